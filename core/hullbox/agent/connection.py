@@ -1,0 +1,177 @@
+"""One connection to an agent, for one operation."""
+
+import asyncio
+import socket
+import struct
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from hullbox.domain.errors import HullboxError, TooLargeError
+from hullbox.guest import protocol
+from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
+
+SocketSource = Callable[[], Awaitable[socket.socket]]
+"""Makes an unconnected TCP socket in the VM's network namespace."""
+
+SILENCE_TIMEOUT_SECONDS = 60.0
+MAX_CONNECTIONS = 2048
+_MAX_ERROR_CHARACTERS = 8192
+_BUFFER_BYTES = 128 * 1024
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class AgentError(HullboxError):
+    """The agent stalled, hung up or sent garbage."""
+
+
+class Reply(BaseModel):
+    """A message from the agent. Fields that a newer agent added are ignored."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class _Refusal(Reply):
+    code: Code
+    message: str
+
+
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+
+def parse(model: type[ReplyT], payload: bytes) -> ReplyT:
+    try:
+        return model.model_validate_json(payload)
+    except ValidationError:
+        raise AgentError("The sandbox's agent sent a malformed reply") from None
+
+
+class Connection:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, timeout_seconds: float) -> None:
+        self.reader = reader
+        self.writer = writer
+        self.timeout_seconds = timeout_seconds
+
+    async def send(self, message: Message) -> None:
+        encoded = protocol.message_frame(message)
+        if len(encoded) > protocol.MAX_MESSAGE_BYTES:
+            raise TooLargeError(f"The request is over {protocol.MAX_MESSAGE_BYTES} bytes")
+        await self._write(encoded)
+
+    async def send_data(self, data: bytes) -> None:
+        for start in range(0, len(data), protocol.MAX_DATA_BYTES):
+            await self._write(protocol.frame(Kind.DATA, data[start : start + protocol.MAX_DATA_BYTES]))
+
+    async def end_data(self) -> None:
+        await self._write(protocol.frame(Kind.DATA))
+
+    async def receive(self, *expected: Kind) -> tuple[Kind, bytes]:
+        """The next frame. A ping is passed over unless it is expected. An ERROR frame is raised."""
+        while True:
+            async with self._exchange():
+                kind, length = protocol.parse_header(await self.reader.readexactly(protocol.HEADER.size))
+                payload = await self.reader.readexactly(length)
+            if kind == Kind.ERROR:
+                refusal = parse(_Refusal, payload)
+                raise RefusedError(refusal.code, refusal.message[:_MAX_ERROR_CHARACTERS])
+            if kind == Kind.PING:
+                # An honest agent pings every few seconds. This keeps a flood from taking the event loop.
+                await asyncio.sleep(0.01)
+            if kind in expected:
+                return kind, payload
+            if kind != Kind.PING:
+                raise AgentError(f"The sandbox's agent sent an unexpected {kind.name} frame")
+
+    async def reply(self, model: type[ReplyT], *, timeout_seconds: float | None = None) -> ReplyT:
+        """The next message. Pings do not extend the wait beyond the timeout."""
+        async with self._exchange(timeout_seconds):
+            return parse(model, (await self.receive(Kind.MESSAGE))[1])
+
+    async def _write(self, data: bytes) -> None:
+        async with self._exchange():
+            if self.writer.is_closing():
+                raise self.reader.exception() or ConnectionResetError()
+            self.writer.write(data)
+            await self.writer.drain()
+
+    @asynccontextmanager
+    async def _exchange(self, timeout_seconds: float | None = None) -> AsyncIterator[None]:
+        seconds = timeout_seconds or self.timeout_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise AgentError(f"The sandbox's agent did not answer in {seconds:g} s") from None
+        except (OSError, asyncio.IncompleteReadError):
+            raise AgentError("The connection to the sandbox's agent broke") from None
+        except ProtocolError as error:
+            raise AgentError(f"The sandbox's agent broke the protocol: {error}") from None
+
+
+class Dialer:
+    """Opens connections to one agent, and can fail them all at once."""
+
+    def __init__(self, sockets: SocketSource, timeout_seconds: float = SILENCE_TIMEOUT_SECONDS) -> None:
+        self._sockets = sockets
+        self._timeout_seconds = timeout_seconds
+        self._open: set[Connection] = set()
+        self._dialing: set[asyncio.Timeout] = set()
+        self._failure: Callable[[], Exception] | None = None
+
+    def fail(self, failure: Callable[[], Exception]) -> None:
+        """A VM that is gone resets nothing, so its connections would hang without this."""
+        self._failure = failure
+        for deadline in self._dialing:
+            if not deadline.expired():
+                deadline.reschedule(0)
+        for connection in self._open:
+            connection.reader.set_exception(failure())
+            connection.writer.transport.abort()
+
+    @asynccontextmanager
+    async def open(self, operation: str, arguments: Message) -> AsyncIterator[Connection]:
+        if len(self._open) + len(self._dialing) >= MAX_CONNECTIONS:
+            raise RefusedError(Code.EXHAUSTED, f"this sandbox already has {MAX_CONNECTIONS} open requests")
+        connection = await self._connect()
+        self._open.add(connection)
+        try:
+            await connection.send({"op": operation, **arguments})
+            yield connection
+        except AgentError:
+            self._raise_if_failed()
+            raise
+        finally:
+            self._open.remove(connection)
+            connection.writer.transport.abort()
+
+    async def _connect(self) -> Connection:
+        self._raise_if_failed()
+        raw = await self._sockets()
+        try:
+            raw.setblocking(False)
+            # A reset leaves no TIME_WAIT on either side, so a busy sandbox cannot run out of ports.
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            async with asyncio.timeout(self._timeout_seconds) as deadline:
+                self._dialing.add(deadline)
+                try:
+                    self._raise_if_failed()
+                    await asyncio.get_running_loop().sock_connect(raw, (protocol.GUEST_ADDRESS, protocol.PORT))
+                    reader, writer = await asyncio.open_connection(sock=raw, limit=_BUFFER_BYTES)
+                finally:
+                    self._dialing.remove(deadline)
+        except BaseException as error:
+            raw.close()
+            if isinstance(error, OSError):
+                self._raise_if_failed()
+                raise AgentError("The sandbox's agent does not accept connections") from None
+            raise
+        if self._failure:
+            writer.transport.abort()
+            raise self._failure()
+        return Connection(reader, writer, self._timeout_seconds)
+
+    def _raise_if_failed(self) -> None:
+        if self._failure:
+            raise self._failure() from None

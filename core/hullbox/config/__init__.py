@@ -1,0 +1,1 @@
+"""Settings, and where an installation keeps its files."""

@@ -1,0 +1,65 @@
+"""The files of one installation."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def format_file(self) -> Path:
+        """Holds FORMAT_VERSION, which covers the names in this class and the folders of `storage`."""
+        return self.root / "format"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.root / "lock"
+
+    @property
+    def key_file(self) -> Path:
+        return self.root / "api-key"
+
+    @property
+    def endpoint_file(self) -> Path:
+        return self.root / "endpoint.json"
+
+    @property
+    def state(self) -> Path:
+        """The one folder that the unprivileged server may write."""
+        return self.root / "state"
+
+    @property
+    def database(self) -> Path:
+        return self.state / "hullbox.db"
+
+    @property
+    def storage(self) -> Path:
+        return self.root / "storage"
+
+    @property
+    def storage_image(self) -> Path:
+        return self.root / "storage.img"
+
+    @cached_property
+    def name(self) -> str:
+        """Tells this installation's cgroups and sockets from those of others on the host."""
+        return "hullbox-" + hashlib.sha256(bytes(self.root)).hexdigest()[:12]
+
+    @property
+    def runtime(self) -> Path:
+        """Outside the data directory, because a Unix socket's path holds only 107 bytes."""
+        return Path("/run") / self.name
+
+    @property
+    def worker_socket(self) -> Path:
+        return self.runtime / "worker.sock"
+
+    @property
+    def handoff_socket(self) -> Path:
+        return self.runtime / "handoff.sock"

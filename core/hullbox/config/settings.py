@@ -1,0 +1,119 @@
+"""Every setting. A flag beats a HULLBOX_* variable, which beats the TOML file."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from hullbox.config.address import Address
+from hullbox.domain.errors import HostError
+
+ENV_PREFIX = "HULLBOX_"
+CONFIG_VARIABLE = "HULLBOX_CONFIG"
+DEFAULT_CONFIG = Path("/etc/hullbox/hullbox.toml")
+MAX_CONFIG_BYTES = 1024 * 1024
+
+
+def _url(text: str) -> str:
+    text = text.strip()
+    if not text.startswith(("http://", "https://")) or any(c.isspace() or c in '"#' for c in text):
+        raise ValueError(f"{text!r} is not an http:// or https:// URL")
+    return text.rstrip("/")
+
+
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+Url = Annotated[str, AfterValidator(_url)]
+
+
+class Settings(BaseSettings):
+    """docs/settings.md describes each field, and a test keeps the two in step."""
+
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
+
+    listen: Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))] = "localhost:4855"
+    data_dir: AbsolutePath = Path("/var/lib/hullbox")
+    cache_dir: AbsolutePath = Path("/var/cache/hullbox")
+    user: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_-]{0,31}$")] = "hullbox"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    vmm: Literal["auto", "firecracker", "qemu"] = "auto"
+    firecracker_path: AbsolutePath | None = None
+    jailer_path: AbsolutePath | None = None
+    qemu_path: AbsolutePath | None = None
+    kernel_path: AbsolutePath | None = None
+    boot_timeout_seconds: Annotated[int, Field(ge=1, le=3600)] = 120
+
+    downloads_dir: AbsolutePath | None = None
+    debian_mirror: Url | None = None
+    debian_security_mirror: Url | None = None
+    firecracker_url: Url | None = None
+
+    storage_size_gib: Annotated[int, Field(ge=4, le=16_000)] | None = None
+    min_free_disk_mib: Annotated[int, Field(ge=0)] = 1024
+    max_sandboxes: Annotated[int, Field(ge=1)] = 1000
+    memory_overcommit: Annotated[float, Field(gt=0, le=100)] = 1.5
+    max_lifetime_seconds: Annotated[int, Field(ge=1, le=10 * 365 * 86400)] = 7 * 86400
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.listen)
+
+    @property
+    def downloads(self) -> Path:
+        return self.downloads_dir or self.cache_dir / "downloads"
+
+
+def load_settings(config: Path | None = None, **flags: object) -> Settings:
+    """Read the settings. Flags that are None were not given."""
+    variables = {name: value for name, value in os.environ.items() if name.startswith(ENV_PREFIX) and value}
+    named = variables.pop(CONFIG_VARIABLE, None)
+    path = config or (Path(named) if named else None)
+    _refuse_unknown(variables, [_variable(name) for name in Settings.model_fields], "the environment")
+    in_file = _read_file(path or DEFAULT_CONFIG) if path or os.path.exists(DEFAULT_CONFIG) else {}
+    _refuse_unknown(in_file, list(Settings.model_fields), str(path or DEFAULT_CONFIG))
+
+    values = {name: value for name, value in in_file.items() if _variable(name) not in variables}
+    values |= {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        cause = first["msg"].removeprefix("Value error, ")
+        got = "" if first["type"] == "value_error" else f", not {first['input']!r}"
+        raise HostError(f"The setting {name} ({_variable(name)}) is wrong: {cause}{got}.") from None
+
+
+def _variable(name: str) -> str:
+    return ENV_PREFIX + name.upper()
+
+
+def _refuse_unknown(names: Iterable[str], known: list[str], source: str) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1) or difflib.get_close_matches(
+                name.lower().removeprefix(ENV_PREFIX.lower()), known, 1
+            )
+            hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them."
+            raise HostError(f"{name!r} in {source} is not a setting. {hint}")
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_CONFIG_BYTES + 1)
+        if len(raw) > MAX_CONFIG_BYTES:
+            raise HostError(f"The settings file {path} is over {MAX_CONFIG_BYTES} bytes.")
+        # Windows editors add a byte-order mark, and some save as UTF-16.
+        return tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except OSError as error:
+        raise HostError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise HostError(f"The settings file {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise HostError(f"The settings file {path} is not valid TOML: {error}.") from None

@@ -1,0 +1,47 @@
+"""Failures that a user can act on. Each message is safe to show and names the cause."""
+
+
+class HullboxError(Exception):
+    """The base of every expected failure. Anything else that is raised is a bug."""
+
+
+class HostError(HullboxError):
+    """The host or the settings need the operator's attention. The message gives the fix."""
+
+
+class InvalidError(HullboxError):
+    """The request is malformed or asks for something impossible."""
+
+
+class TooLargeError(InvalidError):
+    """An input is over its stated limit."""
+
+
+class UnauthenticatedError(HullboxError):
+    """A key or token is missing or wrong."""
+
+
+class NotFoundError(HullboxError):
+    """No such thing, or it belongs to another team."""
+
+
+class SandboxNotFoundError(NotFoundError):
+    def __init__(self, sandbox_id: str) -> None:
+        super().__init__(f"Sandbox {sandbox_id!r} was not found")
+        self.sandbox_id = sandbox_id
+
+
+class ConflictError(HullboxError):
+    """The request does not fit the current state."""
+
+
+class NoCapacityError(HullboxError):
+    """There is no room for another sandbox now."""
+
+
+class UnavailableError(HullboxError):
+    """A part of the server is down, and the request may be repeated."""
+
+
+class VmError(HullboxError):
+    """A VM did not boot, save or restore."""

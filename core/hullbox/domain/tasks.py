@@ -1,0 +1,37 @@
+"""Work that must finish even if whoever asked for it goes away."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from hullbox.domain.errors import HullboxError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for the work. Cancelling the wait does not cancel the work."""
+        task = self.start(work)
+        await asyncio.wait([task])
+        return task.result()
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.remove(task)
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, HullboxError):
+            log.error("A task failed", exc_info=error)
+
+    async def drain(self, timeout_seconds: float) -> None:
+        if self._running:
+            await asyncio.wait(self._running, timeout=timeout_seconds)

@@ -1,0 +1,212 @@
+"""One process that the host started: its pipes, its deadline and its end. It outlives every connection."""
+
+import contextlib
+import fcntl
+import os
+import select
+import signal
+import struct
+import termios
+import threading
+import time
+
+from hullbox.guest import protocol
+from hullbox.guest.link import Link, readable
+from hullbox.guest.output import FellBehindError, OutputLog, split_utf8
+from hullbox.guest.protocol import Channel, Code, Kind, Message, RefusedError
+
+_READ_BYTES = {Channel.STDOUT: 32 * 1024 - 3, Channel.STDERR: 32 * 1024 - 3, Channel.PTY: 16 * 1024 - 3}
+_RECHECK_SECONDS = 1.0
+# What is read once a killed process is gone: enough for its full pipes, though its children write on.
+_READS_AFTER_KILL = 40
+
+
+class Process:
+    def __init__(self, request: Message, pid: int, outputs: dict[int, Channel], input_fd: int | None) -> None:
+        self.id: str = request["id"]
+        self.pid = pid
+        self.tag: str | None = request.get("tag")
+        self.summary = {name: request.get(name) for name in ("id", "tag", "argv", "env", "cwd")} | {"pid": pid}
+        self.has_terminal = Channel.PTY in outputs.values()
+        self.ended_at: float | None = None
+        self.log = OutputLog()
+        timeout_ms = request.get("timeout_ms")
+        self._deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
+        self._outputs = outputs
+        self._input = input_fd
+        self._status: int | None = None
+        self._signalled = False
+        self._timed_out = False
+        self._lock = threading.Lock()
+        self._input_turn = threading.Lock()
+        self._pump_wakeup = os.eventfd(0, os.EFD_CLOEXEC)
+        self._pump_waits_for_room = False
+        self._reader_wakeups: set[int] = set()
+
+    def reaped(self, status: int) -> None:
+        with self._lock:
+            self._status = status
+            os.eventfd_write(self._pump_wakeup, 1)
+
+    def send_signal(self, number: int) -> None:
+        with self._lock:
+            if self._status is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self.pid, number)
+            if self.ended_at is None:
+                self._signalled = True
+                os.eventfd_write(self._pump_wakeup, 1)
+
+    def pump(self) -> None:
+        """Collect output until the process is gone and its pipes are closed. A signal ends the latter wait."""
+        tails = dict.fromkeys(self._outputs, b"")
+        reads_left = _READS_AFTER_KILL
+        while True:
+            now = time.monotonic()
+            if self._deadline is not None and now >= self._deadline:
+                self._deadline, self._timed_out = None, True
+                self.send_signal(signal.SIGKILL)
+            with self._lock:
+                gone = self._status is not None
+                finishing = gone and (self._signalled or os.WIFSIGNALED(self._status or 0))
+                room = self.log.make_room(now) or finishing
+                self._pump_waits_for_room = not room
+            if gone and not tails:
+                break
+            waits = [] if self._deadline is None else [self._deadline - now]
+            timeout = 0 if finishing else min(waits if room else [*waits, _RECHECK_SECONDS], default=None)
+            ready = readable([self._pump_wakeup, *(tails if room else ())], timeout)
+            for descriptor in ready:
+                if descriptor == self._pump_wakeup:
+                    os.eventfd_read(descriptor)
+                else:
+                    self._collect(descriptor, tails)
+            if finishing and (not ready or (reads_left := reads_left - 1) == 0):
+                break
+        self._finish(tails)
+
+    def _collect(self, descriptor: int, tails: dict[int, bytes]) -> None:
+        channel = self._outputs[descriptor]
+        try:
+            data = os.read(descriptor, _READ_BYTES[channel])
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""  # A terminal reports its end as EIO.
+        if data:
+            whole, tails[descriptor] = split_utf8(tails[descriptor] + data)
+            self._publish(channel, whole)
+        else:
+            self._publish(channel, tails.pop(descriptor))
+
+    def _publish(self, channel: Channel, data: bytes) -> None:
+        if data:
+            with self._lock:
+                self.log.append(protocol.frame(Kind.OUTPUT, protocol.OUTPUT_HEADER.pack(self.log.end, channel) + data))
+                self._wake_readers()
+
+    def _finish(self, tails: dict[int, bytes]) -> None:
+        for descriptor, tail in tails.items():
+            self._publish(self._outputs[descriptor], tail)
+        with self._lock:
+            self.ended_at = time.monotonic()
+            self._pump_waits_for_room = False
+            self._wake_readers()
+            for descriptor in (self._pump_wakeup, *self._outputs):
+                os.close(descriptor)
+            self._close_input()
+
+    def _wake_readers(self) -> None:
+        for wakeup in self._reader_wakeups:
+            os.eventfd_write(wakeup, 1)
+
+    def follow(self, link: Link, position: int | None, ping_seconds: float, start_pump: bool = False) -> None:
+        """Send the pid, the output from `position` on, and the end, unless the host hangs up first."""
+        wakeup = os.eventfd(0, os.EFD_CLOEXEC)
+        with self._lock:
+            reader = self.log.attach(position, time.monotonic())
+            self._reader_wakeups.add(wakeup)
+        try:
+            if start_pump:
+                # Only now, or a quick process could overrun the log before its first reader is known.
+                threading.Thread(target=self.pump, daemon=True).start()
+            link.send({"pid": self.pid})
+            while True:
+                with self._lock:
+                    chunk = self.log.read(reader, time.monotonic())
+                    ended = self.ended_at is not None
+                    self._offer_room()
+                if chunk is not None:
+                    link.socket.sendall(chunk)
+                elif ended:
+                    code = os.waitstatus_to_exitcode(self._status or 0)
+                    return link.send({"code": code, "timed_out": self._timed_out})
+                elif not (ready := readable([wakeup, link.socket.fileno()], ping_seconds)):
+                    link.socket.sendall(protocol.frame(Kind.PING))
+                elif ready == [wakeup]:
+                    os.eventfd_read(wakeup)
+                else:
+                    return None
+        except FellBehindError:
+            raise RefusedError(Code.EXHAUSTED, "this reader fell too far behind the process's output") from None
+        finally:
+            with self._lock:
+                self.log.detach(reader)
+                self._reader_wakeups.remove(wakeup)
+                self._offer_room()
+            os.close(wakeup)
+
+    def _offer_room(self) -> None:
+        if self._pump_waits_for_room:
+            self._pump_waits_for_room = False
+            os.eventfd_write(self._pump_wakeup, 1)
+
+    def write_input(self, link: Link, data: bytes, terminal: bool) -> None:
+        """Wait until the process has taken it all, or the host hangs up."""
+        if terminal != self.has_terminal:
+            kinds = "has no terminal; use stdin" if terminal else "has a terminal; send input to that"
+            raise RefusedError(Code.FAILED, f"process {self.pid} {kinds}")
+        while not self._input_turn.acquire(timeout=protocol.PING_INTERVAL_SECONDS):
+            link.socket.sendall(protocol.frame(Kind.PING))
+        try:
+            rest = memoryview(data)
+            while True:
+                with self._lock:
+                    if self._input is None:
+                        raise RefusedError(Code.FAILED, f"stdin of process {self.pid} is not enabled or is closed")
+                    poller = select.poll()
+                    poller.register(self._input, select.POLLOUT)
+                    try:
+                        rest = rest[os.write(self._input, rest) :]
+                    except BlockingIOError:
+                        pass
+                    except OSError:
+                        raise RefusedError(Code.FAILED, f"process {self.pid} has closed its input") from None
+                if not rest:
+                    return
+                if not poller.poll(_RECHECK_SECONDS * 1000):
+                    link.socket.sendall(protocol.frame(Kind.PING))
+        finally:
+            self._input_turn.release()
+
+    def close_stdin(self) -> None:
+        if self.has_terminal:
+            raise RefusedError(Code.FAILED, "a terminal's input cannot be closed; send Ctrl+D (0x04) instead")
+        with self._lock:
+            self._close_input()
+
+    def _close_input(self) -> None:
+        if self._input is not None:
+            os.close(self._input)
+            self._input = None
+
+    def resize(self, size: Message) -> None:
+        with self._lock:
+            if not self.has_terminal or self._input is None:
+                raise RefusedError(Code.FAILED, f"process {self.pid} has no terminal")
+            set_terminal_size(self._input, size)
+
+
+def set_terminal_size(terminal: int, size: Message) -> None:
+    rows, columns = (min(size[name], 0xFFFF) for name in ("rows", "columns"))
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))

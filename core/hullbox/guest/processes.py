@@ -1,0 +1,150 @@
+"""The table of processes that the host started, its operations, and the reaping of every child."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+
+from hullbox.guest.accounts import Account
+from hullbox.guest.defaults import Defaults
+from hullbox.guest.link import Link
+from hullbox.guest.process import Process, set_terminal_size
+from hullbox.guest.protocol import Channel, Code, Message, RefusedError
+from hullbox.guest.spawn import spawn
+
+MAX_RUNNING = 1024
+_KEEP_ENDED_SECONDS = 30
+_MAX_ENDED = 256
+_MAX_ENDED_OUTPUT_BYTES = 2 * 1024 * 1024
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_TTY_GROUP = 5
+
+
+class Processes:
+    def __init__(self, cgroup: int) -> None:
+        self._cgroup = cgroup
+        # Held while spawning and while reaping, so that no child ends before the table knows it.
+        self._lock = threading.Lock()
+        self._by_id: dict[str, Process] = {}
+        self._unreaped: dict[int, Process] = {}
+
+    def reap_forever(self) -> None:
+        """SIGCHLD must be blocked in every thread."""
+        while True:
+            signal.sigwait([signal.SIGCHLD])
+            with self._lock, contextlib.suppress(ChildProcessError):
+                while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                    if process := self._unreaped.pop(child[0], None):
+                        process.reaped(child[1])
+
+    def spawn(self, link: Link, request: Message, defaults: Defaults) -> None:
+        """Repeating a request's id follows the same process again, and starts nothing."""
+        with self._lock:
+            self._forget_ended()
+            process = self._by_id.get(request["id"])
+            if is_new := process is None:
+                if sum(known.ended_at is None for known in self._by_id.values()) >= MAX_RUNNING:
+                    raise RefusedError(Code.EXHAUSTED, f"this sandbox already runs {MAX_RUNNING} commands")
+                process = self._start(request, defaults)
+                self._by_id[process.id] = self._unreaped[process.pid] = process
+        assert process is not None
+        process.follow(link, request.get("position", 0), request["ping_seconds"], start_pump=is_new)
+
+    def attach(self, link: Link, request: Message, defaults: Defaults) -> None:
+        self._select(request, ended_too=True).follow(link, request.get("position"), request["ping_seconds"])
+
+    def list_running(self, link: Link, request: Message, defaults: Defaults) -> None:
+        with self._lock:
+            running = [process.summary for process in self._by_id.values() if process.ended_at is None]
+        link.send({"processes": running})
+
+    def send_signal(self, link: Link, request: Message, defaults: Defaults) -> None:
+        self._select(request).send_signal(request["signal"])
+        link.send({})
+
+    def send_input(self, link: Link, request: Message, defaults: Defaults) -> None:
+        data = b"".join(iter(link.receive_data, b""))
+        self._select(request).write_input(link, data, request["terminal"])
+        link.send({})
+
+    def close_stdin(self, link: Link, request: Message, defaults: Defaults) -> None:
+        self._select(request).close_stdin()
+        link.send({})
+
+    def resize(self, link: Link, request: Message, defaults: Defaults) -> None:
+        self._select(request).resize(request["size"])
+        link.send({})
+
+    def _select(self, request: Message, *, ended_too: bool = False) -> Process:
+        ((field, value),) = request["process"].items()
+        with self._lock:
+            self._forget_ended()
+            matches = [process for process in self._by_id.values() if process.summary[field] == value]
+        running = [process for process in matches if process.ended_at is None]
+        if found := running or (matches if ended_too else []):
+            return found[-1]
+        raise RefusedError(Code.NOT_FOUND, f"process with {field} {value} not found")
+
+    def _forget_ended(self) -> None:
+        ended = [(process.ended_at, key) for key, process in self._by_id.items() if process.ended_at is not None]
+        oldest, output_bytes = time.monotonic() - _KEEP_ENDED_SECONDS, 0
+        for count, (ended_at, key) in enumerate(sorted(ended, reverse=True)):
+            output_bytes += self._by_id[key].log.size
+            if ended_at < oldest or count >= _MAX_ENDED or (count and output_bytes > _MAX_ENDED_OUTPUT_BYTES):
+                del self._by_id[key]
+
+    def _start(self, request: Message, defaults: Defaults) -> Process:
+        account, cwd = defaults.locate(request, "cwd")
+        if not os.path.isdir(cwd):
+            if request.get("cwd") or defaults.workdir:
+                raise RefusedError(Code.INVALID, f"cwd '{cwd}' does not exist or is not a directory")
+            cwd = "/"  # Accounts such as `nobody` have no home.
+        own = {"PATH": _PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+        env = own | defaults.env | request["env"]
+        argv = request["argv"]
+        with contextlib.ExitStack() as childs_ends, contextlib.ExitStack() as our_ends:
+            stdio, outputs, input_fd = _connect(request, account, childs_ends, our_ends)
+            try:
+                pid = spawn(_find_program(argv[0], env["PATH"]), argv, env, cwd, account, self._cgroup, stdio)
+            except OSError as error:
+                code = Code.EXHAUSTED if isinstance(error, BlockingIOError) else Code.INVALID
+                raise RefusedError(code, f"cannot start '{argv[0]}' in '{cwd}': {error.strerror}") from None
+            our_ends.pop_all()
+        return Process(request, pid, outputs, input_fd)
+
+
+def _find_program(name: str, path: str) -> str:
+    candidates = [] if "/" in name else [os.path.join(folder, name) for folder in path.split(":")]
+    return next((found for found in candidates if os.path.isfile(found) and os.access(found, os.X_OK)), name)
+
+
+def _connect(
+    request: Message, account: Account, childs_ends: contextlib.ExitStack, our_ends: contextlib.ExitStack
+) -> tuple[list[int] | str, dict[int, Channel], int | None]:
+    """Make the pipes or the terminal. Return the child's stdio, our outputs and our input."""
+
+    def share(ours: int, childs: int, gid: int = account.gid) -> tuple[int, int]:
+        our_ends.callback(os.close, ours)
+        childs_ends.callback(os.close, childs)
+        os.set_blocking(ours, False)
+        # Opening /dev/stdout again, as shells do, needs permission on the pipe itself.
+        os.fchown(childs, account.uid, gid)
+        return ours, childs
+
+    if request.get("terminal"):
+        master, slave = share(*os.openpty(), _TTY_GROUP)
+        set_terminal_size(master, request["terminal"])
+        input_fd = os.dup(master)
+        our_ends.callback(os.close, input_fd)
+        return os.ttyname(slave), {master: Channel.PTY}, input_fd
+
+    (stdout, childs_stdout), (stderr, childs_stderr) = share(*os.pipe()), share(*os.pipe())
+    stdin: int | None = None
+    if request["stdin"]:
+        reading, writing = os.pipe()
+        stdin, childs_stdin = share(writing, reading)
+    else:
+        childs_stdin = os.open("/dev/null", os.O_RDONLY)
+        childs_ends.callback(os.close, childs_stdin)
+    return ([childs_stdin, childs_stdout, childs_stderr], {stdout: Channel.STDOUT, stderr: Channel.STDERR}, stdin)

@@ -1,0 +1,115 @@
+"""The wire format between the host and the agent, free of I/O.
+
+A frame is a kind byte, a big-endian 32-bit length and that many bytes. A connection opens with a MESSAGE
+whose "op" names the operation, and carries that operation alone. The host closes it.
+
+Saved VMs hold the agent that they were made with. So VERSION rises with every addition, and the host
+keeps speaking every released version.
+"""
+
+import json
+import struct
+from enum import IntEnum, StrEnum
+from typing import Any
+
+VERSION = 1
+
+# Every VM has a network namespace of its own, so all use the same addresses and a clone needs no change.
+HOST_ADDRESS = "169.254.72.1"
+GUEST_ADDRESS = "169.254.72.2"
+PREFIX_LENGTH = 30
+PORT = 4855
+
+HEADER = struct.Struct("!BI")
+OUTPUT_HEADER = struct.Struct("!QB")
+MAX_MESSAGE_BYTES = 8 * 1024 * 1024
+MAX_DATA_BYTES = 256 * 1024
+MAX_OUTPUT_BYTES = 32 * 1024
+PING_INTERVAL_SECONDS = 5
+
+Message = dict[str, Any]
+
+
+class Kind(IntEnum):
+    MESSAGE = 1
+    """A JSON object."""
+    ERROR = 2
+    """A JSON object with "code" and "message". It ends the operation."""
+    DATA = 3
+    """Bytes of a file or of input. An empty one ends them."""
+    OUTPUT = 4
+    """OUTPUT_HEADER (the chunk's number and its Channel), then what a process wrote."""
+    PING = 5
+    """Empty. Shows that a silent stream is alive."""
+
+
+class Channel(IntEnum):
+    STDOUT = 1
+    STDERR = 2
+    PTY = 3
+
+
+class Code(StrEnum):
+    NOT_FOUND = "not_found"
+    EXISTS = "exists"
+    INVALID = "invalid"
+    UNKNOWN_USER = "unknown_user"
+    NO_SPACE = "no_space"
+    EXHAUSTED = "exhausted"
+    FAILED = "failed"
+
+
+class ProtocolError(Exception):
+    """The peer sent something that this protocol does not allow."""
+
+
+class RefusedError(Exception):
+    """The agent could not do an operation. It travels as an ERROR frame."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+_MAX_BYTES = {
+    Kind.MESSAGE: MAX_MESSAGE_BYTES,
+    Kind.ERROR: MAX_MESSAGE_BYTES,
+    Kind.DATA: MAX_DATA_BYTES,
+    Kind.OUTPUT: OUTPUT_HEADER.size + MAX_OUTPUT_BYTES,
+    Kind.PING: 0,
+}
+
+
+def frame(kind: Kind, payload: bytes = b"") -> bytes:
+    return HEADER.pack(kind, len(payload)) + payload
+
+
+def message_frame(message: Message, kind: Kind = Kind.MESSAGE) -> bytes:
+    return frame(kind, json.dumps(message, separators=(",", ":")).encode())
+
+
+def parse_header(header: bytes) -> tuple[Kind, int]:
+    number, length = HEADER.unpack(header)
+    if number not in _MAX_BYTES:
+        raise ProtocolError(f"unknown frame kind {number}")
+    if length > _MAX_BYTES[number]:
+        raise ProtocolError(f"a frame of {length} bytes is over the limit of {_MAX_BYTES[number]}")
+    return Kind(number), length
+
+
+def parse_message(payload: bytes) -> Message:
+    try:
+        message = json.loads(payload)
+    except (ValueError, RecursionError):
+        raise ProtocolError("a message is not JSON") from None
+    if not isinstance(message, dict):
+        raise ProtocolError("a message is not a JSON object")
+    return message
+
+
+def parse_output(payload: bytes) -> tuple[int, Channel, bytes]:
+    try:
+        number, channel = OUTPUT_HEADER.unpack_from(payload)
+        return number, Channel(channel), payload[OUTPUT_HEADER.size :]
+    except (struct.error, ValueError):
+        raise ProtocolError("an output frame is malformed") from None

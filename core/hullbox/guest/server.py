@@ -1,0 +1,148 @@
+"""Accepts the host's connections and runs one operation on each."""
+
+import contextlib
+import errno
+import gc
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from hullbox.guest import identity, protocol, transfer
+from hullbox.guest.defaults import Defaults
+from hullbox.guest.link import Link
+from hullbox.guest.processes import Processes
+from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
+
+Operation = Callable[[Link, Message, Defaults], None]
+
+_MAX_CONNECTIONS = 2048
+_SPARE_THREADS = 4
+_THREAD_STACK_BYTES = 512 * 1024
+_CODE_OF_ERRNO = {
+    errno.ENOENT: Code.NOT_FOUND,
+    errno.ENOTDIR: Code.NOT_FOUND,
+    errno.EEXIST: Code.EXISTS,
+    **dict.fromkeys((errno.EISDIR, errno.EINVAL, errno.ENAMETOOLONG, errno.ELOOP, errno.ENXIO), Code.INVALID),
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), Code.NO_SPACE),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN), Code.EXHAUSTED),
+}
+
+
+class Agent:
+    def __init__(self, user_cgroup: int) -> None:
+        self._defaults = Defaults(user="root", workdir="", env={})
+        self._processes = processes = Processes(user_cgroup)
+        self._operations: dict[str, Operation] = {
+            "hello": self._hello,
+            "identify": self._identify,
+            "spawn": processes.spawn,
+            "attach": processes.attach,
+            "list_processes": processes.list_running,
+            "signal": processes.send_signal,
+            "input": processes.send_input,
+            "close_stdin": processes.close_stdin,
+            "resize": processes.resize,
+            "read_file": transfer.read_file,
+            "write_file": transfer.write_file,
+        }
+        self._lock = threading.Lock()
+        self._connections: set[socket.socket] = set()
+        self._waiting_threads = 0
+        self._listener = socket.create_server((protocol.GUEST_ADDRESS, protocol.PORT), backlog=1024)
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def run(self) -> None:
+        # Process 1 gets only the signals that it handles, and Python handles this one by default.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        threading.stack_size(_THREAD_STACK_BYTES)
+        gc.freeze()
+        for _ in range(_SPARE_THREADS):
+            self._add_thread()
+        self._processes.reap_forever()
+
+    def _add_thread(self) -> None:
+        # Without a new thread, connections wait in the backlog for one that finishes.
+        with contextlib.suppress(RuntimeError, MemoryError):
+            threading.Thread(target=self._accept_and_serve, daemon=True).start()
+
+    def _accept_and_serve(self) -> None:
+        """The thread that accepts also serves, so that no request waits for a hand-over."""
+        while True:
+            with self._lock:
+                if self._waiting_threads >= _SPARE_THREADS:
+                    return
+                self._waiting_threads += 1
+            connection = self._accept()
+            with self._lock:
+                self._waiting_threads -= 1
+                self._connections.add(connection)
+                was_last = self._waiting_threads == 0 and len(self._connections) < _MAX_CONNECTIONS
+            if was_last:
+                self._add_thread()
+            with contextlib.suppress(OSError, MemoryError):
+                self._serve(Link(connection))
+            with self._lock:
+                self._connections.discard(connection)
+            connection.close()
+
+    def _accept(self) -> socket.socket:
+        while True:
+            try:
+                connection, (address, _) = self._listener.accept()
+            except (OSError, MemoryError):
+                time.sleep(0.05)
+                continue
+            if address == protocol.HOST_ADDRESS:
+                return connection
+            connection.close()
+
+    def _serve(self, link: Link) -> None:
+        try:
+            request = link.receive()
+            operation = self._operations.get(request["op"])
+            if operation is None:
+                raise ProtocolError(f"unknown operation {request['op']!r}")
+            operation(link, request, self._defaults)
+        except ConnectionError:
+            return
+        except Exception as error:
+            code, message = _explain(error)
+            link.socket.sendall(protocol.message_frame({"code": code, "message": message}, Kind.ERROR))
+        # The host resets the connection once it has read the answer, which leaves no TIME_WAIT here.
+        while link.socket.recv(protocol.MAX_DATA_BYTES):
+            pass
+
+    def _hello(self, link: Link, request: Message, defaults: Defaults) -> None:
+        link.send({"version": protocol.VERSION})
+
+    def _identify(self, link: Link, request: Message, defaults: Defaults) -> None:
+        """The host's first request after a boot or a restore."""
+        identity.set_clock(request["unix_nanoseconds"])
+        identity.reseed(bytes.fromhex(request["entropy"]))
+        identity.set_host_name(request["host_name"])
+        self._defaults = Defaults(request["user"], request["workdir"], request["env"])
+        with self._lock:
+            # Their other ends are in a network namespace that is gone.
+            for stale in self._connections - {link.socket}:
+                with contextlib.suppress(OSError):
+                    stale.shutdown(socket.SHUT_RDWR)
+        link.send({"version": protocol.VERSION})
+
+
+def _explain(error: Exception) -> tuple[Code, str]:
+    if isinstance(error, RefusedError):
+        return error.code, str(error)
+    if isinstance(error, OSError):
+        code = _CODE_OF_ERRNO.get(error.errno or 0, Code.FAILED)
+        if error.filename is None:
+            return code, str(error.strerror)
+        reason = " does not exist" if code == Code.NOT_FOUND else f": {error.strerror}"
+        return code, f"path '{error.filename}'{reason}"
+    if isinstance(error, ValueError | ProtocolError):
+        return Code.INVALID, str(error)
+    sys.excepthook(type(error), error, error.__traceback__)
+    return Code.FAILED, f"the agent failed: {error!r}"

@@ -1,0 +1,1 @@
+"""The Linux host: its programs, packages, files, KVM and privileges."""

@@ -1,0 +1,49 @@
+"""The host programs that Hullbox runs, and the Debian and Ubuntu packages that hold them."""
+
+from collections.abc import Callable
+
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import HostError
+from hullbox.host import programs
+from hullbox.host.kvm import choose_vmm
+
+QEMU_PROGRAM = "qemu-system-x86_64"
+_PACKAGE_OF = {
+    "apt-ftparchive": "apt-utils",
+    "depmod": "kmod",
+    "mkfs.btrfs": "btrfs-progs",
+    "mkfs.ext4": "e2fsprogs",
+    "mmdebstrap": "mmdebstrap",
+    "mount": "mount",
+    "setpriv": "util-linux",
+    "unshare": "util-linux",
+    "useradd": "passwd",
+    "zstd": "zstd",
+}
+
+
+def missing_packages(settings: Settings) -> list[str]:
+    wanted = dict(_PACKAGE_OF)
+    if choose_vmm(settings) == "qemu" and settings.qemu_path is None:
+        wanted[QEMU_PROGRAM] = "qemu-system-x86"
+    return sorted({package for program, package in wanted.items() if programs.find(program) is None})
+
+
+def can_install() -> bool:
+    return programs.find("apt-get") is not None and programs.find("dpkg") is not None
+
+
+def install(packages: list[str], on_line: Callable[[str], None]) -> None:
+    apt = ("apt-get", "--yes", "-o", "DPkg::Lock::Timeout=300")
+    for command in (
+        # Finishes what an interrupted set-up left half installed.
+        ("dpkg", "--configure", "--pending"),
+        (*apt, "update"),
+        (*apt, "install", "--no-install-recommends", *packages),
+    ):
+        try:
+            programs.run(*command, env={"DEBIAN_FRONTEND": "noninteractive"}, timeout_seconds=3600, on_line=on_line)
+        except HostError:
+            # A held lock or one broken source need not stop the install, which reports for itself.
+            if "install" in command:
+                raise

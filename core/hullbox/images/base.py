@@ -1,0 +1,52 @@
+"""The disk of the `base` template: Debian with what code written for E2B assumes."""
+
+import shlex
+from pathlib import Path
+
+from hullbox.host.files import GIB
+from hullbox.images import debian
+from hullbox.images.cache import Report, recipe_key
+
+DISK_BYTES = 12 * GIB
+PACKAGES = (
+    *("apt", "ca-certificates", "debian-archive-keyring", "mawk", "mount", "netbase", "sudo", "tzdata"),
+    *("python3", "python-is-python3", "python3-dev", "python3-pip", "python3-setuptools", "python3-venv"),
+    *("nodejs", "npm", "yarnpkg"),
+    *("build-essential", "pkgconf", "git", "gh", "openssh-client"),
+    *("curl", "wget", "iproute2", "socat", "procps", "psmisc"),
+    *("file", "jq", "less", "ncurses-term", "unzip", "zip"),
+)
+_CUSTOMISE = Path(__file__).with_name("base.sh")
+_DPKG_OPTIONS = (
+    "force-unsafe-io",
+    "path-exclude=/usr/share/man/*",
+    "path-exclude=/usr/share/info/*",
+    "path-exclude=/usr/share/locale/*/LC_MESSAGES/*",
+    "path-exclude=/usr/share/doc/*",
+    "path-include=/usr/share/doc/*/copyright",
+    "path-include=/usr/share/man/man[0-9]",
+)
+
+
+def key() -> str:
+    return recipe_key(*PACKAGES, *_DPKG_OPTIONS, str(DISK_BYTES), _CUSTOMISE.read_bytes())
+
+
+def build(repository: Path, out: Path, scratch: Path, report: Report) -> None:
+    tree = scratch / "root"
+    debian.bootstrap(
+        repository,
+        tree,
+        "essential",
+        PACKAGES,
+        report,
+        *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
+        f'--customize-hook=chroot "$1" sh <{shlex.quote(str(_CUSTOMISE))}',
+    )
+    # mmdebstrap leaves the host's names and the build's own apt settings in the tree.
+    for leftover in ("resolv.conf", "hostname", "apt/apt.conf.d/99mmdebstrap", "dpkg/dpkg.cfg.d/99mmdebstrap"):
+        (tree / "etc" / leftover).unlink(missing_ok=True)
+    (tree / "etc/resolv.conf").touch()
+    (tree / "etc/apt/sources.list").write_bytes((repository / "sources.list").read_bytes())
+    report("Packing the disk")
+    debian.make_disk(tree, out / "disk", DISK_BYTES)
