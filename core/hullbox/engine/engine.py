@@ -1,0 +1,114 @@
+"""The engine as front ends see it, and the running of its controllers."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+
+from hullbox.config.layout import Layout
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import HullboxError
+from hullbox.domain.tasks import Tasks
+from hullbox.engine.alarm import Alarm
+from hullbox.engine.guests import Guests
+from hullbox.engine.sandboxes import ExtraEnv, Sandboxes
+from hullbox.engine.teams import Teams
+from hullbox.engine.templates import BASE, Templates
+from hullbox.rpc.client import WorkerClient
+from hullbox.store.database import Database
+from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.teams import TeamStore
+
+log = logging.getLogger(__name__)
+_RETRY = timedelta(seconds=1)
+_KEEP_ENDED = timedelta(days=7)
+_PURGE_INTERVAL = timedelta(hours=1)
+_CLOSE_TIMEOUT_SECONDS = 20
+
+
+class Engine:
+    def __init__(self, settings: Settings, database: Database, worker: WorkerClient, extra_env: ExtraEnv) -> None:
+        self._worker = worker
+        self._store = SandboxStore(database)
+        self._tasks = Tasks()
+        self._controllers: list[asyncio.Task[None]] = []
+        self._purge_due = Alarm()
+        self._started = False
+        self._worker_is_up = False
+        self.teams = Teams(TeamStore(database))
+        self.templates = Templates(worker)
+        self.guests = Guests(worker)
+        self.sandboxes = Sandboxes(
+            self._store, worker, self.templates, self.guests, self._tasks, settings.max_lifetime_seconds, extra_env
+        )
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings, extra_env: ExtraEnv) -> AsyncIterator["Engine"]:
+        layout = Layout(settings.data_dir)
+        database, worker = (Database(layout.database), WorkerClient(layout.worker_socket, layout.handoff_socket))
+        engine = cls(settings, database, worker, extra_env)
+        try:
+            await database.migrate()
+            yield engine
+        finally:
+            for controller in engine._controllers:
+                controller.cancel()
+            await asyncio.gather(*engine._controllers, return_exceptions=True)
+            await engine._tasks.drain(_CLOSE_TIMEOUT_SECONDS)
+            await worker.close()
+            await database.close()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether sandboxes can be created."""
+        return self._started and self._worker_is_up
+
+    async def start(self) -> None:
+        """Wait for the worker, settle what a crash left, and prove that a VM boots."""
+        first_contact = asyncio.Event()
+        self._controllers.append(asyncio.create_task(self._follow_worker(first_contact)))
+        await first_contact.wait()
+        for alarm, step in (
+            (self.sandboxes.reconcile_due, self.sandboxes.reconcile),
+            (self.sandboxes.expiry_due, self.sandboxes.expire),
+            (self._purge_due, self._purge),
+        ):
+            await _attempt(alarm, step)
+            self._controllers.append(asyncio.create_task(_control(alarm, step)))
+        await self.templates.prepare(BASE)
+        self._started = True
+
+    async def _follow_worker(self, contact: asyncio.Event) -> None:
+        while True:
+            try:
+                async for _ in self._worker.watch():
+                    self._worker_is_up = True
+                    contact.set()
+                    self.sandboxes.reconcile_due.set(datetime.now(UTC))
+            except HullboxError:
+                log.debug("The worker went away")
+            self._worker_is_up = False
+            await asyncio.sleep(0.1)
+
+    async def _purge(self) -> None:
+        self._purge_due.set(datetime.now(UTC) + _PURGE_INTERVAL)
+        await self._store.remove_ended_before(datetime.now(UTC) - _KEEP_ENDED)
+
+
+async def _control(alarm: Alarm, step: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await alarm.wait()
+        if not await _attempt(alarm, step):
+            await asyncio.sleep(_RETRY.total_seconds())
+
+
+async def _attempt(alarm: Alarm, step: Callable[[], Awaitable[None]]) -> bool:
+    try:
+        await step()
+    except Exception as error:
+        log.warning("Will %s again: %s", step.__name__, error, exc_info=not isinstance(error, HullboxError))
+        alarm.set(datetime.now(UTC))
+        return False
+    return True

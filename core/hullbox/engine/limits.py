@@ -1,0 +1,40 @@
+"""What a sandbox may be asked to carry."""
+
+from collections.abc import Mapping
+
+from hullbox.domain.errors import InvalidError
+
+MAX_METADATA_ENTRIES = 1000
+MAX_METADATA_BYTES = 256 * 1024
+# Linux starts no program with a longer variable, and allows 2 MiB for variables and arguments together.
+MAX_VARIABLE_BYTES = 128 * 1024 - 1
+MAX_ENV_BYTES = 1024 * 1024
+MAX_ENV_ENTRIES = 10_000
+
+
+def check_metadata(metadata: Mapping[str, str]) -> None:
+    size = sum(_size(f"{key}{value}", f"The metadata entry {key[:100]!r}") for key, value in metadata.items())
+    if len(metadata) > MAX_METADATA_ENTRIES or size > MAX_METADATA_BYTES:
+        raise InvalidError(f"Metadata may have {MAX_METADATA_ENTRIES} entries and {MAX_METADATA_BYTES} bytes at most")
+
+
+def check_env(env: Mapping[str, str]) -> None:
+    total = 0
+    for name, value in env.items():
+        what = f"The environment variable {name[:100]!r}"
+        if not name or "=" in name:
+            raise InvalidError(f"{what} needs a name that is not empty and has no '='")
+        if (size := _size(f"{name}={value}", what)) > MAX_VARIABLE_BYTES:
+            raise InvalidError(f"{what} is over Linux's limit of {MAX_VARIABLE_BYTES} bytes. Write it to a file.")
+        total += size
+    if len(env) > MAX_ENV_ENTRIES or total > MAX_ENV_BYTES:
+        raise InvalidError(f"There may be {MAX_ENV_ENTRIES} environment variables of {MAX_ENV_BYTES} bytes at most")
+
+
+def _size(text: str, what: str) -> int:
+    if "\0" in text:
+        raise InvalidError(f"{what} holds a NUL character")
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError:
+        raise InvalidError(f"{what} is not valid Unicode") from None

@@ -1,0 +1,24 @@
+"""Who is calling."""
+
+from hullbox.domain.errors import UnauthenticatedError
+from hullbox.domain.keys import API_KEY, hash_api_key
+from hullbox.store.teams import TeamStore
+
+FIRST_TEAM = "default"
+
+
+class Teams:
+    def __init__(self, store: TeamStore) -> None:
+        self._store = store
+
+    async def accept_first_key(self, key_hash: str) -> None:
+        await self._store.ensure_key(FIRST_TEAM, key_hash)
+
+    async def authenticate(self, key: str | None) -> str:
+        """Returns the id of the key's team."""
+        if not key:
+            raise UnauthenticatedError("No API key was sent. `hullbox env` on the server prints one.")
+        team_id = await self._store.team_of_key(hash_api_key(key)) if API_KEY.fullmatch(key) else None
+        if team_id is None:
+            raise UnauthenticatedError("The API key is not valid here. `hullbox env` on the server prints one.")
+        return team_id

@@ -1,0 +1,53 @@
+"""Turns domain values and errors into gRPC's, and back."""
+
+import grpc
+
+from hullbox.domain import errors
+from hullbox.domain.machine import Identity, Machine, Size
+from hullbox.rpc.generated import worker_pb2 as pb
+
+MAX_ERROR_CHARACTERS = 4000
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", 16 * 1024 * 1024),
+    ("grpc.max_metadata_size", 64 * 1024),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 200),
+    ("grpc.enable_http_proxy", 0),
+)
+
+_ERROR_OF_STATUS: dict[grpc.StatusCode, type[errors.HullboxError]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidError,
+    grpc.StatusCode.NOT_FOUND: errors.NotFoundError,
+    grpc.StatusCode.FAILED_PRECONDITION: errors.ConflictError,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: errors.NoCapacityError,
+    grpc.StatusCode.ABORTED: errors.VmError,
+}
+
+
+def status_of(error: errors.HullboxError) -> grpc.StatusCode:
+    matching = (status for status, kind in _ERROR_OF_STATUS.items() if isinstance(error, kind))
+    return next(matching, grpc.StatusCode.ABORTED)
+
+
+def error_from(failure: grpc.aio.AioRpcError) -> errors.HullboxError:
+    if kind := _ERROR_OF_STATUS.get(failure.code()):
+        return kind(failure.details())
+    if failure.code() == grpc.StatusCode.UNKNOWN:
+        return errors.VmError("The worker failed. The server's log has the cause.")
+    return errors.UnavailableError("The worker is not answering. Try again shortly.")
+
+
+def machine_message(machine: Machine) -> pb.Machine:
+    return pb.Machine(disk=machine.disk, vcpus=machine.size.vcpus, memory_mib=machine.size.memory_mib)
+
+
+def machine_from(message: pb.Machine) -> Machine:
+    return Machine(message.disk, Size(message.vcpus, message.memory_mib))
+
+
+def identity_message(identity: Identity) -> pb.Identity:
+    return pb.Identity(host_name=identity.host_name, user=identity.user, workdir=identity.workdir, env=identity.env)
+
+
+def identity_from(message: pb.Identity) -> Identity:
+    return Identity(message.host_name, message.user, message.workdir, dict(message.env))

@@ -1,0 +1,79 @@
+"""Opens the database, migrates it, and hands out transactions."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, event
+from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy.ext.asyncio import create_async_engine
+from sqlmodel.ext.asyncio.session import AsyncSession
+
+from hullbox.domain.errors import HostError, UnavailableError
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def _configure(connection: Any, _: object) -> None:
+    cursor = connection.cursor()
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "busy_timeout=30000"):
+        cursor.execute(f"PRAGMA {pragma}")
+    cursor.close()
+
+
+def alembic_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    return config
+
+
+def _migrate(connection: Connection) -> None:
+    config = alembic_config(connection)
+    # Python's driver would commit each schema change alone, and a crash would leave half a migration.
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    found = MigrationContext.configure(connection).get_current_revision()
+    if found and found not in {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}:
+        raise HostError(f"The database has the schema {found}, from a newer Hullbox. Upgrade Hullbox to open it.")
+    command.upgrade(config, "head")
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        # Parameters hold users' variables and tokens, and must stay out of error messages.
+        self._engine = create_async_engine(
+            URL.create("sqlite+aiosqlite", database=str(path)), pool_size=4, max_overflow=0, hide_parameters=True
+        )
+        event.listen(self._engine.sync_engine, "connect", _configure)
+        # SQLite has one writer. Queueing here is quicker than its own sleep and retry.
+        self._writer = asyncio.Lock()
+
+    async def migrate(self) -> None:
+        try:
+            async with self._engine.begin() as connection:
+                await connection.run_sync(_migrate)
+        except DatabaseError as error:
+            raise HostError(f"Cannot open the database {self._path}: {error.orig}. It was left as it is.") from None
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[AsyncSession]:
+        try:
+            async with AsyncSession(self._engine, expire_on_commit=False) as session:
+                yield session
+        except OperationalError as error:
+            raise UnavailableError(f"The database failed: {error.orig}") from error
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[AsyncSession]:
+        """What the block did is on disk when it ends."""
+        async with self._writer, self.reading() as session, session.begin():
+            yield session

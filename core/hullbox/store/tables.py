@@ -1,0 +1,79 @@
+"""The schema. A change here needs a migration, and a test compares the two."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import JSON, DateTime, Dialect, Index, TypeDecorator
+from sqlmodel import Field, SQLModel
+
+# SQLite can alter only constraints that have names.
+SQLModel.metadata.naming_convention = {
+    "pk": "pk_%(table_name)s",
+    "fk": "fk_%(table_name)s_%(column_0_name)s",
+    "uq": "uq_%(table_name)s_%(column_0_name)s",
+    "ix": "ix_%(table_name)s_%(column_0_name)s",
+}
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """Stored without a zone, since SQLite has none."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.astimezone(UTC).replace(tzinfo=None) if value else None
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.replace(tzinfo=UTC) if value else None
+
+
+class TeamRow(SQLModel, table=True):
+    __tablename__ = "teams"
+
+    id: str = Field(primary_key=True)
+    name: str = Field(unique=True)
+    created_at: datetime = Field(sa_type=UtcTime)
+
+
+class ApiKeyRow(SQLModel, table=True):
+    __tablename__ = "api_keys"
+
+    id: str = Field(primary_key=True)
+    team_id: str = Field(foreign_key="teams.id")
+    key_hash: str = Field(unique=True)
+    created_at: datetime = Field(sa_type=UtcTime)
+
+
+class SandboxRow(SQLModel, table=True):
+    __tablename__ = "sandboxes"
+    __table_args__ = (
+        Index("ix_sandboxes_listing", "team_id", "ended_at", "started_at", "id"),
+        Index("ix_sandboxes_expiry", "ended_at", "expires_at"),
+    )
+
+    id: str = Field(primary_key=True)
+    team_id: str = Field(foreign_key="teams.id")
+    template_id: str
+    template_name: str
+    disk: str
+    vcpus: int
+    memory_mib: int
+    disk_mib: int
+    state: str
+    intent: str | None
+    started_at: datetime = Field(sa_type=UtcTime)
+    expires_at: datetime = Field(sa_type=UtcTime)
+    ended_at: datetime | None = Field(default=None, sa_type=UtcTime)
+    end_reason: str | None = None
+    labels: dict[str, str] = Field(sa_type=JSON)
+    env: dict[str, str] = Field(sa_type=JSON)
+    access_token: str
+
+
+class LabelRow(SQLModel, table=True):
+    """An index of SandboxRow.labels, for filters. A digest, because values can be too long to index."""
+
+    __tablename__ = "sandbox_labels"
+
+    sandbox_id: str = Field(primary_key=True, foreign_key="sandboxes.id", ondelete="CASCADE")
+    digest: str = Field(primary_key=True, index=True)

@@ -1,0 +1,30 @@
+"""Teams and their keys."""
+
+import uuid
+from datetime import UTC, datetime
+
+from sqlmodel import select
+
+from hullbox.store.database import Database
+from hullbox.store.tables import ApiKeyRow, TeamRow
+
+
+class TeamStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def ensure_key(self, team_name: str, key_hash: str) -> None:
+        """Add the team and the key, where they are missing."""
+        now = datetime.now(UTC)
+        async with self._database.writing() as session:
+            if (await session.exec(select(ApiKeyRow).where(ApiKeyRow.key_hash == key_hash))).first():
+                return
+            team = (await session.exec(select(TeamRow).where(TeamRow.name == team_name))).first()
+            if team is None:
+                session.add(team := TeamRow(id=str(uuid.uuid4()), name=team_name, created_at=now))
+                await session.flush()
+            session.add(ApiKeyRow(id=str(uuid.uuid4()), team_id=team.id, key_hash=key_hash, created_at=now))
+
+    async def team_of_key(self, key_hash: str) -> str | None:
+        async with self._database.reading() as session:
+            return (await session.exec(select(ApiKeyRow.team_id).where(ApiKeyRow.key_hash == key_hash))).first()

@@ -1,0 +1,72 @@
+"""Puts a worker together from the settings, and runs it."""
+
+import asyncio
+import os
+import pwd
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import grpc
+
+from hullbox.config.layout import Layout
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import HostError
+from hullbox.domain.machine import BASE_DISK
+from hullbox.host.kvm import choose_vmm
+from hullbox.images.catalog import Catalog
+from hullbox.rpc import handoff, wire
+from hullbox.rpc.generated import worker_pb2_grpc
+from hullbox.worker.capacity import Capacity
+from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.fleet import Fleet
+from hullbox.worker.hypervisor import BootFiles, Hypervisor
+from hullbox.worker.service import WorkerService
+from hullbox.worker.storage import Storage
+from hullbox.worker.templates import TemplateSnapshots
+from hullbox.worker.vmm.driver import Driver
+from hullbox.worker.vmm.firecracker import Firecracker
+from hullbox.worker.vmm.qemu import Qemu
+
+
+def assemble(settings: Settings) -> tuple[Hypervisor, TemplateSnapshots]:
+    """Copy the images into the attached storage, and choose the driver. Blocks."""
+    layout = Layout(settings.data_dir)
+    storage, catalog = Storage(layout), Catalog(settings)
+    images = catalog.images
+    sources = {"kernel": images.kernel, "initrd": images.initrd, "tools": images.tools, "base disk": images.base_disk}
+    on_firecracker = choose_vmm(settings) == "firecracker"
+    if on_firecracker:
+        sources["firecracker"], sources["jailer"] = catalog.firecracker_and_jailer
+        if os.statvfs(storage.root).f_flag & (os.ST_NODEV | os.ST_NOEXEC):
+            raise HostError(
+                f"{storage.root} is mounted nodev or noexec, and Firecracker's jail needs devices and programs. "
+                "Set HULLBOX_DATA_DIR to another filesystem."
+            )
+    copies = {name: storage.import_artifact(source, name) for name, source in sources.items()}
+    storage.drop_artifacts_except(list(copies.values()))
+    driver: Driver = Firecracker(copies["firecracker"], copies["jailer"]) if on_firecracker else Qemu(catalog.qemu)
+    cgroups = Cgroups(layout.name)
+    cgroups.open()
+    boot = BootFiles(copies["kernel"], copies["initrd"], copies["tools"])
+    hypervisor = Hypervisor(driver, cgroups, storage.vms, boot, settings.boot_timeout_seconds)
+    return hypervisor, TemplateSnapshots(hypervisor, storage.templates, {BASE_DISK: copies["base disk"]})
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[None]:
+    """Serve the engine until the context ends. The VMs run on after that."""
+    layout = Layout(settings.data_dir)
+    hypervisor, templates = await asyncio.to_thread(assemble, settings)
+    fleet = Fleet(hypervisor, templates, Capacity(settings, Storage(layout)))
+    async with AsyncExitStack() as undo:
+        await fleet.open()
+        undo.push_async_callback(fleet.close)
+        await undo.enter_async_context(handoff.serving(layout.handoff_socket, fleet.tcp_socket))
+        server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
+        worker_pb2_grpc.add_WorkerServicer_to_server(WorkerService(fleet), server)
+        server.add_insecure_port(f"unix:{layout.worker_socket}")
+        for path in (layout.handoff_socket, layout.worker_socket):
+            os.chown(path, pwd.getpwnam(settings.user).pw_uid, 0)
+        await server.start()
+        undo.push_async_callback(server.stop, None)
+        yield

@@ -1,0 +1,122 @@
+"""A VM's network namespace: a tap and loopback, with no way out."""
+
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyroute2 import IPRoute
+
+from hullbox.domain.errors import HostError
+from hullbox.guest import protocol
+from hullbox.host import linux
+
+TAP_NAME = "tap0"
+# Fixed, so that a restored guest's ARP cache is right in any namespace.
+TAP_MAC = "06:68:62:00:00:01"
+GUEST_MAC = "06:68:62:00:00:02"
+
+# Above the ranges that useradd, subordinate ids and systemd give out.
+FIRST_VM_UID = 0x70000000
+_VM_UID_COUNT = 0x0FFE0000
+_FIRST_NAMESPACE_INODE = 0xF0000000
+
+_OWN_NAMESPACE = "/proc/thread-self/ns/net"
+_TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
+_TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # IFF_TAP, IFF_NO_PI, IFF_VNET_HDR
+_NEIGHBOUR_PERMANENT = 0x80
+
+
+@contextmanager
+def _returning() -> Iterator[None]:
+    """Put this thread back in the namespace that it is in now."""
+    home = os.open(_OWN_NAMESPACE, os.O_RDONLY)
+    try:
+        yield
+    finally:
+        linux.setns(home, linux.CLONE_NEWNET)
+        os.close(home)
+
+
+class Namespace:
+    """Held by our descriptor and by the VMM inside it. It has no name and no mount, so it cannot leak."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    @classmethod
+    def create(cls) -> "Namespace":
+        """Blocks, and needs a thread without a running event loop."""
+        with _returning():
+            linux.unshare(linux.CLONE_NEWNET)
+            namespace = cls(os.open(_OWN_NAMESPACE, os.O_RDONLY))
+            try:
+                _furnish(namespace.uid)
+            except BaseException:
+                namespace.close()
+                raise
+        return namespace
+
+    @classmethod
+    def of_process(cls, pid: int) -> "Namespace":
+        return cls(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
+
+    @property
+    def uid(self) -> int:
+        """The uid of this namespace's VM.
+
+        The kernel gives each live namespace an inode number of its own. So this is unique among all
+        servers on the host, with no record to keep, and a crash frees it.
+        """
+        number = os.fstat(self._descriptor).st_ino - _FIRST_NAMESPACE_INODE
+        if not 0 <= number < _VM_UID_COUNT:
+            raise HostError("This kernel numbers its namespaces in a way that Hullbox does not know.")
+        return FIRST_VM_UID + number
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Sockets and processes made in the block belong to the namespace. Never await in it."""
+        with _returning():
+            linux.setns(self._descriptor, linux.CLONE_NEWNET)
+            yield
+
+    def tcp_socket(self) -> socket.socket:
+        with self.entered():
+            return socket.socket()
+
+    @contextmanager
+    def tap(self) -> Iterator[int]:
+        """A descriptor of the tap, for a VMM that may not open /dev/net/tun. Never await in the block."""
+        with self.entered(), _open_tap() as descriptor:
+            yield descriptor
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+@contextmanager
+def _open_tap() -> Iterator[int]:
+    with open("/dev/net/tun", "r+b", buffering=0) as tun:
+        fcntl.ioctl(tun, _TUNSETIFF, struct.pack("16sH22x", TAP_NAME.encode(), _TAP_FLAGS))
+        yield tun.fileno()
+
+
+def _furnish(uid: int) -> None:
+    # A new namespace inherits these from the host.
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("0")
+    if (no_ipv6 := Path("/proc/sys/net/ipv6/conf/default/disable_ipv6")).exists():
+        no_ipv6.write_text("1")
+    with _open_tap() as tun:
+        fcntl.ioctl(tun, _TUNSETOWNER, uid)
+        fcntl.ioctl(tun, _TUNSETPERSIST, 1)
+    tap = socket.if_nametoindex(TAP_NAME)
+    with IPRoute() as netlink:
+        netlink.link("set", index=socket.if_nametoindex("lo"), state="up")
+        netlink.link("set", index=tap, address=TAP_MAC, state="up")
+        netlink.addr("add", index=tap, address=protocol.HOST_ADDRESS, prefixlen=protocol.PREFIX_LENGTH)
+        netlink.neigh("add", ifindex=tap, dst=protocol.GUEST_ADDRESS, lladdr=GUEST_MAC, state=_NEIGHBOUR_PERMANENT)

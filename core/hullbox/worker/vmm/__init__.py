@@ -1,0 +1,1 @@
+"""One driver for each VMM. They run the same kernel, disks, agent and network."""

@@ -1,0 +1,59 @@
+"""What a VMM driver does, and the files that it finds in a VM's home."""
+
+import asyncio
+import os
+import stat
+from pathlib import Path
+from typing import Protocol
+
+from hullbox.domain.errors import VmError
+from hullbox.domain.machine import Size
+from hullbox.worker.cell import Cell
+
+KERNEL = "kernel"
+INITRD = "initrd"
+TOOLS = "tools"
+DISK = "disk"
+MEMORY = "memory"
+STATE = "state"
+
+MAX_REPLY_BYTES = 1024 * 1024
+KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1"
+
+
+class Driver(Protocol):
+    """A driver keeps no state about a VM, so a new worker can drive one that an earlier worker started."""
+
+    name: str
+    version: str
+    overhead_mib: int
+    """Memory that the VMM may use beyond the guest's."""
+    maps_memory_read_only: bool
+    """Whether VMs can share one root-owned MEMORY file."""
+
+    def home(self, cell: Cell) -> Path:
+        """The one folder that the VMM can reach. Whatever it holds is untrusted once the VMM runs."""
+
+    async def boot(self, cell: Cell, size: Size) -> None:
+        """Start from KERNEL, INITRD, TOOLS and DISK. MEMORY is all zeros."""
+
+    async def restore(self, cell: Cell, size: Size) -> None:
+        """Continue from STATE, MEMORY, TOOLS and DISK."""
+
+    async def pause(self, cell: Cell) -> None: ...
+
+    async def resume(self, cell: Cell) -> None: ...
+
+    async def save(self, cell: Cell, size: Size, folder: Path) -> None:
+        """Write STATE and MEMORY of a paused VM. MEMORY is a reflink plus the pages that changed."""
+
+
+async def connect(path: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Going through a descriptor allows a path of any length, and follows no link that a VMM planted."""
+    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+            raise VmError(f"{path.name} is not a socket")
+        return await asyncio.open_unix_connection(f"/proc/self/fd/{descriptor}", limit=MAX_REPLY_BYTES)
+    finally:
+        os.close(descriptor)

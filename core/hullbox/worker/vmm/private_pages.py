@@ -1,0 +1,49 @@
+"""Finds what a process has changed in its private mapping of a file.
+
+A written page of such a mapping stops being the file's, and /proc/PID/pagemap shows that. So a VM's
+changes can be saved without reading the rest of its memory.
+"""
+
+import mmap
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from hullbox.domain.errors import VmError
+from hullbox.host.files import MIB
+
+_ENTRY_BYTES = 8
+# The flags in the last byte of a pagemap entry.
+_PRESENT, _SWAPPED, _FILE_PAGE = 0x80, 0x40, 0x20
+_IS_PRIVATE = bytes(bool(flags & (_PRESENT | _SWAPPED)) and not flags & _FILE_PAGE for flags in range(256))
+
+
+def copy(pid: int, file_name: str, length: int, target: Path) -> None:
+    """Write the changed pages over a copy of the mapped file. The process must not be writing to them."""
+    start = _mapping_start(pid, file_name)
+    with open(f"/proc/{pid}/pagemap", "rb") as pagemap:
+        pagemap.seek(start // mmap.PAGESIZE * _ENTRY_BYTES)
+        entries = pagemap.read(length // mmap.PAGESIZE * _ENTRY_BYTES)
+    if len(entries) * mmap.PAGESIZE != length * _ENTRY_BYTES:
+        raise VmError("The VMM ended while its memory was saved")
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory, target.open("r+b") as out:
+        for offset, end in _changed_ranges(entries):
+            out.seek(offset)
+            while offset < end:
+                if not (block := os.pread(memory.fileno(), min(MIB, end - offset), start + offset)):
+                    raise VmError("The VMM ended while its memory was saved")
+                offset += out.write(block)
+
+
+def _changed_ranges(entries: bytes) -> Iterator[tuple[int, int]]:
+    for run in re.finditer(b"\x01+", entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES].translate(_IS_PRIVATE)):
+        yield run.start() * mmap.PAGESIZE, run.end() * mmap.PAGESIZE
+
+
+def _mapping_start(pid: int, file_name: str) -> int:
+    for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
+        addresses, _, offset = line.split()[:3]
+        if line.endswith(f"/{file_name}".encode()) and int(offset, 16) == 0:
+            return int(addresses.partition(b"-")[0], 16)
+    raise VmError("The VMM has not mapped its memory file")
