@@ -1,0 +1,1 @@
+"""The `hullbox` command, and the one place that wires the parts together."""

@@ -1,0 +1,94 @@
+"""The entry point of the supervisor's children.
+
+A child reads its orders from standard input, and writes READY or the cause of its failure to standard
+output. It exits at once when its input closes, since that means that the supervisor was killed.
+"""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any
+
+import uvloop
+from pydantic import BaseModel
+
+from hullbox.cli import logs
+from hullbox.cli.main import explain
+from hullbox.config.endpoint import Endpoint
+from hullbox.config.layout import Layout
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import HostError, HullboxError, VmError
+from hullbox.host import privileges
+
+READY = b"ready\n"
+
+
+class Orders(BaseModel):
+    settings: dict[str, Any]
+    endpoint: Endpoint
+    first_key_hash: str
+    listeners: list[int]
+
+
+def _worker(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
+    from hullbox.worker.daemon import running
+
+    return running(settings)
+
+
+def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
+    from hullbox.e2b.app import E2bApp
+    from hullbox.e2b.shapes import sandbox_env
+    from hullbox.engine.engine import Engine
+    from hullbox.web.server import serving
+
+    privileges.drop_root(settings.user, [Layout(settings.data_dir).state])
+
+    @asynccontextmanager
+    async def running() -> AsyncIterator[None]:
+        async with Engine.open(settings, sandbox_env) as engine:
+            await engine.teams.accept_first_key(orders.first_key_hash)
+            listeners = [socket.socket(fileno=descriptor) for descriptor in orders.listeners]
+            async with serving(E2bApp(engine, orders.endpoint.domain), listeners):
+                try:
+                    await engine.start()
+                except VmError as error:
+                    raise HostError(
+                        f"{error}\nRun `hullbox doctor`. Check kernel_path if you set it, and on a slow host "
+                        "raise HULLBOX_BOOT_TIMEOUT_SECONDS."
+                    ) from None
+                yield
+
+    return running()
+
+
+async def _run(role: AbstractAsyncContextManager[None]) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    loop.add_signal_handler(signal.SIGTERM, task.cancel)
+    loop.add_reader(sys.stdin.fileno(), os._exit, 1)
+    with suppress(asyncio.CancelledError):
+        async with role:
+            os.write(sys.stdout.fileno(), READY)
+            await asyncio.Future()
+
+
+def main() -> None:
+    orders = Orders.model_validate_json(sys.stdin.readline())
+    settings = Settings(**orders.settings)
+    logs.configure(settings)
+    # gRPC would stop its threads around each of our subprocess calls.
+    os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="ERROR")
+    try:
+        uvloop.run(_run({"worker": _worker, "front": _front}[sys.argv[1]](settings, orders)))
+    except (HullboxError, OSError) as error:
+        print(explain(error))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Takes a data directory for one server, and readies it."""
+
+import fcntl
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hullbox.config.layout import FORMAT_VERSION, Layout
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import HostError
+from hullbox.domain.keys import API_KEY, hash_api_key, new_api_key
+from hullbox.host import files, privileges
+from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.storage import Storage
+
+_FIRST_START_BYTES = 2 * files.GIB
+
+
+@contextmanager
+def claimed(layout: Layout) -> Iterator[int]:
+    """Yields the lock's descriptor. A child that inherits it holds the directory until it exits too."""
+    layout.root.mkdir(parents=True, exist_ok=True)
+    with open(os.open(layout.lock_file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b", buffering=0) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise HostError(
+                f"The data directory {layout.root} is in use by another server (pid {lock.read(20).decode().strip()}). "
+                "Stop that one, or give this one its own with --data-dir."
+            ) from None
+        _check_format(layout)
+        lock.write(b"%-10d" % os.getpid())
+        yield lock.fileno()
+
+
+def _check_format(layout: Layout) -> None:
+    if not layout.format_file.exists():
+        files.require_space(layout.root, _FIRST_START_BYTES, "a new data directory", "HULLBOX_DATA_DIR")
+        ours = (layout.key_file, layout.endpoint_file, layout.state, layout.storage, layout.storage_image)
+        if taken := [path.name for path in ours if os.path.lexists(path)]:
+            raise HostError(f"{layout.root} is not a Hullbox data directory, and holds {taken[0]}. Name an empty one.")
+        files.write_atomically(layout.format_file, f"{FORMAT_VERSION}\n")
+    elif (found := layout.format_file.read_text(errors="replace").strip()) != str(FORMAT_VERSION):
+        raise HostError(
+            f"{layout.root} has the format {found[:20]!r}, from a newer Hullbox. Upgrade Hullbox to open it."
+        )
+
+
+def first_key_hash(layout: Layout) -> str:
+    """Make the key if its file is missing. The file belongs to whoever ran sudo."""
+    if not layout.key_file.exists():
+        files.write_atomically(layout.key_file, new_api_key() + "\n", mode=0o600, owner=privileges.invoking_user())
+    key = layout.key_file.read_text(errors="replace").strip()
+    if not API_KEY.fullmatch(key):
+        raise HostError(f"{layout.key_file} does not hold an API key. Delete it, and a new key is made.")
+    return hash_api_key(key)
+
+
+@contextmanager
+def furnished(settings: Settings, layout: Layout) -> Iterator[Storage]:
+    """Make the folders and mount the storage. VMs that outlive the server keep their mount and cgroups."""
+    account = pwd.getpwnam(settings.user)
+    layout.state.mkdir(mode=0o700, exist_ok=True)
+    for path in (layout.state, *layout.state.iterdir()):
+        os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+    storage, cgroups = Storage(layout), Cgroups(layout.name)
+    try:
+        files.remove_tree(layout.runtime)
+        layout.runtime.mkdir(mode=0o750)
+        os.chown(layout.runtime, 0, account.pw_gid)
+        storage.attach(settings.storage_size_gib)
+        yield storage
+    finally:
+        files.remove_tree(layout.runtime)
+        if not cgroups.names():
+            cgroups.close()
+            storage.detach()

@@ -1,0 +1,102 @@
+"""The commands and their flags. Each imports its work when it runs, so that the quick ones start quickly."""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from hullbox.config.settings import load_settings
+from hullbox.domain.errors import HullboxError
+
+CommandT = TypeVar("CommandT", bound=Callable[..., None])
+
+
+def _installation_options(command: CommandT) -> CommandT:
+    path = click.Path(path_type=Path, readable=False)
+    config = click.option("--config", type=path, help="Settings file. [default: /etc/hullbox/hullbox.toml]")
+    data_dir = click.option("--data-dir", type=path, help="Data directory. [default: /var/lib/hullbox]")
+    return config(data_dir(command))
+
+
+_vmm_option = click.option("--vmm", metavar="auto|firecracker|qemu", help="What runs the VMs. [default: auto]")
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Install missing host packages without asking.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="hullbox", message="hullbox %(version)s")
+def hullbox() -> None:
+    """Run E2B sandboxes in microVMs on your own machine.
+
+    Every setting is also a HULLBOX_* variable and a key in the settings file.
+    """
+
+
+@hullbox.command()
+@_installation_options
+@_vmm_option
+@_yes_option
+@click.option("--download-only", is_flag=True, help="Only fill the downloads folder, for a machine with no network.")
+def setup(yes: bool, download_only: bool, **flags: Any) -> None:
+    """Install host packages, and build the guest's kernel and disks."""
+    from hullbox.cli.setup import set_up_command
+
+    set_up_command(load_settings(**flags), yes=yes, download_only=download_only)
+
+
+@hullbox.command()
+@_installation_options
+@_vmm_option
+@_yes_option
+@click.option("--listen", metavar="HOST:PORT", help="Where to listen. [default: localhost:4855]")
+@click.option("--print-env", is_flag=True, help="When ready, print what `hullbox env` prints, key included.")
+def serve(yes: bool, print_env: bool, **flags: Any) -> None:
+    """Run the server, doing set-up first if needed."""
+    from hullbox.cli.serve import serve_command
+
+    serve_command(load_settings(**flags), yes=yes, print_env=print_env)
+
+
+@hullbox.command()
+@_installation_options
+def env(**flags: Any) -> None:
+    """Print the variables that point an E2B client at the server.
+
+    Use it as: eval "$(hullbox env)"
+    """
+    from hullbox.cli.env import export_lines
+
+    click.echo(export_lines(load_settings(**flags)))
+
+
+@hullbox.command()
+@_installation_options
+@_vmm_option
+def doctor(**flags: Any) -> None:
+    """Check this host, and print the fix for each finding."""
+    from hullbox.cli.doctor import doctor_command
+
+    sys.exit(0 if doctor_command(load_settings(**flags)) else 1)
+
+
+def explain(error: HullboxError | OSError) -> str:
+    if not isinstance(error, OSError):
+        return f"Error: {error}"
+    where = f": {error.filename}" if error.filename else ""
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    fix = " Free some space, or set HULLBOX_DATA_DIR and HULLBOX_CACHE_DIR to a larger disk." if full else ""
+    return f"Error: {error.strerror or error}{where}.{fix}"
+
+
+def main() -> None:
+    os.umask(0o022)
+    # Unwinding, as Ctrl+C does, lets every step undo itself.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        hullbox()
+    except (HullboxError, OSError) as error:
+        sys.exit(explain(error))

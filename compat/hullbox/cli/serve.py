@@ -1,0 +1,64 @@
+"""`hullbox serve`: takes the port and the data directory, then supervises the processes that do the work."""
+
+import asyncio
+import logging
+import resource
+from contextlib import ExitStack
+from dataclasses import replace
+
+import click
+
+from hullbox.cli import installation, logs
+from hullbox.cli.child import Orders
+from hullbox.cli.env import export_lines
+from hullbox.cli.setup import set_up
+from hullbox.cli.supervisor import Child, supervise
+from hullbox.config.endpoint import Endpoint
+from hullbox.config.layout import Layout
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import HostError
+from hullbox.host import files, kvm, privileges
+from hullbox.web import listener
+
+log = logging.getLogger(__name__)
+
+
+def serve_command(settings: Settings, *, yes: bool, print_env: bool) -> None:
+    logs.configure(settings)
+    privileges.require_root("serve")
+    vmm = kvm.choose_vmm(settings)
+    if vmm == "qemu" and settings.vmm == "auto" and not settings.address.is_loopback:
+        raise HostError(
+            f"This host has no usable KVM ({kvm.why_no_kvm()}), and emulation is not a security boundary. "
+            f"To serve {settings.listen} all the same, pass --vmm qemu. `hullbox doctor` says how to get KVM."
+        )
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+
+    layout = Layout(settings.data_dir)
+    with ExitStack() as undo:
+        lock = undo.enter_context(installation.claimed(layout))
+        listeners = [undo.enter_context(bound) for bound in listener.bind(settings.address)]
+        set_up(settings, yes=yes)
+        storage = undo.enter_context(installation.furnished(settings, layout))
+        endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]))
+        orders = Orders(
+            settings=settings.model_dump(mode="json"),
+            endpoint=endpoint,
+            first_key_hash=installation.first_key_hash(layout),
+            listeners=[bound.fileno() for bound in listeners],
+        )
+        if not layout.endpoint_file.exists() or layout.endpoint_file.read_text() != endpoint.model_dump_json():
+            files.write_atomically(layout.endpoint_file, endpoint.model_dump_json())
+
+        def announce() -> None:
+            if vmm == "qemu":
+                log.warning(kvm.EMULATION_WARNING)
+            log.info("Hullbox is serving %s on %s", endpoint.url, vmm)
+            if print_env:
+                click.echo(f"\nPoint an E2B client at it with these variables:\n\n{export_lines(settings)}\n")
+
+        children = [Child("worker", orders, [lock]), Child("front", orders, orders.listeners)]
+        asyncio.run(supervise(children, announce))
+        if left := len(list(storage.vms.iterdir())):
+            log.info("%d sandbox(es) keep running, and the next start adopts them", left)

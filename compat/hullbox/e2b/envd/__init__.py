@@ -1,0 +1,1 @@
+"""The routes that E2B serves from inside a sandbox: processes and files."""

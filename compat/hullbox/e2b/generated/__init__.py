@@ -1,0 +1,1 @@
+"""Made by proto/generate. Do not edit."""

@@ -1,0 +1,1 @@
+"""Serving HTTP: the listener, and what every front end needs to treat requests with care."""

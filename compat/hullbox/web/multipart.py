@@ -1,0 +1,87 @@
+"""multipart/form-data as a stream of events, with nothing spooled to memory or disk."""
+
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+
+from hullbox.domain.errors import InvalidError
+
+MAX_PART_HEADER_BYTES = 32 * 1024
+_PARAMETER = re.compile(rb';\s*([\w*-]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|([^;\s]*))', re.DOTALL)
+# Browsers and HTTP libraries escape quotes and control characters like this, and leave `%` itself alone.
+_ESCAPE = re.compile(rb'\\([\\"])|%(22|0[1-9A-F]|1[0-9A-F])')
+
+
+@dataclass(frozen=True)
+class PartStart:
+    name: str
+    filename: str | None
+    """As sent, folders included."""
+
+
+@dataclass(frozen=True)
+class PartEnd:
+    pass
+
+
+Event = PartStart | bytes | PartEnd
+
+
+async def parse(content_type: str, chunks: AsyncIterator[bytes]) -> AsyncIterator[Event]:
+    boundary = parse_options_header(content_type)[1].get(b"boundary")
+    if not boundary:
+        raise InvalidError("The multipart content type names no boundary")
+    try:
+        collector = _Collector(boundary)
+        async for chunk in chunks:
+            collector.parser.write(chunk)
+            for event in collector.events:
+                yield event
+            collector.events.clear()
+    except FormParserError as error:
+        raise InvalidError(f"The multipart body is malformed: {error}") from None
+    if not collector.is_complete:
+        raise InvalidError("The multipart body ends before its closing boundary")
+
+
+class _Collector:
+    def __init__(self, boundary: bytes) -> None:
+        self.events: list[Event] = []
+        self.is_complete = False
+        self._headers = bytearray()
+        self.parser = MultipartParser(
+            boundary,
+            {
+                "on_header_field": self._on_header,
+                "on_header_value": self._on_header,
+                "on_header_end": lambda: self._headers.extend(b"\n"),
+                "on_headers_finished": self._on_headers_finished,
+                "on_part_data": lambda data, start, end: self.events.append(bytes(data[start:end])),
+                "on_part_end": lambda: self.events.append(PartEnd()),
+                "on_end": lambda: setattr(self, "is_complete", True),
+            },
+            max_header_size=MAX_PART_HEADER_BYTES,
+        )
+
+    def _on_header(self, data: bytes, start: int, end: int) -> None:
+        self._headers += data[start:end]
+
+    def _on_headers_finished(self) -> None:
+        lines = bytes(self._headers).split(b"\n")
+        self._headers.clear()
+        disposition = next((line for line in lines if line.lower().startswith(b"content-disposition")), b"")
+        # The library's own parser cuts a file name that looks like a Windows path.
+        parameters = {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(disposition)}
+        filename = parameters.get(b"filename")
+        self.events.append(PartStart(_text(parameters.get(b"name", b"")), _text(filename) if filename else None))
+
+
+def _text(raw: bytes) -> str:
+    try:
+        return _ESCAPE.sub(lambda match: match[1] or bytes.fromhex(match[2].decode()), raw).decode()
+    except UnicodeDecodeError:
+        raise InvalidError("A name in the multipart body is not UTF-8") from None

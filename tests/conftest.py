@@ -1,0 +1,107 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from e2b import Sandbox
+from hypothesis import HealthCheck, settings
+
+from hullbox.config.settings import load_settings
+from hullbox.images.catalog import Catalog
+from tests.harness.server import URL_VARIABLES, Server, purge
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # An E2B client defaults to E2B's cloud. Outside a server's fixture, it finds a closed local port.
+    os.environ.update(dict.fromkeys(URL_VARIABLES, "http://127.0.0.1:9"), E2B_DOMAIN="hullbox.localhost:9")
+    for name in ("E2B_API_KEY", "E2B_ACCESS_TOKEN", "E2B_DEBUG"):
+        os.environ.pop(name, None)
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1"
+    if os.geteuid() != 0 or Catalog(load_settings()).missing():
+        raise pytest.UsageError("The tests need root and built images. Run them with `sudo tests/run`.")
+
+
+@pytest.fixture(scope="session")
+def new_data_dir():
+    """Makes data directories, and reclaims what they hold at the end.
+
+    They lie under a folder that only root can enter, and have awkward names, so every test covers both.
+    """
+    made = []
+    # /tmp may be small, or in memory.
+    with tempfile.TemporaryDirectory(prefix="hullbox-tests-", dir="/var/tmp") as parent:
+
+        def make():
+            made.append(Path(parent, f"dätä 50%,{len(made)}"))
+            return made[-1]
+
+        yield make
+        for data_dir in made:
+            purge(data_dir)
+
+
+@pytest.fixture(scope="session")
+def shared_server(new_data_dir):
+    server = Server(new_data_dir())
+    try:
+        yield server.start()
+        server.kill_sandboxes()
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def server(shared_server):
+    """A running server with default settings. Sandboxes that the test makes are killed after it."""
+    before = shared_server.sandbox_ids()
+    with shared_server.as_default():
+        yield shared_server
+    shared_server.kill_sandboxes(keep=before)
+    assert "Traceback" not in shared_server.log
+
+
+@pytest.fixture
+def sandbox(server):
+    return Sandbox.create(timeout=1200)
+
+
+@pytest.fixture(scope="module")
+def shared_sandbox(shared_server):
+    """For tests that do not disturb each other."""
+    with shared_server.as_default():
+        sandbox = Sandbox.create(timeout=3600)
+    yield sandbox
+    sandbox.kill()
+
+
+@pytest.fixture(scope="session")
+def _spare(new_data_dir):
+    return Server(new_data_dir())
+
+
+@pytest.fixture
+def spare(_spare):
+    """A stopped server that the test may start, kill and restart. Its snapshot is kept between tests."""
+    yield _spare
+    if _spare.process is None or _spare.process.poll() is not None:
+        if not any(_spare.layout.storage.glob("vms/*")):
+            _spare.stop()
+            return
+        _spare.start()
+    try:
+        _spare.kill_sandboxes()
+    finally:
+        _spare.stop()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    for value in getattr(item, "funcargs", {}).values() if report.failed else ():
+        if isinstance(value, Server) and value.log_file.exists():
+            report.sections.append(("server log", value.log_file.read_text()[-4000:]))
+            break
+    return report

@@ -1,0 +1,55 @@
+"""Everything on the host that a sandbox can leave behind."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.network import FIRST_VM_UID
+from tests.harness.waiting import wait_until
+
+
+def holdings(server):
+    """Two results are equal if the server holds the same things at both times."""
+    layout, own = server.layout, [psutil.Process(server.process.pid), server.child("worker"), server.child("front")]
+    sockets_and_files = [target for process in own for target in _descriptors(process.pid)]
+    return {
+        "children": sorted(child.pid for child in own[0].children(recursive=True)),
+        "vm processes": sorted(p.pid for p in psutil.process_iter(["uids"]) if p.info["uids"].real >= FIRST_VM_UID),
+        "namespaces": sorted(
+            {target for target in sockets_and_files if target.startswith("net:")}
+            | {target for process in own for target in _links(f"/proc/{process.pid}/task", "*/ns/net")}
+        ),
+        "mounts": sorted(line for line in Path("/proc/mounts").read_text().splitlines() if str(layout.root) in line),
+        "cgroups": sorted(Cgroups(layout.name).names()),
+        # The database's pool opens its connections as they are needed, up to a fixed number.
+        "descriptors": sum(layout.database.name not in target for target in sockets_and_files),
+        "files": sorted(str(path) for top in (layout.root, layout.runtime) for path in top.rglob("*")),
+    }
+
+
+def assert_returns_to(server, before):
+    """Connections that a client has just closed take a moment to go."""
+
+    def differences():
+        now = holdings(server)
+        now["descriptors"] = max(now["descriptors"], before["descriptors"])
+        return {kind: (before[kind], now[kind]) for kind in before if before[kind] != now[kind]}
+
+    with suppress(AssertionError):
+        wait_until(lambda: not differences(), "nothing is left over", 30)
+    assert not differences()
+
+
+def _descriptors(pid):
+    return _links(f"/proc/{pid}/fd", "*")
+
+
+def _links(folder, pattern):
+    targets = []
+    for link in Path(folder).glob(pattern):
+        with suppress(FileNotFoundError):
+            targets.append(os.readlink(link))
+    return targets

@@ -1,0 +1,150 @@
+"""A real `hullbox serve`, started and reached as a user would."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+from urllib.parse import urlsplit
+
+import httpx
+import psutil
+
+from hullbox.config.layout import Layout
+from hullbox.host import files
+from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.storage import Storage
+from tests.harness.waiting import PATIENCE_SECONDS, wait_until
+
+HULLBOX = Path(sys.executable).with_name("hullbox")
+URL_VARIABLES = ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL")
+
+
+def hullbox(*arguments, program=HULLBOX, **settings):
+    return subprocess.run(
+        [program, *map(str, arguments)],
+        env=environment(settings),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=2 * PATIENCE_SECONDS,
+    )
+
+
+def environment(settings):
+    return os.environ | {f"HULLBOX_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def parse_exports(text):
+    """The variables of `hullbox env`. Refuses any that could lead a client away from this machine."""
+    lines = [shlex.split(line)[1] for line in text.splitlines() if line.startswith("export ")]
+    variables = dict(line.split("=", 1) for line in lines)
+    for name in URL_VARIABLES:
+        assert urlsplit(variables[name]).hostname in ("localhost", "127.0.0.1"), variables
+    assert variables["E2B_DOMAIN"].startswith("hullbox.localhost:"), variables
+    return variables
+
+
+def purge(data_dir):
+    """Remove all that an installation holds, however its server ended."""
+    layout = Layout(data_dir)
+    cgroups = Cgroups(layout.name)
+    for name in cgroups.names():
+        cgroups.remove(name)
+    cgroups.close()
+    Storage(layout).detach()
+    files.remove_tree(layout.runtime)
+    files.remove_tree(data_dir)
+
+
+class Server:
+    def __init__(self, data_dir, program=HULLBOX):
+        self.layout = Layout(data_dir)
+        self.log_file = data_dir.with_name(data_dir.name + ".log")
+        self.program = program
+        self.port = 0
+        self.process = None
+
+    def launch(self, **settings):
+        """Start without waiting. A restart keeps the port, so that clients find the server again."""
+        self._log_start = self.log_file.stat().st_size if self.log_file.exists() else 0
+        with self.log_file.open("a") as log:
+            self.process = subprocess.Popen(
+                [self.program, "serve", "--data-dir", self.layout.root],
+                env=environment({"listen": f"localhost:{self.port}"} | settings),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def start(self, **settings):
+        self.launch(**settings)
+        wait_until(lambda: "is serving" in self.log or self.process.poll() is not None, "the server is up", 500)
+        assert self.process.poll() is None, self.log
+        exports = hullbox("env", "--data-dir", self.layout.root, program=self.program)
+        self.env = parse_exports(exports.stdout)
+        self.url, self.key = self.env["E2B_API_URL"], self.env["E2B_API_KEY"]
+        self.port = urlsplit(self.url).port
+        return self
+
+    def stop(self, number=signal.SIGTERM):
+        """Returns the exit status, once the supervisor and its children are gone."""
+        if self.process is None:
+            return None
+        children = psutil.Process(self.process.pid).children() if self.process.poll() is None else []
+        self.process.send_signal(number)
+        status = self.process.wait(PATIENCE_SECONDS)
+        wait_until(lambda: not any(map(is_alive, children)), "the server's children are gone")
+        self.process = None
+        return status
+
+    @property
+    def log(self):
+        """Since the last start."""
+        return self.log_file.read_bytes()[self._log_start :].decode()
+
+    def child(self, role):
+        for process in psutil.Process(self.process.pid).children():
+            with suppress(psutil.Error):
+                if process.cmdline()[-1:] == [role]:
+                    return process
+        return None
+
+    def vmm(self, sandbox_id):
+        pids = Cgroups(self.layout.name).pids(sandbox_id)
+        (process,) = [process for process in map(psutil.Process, pids) if process.uids().real != 0]
+        return process
+
+    def request(self, method, path, *, key=True, headers=None, **options):
+        keyed = {"X-API-KEY": self.key if key is True else key} if key else {}
+        with httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False, verify=False) as client:
+            return client.request(method, self.url + path, headers=keyed | (headers or {}), **options)
+
+    def is_healthy(self):
+        try:
+            return self.request("GET", "/health", key=False).status_code == 200
+        except httpx.TransportError:
+            return False
+
+    def sandbox_ids(self):
+        return [sandbox["sandboxID"] for sandbox in self.request("GET", "/v2/sandboxes").json()]
+
+    def kill_sandboxes(self, keep=()):
+        for sandbox_id in set(self.sandbox_ids()) - set(keep):
+            self.request("DELETE", f"/sandboxes/{sandbox_id}")
+
+    @contextmanager
+    def as_default(self):
+        """Point this process's E2B clients here."""
+        with mock.patch.dict(os.environ, self.env):
+            yield self
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,207 @@
+"""What both VMM drivers must do. `tests/run` runs it on QEMU, and again on Firecracker in the lab."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from hullbox.agent.client import Agent
+from hullbox.agent.connection import AgentError, Dialer
+from hullbox.agent.processes import Command, Ended, Output
+from hullbox.config.layout import Layout
+from hullbox.config.settings import load_settings
+from hullbox.domain.errors import VmError
+from hullbox.domain.machine import BASE_DISK, Identity, Size
+from hullbox.host import files
+from hullbox.worker import console
+from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.daemon import assemble
+from hullbox.worker.network import FIRST_VM_UID
+from hullbox.worker.storage import Storage
+from tests.harness.waiting import wait_until
+
+pytestmark = pytest.mark.lab
+SIZE = Size(vcpus=2, memory_mib=256)
+
+
+class Rig:
+    """A hypervisor, and the snapshot of a booted VM with a secret that only its memory holds."""
+
+    def __init__(self, data_dir, runner):
+        data_dir.mkdir()
+        self.settings = load_settings(data_dir=data_dir)
+        self.layout = Layout(data_dir)
+        self.storage = Storage(self.layout)
+        self.storage.attach(None)
+        self.hypervisor, self.templates = assemble(self.settings)
+        self.cgroups = Cgroups(self.layout.name)
+        self.wait = runner.run
+        self.vms = []
+        booted = self.wait(self.hypervisor.boot("booted", SIZE, self.templates.disk(BASE_DISK), Identity("booted")))
+        self.secret = self.sh(booted, "head -c 1000000 /dev/urandom | tee /dev/shm/secret | cksum")
+        self.snapshot = self.save(booted, "first")
+        self.wait(self.hypervisor.kill(booted))
+
+    def restore(self, name, snapshot=None):
+        self.vms.append(self.wait(self.hypervisor.restore(name, snapshot or self.snapshot, Identity(name))))
+        return self.vms[-1]
+
+    def save(self, vm, name):
+        self.wait(self.hypervisor.pause(vm))
+        self.wait(self.hypervisor.save(vm, self.storage.root / name))
+        return self.storage.root / name
+
+    def sh(self, vm, script, **options):
+        async def run():
+            return [event async for event in vm.agent.processes.spawn(Command(["sh", "-c", script], **options))]
+
+        events = self.wait(run())
+        output = b"".join(event.data for event in events if isinstance(event, Output)).decode()
+        assert events[-1] == Ended(code=0, timed_out=False), output
+        return output.strip()
+
+    def assert_empty(self):
+        assert (list(self.storage.vms.iterdir()), self.cgroups.names()) == ([], set())
+
+
+@pytest.fixture(scope="module")
+def _rig(new_data_dir):
+    with asyncio.Runner() as runner:
+        yield Rig(new_data_dir(), runner)
+
+
+@pytest.fixture
+def rig(_rig):
+    yield _rig
+    while _rig.vms:
+        _rig.wait(_rig.hypervisor.kill(_rig.vms.pop()))
+    _rig.assert_empty()
+
+
+def test_memory_disk_and_processes_survive_restore_save_and_restore(rig):
+    first = rig.restore("first")
+    assert rig.sh(first, "cksum </dev/shm/secret") == rig.secret
+    rig.sh(first, "mkfifo /run/ask /run/answer; echo on disk >/root/note")
+    rig.sh(first, "(word=remembered; read _ </run/ask; echo $word >/run/answer) >/dev/null 2>&1 &")
+    early = rig.sh(first, "head -c 1000000 /dev/urandom | tee /dev/shm/early | cksum")
+    rig.save(first, "overtaken")
+    rig.wait(rig.hypervisor.resume(first))
+    late = rig.sh(first, "head -c 1000000 /dev/urandom | tee /dev/shm/late | cksum")
+    again = rig.save(first, "again")
+    rig.wait(rig.hypervisor.kill(first))
+
+    second = rig.restore("second", again)
+    files.remove_tree(again)
+
+    assert rig.sh(second, "cd /dev/shm; cksum <secret; cksum <early; cksum <late").split("\n") == [
+        rig.secret,
+        early,
+        late,
+    ]
+    assert rig.sh(second, "echo >/run/ask; cat /run/answer /root/note") == "remembered\non disk"
+
+
+def test_clones_get_their_own_name_clock_and_randomness_and_leave_the_snapshot_alone(rig):
+    before = time.time()
+    one = rig.restore("one")
+    look = "cat /proc/sys/kernel/hostname; date +%s.%N; cat /proc/sys/kernel/random/uuid; cksum </dev/shm/secret"
+    seen_by_one = rig.sh(one, look + "; echo changed >/dev/shm/secret; touch /root/changed; sync").split("\n")
+    two = rig.restore("two")
+    seen_by_two = rig.sh(two, look + "; test ! -e /root/changed").split("\n")
+
+    assert (seen_by_one[0], seen_by_two[0]) == ("one", "two")
+    assert before < float(seen_by_one[1]) < float(seen_by_two[1]) < time.time() + 1
+    assert seen_by_one[2] != seen_by_two[2]
+    assert seen_by_one[3] == seen_by_two[3] == rig.secret
+    assert one.cell.uid != two.cell.uid
+
+
+def test_a_paused_vm_does_nothing_until_it_is_resumed(rig):
+    vm = rig.restore("paused")
+    rig.wait(rig.hypervisor.pause(vm))
+    with pytest.raises(AgentError, match="does not accept connections"):
+        rig.wait(Agent(Dialer(vm.cell.tcp_socket, timeout_seconds=1)).hello())
+    rig.wait(rig.hypervisor.resume(vm))
+    assert rig.sh(vm, "echo back") == "back"
+
+
+def test_the_vmm_is_confined(rig):
+    vm = rig.restore("confined")
+    process, proc = psutil.Process(vm.cell.pid), Path(f"/proc/{vm.cell.pid}")
+
+    assert set(process.uids()) == set(process.gids()) == {vm.cell.uid}
+    assert vm.cell.uid >= FIRST_VM_UID
+    for thread in process.threads():
+        status = (proc / f"task/{thread.id}/status").read_text()
+        if f"\nUid:\t{vm.cell.uid}" in status and "kvm-" not in status.split("\n")[0]:
+            assert "Seccomp:\t2" in status
+            assert "CapEff:\t0000000000000000" in status
+    assert os.readlink(proc / "ns/net") != os.readlink("/proc/self/ns/net")
+    devices = [line.split(":")[0].strip() for line in (proc / "net/dev").read_text().splitlines()[2:]]
+    assert {"lo", "tap0"} <= set(devices)
+    assert [line.split()[0] for line in (proc / "net/route").read_text().splitlines()[1:]] == ["tap0"]
+    if rig.hypervisor.platform.vmm == "firecracker":
+        assert not (proc / "root/etc").exists()
+        assert (proc / "root/disk").exists()
+    for shared in (rig.snapshot / "memory", rig.snapshot / "state", rig.snapshot / "tools", rig.snapshot / "disk"):
+        assert (shared.stat().st_uid, shared.stat().st_mode & 0o022) == (0, 0)
+
+    knobs = {}
+    for entrance in rig.cgroups.entrances("confined"):
+        assert str(vm.cell.pid) in entrance.read_text().split()
+        for name in ("cpu.max", "cpu.cfs_quota_us", "memory.max", "memory.limit_in_bytes", "pids.max"):
+            if (entrance.parent / name).exists():
+                knobs[name.partition(".")[0]] = int((entrance.parent / name).read_text().split()[0])
+    overhead_mib = {"firecracker": 128, "qemu": 384}[rig.hypervisor.platform.vmm]
+    assert knobs == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
+
+
+def test_a_flooded_console_is_bounded(rig):
+    vm = rig.restore("noisy")
+    rig.sh(vm, f"yes 0123456789 | head -c {console.MAX_BYTES + 8000} >/dev/ttyS0; echo the end >/dev/ttyS0")
+    log = vm.cell.folder / "console.log"
+    wait_until(lambda: rig.wait(asyncio.sleep(0.1)) or b"the end" in log.read_bytes(), "the log has the end")
+    assert log.stat().st_size == console.MAX_BYTES
+
+
+def test_spawning_the_same_id_twice_runs_it_once(rig):
+    vm = rig.restore("idempotent")
+    outputs = [rig.sh(vm, "echo ran >>/run/count; cat /run/count", id="same") for _ in range(2)]
+    assert [*outputs, rig.sh(vm, "cat /run/count")] == ["ran", "ran", "ran"]
+
+
+def test_another_hypervisor_adopts_a_vm_and_reclaims_the_rest(rig):
+    kept, unfinished = rig.restore("kept"), rig.restore("unfinished")
+    rig.vms.clear()
+    rig.sh(kept, "echo mine >/run/note")
+    (unfinished.cell.folder / "vm.json").unlink()
+    (rig.storage.vms / "bare").mkdir()
+
+    async def let_go():
+        kept.cell.release()
+        unfinished.cell.release()
+
+    rig.wait(let_go())
+    rig.hypervisor, _ = assemble(rig.settings)
+    rig.vms += rig.wait(rig.hypervisor.adopt())
+
+    assert [(vm.cell.name, vm.cell.pid, vm.cell.uid) for vm in rig.vms] == [("kept", kept.cell.pid, kept.cell.uid)]
+    assert [folder.name for folder in rig.storage.vms.iterdir()] == list(rig.cgroups.names()) == ["kept"]
+    rig.wait(rig.hypervisor.pause(rig.vms[0]))
+    rig.wait(rig.hypervisor.resume(rig.vms[0]))
+    assert rig.sh(rig.vms[0], "cat /run/note") == "mine"
+
+
+def test_a_failed_restore_says_why_and_leaves_nothing(rig):
+    broken = rig.storage.root / "broken"
+    broken.mkdir()
+    for file in rig.snapshot.iterdir():
+        files.clone(file, broken / file.name, mode=0o444)
+    os.truncate(broken / "state", 100)
+
+    with pytest.raises(VmError, match=r"(?s)The VM did not restore: .*(load|state)"):
+        rig.restore("broken", broken)
+    rig.assert_empty()
