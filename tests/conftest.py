@@ -7,6 +7,7 @@ from e2b import Sandbox
 from hypothesis import HealthCheck, settings
 
 from hullbox.config.settings import load_settings
+from hullbox.host import programs
 from hullbox.images.catalog import Catalog
 from tests.harness.server import URL_VARIABLES, Server, purge
 
@@ -105,3 +106,12 @@ def pytest_runtest_makereport(item):
             report.sections.append(("server log", value.log_file.read_text()[-4000:]))
             break
     return report
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A filesystem of 8 MiB."""
+    (folder := tmp_path / "small").mkdir()
+    programs.run("mount", "-t", "tmpfs", "-o", "size=8m", "small", folder)
+    yield folder
+    programs.run("umount", "--lazy", folder)

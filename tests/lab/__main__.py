@@ -129,6 +129,7 @@ def boot(work, disk, catalog, undo):
         -nodefaults -no-user-config -no-reboot -display none -chardev stdio,id=out,signal=off -serial chardev:out
         -machine microvm,rtc=on,memory-backend=ram -accel tcg,thread=multi,tb-size=1024 -cpu max -smp 2
         -m {MEMORY_MIB}M -object memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on
+        -global virtio-mmio.force-legacy=false
         -chardev socket,id=fs,path={work}/fs -device vhost-user-fs-device,chardev=fs,tag=host
         -drive id=disk,file=/proc/self/fd/{disk.fileno()},format=raw,if=none,cache=unsafe,file.locking=off
         -device virtio-blk-device,drive=disk -initrd {work}/initrd

@@ -99,7 +99,7 @@ def _machine(name: str, size: Size, monitor: int, tap: int) -> list[str]:
         -machine microvm,rtc=on,memory-backend=ram,suppress-vmdesc=on -accel tcg,thread=multi,tb-size=128
         -cpu max -smp {size.vcpus} -m {size.memory_mib}M
         -object memory-backend-file,id=ram,size={size.memory_mib}M,mem-path={MEMORY},share=off
-        -global migration.send-configuration=off
+        -global migration.send-configuration=off -global virtio-mmio.force-legacy=false
         -chardev socket,id=monitor,fd={monitor},server=on,wait=off -mon chardev=monitor,mode=control
         -chardev stdio,id=console,signal=off -serial chardev:console
         -drive id=disk,file={DISK},format=raw,if=none,discard=unmap,file.locking=off,werror=report

@@ -1,0 +1,98 @@
+"""`sudo deploy/quickstart` on a system that has nothing but apt and sudo."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from hullbox.config.layout import Layout
+from hullbox.host import programs
+from hullbox.worker.cgroups import Cgroups
+from tests.harness.example import ROOT, run_example
+from tests.harness.server import parse_exports
+from tests.harness.tree import copy_of_checkout
+from tests.harness.waiting import wait_until
+
+# How this machine reaches its package sources, which a real fresh machine would have too.
+NETWORK_VARIABLES = ("http_proxy", "https_proxy", "PIP_INDEX_URL")
+CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
+
+
+class BareSystem:
+    def __init__(self, root, suite):
+        self.root = root
+        # Its own name, since cgroups are shared with this machine.
+        self.data_dir = Path("/var/lib") / root.parent.name
+        keys = ROOT / "core/hullbox/images/debian-archive-keys.asc"
+        options = ["--variant=apt", "--include=sudo", f"--keyring={keys}"]
+        programs.run("unshare", "--mount", "mmdebstrap", *options, suite, root, timeout_seconds=1200)
+        programs.run("chroot", root, "useradd", "--create-home", "--shell=/bin/bash", "ada")
+        (root / "etc/sudoers.d/ada").write_text("ada ALL=(ALL) NOPASSWD: ALL\n")
+        shutil.copy("/etc/hosts", root / "etc/hosts")
+        shutil.copy(CERTIFICATES, root / "etc/roots.pem")
+        (root / "etc/pip.conf").write_text("[global]\ncert = /etc/roots.pem\n")
+        (root / "etc/hullbox").mkdir()
+        (root / "etc/hullbox/hullbox.toml").write_text(f'data_dir = "{self.data_dir}"\nvmm = "qemu"\n')
+        copy_of_checkout(root / "home/ada/hullbox")
+
+    def command(self, line):
+        """Run a line as the user ada, in a mount namespace that ends with it."""
+        passed = [f"{name}={os.environ[name]}" for name in NETWORK_VARIABLES if name in os.environ]
+        as_ada = ["setpriv", "--reuid=ada", "--regid=ada", "--init-groups", "env", "-i", *passed, "bash", "-lc", line]
+        script = f"""set -e; mount --bind "$0" "$0"; cd "$0"
+            for name in dev proc sys; do mount --rbind /$name $name; done
+            exec chroot . {shlex.join(as_ada)}"""
+        return ["unshare", "--mount", "sh", "-c", script, self.root]
+
+
+@pytest.fixture
+def bare_system():
+    with tempfile.TemporaryDirectory(prefix="hullbox-bare-", dir="/var/tmp") as folder:
+        system = BareSystem(Path(folder, "root"), "trixie")
+        yield system
+        cgroups = Cgroups(Layout(system.data_dir).name)
+        for name in cgroups.names():
+            cgroups.remove(name)
+        cgroups.close()
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(2400)
+def test_quickstart_serves_the_example_and_its_user_needs_no_sudo(bare_system, tmp_path):
+    quickstart = bare_system.command("cd /home/ada/hullbox && exec sudo -E deploy/quickstart --listen localhost:0")
+    for start in ("first", "second"):
+        with (log := tmp_path / start).open("w") as output:
+            process = psutil.Popen(quickstart, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        try:
+            wait_until(lambda: "E2B_DOMAIN" in log.read_text() or process.poll() is not None, "it serves", 1800)  # noqa: B023
+            assert process.poll() is None, log.read_text()
+            variables = parse_exports(subprocess.check_output(bare_system.command("hullbox env"), text=True))
+            assert variables == parse_exports(log.read_text())
+            assert run_example(variables).endswith("-cloud-amd64")
+        finally:
+            for running in process.children() if process.poll() is None else ():
+                running.send_signal(signal.SIGTERM)
+            process.wait(120)
+        assert ("Installing" in log.read_text()) == (start == "first")
+
+
+def test_quickstart_asks_for_root():
+    script = ["setpriv", "--reuid=nobody", "--clear-groups", "--regid=nogroup", "bash", "-c"]
+    done = subprocess.run(
+        [*script, (ROOT / "deploy/bootstrap.sh").read_text() + "require_root_on_x86_64"], capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert "This needs root" in done.stderr
+
+
+def test_without_apt_the_scripts_list_what_to_install(tmp_path):
+    script = f". {shlex.quote(str(ROOT))}/deploy/bootstrap.sh; has_apt() {{ false; }}; install_python"
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert all(name in done.stderr for name in ("Python 3.11+", "mmdebstrap", "btrfs-progs", "qemu-system-x86_64"))

@@ -1,0 +1,108 @@
+"""Faults around a running server."""
+
+import os
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+from e2b import RateLimitException, Sandbox, SandboxException
+
+from tests.harness.leftovers import assert_returns_to, holdings
+from tests.harness.waiting import wait_until
+
+
+def records(server):
+    with closing(sqlite3.connect(server.layout.database)) as database:
+        return dict(database.execute("SELECT id, coalesce(intent, end_reason) FROM sandboxes"))
+
+
+def test_fifty_cycles_leave_nothing_behind(server):
+    def cycle():
+        with Sandbox.create() as sandbox:
+            sandbox.files.write("note", sandbox.sandbox_id)
+            assert sandbox.files.read("note") == sandbox.sandbox_id
+
+    cycle()
+    before = holdings(server)
+    for _ in range(50):
+        cycle()
+    assert_returns_to(server, before)
+
+
+def test_the_leak_check_sees_a_sandbox(server):
+    before = holdings(server)
+    Sandbox.create()
+    changed = {kind for kind, held in holdings(server).items() if held != before[kind]}
+    assert changed >= {"children", "vm processes", "namespaces", "cgroups", "files"}
+
+
+def test_a_failed_create_leaves_nothing_behind(server):
+    (state,) = server.layout.storage.glob("templates/*/state")
+    intact = state.read_bytes()
+    before, recorded = holdings(server), records(server)
+    os.truncate(state, 100)
+    try:
+        with pytest.raises(SandboxException, match="500: The VM did not restore"):
+            Sandbox.create()
+    finally:
+        state.write_bytes(intact)
+    assert_returns_to(server, before)
+    assert records(server) == recorded
+
+
+def test_a_vmm_that_dies_is_noticed_and_cleaned_up(server):
+    before = holdings(server)
+    sandbox = Sandbox.create()
+    server.vmm(sandbox.sandbox_id).kill()
+    wait_until(lambda: records(server)[sandbox.sandbox_id] == "lost", "the loss is recorded")
+    assert not sandbox.is_running()
+    assert_returns_to(server, before)
+
+
+@pytest.mark.parametrize(
+    ("settings", "admitted", "reason"),
+    [
+        ({"max_sandboxes": 1}, 1, "limit of 1 sandboxes"),
+        ({"memory_overcommit": 0.0001}, 0, "Not enough memory"),
+        ({"min_free_disk_mib": 10**12}, 0, "Not enough disk space"),
+    ],
+)
+def test_no_capacity_is_429_with_the_reason(spare, settings, admitted, reason):
+    with spare.start(**settings).as_default():
+        for _ in range(admitted):
+            Sandbox.create()
+        with pytest.raises(RateLimitException, match=reason):
+            Sandbox.create()
+    assert len(spare.sandbox_ids()) == len(list(spare.layout.storage.glob("vms/*"))) == admitted
+
+
+def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
+    with spare.start().as_default():
+        sandbox = Sandbox.create()
+    sandbox.files.write("/dev/shm/note", "in memory")
+
+    for role in ("worker", "front"):
+        (victim := spare.child(role)).kill()
+        wait_until(lambda: spare.child(role) not in (None, victim) and spare.is_healthy(), "it is back")  # noqa: B023
+        assert sandbox.files.read("/dev/shm/note") == "in memory"
+    for number in (signal.SIGKILL, signal.SIGTERM):
+        spare.stop(number)
+        spare.start()
+        assert sandbox.commands.run("cat /dev/shm/note").stdout == "in memory"
+
+
+def test_a_restart_finishes_or_undoes_what_was_under_way(spare):
+    with spare.start().as_default():
+        creating, deleting, unknown, expired = (Sandbox.create().sandbox_id for _ in range(4))
+    spare.stop(signal.SIGKILL)
+    with closing(sqlite3.connect(spare.layout.database)) as database, database:
+        database.execute("UPDATE sandboxes SET intent = 'create' WHERE id = ?", [creating])
+        database.execute("UPDATE sandboxes SET intent = 'delete', end_reason = 'killed' WHERE id = ?", [deleting])
+        database.execute("DELETE FROM sandboxes WHERE id = ?", [unknown])
+        database.execute("UPDATE sandboxes SET expires_at = started_at WHERE id = ?", [expired])
+
+    spare.start()
+
+    assert spare.sandbox_ids() == list(spare.layout.storage.glob("vms/*")) == []
+    assert [records(spare).get(name) for name in (creating, deleting, expired)] == [None, "killed", "expired"]

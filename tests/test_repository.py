@@ -1,0 +1,28 @@
+"""Generated files match their sources."""
+
+import re
+import subprocess
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.harness.example import ROOT
+
+
+def test_the_generated_code_is_current(tmp_path):
+    subprocess.run([ROOT / "proto/generate", tmp_path], check=True)
+    generated = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.py*")]
+    assert generated
+    assert [path for path in generated if (ROOT / path).read_text() != (tmp_path / path).read_text()] == []
+
+
+@pytest.mark.parametrize("lock", ["requirements.lock", "tests/requirements.lock"])
+def test_the_lock_files_satisfy_the_project_and_hold_no_addresses(lock):
+    text = (ROOT / lock).read_text()
+    pinned = dict(re.findall(r"^([\w-]+)==(\S+)", text, re.MULTILINE))
+    for requirement in map(
+        Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    ):
+        assert pinned[requirement.name] in requirement.specifier
+    assert "://" not in text

@@ -1,0 +1,85 @@
+import os
+
+import pytest
+
+from hullbox.config.layout import Layout
+from hullbox.domain.errors import HostError
+from hullbox.host import files, programs
+from hullbox.worker.storage import Storage
+
+
+@pytest.fixture
+def storage_in():
+    attached = []
+
+    def attach(folder):
+        folder.mkdir(exist_ok=True)
+        attached.append(Storage(Layout(folder)))
+        attached[-1].attach(4)
+        return attached[-1]
+
+    yield attach
+    for storage in reversed(attached):
+        storage.detach()
+
+
+@pytest.fixture
+def without_reflinks(tmp_path):
+    """ext4, whatever the machine's own filesystem is."""
+    with (image := tmp_path / "ext4").open("wb") as file:
+        file.truncate(256 * files.MIB)
+    programs.run("mkfs.ext4", "-q", image)
+    (folder := tmp_path / "plain").mkdir()
+    programs.run("mount", "-o", "loop", image, folder)
+    yield folder
+    programs.run("umount", "--lazy", folder)
+
+
+def test_a_filesystem_without_reflinks_gets_a_sparse_btrfs_image(without_reflinks, storage_in):
+    storage = storage_in(without_reflinks)
+    image = Layout(without_reflinks).storage_image
+    assert files.has_reflinks(storage.root)
+    assert image.stat().st_blocks * 512 < 64 * files.MIB < image.stat().st_size
+    assert storage.free_bytes() < 256 * files.MIB
+
+    (storage.root / "note").write_text("kept")
+    storage.detach()
+    assert not os.path.ismount(storage.root)
+    assert programs.run("losetup", "--associated", image) == ""
+    assert (storage_in(without_reflinks).root / "note").read_text() == "kept"
+
+
+def test_a_filesystem_with_reflinks_is_used_as_it_is(without_reflinks, storage_in):
+    folder = storage_in(without_reflinks).root / "inner"
+    assert not os.path.ismount(storage_in(folder).root)
+    assert not Layout(folder).storage_image.exists()
+
+
+def test_without_btrfs_it_warns_and_makes_sparse_copies(without_reflinks, storage_in, tmp_path, monkeypatch, caplog):
+    (tmp_path / "mkfs.btrfs").symlink_to("/bin/false")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    storage = storage_in(without_reflinks)
+    assert "has no reflinks, so every sandbox copies its whole disk" in caplog.text
+    assert list(without_reflinks.glob("storage.img*")) == []
+
+    with (source := storage.root / "source").open("wb") as file:
+        file.write(b"start")
+        file.seek(100 * files.MIB)
+        file.write(b"middle")
+        file.truncate(200 * files.MIB)
+    files.clone(source, copy := storage.root / "copy")
+    assert files.sha256(copy) == files.sha256(source)
+    assert copy.stat().st_blocks * 512 < files.MIB
+
+
+def test_an_image_that_will_not_mount_is_an_error_and_is_kept(without_reflinks, storage_in):
+    (image := Layout(without_reflinks).storage_image).write_bytes(b"damaged" * 100_000)
+    with pytest.raises(HostError, match="mount failed"):
+        storage_in(without_reflinks)
+    assert image.stat().st_size == 700_000
+
+
+def test_a_clone_follows_no_link(tmp_path):
+    (tmp_path / "link").symlink_to(__file__)
+    with pytest.raises(OSError, match="symbolic links"):
+        files.clone(tmp_path / "link", tmp_path / "copy")
