@@ -33,7 +33,7 @@ def new_data_dir():
     """
     made = []
     # /tmp may be small, or in memory.
-    with tempfile.TemporaryDirectory(prefix="hullbox-tests-", dir="/var/tmp") as parent:
+    with tempfile.TemporaryDirectory(prefix="hullbox-tests-", dir=os.environ.get("TESTS_DISK", "/var/tmp")) as parent:
 
         def make():
             made.append(Path(parent, f"dätä 50%,{len(made)}"))

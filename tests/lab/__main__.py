@@ -47,7 +47,8 @@ def main(arguments):
     REPORTS.mkdir(exist_ok=True)
     variables |= {
         "HULLBOX_CONFIG": "/dev/null",
-        "HULLBOX_CACHE_DIR": "/var/tmp/cache",
+        "HULLBOX_CACHE_DIR": "/run/disk/cache",
+        "TESTS_DISK": "/run/disk",
         "HULLBOX_BOOT_TIMEOUT_SECONDS": "400",
         "PATH": os.environ["PATH"],
         "HOME": "/root",
@@ -69,7 +70,7 @@ def main(arguments):
 
 
 def fill_disk(disk, work, catalog):
-    """The lab's /var/tmp: btrfs with the images on it, so that its servers take them by reflink."""
+    """The lab's disk: btrfs with the images on it, so that its servers take them by reflink."""
     disk.truncate(40 * files.GIB)
     path = f"/proc/{os.getpid()}/fd/{disk.fileno()}"
     programs.run("mkfs.btrfs", "--quiet", "--metadata", "single", path)

@@ -14,13 +14,13 @@ mount -t virtiofs host /share
 mount -t tmpfs upper /upper
 mkdir /upper/data /upper/work
 mount -t overlay -o lowerdir=/share/root,upperdir=/upper/data,workdir=/upper/work root /root
-mount -t btrfs -o noatime /dev/vda /root/var/tmp
 mount --bind /share/reports "/root$(cat /share/job/reports)"
 mount -t proc proc /root/proc
 mount -t sysfs sys /root/sys
 mount -t cgroup2 -o favordynmods cgroup /root/sys/fs/cgroup
 mount -t tmpfs -o mode=755 run /root/run
-mkdir /root/run/job /dev/pts /dev/shm
+mkdir /root/run/job /root/run/disk /dev/pts /dev/shm
+mount -t btrfs -o noatime /dev/vda /root/run/disk
 mount --bind /share/job /root/run/job
 mount -t devpts pts /dev/pts
 ln -s /proc/self/fd /dev/fd
