@@ -30,7 +30,7 @@ class BareSystem:
         # Its own name, since cgroups are shared with this machine.
         self.data_dir = Path("/var/lib") / root.parent.name
         keys = ROOT / "core/hullbox/images/debian-archive-keys.asc"
-        options = ["--variant=apt", "--include=sudo", f"--keyring={keys}"]
+        options = ["--variant=apt", "--include=sudo,passwd", f"--keyring={keys}"]
         programs.run("unshare", "--mount", "mmdebstrap", *options, suite, root, timeout_seconds=1200)
         programs.run("chroot", root, "useradd", "--create-home", "--shell=/bin/bash", "ada")
         (root / "etc/sudoers.d/ada").write_text("ada ALL=(ALL) NOPASSWD: ALL\n")

@@ -33,10 +33,13 @@ class Qemu:
     def __init__(self, program: Path) -> None:
         self._program = program
         self._setpriv = programs.require("setpriv")
-        match = re.search(r"QEMU emulator version (\S+)", programs.run(program, "--version"))
+        match = re.search(r"QEMU emulator version (\d+\.\d+\S*)", programs.run(program, "--version"))
         if match is None:
             raise HostError(f"{program} is not QEMU. Check the setting qemu_path.")
         self.version = match[1]
+        # With a thread for each vCPU, QEMU before 8.1 can run stale code while a kernel patches itself,
+        # and the guest then panics with "Oops: int3".
+        self.threads = "multi" if tuple(map(int, self.version.split(".")[:2])) >= (8, 1) else "single"
 
     def home(self, cell: Cell) -> Path:
         return cell.folder / "root"
@@ -87,16 +90,16 @@ class Qemu:
                 os.close(folder)
             monitor.listen()
             ids = (f"--reuid={cell.uid}", f"--regid={cell.uid}", "--clear-groups", "--no-new-privs")
-            options = (*_machine(cell.name, size, monitor.fileno(), tap), *extra)
+            options = (*_machine(cell.name, size, self.threads, monitor.fileno(), tap), *extra)
             passed = [monitor.fileno(), tap] + ([] if pass_fd is None else [pass_fd])
             # Every path is relative to the home, since QEMU's uid cannot pass the folders above it.
             cell.launch([self._setpriv, *ids, self._program, *options], self.home(cell), passed)
 
 
-def _machine(name: str, size: Size, monitor: int, tap: int) -> list[str]:
+def _machine(name: str, size: Size, threads: str, monitor: int, tap: int) -> list[str]:
     return f"""
         -name {name} -S -nodefaults -no-user-config -no-reboot -display none -sandbox {_SANDBOX}
-        -machine microvm,rtc=on,memory-backend=ram,suppress-vmdesc=on -accel tcg,thread=multi,tb-size=128
+        -machine microvm,rtc=on,memory-backend=ram,suppress-vmdesc=on -accel tcg,thread={threads},tb-size=128
         -cpu max -smp {size.vcpus} -m {size.memory_mib}M
         -object memory-backend-file,id=ram,size={size.memory_mib}M,mem-path={MEMORY},share=off
         -global migration.send-configuration=off -global virtio-mmio.force-legacy=false
