@@ -5,6 +5,8 @@ import time
 from dataclasses import asdict
 
 from hullbox.agent.connection import Dialer, Reply
+from hullbox.agent.filesystem import Filesystem
+from hullbox.agent.history import History
 from hullbox.agent.processes import Processes
 from hullbox.agent.transfer import Transfers
 from hullbox.domain.machine import Identity
@@ -21,14 +23,14 @@ class Agent:
         self.dialer = dialer
         self.processes = Processes(dialer)
         self.transfers = Transfers(dialer)
+        self.filesystem = Filesystem(dialer)
+        self.history = History(dialer)
 
     async def hello(self) -> int:
         """The agent's protocol version."""
-        async with self.dialer.open("hello", {}) as connection:
-            return (await connection.reply(_Greeting)).version
+        return (await self.dialer.ask("hello", {}, _Greeting)).version
 
     async def identify(self, identity: Identity) -> None:
         """Set the clock, the entropy and the names. No user code may run in a restored VM before this."""
         fresh = {"unix_nanoseconds": time.time_ns(), "entropy": os.urandom(_ENTROPY_BYTES).hex()}
-        async with self.dialer.open("identify", asdict(identity) | fresh) as connection:
-            await connection.reply(_Greeting)
+        await self.dialer.ask("identify", asdict(identity) | fresh, _Greeting)

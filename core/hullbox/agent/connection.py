@@ -27,6 +27,10 @@ class AgentError(HullboxError):
     """The agent stalled, hung up or sent garbage."""
 
 
+class NotListeningError(AgentError):
+    pass
+
+
 class Reply(BaseModel):
     """A message from the agent. Fields that a newer agent added are ignored."""
 
@@ -53,6 +57,11 @@ class Connection:
         self.reader = reader
         self.writer = writer
         self.timeout_seconds = timeout_seconds
+        self.received_bytes = 0
+
+    def close_gently(self) -> None:
+        """End with a FIN when the time comes. Servers that are not our agent log a reset as an error."""
+        self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
 
     async def send(self, message: Message) -> None:
         encoded = protocol.message_frame(message)
@@ -70,15 +79,15 @@ class Connection:
     async def receive(self, *expected: Kind) -> tuple[Kind, bytes]:
         """The next frame. A ping is passed over unless it is expected. An ERROR frame is raised."""
         while True:
-            async with self._exchange():
+            async with self.deadline():
                 kind, length = protocol.parse_header(await self.reader.readexactly(protocol.HEADER.size))
                 payload = await self.reader.readexactly(length)
+            self.received_bytes += length
+            # Buffered frames are read without waiting, so a flood would keep the event loop to itself.
+            await asyncio.sleep(0.01 if kind == Kind.PING else 0)
             if kind == Kind.ERROR:
                 refusal = parse(_Refusal, payload)
                 raise RefusedError(refusal.code, refusal.message[:_MAX_ERROR_CHARACTERS])
-            if kind == Kind.PING:
-                # An honest agent pings every few seconds. This keeps a flood from taking the event loop.
-                await asyncio.sleep(0.01)
             if kind in expected:
                 return kind, payload
             if kind != Kind.PING:
@@ -86,18 +95,19 @@ class Connection:
 
     async def reply(self, model: type[ReplyT], *, timeout_seconds: float | None = None) -> ReplyT:
         """The next message. Pings do not extend the wait beyond the timeout."""
-        async with self._exchange(timeout_seconds):
+        async with self.deadline(timeout_seconds):
             return parse(model, (await self.receive(Kind.MESSAGE))[1])
 
     async def _write(self, data: bytes) -> None:
-        async with self._exchange():
+        async with self.deadline():
             if self.writer.is_closing():
                 raise self.reader.exception() or ConnectionResetError()
             self.writer.write(data)
             await self.writer.drain()
 
     @asynccontextmanager
-    async def _exchange(self, timeout_seconds: float | None = None) -> AsyncIterator[None]:
+    async def deadline(self, timeout_seconds: float | None = None) -> AsyncIterator[None]:
+        """Bound the block in time, and blame the agent for its I/O failures."""
         seconds = timeout_seconds or self.timeout_seconds
         try:
             async with asyncio.timeout(seconds):
@@ -111,7 +121,7 @@ class Connection:
 
 
 class Dialer:
-    """Opens connections to one agent, and can fail them all at once."""
+    """Opens connections to one guest, and can fail them all at once."""
 
     def __init__(self, sockets: SocketSource, timeout_seconds: float = SILENCE_TIMEOUT_SECONDS) -> None:
         self._sockets = sockets
@@ -130,14 +140,23 @@ class Dialer:
             connection.reader.set_exception(failure())
             connection.writer.transport.abort()
 
+    async def ask(self, operation: str, arguments: Message, model: type[ReplyT]) -> ReplyT:
+        async with self.open(operation, arguments) as connection:
+            return await connection.reply(model)
+
     @asynccontextmanager
     async def open(self, operation: str, arguments: Message) -> AsyncIterator[Connection]:
+        async with self.connect(protocol.PORT) as connection:
+            await connection.send({"op": operation, **arguments})
+            yield connection
+
+    @asynccontextmanager
+    async def connect(self, port: int) -> AsyncIterator[Connection]:
         if len(self._open) + len(self._dialing) >= MAX_CONNECTIONS:
             raise RefusedError(Code.EXHAUSTED, f"this sandbox already has {MAX_CONNECTIONS} open requests")
-        connection = await self._connect()
+        connection = await self._connect(port)
         self._open.add(connection)
         try:
-            await connection.send({"op": operation, **arguments})
             yield connection
         except AgentError:
             self._raise_if_failed()
@@ -146,7 +165,7 @@ class Dialer:
             self._open.remove(connection)
             connection.writer.transport.abort()
 
-    async def _connect(self) -> Connection:
+    async def _connect(self, port: int) -> Connection:
         self._raise_if_failed()
         raw = await self._sockets()
         try:
@@ -157,7 +176,7 @@ class Dialer:
                 self._dialing.add(deadline)
                 try:
                     self._raise_if_failed()
-                    await asyncio.get_running_loop().sock_connect(raw, (protocol.GUEST_ADDRESS, protocol.PORT))
+                    await asyncio.get_running_loop().sock_connect(raw, (protocol.GUEST_ADDRESS, port))
                     reader, writer = await asyncio.open_connection(sock=raw, limit=_BUFFER_BYTES)
                 finally:
                     self._dialing.remove(deadline)
@@ -165,7 +184,7 @@ class Dialer:
             raw.close()
             if isinstance(error, OSError):
                 self._raise_if_failed()
-                raise AgentError("The sandbox's agent does not accept connections") from None
+                raise NotListeningError("The sandbox's agent does not accept connections") from None
             raise
         if self._failure:
             writer.transport.abort()

@@ -1,6 +1,5 @@
 """Processes in the guest."""
 
-import asyncio
 import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -90,8 +89,7 @@ class Processes:
         return self._follow("attach", _select(process) | {"ping_seconds": idle_seconds})
 
     async def running(self) -> list[Running]:
-        async with self._dialer.open("list_processes", {}) as connection:
-            return (await connection.reply(_Listing)).processes
+        return (await self._dialer.ask("list_processes", {}, _Listing)).processes
 
     async def signal(self, process: Selector, number: int) -> None:
         await self._ask("signal", process, signal=number)
@@ -110,16 +108,13 @@ class Processes:
             await connection.reply(Reply, timeout_seconds=_INPUT_TIMEOUT_SECONDS)
 
     async def _ask(self, operation: str, process: Selector, **arguments: object) -> None:
-        async with self._dialer.open(operation, _select(process) | arguments) as connection:
-            await connection.reply(Reply)
+        await self._dialer.ask(operation, _select(process) | arguments, Reply)
 
     async def _follow(self, operation: str, arguments: Message) -> AsyncGenerator[Event]:
         async with self._dialer.open(operation, arguments) as connection:
             yield await connection.reply(Started)
             while not isinstance(event := await _next_event(connection), Ended):
                 yield event
-                # Buffered frames are read without waiting, so a flood would keep the loop to itself.
-                await asyncio.sleep(0)
         yield event
 
 

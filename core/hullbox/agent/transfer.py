@@ -1,13 +1,13 @@
 """Streams files into and out of the guest."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Annotated
 
 from pydantic import Field
 
 from hullbox.agent.connection import AgentError, Connection, Dialer, Reply
-from hullbox.guest.protocol import Kind
+from hullbox.guest.protocol import MAX_DATA_BYTES, Kind
 
 GuestPath = Annotated[str, Field(max_length=16384)]
 
@@ -44,10 +44,20 @@ class Download:
 class Upload:
     def __init__(self, connection: Connection, path: str) -> None:
         self._connection = connection
+        self._pending = bytearray()
         self.path = path
 
     async def write(self, data: bytes) -> None:
-        await self._connection.send_data(data)
+        """Gathers whole frames, which are cheaper for the guest, and makes a small file one write."""
+        self._pending += data
+        if whole := len(self._pending) - len(self._pending) % MAX_DATA_BYTES:
+            await self._connection.send_data(bytes(self._pending[:whole]))
+            del self._pending[:whole]
+
+    async def finish(self) -> None:
+        await self._connection.send_data(bytes(self._pending))
+        await self._connection.end_data()
+        await self._connection.reply(Reply)
 
 
 class Transfers:
@@ -60,9 +70,9 @@ class Transfers:
             yield Download(connection, await connection.reply(OpenedFile))
 
     @asynccontextmanager
-    async def upload(self, path: str, user: str | None) -> AsyncIterator[Upload]:
+    async def upload(self, path: str, user: str | None, metadata: Mapping[str, str]) -> AsyncIterator[Upload]:
         """The file is complete once the context has ended without an error."""
-        async with self._dialer.open("write_file", {"path": path, "user": user}) as connection:
-            yield Upload(connection, (await connection.reply(_Created)).path)
-            await connection.end_data()
-            await connection.reply(Reply)
+        async with self._dialer.open("write_file", {"path": path, "user": user, "metadata": metadata}) as connection:
+            upload = Upload(connection, (await connection.reply(_Created)).path)
+            yield upload
+            await upload.finish()

@@ -1,18 +1,64 @@
 """Where clients find the server. `serve` records it, so that `hullbox env` needs neither root nor flags."""
 
+import ipaddress
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
 from pydantic import BaseModel
 
 from hullbox.config.address import Address
 
 DEFAULT_DOMAIN = "hullbox.localhost"
+# A certificate's wildcard needs at least two labels after it.
+_DOMAIN = re.compile(r"[a-z0-9-]{1,63}(\.[a-z0-9-]{1,63})+")
+_DEFAULT_PORT = {"http": 80, "https": 443}
+
+
+def is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def parse_public_url(text: str) -> str:
+    """Returns it as scheme://host[:port]."""
+    try:
+        parts = urlsplit(text.strip())
+        host = (parts.hostname or "").rstrip(".").encode("idna").decode()
+        valid = parts.scheme in _DEFAULT_PORT and parts.port != 0 and "@" not in parts.netloc
+    except ValueError:
+        valid = False
+    if not valid or not (is_ip_address(host) or re.fullmatch(r"[a-z0-9.-]{1,200}", host)):
+        raise ValueError(f"{text!r} is not a URL such as https://sandboxes.example.com or http://192.0.2.7:4855")
+    if parts.path.strip("/") or parts.query or parts.fragment:
+        raise ValueError(f"{text!r} has a path, which E2B clients drop. Give Hullbox a host name of its own")
+    address = str(Address(host, parts.port or _DEFAULT_PORT[parts.scheme]))
+    return f"{parts.scheme}://{address.removesuffix(f':{_DEFAULT_PORT[parts.scheme]}')}"
 
 
 class Endpoint(BaseModel):
     format_version: int = 1
     url: str
     domain: str
-    """With a port, where it is not 443."""
+    """Sandboxes' host names end in it. It has a port, where that is not 443."""
+    trust_bundle: Path | None = None
+    """The host's roots and the server's own authority, unless the operator brought a certificate."""
 
     @classmethod
-    def of(cls, address: Address) -> "Endpoint":
-        return cls(url=f"http://{address.local}", domain=f"{DEFAULT_DOMAIN}:{address.port}")
+    def of(cls, address: Address, public_url: str | None) -> "Endpoint":
+        url = public_url or f"http://{address.local}"
+        parts = urlsplit(url)
+        host, port = parts.hostname or "", parts.port or _DEFAULT_PORT[parts.scheme]
+        name = host if public_url and _DOMAIN.fullmatch(host) and not is_ip_address(host) else DEFAULT_DOMAIN
+        return cls(url=url, domain=name if port == 443 else f"{name}:{port}")
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def domain_name(self) -> str:
+        return self.domain.partition(":")[0]

@@ -30,6 +30,11 @@ class Layout:
         return self.root / "endpoint.json"
 
     @property
+    def tls(self) -> Path:
+        """The server's own certificate authorities. Their keys are root's alone."""
+        return self.root / "tls"
+
+    @property
     def state(self) -> Path:
         """The one folder that the unprivileged server may write."""
         return self.root / "state"

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hullbox.config.address import Address
+from hullbox.config.endpoint import parse_public_url
 from hullbox.domain.errors import HostError
 
 ENV_PREFIX = "HULLBOX_"
@@ -36,6 +37,9 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
 
     listen: Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))] = "localhost:4855"
+    public_url: Annotated[str, AfterValidator(parse_public_url)] | None = None
+    tls_cert_path: AbsolutePath | None = None
+    tls_key_path: AbsolutePath | None = None
     data_dir: AbsolutePath = Path("/var/lib/hullbox")
     cache_dir: AbsolutePath = Path("/var/cache/hullbox")
     user: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_-]{0,31}$")] = "hullbox"

@@ -1,1 +1,1 @@
-"""The nouns and errors that every layer shares. Nothing here does I/O."""
+"""The nouns and errors that every layer shares."""

@@ -17,8 +17,16 @@ class TooLargeError(InvalidError):
     """An input is over its stated limit."""
 
 
+class KeyReusedError(InvalidError):
+    """An idempotency key came again with a different request."""
+
+
 class UnauthenticatedError(HullboxError):
     """A key or token is missing or wrong."""
+
+
+class ForbiddenError(HullboxError):
+    """The caller may not do this."""
 
 
 class NotFoundError(HullboxError):

@@ -6,6 +6,7 @@ import string
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from typing import Literal
 
 from hullbox.domain.machine import Machine
 
@@ -36,11 +37,46 @@ class EndReason(StrEnum):
 
 
 @dataclass(frozen=True)
+class Ingress:
+    """How visitors reach the sandbox's ports."""
+
+    token: str | None = field(default=None, repr=False)
+    """If there is one, every visitor must show it."""
+    host_mask: str | None = None
+    """Replaces the Host header. `${PORT}` in it stands for the port."""
+    loopback: bool = True
+    """Whether listeners bound to the guest's loopback are reached too."""
+    tls_ports: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Idempotency:
+    """A repeated create with the same key gets the same sandbox."""
+
+    key: str
+    request_digest: str
+
+
+@dataclass(frozen=True)
+class Event:
+    """A line of a sandbox's log."""
+
+    at: datetime
+    level: Literal["debug", "info", "warn", "error"]
+    message: str
+    fields: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class SandboxRequest:
     template: str
     lifetime_seconds: int
     metadata: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    ingress: Ingress = Ingress()
+    vcpus: int | None = None
+    memory_mib: int | None = None
+    idempotency: Idempotency | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +95,8 @@ class Sandbox:
     env: dict[str, str] = field(repr=False)
     access_token: str = field(repr=False)
     """Grants use of this sandbox alone, and never changes."""
+    ingress: Ingress
+    idempotency: Idempotency | None
 
     @property
     def is_visible(self) -> bool:
@@ -67,9 +105,12 @@ class Sandbox:
 
 @dataclass(frozen=True)
 class SandboxQuery:
-    """Selects visible sandboxes, newest first."""
+    """Selects visible sandboxes, by their start time."""
 
     limit: int
     metadata: dict[str, str] = field(default_factory=dict)
+    template: str | None = None
+    started_since: datetime | None = None
+    oldest_first: bool = False
     after: tuple[datetime, str] | None = None
     """The start time and id of the last sandbox on the previous page."""

@@ -1,7 +1,8 @@
-"""Work that must finish even if whoever asked for it goes away."""
+"""What asyncio lacks: work that finishes even if whoever asked for it goes away, and waiting on a socket."""
 
 import asyncio
 import logging
+import socket
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -35,3 +36,12 @@ class Tasks:
     async def drain(self, timeout_seconds: float) -> None:
         if self._running:
             await asyncio.wait(self._running, timeout=timeout_seconds)
+
+
+async def readable(connection: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection.fileno(), ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(connection.fileno())

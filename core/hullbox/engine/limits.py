@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.machine import Size
 
 MAX_METADATA_ENTRIES = 1000
 MAX_METADATA_BYTES = 256 * 1024
@@ -29,6 +30,13 @@ def check_env(env: Mapping[str, str]) -> None:
         total += size
     if len(env) > MAX_ENV_ENTRIES or total > MAX_ENV_BYTES:
         raise InvalidError(f"There may be {MAX_ENV_ENTRIES} environment variables of {MAX_ENV_BYTES} bytes at most")
+
+
+def check_size(size: Size, vcpus: int | None, memory_mib: int | None) -> None:
+    if vcpus not in (None, size.vcpus) or memory_mib not in (None, size.memory_mib):
+        raise InvalidError(
+            f"The CPU count and memory are fixed by the template, at {size.vcpus} and {size.memory_mib} MiB"
+        )
 
 
 def _size(text: str, what: str) -> int:

@@ -8,12 +8,21 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from hullbox.domain.errors import HullboxError, InvalidError, SandboxNotFoundError
+from hullbox.domain.errors import (
+    ConflictError,
+    HullboxError,
+    InvalidError,
+    KeyReusedError,
+    NotFoundError,
+    SandboxNotFoundError,
+)
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Identity
 from hullbox.domain.sandbox import (
     SANDBOX_ID,
     EndReason,
+    Event,
+    Idempotency,
     Intent,
     Sandbox,
     SandboxQuery,
@@ -26,6 +35,7 @@ from hullbox.engine import limits
 from hullbox.engine.alarm import Alarm
 from hullbox.engine.guests import Guests
 from hullbox.engine.templates import Template, Templates
+from hullbox.guest.protocol import RefusedError
 from hullbox.rpc.client import WorkerClient
 from hullbox.store.sandboxes import SandboxStore
 
@@ -36,6 +46,12 @@ ExtraEnv = Callable[[Sandbox], dict[str, str]]
 
 _RETRY = timedelta(seconds=1)
 _EXPIRY_BATCH = 32
+_GUEST_LOG_TIMEOUT_SECONDS = 10
+_WHY_ENDED = {
+    EndReason.KILLED: "Sandbox killed",
+    EndReason.EXPIRED: "Sandbox killed: its timeout passed",
+    EndReason.LOST: "Sandbox lost: its VM ended on its own, or with its host",
+}
 
 
 class Sandboxes:
@@ -71,7 +87,11 @@ class Sandboxes:
             )
         limits.check_metadata(request.metadata)
         limits.check_env(request.env)
-        return await self._tasks.finish(self._create(team_id, request, self._templates.resolve(request.template)))
+        template = self._templates.resolve(request.template)
+        limits.check_size(template.machine.size, request.vcpus, request.memory_mib)
+        if request.idempotency:
+            return await self._tasks.finish(self._create_once(team_id, request, template, request.idempotency))
+        return await self._tasks.finish(self._create(team_id, request, template))
 
     async def get(self, team_id: str, sandbox_id: str) -> Sandbox:
         sandbox = await self.get_for_any_team(sandbox_id)
@@ -87,7 +107,31 @@ class Sandboxes:
         return sandbox
 
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
+        if query.template:
+            try:
+                query = replace(query, template=self._templates.resolve(query.template).id)
+            except NotFoundError:
+                return []
         return await self._store.find(team_id, query)
+
+    async def access_tokens(self) -> dict[str, str]:
+        """By sandbox id, for a caller whose proof names no sandbox."""
+        return await self._store.access_tokens()
+
+    async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
+        """Oldest first. Our events outlast the sandbox, and those that its guest reports end with it."""
+        sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
+        if sandbox is None or sandbox.team_id != team_id:
+            raise SandboxNotFoundError(sandbox_id)
+        events = await self._store.events(sandbox_id)
+        if sandbox.is_visible:
+            # The log matters most when the guest is in trouble.
+            with suppress(HullboxError, RefusedError, TimeoutError):
+                async with asyncio.timeout(_GUEST_LOG_TIMEOUT_SECONDS):
+                    reported = await self._guests.agent(sandbox_id).history.events()
+                # A guest's clock runs a little behind ours.
+                events += [Event(max(e.at, sandbox.started_at), "info", e.message, e.fields) for e in reported]
+        return sorted(events, key=lambda event: event.at)
 
     async def set_lifetime(self, team_id: str, sandbox_id: str, seconds: int, *, extend_only: bool) -> Sandbox:
         """Let the sandbox live that long from now, within the longest lifetime."""
@@ -116,6 +160,22 @@ class Sandboxes:
         suspects = (recorded.keys() | running) - settled
         await asyncio.gather(*(self._tasks.finish(self._reconcile(sandbox_id)) for sandbox_id in suspects))
 
+    async def _create_once(
+        self, team_id: str, request: SandboxRequest, template: Template, idempotency: Idempotency
+    ) -> Sandbox:
+        async with self._locks[f"{team_id}/{idempotency.key}"]:
+            earlier = await self._store.with_idempotency_key(team_id, idempotency.key)
+            if earlier and earlier.intent == Intent.CREATE:
+                await self._reconcile(earlier.id)
+                earlier = None
+            if earlier is None:
+                return await self._create(team_id, request, template)
+        if earlier.idempotency != idempotency:
+            raise KeyReusedError("This Idempotency-Key was used for a different request. Use a new key.")
+        if not earlier.is_visible:
+            raise ConflictError(f"Sandbox {earlier.id}, made with this Idempotency-Key, has ended. Use a new key.")
+        return earlier
+
     async def _create(self, team_id: str, request: SandboxRequest, template: Template) -> Sandbox:
         sandbox_id, now = new_sandbox_id(), datetime.now(UTC)
         lifetime = timedelta(seconds=request.lifetime_seconds)
@@ -133,6 +193,8 @@ class Sandboxes:
             metadata=request.metadata,
             env=request.env,
             access_token=f"{sandbox_id}.{secrets.token_hex(24)}",
+            ingress=request.ingress,
+            idempotency=request.idempotency,
         )
         identity = Identity(sandbox_id, template.user, template.workdir, self.env_of(sandbox))
         async with self._locks[sandbox_id]:
@@ -140,7 +202,8 @@ class Sandboxes:
             try:
                 await self._worker.start(sandbox_id, sandbox.machine, identity)
                 now = datetime.now(UTC)
-                await self._store.mark_started(sandbox_id, now, now + lifetime)
+                event = Event(now, "info", "Sandbox created", {"template": template.name})
+                await self._store.mark_started(sandbox_id, now, now + lifetime, event)
             except HullboxError as error:
                 log.warning("Sandbox %s was not created: %s", sandbox_id, error)
                 with suppress(HullboxError):
@@ -157,7 +220,8 @@ class Sandboxes:
             expires_at = min(datetime.now(UTC) + timedelta(seconds=min(seconds, self._max_lifetime_seconds)), latest)
             if extend_only and expires_at <= sandbox.expires_at:
                 return sandbox
-            await self._store.set_expiry(sandbox_id, expires_at)
+            event = Event(datetime.now(UTC), "info", "Timeout changed", {"ends_at": expires_at.isoformat()})
+            await self._store.set_expiry(sandbox_id, expires_at, event)
         self.expiry_due.set(expires_at)
         return replace(sandbox, expires_at=expires_at)
 
@@ -184,7 +248,8 @@ class Sandboxes:
                 await self._delete(sandbox_id, EndReason.LOST)
 
     async def _delete(self, sandbox_id: str, reason: EndReason) -> None:
-        await self._store.mark_deleting(sandbox_id, reason)
+        event = Event(datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason])
+        await self._store.mark_deleting(sandbox_id, reason, event)
         log.info("Deleting sandbox %s: %s", sandbox_id, reason)
         await self._dispose(sandbox_id, Intent.DELETE)
 

@@ -37,6 +37,14 @@ def find_account(name: str) -> Account:
     raise RefusedError(Code.UNKNOWN_USER, f"invalid username: '{name}'")
 
 
+def user_names() -> dict[int, str]:
+    return {int(row[2]): row[0] for row in reversed(list(_rows("/etc/passwd", 6)))}
+
+
+def group_names() -> dict[int, str]:
+    return {int(row[2]): row[0] for row in reversed(list(_rows("/etc/group", 4)))}
+
+
 def _rows(path: str, columns: int) -> Iterator[list[str]]:
     try:
         with open(path, "rb", buffering=0) as file:

@@ -24,8 +24,6 @@ def reseed(entropy: bytes) -> None:
 
 
 def set_host_name(name: str) -> None:
-    if socket.gethostname() == name:
-        return
     socket.sethostname(name)
     # The disk is the user's. If it is full, or these files are locked, the VM must still come up.
     with contextlib.suppress(OSError):

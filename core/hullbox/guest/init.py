@@ -32,6 +32,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (65536, 1048576))
     _mount_filesystems()
     _offer_modules()
+    _write("/proc/sys/fs/inotify/max_user_instances", "4096")
+    _write("/proc/sys/fs/inotify/max_user_watches", "524288")
     _configure_network()
     set_host_name("sandbox")
     Agent(_protect_agent()).run()

@@ -2,6 +2,7 @@
 
 import select
 import socket
+import time
 
 from hullbox.guest import protocol
 from hullbox.guest.protocol import Kind, Message, ProtocolError
@@ -10,9 +11,16 @@ from hullbox.guest.protocol import Kind, Message, ProtocolError
 class Link:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
+        self._last_sent = time.monotonic()
 
     def send(self, message: Message) -> None:
         self.socket.sendall(protocol.message_frame(message))
+        self._last_sent = time.monotonic()
+
+    def ping_if_due(self, interval_seconds: float = protocol.PING_INTERVAL_SECONDS) -> None:
+        if time.monotonic() - self._last_sent >= interval_seconds:
+            self.socket.sendall(protocol.frame(Kind.PING))
+            self._last_sent = time.monotonic()
 
     def send_data(self, data: bytes) -> None:
         self.socket.sendall(protocol.frame(Kind.DATA, data))

@@ -167,7 +167,7 @@ class Process:
             kinds = "has no terminal; use stdin" if terminal else "has a terminal; send input to that"
             raise RefusedError(Code.FAILED, f"process {self.pid} {kinds}")
         while not self._input_turn.acquire(timeout=protocol.PING_INTERVAL_SECONDS):
-            link.socket.sendall(protocol.frame(Kind.PING))
+            link.ping_if_due()
         try:
             rest = memoryview(data)
             while True:
@@ -184,8 +184,8 @@ class Process:
                         raise RefusedError(Code.FAILED, f"process {self.pid} has closed its input") from None
                 if not rest:
                     return
-                if not poller.poll(_RECHECK_SECONDS * 1000):
-                    link.socket.sendall(protocol.frame(Kind.PING))
+                poller.poll(_RECHECK_SECONDS * 1000)
+                link.ping_if_due()
         finally:
             self._input_turn.release()
 

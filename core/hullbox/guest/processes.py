@@ -8,6 +8,7 @@ import time
 
 from hullbox.guest.accounts import Account
 from hullbox.guest.defaults import Defaults
+from hullbox.guest.history import History
 from hullbox.guest.link import Link
 from hullbox.guest.process import Process, set_terminal_size
 from hullbox.guest.protocol import Channel, Code, Message, RefusedError
@@ -22,7 +23,8 @@ _TTY_GROUP = 5
 
 
 class Processes:
-    def __init__(self, cgroup: int) -> None:
+    def __init__(self, cgroup: int, history: History) -> None:
+        self._history = history
         self._cgroup = cgroup
         # Held while spawning and while reaping, so that no child ends before the table knows it.
         self._lock = threading.Lock()
@@ -36,6 +38,8 @@ class Processes:
             with self._lock, contextlib.suppress(ChildProcessError):
                 while (child := os.waitpid(-1, os.WNOHANG))[0]:
                     if process := self._unreaped.pop(child[0], None):
+                        code = os.waitstatus_to_exitcode(child[1])
+                        self._history.record("Process ended", pid=process.pid, exit_code=code)
                         process.reaped(child[1])
 
     def spawn(self, link: Link, request: Message, defaults: Defaults) -> None:
@@ -111,6 +115,7 @@ class Processes:
                 code = Code.EXHAUSTED if isinstance(error, BlockingIOError) else Code.INVALID
                 raise RefusedError(code, f"cannot start '{argv[0]}' in '{cwd}': {error.strerror}") from None
             our_ends.pop_all()
+        self._history.record("Process started", pid=pid, user=account.name, command=" ".join(argv))
         return Process(request, pid, outputs, input_fd)
 
 

@@ -18,13 +18,15 @@ VERSION = 1
 HOST_ADDRESS = "169.254.72.1"
 GUEST_ADDRESS = "169.254.72.2"
 PREFIX_LENGTH = 30
-PORT = 4855
+PORT = 49983  # E2B reserves it, so no code written for E2B listens there.
 
 HEADER = struct.Struct("!BI")
 OUTPUT_HEADER = struct.Struct("!QB")
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
 MAX_DATA_BYTES = 256 * 1024
 MAX_OUTPUT_BYTES = 32 * 1024
+MAX_BUFFERED_CHANGES = 20_000
+MAX_EVENTS = 1000
 PING_INTERVAL_SECONDS = 5
 
 Message = dict[str, Any]
@@ -47,6 +49,16 @@ class Channel(IntEnum):
     STDOUT = 1
     STDERR = 2
     PTY = 3
+
+
+class Change(StrEnum):
+    CREATE = "create"
+    WRITE = "write"
+    REMOVE = "remove"
+    RENAME = "rename"
+    """Names the old path. The new one is a CREATE."""
+    CHMOD = "chmod"
+    """Any change of attributes."""
 
 
 class Code(StrEnum):
@@ -85,7 +97,8 @@ def frame(kind: Kind, payload: bytes = b"") -> bytes:
 
 
 def message_frame(message: Message, kind: Kind = Kind.MESSAGE) -> bytes:
-    return frame(kind, json.dumps(message, separators=(",", ":")).encode())
+    # The bytes of a file name that are not UTF-8 become question marks.
+    return frame(kind, json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
 
 
 def parse_header(header: bytes) -> tuple[Kind, int]:

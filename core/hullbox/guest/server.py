@@ -10,11 +10,13 @@ import threading
 import time
 from collections.abc import Callable
 
-from hullbox.guest import identity, protocol, transfer
+from hullbox.guest import filesystem, identity, protocol, relay, transfer
 from hullbox.guest.defaults import Defaults
+from hullbox.guest.history import History
 from hullbox.guest.link import Link
 from hullbox.guest.processes import Processes
 from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
+from hullbox.guest.watchers import Watchers
 
 Operation = Callable[[Link, Message, Defaults], None]
 
@@ -25,7 +27,19 @@ _CODE_OF_ERRNO = {
     errno.ENOENT: Code.NOT_FOUND,
     errno.ENOTDIR: Code.NOT_FOUND,
     errno.EEXIST: Code.EXISTS,
-    **dict.fromkeys((errno.EISDIR, errno.EINVAL, errno.ENAMETOOLONG, errno.ELOOP, errno.ENXIO), Code.INVALID),
+    **dict.fromkeys(
+        (
+            errno.EISDIR,
+            errno.EINVAL,
+            errno.ENAMETOOLONG,
+            errno.ELOOP,
+            errno.ENXIO,
+            errno.ENOTEMPTY,
+            errno.EXDEV,
+            errno.ENOTSUP,
+        ),
+        Code.INVALID,
+    ),
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), Code.NO_SPACE),
     **dict.fromkeys((errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN), Code.EXHAUSTED),
 }
@@ -34,7 +48,10 @@ _CODE_OF_ERRNO = {
 class Agent:
     def __init__(self, user_cgroup: int) -> None:
         self._defaults = Defaults(user="root", workdir="", env={})
-        self._processes = processes = Processes(user_cgroup)
+        self._name = ""
+        self._history = History()
+        self._processes = processes = Processes(user_cgroup, self._history)
+        watchers = Watchers()
         self._operations: dict[str, Operation] = {
             "hello": self._hello,
             "identify": self._identify,
@@ -47,6 +64,18 @@ class Agent:
             "resize": processes.resize,
             "read_file": transfer.read_file,
             "write_file": transfer.write_file,
+            "describe": filesystem.describe,
+            "make_directory": filesystem.make_directory,
+            "move": filesystem.move,
+            "remove": filesystem.remove,
+            "list_directory": filesystem.list_directory,
+            "watch": watchers.stream,
+            "create_watcher": watchers.create,
+            "poll_watcher": watchers.poll,
+            "remove_watcher": watchers.remove,
+            "dial": relay.dial,
+            "metrics": self._history.send_metrics,
+            "events": self._history.send_events,
         }
         self._lock = threading.Lock()
         self._connections: set[socket.socket] = set()
@@ -62,6 +91,7 @@ class Agent:
         gc.freeze()
         for _ in range(_SPARE_THREADS):
             self._add_thread()
+        threading.Thread(target=self._history.sample_forever, daemon=True).start()
         self._processes.reap_forever()
 
     def _add_thread(self) -> None:
@@ -123,7 +153,10 @@ class Agent:
         """The host's first request after a boot or a restore."""
         identity.set_clock(request["unix_nanoseconds"])
         identity.reseed(bytes.fromhex(request["entropy"]))
-        identity.set_host_name(request["host_name"])
+        if self._name != request["host_name"]:
+            self._name = request["host_name"]
+            identity.set_host_name(self._name)
+            self._history.clear()
         self._defaults = Defaults(request["user"], request["workdir"], request["env"])
         with self._lock:
             # Their other ends are in a network namespace that is gone.

@@ -6,6 +6,7 @@ import stat
 from hullbox.guest import protocol
 from hullbox.guest.accounts import Account
 from hullbox.guest.defaults import Defaults
+from hullbox.guest.entries import replace_metadata
 from hullbox.guest.link import Link
 from hullbox.guest.protocol import Code, Message, RefusedError
 
@@ -38,6 +39,7 @@ def write_file(link: Link, request: Message, defaults: Defaults) -> None:
     failure = None
     try:
         os.fchown(descriptor, account.uid, account.gid)
+        replace_metadata(descriptor, request["metadata"])
         link.send({"path": path})
         while data := link.receive_data():
             # After a failure keep reading: the host looks for the answer only when it has sent everything.

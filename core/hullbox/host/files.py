@@ -34,6 +34,12 @@ def write_atomically(path: Path, content: str, *, mode: int = 0o644, owner: tupl
     sync(path.parent)
 
 
+def write_if_changed(path: Path, content: str) -> None:
+    """Lets a server start on a full disk."""
+    if not path.exists() or path.read_bytes() != content.encode():
+        write_atomically(path, content)
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

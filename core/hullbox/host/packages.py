@@ -1,6 +1,8 @@
 """The host programs that Hullbox runs, and the Debian and Ubuntu packages that hold them."""
 
+import re
 from collections.abc import Callable
+from pathlib import Path
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
@@ -26,7 +28,23 @@ def missing_packages(settings: Settings) -> list[str]:
     wanted = dict(_PACKAGE_OF)
     if choose_vmm(settings) == "qemu" and settings.qemu_path is None:
         wanted[QEMU_PROGRAM] = "qemu-system-x86"
-    return sorted({package for program, package in wanted.items() if programs.find(program) is None})
+    missing = {package for program, package in wanted.items() if programs.find(program) is None}
+    if can_install() and not resolves_localhost_names() and not any(Path("/lib").glob("*/libnss_myhostname.so.2")):
+        missing.add("libnss-myhostname")
+    return sorted(missing)
+
+
+def resolves_localhost_names() -> bool:
+    """Whether names under .localhost, such as the default domain's, resolve. Plain glibc does not do that.
+
+    This reads the configuration, because a lookup could wait for a network that is not there.
+    """
+
+    def mentions(file: str, pattern: str) -> bool:
+        return Path(file).exists() and bool(re.search(pattern, Path(file).read_text(errors="replace"), re.MULTILINE))
+
+    uses_systemd_resolved = mentions("/etc/resolv.conf", r"^nameserver\s+127\.0\.0\.53\b")
+    return uses_systemd_resolved or mentions("/etc/nsswitch.conf", r"^hosts:[^#\n]*\bmyhostname\b")
 
 
 def can_install() -> bool:

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
+from hullbox.domain.tasks import readable
 
 _MAX_PACKET_BYTES = 256
 _TIMEOUT_SECONDS = 30
@@ -89,7 +90,7 @@ class HandoffClient:
                 self._connection = _unix_socket()
                 self._connection.connect(str(self._path))
             self._connection.send(sandbox_id.encode())
-            await _readable(self._connection)
+            await readable(self._connection)
             reply, descriptors, _, _ = socket.recv_fds(self._connection, _MAX_PACKET_BYTES, 1)
             if not reply:
                 raise ConnectionResetError
@@ -105,12 +106,3 @@ class HandoffClient:
         if self._connection:
             self._connection.close()
             self._connection = None
-
-
-async def _readable(connection: socket.socket) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(connection.fileno(), ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(connection.fileno())

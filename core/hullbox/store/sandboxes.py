@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+from dataclasses import asdict, replace
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import ColumnElement, delete, literal, tuple_, update
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from hullbox.domain.machine import Machine, Size
-from hullbox.domain.sandbox import EndReason, Intent, Sandbox, SandboxQuery, State
+from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Intent, Sandbox, SandboxQuery, State
 from hullbox.store.database import Database
-from hullbox.store.tables import LabelRow, SandboxRow, UtcTime
+from hullbox.store.tables import EventRow, LabelRow, SandboxRow, UtcTime
 
+MAX_EVENTS = 1000
 _NOT_ENDED = col(SandboxRow.ended_at).is_(None)
 _VISIBLE: tuple[ColumnElement[bool], ...] = (
     _NOT_ENDED,
@@ -40,11 +43,32 @@ class SandboxStore:
         for pair in query.metadata.items():
             labelled = select(LabelRow.sandbox_id).where(LabelRow.digest == _digest(*pair))
             statement = statement.where(col(SandboxRow.id).in_(labelled))
+        if query.template:
+            statement = statement.where(SandboxRow.template_id == query.template)
+        if query.started_since:
+            statement = statement.where(SandboxRow.started_at >= query.started_since)
         order = (col(SandboxRow.started_at), col(SandboxRow.id))
         if query.after:
-            started_at, sandbox_id = query.after
-            statement = statement.where(tuple_(*order) < tuple_(literal(started_at, UtcTime), literal(sandbox_id)))
-        return await self._all(statement.order_by(*(column.desc() for column in order)).limit(query.limit))
+            position, last = tuple_(*order), tuple_(literal(query.after[0], UtcTime), literal(query.after[1]))
+            statement = statement.where(position > last if query.oldest_first else position < last)
+        statement = statement.order_by(*(column.asc() if query.oldest_first else column.desc() for column in order))
+        return await self._all(statement.limit(query.limit))
+
+    async def with_idempotency_key(self, team_id: str, key: str) -> Sandbox | None:
+        keyed = select(SandboxRow).where(SandboxRow.team_id == team_id, SandboxRow.idempotency_key == key)
+        return next(iter(await self._all(keyed)), None)
+
+    async def access_tokens(self) -> dict[str, str]:
+        """Of every visible sandbox, by its id."""
+        async with self._database.reading() as session:
+            return dict((await session.exec(select(SandboxRow.id, SandboxRow.access_token).where(*_VISIBLE))).all())
+
+    async def events(self, sandbox_id: str) -> list[Event]:
+        async with self._database.reading() as session:
+            rows = await session.exec(
+                select(EventRow).where(EventRow.sandbox_id == sandbox_id).order_by(col(EventRow.id))
+            )
+            return [Event(**row.model_dump(exclude={"id", "sandbox_id"})) for row in rows]
 
     async def soonest_to_expire(self, limit: int) -> list[Sandbox]:
         return await self._all(select(SandboxRow).where(*_VISIBLE).order_by(col(SandboxRow.expires_at)).limit(limit))
@@ -54,18 +78,18 @@ class SandboxStore:
             rows = await session.exec(select(SandboxRow.id, SandboxRow.intent).where(_NOT_ENDED))
             return {sandbox_id: Intent(intent) if intent else None for sandbox_id, intent in rows}
 
-    async def mark_started(self, sandbox_id: str, started_at: datetime, expires_at: datetime) -> None:
-        await self._update(sandbox_id, intent=None, started_at=started_at, expires_at=expires_at)
+    async def mark_started(self, sandbox_id: str, started_at: datetime, expires_at: datetime, event: Event) -> None:
+        await self._update(sandbox_id, event, intent=None, started_at=started_at, expires_at=expires_at)
 
-    async def set_expiry(self, sandbox_id: str, expires_at: datetime) -> None:
-        await self._update(sandbox_id, expires_at=expires_at)
+    async def set_expiry(self, sandbox_id: str, expires_at: datetime, event: Event) -> None:
+        await self._update(sandbox_id, event, expires_at=expires_at)
 
-    async def mark_deleting(self, sandbox_id: str, reason: EndReason) -> None:
-        await self._update(sandbox_id, intent=Intent.DELETE, end_reason=reason)
+    async def mark_deleting(self, sandbox_id: str, reason: EndReason, event: Event) -> None:
+        await self._update(sandbox_id, event, intent=Intent.DELETE, end_reason=reason)
 
     async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> None:
         """The record stays for a while to say why, without the user's variables."""
-        await self._update(sandbox_id, state=State.DELETED, intent=None, ended_at=ended_at, env={})
+        await self._update(sandbox_id, None, state=State.DELETED, intent=None, ended_at=ended_at, env={})
 
     async def remove(self, sandbox_id: str) -> None:
         async with self._database.writing() as session:
@@ -79,9 +103,15 @@ class SandboxStore:
         async with self._database.reading() as session:
             return [_sandbox(row) for row in await session.exec(statement)]
 
-    async def _update(self, sandbox_id: str, **values: object) -> None:
+    async def _update(self, sandbox_id: str, event: Event | None, **values: object) -> None:
         async with self._database.writing() as session:
             await session.exec(update(SandboxRow).where(col(SandboxRow.id) == sandbox_id).values(**values))
+            if event:
+                session.add(EventRow(sandbox_id=sandbox_id, **asdict(event)))
+                own = col(EventRow.sandbox_id) == sandbox_id
+                newest_first = select(EventRow.id).where(own).order_by(col(EventRow.id).desc())
+                surplus = newest_first.offset(MAX_EVENTS).limit(1).scalar_subquery()
+                await session.exec(delete(EventRow).where(own, col(EventRow.id) <= surplus))
 
 
 def _digest(key: str, value: str) -> str:
@@ -105,6 +135,9 @@ def _row(sandbox: Sandbox) -> SandboxRow:
         labels=sandbox.metadata,
         env=sandbox.env,
         access_token=sandbox.access_token,
+        ingress=asdict(sandbox.ingress),
+        idempotency_key=sandbox.idempotency.key if sandbox.idempotency else None,
+        request_digest=sandbox.idempotency.request_digest if sandbox.idempotency else None,
     )
 
 
@@ -123,4 +156,10 @@ def _sandbox(row: SandboxRow) -> Sandbox:
         metadata=row.labels,
         env=row.env,
         access_token=row.access_token,
+        ingress=_ingress(row.ingress or {}),
+        idempotency=Idempotency(row.idempotency_key, row.request_digest or "") if row.idempotency_key else None,
     )
+
+
+def _ingress(stored: dict[str, Any]) -> Ingress:
+    return replace(Ingress(**stored), tls_ports=tuple(stored.get("tls_ports", ())))

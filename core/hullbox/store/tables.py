@@ -1,8 +1,9 @@
 """The schema. A change here needs a migration, and a test compares the two."""
 
 from datetime import UTC, datetime
+from typing import Any
 
-from sqlalchemy import JSON, DateTime, Dialect, Index, TypeDecorator
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, Integer, TypeDecorator
 from sqlmodel import Field, SQLModel
 
 # SQLite can alter only constraints that have names.
@@ -49,6 +50,7 @@ class SandboxRow(SQLModel, table=True):
     __table_args__ = (
         Index("ix_sandboxes_listing", "team_id", "ended_at", "started_at", "id"),
         Index("ix_sandboxes_expiry", "ended_at", "expires_at"),
+        Index("ix_sandboxes_idempotency", "team_id", "idempotency_key", unique=True),
     )
 
     id: str = Field(primary_key=True)
@@ -68,6 +70,9 @@ class SandboxRow(SQLModel, table=True):
     labels: dict[str, str] = Field(sa_type=JSON)
     env: dict[str, str] = Field(sa_type=JSON)
     access_token: str
+    ingress: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    idempotency_key: str | None = None
+    request_digest: str | None = None
 
 
 class LabelRow(SQLModel, table=True):
@@ -77,3 +82,14 @@ class LabelRow(SQLModel, table=True):
 
     sandbox_id: str = Field(primary_key=True, foreign_key="sandboxes.id", ondelete="CASCADE")
     digest: str = Field(primary_key=True, index=True)
+
+
+class EventRow(SQLModel, table=True):
+    __tablename__ = "sandbox_events"
+
+    id: int | None = Field(default=None, primary_key=True, sa_type=BigInteger().with_variant(Integer, "sqlite"))
+    sandbox_id: str = Field(foreign_key="sandboxes.id", ondelete="CASCADE", index=True)
+    at: datetime = Field(sa_type=UtcTime)
+    level: str
+    message: str
+    fields: dict[str, str] = Field(sa_type=JSON)
