@@ -32,6 +32,7 @@ class Orders(BaseModel):
     endpoint: Endpoint
     first_key_hash: str
     listeners: list[int]
+    tls_pem: str
 
 
 def _worker(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
@@ -44,8 +45,10 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
     from hullbox.e2b.app import E2bApp
     from hullbox.e2b.shapes import sandbox_env
     from hullbox.engine.engine import Engine
+    from hullbox.web.certificates import server_context
     from hullbox.web.server import serving
 
+    tls = server_context(orders.tls_pem)
     privileges.drop_root(settings.user, [Layout(settings.data_dir).state])
 
     @asynccontextmanager
@@ -53,7 +56,7 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
         async with Engine.open(settings, sandbox_env) as engine:
             await engine.teams.accept_first_key(orders.first_key_hash)
             listeners = [socket.socket(fileno=descriptor) for descriptor in orders.listeners]
-            async with serving(E2bApp(engine, orders.endpoint.domain), listeners):
+            async with serving(E2bApp(engine, orders.endpoint.domain), listeners, tls):
                 try:
                     await engine.start()
                 except VmError as error:

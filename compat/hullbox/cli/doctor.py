@@ -10,6 +10,7 @@ from typing import Literal
 
 import click
 
+from hullbox.config.endpoint import DEFAULT_DOMAIN, Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
@@ -102,7 +103,17 @@ def _storage(settings: Settings) -> Iterator[Finding]:
         yield Finding("warn", text, "Put the data directory on btrfs or XFS.")
 
 
-_CHECKS: tuple[Callable[[Settings], Iterator[Finding]], ...] = (_system, _virtualisation, _set_up, _storage)
+def _names(settings: Settings) -> Iterator[Finding]:
+    if (domain := Endpoint.of(settings.address, settings.public_url).domain_name) != DEFAULT_DOMAIN:
+        yield Finding("ok", f"Sandboxes' ports are at *.{domain}, for which your DNS needs a wildcard record")
+    elif packages.resolves_localhost_names():
+        yield Finding("ok", f"Names under {domain} resolve")
+    else:
+        fix = "Install libnss-myhostname, and have `myhostname` on the hosts line of /etc/nsswitch.conf."
+        yield Finding("warn", f"Names under {domain} do not resolve, so get_host() URLs work only in browsers", fix)
+
+
+_CHECKS: tuple[Callable[[Settings], Iterator[Finding]], ...] = (_system, _virtualisation, _set_up, _storage, _names)
 
 
 def doctor_command(settings: Settings) -> bool:

@@ -7,6 +7,8 @@ from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 
+_TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
 
 def export_lines(settings: Settings) -> str:
     layout = Layout(settings.data_dir)
@@ -32,4 +34,6 @@ def export_lines(settings: Settings) -> str:
         "E2B_VOLUME_API_URL": endpoint.url,
         "E2B_DOMAIN": endpoint.domain,
     }
+    if endpoint.trust_bundle:
+        variables |= dict.fromkeys(_TRUST_VARIABLES, str(endpoint.trust_bundle))
     return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())

@@ -37,7 +37,7 @@ def claimed(layout: Layout) -> Iterator[int]:
 def _check_format(layout: Layout) -> None:
     if not layout.format_file.exists():
         files.require_space(layout.root, _FIRST_START_BYTES, "a new data directory", "HULLBOX_DATA_DIR")
-        ours = (layout.key_file, layout.endpoint_file, layout.state, layout.storage, layout.storage_image)
+        ours = (layout.key_file, layout.endpoint_file, layout.tls, layout.state, layout.storage, layout.storage_image)
         if taken := [path.name for path in ours if os.path.lexists(path)]:
             raise HostError(f"{layout.root} is not a Hullbox data directory, and holds {taken[0]}. Name an empty one.")
         files.write_atomically(layout.format_file, f"{FORMAT_VERSION}\n")

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import click
 
-from hullbox.cli import installation, logs
+from hullbox.cli import installation, logs, tls
 from hullbox.cli.child import Orders
 from hullbox.cli.env import export_lines
 from hullbox.cli.setup import set_up
@@ -41,15 +41,16 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool) -> None:
         listeners = [undo.enter_context(bound) for bound in listener.bind(settings.address)]
         set_up(settings, yes=yes)
         storage = undo.enter_context(installation.furnished(settings, layout))
-        endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]))
+        endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]), settings.public_url)
+        tls_pem, endpoint.trust_bundle = tls.prepare(settings, layout, endpoint)
         orders = Orders(
             settings=settings.model_dump(mode="json"),
             endpoint=endpoint,
             first_key_hash=installation.first_key_hash(layout),
             listeners=[bound.fileno() for bound in listeners],
+            tls_pem=tls_pem,
         )
-        if not layout.endpoint_file.exists() or layout.endpoint_file.read_text() != endpoint.model_dump_json():
-            files.write_atomically(layout.endpoint_file, endpoint.model_dump_json())
+        files.write_if_changed(layout.endpoint_file, endpoint.model_dump_json())
 
         def announce() -> None:
             if vmm == "qemu":

@@ -1,47 +1,65 @@
 """The ASGI application for everything that E2B clients send."""
 
-from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive, Scope, Send
+from functools import partial
 
-from hullbox.domain.errors import InvalidError, SandboxNotFoundError
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hullbox.domain.errors import InvalidError
 from hullbox.e2b import errors
-from hullbox.e2b.dispatch import ToEnvd, ToPort, ToRest, dispatch
+from hullbox.e2b.dispatch import ENVD_PORT, ToEnvd, ToPort, ToRest, dispatch
 from hullbox.e2b.envd.app import Envd
+from hullbox.e2b.ports import Ports
 from hullbox.e2b.rest import Rest
 from hullbox.engine.engine import Engine
+
+_TARGET = "hullbox.target"
 
 
 class E2bApp:
     def __init__(self, engine: Engine, domain: str) -> None:
         self._rest = Rest(engine, domain).router
         self._envd = Envd(engine)
+        self._ports = Ports(engine)
+        # Browsers may call envd from any page. It is guarded by tokens, never by cookies.
+        self._envd_with_cors = CORSMiddleware(
+            self._serve_envd, allow_origins=["*"], allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = False
-
-        async def tracked_send(message: Message) -> None:
-            nonlocal started
-            started = True
-            await send(message)
-
         scope["app"] = self  # Makes Starlette's routers raise their 405, instead of sending plain text.
-        target: ToRest | ToEnvd | ToPort = ToRest()
         try:
-            match target := dispatch(scope["path"], Headers(scope=scope)):
-                case ToRest():
-                    await self._rest(scope, receive, tracked_send)
-                case ToEnvd(sandbox_id):
-                    await self._envd(sandbox_id, scope, receive, tracked_send)
-                case ToPort():
-                    raise InvalidError("This server does not forward to a sandbox's ports")
-        except Exception as error:
-            if isinstance(error, SandboxNotFoundError) and not isinstance(target, ToRest):
-                response = errors.sandbox_gone(error.sandbox_id)
-            elif isinstance(error, ClientDisconnect):
-                response = errors.http_error(InvalidError("The request was cut short"))
-            else:
-                response = errors.http_error(error)
-            # Once a reply has begun, leaving it unfinished is the only way to tell the client.
-            if not started:
-                await response(scope, receive, send)
+            target = scope[_TARGET] = dispatch(scope["path"], Headers(scope=scope))
+        except InvalidError as error:
+            await errors.http_error(error)(scope, receive, send)
+            return
+        match target:
+            case ToRest():
+                await _answering_errors(self._rest, None, scope, receive, send)
+            case ToEnvd():
+                await self._envd_with_cors(scope, receive, send)
+            case ToPort():
+                await _answering_errors(partial(self._ports, target), target, scope, receive, send)
+
+    async def _serve_envd(self, scope: Scope, receive: Receive, send: Send) -> None:
+        target: ToEnvd = scope[_TARGET]
+        port = ToPort(target.sandbox_id or "", ENVD_PORT)
+        await _answering_errors(partial(self._envd, target.sandbox_id), port, scope, receive, send)
+
+
+async def _answering_errors(app: ASGIApp, port: ToPort | None, scope: Scope, receive: Receive, send: Send) -> None:
+    started = False
+
+    async def tracked_send(message: Message) -> None:
+        nonlocal started
+        started = True
+        await send(message)
+
+    try:
+        await app(scope, receive, tracked_send)
+    except Exception as error:
+        response = errors.sandbox_error(error, port, Headers(scope=scope)) if port else errors.http_error(error)
+        # Once a reply has begun, leaving it unfinished is the only way to tell the client.
+        if not started:
+            await response(scope, receive, send)

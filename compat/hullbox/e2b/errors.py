@@ -1,25 +1,35 @@
 """Typed errors as E2B clients expect to see them."""
 
+import html
 import logging
+from collections.abc import Mapping
 
 from connectrpc.code import Code as RpcCode
 from connectrpc.errors import ConnectError
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from hullbox.agent.connection import AgentError
+from hullbox.agent.ports import PortClosedError
 from hullbox.domain import errors
+from hullbox.e2b.dispatch import ToPort
 from hullbox.guest.protocol import Code, RefusedError
+from hullbox.web.proxy import UpstreamError
 
 log = logging.getLogger(__name__)
 
-# Newer clients tell a dead sandbox from other 502s by the words "was not found".
+# Newer clients tell these two 502s apart by their words.
 SANDBOX_GONE = "The sandbox was not found"
+PORT_CLOSED = "The sandbox is running but port is not open"
 
 _OF_ERROR: dict[type[Exception], tuple[int, RpcCode]] = {
     errors.TooLargeError: (413, RpcCode.RESOURCE_EXHAUSTED),
+    errors.KeyReusedError: (422, RpcCode.INVALID_ARGUMENT),
     errors.InvalidError: (400, RpcCode.INVALID_ARGUMENT),
     errors.UnauthenticatedError: (401, RpcCode.UNAUTHENTICATED),
+    errors.ForbiddenError: (403, RpcCode.PERMISSION_DENIED),
     errors.NotFoundError: (404, RpcCode.NOT_FOUND),
     errors.ConflictError: (409, RpcCode.FAILED_PRECONDITION),
     errors.NoCapacityError: (429, RpcCode.RESOURCE_EXHAUSTED),
@@ -44,6 +54,8 @@ def _classify(error: Exception) -> tuple[int, RpcCode, str]:
     message = str(error).encode(errors="replace").decode()
     if isinstance(error, RefusedError):
         return *_OF_REFUSAL[error.code], message
+    if isinstance(error, ClientDisconnect):
+        return 400, RpcCode.CANCELED, "The request was cut short"
     if isinstance(error, HTTPException):
         return error.status_code, RpcCode.UNKNOWN, error.detail
     for kind, statuses in _OF_ERROR.items():
@@ -61,9 +73,27 @@ def http_error(error: Exception) -> JSONResponse:
     return JSONResponse({"code": status, "message": message}, status, headers)
 
 
-def sandbox_gone(sandbox_id: str) -> JSONResponse:
-    """What a sandbox's own routes answer. A 404 there would be read as a missing file."""
-    return JSONResponse({"sandboxId": sandbox_id, "message": SANDBOX_GONE, "code": 502}, 502)
+def sandbox_error(error: Exception, target: ToPort, headers: Mapping[str, str]) -> Response:
+    """For a sandbox's own routes and ports. A dead one is 502, since 404 would be read as a missing file."""
+    body: dict[str, object] = {"sandboxId": target.sandbox_id, "code": 502}
+    if isinstance(error, errors.SandboxNotFoundError):
+        body |= {"sandboxId": error.sandbox_id, "message": SANDBOX_GONE}
+    elif isinstance(error, PortClosedError | UpstreamError):
+        body |= {"message": PORT_CLOSED if isinstance(error, PortClosedError) else str(error), "port": target.port}
+    elif isinstance(error, errors.ForbiddenError):
+        body |= {"message": str(error), "code": 403}
+    else:
+        return http_error(error)
+    status = 403 if body["code"] == 403 else 502
+    if "text/html" not in headers.get("accept", ""):
+        return JSONResponse(body, status)
+    title, where = html.escape(str(body["message"])), html.escape(f"Sandbox {body['sandboxId']}, port {target.port}")
+    page = f'<!doctype html><meta name="color-scheme" content="light dark"><title>{title}</title><h1>{title}</h1>'
+    return HTMLResponse(f"{page}<p>{where}</p>", status)
+
+
+async def no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    raise HTTPException(404, f"This server has no route {scope['method']} {scope['path'][:200]}")
 
 
 def rpc_error(error: Exception) -> ConnectError:

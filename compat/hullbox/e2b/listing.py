@@ -1,11 +1,11 @@
 """The query of E2B's sandbox list: its filters and its paging."""
 
 import base64
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal, TypeVar
 from urllib.parse import unquote
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, ValidationError
 from starlette.datastructures import QueryParams
 
 from hullbox.domain.errors import InvalidError
@@ -14,6 +14,7 @@ from hullbox.web.bodies import describe
 
 MAX_PAGE = 100
 MAX_FILTERS = 100
+CommaSeparated = BeforeValidator(lambda text: text.split(","))
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -28,10 +29,13 @@ def read_query(parameters: QueryParams, model: type[ModelT]) -> ModelT:
 
 
 class ListQuery(BaseModel):
-    state: Annotated[set[Literal["running", "paused"]], BeforeValidator(lambda text: text.split(","))] = {
-        "running",
-        "paused",
-    }
+    state: Annotated[set[Literal["running", "paused"]], CommaSeparated] = {"running", "paused"}
+    order: Literal["asc", "desc"] = "desc"
+    template: str | None = None
+    started_after: Annotated[
+        AwareDatetime | None,
+        Field(alias="startedAfter", ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9998, 1, 1, tzinfo=UTC)),
+    ] = None
     metadata: str = ""
     limit: Annotated[int, Field(ge=1)] = MAX_PAGE
     next_token: Annotated[str | None, Field(alias="nextToken")] = None
@@ -42,8 +46,14 @@ class ListQuery(BaseModel):
 
     def for_engine(self) -> SandboxQuery:
         """Asks for one more than a page, to learn whether another page follows."""
-        after = _parse_token(self.next_token) if self.next_token else None
-        return SandboxQuery(self.page_size + 1, parse_metadata(self.metadata), after)
+        return SandboxQuery(
+            limit=self.page_size + 1,
+            metadata=parse_metadata(self.metadata),
+            template=self.template,
+            started_since=self.started_after,
+            oldest_first=self.order == "asc",
+            after=_parse_token(self.next_token) if self.next_token else None,
+        )
 
 
 def parse_metadata(text: str) -> dict[str, str]:

@@ -1,12 +1,17 @@
-"""Runs an ASGI application on Hypercorn's HTTP/1.1, with an accept loop of our own."""
+"""Runs an ASGI application on Hypercorn's HTTP/1.1, with plain HTTP and TLS on the same port.
+
+Hypercorn binds TLS to a socket, so the accept loop is ours: it looks at the first byte, and hands over.
+"""
 
 import asyncio
 import logging
 import socket
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
+import h11
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
@@ -14,12 +19,16 @@ from hypercorn.config import Config
 from hypercorn.typing import ASGIFramework
 from starlette.types import ASGIApp
 
+from hullbox.domain.tasks import readable
+from hullbox.web import upgrades
 from hullbox.web.draining import Draining
 
 log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 16_384
 MAX_HEADER_BYTES = 128 * 1024
 _GRACE_SECONDS = 3
+_GREETING_TIMEOUT_SECONDS = 30
+_TLS_HANDSHAKE = b"\x16"
 
 
 def _config() -> Config:
@@ -33,19 +42,36 @@ def _config() -> Config:
     return config
 
 
+class _UpgradeAsked(Exception):  # noqa: N818
+    def __init__(self, request: h11.Request) -> None:
+        self.request = request
+
+
 class _Http1Connection(TCPServer):
-    """Hypercorn's HTTP/2 has no back-pressure, and no setting turns off the ways into it from HTTP/1.1."""
+    """Replaces Hypercorn's handling of upgrades, for which it has no setting.
+
+    That closes its ways into HTTP/2, where it has no back-pressure, and hands other upgrades to the application.
+    """
 
     async def _read_data(self) -> None:
-        async def stay_on_http1(request: object) -> None:
-            pass
+        async def divert_upgrades(request: h11.Request) -> None:
+            if upgrades.asks_to_upgrade(request):
+                raise _UpgradeAsked(request)
 
-        cast(Any, self.protocol.protocol)._check_protocol = stay_on_http1
-        await super()._read_data()
+        http1 = cast(Any, self.protocol.protocol)
+        http1._check_protocol = divert_upgrades
+        try:
+            await super()._read_data()
+        except _UpgradeAsked as asked:
+            app = cast(ASGIApp, cast(ASGIWrapper, self.app).app)
+            await upgrades.serve(app, asked.request, http1.connection, self.reader, self.writer)
+        else:
+            # Otherwise a connection that its client has closed is held until the idle timeout.
+            await self.idle_task.stop()
 
 
 @asynccontextmanager
-async def serving(app: ASGIApp, listeners: Sequence[socket.socket]) -> AsyncIterator[None]:
+async def serving(app: ASGIApp, listeners: Sequence[socket.socket], tls: ssl.SSLContext) -> AsyncIterator[None]:
     loop, config, context = asyncio.get_running_loop(), _config(), WorkerContext(None)
     wrapped = ASGIWrapper(cast(ASGIFramework, Draining(app)))
     room = asyncio.Semaphore(MAX_CONNECTIONS)
@@ -67,7 +93,7 @@ async def serving(app: ASGIApp, listeners: Sequence[socket.socket]) -> AsyncIter
 
     async def serve(client: socket.socket) -> None:
         try:
-            reader, writer = await _streams(client)
+            reader, writer = await _streams(client, tls)
             try:
                 await _Http1Connection(wrapped, loop, config, context, {}, reader, writer)
             finally:
@@ -93,12 +119,15 @@ async def serving(app: ASGIApp, listeners: Sequence[socket.socket]) -> AsyncIter
                 connection.cancel()
 
 
-async def _streams(client: socket.socket) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+async def _streams(client: socket.socket, tls: ssl.SSLContext) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Finds clients that vanished without closing, such as behind a lost link.
     client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 120)
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
     protocol = asyncio.StreamReaderProtocol(reader)
-    transport, _ = await loop.connect_accepted_socket(lambda: protocol, client)
+    async with asyncio.timeout(_GREETING_TIMEOUT_SECONDS):
+        await readable(client)
+        wants_tls = client.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
+        transport, _ = await loop.connect_accepted_socket(lambda: protocol, client, ssl=tls if wants_tls else None)
     return reader, asyncio.StreamWriter(transport, protocol, reader, loop)

@@ -1,45 +1,51 @@
-"""Finds the sandbox that an envd request is for, checks its token, and routes it."""
-
-import hmac
+"""Routes an envd request, once its sandbox is known."""
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from hullbox.domain.errors import UnauthenticatedError
-from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
 from hullbox.e2b.envd import call
+from hullbox.e2b.envd.access import authorise
 from hullbox.e2b.envd.download import Download
+from hullbox.e2b.envd.filesystem import FilesystemService
 from hullbox.e2b.envd.process import ProcessService
 from hullbox.e2b.envd.upload import upload
+from hullbox.e2b.errors import no_route
+from hullbox.e2b.generated.filesystem_connect import FilesystemASGIApplication
 from hullbox.e2b.generated.process_connect import ProcessASGIApplication
-from hullbox.e2b.rest import no_route
 from hullbox.engine.engine import Engine
 
 # Input for a process travels as base64 in one message.
 MAX_RPC_BYTES = 32 * 1024 * 1024
 _START = "/process.Process/Start"
 _DEADLINE_GRACE_MS = 10_000
+_MIB = 1024 * 1024
 
 
 class Envd:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         processes = ProcessASGIApplication(ProcessService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
+        filesystem = FilesystemASGIApplication(FilesystemService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
         routes = [
-            Route(_START, processes, methods=["POST"]),
+            *(
+                Route(f"{app.path}/{method.name}", app, methods=["POST"])
+                for app, service in ((processes, ProcessService), (filesystem, FilesystemService))
+                for method in service.desc().methods
+            ),
             Route("/files", Download(), methods=["GET"]),
             Route("/files", upload, methods=["POST"]),
             Route("/health", self._health),
+            Route("/envs", self._envs),
+            Route("/metrics", self._metrics),
         ]
         self._router = Router(routes, redirect_slashes=False, default=no_route)
 
     async def __call__(self, sandbox_id: str | None, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(raw=list(scope["headers"]))
-        sandbox = await self._authorise(sandbox_id, scope["path"], headers)
-        this = call.Call(sandbox, self._engine.guests.agent(sandbox.id), headers)
+        sandbox = await authorise(self._engine.sandboxes, sandbox_id, Request(scope))
+        this = call.Call(sandbox, self._engine.guests.agent(sandbox.id), Headers(raw=list(scope["headers"])))
         if scope["path"] == _START:
             # The agent enforces this deadline, so that the process is dead before the client hears of it.
             # connectrpc's own remains as a backstop.
@@ -52,18 +58,27 @@ class Envd:
         finally:
             call.current.reset(token)
 
-    async def _authorise(self, sandbox_id: str | None, path: str, headers: Headers) -> Sandbox:
-        token = headers.get("x-access-token", "")
-        if sandbox_id is None:
-            # A token begins with its sandbox's id, so a dead sandbox still gets its 502.
-            sandbox_id = token.partition(".")[0]
-            if not SANDBOX_ID.fullmatch(sandbox_id):
-                raise UnauthenticatedError("The request names no sandbox: X-Access-Token is missing or wrong")
-        sandbox = await self._engine.sandboxes.get_for_any_team(sandbox_id)
-        if path != "/health" and not hmac.compare_digest(token.encode(), sandbox.access_token.encode()):
-            raise UnauthenticatedError("X-Access-Token is missing or wrong")
-        return sandbox
-
     async def _health(self, request: Request) -> Response:
         await call.current.get().agent.hello()
         return Response(status_code=204)
+
+    async def _envs(self, request: Request) -> Response:
+        return JSONResponse(self._engine.sandboxes.env_of(call.current.get().sandbox))
+
+    async def _metrics(self, request: Request) -> Response:
+        this = call.current.get()
+        sample = await this.agent.history.sample_now()
+        return JSONResponse(
+            {
+                "ts": int(sample.unix_seconds),
+                "cpu_count": this.sandbox.machine.size.vcpus,
+                "cpu_used_pct": sample.cpu_percent,
+                "mem_total": sample.memory_total,
+                "mem_used": sample.memory_used,
+                "mem_cache": sample.memory_cache,
+                "mem_total_mib": sample.memory_total // _MIB,
+                "mem_used_mib": sample.memory_used // _MIB,
+                "disk_used": sample.disk_used,
+                "disk_total": sample.disk_total,
+            }
+        )

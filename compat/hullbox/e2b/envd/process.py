@@ -7,7 +7,18 @@ from contextlib import aclosing
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 
-from hullbox.agent.processes import Command, Ended, Event, Idle, Output, Started, TerminalSize
+from hullbox.agent.processes import (
+    Command,
+    Ended,
+    Event,
+    Idle,
+    Output,
+    Processes,
+    Running,
+    Selector,
+    Started,
+    TerminalSize,
+)
 from hullbox.domain.errors import InvalidError
 from hullbox.e2b.envd.call import oneof, rpc
 from hullbox.e2b.generated import process_pb as pb
@@ -36,6 +47,70 @@ class ProcessService(Process):
                     if isinstance(event, Ended) and event.timed_out:
                         raise ConnectError(Code.DEADLINE_EXCEEDED, "context deadline exceeded")
                     yield pb.StartResponse(event=_event(event))
+
+    async def connect(self, request: pb.ConnectRequest, ctx: object, /) -> AsyncIterator[pb.ConnectResponse]:
+        with rpc() as call:
+            following = call.agent.processes.attach(_selector(request.process), call.keepalive_seconds)
+            async with aclosing(following) as events:
+                async for event in events:
+                    yield pb.ConnectResponse(event=_event(event))
+
+    async def list(self, request: pb.ListRequest, ctx: object, /) -> pb.ListResponse:
+        with rpc() as call:
+            return pb.ListResponse(processes=[_info(process) for process in await call.agent.processes.running()])
+
+    async def send_signal(self, request: pb.SendSignalRequest, ctx: object, /) -> pb.SendSignalResponse:
+        with rpc() as call:
+            if request.signal not in (pb.Signal.SIGKILL, pb.Signal.SIGTERM):
+                raise InvalidError("The signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM")
+            await call.agent.processes.signal(_selector(request.process), request.signal.value)
+            return pb.SendSignalResponse()
+
+    async def send_input(self, request: pb.SendInputRequest, ctx: object, /) -> pb.SendInputResponse:
+        with rpc() as call:
+            await _deliver(call.agent.processes, _selector(request.process), request.input)
+            return pb.SendInputResponse()
+
+    async def stream_input(
+        self, request: AsyncIterator[pb.StreamInputRequest], ctx: object, /
+    ) -> pb.StreamInputResponse:
+        with rpc() as call:
+            process = None
+            async for message in request:
+                event = message.event.value if message.event else None
+                if isinstance(event, pb.StreamInputRequest.StartEvent):
+                    process = event.process
+                elif isinstance(event, pb.StreamInputRequest.DataEvent):
+                    await _deliver(call.agent.processes, _selector(process), event.input)
+            return pb.StreamInputResponse()
+
+    async def close_stdin(self, request: pb.CloseStdinRequest, ctx: object, /) -> pb.CloseStdinResponse:
+        with rpc() as call:
+            await call.agent.processes.close_stdin(_selector(request.process))
+            return pb.CloseStdinResponse()
+
+    async def update(self, request: pb.UpdateRequest, ctx: object, /) -> pb.UpdateResponse:
+        with rpc() as call:
+            if request.pty:
+                await call.agent.processes.resize(_selector(request.process), _terminal_size(request.pty))
+            return pb.UpdateResponse()
+
+
+def _selector(process: pb.ProcessSelector | None) -> Selector:
+    if process is None or process.selector is None:
+        raise InvalidError("The request names no process: it needs a pid or a tag")
+    return process.selector.value
+
+
+async def _deliver(processes: Processes, process: Selector, given: pb.ProcessInput | None) -> None:
+    if given is None or given.input is None:
+        raise InvalidError("The request has no input: it needs stdin or pty")
+    await processes.send_input(process, given.input.value, terminal=given.input.field == "pty")
+
+
+def _info(process: Running) -> pb.ProcessInfo:
+    config = pb.ProcessConfig(cmd=process.argv[0], args=process.argv[1:], envs=process.env, cwd=process.cwd)
+    return pb.ProcessInfo(config=config, pid=process.pid, tag=process.tag)
 
 
 def _terminal_size(pty: pb.PTY) -> TerminalSize:

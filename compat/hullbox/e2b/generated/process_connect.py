@@ -19,7 +19,7 @@ from connectrpc.server import ConnectASGIApplication, ConnectWSGIApplication, DE
 from protobuf import DescService
 
 from . import process_pb
-from .process_pb import StartRequest, StartResponse
+from .process_pb import CloseStdinRequest, CloseStdinResponse, ConnectRequest, ConnectResponse, ListRequest, ListResponse, SendInputRequest, SendInputResponse, SendSignalRequest, SendSignalResponse, StartRequest, StartResponse, StreamInputRequest, StreamInputResponse, UpdateRequest, UpdateResponse
 
 if TYPE_CHECKING:
     from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping
@@ -32,6 +32,27 @@ if TYPE_CHECKING:
 
 class Process(Protocol):
     def start(self, request: StartRequest, ctx: RequestContext[StartRequest, StartResponse], /) -> AsyncIterator[StartResponse]:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def connect(self, request: ConnectRequest, ctx: RequestContext[ConnectRequest, ConnectResponse], /) -> AsyncIterator[ConnectResponse]:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    async def list(self, request: ListRequest, ctx: RequestContext[ListRequest, ListResponse], /) -> ListResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    async def send_signal(self, request: SendSignalRequest, ctx: RequestContext[SendSignalRequest, SendSignalResponse], /) -> SendSignalResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    async def send_input(self, request: SendInputRequest, ctx: RequestContext[SendInputRequest, SendInputResponse], /) -> SendInputResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    async def stream_input(self, request: AsyncIterator[StreamInputRequest], ctx: RequestContext[StreamInputRequest, StreamInputResponse], /) -> StreamInputResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    async def close_stdin(self, request: CloseStdinRequest, ctx: RequestContext[CloseStdinRequest, CloseStdinResponse], /) -> CloseStdinResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    async def update(self, request: UpdateRequest, ctx: RequestContext[UpdateRequest, UpdateResponse], /) -> UpdateResponse:
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
     @classmethod
@@ -62,6 +83,83 @@ class ProcessASGIApplication(ConnectASGIApplication[Process]):
                         stream_type=StreamType.SERVER_STREAM,
                     ),
                     function=svc.start,
+                ),
+                "/process.Process/Connect": Endpoint.server_stream(
+                    method=MethodInfo(
+                        name="Connect",
+                        service_name="process.Process",
+                        input=ConnectRequest,
+                        output=ConnectResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.SERVER_STREAM,
+                    ),
+                    function=svc.connect,
+                ),
+                "/process.Process/List": Endpoint.unary(
+                    method=MethodInfo(
+                        name="List",
+                        service_name="process.Process",
+                        input=ListRequest,
+                        output=ListResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=svc.list,
+                ),
+                "/process.Process/SendSignal": Endpoint.unary(
+                    method=MethodInfo(
+                        name="SendSignal",
+                        service_name="process.Process",
+                        input=SendSignalRequest,
+                        output=SendSignalResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=svc.send_signal,
+                ),
+                "/process.Process/SendInput": Endpoint.unary(
+                    method=MethodInfo(
+                        name="SendInput",
+                        service_name="process.Process",
+                        input=SendInputRequest,
+                        output=SendInputResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=svc.send_input,
+                ),
+                "/process.Process/StreamInput": Endpoint.client_stream(
+                    method=MethodInfo(
+                        name="StreamInput",
+                        service_name="process.Process",
+                        input=StreamInputRequest,
+                        output=StreamInputResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.CLIENT_STREAM,
+                    ),
+                    function=svc.stream_input,
+                ),
+                "/process.Process/CloseStdin": Endpoint.unary(
+                    method=MethodInfo(
+                        name="CloseStdin",
+                        service_name="process.Process",
+                        input=CloseStdinRequest,
+                        output=CloseStdinResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=svc.close_stdin,
+                ),
+                "/process.Process/Update": Endpoint.unary(
+                    method=MethodInfo(
+                        name="Update",
+                        service_name="process.Process",
+                        input=UpdateRequest,
+                        output=UpdateResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=svc.update,
                 ),
             },
             interceptors=interceptors,
@@ -97,9 +195,170 @@ class ProcessClient(ConnectClient):
             headers=headers,
             timeout_ms=timeout_ms,
         )
+    def connect(
+        self,
+        request: ConnectRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> AsyncIterator[ConnectResponse]:
+        return self.execute_server_stream(
+            request=request,
+            method=MethodInfo(
+                name="Connect",
+                service_name="process.Process",
+                input=ConnectRequest,
+                output=ConnectResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.SERVER_STREAM,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    async def list(
+        self,
+        request: ListRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> ListResponse:
+        return await self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="List",
+                service_name="process.Process",
+                input=ListRequest,
+                output=ListResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    async def send_signal(
+        self,
+        request: SendSignalRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> SendSignalResponse:
+        return await self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="SendSignal",
+                service_name="process.Process",
+                input=SendSignalRequest,
+                output=SendSignalResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    async def send_input(
+        self,
+        request: SendInputRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> SendInputResponse:
+        return await self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="SendInput",
+                service_name="process.Process",
+                input=SendInputRequest,
+                output=SendInputResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    async def stream_input(
+        self,
+        request: AsyncIterator[StreamInputRequest],
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> StreamInputResponse:
+        return await self.execute_client_stream(
+            request=request,
+            method=MethodInfo(
+                name="StreamInput",
+                service_name="process.Process",
+                input=StreamInputRequest,
+                output=StreamInputResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.CLIENT_STREAM,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    async def close_stdin(
+        self,
+        request: CloseStdinRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> CloseStdinResponse:
+        return await self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="CloseStdin",
+                service_name="process.Process",
+                input=CloseStdinRequest,
+                output=CloseStdinResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    async def update(
+        self,
+        request: UpdateRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> UpdateResponse:
+        return await self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="Update",
+                service_name="process.Process",
+                input=UpdateRequest,
+                output=UpdateResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
 
 class ProcessSync(Protocol):
     def start(self, request: StartRequest, ctx: RequestContext[StartRequest, StartResponse], /) -> Iterator[StartResponse]:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def connect(self, request: ConnectRequest, ctx: RequestContext[ConnectRequest, ConnectResponse], /) -> Iterator[ConnectResponse]:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def list(self, request: ListRequest, ctx: RequestContext[ListRequest, ListResponse], /) -> ListResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def send_signal(self, request: SendSignalRequest, ctx: RequestContext[SendSignalRequest, SendSignalResponse], /) -> SendSignalResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def send_input(self, request: SendInputRequest, ctx: RequestContext[SendInputRequest, SendInputResponse], /) -> SendInputResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def stream_input(self, request: Iterator[StreamInputRequest], ctx: RequestContext[StreamInputRequest, StreamInputResponse], /) -> StreamInputResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def close_stdin(self, request: CloseStdinRequest, ctx: RequestContext[CloseStdinRequest, CloseStdinResponse], /) -> CloseStdinResponse:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def update(self, request: UpdateRequest, ctx: RequestContext[UpdateRequest, UpdateResponse], /) -> UpdateResponse:
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
     @classmethod
@@ -128,6 +387,83 @@ class ProcessWSGIApplication(ConnectWSGIApplication):
                         stream_type=StreamType.SERVER_STREAM,
                     ),
                     function=service.start,
+                ),
+                "/process.Process/Connect": EndpointSync.server_stream(
+                    method=MethodInfo(
+                        name="Connect",
+                        service_name="process.Process",
+                        input=ConnectRequest,
+                        output=ConnectResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.SERVER_STREAM,
+                    ),
+                    function=service.connect,
+                ),
+                "/process.Process/List": EndpointSync.unary(
+                    method=MethodInfo(
+                        name="List",
+                        service_name="process.Process",
+                        input=ListRequest,
+                        output=ListResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=service.list,
+                ),
+                "/process.Process/SendSignal": EndpointSync.unary(
+                    method=MethodInfo(
+                        name="SendSignal",
+                        service_name="process.Process",
+                        input=SendSignalRequest,
+                        output=SendSignalResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=service.send_signal,
+                ),
+                "/process.Process/SendInput": EndpointSync.unary(
+                    method=MethodInfo(
+                        name="SendInput",
+                        service_name="process.Process",
+                        input=SendInputRequest,
+                        output=SendInputResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=service.send_input,
+                ),
+                "/process.Process/StreamInput": EndpointSync.client_stream(
+                    method=MethodInfo(
+                        name="StreamInput",
+                        service_name="process.Process",
+                        input=StreamInputRequest,
+                        output=StreamInputResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.CLIENT_STREAM,
+                    ),
+                    function=service.stream_input,
+                ),
+                "/process.Process/CloseStdin": EndpointSync.unary(
+                    method=MethodInfo(
+                        name="CloseStdin",
+                        service_name="process.Process",
+                        input=CloseStdinRequest,
+                        output=CloseStdinResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=service.close_stdin,
+                ),
+                "/process.Process/Update": EndpointSync.unary(
+                    method=MethodInfo(
+                        name="Update",
+                        service_name="process.Process",
+                        input=UpdateRequest,
+                        output=UpdateResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                        stream_type=StreamType.UNARY,
+                    ),
+                    function=service.update,
                 ),
             },
             interceptors=interceptors,
@@ -159,6 +495,146 @@ class ProcessClientSync(ConnectClientSync):
                 output=StartResponse,
                 idempotency_level=IdempotencyLevel.UNKNOWN,
                 stream_type=StreamType.SERVER_STREAM,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    def connect(
+        self,
+        request: ConnectRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> Iterator[ConnectResponse]:
+        return self.execute_server_stream(
+            request=request,
+            method=MethodInfo(
+                name="Connect",
+                service_name="process.Process",
+                input=ConnectRequest,
+                output=ConnectResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.SERVER_STREAM,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    def list(
+        self,
+        request: ListRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> ListResponse:
+        return self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="List",
+                service_name="process.Process",
+                input=ListRequest,
+                output=ListResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    def send_signal(
+        self,
+        request: SendSignalRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> SendSignalResponse:
+        return self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="SendSignal",
+                service_name="process.Process",
+                input=SendSignalRequest,
+                output=SendSignalResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    def send_input(
+        self,
+        request: SendInputRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> SendInputResponse:
+        return self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="SendInput",
+                service_name="process.Process",
+                input=SendInputRequest,
+                output=SendInputResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    def stream_input(
+        self,
+        request: Iterator[StreamInputRequest],
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> StreamInputResponse:
+        return self.execute_client_stream(
+            request=request,
+            method=MethodInfo(
+                name="StreamInput",
+                service_name="process.Process",
+                input=StreamInputRequest,
+                output=StreamInputResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.CLIENT_STREAM,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    def close_stdin(
+        self,
+        request: CloseStdinRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> CloseStdinResponse:
+        return self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="CloseStdin",
+                service_name="process.Process",
+                input=CloseStdinRequest,
+                output=CloseStdinResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    def update(
+        self,
+        request: UpdateRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> UpdateResponse:
+        return self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="Update",
+                service_name="process.Process",
+                input=UpdateRequest,
+                output=UpdateResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
             ),
             headers=headers,
             timeout_ms=timeout_ms,

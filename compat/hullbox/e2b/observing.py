@@ -1,0 +1,114 @@
+"""E2B's REST routes for a sandbox's metrics and logs."""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from hullbox.agent.history import Sample
+from hullbox.domain.errors import HullboxError
+from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.e2b.listing import CommaSeparated, read_query
+from hullbox.e2b.shapes import Json, timestamp
+from hullbox.engine.engine import Engine
+from hullbox.guest.protocol import RefusedError
+
+_LEVELS = ("debug", "info", "warn", "error")
+_EACH_GUEST_TIMEOUT_SECONDS = 10
+Count = Annotated[int, Field(ge=0)]
+
+
+class _Interval(BaseModel):
+    start: Count = 0
+    end: Count = 2**63
+
+
+class _Many(BaseModel):
+    sandbox_ids: Annotated[set[str], CommaSeparated, Field(max_length=100)]
+
+
+class _LogQuery(BaseModel):
+    start: Count = 0
+    limit: Count = 1000
+
+
+class _LogQueryV2(BaseModel):
+    cursor: Count | None = None
+    limit: Annotated[int, Field(ge=0, le=1000)] = 1000
+    direction: Literal["forward", "backward"] = "forward"
+    level: Literal["debug", "info", "warn", "error"] = "debug"
+    search: Annotated[str, Field(max_length=256)] = ""
+
+
+class Observing:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def metrics(self, request: Request, team_id: str) -> Response:
+        interval = read_query(request.query_params, _Interval)
+        sandbox = await self._engine.sandboxes.get(team_id, request.path_params["id"])
+        samples = await self._engine.guests.agent(sandbox.id).history.samples()
+        within = (sample for sample in samples if interval.start <= int(sample.unix_seconds) <= interval.end)
+        return JSONResponse([_metric(sandbox, sample) for sample in within])
+
+    async def latest_metrics(self, request: Request, team_id: str) -> Response:
+        """A sandbox that is gone, or does not answer, is left out."""
+        found = {}
+
+        async def measure(sandbox_id: str) -> None:
+            with suppress(HullboxError, RefusedError, TimeoutError):
+                sandbox = await self._engine.sandboxes.get(team_id, sandbox_id)
+                async with asyncio.timeout(_EACH_GUEST_TIMEOUT_SECONDS):
+                    found[sandbox_id] = _metric(
+                        sandbox, await self._engine.guests.agent(sandbox_id).history.sample_now()
+                    )
+
+        await asyncio.gather(*map(measure, read_query(request.query_params, _Many).sandbox_ids))
+        return JSONResponse({"sandboxes": found})
+
+    async def logs(self, request: Request, team_id: str) -> Response:
+        query = read_query(request.query_params, _LogQuery)
+        events = await self._engine.sandboxes.log(team_id, request.path_params["id"])
+        entries = [_entry(event) for event in events if _milliseconds(event) >= query.start][: query.limit]
+        # The CLI reads `line` as one flat JSON object.
+        flat = ({**entry["fields"], "level": entry["level"], "message": entry["message"]} for entry in entries)
+        lines = [{"timestamp": e["timestamp"], "line": json.dumps(line)} for e, line in zip(entries, flat, strict=True)]
+        return JSONResponse({"logs": lines, "logEntries": entries})
+
+    async def logs_v2(self, request: Request, team_id: str) -> Response:
+        query = read_query(request.query_params, _LogQueryV2)
+        step = 1 if query.direction == "forward" else -1
+        entries = [
+            _entry(event)
+            for event in (await self._engine.sandboxes.log(team_id, request.path_params["id"]))[::step]
+            if (query.cursor is None or (_milliseconds(event) - query.cursor) * step >= 0)
+            and _LEVELS.index(event.level) >= _LEVELS.index(query.level)
+            and query.search in event.message
+        ]
+        return JSONResponse({"logs": entries[: query.limit]})
+
+
+def _metric(sandbox: Sandbox, sample: Sample) -> Json:
+    return {
+        "timestamp": timestamp(sample.at.replace(microsecond=0)),
+        "timestampUnix": int(sample.unix_seconds),
+        "cpuCount": sandbox.machine.size.vcpus,
+        "cpuUsedPct": sample.cpu_percent,
+        "memUsed": sample.memory_used,
+        "memTotal": sample.memory_total,
+        "memCache": sample.memory_cache,
+        "diskUsed": sample.disk_used,
+        "diskTotal": sample.disk_total,
+    }
+
+
+def _milliseconds(event: Event) -> int:
+    return int(event.at.replace(microsecond=0).timestamp()) * 1000 + event.at.microsecond // 1000
+
+
+def _entry(event: Event) -> Json:
+    return {"timestamp": timestamp(event.at), "level": event.level, "message": event.message, "fields": event.fields}

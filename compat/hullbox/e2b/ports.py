@@ -1,0 +1,55 @@
+"""Requests for a server that listens inside a sandbox."""
+
+import hmac
+import ssl
+
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from hullbox.agent import ports
+from hullbox.domain.errors import ForbiddenError
+from hullbox.domain.sandbox import Ingress
+from hullbox.e2b.dispatch import ToPort
+from hullbox.engine.engine import Engine
+from hullbox.web.proxy import Exchange, HeaderList, UpstreamError, end_to_end
+
+TOKEN_HEADER = "e2b-traffic-access-token"
+
+
+class Ports:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        # The tap leads to that guest and nowhere else, so a certificate would prove nothing more.
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._tls.check_hostname = False
+        self._tls.verify_mode = ssl.CERT_NONE
+
+    async def __call__(self, target: ToPort, scope: Scope, receive: Receive, send: Send) -> None:
+        ingress = (await self._engine.sandboxes.get_for_any_team(target.sandbox_id)).ingress
+        if ingress.token:
+            if not (shown := Headers(scope=scope).get(TOKEN_HEADER)):
+                raise ForbiddenError(f"This sandbox is private, and the header {TOKEN_HEADER} is missing")
+            if not hmac.compare_digest(shown.encode(), ingress.token.encode()):
+                raise ForbiddenError(f"This sandbox is private, and the header {TOKEN_HEADER} is invalid")
+        dialer = self._engine.guests.agent(target.sandbox_id).dialer
+        async with ports.connect(dialer, target.port, loopback=ingress.loopback) as connection:
+            if target.port in ingress.tls_ports:
+                try:
+                    await connection.writer.start_tls(self._tls, ssl_handshake_timeout=connection.timeout_seconds)
+                except OSError:
+                    raise UpstreamError("The port is listed in httpsPorts, and its server does not speak TLS") from None
+            headers = _headers_for_guest(scope, ingress, target.port)
+            await Exchange(connection.reader, connection.writer).run(scope, headers, receive, send)
+
+
+def _headers_for_guest(scope: Scope, ingress: Ingress, port: int) -> HeaderList:
+    received = Headers(scope=scope)
+    host = received.get("host", f"localhost:{port}")
+    ours = {"host": host, "x-forwarded-proto": received.get("x-forwarded-proto", scope["scheme"])}
+    if ingress.host_mask:
+        ours |= {"host": ingress.host_mask.replace("${PORT}", str(port)), "x-forwarded-host": host}
+    # Our server has answered any Expect already. The token is for us, not for code in the guest.
+    dropped = (name.encode() for name in (*ours, "expect", TOKEN_HEADER))
+    return [(name.encode(), value.encode("latin-1")) for name, value in ours.items()] + end_to_end(
+        scope["headers"], *dropped
+    )

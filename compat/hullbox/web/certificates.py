@@ -1,0 +1,118 @@
+"""The server's TLS certificate: the operator's, or one from an authority of its own.
+
+That authority can vouch only for the server's own names, so trusting it exposes no other site.
+"""
+
+import hashlib
+import ipaddress
+import os
+import ssl
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from hullbox.config.endpoint import is_ip_address
+
+_AUTHORITY_LIFETIME = timedelta(days=20 * 365)
+# A new one is made at each start. Apple's systems refuse any that lasts over 825 days.
+_LEAF_LIFETIME = timedelta(days=820)
+_BACKDATING = timedelta(days=1)
+_PEM = serialization.Encoding.PEM
+_KEY_USES = (
+    *("digital_signature", "content_commitment", "key_encipherment", "data_encipherment", "key_agreement"),
+    *("key_cert_sign", "crl_sign", "encipher_only", "decipher_only"),
+)
+
+
+@dataclass(frozen=True)
+class Names:
+    domain: str
+    host: str
+    """The name or address in the server's own URL."""
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(f"{self.domain} {self.host}".encode()).hexdigest()[:12]
+
+
+def new_authority(names: Names) -> str:
+    """Its key and certificate, in PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    permitted: list[x509.GeneralName] = [x509.DNSName(names.domain)]
+    excluded: list[x509.GeneralName] | None = None
+    if is_ip_address(names.host):
+        permitted.append(x509.IPAddress(ipaddress.ip_network(names.host)))
+    else:
+        permitted += [x509.DNSName(names.host)] if names.host != names.domain else []
+        excluded = [x509.IPAddress(ipaddress.ip_network(everything)) for everything in ("0.0.0.0/0", "::/0")]
+    subject = _name(f"Hullbox CA {os.urandom(4).hex()}")
+    certificate = (
+        _builder(subject, subject, key, _AUTHORITY_LIFETIME, "key_cert_sign", "crl_sign")
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(x509.NameConstraints(permitted, excluded), critical=True)
+    )
+    return _pem(key, certificate.sign(key, hashes.SHA256()))
+
+
+def issue(authority: str, names: Names) -> str:
+    """A key and a certificate for the host, the domain and every sandbox under it, in PEM."""
+    issuer = x509.load_pem_x509_certificate(authority.encode())
+    issuer_key = serialization.load_pem_private_key(authority.encode(), None)
+    if not isinstance(issuer_key, ec.EllipticCurvePrivateKey):
+        raise ValueError("the authority's key is of the wrong kind")
+    key = ec.generate_private_key(ec.SECP256R1())
+    covered = [
+        x509.IPAddress(ipaddress.ip_address(name)) if is_ip_address(name) else x509.DNSName(name)
+        for name in dict.fromkeys([f"*.{names.domain}", names.domain, names.host])
+    ]
+    certificate = (
+        _builder(_name("Hullbox server"), issuer.subject, key, _LEAF_LIFETIME, "digital_signature")
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(covered), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False)
+    )
+    return _pem(key, certificate.sign(issuer_key, hashes.SHA256()))
+
+
+def certificate_of(pem: str) -> str:
+    """Without the key."""
+    return x509.load_pem_x509_certificate(pem.encode()).public_bytes(_PEM).decode()
+
+
+def _name(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, lifetime: timedelta, *uses: str
+) -> x509.CertificateBuilder:
+    start = datetime.now(UTC) - _BACKDATING
+    return (
+        x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number(), start, start + lifetime)
+        .add_extension(x509.KeyUsage(**{use: use in uses for use in _KEY_USES}), critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> str:
+    private = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return (private + certificate.public_bytes(_PEM)).decode()
+
+
+def server_context(pem: str) -> ssl.SSLContext:
+    """From a key and its chain. They pass through memory only, since `ssl` reads nothing but files."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    # On HTTP/2 the SDK never says that it has abandoned a stream, and one unread stream stalls the rest.
+    context.set_alpn_protocols(["http/1.1"])
+    with open(os.memfd_create("tls"), "w") as file:
+        file.write(pem)
+        file.flush()
+        context.load_cert_chain(Path(f"/proc/self/fd/{file.fileno()}"), password=b"")
+    return context
