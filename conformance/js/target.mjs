@@ -1,0 +1,32 @@
+// What the runner says about the server, and how long to wait for it. The CLI's cases use this too.
+import assert from 'node:assert/strict'
+import { randomBytes } from 'node:crypto'
+import { setTimeout as pause } from 'node:timers/promises'
+
+export const PATIENCE = Number(process.env.CONFORMANCE_PATIENCE)
+export const SERVER_URL = process.env.E2B_API_URL
+export const PACKAGES = process.env.CONFORMANCE_PACKAGES
+export const WAIT_MS = Math.ceil(30 * PATIENCE) * 1000
+export const LIFETIME_MS = Math.min(3000, Math.ceil(600 * PATIENCE)) * 1000
+// For a deadline that a case waits out.
+export const BRIEF_MS = Math.ceil(PATIENCE) * 1000
+
+export const WRONG_API_KEY = `e2b_${'0'.repeat(40)}`
+export const UNKNOWN_SANDBOX = `i${'0'.repeat(20)}`
+export const UNKNOWN_PID = 4_000_000
+
+export const unique = () => randomBytes(6).toString('hex')
+
+/** Metadata with the label by which the runner finds this run's sandboxes. Every create and list needs it. */
+export const labelled = (metadata) => ({ 'conformance-run': process.env.CONFORMANCE_RUN_ID, ...metadata })
+
+/** The first truthy value that `probe` gives. */
+export async function waitFor(probe, what) {
+  const deadline = performance.now() + WAIT_MS
+  for (;;) {
+    const value = await probe()
+    if (value) return value
+    assert.ok(performance.now() < deadline, `Waited ${WAIT_MS} ms for ${what}`)
+    await pause(50)
+  }
+}

@@ -1,0 +1,12 @@
+from e2b import FileType
+
+
+def test_links_have_a_type_of_their_own(sbx, sh, folder):
+    sh(f"cd {folder}; mkdir d; touch f; ln -s d to-d; ln -s f to-f; ln -s nowhere to-nowhere")
+    assert [(entry.name, entry.type, entry.symlink_target_type) for entry in sbx.files.list(folder)] == [
+        ("d", FileType.DIR, None),
+        ("f", FileType.FILE, None),
+        ("to-d", FileType.SYMLINK, FileType.DIR),
+        ("to-f", FileType.SYMLINK, FileType.FILE),
+        ("to-nowhere", FileType.SYMLINK, None),
+    ]

@@ -1,0 +1,1 @@
+"""Installs the clients, runs their cases and reports. It uses only the standard library."""
