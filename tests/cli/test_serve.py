@@ -80,7 +80,9 @@ def test_it_listens_on_loopback_only(server):
 
 
 def test_the_key_belongs_to_whoever_ran_sudo_and_lasts(spare, monkeypatch):
-    spare.layout.key_file.unlink(missing_ok=True)
+    replaced = spare.start().key
+    spare.stop()
+    spare.layout.key_file.unlink()
     monkeypatch.setenv("SUDO_UID", str(NOBODY.pw_uid))
     monkeypatch.setenv("SUDO_GID", str(NOBODY.pw_gid))
     key = spare.start().key
@@ -91,7 +93,7 @@ def test_the_key_belongs_to_whoever_ran_sudo_and_lasts(spare, monkeypatch):
 
     assert spare.stop() == 0
     assert spare.start().key == key
-    assert spare.request("GET", "/v2/sandboxes").status_code == 200
+    assert [spare.request("GET", "/v2/sandboxes", key=each).status_code for each in (key, replaced)] == [200, 401]
 
 
 def test_a_stopped_server_holds_nothing_and_two_servers_do_not_meet(spare, server, shared_sandbox):

@@ -1,6 +1,7 @@
 """Bad requests get E2B's error shape, with the cause."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from e2b import AuthenticationException, Sandbox
@@ -12,6 +13,11 @@ ROUTES = [
     ("GET", "/sandboxes/{}"),
     ("POST", "/sandboxes/{}/timeout"),
     ("POST", "/sandboxes/{}/connect"),
+    ("POST", "/v2/sandboxes/{}/connect"),
+    ("POST", "/sandboxes/{}/refreshes"),
+    ("GET", "/sandboxes/{}/metrics"),
+    ("GET", "/sandboxes/{}/logs"),
+    ("GET", "/v2/sandboxes/{}/logs"),
     ("DELETE", "/sandboxes/{}"),
 ]
 
@@ -23,7 +29,8 @@ def assert_error(response, status, words):
 
 @pytest.mark.parametrize(("key", "words"), [(None, "No API key"), ("e2b_" + "0" * 40, "not valid"), ("x", "not valid")])
 def test_a_missing_or_wrong_key_is_401(server, key, words):
-    for method, path in [("POST", "/sandboxes"), ("GET", "/v2/sandboxes"), *ROUTES]:
+    collections = [(method, path) for method in ("GET", "POST") for path in ("/sandboxes", "/v2/sandboxes")]
+    for method, path in [*collections, ("GET", "/sandboxes/metrics"), *ROUTES]:
         assert_error(server.request(method, path.format("iabc"), key=key), 401, words)
 
 
@@ -39,7 +46,10 @@ def test_keys_are_stored_only_as_hashes(server):
 
 def test_another_teams_sandbox_does_not_exist(server, shared_sandbox):
     key = key_of_another_team(server)
-    assert server.request("GET", "/v2/sandboxes", key=key).json() == []
+    for path in ("/sandboxes", "/v2/sandboxes"):
+        assert server.request("GET", path, key=key).json() == []
+    metrics = server.request("GET", f"/sandboxes/metrics?sandbox_ids={shared_sandbox.sandbox_id}", key=key)
+    assert metrics.json() == {"sandboxes": {}}
     for method, path in ROUTES:
         response = server.request(method, path.format(shared_sandbox.sandbox_id), key=key, json={"timeout": 0})
         assert_error(response, 404, "was not found")
@@ -59,6 +69,9 @@ def test_another_teams_sandbox_does_not_exist(server, shared_sandbox):
         ({"envVars": {"A=B": "c"}}, 400, "'A=B'"),
         ({"envVars": {"BIG": "x" * 200_000}}, 400, "'BIG' is over"),
         ({"mcp": {}}, 400, "mcp"),
+        ({"network": {"denyOut": ["0.0.0.0/0"]}}, 400, "network.denyOut"),
+        ({"network": {"maskRequestHost": "a\r\nX: y"}}, 400, "maskRequestHost"),
+        ({"cpuCount": 3}, 400, "fixed by the template"),
         ({"metadata": {"a": "x" * MAX_JSON_BYTES}}, 413, "body is over"),
     ],
 )
@@ -73,12 +86,32 @@ def test_a_malformed_body_is_400(server, body):
     assert_error(server.request("POST", "/sandboxes", content=body), 400, "The request body")
 
 
+def test_an_idempotency_key_is_one_teams_and_makes_one_sandbox(server):
+    def create(key=True, **body):
+        headers = {"Idempotency-Key": "only-once"}
+        return server.request("POST", "/v2/sandboxes", key=key, headers=headers, json={"templateID": "base"} | body)
+
+    with ThreadPoolExecutor(4) as pool:
+        (sandbox_id,) = {reply.json()["sandboxID"] for reply in pool.map(lambda _: create(), range(4))}
+    other_key = key_of_another_team(server)
+    others = create(other_key).json()["sandboxID"]
+    assert others != sandbox_id
+    assert server.request("DELETE", f"/sandboxes/{others}", key=other_key).status_code == 204
+    assert_error(create(timeout=7), 422, "a different request")
+    server.request("DELETE", f"/sandboxes/{sandbox_id}")
+    assert_error(create(), 409, "has ended")
+
+
 def test_unknown_fields_are_ignored(server):
-    assert server.request("POST", "/sandboxes", json={"templateID": "base", "novelty": 1}).status_code == 201
+    assert (
+        server.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 60.0, "novelty": 1}).status_code
+        == 201
+    )
 
 
 def test_unknown_routes_and_methods_are_json_too(server):
     assert_error(server.request("GET", "/nothing"), 404, "no route GET /nothing")
+    assert_error(server.request("POST", "/sandboxes/iabc/pause"), 400, "does not support POST /sandboxes/iabc/pause")
     assert_error(server.request("PUT", "/sandboxes"), 405, "Method Not Allowed")
 
 

@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from e2b import RateLimitException, Sandbox, SandboxException
+from e2b import RateLimitException, Sandbox, SandboxException, TimeoutException
 
 from tests.harness.leftovers import assert_returns_to, holdings
 from tests.harness.waiting import wait_until
@@ -57,6 +57,8 @@ def test_a_vmm_that_dies_is_noticed_and_cleaned_up(server):
     server.vmm(sandbox.sandbox_id).kill()
     wait_until(lambda: records(server)[sandbox.sandbox_id] == "lost", "the loss is recorded")
     assert not sandbox.is_running()
+    last = server.request("GET", f"/v2/sandboxes/{sandbox.sandbox_id}/logs?direction=backward&limit=1").json()["logs"]
+    assert [(entry["level"], entry["message"][:12]) for entry in last] == [("error", "Sandbox lost")]
     assert_returns_to(server, before)
 
 
@@ -90,6 +92,22 @@ def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
         spare.stop(number)
         spare.start()
         assert sandbox.commands.run("cat /dev/shm/note").stdout == "in memory"
+
+
+def test_a_damaged_template_snapshot_is_built_again_at_the_next_start(spare):
+    spare.start()
+    os.truncate(next(spare.layout.storage.glob("templates/*/state")), 100)
+    spare.stop()
+    with spare.start().as_default():
+        assert Sandbox.create().commands.run("echo rebuilt").stdout == "rebuilt\n"
+
+
+def test_a_stopping_server_says_so_to_a_running_command(spare):
+    with spare.start().as_default():
+        command = Sandbox.create().commands.run("sleep 600", background=True, timeout=0)
+    spare.stop()
+    with pytest.raises(TimeoutException, match="The server is stopping"):
+        command.wait()
 
 
 def test_a_restart_finishes_or_undoes_what_was_under_way(spare):

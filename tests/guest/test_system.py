@@ -68,6 +68,11 @@ def test_the_agent_answers_while_memory_runs_out(sandbox):
     assert output(sandbox, "cat /tmp/note") == "kept"
 
 
+def test_commands_still_run_when_the_memory_filesystems_are_full(sandbox):
+    output(sandbox, "cat /dev/zero >/dev/shm/fill; cat /dev/zero >/run/lock/fill; true")
+    assert output(sandbox, "rm /dev/shm/fill && echo removed") == "removed"
+
+
 def test_the_agent_answers_while_the_cpus_are_busy(sandbox):
     output(sandbox, "for _ in $(seq 40); do (while :; do :; done) >/dev/null 2>&1 & done")
     sandbox.files.write("/tmp/note", "busy")

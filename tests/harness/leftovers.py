@@ -7,7 +7,6 @@ from pathlib import Path
 import psutil
 
 from hullbox.worker.cgroups import Cgroups
-from hullbox.worker.network import FIRST_VM_UID
 from tests.harness.waiting import wait_until
 
 
@@ -15,9 +14,11 @@ def holdings(server):
     """Two results are equal if the server holds the same things at both times."""
     layout, own = server.layout, [psutil.Process(server.process.pid), server.child("worker"), server.child("front")]
     sockets_and_files = [target for process in own for target in _descriptors(process.pid)]
+    # Clients keep connections open for reuse. One that its client has closed is in another state, and counts.
+    pooled = [c for c in own[2].net_connections("tcp") if c.status == "ESTABLISHED" and c.laddr.port == server.port]
     return {
         "children": sorted(child.pid for child in own[0].children(recursive=True)),
-        "vm processes": sorted(p.pid for p in psutil.process_iter(["uids"]) if p.info["uids"].real >= FIRST_VM_UID),
+        "vm processes": sorted(_vm_processes(layout)),
         "namespaces": sorted(
             {target for target in sockets_and_files if target.startswith("net:")}
             | {target for process in own for target in _links(f"/proc/{process.pid}/task", "*/ns/net")}
@@ -25,7 +26,7 @@ def holdings(server):
         "mounts": sorted(line for line in Path("/proc/mounts").read_text().splitlines() if str(layout.root) in line),
         "cgroups": sorted(Cgroups(layout.name).names()),
         # The database's pool opens its connections as they are needed, up to a fixed number.
-        "descriptors": sum(layout.database.name not in target for target in sockets_and_files),
+        "descriptors": sum(layout.database.name not in target for target in sockets_and_files) - len(pooled),
         "files": sorted(str(path) for top in (layout.root, layout.runtime) for path in top.rglob("*")),
     }
 
@@ -40,7 +41,14 @@ def assert_returns_to(server, before):
 
     with suppress(AssertionError):
         wait_until(lambda: not differences(), "nothing is left over", 30)
-    assert not differences()
+    assert not differences(), differences()
+
+
+def _vm_processes(layout):
+    for pid in psutil.pids():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if layout.name in Path(f"/proc/{pid}/cgroup").read_text():
+                yield pid
 
 
 def _descriptors(pid):

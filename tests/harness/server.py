@@ -1,6 +1,7 @@
 """A real `hullbox serve`, started and reached as a user would."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from hullbox.worker.storage import Storage
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
 HULLBOX = Path(sys.executable).with_name("hullbox")
+_OURS = re.compile(r"127\.0\.0\.1|(.*\.)?localhost|.*\.test")
 URL_VARIABLES = ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL")
 
 
@@ -43,8 +45,8 @@ def parse_exports(text):
     lines = [shlex.split(line)[1] for line in text.splitlines() if line.startswith("export ")]
     variables = dict(line.split("=", 1) for line in lines)
     for name in URL_VARIABLES:
-        assert urlsplit(variables[name]).hostname in ("localhost", "127.0.0.1"), variables
-    assert variables["E2B_DOMAIN"].startswith("hullbox.localhost:"), variables
+        assert _OURS.fullmatch(urlsplit(variables[name]).hostname), variables
+    assert _OURS.fullmatch(variables["E2B_DOMAIN"].partition(":")[0]), variables
     return variables
 
 
@@ -68,12 +70,12 @@ class Server:
         self.port = 0
         self.process = None
 
-    def launch(self, **settings):
+    def launch(self, wrapper=(), **settings):
         """Start without waiting. A restart keeps the port, so that clients find the server again."""
         self._log_start = self.log_file.stat().st_size if self.log_file.exists() else 0
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(
-                [self.program, "serve", "--data-dir", self.layout.root],
+                [*wrapper, self.program, "serve", "--data-dir", self.layout.root],
                 env=environment({"listen": f"localhost:{self.port}"} | settings),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -87,7 +89,7 @@ class Server:
         exports = hullbox("env", "--data-dir", self.layout.root, program=self.program)
         self.env = parse_exports(exports.stdout)
         self.url, self.key = self.env["E2B_API_URL"], self.env["E2B_API_KEY"]
-        self.port = urlsplit(self.url).port
+        self.port = self.port if "public_url" in settings else urlsplit(self.url).port
         return self
 
     def stop(self, number=signal.SIGTERM):

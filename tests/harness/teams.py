@@ -8,7 +8,7 @@ from hullbox.store.teams import TeamStore
 def key_of_another_team(server):
     async def add(key):
         database = Database(server.layout.database)
-        await TeamStore(database).ensure_key("another", hash_api_key(key))
+        await TeamStore(database).set_key("another", "another", hash_api_key(key))
         await database.close()
         return key
 

@@ -14,6 +14,7 @@ from hullbox.config.settings import load_settings
 from hullbox.host import files, kvm, linux, programs
 from hullbox.images import initrd
 from hullbox.images.catalog import Catalog
+from hullbox.worker.vmm.firecracker import version_of
 from hullbox.worker.vmm.tsc import host_khz
 from tests.harness.example import ROOT
 from tests.harness.waiting import wait_until
@@ -29,6 +30,7 @@ DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 def main(arguments):
     settings = load_settings()
     firecracker, jailer = firecracker_and_jailer(settings)
+    print(f"Testing with Firecracker {version_of(firecracker)}.", flush=True)
     variables = {
         "HULLBOX_VMM": "firecracker",
         "HULLBOX_FIRECRACKER_PATH": str(firecracker),
@@ -116,19 +118,22 @@ def boot(work, disk, catalog, undo):
     (work / "initrd").write_bytes(initrd.pack(script, catalog.runtime.path / "usr/bin/busybox", modules, MODULES))
 
     virtiofsd = next(filter(os.path.exists, ["/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"]))
-    options = f"source={work}/share,cache=always,sandbox=chroot,log_level=err"
-    daemon = subprocess.Popen([*DIES_WITH_US, virtiofsd, f"--socket-path={work}/fs", "-o", options])
+    options = f"source={work}/share,cache=always,sandbox=chroot"
+    daemon_log = undo.enter_context((work / "virtiofsd.log").open("w"))
+    daemon = subprocess.Popen([*DIES_WITH_US, virtiofsd, f"--socket-path={work}/fs", "-o", options], stderr=daemon_log)
     undo.callback(daemon.wait)
     undo.callback(daemon.kill)
-    wait_until((work / "fs").exists, "virtiofsd listens")
+    wait_until(lambda: (work / "fs").exists() or daemon.poll() is not None, "virtiofsd listens")
+    assert daemon.poll() is None, Path(daemon_log.name).read_text()
 
     kernel_arguments = (
         "console=ttyS0 quiet loglevel=2 reboot=t panic=-1 mitigations=off no_timer_check norandmaps "
         f"tsc_early_khz={host_khz()} tsc=reliable"
     )
+    # One CPU: with two threads QEMU 7.2 now and then crashes a kernel, and two CPUs on one thread starve KVM.
     machine = f"""
         -nodefaults -no-user-config -no-reboot -display none -chardev stdio,id=out,signal=off -serial chardev:out
-        -machine microvm,rtc=on,memory-backend=ram -accel tcg,thread=multi,tb-size=1024 -cpu max -smp 2
+        -machine microvm,rtc=on,memory-backend=ram -accel tcg,tb-size=1024 -cpu max -smp 1
         -m {MEMORY_MIB}M -object memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on
         -global virtio-mmio.force-legacy=false
         -chardev socket,id=fs,path={work}/fs -device vhost-user-fs-device,chardev=fs,tag=host

@@ -7,6 +7,7 @@ import zipfile
 
 from hullbox.cli.progress import step
 from hullbox.domain.errors import HostError
+from hullbox.host import kvm
 from hullbox.images import cache
 from hullbox.images.catalog import Catalog
 
@@ -25,7 +26,8 @@ def firecracker_and_jailer(settings):
     catalog = Catalog(settings.model_copy(update={"vmm": "firecracker"}))
     if not catalog.missing():
         return catalog.firecracker_and_jailer
-    if not stand_in.path.exists():
+    # Without KVM the lab is offline work, so once it has the stand-in it does not wait for the network again.
+    if not stand_in.path.exists() or kvm.why_no_kvm() is None:
         try:
             catalog.build(step)
             return catalog.firecracker_and_jailer

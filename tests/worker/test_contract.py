@@ -13,7 +13,7 @@ from hullbox.agent.connection import AgentError, Dialer
 from hullbox.agent.processes import Command, Ended, Output
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
-from hullbox.domain.errors import VmError
+from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import BASE_DISK, Identity, Size
 from hullbox.host import files
 from hullbox.worker import console
@@ -193,6 +193,22 @@ def test_another_hypervisor_adopts_a_vm_and_reclaims_the_rest(rig):
     rig.wait(rig.hypervisor.pause(rig.vms[0]))
     rig.wait(rig.hypervisor.resume(rig.vms[0]))
     assert rig.sh(rig.vms[0], "cat /run/note") == "mine"
+
+
+def test_a_vm_of_the_other_vmm_is_neither_adopted_nor_harmed(rig):
+    vm = rig.restore("foreign")
+    record = vm.cell.folder / "vm.json"
+    record.write_text(record.read_text().replace(rig.hypervisor.platform.vmm, "other"))
+    with pytest.raises(HostError, match="still runs on other"):
+        rig.wait(rig.hypervisor.adopt())
+    assert rig.sh(vm, "echo unharmed") == "unharmed"
+
+
+@pytest.mark.extended
+def test_the_memory_limit_has_room_for_a_full_guest_that_writes_a_lot(rig):
+    vm = rig.restore("heavy")
+    fill = "mount -o remount,size=90% /dev/shm; head -c 120M /dev/zero >/dev/shm/fill"
+    assert rig.sh(vm, f"{fill}; dd if=/dev/zero of=/root/big bs=1M count=600 conv=fsync status=none; echo ok") == "ok"
 
 
 def test_a_failed_restore_says_why_and_leaves_nothing(rig):

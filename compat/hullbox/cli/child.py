@@ -64,7 +64,10 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
                         f"{error}\nRun `hullbox doctor`. Check kernel_path if you set it, and on a slow host "
                         "raise HULLBOX_BOOT_TIMEOUT_SECONDS."
                     ) from None
-                yield
+                try:
+                    yield
+                finally:
+                    engine.guests.disconnect_all()
 
     return running()
 

@@ -1,6 +1,7 @@
 """Takes a data directory for one server, and readies it."""
 
 import fcntl
+import logging
 import os
 import pwd
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from hullbox.host import files, privileges
 from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.storage import Storage
 
+log = logging.getLogger(__name__)
 _FIRST_START_BYTES = 2 * files.GIB
 
 
@@ -69,6 +71,11 @@ def furnished(settings: Settings, layout: Layout) -> Iterator[Storage]:
         files.remove_tree(layout.runtime)
         layout.runtime.mkdir(mode=0o750)
         os.chown(layout.runtime, 0, account.pw_gid)
+        if storage.has_failed:
+            log.error("The storage turned read-only, so its sandboxes are lost. Mounting it again.")
+            for name in cgroups.names():
+                cgroups.remove(name)
+            storage.detach()
         storage.attach(settings.storage_size_gib)
         yield storage
     finally:

@@ -41,6 +41,13 @@ def hullbox() -> None:
 @_vmm_option
 @_yes_option
 @click.option("--download-only", is_flag=True, help="Only fill the downloads folder, for a machine with no network.")
+@click.option(
+    "--template",
+    type=click.Choice(["base"]),
+    multiple=True,
+    expose_value=False,
+    help="A built-in template to build. `base` is always built.",
+)
 def setup(yes: bool, download_only: bool, **flags: Any) -> None:
     """Install host packages, and build the guest's kernel and disks."""
     from hullbox.cli.setup import set_up_command

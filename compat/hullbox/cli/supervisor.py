@@ -83,6 +83,7 @@ async def supervise(children: Sequence[Child], on_ready: Callable[[], None]) -> 
     try:
         with suppress(asyncio.CancelledError):
             await running
+        log.info("Stopping")
     finally:
         for task in starting:
             task.cancel()

@@ -2,6 +2,7 @@
 
 import html
 import logging
+import re
 from collections.abc import Mapping
 
 from connectrpc.code import Code as RpcCode
@@ -24,6 +25,10 @@ log = logging.getLogger(__name__)
 SANDBOX_GONE = "The sandbox was not found"
 PORT_CLOSED = "The sandbox is running but port is not open"
 
+_E2B_ROUTES = re.compile(
+    r"(/v\d)?/(sandboxes/[^/]+/.|(snapshots|templates|volumes|volumecontent|secrets|teams)\b)"
+    r"|/(process\.Process|filesystem\.Filesystem|files)/"
+)
 _OF_ERROR: dict[type[Exception], tuple[int, RpcCode]] = {
     errors.TooLargeError: (413, RpcCode.RESOURCE_EXHAUSTED),
     errors.KeyReusedError: (422, RpcCode.INVALID_ARGUMENT),
@@ -93,6 +98,9 @@ def sandbox_error(error: Exception, target: ToPort, headers: Mapping[str, str]) 
 
 
 async def no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    # Clients read a 404 on one of E2B's routes as "no such sandbox" or "no such file".
+    if _E2B_ROUTES.match(scope["path"]):
+        raise errors.InvalidError(f"This server does not support {scope['method']} {scope['path'][:200]}")
     raise HTTPException(404, f"This server has no route {scope['method']} {scope['path'][:200]}")
 
 

@@ -7,7 +7,7 @@ import secrets
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
@@ -20,7 +20,9 @@ _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 _IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
 
 Json = dict[str, Any]
-Seconds = Annotated[int, Field(lt=2**63)]
+# Python code passes timeouts such as 600.0.
+_WHOLE_FLOATS = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
+Seconds = Annotated[int, Field(lt=2**63), _WHOLE_FLOATS]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -71,6 +73,8 @@ class NewSandbox(Body):
     template: Annotated[str, Field(alias="templateID", max_length=1024)]
     timeout: Seconds = 15
     secure: bool | None = None
+    allow_internet_access: bool | None = None
+    """Clients send true by default, so it cannot be refused. The detail says that there is none."""
     metadata: dict[str, str] | None = None
     env: Annotated[dict[str, str] | None, Field(alias="envVars")] = None
     vcpus: Annotated[int | None, Field(alias="cpuCount")] = None
@@ -186,7 +190,7 @@ def listed(sandbox: Sandbox) -> Json:
 
 
 def detail(sandbox: Sandbox, domain: str) -> Json:
-    extra: Json = {"lifecycle": {"onTimeout": "kill", "autoResume": False}}
+    extra: Json = {"lifecycle": {"onTimeout": "kill", "autoResume": False}, "allowInternetAccess": False}
     if (ingress := sandbox.ingress) != Ingress():
         network = {
             "allowPublicTraffic": ingress.token is None,

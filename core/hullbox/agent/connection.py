@@ -4,7 +4,7 @@ import asyncio
 import socket
 import struct
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -53,7 +53,14 @@ def parse(model: type[ReplyT], payload: bytes) -> ReplyT:
 
 
 class Connection:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, timeout_seconds: float) -> None:
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        timeout_seconds: float,
+        large_frames: asyncio.Lock,
+    ) -> None:
+        self._large_frames = large_frames
         self.reader = reader
         self.writer = writer
         self.timeout_seconds = timeout_seconds
@@ -81,7 +88,9 @@ class Connection:
         while True:
             async with self.deadline():
                 kind, length = protocol.parse_header(await self.reader.readexactly(protocol.HEADER.size))
-                payload = await self.reader.readexactly(length)
+                # One at a time for each guest, or it could hold a large frame in every connection.
+                async with self._large_frames if length > protocol.MAX_DATA_BYTES else nullcontext():
+                    payload = await self.reader.readexactly(length)
             self.received_bytes += length
             # Buffered frames are read without waiting, so a flood would keep the event loop to itself.
             await asyncio.sleep(0.01 if kind == Kind.PING else 0)
@@ -97,6 +106,11 @@ class Connection:
         """The next message. Pings do not extend the wait beyond the timeout."""
         async with self.deadline(timeout_seconds):
             return parse(model, (await self.receive(Kind.MESSAGE))[1])
+
+    async def data(self) -> bytes:
+        """The next piece of a file, which is empty at its end. Pings do not extend the wait."""
+        async with self.deadline():
+            return (await self.receive(Kind.DATA))[1]
 
     async def _write(self, data: bytes) -> None:
         async with self.deadline():
@@ -127,6 +141,7 @@ class Dialer:
         self._sockets = sockets
         self._timeout_seconds = timeout_seconds
         self._open: set[Connection] = set()
+        self._large_frames = asyncio.Lock()
         self._dialing: set[asyncio.Timeout] = set()
         self._failure: Callable[[], Exception] | None = None
 
@@ -189,7 +204,7 @@ class Dialer:
         if self._failure:
             writer.transport.abort()
             raise self._failure()
-        return Connection(reader, writer, self._timeout_seconds)
+        return Connection(reader, writer, self._timeout_seconds, self._large_frames)
 
     def _raise_if_failed(self) -> None:
         if self._failure:

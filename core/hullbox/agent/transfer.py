@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from hullbox.agent.connection import AgentError, Connection, Dialer, Reply
-from hullbox.guest.protocol import MAX_DATA_BYTES, Kind
+from hullbox.guest.protocol import MAX_DATA_BYTES
 
 GuestPath = Annotated[str, Field(max_length=16384)]
 
@@ -32,7 +32,7 @@ class Download:
         """Exactly `length` bytes, or all up to the end."""
         await self._connection.send({"offset": offset, "length": length})
         count = 0
-        while data := (await self._connection.receive(Kind.DATA))[1]:
+        while data := await self._connection.data():
             count += len(data)
             if length is not None and count > length:
                 break

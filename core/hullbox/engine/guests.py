@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 
 from hullbox.agent.client import Agent
 from hullbox.agent.connection import Dialer
-from hullbox.domain.errors import SandboxNotFoundError
+from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
 from hullbox.rpc.client import WorkerClient
 
 
@@ -23,3 +23,7 @@ class Guests:
         """End every request that is using the sandbox."""
         if dialer := self._dialers.pop(sandbox_id, None):
             dialer.fail(partial(SandboxNotFoundError, sandbox_id))
+
+    def disconnect_all(self) -> None:
+        for dialer in list(self._dialers.values()):
+            dialer.fail(partial(UnavailableError, "The server is stopping. The sandbox and its commands run on."))

@@ -15,6 +15,7 @@ from hullbox.domain.errors import (
     KeyReusedError,
     NotFoundError,
     SandboxNotFoundError,
+    UnavailableError,
 )
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Identity
@@ -249,7 +250,14 @@ class Sandboxes:
 
     async def _delete(self, sandbox_id: str, reason: EndReason) -> None:
         event = Event(datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason])
-        await self._store.mark_deleting(sandbox_id, reason, event)
+        try:
+            await self._store.mark_deleting(sandbox_id, reason, event)
+        except UnavailableError:
+            # On a full disk, freeing the VM's space is the way out. Reconciling then records it as lost.
+            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
+            await self._worker.stop(sandbox_id)
+            self._guests.disconnect(sandbox_id)
+            raise
         log.info("Deleting sandbox %s: %s", sandbox_id, reason)
         await self._dispose(sandbox_id, Intent.DELETE)
 

@@ -5,6 +5,7 @@ from hullbox.domain.keys import API_KEY, hash_api_key
 from hullbox.store.teams import TeamStore
 
 FIRST_TEAM = "default"
+_FIRST_KEY_ID = "first"
 
 
 class Teams:
@@ -12,7 +13,7 @@ class Teams:
         self._store = store
 
     async def accept_first_key(self, key_hash: str) -> None:
-        await self._store.ensure_key(FIRST_TEAM, key_hash)
+        await self._store.set_key(FIRST_TEAM, _FIRST_KEY_ID, key_hash)
 
     async def authenticate(self, key: str | None) -> str:
         """Returns the id of the key's team."""

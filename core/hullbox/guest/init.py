@@ -19,7 +19,7 @@ _MOUNTS = (
     ("devpts", "/dev/pts", _NOSUID | _NOEXEC, "gid=5,mode=620,ptmxmode=666"),
     ("tmpfs", "/dev/shm", _NOSUID | _NODEV, "mode=1777"),
     ("mqueue", "/dev/mqueue", _NOSUID | _NODEV | _NOEXEC, ""),
-    ("tmpfs", "/run", _NOSUID | _NODEV, "mode=755"),
+    ("tmpfs", "/run", _NOSUID | _NODEV, "mode=755,size=10%"),
 )
 _DEVICE_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 _AGENT_RESERVE_BYTES = 16 * 1024 * 1024

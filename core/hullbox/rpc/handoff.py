@@ -1,7 +1,7 @@
 """Hands an unprivileged process a socket made in a sandbox's network namespace.
 
 The caller sends a sandbox id over a Unix socket, and gets one packet back, with a descriptor if the
-sandbox runs here. It then talks to the guest directly: no guest byte passes through root.
+sandbox runs here, or else with the reason. It then talks to the guest directly: no guest byte passes through root.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from hullbox.domain.tasks import readable
 
 _MAX_PACKET_BYTES = 256
 _TIMEOUT_SECONDS = 30
-_NOT_HERE = b"not here"
+_HERE, _NOT_HERE = b"here", b"not here"
 
 
 def _unix_socket() -> socket.socket:
@@ -39,9 +39,11 @@ async def serving(path: Path, make_socket: Callable[[str], socket.socket]) -> As
             if request := client.recv(_MAX_PACKET_BYTES):
                 try:
                     with make_socket(request.decode(errors="replace")) as made:
-                        socket.send_fds(client, [b"ok"], [made.fileno()])
+                        socket.send_fds(client, [_HERE], [made.fileno()])
                 except SandboxNotFoundError:
                     client.send(_NOT_HERE)
+                except UnavailableError as error:
+                    client.send(str(error).encode())
                 return
         drop(client)
 
@@ -80,6 +82,8 @@ class HandoffClient:
         reply, descriptors = answer
         if reply == _NOT_HERE:
             raise SandboxNotFoundError(sandbox_id)
+        if reply != _HERE:
+            raise UnavailableError(reply.decode())
         if not descriptors:
             raise UnavailableError("The server is out of file descriptors. Raise its limit on open files.")
         return socket.socket(socket.AF_INET, socket.SOCK_STREAM, fileno=descriptors[0])

@@ -21,6 +21,8 @@ class Capacity:
         self._memory_mib = int(host_memory_mib() * settings.memory_overcommit)
 
     def admit(self, size: Size, present: Collection[Size]) -> None:
+        if self._storage.has_failed:
+            raise NoCapacityError("The server's storage has turned read-only. Free some disk space and restart it.")
         if len(present) >= self._settings.max_sandboxes:
             raise NoCapacityError(
                 f"The server already runs its limit of {self._settings.max_sandboxes} sandboxes. "

@@ -92,6 +92,10 @@ class Cgroups:
             for controller in hierarchy.controllers:
                 for knob, value in knobs[hierarchy.version, controller].items():
                     (parent / name / knob).write_text(str(value))
+            # Where the kernel counts swap, it must not be a way around the memory limit.
+            for knob, value in (("memory.swap.max", 0), ("memory.memsw.limit_in_bytes", limits.memory_bytes)):
+                if (parent / name / knob).exists():
+                    (parent / name / knob).write_text(str(value))
 
     def entrances(self, name: str) -> list[Path]:
         """A process with one thread joins by writing 0 to each. v1's `tasks` spares it a global lock."""

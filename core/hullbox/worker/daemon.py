@@ -16,7 +16,6 @@ from hullbox.host.kvm import choose_vmm
 from hullbox.images.catalog import Catalog
 from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import worker_pb2_grpc
-from hullbox.worker.capacity import Capacity
 from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.fleet import Fleet
 from hullbox.worker.hypervisor import BootFiles, Hypervisor
@@ -57,7 +56,7 @@ async def running(settings: Settings) -> AsyncIterator[None]:
     """Serve the engine until the context ends. The VMs run on after that."""
     layout = Layout(settings.data_dir)
     hypervisor, templates = await asyncio.to_thread(assemble, settings)
-    fleet = Fleet(hypervisor, templates, Capacity(settings, Storage(layout)))
+    fleet = Fleet(hypervisor, templates, Storage(layout), settings)
     async with AsyncExitStack() as undo:
         await fleet.open()
         undo.push_async_callback(fleet.close)

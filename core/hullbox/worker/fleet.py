@@ -8,14 +8,17 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
-from hullbox.domain.errors import InvalidError, NoCapacityError, SandboxNotFoundError, VmError
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import InvalidError, NoCapacityError, SandboxNotFoundError, UnavailableError, VmError
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Identity, Machine, Size
 from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.domain.tasks import Tasks
 from hullbox.host.files import MIB
 from hullbox.worker.capacity import Capacity
+from hullbox.worker.disk_guard import DiskGuard
 from hullbox.worker.hypervisor import Hypervisor, Vm
+from hullbox.worker.storage import Storage
 from hullbox.worker.templates import TemplateSnapshots
 
 log = logging.getLogger(__name__)
@@ -25,14 +28,18 @@ _CLOSE_TIMEOUT_SECONDS = 20
 class Fleet:
     """Each change runs to its end whatever becomes of the caller, and may be repeated."""
 
-    def __init__(self, hypervisor: Hypervisor, templates: TemplateSnapshots, capacity: Capacity) -> None:
+    def __init__(
+        self, hypervisor: Hypervisor, templates: TemplateSnapshots, storage: Storage, settings: Settings
+    ) -> None:
         self._hypervisor = hypervisor
         self._templates = templates
-        self._capacity = capacity
+        self._capacity = Capacity(settings, storage)
         self._vms: dict[str, Vm] = {}
         self._sizes: dict[str, Size] = {}
         """Also of VMs that are still starting."""
         self._exit_watchers: dict[str, asyncio.Task[None]] = {}
+        self._disk_guard = DiskGuard(hypervisor, storage, self._vms, settings.min_free_disk_mib)
+        self._guarding: asyncio.Task[None] | None = None
         self._listeners: set[asyncio.Event] = set()
         self._locks = KeyedLocks()
         self._tasks = Tasks()
@@ -47,9 +54,12 @@ class Fleet:
             else:
                 await self._hypervisor.kill(vm)
         await asyncio.to_thread(self._templates.drop_outdated)
+        self._guarding = asyncio.create_task(self._disk_guard.run())
 
     async def close(self) -> None:
         """Leave the VMs running."""
+        if self._guarding:
+            self._guarding.cancel()
         await self._tasks.drain(_CLOSE_TIMEOUT_SECONDS)
         for sandbox_id, vm in self._vms.items():
             self._exit_watchers[sandbox_id].cancel()
@@ -73,7 +83,7 @@ class Fleet:
     async def prepare(self, machine: Machine) -> int:
         """Have the machine's snapshot ready. Returns the size of its disk in MiB."""
         with _explained():
-            await self._tasks.finish(self._templates.ensure(machine))
+            await self._tasks.finish(self._templates.prove(machine))
         return self._templates.disk(machine.disk).stat().st_size // MIB
 
     async def start(self, sandbox_id: str, machine: Machine, identity: Identity) -> None:
@@ -88,6 +98,8 @@ class Fleet:
     def tcp_socket(self, sandbox_id: str) -> socket.socket:
         if sandbox_id not in self._vms:
             raise SandboxNotFoundError(sandbox_id)
+        if sandbox_id in self._disk_guard.held:
+            raise UnavailableError("The sandbox is paused because the server's disk is nearly full")
         return self._vms[sandbox_id].cell.namespace.tcp_socket()
 
     async def _start(self, sandbox_id: str, machine: Machine, identity: Identity) -> None:

@@ -1,6 +1,7 @@
 """Boots, pauses, saves, restores, adopts and kills VMs, the same way on either VMM."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 
 from hullbox.agent.client import Agent
 from hullbox.agent.connection import AgentError, Dialer
-from hullbox.domain.errors import VmError
+from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import Identity, Size
 from hullbox.guest.protocol import RefusedError
 from hullbox.host import files
@@ -20,6 +21,7 @@ from hullbox.worker.cgroups import Cgroups, Limits
 from hullbox.worker.snapshot import Manifest, Platform
 from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS, Driver
 
+log = logging.getLogger(__name__)
 _RECORD = "vm.json"
 _VMM_CPUS = 0.5
 _VMM_THREADS = 128
@@ -134,9 +136,18 @@ class Hypervisor:
             with suppress(FileNotFoundError, ValueError):
                 record = _Record.model_validate_json((folder / _RECORD).read_bytes())
                 if cell := Cell.adopt(folder, self._cgroups):
+                    if record.vmm != self._driver.name:
+                        cell.release()
+                        raise HostError(
+                            f"Sandbox {name} still runs on {record.vmm}. Start the server with --vmm {record.vmm}, "
+                            f"and kill its sandboxes before changing to {self._driver.name}."
+                        )
                     adopted.append(Vm(cell, record.size))
                     continue
-            await asyncio.to_thread(reclaim, folder, self._cgroups)
+            try:
+                await asyncio.to_thread(reclaim, folder, self._cgroups)
+            except OSError as error:
+                log.error("Cannot reclaim %s, and the next start tries again: %s", folder, error)
         return adopted
 
     @asynccontextmanager

@@ -20,13 +20,20 @@ class Platform(BaseModel):
     vmm: str
     vmm_version: str
     cpu: str
+    cpu_flags: str
     host_kernel: str
 
     @classmethod
     def current(cls, driver: Driver) -> "Platform":
         info = cpu_info()
         cpu = " ".join(info.get(field, "?") for field in ("vendor_id", "cpu family", "model", "model name"))
-        return cls(vmm=driver.name, vmm_version=driver.version, cpu=cpu, host_kernel=os.uname().release)
+        return cls(
+            vmm=driver.name,
+            vmm_version=driver.version,
+            cpu=cpu,
+            cpu_flags=info.get("flags", ""),
+            host_kernel=os.uname().release,
+        )
 
 
 class Manifest(BaseModel):

@@ -70,6 +70,12 @@ class Storage:
             with suppress(OSError):
                 self.root.rmdir()
 
+    @property
+    def has_failed(self) -> bool:
+        """btrfs turns read-only when a write to its image fails, and stays so until it is mounted again."""
+        mounted = self._layout.storage_image.exists() and os.path.ismount(self.root)
+        return mounted and bool(os.statvfs(self.root).f_flag & os.ST_RDONLY)
+
     def free_bytes(self) -> int:
         """An image is sparse, so the disk under it may run out first."""
         return min(files.free_bytes(self.root), files.free_bytes(self._layout.root))

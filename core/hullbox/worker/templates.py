@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hullbox.agent.processes import Command
-from hullbox.domain.errors import NotFoundError
+from hullbox.domain.errors import NotFoundError, VmError
 from hullbox.domain.machine import Identity, Machine
 from hullbox.host import files
 from hullbox.worker.hypervisor import Hypervisor
@@ -22,6 +22,11 @@ _WARM_UP = Command(["/bin/sh", "-c", "bash -l -c true; sync"])
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _vm_name() -> str:
+    """No sandbox has a name of this form, so a VM left by a crash is not adopted."""
+    return f"template-{secrets.token_hex(6)}"
 
 
 class TemplateSnapshots:
@@ -48,13 +53,30 @@ class TemplateSnapshots:
             if snapshot.suffix == ".partial" or snapshot.name.partition("-")[0] not in current:
                 files.remove_tree(snapshot)
 
+    async def prove(self, machine: Machine) -> None:
+        """Restore the snapshot once. One that was kept and no longer restores is built again."""
+        for may_rebuild in (self._path(machine).exists(), False):
+            snapshot = await self.ensure(machine)
+            try:
+                vm = await self._hypervisor.restore(_vm_name(), snapshot, Identity("trial"))
+            except (VmError, FileNotFoundError, ValueError) as error:
+                if not may_rebuild:
+                    raise
+                log.warning("Dropping the snapshot of %s: %s", machine.disk, error)
+                await asyncio.to_thread(files.remove_tree, snapshot)
+            else:
+                return await self._hypervisor.kill(vm)
+        return None
+
+    def _path(self, machine: Machine) -> Path:
+        return self._folder / f"{self._lineage(self.disk(machine.disk))}-{machine.size.vcpus}x{machine.size.memory_mib}"
+
     async def ensure(self, machine: Machine) -> Path:
-        disk, size = self.disk(machine.disk), machine.size
-        snapshot = self._folder / f"{self._lineage(disk)}-{size.vcpus}x{size.memory_mib}"
+        snapshot = self._path(machine)
         async with self._building[snapshot]:
             if not snapshot.exists():
                 log.info("Booting %s once, to save the snapshot that its sandboxes start from", machine.disk)
-                vm = await self._hypervisor.boot(f"template-{secrets.token_hex(6)}", size, disk, Identity("sandbox"))
+                vm = await self._hypervisor.boot(_vm_name(), machine.size, self.disk(machine.disk), Identity("sandbox"))
                 try:
                     async with self._hypervisor.watching(vm.cell, "run a shell"):
                         async for _ in vm.agent.processes.spawn(_WARM_UP):
