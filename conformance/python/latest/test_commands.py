@@ -1,5 +1,5 @@
 def test_another_shell_can_be_named(sbx):
-    assert sbx.commands.run("echo $0", shell="/bin/sh").stdout == "/bin/sh\n"
+    assert sbx.commands.run("echo $0", shell=["/bin/sh", "-c"]).stdout == "/bin/sh\n"
 
 
 def test_output_can_be_streamed_without_being_kept(sbx):

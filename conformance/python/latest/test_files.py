@@ -8,5 +8,7 @@ def test_links_have_a_type_of_their_own(sbx, sh, folder):
         ("f", FileType.FILE, None),
         ("to-d", FileType.SYMLINK, FileType.DIR),
         ("to-f", FileType.SYMLINK, FileType.FILE),
-        ("to-nowhere", FileType.SYMLINK, None),
     ]
+    # A dangling link has no type on the wire, so the SDK leaves it out of a listing.
+    dangling = sbx.files.get_info(f"{folder}/to-nowhere")
+    assert (dangling.type, dangling.symlink_target_type) == (FileType.SYMLINK, None)
