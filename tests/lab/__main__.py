@@ -16,6 +16,7 @@ from hullbox.images import initrd
 from hullbox.images.catalog import Catalog
 from hullbox.worker.vmm.firecracker import version_of
 from hullbox.worker.vmm.tsc import host_khz
+from tests.harness import conformance
 from tests.harness.example import ROOT
 from tests.harness.waiting import wait_until
 from tests.lab.binaries import firecracker_and_jailer
@@ -40,6 +41,7 @@ def main(arguments):
     if kvm.why_no_kvm() is None:
         return subprocess.run(pytest, env=os.environ | variables).returncode
 
+    conformance.prepare("python-pinned")
     print("No usable KVM here: running Firecracker inside the lab VM.", flush=True)
     # The mounts below vanish with this process, however it ends.
     linux.unshare(linux.CLONE_NEWNS)
@@ -61,7 +63,9 @@ def main(arguments):
         disk = undo.enter_context(tempfile.TemporaryFile(dir="/var/tmp"))
         catalog = Catalog(settings)
         fill_disk(disk, work, catalog)
-        job = share_files(work, [ROOT, Path(sys.base_prefix), settings.cache_dir, firecracker.parent], undo)
+        job = share_files(
+            work, [ROOT, Path(sys.base_prefix), settings.cache_dir, firecracker.parent, conformance.CLIENTS], undo
+        )
         command = shlex.join(["env", "-i", *(f"{name}={value}" for name, value in variables.items()), *pytest])
         (job / "job").write_text(f"cd {shlex.quote(str(ROOT))} && exec {command} -p no:cacheprovider\n")
         (job / "reports").write_text(str(REPORTS))

@@ -1,0 +1,72 @@
+"""Hullbox passes the conformance suite, and the suite can fail."""
+
+import socket
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from tests.harness.conformance import run_suite
+
+pytestmark = pytest.mark.timeout(3 * 3600)
+EXTENDED = pytest.mark.extended
+
+
+def assert_passes(server, client, *features):
+    before = server.sandbox_ids()
+    outcome = run_suite(server, client, *features)
+    assert (outcome.status, outcome.failed) == (0, []), outcome.output[-20_000:]
+    assert outcome.passed
+    assert server.sandbox_ids() == before
+    print(outcome.table)
+
+
+@pytest.mark.parametrize(
+    "client", ["python-pinned", *(pytest.param(client, marks=EXTENDED) for client in ("python-latest", "js", "cli"))]
+)
+def test_every_case_passes(server, client):
+    assert_passes(server, client)
+
+
+@pytest.mark.lab
+@EXTENDED
+def test_the_subset_for_the_lab_passes(server):
+    assert_passes(server, "python-pinned", "commands", "pty", "signed-urls", "host-names")
+
+
+@contextmanager
+def tampering_with(port, right, wrong):
+    """A relay in front of a real server, which changes one word in its replies."""
+
+    def copy(source, target, change):
+        with suppress(OSError):
+            while data := source.recv(1 << 20):
+                target.sendall(change(data))
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("localhost", port)) as upstream:
+                threading.Thread(target=copy, args=(self.request, upstream, bytes), daemon=True).start()
+                copy(upstream, self.request, lambda data: data.replace(right, wrong))
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads = True
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{relay.server_address[1]}"
+        finally:
+            relay.shutdown()
+
+
+def test_a_server_that_is_subtly_wrong_fails_that_row_only(server):
+    before = server.sandbox_ids()
+    with tampering_with(server.port, b"signature is already expired", b"signature has already lapsed") as url:
+        outcome = run_suite(server, "python-pinned", "signed-urls", "file-metadata", url=url)
+    assert outcome.status == 1
+    assert outcome.failed
+    assert [case for case in outcome.failed if "signed" not in case or "expir" not in case] == []
+    assert any("metadata" in case for case in outcome.passed)
+    assert server.sandbox_ids() == before
