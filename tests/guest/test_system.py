@@ -53,6 +53,12 @@ def test_the_agent_serves_only_the_host(shared_sandbox):
     assert output(shared_sandbox, "python ask.py") == "b''"
 
 
+@pytest.mark.parametrize(("path", "status"), [("/envs", "401"), ("/files", "404")])
+def test_inside_the_guest_only_the_variables_are_served_and_only_for_the_token(shared_sandbox, path, status):
+    ask = f"curl -so /dev/null -w '%{{http_code}}' -H 'X-Access-Token: wrong' localhost:{protocol.PORT}{path}"
+    assert output(shared_sandbox, ask) == status
+
+
 def test_root_cannot_kill_the_agent(sandbox):
     output(sandbox, "kill -9 1; kill -INT 1; kill -STOP 1; kill -TERM 1", user="root")
     assert output(sandbox, "echo alive") == "alive"

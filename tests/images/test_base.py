@@ -39,7 +39,7 @@ def test_the_machine_has_its_stated_size(run, shared_sandbox):
         ("curl -s file:///etc/pip.conf | head -1", "[global]"),
         ("cd /tmp && echo 'int main() { return 42; }' >a.cc && make -s a; ./a; echo $?", "42"),
         ("echo '{\"a\": 42}' | jq .a", "42"),
-        ("ss -Hltn | wc -l; pgrep -x hullbox-agent", "1\n1"),
+        ("ss -Hltn | wc -l; pgrep -x hullbox-agent", "2\n1"),
         ("tput -T xterm-256color colors", "256"),
     ],
 )

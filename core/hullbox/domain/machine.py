@@ -27,3 +27,5 @@ class Identity:
     """Runs commands and owns files when a request names nobody."""
     workdir: str = ""
     env: dict[str, str] = field(default_factory=dict)
+    token_sha256: str = ""
+    """Of the token with which a program in the guest may ask for `env`."""

@@ -1,6 +1,7 @@
 """The life of sandboxes."""
 
 import asyncio
+import hashlib
 import logging
 import secrets
 from collections.abc import Callable
@@ -197,7 +198,8 @@ class Sandboxes:
             ingress=request.ingress,
             idempotency=request.idempotency,
         )
-        identity = Identity(sandbox_id, template.user, template.workdir, self.env_of(sandbox))
+        token_sha256 = hashlib.sha256(sandbox.access_token.encode()).hexdigest()
+        identity = Identity(sandbox_id, template.user, template.workdir, self.env_of(sandbox), token_sha256)
         async with self._locks[sandbox_id]:
             await self._store.add(sandbox)
             try:

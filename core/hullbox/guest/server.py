@@ -16,6 +16,7 @@ from hullbox.guest.history import History
 from hullbox.guest.link import Link
 from hullbox.guest.processes import Processes
 from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
+from hullbox.guest.variables import VariablesEndpoint
 from hullbox.guest.watchers import Watchers
 
 Operation = Callable[[Link, Message, Defaults], None]
@@ -50,6 +51,7 @@ class Agent:
         self._defaults = Defaults(user="root", workdir="", env={})
         self._name = ""
         self._history = History()
+        self._variables = VariablesEndpoint()
         self._processes = processes = Processes(user_cgroup, self._history)
         watchers = Watchers()
         self._operations: dict[str, Operation] = {
@@ -91,7 +93,8 @@ class Agent:
         gc.freeze()
         for _ in range(_SPARE_THREADS):
             self._add_thread()
-        threading.Thread(target=self._history.sample_forever, daemon=True).start()
+        for chore in (self._history.sample_forever, self._variables.serve_forever):
+            threading.Thread(target=chore, daemon=True).start()
         self._processes.reap_forever()
 
     def _add_thread(self) -> None:
@@ -158,6 +161,7 @@ class Agent:
             identity.set_host_name(self._name)
             self._history.clear()
         self._defaults = Defaults(request["user"], request["workdir"], request["env"])
+        self._variables.offer(request["env"], request["token_sha256"])
         with self._lock:
             # Their other ends are in a network namespace that is gone.
             for stale in self._connections - {link.socket}:

@@ -46,8 +46,14 @@ def machine_from(message: pb.Machine) -> Machine:
 
 
 def identity_message(identity: Identity) -> pb.Identity:
-    return pb.Identity(host_name=identity.host_name, user=identity.user, workdir=identity.workdir, env=identity.env)
+    return pb.Identity(
+        host_name=identity.host_name,
+        user=identity.user,
+        workdir=identity.workdir,
+        env=identity.env,
+        token_sha256=identity.token_sha256,
+    )
 
 
 def identity_from(message: pb.Identity) -> Identity:
-    return Identity(message.host_name, message.user, message.workdir, dict(message.env))
+    return Identity(message.host_name, message.user, message.workdir, dict(message.env), message.token_sha256)

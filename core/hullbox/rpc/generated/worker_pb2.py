@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"hullbox/rpc/generated/worker.proto\x12\x11hullbox.worker.v1\":\n\x07Machine\x12\x0c\n\x04\x64isk\x18\x01 \x01(\t\x12\r\n\x05vcpus\x18\x02 \x01(\r\x12\x12\n\nmemory_mib\x18\x03 \x01(\r\"\x9b\x01\n\x08Identity\x12\x11\n\thost_name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07workdir\x18\x03 \x01(\t\x12\x31\n\x03\x65nv\x18\x04 \x03(\x0b\x32$.hullbox.worker.v1.Identity.EnvEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0ePrepareRequest\x12+\n\x07machine\x18\x01 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\" \n\x0cPrepareReply\x12\x10\n\x08\x64isk_mib\x18\x01 \x01(\x04\"~\n\x0cStartRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12+\n\x07machine\x18\x02 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\x12-\n\x08identity\x18\x03 \x01(\x0b\x32\x1b.hullbox.worker.v1.Identity\"\x0c\n\nStartReply\"!\n\x0bStopRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"\x0b\n\tStopReply\"\r\n\x0bListRequest\" \n\tListReply\x12\x13\n\x0bsandbox_ids\x18\x01 \x03(\t\"\x0e\n\x0cWatchRequest\"\x0c\n\nWatchReply2\xf7\x02\n\x06Worker\x12M\n\x07Prepare\x12!.hullbox.worker.v1.PrepareRequest\x1a\x1f.hullbox.worker.v1.PrepareReply\x12G\n\x05Start\x12\x1f.hullbox.worker.v1.StartRequest\x1a\x1d.hullbox.worker.v1.StartReply\x12\x44\n\x04Stop\x12\x1e.hullbox.worker.v1.StopRequest\x1a\x1c.hullbox.worker.v1.StopReply\x12\x44\n\x04List\x12\x1e.hullbox.worker.v1.ListRequest\x1a\x1c.hullbox.worker.v1.ListReply\x12I\n\x05Watch\x12\x1f.hullbox.worker.v1.WatchRequest\x1a\x1d.hullbox.worker.v1.WatchReply0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"hullbox/rpc/generated/worker.proto\x12\x11hullbox.worker.v1\":\n\x07Machine\x12\x0c\n\x04\x64isk\x18\x01 \x01(\t\x12\r\n\x05vcpus\x18\x02 \x01(\r\x12\x12\n\nmemory_mib\x18\x03 \x01(\r\"\xb1\x01\n\x08Identity\x12\x11\n\thost_name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07workdir\x18\x03 \x01(\t\x12\x31\n\x03\x65nv\x18\x04 \x03(\x0b\x32$.hullbox.worker.v1.Identity.EnvEntry\x12\x14\n\x0ctoken_sha256\x18\x05 \x01(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0ePrepareRequest\x12+\n\x07machine\x18\x01 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\" \n\x0cPrepareReply\x12\x10\n\x08\x64isk_mib\x18\x01 \x01(\x04\"~\n\x0cStartRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12+\n\x07machine\x18\x02 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\x12-\n\x08identity\x18\x03 \x01(\x0b\x32\x1b.hullbox.worker.v1.Identity\"\x0c\n\nStartReply\"!\n\x0bStopRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"\x0b\n\tStopReply\"\r\n\x0bListRequest\" \n\tListReply\x12\x13\n\x0bsandbox_ids\x18\x01 \x03(\t\"\x0e\n\x0cWatchRequest\"\x0c\n\nWatchReply2\xf7\x02\n\x06Worker\x12M\n\x07Prepare\x12!.hullbox.worker.v1.PrepareRequest\x1a\x1f.hullbox.worker.v1.PrepareReply\x12G\n\x05Start\x12\x1f.hullbox.worker.v1.StartRequest\x1a\x1d.hullbox.worker.v1.StartReply\x12\x44\n\x04Stop\x12\x1e.hullbox.worker.v1.StopRequest\x1a\x1c.hullbox.worker.v1.StopReply\x12\x44\n\x04List\x12\x1e.hullbox.worker.v1.ListRequest\x1a\x1c.hullbox.worker.v1.ListReply\x12I\n\x05Watch\x12\x1f.hullbox.worker.v1.WatchRequest\x1a\x1d.hullbox.worker.v1.WatchReply0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,29 +36,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MACHINE']._serialized_start=57
   _globals['_MACHINE']._serialized_end=115
   _globals['_IDENTITY']._serialized_start=118
-  _globals['_IDENTITY']._serialized_end=273
-  _globals['_IDENTITY_ENVENTRY']._serialized_start=231
-  _globals['_IDENTITY_ENVENTRY']._serialized_end=273
-  _globals['_PREPAREREQUEST']._serialized_start=275
-  _globals['_PREPAREREQUEST']._serialized_end=336
-  _globals['_PREPAREREPLY']._serialized_start=338
-  _globals['_PREPAREREPLY']._serialized_end=370
-  _globals['_STARTREQUEST']._serialized_start=372
-  _globals['_STARTREQUEST']._serialized_end=498
-  _globals['_STARTREPLY']._serialized_start=500
-  _globals['_STARTREPLY']._serialized_end=512
-  _globals['_STOPREQUEST']._serialized_start=514
-  _globals['_STOPREQUEST']._serialized_end=547
-  _globals['_STOPREPLY']._serialized_start=549
-  _globals['_STOPREPLY']._serialized_end=560
-  _globals['_LISTREQUEST']._serialized_start=562
-  _globals['_LISTREQUEST']._serialized_end=575
-  _globals['_LISTREPLY']._serialized_start=577
-  _globals['_LISTREPLY']._serialized_end=609
-  _globals['_WATCHREQUEST']._serialized_start=611
-  _globals['_WATCHREQUEST']._serialized_end=625
-  _globals['_WATCHREPLY']._serialized_start=627
-  _globals['_WATCHREPLY']._serialized_end=639
-  _globals['_WORKER']._serialized_start=642
-  _globals['_WORKER']._serialized_end=1017
+  _globals['_IDENTITY']._serialized_end=295
+  _globals['_IDENTITY_ENVENTRY']._serialized_start=253
+  _globals['_IDENTITY_ENVENTRY']._serialized_end=295
+  _globals['_PREPAREREQUEST']._serialized_start=297
+  _globals['_PREPAREREQUEST']._serialized_end=358
+  _globals['_PREPAREREPLY']._serialized_start=360
+  _globals['_PREPAREREPLY']._serialized_end=392
+  _globals['_STARTREQUEST']._serialized_start=394
+  _globals['_STARTREQUEST']._serialized_end=520
+  _globals['_STARTREPLY']._serialized_start=522
+  _globals['_STARTREPLY']._serialized_end=534
+  _globals['_STOPREQUEST']._serialized_start=536
+  _globals['_STOPREQUEST']._serialized_end=569
+  _globals['_STOPREPLY']._serialized_start=571
+  _globals['_STOPREPLY']._serialized_end=582
+  _globals['_LISTREQUEST']._serialized_start=584
+  _globals['_LISTREQUEST']._serialized_end=597
+  _globals['_LISTREPLY']._serialized_start=599
+  _globals['_LISTREPLY']._serialized_end=631
+  _globals['_WATCHREQUEST']._serialized_start=633
+  _globals['_WATCHREQUEST']._serialized_end=647
+  _globals['_WATCHREPLY']._serialized_start=649
+  _globals['_WATCHREPLY']._serialized_end=661
+  _globals['_WORKER']._serialized_start=664
+  _globals['_WORKER']._serialized_end=1039
 # @@protoc_insertion_point(module_scope)
