@@ -34,6 +34,8 @@ jobs:
           templates: base
       - run: conformance/run --url "$E2B_API_URL" --api-key "$E2B_API_KEY" --client python-pinned
       - if: always()
+        run: sudo deploy/ci stop
+      - if: always()
         uses: actions/upload-artifact@v4
         with:
           name: hullbox-logs

@@ -159,6 +159,17 @@ def test_a_visitor_is_never_connected_to_the_agents_own_port(ask):
         ask(visit, b"")
 
 
+def test_visitors_cannot_use_up_the_owners_connections(ask):
+    async def crowd(agent):
+        agent.dialer.visitors = ports.MAX_VISITORS
+        with pytest.raises(RefusedError, match="ports already have"):
+            async with ports.connect(agent.dialer, 8000, loopback=False):
+                pass
+        return await agent.hello()
+
+    assert ask(crowd, message_frame({"version": 1})) == 1
+
+
 def test_the_server_and_other_sandboxes_carry_on(server, shared_sandbox):
     before = holdings(server)
     hostile = Sandbox.create()

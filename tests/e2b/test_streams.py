@@ -1,5 +1,6 @@
 """What slow, vanished and very large peers can cost the server."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -119,28 +120,72 @@ def test_clients_that_vanish_leak_nothing(server, sandbox):
     wait_until(lambda: agents_descriptors() <= in_guest, "the agent has let go too")
 
 
-def test_a_visitor_cannot_reach_the_agent_through_its_port(server, sandbox):
+def serve_in_guest(sandbox, handler):
+    """A loopback listener on port 8000, which runs the line of Python with each connection `c`."""
+    listen = "import socket, struct; s, held = socket.create_server(('127.0.0.1', 8000)), []"
+    sandbox.files.write("serve.py", f"{listen}\nwhile c := s.accept()[0]: {handler}")
+    sandbox.commands.run("python serve.py", background=True, timeout=0)
+    wait_until(lambda: sandbox.commands.run("ss -Hltn sport = 8000").stdout, "it listens")
+    return {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": "8000"}
+
+
+def test_visitors_who_leave_a_server_that_never_reads_leak_nothing(server, sandbox):
+    to_port = serve_in_guest(sandbox, "held.append(c)")
+    before = holdings(server)
+
+    def relayed():
+        return int(sandbox.commands.run("ss -Htnp dport = 8000 | grep -c pid=1, || true", user="root").stdout)
+
+    waiting = open_request(server, sandbox, "GET /", to_port)
+    sending = open_request(server, sandbox, "POST /", to_port | {"Content-Length": 1 << 40})
+    wait_until(lambda: relayed() == 2, "both have reached the listener")
+    sending.settimeout(2)
+    with pytest.raises(TimeoutError):
+        sending.sendall(bytes(256 * MIB))
+    sending.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    sending.close()
+    waiting.close()
+
+    assert_returns_to(server, before)
+    wait_until(lambda: relayed() == 0, "the agent has let go too")
+
+
+def test_a_reply_that_was_cut_by_a_reset_does_not_look_complete(server, sandbox):
+    reset = "c.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0)); c.close()"
+    to_port = serve_in_guest(sandbox, f"c.recv(9999); c.sendall(b'HTTP/1.1 200 OK\\r\\n\\r\\npartial'); {reset}")
+    with httpx.stream("GET", server.url, headers=to_port, timeout=PATIENCE_SECONDS) as response:
+        assert response.headers["content-security-policy"] == "sandbox"
+        assert "E2b-Sandbox-Id" in response.headers["vary"]
+        body = response.iter_bytes()
+        assert next(body) == b"partial"
+        with pytest.raises(httpx.RemoteProtocolError):
+            next(body)
+
+
+def test_envds_port_needs_the_token_by_host_name_too(server, sandbox):
     headers = {"Host": f"49983-{sandbox.sandbox_id}.hullbox.localhost"}
     assert server.request("GET", "/files?path=/etc/shadow", key=False, headers=headers).status_code == 401
 
 
 @pytest.mark.extended
-def test_a_gibibyte_each_way_keeps_memory_flat(server):
-    sandbox, block = Sandbox.create(timeout=3600), os.urandom(MIB)
+@pytest.mark.parametrize("packed", [False, True], ids=["random bytes as multipart", "zeros as gzip"])
+def test_a_gibibyte_each_way_keeps_memory_flat(server, packed):
+    sandbox, block = Sandbox.create(timeout=3600), bytes(MIB) if packed else os.urandom(MIB)
     sent, received = hashlib.sha256(), hashlib.sha256()
     sandbox.files.read(sandbox.files.write("warm-up", block).path, format="bytes")
-
-    def content():
-        yield b'--b\r\nContent-Disposition: form-data; name="file"; filename="big"\r\n\r\n'
-        for _ in range(1024):
-            sent.update(block)
-            yield block
-        yield b"\r\n--b--\r\n"
+    if packed:
+        headers = {"Content-Type": "application/octet-stream", "Content-Encoding": "gzip"}
+        content = [gzip.compress(block)] * 1024
+    else:
+        headers = {"Content-Type": "multipart/form-data; boundary=b"}
+        content = [b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n', *[block] * 1024, b"\r\n--b--\r\n"]
+    for _ in range(1024):
+        sent.update(block)
 
     with memory_growth(server) as growth, httpx.Client(timeout=PATIENCE_SECONDS) as client:
-        headers = {"Content-Type": "multipart/form-data; boundary=b"}
-        client.post(sandbox.upload_url("big"), content=content(), headers=headers).raise_for_status()
+        client.post(sandbox.upload_url("big"), content=iter(content), headers=headers).raise_for_status()
         with client.stream("GET", sandbox.download_url("big")) as response:
+            assert ("content-encoding" in response.headers) == packed
             for chunk in response.iter_bytes():
                 received.update(chunk)
 

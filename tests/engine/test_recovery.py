@@ -122,5 +122,6 @@ def test_a_restart_finishes_or_undoes_what_was_under_way(spare):
 
     spare.start()
 
+    wait_until(lambda: records(spare)[expired] == "expired", "the overdue one has ended")
     assert spare.sandbox_ids() == list(spare.layout.storage.glob("vms/*")) == []
     assert [records(spare).get(name) for name in (creating, deleting, expired)] == [None, "killed", "expired"]

@@ -9,7 +9,7 @@ from hullbox.domain.errors import InvalidError
 ENVD_PORT = 49983
 _SANDBOX_HOST = re.compile(r"(?P<port>[0-9]{1,5})-(?P<id>[a-z0-9]+)\.")
 _ENVD_PATHS = ("/files", "/envs", "/metrics")
-_ENVD_PREFIXES = ("/process.Process/", "/filesystem.Filesystem/")
+RPC_PREFIXES = ("/process.Process/", "/filesystem.Filesystem/")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def dispatch(path: str, headers: Mapping[str, str]) -> ToRest | ToEnvd | ToPort:
 
     # Routing headers alone do not mean envd: the SDK sends them with its REST connect call too.
     names_a_sandbox = sandbox_id or port_text or "x-access-token" in headers
-    if path in _ENVD_PATHS or path.startswith(_ENVD_PREFIXES) or (path == "/health" and names_a_sandbox):
+    if path in _ENVD_PATHS or path.startswith(RPC_PREFIXES) or (path == "/health" and names_a_sandbox):
         return ToEnvd(sandbox_id)
     return ToRest()
 

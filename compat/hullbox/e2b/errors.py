@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from hullbox.agent.connection import AgentError
 from hullbox.agent.ports import PortClosedError
 from hullbox.domain import errors
-from hullbox.e2b.dispatch import ToPort
+from hullbox.e2b.dispatch import RPC_PREFIXES, ToPort
 from hullbox.guest.protocol import Code, RefusedError
 from hullbox.web.proxy import UpstreamError
 
@@ -27,7 +27,7 @@ PORT_CLOSED = "The sandbox is running but port is not open"
 
 _E2B_ROUTES = re.compile(
     r"(/v\d)?/(sandboxes/[^/]+/.|(snapshots|templates|volumes|volumecontent|secrets|teams)\b)"
-    r"|/(process\.Process|filesystem\.Filesystem|files)/"
+    r"|/files/"
 )
 _OF_ERROR: dict[type[Exception], tuple[int, RpcCode]] = {
     errors.TooLargeError: (413, RpcCode.RESOURCE_EXHAUSTED),
@@ -98,6 +98,10 @@ def sandbox_error(error: Exception, target: ToPort, headers: Mapping[str, str]) 
 
 
 async def no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["path"].startswith(RPC_PREFIXES):
+        body = {"code": "unimplemented", "message": f"This server has no method {scope['path'][:200]}"}
+        await JSONResponse(body, 404)(scope, receive, send)
+        return
     # Clients read a 404 on one of E2B's routes as "no such sandbox" or "no such file".
     if _E2B_ROUTES.match(scope["path"]):
         raise errors.InvalidError(f"This server does not support {scope['method']} {scope['path'][:200]}")

@@ -4,7 +4,7 @@ import hmac
 import ssl
 
 from starlette.datastructures import Headers
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from hullbox.agent import ports
 from hullbox.domain.errors import ForbiddenError
@@ -39,7 +39,23 @@ class Ports:
                 except OSError:
                     raise UpstreamError("The port is listed in httpsPorts, and its server does not speak TLS") from None
             headers = _headers_for_guest(scope, ingress, target.port)
+            if "e2b-sandbox-port" in Headers(scope=scope):
+                send = _marked(send)
             await Exchange(connection.reader, connection.writer).run(scope, headers, receive, send)
+
+
+def _marked(send: Send) -> Send:
+    """Routed by headers, the reply has a URL of the API's. No cache may replay it as that, and it runs no script."""
+
+    async def marking_send(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] += [
+                (b"vary", b"E2b-Sandbox-Id, E2b-Sandbox-Port"),
+                (b"content-security-policy", b"sandbox"),
+            ]
+        await send(message)
+
+    return marking_send
 
 
 def _headers_for_guest(scope: Scope, ingress: Ingress, port: int) -> HeaderList:

@@ -22,7 +22,9 @@ class Draining:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
+            # Only a WebSocket request with a body gets here, and closing it answers 403.
+            await send({"type": "websocket.close"})
+            return
         exchange = _Exchange(receive, send)
         try:
             await self._app(scope, exchange.receive, exchange.send)
@@ -67,5 +69,6 @@ class _Exchange:
             task.add_done_callback(_discarding.remove)
 
     async def _discard(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
+        with suppress(TimeoutError):
+            while (await asyncio.wait_for(self._receive(), BODY_SILENCE_SECONDS))["type"] != "http.disconnect":
+                pass

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import h11
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from hullbox.agent.connection import Reader
 from hullbox.domain.errors import HullboxError
 from hullbox.web.server import MAX_HEADER_BYTES
 from hullbox.web.upgrades import Upgrade, tokens, upgrade_of
@@ -31,9 +33,9 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> Heade
 
 
 class Exchange:
-    """No wait here has a deadline, since silence is normal for long polls and streams. It ends with either peer."""
+    """No wait here has a deadline, since silence is normal for long polls. `server` drops a client that is lost."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, reader: Reader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEADER_BYTES)
@@ -59,7 +61,7 @@ class Exchange:
             answering.cancel()
             await asyncio.gather(requesting, answering, return_exceptions=True)
         if answering.cancelled():
-            return
+            raise ClientDisconnect
         if (switch := answering.result()) and upgrade:
             await self._tunnel(switch, upgrade)
         else:
@@ -85,7 +87,9 @@ class Exchange:
         while True:
             try:
                 if (event := self._http.next_event()) is h11.NEED_DATA:
-                    self._http.receive_data(await self._reader.read(_READ_BYTES))
+                    if not (data := await self._reader.read(_READ_BYTES)) and self._reader.was_reset:
+                        raise ConnectionResetError
+                    self._http.receive_data(data)
             except (h11.RemoteProtocolError, OSError):
                 raise UpstreamError("The server on this port hung up, or does not speak HTTP/1.1") from None
             if isinstance(event, h11.InformationalResponse) and event.status_code == 101:
@@ -105,7 +109,7 @@ class Exchange:
     async def _tunnel(self, switch: h11.InformationalResponse, client: Upgrade) -> None:
         lines = [b"HTTP/1.1 101 Switching Protocols", *(b"%s: %s" % pair for pair in switch.headers.raw_items())]
         client.writer.write(b"\r\n".join(lines) + b"\r\n\r\n" + self._http.trailing_data[0])
-        self._writer.write(client.early_data)
+        self._writer.write(bytes(client.early_data))
         # So that nothing is left in a buffer when the connection is dropped.
         self._writer.transport.set_write_buffer_limits(0)
         copies = [

@@ -26,6 +26,9 @@ from hullbox.web.draining import Draining
 log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 16_384
 MAX_HEADER_BYTES = 128 * 1024
+STALL_SECONDS = 3600
+SWEEP_SECONDS = 2.0
+_TCP_CLOSED = b"\x07"
 _GRACE_SECONDS = 3
 _GREETING_TIMEOUT_SECONDS = 30
 _TLS_HANDSHAKE = b"\x16"
@@ -70,12 +73,47 @@ class _Http1Connection(TCPServer):
             await self.idle_task.stop()
 
 
+class _Client(asyncio.StreamReaderProtocol):
+    writer: asyncio.StreamWriter
+
+    def __init__(self) -> None:
+        self.reader = asyncio.StreamReader()
+        self._is_closed = False
+        super().__init__(self.reader)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_closed = True
+        super().connection_lost(exc)
+
+    def is_lost(self) -> bool:
+        """While reading is paused, only the kernel knows of a reset."""
+        if self._is_closed:
+            return True
+        try:
+            state = self.writer.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)
+        except (OSError, AttributeError):
+            return True
+        return bool(state == _TCP_CLOSED)
+
+
 @asynccontextmanager
 async def serving(app: ASGIApp, listeners: Sequence[socket.socket], tls: ssl.SSLContext) -> AsyncIterator[None]:
     loop, config, context = asyncio.get_running_loop(), _config(), WorkerContext(None)
     wrapped = ASGIWrapper(cast(ASGIFramework, Draining(app)))
     room = asyncio.Semaphore(MAX_CONNECTIONS)
     connections: set[asyncio.Task[None]] = set()
+    clients: dict[asyncio.Task[None], _Client] = {}
+
+    async def sweep() -> None:
+        """Hypercorn notices a lost client only while it reads, and back-pressure or pipelining stop that."""
+        lost: set[asyncio.Task[None]] = set()
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            # Those seen last time have had their chance to end by themselves.
+            for task in lost & clients.keys():
+                clients[task].writer.transport.abort()
+                task.cancel()
+            lost = {task for task, client in clients.items() if client.is_lost()}
 
     async def accept(listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -91,26 +129,28 @@ async def serving(app: ASGIApp, listeners: Sequence[socket.socket], tls: ssl.SSL
             connections.add(task := loop.create_task(serve(client)))
             task.add_done_callback(connections.remove)
 
-    async def serve(client: socket.socket) -> None:
+    async def serve(accepted: socket.socket) -> None:
         try:
-            reader, writer = await _streams(client, tls)
+            client = await _greet(accepted, tls)
+            clients[task := cast(asyncio.Task[None], asyncio.current_task())] = client
             try:
-                await _Http1Connection(wrapped, loop, config, context, {}, reader, writer)
+                await _Http1Connection(wrapped, loop, config, context, {}, client.reader, client.writer)
             finally:
-                writer.transport.abort()
+                del clients[task]
+                client.writer.transport.abort()
         except* OSError:
-            client.close()
+            accepted.close()
         except* Exception:
             log.exception("A connection failed")
         finally:
             room.release()
 
-    acceptors = [loop.create_task(accept(listener)) for listener in listeners]
+    chores = [loop.create_task(chore) for chore in (sweep(), *map(accept, listeners))]
     try:
         yield
     finally:
-        for acceptor in acceptors:
-            acceptor.cancel()
+        for chore in chores:
+            chore.cancel()
         await context.terminated.set()
         for _ in range(2):
             if connections:
@@ -119,15 +159,17 @@ async def serving(app: ASGIApp, listeners: Sequence[socket.socket], tls: ssl.SSL
                 connection.cancel()
 
 
-async def _streams(client: socket.socket, tls: ssl.SSLContext) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+async def _greet(client: socket.socket, tls: ssl.SSLContext) -> _Client:
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Finds clients that vanished without closing, such as behind a lost link.
     client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 120)
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
-    protocol = asyncio.StreamReaderProtocol(reader)
+    # And those that stay, but read nothing.
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
+    loop, protocol = asyncio.get_running_loop(), _Client()
     async with asyncio.timeout(_GREETING_TIMEOUT_SECONDS):
         await readable(client)
         wants_tls = client.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
         transport, _ = await loop.connect_accepted_socket(lambda: protocol, client, ssl=tls if wants_tls else None)
-    return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
+    protocol.writer = asyncio.StreamWriter(transport, protocol, protocol.reader, loop)
+    return protocol

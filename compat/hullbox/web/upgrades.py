@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import h11
 from starlette.types import ASGIApp, Message, Scope
 
+_MAX_EARLY_BYTES = 256 * 1024
 _EXTENSION = "hullbox.upgrade"
 
 
@@ -20,7 +21,7 @@ _EXTENSION = "hullbox.upgrade"
 class Upgrade:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
-    early_data: bytes
+    early_data: bytearray
     """What the client has already sent after its request."""
 
 
@@ -44,6 +45,7 @@ async def serve(
 ) -> None:
     """Run the application for one request. The connection is closed afterwards."""
     http.next_event()  # The end of the empty body.
+    early_data = bytearray(http.trailing_data[0])
     path, _, query = request.target.partition(b"?")
     scope = {
         "type": "http",
@@ -55,15 +57,15 @@ async def serve(
         "query_string": query,
         "root_path": "",
         "headers": list(request.headers),
-        "extensions": {_EXTENSION: Upgrade(reader, writer, http.trailing_data[0])},
+        "extensions": {_EXTENSION: Upgrade(reader, writer, early_data)},
     }
     messages: list[Message] = [{"type": "http.request"}]
 
     async def receive() -> Message:
         if messages:
             return messages.pop()
-        while await reader.read(4096):
-            pass
+        while len(early_data) <= _MAX_EARLY_BYTES and (data := await reader.read(_MAX_EARLY_BYTES)):
+            early_data.extend(data)
         return {"type": "http.disconnect"}
 
     async def send(message: Message) -> None:

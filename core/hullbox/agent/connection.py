@@ -52,10 +52,23 @@ def parse(model: type[ReplyT], payload: bytes) -> ReplyT:
         raise AgentError("The sandbox's agent sent a malformed reply") from None
 
 
+class Reader(asyncio.StreamReader):
+    """Delivers what arrived before a reset, which asyncio would drop. A server may answer and then reset."""
+
+    was_reset = False
+
+    def set_exception(self, exc: Exception) -> None:
+        if isinstance(exc, OSError):
+            self.was_reset = True
+            self.feed_eof()
+        else:
+            super().set_exception(exc)
+
+
 class Connection:
     def __init__(
         self,
-        reader: asyncio.StreamReader,
+        reader: Reader,
         writer: asyncio.StreamWriter,
         timeout_seconds: float,
         large_frames: asyncio.Lock,
@@ -68,7 +81,8 @@ class Connection:
 
     def close_gently(self) -> None:
         """End with a FIN when the time comes. Servers that are not our agent log a reset as an error."""
-        self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
+        if not self.writer.is_closing():
+            self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(8))
 
     async def send(self, message: Message) -> None:
         encoded = protocol.message_frame(message)
@@ -141,6 +155,10 @@ class Dialer:
         self._sockets = sockets
         self._timeout_seconds = timeout_seconds
         self._open: set[Connection] = set()
+        self.visitors = 0
+        """How many of the connections are for ports."""
+        self.listing = asyncio.Lock()
+        """Held for a directory listing, which can take much memory."""
         self._large_frames = asyncio.Lock()
         self._dialing: set[asyncio.Timeout] = set()
         self._failure: Callable[[], Exception] | None = None
@@ -182,7 +200,7 @@ class Dialer:
 
     async def _connect(self, port: int) -> Connection:
         self._raise_if_failed()
-        raw = await self._sockets()
+        loop, raw = asyncio.get_running_loop(), await self._sockets()
         try:
             raw.setblocking(False)
             # A reset leaves no TIME_WAIT on either side, so a busy sandbox cannot run out of ports.
@@ -191,8 +209,10 @@ class Dialer:
                 self._dialing.add(deadline)
                 try:
                     self._raise_if_failed()
-                    await asyncio.get_running_loop().sock_connect(raw, (protocol.GUEST_ADDRESS, port))
-                    reader, writer = await asyncio.open_connection(sock=raw, limit=_BUFFER_BYTES)
+                    await loop.sock_connect(raw, (protocol.GUEST_ADDRESS, port))
+                    streams = asyncio.StreamReaderProtocol(reader := Reader(_BUFFER_BYTES))
+                    transport, _ = await loop.create_connection(lambda: streams, sock=raw)
+                    writer = asyncio.StreamWriter(transport, streams, reader, loop)
                 finally:
                     self._dialing.remove(deadline)
         except BaseException as error:

@@ -80,7 +80,8 @@ class Filesystem:
             await connection.reply(Reply, timeout_seconds=_LONG_TIMEOUT_SECONDS)
 
     async def list_directory(self, path: str, user: str | None, depth: int) -> list[Entry]:
-        async with self._dialer.open("list_directory", {"path": path, "user": user, "depth": depth}) as connection:
+        arguments = {"path": path, "user": user, "depth": depth}
+        async with self._dialer.listing, self._dialer.open("list_directory", arguments) as connection:
             return [entry for batch in await _batches(connection) for entry in batch.entries]
 
     async def watch(self, watch: Watch, idle_seconds: float) -> AsyncGenerator[Watching | Changed | Idle]:

@@ -77,6 +77,7 @@ class Sandboxes:
         self._max_lifetime_seconds = max_lifetime_seconds
         self._extra_env = extra_env
         self._locks = KeyedLocks()
+        self._expiring: set[str] = set()
         self.expiry_due = Alarm()
         self.reconcile_due = Alarm()
 
@@ -149,11 +150,15 @@ class Sandboxes:
 
     async def expire(self) -> None:
         """End the sandboxes whose time is up, and set the alarm for the next."""
-        soonest, now = await self._store.soonest_to_expire(_EXPIRY_BATCH), datetime.now(UTC)
-        if soonest:
-            self.expiry_due.set(soonest[0].expires_at)
-        expiring = [self._tasks.finish(self._expire(sandbox.id)) for sandbox in soonest if sandbox.expires_at <= now]
-        await asyncio.gather(*expiring)
+        # Without waiting for them, since one VM that is slow to stop must not keep others alive.
+        soonest = await self._store.soonest_to_expire(len(self._expiring) + _EXPIRY_BATCH)
+        for sandbox in soonest:
+            if sandbox.expires_at > datetime.now(UTC):
+                self.expiry_due.set(sandbox.expires_at)
+                return
+            if sandbox.id not in self._expiring:
+                self._expiring.add(sandbox.id)
+                self._tasks.start(self._expire(sandbox.id))
 
     async def reconcile(self) -> None:
         """Make the worker's VMs and the records agree."""
@@ -234,10 +239,16 @@ class Sandboxes:
             await self._delete(sandbox_id, EndReason.KILLED)
 
     async def _expire(self, sandbox_id: str) -> None:
-        async with self._locks[sandbox_id]:
-            sandbox = await self._store.get(sandbox_id)
-            if sandbox and sandbox.is_visible and sandbox.expires_at <= datetime.now(UTC):
-                await self._delete(sandbox_id, EndReason.EXPIRED)
+        delay = _RETRY
+        try:
+            async with self._locks[sandbox_id]:
+                sandbox = await self._store.get(sandbox_id)
+                if sandbox and sandbox.is_visible and sandbox.expires_at <= datetime.now(UTC):
+                    await self._delete(sandbox_id, EndReason.EXPIRED)
+            delay = timedelta()
+        finally:
+            self._expiring.remove(sandbox_id)
+            self.expiry_due.set(datetime.now(UTC) + delay)
 
     async def _reconcile(self, sandbox_id: str) -> None:
         async with self._locks[sandbox_id]:

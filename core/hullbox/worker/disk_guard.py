@@ -32,20 +32,23 @@ class DiskGuard:
         self._resume_above = min_free_mib * MIB
         self._pause_below = self._resume_above // 2
         self._written_when_short: dict[str, int] = {}
+        self._maybe_held: set[str] = set()
         self.held: set[str] = set()
 
     async def run(self) -> None:
-        # An earlier worker may have paused some.
-        maybe_held = set(self._vms)
+        self._maybe_held = set(self._vms)  # An earlier worker may have paused some.
         while True:
-            free = self._storage.free_bytes() - _unwritten_bytes()
-            if free < self._pause_below:
-                await self._pause_writers(free)
-            elif free >= self._resume_above:
-                await self._resume(self.held | maybe_held)
-                maybe_held.clear()
-            rest = (free - self._pause_below) / _FASTEST_BYTES_PER_SECOND
-            await asyncio.sleep(min(max(rest, _SHORTEST_REST_SECONDS), _LONGEST_REST_SECONDS))
+            rest = _LONGEST_REST_SECONDS
+            try:
+                free = self._storage.free_bytes() - _unwritten_bytes()
+                if free < self._pause_below:
+                    await self._pause_writers(free)
+                elif free >= self._resume_above:
+                    await self._resume()
+                rest = min(max((free - self._pause_below) / _FASTEST_BYTES_PER_SECOND, _SHORTEST_REST_SECONDS), rest)
+            except OSError as error:
+                log.error("Cannot measure the free disk space: %s", error)
+            await asyncio.sleep(rest)
 
     async def _pause_writers(self, free: int) -> None:
         for name, vm in list(self._vms.items()):
@@ -63,13 +66,14 @@ class DiskGuard:
                         *(name, max(free, 0) // MIB, self._resume_above // MIB),
                     )
 
-    async def _resume(self, names: set[str]) -> None:
+    async def _resume(self) -> None:
         self._written_when_short.clear()
-        for name in names:
-            if vm := self._vms.get(name):
-                with suppress(OSError, VmError):
+        for name in self.held | self._maybe_held:
+            with suppress(OSError, VmError):
+                if vm := self._vms.get(name):
                     await self._hypervisor.resume(vm)
-            self.held.discard(name)
+                self.held.discard(name)
+                self._maybe_held.discard(name)
 
 
 def _field(file: str, name: str) -> int:
@@ -78,7 +82,7 @@ def _field(file: str, name: str) -> int:
 
 
 def _unwritten_bytes() -> int:
-    """Still in the host's memory, and so not yet taken from the free space."""
+    """Still in the host's memory, and so not yet taken from the free space. It counts other disks too, to be safe."""
     return _field("/proc/meminfo", "Dirty") * 1024
 
 

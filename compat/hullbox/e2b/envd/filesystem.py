@@ -1,5 +1,6 @@
 """envd's filesystem service."""
 
+import asyncio
 import posixpath
 import stat
 from collections.abc import AsyncIterator
@@ -12,6 +13,7 @@ from hullbox.e2b.envd.call import oneof, rpc
 from hullbox.e2b.generated import filesystem_pb as pb
 from hullbox.e2b.generated.filesystem_connect import Filesystem
 
+_ENTRIES_PER_TURN = 200
 _TYPE_OF_MODE = {stat.S_IFREG: pb.FileType.FILE, stat.S_IFDIR: pb.FileType.DIRECTORY}
 _TYPE_LETTERS = {
     stat.S_IFDIR: "d",
@@ -48,7 +50,12 @@ class FilesystemService(Filesystem):
     async def list_dir(self, request: pb.ListDirRequest, ctx: object, /) -> pb.ListDirResponse:
         with rpc() as call:
             entries = await call.agent.filesystem.list_directory(request.path, call.user, request.depth or 1)
-            return pb.ListDirResponse(entries=[_entry(entry) for entry in entries])
+            response = pb.ListDirResponse()
+            for count, entry in enumerate(entries, 1):
+                response.entries.append(_entry(entry))
+                if count % _ENTRIES_PER_TURN == 0:
+                    await asyncio.sleep(0)
+            return response
 
     async def watch_dir(self, request: pb.WatchDirRequest, ctx: object, /) -> AsyncIterator[pb.WatchDirResponse]:
         with rpc() as call:

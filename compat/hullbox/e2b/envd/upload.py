@@ -15,6 +15,7 @@ from hullbox.web import multipart
 from hullbox.web.bodies import decoded_stream
 
 MAX_FILES = 100_000
+MAX_NAMES_CHARACTERS = 16 * 1024 * 1024
 # What fits in a file's extended attributes, each of whose names has a prefix of 9 bytes.
 _MAX_KEY_BYTES, _MAX_METADATA_BYTES, _PREFIX_BYTES = 246, 4096, 9
 _METADATA_HEADER = "x-metadata-"
@@ -64,6 +65,7 @@ def _metadata(request: Request) -> dict[str, str]:
 async def _write_parts(request: Request, opener: Opener, path: str | None) -> list[str]:
     written: dict[str, str] = {}
     file: Upload | None = None
+    characters = 0
     async with AsyncExitStack() as open_file:
         async for event in multipart.parse(request.headers["content-type"], decoded_stream(request)):
             if isinstance(event, multipart.PartStart) and event.name == "file":
@@ -71,10 +73,11 @@ async def _write_parts(request: Request, opener: Opener, path: str | None) -> li
                     raise InvalidError("A file part needs a filename, or the query parameter path")
                 if posixpath.normpath(target) in written:
                     raise InvalidError(f"The path {target!r} is uploaded twice in one request")
-                if len(written) == MAX_FILES:
-                    raise InvalidError(f"One request may upload {MAX_FILES} files at most")
+                if len(written) == MAX_FILES or characters > MAX_NAMES_CHARACTERS:
+                    raise InvalidError(f"One request may upload {MAX_FILES} files with 16 MiB of names at most")
                 file = await open_file.enter_async_context(opener(target))
                 written[posixpath.normpath(target)] = file.path
+                characters += len(target) + len(file.path)
             elif isinstance(event, bytes) and file:
                 await file.write(event)
             elif isinstance(event, multipart.PartEnd):
