@@ -44,4 +44,7 @@ export async function create(t, metadata) {
 }
 
 /** The option that limits a command to this run's sandboxes with that metadata. */
-export const only = (metadata) => ['--metadata', Object.entries(labelled(metadata)).map((pair) => pair.join('=')).join()]
+export function only(metadata) {
+  const pairs = Object.entries(labelled(metadata)).map((pair) => pair.join('='))
+  return ['--metadata', pairs.join(',')]
+}

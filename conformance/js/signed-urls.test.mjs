@@ -13,7 +13,8 @@ sandboxTest('a file goes up and comes down without headers', async ({ sbx, folde
 
 sandboxTest('expired and altered URLs are refused', async ({ sbx }) => {
   const expired = await fetch(await sbx.downloadUrl('/etc/passwd', { useSignatureExpiration: -3600 }))
-  assert.deepEqual([expired.status, await expired.json()], [401, { code: 401, message: 'signature is already expired' }])
+  assert.equal(expired.status, 401)
+  assert.deepEqual(await expired.json(), { code: 401, message: 'signature is already expired' })
   const altered = await fetch((await sbx.downloadUrl('/etc/passwd')).replace('passwd', 'shadow'))
   assert.equal(altered.status, 401)
 })

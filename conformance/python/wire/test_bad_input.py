@@ -62,7 +62,8 @@ def test_unknown_fields_are_ignored(box):
 
 
 def test_an_unknown_method_or_codec_is_refused(box):
-    assert box.call("/process.Process/Levitate", {}).status_code == 404
+    # Connect's own answer is 404. SDKs read that as "no such file or process", so a server may prefer another.
+    assert box.call("/process.Process/Levitate", {}).status_code in (400, 404, 501)
     response = box.request("POST", "/process.Process/List", content=b"{}", headers={"Content-Type": "text/plain"})
     assert response.status_code == 415
 
