@@ -32,7 +32,7 @@ def test_every_case_passes(server, client):
 @pytest.mark.lab
 @EXTENDED
 def test_the_subset_for_the_lab_passes(server):
-    assert_passes(server, "python-pinned", "commands", "pty", "signed-urls", "host-names")
+    assert_passes(server, "python-pinned", "commands", "pty", "signed-urls", "host-names", "envd")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -67,11 +68,13 @@ def bare_system():
 def test_quickstart_serves_the_example_and_its_user_needs_no_sudo(bare_system, tmp_path):
     quickstart = bare_system.command("cd /home/ada/hullbox && exec sudo -E deploy/quickstart --listen localhost:0")
     for start in ("first", "second"):
+        began = time.monotonic()
         with (log := tmp_path / start).open("w") as output:
             process = psutil.Popen(quickstart, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
             wait_until(lambda: "E2B_DOMAIN" in log.read_text() or process.poll() is not None, "it serves", 1800)  # noqa: B023
             assert process.poll() is None, log.read_text()
+            print(f"The {start} start took {time.monotonic() - began:.1f} s")
             variables = parse_exports(subprocess.check_output(bare_system.command("hullbox env"), text=True))
             assert variables == parse_exports(log.read_text())
             assert run_example(variables).endswith("-cloud-amd64")
