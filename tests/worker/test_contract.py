@@ -159,6 +159,7 @@ def test_the_vmm_is_confined(rig):
     assert knobs == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
 
 
+@pytest.mark.extended
 def test_a_flooded_console_is_bounded(rig):
     vm = rig.restore("noisy")
     rig.sh(vm, f"yes 0123456789 | head -c {console.MAX_BYTES + 8000} >/dev/ttyS0; echo the end >/dev/ttyS0")
