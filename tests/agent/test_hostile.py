@@ -171,6 +171,7 @@ def test_visitors_cannot_use_up_the_owners_connections(ask):
 
 
 def test_the_server_and_other_sandboxes_carry_on(server, shared_sandbox):
+    assert shared_sandbox.is_running()  # The first use of any guest opens the one connection to the worker.
     before = holdings(server)
     hostile = Sandbox.create()
     with impostor_in(Namespace.of_process(server.vmm(hostile.sandbox_id).pid)) as impostor:

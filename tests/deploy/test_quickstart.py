@@ -77,7 +77,8 @@ def test_quickstart_serves_the_example_and_its_user_needs_no_sudo(bare_system, t
             print(f"The {start} start took {time.monotonic() - began:.1f} s")
             variables = parse_exports(subprocess.check_output(bare_system.command("hullbox env"), text=True))
             assert variables == parse_exports(log.read_text())
-            assert run_example(variables).endswith("-cloud-amd64")
+            roots = {"SSL_CERT_FILE": f"{bare_system.root}{variables['SSL_CERT_FILE']}"}
+            assert run_example(variables | roots).endswith("-cloud-amd64")
         finally:
             for running in process.children() if process.poll() is None else ():
                 running.send_signal(signal.SIGTERM)
