@@ -88,8 +88,8 @@ def spare(_spare):
     """A stopped server that the test may start, kill and restart. Its snapshot is kept between tests."""
     yield _spare
     if _spare.process is None or _spare.process.poll() is not None:
-        if not any(_spare.layout.storage.glob("vms/*")):
-            _spare.stop()
+        _spare.stop()
+        if not _spare.has_contents():
             return
         _spare.start()
     try:

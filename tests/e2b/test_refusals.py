@@ -111,7 +111,7 @@ def test_unknown_fields_are_ignored(server):
 
 def test_unknown_routes_and_methods_are_json_too(server):
     assert_error(server.request("GET", "/nothing"), 404, "no route GET /nothing")
-    assert_error(server.request("POST", "/sandboxes/iabc/pause"), 400, "does not support POST /sandboxes/iabc/pause")
+    assert_error(server.request("PUT", "/sandboxes/iabc/network"), 400, "does not support PUT /sandboxes/iabc/network")
     assert_error(server.request("PUT", "/sandboxes"), 405, "Method Not Allowed")
 
 

@@ -51,17 +51,6 @@ def test_a_failed_create_leaves_nothing_behind(server):
     assert records(server) == recorded
 
 
-def test_a_vmm_that_dies_is_noticed_and_cleaned_up(server):
-    before = holdings(server)
-    sandbox = Sandbox.create()
-    server.vmm(sandbox.sandbox_id).kill()
-    wait_until(lambda: records(server)[sandbox.sandbox_id] == "lost", "the loss is recorded")
-    assert not sandbox.is_running()
-    last = server.request("GET", f"/v2/sandboxes/{sandbox.sandbox_id}/logs?direction=backward&limit=1").json()["logs"]
-    assert [(entry["level"], entry["message"][:12]) for entry in last] == [("error", "Sandbox lost")]
-    assert_returns_to(server, before)
-
-
 @pytest.mark.parametrize(
     ("settings", "admitted", "reason"),
     [
@@ -118,7 +107,7 @@ def test_a_restart_finishes_or_undoes_what_was_under_way(spare):
         database.execute("UPDATE sandboxes SET intent = 'create' WHERE id = ?", [creating])
         database.execute("UPDATE sandboxes SET intent = 'delete', end_reason = 'killed' WHERE id = ?", [deleting])
         database.execute("DELETE FROM sandboxes WHERE id = ?", [unknown])
-        database.execute("UPDATE sandboxes SET expires_at = started_at WHERE id = ?", [expired])
+        database.execute("UPDATE sandboxes SET expires_at = started_at, due_at = started_at WHERE id = ?", [expired])
 
     spare.start()
 

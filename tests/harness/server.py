@@ -4,9 +4,10 @@ import os
 import re
 import shlex
 import signal
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 from urllib.parse import urlsplit
@@ -52,14 +53,17 @@ def parse_exports(text):
 
 def purge(data_dir):
     """Remove all that an installation holds, however its server ended."""
-    layout = Layout(data_dir)
+    _vacate(Layout(data_dir))
+    files.remove_tree(data_dir)
+
+
+def _vacate(layout):
     cgroups = Cgroups(layout.name)
     for name in cgroups.names():
         cgroups.remove(name)
     cgroups.close()
     Storage(layout).detach()
     files.remove_tree(layout.runtime)
-    files.remove_tree(data_dir)
 
 
 class Server:
@@ -70,13 +74,13 @@ class Server:
         self.port = 0
         self.process = None
 
-    def launch(self, wrapper=(), **settings):
+    def launch(self, wrapper=(), variables=None, **settings):
         """Start without waiting. A restart keeps the port, so that clients find the server again."""
         self._log_start = self.log_file.stat().st_size if self.log_file.exists() else 0
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(
                 [*wrapper, self.program, "serve", "--data-dir", self.layout.root],
-                env=environment({"listen": f"localhost:{self.port}"} | settings),
+                env=environment({"listen": f"localhost:{self.port}"} | settings) | (variables or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -102,6 +106,11 @@ class Server:
         wait_until(lambda: not any(map(is_alive, children)), "the server's children are gone")
         self.process = None
         return status
+
+    def lose_host(self):
+        """As a reboot leaves things, but for what had not reached the disk: no process, cgroup or mount."""
+        self.stop(signal.SIGKILL)
+        _vacate(self.layout)
 
     @property
     def log(self):
@@ -131,12 +140,45 @@ class Server:
         except httpx.TransportError:
             return False
 
+    def native(self, sandbox_id, action=None, *, expect=200, **body):
+        """Get a sandbox through the native API, or change it."""
+        path = f"/v1/sandboxes/{sandbox_id}"
+        reply = self.request("POST", f"{path}/{action}", json=body) if action else self.request("GET", path)
+        assert reply.status_code == expect, reply.text
+        return reply.json()
+
+    def state(self, sandbox_id):
+        return self.request("GET", f"/v1/sandboxes/{sandbox_id}").json().get("state", "deleted")
+
+    def messages(self, sandbox_id):
+        """The sandbox's log, without what its processes did."""
+        entries = self.request("GET", f"/v2/sandboxes/{sandbox_id}/logs").json()["logs"]
+        return [entry["message"] for entry in entries if not entry["message"].startswith("Process")]
+
     def sandbox_ids(self):
-        return [sandbox["sandboxID"] for sandbox in self.request("GET", "/v2/sandboxes").json()]
+        found, token = [], ""
+        while token is not None:
+            page = self.request("GET", "/v2/sandboxes", params={"nextToken": token})
+            found += [sandbox["sandboxID"] for sandbox in page.json()]
+            token = page.headers.get("x-next-token")
+        return found
+
+    def snapshot_ids(self):
+        return [snapshot["snapshotID"] for snapshot in self.request("GET", "/snapshots").json()]
+
+    def has_contents(self):
+        """Whether the database has a sandbox or a snapshot. The server need not run."""
+        if not self.layout.database.exists():
+            return False
+        with closing(sqlite3.connect(self.layout.database)) as database:
+            query = "SELECT id FROM sandboxes WHERE ended_at IS NULL UNION SELECT id FROM snapshots"
+            return bool(database.execute(query).fetchall())
 
     def kill_sandboxes(self, keep=()):
         for sandbox_id in set(self.sandbox_ids()) - set(keep):
             self.request("DELETE", f"/sandboxes/{sandbox_id}")
+        for snapshot_id in self.snapshot_ids():
+            self.request("DELETE", f"/templates/{snapshot_id}")
 
     @contextmanager
     def as_default(self):

@@ -40,7 +40,8 @@ class Rig:
         self.cgroups = Cgroups(self.layout.name)
         self.wait = runner.run
         self.vms = []
-        booted = self.wait(self.hypervisor.boot("booted", SIZE, self.templates.disk(BASE_DISK), Identity("booted")))
+        disk, baseline = self.templates.disk(BASE_DISK), self.templates.baseline(BASE_DISK)
+        booted = self.wait(self.hypervisor.boot("booted", SIZE, disk, baseline, Identity("booted")))
         self.secret = self.sh(booted, "head -c 1000000 /dev/urandom | tee /dev/shm/secret | cksum")
         self.snapshot = self.save(booted, "first")
         self.wait(self.hypervisor.kill(booted))
@@ -174,7 +175,7 @@ def test_spawning_the_same_id_twice_runs_it_once(rig):
     assert [*outputs, rig.sh(vm, "cat /run/count")] == ["ran", "ran", "ran"]
 
 
-def test_another_hypervisor_adopts_a_vm_and_reclaims_the_rest(rig):
+def test_another_hypervisor_adopts_a_vm_and_ends_the_rest(rig):
     kept, unfinished = rig.restore("kept"), rig.restore("unfinished")
     rig.vms.clear()
     rig.sh(kept, "echo mine >/run/note")
@@ -187,10 +188,13 @@ def test_another_hypervisor_adopts_a_vm_and_reclaims_the_rest(rig):
 
     rig.wait(let_go())
     rig.hypervisor, _ = assemble(rig.settings)
-    rig.vms += rig.wait(rig.hypervisor.adopt())
+    adopted, dead = rig.wait(rig.hypervisor.adopt())
+    rig.vms += adopted
+    for folder in dead:
+        files.remove_tree(folder)
 
     assert [(vm.cell.name, vm.cell.pid, vm.cell.uid) for vm in rig.vms] == [("kept", kept.cell.pid, kept.cell.uid)]
-    assert [folder.name for folder in rig.storage.vms.iterdir()] == list(rig.cgroups.names()) == ["kept"]
+    assert ([folder.name for folder in dead], rig.cgroups.names()) == (["bare", "unfinished"], {"kept"})
     rig.wait(rig.hypervisor.pause(rig.vms[0]))
     rig.wait(rig.hypervisor.resume(rig.vms[0]))
     assert rig.sh(rig.vms[0], "cat /run/note") == "mine"

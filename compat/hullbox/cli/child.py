@@ -42,6 +42,7 @@ def _worker(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[N
 
 
 def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
+    from hullbox.api.app import ApiApp
     from hullbox.e2b.app import E2bApp
     from hullbox.e2b.shapes import sandbox_env
     from hullbox.engine.engine import Engine
@@ -56,7 +57,8 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
         async with Engine.open(settings, sandbox_env) as engine:
             await engine.teams.accept_first_key(orders.first_key_hash)
             listeners = [socket.socket(fileno=descriptor) for descriptor in orders.listeners]
-            async with serving(E2bApp(engine, orders.endpoint.domain), listeners, tls):
+            app = E2bApp(engine, orders.endpoint.domain, {"v1": ApiApp(engine)})
+            async with serving(app, listeners, tls):
                 try:
                     await engine.start()
                 except VmError as error:

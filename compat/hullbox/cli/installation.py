@@ -6,6 +6,7 @@ import os
 import pwd
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from hullbox.config.layout import FORMAT_VERSION, Layout
 from hullbox.config.settings import Settings
@@ -36,6 +37,16 @@ def claimed(layout: Layout) -> Iterator[int]:
         yield lock.fileno()
 
 
+def holder(layout: Layout) -> int | None:
+    """The pid of the server that has the data directory, if one has."""
+    with layout.lock_file.open("rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(lock.read(20))
+    return None
+
+
 def _check_format(layout: Layout) -> None:
     if not layout.format_file.exists():
         files.require_space(layout.root, _FIRST_START_BYTES, "a new data directory", "HULLBOX_DATA_DIR")
@@ -43,10 +54,13 @@ def _check_format(layout: Layout) -> None:
         if taken := [path.name for path in ours if os.path.lexists(path)]:
             raise HostError(f"{layout.root} is not a Hullbox data directory, and holds {taken[0]}. Name an empty one.")
         files.write_atomically(layout.format_file, f"{FORMAT_VERSION}\n")
-    elif (found := layout.format_file.read_text(errors="replace").strip()) != str(FORMAT_VERSION):
-        raise HostError(
-            f"{layout.root} has the format {found[:20]!r}, from a newer Hullbox. Upgrade Hullbox to open it."
-        )
+    else:
+        require_known_format(layout.format_file.read_bytes(), layout.root)
+
+
+def require_known_format(content: bytes, source: Path) -> None:
+    if (found := content.decode(errors="replace").strip()) != str(FORMAT_VERSION):
+        raise HostError(f"{source} has the format {found[:20]!r}, from a newer Hullbox. Upgrade Hullbox to open it.")
 
 
 def first_key_hash(layout: Layout) -> str:
@@ -72,7 +86,7 @@ def furnished(settings: Settings, layout: Layout) -> Iterator[Storage]:
         layout.runtime.mkdir(mode=0o750)
         os.chown(layout.runtime, 0, account.pw_gid)
         if storage.has_failed:
-            log.error("The storage turned read-only, so its sandboxes are lost. Mounting it again.")
+            log.error("The storage turned read-only, so running sandboxes lose their memory. Mounting it again.")
             for name in cgroups.names():
                 cgroups.remove(name)
             storage.detach()

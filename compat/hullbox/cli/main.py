@@ -90,6 +90,36 @@ def doctor(**flags: Any) -> None:
     sys.exit(0 if doctor_command(load_settings(**flags)) else 1)
 
 
+@hullbox.command()
+@_installation_options
+@click.option("--stop", is_flag=True, help="Then stop the server, before anything can wake.")
+def drain(stop: bool, **flags: Any) -> None:
+    """Suspend every sandbox, before planned maintenance."""
+    from hullbox.cli.drain import drain_command
+
+    drain_command(load_settings(**flags), stop=stop)
+
+
+@hullbox.command()
+@_installation_options
+@click.argument("archive", type=click.Path(path_type=Path, dir_okay=False, readable=False))
+def backup(archive: Path, **flags: Any) -> None:
+    """Write a stopped installation, keys included, to a new file."""
+    from hullbox.cli.backup import backup_command
+
+    backup_command(load_settings(**flags), archive)
+
+
+@hullbox.command()
+@_installation_options
+@click.argument("archive", type=click.Path(path_type=Path, exists=True, dir_okay=False, readable=False))
+def restore(archive: Path, **flags: Any) -> None:
+    """Unpack a backup into a new or empty data directory."""
+    from hullbox.cli.backup import restore_command
+
+    restore_command(load_settings(**flags), archive)
+
+
 def explain(error: HullboxError | OSError) -> str:
     if not isinstance(error, OSError):
         return f"Error: {error}"

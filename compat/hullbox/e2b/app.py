@@ -1,5 +1,6 @@
 """The ASGI application for everything that E2B clients send."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from starlette.datastructures import Headers
@@ -18,7 +19,9 @@ _TARGET = "hullbox.target"
 
 
 class E2bApp:
-    def __init__(self, engine: Engine, domain: str) -> None:
+    def __init__(self, engine: Engine, domain: str, others: Mapping[str, ASGIApp]) -> None:
+        """`others` share the port, by the first part of a path. Sandboxes' own names and ports come before them."""
+        self._others = others
         self._rest = Rest(engine, domain).router
         self._envd = Envd(engine)
         self._ports = Ports(engine)
@@ -35,6 +38,8 @@ class E2bApp:
             await errors.http_error(error)(scope, receive, send)
             return
         match target:
+            case ToRest() if other := self._others.get(scope["path"][1:].partition("/")[0]):
+                await other(scope, receive, send)
             case ToRest():
                 await _answering_errors(self._rest, None, scope, receive, send)
             case ToEnvd():

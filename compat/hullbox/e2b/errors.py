@@ -4,6 +4,7 @@ import html
 import logging
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from connectrpc.code import Code as RpcCode
 from connectrpc.errors import ConnectError
@@ -70,12 +71,17 @@ def _classify(error: Exception) -> tuple[int, RpcCode, str]:
     return 500, RpcCode.INTERNAL, "Internal error. The server's log has the cause."
 
 
-def http_error(error: Exception) -> JSONResponse:
+def error_body(error: Exception) -> dict[str, Any]:
     status, _, message = _classify(error)
+    return {"code": status, "message": message}
+
+
+def http_error(error: Exception) -> JSONResponse:
+    status = (body := error_body(error))["code"]
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if status in (429, 503):
         headers["Retry-After"] = "1"
-    return JSONResponse({"code": status, "message": message}, status, headers)
+    return JSONResponse(body, status, headers)
 
 
 def sandbox_error(error: Exception, target: ToPort, headers: Mapping[str, str]) -> Response:

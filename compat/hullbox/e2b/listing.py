@@ -1,6 +1,7 @@
-"""The query of E2B's sandbox list: its filters and its paging."""
+"""The queries of E2B's lists: their filters and their paging."""
 
 import base64
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal, TypeVar
 from urllib.parse import unquote
@@ -9,7 +10,8 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, Validatio
 from starlette.datastructures import QueryParams
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.sandbox import SANDBOX_ID, Sandbox, SandboxQuery
+from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
+from hullbox.domain.snapshot import SNAPSHOT_ID, Reference, SnapshotQuery
 from hullbox.web.bodies import describe
 
 MAX_PAGE = 100
@@ -28,7 +30,18 @@ def read_query(parameters: QueryParams, model: type[ModelT]) -> ModelT:
         raise InvalidError(describe(error, "The query")) from None
 
 
-class ListQuery(BaseModel):
+class Paged(BaseModel):
+    """The engine is asked for one more than a page, to learn whether another page follows."""
+
+    limit: Annotated[int, Field(ge=1)] = MAX_PAGE
+    next_token: Annotated[str | None, Field(alias="nextToken")] = None
+
+    @property
+    def page_size(self) -> int:
+        return min(self.limit, MAX_PAGE)
+
+
+class ListQuery(Paged):
     state: Annotated[set[Literal["running", "paused"]], CommaSeparated] = {"running", "paused"}
     order: Literal["asc", "desc"] = "desc"
     template: str | None = None
@@ -37,22 +50,29 @@ class ListQuery(BaseModel):
         Field(alias="startedAfter", ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9998, 1, 1, tzinfo=UTC)),
     ] = None
     metadata: str = ""
-    limit: Annotated[int, Field(ge=1)] = MAX_PAGE
-    next_token: Annotated[str | None, Field(alias="nextToken")] = None
-
-    @property
-    def page_size(self) -> int:
-        return min(self.limit, MAX_PAGE)
 
     def for_engine(self) -> SandboxQuery:
-        """Asks for one more than a page, to learn whether another page follows."""
         return SandboxQuery(
             limit=self.page_size + 1,
             metadata=parse_metadata(self.metadata),
             template=self.template,
+            parked=None if len(self.state) > 1 else "paused" in self.state,
             started_since=self.started_after,
             oldest_first=self.order == "asc",
-            after=_parse_token(self.next_token) if self.next_token else None,
+            after=_parse_token(self.next_token, SANDBOX_ID) if self.next_token else None,
+        )
+
+
+class SnapshotListQuery(Paged):
+    sandbox_id: Annotated[str | None, Field(alias="sandboxID")] = None
+    name: str | None = None
+
+    def for_engine(self) -> SnapshotQuery:
+        return SnapshotQuery(
+            limit=self.page_size + 1,
+            source_id=self.sandbox_id,
+            reference=Reference.parse(self.name) if self.name else None,
+            after=_parse_token(self.next_token, SNAPSHOT_ID) if self.next_token else None,
         )
 
 
@@ -68,16 +88,15 @@ def _unquote_twice(text: str) -> str:
     return unquote(unquote(text))
 
 
-def next_token(last: Sandbox) -> str:
-    return base64.urlsafe_b64encode(f"{last.started_at.isoformat()} {last.id}".encode()).decode()
+def next_page(moment: datetime, last_id: str) -> dict[str, str]:
+    return {"X-Next-Token": base64.urlsafe_b64encode(f"{moment.isoformat()} {last_id}".encode()).decode()}
 
 
-def _parse_token(token: str) -> tuple[datetime, str]:
+def _parse_token(token: str, id_shape: re.Pattern[str]) -> tuple[datetime, str]:
     try:
-        moment, sandbox_id = base64.urlsafe_b64decode(token).decode().split(" ")
-        started_at = datetime.fromisoformat(moment)
-        if not SANDBOX_ID.fullmatch(sandbox_id) or not moment.endswith("+00:00"):
+        moment, last_id = base64.urlsafe_b64decode(token).decode().split(" ")
+        if not id_shape.fullmatch(last_id) or not moment.endswith("+00:00"):
             raise ValueError
+        return datetime.fromisoformat(moment), last_id
     except ValueError:
         raise InvalidError("nextToken: not a token that this server gave out") from None
-    return started_at, sandbox_id

@@ -10,12 +10,13 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.agent.history import Sample
-from hullbox.domain.errors import HullboxError
+from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.e2b.listing import CommaSeparated, read_query
-from hullbox.e2b.shapes import Json, timestamp
+from hullbox.e2b.shapes import Json
 from hullbox.engine.engine import Engine
 from hullbox.guest.protocol import RefusedError
+from hullbox.web.bodies import timestamp
 
 _LEVELS = ("debug", "info", "warn", "error")
 _EACH_GUEST_TIMEOUT_SECONDS = 10
@@ -51,7 +52,9 @@ class Observing:
     async def metrics(self, request: Request, team_id: str) -> Response:
         interval = read_query(request.query_params, _Interval)
         sandbox = await self._engine.sandboxes.get(team_id, request.path_params["id"])
-        samples = await self._engine.guests.agent(sandbox.id).history.samples()
+        samples = []
+        with suppress(SandboxNotFoundError):  # The guest holds them, and looking at one must not wake it.
+            samples = await self._engine.guests.agent(sandbox.id).history.samples()
         within = (sample for sample in samples if interval.start <= int(sample.unix_seconds) <= interval.end)
         return JSONResponse([_metric(sandbox, sample) for sample in within])
 

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
 from hullbox.agent import ports
-from hullbox.domain.errors import ForbiddenError
+from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.sandbox import Ingress
 from hullbox.e2b.dispatch import ToPort
 from hullbox.engine.engine import Engine
@@ -25,13 +25,23 @@ class Ports:
         self._tls.verify_mode = ssl.CERT_NONE
 
     async def __call__(self, target: ToPort, scope: Scope, receive: Receive, send: Send) -> None:
-        ingress = (await self._engine.sandboxes.get_for_any_team(target.sandbox_id)).ingress
+        sandbox = await self._engine.sandboxes.get(None, target.sandbox_id)
+        if not sandbox.wakes_on_use and not sandbox.intent:
+            raise SandboxNotFoundError(sandbox.id)
+        ingress = sandbox.ingress
         if ingress.token:
             if not (shown := Headers(scope=scope).get(TOKEN_HEADER)):
                 raise ForbiddenError(f"This sandbox is private, and the header {TOKEN_HEADER} is missing")
             if not hmac.compare_digest(shown.encode(), ingress.token.encode()):
                 raise ForbiddenError(f"This sandbox is private, and the header {TOKEN_HEADER} is invalid")
-        dialer = self._engine.guests.agent(target.sandbox_id).dialer
+        try:
+            await self._forward(ingress, target, scope, receive, send)
+        except (VmError, UnusableSnapshotError):
+            # The cause quotes the guest's console or describes the host, and a visitor may be anyone.
+            raise UnavailableError("The sandbox did not wake. Connect to it to learn why.") from None
+
+    async def _forward(self, ingress: Ingress, target: ToPort, scope: Scope, receive: Receive, send: Send) -> None:
+        dialer = self._engine.guests.agent(target.sandbox_id, wake=True).dialer
         async with ports.connect(dialer, target.port, loopback=ingress.loopback) as connection:
             if target.port in ingress.tls_ports:
                 try:

@@ -7,9 +7,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 
-from hullbox.domain.errors import UnavailableError
+from hullbox.domain.errors import ConflictError, UnavailableError
+from hullbox.domain.lifecycle import OnTimeout
 from hullbox.domain.sandbox import SandboxQuery
 from hullbox.e2b import listing, shapes
+from hullbox.e2b.copying import Copying
 from hullbox.e2b.errors import no_route
 from hullbox.e2b.observing import Observing
 from hullbox.engine import limits
@@ -29,7 +31,7 @@ class Rest:
         self._engine = engine
         self._sandboxes = engine.sandboxes
         self._domain = domain
-        observing = Observing(engine)
+        observing, copying = Observing(engine), Copying(engine, domain)
         keyed: list[tuple[str, str, Handler]] = [
             ("POST", "/sandboxes", partial(self._create, shapes.NewSandbox)),
             ("POST", "/v2/sandboxes", partial(self._create, shapes.NewSandboxV2)),
@@ -40,13 +42,23 @@ class Rest:
             ("DELETE", "/sandboxes/{id}", self._kill),
             ("POST", "/sandboxes/{id}/timeout", self._set_timeout),
             ("POST", "/sandboxes/{id}/refreshes", self._refresh),
-            ("POST", "/sandboxes/{id}/connect", self._connect),
-            ("POST", "/v2/sandboxes/{id}/connect", self._connect_v2),
+            ("POST", "/sandboxes/{id}/connect", partial(self._connect, shapes.Connect)),
+            ("POST", "/v2/sandboxes/{id}/connect", partial(self._connect, shapes.ConnectV2)),
+            ("POST", "/sandboxes/{id}/resume", partial(self._connect, shapes.Resume)),
+            ("POST", "/sandboxes/{id}/pause", self._pause),
+            ("PUT", "/sandboxes/{id}/paused-retention", self._set_retention),
+            ("POST", "/sandboxes/{id}/fork", copying.fork),
+            ("POST", "/sandboxes/{id}/snapshots", copying.create_snapshot),
+            ("GET", "/snapshots", copying.list_snapshots),
             ("GET", "/sandboxes/{id}/metrics", observing.metrics),
             ("GET", "/sandboxes/{id}/logs", observing.logs),
             ("GET", "/v2/sandboxes/{id}/logs", observing.logs_v2),
         ]
         routes = [Route(path, self._with_team(handler), methods=[method]) for method, path, handler in keyed]
+        # E2B deletes snapshots as templates. Its other routes under that path are not supported, which is not a 405.
+        deleting = Route("/templates/{reference:path}", self._with_team(copying.delete_snapshot), methods=["DELETE"])
+        unsupported = Router(default=no_route)
+        routes += [Route("/templates/tags", unsupported), deleting, Route("/templates/{rest:path}", unsupported)]
         self.router = Router([Route("/health", self._health), *routes], redirect_slashes=False, default=no_route)
 
     def _with_team(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
@@ -57,7 +69,7 @@ class Rest:
 
     async def _health(self, request: Request) -> Response:
         if not self._engine.is_ready:
-            raise UnavailableError("The server is starting, or its worker is down")
+            raise UnavailableError("The server is starting or being drained, or its worker is down")
         return JSONResponse({"status": "ok"})
 
     async def _create(self, shape: type[shapes.NewSandbox], request: Request, team_id: str) -> Response:
@@ -67,14 +79,14 @@ class Rest:
 
     async def _list(self, request: Request, team_id: str) -> Response:
         query = listing.read_query(request.query_params, listing.ListQuery)
-        found = await self._sandboxes.find(team_id, query.for_engine()) if "running" in query.state else []
+        found = await self._sandboxes.find(team_id, query.for_engine())
         page = found[: query.page_size]
-        headers = {"X-Next-Token": listing.next_token(page[-1])} if len(found) > len(page) else {}
+        headers = listing.next_page(page[-1].started_at, page[-1].id) if len(found) > len(page) else {}
         return JSONResponse([shapes.listed(sandbox) for sandbox in page], headers=headers)
 
     async def _list_running(self, request: Request, team_id: str) -> Response:
         metadata = listing.parse_metadata(request.query_params.get("metadata", ""))
-        found = await self._sandboxes.find(team_id, SandboxQuery(_MAX_UNPAGED, metadata))
+        found = await self._sandboxes.find(team_id, SandboxQuery(_MAX_UNPAGED, metadata, parked=False))
         return JSONResponse([shapes.listed(sandbox) for sandbox in found])
 
     async def _get(self, request: Request, team_id: str) -> Response:
@@ -95,16 +107,28 @@ class Rest:
         await self._sandboxes.set_lifetime(team_id, request.path_params["id"], body.duration, extend_only=True)
         return Response(status_code=204)
 
-    async def _connect(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, shapes.NewTimeout)
-        return await self._connected(team_id, request.path_params["id"], body.timeout)
-
-    async def _connect_v2(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, shapes.ConnectV2)
+    async def _connect(self, shape: type[shapes.Connect], request: Request, team_id: str) -> Response:
+        body = await read_json(request, shape)
         sandbox = await self._sandboxes.get(team_id, request.path_params["id"])
         limits.check_size(sandbox.machine.size, body.vcpus, body.memory_mib)
-        return await self._connected(team_id, sandbox.id, body.timeout)
+        if isinstance(body, shapes.Resume):
+            as_created = (None, sandbox.policy.on_timeout != OnTimeout.DELETE)
+            shapes.refuse_unsupported({"autoPause, other than as at creation": body.auto_pause not in as_created})
+        sandbox, resumed = await self._sandboxes.connect(
+            team_id, sandbox.id, body.timeout, memory=body.memory is not False, only_parked=shape is shapes.Resume
+        )
+        return JSONResponse(shapes.connection(sandbox, self._domain), 201 if resumed else 200)
 
-    async def _connected(self, team_id: str, sandbox_id: str, timeout_seconds: int) -> Response:
-        sandbox = await self._sandboxes.set_lifetime(team_id, sandbox_id, timeout_seconds, extend_only=True)
-        return JSONResponse(shapes.connection(sandbox, self._domain))
+    async def _pause(self, request: Request, team_id: str) -> Response:
+        body, sandbox_id = await read_json(request, shapes.Pause), request.path_params["id"]
+        memory, strict = body.memory is not False, bool(body.require_healthy_guest)
+        try:
+            await self._sandboxes.suspend(team_id, sandbox_id, memory=memory, require_agent=strict)
+        except ConflictError:
+            raise ConflictError(f"Sandbox {sandbox_id!r} is already paused") from None
+        return Response(status_code=204)
+
+    async def _set_retention(self, request: Request, team_id: str) -> Response:
+        body = await read_json(request, shapes.Retention)
+        await self._sandboxes.set_policy(team_id, request.path_params["id"], retention_seconds=body.seconds)
+        return Response(status_code=204)

@@ -4,14 +4,16 @@ import hashlib
 import json
 import re
 import secrets
-from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.lifecycle import OnTimeout, Policy
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
+from hullbox.domain.snapshot import Snapshot
 from hullbox.e2b.dispatch import ENVD_PORT
+from hullbox.web.bodies import timestamp
 
 # Clients switch features on by this number.
 ENVD_VERSION = "0.6.4"
@@ -81,6 +83,7 @@ class NewSandbox(Body):
     memory_mib: Annotated[int | None, Field(alias="memoryMB")] = None
     network: Network | None = None
     auto_pause: Annotated[bool | None, Field(alias="autoPause")] = None
+    auto_pause_memory: Annotated[bool | None, Field(alias="autoPauseMemory")] = None
     auto_resume: Annotated[AutoResume | None, Field(alias="autoResume")] = None
     paused_retention: Annotated[int | None, Field(alias="pausedRetentionSeconds")] = None
     mcp: Json | None = None
@@ -90,9 +93,6 @@ class NewSandbox(Body):
     def to_request(self, idempotency_key: str | None) -> SandboxRequest:
         refuse_unsupported(
             {
-                "autoPause": self.auto_pause,
-                "autoResume": self.auto_resume and self.auto_resume.enabled,
-                "pausedRetentionSeconds": self.paused_retention,
                 "mcp": self.mcp is not None,
                 "iam": self.iam and self.iam.get("tokens"),
                 "volumeMounts": self.volume_mounts,
@@ -103,13 +103,22 @@ class NewSandbox(Body):
             raise InvalidError("network.allowPublicTraffic can be false only when secure is true")
         return SandboxRequest(
             template=self.template,
-            lifetime_seconds=self.timeout,
+            policy=self._policy(),
             metadata=self.metadata or {},
             env=self.env or {},
             ingress=ingress,
             vcpus=self.vcpus,
             memory_mib=self.memory_mib,
             idempotency=None if idempotency_key is None else self._idempotency(idempotency_key),
+        )
+
+    def _policy(self) -> Policy:
+        suspend = OnTimeout.SUSPEND_DISK if self.auto_pause_memory is False else OnTimeout.SUSPEND
+        return Policy(
+            lifetime_seconds=self.timeout,
+            on_timeout=suspend if self.auto_pause else OnTimeout.DELETE,
+            wake_on_traffic=self.auto_resume is not None and self.auto_resume.enabled,
+            retention_seconds=self.paused_retention,
         )
 
     def _idempotency(self, key: str) -> Idempotency:
@@ -129,10 +138,39 @@ class NewTimeout(Body):
     timeout: Seconds
 
 
-class ConnectV2(Body):
-    timeout: Seconds = 300
+class Connect(Body):
+    timeout: Seconds
+    memory: bool | None = None
     vcpus: Annotated[int | None, Field(alias="cpuCount")] = None
     memory_mib: Annotated[int | None, Field(alias="memoryMB")] = None
+
+
+class ConnectV2(Connect):
+    timeout: Seconds = 300
+
+
+class Resume(Connect):
+    timeout: Seconds = 15
+    auto_pause: Annotated[bool | None, Field(alias="autoPause")] = None
+
+
+class Pause(Body):
+    memory: bool | None = None
+    require_healthy_guest: Annotated[bool | None, Field(alias="requireHealthyGuest")] = None
+
+
+class Retention(Body):
+    seconds: Annotated[int | None, Field(alias="pausedRetentionSeconds")]
+
+
+class Fork(Body):
+    timeout: Seconds = 15
+    count: int = 1
+
+
+class NewSnapshot(Body):
+    name: Annotated[str | None, Field(max_length=1024)] = None
+    memory: bool | None = None
 
 
 class Refresh(Body):
@@ -149,18 +187,13 @@ def sandbox_env(sandbox: Sandbox) -> dict[str, str]:
     return {"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sandbox.id, "E2B_TEMPLATE_ID": sandbox.template_id}
 
 
-def timestamp(moment: datetime) -> str:
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
-
-
 def _common(sandbox: Sandbox) -> Json:
     return {
         "sandboxID": sandbox.id,
         "templateID": sandbox.template_id,
-        "alias": sandbox.template_name,
         "clientID": _CLIENT_ID,
         "envdVersion": ENVD_VERSION,
-    }
+    } | ({"alias": sandbox.template_name} if sandbox.template_name else {})
 
 
 def _access(sandbox: Sandbox, domain: str) -> Json:
@@ -174,23 +207,26 @@ def connection(sandbox: Sandbox, domain: str) -> Json:
 
 
 def listed(sandbox: Sandbox) -> Json:
+    parked = sandbox.parked
     return _common(sandbox) | {
         "startedAt": timestamp(sandbox.started_at),
-        "endAt": timestamp(sandbox.expires_at),
+        "endAt": timestamp(parked.since if parked else sandbox.expires_at),
         "cpuCount": sandbox.machine.size.vcpus,
         "memoryMB": sandbox.machine.size.memory_mib,
         "diskSizeMB": sandbox.disk_mib,
-        "state": "running",
+        "state": "paused" if parked else "running",
         "metadata": sandbox.metadata,
         "volumeMounts": [],
         # Newer clients raise if these two are absent.
-        "pausedRetentionSeconds": None,
-        "expiresAt": None,
+        "pausedRetentionSeconds": sandbox.policy.retention_seconds,
+        "expiresAt": timestamp(parked.delete_at) if parked and parked.delete_at else None,
     }
 
 
 def detail(sandbox: Sandbox, domain: str) -> Json:
-    extra: Json = {"lifecycle": {"onTimeout": "kill", "autoResume": False}, "allowInternetAccess": False}
+    on_timeout = "kill" if sandbox.policy.on_timeout == OnTimeout.DELETE else "pause"
+    lifecycle = {"onTimeout": on_timeout, "autoResume": sandbox.policy.wake_on_traffic}
+    extra: Json = {"lifecycle": lifecycle, "allowInternetAccess": False}
     if (ingress := sandbox.ingress) != Ingress():
         network = {
             "allowPublicTraffic": ingress.token is None,
@@ -200,3 +236,8 @@ def detail(sandbox: Sandbox, domain: str) -> Json:
         }
         extra["network"] = {name: value for name, value in network.items() if value is not None}
     return listed(sandbox) | _access(sandbox, domain) | extra
+
+
+def snapshot_info(snapshot: Snapshot) -> Json:
+    names = [f"{snapshot.team_name}/{snapshot.name}"] if snapshot.name else []
+    return {"snapshotID": f"{names[0] if names else snapshot.template_id}:{snapshot.tag}", "names": names}

@@ -1,8 +1,9 @@
-"""Request bodies: JSON within a limit, and streams that may be gzipped."""
+"""Bodies: JSON within a limit, and streams that may be gzipped."""
 
 import asyncio
 import zlib
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -28,6 +29,10 @@ async def read_json(request: Request, model: type[ModelT]) -> ModelT:
         return model.model_validate_json(body or b"{}")
     except ValidationError as error:
         raise InvalidError(describe(error, "The request body")) from None
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def describe(error: ValidationError, whole: str) -> str:

@@ -3,6 +3,9 @@
 import os
 import time
 from dataclasses import asdict
+from typing import Annotated
+
+from pydantic import Field
 
 from hullbox.agent.connection import Dialer, Reply
 from hullbox.agent.filesystem import Filesystem
@@ -12,10 +15,13 @@ from hullbox.agent.transfer import Transfers
 from hullbox.domain.machine import Identity
 
 _ENTROPY_BYTES = 64
+_CLOCK_TOLERANCE_SECONDS = 0.3
+_CLOCK_ATTEMPTS = 5
 
 
-class _Greeting(Reply):
-    version: int
+class Greeting(Reply):
+    version: Annotated[int, Field(ge=1, lt=2**31)]
+    kernel: Annotated[str, Field(max_length=65)] = ""
 
 
 class Agent:
@@ -28,9 +34,25 @@ class Agent:
 
     async def hello(self) -> int:
         """The agent's protocol version."""
-        return (await self.dialer.ask("hello", {}, _Greeting)).version
+        return (await self.dialer.ask("hello", {}, Greeting)).version
 
-    async def identify(self, identity: Identity) -> None:
+    async def identify(self, identity: Identity) -> Greeting:
         """Set the clock, the entropy and the names. No user code may run in a restored VM before this."""
+        began = time.monotonic()
         fresh = {"unix_nanoseconds": time.time_ns(), "entropy": os.urandom(_ENTROPY_BYTES).hex()}
-        await self.dialer.ask("identify", asdict(identity) | fresh, _Greeting)
+        greeting = await self.dialer.ask("identify", asdict(identity) | fresh, Greeting)
+        if time.monotonic() - began > _CLOCK_TOLERANCE_SECONDS:
+            await self.set_clock()
+        return greeting
+
+    async def set_clock(self) -> None:
+        """The clock ends up behind by as long as the request took to arrive, so a slow one is sent again."""
+        for _ in range(_CLOCK_ATTEMPTS):
+            began = time.monotonic()
+            await self.dialer.ask("set_clock", {"unix_nanoseconds": time.time_ns()}, Reply)
+            if time.monotonic() - began <= _CLOCK_TOLERANCE_SECONDS:
+                return
+
+    async def flush(self) -> None:
+        """Have the guest write what it has cached to its disk."""
+        await self.dialer.ask("flush", {}, Reply)

@@ -161,10 +161,12 @@ class Dialer:
         """Held for a directory listing, which can take much memory."""
         self._large_frames = asyncio.Lock()
         self._dialing: set[asyncio.Timeout] = set()
-        self._failure: Callable[[], Exception] | None = None
+        self._failures = 0
+        self._failure: Callable[[], Exception] = AgentError
 
     def fail(self, failure: Callable[[], Exception]) -> None:
-        """A VM that is gone resets nothing, so its connections would hang without this."""
+        """A VM that is gone resets nothing, so its connections would hang without this. Later ones are let be."""
+        self._failures += 1
         self._failure = failure
         for deadline in self._dialing:
             if not deadline.expired():
@@ -187,20 +189,34 @@ class Dialer:
     async def connect(self, port: int) -> AsyncIterator[Connection]:
         if len(self._open) + len(self._dialing) >= MAX_CONNECTIONS:
             raise RefusedError(Code.EXHAUSTED, f"this sandbox already has {MAX_CONNECTIONS} open requests")
-        connection = await self._connect(port)
-        self._open.add(connection)
+        raw = await self._fresh_socket()
+        failures = self._failures
         try:
-            yield connection
+            connection = await self._connect(raw, port)
+            self._open.add(connection)
+            try:
+                if failures != self._failures:
+                    raise AgentError
+                yield connection
+            finally:
+                self._open.remove(connection)
+                connection.writer.transport.abort()
         except AgentError:
-            self._raise_if_failed()
+            if failures != self._failures:
+                raise self._failure() from None
             raise
-        finally:
-            self._open.remove(connection)
-            connection.writer.transport.abort()
 
-    async def _connect(self, port: int) -> Connection:
-        self._raise_if_failed()
-        loop, raw = asyncio.get_running_loop(), await self._sockets()
+    async def _fresh_socket(self) -> socket.socket:
+        """One that was asked for before a failure may belong to the VM that is gone."""
+        while True:
+            failures = self._failures
+            raw = await self._sockets()
+            if failures == self._failures:
+                return raw
+            raw.close()
+
+    async def _connect(self, raw: socket.socket, port: int) -> Connection:
+        loop = asyncio.get_running_loop()
         try:
             raw.setblocking(False)
             # A reset leaves no TIME_WAIT on either side, so a busy sandbox cannot run out of ports.
@@ -208,7 +224,6 @@ class Dialer:
             async with asyncio.timeout(self._timeout_seconds) as deadline:
                 self._dialing.add(deadline)
                 try:
-                    self._raise_if_failed()
                     await loop.sock_connect(raw, (protocol.GUEST_ADDRESS, port))
                     streams = asyncio.StreamReaderProtocol(reader := Reader(_BUFFER_BYTES))
                     transport, _ = await loop.create_connection(lambda: streams, sock=raw)
@@ -218,14 +233,6 @@ class Dialer:
         except BaseException as error:
             raw.close()
             if isinstance(error, OSError):
-                self._raise_if_failed()
                 raise NotListeningError("The sandbox's agent does not accept connections") from None
             raise
-        if self._failure:
-            writer.transport.abort()
-            raise self._failure()
         return Connection(reader, writer, self._timeout_seconds, self._large_frames)
-
-    def _raise_if_failed(self) -> None:
-        if self._failure:
-            raise self._failure() from None

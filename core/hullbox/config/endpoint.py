@@ -42,6 +42,8 @@ def parse_public_url(text: str) -> str:
 class Endpoint(BaseModel):
     format_version: int = 1
     url: str
+    local_url: str
+    """Reaches the server from its own host, whatever stands in front of it."""
     domain: str
     """Sandboxes' host names end in it. It has a port, where that is not 443."""
     trust_bundle: Path | None = None
@@ -53,7 +55,7 @@ class Endpoint(BaseModel):
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port or _DEFAULT_PORT[parts.scheme]
         name = host if public_url and _DOMAIN.fullmatch(host) and not is_ip_address(host) else DEFAULT_DOMAIN
-        return cls(url=url, domain=name if port == 443 else f"{name}:{port}")
+        return cls(url=url, local_url=f"http://{address.local}", domain=name if port == 443 else f"{name}:{port}")
 
     @property
     def host(self) -> str:

@@ -51,6 +51,11 @@ class Layout:
     def storage_image(self) -> Path:
         return self.root / "storage.img"
 
+    @property
+    def reserve(self) -> Path:
+        """Takes up some space while there is plenty, to be given up when the disk is full."""
+        return self.root / "reserve"
+
     @cached_property
     def name(self) -> str:
         """Tells this installation's cgroups and sockets from those of others on the host."""

@@ -43,6 +43,14 @@ class ConflictError(HullboxError):
     """The request does not fit the current state."""
 
 
+class ParkedError(ConflictError):
+    """The sandbox's owner has paused or suspended it, and the request needs it running."""
+
+
+class UnusableSnapshotError(ConflictError):
+    """Saved state is damaged, or does not fit this host. It is left as it is."""
+
+
 class NoCapacityError(HullboxError):
     """There is no room for another sandbox now."""
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
+from hullbox.domain.lifecycle import UNASKED, Cause, Intent, Memory, Policy, Rest, State
 from hullbox.domain.machine import Machine
 
 SANDBOX_ID = re.compile(r"i[a-z0-9]{20}")
@@ -18,21 +19,11 @@ def new_sandbox_id() -> str:
     return "i" + "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(20))
 
 
-class State(StrEnum):
-    RUNNING = "running"
-    DELETED = "deleted"
-
-
-class Intent(StrEnum):
-    """A change that is recorded before it is made, so that a restarted engine can finish or undo it."""
-
-    CREATE = "create"
-    DELETE = "delete"
-
-
 class EndReason(StrEnum):
     KILLED = "killed"
     EXPIRED = "expired"
+    UNCLAIMED = "unclaimed"
+    """Its retention passed."""
     LOST = "lost"
 
 
@@ -70,7 +61,7 @@ class Event:
 @dataclass(frozen=True)
 class SandboxRequest:
     template: str
-    lifetime_seconds: int
+    policy: Policy
     metadata: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     ingress: Ingress = Ingress()
@@ -87,9 +78,16 @@ class Sandbox:
     template_name: str
     machine: Machine
     disk_mib: int
+    user: str
+    workdir: str
     state: State
     intent: Intent | None
+    policy: Policy
+    rest: Rest | None
+    """Set unless it is running. It is also set from the start of a pause or a suspend, to say why."""
+    created_at: datetime
     started_at: datetime
+    """When it was created, or last woken after its owner had put it to rest."""
     expires_at: datetime
     metadata: dict[str, str]
     env: dict[str, str] = field(repr=False)
@@ -102,6 +100,27 @@ class Sandbox:
     def is_visible(self) -> bool:
         return self.state != State.DELETED and self.intent not in (Intent.CREATE, Intent.DELETE)
 
+    @property
+    def is_running(self) -> bool:
+        """And no change is under way."""
+        return self.state == State.RUNNING and self.intent is None
+
+    @property
+    def parked(self) -> Rest | None:
+        """Its rest, if that is one which stops its timeout and which its owner has to end."""
+        return self.rest if self.state != State.RUNNING and self.rest and self.rest.cause not in UNASKED else None
+
+    @property
+    def wakes_on_use(self) -> bool:
+        if (rest := self.parked) is None or rest.cause == Cause.REFUSED:
+            return True
+        return self.policy.wake_on_traffic and rest.memory != Memory.DROPPED
+
+    @property
+    def due_at(self) -> datetime | None:
+        """When its timeout or its retention passes."""
+        return self.parked.delete_at if self.parked else self.expires_at
+
 
 @dataclass(frozen=True)
 class SandboxQuery:
@@ -110,6 +129,7 @@ class SandboxQuery:
     limit: int
     metadata: dict[str, str] = field(default_factory=dict)
     template: str | None = None
+    parked: bool | None = None
     started_since: datetime | None = None
     oldest_first: bool = False
     after: tuple[datetime, str] | None = None

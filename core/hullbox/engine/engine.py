@@ -9,15 +9,20 @@ from datetime import UTC, datetime, timedelta
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
+from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.tasks import Tasks
 from hullbox.engine.alarm import Alarm
-from hullbox.engine.guests import Guests
-from hullbox.engine.sandboxes import ExtraEnv, Sandboxes
+from hullbox.engine.drain import Drained, drain
+from hullbox.engine.lifecycle import ExtraEnv, Lifecycle
+from hullbox.engine.sandboxes import Sandboxes
+from hullbox.engine.snapshots import Snapshots
 from hullbox.engine.teams import Teams
 from hullbox.engine.templates import BASE, Templates
+from hullbox.engine.timers import Expiry, Idleness
 from hullbox.rpc.client import WorkerClient
 from hullbox.store.database import Database
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.snapshots import SnapshotStore
 from hullbox.store.teams import TeamStore
 
 log = logging.getLogger(__name__)
@@ -36,12 +41,15 @@ class Engine:
         self._purge_due = Alarm()
         self._started = False
         self._worker_is_up = False
-        self.teams = Teams(TeamStore(database))
-        self.templates = Templates(worker)
-        self.guests = Guests(worker)
-        self.sandboxes = Sandboxes(
-            self._store, worker, self.templates, self.guests, self._tasks, settings.max_lifetime_seconds, extra_env
-        )
+        store, tasks, teams, snapshots = self._store, self._tasks, TeamStore(database), SnapshotStore(database)
+        self._lifecycle = Lifecycle(store, worker, tasks, settings.max_lifetime_seconds, extra_env, self._set_timers)
+        self._expiry = Expiry(store, self._lifecycle, tasks)
+        self.idleness = Idleness(store, self._lifecycle, worker, tasks, settings.idle_suspend_seconds)
+        self.teams = Teams(teams)
+        self.templates = Templates(worker, snapshots)
+        self.guests = self._lifecycle.guests
+        self.snapshots = Snapshots(snapshots, teams, self._lifecycle, worker, tasks)
+        self.sandboxes = Sandboxes(store, self._lifecycle, self.templates, self.snapshots, tasks)
 
     @classmethod
     @asynccontextmanager
@@ -63,7 +71,10 @@ class Engine:
     @property
     def is_ready(self) -> bool:
         """Whether sandboxes can be created."""
-        return self._started and self._worker_is_up
+        return self._started and self._worker_is_up and not self._lifecycle.drains
+
+    async def drain(self, hold_seconds: int) -> Drained:
+        return await self._tasks.finish(drain(self._store, self._lifecycle, hold_seconds))
 
     async def start(self) -> None:
         """Wait for the worker, settle what a crash left, and prove that a VM boots."""
@@ -71,8 +82,10 @@ class Engine:
         self._controllers.append(asyncio.create_task(self._follow_worker(first_contact)))
         await first_contact.wait()
         for alarm, step in (
-            (self.sandboxes.reconcile_due, self.sandboxes.reconcile),
-            (self.sandboxes.expiry_due, self.sandboxes.expire),
+            (self._lifecycle.reconcile_due, self._lifecycle.reconcile),
+            (self._expiry.due, self._expiry.expire),
+            (self.idleness.due, self.idleness.suspend_idle),
+            (self.snapshots.collect_due, self.snapshots.collect),
             (self._purge_due, self._purge),
         ):
             await _attempt(alarm, step)
@@ -80,13 +93,17 @@ class Engine:
         await self.templates.prepare(BASE)
         self._started = True
 
+    def _set_timers(self, sandbox: Sandbox) -> None:
+        self._expiry.note(sandbox)
+        self.idleness.note(sandbox)
+
     async def _follow_worker(self, contact: asyncio.Event) -> None:
         while True:
             try:
                 async for _ in self._worker.watch():
                     self._worker_is_up = True
                     contact.set()
-                    self.sandboxes.reconcile_due.set(datetime.now(UTC))
+                    self._lifecycle.reconcile_due.set(datetime.now(UTC))
             except HullboxError:
                 log.debug("The worker went away")
             self._worker_is_up = False

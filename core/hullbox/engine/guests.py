@@ -1,5 +1,8 @@
 """The engine's connections into running sandboxes."""
 
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -10,20 +13,30 @@ from hullbox.rpc.client import WorkerClient
 
 
 class Guests:
-    def __init__(self, worker: WorkerClient) -> None:
+    def __init__(self, worker: WorkerClient, wake_for_use: Callable[[str], Awaitable[object]]) -> None:
         self._worker = worker
+        self._wake_for_use = wake_for_use
         # A dialer lasts as long as a request uses it, so an idle sandbox costs nothing here.
-        self._dialers: WeakValueDictionary[str, Dialer] = WeakValueDictionary()
+        self._dialers: WeakValueDictionary[tuple[str, bool], Dialer] = WeakValueDictionary()
 
-    def agent(self, sandbox_id: str) -> Agent:
-        fresh = Dialer(partial(self._worker.tcp_socket, sandbox_id))
-        return Agent(self._dialers.setdefault(sandbox_id, fresh))
+    def agent(self, sandbox_id: str, *, wake: bool = False) -> Agent:
+        """With `wake`, a sandbox that is suspended between the caller's look at it and the dial is woken."""
+        fresh = Dialer(partial(self._socket, sandbox_id, wake))
+        return Agent(self._dialers.setdefault((sandbox_id, wake), fresh))
 
-    def disconnect(self, sandbox_id: str) -> None:
+    def disconnect(self, sandbox_id: str, failure: Callable[[], Exception] | None = None) -> None:
         """End every request that is using the sandbox."""
-        if dialer := self._dialers.pop(sandbox_id, None):
-            dialer.fail(partial(SandboxNotFoundError, sandbox_id))
+        for wake in (False, True):
+            if dialer := self._dialers.get((sandbox_id, wake)):
+                dialer.fail(failure or partial(SandboxNotFoundError, sandbox_id))
 
     def disconnect_all(self) -> None:
         for dialer in list(self._dialers.values()):
             dialer.fail(partial(UnavailableError, "The server is stopping. The sandbox and its commands run on."))
+
+    async def _socket(self, sandbox_id: str, wake: bool) -> socket.socket:
+        if wake:
+            with suppress(SandboxNotFoundError):
+                return await self._worker.tcp_socket(sandbox_id)
+            await self._wake_for_use(sandbox_id)
+        return await self._worker.tcp_socket(sandbox_id)

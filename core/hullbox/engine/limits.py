@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.lifecycle import OnTimeout, Policy
 from hullbox.domain.machine import Size
 
 MAX_METADATA_ENTRIES = 1000
@@ -11,6 +12,9 @@ MAX_METADATA_BYTES = 256 * 1024
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
 MAX_ENV_BYTES = 1024 * 1024
 MAX_ENV_ENTRIES = 10_000
+MAX_FORKS = 100
+MIN_RETENTION_SECONDS = 3600
+MAX_PERIOD_SECONDS = 100 * 365 * 86400
 
 
 def check_metadata(metadata: Mapping[str, str]) -> None:
@@ -37,6 +41,16 @@ def check_size(size: Size, vcpus: int | None, memory_mib: int | None) -> None:
         raise InvalidError(
             f"The CPU count and memory are fixed by the template, at {size.vcpus} and {size.memory_mib} MiB"
         )
+
+
+def check_policy(policy: Policy) -> None:
+    retention, idle = policy.retention_seconds, policy.idle_seconds
+    if retention is not None and not MIN_RETENTION_SECONDS <= retention <= MAX_PERIOD_SECONDS:
+        raise InvalidError(f"The retention must be from {MIN_RETENTION_SECONDS} to {MAX_PERIOD_SECONDS} seconds")
+    if idle is not None and not 0 <= idle <= MAX_PERIOD_SECONDS:
+        raise InvalidError(f"The idle period must be from 1 to {MAX_PERIOD_SECONDS} seconds, or 0 for never")
+    if policy.wake_on_traffic and policy.on_timeout == OnTimeout.SUSPEND_DISK:
+        raise InvalidError("A sandbox that drops its memory at its timeout cannot also resume on traffic")
 
 
 def _size(text: str, what: str) -> int:

@@ -1,13 +1,13 @@
-"""The life of sandboxes."""
+"""What a team can ask of its sandboxes."""
 
 import asyncio
-import hashlib
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import TypeVar
 
 from hullbox.domain.errors import (
     ConflictError,
@@ -16,105 +16,92 @@ from hullbox.domain.errors import (
     KeyReusedError,
     NotFoundError,
     SandboxNotFoundError,
-    UnavailableError,
+    UnusableSnapshotError,
 )
+from hullbox.domain.lifecycle import Cause, Intent, Policy, State
 from hullbox.domain.locks import KeyedLocks
-from hullbox.domain.machine import Identity
 from hullbox.domain.sandbox import (
     SANDBOX_ID,
     EndReason,
     Event,
     Idempotency,
-    Intent,
     Sandbox,
     SandboxQuery,
     SandboxRequest,
-    State,
     new_sandbox_id,
 )
 from hullbox.domain.tasks import Tasks
-from hullbox.engine import limits
-from hullbox.engine.alarm import Alarm
-from hullbox.engine.guests import Guests
+from hullbox.engine import limits, records
+from hullbox.engine.lifecycle import Lifecycle
+from hullbox.engine.snapshots import Snapshots
 from hullbox.engine.templates import Template, Templates
 from hullbox.guest.protocol import RefusedError
-from hullbox.rpc.client import WorkerClient
 from hullbox.store.sandboxes import SandboxStore
 
 log = logging.getLogger(__name__)
-
-ExtraEnv = Callable[[Sandbox], dict[str, str]]
-"""Variables that a front end promises in every sandbox."""
-
-_RETRY = timedelta(seconds=1)
-_EXPIRY_BATCH = 32
+T = TypeVar("T")
 _GUEST_LOG_TIMEOUT_SECONDS = 10
-_WHY_ENDED = {
-    EndReason.KILLED: "Sandbox killed",
-    EndReason.EXPIRED: "Sandbox killed: its timeout passed",
-    EndReason.LOST: "Sandbox lost: its VM ended on its own, or with its host",
-}
 
 
 class Sandboxes:
-    """A change holds its sandbox's lock, and runs to its end even if the caller hangs up."""
+    """A change runs to its end even if the caller hangs up, and returns when it is complete."""
 
     def __init__(
-        self,
-        store: SandboxStore,
-        worker: WorkerClient,
-        templates: Templates,
-        guests: Guests,
-        tasks: Tasks,
-        max_lifetime_seconds: int,
-        extra_env: ExtraEnv,
+        self, store: SandboxStore, lifecycle: Lifecycle, templates: Templates, snapshots: Snapshots, tasks: Tasks
     ) -> None:
         self._store = store
-        self._worker = worker
+        self._lifecycle = lifecycle
         self._templates = templates
-        self._guests = guests
+        self._snapshots = snapshots
         self._tasks = tasks
-        self._max_lifetime_seconds = max_lifetime_seconds
-        self._extra_env = extra_env
-        self._locks = KeyedLocks()
-        self._expiring: set[str] = set()
-        self.expiry_due = Alarm()
-        self.reconcile_due = Alarm()
+        self._idempotency_locks = KeyedLocks()
+        self.get = lifecycle.get
+        self.env_of = lifecycle.env_of
+        self.wake_for_use = lifecycle.wake_for_use
 
     async def create(self, team_id: str, request: SandboxRequest) -> Sandbox:
         """Returns when the sandbox can run commands."""
-        if not 0 < request.lifetime_seconds <= self._max_lifetime_seconds:
-            raise InvalidError(
-                f"The timeout must be from 1 to {self._max_lifetime_seconds} seconds. "
-                "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
-            )
+        self._check_lifetime(request.policy.lifetime_seconds)
+        limits.check_policy(request.policy)
         limits.check_metadata(request.metadata)
-        limits.check_env(request.env)
-        template = self._templates.resolve(request.template)
+        template = await self._templates.resolve(team_id, request.template)
+        limits.check_env({**template.env, **request.env})
         limits.check_size(template.machine.size, request.vcpus, request.memory_mib)
         if request.idempotency:
             return await self._tasks.finish(self._create_once(team_id, request, template, request.idempotency))
         return await self._tasks.finish(self._create(team_id, request, template))
 
-    async def get(self, team_id: str, sandbox_id: str) -> Sandbox:
-        sandbox = await self.get_for_any_team(sandbox_id)
-        if sandbox.team_id != team_id:
-            raise SandboxNotFoundError(sandbox_id)
-        return sandbox
+    async def fork(
+        self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int
+    ) -> list[Sandbox | HullboxError]:
+        """All copies start from one moment of the source, and each succeeds or fails alone."""
+        if not 1 <= count <= limits.MAX_FORKS:
+            raise InvalidError(f"The count must be from 1 to {limits.MAX_FORKS}")
+        self._check_lifetime(lifetime_seconds)
 
-    async def get_for_any_team(self, sandbox_id: str) -> Sandbox:
-        """For callers that prove their right by the sandbox's own token."""
-        sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
-        if sandbox is None or not sandbox.is_visible:
-            raise SandboxNotFoundError(sandbox_id)
-        return sandbox
+        async def copy(source: Sandbox, snapshot_id: str) -> Sandbox | HullboxError:
+            machine, name = source.machine, source.template_name
+            template = Template(
+                source.template_id, name, machine, source.user, source.workdir, {}, snapshot_id, source.disk_mib
+            )
+            ingress = replace(source.ingress, token=source.ingress.token and secrets.token_hex(32))
+            policy = replace(source.policy, lifetime_seconds=lifetime_seconds)
+            try:
+                request = SandboxRequest(source.template_id, policy, source.metadata, source.env, ingress)
+                return await self._create(team_id, request, template, {"forked_from": source.id})
+            except HullboxError as error:
+                return error
+
+        async def fork() -> list[Sandbox | HullboxError]:
+            async with self._snapshots.passing(team_id, sandbox_id, memory=True) as (source, snapshot_id):
+                return await asyncio.gather(*(copy(source, snapshot_id) for _ in range(count)))
+
+        return await self._tasks.finish(fork())
 
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
         if query.template:
-            try:
-                query = replace(query, template=self._templates.resolve(query.template).id)
-            except NotFoundError:
-                return []
+            with suppress(NotFoundError):  # Sandboxes outlive their snapshot, and are still found by its id.
+                query = replace(query, template=(await self._templates.resolve(team_id, query.template)).id)
         return await self._store.find(team_id, query)
 
     async def access_tokens(self) -> dict[str, str]:
@@ -122,58 +109,113 @@ class Sandboxes:
         return await self._store.access_tokens()
 
     async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
-        """Oldest first. Our events outlast the sandbox, and those that its guest reports end with it."""
+        """Oldest first. Our events outlast the sandbox, and those that its guest reports are there while it runs."""
         sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
         if sandbox is None or sandbox.team_id != team_id:
             raise SandboxNotFoundError(sandbox_id)
         events = await self._store.events(sandbox_id)
-        if sandbox.is_visible:
+        if sandbox.is_running:
             # The log matters most when the guest is in trouble.
             with suppress(HullboxError, RefusedError, TimeoutError):
                 async with asyncio.timeout(_GUEST_LOG_TIMEOUT_SECONDS):
-                    reported = await self._guests.agent(sandbox_id).history.events()
+                    reported = await self._lifecycle.guests.agent(sandbox_id).history.events()
                 # A guest's clock runs a little behind ours.
-                events += [Event(max(e.at, sandbox.started_at), "info", e.message, e.fields) for e in reported]
+                events += [Event(max(e.at, sandbox.created_at), "info", e.message, e.fields) for e in reported]
         return sorted(events, key=lambda event: event.at)
 
     async def set_lifetime(self, team_id: str, sandbox_id: str, seconds: int, *, extend_only: bool) -> Sandbox:
-        """Let the sandbox live that long from now, within the longest lifetime."""
-        if seconds < 0:
-            raise InvalidError("The timeout cannot be negative")
-        return await self._tasks.finish(self._set_lifetime(team_id, sandbox_id, seconds, extend_only))
+        """Let the sandbox live that long from now, within the longest lifetime. A parked one has no timeout."""
+        _check_timeout(seconds)
+
+        async def change(sandbox: Sandbox) -> Sandbox:
+            if sandbox.parked:
+                raise NotFoundError(f"Sandbox {sandbox_id!r} is paused, and has no timeout. Connect to it first.")
+            return await self._set_lifetime(sandbox, seconds, extend_only)
+
+        return await self._holding(team_id, sandbox_id, change)
+
+    async def set_policy(self, team_id: str, sandbox_id: str, **changes: int | None) -> Sandbox:
+        """Takes `idle_seconds` and `retention_seconds`. A retention counts from now."""
+
+        async def change(sandbox: Sandbox) -> Sandbox:
+            idle, retention = (
+                changes.get(n, getattr(sandbox.policy, n)) for n in ("idle_seconds", "retention_seconds")
+            )
+            policy: Policy = replace(sandbox.policy, idle_seconds=idle, retention_seconds=retention)
+            limits.check_policy(policy)
+            now, rest = datetime.now(UTC), sandbox.rest
+            if rest and "retention_seconds" in changes:
+                rest = replace(rest, delete_at=records.retention_end(policy, now))
+            event = Event(now, "info", "Policy changed", {name: str(value) for name, value in changes.items()})
+            return await self._lifecycle.save(replace(sandbox, policy=policy, rest=rest), event)
+
+        return await self._holding(team_id, sandbox_id, change)
+
+    async def pause(self, team_id: str, sandbox_id: str) -> Sandbox:
+        return await self._holding(team_id, sandbox_id, self._lifecycle.pause)
+
+    async def suspend(self, team_id: str, sandbox_id: str, *, memory: bool, require_agent: bool = False) -> Sandbox:
+        async def change(sandbox: Sandbox) -> Sandbox:
+            required = require_agent or not memory
+            return await self._lifecycle.suspend(sandbox, Cause.REQUEST, memory=memory, require_agent=required)
+
+        return await self._holding(team_id, sandbox_id, change)
+
+    async def wake(self, team_id: str, sandbox_id: str, *, memory: bool) -> Sandbox:
+        """Its timeout goes on from where it stopped."""
+
+        async def change(sandbox: Sandbox) -> Sandbox:
+            return await self._lifecycle.wake(sandbox, records.remaining_seconds(sandbox), memory=memory)
+
+        return await self._holding(team_id, sandbox_id, change)
+
+    async def connect(
+        self, team_id: str, sandbox_id: str, seconds: int, *, memory: bool = True, only_parked: bool = False
+    ) -> tuple[Sandbox, bool]:
+        """Have it run for at least that long from now. Also returns whether it was parked."""
+        _check_timeout(seconds)
+
+        async def change(sandbox: Sandbox) -> tuple[Sandbox, bool]:
+            if sandbox.parked:
+                # With no time at all, waking would only destroy it.
+                lifetime = seconds or records.remaining_seconds(sandbox)
+                return await self._lifecycle.wake(sandbox, lifetime, memory=memory), True
+            if only_parked:
+                raise ConflictError(f"Sandbox {sandbox_id!r} is already running")
+            if sandbox.state != State.RUNNING:
+                sandbox = await self._lifecycle.wake(sandbox, seconds)
+            return await self._set_lifetime(sandbox, seconds, extend_only=True), False
+
+        return await self._holding(team_id, sandbox_id, change)
 
     async def kill(self, team_id: str, sandbox_id: str) -> None:
-        await self._tasks.finish(self._kill(team_id, sandbox_id))
+        async def kill() -> None:
+            async with self._lifecycle.holding(team_id, sandbox_id, settle=False):
+                await self._lifecycle.delete(sandbox_id, EndReason.KILLED)
 
-    def env_of(self, sandbox: Sandbox) -> dict[str, str]:
-        return self._extra_env(sandbox) | sandbox.env
+        await self._tasks.finish(kill())
 
-    async def expire(self) -> None:
-        """End the sandboxes whose time is up, and set the alarm for the next."""
-        # Without waiting for them, since one VM that is slow to stop must not keep others alive.
-        soonest = await self._store.soonest_to_expire(len(self._expiring) + _EXPIRY_BATCH)
-        for sandbox in soonest:
-            if sandbox.expires_at > datetime.now(UTC):
-                self.expiry_due.set(sandbox.expires_at)
-                return
-            if sandbox.id not in self._expiring:
-                self._expiring.add(sandbox.id)
-                self._tasks.start(self._expire(sandbox.id))
+    async def _holding(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:
+        async def hold() -> T:
+            async with self._lifecycle.holding(team_id, sandbox_id) as sandbox:
+                return await change(sandbox)
 
-    async def reconcile(self) -> None:
-        """Make the worker's VMs and the records agree."""
-        recorded, running = await self._store.unended(), await self._worker.sandbox_ids()
-        settled = {sandbox_id for sandbox_id, intent in recorded.items() if intent is None} & running
-        suspects = (recorded.keys() | running) - settled
-        await asyncio.gather(*(self._tasks.finish(self._reconcile(sandbox_id)) for sandbox_id in suspects))
+        return await self._tasks.finish(hold())
+
+    def _check_lifetime(self, seconds: int) -> None:
+        if not 0 < seconds <= self._lifecycle.max_lifetime_seconds:
+            raise InvalidError(
+                f"The timeout must be from 1 to {self._lifecycle.max_lifetime_seconds} seconds. "
+                "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
+            )
 
     async def _create_once(
         self, team_id: str, request: SandboxRequest, template: Template, idempotency: Idempotency
     ) -> Sandbox:
-        async with self._locks[f"{team_id}/{idempotency.key}"]:
+        async with self._idempotency_locks[f"{team_id}/{idempotency.key}"]:
             earlier = await self._store.with_idempotency_key(team_id, idempotency.key)
             if earlier and earlier.intent == Intent.CREATE:
-                await self._reconcile(earlier.id)
+                await self._lifecycle.reconcile_one(earlier.id)
                 earlier = None
             if earlier is None:
                 return await self._create(team_id, request, template)
@@ -183,9 +225,10 @@ class Sandboxes:
             raise ConflictError(f"Sandbox {earlier.id}, made with this Idempotency-Key, has ended. Use a new key.")
         return earlier
 
-    async def _create(self, team_id: str, request: SandboxRequest, template: Template) -> Sandbox:
+    async def _create(
+        self, team_id: str, request: SandboxRequest, template: Template, noted: dict[str, str] | None = None
+    ) -> Sandbox:
         sandbox_id, now = new_sandbox_id(), datetime.now(UTC)
-        lifetime = timedelta(seconds=request.lifetime_seconds)
         sandbox = Sandbox(
             id=sandbox_id,
             team_id=team_id,
@@ -193,97 +236,41 @@ class Sandboxes:
             template_name=template.name,
             machine=template.machine,
             disk_mib=await self._templates.prepare(template),
+            user=template.user,
+            workdir=template.workdir,
             state=State.RUNNING,
             intent=Intent.CREATE,
+            policy=request.policy,
+            rest=None,
+            created_at=now,
             started_at=now,
-            expires_at=now + lifetime,
+            expires_at=now + timedelta(seconds=request.policy.lifetime_seconds),
             metadata=request.metadata,
-            env=request.env,
+            env={**template.env, **request.env},
             access_token=f"{sandbox_id}.{secrets.token_hex(24)}",
             ingress=request.ingress,
             idempotency=request.idempotency,
         )
-        token_sha256 = hashlib.sha256(sandbox.access_token.encode()).hexdigest()
-        identity = Identity(sandbox_id, template.user, template.workdir, self.env_of(sandbox), token_sha256)
-        async with self._locks[sandbox_id]:
-            await self._store.add(sandbox)
-            try:
-                await self._worker.start(sandbox_id, sandbox.machine, identity)
-                now = datetime.now(UTC)
-                event = Event(now, "info", "Sandbox created", {"template": template.name})
-                await self._store.mark_started(sandbox_id, now, now + lifetime, event)
-            except HullboxError as error:
-                log.warning("Sandbox %s was not created: %s", sandbox_id, error)
-                with suppress(HullboxError):
-                    await self._dispose(sandbox_id, Intent.CREATE)
-                raise
-        log.info("Created sandbox %s from %s", sandbox_id, template.name)
-        self.expiry_due.set(now + lifetime)
-        return replace(sandbox, intent=None, started_at=now, expires_at=now + lifetime)
-
-    async def _set_lifetime(self, team_id: str, sandbox_id: str, seconds: int, extend_only: bool) -> Sandbox:
-        async with self._locks[sandbox_id]:
-            sandbox = await self.get(team_id, sandbox_id)
-            latest = sandbox.started_at + timedelta(seconds=self._max_lifetime_seconds)
-            expires_at = min(datetime.now(UTC) + timedelta(seconds=min(seconds, self._max_lifetime_seconds)), latest)
-            if extend_only and expires_at <= sandbox.expires_at:
-                return sandbox
-            event = Event(datetime.now(UTC), "info", "Timeout changed", {"ends_at": expires_at.isoformat()})
-            await self._store.set_expiry(sandbox_id, expires_at, event)
-        self.expiry_due.set(expires_at)
-        return replace(sandbox, expires_at=expires_at)
-
-    async def _kill(self, team_id: str, sandbox_id: str) -> None:
-        async with self._locks[sandbox_id]:
-            await self.get(team_id, sandbox_id)
-            await self._delete(sandbox_id, EndReason.KILLED)
-
-    async def _expire(self, sandbox_id: str) -> None:
-        delay = _RETRY
+        event = Event(now, "info", "Sandbox created", {"template": template.name or template.id, **(noted or {})})
         try:
-            async with self._locks[sandbox_id]:
-                sandbox = await self._store.get(sandbox_id)
-                if sandbox and sandbox.is_visible and sandbox.expires_at <= datetime.now(UTC):
-                    await self._delete(sandbox_id, EndReason.EXPIRED)
-            delay = timedelta()
-        finally:
-            self._expiring.remove(sandbox_id)
-            self.expiry_due.set(datetime.now(UTC) + delay)
+            with self._snapshots.pinned(template.snapshot_id):
+                sandbox = await self._lifecycle.create(sandbox, template.snapshot_id, event)
+        except UnusableSnapshotError as error:
+            raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.") from None
+        log.info("Created sandbox %s from %s", sandbox_id, template.name or template.id)
+        return sandbox
 
-    async def _reconcile(self, sandbox_id: str) -> None:
-        async with self._locks[sandbox_id]:
-            # Look again: a change may have been under way, and have finished since.
-            sandbox = await self._store.get(sandbox_id)
-            if sandbox is None or sandbox.state == State.DELETED:
-                await self._worker.stop(sandbox_id)
-            elif sandbox.intent:
-                await self._dispose(sandbox_id, sandbox.intent)
-            elif sandbox_id not in await self._worker.sandbox_ids():
-                await self._delete(sandbox_id, EndReason.LOST)
+    async def _set_lifetime(self, sandbox: Sandbox, seconds: int, extend_only: bool) -> Sandbox:
+        longest, now = self._lifecycle.max_lifetime_seconds, datetime.now(UTC)
+        expires_at = min(
+            now + timedelta(seconds=min(seconds, longest)), sandbox.started_at + timedelta(seconds=longest)
+        )
+        if extend_only and expires_at <= sandbox.expires_at:
+            return sandbox
+        event = Event(now, "info", "Timeout changed", {"ends_at": expires_at.isoformat()})
+        return await self._lifecycle.save(replace(sandbox, expires_at=expires_at), event)
 
-    async def _delete(self, sandbox_id: str, reason: EndReason) -> None:
-        event = Event(datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason])
-        try:
-            await self._store.mark_deleting(sandbox_id, reason, event)
-        except UnavailableError:
-            # On a full disk, freeing the VM's space is the way out. Reconciling then records it as lost.
-            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
-            await self._worker.stop(sandbox_id)
-            self._guests.disconnect(sandbox_id)
-            raise
-        log.info("Deleting sandbox %s: %s", sandbox_id, reason)
-        await self._dispose(sandbox_id, Intent.DELETE)
 
-    async def _dispose(self, sandbox_id: str, intent: Intent) -> None:
-        """Finish a delete, or undo a create. If that fails now, it is tried again."""
-        try:
-            self._guests.disconnect(sandbox_id)
-            await self._worker.stop(sandbox_id)
-            self._guests.disconnect(sandbox_id)  # A request may have dialled in between.
-            if intent == Intent.CREATE:
-                await self._store.remove(sandbox_id)
-            else:
-                await self._store.mark_deleted(sandbox_id, datetime.now(UTC))
-        except HullboxError:
-            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
-            raise
+def _check_timeout(seconds: int) -> None:
+    if seconds < 0:
+        raise InvalidError("The timeout cannot be negative")

@@ -1,6 +1,6 @@
 """Who is calling."""
 
-from hullbox.domain.errors import UnauthenticatedError
+from hullbox.domain.errors import ForbiddenError, UnauthenticatedError
 from hullbox.domain.keys import API_KEY, hash_api_key
 from hullbox.store.teams import TeamStore
 
@@ -23,3 +23,10 @@ class Teams:
         if team_id is None:
             raise UnauthenticatedError("The API key is not valid here. `hullbox env` on the server prints one.")
         return team_id
+
+    async def require_admin(self, key: str | None) -> None:
+        await self.authenticate(key)
+        if await self._store.id_of_key(hash_api_key(key or "")) != _FIRST_KEY_ID:
+            raise ForbiddenError(
+                "Only the installation's first key may do this. `hullbox env` on the server prints it."
+            )

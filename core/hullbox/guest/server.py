@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import gc
+import os
 import signal
 import socket
 import sys
@@ -57,6 +58,8 @@ class Agent:
         self._operations: dict[str, Operation] = {
             "hello": self._hello,
             "identify": self._identify,
+            "set_clock": self._set_clock,
+            "flush": self._flush,
             "spawn": processes.spawn,
             "attach": processes.attach,
             "list_processes": processes.list_running,
@@ -150,7 +153,15 @@ class Agent:
             pass
 
     def _hello(self, link: Link, request: Message, defaults: Defaults) -> None:
-        link.send({"version": protocol.VERSION})
+        link.send({"version": protocol.VERSION, "kernel": os.uname().release})
+
+    def _set_clock(self, link: Link, request: Message, defaults: Defaults) -> None:
+        identity.set_clock(request["unix_nanoseconds"])
+        link.send({})
+
+    def _flush(self, link: Link, request: Message, defaults: Defaults) -> None:
+        os.sync()
+        link.send({})
 
     def _identify(self, link: Link, request: Message, defaults: Defaults) -> None:
         """The host's first request after a boot or a restore."""
@@ -167,7 +178,7 @@ class Agent:
             for stale in self._connections - {link.socket}:
                 with contextlib.suppress(OSError):
                     stale.shutdown(socket.SHUT_RDWR)
-        link.send({"version": protocol.VERSION})
+        self._hello(link, request, defaults)
 
 
 def _explain(error: Exception) -> tuple[Code, str]:

@@ -1,7 +1,9 @@
-"""System calls that Python 3.11 does not offer."""
+"""System calls that Python 3.11 does not offer, and figures from /proc."""
 
 import ctypes
 import os
+import re
+from pathlib import Path
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWNET = 0x40000000
@@ -33,3 +35,9 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 
 def forbid_new_privileges() -> None:
     _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl")
+
+
+def proc_field(file: str, name: str) -> int:
+    """From a file of `name: number` lines under /proc."""
+    match = re.search(rf"^{name}:\s*(\d+)", Path("/proc", file).read_text(), re.MULTILINE)
+    return int(match[1]) if match else 0

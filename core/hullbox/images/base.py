@@ -1,13 +1,17 @@
 """The disk of the `base` template: Debian with what code written for E2B assumes."""
 
+import json
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 
+from hullbox.host import checksums
 from hullbox.host.files import GIB
 from hullbox.images import debian
 from hullbox.images.cache import Report, recipe_key
 
 DISK_BYTES = 12 * GIB
+_CHECKSUM = "checksum.json"
 PACKAGES = (
     *("apt", "ca-certificates", "debian-archive-keyring", "mawk", "mount", "netbase", "sudo", "tzdata"),
     *("python3", "python-is-python3", "python3-dev", "python3-pip", "python3-setuptools", "python3-venv"),
@@ -29,7 +33,7 @@ _DPKG_OPTIONS = (
 
 
 def key() -> str:
-    return recipe_key(*PACKAGES, *_DPKG_OPTIONS, str(DISK_BYTES), _CUSTOMISE.read_bytes())
+    return recipe_key(*PACKAGES, *_DPKG_OPTIONS, str(DISK_BYTES), _CHECKSUM, _CUSTOMISE.read_bytes())
 
 
 def build(repository: Path, out: Path, scratch: Path, report: Report) -> None:
@@ -50,3 +54,8 @@ def build(repository: Path, out: Path, scratch: Path, report: Report) -> None:
     (tree / "etc/apt/sources.list").write_bytes((repository / "sources.list").read_bytes())
     report("Packing the disk")
     debian.make_disk(tree, out / "disk", DISK_BYTES)
+    (out / _CHECKSUM).write_text(json.dumps(asdict(checksums.of(out / "disk"))))
+
+
+def checksum_of(disk: Path) -> checksums.Checksum:
+    return checksums.Checksum(**json.loads(disk.with_name(_CHECKSUM).read_bytes()))

@@ -1,12 +1,13 @@
 """The engine's handle on a worker."""
 
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
 
+from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.machine import Identity, Machine
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
@@ -26,6 +27,11 @@ def _translated() -> Iterator[None]:
         raise wire.error_from(failure) from failure
 
 
+async def _change(method: Callable[..., Awaitable[pb.Condition]], request: object) -> Condition:
+    with _translated():
+        return wire.condition_from(await method(request, timeout=_CHANGE_TIMEOUT_SECONDS))
+
+
 class WorkerClient:
     def __init__(self, grpc_socket: Path, handoff_socket: Path) -> None:
         self._channel = grpc.aio.insecure_channel(f"unix:{grpc_socket}", options=wire.CHANNEL_OPTIONS)
@@ -42,20 +48,61 @@ class WorkerClient:
         with _translated():
             return (await self._stub.Prepare(request, timeout=_CHANGE_TIMEOUT_SECONDS)).disk_mib
 
-    async def start(self, sandbox_id: str, machine: Machine, identity: Identity) -> None:
+    async def start(self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str | None) -> Condition:
         request = pb.StartRequest(
-            sandbox_id=sandbox_id, machine=wire.machine_message(machine), identity=wire.identity_message(identity)
+            sandbox_id=sandbox_id,
+            machine=wire.machine_message(machine),
+            identity=wire.identity_message(identity),
+            snapshot_id=snapshot_id or "",
         )
-        with _translated():
-            await self._stub.Start(request, timeout=_CHANGE_TIMEOUT_SECONDS)
+        return await _change(self._stub.Start, request)
 
-    async def stop(self, sandbox_id: str) -> None:
-        with _translated():
-            await self._stub.Stop(pb.StopRequest(sandbox_id=sandbox_id), timeout=_CHANGE_TIMEOUT_SECONDS)
+    async def pause(self, sandbox_id: str) -> Condition:
+        return await _change(self._stub.Pause, pb.SandboxRequest(sandbox_id=sandbox_id))
 
-    async def sandbox_ids(self) -> set[str]:
+    async def suspend(self, sandbox_id: str, memory: bool, require_agent: bool, if_idle_seconds: int) -> Condition:
+        request = pb.SuspendRequest(
+            sandbox_id=sandbox_id, memory=memory, require_agent=require_agent, if_idle_seconds=if_idle_seconds
+        )
+        return await _change(self._stub.Suspend, request)
+
+    async def wake(self, sandbox_id: str, machine: Machine, identity: Identity, memory: bool) -> Condition:
+        request = pb.WakeRequest(
+            sandbox_id=sandbox_id,
+            machine=wire.machine_message(machine),
+            identity=wire.identity_message(identity),
+            memory=memory,
+        )
+        return await _change(self._stub.Wake, request)
+
+    async def stop(self, sandbox_id: str) -> Condition:
+        return await _change(self._stub.Stop, pb.SandboxRequest(sandbox_id=sandbox_id))
+
+    async def inspect(self, sandbox_id: str) -> Condition:
+        return await _change(self._stub.Inspect, pb.SandboxRequest(sandbox_id=sandbox_id))
+
+    async def snapshot(self, sandbox_id: str, snapshot_id: str, memory: bool) -> Condition:
+        request = pb.SnapshotRequest(sandbox_id=sandbox_id, snapshot_id=snapshot_id, memory=memory)
+        return await _change(self._stub.Snapshot, request)
+
+    async def delete_snapshot(self, snapshot_id: str) -> None:
+        request = pb.DeleteSnapshotRequest(snapshot_id=snapshot_id)
         with _translated():
-            return set((await self._stub.List(pb.ListRequest(), timeout=_QUERY_TIMEOUT_SECONDS)).sandbox_ids)
+            await self._stub.DeleteSnapshot(request, timeout=_CHANGE_TIMEOUT_SECONDS)
+
+    async def states(self) -> dict[str, State]:
+        return {sandbox_id: State(state) for sandbox_id, state in (await self._list()).states.items()}
+
+    async def snapshot_ids(self) -> set[str]:
+        return set((await self._list()).snapshot_ids)
+
+    async def _list(self) -> pb.ListReply:
+        with _translated():
+            return await self._stub.List(pb.ListRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
+
+    async def idle_seconds(self) -> dict[str, float]:
+        with _translated():
+            return dict((await self._stub.Idleness(pb.IdlenessRequest(), timeout=_QUERY_TIMEOUT_SECONDS)).idle_seconds)
 
     async def watch(self) -> AsyncIterator[None]:
         """Yields when the worker is up, and then whenever it loses a VM. Raises when it goes down."""

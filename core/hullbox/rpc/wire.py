@@ -3,6 +3,7 @@
 import grpc
 
 from hullbox.domain import errors
+from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.machine import Identity, Machine, Size
 from hullbox.rpc.generated import worker_pb2 as pb
 
@@ -18,8 +19,11 @@ CHANNEL_OPTIONS = (
 _ERROR_OF_STATUS: dict[grpc.StatusCode, type[errors.HullboxError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidError,
     grpc.StatusCode.NOT_FOUND: errors.NotFoundError,
+    grpc.StatusCode.DATA_LOSS: errors.UnusableSnapshotError,
     grpc.StatusCode.FAILED_PRECONDITION: errors.ConflictError,
     grpc.StatusCode.RESOURCE_EXHAUSTED: errors.NoCapacityError,
+    # gRPC keeps UNAVAILABLE for its own failures.
+    grpc.StatusCode.OUT_OF_RANGE: errors.UnavailableError,
     grpc.StatusCode.ABORTED: errors.VmError,
 }
 
@@ -57,3 +61,11 @@ def identity_message(identity: Identity) -> pb.Identity:
 
 def identity_from(message: pb.Identity) -> Identity:
     return Identity(message.host_name, message.user, message.workdir, dict(message.env), message.token_sha256)
+
+
+def condition_message(condition: Condition) -> pb.Condition:
+    return pb.Condition(state=condition.state.value, has_memory=condition.has_memory, loss=condition.loss)
+
+
+def condition_from(message: pb.Condition) -> Condition:
+    return Condition(State(message.state), message.has_memory, message.loss)

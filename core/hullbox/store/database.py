@@ -1,8 +1,10 @@
 """Opens the database, migrates it, and hands out transactions."""
 
 import asyncio
+import logging
+import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,9 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError, UnavailableError
+from hullbox.host import files
 
+log = logging.getLogger(__name__)
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -33,14 +37,31 @@ def alembic_config(connection: Connection) -> Config:
     return config
 
 
-def _migrate(connection: Connection) -> None:
+def _migrate(connection: Connection, path: Path) -> None:
     config = alembic_config(connection)
     # Python's driver would commit each schema change alone, and a crash would leave half a migration.
     connection.exec_driver_sql("BEGIN IMMEDIATE")
-    found = MigrationContext.configure(connection).get_current_revision()
-    if found and found not in {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}:
+    found, scripts = MigrationContext.configure(connection).get_current_revision(), ScriptDirectory.from_config(config)
+    if found and found not in {script.revision for script in scripts.walk_revisions()}:
         raise HostError(f"The database has the schema {found}, from a newer Hullbox. Upgrade Hullbox to open it.")
+    if found and found != scripts.get_current_head():
+        _copy(path, path.with_name(f"{path.name}.schema-{found}"))
     command.upgrade(config, "head")
+
+
+def _copy(path: Path, copy: Path) -> None:
+    partial = copy.with_name(copy.name + ".partial")
+    try:
+        partial.unlink(missing_ok=True)
+        with closing(sqlite3.connect(path)) as source:
+            source.execute("VACUUM INTO ?", [str(partial)])
+        files.publish(partial, copy)
+    except (sqlite3.Error, OSError) as error:
+        partial.unlink(missing_ok=True)
+        raise HostError(
+            f"Cannot copy the database to {copy} before upgrading it: {error}. It was left as it is."
+        ) from None
+    log.info("Upgrading the database. The old one is kept as %s", copy)
 
 
 class Database:
@@ -57,7 +78,7 @@ class Database:
     async def migrate(self) -> None:
         try:
             async with self._engine.begin() as connection:
-                await connection.run_sync(_migrate)
+                await connection.run_sync(_migrate, self._path)
         except DatabaseError as error:
             raise HostError(f"Cannot open the database {self._path}: {error.orig}. It was left as it is.") from None
 

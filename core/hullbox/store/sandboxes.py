@@ -6,16 +6,19 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, delete, literal, tuple_, update
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
+from hullbox.domain.lifecycle import Intent, Policy, Rest, State
 from hullbox.domain.machine import Machine, Size
-from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Intent, Sandbox, SandboxQuery, State
+from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery
 from hullbox.store.database import Database
 from hullbox.store.tables import EventRow, LabelRow, SandboxRow, UtcTime
 
 MAX_EVENTS = 1000
+_POLICY, _REST = TypeAdapter(Policy), TypeAdapter(Rest)
 _NOT_ENDED = col(SandboxRow.ended_at).is_(None)
 _VISIBLE: tuple[ColumnElement[bool], ...] = (
     _NOT_ENDED,
@@ -45,6 +48,8 @@ class SandboxStore:
             statement = statement.where(col(SandboxRow.id).in_(labelled))
         if query.template:
             statement = statement.where(SandboxRow.template_id == query.template)
+        if query.parked is not None:
+            statement = statement.where(SandboxRow.parked == query.parked)
         if query.started_since:
             statement = statement.where(SandboxRow.started_at >= query.started_since)
         order = (col(SandboxRow.started_at), col(SandboxRow.id))
@@ -70,19 +75,24 @@ class SandboxStore:
             )
             return [Event(**row.model_dump(exclude={"id", "sandbox_id"})) for row in rows]
 
-    async def soonest_to_expire(self, limit: int) -> list[Sandbox]:
-        return await self._all(select(SandboxRow).where(*_VISIBLE).order_by(col(SandboxRow.expires_at)).limit(limit))
+    async def soonest_due(self, limit: int) -> list[Sandbox]:
+        due = col(SandboxRow.due_at)
+        return await self._all(select(SandboxRow).where(*_VISIBLE, due.is_not(None)).order_by(due).limit(limit))
 
-    async def unended(self) -> dict[str, Intent | None]:
+    async def unended(self) -> dict[str, State | None]:
+        """The state of each, or None where a change is under way."""
         async with self._database.reading() as session:
-            rows = await session.exec(select(SandboxRow.id, SandboxRow.intent).where(_NOT_ENDED))
-            return {sandbox_id: Intent(intent) if intent else None for sandbox_id, intent in rows}
+            rows = await session.exec(select(SandboxRow.id, SandboxRow.state, SandboxRow.intent).where(_NOT_ENDED))
+            return {sandbox_id: None if intent else State(state) for sandbox_id, state, intent in rows}
 
-    async def mark_started(self, sandbox_id: str, started_at: datetime, expires_at: datetime, event: Event) -> None:
-        await self._update(sandbox_id, event, intent=None, started_at=started_at, expires_at=expires_at)
+    async def policies_of_vms(self) -> dict[str, Policy]:
+        """Of the sandboxes that are running or paused, by id."""
+        has_vm = select(SandboxRow.id, SandboxRow.policy).where(*_VISIBLE, SandboxRow.state != State.SUSPENDED)
+        async with self._database.reading() as session:
+            return {sandbox_id: _POLICY.validate_python(policy) for sandbox_id, policy in await session.exec(has_vm)}
 
-    async def set_expiry(self, sandbox_id: str, expires_at: datetime, event: Event) -> None:
-        await self._update(sandbox_id, event, expires_at=expires_at)
+    async def save(self, sandbox: Sandbox, event: Event | None) -> None:
+        await self._update(sandbox.id, event, **_changeable(sandbox))
 
     async def mark_deleting(self, sandbox_id: str, reason: EndReason, event: Event) -> None:
         await self._update(sandbox_id, event, intent=Intent.DELETE, end_reason=reason)
@@ -118,6 +128,19 @@ def _digest(key: str, value: str) -> str:
     return hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:32]
 
 
+def _changeable(sandbox: Sandbox) -> dict[str, Any]:
+    return {
+        "state": sandbox.state,
+        "intent": sandbox.intent,
+        "policy": _POLICY.dump_python(sandbox.policy, mode="json"),
+        "rest": _REST.dump_python(sandbox.rest, mode="json") if sandbox.rest else None,
+        "parked": sandbox.parked is not None,
+        "due_at": sandbox.due_at,
+        "started_at": sandbox.started_at,
+        "expires_at": sandbox.expires_at,
+    }
+
+
 def _row(sandbox: Sandbox) -> SandboxRow:
     return SandboxRow(
         id=sandbox.id,
@@ -128,16 +151,16 @@ def _row(sandbox: Sandbox) -> SandboxRow:
         vcpus=sandbox.machine.size.vcpus,
         memory_mib=sandbox.machine.size.memory_mib,
         disk_mib=sandbox.disk_mib,
-        state=sandbox.state,
-        intent=sandbox.intent,
-        started_at=sandbox.started_at,
-        expires_at=sandbox.expires_at,
+        user=sandbox.user,
+        workdir=sandbox.workdir,
+        created_at=sandbox.created_at,
         labels=sandbox.metadata,
         env=sandbox.env,
         access_token=sandbox.access_token,
         ingress=asdict(sandbox.ingress),
         idempotency_key=sandbox.idempotency.key if sandbox.idempotency else None,
         request_digest=sandbox.idempotency.request_digest if sandbox.idempotency else None,
+        **_changeable(sandbox),
     )
 
 
@@ -149,8 +172,13 @@ def _sandbox(row: SandboxRow) -> Sandbox:
         template_name=row.template_name,
         machine=Machine(row.disk, Size(row.vcpus, row.memory_mib)),
         disk_mib=row.disk_mib,
+        user=row.user,
+        workdir=row.workdir,
         state=State(row.state),
         intent=Intent(row.intent) if row.intent else None,
+        policy=_POLICY.validate_python(row.policy),
+        rest=_REST.validate_python(row.rest) if row.rest else None,
+        created_at=row.created_at,
         started_at=row.started_at,
         expires_at=row.expires_at,
         metadata=row.labels,

@@ -49,7 +49,7 @@ class SandboxRow(SQLModel, table=True):
     __tablename__ = "sandboxes"
     __table_args__ = (
         Index("ix_sandboxes_listing", "team_id", "ended_at", "started_at", "id"),
-        Index("ix_sandboxes_expiry", "ended_at", "expires_at"),
+        Index("ix_sandboxes_due", "ended_at", "due_at"),
         Index("ix_sandboxes_idempotency", "team_id", "idempotency_key", unique=True),
     )
 
@@ -61,8 +61,16 @@ class SandboxRow(SQLModel, table=True):
     vcpus: int
     memory_mib: int
     disk_mib: int
+    user: str
+    workdir: str
     state: str
     intent: str | None
+    policy: dict[str, Any] = Field(sa_type=JSON)
+    rest: dict[str, Any] | None = Field(sa_type=JSON)
+    # These two follow from the other columns, and are here for queries.
+    parked: bool
+    due_at: datetime | None = Field(sa_type=UtcTime)
+    created_at: datetime = Field(sa_type=UtcTime)
     started_at: datetime = Field(sa_type=UtcTime)
     expires_at: datetime = Field(sa_type=UtcTime)
     ended_at: datetime | None = Field(default=None, sa_type=UtcTime)
@@ -93,3 +101,26 @@ class EventRow(SQLModel, table=True):
     level: str
     message: str
     fields: dict[str, str] = Field(sa_type=JSON)
+
+
+class SnapshotRow(SQLModel, table=True):
+    __tablename__ = "snapshots"
+    __table_args__ = (
+        Index("ix_snapshots_listing", "team_id", "created_at", "id"),
+        Index("ix_snapshots_name", "team_id", "name", "tag", unique=True),
+    )
+
+    id: str = Field(primary_key=True)
+    team_id: str = Field(foreign_key="teams.id")
+    template_id: str = Field(index=True)
+    name: str | None
+    tag: str | None
+    source_id: str
+    disk: str
+    vcpus: int
+    memory_mib: int
+    disk_mib: int
+    user: str
+    workdir: str
+    env: dict[str, str] = Field(sa_type=JSON)
+    created_at: datetime = Field(sa_type=UtcTime)

@@ -29,3 +29,11 @@ class TeamStore:
     async def team_of_key(self, key_hash: str) -> str | None:
         async with self._database.reading() as session:
             return (await session.exec(select(ApiKeyRow.team_id).where(ApiKeyRow.key_hash == key_hash))).first()
+
+    async def id_of_key(self, key_hash: str) -> str | None:
+        async with self._database.reading() as session:
+            return (await session.exec(select(ApiKeyRow.id).where(ApiKeyRow.key_hash == key_hash))).first()
+
+    async def name_of(self, team_id: str) -> str:
+        async with self._database.reading() as session:
+            return (await session.get_one(TeamRow, team_id)).name

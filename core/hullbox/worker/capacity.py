@@ -1,7 +1,8 @@
-"""Whether this host has room for one more sandbox."""
+"""Whether this host has room for one more sandbox, or for saving one."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import NoCapacityError
@@ -19,6 +20,7 @@ class Capacity:
         self._settings = settings
         self._storage = storage
         self._memory_mib = int(host_memory_mib() * settings.memory_overcommit)
+        self._saving_mib = 0
 
     def admit(self, size: Size, present: Collection[Size]) -> None:
         if self._storage.has_failed:
@@ -26,17 +28,35 @@ class Capacity:
         if len(present) >= self._settings.max_sandboxes:
             raise NoCapacityError(
                 f"The server already runs its limit of {self._settings.max_sandboxes} sandboxes. "
-                "Kill one, or raise HULLBOX_MAX_SANDBOXES."
+                "Kill or suspend one, or raise HULLBOX_MAX_SANDBOXES."
             )
         promised_mib = sum(other.memory_mib for other in present)
         if promised_mib + size.memory_mib > self._memory_mib:
             raise NoCapacityError(
                 f"Not enough memory: sandboxes hold {promised_mib} of {self._memory_mib} MiB, and this one "
-                f"needs {size.memory_mib} MiB. Kill one, or raise HULLBOX_MEMORY_OVERCOMMIT."
+                f"needs {size.memory_mib} MiB. Kill or suspend one, or raise HULLBOX_MEMORY_OVERCOMMIT."
             )
-        free_mib = self._storage.free_bytes() // MIB
+        free_mib = self._free_mib()
         if free_mib < self._settings.min_free_disk_mib:
             raise NoCapacityError(
                 f"Not enough disk space: {free_mib} MiB is free, and new sandboxes need "
                 f"{self._settings.min_free_disk_mib} MiB (HULLBOX_MIN_FREE_DISK_MIB). Kill one, or free some space."
             )
+
+    @contextmanager
+    def saving(self, needed_bytes: int) -> Iterator[None]:
+        """Refuse beforehand, since a write that fails under a loop image turns all the storage read-only."""
+        needed_mib, spare_mib = needed_bytes // MIB, self._settings.min_free_disk_mib // 2
+        if (free_mib := self._free_mib()) < needed_mib + spare_mib:
+            raise NoCapacityError(
+                f"Not enough disk space: {free_mib} MiB is free, and saving this sandbox may take {needed_mib} MiB "
+                f"and must leave {spare_mib} MiB. The sandbox was left as it is. Free some space, and try again."
+            )
+        self._saving_mib += needed_mib
+        try:
+            yield
+        finally:
+            self._saving_mib -= needed_mib
+
+    def _free_mib(self) -> int:
+        return max(self._storage.free_bytes() // MIB - self._saving_mib, 0)

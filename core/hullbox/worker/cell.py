@@ -47,7 +47,8 @@ class Cell:
         except BaseException:
             if namespace:
                 namespace.close()
-            await asyncio.to_thread(reclaim, folder, cgroups)
+            await asyncio.to_thread(cgroups.remove, folder.name)
+            await asyncio.to_thread(files.remove_tree, folder)
             raise
 
     @classmethod
@@ -114,18 +115,17 @@ class Cell:
             self.console.close()
             self.namespace.close()
 
-    async def destroy(self) -> None:
+    async def stop(self) -> None:
+        """End the VM, and leave its folder."""
         if self._pidfd is not None:
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
-            # If the process is stuck in the kernel, `reclaim` fails and says so.
+            # If the process is stuck in the kernel, removing the cgroup fails and says so.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.exited.wait(), 60)
-        await asyncio.to_thread(reclaim, self.folder, self._cgroups)
+        await asyncio.to_thread(self._cgroups.remove, self.name)
         self.release()
 
-
-def reclaim(folder: Path, cgroups: Cgroups) -> None:
-    """Remove a cell in any state of completion. Blocks, and may be repeated."""
-    cgroups.remove(folder.name)
-    files.remove_tree(folder)
+    async def destroy(self) -> None:
+        await self.stop()
+        await asyncio.to_thread(files.remove_tree, self.folder)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,16 @@ MAX_BYTES = 64 * 1024
 _REST_SECONDS = 0.1
 _QUOTED_LINES = 12
 _QUOTED_LINE_CHARACTERS = 200
+_FAREWELL = re.compile(rb"Kernel panic|reboot: (Restarting|Power down|Power off|System halted)")
+_MEANING = {
+    None: "its kernel panicked",
+    b"Restarting": "it rebooted",
+    b"Power down": "it powered off",
+    b"Power off": "it powered off",
+    b"System halted": "it halted",
+}
+# Room for a panic's stack trace.
+_FAREWELL_WITHIN_BYTES = 16 * 1024
 
 
 class Console:
@@ -24,6 +35,10 @@ class Console:
         self._descriptor = os.open(self.pipe, os.O_RDWR | os.O_NONBLOCK)
         self._loop = asyncio.get_running_loop()
         self._resting: asyncio.TimerHandle | None = None
+        self.said_farewell = asyncio.Event()
+        """Set when the guest prints that its kernel stops. A guest that halts does not end its VMM."""
+        if self.farewell():
+            self.said_farewell.set()
         self._listen()
 
     def _listen(self) -> None:
@@ -33,6 +48,8 @@ class Console:
         self._loop.remove_reader(self._descriptor)
         self._resting = self._loop.call_later(_REST_SECONDS, self._listen)
         self._read()
+        if self.farewell():
+            self.said_farewell.set()
         # A full disk must not disturb the VM.
         with suppress(OSError), open(os.open(self._log, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as log:
             log.write(self._tail)
@@ -40,6 +57,16 @@ class Console:
     def _read(self) -> None:
         with suppress(BlockingIOError):
             self._tail = (self._tail + os.read(self._descriptor, MAX_BYTES))[-MAX_BYTES:]
+
+    def farewell(self) -> str | None:
+        """Why the guest says that it stopped, in our own words. Root in the guest can print anything."""
+        self._read()
+        said = list(_FAREWELL.finditer(self._tail[-_FAREWELL_WITHIN_BYTES:]))
+        return _MEANING[said[-1][1]] if said else None
+
+    def disregard_farewell(self) -> None:
+        self._tail = _FAREWELL.sub(b"(a false alarm)", self._tail)
+        self.said_farewell.clear()
 
     def last_words(self) -> str:
         """The last lines, indented, and safe to print on a terminal."""

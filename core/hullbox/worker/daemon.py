@@ -13,6 +13,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.domain.machine import BASE_DISK
 from hullbox.host.kvm import choose_vmm
+from hullbox.images import base
 from hullbox.images.catalog import Catalog
 from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import worker_pb2_grpc
@@ -22,7 +23,7 @@ from hullbox.worker.hypervisor import BootFiles, Hypervisor
 from hullbox.worker.service import WorkerService
 from hullbox.worker.storage import Storage
 from hullbox.worker.templates import TemplateSnapshots
-from hullbox.worker.vmm.driver import Driver
+from hullbox.worker.vmm.driver import DISK, Driver
 from hullbox.worker.vmm.firecracker import Firecracker
 from hullbox.worker.vmm.qemu import Qemu
 
@@ -32,7 +33,7 @@ def assemble(settings: Settings) -> tuple[Hypervisor, TemplateSnapshots]:
     layout = Layout(settings.data_dir)
     storage, catalog = Storage(layout), Catalog(settings)
     images = catalog.images
-    sources = {"kernel": images.kernel, "initrd": images.initrd, "tools": images.tools, "base disk": images.base_disk}
+    sources = {"kernel": images.kernel, "initrd": images.initrd, "tools": images.tools, DISK: images.base_disk}
     on_firecracker = choose_vmm(settings) == "firecracker"
     if on_firecracker:
         sources["firecracker"], sources["jailer"] = catalog.firecracker_and_jailer
@@ -48,7 +49,8 @@ def assemble(settings: Settings) -> tuple[Hypervisor, TemplateSnapshots]:
     cgroups.open()
     boot = BootFiles(copies["kernel"], copies["initrd"], copies["tools"])
     hypervisor = Hypervisor(driver, cgroups, storage.vms, boot, settings.boot_timeout_seconds)
-    return hypervisor, TemplateSnapshots(hypervisor, storage.templates, {BASE_DISK: copies["base disk"]})
+    disks = {BASE_DISK: (copies[DISK], base.checksum_of(images.base_disk))}
+    return hypervisor, TemplateSnapshots(hypervisor, storage.templates, disks)
 
 
 @asynccontextmanager

@@ -7,14 +7,13 @@ a VM that writes is paused, with nothing lost, until there is room again.
 
 import asyncio
 import logging
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from hullbox.domain.errors import VmError
 from hullbox.host.files import GIB, MIB
-from hullbox.worker.hypervisor import Hypervisor, Vm
+from hullbox.host.linux import proc_field
+from hullbox.worker.resident import Freeze, Resident
 from hullbox.worker.storage import Storage
 
 log = logging.getLogger(__name__)
@@ -22,44 +21,68 @@ _FASTEST_BYTES_PER_SECOND = 2 * GIB
 _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.1, 10.0
 # A guest's journal and logs may go on, since they would take a very long time to matter.
 _TOLERATED_BYTES = 8 * MIB
+_GIVE_BACK_AFTER_SECONDS = 10
 
 
 class DiskGuard:
-    def __init__(self, hypervisor: Hypervisor, storage: Storage, vms: Mapping[str, Vm], min_free_mib: int) -> None:
-        self._hypervisor = hypervisor
+    def __init__(self, storage: Storage, residents: Mapping[str, Resident], min_free_mib: int) -> None:
         self._storage = storage
-        self._vms = vms
+        self._residents = residents
         self._resume_above = min_free_mib * MIB
         self._pause_below = self._resume_above // 2
         self._written_when_short: dict[str, int] = {}
-        self._maybe_held: set[str] = set()
-        self.held: set[str] = set()
+        self._freed = asyncio.Event()
 
     async def run(self) -> None:
-        self._maybe_held = set(self._vms)  # An earlier worker may have paused some.
+        await asyncio.gather(self._guard(), self._give_back_now_and_then())
+
+    async def before_deleting(self) -> None:
+        with suppress(OSError):
+            await asyncio.to_thread(self._storage.tend_reserve)
+
+    async def after_deleting(self) -> None:
+        """When space is short, whoever deleted something is about to need it."""
+        if self._storage.free_bytes() < 2 * self._resume_above:
+            await self._give_back()
+        else:
+            self._freed.set()
+
+    async def _give_back_now_and_then(self) -> None:
+        while await self._freed.wait():
+            await asyncio.sleep(_GIVE_BACK_AFTER_SECONDS)
+            self._freed.clear()
+            await self._give_back()
+
+    async def _give_back(self) -> None:
+        try:
+            await asyncio.to_thread(self._storage.give_back)
+        except OSError as error:
+            log.warning("Cannot return free space to the host: %s", error)
+
+    async def _guard(self) -> None:
         while True:
             rest = _LONGEST_REST_SECONDS
             try:
-                free = self._storage.free_bytes() - _unwritten_bytes()
+                # What is still in the host's memory has not been taken yet. It counts other disks too, to be safe.
+                free = self._storage.free_bytes() - proc_field("meminfo", "Dirty") * 1024
+                rest = min(max((free - self._pause_below) / _FASTEST_BYTES_PER_SECOND, _SHORTEST_REST_SECONDS), rest)
                 if free < self._pause_below:
                     await self._pause_writers(free)
                 elif free >= self._resume_above:
                     await self._resume()
-                rest = min(max((free - self._pause_below) / _FASTEST_BYTES_PER_SECOND, _SHORTEST_REST_SECONDS), rest)
+                await asyncio.to_thread(self._storage.tend_reserve)
             except OSError as error:
-                log.error("Cannot measure the free disk space: %s", error)
+                log.error("Cannot look after the free disk space: %s", error)
             await asyncio.sleep(rest)
 
     async def _pause_writers(self, free: int) -> None:
-        for name, vm in list(self._vms.items()):
+        for name, resident in list(self._residents.items()):
             with suppress(OSError, VmError):
-                written = _written_bytes(vm.cell.pid)
-                if (
-                    name not in self.held
-                    and written - self._written_when_short.setdefault(name, written) > _TOLERATED_BYTES
-                ):
-                    await self._hypervisor.pause(vm)
-                    self.held.add(name)
+                written = proc_field(f"{resident.vm.cell.pid}/io", "write_bytes")
+                if resident.frozen_for:
+                    self._written_when_short.pop(name, None)  # Saving writes too, and is not the guest's doing.
+                elif written - self._written_when_short.setdefault(name, written) > _TOLERATED_BYTES:
+                    await resident.freeze(Freeze.FULL_DISK)
                     log.error(
                         "Paused sandbox %s: it is writing, and only %d MiB of disk is free. "
                         "It continues once %d MiB is. Kill it, or free some space.",
@@ -68,23 +91,7 @@ class DiskGuard:
 
     async def _resume(self) -> None:
         self._written_when_short.clear()
-        for name in self.held | self._maybe_held:
-            with suppress(OSError, VmError):
-                if vm := self._vms.get(name):
-                    await self._hypervisor.resume(vm)
-                self.held.discard(name)
-                self._maybe_held.discard(name)
-
-
-def _field(file: str, name: str) -> int:
-    match = re.search(rf"^{name}:\s*(\d+)", Path(file).read_text(), re.MULTILINE)
-    return int(match[1]) if match else 0
-
-
-def _unwritten_bytes() -> int:
-    """Still in the host's memory, and so not yet taken from the free space. It counts other disks too, to be safe."""
-    return _field("/proc/meminfo", "Dirty") * 1024
-
-
-def _written_bytes(pid: int) -> int:
-    return _field(f"/proc/{pid}/io", "write_bytes")
+        for resident in list(self._residents.values()):
+            if Freeze.FULL_DISK in resident.frozen_for:
+                with suppress(OSError, VmError):
+                    await resident.thaw(Freeze.FULL_DISK)

@@ -1,59 +1,95 @@
-"""The sandboxes' VMs on this host."""
+"""The sandboxes on this host: running, paused and suspended, and the snapshots made of them."""
 
 import asyncio
 import errno
 import logging
 import os
+import re
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 
 from hullbox.config.settings import Settings
-from hullbox.domain.errors import InvalidError, NoCapacityError, SandboxNotFoundError, UnavailableError, VmError
+from hullbox.domain.errors import (
+    HullboxError,
+    InvalidError,
+    NoCapacityError,
+    NotFoundError,
+    SandboxNotFoundError,
+    UnavailableError,
+    VmError,
+)
+from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Identity, Machine, Size
 from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.snapshot import SNAPSHOT_ID
 from hullbox.domain.tasks import Tasks
-from hullbox.host.files import MIB
+from hullbox.host import files
+from hullbox.host.linux import proc_field
 from hullbox.worker.capacity import Capacity
 from hullbox.worker.disk_guard import DiskGuard
 from hullbox.worker.hypervisor import Hypervisor, Vm
+from hullbox.worker.resident import Freeze, Resident
+from hullbox.worker.shelf import Shelf
 from hullbox.worker.storage import Storage
 from hullbox.worker.templates import TemplateSnapshots
+from hullbox.worker.vmm.driver import DISK, KEPT
 
 log = logging.getLogger(__name__)
 _CLOSE_TIMEOUT_SECONDS = 20
 
 
 class Fleet:
-    """Each change runs to its end whatever becomes of the caller, and may be repeated."""
+    """Each change holds its sandbox's lock, runs to its end whatever becomes of the caller, and may be repeated.
+
+    It answers with the sandbox's condition, which is not the one asked for if the VM died in the meantime.
+    """
 
     def __init__(
         self, hypervisor: Hypervisor, templates: TemplateSnapshots, storage: Storage, settings: Settings
     ) -> None:
         self._hypervisor = hypervisor
         self._templates = templates
+        self._storage = storage
         self._capacity = Capacity(settings, storage)
-        self._vms: dict[str, Vm] = {}
+        self._suspended = Shelf(storage.suspended, hypervisor)
+        self._snapshots = Shelf(storage.snapshots, hypervisor)
+        self._residents: dict[str, Resident] = {}
         self._sizes: dict[str, Size] = {}
         """Also of VMs that are still starting."""
-        self._exit_watchers: dict[str, asyncio.Task[None]] = {}
-        self._disk_guard = DiskGuard(hypervisor, storage, self._vms, settings.min_free_disk_mib)
+        self._wrecks: dict[str, str] = {}
+        """Dead VMs whose disks are still in their cells, with what ended each."""
+        self._watchers: dict[str, asyncio.Task[None]] = {}
+        self._disk_guard = DiskGuard(storage, self._residents, settings.min_free_disk_mib)
         self._guarding: asyncio.Task[None] | None = None
         self._listeners: set[asyncio.Event] = set()
         self._locks = KeyedLocks()
         self._tasks = Tasks()
-        # In a burst, restores that all share the CPUs would all miss their deadline.
+        # In a burst, restores or saves that all share the CPUs would all miss their deadline.
         self._starting = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+        self._saving = asyncio.Semaphore(2 * (os.cpu_count() or 1))
 
     async def open(self) -> None:
-        for vm in await self._hypervisor.adopt():
-            if SANDBOX_ID.fullmatch(vm.cell.name):
-                log.info("Adopted sandbox %s", vm.cell.name)
-                self._keep(vm)
-            else:
+        await self._disk_guard.before_deleting()
+        for sweep in (self._suspended.drop_unfinished, self._snapshots.drop_unfinished, self._templates.drop_outdated):
+            await asyncio.to_thread(sweep)
+        vms, dead = await self._hypervisor.adopt()
+        for vm in vms:
+            if not SANDBOX_ID.fullmatch(name := vm.cell.name) or self._suspended.supersedes(vm.cell.folder):
                 await self._hypervisor.kill(vm)
-        await asyncio.to_thread(self._templates.drop_outdated)
+                continue
+            log.info("Adopted sandbox %s", name)
+            self._keep(vm)
+            self._tasks.start(self._change(name, partial(self._take_over, name)))
+        for folder in dead:
+            if SANDBOX_ID.fullmatch(folder.name):
+                self._wrecks[folder.name] = "its host restarted, or its VM ended while the server was down"
+                await self._salvage(folder.name)
+            else:
+                await asyncio.to_thread(files.remove_tree, folder)
         self._guarding = asyncio.create_task(self._disk_guard.run())
 
     async def close(self) -> None:
@@ -61,12 +97,23 @@ class Fleet:
         if self._guarding:
             self._guarding.cancel()
         await self._tasks.drain(_CLOSE_TIMEOUT_SECONDS)
-        for sandbox_id, vm in self._vms.items():
-            self._exit_watchers[sandbox_id].cancel()
-            vm.cell.release()
+        for sandbox_id, resident in self._residents.items():
+            self._watchers[sandbox_id].cancel()
+            resident.vm.cell.release()
 
-    def sandbox_ids(self) -> list[str]:
-        return list(self._sizes)
+    def states(self) -> dict[str, State]:
+        states = dict.fromkeys((*self._suspended.names(), *self._wrecks), State.SUSPENDED)
+        paused = (name for name, resident in self._residents.items() if resident.is_paused)
+        return states | dict.fromkeys(self._sizes, State.RUNNING) | dict.fromkeys(paused, State.PAUSED)
+
+    def snapshot_ids(self) -> list[str]:
+        return self._snapshots.names()
+
+    async def idle_seconds(self) -> dict[str, float]:
+        activities = {name: resident.activity for name, resident in self._residents.items()}
+        for activity in activities.values():
+            await asyncio.to_thread(activity.look)
+        return {name: activity.idle_seconds for name, activity in activities.items()}
 
     async def losses(self) -> AsyncIterator[None]:
         """Yields at once, and again after any VM has ended on its own."""
@@ -80,64 +127,217 @@ class Fleet:
         finally:
             self._listeners.remove(changed)
 
+    def tcp_socket(self, sandbox_id: str) -> socket.socket:
+        resident = self._residents.get(sandbox_id)
+        if resident is None or resident.is_paused or resident.is_leaving or resident.vm.cell.exited.is_set():
+            raise SandboxNotFoundError(sandbox_id)
+        if Freeze.FULL_DISK in resident.frozen_for:
+            raise UnavailableError("The sandbox is paused because the server's disk is nearly full")
+        resident.activity.touch()
+        return resident.vm.cell.namespace.tcp_socket()
+
     async def prepare(self, machine: Machine) -> int:
         """Have the machine's snapshot ready. Returns the size of its disk in MiB."""
         with _explained():
             await self._tasks.finish(self._templates.prove(machine))
-        return self._templates.disk(machine.disk).stat().st_size // MIB
+        return self._templates.disk(machine.disk).stat().st_size // files.MIB
 
-    async def start(self, sandbox_id: str, machine: Machine, identity: Identity) -> None:
-        # The id becomes a path here, and the engine that sends it has fewer rights than we do.
-        if not SANDBOX_ID.fullmatch(sandbox_id):
-            raise InvalidError(f"{sandbox_id!r} is not a sandbox id")
-        await self._tasks.finish(self._start(sandbox_id, machine, identity))
+    async def inspect(self, sandbox_id: str) -> Condition:
+        """Once any change that is under way has ended."""
+        return await self._change(sandbox_id, None)
 
-    async def stop(self, sandbox_id: str) -> None:
-        await self._tasks.finish(self._stop(sandbox_id))
+    async def start(self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str) -> Condition:
+        async def from_template() -> Vm:
+            return await self._hypervisor.restore(sandbox_id, await self._templates.ensure(machine), identity)
 
-    def tcp_socket(self, sandbox_id: str) -> socket.socket:
-        if sandbox_id not in self._vms:
-            raise SandboxNotFoundError(sandbox_id)
-        if sandbox_id in self._disk_guard.held:
-            raise UnavailableError("The sandbox is paused because the server's disk is nearly full")
-        return self._vms[sandbox_id].cell.namespace.tcp_socket()
+        async def from_snapshot() -> Vm:
+            if _checked(SNAPSHOT_ID, snapshot_id) not in self._snapshots:
+                raise NotFoundError("The snapshot was not found")
+            return await self._snapshots.start(snapshot_id, sandbox_id, machine.size, identity, memory=True)
 
-    async def _start(self, sandbox_id: str, machine: Machine, identity: Identity) -> None:
-        async with self._locks[sandbox_id]:
-            if sandbox_id in self._vms:
+        async def start() -> None:
+            if self._condition(sandbox_id).state == State.DELETED:
+                await self._admit(sandbox_id, machine.size, from_snapshot if snapshot_id else from_template)
+
+        return await self._change(sandbox_id, start)
+
+    async def pause(self, sandbox_id: str) -> Condition:
+        async def pause() -> None:
+            if resident := self._residents.get(sandbox_id):
+                await resident.pause()
+
+        return await self._change(sandbox_id, pause)
+
+    async def suspend(self, sandbox_id: str, *, memory: bool, require_agent: bool, if_idle_seconds: int) -> Condition:
+        async def suspend() -> None:
+            resident = self._residents.get(sandbox_id)
+            if resident is None or resident.activity.idle_seconds < if_idle_seconds:
                 return
-            self._capacity.admit(machine.size, self._sizes.values())
-            self._sizes[sandbox_id] = machine.size
+            resident.is_leaving = True
             try:
-                with _explained():
-                    snapshot = await self._templates.ensure(machine)
-                    async with self._starting:
-                        self._keep(await self._hypervisor.restore(sandbox_id, snapshot, identity))
+                await resident.flush(required=require_agent)
+                await self._save(resident, self._suspended.folder / sandbox_id, memory, keep_frozen=True)
             except BaseException:
-                del self._sizes[sandbox_id]
+                resident.is_leaving = False
                 raise
+            await self._evict(sandbox_id, None)
 
-    async def _stop(self, sandbox_id: str) -> None:
-        async with self._locks[sandbox_id]:
-            if vm := self._vms.get(sandbox_id):
-                self._exit_watchers[sandbox_id].cancel()
+        return await self._change(sandbox_id, suspend)
+
+    async def wake(self, sandbox_id: str, size: Size, identity: Identity, *, memory: bool) -> Condition:
+        async def start() -> Vm:
+            vm = await self._suspended.start(sandbox_id, sandbox_id, size, identity, memory=memory)
+            try:
+                await self._hypervisor.make_durable(vm)
+            except OSError:
+                await self._hypervisor.kill(vm)
+                raise
+            return vm
+
+        async def wake() -> None:
+            if resident := self._residents.get(sandbox_id):
+                await resident.unpause()
+            elif sandbox_id in self._wrecks:
+                raise UnavailableError("The sandbox's disk cannot be taken up yet. The server's log has the cause.")
+            elif sandbox_id in self._suspended:
+                await self._admit(sandbox_id, size, start)
+                await asyncio.to_thread(self._suspended.remove, sandbox_id)
+
+        return await self._change(sandbox_id, wake)
+
+    async def stop(self, sandbox_id: str) -> Condition:
+        async def stop() -> None:
+            await self._disk_guard.before_deleting()
+            if sandbox_id in self._residents:
+                await self._evict(sandbox_id, None)
+            await asyncio.to_thread(files.remove_tree, self._storage.vms / sandbox_id)
+            self._wrecks.pop(sandbox_id, None)
+            await asyncio.to_thread(self._suspended.remove, sandbox_id)
+            await self._disk_guard.after_deleting()
+
+        return await self._change(sandbox_id, stop)
+
+    async def snapshot(self, sandbox_id: str, snapshot_id: str, *, memory: bool) -> Condition:
+        async def snapshot() -> None:
+            async with self._locks[_checked(SNAPSHOT_ID, snapshot_id)]:
+                if (resident := self._residents.get(sandbox_id)) is None:
+                    raise VmError("The sandbox's VM ended before it could be saved. Its log has the cause.")
+                if snapshot_id not in self._snapshots:
+                    resident.activity.touch()
+                    if not memory:
+                        await resident.flush(required=True)
+                    await self._save(resident, self._snapshots.folder / snapshot_id, memory, keep_frozen=False)
+
+        return await self._change(sandbox_id, snapshot)
+
+    async def delete_snapshot(self, snapshot_id: str) -> None:
+        async def delete() -> None:
+            async with self._locks[_checked(SNAPSHOT_ID, snapshot_id)]:
                 with _explained():
-                    await self._hypervisor.kill(vm)
-                del self._vms[sandbox_id], self._sizes[sandbox_id], self._exit_watchers[sandbox_id]
+                    await self._disk_guard.before_deleting()
+                    await asyncio.to_thread(self._snapshots.remove, snapshot_id)
+                    await self._disk_guard.after_deleting()
+
+        await self._tasks.finish(delete())
+
+    async def _change(self, sandbox_id: str, act: Callable[[], Awaitable[None]] | None) -> Condition:
+        async def change() -> Condition:
+            async with self._locks[_checked(SANDBOX_ID, sandbox_id)]:
+                with _explained():
+                    if (resident := self._residents.get(sandbox_id)) and self._has_ended(resident):
+                        console = resident.vm.cell.console
+                        log.warning("The VM of sandbox %s ended on its own.\n%s", sandbox_id, console.last_words())
+                        await self._evict(sandbox_id, console.farewell() or "its VMM died")
+                    await self._salvage(sandbox_id)
+                    if act:
+                        await act()
+                    return self._condition(sandbox_id)
+
+        return await self._tasks.finish(change())
+
+    def _condition(self, sandbox_id: str) -> Condition:
+        if resident := self._residents.get(sandbox_id):
+            return Condition(State.PAUSED if resident.is_paused else State.RUNNING)
+        if sandbox_id in self._wrecks:
+            return Condition(State.SUSPENDED, has_memory=False, loss=self._wrecks[sandbox_id])
+        return self._suspended.condition(sandbox_id)
+
+    async def _admit(self, sandbox_id: str, size: Size, start: Callable[[], Awaitable[Vm]]) -> None:
+        self._capacity.admit(size, self._sizes.values())
+        self._sizes[sandbox_id] = size
+        try:
+            async with self._starting:
+                self._keep(await start())
+        except BaseException:
+            del self._sizes[sandbox_id]
+            raise
+
+    async def _take_over(self, sandbox_id: str) -> None:
+        await asyncio.to_thread(self._suspended.remove, sandbox_id)
+        if resident := self._residents.get(sandbox_id):
+            await resident.take_over()
+
+    async def _save(self, resident: Resident, target: Path, memory: bool, keep_frozen: bool) -> None:
+        vm, thaw = resident.vm, partial(resident.thaw, Freeze.SAVE)
+        async with self._saving:
+            with self._capacity.saving(self._bytes_to_save(vm, memory)):
+                await resident.freeze(Freeze.SAVE)
+                try:
+                    await self._hypervisor.save(vm, target, memory=memory, on_copied=None if keep_frozen else thaw)
+                except Exception:
+                    with suppress(VmError):
+                        await thaw()
+                    raise
+
+    def _bytes_to_save(self, vm: Vm, memory: bool) -> int:
+        """At most. The pages that a guest has changed are the anonymous part of its VMM's memory."""
+        if not self._storage.has_reflinks:
+            return (vm.cell.folder / KEPT / DISK).stat().st_blocks * 512 + 2 * vm.run.size.memory_mib * files.MIB
+        return proc_field(f"{vm.cell.pid}/status", "RssAnon") * 1024 if memory else 0
 
     def _keep(self, vm: Vm) -> None:
-        name = vm.cell.name
-        self._vms[name], self._sizes[name] = vm, vm.size
-        self._exit_watchers[name] = asyncio.create_task(self._watch_exit(vm))
+        name, resident = vm.cell.name, Resident(self._hypervisor, vm)
+        self._residents[name], self._sizes[name] = resident, vm.run.size
+        self._watchers[name] = asyncio.create_task(resident.ending())
+        self._watchers[name].add_done_callback(
+            lambda watcher: watcher.cancelled() or self._tasks.start(self._announce_loss(name))
+        )
 
-    async def _watch_exit(self, vm: Vm) -> None:
-        await vm.cell.exited.wait()
-        log.warning("The VM of sandbox %s ended on its own.\n%s", vm.cell.name, vm.cell.console.last_words())
-        self._tasks.start(self._stop(vm.cell.name)).add_done_callback(self._announce_loss)
+    def _has_ended(self, resident: Resident) -> bool:
+        return resident.vm.cell.exited.is_set() or self._watchers[resident.vm.cell.name].done()
 
-    def _announce_loss(self, _: object) -> None:
+    async def _evict(self, sandbox_id: str, loss: str | None) -> None:
+        """End the VM. With a loss, its cell stays as a wreck."""
+        cell = self._residents[sandbox_id].vm.cell
+        self._watchers[sandbox_id].cancel()
+        await cell.stop()
+        del self._residents[sandbox_id], self._sizes[sandbox_id], self._watchers[sandbox_id]
+        if loss:
+            self._wrecks[sandbox_id] = loss
+        else:
+            await asyncio.to_thread(files.remove_tree, cell.folder)
+
+    async def _salvage(self, sandbox_id: str) -> None:
+        if sandbox_id in self._wrecks:
+            try:
+                cell = self._storage.vms / sandbox_id
+                await asyncio.to_thread(self._suspended.salvage, cell, self._wrecks[sandbox_id])
+                del self._wrecks[sandbox_id]
+            except OSError as error:
+                log.error("Cannot take up the disk of sandbox %s, and its next use tries again: %s", sandbox_id, error)
+
+    async def _announce_loss(self, sandbox_id: str) -> None:
+        with suppress(HullboxError):
+            await self.inspect(sandbox_id)
         for listener in self._listeners:
             listener.set()
+
+
+def _checked(shape: re.Pattern[str], name: str) -> str:
+    """An id becomes a path here, and the engine that sends it has fewer rights than we do."""
+    if not shape.fullmatch(name):
+        raise InvalidError(f"{name[:100]!r} is not an id")
+    return name
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +17,11 @@ from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import Identity, Size
 from hullbox.guest.protocol import RefusedError
 from hullbox.host import files
-from hullbox.worker.cell import Cell, reclaim
+from hullbox.worker.baseline import Baseline
+from hullbox.worker.cell import Cell
 from hullbox.worker.cgroups import Cgroups, Limits
-from hullbox.worker.snapshot import Manifest, Platform
-from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS, Driver
+from hullbox.worker.snapshot import Manifest, Platform, Run, note_measured
+from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS, Driver
 
 log = logging.getLogger(__name__)
 _RECORD = "vm.json"
@@ -38,17 +40,24 @@ class BootFiles:
 
 
 class _Record(BaseModel):
-    """Written once a VM is up. A cell without one is reclaimed, not adopted."""
+    """Written once a VM is up. A cell without one is not adopted."""
 
     format_version: int = 1
-    vmm: str
-    size: Size
+    run: Run
+
+
+def run_in(folder: Path) -> Run | None:
+    """Of the cell in that folder, if its VM ever came up."""
+    try:
+        return _Record.model_validate_json((folder / _RECORD).read_bytes()).run
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 @dataclass(frozen=True)
 class Vm:
     cell: Cell
-    size: Size
+    run: Run
 
     @property
     def agent(self) -> Agent:
@@ -59,124 +68,168 @@ class Hypervisor:
     def __init__(self, driver: Driver, cgroups: Cgroups, folder: Path, boot: BootFiles, timeout_seconds: float) -> None:
         self.platform = Platform.current(driver)
         self.boot_files = boot
-        self._driver = driver
+        self.driver = driver
         self._cgroups = cgroups
         self._folder = folder
         self._timeout_seconds = timeout_seconds
 
-    async def boot(self, name: str, size: Size, disk: Path, identity: Identity) -> Vm:
+    async def boot(self, name: str, size: Size, disk: Path, baseline: Baseline, identity: Identity) -> Vm:
         """Start a VM on its own copy of the disk. A failure leaves nothing behind."""
 
-        def furnish(home: Path, uid: int) -> None:
+        def furnish(cell: Cell, home: Path) -> None:
             boot = self.boot_files
             for file_name, source in ((KERNEL, boot.kernel), (INITRD, boot.initrd), (TOOLS, boot.tools)):
                 (home / file_name).hardlink_to(source)
-            files.clone(disk, home / DISK, uid=uid)
+            for file_name, source in self.driver.programs.items():
+                (cell.folder / KEPT / file_name).hardlink_to(source)
+            files.clone(disk, home / DISK, uid=cell.uid)
             with (home / MEMORY).open("xb") as memory:
                 memory.truncate(size.memory_mib * files.MIB)
-                os.fchown(memory.fileno(), uid, uid)
+                os.fchown(memory.fileno(), cell.uid, cell.uid)
+            baseline.keep_in(cell.folder)
 
-        async with self._new_vm(name, size, furnish, identity, "boot") as vm:
-            await self._driver.boot(vm.cell, size)
-            await _await_agent(vm.cell)
-        return vm
+        async def start(cell: Cell) -> None:
+            await self.driver.boot(cell, size)
+            await _await_agent(cell)
+
+        return await self._new_vm(name, size, self.platform, furnish, start, identity, "boot")
 
     async def restore(self, name: str, snapshot: Path, identity: Identity) -> Vm:
         """Start a clone of a saved VM. The snapshot may be deleted while the clone runs."""
-        size = Manifest.read(snapshot).size
+        manifest = Manifest.read(snapshot)
+        saved = manifest.require_fit(self.driver, self.platform)
+        version = saved.platform.vmm_version if self.driver.programs else self.driver.version
 
-        def furnish(home: Path, uid: int) -> None:
+        def furnish(cell: Cell, home: Path) -> None:
             for file_name in (STATE, TOOLS, MEMORY, DISK):
-                if file_name == DISK or (file_name == MEMORY and not self._driver.maps_memory_read_only):
-                    files.clone(snapshot / file_name, home / file_name, uid=uid)
+                if file_name == DISK or (file_name == MEMORY and not self.driver.maps_memory_read_only):
+                    files.clone(snapshot / file_name, home / file_name, uid=cell.uid)
                 else:
                     (home / file_name).hardlink_to(snapshot / file_name)
+            for file_name in self.driver.programs:
+                (cell.folder / KEPT / file_name).hardlink_to(snapshot / file_name)
+            Baseline(snapshot, manifest.checksums).keep_in(cell.folder)
 
-        async with self._new_vm(name, size, furnish, identity, "restore") as vm:
-            await self._driver.restore(vm.cell, size)
-        return vm
+        async def start(cell: Cell) -> None:
+            await self.driver.restore(cell, saved.size, version)
+
+        platform = self.platform.model_copy(update={"vmm_version": version})
+        return await self._new_vm(name, saved.size, platform, furnish, start, identity, "restore")
 
     async def pause(self, vm: Vm) -> None:
         async with self.watching(vm.cell, "pause"):
-            await self._driver.pause(vm.cell)
+            await self.driver.pause(vm.cell)
 
     async def resume(self, vm: Vm) -> None:
         async with self.watching(vm.cell, "resume"):
-            await self._driver.resume(vm.cell)
+            await self.driver.resume(vm.cell)
 
-    async def save(self, vm: Vm, snapshot: Path) -> None:
-        """Save a paused VM. The folder appears when all of it is on disk, and the VM stays paused."""
-        partial = snapshot.with_name(snapshot.name + ".partial")
+    async def save(
+        self, vm: Vm, snapshot: Path, *, memory: bool = True, on_copied: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Save a paused VM. It may run again from `on_copied` on. The folder appears when all of it is on disk."""
+        partial, kept = snapshot.with_name(snapshot.name + ".partial"), vm.cell.folder / KEPT
 
-        def complete() -> None:
-            home = self._driver.home(vm.cell)
-            files.clone(home / DISK, partial / DISK)
-            for name in (STATE, MEMORY):
-                (partial / name).chmod(0o444)
-            (partial / TOOLS).hardlink_to(vm.cell.folder / TOOLS)
-            Manifest(platform=self.platform, size=vm.size).write(partial)
+        def seal() -> None:
+            if memory:
+                for name in (STATE, MEMORY):
+                    (partial / name).chmod(0o444)
+                for name in (TOOLS, *self.driver.programs):
+                    (partial / name).hardlink_to(kept / name)
+            baseline = Baseline.kept_in(vm.cell.folder)
+            sums = {path.name: baseline.checksum(path) for path in partial.iterdir()}
+            note_measured(partial, sums)
+            Manifest(run=vm.run, checksums=sums).write(partial)
             files.publish(partial, snapshot)
+            if memory and on_copied:
+                with suppress(OSError):
+                    Baseline(snapshot, sums).keep_in(vm.cell.folder)
 
         try:
             async with self.watching(vm.cell, "save", _SAVE_TIMEOUT_SECONDS):
                 partial.mkdir()
-                await self._driver.save(vm.cell, vm.size, partial)
-                await asyncio.to_thread(complete)
-        finally:
-            await asyncio.to_thread(files.remove_tree, partial)
+                if memory:
+                    await self.driver.save(vm.cell, vm.run.size, partial)
+                await asyncio.to_thread(files.clone, kept / DISK, partial / DISK)
+            if on_copied:
+                await on_copied()
+            await asyncio.to_thread(seal)
+        except Exception:
+            for folder in (partial, snapshot):
+                await asyncio.to_thread(files.remove_tree, folder)
+            raise
+
+    async def make_durable(self, vm: Vm) -> None:
+        """After this, a crash of the host leaves the VM's record and its disk."""
+        folder = vm.cell.folder
+        for path in (folder / KEPT / DISK, folder / KEPT, folder / _RECORD, folder, self._folder):
+            await asyncio.to_thread(files.sync, path)
 
     async def kill(self, vm: Vm) -> None:
         await vm.cell.destroy()
 
-    async def adopt(self) -> list[Vm]:
-        """Take over the VMs that an earlier worker left running, and reclaim everything else it left."""
-        adopted = []
+    async def adopt(self) -> tuple[list[Vm], list[Path]]:
+        """Take over the VMs that an earlier worker left running, and end all else. Also returns dead cells' folders."""
+        adopted, dead = [], []
         for name in sorted({folder.name for folder in self._folder.iterdir()} | self._cgroups.names()):
             folder = self._folder / name
-            with suppress(FileNotFoundError, ValueError):
-                record = _Record.model_validate_json((folder / _RECORD).read_bytes())
-                if cell := Cell.adopt(folder, self._cgroups):
-                    if record.vmm != self._driver.name:
-                        cell.release()
-                        raise HostError(
-                            f"Sandbox {name} still runs on {record.vmm}. Start the server with --vmm {record.vmm}, "
-                            f"and kill its sandboxes before changing to {self._driver.name}."
-                        )
-                    adopted.append(Vm(cell, record.size))
-                    continue
+            if (run := run_in(folder)) and (cell := Cell.adopt(folder, self._cgroups)):
+                if run.platform.vmm != self.driver.name:
+                    cell.release()
+                    raise HostError(
+                        f"Sandbox {name} still runs on {run.platform.vmm}. Start the server with --vmm "
+                        f"{run.platform.vmm}, and kill its sandboxes before changing to {self.driver.name}."
+                    )
+                adopted.append(Vm(cell, run))
+                continue
             try:
-                await asyncio.to_thread(reclaim, folder, self._cgroups)
+                await asyncio.to_thread(self._cgroups.remove, name)
             except OSError as error:
-                log.error("Cannot reclaim %s, and the next start tries again: %s", folder, error)
-        return adopted
+                log.error("Cannot end what is left of %s, and the next start tries again: %s", name, error)
+            if folder.exists():
+                dead.append(folder)
+        return adopted, dead
 
-    @asynccontextmanager
     async def _new_vm(
-        self, name: str, size: Size, furnish: Callable[[Path, int], None], identity: Identity, verb: str
-    ) -> AsyncIterator[Vm]:
-        """Make the cell, let the block start the VMM, and give the guest its identity."""
-        memory_bytes = (size.memory_mib + self._driver.overhead_mib) * files.MIB
+        self,
+        name: str,
+        size: Size,
+        platform: Platform,
+        furnish: Callable[[Cell, Path], None],
+        start: Callable[[Cell], Awaitable[None]],
+        identity: Identity,
+        verb: str,
+    ) -> Vm:
+        memory_bytes = (size.memory_mib + self.driver.overhead_mib) * files.MIB
         limits = Limits(size.vcpus + _VMM_CPUS, memory_bytes, size.vcpus + _VMM_THREADS)
         cell = await Cell.create(self._folder / name, self._cgroups, limits)
 
         def make_home() -> None:
-            home = self._driver.home(cell)
+            home = self.driver.home(cell)
             home.mkdir(parents=True)
-            furnish(home, cell.uid)
-            # A second link, out of the VMM's reach, is the one that snapshots take.
-            (cell.folder / TOOLS).hardlink_to(home / TOOLS)
+            (cell.folder / KEPT).mkdir()
+            furnish(cell, home)
+            for file_name in (TOOLS, DISK):
+                (cell.folder / KEPT / file_name).hardlink_to(home / file_name)
             os.chown(home, cell.uid, cell.uid)
 
         try:
             await asyncio.to_thread(make_home)
-            vm = Vm(cell, size)
             async with self.watching(cell, verb):
-                yield vm
-                await Agent(Dialer(cell.tcp_socket, self._timeout_seconds)).identify(identity)
-            (cell.folder / _RECORD).write_text(_Record(vmm=self._driver.name, size=size).model_dump_json())
+                await start(cell)
+                greeting = await Agent(Dialer(cell.tcp_socket, self._timeout_seconds)).identify(identity)
+            run = Run(
+                id=uuid.uuid4().hex,
+                size=size,
+                platform=platform,
+                guest_kernel=greeting.kernel,
+                agent_version=greeting.version,
+            )
+            (cell.folder / _RECORD).write_text(_Record(run=run).model_dump_json())
         except BaseException:
             await cell.destroy()
             raise
+        return Vm(cell, run)
 
     @asynccontextmanager
     async def watching(self, cell: Cell, verb: str, timeout_seconds: float | None = None) -> AsyncIterator[None]:
@@ -196,7 +249,7 @@ class Hypervisor:
                 finally:
                     watcher.cancel()
         except TimeoutError:
-            cause = f"{self._driver.name} exited" if cell.exited.is_set() else f"no answer in {seconds:g} s"
+            cause = f"{self.driver.name} exited" if cell.exited.is_set() else f"no answer in {seconds:g} s"
         except (VmError, AgentError, RefusedError, ConnectionError) as error:
             cause = str(error)
         else:

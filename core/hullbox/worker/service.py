@@ -1,12 +1,13 @@
 """Offers the fleet over gRPC."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
 
 from hullbox.domain.errors import HullboxError
+from hullbox.domain.lifecycle import Condition
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
@@ -23,6 +24,11 @@ async def _statuses(context: Context) -> AsyncIterator[None]:
         await context.abort(wire.status_of(error), str(error)[: wire.MAX_ERROR_CHARACTERS])
 
 
+async def _answer(context: Context, change: Awaitable[Condition]) -> pb.Condition:
+    async with _statuses(context):
+        return wire.condition_message(await change)
+
+
 class WorkerService(worker_pb2_grpc.WorkerServicer):
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -31,19 +37,47 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         async with _statuses(context):
             return pb.PrepareReply(disk_mib=await self._fleet.prepare(wire.machine_from(request.machine)))
 
-    async def Start(self, request: pb.StartRequest, context: Context) -> pb.StartReply:
-        async with _statuses(context):
-            machine, identity = wire.machine_from(request.machine), wire.identity_from(request.identity)
-            await self._fleet.start(request.sandbox_id, machine, identity)
-            return pb.StartReply()
+    async def Start(self, request: pb.StartRequest, context: Context) -> pb.Condition:
+        machine, identity = wire.machine_from(request.machine), wire.identity_from(request.identity)
+        return await _answer(context, self._fleet.start(request.sandbox_id, machine, identity, request.snapshot_id))
 
-    async def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopReply:
+    async def Pause(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
+        return await _answer(context, self._fleet.pause(request.sandbox_id))
+
+    async def Suspend(self, request: pb.SuspendRequest, context: Context) -> pb.Condition:
+        suspending = self._fleet.suspend(
+            request.sandbox_id,
+            memory=request.memory,
+            require_agent=request.require_agent,
+            if_idle_seconds=request.if_idle_seconds,
+        )
+        return await _answer(context, suspending)
+
+    async def Wake(self, request: pb.WakeRequest, context: Context) -> pb.Condition:
+        size, identity = wire.machine_from(request.machine).size, wire.identity_from(request.identity)
+        return await _answer(context, self._fleet.wake(request.sandbox_id, size, identity, memory=request.memory))
+
+    async def Stop(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
+        return await _answer(context, self._fleet.stop(request.sandbox_id))
+
+    async def Inspect(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
+        return await _answer(context, self._fleet.inspect(request.sandbox_id))
+
+    async def Snapshot(self, request: pb.SnapshotRequest, context: Context) -> pb.Condition:
+        saving = self._fleet.snapshot(request.sandbox_id, request.snapshot_id, memory=request.memory)
+        return await _answer(context, saving)
+
+    async def DeleteSnapshot(self, request: pb.DeleteSnapshotRequest, context: Context) -> pb.DeleteSnapshotReply:
         async with _statuses(context):
-            await self._fleet.stop(request.sandbox_id)
-            return pb.StopReply()
+            await self._fleet.delete_snapshot(request.snapshot_id)
+            return pb.DeleteSnapshotReply()
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListReply:
-        return pb.ListReply(sandbox_ids=self._fleet.sandbox_ids())
+        states = {name: state.value for name, state in self._fleet.states().items()}
+        return pb.ListReply(states=states, snapshot_ids=self._fleet.snapshot_ids())
+
+    async def Idleness(self, request: pb.IdlenessRequest, context: Context) -> pb.IdlenessReply:
+        return pb.IdlenessReply(idle_seconds=await self._fleet.idle_seconds())
 
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchReply]:
         async for _ in self._fleet.losses():

@@ -1,10 +1,13 @@
 """The folder of disks and snapshots, on a filesystem with reflinks wherever one can be had."""
 
+import fcntl
 import hashlib
 import logging
 import os
 import shutil
+import struct
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from hullbox.config.layout import Layout
@@ -13,6 +16,8 @@ from hullbox.host import files, programs
 
 log = logging.getLogger(__name__)
 _MIN_IMAGE_BYTES = 4 * files.GIB
+RESERVE_BYTES = 128 * files.MIB
+_BTRFS_SYNC, _FITRIM = 0x9408, 0xC0185879
 
 
 class Storage:
@@ -24,6 +29,8 @@ class Storage:
         self.templates = self.root / "templates"
         """Memory snapshots of templates. All can be made again."""
         self.vms = self.root / "vms"
+        self.suspended = self.root / "suspended"
+        self.snapshots = self.root / "snapshots"
 
     def attach(self, image_size_gib: int | None) -> None:
         """Use the data directory if it has reflinks, or else a btrfs image in it, or else plain copies."""
@@ -35,14 +42,19 @@ class Storage:
         elif not files.has_reflinks(self.root) and not any(self.root.iterdir()):
             self._try_image(image_size_gib)
         self.root.chmod(0o700)
-        for folder in (self.artifacts, self.templates, self.vms):
+        for folder in (self.artifacts, self.templates, self.vms, self.suspended, self.snapshots):
             folder.mkdir(exist_ok=True)
-        if not files.has_reflinks(self.root):
+        if not self.has_reflinks:
             log.warning(
                 "%s has no reflinks, so every sandbox copies its whole disk and starts slowly. "
                 "Put the data directory on btrfs or XFS.",
                 self.root,
             )
+
+    @cached_property
+    def has_reflinks(self) -> bool:
+        """Ask only once it is attached."""
+        return files.has_reflinks(self.root)
 
     def _try_image(self, size_gib: int | None) -> None:
         image = self._layout.storage_image
@@ -63,8 +75,12 @@ class Storage:
         # mount reuses the loop device of an image that is still attached, and frees it at unmount.
         programs.run("mount", "-t", "btrfs", "-o", "loop,noatime,nosuid,discard=async", image, self.root)
 
+    @property
+    def _is_mounted_image(self) -> bool:
+        return self._layout.storage_image.exists() and os.path.ismount(self.root)
+
     def detach(self) -> None:
-        if self._layout.storage_image.exists() and os.path.ismount(self.root):
+        if self._is_mounted_image:
             programs.run("umount", self.root, timeout_seconds=600)
             # This also detaches the copies of the mount that other mount namespaces have taken.
             with suppress(OSError):
@@ -73,12 +89,30 @@ class Storage:
     @property
     def has_failed(self) -> bool:
         """btrfs turns read-only when a write to its image fails, and stays so until it is mounted again."""
-        mounted = self._layout.storage_image.exists() and os.path.ismount(self.root)
-        return mounted and bool(os.statvfs(self.root).f_flag & os.ST_RDONLY)
+        return self._is_mounted_image and bool(os.statvfs(self.root).f_flag & os.ST_RDONLY)
 
     def free_bytes(self) -> int:
         """An image is sparse, so the disk under it may run out first."""
         return min(files.free_bytes(self.root), files.free_bytes(self._layout.root))
+
+    def tend_reserve(self) -> None:
+        """Deleting has to write too, in the database and in an image, so a full disk could never be emptied."""
+        reserve, free = self._layout.reserve, files.free_bytes(self._layout.root)
+        if free < RESERVE_BYTES // 2:
+            reserve.unlink(missing_ok=True)
+        elif free > 4 * RESERVE_BYTES and not (reserve.exists() and reserve.stat().st_size):
+            with reserve.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+
+    def give_back(self) -> None:
+        """Return an image's free blocks to the disk under it. btrfs would take minutes, and pass over small ones."""
+        if self._is_mounted_image:
+            descriptor = os.open(self.root, os.O_RDONLY)
+            try:
+                fcntl.ioctl(descriptor, _BTRFS_SYNC)
+                fcntl.ioctl(descriptor, _FITRIM, struct.pack("QQQ", 0, 2**64 - 1, 0))
+            finally:
+                os.close(descriptor)
 
     def import_artifact(self, source: Path, name: str) -> Path:
         """Return a read-only copy, in a folder whose name changes whenever the source does."""

@@ -9,11 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hullbox.agent.processes import Command
-from hullbox.domain.errors import NotFoundError, VmError
+from hullbox.domain.errors import NotFoundError, UnusableSnapshotError, VmError
 from hullbox.domain.machine import Identity, Machine
 from hullbox.host import files
+from hullbox.host.checksums import Checksum
+from hullbox.worker.baseline import Baseline
 from hullbox.worker.hypervisor import Hypervisor
 from hullbox.worker.snapshot import FORMAT_VERSION
+from hullbox.worker.vmm.driver import DISK
 
 log = logging.getLogger(__name__)
 # Brings the shell into the guest's page cache, and leaves clones no dirty pages to write out.
@@ -30,7 +33,7 @@ def _vm_name() -> str:
 
 
 class TemplateSnapshots:
-    def __init__(self, hypervisor: Hypervisor, folder: Path, disks: Mapping[str, Path]) -> None:
+    def __init__(self, hypervisor: Hypervisor, folder: Path, disks: Mapping[str, tuple[Path, Checksum]]) -> None:
         self._hypervisor = hypervisor
         self._folder = folder
         self._disks = disks
@@ -39,7 +42,10 @@ class TemplateSnapshots:
     def disk(self, name: str) -> Path:
         if name not in self._disks:
             raise NotFoundError(f"This worker has no disk {name!r}")
-        return self._disks[name]
+        return self._disks[name][0]
+
+    def baseline(self, name: str) -> Baseline:
+        return Baseline(self.disk(name).parent, {DISK: self._disks[name][1]})
 
     def _lineage(self, disk: Path) -> str:
         """An artifact's folder is named for its content."""
@@ -48,7 +54,7 @@ class TemplateSnapshots:
         return _digest(FORMAT_VERSION, self._hypervisor.platform, artifacts)
 
     def drop_outdated(self) -> None:
-        current = {self._lineage(disk) for disk in self._disks.values()}
+        current = {self._lineage(disk) for disk, _ in self._disks.values()}
         for snapshot in self._folder.iterdir():
             if snapshot.suffix == ".partial" or snapshot.name.partition("-")[0] not in current:
                 files.remove_tree(snapshot)
@@ -59,7 +65,7 @@ class TemplateSnapshots:
             snapshot = await self.ensure(machine)
             try:
                 vm = await self._hypervisor.restore(_vm_name(), snapshot, Identity("trial"))
-            except (VmError, FileNotFoundError, ValueError) as error:
+            except (VmError, UnusableSnapshotError, FileNotFoundError) as error:
                 if not may_rebuild:
                     raise
                 log.warning("Dropping the snapshot of %s: %s", machine.disk, error)
@@ -76,7 +82,8 @@ class TemplateSnapshots:
         async with self._building[snapshot]:
             if not snapshot.exists():
                 log.info("Booting %s once, to save the snapshot that its sandboxes start from", machine.disk)
-                vm = await self._hypervisor.boot(_vm_name(), machine.size, self.disk(machine.disk), Identity("sandbox"))
+                disk, baseline = self.disk(machine.disk), self.baseline(machine.disk)
+                vm = await self._hypervisor.boot(_vm_name(), machine.size, disk, baseline, Identity("sandbox"))
                 try:
                     async with self._hypervisor.watching(vm.cell, "run a shell"):
                         async for _ in vm.agent.processes.spawn(_WARM_UP):

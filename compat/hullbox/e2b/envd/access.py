@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from starlette.requests import Request
 
-from hullbox.domain.errors import UnauthenticatedError
+from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnauthenticatedError
 from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
 from hullbox.engine.sandboxes import Sandboxes
 
@@ -50,27 +50,32 @@ class SignedUrl:
         return None
 
 
-async def authorise(sandboxes: Sandboxes, sandbox_id: str | None, request: Request) -> Sandbox:
+async def authorise(sandboxes: Sandboxes, sandbox_id: str | None, request: Request) -> tuple[Sandbox, bool]:
+    """Also returns whether the caller has proved its right. Only `/health` needs no proof."""
     token = request.headers.get("x-access-token", "")
     # A wrong token is never rescued by a signature.
     if not token and (signed := SignedUrl.of(request)):
-        return await _by_signature(sandboxes, sandbox_id, signed)
+        return await _by_signature(sandboxes, sandbox_id, signed), True
     if sandbox_id is None:
         # A token begins with its sandbox's id, so a dead sandbox still gets its 502.
         sandbox_id = token.partition(".")[0]
         if not SANDBOX_ID.fullmatch(sandbox_id):
             raise UnauthenticatedError(_WRONG_TOKEN)
-    sandbox = await sandboxes.get_for_any_team(sandbox_id)
-    if request.scope["path"] != "/health" and not hmac.compare_digest(token.encode(), sandbox.access_token.encode()):
+    sandbox = await sandboxes.get(None, sandbox_id)
+    if hmac.compare_digest(token.encode(), sandbox.access_token.encode()):
+        return sandbox, True
+    if sandbox.parked:
+        raise ForbiddenError(_WRONG_TOKEN) if sandbox.wakes_on_use else SandboxNotFoundError(sandbox_id)
+    if request.scope["path"] != "/health":
         raise UnauthenticatedError(_WRONG_TOKEN)
-    return sandbox
+    return sandbox, False
 
 
 async def _by_signature(sandboxes: Sandboxes, sandbox_id: str | None, signed: SignedUrl) -> Sandbox:
     if sandbox_id is None:
         # With one URL for all sandboxes, a signed link names none of them.
         sandbox_id = await asyncio.to_thread(signed.signer_among, await sandboxes.access_tokens())
-    sandbox = await sandboxes.get_for_any_team(sandbox_id) if sandbox_id else None
+    sandbox = await sandboxes.get(None, sandbox_id) if sandbox_id else None
     if sandbox is None or not signed.signer_among({sandbox.id: sandbox.access_token}):
         raise UnauthenticatedError(_WRONG_SIGNATURE)
     if signed.expiry and int(signed.expiry) < int(time.time()):

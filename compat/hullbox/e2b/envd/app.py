@@ -44,8 +44,14 @@ class Envd:
         self._router = Router(routes, redirect_slashes=False, default=no_route)
 
     async def __call__(self, sandbox_id: str | None, scope: Scope, receive: Receive, send: Send) -> None:
-        sandbox = await authorise(self._engine.sandboxes, sandbox_id, Request(scope))
-        this = call.Call(sandbox, self._engine.guests.agent(sandbox.id), Headers(raw=list(scope["headers"])))
+        sandbox, proved = await authorise(self._engine.sandboxes, sandbox_id, Request(scope))
+        if not proved:
+            # Only /health gets here. It may not wake the sandbox, or keep it awake.
+            await Response(status_code=204)(scope, receive, send)
+            return
+        if not sandbox.is_running:
+            sandbox = await self._engine.sandboxes.wake_for_use(sandbox.id)
+        this = call.Call(sandbox, self._engine.guests.agent(sandbox.id, wake=True), Headers(raw=list(scope["headers"])))
         if scope["path"] == _START:
             # The agent enforces this deadline, so that the process is dead before the client hears of it.
             # connectrpc's own remains as a backstop.

@@ -42,17 +42,52 @@ class WorkerStub:
         self.Start = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/Start',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartRequest.SerializeToString,
-                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartReply.FromString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
+        self.Pause = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Pause',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
+        self.Suspend = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Suspend',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SuspendRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
+        self.Wake = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Wake',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
                 _registered_method=True)
         self.Stop = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/Stop',
-                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StopRequest.SerializeToString,
-                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StopReply.FromString,
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
+        self.Inspect = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Inspect',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
+        self.Snapshot = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Snapshot',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
+        self.DeleteSnapshot = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/DeleteSnapshot',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotReply.FromString,
                 _registered_method=True)
         self.List = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/List',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.ListRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.ListReply.FromString,
+                _registered_method=True)
+        self.Idleness = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Idleness',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.FromString,
                 _registered_method=True)
         self.Watch = channel.unary_stream(
                 '/hullbox.worker.v1.Worker/Watch',
@@ -78,15 +113,62 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Stop(self, request, context):
-        """Answers when the VM and all that it held are gone.
+    def Pause(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Suspend(self, request, context):
+        """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Wake(self, request, context):
+        """After a failure the sandbox is as it was.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Stop(self, request, context):
+        """Answers when the sandbox and all that it held are gone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Inspect(self, request, context):
+        """Waits for a change that is under way.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Snapshot(self, request, context):
+        """Answers when the snapshot is on disk. The sandbox runs on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSnapshot(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def List(self, request, context):
-        """The sandboxes that are here, or are starting.
+        """The sandboxes and snapshots that are here. A sandbox that is starting counts as running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Idleness(self, request, context):
+        """How long each VM has gone unused. CPU use is averaged from one call to the next.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -110,17 +192,52 @@ def add_WorkerServicer_to_server(servicer, server):
             'Start': grpc.unary_unary_rpc_method_handler(
                     servicer.Start,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartRequest.FromString,
-                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartReply.SerializeToString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'Pause': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pause,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'Suspend': grpc.unary_unary_rpc_method_handler(
+                    servicer.Suspend,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SuspendRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'Wake': grpc.unary_unary_rpc_method_handler(
+                    servicer.Wake,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
             ),
             'Stop': grpc.unary_unary_rpc_method_handler(
                     servicer.Stop,
-                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StopRequest.FromString,
-                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StopReply.SerializeToString,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'Inspect': grpc.unary_unary_rpc_method_handler(
+                    servicer.Inspect,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'Snapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.Snapshot,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'DeleteSnapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSnapshot,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotReply.SerializeToString,
             ),
             'List': grpc.unary_unary_rpc_method_handler(
                     servicer.List,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.ListRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.ListReply.SerializeToString,
+            ),
+            'Idleness': grpc.unary_unary_rpc_method_handler(
+                    servicer.Idleness,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.SerializeToString,
             ),
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
@@ -181,7 +298,88 @@ class Worker:
             target,
             '/hullbox.worker.v1.Worker/Start',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartRequest.SerializeToString,
-            hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartReply.FromString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Pause(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Pause',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Suspend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Suspend',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.SuspendRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Wake(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Wake',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
             options,
             channel_credentials,
             insecure,
@@ -207,8 +405,89 @@ class Worker:
             request,
             target,
             '/hullbox.worker.v1.Worker/Stop',
-            hullbox_dot_rpc_dot_generated_dot_worker__pb2.StopRequest.SerializeToString,
-            hullbox_dot_rpc_dot_generated_dot_worker__pb2.StopReply.FromString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Inspect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Inspect',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Snapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Snapshot',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/DeleteSnapshot',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotReply.FromString,
             options,
             channel_credentials,
             insecure,
@@ -236,6 +515,33 @@ class Worker:
             '/hullbox.worker.v1.Worker/List',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.ListRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.ListReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Idleness(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Idleness',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,12 +33,24 @@ class WorkerStub:
     def __new__(cls, channel: _aio.Channel) -> WorkerAsyncStub: ...
     Prepare: _grpc.UnaryUnaryMultiCallable[_worker_pb2.PrepareRequest, _worker_pb2.PrepareReply]
     """Builds the machine's memory snapshot, unless the worker has it."""
-    Start: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StartRequest, _worker_pb2.StartReply]
+    Start: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StartRequest, _worker_pb2.Condition]
     """Answers when the guest has its identity and can run commands. A failure leaves nothing behind."""
-    Stop: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StopRequest, _worker_pb2.StopReply]
-    """Answers when the VM and all that it held are gone."""
+    Pause: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]
+    Suspend: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SuspendRequest, _worker_pb2.Condition]
+    """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
+    Wake: _grpc.UnaryUnaryMultiCallable[_worker_pb2.WakeRequest, _worker_pb2.Condition]
+    """After a failure the sandbox is as it was."""
+    Stop: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]
+    """Answers when the sandbox and all that it held are gone."""
+    Inspect: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]
+    """Waits for a change that is under way."""
+    Snapshot: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SnapshotRequest, _worker_pb2.Condition]
+    """Answers when the snapshot is on disk. The sandbox runs on."""
+    DeleteSnapshot: _grpc.UnaryUnaryMultiCallable[_worker_pb2.DeleteSnapshotRequest, _worker_pb2.DeleteSnapshotReply]
     List: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ListRequest, _worker_pb2.ListReply]
-    """The sandboxes that are here, or are starting."""
+    """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
+    Idleness: _grpc.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]
+    """How long each VM has gone unused. CPU use is averaged from one call to the next."""
     Watch: _grpc.UnaryStreamMultiCallable[_worker_pb2.WatchRequest, _worker_pb2.WatchReply]
     """Replies at once, and again whenever a VM ends on its own."""
 
@@ -47,12 +59,24 @@ class WorkerAsyncStub(WorkerStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Prepare: _aio.UnaryUnaryMultiCallable[_worker_pb2.PrepareRequest, _worker_pb2.PrepareReply]  # type: ignore[assignment]
     """Builds the machine's memory snapshot, unless the worker has it."""
-    Start: _aio.UnaryUnaryMultiCallable[_worker_pb2.StartRequest, _worker_pb2.StartReply]  # type: ignore[assignment]
+    Start: _aio.UnaryUnaryMultiCallable[_worker_pb2.StartRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """Answers when the guest has its identity and can run commands. A failure leaves nothing behind."""
-    Stop: _aio.UnaryUnaryMultiCallable[_worker_pb2.StopRequest, _worker_pb2.StopReply]  # type: ignore[assignment]
-    """Answers when the VM and all that it held are gone."""
+    Pause: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    Suspend: _aio.UnaryUnaryMultiCallable[_worker_pb2.SuspendRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
+    Wake: _aio.UnaryUnaryMultiCallable[_worker_pb2.WakeRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """After a failure the sandbox is as it was."""
+    Stop: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """Answers when the sandbox and all that it held are gone."""
+    Inspect: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """Waits for a change that is under way."""
+    Snapshot: _aio.UnaryUnaryMultiCallable[_worker_pb2.SnapshotRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """Answers when the snapshot is on disk. The sandbox runs on."""
+    DeleteSnapshot: _aio.UnaryUnaryMultiCallable[_worker_pb2.DeleteSnapshotRequest, _worker_pb2.DeleteSnapshotReply]  # type: ignore[assignment]
     List: _aio.UnaryUnaryMultiCallable[_worker_pb2.ListRequest, _worker_pb2.ListReply]  # type: ignore[assignment]
-    """The sandboxes that are here, or are starting."""
+    """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
+    Idleness: _aio.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]  # type: ignore[assignment]
+    """How long each VM has gone unused. CPU use is averaged from one call to the next."""
     Watch: _aio.UnaryStreamMultiCallable[_worker_pb2.WatchRequest, _worker_pb2.WatchReply]  # type: ignore[assignment]
     """Replies at once, and again whenever a VM ends on its own."""
 
@@ -70,16 +94,62 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _worker_pb2.StartRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_worker_pb2.StartReply, _abc.Awaitable[_worker_pb2.StartReply]]:
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
         """Answers when the guest has its identity and can run commands. A failure leaves nothing behind."""
+
+    @_abc_1.abstractmethod
+    def Pause(
+        self,
+        request: _worker_pb2.SandboxRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]: ...
+
+    @_abc_1.abstractmethod
+    def Suspend(
+        self,
+        request: _worker_pb2.SuspendRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
+
+    @_abc_1.abstractmethod
+    def Wake(
+        self,
+        request: _worker_pb2.WakeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """After a failure the sandbox is as it was."""
 
     @_abc_1.abstractmethod
     def Stop(
         self,
-        request: _worker_pb2.StopRequest,
+        request: _worker_pb2.SandboxRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_worker_pb2.StopReply, _abc.Awaitable[_worker_pb2.StopReply]]:
-        """Answers when the VM and all that it held are gone."""
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """Answers when the sandbox and all that it held are gone."""
+
+    @_abc_1.abstractmethod
+    def Inspect(
+        self,
+        request: _worker_pb2.SandboxRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """Waits for a change that is under way."""
+
+    @_abc_1.abstractmethod
+    def Snapshot(
+        self,
+        request: _worker_pb2.SnapshotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """Answers when the snapshot is on disk. The sandbox runs on."""
+
+    @_abc_1.abstractmethod
+    def DeleteSnapshot(
+        self,
+        request: _worker_pb2.DeleteSnapshotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.DeleteSnapshotReply, _abc.Awaitable[_worker_pb2.DeleteSnapshotReply]]: ...
 
     @_abc_1.abstractmethod
     def List(
@@ -87,7 +157,15 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         request: _worker_pb2.ListRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.ListReply, _abc.Awaitable[_worker_pb2.ListReply]]:
-        """The sandboxes that are here, or are starting."""
+        """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
+
+    @_abc_1.abstractmethod
+    def Idleness(
+        self,
+        request: _worker_pb2.IdlenessRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.IdlenessReply, _abc.Awaitable[_worker_pb2.IdlenessReply]]:
+        """How long each VM has gone unused. CPU use is averaged from one call to the next."""
 
     @_abc_1.abstractmethod
     def Watch(

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +17,8 @@ TOOLS = "tools"
 DISK = "disk"
 MEMORY = "memory"
 STATE = "state"
+KEPT = "kept"
+"""A folder in the cell, out of the VMM's reach, with links to DISK, TOOLS and the driver's programs."""
 
 MAX_REPLY_BYTES = 1024 * 1024
 KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1"
@@ -30,6 +33,11 @@ class Driver(Protocol):
     """Memory that the VMM may use beyond the guest's."""
     maps_memory_read_only: bool
     """Whether VMs can share one root-owned MEMORY file."""
+    programs: Mapping[str, Path]
+    """By name, those that a saved VM takes along, since only they are sure to restore it. They run from KEPT."""
+
+    def can_restore(self, version: str) -> bool:
+        """Whether it can restore what that version of this VMM saved."""
 
     def home(self, cell: Cell) -> Path:
         """The one folder that the VMM can reach. Whatever it holds is untrusted once the VMM runs."""
@@ -37,10 +45,11 @@ class Driver(Protocol):
     async def boot(self, cell: Cell, size: Size) -> None:
         """Start from KERNEL, INITRD, TOOLS and DISK. MEMORY is all zeros."""
 
-    async def restore(self, cell: Cell, size: Size) -> None:
-        """Continue from STATE, MEMORY, TOOLS and DISK."""
+    async def restore(self, cell: Cell, size: Size, version: str) -> None:
+        """Continue from STATE, MEMORY, TOOLS and DISK, which that version saved."""
 
-    async def pause(self, cell: Cell) -> None: ...
+    async def pause(self, cell: Cell) -> None:
+        """May be repeated, as may `resume`."""
 
     async def resume(self, cell: Cell) -> None: ...
 

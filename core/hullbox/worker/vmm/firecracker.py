@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import h11
@@ -14,12 +15,13 @@ from hullbox.host import files, programs
 from hullbox.worker import network
 from hullbox.worker.cell import Cell
 from hullbox.worker.vmm import driver
-from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS
+from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS
 
 _OLDEST_VERSION = (1, 12)
 _SOCKET = "api.sock"
 _SAVED_MEMORY = "memory.saved"
 _SAVED_STATE = "state.saved"
+_DIFF_IN_DOUBT = "diff.unfinished"
 _KERNEL_ARGUMENTS = f"{driver.KERNEL_ARGUMENTS} reboot=k i8042.noaux i8042.nomux i8042.dumbkbd"
 
 
@@ -30,23 +32,28 @@ def version_of(program: Path) -> str:
     return match[1]
 
 
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
 class Firecracker:
     name = "firecracker"
     overhead_mib = 128
     maps_memory_read_only = True
 
     def __init__(self, firecracker: Path, jailer: Path) -> None:
-        self._firecracker = firecracker
-        self._jailer = jailer
+        self.programs: Mapping[str, Path] = {"firecracker": firecracker, "jailer": jailer}
         self.version = version_of(firecracker)
-        self._release = tuple(map(int, self.version.split(".")))
         if (jailer_version := version_of(jailer)) != self.version:
             raise HostError(f"Firecracker is {self.version} and its jailer is {jailer_version}. Use one release.")
-        if self._release < _OLDEST_VERSION:
+        if _release(self.version) < _OLDEST_VERSION:
             raise HostError(f"Firecracker {self.version} is too old. Use 1.12 or later, or unset firecracker_path.")
 
+    def can_restore(self, version: str) -> bool:
+        return True  # With the programs that saved it.
+
     def home(self, cell: Cell) -> Path:
-        return cell.folder / self._firecracker.name / cell.name / "root"
+        return cell.folder / "firecracker" / cell.name / "root"
 
     async def boot(self, cell: Cell, size: Size) -> None:
         await self._launch(cell)
@@ -67,9 +74,9 @@ class Firecracker:
         for path, body in configuration.items():
             await self._call(cell, "PUT", path, body)
 
-    async def restore(self, cell: Cell, size: Size) -> None:
+    async def restore(self, cell: Cell, size: Size, version: str) -> None:
         await self._launch(cell)
-        track = "track_dirty_pages" if self._release >= (1, 13) else "enable_diff_snapshots"
+        track = "track_dirty_pages" if _release(version) >= (1, 13) else "enable_diff_snapshots"
         memory = {"backend_type": "File", "backend_path": MEMORY}
         body = {"snapshot_path": STATE, "mem_backend": memory, track: True, "resume_vm": True}
         await self._call(cell, "PUT", "/snapshot/load", body)
@@ -81,24 +88,32 @@ class Firecracker:
         await self._call(cell, "PATCH", "/vm", {"state": "Resumed"})
 
     async def save(self, cell: Cell, size: Size, folder: Path) -> None:
-        # A diff holds only what changed since the last one. So all go into one file that stays with the
-        # VM, and a save that fails later loses none of them.
-        home = self.home(cell)
+        # A diff holds only what changed since the last one, so all go into one file that stays with the VM.
+        # One that failed or was cut short may have dropped pages, and then only a full save is safe.
+        home, doubt = self.home(cell), cell.folder / _DIFF_IN_DOUBT
+        kind = "Full" if doubt.exists() else "Diff"
         if not os.path.lexists(home / _SAVED_MEMORY):
             partial = cell.folder / _SAVED_MEMORY
             partial.unlink(missing_ok=True)
             await asyncio.to_thread(files.clone, home / MEMORY, partial, uid=cell.uid)
             partial.rename(home / _SAVED_MEMORY)
-        body = {"snapshot_type": "Diff", "snapshot_path": _SAVED_STATE, "mem_file_path": _SAVED_MEMORY}
-        await self._call(cell, "PUT", "/snapshot/create", body)
+        doubt.touch()
+        body = {"snapshot_type": kind, "snapshot_path": _SAVED_STATE, "mem_file_path": _SAVED_MEMORY}
+        try:
+            await self._call(cell, "PUT", "/snapshot/create", body)
+        except VmError:
+            await asyncio.to_thread((home / _SAVED_MEMORY).unlink)
+            raise
+        doubt.unlink()
         await asyncio.to_thread(files.clone, home / _SAVED_STATE, folder / STATE)
         await asyncio.to_thread(files.clone, home / _SAVED_MEMORY, folder / MEMORY)
 
     async def _launch(self, cell: Cell) -> None:
         # The jailer starts inside the VM's cgroup and network namespace, so it is not asked to join them.
         jail = ["--id", cell.name, "--uid", str(cell.uid), "--gid", str(cell.uid)]
-        paths: list[str | Path] = ["--exec-file", self._firecracker, "--chroot-base-dir", cell.folder]
-        cell.launch([self._jailer, *jail, *paths, "--", "--api-sock", _SOCKET, "--level", "Warning"], cell.folder)
+        kept = cell.folder / KEPT
+        paths: list[str | Path] = ["--exec-file", kept / "firecracker", "--chroot-base-dir", cell.folder]
+        cell.launch([kept / "jailer", *jail, *paths, "--", "--api-sock", _SOCKET, "--level", "Warning"], cell.folder)
         while True:
             try:
                 (await driver.connect(self.home(cell) / _SOCKET))[1].close()

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -32,6 +32,7 @@ class Qemu:
 
     def __init__(self, program: Path) -> None:
         self._program = program
+        self.programs: Mapping[str, Path] = {}  # QEMU is the host's, with its libraries and firmware.
         self._setpriv = programs.require("setpriv")
         match = re.search(r"QEMU emulator version (\d+\.\d+\S*)", programs.run(program, "--version"))
         if match is None:
@@ -40,6 +41,10 @@ class Qemu:
         # With a thread for each vCPU, QEMU before 8.1 can run stale code while a kernel patches itself,
         # and the guest then panics with "Oops: int3".
         self.threads = "multi" if tuple(map(int, self.version.split(".")[:2])) >= (8, 1) else "single"
+
+    def can_restore(self, version: str) -> bool:
+        """The microvm machine has no versions, so nothing is promised from one release to the next."""
+        return version.split(".")[:2] == self.version.split(".")[:2]
 
     def home(self, cell: Cell) -> Path:
         return cell.folder / "root"
@@ -50,7 +55,7 @@ class Qemu:
         self._launch(cell, size, "-kernel", KERNEL, "-initrd", INITRD, "-append", arguments)
         await self.resume(cell)
 
-    async def restore(self, cell: Cell, size: Size) -> None:
+    async def restore(self, cell: Cell, size: Size, version: str) -> None:
         state = await asyncio.to_thread((self.home(cell) / STATE).read_bytes)
         ours, theirs = socket.socketpair()
         with ours:

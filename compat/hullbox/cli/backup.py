@@ -1,0 +1,118 @@
+"""`hullbox backup` and `hullbox restore`.
+
+A backup is a sparse tar archive of the data directory. Its first member is `format`, which gives its version,
+and its second is the storage: the image if there is one, so that reflinks are kept, and otherwise the folder.
+"""
+
+import os
+import shlex
+import tarfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from hullbox.cli import installation
+from hullbox.cli.progress import step
+from hullbox.config.layout import Layout
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import HostError
+from hullbox.host import files, privileges, programs
+from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.storage import Storage
+
+_TIMEOUT_SECONDS = 48 * 3600
+_SPARE_BYTES = 256 * files.MIB
+
+
+def backup_command(settings: Settings, archive: Path) -> None:
+    privileges.require_root("backup")
+    layout, archive = Layout(settings.data_dir), archive.absolute()
+    if not layout.database.exists():
+        raise HostError(f"{layout.root} holds no installation. Name its folder with --data-dir.")
+    if os.path.lexists(archive):
+        raise HostError(f"{archive} exists already. Name a new file.")
+    if archive.resolve().is_relative_to(layout.root):
+        raise HostError(f"{archive} is inside the data directory. Name a file outside it.")
+    cgroups = Cgroups(layout.name)
+    if installation.holder(layout) or any(map(cgroups.pids, cgroups.names())):
+        raise HostError(
+            "The server or its sandboxes are still running. With the server up, run `sudo hullbox drain --stop` first."
+        )
+    partial = archive.with_name(archive.name + ".partial")
+    with installation.claimed(layout), step(f"Writing {archive}"), ExitStack() as undo:
+        storage, stored = Storage(layout), layout.storage
+        if layout.storage_image.exists():
+            # Mounting it also replays what a crash left in its log.
+            stored = layout.storage_image
+            try:
+                storage.attach(None)
+                storage.give_back()
+            finally:
+                storage.detach()
+        members = (layout.format_file, stored, layout.state, layout.key_file, layout.tls)
+        caches = (storage.artifacts, storage.templates)
+        partial.unlink(missing_ok=True)
+        partial.touch(0o600, exist_ok=False)
+        undo.callback(partial.unlink, missing_ok=True)
+        _tar(
+            *("--create", "--sparse", "--format=posix", "--file", partial, "--directory", layout.root, "--anchored"),
+            *(f"--exclude={folder.relative_to(layout.root)}" for folder in caches),
+            *(member.name for member in members if member.exists()),
+        )
+        os.chown(partial, *privileges.invoking_user())
+        files.publish(partial, archive)
+    click.echo(f"Backed up {layout.root} to {archive} ({archive.stat().st_size // files.MIB} MiB). It holds the keys.")
+
+
+def restore_command(settings: Settings, archive: Path) -> None:
+    privileges.require_root("restore")
+    layout, archive = Layout(settings.data_dir), archive.absolute()
+    version, has_image = _inspect(archive, layout)
+    layout.root.mkdir(parents=True, exist_ok=True)
+    if taken := [path.name for path in layout.root.iterdir() if path.name != "lost+found"]:
+        raise HostError(f"{layout.root} is not empty: it holds {taken[0]}. Name a new or empty one with --data-dir.")
+    files.require_space(layout.root, archive.stat().st_size + _SPARE_BYTES, "this backup", "HULLBOX_DATA_DIR")
+    storage = Storage(layout)
+    try:
+        with step(f"Unpacking {archive}"):
+            if not has_image:
+                storage.attach(settings.storage_size_gib)
+            # Without `format` no server takes the folder, so it comes last.
+            _tar("--extract", "--file", archive, "--directory", layout.root, "--anchored", "--exclude=format")
+            if not layout.database.exists() or not layout.key_file.exists():
+                raise HostError(f"{archive} is cut short: it lacks the database or the key.")
+            if has_image:
+                # The kernel takes two images with one id for the same filesystem.
+                programs.run("btrfstune", "-f", "-u", layout.storage_image, timeout_seconds=_TIMEOUT_SECONDS)
+            os.chown(layout.key_file, *privileges.invoking_user())
+            storage.detach()
+            programs.run("sync", "--file-system", layout.root, timeout_seconds=_TIMEOUT_SECONDS)
+            files.write_atomically(layout.format_file, version.decode())
+    except BaseException:
+        storage.detach()
+        for path in layout.root.iterdir():
+            if path.name != "lost+found":
+                files.remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        raise
+    click.echo(f"Restored. Start it with `sudo hullbox serve --data-dir {shlex.quote(str(layout.root))}`.")
+
+
+def _inspect(archive: Path, layout: Layout) -> tuple[bytes, bool]:
+    """The content of its `format`, and whether its storage is an image."""
+    try:
+        with tarfile.open(archive, "r:") as tar:
+            first, second = tar.next(), tar.next()
+            if not (first and second and first.isfile() and first.name == layout.format_file.name):
+                raise tarfile.ReadError
+            version = content.read(100) if (content := tar.extractfile(first)) else b""
+    except (tarfile.TarError, ValueError):
+        raise HostError(
+            f"{archive} is not a whole Hullbox backup. If you compressed it, uncompress it first."
+        ) from None
+    installation.require_known_format(version, archive)
+    return version, second.name == layout.storage_image.name
+
+
+def _tar(*arguments: str | Path) -> None:
+    programs.run("tar", "--numeric-owner", "--force-local", *arguments, timeout_seconds=_TIMEOUT_SECONDS)

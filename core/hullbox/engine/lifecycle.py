@@ -1,0 +1,279 @@
+"""Moves sandboxes between their states, and keeps the records true to what the worker holds."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from hullbox.domain.errors import HullboxError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
+from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Intent, Memory, State, state_after
+from hullbox.domain.locks import KeyedLocks
+from hullbox.domain.machine import Identity
+from hullbox.domain.sandbox import SANDBOX_ID, EndReason, Event, Sandbox
+from hullbox.domain.tasks import Tasks
+from hullbox.engine import records
+from hullbox.engine.alarm import Alarm
+from hullbox.engine.guests import Guests
+from hullbox.rpc.client import WorkerClient
+from hullbox.store.sandboxes import SandboxStore
+
+log = logging.getLogger(__name__)
+
+ExtraEnv = Callable[[Sandbox], dict[str, str]]
+"""Variables that a front end promises in every sandbox."""
+
+_RETRY = timedelta(seconds=1)
+_WHY_ENDED = {
+    EndReason.KILLED: "Sandbox killed",
+    EndReason.EXPIRED: "Sandbox killed: its timeout passed",
+    EndReason.UNCLAIMED: "Sandbox deleted: its retention passed",
+    EndReason.LOST: "Sandbox lost: nothing of it is left on its host",
+}
+
+
+class Lifecycle:
+    """Call a change inside `holding`, in a task of `Tasks`, so that it runs to its end even if the caller hangs up."""
+
+    def __init__(
+        self,
+        store: SandboxStore,
+        worker: WorkerClient,
+        tasks: Tasks,
+        max_lifetime_seconds: int,
+        extra_env: ExtraEnv,
+        on_saved: Callable[[Sandbox], None],
+    ) -> None:
+        self._store = store
+        self._worker = worker
+        self._tasks = tasks
+        self._extra_env = extra_env
+        self._on_saved = on_saved
+        self._locks = KeyedLocks()
+        self.max_lifetime_seconds = max_lifetime_seconds
+        self.guests = Guests(worker, partial(self.wake_for_use, verify=True))
+        self.reconcile_due = Alarm()
+        self.drains = 0
+        """While there are any, no VM starts."""
+
+    def env_of(self, sandbox: Sandbox) -> dict[str, str]:
+        return self._extra_env(sandbox) | sandbox.env
+
+    async def get(self, team_id: str | None, sandbox_id: str) -> Sandbox:
+        """No team is for callers that have proved their right in another way."""
+        sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
+        if sandbox is None or not sandbox.is_visible or team_id not in (None, sandbox.team_id):
+            raise SandboxNotFoundError(sandbox_id)
+        return sandbox
+
+    @asynccontextmanager
+    async def holding(self, team_id: str | None, sandbox_id: str, *, settle: bool = True) -> AsyncIterator[Sandbox]:
+        """Yields the record, with no change under way, and keeps other changes out."""
+        async with self._locks[sandbox_id]:
+            sandbox = await self.get(team_id, sandbox_id)
+            yield await self.observe(sandbox) if settle and sandbox.intent else sandbox
+
+    async def save(self, sandbox: Sandbox, event: Event | None) -> Sandbox:
+        await self._store.save(sandbox, event)
+        self._on_saved(sandbox)
+        return sandbox
+
+    async def create(self, sandbox: Sandbox, snapshot_id: str | None, event: Event) -> Sandbox:
+        """Takes the lock itself. A failure leaves nothing behind."""
+        async with self._locks[sandbox.id]:
+            await self._store.add(sandbox)
+            try:
+                self._require_undrained()
+                await self._worker.start(sandbox.id, sandbox.machine, self._identity(sandbox), snapshot_id)
+                now = datetime.now(UTC)
+                expires_at = now + timedelta(seconds=sandbox.policy.lifetime_seconds)
+                started = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
+                return await self.save(started, replace(event, at=now))
+            except HullboxError as error:
+                log.warning("Sandbox %s was not created: %s", sandbox.id, error)
+                with suppress(HullboxError):
+                    await self._dispose(sandbox.id, Intent.CREATE)
+                raise
+
+    async def pause(self, sandbox: Sandbox) -> Sandbox:
+        rest = records.new_rest(sandbox.policy, Cause.REQUEST, datetime.now(UTC))
+        intended = replace(sandbox, intent=Intent.PAUSE, rest=rest)
+        return await self._change(sandbox, intended, partial(self._worker.pause, sandbox.id))
+
+    async def suspend(
+        self,
+        sandbox: Sandbox,
+        cause: Cause,
+        *,
+        memory: bool = True,
+        require_agent: bool = False,
+        if_idle_seconds: int = 0,
+    ) -> Sandbox:
+        now = datetime.now(UTC)
+        rest = sandbox.parked or records.new_rest(sandbox.policy, cause, now)
+        if sandbox.state == State.SUSPENDED and sandbox.rest and not sandbox.parked and cause not in UNASKED:
+            # To its owner it was running. Its guest wrote out its cache when we suspended it.
+            dropped = not memory and sandbox.rest.memory == Memory.KEPT
+            rest = replace(rest, memory=Memory.DROPPED if dropped else sandbox.rest.memory)
+            return await self.save(replace(sandbox, rest=rest), records.rest_event(sandbox.state, rest, now))
+        call = partial(self._worker.suspend, sandbox.id, memory, require_agent, if_idle_seconds)
+        return await self._change(sandbox, replace(sandbox, intent=Intent.SUSPEND, rest=rest), call)
+
+    async def wake(self, sandbox: Sandbox, lifetime_seconds: float, *, memory: bool = True) -> Sandbox:
+        """The lifetime is for a parked sandbox. Another's timeout has never stopped."""
+        state_after(sandbox.state, Intent.WAKE)
+        self._require_undrained()
+        if sandbox.state == State.PAUSED and not memory:
+            sandbox = await self.suspend(sandbox, Cause.REQUEST, memory=False, require_agent=True)
+        memory = memory and sandbox.rest is not None and sandbox.rest.memory == Memory.KEPT
+        lifetime = timedelta(seconds=min(lifetime_seconds, self.max_lifetime_seconds))
+
+        def timed(record: Sandbox) -> Sandbox:
+            now = datetime.now(UTC)
+            return replace(record, started_at=now, expires_at=now + lifetime) if sandbox.parked else record
+
+        def woken(record: Sandbox) -> tuple[Sandbox, Event]:
+            how = "Sandbox woke" if memory else "Sandbox booted from its disk, without its memory"
+            return timed(record), Event(datetime.now(UTC), "info", how)
+
+        call = partial(self._worker.wake, sandbox.id, sandbox.machine, self._identity(sandbox), memory)
+        hint = " It is kept. To boot it from its disk, wake or connect with `memory: false`." if memory else ""
+        try:
+            return await self._change(sandbox, timed(replace(sandbox, intent=Intent.WAKE)), call, woken)
+        except UnusableSnapshotError as error:
+            message = f"What was saved of the sandbox cannot be used: {error}.{hint}"
+            await self._note_refusal(sandbox, message)
+            raise UnusableSnapshotError(message) from None
+        except VmError as error:
+            raise VmError(f"{error}\n{hint}".strip()) from None
+
+    async def wake_for_use(self, sandbox_id: str, *, verify: bool = False) -> Sandbox:
+        """Returns when it runs, or raises as if it were gone. With `verify`, a record of running is doubted."""
+
+        async def wake() -> Sandbox:
+            async with self.holding(None, sandbox_id) as sandbox:
+                if verify and sandbox.is_running:
+                    sandbox = await self.observe(sandbox)
+                if sandbox.is_running:
+                    return sandbox
+                if not sandbox.wakes_on_use:
+                    raise SandboxNotFoundError(sandbox_id)
+                refused = sandbox.rest is not None and sandbox.rest.cause == Cause.REFUSED
+                lifetime = records.remaining_seconds if refused else records.fresh_lifetime_seconds
+                return await self.wake(sandbox, lifetime(sandbox))
+
+        return await self._tasks.finish(wake())
+
+    async def delete(self, sandbox_id: str, reason: EndReason) -> None:
+        event = Event(datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason])
+        try:
+            await self._store.mark_deleting(sandbox_id, reason, event)
+        except UnavailableError:
+            # On a full disk, freeing the sandbox's space is the way out. If we die now, it is recorded as lost.
+            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
+            await self._worker.stop(sandbox_id)
+            self.guests.disconnect(sandbox_id)
+            await self._store.mark_deleting(sandbox_id, reason, event)
+        log.info("Deleting sandbox %s: %s", sandbox_id, reason)
+        await self._dispose(sandbox_id, Intent.DELETE)
+
+    async def observe(self, sandbox: Sandbox) -> Sandbox:
+        return await self._record(sandbox, await self._worker.inspect(sandbox.id))
+
+    async def reconcile(self) -> None:
+        """Make the worker's sandboxes and the records agree."""
+        recorded, held = await self._store.unended(), await self._worker.states()
+        suspects = (
+            name for name in recorded.keys() | held.keys() if name not in held or recorded.get(name) != held[name]
+        )
+        await asyncio.gather(*(self._tasks.finish(self.reconcile_one(sandbox_id)) for sandbox_id in suspects))
+
+    async def reconcile_one(self, sandbox_id: str) -> None:
+        async with self._locks[sandbox_id]:
+            # Look again: a change may have been under way, and have finished since.
+            sandbox = await self._store.get(sandbox_id)
+            if sandbox is None or sandbox.state == State.DELETED:
+                await self._worker.stop(sandbox_id)
+            elif sandbox.intent in (Intent.CREATE, Intent.DELETE):
+                await self._dispose(sandbox_id, sandbox.intent)
+            else:
+                with suppress(SandboxNotFoundError):
+                    await self.observe(sandbox)
+
+    async def _change(
+        self,
+        before: Sandbox,
+        intended: Sandbox,
+        call: Callable[[], Awaitable[Condition]],
+        on_success: Callable[[Sandbox], tuple[Sandbox, Event]] | None = None,
+    ) -> Sandbox:
+        assert intended.intent
+        goal = state_after(before.state, intended.intent)
+        await self._store.save(intended, None)
+        try:
+            try:
+                condition = await call()
+            except HullboxError as error:
+                log.warning("Cannot %s sandbox %s: %s", intended.intent, before.id, error)
+                # The worker may have died after doing it, so only a look can tell.
+                condition = await self._worker.inspect(before.id)
+                await self._record(intended if condition.state == goal else before, condition, force=True)
+                raise
+            return await self._record(intended, condition, on_success if condition.state == goal else None)
+        except HullboxError:
+            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
+            raise
+
+    async def _record(
+        self,
+        sandbox: Sandbox,
+        condition: Condition,
+        amend: Callable[[Sandbox], tuple[Sandbox, Event]] | None = None,
+        *,
+        force: bool = False,
+    ) -> Sandbox:
+        if condition.state == State.DELETED:
+            await self.delete(sandbox.id, EndReason.LOST)
+            raise SandboxNotFoundError(sandbox.id)
+        settled, event = records.observed(sandbox, condition, datetime.now(UTC))
+        if amend:
+            settled, event = amend(settled)
+        if settled.state != State.RUNNING:
+            # "Not found" would be untrue of one that its next use wakes.
+            unasked = partial(UnavailableError, event.message) if event and not settled.parked else None
+            self.guests.disconnect(sandbox.id, unasked)
+        if event:
+            log.info("%s: %s", sandbox.id, event.message)
+        return await self.save(settled, event) if force or settled != sandbox else settled
+
+    async def _note_refusal(self, sandbox: Sandbox, message: str) -> None:
+        """One that we suspended is parked from now on, or it would look as if it ran, and its timeout would end it."""
+        now = datetime.now(UTC)
+        if sandbox.rest and sandbox.rest.cause != Cause.REFUSED:
+            rest = sandbox.parked or replace(sandbox.rest, cause=Cause.REFUSED, since=now, delete_at=None)
+            await self.save(replace(sandbox, rest=rest), Event(now, "error", message))
+
+    async def _dispose(self, sandbox_id: str, intent: Intent) -> None:
+        """Finish a delete, or undo a create. If that fails now, it is tried again."""
+        try:
+            self.guests.disconnect(sandbox_id)
+            await self._worker.stop(sandbox_id)
+            self.guests.disconnect(sandbox_id)  # A request may have dialled in between.
+            if intent == Intent.CREATE:
+                await self._store.remove(sandbox_id)
+            else:
+                await self._store.mark_deleted(sandbox_id, datetime.now(UTC))
+        except HullboxError:
+            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
+            raise
+
+    def _identity(self, sandbox: Sandbox) -> Identity:
+        token_sha256 = hashlib.sha256(sandbox.access_token.encode()).hexdigest()
+        return Identity(sandbox.id, sandbox.user, sandbox.workdir, self.env_of(sandbox), token_sha256)
+
+    def _require_undrained(self) -> None:
+        if self.drains:
+            raise UnavailableError("The server is being drained for maintenance. Try again shortly.")

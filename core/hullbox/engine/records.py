@@ -1,0 +1,54 @@
+"""How a sandbox's record changes, and what its log then says. Free of I/O."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Memory, Policy, Rest, State
+from hullbox.domain.sandbox import Event, Sandbox
+
+_SHORTEST_FRESH_LIFETIME_SECONDS = 300
+_WHY = {
+    Cause.TIMEOUT: ": its timeout passed",
+    Cause.IDLE: ": it was idle",
+    Cause.DRAIN: ": the server was drained",
+}
+
+
+def new_rest(policy: Policy, cause: Cause, now: datetime, memory: Memory = Memory.KEPT) -> Rest:
+    return Rest(cause, now, memory, retention_end(policy, now))
+
+
+def retention_end(policy: Policy, now: datetime) -> datetime | None:
+    return now + timedelta(seconds=policy.retention_seconds) if policy.retention_seconds else None
+
+
+def fresh_lifetime_seconds(sandbox: Sandbox) -> int:
+    return max(sandbox.policy.lifetime_seconds, _SHORTEST_FRESH_LIFETIME_SECONDS)
+
+
+def remaining_seconds(sandbox: Sandbox) -> float:
+    """What was left of a parked sandbox's timeout, or a fresh one if nothing was."""
+    left = (sandbox.expires_at - sandbox.parked.since).total_seconds() if sandbox.parked else 0
+    return left if left > 0 else fresh_lifetime_seconds(sandbox)
+
+
+def observed(sandbox: Sandbox, condition: Condition, now: datetime) -> tuple[Sandbox, Event | None]:
+    """The record brought into line with what the worker holds, which must be something."""
+    settled = replace(sandbox, state=condition.state, intent=None)
+    if condition.state == State.RUNNING:
+        return replace(settled, rest=None), None if sandbox.state == State.RUNNING else Event(
+            now, "info", "Sandbox woke"
+        )
+    rest = sandbox.rest or new_rest(sandbox.policy, Cause.CRASH, now)
+    if sandbox.state == condition.state and (condition.has_memory or rest.memory != Memory.KEPT):
+        return replace(settled, rest=rest), None
+    if condition.loss:
+        rest = replace(rest, cause=Cause.CRASH if rest.cause in UNASKED else rest.cause, memory=Memory.LOST)
+        message = f"Sandbox stopped: {condition.loss}. Its memory was lost, and it boots from its disk when it wakes"
+        return replace(settled, rest=rest), Event(now, "error", message)
+    rest = replace(rest, memory=Memory.KEPT if condition.has_memory else Memory.DROPPED)
+    return replace(settled, rest=rest), rest_event(condition.state, rest, now)
+
+
+def rest_event(state: State, rest: Rest, now: datetime) -> Event:
+    return Event(now, "info", f"Sandbox {state}{_WHY.get(rest.cause, '')}", {"memory": rest.memory.value})

@@ -1,0 +1,86 @@
+"""Checksums of large files, which can be brought up to date by reading only what changed.
+
+A checksum is the sum, modulo 2**128, of one number for each page of 4 KiB that is not all zeros. The number is
+the start of the SHA-256 of the page's offset (8 bytes) and content, both big-endian. So a page that changes
+is taken out of the sum and put in again. It finds damage, and is no defence against forgery.
+"""
+
+import errno
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hullbox.host import extents
+from hullbox.host.files import MIB
+
+_PAGE_BYTES = 4096
+_SUM_BYTES = 16
+_ZERO_PAGE = bytes(_PAGE_BYTES)
+
+
+@dataclass(frozen=True)
+class Checksum:
+    length: int
+    page_sum: str
+
+
+def of(path: Path) -> Checksum:
+    with _opened(path) as file:
+        length = os.fstat(file).st_size
+        return _checksum(length, _sum(file, 0, length))
+
+
+def updated(path: Path, ancestor: Path, ancestors: Checksum) -> Checksum:
+    """The checksum of a file that began as a reflink of `ancestor`. It is right for any other file too."""
+    with _opened(path) as file, _opened(ancestor) as older:
+        status, older_status = os.fstat(file), os.fstat(older)
+        if (status.st_dev, status.st_size, status.st_size) != (
+            older_status.st_dev,
+            older_status.st_size,
+            ancestors.length,
+        ):
+            return of(path)
+        if status.st_ino == older_status.st_ino:
+            return ancestors
+        for descriptor in (file, older):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # Reading ahead would fetch unchanged pages.
+        total, done = int(ancestors.page_sum, 16), 0
+        for start, end in extents.differences(file, older):
+            start = max(start - start % _PAGE_BYTES, done)
+            done = min(end + -end % _PAGE_BYTES, status.st_size)
+            total += _sum(file, start, done) - _sum(older, start, done)
+        return _checksum(status.st_size, total)
+
+
+def _checksum(length: int, total: int) -> Checksum:
+    return Checksum(length, (total % 256**_SUM_BYTES).to_bytes(_SUM_BYTES).hex())
+
+
+def _sum(file: int, start: int, end: int) -> int:
+    total = 0
+    while start < end:
+        try:
+            start = os.lseek(file, start, os.SEEK_DATA) // _PAGE_BYTES * _PAGE_BYTES
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            break
+        if start >= end or not (block := os.pread(file, min(MIB, end - start), start)):
+            break
+        for offset in range(0, len(block), _PAGE_BYTES):
+            if not _ZERO_PAGE.startswith(page := block[offset : offset + _PAGE_BYTES]):
+                total += int.from_bytes(hashlib.sha256((start + offset).to_bytes(8) + page).digest()[:_SUM_BYTES])
+        start += len(block)
+    return total
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
