@@ -1,7 +1,8 @@
 """Everything on the host that a sandbox can leave behind."""
 
 import os
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -61,3 +62,38 @@ def _links(folder, pattern):
         with suppress(FileNotFoundError):
             targets.append(os.readlink(link))
     return targets
+
+
+def assert_settles(server):
+    """No change is left under way, and the host holds exactly what the database says."""
+
+    def differences():
+        with closing(sqlite3.connect(server.layout.database)) as database:
+            live = database.execute(
+                "SELECT id, coalesce(intent, state) FROM sandboxes WHERE ended_at IS NULL"
+            ).fetchall()
+            snapshots = database.execute("SELECT id, tag FROM snapshots").fetchall()
+        with_vm = {name for name, state in live if state in ("running", "paused")}
+        suspended = {name for name, state in live if state == "suspended"}
+        on_disk = {name: set(os.listdir(server.layout.storage / name)) for name in ("vms", "suspended", "snapshots")}
+        pairs = {
+            "changes": (len(with_vm | suspended), len(live)),
+            "cells": (with_vm, on_disk["vms"]),
+            "cgroups": (with_vm, Cgroups(server.layout.name).names()),
+            "processes": (len(with_vm), sum(_is_vmm(pid) for pid in _vm_processes(server.layout))),
+            "suspended": (suspended, on_disk["suspended"]),
+            "snapshots": ({name for name, _ in snapshots}, on_disk["snapshots"]),
+            "untagged": ([], [name for name, tag in snapshots if tag is None]),
+        }
+        return {kind: pair for kind, pair in pairs.items() if pair[0] != pair[1]}
+
+    with suppress(AssertionError):
+        wait_until(lambda: not differences(), "all is settled", 60)
+    assert not differences(), differences()
+
+
+def _is_vmm(pid):
+    """KVM's helper threads are in a VM's cgroup too, as root."""
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).uids().real != 0
+    return False

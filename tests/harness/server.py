@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import psutil
+from e2b import Sandbox
 
 from hullbox.config.layout import Layout
 from hullbox.host import files
@@ -165,6 +166,15 @@ class Server:
 
     def snapshot_ids(self):
         return [snapshot["snapshotID"] for snapshot in self.request("GET", "/snapshots").json()]
+
+    def create(self, **fields):
+        """A sandbox with options that the pinned SDK lacks."""
+        reply = self.request(
+            "POST", "/sandboxes", json={"templateID": "base", "timeout": 1200, "secure": True} | fields
+        )
+        assert reply.status_code == 201, reply.text
+        with self.as_default():
+            return Sandbox.connect(reply.json()["sandboxID"], timeout=1)
 
     def has_contents(self):
         """Whether the database has a sandbox or a snapshot. The server need not run."""

@@ -3,6 +3,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import create_engine
@@ -10,7 +11,8 @@ from sqlmodel import SQLModel
 
 from hullbox.domain.errors import HostError
 from hullbox.store import tables
-from hullbox.store.database import Database
+from hullbox.store.database import Database, alembic_config
+from hullbox.store.sandboxes import SandboxStore
 
 
 def migrate(path):
@@ -46,3 +48,56 @@ def test_a_damaged_database_is_refused_and_kept(tmp_path):
     with pytest.raises(HostError, match="file is not a database"):
         migrate(path)
     assert path.read_text() == "not a database" * 100
+
+
+def old_database(path):
+    with (engine := create_engine(f"sqlite:///{path}")).begin() as connection:
+        command.upgrade(alembic_config(connection), "0002")
+    engine.dispose()
+    with closing(sqlite3.connect(path)) as database, database:
+        database.executescript("""
+            INSERT INTO teams VALUES ('t', 'default', '2026-01-01 00:00:00');
+            INSERT INTO sandboxes (id, team_id, template_id, template_name, disk, vcpus, memory_mib, disk_mib, state,
+                started_at, expires_at, labels, env, access_token)
+            VALUES ('s', 't', 'base', 'base', 'base', 2, 512, 1, 'running',
+                '2026-01-01 00:00:00', '2026-01-02 00:00:00', '{}', '{"A": "b"}', 'token');
+            INSERT INTO sandbox_events VALUES (1, 's', '2026-01-01 00:00:00', 'info', 'Sandbox created', '{}');
+        """)
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as database:
+        return list(database.iterdump())
+
+
+def test_an_upgrade_first_copies_the_database_and_keeps_its_records(tmp_path):
+    old_database(path := tmp_path / "db")
+    before = dump(path)
+    migrate(path)
+    migrate(path)
+    assert [copy.name for copy in tmp_path.glob("db.*")] == ["db.schema-0002"]
+    assert dump(tmp_path / "db.schema-0002") == before != dump(path)
+
+    async def read():
+        store = SandboxStore(database := Database(path))
+        found = await store.soonest_due(10), await store.events("s")
+        await database.close()
+        return found
+
+    (sandbox,), (event,) = asyncio.run(read())
+    assert (sandbox.is_running, sandbox.env, sandbox.due_at.day, event.message) == (
+        True,
+        {"A": "b"},
+        2,
+        "Sandbox created",
+    )
+
+
+def test_without_room_for_the_copy_nothing_is_upgraded(small_disk):
+    old_database(path := small_disk / "db")
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE sandboxes SET access_token = ?", ["x" * 5_000_000])
+    before = dump(path)
+    with pytest.raises(HostError, match=r"Cannot copy the database .* disk is full"):
+        migrate(path)
+    assert (dump(path), list(small_disk.glob("db.*"))) == (before, [])

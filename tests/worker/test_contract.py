@@ -220,7 +220,7 @@ def test_a_failed_restore_says_why_and_leaves_nothing(rig):
     broken = rig.storage.root / "broken"
     broken.mkdir()
     for file in rig.snapshot.iterdir():
-        files.clone(file, broken / file.name, mode=0o444)
+        files.clone(file, broken / file.name, mode=0o555)
     os.truncate(broken / "state", 100)
 
     with pytest.raises(VmError, match=r"(?s)The VM did not restore: .*(load|state)"):

@@ -7,8 +7,10 @@ from e2b import RateLimitException, Sandbox, SandboxException
 
 from hullbox.host import files, programs
 from hullbox.worker.storage import Storage
-from tests.harness.server import Server, purge
+from tests.harness.leftovers import assert_settles
+from tests.harness.server import Server, hullbox, purge
 from tests.harness.waiting import wait_until
+from tests.harness.work import sh, start_counter, visit
 
 pytestmark = pytest.mark.extended
 
@@ -55,9 +57,67 @@ def test_a_guest_that_fills_the_disk_is_held_and_harms_nothing(cramped):
     assert writer.files.get_info("big").size == 400 * files.MIB
 
 
+def test_a_suspend_without_room_fails_and_the_sandbox_runs_on(cramped):
+    server, leave_free = cramped
+    sandbox = server.create(autoPause=True)
+    word = start_counter(sandbox)
+    leave_free(530)
+    for attempt in (sandbox.pause, sandbox.create_snapshot):
+        with pytest.raises(RateLimitException, match="Not enough disk space"):
+            attempt()
+    failed = hullbox("drain", "--stop", "--data-dir", server.layout.root)
+    assert (failed.returncode, f"{sandbox.sandbox_id}: Not enough disk space" in failed.stderr) == (1, True)
+    sandbox.set_timeout(0)
+    wait_until(lambda: server.log.count("Cannot suspend") > 2, "its timeout has tried too")
+    assert visit(server, sandbox.sandbox_id).text == f"{word} 1"
+    assert_settles(server)
+
+    leave_free(10**6)
+    wait_until(lambda: server.state(sandbox.sandbox_id) == "suspended", "its timeout has tried again")
+    assert visit(server, sandbox.connect().sandbox_id).text == f"{word} 2"
+
+
+@pytest.mark.lab
+def test_a_disk_that_fills_in_the_middle_of_a_suspend_harms_nothing(server, sandbox):
+    """A tiny filesystem stands in for another program that takes the space after the server has looked."""
+    word, suspended = start_counter(sandbox), server.layout.storage / "suspended"
+    sh(sandbox, "echo in memory >/dev/shm/note")
+    programs.run("mount", "-t", "tmpfs", "-o", "size=1m", "full", suspended)
+    try:
+        with pytest.raises(RateLimitException, match="disk is full"):
+            sandbox.pause()
+        assert list(suspended.iterdir()) == []
+    finally:
+        programs.run("umount", suspended)
+    assert visit(server, sandbox.sandbox_id).text == f"{word} 1"
+    sandbox.pause()
+    assert sandbox.connect().files.read("/dev/shm/note") == "in memory\n"
+
+
+def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(cramped):
+    server, leave_free = cramped
+    sandbox, other = server.create(), server.create()
+    sh(other, "head -c 100M /dev/zero >big; sync")
+    snapshot_id = other.create_snapshot().snapshot_id
+    sh(sandbox, "head -c 100M /dev/zero >big; sync")
+    sandbox.pause()
+    other.kill()
+    Storage(server.layout).give_back()
+    for delete in (sandbox.kill, lambda: Sandbox.delete_snapshot(snapshot_id)):
+        leave_free(10**6)
+        wait_until(server.layout.reserve.exists, "the server has its reserve")
+        Storage(server.layout).give_back()
+        taken = server.layout.storage_image.stat().st_blocks * 512
+        leave_free(0)
+        assert delete() is True
+        assert taken - server.layout.storage_image.stat().st_blocks * 512 > 100 * files.MIB
+    assert_settles(server)
+
+
 def test_storage_that_turned_read_only_is_mounted_again_at_the_next_start(cramped):
     server, leave_free = cramped
     lost, storage = Sandbox.create(timeout=1200), Storage(server.layout)
+    sh(lost, "sync")
     server.stop()
     leave_free(1)
 
@@ -71,5 +131,5 @@ def test_storage_that_turned_read_only_is_mounted_again_at_the_next_start(crampe
     leave_free(10**6)
     server.start()
 
-    assert not lost.is_running()
+    assert server.native(lost.sandbox_id)["memory"] == "lost"
     assert Sandbox.create().commands.run("echo again").stdout == "again\n"

@@ -1,0 +1,72 @@
+"""With this folder on PYTHONPATH, the server's processes ask a test for leave to go on after each step."""
+
+import contextlib
+import functools
+import inspect
+import os
+import socket
+import sys
+import threading
+from pkgutil import resolve_name
+
+STEPS = {
+    "front": """
+        hullbox.store.database:Database.writing
+        hullbox.rpc.client:WorkerClient.start hullbox.rpc.client:WorkerClient.stop
+        hullbox.rpc.client:WorkerClient.suspend hullbox.rpc.client:WorkerClient.wake
+        hullbox.rpc.client:WorkerClient.snapshot hullbox.rpc.client:WorkerClient.delete_snapshot
+    """,
+    "worker": """
+        hullbox.worker.cell:Cell.__init__ hullbox.worker.cell:Cell.launch hullbox.worker.cell:Cell.stop
+        hullbox.worker.hypervisor:Hypervisor.pause hullbox.worker.hypervisor:Hypervisor.resume
+        hullbox.worker.hypervisor:Hypervisor.restore hullbox.worker.hypervisor:Hypervisor.make_durable
+        hullbox.worker.vmm.qemu:Qemu.save hullbox.worker.vmm.firecracker:Firecracker.save
+        hullbox.agent.client:Agent.identify hullbox.host.files:publish hullbox.worker.shelf:Shelf.remove
+    """,
+}
+
+
+def install(names):
+    link, turn = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET), threading.Lock()
+    link.connect(os.environ["TRIPWIRE"])
+
+    def reached(name):
+        with turn:
+            link.send(name.encode())
+            link.recv(1)
+
+    def tripped(name, step):
+        if name.endswith("writing"):
+
+            @contextlib.asynccontextmanager
+            async def wrapper(*args):
+                async with step(*args) as session:
+                    yield session
+                reached(name)
+
+        elif inspect.iscoroutinefunction(step):
+
+            async def wrapper(*args, **options):
+                result = await step(*args, **options)
+                reached(name)
+                return result
+
+        else:
+
+            def wrapper(*args, **options):
+                result = step(*args, **options)
+                reached(name)
+                return result
+
+        return functools.wraps(step)(wrapper)
+
+    for name in names:
+        module, _, path = name.partition(":")
+        owner_name, _, attribute = path.rpartition(".")
+        owner = resolve_name(f"{module}:{owner_name}")
+        setattr(owner, attribute, tripped(path, getattr(owner, attribute)))
+
+
+if "hullbox.cli.child" in sys.orig_argv:
+    os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="ERROR")
+    install(STEPS[sys.orig_argv[-1]].split())
