@@ -20,6 +20,8 @@ def pytest_configure():
     os.environ.update(dict.fromkeys(URL_VARIABLES, "http://127.0.0.1:9"), E2B_DOMAIN="hullbox.localhost:9")
     for name in ("E2B_API_KEY", "E2B_ACCESS_TOKEN", "E2B_DEBUG"):
         os.environ.pop(name, None)
+    # Only a server in the sealed network may let its guests' traffic out.
+    os.environ["HULLBOX_EGRESS_DENY"] = "0.0.0.0/0"
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1"
     if os.geteuid() != 0 or Catalog(load_settings()).missing():
         raise pytest.UsageError("The tests need root and built images. Run them with `sudo tests/run`.")

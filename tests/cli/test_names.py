@@ -11,8 +11,7 @@ import pytest
 
 from hullbox.config.address import Address
 from hullbox.config.endpoint import Endpoint, parse_public_url
-from hullbox.host import programs
-from hullbox.web import certificates
+from hullbox.host import certificates, programs
 from tests.harness.server import hullbox
 from tests.harness.waiting import PATIENCE_SECONDS
 

@@ -21,7 +21,23 @@ from tests.harness.example import ROOT
 from tests.harness.waiting import wait_until
 from tests.lab.binaries import firecracker_and_jailer
 
-MODULES = ("virtio_mmio", "virtio_blk", "overlay", "kvm-amd", "tun", "loop", "crc32c_generic", "btrfs")
+MODULES = (
+    "virtio_mmio",
+    "virtio_blk",
+    "overlay",
+    "kvm-amd",
+    "tun",
+    "loop",
+    "crc32c_generic",
+    "btrfs",
+    "veth",
+    "nf_tables",
+    "nft_chain_nat",
+    "nft_redir",
+    "nft_ct",
+    "nft_limit",
+    "nft_reject_ipv4",
+)
 MEMORY_MIB = 6144
 TIMEOUT_SECONDS = 3 * 3600
 REPORTS = ROOT / ".reports"

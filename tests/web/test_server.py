@@ -7,7 +7,7 @@ import pytest
 import uvloop
 from starlette.responses import StreamingResponse
 
-from hullbox.web import certificates, server
+from hullbox.host import certificates, server
 from hullbox.web.upgrades import upgrade_of
 
 NAMES = certificates.Names("hullbox.localhost", "localhost")

@@ -8,7 +8,11 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from hullbox.api import shapes
+from hullbox.api.audit import AuditRoutes
+from hullbox.api.credentials import CredentialRoutes
 from hullbox.api.errors import http_error
+from hullbox.api.keys import key_of
+from hullbox.api.network import NetworkRoutes
 from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json
@@ -25,6 +29,9 @@ class ApiApp:
             Route("/v1/sandboxes/{id}/suspend", self._suspend, methods=["POST"]),
             Route("/v1/sandboxes/{id}/wake", self._wake, methods=["POST"]),
             Route("/v1/drain", self._drain, methods=["POST"]),
+            *NetworkRoutes(engine).routes,
+            *CredentialRoutes(engine).routes,
+            *AuditRoutes(engine).routes,
         ]
         self._router = Router(routes, redirect_slashes=False)
 
@@ -56,18 +63,13 @@ class ApiApp:
         return self._reply(await self._sandboxes.wake(*target, memory=body.memory))
 
     async def _drain(self, request: Request) -> Response:
-        await self._engine.teams.require_admin(_key(request))
+        await self._engine.teams.require_admin(key_of(request))
         body = await read_json(request, shapes.Drain)
         return JSONResponse(asdict(await self._engine.drain(body.hold_seconds)))
 
     async def _target(self, request: Request) -> tuple[str, str]:
         """The ids of the caller's team and of the sandbox."""
-        return await self._engine.teams.authenticate(_key(request)), request.path_params["id"]
+        return await self._engine.teams.authenticate(key_of(request)), request.path_params["id"]
 
     def _reply(self, sandbox: Sandbox) -> Response:
         return JSONResponse(shapes.sandbox(sandbox, self._engine.idleness.period_of(sandbox.policy)))
-
-
-def _key(request: Request) -> str | None:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return request.headers.get("x-api-key") or (token.strip() if scheme.lower() == "bearer" else None)

@@ -3,15 +3,11 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox
-from hullbox.web.bodies import timestamp
-
-
-class Body(BaseModel):
-    model_config = ConfigDict(strict=True)
+from hullbox.web.bodies import Body, timestamp
 
 
 class Change(Body):

@@ -50,7 +50,15 @@ def backup_command(settings: Settings, archive: Path) -> None:
                 storage.give_back()
             finally:
                 storage.detach()
-        members = (layout.format_file, stored, layout.state, layout.key_file, layout.tls)
+        members = (
+            layout.format_file,
+            stored,
+            layout.state,
+            layout.keys,
+            layout.gateway_state,
+            layout.tls,
+            layout.key_file,
+        )
         caches = (storage.artifacts, storage.templates)
         partial.unlink(missing_ok=True)
         partial.touch(0o600, exist_ok=False)

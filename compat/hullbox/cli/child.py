@@ -31,14 +31,25 @@ class Orders(BaseModel):
     settings: dict[str, Any]
     endpoint: Endpoint
     first_key_hash: str
-    listeners: list[int]
-    tls_pem: str
+    port: int
+    listeners: list[int] = []
+    tls_pem: str = ""
+    """The front end's key and chain, or the gateway's authority, which the worker gets without its key."""
 
 
 def _worker(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
     from hullbox.worker.daemon import running
 
-    return running(settings)
+    return running(settings, orders.tls_pem)
+
+
+def _gateway(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
+    from hullbox.gateway.daemon import running
+    from hullbox.gateway.outside import Outside
+
+    outside = Outside(settings)
+    privileges.drop_root(settings.gateway_user, [Layout(settings.data_dir).gateway_state])
+    return running(settings, outside, orders.endpoint, orders.port, orders.tls_pem)
 
 
 def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
@@ -46,11 +57,11 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
     from hullbox.e2b.app import E2bApp
     from hullbox.e2b.shapes import sandbox_env
     from hullbox.engine.engine import Engine
-    from hullbox.web.certificates import server_context
+    from hullbox.host.certificates import server_context
     from hullbox.web.server import serving
 
     tls = server_context(orders.tls_pem)
-    privileges.drop_root(settings.user, [Layout(settings.data_dir).state])
+    privileges.drop_root(settings.user, [Layout(settings.data_dir).state, Layout(settings.data_dir).keys])
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
@@ -92,7 +103,7 @@ def main() -> None:
     # gRPC would stop its threads around each of our subprocess calls.
     os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="ERROR")
     try:
-        uvloop.run(_run({"worker": _worker, "front": _front}[sys.argv[1]](settings, orders)))
+        uvloop.run(_run({"worker": _worker, "gateway": _gateway, "front": _front}[sys.argv[1]](settings, orders)))
     except (HullboxError, OSError) as error:
         print(explain(error))
         sys.exit(1)

@@ -50,7 +50,16 @@ def holder(layout: Layout) -> int | None:
 def _check_format(layout: Layout) -> None:
     if not layout.format_file.exists():
         files.require_space(layout.root, _FIRST_START_BYTES, "a new data directory", "HULLBOX_DATA_DIR")
-        ours = (layout.key_file, layout.endpoint_file, layout.tls, layout.state, layout.storage, layout.storage_image)
+        ours = (
+            layout.key_file,
+            layout.endpoint_file,
+            layout.tls,
+            layout.state,
+            layout.keys,
+            layout.gateway_state,
+            layout.storage,
+            layout.storage_image,
+        )
         if taken := [path.name for path in ours if os.path.lexists(path)]:
             raise HostError(f"{layout.root} is not a Hullbox data directory, and holds {taken[0]}. Name an empty one.")
         files.write_atomically(layout.format_file, f"{FORMAT_VERSION}\n")
@@ -76,15 +85,18 @@ def first_key_hash(layout: Layout) -> str:
 @contextmanager
 def furnished(settings: Settings, layout: Layout) -> Iterator[Storage]:
     """Make the folders and mount the storage. VMs that outlive the server keep their mount and cgroups."""
-    account = pwd.getpwnam(settings.user)
-    layout.state.mkdir(mode=0o700, exist_ok=True)
-    for path in (layout.state, *layout.state.iterdir()):
-        os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+    account, gateway = pwd.getpwnam(settings.user), pwd.getpwnam(settings.gateway_user)
+    for folder, owner in ((layout.state, account), (layout.keys, account), (layout.gateway_state, gateway)):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        for path in (folder, *folder.iterdir()):
+            os.chown(path, owner.pw_uid, owner.pw_gid, follow_symlinks=False)
     storage, cgroups = Storage(layout), Cgroups(layout.name)
     try:
         files.remove_tree(layout.runtime)
-        layout.runtime.mkdir(mode=0o750)
-        os.chown(layout.runtime, 0, account.pw_gid)
+        layout.gateway_socket.parent.mkdir(parents=True)
+        # Each socket belongs to the one account that may use it. The gateway's gets the service account's group.
+        os.chown(layout.gateway_socket.parent, gateway.pw_uid, account.pw_gid)
+        layout.gateway_socket.parent.chmod(0o2750)
         if storage.has_failed:
             log.error("The storage turned read-only, so running sandboxes lose their memory. Mounting it again.")
             for name in cgroups.names():

@@ -4,24 +4,16 @@ import errno
 import os
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from hullbox.cli.audit import audit
+from hullbox.cli.credentials import credentials
+from hullbox.cli.options import installation_options
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HullboxError
-
-CommandT = TypeVar("CommandT", bound=Callable[..., None])
-
-
-def _installation_options(command: CommandT) -> CommandT:
-    path = click.Path(path_type=Path, readable=False)
-    config = click.option("--config", type=path, help="Settings file. [default: /etc/hullbox/hullbox.toml]")
-    data_dir = click.option("--data-dir", type=path, help="Data directory. [default: /var/lib/hullbox]")
-    return config(data_dir(command))
-
 
 _vmm_option = click.option("--vmm", metavar="auto|firecracker|qemu", help="What runs the VMs. [default: auto]")
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Install missing host packages without asking.")
@@ -37,7 +29,7 @@ def hullbox() -> None:
 
 
 @hullbox.command()
-@_installation_options
+@installation_options
 @_vmm_option
 @_yes_option
 @click.option("--download-only", is_flag=True, help="Only fill the downloads folder, for a machine with no network.")
@@ -56,7 +48,7 @@ def setup(yes: bool, download_only: bool, **flags: Any) -> None:
 
 
 @hullbox.command()
-@_installation_options
+@installation_options
 @_vmm_option
 @_yes_option
 @click.option("--listen", metavar="HOST:PORT", help="Where to listen. [default: localhost:4855]")
@@ -69,7 +61,7 @@ def serve(yes: bool, print_env: bool, **flags: Any) -> None:
 
 
 @hullbox.command()
-@_installation_options
+@installation_options
 def env(**flags: Any) -> None:
     """Print the variables that point an E2B client at the server.
 
@@ -81,7 +73,7 @@ def env(**flags: Any) -> None:
 
 
 @hullbox.command()
-@_installation_options
+@installation_options
 @_vmm_option
 def doctor(**flags: Any) -> None:
     """Check this host, and print the fix for each finding."""
@@ -91,7 +83,7 @@ def doctor(**flags: Any) -> None:
 
 
 @hullbox.command()
-@_installation_options
+@installation_options
 @click.option("--stop", is_flag=True, help="Then stop the server, before anything can wake.")
 def drain(stop: bool, **flags: Any) -> None:
     """Suspend every sandbox, before planned maintenance."""
@@ -101,7 +93,7 @@ def drain(stop: bool, **flags: Any) -> None:
 
 
 @hullbox.command()
-@_installation_options
+@installation_options
 @click.argument("archive", type=click.Path(path_type=Path, dir_okay=False, readable=False))
 def backup(archive: Path, **flags: Any) -> None:
     """Write a stopped installation, keys included, to a new file."""
@@ -111,13 +103,17 @@ def backup(archive: Path, **flags: Any) -> None:
 
 
 @hullbox.command()
-@_installation_options
+@installation_options
 @click.argument("archive", type=click.Path(path_type=Path, exists=True, dir_okay=False, readable=False))
 def restore(archive: Path, **flags: Any) -> None:
     """Unpack a backup into a new or empty data directory."""
     from hullbox.cli.backup import restore_command
 
     restore_command(load_settings(**flags), archive)
+
+
+hullbox.add_command(audit)
+hullbox.add_command(credentials)
 
 
 def explain(error: HullboxError | OSError) -> str:

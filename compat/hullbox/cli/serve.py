@@ -17,7 +17,7 @@ from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
-from hullbox.host import files, kvm, privileges
+from hullbox.host import certificates, files, kvm, privileges
 from hullbox.web import listener
 
 log = logging.getLogger(__name__)
@@ -47,9 +47,9 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool) -> None:
             settings=settings.model_dump(mode="json"),
             endpoint=endpoint,
             first_key_hash=installation.first_key_hash(layout),
-            listeners=[bound.fileno() for bound in listeners],
-            tls_pem=tls_pem,
+            port=listeners[0].getsockname()[1],
         )
+        authority, descriptors = tls.egress_authority(layout), [bound.fileno() for bound in listeners]
         files.write_if_changed(layout.endpoint_file, endpoint.model_dump_json())
 
         def announce() -> None:
@@ -59,7 +59,11 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool) -> None:
             if print_env:
                 click.echo(f"\nPoint an E2B client at it with these variables:\n\n{export_lines(settings)}\n")
 
-        children = [Child("worker", orders, [lock]), Child("front", orders, orders.listeners)]
+        children = [
+            Child("worker", orders.model_copy(update={"tls_pem": certificates.certificate_of(authority)}), [lock]),
+            Child("gateway", orders.model_copy(update={"tls_pem": authority}), []),
+            Child("front", orders.model_copy(update={"tls_pem": tls_pem, "listeners": descriptors}), descriptors),
+        ]
         asyncio.run(supervise(children, announce))
         if left := len(list(storage.vms.iterdir())):
             log.info("%d sandbox(es) keep running, and the next start adopts them", left)

@@ -26,7 +26,8 @@ def set_up_command(settings: Settings, *, yes: bool, download_only: bool) -> Non
 def set_up(settings: Settings, *, yes: bool) -> None:
     catalog = Catalog(settings)
     _install_packages(settings, yes)
-    privileges.ensure_account(settings.user)
+    for account in (settings.user, settings.gateway_user):
+        privileges.ensure_account(account)
     catalog.build(step)
 
 

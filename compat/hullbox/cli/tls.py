@@ -2,14 +2,14 @@
 
 import os
 import ssl
+from datetime import timedelta
 from pathlib import Path
 
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
-from hullbox.host import files
-from hullbox.web import certificates
+from hullbox.host import certificates, files
 
 _BUNDLE = "bundle.pem"
 _SYSTEM_ROOTS = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem")
@@ -33,6 +33,18 @@ def prepare(settings: Settings, layout: Layout, endpoint: Endpoint) -> tuple[str
     files.write_if_changed(layout.tls / "ca.pem", public)
     files.write_if_changed(layout.tls / _BUNDLE, f"{_host_roots()}\n{public}")
     return issued, layout.tls / _BUNDLE
+
+
+def egress_authority(layout: Layout) -> str:
+    """The key and certificate with which the gateway terminates guests' TLS."""
+    layout.tls.mkdir(exist_ok=True)
+    if not (stored := layout.tls / "egress-authority-v1.pem").exists():
+        files.write_atomically(stored, certificates.new_authority(None), mode=0o600)
+    try:
+        certificates.issue_for(authority := stored.read_text(), ["trial"], timedelta(days=2))
+    except ValueError:
+        raise HostError(f"{stored} is damaged. Delete it. Guests then trust a new one from their next wake.") from None
+    return authority
 
 
 def _host_roots() -> str:

@@ -8,7 +8,7 @@ from hullbox.domain.sandbox import Sandbox
 from hullbox.e2b import listing, shapes
 from hullbox.e2b.errors import error_body
 from hullbox.engine.engine import Engine
-from hullbox.web.bodies import read_json
+from hullbox.web.bodies import read_json, read_query
 
 
 class Copying:
@@ -38,7 +38,7 @@ class Copying:
         return JSONResponse(shapes.snapshot_info(snapshot), 201)
 
     async def list_snapshots(self, request: Request, team_id: str) -> Response:
-        query = listing.read_query(request.query_params, listing.SnapshotListQuery)
+        query = read_query(request.query_params, listing.SnapshotListQuery)
         found = await self._engine.snapshots.find(team_id, query.for_engine())
         page = found[: query.page_size]
         headers = listing.next_page(page[-1].created_at, page[-1].id) if len(found) > len(page) else {}

@@ -27,7 +27,7 @@ SANDBOX_GONE = "The sandbox was not found"
 PORT_CLOSED = "The sandbox is running but port is not open"
 
 _E2B_ROUTES = re.compile(
-    r"(/v\d)?/(sandboxes/[^/]+/.|(snapshots|templates|volumes|volumecontent|secrets|teams)\b)"
+    r"(/v\d)?/(sandboxes/[^/]+/.|(snapshots|templates|volumes|volumecontent|teams)\b)"
     r"|/files/"
 )
 _OF_ERROR: dict[type[Exception], tuple[int, RpcCode]] = {
@@ -53,6 +53,12 @@ _OF_REFUSAL = {
     Code.EXHAUSTED: (429, RpcCode.RESOURCE_EXHAUSTED),
     Code.FAILED: (500, RpcCode.INTERNAL),
 }
+
+
+def refuse_unsupported(options: dict[str, object]) -> None:
+    for name, used in options.items():
+        if used:
+            raise errors.InvalidError(f"This server does not support the option {name}")
 
 
 def _classify(error: Exception) -> tuple[int, RpcCode, str]:

@@ -3,31 +3,18 @@
 import base64
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 from urllib.parse import unquote
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, ValidationError
-from starlette.datastructures import QueryParams
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
 from hullbox.domain.snapshot import SNAPSHOT_ID, Reference, SnapshotQuery
-from hullbox.web.bodies import describe
 
 MAX_PAGE = 100
 MAX_FILTERS = 100
 CommaSeparated = BeforeValidator(lambda text: text.split(","))
-
-ModelT = TypeVar("ModelT", bound=BaseModel)
-
-
-def read_query(parameters: QueryParams, model: type[ModelT]) -> ModelT:
-    """An empty value is an absent one, and a repeated name is a comma-joined list."""
-    joined = {name: ",".join(parameters.getlist(name)) for name in parameters}
-    try:
-        return model.model_validate({name: value for name, value in joined.items() if value})
-    except ValidationError as error:
-        raise InvalidError(describe(error, "The query")) from None
 
 
 class Paged(BaseModel):
@@ -59,7 +46,7 @@ class ListQuery(Paged):
             parked=None if len(self.state) > 1 else "paused" in self.state,
             started_since=self.started_after,
             oldest_first=self.order == "asc",
-            after=_parse_token(self.next_token, SANDBOX_ID) if self.next_token else None,
+            after=parse_token(self.next_token, SANDBOX_ID) if self.next_token else None,
         )
 
 
@@ -72,7 +59,7 @@ class SnapshotListQuery(Paged):
             limit=self.page_size + 1,
             source_id=self.sandbox_id,
             reference=Reference.parse(self.name) if self.name else None,
-            after=_parse_token(self.next_token, SNAPSHOT_ID) if self.next_token else None,
+            after=parse_token(self.next_token, SNAPSHOT_ID) if self.next_token else None,
         )
 
 
@@ -92,7 +79,7 @@ def next_page(moment: datetime, last_id: str) -> dict[str, str]:
     return {"X-Next-Token": base64.urlsafe_b64encode(f"{moment.isoformat()} {last_id}".encode()).decode()}
 
 
-def _parse_token(token: str, id_shape: re.Pattern[str]) -> tuple[datetime, str]:
+def parse_token(token: str, id_shape: re.Pattern[str]) -> tuple[datetime, str]:
     try:
         moment, last_id = base64.urlsafe_b64decode(token).decode().split(" ")
         if not id_shape.fullmatch(last_id) or not moment.endswith("+00:00"):

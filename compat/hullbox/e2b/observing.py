@@ -12,11 +12,11 @@ from starlette.responses import JSONResponse, Response
 from hullbox.agent.history import Sample
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.sandbox import Event, Sandbox
-from hullbox.e2b.listing import CommaSeparated, read_query
+from hullbox.e2b.listing import CommaSeparated
 from hullbox.e2b.shapes import Json
 from hullbox.engine.engine import Engine
 from hullbox.guest.protocol import RefusedError
-from hullbox.web.bodies import timestamp
+from hullbox.web.bodies import read_query, timestamp
 
 _LEVELS = ("debug", "info", "warn", "error")
 _EACH_GUEST_TIMEOUT_SECONDS = 10

@@ -12,11 +12,13 @@ from hullbox.domain.lifecycle import OnTimeout
 from hullbox.domain.sandbox import SandboxQuery
 from hullbox.e2b import listing, shapes
 from hullbox.e2b.copying import Copying
-from hullbox.e2b.errors import no_route
+from hullbox.e2b.errors import no_route, refuse_unsupported
+from hullbox.e2b.network import NetworkUpdate
 from hullbox.e2b.observing import Observing
+from hullbox.e2b.secrets import Secrets
 from hullbox.engine import limits
 from hullbox.engine.engine import Engine
-from hullbox.web.bodies import read_json
+from hullbox.web.bodies import read_json, read_query
 
 Handler = Callable[[Request, str], Awaitable[Response]]
 """Takes the request and the id of the caller's team."""
@@ -31,7 +33,7 @@ class Rest:
         self._engine = engine
         self._sandboxes = engine.sandboxes
         self._domain = domain
-        observing, copying = Observing(engine), Copying(engine, domain)
+        observing, copying, secrets = Observing(engine), Copying(engine, domain), Secrets(engine)
         keyed: list[tuple[str, str, Handler]] = [
             ("POST", "/sandboxes", partial(self._create, shapes.NewSandbox)),
             ("POST", "/v2/sandboxes", partial(self._create, shapes.NewSandboxV2)),
@@ -49,6 +51,12 @@ class Rest:
             ("PUT", "/sandboxes/{id}/paused-retention", self._set_retention),
             ("POST", "/sandboxes/{id}/fork", copying.fork),
             ("POST", "/sandboxes/{id}/snapshots", copying.create_snapshot),
+            ("PUT", "/sandboxes/{id}/network", self._set_network),
+            ("POST", "/secrets", secrets.create),
+            ("GET", "/secrets", secrets.list),
+            ("GET", "/secrets/{id}", secrets.get),
+            ("POST", "/secrets/{id}", secrets.update),
+            ("DELETE", "/secrets/{id}", secrets.delete),
             ("GET", "/snapshots", copying.list_snapshots),
             ("GET", "/sandboxes/{id}/metrics", observing.metrics),
             ("GET", "/sandboxes/{id}/logs", observing.logs),
@@ -69,7 +77,7 @@ class Rest:
 
     async def _health(self, request: Request) -> Response:
         if not self._engine.is_ready:
-            raise UnavailableError("The server is starting or being drained, or its worker is down")
+            raise UnavailableError("The server is starting or being drained, or its worker or gateway is down")
         return JSONResponse({"status": "ok"})
 
     async def _create(self, shape: type[shapes.NewSandbox], request: Request, team_id: str) -> Response:
@@ -78,7 +86,7 @@ class Rest:
         return JSONResponse(shapes.connection(sandbox, self._domain), 201)
 
     async def _list(self, request: Request, team_id: str) -> Response:
-        query = listing.read_query(request.query_params, listing.ListQuery)
+        query = read_query(request.query_params, listing.ListQuery)
         found = await self._sandboxes.find(team_id, query.for_engine())
         page = found[: query.page_size]
         headers = listing.next_page(page[-1].started_at, page[-1].id) if len(found) > len(page) else {}
@@ -113,7 +121,7 @@ class Rest:
         limits.check_size(sandbox.machine.size, body.vcpus, body.memory_mib)
         if isinstance(body, shapes.Resume):
             as_created = (None, sandbox.policy.on_timeout != OnTimeout.DELETE)
-            shapes.refuse_unsupported({"autoPause, other than as at creation": body.auto_pause not in as_created})
+            refuse_unsupported({"autoPause, other than as at creation": body.auto_pause not in as_created})
         sandbox, resumed = await self._sandboxes.connect(
             team_id, sandbox.id, body.timeout, memory=body.memory is not False, only_parked=shape is shapes.Resume
         )
@@ -126,6 +134,15 @@ class Rest:
             await self._sandboxes.suspend(team_id, sandbox_id, memory=memory, require_agent=strict)
         except ConflictError:
             raise ConflictError(f"Sandbox {sandbox_id!r} is already paused") from None
+        return Response(status_code=204)
+
+    async def _set_network(self, request: Request, team_id: str) -> Response:
+        body = await read_json(request, NetworkUpdate)
+        await self._sandboxes.set_network(
+            team_id,
+            request.path_params["id"],
+            lambda sandbox: body.to_policy(body.allow_internet_access, sandbox.network),
+        )
         return Response(status_code=204)
 
     async def _set_retention(self, request: Request, team_id: str) -> Response:

@@ -6,14 +6,17 @@ import re
 import secrets
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
+from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import OnTimeout, Policy
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
 from hullbox.domain.snapshot import Snapshot
 from hullbox.e2b.dispatch import ENVD_PORT
-from hullbox.web.bodies import timestamp
+from hullbox.e2b.errors import refuse_unsupported
+from hullbox.e2b.network import EgressOptions, described
+from hullbox.web.bodies import Body, timestamp
 
 # Clients switch features on by this number.
 ENVD_VERSION = "0.6.4"
@@ -28,37 +31,17 @@ Seconds = Annotated[int, Field(lt=2**63), _WHOLE_FLOATS]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
-class Body(BaseModel):
-    """Unknown fields are ignored. Known ones that we cannot honour are refused by name."""
-
-    model_config = ConfigDict(strict=True)
-
-
 class AutoResume(Body):
     enabled: bool = False
 
 
-class Network(Body):
+class Network(EgressOptions):
     public: Annotated[bool | None, Field(alias="allowPublicTraffic")] = None
     host_mask: Annotated[str | None, Field(alias="maskRequestHost", max_length=300)] = None
     loopback: Annotated[bool | None, Field(alias="exposeLocalhostPorts")] = None
     tls_ports: Annotated[list[Port] | None, Field(alias="httpsPorts", max_length=1000)] = None
-    allow_out: Annotated[list[str] | None, Field(alias="allowOut")] = None
-    deny_out: Annotated[list[str] | None, Field(alias="denyOut")] = None
-    dns_servers: Annotated[list[str] | None, Field(alias="dnsServers")] = None
-    egress_proxy: Annotated[Json | None, Field(alias="egressProxy")] = None
-    rules: Json | None = None
 
     def to_ingress(self) -> Ingress:
-        refuse_unsupported(
-            {
-                "network.allowOut": self.allow_out,
-                "network.denyOut": self.deny_out,
-                "network.dnsServers": self.dns_servers,
-                "network.egressProxy": self.egress_proxy,
-                "network.rules": self.rules,
-            }
-        )
         if self.host_mask and not _HOST.fullmatch(self.host_mask.replace("${PORT}", "1")):
             raise InvalidError("network.maskRequestHost: expected an ASCII host with an optional port, as in a:${PORT}")
         if ENVD_PORT in (self.tls_ports or ()):
@@ -76,7 +59,6 @@ class NewSandbox(Body):
     timeout: Seconds = 15
     secure: bool | None = None
     allow_internet_access: bool | None = None
-    """Clients send true by default, so it cannot be refused. The detail says that there is none."""
     metadata: dict[str, str] | None = None
     env: Annotated[dict[str, str] | None, Field(alias="envVars")] = None
     vcpus: Annotated[int | None, Field(alias="cpuCount")] = None
@@ -98,7 +80,8 @@ class NewSandbox(Body):
                 "volumeMounts": self.volume_mounts,
             }
         )
-        ingress = (self.network or Network()).to_ingress()
+        network = self.network or Network()
+        ingress = network.to_ingress()
         if ingress.token and not self.secure:
             raise InvalidError("network.allowPublicTraffic can be false only when secure is true")
         return SandboxRequest(
@@ -107,6 +90,7 @@ class NewSandbox(Body):
             metadata=self.metadata or {},
             env=self.env or {},
             ingress=ingress,
+            network=network.to_policy(self.allow_internet_access, NetworkPolicy()),
             vcpus=self.vcpus,
             memory_mib=self.memory_mib,
             idempotency=None if idempotency_key is None else self._idempotency(idempotency_key),
@@ -177,12 +161,6 @@ class Refresh(Body):
     duration: Annotated[int, Field(ge=0, le=3600)] = 15
 
 
-def refuse_unsupported(options: dict[str, object]) -> None:
-    for name, used in options.items():
-        if used:
-            raise InvalidError(f"This server does not support the option {name}")
-
-
 def sandbox_env(sandbox: Sandbox) -> dict[str, str]:
     return {"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sandbox.id, "E2B_TEMPLATE_ID": sandbox.template_id}
 
@@ -226,15 +204,16 @@ def listed(sandbox: Sandbox) -> Json:
 def detail(sandbox: Sandbox, domain: str) -> Json:
     on_timeout = "kill" if sandbox.policy.on_timeout == OnTimeout.DELETE else "pause"
     lifecycle = {"onTimeout": on_timeout, "autoResume": sandbox.policy.wake_on_traffic}
-    extra: Json = {"lifecycle": lifecycle, "allowInternetAccess": False}
-    if (ingress := sandbox.ingress) != Ingress():
+    extra: Json = {"lifecycle": lifecycle, "allowInternetAccess": sandbox.network.internet}
+    ingress, egress = sandbox.ingress, described(sandbox.network)
+    if egress or ingress != Ingress():
         network = {
             "allowPublicTraffic": ingress.token is None,
             "exposeLocalhostPorts": ingress.loopback,
             "maskRequestHost": ingress.host_mask,
             "httpsPorts": ingress.tls_ports or None,
         }
-        extra["network"] = {name: value for name, value in network.items() if value is not None}
+        extra["network"] = {name: value for name, value in network.items() if value is not None} | egress
     return listed(sandbox) | _access(sandbox, domain) | extra
 
 

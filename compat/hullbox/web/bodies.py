@@ -1,4 +1,4 @@
-"""Bodies: JSON within a limit, and streams that may be gzipped."""
+"""Queries, and bodies: JSON within a limit, and streams that may be gzipped."""
 
 import asyncio
 import zlib
@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
 from hullbox.domain.errors import InvalidError, TooLargeError
@@ -16,6 +17,12 @@ _INFLATED_CHUNK_BYTES = 256 * 1024
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+class Body(BaseModel):
+    """Unknown fields are ignored."""
+
+    model_config = ConfigDict(strict=True)
 
 
 async def read_json(request: Request, model: type[ModelT]) -> ModelT:
@@ -29,6 +36,15 @@ async def read_json(request: Request, model: type[ModelT]) -> ModelT:
         return model.model_validate_json(body or b"{}")
     except ValidationError as error:
         raise InvalidError(describe(error, "The request body")) from None
+
+
+def read_query(parameters: QueryParams, model: type[ModelT]) -> ModelT:
+    """An empty value is an absent one, and a repeated name is a comma-joined list."""
+    joined = {name: ",".join(parameters.getlist(name)) for name in parameters}
+    try:
+        return model.model_validate({name: value for name, value in joined.items() if value})
+    except ValidationError as error:
+        raise InvalidError(describe(error, "The query")) from None
 
 
 def timestamp(moment: datetime) -> str:

@@ -36,11 +36,12 @@ class Agent:
         """The agent's protocol version."""
         return (await self.dialer.ask("hello", {}, Greeting)).version
 
-    async def identify(self, identity: Identity) -> Greeting:
+    async def identify(self, identity: Identity, trusted_certificate: str) -> Greeting:
         """Set the clock, the entropy and the names. No user code may run in a restored VM before this."""
         began = time.monotonic()
         fresh = {"unix_nanoseconds": time.time_ns(), "entropy": os.urandom(_ENTROPY_BYTES).hex()}
-        greeting = await self.dialer.ask("identify", asdict(identity) | fresh, Greeting)
+        told = asdict(identity) | fresh | {"trusted_certificate": trusted_certificate}
+        greeting = await self.dialer.ask("identify", told, Greeting)
         if time.monotonic() - began > _CLOCK_TOLERANCE_SECONDS:
             await self.set_clock()
         return greeting

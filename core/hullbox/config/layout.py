@@ -36,12 +36,29 @@ class Layout:
 
     @property
     def state(self) -> Path:
-        """The one folder that the unprivileged server may write."""
+        """The service account's."""
         return self.root / "state"
 
     @property
     def database(self) -> Path:
         return self.state / "hullbox.db"
+
+    @property
+    def keys(self) -> Path:
+        """The service account's too. It is apart from `state`, so that a copy of the database holds no key."""
+        return self.root / "keys"
+
+    @property
+    def keyring(self) -> Path:
+        return self.keys / "credentials.json"
+
+    @property
+    def gateway_state(self) -> Path:
+        return self.root / "gateway"
+
+    @property
+    def gateway_ledger(self) -> Path:
+        return self.gateway_state / "ledger.db"
 
     @property
     def storage(self) -> Path:
@@ -73,3 +90,11 @@ class Layout:
     @property
     def handoff_socket(self) -> Path:
         return self.runtime / "handoff.sock"
+
+    @property
+    def listeners_socket(self) -> Path:
+        return self.runtime / "listeners.sock"
+
+    @property
+    def gateway_socket(self) -> Path:
+        return self.runtime / "gateway" / "gateway.sock"

@@ -4,11 +4,12 @@ import difflib
 import os
 import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from hullbox.config.address import Address
 from hullbox.config.endpoint import parse_public_url
@@ -18,6 +19,7 @@ ENV_PREFIX = "HULLBOX_"
 CONFIG_VARIABLE = "HULLBOX_CONFIG"
 DEFAULT_CONFIG = Path("/etc/hullbox/hullbox.toml")
 MAX_CONFIG_BYTES = 1024 * 1024
+MAX_LIST_ENTRIES = 10_000
 
 
 def _url(text: str) -> str:
@@ -25,6 +27,29 @@ def _url(text: str) -> str:
     if not text.startswith(("http://", "https://")) or any(c.isspace() or c in '"#' for c in text):
         raise ValueError(f"{text!r} is not an http:// or https:// URL")
     return text.rstrip("/")
+
+
+def _proxy(text: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(text.strip())
+        if parts.scheme == "http" and parts.hostname and parts.port != 0 and not parts.path.strip("/"):
+            return text.strip()
+    raise ValueError("it is not a URL such as http://proxy.example.com:3128 or http://user:password@192.0.2.7:3128")
+
+
+def _destinations(*, names: bool = True, addresses: bool = True) -> BeforeValidator:
+    """A list, or in a variable, entries parted by commas or spaces."""
+
+    def parse(value: object) -> tuple[str, ...]:
+        entries = value.replace(",", " ").split() if isinstance(value, str) else value
+        if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
+            raise ValueError("it is not a list of strings")
+        try:
+            return normalised(entries, "entry", MAX_LIST_ENTRIES, names=names, addresses=addresses)
+        except InvalidError as error:
+            raise ValueError(str(error)) from None
+
+    return BeforeValidator(parse)
 
 
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
@@ -63,6 +88,21 @@ class Settings(BaseSettings):
     memory_overcommit: Annotated[float, Field(gt=0, le=100)] = 1.5
     max_lifetime_seconds: Annotated[int, Field(ge=1, le=10 * 365 * 86400)] = 7 * 86400
     idle_suspend_seconds: Annotated[int, Field(ge=0, le=10 * 365 * 86400)] = 6 * 3600
+
+    egress_deny: Annotated[tuple[str, ...], NoDecode, _destinations()] = ()
+    egress_allow_private: Annotated[tuple[str, ...], NoDecode, _destinations(names=False)] = ()
+    egress_tls_passthrough: Annotated[tuple[str, ...], NoDecode, _destinations(addresses=False)] = ()
+    egress_resolvers: Annotated[tuple[str, ...], NoDecode, _destinations(names=False)] = ()
+    egress_extra_roots_path: AbsolutePath | None = None
+    egress_proxy: Annotated[str, AfterValidator(_proxy)] | None = None
+    egress_mib_per_second: Annotated[int, Field(ge=1, le=1_000_000)] = 2048
+    audit_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
+    audit_max_records: Annotated[int, Field(ge=1)] = 1_000_000
+
+    @property
+    def gateway_user(self) -> str:
+        """The gateway parses what guests send, so it shares no account with the database."""
+        return f"{self.user[:24]}-gateway"
 
     @property
     def address(self) -> Address:

@@ -8,6 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
+from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.lifecycle import UNASKED, Cause, Intent, Memory, Policy, Rest, State
 from hullbox.domain.machine import Machine
 
@@ -65,6 +66,8 @@ class SandboxRequest:
     metadata: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     ingress: Ingress = Ingress()
+    network: NetworkPolicy = field(default_factory=NetworkPolicy)
+    inherited_credentials: tuple[str, ...] = ()
     vcpus: int | None = None
     memory_mib: int | None = None
     idempotency: Idempotency | None = None
@@ -94,6 +97,9 @@ class Sandbox:
     access_token: str = field(repr=False)
     """Grants use of this sandbox alone, and never changes."""
     ingress: Ingress
+    network: NetworkPolicy
+    inherited_credentials: tuple[str, ...]
+    """The ids of those that the source of a fork had in its own scope."""
     idempotency: Idempotency | None
 
     @property

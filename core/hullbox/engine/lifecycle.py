@@ -17,6 +17,7 @@ from hullbox.domain.sandbox import SANDBOX_ID, EndReason, Event, Sandbox
 from hullbox.domain.tasks import Tasks
 from hullbox.engine import records
 from hullbox.engine.alarm import Alarm
+from hullbox.engine.egress import Egress
 from hullbox.engine.guests import Guests
 from hullbox.rpc.client import WorkerClient
 from hullbox.store.sandboxes import SandboxStore
@@ -42,6 +43,7 @@ class Lifecycle:
         self,
         store: SandboxStore,
         worker: WorkerClient,
+        egress: Egress,
         tasks: Tasks,
         max_lifetime_seconds: int,
         extra_env: ExtraEnv,
@@ -49,6 +51,7 @@ class Lifecycle:
     ) -> None:
         self._store = store
         self._worker = worker
+        self._egress = egress
         self._tasks = tasks
         self._extra_env = extra_env
         self._on_saved = on_saved
@@ -81,13 +84,14 @@ class Lifecycle:
         self._on_saved(sandbox)
         return sandbox
 
-    async def create(self, sandbox: Sandbox, snapshot_id: str | None, event: Event) -> Sandbox:
+    async def create(self, sandbox: Sandbox, snapshot_id: str | None, parent_id: str, event: Event) -> Sandbox:
         """Takes the lock itself. A failure leaves nothing behind."""
         async with self._locks[sandbox.id]:
             await self._store.add(sandbox)
             try:
                 self._require_undrained()
                 await self._worker.start(sandbox.id, sandbox.machine, self._identity(sandbox), snapshot_id)
+                await self._egress.follow_vm(sandbox.id, parent_id)
                 now = datetime.now(UTC)
                 expires_at = now + timedelta(seconds=sandbox.policy.lifetime_seconds)
                 started = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
@@ -245,6 +249,8 @@ class Lifecycle:
             # "Not found" would be untrue of one that its next use wakes.
             unasked = partial(UnavailableError, event.message) if event and not settled.parked else None
             self.guests.disconnect(sandbox.id, unasked)
+        if sandbox.state != settled.state:
+            await self._egress.follow_vm(sandbox.id)
         if event:
             log.info("%s: %s", sandbox.id, event.message)
         return await self.save(settled, event) if force or settled != sandbox else settled
@@ -262,6 +268,7 @@ class Lifecycle:
             self.guests.disconnect(sandbox_id)
             await self._worker.stop(sandbox_id)
             self.guests.disconnect(sandbox_id)  # A request may have dialled in between.
+            await self._egress.follow_vm(sandbox_id)
             if intent == Intent.CREATE:
                 await self._store.remove(sandbox_id)
             else:

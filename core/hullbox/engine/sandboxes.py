@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
+from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import (
     ConflictError,
     HullboxError,
@@ -32,6 +33,8 @@ from hullbox.domain.sandbox import (
 )
 from hullbox.domain.tasks import Tasks
 from hullbox.engine import limits, records
+from hullbox.engine.audit import Audit, change_record
+from hullbox.engine.egress import Egress
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.snapshots import Snapshots
 from hullbox.engine.templates import Template, Templates
@@ -47,12 +50,21 @@ class Sandboxes:
     """A change runs to its end even if the caller hangs up, and returns when it is complete."""
 
     def __init__(
-        self, store: SandboxStore, lifecycle: Lifecycle, templates: Templates, snapshots: Snapshots, tasks: Tasks
+        self,
+        store: SandboxStore,
+        lifecycle: Lifecycle,
+        templates: Templates,
+        snapshots: Snapshots,
+        egress: Egress,
+        audit: Audit,
+        tasks: Tasks,
     ) -> None:
         self._store = store
         self._lifecycle = lifecycle
         self._templates = templates
         self._snapshots = snapshots
+        self._egress = egress
+        self._audit = audit
         self._tasks = tasks
         self._idempotency_locks = KeyedLocks()
         self.get = lifecycle.get
@@ -67,6 +79,7 @@ class Sandboxes:
         template = await self._templates.resolve(team_id, request.template)
         limits.check_env({**template.env, **request.env})
         limits.check_size(template.machine.size, request.vcpus, request.memory_mib)
+        await self._egress.check(team_id, request.network)
         if request.idempotency:
             return await self._tasks.finish(self._create_once(team_id, request, template, request.idempotency))
         return await self._tasks.finish(self._create(team_id, request, template))
@@ -79,22 +92,33 @@ class Sandboxes:
             raise InvalidError(f"The count must be from 1 to {limits.MAX_FORKS}")
         self._check_lifetime(lifetime_seconds)
 
-        async def copy(source: Sandbox, snapshot_id: str) -> Sandbox | HullboxError:
+        async def copy(source: Sandbox, snapshot_id: str, inherited: tuple[str, ...]) -> Sandbox | HullboxError:
             machine, name = source.machine, source.template_name
             template = Template(
-                source.template_id, name, machine, source.user, source.workdir, {}, snapshot_id, source.disk_mib
+                source.template_id,
+                name,
+                machine,
+                source.user,
+                source.workdir,
+                {},
+                snapshot_id,
+                source.disk_mib,
+                source.id,
             )
             ingress = replace(source.ingress, token=source.ingress.token and secrets.token_hex(32))
             policy = replace(source.policy, lifetime_seconds=lifetime_seconds)
             try:
-                request = SandboxRequest(source.template_id, policy, source.metadata, source.env, ingress)
+                request = SandboxRequest(
+                    source.template_id, policy, source.metadata, source.env, ingress, source.network, inherited
+                )
                 return await self._create(team_id, request, template, {"forked_from": source.id})
             except HullboxError as error:
                 return error
 
         async def fork() -> list[Sandbox | HullboxError]:
             async with self._snapshots.passing(team_id, sandbox_id, memory=True) as (source, snapshot_id):
-                return await asyncio.gather(*(copy(source, snapshot_id) for _ in range(count)))
+                inherited = await self._egress.own_credentials(source)
+                return await asyncio.gather(*(copy(source, snapshot_id, inherited) for _ in range(count)))
 
         return await self._tasks.finish(fork())
 
@@ -148,6 +172,35 @@ class Sandboxes:
                 rest = replace(rest, delete_at=records.retention_end(policy, now))
             event = Event(now, "info", "Policy changed", {name: str(value) for name, value in changes.items()})
             return await self._lifecycle.save(replace(sandbox, policy=policy, rest=rest), event)
+
+        return await self._holding(team_id, sandbox_id, change)
+
+    async def set_network(self, team_id: str, sandbox_id: str, amend: Callable[[Sandbox], NetworkPolicy]) -> Sandbox:
+        """When it returns, the connections that the new policy forbids are closed."""
+
+        async def change(sandbox: Sandbox) -> Sandbox:
+            network = replace(amend(sandbox), version=sandbox.network.version + 1)
+            if network.headers != sandbox.network.headers:
+                await self._egress.check(team_id, network, sandbox)
+            facts = {name: " ".join(getattr(network, name)) for name in ("allow", "deny", "passthrough", "headers")}
+            default = "allow" if network.internet else "deny"
+            await self._audit.add(
+                [
+                    change_record(
+                        team_id,
+                        sandbox_id,
+                        "policy",
+                        "update",
+                        policy_version=network.version,
+                        default=default,
+                        **facts,
+                    )
+                ]
+            )
+            event = Event(datetime.now(UTC), "info", "Network policy changed", {"version": str(network.version)})
+            changed = await self._lifecycle.save(replace(sandbox, network=network), event)
+            await self._egress.enforce(team_id, sandbox_id)
+            return changed
 
         return await self._holding(team_id, sandbox_id, change)
 
@@ -249,12 +302,14 @@ class Sandboxes:
             env={**template.env, **request.env},
             access_token=f"{sandbox_id}.{secrets.token_hex(24)}",
             ingress=request.ingress,
+            network=request.network,
+            inherited_credentials=request.inherited_credentials,
             idempotency=request.idempotency,
         )
         event = Event(now, "info", "Sandbox created", {"template": template.name or template.id, **(noted or {})})
         try:
             with self._snapshots.pinned(template.snapshot_id):
-                sandbox = await self._lifecycle.create(sandbox, template.snapshot_id, event)
+                sandbox = await self._lifecycle.create(sandbox, template.snapshot_id, template.source_id, event)
         except UnusableSnapshotError as error:
             raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.") from None
         log.info("Created sandbox %s from %s", sandbox_id, template.name or template.id)

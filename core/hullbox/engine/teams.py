@@ -1,11 +1,19 @@
 """Who is calling."""
 
+from dataclasses import dataclass
+
 from hullbox.domain.errors import ForbiddenError, UnauthenticatedError
 from hullbox.domain.keys import API_KEY, hash_api_key
 from hullbox.store.teams import TeamStore
 
 FIRST_TEAM = "default"
 _FIRST_KEY_ID = "first"
+
+
+@dataclass(frozen=True)
+class Caller:
+    team_id: str
+    is_admin: bool
 
 
 class Teams:
@@ -24,9 +32,13 @@ class Teams:
             raise UnauthenticatedError("The API key is not valid here. `hullbox env` on the server prints one.")
         return team_id
 
+    async def caller(self, key: str | None) -> Caller:
+        return Caller(
+            await self.authenticate(key), await self._store.id_of_key(hash_api_key(key or "")) == _FIRST_KEY_ID
+        )
+
     async def require_admin(self, key: str | None) -> None:
-        await self.authenticate(key)
-        if await self._store.id_of_key(hash_api_key(key or "")) != _FIRST_KEY_ID:
+        if not (await self.caller(key)).is_admin:
             raise ForbiddenError(
                 "Only the installation's first key may do this. `hullbox env` on the server prints it."
             )

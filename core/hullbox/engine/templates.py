@@ -23,6 +23,7 @@ class Template:
     snapshot_id: str | None = None
     disk_mib: int | None = None
     """Only the worker knows it for a built-in template."""
+    source_id: str = ""
 
 
 BASE = Template("base", "base", Machine(BASE_DISK, Size(vcpus=2, memory_mib=512)), user="user", workdir="")
@@ -44,7 +45,15 @@ class Templates:
             for found in await self._snapshots.find(team_id, SnapshotQuery(1, reference=reference)):
                 name, size = found.name or "", found.disk_mib
                 return Template(
-                    found.template_id, name, found.machine, found.user, found.workdir, found.env, found.id, size
+                    found.template_id,
+                    name,
+                    found.machine,
+                    found.user,
+                    found.workdir,
+                    found.env,
+                    found.id,
+                    size,
+                    found.source_id,
                 )
         raise NotFoundError(f"Template {text!r} was not found. This server has {BASE.name} and your team's snapshots.")
 

@@ -11,6 +11,7 @@ from hullbox.guest.server import Agent
 
 _TOOLS = "/.hullbox"
 _CGROUPS = "/sys/fs/cgroup"
+_RESOLVER_FILE = "/etc/resolv.conf"
 _NOSUID, _NODEV, _NOEXEC, _BIND = 2, 4, 8, 4096
 _MOUNTS = (
     ("proc", "/proc", _NOSUID | _NODEV | _NOEXEC, ""),
@@ -69,10 +70,14 @@ def _configure_network() -> None:
         "link set lo up",
         f"address add {protocol.GUEST_ADDRESS}/{protocol.PREFIX_LENGTH} dev eth0",
         "link set eth0 up",
+        f"route add default via {protocol.HOST_ADDRESS}",
     ):
         pid = os.posix_spawn(f"{_TOOLS}/usr/bin/busybox", ["ip", *command.split()], {})
         if os.waitpid(pid, 0)[1] != 0:
             sys.exit(f"hullbox: `ip {command}` failed")
+    if os.path.islink(_RESOLVER_FILE):
+        os.unlink(_RESOLVER_FILE)
+    _write(_RESOLVER_FILE, f"nameserver {protocol.HOST_ADDRESS}\n")
 
 
 def _protect_agent() -> int:

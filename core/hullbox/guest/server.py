@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from hullbox.guest import filesystem, identity, protocol, relay, transfer
+from hullbox.guest import filesystem, identity, protocol, relay, transfer, trust
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.history import History
 from hullbox.guest.link import Link
@@ -50,7 +50,7 @@ _CODE_OF_ERRNO = {
 class Agent:
     def __init__(self, user_cgroup: int) -> None:
         self._defaults = Defaults(user="root", workdir="", env={})
-        self._name = ""
+        self._name = self._trusted = ""
         self._history = History()
         self._variables = VariablesEndpoint()
         self._processes = processes = Processes(user_cgroup, self._history)
@@ -171,7 +171,11 @@ class Agent:
             self._name = request["host_name"]
             identity.set_host_name(self._name)
             self._history.clear()
-        self._defaults = Defaults(request["user"], request["workdir"], request["env"])
+        if self._trusted != request["trusted_certificate"]:
+            self._trusted = request["trusted_certificate"]
+            trust.install(self._trusted)
+        env = (trust.VARIABLES if self._trusted else {}) | request["env"]
+        self._defaults = Defaults(request["user"], request["workdir"], env)
         self._variables.offer(request["env"], request["token_sha256"])
         with self._lock:
             # Their other ends are in a network namespace that is gone.

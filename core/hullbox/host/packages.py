@@ -17,6 +17,7 @@ _PACKAGE_OF = {
     "mkfs.ext4": "e2fsprogs",
     "mmdebstrap": "mmdebstrap",
     "mount": "mount",
+    "nft": "nftables",
     "setpriv": "util-linux",
     "unshare": "util-linux",
     "useradd": "passwd",

@@ -115,4 +115,4 @@ class WorkerClient:
             call.cancel()
 
     async def tcp_socket(self, sandbox_id: str) -> socket.socket:
-        return await self._handoff.tcp_socket(sandbox_id)
+        return (await self._handoff.sockets(sandbox_id))[0]

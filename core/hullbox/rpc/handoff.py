@@ -1,19 +1,20 @@
-"""Hands an unprivileged process a socket made in a sandbox's network namespace.
+"""Hands an unprivileged process sockets made in a sandbox's network namespace.
 
-The caller sends a sandbox id over a Unix socket, and gets one packet back, with a descriptor if the
+The caller sends a sandbox id over a Unix socket, and gets one packet back, with descriptors if the
 sandbox runs here, or else with the reason. It then talks to the guest directly: no guest byte passes through root.
 """
 
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
 from hullbox.domain.tasks import readable
 
 _MAX_PACKET_BYTES = 256
+_MAX_SOCKETS = 8
 _TIMEOUT_SECONDS = 30
 _HERE, _NOT_HERE = b"here", b"not here"
 
@@ -23,7 +24,7 @@ def _unix_socket() -> socket.socket:
 
 
 @asynccontextmanager
-async def serving(path: Path, make_socket: Callable[[str], socket.socket]) -> AsyncIterator[None]:
+async def serving(path: Path, make_sockets: Callable[[str], list[socket.socket]]) -> AsyncIterator[None]:
     loop = asyncio.get_running_loop()
     clients: set[socket.socket] = set()
 
@@ -38,8 +39,9 @@ async def serving(path: Path, make_socket: Callable[[str], socket.socket]) -> As
         with suppress(OSError):
             if request := client.recv(_MAX_PACKET_BYTES):
                 try:
-                    with make_socket(request.decode(errors="replace")) as made:
-                        socket.send_fds(client, [_HERE], [made.fileno()])
+                    with ExitStack() as ours:
+                        made = [ours.enter_context(one) for one in make_sockets(request.decode(errors="replace"))]
+                        socket.send_fds(client, [_HERE + bytes([len(made)])], [one.fileno() for one in made])
                 except SandboxNotFoundError:
                     client.send(_NOT_HERE)
                 except UnavailableError as error:
@@ -71,7 +73,7 @@ class HandoffClient:
         self._connection: socket.socket | None = None
         self._turn = asyncio.Lock()
 
-    async def tcp_socket(self, sandbox_id: str) -> socket.socket:
+    async def sockets(self, sandbox_id: str) -> list[socket.socket]:
         """While the worker restarts, this waits for it."""
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS), self._turn:
@@ -82,11 +84,14 @@ class HandoffClient:
         reply, descriptors = answer
         if reply == _NOT_HERE:
             raise SandboxNotFoundError(sandbox_id)
-        if reply != _HERE:
+        if reply[:-1] != _HERE:
             raise UnavailableError(reply.decode())
-        if not descriptors:
+        sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
+        if len(sockets) != reply[-1]:
+            for incomplete in sockets:
+                incomplete.close()
             raise UnavailableError("The server is out of file descriptors. Raise its limit on open files.")
-        return socket.socket(socket.AF_INET, socket.SOCK_STREAM, fileno=descriptors[0])
+        return sockets
 
     async def _ask(self, sandbox_id: str) -> tuple[bytes, list[int]] | None:
         try:
@@ -95,7 +100,7 @@ class HandoffClient:
                 self._connection.connect(str(self._path))
             self._connection.send(sandbox_id.encode())
             await readable(self._connection)
-            reply, descriptors, _, _ = socket.recv_fds(self._connection, _MAX_PACKET_BYTES, 1)
+            reply, descriptors, _, _ = socket.recv_fds(self._connection, _MAX_PACKET_BYTES, _MAX_SOCKETS)
             if not reply:
                 raise ConnectionResetError
         except BaseException as error:

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, delete, literal, tuple_, update
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
+from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.lifecycle import Intent, Policy, Rest, State
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery
@@ -18,7 +19,7 @@ from hullbox.store.database import Database
 from hullbox.store.tables import EventRow, LabelRow, SandboxRow, UtcTime
 
 MAX_EVENTS = 1000
-_POLICY, _REST = TypeAdapter(Policy), TypeAdapter(Rest)
+_POLICY, _REST, _NETWORK = TypeAdapter(Policy), TypeAdapter(Rest), TypeAdapter(NetworkPolicy)
 _NOT_ENDED = col(SandboxRow.ended_at).is_(None)
 _VISIBLE: tuple[ColumnElement[bool], ...] = (
     _NOT_ENDED,
@@ -91,6 +92,15 @@ class SandboxStore:
         async with self._database.reading() as session:
             return {sandbox_id: _POLICY.validate_python(policy) for sandbox_id, policy in await session.exec(has_vm)}
 
+    async def with_vms(self, team_id: str | None) -> list[str]:
+        """The ids of those that have a VM or may be getting one, of one team or of all."""
+        awake = or_(SandboxRow.state != State.SUSPENDED, col(SandboxRow.intent).is_not(None))
+        statement = select(SandboxRow.id).where(
+            _NOT_ENDED, awake, *([SandboxRow.team_id == team_id] if team_id else [])
+        )
+        async with self._database.reading() as session:
+            return list(await session.exec(statement))
+
     async def save(self, sandbox: Sandbox, event: Event | None) -> None:
         await self._update(sandbox.id, event, **_changeable(sandbox))
 
@@ -98,8 +108,8 @@ class SandboxStore:
         await self._update(sandbox_id, event, intent=Intent.DELETE, end_reason=reason)
 
     async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> None:
-        """The record stays for a while to say why, without the user's variables."""
-        await self._update(sandbox_id, None, state=State.DELETED, intent=None, ended_at=ended_at, env={})
+        """The record stays for a while to say why, without the user's variables and header rules."""
+        await self._update(sandbox_id, None, state=State.DELETED, intent=None, ended_at=ended_at, env={}, network={})
 
     async def remove(self, sandbox_id: str) -> None:
         async with self._database.writing() as session:
@@ -134,6 +144,7 @@ def _changeable(sandbox: Sandbox) -> dict[str, Any]:
         "intent": sandbox.intent,
         "policy": _POLICY.dump_python(sandbox.policy, mode="json"),
         "rest": _REST.dump_python(sandbox.rest, mode="json") if sandbox.rest else None,
+        "network": _NETWORK.dump_python(sandbox.network, mode="json"),
         "parked": sandbox.parked is not None,
         "due_at": sandbox.due_at,
         "started_at": sandbox.started_at,
@@ -158,6 +169,7 @@ def _row(sandbox: Sandbox) -> SandboxRow:
         env=sandbox.env,
         access_token=sandbox.access_token,
         ingress=asdict(sandbox.ingress),
+        inherited_credentials=list(sandbox.inherited_credentials),
         idempotency_key=sandbox.idempotency.key if sandbox.idempotency else None,
         request_digest=sandbox.idempotency.request_digest if sandbox.idempotency else None,
         **_changeable(sandbox),
@@ -185,6 +197,9 @@ def _sandbox(row: SandboxRow) -> Sandbox:
         env=row.env,
         access_token=row.access_token,
         ingress=_ingress(row.ingress or {}),
+        # One from before there was a gateway had no network, and does not gain one.
+        network=_NETWORK.validate_python(row.network or {"internet": False}),
+        inherited_credentials=tuple(row.inherited_credentials or ()),
         idempotency=Idempotency(row.idempotency_key, row.request_digest or "") if row.idempotency_key else None,
     )
 

@@ -79,6 +79,8 @@ class SandboxRow(SQLModel, table=True):
     env: dict[str, str] = Field(sa_type=JSON)
     access_token: str
     ingress: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    network: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    inherited_credentials: list[str] | None = Field(default=None, sa_type=JSON)
     idempotency_key: str | None = None
     request_digest: str | None = None
 
@@ -124,3 +126,43 @@ class SnapshotRow(SQLModel, table=True):
     workdir: str
     env: dict[str, str] = Field(sa_type=JSON)
     created_at: datetime = Field(sa_type=UtcTime)
+
+
+class CredentialRow(SQLModel, table=True):
+    __tablename__ = "credentials"
+    __table_args__ = (Index("ix_credentials_name", "owner", "name", unique=True),)
+
+    id: str = Field(primary_key=True)
+    scope: str
+    owner: str
+    """The id of its sandbox or its team, or empty for the installation."""
+    team_id: str | None = Field(foreign_key="teams.id", index=True)
+    name: str
+    version: int
+    sealed: bytes | None
+    terms: dict[str, Any] = Field(sa_type=JSON)
+    labels: dict[str, str] = Field(sa_type=JSON)
+    created_at: datetime = Field(sa_type=UtcTime)
+    updated_at: datetime = Field(sa_type=UtcTime)
+
+
+class AuditRow(SQLModel, table=True):
+    __tablename__ = "audit"
+    __table_args__ = (
+        Index("ix_audit_team", "team_id", "id"),
+        Index("ix_audit_sandbox", "sandbox_id", "id"),
+        # Readers follow the log by id, so none may be given out twice.
+        {"sqlite_autoincrement": True},
+    )
+
+    id: int | None = Field(default=None, primary_key=True, sa_type=BigInteger().with_variant(Integer, "sqlite"))
+    uid: str = Field(unique=True)
+    at: datetime = Field(sa_type=UtcTime, index=True)
+    team_id: str | None
+    sandbox_id: str | None
+    kind: str
+    action: str
+    host: str | None
+    count: int
+    needs: str | None
+    details: dict[str, Any] = Field(sa_type=JSON)

@@ -28,7 +28,7 @@ from hullbox.worker.vmm.firecracker import Firecracker
 from hullbox.worker.vmm.qemu import Qemu
 
 
-def assemble(settings: Settings) -> tuple[Hypervisor, TemplateSnapshots]:
+def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[Hypervisor, TemplateSnapshots]:
     """Copy the images into the attached storage, and choose the driver. Blocks."""
     layout = Layout(settings.data_dir)
     storage, catalog = Storage(layout), Catalog(settings)
@@ -47,22 +47,24 @@ def assemble(settings: Settings) -> tuple[Hypervisor, TemplateSnapshots]:
     driver: Driver = Firecracker(copies["firecracker"], copies["jailer"]) if on_firecracker else Qemu(catalog.qemu)
     cgroups = Cgroups(layout.name)
     cgroups.open()
-    boot = BootFiles(copies["kernel"], copies["initrd"], copies["tools"])
+    boot = BootFiles(copies["kernel"], copies["initrd"], copies["tools"], trusted_certificate)
     hypervisor = Hypervisor(driver, cgroups, storage.vms, boot, settings.boot_timeout_seconds)
     disks = {BASE_DISK: (copies[DISK], base.checksum_of(images.base_disk))}
     return hypervisor, TemplateSnapshots(hypervisor, storage.templates, disks)
 
 
 @asynccontextmanager
-async def running(settings: Settings) -> AsyncIterator[None]:
+async def running(settings: Settings, trusted_certificate: str) -> AsyncIterator[None]:
     """Serve the engine until the context ends. The VMs run on after that."""
     layout = Layout(settings.data_dir)
-    hypervisor, templates = await asyncio.to_thread(assemble, settings)
+    hypervisor, templates = await asyncio.to_thread(assemble, settings, trusted_certificate)
     fleet = Fleet(hypervisor, templates, Storage(layout), settings)
     async with AsyncExitStack() as undo:
         await fleet.open()
         undo.push_async_callback(fleet.close)
-        await undo.enter_async_context(handoff.serving(layout.handoff_socket, fleet.tcp_socket))
+        await undo.enter_async_context(handoff.serving(layout.handoff_socket, lambda name: [fleet.tcp_socket(name)]))
+        await undo.enter_async_context(handoff.serving(layout.listeners_socket, fleet.listeners))
+        os.chown(layout.listeners_socket, pwd.getpwnam(settings.gateway_user).pw_uid, 0)
         server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
         worker_pb2_grpc.add_WorkerServicer_to_server(WorkerService(fleet), server)
         server.add_insecure_port(f"unix:{layout.worker_socket}")

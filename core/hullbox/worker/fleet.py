@@ -136,6 +136,11 @@ class Fleet:
         resident.activity.touch()
         return resident.vm.cell.namespace.tcp_socket()
 
+    def listeners(self, sandbox_id: str) -> list[socket.socket]:
+        if sandbox_id not in self._residents:
+            raise SandboxNotFoundError(sandbox_id)
+        return self._residents[sandbox_id].vm.cell.namespace.take_listeners()
+
     async def prepare(self, machine: Machine) -> int:
         """Have the machine's snapshot ready. Returns the size of its disk in MiB."""
         with _explained():

@@ -37,6 +37,8 @@ class BootFiles:
     kernel: Path
     initrd: Path
     tools: Path
+    trusted_certificate: str
+    """The gateway's authority, in PEM."""
 
 
 class _Record(BaseModel):
@@ -217,7 +219,8 @@ class Hypervisor:
             await asyncio.to_thread(make_home)
             async with self.watching(cell, verb):
                 await start(cell)
-                greeting = await Agent(Dialer(cell.tcp_socket, self._timeout_seconds)).identify(identity)
+                agent = Agent(Dialer(cell.tcp_socket, self._timeout_seconds))
+                greeting = await agent.identify(identity, self.boot_files.trusted_certificate)
             run = Run(
                 id=uuid.uuid4().hex,
                 size=size,

@@ -1,18 +1,19 @@
-"""A VM's network namespace: a tap and loopback, with no way out."""
+"""A VM's network namespace: a tap and loopback, with no way out but the gateway's listeners."""
 
+import errno
 import fcntl
 import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pyroute2 import IPRoute
 
 from hullbox.domain.errors import HostError
 from hullbox.guest import protocol
-from hullbox.host import linux
+from hullbox.host import linux, programs
 
 TAP_NAME = "tap0"
 # Fixed, so that a restored guest's ARP cache is right in any namespace.
@@ -28,6 +29,41 @@ _OWN_NAMESPACE = "/proc/thread-self/ns/net"
 _TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
 _TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # IFF_TAP, IFF_NO_PI, IFF_VNET_HDR
 _NEIGHBOUR_PERMANENT = 0x80
+
+_DNS_PORT, _PROXY_PORT = 53, 15001
+# It never changes: policy lives in the gateway. What is neither TCP nor DNS is redirected too, since only
+# then can it be rejected at once, which makes a client fall back from QUIC.
+_RULESET = f"""
+table netdev hullbox {{
+    counter forged {{}}
+    chain link {{
+        type filter hook ingress device "{TAP_NAME}" priority 0; policy drop;
+        ether type {{ 0x8100, 0x88a8 }} counter name forged drop
+        ether saddr {GUEST_MAC} ip saddr {protocol.GUEST_ADDRESS} accept
+        ether saddr {GUEST_MAC} arp saddr ip {protocol.GUEST_ADDRESS} accept
+        counter name forged
+    }}
+}}
+table ip hullbox {{
+    counter unserved {{}}
+    chain divert {{
+        type nat hook prerouting priority -100;
+        udp dport {_DNS_PORT} redirect to :{_DNS_PORT}
+        tcp dport {_DNS_PORT} redirect to :{_DNS_PORT}
+        meta l4proto tcp redirect to :{_PROXY_PORT}
+        redirect
+    }}
+    chain admit {{
+        type filter hook input priority 0; policy drop;
+        ct state established,related accept
+        ct state invalid meta l4proto tcp reject with tcp reset
+        limit rate over 1000/second burst 2000 packets counter name unserved drop
+        udp dport {_DNS_PORT} accept
+        tcp dport {{ {_DNS_PORT}, {_PROXY_PORT} }} accept
+        counter name unserved reject
+    }}
+}}
+"""
 
 
 @contextmanager
@@ -46,6 +82,7 @@ class Namespace:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
+        self._listeners: list[socket.socket] = []
 
     @classmethod
     def create(cls) -> "Namespace":
@@ -55,6 +92,8 @@ class Namespace:
             namespace = cls(os.open(_OWN_NAMESPACE, os.O_RDONLY))
             try:
                 _furnish(namespace.uid)
+                # Now, so that what a guest sends before the gateway has its policy waits, and is not refused.
+                namespace._listeners = _listen()
             except BaseException:
                 namespace.close()
                 raise
@@ -87,6 +126,17 @@ class Namespace:
         with self.entered():
             return socket.socket()
 
+    def take_listeners(self) -> list[socket.socket]:
+        """For DNS over UDP, DNS over TCP, and all other TCP. None while an earlier taker still has them."""
+        listeners, self._listeners = self._listeners, []
+        try:
+            with self.entered():
+                return listeners or _listen()
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            return []
+
     @contextmanager
     def tap(self) -> Iterator[int]:
         """A descriptor of the tap, for a VMM that may not open /dev/net/tun. Never await in the block."""
@@ -94,9 +144,21 @@ class Namespace:
             yield descriptor
 
     def close(self) -> None:
+        while self._listeners:
+            self._listeners.pop().close()
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+
+def _listen() -> list[socket.socket]:
+    with ExitStack() as undo:
+        listeners = [undo.enter_context(socket.socket(type=socket.SOCK_DGRAM))]
+        listeners[0].bind((protocol.HOST_ADDRESS, _DNS_PORT))
+        for port in (_DNS_PORT, _PROXY_PORT):
+            listeners.append(undo.enter_context(socket.create_server((protocol.HOST_ADDRESS, port), backlog=512)))
+        undo.pop_all()
+    return listeners
 
 
 @contextmanager
@@ -109,6 +171,7 @@ def _open_tap() -> Iterator[int]:
 def _furnish(uid: int) -> None:
     # A new namespace inherits these from the host.
     Path("/proc/sys/net/ipv4/ip_forward").write_text("0")
+    Path("/proc/sys/net/ipv4/icmp_ratelimit").write_text("0")
     if (no_ipv6 := Path("/proc/sys/net/ipv6/conf/default/disable_ipv6")).exists():
         no_ipv6.write_text("1")
     with _open_tap() as tun:
@@ -120,3 +183,4 @@ def _furnish(uid: int) -> None:
         netlink.link("set", index=tap, address=TAP_MAC, state="up")
         netlink.addr("add", index=tap, address=protocol.HOST_ADDRESS, prefixlen=protocol.PREFIX_LENGTH)
         netlink.neigh("add", ifindex=tap, dst=protocol.GUEST_ADDRESS, lladdr=GUEST_MAC, state=_NEIGHBOUR_PERMANENT)
+    programs.run("nft", _RULESET)

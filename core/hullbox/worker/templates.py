@@ -51,7 +51,7 @@ class TemplateSnapshots:
         """An artifact's folder is named for its content."""
         boot = self._hypervisor.boot_files
         artifacts = [path.parent.name for path in (disk, boot.kernel, boot.initrd, boot.tools)]
-        return _digest(FORMAT_VERSION, self._hypervisor.platform, artifacts)
+        return _digest(FORMAT_VERSION, self._hypervisor.platform, artifacts, boot.trusted_certificate)
 
     def drop_outdated(self) -> None:
         current = {self._lineage(disk) for disk, _ in self._disks.values()}

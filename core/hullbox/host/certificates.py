@@ -1,12 +1,14 @@
-"""The server's TLS certificate: the operator's, or one from an authority of its own.
+"""Certificate authorities, and the certificates that they issue.
 
-That authority can vouch only for the server's own names, so trusting it exposes no other site.
+The server's own authority can vouch only for the server's names, so trusting it exposes no other site. The
+gateway's can vouch for any, and only guests trust it.
 """
 
 import hashlib
 import ipaddress
 import os
 import ssl
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -40,9 +42,19 @@ class Names:
         return hashlib.sha256(f"{self.domain} {self.host}".encode()).hexdigest()[:12]
 
 
-def new_authority(names: Names) -> str:
-    """Its key and certificate, in PEM."""
+def new_authority(names: Names | None) -> str:
+    """Its key and certificate, in PEM. With no names it is unconstrained."""
     key = ec.generate_private_key(ec.SECP256R1())
+    subject = _name(f"Hullbox {'CA' if names else 'egress CA'} {os.urandom(4).hex()}")
+    certificate = _builder(subject, subject, key, _AUTHORITY_LIFETIME, "key_cert_sign", "crl_sign").add_extension(
+        x509.BasicConstraints(ca=True, path_length=0), critical=True
+    )
+    if names:
+        certificate = certificate.add_extension(_constraints(names), critical=True)
+    return _pem(key, certificate.sign(key, hashes.SHA256()))
+
+
+def _constraints(names: Names) -> x509.NameConstraints:
     permitted: list[x509.GeneralName] = [x509.DNSName(names.domain)]
     excluded: list[x509.GeneralName] | None = None
     if is_ip_address(names.host):
@@ -50,17 +62,15 @@ def new_authority(names: Names) -> str:
     else:
         permitted += [x509.DNSName(names.host)] if names.host != names.domain else []
         excluded = [x509.IPAddress(ipaddress.ip_network(everything)) for everything in ("0.0.0.0/0", "::/0")]
-    subject = _name(f"Hullbox CA {os.urandom(4).hex()}")
-    certificate = (
-        _builder(subject, subject, key, _AUTHORITY_LIFETIME, "key_cert_sign", "crl_sign")
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(x509.NameConstraints(permitted, excluded), critical=True)
-    )
-    return _pem(key, certificate.sign(key, hashes.SHA256()))
+    return x509.NameConstraints(permitted, excluded)
 
 
 def issue(authority: str, names: Names) -> str:
     """A key and a certificate for the host, the domain and every sandbox under it, in PEM."""
+    return issue_for(authority, [f"*.{names.domain}", names.domain, names.host], _LEAF_LIFETIME)
+
+
+def issue_for(authority: str, hosts: Iterable[str], lifetime: timedelta) -> str:
     issuer = x509.load_pem_x509_certificate(authority.encode())
     issuer_key = serialization.load_pem_private_key(authority.encode(), None)
     if not isinstance(issuer_key, ec.EllipticCurvePrivateKey):
@@ -68,10 +78,10 @@ def issue(authority: str, names: Names) -> str:
     key = ec.generate_private_key(ec.SECP256R1())
     covered = [
         x509.IPAddress(ipaddress.ip_address(name)) if is_ip_address(name) else x509.DNSName(name)
-        for name in dict.fromkeys([f"*.{names.domain}", names.domain, names.host])
+        for name in dict.fromkeys(hosts)
     ]
     certificate = (
-        _builder(_name("Hullbox server"), issuer.subject, key, _LEAF_LIFETIME, "digital_signature")
+        _builder(_name("Hullbox server"), issuer.subject, key, lifetime, "digital_signature")
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.SubjectAlternativeName(covered), critical=False)
@@ -105,12 +115,11 @@ def _pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> str:
     return (private + certificate.public_bytes(_PEM)).decode()
 
 
-def server_context(pem: str) -> ssl.SSLContext:
+def server_context(pem: str, protocol: str = "http/1.1") -> ssl.SSLContext:
     """From a key and its chain. They pass through memory only, since `ssl` reads nothing but files."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    # On HTTP/2 the SDK never says that it has abandoned a stream, and one unread stream stalls the rest.
-    context.set_alpn_protocols(["http/1.1"])
+    context.set_alpn_protocols([protocol])
     with open(os.memfd_create("tls"), "w") as file:
         file.write(pem)
         file.flush()

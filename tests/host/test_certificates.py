@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import pytest
 
-from hullbox.web import certificates
-from hullbox.web.certificates import Names
+from hullbox.host import certificates
+from hullbox.host.certificates import Names
 
 LOCAL = Names("hullbox.localhost", "localhost")
 BY_ADDRESS = Names("hullbox.localhost", "192.0.2.7")

@@ -1,0 +1,65 @@
+"""The keys that credentials are sealed with, in a file of their own.
+
+A sealed value is a format byte, the key's id (8 bytes), a nonce (12 bytes) and AES-256-GCM's output. What it is
+sealed for is authenticated with it, so it opens in no other record.
+"""
+
+import os
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic import BaseModel, Field
+
+from hullbox.domain.errors import HostError, UnavailableError
+from hullbox.host import files
+
+_FORMAT_VERSION = 1
+_ID_BYTES, _NONCE_BYTES = 8, 12
+
+
+class _Stored(BaseModel):
+    format_version: int = Field(default=_FORMAT_VERSION, le=_FORMAT_VERSION)
+    keys: dict[str, str] = {}
+    """Hexadecimal, by id. The last one seals."""
+
+
+class Keyring:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            stored = _Stored.model_validate_json(path.read_bytes()) if path.exists() else _Stored()
+            self._keys = {bytes.fromhex(key_id): bytes.fromhex(key) for key_id, key in stored.keys.items()}
+        except ValueError:
+            raise HostError(f"{path} is damaged or from a newer Hullbox. Restore it from a backup.") from None
+
+    def seal(self, value: str, purpose: str) -> bytes:
+        if not self._keys:
+            self.add_key()
+        key_id, nonce = next(reversed(self._keys)), os.urandom(_NONCE_BYTES)
+        sealed = AESGCM(self._keys[key_id]).encrypt(nonce, value.encode(), purpose.encode())
+        return bytes([_FORMAT_VERSION]) + key_id + nonce + sealed
+
+    def open(self, sealed: bytes, purpose: str) -> str | None:
+        """None if its key is not here, or it has been changed."""
+        key_id, rest = sealed[1 : 1 + _ID_BYTES], sealed[1 + _ID_BYTES :]
+        try:
+            return (
+                AESGCM(self._keys[key_id]).decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], purpose.encode()).decode()
+            )
+        except (KeyError, InvalidTag, ValueError):
+            return None
+
+    def add_key(self) -> None:
+        self._store(self._keys | {os.urandom(_ID_BYTES): AESGCM.generate_key(256)})
+
+    def drop_old_keys(self) -> None:
+        self._store(dict(list(self._keys.items())[-1:]))
+
+    def _store(self, keys: dict[bytes, bytes]) -> None:
+        stored = _Stored(format_version=_FORMAT_VERSION, keys={key_id.hex(): key.hex() for key_id, key in keys.items()})
+        try:
+            files.write_atomically(self._path, stored.model_dump_json(), mode=0o600)
+        except OSError as error:
+            raise UnavailableError(f"The server cannot write its credential keys: {error.strerror}") from None
+        self._keys = keys

@@ -1,0 +1,72 @@
+"""Makes the guest's programs trust the gateway's certificate authority."""
+
+import binascii
+import contextlib
+import importlib
+import json
+import os
+import re
+import struct
+
+_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+_OTHER_BUNDLES = ("/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem")
+# From here it returns to the bundle whenever a package rebuilds that.
+_OWN_FILE = "/usr/local/share/ca-certificates/hullbox.crt"
+_JAVA_STORE = "/etc/ssl/hullbox/cacerts"
+_BROWSER_POLICIES = ("/etc/chromium/policies/managed/hullbox.json", "/etc/opt/chrome/policies/managed/hullbox.json")
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", re.DOTALL)
+_READ_THE_BUNDLE = """
+    SSL_CERT_FILE REQUESTS_CA_BUNDLE PIP_CERT CURL_CA_BUNDLE GIT_SSL_CAINFO CARGO_HTTP_CAINFO AWS_CA_BUNDLE
+    GRPC_DEFAULT_SSL_ROOTS_FILE_PATH
+"""
+
+VARIABLES = dict.fromkeys(_READ_THE_BUNDLE.split(), _BUNDLE) | {
+    "NODE_EXTRA_CA_CERTS": _OWN_FILE,
+    "JAVA_TOOL_OPTIONS": f"-Djavax.net.ssl.trustStore={_JAVA_STORE}",
+}
+
+
+def install(certificate: str) -> None:
+    """May be repeated. The disk is the user's: if it is full or these files are locked, the VM must still come up."""
+    pem = certificate.encode()
+    with contextlib.suppress(OSError, ValueError):
+        _write(_OWN_FILE, pem)
+        for bundle in (_BUNDLE, *filter(os.path.isfile, _OTHER_BUNDLES)):
+            if pem not in (roots := _read(bundle)):
+                _write(bundle, roots + b"\n" + pem)
+        _write(_JAVA_STORE, java_store(_read(_BUNDLE)))
+        policy = {"CACertificates": [b"".join(body.split()).decode() for body in _CERTIFICATE.findall(pem)]}
+        for path in _BROWSER_POLICIES:
+            _write(path, json.dumps(policy).encode())
+
+
+def java_store(bundle: bytes) -> bytes:
+    """A JKS file of trusted certificates, with Java's usual password. Java reads no PEM."""
+
+    def text(value: str) -> bytes:
+        return struct.pack("!H", len(value)) + value.encode()
+
+    certificates = [binascii.a2b_base64(body) for body in _CERTIFICATE.findall(bundle)]
+    store = struct.pack("!III", 0xFEEDFEED, 2, len(certificates))
+    for number, der in enumerate(certificates):
+        store += struct.pack("!I", 2) + text(f"root-{number}") + bytes(8) + text("X.509") + len(der).to_bytes(4) + der
+    # Not hashlib, since OpenSSL would take megabytes of the guest's memory for good.
+    seal: bytes = (
+        importlib.import_module("_sha1").sha1("changeit".encode("utf-16-be") + b"Mighty Aphrodite" + store).digest()
+    )
+    return store + seal
+
+
+def _read(path: str) -> bytes:
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        return file.read()
+    return b""
+
+
+def _write(path: str, content: bytes) -> None:
+    if _read(path) != content:
+        path = os.path.realpath(path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path + ".new", "wb") as file:
+            file.write(content)
+        os.rename(path + ".new", path)

@@ -1,0 +1,64 @@
+"""The engine's handle on a gateway."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+from pydantic import TypeAdapter
+
+from hullbox.domain.egress import AuditRecord, Grant
+from hullbox.domain.errors import UnavailableError
+from hullbox.rpc import wire
+from hullbox.rpc.generated import gateway_pb2 as pb
+from hullbox.rpc.generated import gateway_pb2_grpc
+
+# Long enough for a gateway that has died to be started again.
+_TIMEOUT_SECONDS = 60
+_GRANT, _RECORD = TypeAdapter(Grant), TypeAdapter(AuditRecord)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except grpc.aio.AioRpcError as failure:
+        raise UnavailableError("The gateway is not answering. Try again shortly.") from failure
+
+
+class GatewayClient:
+    def __init__(self, path: Path) -> None:
+        self._channel = grpc.aio.insecure_channel(f"unix:{path}", options=wire.CHANNEL_OPTIONS)
+        self._stub = gateway_pb2_grpc.GatewayStub(self._channel)
+
+    async def close(self) -> None:
+        await self._channel.close(None)
+
+    async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> None:
+        request = pb.AttachRequest(sandbox_id=sandbox_id, parent_id=parent_id, grant=_GRANT.dump_json(grant))
+        with _translated():
+            await self._stub.Attach(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=True)
+
+    async def detach(self, sandbox_id: str) -> None:
+        with _translated():
+            await self._stub.Detach(pb.DetachRequest(sandbox_id=sandbox_id), timeout=_TIMEOUT_SECONDS)
+
+    async def sandbox_ids(self) -> set[str]:
+        with _translated():
+            return set((await self._stub.List(pb.Empty(), timeout=_TIMEOUT_SECONDS)).sandbox_ids)
+
+    async def collect(self, received_through: int, with_summaries: bool) -> tuple[list[AuditRecord], int]:
+        request = pb.CollectRequest(received_through=received_through, with_summaries=with_summaries)
+        with _translated():
+            reply = await self._stub.Collect(request, timeout=_TIMEOUT_SECONDS)
+        return [_RECORD.validate_json(record) for record in reply.records], reply.through
+
+    async def watch(self) -> AsyncIterator[None]:
+        """Yields when the gateway is up, and then whenever it has audit records. Raises when it goes down."""
+        call = self._stub.Watch(pb.Empty(), wait_for_ready=True)
+        try:
+            with _translated():
+                async for _ in call:
+                    yield
+        finally:
+            call.cancel()
