@@ -126,7 +126,7 @@ def assert_only_caches_remain(server, files_before):
     server.kill_sandboxes()
     assert_settles(server)
     held = holdings(server)
-    assert (held["files"], len(held["namespaces"]), len(held["children"])) == (files_before, 1, 2)
+    assert (held["files"], len(held["namespaces"]), len(held["children"])) == (files_before, 1, 3)
 
 
 class Tripwire:

@@ -73,7 +73,7 @@ def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
         sandbox = Sandbox.create()
     sandbox.files.write("/dev/shm/note", "in memory")
 
-    for role in ("worker", "front"):
+    for role in ("worker", "gateway", "front"):
         (victim := spare.child(role)).kill()
         wait_until(lambda: spare.child(role) not in (None, victim) and spare.is_healthy(), "it is back")  # noqa: B023
         assert sandbox.files.read("/dev/shm/note") == "in memory"

@@ -13,7 +13,10 @@ from tests.harness.waiting import wait_until
 
 def holdings(server):
     """Two results are equal if the server holds the same things at both times."""
-    layout, own = server.layout, [psutil.Process(server.process.pid), server.child("worker"), server.child("front")]
+    layout, own = (
+        server.layout,
+        [psutil.Process(server.process.pid), *map(server.child, ("worker", "front", "gateway"))],
+    )
     sockets_and_files = [target for process in own for target in _descriptors(process.pid)]
     # Clients keep connections open for reuse. One that its client has closed is in another state, and counts.
     pooled = [c for c in own[2].net_connections("tcp") if c.status == "ESTABLISHED" and c.laddr.port == server.port]

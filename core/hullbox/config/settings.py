@@ -7,13 +7,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from hullbox.config.address import Address
 from hullbox.config.endpoint import parse_public_url
-from hullbox.domain.errors import HostError
+from hullbox.domain.destinations import normalised
+from hullbox.domain.errors import HostError, InvalidError
 
 ENV_PREFIX = "HULLBOX_"
 CONFIG_VARIABLE = "HULLBOX_CONFIG"

@@ -69,4 +69,4 @@ def install(names):
 
 if "hullbox.cli.child" in sys.orig_argv:
     os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="ERROR")
-    install(STEPS[sys.orig_argv[-1]].split())
+    install(STEPS.get(sys.orig_argv[-1], "").split())

@@ -1,0 +1,189 @@
+"""The audit log, the caps on one sandbox, and the operator's settings."""
+
+import json
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from hullbox.gateway.link import MAX_CONNECTIONS
+from tests.harness.leftovers import assert_returns_to, holdings
+from tests.harness.sealed.guest import Http2, exchange
+from tests.harness.sealed.world import BANNER_PORT, PRIVATE, PROXY, A, B
+from tests.harness.server import HULLBOX, hullbox
+from tests.harness.teams import key_of_another_team
+from tests.harness.waiting import wait_until
+
+
+def test_each_decision_and_change_has_one_record(server, new_guest):
+    guest = new_guest()
+    version = guest.allow("a.test")["version"]
+    made = server.add_credential("key", "a.test", paths=["/v1"], sandbox_id=guest.id)
+    guest.https("a.test", "/v1/chat?token=hidden")
+    guest.https("a.test", '/"quoted"\xe4', address=A)
+    guest.resolve("b.test")
+    guest.hears(B, BANNER_PORT)
+    guest.audit()
+    server.request("DELETE", f"/v1/credentials/{made['id']}")
+
+    records = guest.audit()
+    assert [(record["kind"], record["action"], record["host"]) for record in records] == [
+        ("policy", "update", None),
+        ("credential", "create", None),
+        ("dns", "allow", "a.test"),
+        ("request", "inject", "a.test"),
+        ("request", "allow", "a.test"),
+        ("dns", "deny", "b.test"),
+        ("connection", "deny", None),
+        ("credential", "revoke", None),
+    ]
+    injection = {name: value for name, value in records[3].items() if name not in ("id", "at")}
+    assert injection == {
+        "sandbox_id": guest.id,
+        "kind": "request",
+        "action": "inject",
+        "host": "a.test",
+        "count": 1,
+        "address": A,
+        "port": 443,
+        "rule": "allow:a.test",
+        "policy_version": version,
+        "method": "GET",
+        "path": "/v1/chat",
+        "credential": "key",
+        "credential_id": made["id"],
+        "scope": "sandbox",
+        "version": 1,
+    }
+    assert [record["id"] for record in guest.audit(after=records[2]["id"], limit=2)] == [r["id"] for r in records[3:5]]
+    assert server.request(
+        "GET", "/v1/audit", key=key_of_another_team(server), params={"sandbox_id": guest.id}
+    ).json() == {"records": []}
+    printed = hullbox("audit", "--sandbox", guest.id, "--data-dir", server.layout.root).stdout
+    assert (len(printed.splitlines()), printed.isascii(), 'path="/\\"quoted' in printed) == (len(records), True, True)
+
+
+def test_follow_prints_new_records_and_suggest_prints_an_allowlist_that_is_enough(server, new_guest, world):
+    guest = new_guest(allow_internet_access=False)
+    command = [HULLBOX, "audit", "--follow", "--json", "--sandbox", guest.id, "--data-dir", server.layout.root]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as following:
+        try:
+            for name in ("e.test", "private.test"):
+                guest.resolve(name)
+                assert json.loads(following.stdout.readline())["host"] == name
+        finally:
+            following.terminate()
+
+    def work():
+        guest.resolve("sa.test")
+        return (
+            guest.https("a.test").status,
+            guest.hears(guest.resolve("b.test"), BANNER_PORT),
+            guest.hears(PRIVATE, 80, b"\0")[:12],
+        )
+
+    guest = new_guest()
+    guest.resolve("private.test")
+    expected = work()
+    guest.policy("allow", deny=["0.0.0.0/0"])
+    guest.resolve("e.test")
+    guest.hears("11.0.0.2", BANNER_PORT)
+    suggested = hullbox("audit", "--suggest", guest.id, "--data-dir", server.layout.root).stdout.split()
+    assert suggested == [f"11.0.0.2:{BANNER_PORT}", "a.test", f"b.test:{BANNER_PORT}", "e.test"]
+    guest.allow(*suggested)
+    assert work() == expected
+    assert "was not found" in hullbox("audit", "--suggest", "nothing", "--data-dir", server.layout.root).stderr
+
+
+def test_a_flood_of_denials_is_summarised_and_none_goes_uncounted(new_guest):
+    guest = new_guest(allow_internet_access=False)
+    guest.sh(f"perl -MIO::Socket -e 'for (1..600) {{ $s = IO::Socket::INET->new(q({B}:25)) and <$s> }}'")
+    records = guest.audit(action="deny")
+    assert (sum(record["count"] for record in records), len(records) < 400) == (600, True)
+
+
+def test_no_credential_is_sent_unless_its_use_is_recorded(server, guest, world):
+    server.add_credential("key", "a.test")
+    guest.allow("a.test")
+    guest.resolve("a.test")
+    with closing(sqlite3.connect(server.layout.gateway_ledger)) as ledger:
+        ledger.execute("BEGIN IMMEDIATE")
+        assert (guest.https("a.test", address=A).status, world.requests) == (503, [])
+    assert guest.https("a.test").status == 200
+
+
+def test_records_made_while_the_front_end_is_down_are_not_lost(server, guest):
+    guest.allow("away.wild.test")
+    (front := server.child("front")).send_signal(signal.SIGSTOP)
+    assert guest.https("away.wild.test").status == 200
+    for victim in (front, server.child("gateway")):
+        victim.kill()
+    wait_until(server.is_healthy, "the server is back")
+    assert [record["kind"] for record in guest.audit(host="away.wild.test")] == ["dns", "request"]
+
+
+def test_a_sandbox_at_its_caps_leaves_its_neighbour_working_and_nothing_behind(server, guest, new_guest, world):
+    guest.allow("a.test")
+    before, gateway = holdings(server), server.child("gateway")
+    memory = gateway.memory_info().rss
+    hog = new_guest()
+    hog.allow("a.test", f"{A}:{BANNER_PORT}")
+    with hog.tls("a.test", protocols=["h2"]) as tls:
+        client = Http2(tls)
+        for _ in range(2000):
+            client.h2.reset_stream(client.start("a.test"))
+        assert client.finish(client.start("a.test"))[0][":status"] == "200"
+    # Half of them never finish a request's head.
+    script = f"""use IO::Socket; $| = 1; $SIG{{PIPE}} = 'IGNORE';
+        for (1..{MAX_CONNECTIONS + 20}) {{
+            push @held, $s = IO::Socket::INET->new('{A}:' . ($_ % 2 ? {BANNER_PORT} : 80)); print $s 'GET /' if $s }}
+        print qq(full\\n); sleep"""
+    next(
+        iter(
+            hog.sandbox.commands.run(
+                'ulimit -n 2048; perl -e "$CODE"', envs={"CODE": script}, background=True, timeout=0
+            )
+        )
+    )
+    wait_until(lambda: any(record["rule"] == "limit" for record in hog.audit(action="deny")), "the cap is reached")
+    assert (hog.hears(A, BANNER_PORT), guest.https("a.test").status) == (b"", 200)
+    assert gateway.memory_info().rss - memory < 64 * 2**20
+    hog.sandbox.kill()
+    assert_returns_to(server, before)
+
+
+@pytest.mark.extended
+def test_the_operators_proxy_passthrough_and_retention(server, guest, world):
+    with closing(sqlite3.connect(server.layout.database)) as database, database:
+        database.execute("UPDATE audit SET at = datetime(at, '-2 days') WHERE kind = 'policy'")
+    for _ in range(5):
+        guest.resolve("b.test")
+    guest.audit()
+    server.stop()
+    settings = {"egress_tls_passthrough": "e.test", "audit_retention_days": 1, "audit_max_records": 3}
+    try:
+        server.start(egress_proxy=f"http://me:p%40ss@{PROXY}:3128", egress_allow_private="198.51.100.0/24", **settings)
+        assert [record["kind"] for record in server.request("GET", "/v1/audit?kind=dns").json()["records"]] == [
+            "dns"
+        ] * 3
+        assert server.request("GET", "/v1/audit?kind=policy").json()["records"] == []
+        guest.allow("a.test", "e.test", f"{A}:{BANNER_PORT}", "198.51.100.1")
+        with guest.tls("e.test") as tls:
+            assert (guest.is_terminated(tls), exchange(tls, "e.test").status) == (False, 200)
+        assert (guest.https("a.test").status, guest.hears(A, BANNER_PORT), guest.https("b.test", address=B).status) == (
+            200,
+            b"220 ready\n",
+            403,
+        )
+        assert [head.split()[1] for head in world.proxied] == ["198.51.100.13:443", f"{A}:443", f"{A}:{BANNER_PORT}"]
+        assert all("Proxy-Authorization: Basic bWU6cEBzcw==" in head for head in world.proxied)
+        # The operator can open the host, but never the server's own port.
+        assert (
+            guest.hears("198.51.100.1", BANNER_PORT),
+            guest.hears("198.51.100.1", server.port, b"GET / HTTP/1.0\r\n\r\n"),
+        ) == (b"220 ready\n", b"")
+    finally:
+        server.stop()
+        server.start()

@@ -1,0 +1,1 @@
+"""A network with no route out: the server's host in one namespace, and the test hosts in another."""
