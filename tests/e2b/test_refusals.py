@@ -69,7 +69,7 @@ def test_another_teams_sandbox_does_not_exist(server, shared_sandbox):
         ({"envVars": {"A=B": "c"}}, 400, "'A=B'"),
         ({"envVars": {"BIG": "x" * 200_000}}, 400, "'BIG' is over"),
         ({"mcp": {}}, 400, "mcp"),
-        ({"network": {"denyOut": ["0.0.0.0/0"]}}, 400, "network.denyOut"),
+        ({"network": {"egressProxy": {"address": "a.test:1080"}}}, 400, "network.egressProxy"),
         ({"network": {"maskRequestHost": "a\r\nX: y"}}, 400, "maskRequestHost"),
         ({"cpuCount": 3}, 400, "fixed by the template"),
         ({"metadata": {"a": "x" * MAX_JSON_BYTES}}, 413, "body is over"),
@@ -111,7 +111,7 @@ def test_unknown_fields_are_ignored(server):
 
 def test_unknown_routes_and_methods_are_json_too(server):
     assert_error(server.request("GET", "/nothing"), 404, "no route GET /nothing")
-    assert_error(server.request("PUT", "/sandboxes/iabc/network"), 400, "does not support PUT /sandboxes/iabc/network")
+    assert_error(server.request("GET", "/volumes"), 400, "does not support GET /volumes")
     assert_error(server.request("PUT", "/sandboxes"), 405, "Method Not Allowed")
 
 

@@ -22,8 +22,9 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
     version = guest.allow("a.test")["version"]
     made = server.add_credential("key", "a.test", paths=["/v1"], sandbox_id=guest.id)
     guest.https("a.test", "/v1/chat?token=hidden")
-    guest.https("a.test", '/"quoted"\xe4', address=A)
+    guest.https("a.test", '/"quoted"', address=A)
     guest.resolve("b.test")
+    guest.resolve("forged\\010line\\027.test")
     guest.hears(B, BANNER_PORT)
     guest.audit()
     server.request("DELETE", f"/v1/credentials/{made['id']}")
@@ -36,6 +37,7 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
         ("request", "inject", "a.test"),
         ("request", "allow", "a.test"),
         ("dns", "deny", "b.test"),
+        ("dns", "deny", "forged\nline\x1b.test"),
         ("connection", "deny", None),
         ("credential", "revoke", None),
     ]
@@ -126,6 +128,7 @@ def test_records_made_while_the_front_end_is_down_are_not_lost(server, guest):
 
 def test_a_sandbox_at_its_caps_leaves_its_neighbour_working_and_nothing_behind(server, guest, new_guest, world):
     guest.allow("a.test")
+    guest.sh("curl -fs https://a.test")  # Each process opens a few descriptors for good when they are first needed.
     before, gateway = holdings(server), server.child("gateway")
     memory = gateway.memory_info().rss
     hog = new_guest()

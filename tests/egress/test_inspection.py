@@ -204,7 +204,7 @@ def test_a_server_with_a_bad_certificate_is_sent_nothing(guest, world, protocols
         with guest.tls(f"{name}.test", protocols=protocols) as tls:
             refused = exchange(tls, f"{name}.test")
         assert (refused.status, cause in refused.reason) == (502, True), refused.reason
-    assert (world.requests, guest.https("a.test").status) == ([], 200)
+    assert (guest.https("a.test").status, len(world.requests)) == (200, 1)
 
 
 def test_the_authoritys_key_is_not_in_the_guest(server, guest):

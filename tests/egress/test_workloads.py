@@ -57,7 +57,7 @@ def test_npm_installs_a_scoped_package(guest, world):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_apt_updates_and_downloads_under_sudo(guest, world, scheme):
     package = f"a package for {scheme}".encode()
-    index = f"Package: tiny\nVersion: 1\nArchitecture: all\nFilename: ./moved.deb\n"
+    index = "Package: tiny\nVersion: 1\nArchitecture: all\nFilename: ./moved.deb\n"
     index += f"Size: {len(package)}\nSHA256: {hashlib.sha256(package).hexdigest()}\n"
     world.pages |= {
         "/repo/./Packages.gz": gzip.compress(index.encode()),

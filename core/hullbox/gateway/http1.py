@@ -56,6 +56,8 @@ async def serve(passage: Passage, stream: Stream) -> None:
     if guest.http.their_state in (h11.SEND_BODY, h11.ERROR):
         # Closing with its request unread would reset the connection, and take the reply with it.
         with suppress(OSError):
+            if stream.writer.can_write_eof() and not stream.writer.is_closing():
+                stream.writer.write_eof()
             async with asyncio.timeout(_LINGER_SECONDS):
                 while data := await stream.reader.read(READ_BYTES):
                     await passage.checkpoint.bandwidth.spend(len(data))
@@ -85,6 +87,9 @@ class _Exchange:
         self._is_chunked = b"transfer-encoding" in fields
         if self._is_chunked and (b"content-length" in fields or head.http_version != b"1.1"):
             passage.record_refusal(refusal := RefusalError(400, "the request's length is given in two ways"))
+            raise refusal
+        if head.http_version not in (b"1.0", b"1.1"):
+            passage.record_refusal(refusal := RefusalError(400, "the request is not valid HTTP/1.1"))
             raise refusal
         self._key = fields.get(b"sec-websocket-key", b"")
         is_websocket = head.method == b"GET" and tokens(headers, b"upgrade") == {b"websocket"} and bool(self._key)
