@@ -16,7 +16,9 @@ WEB_PORTS = (80, 443)
 _MAX_NAME_CHARACTERS = 253
 # A last label that is a number would make some resolvers read the whole as an address.
 _NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*(?![0-9]+$|0x[0-9a-f]*$)[a-z0-9_-]{1,63}")
-_URL = re.compile(r"[\w+.-]+://(?:[^/]*@)?([^/?#]+)|([\w.*-]+\.[^\W\d][\w-]*(?::\d+)?)/")
+_MAX_ENTRY_CHARACTERS = 2000
+_URL = re.compile(r"[\w+.-]+://|[^@]*@|(?=[\w.*-]+\.[^\W\d][\w-]*(?::\d+)?/)")
+_URL_HOST = re.compile(r"(?:[\w+.-]+://)?(?:[^/?#]*@)?([\w.*-]+(?::\d{1,5})?)(?:[/?#][^@]*)?")
 _WITH_PORT = re.compile(r"([^:]+):([0-9]{1,5})")
 
 
@@ -59,15 +61,19 @@ class Destination:
 def parse_destination(text: str) -> Destination:
     """For what a person wrote."""
     host, port = text.strip(), None
-    if url := _URL.match(host):
-        # The rest is not quoted, since it may hold a password.
-        raise InvalidError(f"That is a URL. Write only its host, as {(url[1] or url[2])[:300]!r}")
+    if len(host) > _MAX_ENTRY_CHARACTERS:
+        raise InvalidError(f"It has over {_MAX_ENTRY_CHARACTERS} characters")
+    if _URL.match(host):
+        # Only what is surely the host is quoted, since the rest may hold a password.
+        example = url[1][:300] if (url := _URL_HOST.fullmatch(host)) else "example.com"
+        raise InvalidError(f"That is a URL. Write only its host, as {example!r}")
     if match := _WITH_PORT.fullmatch(host):
         host, port = match[1], int(match[2])
         if not 0 < port < 65536:
             raise InvalidError(f"{text[:300]!r} has a port that is not from 1 to 65535")
     with suppress(ValueError):
-        return Destination(ipaddress.ip_network(host, strict=False), None, port)
+        if "%" not in host:  # An IPv6 zone may be any text at all.
+            return Destination(ipaddress.ip_network(host, strict=False), None, port)
     if host == "*":
         return Destination(None, host, port)
     bare = host.removeprefix("*.")
@@ -90,7 +96,7 @@ def normalised(
     found = []
     for index, text in enumerate(texts):
         try:
-            found.append(destination := parse_destination(text[:2000]))
+            found.append(destination := parse_destination(text))
             if not (names if destination.name else addresses):
                 raise InvalidError(f"{text[:300]!r} must be {'an address or a range' if addresses else 'a host name'}")
         except InvalidError as error:

@@ -10,6 +10,7 @@ from hullbox.domain.egress import Binding, Grant, Injection, NetworkPolicy, Scop
 from hullbox.domain.errors import InvalidError
 
 REFERENCE = re.compile(r"\$\{credentials\.([^{}]*)\}")
+MAX_FILLED_CHARACTERS = 32 * 1024
 Unseal = Callable[[Credential], str | None]
 
 
@@ -97,6 +98,10 @@ def _fill(host: str, header: str, text: str, effective: dict[str, _Effective]) -
             if (header.lower(), text) != (found.format.header.lower(), found.format.fill(reference_to(name))):
                 raise InvalidError(f"{where} refers to {name}, which is bound to another header or format")
         secrets.append(found.secret)
+    # Measured before it is made, since a short rule can repeat a long value a thousand times.
+    growth = sum(len(effective[match[1]].secret.value) - len(match[0]) for match in REFERENCE.finditer(text))
+    if len(text) + growth > MAX_FILLED_CHARACTERS:
+        raise InvalidError(f"{where} would have over {MAX_FILLED_CHARACTERS} characters with its secrets filled in")
     return Injection(header, REFERENCE.sub(lambda match: effective[match[1]].secret.value, text), tuple(secrets))
 
 

@@ -15,7 +15,7 @@ from hullbox.domain.errors import HostError, UnavailableError
 from hullbox.host import files
 
 _FORMAT_VERSION = 1
-_ID_BYTES, _NONCE_BYTES = 8, 12
+_ID_BYTES, _NONCE_BYTES, _KEY_BYTES = 8, 12, 32
 
 
 class _Stored(BaseModel):
@@ -30,6 +30,10 @@ class Keyring:
         try:
             stored = _Stored.model_validate_json(path.read_bytes()) if path.exists() else _Stored()
             self._keys = {bytes.fromhex(key_id): bytes.fromhex(key) for key_id, key in stored.keys.items()}
+            if any((len(key_id), len(key)) != (_ID_BYTES, _KEY_BYTES) for key_id, key in self._keys.items()):
+                raise ValueError
+        except OSError as error:
+            raise HostError(f"Cannot read the credential keys in {path}: {error.strerror}") from None
         except ValueError:
             raise HostError(f"{path} is damaged or from a newer Hullbox. Restore it from a backup.") from None
 
@@ -42,6 +46,8 @@ class Keyring:
 
     def open(self, sealed: bytes, purpose: str) -> str | None:
         """None if its key is not here, or it has been changed."""
+        if sealed[:1] != bytes([_FORMAT_VERSION]):
+            return None
         key_id, rest = sealed[1 : 1 + _ID_BYTES], sealed[1 + _ID_BYTES :]
         try:
             return (
@@ -51,7 +57,7 @@ class Keyring:
             return None
 
     def add_key(self) -> None:
-        self._store(self._keys | {os.urandom(_ID_BYTES): AESGCM.generate_key(256)})
+        self._store(self._keys | {os.urandom(_ID_BYTES): AESGCM.generate_key(8 * _KEY_BYTES)})
 
     def drop_old_keys(self) -> None:
         self._store(dict(list(self._keys.items())[-1:]))

@@ -61,11 +61,11 @@ def checked_terms(terms: Terms) -> Terms:
         raise InvalidError(f"rate_limit needs 0 or more requests, in 1 to {MAX_WINDOW_SECONDS} seconds")
     if form := terms.format:
         _header(form.header, "header")
-        check_value(form.fill("x"), "template")
         if form.template.count(VALUE_MARK) != 1:
             raise InvalidError(f"template must hold {VALUE_MARK} once")
         if not re.fullmatch(r"[^:\x00-\x1f\ud800-\udfff]{0,256}", form.username):
             raise InvalidError("username may have up to 256 characters, and no colon or control character")
+        check_value(form.fill("x"), "template")
         if terms.binding is None:
             raise InvalidError("A header format needs hosts")
     return replace(terms, binding=_binding(terms.binding) if terms.binding else None)
@@ -96,6 +96,6 @@ def _hosts(written: list[str] | tuple[str, ...], where: str) -> tuple[str, ...]:
 
 
 def _header(name: str, where: str) -> str:
-    if not _TOKEN.fullmatch(name) or name.lower() in _FRAMING.split():
+    if not _TOKEN.fullmatch(name) or re.sub("[^a-z0-9]", "-", name.lower()) in _FRAMING.split():
         raise InvalidError(f"{where}: {name[:200]!r} is not a header that can be set")
     return name

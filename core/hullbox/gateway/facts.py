@@ -19,9 +19,11 @@ class Facts:
         self._sandbox_id = sandbox_id
         self._learned_at: dict[tuple[str, str], float] = {}
         self._names: dict[str, dict[str, None]] = {}
-        for name, address, at in ledger.facts(sandbox_id, MAX_FACTS):
+        own = ledger.facts(sandbox_id, MAX_FACTS)
+        for name, address, at in own:
             self._add(name, address, at)
-        if parent_id:
+        # After a restart, the parent's must not displace what the sandbox has learned since.
+        if parent_id and not own:
             self._keep(ledger.facts(parent_id, MAX_FACTS))
 
     def names_of(self, address: IPv4Address) -> tuple[str, ...]:

@@ -7,8 +7,10 @@ MAX_BYTES = 64 * 1024
 _HANDSHAKE, _CLIENT_HELLO = 22, 1
 _SERVER_NAME, _ALPN = 0, 16
 _MAX_RECORD_BYTES = 16 * 1024
-_REQUEST_LINE = re.compile(rb"[A-Z]{1,20} [^\r\n]* HTTP/1\.[01]\r?\n")
-_HOST = re.compile(rb"\nhost:[ \t]*([^\r\n]*?)(?::[0-9]*)?[ \t]*\r?\n", re.IGNORECASE)
+_REQUEST_LINE = re.compile(rb"[A-Z][A-Z-]{0,19} [^\r\n]* HTTP/1\.[01]\r?\n")
+_UNFINISHED_LINE = re.compile(rb"([A-Z][A-Z-]{0,19}( [ -~\x80-\xff]*\r?)?)?")
+# Spaces and the port are taken off afterwards, since a pattern for them would backtrack.
+_HOST = re.compile(rb"\nhost:([^\r\n]*)", re.IGNORECASE)
 
 
 class IncompleteError(Exception):
@@ -92,10 +94,11 @@ def _handshake(data: bytes) -> bytes:
 def parse_http(data: bytes) -> Hello:
     """Only a first look, to choose between a tunnel and `http1`, which is strict."""
     if not _REQUEST_LINE.match(data):
-        if b"\n" not in data and re.fullmatch(rb"[A-Z]{0,20}( [ -~]*\r?)?", data):
+        if _UNFINISHED_LINE.fullmatch(data):
             raise IncompleteError
         return Hello(is_recognised=False)
     if not (end := re.search(rb"\n\r?\n", data)):
         raise IncompleteError
-    host = _HOST.search(data, 0, end.end())
-    return Hello(name=host[1].decode("latin-1") if host else None)
+    if not (host := _HOST.search(data, 0, end.end())):
+        return Hello()
+    return Hello(name=re.sub(rb":[0-9]*\Z", b"", host[1].strip(b" \t")).decode("latin-1"))

@@ -64,8 +64,8 @@ class Ledger:
                 ).fetchone()
                 if (unsent or 0) >= _MAX_UNSENT:
                     raise LedgerError("too many audit records wait for the server")
-                for credential_id, limit in (charged or {}).items():
-                    self._charge(credential_id, limit)
+                if waits := [wait for owner, limit in (charged or {}).items() if (wait := self._charge(owner, limit))]:
+                    raise OverLimitError(max(waits))
                 rows = [(_RECORD.dump_json(record),) for record in records]
                 database.executemany("INSERT INTO unsent (record) VALUES (?)", rows)
         except sqlite3.Error as error:
@@ -99,13 +99,14 @@ class Ledger:
             database.execute("DELETE FROM facts WHERE at < ?", [time.time() - FACT_SECONDS])
             database.execute("DELETE FROM windows WHERE began < ?", [time.time() - MAX_WINDOW_SECONDS])
 
-    def _charge(self, credential_id: str, limit: RateLimit) -> None:
-        """A window begins at its first request."""
+    def _charge(self, credential_id: str, limit: RateLimit) -> int:
+        """Returns the seconds to wait, or 0 if it was charged. A window begins at its first request."""
         now = time.time()
         found = self._database.execute(
             "SELECT began, spent FROM windows WHERE credential = ?", [credential_id]
         ).fetchone()
         began, spent = found if found and now < found[0] + limit.seconds else (now, 0)
         if spent >= limit.requests:
-            raise OverLimitError(math.ceil(began + limit.seconds - now))
+            return math.ceil(began + limit.seconds - now)
         self._database.execute("INSERT OR REPLACE INTO windows VALUES (?, ?, ?)", [credential_id, began, spent + 1])
+        return 0

@@ -89,6 +89,12 @@ def _closes_everything(rules: Iterable[Destination]) -> bool:
     return _EVERYWHERE in collapse_addresses(networks)
 
 
+def _breadth(host: Destination) -> tuple[bool, int, bool]:
+    """An exact name comes first, and then the longest wildcard."""
+    name = host.name or ""
+    return name.startswith("*"), -len(name), host.port is None
+
+
 class Judge:
     """One version of one sandbox's policy."""
 
@@ -99,22 +105,24 @@ class Judge:
         self._passthrough = operator.passthrough + _parsed(grant.policy.passthrough)
         self._is_open = grant.policy.internet and not _closes_everything(self._deny)
         self._is_shut = _closes_everything(operator.deny)
-        # An exact name comes first, and then the longest wildcard.
-        hosts = sorted(grant.rules, key=lambda host: (host.startswith("*"), -len(host)))
-        self._header_rules = [(parse_destination(host), grant.rules[host]) for host in hosts]
+        ruled = [(parse_destination(host), injections) for host, injections in grant.rules.items()]
+        self._header_rules = sorted(ruled, key=lambda rule: _breadth(rule[0]))
         self._credentials = [
             (_parsed(injection.secrets[0].bindings[-1].hosts), injection) for injection in grant.credentials
         ]
-        self.cares_about_names = bool(hosts or grant.credentials) or any(r.name for r in operator.deny + self._deny)
+        self.cares_about_names = bool(ruled or grant.credentials) or any(r.name for r in operator.deny + self._deny)
 
     def lookup(self, name: str) -> Verdict:
         if self._is_shut:
             return _final("operator:0.0.0.0/0", "the server's operator has closed the network")
         if barred := self._bar_name(name, None):
             return barred
-        if rule := next((rule for rule in self._allow if rule.has_name(name)), None):
-            return Verdict(Action.PASS, f"allow:{rule}")
-        return Verdict(Action.PASS, "default") if self._is_open else _unlisted()
+        # The resolver holds back what only an allowlist or a wildcard permits, so the freest reason is the one given.
+        if self._is_open:
+            return Verdict(Action.PASS, "default")
+        if rules := [rule for rule in self._allow if rule.has_name(name)]:
+            return Verdict(Action.PASS, f"allow:{min(rules, key=lambda rule: str(rule).startswith('*.'))}")
+        return _unlisted()
 
     def bar_address(self, address: IPv4Address, port: int | None, is_on_host: bool) -> Verdict | None:
         """What no policy of a sandbox can open. With no port, it is barred only if it is at every port."""
@@ -165,8 +173,9 @@ class Judge:
         if name := attempt.name:
             matters = self._by_name(name, attempt.port) or self.injections(name, attempt.port)
             candidates = [name] if matters and name not in attempt.resolved else []
-        elif self.protocol(attempt) == Protocol.OPAQUE and self.connection(attempt) == _unlisted():
-            candidates = [rule.name for rule in self._allow if rule.name and rule.port == attempt.port]
+        elif self.protocol(attempt) == Protocol.OPAQUE and (verdict := self.connection(attempt)).action == Action.DENY:
+            rules = () if verdict.is_final else self._allow
+            candidates = [rule.name for rule in rules if rule.name and rule.port == attempt.port]
         else:
             candidates = []
         return [name for name in candidates if "*" not in name and self.lookup(name).action == Action.PASS]

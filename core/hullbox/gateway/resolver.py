@@ -92,8 +92,7 @@ class Resolver:
                     reply.answer.append(
                         dns.rrset.from_text_list(question.name, ttl, "IN", kind, list(map(str, addresses)))
                     )
-            # A service's record is named for it and its host.
-            elif (verdict := self._judge().lookup(_without_service(name))).action == Action.DENY:
+            elif (verdict := self._judge_record(name)).action == Action.DENY:
                 raise _DeniedError(verdict)
             elif kind in _OTHER_TYPES and verdict.rule == "default":
                 self._auditor.record("dns", "allow", name, None, {"rule": verdict.rule, "type": kind.name})
@@ -105,6 +104,12 @@ class Resolver:
             reply.set_rcode(dns.rcode.NXDOMAIN)
         except dns.exception.DNSException:
             reply.set_rcode(dns.rcode.SERVFAIL)
+
+    def _judge_record(self, name: str) -> Verdict:
+        """A service's record is named for it and its host. Either name may allow it, unless one is denied outright."""
+        verdicts = [self._judge().lookup(candidate) for candidate in (name, _without_service(name))]
+        barred = [verdict for verdict in verdicts if verdict.action == Action.DENY and verdict.rule != "default"]
+        return (barred or [verdict for verdict in verdicts if verdict.action == Action.PASS] or verdicts)[0]
 
     def _permit(self, name: str) -> Verdict:
         if (verdict := self._judge().lookup(name)).action == Action.DENY:

@@ -25,11 +25,22 @@ HOP_BY_HOP = _names("connection keep-alive proxy-connection te transfer-encoding
 _ROUTING = _names("""
     host forwarded x-forwarded-host x-forwarded-server x-host x-http-host-override x-original-host x-original-url
     x-rewrite-url x-forwarded-prefix x-forwarded-uri proxy-authorization x-http-method x-http-method-override
-    x-method-override
+    x-method-override x-original-uri x-original-method x-forwarded-method x-forwarded-path x-envoy-original-path
 """)
 _CREDENTIALS = _names("authorization x-api-key api-key apikey x-goog-api-key x-auth-token private-token")
 # A range or an encoding would hide an echo from the scrubber.
 _HIDING = _names("range if-range request-range accept-encoding grpc-accept-encoding")
+# These say how to read the body, so Connection cannot have them removed.
+_DESCRIBING = _names("content-length content-encoding grpc-encoding")
+_METHOD_OVERRIDE = re.compile(r"[?&;][ +]*([_.]method|x.http.method(.override)?|x.method.override)[=\[]", re.IGNORECASE)
+_AMBIGUOUS = re.compile(
+    r"""
+    [\\\x00] | %(u00)?(2e|2f|5c|25)
+    | \xc0[\xae\xaf] | \xc1\x9c | \xe0\x80[\xae\xaf]  # Overlong UTF-8 for a dot or a slash.
+    | /\.[\s\x1c-\x1f\x85\xa0.]*(/|;|\?|\#|$)
+    """,
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -80,7 +91,7 @@ def tokens(headers: Headers, field: bytes) -> set[bytes]:
 
 
 def end_to_end(headers: Headers) -> Headers:
-    dropped = HOP_BY_HOP | (tokens(headers, b"connection") - {b"content-length"})
+    dropped = HOP_BY_HOP | (tokens(headers, b"connection") - _DESCRIBING)
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
 
@@ -89,9 +100,9 @@ def choose(request: Request, name: str, port: int, bound: Sequence[Injection]) -
     bindings = [binding for injection in bound for secret in injection.secrets for binding in secret.bindings]
     if any(binding.paths for binding in bindings) and _is_ambiguous(request.path):
         raise RefusalError(400, "its path has dot segments or backslashes, and a credential is bound to paths")
-    if any(binding.methods for binding in bindings) and re.search(rb"[?&;](_|%5f)method=", request.target, re.I):
+    if any(binding.methods for binding in bindings) and _METHOD_OVERRIDE.search(unquote(request.target)):
         raise RefusalError(400, "its query overrides the method, and a credential is bound to methods")
-    chosen: dict[str, Injection] = {}
+    chosen: dict[bytes, Injection] = {}
     for injection in bound:
         if port == 80 and (injection.secrets or injection.missing):
             continue
@@ -100,7 +111,7 @@ def choose(request: Request, name: str, port: int, bound: Sequence[Injection]) -
                 403, f"a header rule needs the credential {injection.missing}, which is gone", "credential"
             )
         if all(_fits(binding, request, name, port) for secret in injection.secrets for binding in secret.bindings):
-            chosen.setdefault(injection.header.lower(), injection)
+            chosen.setdefault(_as_read(injection.header.encode()), injection)
     for secret in (secret for injection in chosen.values() for secret in injection.secrets):
         if request.is_websocket and not (secret.bindings and all(binding.websocket for binding in secret.bindings)):
             raise RefusalError(403, f"the credential {secret.name} is not enabled for WebSockets", "credential")
@@ -110,16 +121,22 @@ def choose(request: Request, name: str, port: int, bound: Sequence[Injection]) -
 def outgoing(request: Request, bound: Sequence[Injection], chosen: Sequence[Injection]) -> Headers:
     """Without Host and framing. Where a credential is bound, the guest cannot send one of its own."""
     has_secrets = any(injection.secrets or injection.missing for injection in bound)
-    dropped = _ROUTING | {injection.header.lower().replace("_", "-").encode() for injection in bound}
+    dropped = _ROUTING | HOP_BY_HOP | {_as_read(injection.header.encode()) for injection in bound}
     dropped |= _CREDENTIALS | _HIDING if has_secrets else set()
-    # Many servers read an underscore in a name as a dash.
-    kept = [field for field in end_to_end(request.headers) if field[0].lower().replace(b"_", b"-") not in dropped]
+    kept = [
+        (name, value)
+        for name, value in end_to_end(request.headers)
+        if name.lower() == b"content-length" or ((read := _as_read(name)) not in dropped and read != b"content-length")
+    ]
     added = [(injection.header.encode(), injection.value.encode()) for injection in chosen]
     # A team's header rules may no more undo the checks on an installation's credential than a guest may.
-    added = [
-        field for field in added if not (has_secrets and field[0].lower().replace(b"_", b"-") in _ROUTING | _HIDING)
-    ]
+    added = [field for field in added if not (has_secrets and _as_read(field[0]) in _ROUTING | _HIDING)]
     return kept + added + [(b"Accept-Encoding", b"identity")] * has_secrets
+
+
+def _as_read(name: bytes) -> bytes:
+    """Many servers read an underscore in a header's name as a dash, and some any punctuation."""
+    return re.sub(rb"[^a-z0-9]", b"-", name.lower())
 
 
 def _fits(binding: Binding, request: Request, name: str, port: int) -> bool:
@@ -134,4 +151,4 @@ def _is_ambiguous(path: str) -> bool:
     """Whether some server could take it for a path outside its own prefix. The path itself is never rewritten."""
     for _ in range(3):
         path = unquote(path, encoding="latin-1")
-    return bool(re.search(r"[\\\x00]|%(2e|2f|5c|25)|(^|/)\.\.?[\s.]*(/|;|\?|#|$)", path, re.IGNORECASE))
+    return bool(_AMBIGUOUS.search(path))

@@ -1,6 +1,7 @@
 """Takes echoes of secrets out of responses. Free of I/O."""
 
 import base64
+import html
 import json
 import re
 import zlib
@@ -16,30 +17,52 @@ Headers = list[tuple[bytes, bytes]]
 _SHORTEST_BYTES = 4
 _PIECE_BYTES = 64 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_AS_GO_ESCAPES = {code: f"\\u{code:04x}" for code in b"<>&"}
 
 
 @lru_cache(maxsize=256)
 def forms_of(secret: str) -> frozenset[bytes]:
-    """As it is, and as it looks in JSON, in a URL, and at each offset inside base64."""
-    raw, in_json = secret.encode(), json.dumps(secret)[1:-1]
-    texts = {secret, in_json, in_json.replace("/", "\\/")}
+    """As it is, and as it looks in JSON, in HTML, in a URL, and at each offset inside base64."""
+    raw, texts = secret.encode(), set()
+    # Many servers read a header's bytes as Latin-1.
+    for text in (secret, raw.decode("latin-1")):
+        texts |= {text, html.escape(text), html.escape(text, quote=False)}
+        for in_json in (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]):
+            texts |= {in_json, in_json.replace("/", "\\/"), in_json.translate(_AS_GO_ESCAPES)}
+    in_urls = {quote(raw), quote(raw, safe=""), quote(raw, safe="!'()*"), quote_plus(raw)}
     for offset in range(3):
         encoded = base64.b64encode(bytes(offset) + raw).decode()
         # The characters at each end also depend on the bytes beside it.
         inner = encoded[-(-offset * 4 // 3) : (offset + len(raw)) * 4 // 3]
-        texts |= {inner, inner.replace("+", "-").replace("/", "_"), inner.replace("/", "\\/"), quote(inner, safe="")}
+        texts |= {inner, inner.replace("+", "-").replace("/", "_"), inner.replace("/", "\\/")}
+        in_urls |= {quote(inner), quote(inner, safe="")}
     texts.add(base64.b64encode(raw).decode())
-    for encoded in (quote(raw), quote(raw, safe=""), quote_plus(raw), "".join(f"%{byte:02X}" for byte in raw)):
+    for encoded in (*in_urls, "".join(f"%{byte:02X}" for byte in raw)):
         texts |= {encoded, re.sub("%..", lambda escape: escape[0].lower(), encoded)}
     return frozenset(form for text in texts if len(form := text.encode()) >= _SHORTEST_BYTES)
+
+
+def _echoes(form: bytes, data: bytes) -> Iterator[tuple[int, int]]:
+    """The start and end of each, with those that overlap as one."""
+    start = data.find(form)
+    while start >= 0:
+        end = start + len(form)
+        if start < (following := data.find(form, start + 1)) < end:
+            # It repeats. Searching anew at each step would compare the whole form each time.
+            step = form[start - following :]
+            while data.startswith(step, end):
+                end += len(step)
+            following = data.find(form, end - len(form) + 1)
+        yield start, end
+        start = following
 
 
 class Scrubber:
     """For one response. An echo becomes as many asterisks, so lengths stay true. With no secrets it changes nothing."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._forms = sorted({form for secret in secrets for form in forms_of(secret)}, key=len, reverse=True)
-        self._held = b""
+        self._forms = {form for secret in secrets for form in forms_of(secret)}
+        self._held = self._held_masked = b""
         self._inflater: zlib._Decompress | None = None
         self._has_body = False
 
@@ -79,27 +102,34 @@ class Scrubber:
             if not self._forms:
                 yield piece
                 continue
-            joined = self.mask(self._held + piece)
-            cut = self._unfinished_from(joined)
-            self._held = joined[cut:]
+            joined = self._held + piece
+            masked, cut = self._masked(joined, self._held_masked + piece), self._unfinished_from(joined)
+            self._held, self._held_masked = joined[cut:], masked[cut:]
             if cut:
-                yield joined[:cut]
+                yield masked[:cut]
 
     def end(self) -> bytes:
         if self._inflater and self._has_body and not self._inflater.eof:
             raise RefusalError(502, "the server's compressed reply was cut short")
-        return self._held
+        # Masking the start of an echo would tell a guest that its guess at that start was right.
+        return self._held_masked
 
     def mask(self, data: bytes) -> bytes:
+        return self._masked(data, data)
+
+    def _masked(self, original: bytes, shown: bytes) -> bytes:
+        """Only the original is searched, or masking one secret would hide another that overlaps it."""
+        masked = bytearray(shown)
         for form in self._forms:
-            data = data.replace(form, b"*" * len(form))
-        return data
+            for start, end in _echoes(form, original):
+                masked[start:end] = b"*" * (end - start)
+        return bytes(masked)
 
     def _unfinished_from(self, data: bytes) -> int:
-        cut = len(data)
+        cut, view = len(data), memoryview(data)
         for form in self._forms:
             start = max(len(data) - len(form) + 1, 0)
-            while (start := data.find(form[:1], start, cut)) >= 0 and not form.startswith(data[start:]):
+            while (start := data.find(form[:1], start, cut)) >= 0 and not form.startswith(view[start:]):
                 start += 1
             cut = start if start >= 0 else cut
         return cut
