@@ -351,3 +351,14 @@ def test_copies_get_their_own_identity_fresh_connections_and_todays_rights(serve
     )
     assert (restored.https("a.test", address=A).status, restored.https("e.test").status) == (403, 200)
     assert sent(world) == ["", "", f"Bearer {own['value']}", ""]
+
+
+def test_a_grant_that_is_too_large_closes_that_sandboxs_network_and_no_other(server, guest, new_guest):
+    guest.allow("a.test")
+    server.add_credential("large", value="x" * 16_000)
+    greedy = new_guest()
+    greedy.policy(
+        "allow", headers={f"{n}x.test": {f"H{m}": "${credentials.large}" for m in range(50)} for n in range(10)}
+    )
+    assert server.messages(greedy.id)[-1].startswith("The sandbox's network is closed")
+    assert [asker.https("a.test", address=A).status for asker in (greedy, guest)] == [403, 200]

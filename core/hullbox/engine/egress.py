@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from hullbox.domain.credential import Credential
-from hullbox.domain.egress import NetworkPolicy, Scope
-from hullbox.domain.errors import HullboxError, UnavailableError
+from hullbox.domain.egress import Grant, NetworkPolicy, Scope
+from hullbox.domain.errors import HullboxError, TooLargeError, UnavailableError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.locks import KeyedLocks
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine import granting
 from hullbox.engine.alarm import Alarm
 from hullbox.engine.keyring import Keyring
@@ -87,7 +87,14 @@ class Egress:
                 return
             credentials = await self._applying(sandbox.team_id, sandbox)
             grant = granting.grant_for(sandbox.team_id, sandbox.network, credentials, self.unseal)
-            await self._gateway.attach(sandbox_id, parent_id, grant)
+            try:
+                await self._gateway.attach(sandbox_id, parent_id, grant)
+            except TooLargeError as error:
+                # Its last grant must not stay in force, and other sandboxes must still get theirs.
+                closed = NetworkPolicy(internet=False, version=sandbox.network.version)
+                await self._gateway.attach(sandbox_id, parent_id, Grant(sandbox.team_id, closed))
+                event = Event(datetime.now(UTC), "error", f"The sandbox's network is closed. {error}")
+                await self._sandboxes.note(sandbox_id, event)
 
     async def _applying(self, team_id: str, sandbox: Sandbox | None) -> list[Credential]:
         if sandbox is None:

@@ -60,7 +60,8 @@ def checked_terms(terms: Terms) -> Terms:
     if (limit := terms.rate_limit) and not (0 <= limit.requests < 2**53 and 0 < limit.seconds <= MAX_WINDOW_SECONDS):
         raise InvalidError(f"rate_limit needs 0 or more requests, in 1 to {MAX_WINDOW_SECONDS} seconds")
     if form := terms.format:
-        _header(form.header, "header")
+        if _header(form.header, "header").lower() in ("proxy-authorization", "range", "accept-encoding", "forwarded"):
+            raise InvalidError(f"header: {form.header} is never passed on to a host that has a credential")
         if form.template.count(VALUE_MARK) != 1:
             raise InvalidError(f"template must hold {VALUE_MARK} once")
         if not re.fullmatch(r"[^:\x00-\x1f\ud800-\udfff]{0,256}", form.username):

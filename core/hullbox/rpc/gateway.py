@@ -8,13 +8,14 @@ import grpc
 from pydantic import TypeAdapter
 
 from hullbox.domain.egress import AuditRecord, Grant
-from hullbox.domain.errors import UnavailableError
+from hullbox.domain.errors import TooLargeError, UnavailableError
 from hullbox.rpc import wire
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 
 # Long enough for a gateway that has died to be started again.
 _TIMEOUT_SECONDS = 60
+_MAX_GRANT_BYTES = 8 * 1024 * 1024
 _GRANT, _RECORD = TypeAdapter(Grant), TypeAdapter(AuditRecord)
 
 
@@ -35,7 +36,9 @@ class GatewayClient:
         await self._channel.close(None)
 
     async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> None:
-        request = pb.AttachRequest(sandbox_id=sandbox_id, parent_id=parent_id, grant=_GRANT.dump_json(grant))
+        if len(encoded := _GRANT.dump_json(grant)) > _MAX_GRANT_BYTES:
+            raise TooLargeError(f"Its policy and credentials come to over {_MAX_GRANT_BYTES} bytes")
+        request = pb.AttachRequest(sandbox_id=sandbox_id, parent_id=parent_id, grant=encoded)
         with _translated():
             await self._stub.Attach(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=True)
 

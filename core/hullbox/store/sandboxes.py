@@ -104,6 +104,9 @@ class SandboxStore:
     async def save(self, sandbox: Sandbox, event: Event | None) -> None:
         await self._update(sandbox.id, event, **_changeable(sandbox))
 
+    async def note(self, sandbox_id: str, event: Event) -> None:
+        await self._update(sandbox_id, event, id=sandbox_id)
+
     async def mark_deleting(self, sandbox_id: str, reason: EndReason, event: Event) -> None:
         await self._update(sandbox_id, event, intent=Intent.DELETE, end_reason=reason)
 
