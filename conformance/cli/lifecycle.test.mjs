@@ -1,8 +1,7 @@
 import assert from 'node:assert/strict'
-import { appendFileSync } from 'node:fs'
 import { test } from 'node:test'
 
-import { UNKNOWN_SANDBOX, WAIT_MS, unique } from '../js/target.mjs'
+import { UNKNOWN_SANDBOX, WAIT_MS, track, unique } from '../js/target.mjs'
 import { cli, create, output, rest } from './support.mjs'
 
 test('create --detach leaves a running sandbox', async (t) => {
@@ -10,7 +9,7 @@ test('create --detach leaves a running sandbox', async (t) => {
   const seconds = Math.min(3000, Math.max(30, WAIT_MS / 1000))
   const id = (await output(['create', 'base', '--detach', '--timeout', String(seconds)])).trim()
   assert.match(id, /^[a-z0-9]+$/)
-  appendFileSync(process.env.CONFORMANCE_LEDGER, `${id}\n`)
+  track(id)
   t.after(() => rest('DELETE', `/sandboxes/${id}`))
   const { state, alias } = await (await rest('GET', `/sandboxes/${id}`)).json()
   assert.deepEqual([state, alias], ['running', 'base'])

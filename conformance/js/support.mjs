@@ -1,10 +1,11 @@
 // The SDK, and a sandbox that a file's cases share.
+import assert from 'node:assert/strict'
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { after, test } from 'node:test'
 import { pathToFileURL } from 'node:url'
 
-import { LIFETIME_MS, PACKAGES, WAIT_MS, labelled, unique } from './target.mjs'
+import { LIFETIME_MS, PACKAGES, WAIT_MS, labelled, track, unique } from './target.mjs'
 
 // The SDK is installed in the runner's cache, where a bare import would not look.
 const installed = join(PACKAGES, 'node_modules/e2b')
@@ -24,6 +25,41 @@ export async function create(t, options) {
   const sbx = await start(options)
   t.after(() => sbx.kill())
   return sbx
+}
+
+const snapshots = new Set()
+// Not after each case: hooks run in order, and the sandboxes made from a snapshot must go before it.
+after(() => Promise.all([...snapshots].map((id) => e2b.Sandbox.deleteSnapshot(id))))
+
+/** A snapshot that lasts as long as the file's cases. */
+export async function snapshot(sbx, options) {
+  track(sbx.sandboxId)
+  const taken = await sbx.createSnapshot({ requestTimeoutMs: WAIT_MS, ...options })
+  snapshots.add(taken.snapshotId)
+  return taken
+}
+
+/** Forks that last as long as the case `t`. */
+export async function fork(t, sbx, options) {
+  const results = await sbx.fork({ timeoutMs: LIFETIME_MS, requestTimeoutMs: WAIT_MS, ...options })
+  const forks = results.filter((result) => !(result instanceof Error))
+  for (const each of forks) {
+    track(each.sandboxId)
+    t.after(() => each.kill())
+  }
+  assert.deepEqual(results, forks)
+  return forks
+}
+
+const [ON_DISK, IN_MEMORY] = ['~/mark', '/dev/shm/mark']
+
+/** Leaves a word on the disk and in memory. */
+export const mark = (sbx, word) => sbx.commands.run(`echo ${word} | tee ${ON_DISK} ${IN_MEMORY}`, patient)
+
+/** The words that are left: the disk's, then memory's. */
+export async function marks(sbx) {
+  const { stdout } = await sbx.commands.run(`echo "$(cat ${ON_DISK}),$(cat ${IN_MEMORY})"`, patient)
+  return stdout.trim().split(',')
 }
 
 let shared

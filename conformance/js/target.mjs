@@ -1,6 +1,7 @@
 // What the runner says about the server, and how long to wait for it. The CLI's cases use this too.
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
+import { appendFileSync } from 'node:fs'
 import { setTimeout as pause } from 'node:timers/promises'
 
 export const PATIENCE = Number(process.env.CONFORMANCE_PATIENCE)
@@ -19,6 +20,9 @@ export const unique = () => randomBytes(6).toString('hex')
 
 /** Metadata with the label by which the runner finds this run's sandboxes. Every create and list needs it. */
 export const labelled = (metadata) => ({ 'conformance-run': process.env.CONFORMANCE_RUN_ID, ...metadata })
+
+/** Has the runner remove that sandbox, labelled or not, and every snapshot of it. */
+export const track = (sandboxId) => appendFileSync(process.env.CONFORMANCE_LEDGER, `${sandboxId}\n`)
 
 /** The first truthy value that `probe` gives. */
 export async function waitFor(probe, what) {

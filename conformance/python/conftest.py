@@ -6,6 +6,7 @@ pytest.register_assert_rewrite("support")
 
 from support import surface  # noqa: E402
 from support.adapter import Sdk  # noqa: E402
+from support.copies import Copies  # noqa: E402
 from support.wire import Box  # noqa: E402
 from support.workspace import Gate, Workspace  # noqa: E402
 
@@ -75,6 +76,14 @@ def folder(workspace):
 @pytest.fixture
 def gate(workspace):
     return Gate(workspace)
+
+
+@pytest.fixture
+def copies():
+    """Takes snapshots and forks, and removes them after the case."""
+    made = Copies()
+    yield made
+    made.remove()
 
 
 @pytest.fixture

@@ -1,11 +1,15 @@
-"""The server under test: how clients are pointed at it, and how a run's sandboxes are removed from it."""
+"""The server under test: how clients are pointed at it, and how what a run made is removed from it."""
 
+import functools
 import http.client
+import itertools
 import json
 import os
+import secrets
 import ssl
 import time
 import urllib.parse
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,8 +33,8 @@ class Target:
 
     @property
     def _ledger(self) -> Path:
-        """Ids of sandboxes that could not be labelled, one a line: the CLI cannot set metadata."""
-        return self.scratch / "unlabelled"
+        """Ids of this run's sandboxes that may lack the label or have snapshots, one a line."""
+        return self.scratch / "ledger"
 
     def variables(self) -> dict[str, str]:
         """A client's whole environment. It inherits no proxy, no stored login and no other E2B setting."""
@@ -60,35 +64,58 @@ class Target:
 
     def check(self) -> None:
         """Fails once, with the reason, where otherwise every case would."""
-        if self._request("GET", self._list_path)[0] == 401:
+        if self._request("GET", self._list_path, self.api_key)[0] == 401:
             raise SuiteError(f"{self.url} refuses the API key.")
 
     def sweep(self, *, interrupted: bool) -> None:
-        """Kills this run's sandboxes, and no others."""
+        """Removes this run's sandboxes, running or paused, and its snapshots, and no others."""
         if interrupted:
-            # A create that was cut off can still finish, and nothing tells us when it has.
+            # A create or a snapshot that was cut off can still finish, and nothing tells us when it has.
             time.sleep(2 * self.patience)
-        killed: set[str] = set()
-        remaining = set(self._ledger.read_text().split()) if self._ledger.exists() else set()
-        while remaining := (remaining | self._labelled()) - killed:
-            for sandbox_id in remaining:
-                self._request("DELETE", f"/sandboxes/{urllib.parse.quote(sandbox_id, safe='')}")
-            killed |= remaining
+        tracked = set(self._ledger.read_text().split()) if self._ledger.exists() else set()
+        # The other team has something of this run's only if the server failed to refuse it.
+        keys = [key for key in (self.api_key, self.other_api_key) if key]
+        # Sandboxes go first, because some servers keep a snapshot while a sandbox made from it lives.
+        for key in keys:
+            self._delete_all("/sandboxes", key, lambda key: tracked | self._labelled(key))
+        for key, source in itertools.product(keys, tracked):
+            self._delete_all("/templates", key, functools.partial(self._snapshots_of, source))
+
+    def _delete_all(self, collection: str, key: str, find: Callable[[str], set[str]]) -> None:
+        """Looks again after each round, because a list gives only one page."""
+        deleted: set[str] = set()
+        while remaining := find(key) - deleted:
+            for name in remaining:
+                self._request("DELETE", f"{collection}/{urllib.parse.quote(name, safe='')}", key)
+            deleted |= remaining
 
     @property
     def _list_path(self) -> str:
         return "/v2/sandboxes?" + urllib.parse.urlencode({"metadata": f"{LABEL}={self.run_id}"})
 
-    def _labelled(self) -> set[str]:
-        status, body = self._request("GET", self._list_path)
+    def _labelled(self, key: str) -> set[str]:
+        # The label is checked here too, because a server that ignores the filter lists other people's work.
+        return self._ids(
+            self._list_path, key, "sandboxID", lambda row: (row.get("metadata") or {}).get(LABEL) == self.run_id
+        )
+
+    def _snapshots_of(self, source: str, key: str) -> set[str]:
+        def listed(sandbox_id: str) -> set[str]:
+            return self._ids("/snapshots?" + urllib.parse.urlencode({"sandboxID": sandbox_id}), key, "snapshotID")
+
+        found = listed(source)
+        # A snapshot has no label to check, so see that the filter works: a made-up sandbox must have none.
+        return set() if found and listed(f"i{secrets.token_hex(10)}") else found
+
+    def _ids(self, path: str, key: str, field: str, is_ours: Callable[[Any], bool] = bool) -> set[str]:
+        status, body = self._request("GET", path, key)
         try:
             rows: list[Any] = json.loads(body) if status == 200 else []
-            # The label is checked here too, because a server that ignores the filter lists other people's work.
-            return {row["sandboxID"] for row in rows if (row.get("metadata") or {}).get(LABEL) == self.run_id}
+            return {row[field] for row in rows if is_ours(row)}
         except (ValueError, TypeError, KeyError, AttributeError):
-            raise SuiteError(f"{self.url} answered with something other than a list of sandboxes.") from None
+            raise SuiteError(f"{self.url}{path} answered with something other than a list with {field}.") from None
 
-    def _request(self, method: str, path: str) -> tuple[int, bytes]:
+    def _request(self, method: str, path: str, key: str) -> tuple[int, bytes]:
         address = urllib.parse.urlsplit(self.url)
         timeout = 30 * self.patience
         if address.scheme == "https":
@@ -97,7 +124,7 @@ class Target:
         else:
             connection = http.client.HTTPConnection(address.netloc, timeout=timeout)
         try:
-            connection.request(method, path, headers={"X-API-Key": self.api_key})
+            connection.request(method, path, headers={"X-API-Key": key})
             response = connection.getresponse()
             return response.status, response.read()
         except (OSError, http.client.HTTPException) as error:

@@ -47,6 +47,8 @@ class Sdk:
         return self.wrap(result)
 
     def wrap(self, value):
+        if type(value) is list:
+            return [self.wrap(each) for each in value]
         return _Proxy(self, value) if type(value) in surface.classes(self.is_async) else value
 
 

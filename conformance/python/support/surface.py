@@ -17,7 +17,7 @@ _mentioned: set[str] = set()
 def classes(is_async: bool) -> dict[type, str]:
     """Each class under test, with a name that is the same for both flavours."""
     package, prefix = ("e2b.sandbox_async", "Async") if is_async else ("e2b.sandbox_sync", "")
-    names = ("Sandbox", "CommandHandle", "WatchHandle", "SandboxPaginator", "CommandInputHandle")
+    names = ("Sandbox", "CommandHandle", "WatchHandle", "SandboxPaginator", "SnapshotPaginator", "CommandInputHandle")
     found = {getattr(e2b, prefix + name): name for name in names if hasattr(e2b, prefix + name)}
     modules = {"Commands": "commands.command", "Pty": "commands.pty", "Filesystem": "filesystem.filesystem"}
     for name, module in (modules | {"Git": "git"}).items():

@@ -32,6 +32,12 @@ def labelled(metadata: dict[str, str] | None = None) -> dict[str, str]:
     return {"conformance-run": os.environ["CONFORMANCE_RUN_ID"], **(metadata or {})}
 
 
+def track(sandbox_id: str) -> None:
+    """Has the runner remove that sandbox, labelled or not, and every snapshot of it."""
+    with Path(os.environ["CONFORMANCE_LEDGER"]).open("a") as ledger:
+        ledger.write(f"{sandbox_id}\n")
+
+
 def wait_for(probe, what: str):
     """The first true value that `probe` returns."""
     deadline = time.monotonic() + WAIT_SECONDS

@@ -123,6 +123,17 @@ class Box:
     def kill(self) -> None:
         api.delete(f"/sandboxes/{self.id}")
 
+    def detail(self) -> dict:
+        return body(api.get(f"/sandboxes/{self.id}"))
+
+    def post(self, action: str, **fields) -> httpx.Response:
+        """A REST action. Without fields it has no body, as from the older SDKs."""
+        return api.post(f"/sandboxes/{self.id}/{action}", json=fields or None)
+
+    def pause(self, **fields) -> None:
+        response = self.post("pause", **fields)
+        assert response.status_code == 204, response.text
+
     def __enter__(self) -> "Box":
         return self
 

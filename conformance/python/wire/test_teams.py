@@ -1,7 +1,7 @@
 import os
 
-from support.target import labelled
-from support.wire import api, body, refusal
+from support.target import labelled, unique
+from support.wire import Box, api, body, refusal
 
 OTHER_TEAM = {"X-API-Key": os.environ["CONFORMANCE_OTHER_API_KEY"]}
 
@@ -23,3 +23,43 @@ def test_another_team_does_not_list_it(box):
     query = {"metadata": "&".join(map("=".join, labelled().items()))}
     assert box.id in [row["sandboxID"] for row in body(api.get("/v2/sandboxes", params=query))]
     assert body(api.get("/v2/sandboxes", params=query, headers=OTHER_TEAM)) == []
+
+
+def test_another_team_cannot_pause_resume_or_copy_a_sandbox(copies):
+    def statuses():
+        path = f"/sandboxes/{box.id}"
+        responses = [
+            *(
+                api.post(f"{path}/{action}", json={"timeout": 60}, headers=OTHER_TEAM)
+                for action in ("pause", "resume", "connect")
+            ),
+            api.put(f"{path}/paused-retention", json={"pausedRetentionSeconds": 3600}, headers=OTHER_TEAM),
+            copies.post_snapshot(box, headers=OTHER_TEAM),
+            copies.post_fork(box, headers=OTHER_TEAM),
+            api.get(path, headers=OTHER_TEAM),
+            api.delete(path, headers=OTHER_TEAM),
+        ]
+        return [refusal(response) for response in responses]
+
+    with Box.create() as box:
+        assert statuses() == [404] * 8
+        box.pause()
+        before = box.detail()
+        assert statuses() == [404] * 8
+        assert box.detail() == before
+        query = {"metadata": "&".join(map("=".join, labelled().items())), "state": "paused"}
+        assert body(api.get("/v2/sandboxes", params=query, headers=OTHER_TEAM)) == []
+
+
+def test_another_team_cannot_list_use_or_delete_a_snapshot(copies):
+    name = f"conformance-{unique()}"
+    with Box.create() as source:
+        taken = body(copies.post_snapshot(source, name=name), 201)
+    for query in ({}, {"sandboxID": source.id}, {"name": name}):
+        assert taken not in body(api.get("/snapshots", params=query, headers=OTHER_TEAM))
+    for reference in (taken["snapshotID"], name):
+        request = {"templateID": reference, "metadata": labelled()}
+        # A name under another team's prefix may be refused as invalid or forbidden, before it is looked up.
+        assert refusal(api.post("/sandboxes", json=request, headers=OTHER_TEAM)) in (400, 403, 404)
+        assert refusal(api.delete(f"/templates/{reference}", headers=OTHER_TEAM)) in (400, 403, 404)
+    assert body(api.get("/snapshots", params={"sandboxID": source.id})) == [taken]
