@@ -18,7 +18,7 @@ def assert_passes(server, client, *features):
     outcome = run_suite(server, client, *features)
     assert (outcome.status, outcome.failed) == (0, []), outcome.output[-20_000:]
     assert outcome.passed
-    assert server.sandbox_ids() == before
+    assert (server.sandbox_ids(), server.snapshot_ids()) == (before, [])
     print(outcome.table)
 
 

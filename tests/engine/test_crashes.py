@@ -161,7 +161,7 @@ def restart(server, **options):
     server.stop(signal.SIGKILL)
     wait_until(lambda: installation.holder(server.layout) is None, "the worker is gone too")
     assert "Traceback" not in server.log, server.log
-    server.start(**options)
+    server.serve(**options)
     assert_settles(server)
 
 

@@ -2,8 +2,10 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import httpcore
 import pytest
 from e2b import Sandbox, SandboxException, TimeoutException
 
@@ -62,23 +64,41 @@ def test_a_guest_that_only_prints_a_panic_runs_on(server, sandbox):
 
 
 @EXTENDED
-def test_a_guest_that_does_not_answer_refuses_a_disk_only_pause_and_is_left_running(server, sandbox):
-    sh(sandbox, "(sleep 1; ip link set eth0 down) >/dev/null 2>&1 &", user="root")
-    path = f"/sandboxes/{sandbox.sandbox_id}/pause"
-    state = server.layout.storage / "vms" / sandbox.sandbox_id
+def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(spare):
+    hung, doomed = spare.start().create(), spare.create()
+    spare.stop()
+    spare.start(boot_timeout_seconds=15)
+    name = hung.sandbox_id
+    sh(hung, "echo kept >note; sync")
+    with pytest.raises(httpcore.ReadTimeout):
+        hung.commands.run("ip link set eth0 down", user="root", timeout=2)
+    reply = spare.request("POST", f"/sandboxes/{name}/pause", json={"memory": False})
+    assert (reply.status_code, "does not answer" in reply.text, spare.state(name)) == (503, True, "running")
+    spare.request("POST", "/v1/drain")
+    spare.native(doomed.connect().sandbox_id, "pause")
 
-    def is_cut_off():
-        try:
-            sandbox.files.exists("/", request_timeout=2)
-        except Exception:
-            return True
-        return False
+    with ThreadPoolExecutor(5) as pool:
+        visits = [pool.submit(visit, spare, name) for _ in range(5)]
+        wait_until((spare.layout.storage / "vms" / name).exists, "its restore has begun")
+        for victim in (spare.create(), doomed):
+            spare.vmm(victim.sandbox_id).kill()
+            wait_until(lambda: spare.state(victim.sandbox_id) == "suspended", "a death is noticed")  # noqa: B023
+        assert not any(future.done() for future in visits)
+        assert [future.result().status_code for future in visits] == [503] * 5
+    assert (visit(spare, name).status_code, spare.log.count("Cannot wake sandbox")) == (503, 1)
+    assert (spare.native(name)["cause"], "did not restore" in spare.messages(name)[-1]) == ("refused", True)
+    spare.stop()
+    spare.start().request("POST", f"/sandboxes/{name}/connect", json={"timeout": 600, "memory": False})
+    assert hung.files.read("note") == "kept\n"
 
-    wait_until(is_cut_off, "the guest is cut off")
-    reply = server.request("POST", path, json={"memory": False})
-    assert (reply.status_code, "does not answer" in reply.text, state.exists()) == (503, True, True)
-    assert server.state(sandbox.sandbox_id) == "running"
-    assert server.request("POST", path).status_code == 204
+
+@EXTENDED
+def test_a_wake_that_finds_the_memory_gone_says_so(server, sandbox):
+    server.native(sandbox.sandbox_id, "pause")
+    server.vmm(sandbox.sandbox_id).kill()
+    assert server.native(sandbox.sandbox_id, "wake")["state"] == "running"
+    stopped, booted = server.messages(sandbox.sandbox_id)[-2:]
+    assert ("Its memory was lost" in stopped, "without its memory" in booted) == (True, True)
 
 
 @contextmanager
@@ -176,3 +196,16 @@ def test_a_damaged_snapshot_is_refused_and_kept(server, sandbox):
         Sandbox.create(snapshot_id)
     assert sh(Sandbox.create(snapshot_id), "echo whole") == "whole"
     assert_settles(server)
+
+
+@EXTENDED
+def test_an_unfit_snapshot_and_a_drained_sandbox_boot_from_their_disks_when_asked(server, sandbox):
+    sandbox.files.write("note", "kept")
+    snapshot_id = sandbox.create_snapshot().snapshot_id
+    server.request("POST", "/v1/drain")
+    snapshot, suspended = (next(server.layout.storage.glob(f"{shelf}/*")) for shelf in ("snapshots", "suspended"))
+    with claiming(snapshot, "run", "platform", "cpu", value="Z80"):
+        assert server.create(templateID=snapshot_id, memory=False).files.read("note") == "kept"
+    os.truncate(suspended / "state", 1)
+    server.request("POST", f"/sandboxes/{sandbox.sandbox_id}/connect", json={"timeout": 600, "memory": False})
+    assert sandbox.files.read("note") == "kept"

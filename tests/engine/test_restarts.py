@@ -2,11 +2,13 @@
 
 import os
 import signal
-from contextlib import contextmanager
+import time
+from datetime import datetime
 
 import pytest
 
 from hullbox.host import files, programs
+from hullbox.worker.storage import Storage
 from tests.harness.leftovers import assert_settles
 from tests.harness.server import Server, hullbox, purge
 from tests.harness.teams import key_of_another_team
@@ -99,59 +101,80 @@ def test_drain_suspends_everything_and_each_wakes_as_its_owner_left_it(spare):
     assert visit(spare.start(), running.sandbox_id).text == f"{word} 2"
 
 
-@contextmanager
-def filesystem(kind, scratch):
-    with (image := scratch / f"{kind}.img").open("wb") as file:
-        file.truncate(20 * files.GIB)
-    programs.run(f"mkfs.{kind}", "-q", image)
-    (mounted := scratch / kind).mkdir()
-    programs.run("mount", "-o", "loop,nobarrier", image, mounted)
-    try:
-        yield mounted
-    finally:
-        programs.run("umount", "--lazy", mounted)
-        image.unlink()
+def test_a_missing_database_or_storage_stops_the_start_and_harms_nothing(spare):
+    sandbox = spare.start().create()
+    sandbox.pause()
+    spare.stop()
+    layout = spare.layout
+    for part in (layout.database, layout.storage_image if layout.storage_image.exists() else layout.storage):
+        aside = part.rename(layout.root / "aside")
+        refused = hullbox("serve", "--data-dir", layout.root, listen="localhost:0")
+        aside.replace(part)
+        assert (refused.returncode, str(part) in refused.stderr, "--accept-loss" in refused.stderr) == (1, True, True)
+    spare.start()
+    assert sh(sandbox.connect(), "echo unharmed") == "unharmed"
+
+
+def succeeds(server, *arguments):
+    done = hullbox(*arguments, "--data-dir", server.layout.root)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.extended
-def test_a_backup_moves_a_whole_installation(new_data_dir):
-    """From a disk with reflinks to one without, and from that image to a third folder while the second is in use."""
-    (scratch := new_data_dir()).mkdir()
-    with filesystem("btrfs", scratch) as btrfs, filesystem("ext4", scratch) as ext4:
-        servers = first, second, third = Server(btrfs / "one"), Server(ext4 / "two"), Server(btrfs / "three")
-        try:
-            sandbox, other_key = first.start().create(), key_of_another_team(first)
-            word, snapshot_id = start_counter(sandbox), sandbox.create_snapshot().snapshot_id
-            assert "drain --stop" in hullbox("backup", scratch / "early", "--data-dir", first.layout.root).stderr
+def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(spare, new_data_dir):
+    sandbox, other_key = spare.start().create(timeout=600), key_of_another_team(spare)
+    word, snapshot_id = start_counter(sandbox), sandbox.create_snapshot().snapshot_id
+    ends_at, moved = sandbox.get_info().end_at, Server(new_data_dir())
+    archive = moved.layout.root.with_name("backup: 1")
+    assert "drain --stop" in hullbox("backup", archive, "--data-dir", spare.layout.root).stderr
+    succeeds(spare, "drain", "--stop")
+    for path in spare.layout.state.iterdir():
+        os.utime(path, (0, time.time() - 86400))
+    succeeds(spare, "backup", archive)
+    assert archive.stat().st_mode & 0o777 == 0o600
+    succeeds(moved, "restore", archive)
+    assert "exists already" in hullbox("backup", archive, "--data-dir", moved.layout.root).stderr
+    assert "is not empty" in hullbox("restore", archive, "--data-dir", moved.layout.root).stderr
+    try:
+        # The original runs beside its copy.
+        assert spare.start().key == moved.start().key
+        assert visit(moved, sandbox.sandbox_id).text == f"{word} 1"
+        assert (datetime.fromisoformat(moved.native(sandbox.sandbox_id)["timeout_at"]) - ends_at).days == 1
+        assert moved.request("GET", "/sandboxes", key=other_key).json() == []
+        assert (moved.layout.tls / "ca.pem").read_text() == (spare.layout.tls / "ca.pem").read_text()
+        assert (moved.snapshot_ids(), spare.state(sandbox.sandbox_id)) == ([snapshot_id], "suspended")
+    finally:
+        moved.stop()
+        purge(moved.layout.root)
+    os.truncate(archive, 10 * files.MIB)
+    failed = hullbox("restore", archive, "--data-dir", moved.layout.root)
+    assert (failed.returncode, "Traceback" in failed.stderr, list(moved.layout.root.glob("*"))) == (1, False, [])
 
-            for visits, (source, target) in enumerate([(first, second), (second, third)], 1):
-                archive = scratch / f"backup: {visits}"
-                for command in (["drain", "--stop"], ["backup", archive]):
-                    done = hullbox(*command, "--data-dir", source.layout.root)
-                    assert done.returncode == 0, done.stderr
-                assert archive.stat().st_mode & 0o777 == 0o600
-                done = hullbox("restore", archive, "--data-dir", target.layout.root)
-                assert done.returncode == 0, done.stderr
-                if source is second:
-                    source.start()
-                assert target.start().key == first.key
-                assert target.layout.storage_image.exists()
-                assert visit(target, sandbox.sandbox_id).text == f"{word} {visits}"
 
-            assert third.request("GET", "/sandboxes", key=other_key).json() == []
-            assert (third.layout.tls / "ca.pem").read_text() == (first.layout.tls / "ca.pem").read_text()
-            assert visit(third, third.create(templateID=snapshot_id).sandbox_id).text == f"{word} 1"
-            assert second.state(sandbox.sandbox_id) == "suspended"
-
-            assert "is not empty" in hullbox("restore", archive, "--data-dir", first.layout.root).stderr
-            assert "exists already" in hullbox("backup", archive, "--data-dir", first.layout.root).stderr
-            os.truncate(archive, 10 * files.MIB)
-            failed = hullbox("restore", archive, "--data-dir", ext4 / "cut")
-            assert (failed.returncode, "Traceback" in failed.stderr, list(ext4.glob("cut/*"))) == (1, False, [])
-        finally:
-            for server in servers:
-                server.stop()
-                purge(server.layout.root)
+@pytest.mark.extended
+def test_a_backup_of_storage_that_is_a_plain_folder_is_restored_into_storage_with_reflinks(new_data_dir):
+    source, target = Server(new_data_dir()), Server(new_data_dir())
+    for path in (
+        source.layout.storage / "suspended/i1",
+        source.layout.storage / "templates/cache",
+        source.layout.state,
+    ):
+        path.mkdir(parents=True)
+    for path, content in (
+        (source.layout.format_file, "1\n"),
+        (source.layout.key_file, "key"),
+        (source.layout.database, ""),
+    ):
+        path.write_text(content)
+    with (source.layout.storage / "suspended/i1/disk").open("wb") as disk:
+        disk.seek(files.GIB)
+        disk.write(b"data")
+    succeeds(source, "backup", archive := source.layout.root.with_name("plain.tar"))
+    succeeds(target, "restore", archive)
+    (storage := Storage(target.layout)).attach(None)
+    restored = (storage.suspended / "i1/disk").stat()
+    assert (restored.st_size, restored.st_blocks < 1000, storage.has_reflinks) == (files.GIB + 4, True, True)
+    assert (list(storage.templates.iterdir()), archive.stat().st_size < files.MIB) == ([], True)
 
 
 def test_backup_and_restore_refuse_what_is_not_theirs(tmp_path):

@@ -1,5 +1,7 @@
 """What snapshots and forks share, and when their data goes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from e2b import Sandbox
 
@@ -83,7 +85,10 @@ def test_a_fork_of_a_hundred_runs_on_in_every_copy_that_there_is_room_for(spare)
     results = spare.request("POST", f"/sandboxes/{source.sandbox_id}/fork", json={"count": 100, "timeout": 1200}).json()
     copies = {result["sandbox"]["sandboxID"] for result in results if "sandbox" in result}
     assert (len(copies), [result["error"]["code"] for result in results if "error" in result]) == (99, [429])
-    for name in copies:
-        assert visit(spare, name).text == f"{word} 1"
-        spare.request("DELETE", f"/sandboxes/{name}")
+
+    def visit_and_kill(name):
+        return visit(spare, name).text, spare.request("DELETE", f"/sandboxes/{name}").status_code
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(visit_and_kill, copies)) == {(f"{word} 1", 204)}
     wait_until(lambda: not any(spare.layout.storage.glob("snapshots/*")), "the fork's snapshot is collected")

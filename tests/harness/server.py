@@ -87,10 +87,13 @@ class Server:
                 stderr=log,
             )
 
-    def start(self, **settings):
+    def serve(self, **settings):
         self.launch(**settings)
         wait_until(lambda: "is serving" in self.log or self.process.poll() is not None, "the server is up", 500)
         assert self.process.poll() is None, self.log
+
+    def start(self, **settings):
+        self.serve(**settings)
         exports = hullbox("env", "--data-dir", self.layout.root, program=self.program)
         self.env = parse_exports(exports.stdout)
         self.url, self.key = self.env["E2B_API_URL"], self.env["E2B_API_KEY"]

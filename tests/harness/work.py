@@ -51,6 +51,8 @@ class Work:
         self.write(sandbox, "first")
 
     def write(self, sandbox, text):
+        """It also puts the clock wrong, so that a right one later shows that it was set."""
+        sh(sandbox, "date -s '-1 hour'", user="root")
         sandbox.files.write("unsynced", text)
 
     def assert_goes_on(self, sandbox, *, visits, text):

@@ -200,11 +200,14 @@ def test_another_hypervisor_adopts_a_vm_and_ends_the_rest(rig):
     assert rig.sh(rig.vms[0], "cat /run/note") == "mine"
 
 
-def test_a_vm_of_the_other_vmm_is_neither_adopted_nor_harmed(rig):
+def test_a_vm_of_another_vmm_or_release_is_neither_adopted_nor_harmed(rig):
     vm = rig.restore("foreign")
     record = vm.cell.folder / "vm.json"
     record.write_text(record.read_text().replace(rig.hypervisor.platform.vmm, "other"))
     with pytest.raises(HostError, match="still runs on other"):
+        rig.wait(rig.hypervisor.adopt())
+    record.write_text('{"format_version": 2}')
+    with pytest.raises(HostError, match="another release of Hullbox"):
         rig.wait(rig.hypervisor.adopt())
     assert rig.sh(vm, "echo unharmed") == "unharmed"
 

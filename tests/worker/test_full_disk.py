@@ -1,6 +1,7 @@
 """Guests' disks are sparse, and the disk under them can run out."""
 
 import os
+from contextlib import suppress
 
 import pytest
 from e2b import RateLimitException, Sandbox, SandboxException
@@ -25,7 +26,10 @@ def cramped(tmp_path):
         (disk / "filler").unlink(missing_ok=True)
         os.sync()
         with (disk / "filler").open("wb") as filler:
-            os.posix_fallocate(filler.fileno(), 0, max(files.free_bytes(disk) - mib * files.MIB, 1))
+            # The server writes and frees a little meanwhile, so take half of the surplus at a time.
+            while (surplus := files.free_bytes(disk) - mib * files.MIB) > 0:
+                with suppress(OSError):
+                    os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, max(surplus // 2, 4096))
 
     server = Server(disk / "data")
     server.log_file = tmp_path / "log"
@@ -101,7 +105,7 @@ def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(cra
     snapshot_id = other.create_snapshot().snapshot_id
     sh(sandbox, "head -c 100M /dev/zero >big; sync")
     sandbox.pause()
-    other.kill()
+    sh(other, "rm big; sync")
     Storage(server.layout).give_back()
     for delete in (sandbox.kill, lambda: Sandbox.delete_snapshot(snapshot_id)):
         leave_free(10**6)

@@ -4,10 +4,13 @@ A backup is a sparse tar archive of the data directory. Its first member is `for
 and its second is the storage: the image if there is one, so that reflinks are kept, and otherwise the folder.
 """
 
+import asyncio
 import os
 import shlex
 import tarfile
+import time
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -17,7 +20,10 @@ from hullbox.cli.progress import step
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
+from hullbox.engine import records
 from hullbox.host import files, privileges, programs
+from hullbox.store.database import Database
+from hullbox.store.sandboxes import SandboxStore
 from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.storage import Storage
 
@@ -85,6 +91,7 @@ def restore_command(settings: Settings, archive: Path) -> None:
             if has_image:
                 # The kernel takes two images with one id for the same filesystem.
                 programs.run("btrfstune", "-f", "-u", layout.storage_image, timeout_seconds=_TIMEOUT_SECONDS)
+            asyncio.run(_postpone_deadlines(layout))
             os.chown(layout.key_file, *privileges.invoking_user())
             storage.detach()
             programs.run("sync", "--file-system", layout.root, timeout_seconds=_TIMEOUT_SECONDS)
@@ -96,6 +103,19 @@ def restore_command(settings: Settings, archive: Path) -> None:
                 files.remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         raise
     click.echo(f"Restored. Start it with `sudo hullbox serve --data-dir {shlex.quote(str(layout.root))}`.")
+
+
+async def _postpone_deadlines(layout: Layout) -> None:
+    """Time stands still in a backup, or the first start would end every sandbox that was running."""
+    last_written = max(path.stat().st_mtime for path in layout.state.glob(f"{layout.database.name}*"))
+    age, database = timedelta(seconds=max(time.time() - last_written, 0)), Database(layout.database)
+    try:
+        await database.migrate()
+        store = SandboxStore(database)
+        for sandbox in await store.soonest_due(2**31):
+            await store.save(records.postponed(sandbox, age), None)
+    finally:
+        await database.close()
 
 
 def _inspect(archive: Path, layout: Layout) -> tuple[bytes, bool]:

@@ -5,7 +5,7 @@ import logging
 import os
 import pwd
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hullbox.config.layout import FORMAT_VERSION, Layout
@@ -39,7 +39,7 @@ def claimed(layout: Layout) -> Iterator[int]:
 
 def holder(layout: Layout) -> int | None:
     """The pid of the server that has the data directory, if one has."""
-    with layout.lock_file.open("rb") as lock:
+    with suppress(FileNotFoundError), layout.lock_file.open("rb") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -74,7 +74,7 @@ def first_key_hash(layout: Layout) -> str:
 
 
 @contextmanager
-def furnished(settings: Settings, layout: Layout) -> Iterator[Storage]:
+def furnished(settings: Settings, layout: Layout, *, accept_loss: bool) -> Iterator[Storage]:
     """Make the folders and mount the storage. VMs that outlive the server keep their mount and cgroups."""
     account = pwd.getpwnam(settings.user)
     layout.state.mkdir(mode=0o700, exist_ok=True)
@@ -90,10 +90,24 @@ def furnished(settings: Settings, layout: Layout) -> Iterator[Storage]:
             for name in cgroups.names():
                 cgroups.remove(name)
             storage.detach()
+        # The engine deletes whatever only one of the two knows, so one that is merely misplaced must stop the start.
+        has_database = layout.database.exists() and layout.database.stat().st_size > 0
+        if has_database and not (accept_loss or layout.storage_image.exists() or storage.vms.exists()):
+            raise _missing(f"Neither {layout.storage_image} nor the content of {layout.storage} is there")
         storage.attach(settings.storage_size_gib)
+        shelves = (storage.vms, storage.suspended, storage.snapshots)
+        if not (has_database or accept_loss) and any(any(shelf.iterdir()) for shelf in shelves):
+            raise _missing(f"The database {layout.database} is not there")
         yield storage
     finally:
         files.remove_tree(layout.runtime)
         if not cgroups.names():
             cgroups.close()
             storage.detach()
+
+
+def _missing(what: str) -> HostError:
+    return HostError(
+        f"{what}, though this installation has been used. Put it back, or restore a backup. "
+        "To start without it and lose every sandbox and snapshot, pass --accept-loss."
+    )

@@ -61,11 +61,12 @@ def setup(yes: bool, download_only: bool, **flags: Any) -> None:
 @_yes_option
 @click.option("--listen", metavar="HOST:PORT", help="Where to listen. [default: localhost:4855]")
 @click.option("--print-env", is_flag=True, help="When ready, print what `hullbox env` prints, key included.")
-def serve(yes: bool, print_env: bool, **flags: Any) -> None:
+@click.option("--accept-loss", is_flag=True, help="Start though the database or the storage is missing.")
+def serve(yes: bool, print_env: bool, accept_loss: bool, **flags: Any) -> None:
     """Run the server, doing set-up first if needed."""
     from hullbox.cli.serve import serve_command
 
-    serve_command(load_settings(**flags), yes=yes, print_env=print_env)
+    serve_command(load_settings(**flags), yes=yes, print_env=print_env, accept_loss=accept_loss)
 
 
 @hullbox.command()

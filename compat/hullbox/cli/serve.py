@@ -23,7 +23,7 @@ from hullbox.web import listener
 log = logging.getLogger(__name__)
 
 
-def serve_command(settings: Settings, *, yes: bool, print_env: bool) -> None:
+def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss: bool) -> None:
     logs.configure(settings)
     privileges.require_root("serve")
     vmm = kvm.choose_vmm(settings)
@@ -40,7 +40,7 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool) -> None:
         lock = undo.enter_context(installation.claimed(layout))
         listeners = [undo.enter_context(bound) for bound in listener.bind(settings.address)]
         set_up(settings, yes=yes)
-        storage = undo.enter_context(installation.furnished(settings, layout))
+        storage = undo.enter_context(installation.furnished(settings, layout, accept_loss=accept_loss))
         endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]), settings.public_url)
         tls_pem, endpoint.trust_bundle = tls.prepare(settings, layout, endpoint)
         orders = Orders(

@@ -86,6 +86,8 @@ class NewSandbox(Body):
     auto_pause_memory: Annotated[bool | None, Field(alias="autoPauseMemory")] = None
     auto_resume: Annotated[AutoResume | None, Field(alias="autoResume")] = None
     paused_retention: Annotated[int | None, Field(alias="pausedRetentionSeconds")] = None
+    memory: bool | None = None
+    """Not E2B's."""
     mcp: Json | None = None
     iam: Json | None = None
     volume_mounts: Annotated[list[Json] | None, Field(alias="volumeMounts")] = None
@@ -109,6 +111,7 @@ class NewSandbox(Body):
             ingress=ingress,
             vcpus=self.vcpus,
             memory_mib=self.memory_mib,
+            memory=self.memory is not False,
             idempotency=None if idempotency_key is None else self._idempotency(idempotency_key),
         )
 

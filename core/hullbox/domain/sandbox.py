@@ -68,6 +68,8 @@ class SandboxRequest:
     vcpus: int | None = None
     memory_mib: int | None = None
     idempotency: Idempotency | None = None
+    memory: bool = True
+    """If false, it boots from its snapshot's disk."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ ExtraEnv = Callable[[Sandbox], dict[str, str]]
 """Variables that a front end promises in every sandbox."""
 
 _RETRY = timedelta(seconds=1)
+_REST_AFTER_FAILED_WAKE_SECONDS = 60
+_RECONCILE_WAIT_SECONDS = 2
 _WHY_ENDED = {
     EndReason.KILLED: "Sandbox killed",
     EndReason.EXPIRED: "Sandbox killed: its timeout passed",
@@ -53,6 +55,8 @@ class Lifecycle:
         self._extra_env = extra_env
         self._on_saved = on_saved
         self._locks = KeyedLocks()
+        self._waking: dict[str, asyncio.Task[Sandbox]] = {}
+        self._reconciling: set[str] = set()
         self.max_lifetime_seconds = max_lifetime_seconds
         self.guests = Guests(worker, partial(self.wake_for_use, verify=True))
         self.reconcile_due = Alarm()
@@ -81,13 +85,13 @@ class Lifecycle:
         self._on_saved(sandbox)
         return sandbox
 
-    async def create(self, sandbox: Sandbox, snapshot_id: str | None, event: Event) -> Sandbox:
+    async def create(self, sandbox: Sandbox, snapshot_id: str | None, memory: bool, event: Event) -> Sandbox:
         """Takes the lock itself. A failure leaves nothing behind."""
         async with self._locks[sandbox.id]:
             await self._store.add(sandbox)
             try:
                 self._require_undrained()
-                await self._worker.start(sandbox.id, sandbox.machine, self._identity(sandbox), snapshot_id)
+                await self._worker.start(sandbox.id, sandbox.machine, self._identity(sandbox), snapshot_id, memory)
                 now = datetime.now(UTC)
                 expires_at = now + timedelta(seconds=sandbox.policy.lifetime_seconds)
                 started = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
@@ -142,16 +146,23 @@ class Lifecycle:
         call = partial(self._worker.wake, sandbox.id, sandbox.machine, self._identity(sandbox), memory)
         hint = " It is kept. To boot it from its disk, wake or connect with `memory: false`." if memory else ""
         try:
-            return await self._change(sandbox, timed(replace(sandbox, intent=Intent.WAKE)), call, woken)
-        except UnusableSnapshotError as error:
-            message = f"What was saved of the sandbox cannot be used: {error}.{hint}"
-            await self._note_refusal(sandbox, message)
-            raise UnusableSnapshotError(message) from None
-        except VmError as error:
-            raise VmError(f"{error}\n{hint}".strip()) from None
+            after = await self._change(sandbox, timed(replace(sandbox, intent=Intent.WAKE)), call, woken)
+        except (UnusableSnapshotError, VmError) as error:
+            is_unusable = isinstance(error, UnusableSnapshotError)
+            message = (
+                f"What was saved of the sandbox cannot be used: {error}.{hint}" if is_unusable else f"{error}{hint}"
+            )
+            await self._note_refusal(sandbox.id, message)
+            raise type(error)(message) from None
+        self._waking.pop(sandbox.id, None)
+        # The worker does not boot in place of a memory that it has lost, so that the loss is logged first.
+        return await self.wake(after, lifetime_seconds, memory=False) if memory and not after.is_running else after
 
     async def wake_for_use(self, sandbox_id: str, *, verify: bool = False) -> Sandbox:
-        """Returns when it runs, or raises as if it were gone. With `verify`, a record of running is doubted."""
+        """Returns when it runs, or raises as if it were gone. With `verify`, a record of running is doubted.
+
+        Anyone may cause this by visiting a port. So callers share one attempt, and for a while its failure.
+        """
 
         async def wake() -> Sandbox:
             async with self.holding(None, sandbox_id) as sandbox:
@@ -165,7 +176,21 @@ class Lifecycle:
                 lifetime = records.remaining_seconds if refused else records.fresh_lifetime_seconds
                 return await self.wake(sandbox, lifetime(sandbox))
 
-        return await self._tasks.finish(wake())
+        def forget(attempt: asyncio.Task[Sandbox]) -> None:
+            if self._waking.get(sandbox_id) is attempt:
+                del self._waking[sandbox_id]
+
+        def ended(attempt: asyncio.Task[Sandbox]) -> None:
+            if not attempt.cancelled() and isinstance(attempt.exception(), VmError):
+                asyncio.get_running_loop().call_later(_REST_AFTER_FAILED_WAKE_SECONDS, forget, attempt)
+            else:
+                forget(attempt)
+
+        if (attempt := self._waking.get(sandbox_id)) is None:
+            attempt = self._waking[sandbox_id] = self._tasks.start(wake())
+            attempt.add_done_callback(ended)
+        await asyncio.wait([attempt])
+        return attempt.result()
 
     async def delete(self, sandbox_id: str, reason: EndReason) -> None:
         event = Event(datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason])
@@ -189,13 +214,32 @@ class Lifecycle:
         suspects = (
             name for name in recorded.keys() | held.keys() if name not in held or recorded.get(name) != held[name]
         )
-        await asyncio.gather(*(self._tasks.finish(self.reconcile_one(sandbox_id)) for sandbox_id in suspects))
+        tasks = []
+        for sandbox_id in suspects:
+            if sandbox_id in self._reconciling:
+                self.reconcile_due.set(datetime.now(UTC) + _RETRY)  # It may have looked already.
+            else:
+                self._reconciling.add(sandbox_id)
+                tasks.append(self._tasks.start(self._reconcile_or_retry(sandbox_id)))
+        if tasks:
+            # Not for long: a slow change to one sandbox must not keep the next death of a VM from being seen.
+            await asyncio.wait(tasks, timeout=_RECONCILE_WAIT_SECONDS)
+
+    async def _reconcile_or_retry(self, sandbox_id: str) -> None:
+        try:
+            await self.reconcile_one(sandbox_id)
+        except HullboxError as error:
+            log.warning("Will look at sandbox %s again: %s", sandbox_id, error)
+            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
+        finally:
+            self._reconciling.remove(sandbox_id)
 
     async def reconcile_one(self, sandbox_id: str) -> None:
         async with self._locks[sandbox_id]:
             # Look again: a change may have been under way, and have finished since.
             sandbox = await self._store.get(sandbox_id)
             if sandbox is None or sandbox.state == State.DELETED:
+                log.info("Removing whatever is left of sandbox %s, which has no live record", sandbox_id)
                 await self._worker.stop(sandbox_id)
             elif sandbox.intent in (Intent.CREATE, Intent.DELETE):
                 await self._dispose(sandbox_id, sandbox.intent)
@@ -249,15 +293,16 @@ class Lifecycle:
             log.info("%s: %s", sandbox.id, event.message)
         return await self.save(settled, event) if force or settled != sandbox else settled
 
-    async def _note_refusal(self, sandbox: Sandbox, message: str) -> None:
+    async def _note_refusal(self, sandbox_id: str, message: str) -> None:
         """One that we suspended is parked from now on, or it would look as if it ran, and its timeout would end it."""
-        now = datetime.now(UTC)
-        if sandbox.rest and sandbox.rest.cause != Cause.REFUSED:
+        now, sandbox = datetime.now(UTC), await self.get(None, sandbox_id)
+        if sandbox.rest and sandbox.rest.cause != Cause.REFUSED and sandbox.intent is None:
             rest = sandbox.parked or replace(sandbox.rest, cause=Cause.REFUSED, since=now, delete_at=None)
             await self.save(replace(sandbox, rest=rest), Event(now, "error", message))
 
     async def _dispose(self, sandbox_id: str, intent: Intent) -> None:
         """Finish a delete, or undo a create. If that fails now, it is tried again."""
+        self._waking.pop(sandbox_id, None)
         try:
             self.guests.disconnect(sandbox_id)
             await self._worker.stop(sandbox_id)

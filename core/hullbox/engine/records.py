@@ -32,6 +32,12 @@ def remaining_seconds(sandbox: Sandbox) -> float:
     return left if left > 0 else fresh_lifetime_seconds(sandbox)
 
 
+def postponed(sandbox: Sandbox, delay: timedelta) -> Sandbox:
+    if (rest := sandbox.parked) is None:
+        return replace(sandbox, started_at=sandbox.started_at + delay, expires_at=sandbox.expires_at + delay)
+    return replace(sandbox, rest=replace(rest, delete_at=rest.delete_at and rest.delete_at + delay))
+
+
 def observed(sandbox: Sandbox, condition: Condition, now: datetime) -> tuple[Sandbox, Event | None]:
     """The record brought into line with what the worker holds, which must be something."""
     settled = replace(sandbox, state=condition.state, intent=None)

@@ -17,6 +17,7 @@ from hullbox.domain.errors import (
     NotFoundError,
     SandboxNotFoundError,
     UnusableSnapshotError,
+    VmError,
 )
 from hullbox.domain.lifecycle import Cause, Intent, Policy, State
 from hullbox.domain.locks import KeyedLocks
@@ -67,6 +68,8 @@ class Sandboxes:
         template = await self._templates.resolve(team_id, request.template)
         limits.check_env({**template.env, **request.env})
         limits.check_size(template.machine.size, request.vcpus, request.memory_mib)
+        if not request.memory and template.snapshot_id is None:
+            raise InvalidError("memory: false is only for a sandbox that is made from a snapshot")
         if request.idempotency:
             return await self._tasks.finish(self._create_once(team_id, request, template, request.idempotency))
         return await self._tasks.finish(self._create(team_id, request, template))
@@ -93,7 +96,7 @@ class Sandboxes:
                 return error
 
         async def fork() -> list[Sandbox | HullboxError]:
-            async with self._snapshots.passing(team_id, sandbox_id, memory=True) as (source, snapshot_id):
+            async with self._snapshots.passing(team_id, sandbox_id, memory=True, flush=False) as (source, snapshot_id):
                 return await asyncio.gather(*(copy(source, snapshot_id) for _ in range(count)))
 
         return await self._tasks.finish(fork())
@@ -183,7 +186,13 @@ class Sandboxes:
             if only_parked:
                 raise ConflictError(f"Sandbox {sandbox_id!r} is already running")
             if sandbox.state != State.RUNNING:
-                sandbox = await self._lifecycle.wake(sandbox, seconds)
+                try:
+                    sandbox = await self._lifecycle.wake(sandbox, seconds)
+                except (UnusableSnapshotError, VmError):
+                    # To its owner it was running, so its memory is given up only if that is of no use.
+                    if memory or not (refused := await self.get(team_id, sandbox_id)).parked:
+                        raise
+                    return await change(refused)
             return await self._set_lifetime(sandbox, seconds, extend_only=True), False
 
         return await self._holding(team_id, sandbox_id, change)
@@ -254,9 +263,10 @@ class Sandboxes:
         event = Event(now, "info", "Sandbox created", {"template": template.name or template.id, **(noted or {})})
         try:
             with self._snapshots.pinned(template.snapshot_id):
-                sandbox = await self._lifecycle.create(sandbox, template.snapshot_id, event)
+                sandbox = await self._lifecycle.create(sandbox, template.snapshot_id, request.memory, event)
         except UnusableSnapshotError as error:
-            raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.") from None
+            hint = " To boot its disk, create with `memory: false`." if request.memory else ""
+            raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.{hint}") from None
         log.info("Created sandbox %s from %s", sandbox_id, template.name or template.id)
         return sandbox
 

@@ -47,7 +47,7 @@ class Snapshots:
             raise InvalidError(f"{reference.team!r} is not the name of your team")
 
         async def create() -> Snapshot:
-            async with self.passing(team_id, sandbox_id, memory=memory) as (_, snapshot_id):
+            async with self.passing(team_id, sandbox_id, memory=memory, flush=True) as (_, snapshot_id):
                 given, tag = (reference.name, reference.tag) if reference else (None, None)
                 return await self._store.tag(snapshot_id, given, tag or DEFAULT_TAG)
 
@@ -73,7 +73,9 @@ class Snapshots:
         await self._tasks.finish(delete())
 
     @asynccontextmanager
-    async def passing(self, team_id: str, sandbox_id: str, *, memory: bool) -> AsyncIterator[tuple[Sandbox, str]]:
+    async def passing(
+        self, team_id: str, sandbox_id: str, *, memory: bool, flush: bool
+    ) -> AsyncIterator[tuple[Sandbox, str]]:
         """Yields the source and a new snapshot's id. Unless the block gives it a tag, it is collected afterwards."""
         snapshot_id = str(uuid.uuid4())
         try:
@@ -84,7 +86,7 @@ class Snapshots:
                     if not source.is_running:
                         source = await self._lifecycle.wake(source, 0)
                     await self._store.add(snapshot_id, secrets.token_hex(10), source)
-                    await self._worker.snapshot(sandbox_id, snapshot_id, memory)
+                    await self._worker.snapshot(sandbox_id, snapshot_id, memory, flush)
                     fields = {"memory": "kept" if memory else "dropped"}
                     await self._lifecycle.save(source, Event(datetime.now(UTC), "info", "Snapshot taken", fields))
                 yield source, snapshot_id

@@ -48,12 +48,15 @@ class WorkerClient:
         with _translated():
             return (await self._stub.Prepare(request, timeout=_CHANGE_TIMEOUT_SECONDS)).disk_mib
 
-    async def start(self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str | None) -> Condition:
+    async def start(
+        self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str | None, memory: bool
+    ) -> Condition:
         request = pb.StartRequest(
             sandbox_id=sandbox_id,
             machine=wire.machine_message(machine),
             identity=wire.identity_message(identity),
             snapshot_id=snapshot_id or "",
+            memory=memory,
         )
         return await _change(self._stub.Start, request)
 
@@ -81,8 +84,8 @@ class WorkerClient:
     async def inspect(self, sandbox_id: str) -> Condition:
         return await _change(self._stub.Inspect, pb.SandboxRequest(sandbox_id=sandbox_id))
 
-    async def snapshot(self, sandbox_id: str, snapshot_id: str, memory: bool) -> Condition:
-        request = pb.SnapshotRequest(sandbox_id=sandbox_id, snapshot_id=snapshot_id, memory=memory)
+    async def snapshot(self, sandbox_id: str, snapshot_id: str, memory: bool, flush: bool) -> Condition:
+        request = pb.SnapshotRequest(sandbox_id=sandbox_id, snapshot_id=snapshot_id, memory=memory, flush=flush)
         return await _change(self._stub.Snapshot, request)
 
     async def delete_snapshot(self, snapshot_id: str) -> None:

@@ -1,16 +1,16 @@
 """Earlier versions of a VM's files, with their checksums, so that a save need read only what changed since.
 
-It is a cache: without it, a save reads everything. Its links keep the old blocks from being given out again,
-and only that makes it safe to take a block at the same address for the same data.
+It is a cache: without it, a save reads everything. A cell keeps links to the files that its VM started from.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from hullbox.host import checksums, files
+from hullbox.host import checksums
 from hullbox.host.checksums import Checksum
 
 _FOLDER = "baseline"
@@ -32,16 +32,18 @@ class Baseline:
             return cls()
 
     def keep_in(self, parent: Path) -> None:
-        """Replace the one that is there. The index goes first and comes last, so a crash leaves none."""
+        """The index comes last, so a crash leaves none."""
         folder = parent / _FOLDER
-        (folder / _INDEX).unlink(missing_ok=True)
-        files.remove_tree(folder)
         folder.mkdir()
         for name in self.sums:
             (folder / name).hardlink_to(self.folder / name)
         (folder / _INDEX).write_bytes(_CHECKSUMS.dump_json(dict(self.sums)))
 
-    def checksum(self, path: Path) -> Checksum:
-        if path.name in self.sums and (self.folder / path.name).exists():
-            return checksums.updated(path, self.folder / path.name, self.sums[path.name])
-        return checksums.of(path)
+
+def checksum(path: Path, *baselines: Baseline) -> Checksum:
+    """From the first baseline that still has the file."""
+    for baseline in baselines:
+        if path.name in baseline.sums:
+            with suppress(FileNotFoundError):
+                return checksums.updated(path, baseline.folder / path.name, baseline.sums[path.name])
+    return checksums.of(path)

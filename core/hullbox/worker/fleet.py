@@ -146,14 +146,16 @@ class Fleet:
         """Once any change that is under way has ended."""
         return await self._change(sandbox_id, None)
 
-    async def start(self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str) -> Condition:
+    async def start(
+        self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str, *, memory: bool
+    ) -> Condition:
         async def from_template() -> Vm:
             return await self._hypervisor.restore(sandbox_id, await self._templates.ensure(machine), identity)
 
         async def from_snapshot() -> Vm:
             if _checked(SNAPSHOT_ID, snapshot_id) not in self._snapshots:
                 raise NotFoundError("The snapshot was not found")
-            return await self._snapshots.start(snapshot_id, sandbox_id, machine.size, identity, memory=True)
+            return await self._snapshots.start(snapshot_id, sandbox_id, machine.size, identity, memory=memory)
 
         async def start() -> None:
             if self._condition(sandbox_id).state == State.DELETED:
@@ -197,6 +199,8 @@ class Fleet:
         async def wake() -> None:
             if resident := self._residents.get(sandbox_id):
                 await resident.unpause()
+            elif memory and not self._condition(sandbox_id).has_memory:
+                return
             elif sandbox_id in self._wrecks:
                 raise UnavailableError("The sandbox's disk cannot be taken up yet. The server's log has the cause.")
             elif sandbox_id in self._suspended:
@@ -217,15 +221,15 @@ class Fleet:
 
         return await self._change(sandbox_id, stop)
 
-    async def snapshot(self, sandbox_id: str, snapshot_id: str, *, memory: bool) -> Condition:
+    async def snapshot(self, sandbox_id: str, snapshot_id: str, *, memory: bool, flush: bool) -> Condition:
         async def snapshot() -> None:
             async with self._locks[_checked(SNAPSHOT_ID, snapshot_id)]:
                 if (resident := self._residents.get(sandbox_id)) is None:
                     raise VmError("The sandbox's VM ended before it could be saved. Its log has the cause.")
                 if snapshot_id not in self._snapshots:
                     resident.activity.touch()
-                    if not memory:
-                        await resident.flush(required=True)
+                    if flush or not memory:
+                        await resident.flush(required=not memory)
                     await self._save(resident, self._snapshots.folder / snapshot_id, memory, keep_frozen=False)
 
         return await self._change(sandbox_id, snapshot)

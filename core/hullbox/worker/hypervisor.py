@@ -8,16 +8,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
 from hullbox.agent.client import Agent
 from hullbox.agent.connection import AgentError, Dialer
-from hullbox.domain.errors import HostError, VmError
+from hullbox.domain.errors import HostError, UnusableSnapshotError, VmError
 from hullbox.domain.machine import Identity, Size
 from hullbox.guest.protocol import RefusedError
 from hullbox.host import files
-from hullbox.worker.baseline import Baseline
+from hullbox.worker.baseline import Baseline, checksum
 from hullbox.worker.cell import Cell
 from hullbox.worker.cgroups import Cgroups, Limits
 from hullbox.worker.snapshot import Manifest, Platform, Run, note_measured
@@ -25,6 +26,7 @@ from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE,
 
 log = logging.getLogger(__name__)
 _RECORD = "vm.json"
+_LAST_SAVED = "last-saved"
 _VMM_CPUS = 0.5
 _VMM_THREADS = 128
 _SAVE_TIMEOUT_SECONDS = 1800
@@ -42,7 +44,7 @@ class BootFiles:
 class _Record(BaseModel):
     """Written once a VM is up. A cell without one is not adopted."""
 
-    format_version: int = 1
+    format_version: Literal[1] = 1
     run: Run
 
 
@@ -136,14 +138,18 @@ class Hypervisor:
                     (partial / name).chmod(0o444)
                 for name in (TOOLS, *self.driver.programs):
                     (partial / name).hardlink_to(kept / name)
-            baseline = Baseline.kept_in(vm.cell.folder)
-            sums = {path.name: baseline.checksum(path) for path in partial.iterdir()}
+            baselines, last = [Baseline.kept_in(vm.cell.folder)], vm.cell.folder / _LAST_SAVED
+            with suppress(UnusableSnapshotError):
+                baselines.insert(0, Baseline(last, Manifest.read(last).checksums))
+            sums = {path.name: checksum(path, *baselines) for path in partial.iterdir()}
             note_measured(partial, sums)
             Manifest(run=vm.run, checksums=sums).write(partial)
             files.publish(partial, snapshot)
             if memory and on_copied:
+                # Not hard links, or deleting the snapshot would free nothing.
                 with suppress(OSError):
-                    Baseline(snapshot, sums).keep_in(vm.cell.folder)
+                    last.unlink(missing_ok=True)
+                    last.symlink_to(snapshot)
 
         try:
             async with self.watching(vm.cell, "save", _SAVE_TIMEOUT_SECONDS):
@@ -182,6 +188,11 @@ class Hypervisor:
                     )
                 adopted.append(Vm(cell, run))
                 continue
+            if not run and self._cgroups.pids(name) and (record := folder / _RECORD).exists() and record.stat().st_size:
+                raise HostError(
+                    f"Sandbox {name} still runs, and another release of Hullbox wrote {record}. "
+                    "Start that release, and run `sudo hullbox drain --stop` before changing."
+                )
             try:
                 await asyncio.to_thread(self._cgroups.remove, name)
             except OSError as error:

@@ -39,7 +39,8 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
 
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.Condition:
         machine, identity = wire.machine_from(request.machine), wire.identity_from(request.identity)
-        return await _answer(context, self._fleet.start(request.sandbox_id, machine, identity, request.snapshot_id))
+        starting = self._fleet.start(request.sandbox_id, machine, identity, request.snapshot_id, memory=request.memory)
+        return await _answer(context, starting)
 
     async def Pause(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
         return await _answer(context, self._fleet.pause(request.sandbox_id))
@@ -64,7 +65,9 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         return await _answer(context, self._fleet.inspect(request.sandbox_id))
 
     async def Snapshot(self, request: pb.SnapshotRequest, context: Context) -> pb.Condition:
-        saving = self._fleet.snapshot(request.sandbox_id, request.snapshot_id, memory=request.memory)
+        saving = self._fleet.snapshot(
+            request.sandbox_id, request.snapshot_id, memory=request.memory, flush=request.flush
+        )
         return await _answer(context, saving)
 
     async def DeleteSnapshot(self, request: pb.DeleteSnapshotRequest, context: Context) -> pb.DeleteSnapshotReply:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"hullbox/rpc/generated/worker.proto\x12\x11hullbox.worker.v1\":\n\x07Machine\x12\x0c\n\x04\x64isk\x18\x01 \x01(\t\x12\r\n\x05vcpus\x18\x02 \x01(\r\x12\x12\n\nmemory_mib\x18\x03 \x01(\r\"\xb1\x01\n\x08Identity\x12\x11\n\thost_name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07workdir\x18\x03 \x01(\t\x12\x31\n\x03\x65nv\x18\x04 \x03(\x0b\x32$.hullbox.worker.v1.Identity.EnvEntry\x12\x14\n\x0ctoken_sha256\x18\x05 \x01(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0ePrepareRequest\x12+\n\x07machine\x18\x01 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\" \n\x0cPrepareReply\x12\x10\n\x08\x64isk_mib\x18\x01 \x01(\x04\"<\n\tCondition\x12\r\n\x05state\x18\x01 \x01(\t\x12\x12\n\nhas_memory\x18\x02 \x01(\x08\x12\x0c\n\x04loss\x18\x03 \x01(\t\"$\n\x0eSandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"\x93\x01\n\x0cStartRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12+\n\x07machine\x18\x02 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\x12-\n\x08identity\x18\x03 \x01(\x0b\x32\x1b.hullbox.worker.v1.Identity\x12\x13\n\x0bsnapshot_id\x18\x04 \x01(\t\"d\n\x0eSuspendRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0e\n\x06memory\x18\x02 \x01(\x08\x12\x15\n\rrequire_agent\x18\x03 \x01(\x08\x12\x17\n\x0fif_idle_seconds\x18\x04 \x01(\x04\"\x8d\x01\n\x0bWakeRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12+\n\x07machine\x18\x02 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\x12-\n\x08identity\x18\x03 \x01(\x0b\x32\x1b.hullbox.worker.v1.Identity\x12\x0e\n\x06memory\x18\x04 \x01(\x08\"J\n\x0fSnapshotRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x13\n\x0bsnapshot_id\x18\x02 \x01(\t\x12\x0e\n\x06memory\x18\x03 \x01(\x08\",\n\x15\x44\x65leteSnapshotRequest\x12\x13\n\x0bsnapshot_id\x18\x01 \x01(\t\"\x15\n\x13\x44\x65leteSnapshotReply\"\r\n\x0bListRequest\"\x8a\x01\n\tListReply\x12\x38\n\x06states\x18\x01 \x03(\x0b\x32(.hullbox.worker.v1.ListReply.StatesEntry\x12\x14\n\x0csnapshot_ids\x18\x02 \x03(\t\x1a-\n\x0bStatesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x11\n\x0fIdlenessRequest\"\x8c\x01\n\rIdlenessReply\x12G\n\x0cidle_seconds\x18\x01 \x03(\x0b\x32\x31.hullbox.worker.v1.IdlenessReply.IdleSecondsEntry\x1a\x32\n\x10IdleSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x0e\n\x0cWatchRequest\"\x0c\n\nWatchReply2\xa5\x07\n\x06Worker\x12M\n\x07Prepare\x12!.hullbox.worker.v1.PrepareRequest\x1a\x1f.hullbox.worker.v1.PrepareReply\x12\x46\n\x05Start\x12\x1f.hullbox.worker.v1.StartRequest\x1a\x1c.hullbox.worker.v1.Condition\x12H\n\x05Pause\x12!.hullbox.worker.v1.SandboxRequest\x1a\x1c.hullbox.worker.v1.Condition\x12J\n\x07Suspend\x12!.hullbox.worker.v1.SuspendRequest\x1a\x1c.hullbox.worker.v1.Condition\x12\x44\n\x04Wake\x12\x1e.hullbox.worker.v1.WakeRequest\x1a\x1c.hullbox.worker.v1.Condition\x12G\n\x04Stop\x12!.hullbox.worker.v1.SandboxRequest\x1a\x1c.hullbox.worker.v1.Condition\x12J\n\x07Inspect\x12!.hullbox.worker.v1.SandboxRequest\x1a\x1c.hullbox.worker.v1.Condition\x12L\n\x08Snapshot\x12\".hullbox.worker.v1.SnapshotRequest\x1a\x1c.hullbox.worker.v1.Condition\x12\x62\n\x0e\x44\x65leteSnapshot\x12(.hullbox.worker.v1.DeleteSnapshotRequest\x1a&.hullbox.worker.v1.DeleteSnapshotReply\x12\x44\n\x04List\x12\x1e.hullbox.worker.v1.ListRequest\x1a\x1c.hullbox.worker.v1.ListReply\x12P\n\x08Idleness\x12\".hullbox.worker.v1.IdlenessRequest\x1a .hullbox.worker.v1.IdlenessReply\x12I\n\x05Watch\x12\x1f.hullbox.worker.v1.WatchRequest\x1a\x1d.hullbox.worker.v1.WatchReply0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"hullbox/rpc/generated/worker.proto\x12\x11hullbox.worker.v1\":\n\x07Machine\x12\x0c\n\x04\x64isk\x18\x01 \x01(\t\x12\r\n\x05vcpus\x18\x02 \x01(\r\x12\x12\n\nmemory_mib\x18\x03 \x01(\r\"\xb1\x01\n\x08Identity\x12\x11\n\thost_name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07workdir\x18\x03 \x01(\t\x12\x31\n\x03\x65nv\x18\x04 \x03(\x0b\x32$.hullbox.worker.v1.Identity.EnvEntry\x12\x14\n\x0ctoken_sha256\x18\x05 \x01(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0ePrepareRequest\x12+\n\x07machine\x18\x01 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\" \n\x0cPrepareReply\x12\x10\n\x08\x64isk_mib\x18\x01 \x01(\x04\"<\n\tCondition\x12\r\n\x05state\x18\x01 \x01(\t\x12\x12\n\nhas_memory\x18\x02 \x01(\x08\x12\x0c\n\x04loss\x18\x03 \x01(\t\"$\n\x0eSandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"\xa3\x01\n\x0cStartRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12+\n\x07machine\x18\x02 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\x12-\n\x08identity\x18\x03 \x01(\x0b\x32\x1b.hullbox.worker.v1.Identity\x12\x13\n\x0bsnapshot_id\x18\x04 \x01(\t\x12\x0e\n\x06memory\x18\x05 \x01(\x08\"d\n\x0eSuspendRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0e\n\x06memory\x18\x02 \x01(\x08\x12\x15\n\rrequire_agent\x18\x03 \x01(\x08\x12\x17\n\x0fif_idle_seconds\x18\x04 \x01(\x04\"\x8d\x01\n\x0bWakeRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12+\n\x07machine\x18\x02 \x01(\x0b\x32\x1a.hullbox.worker.v1.Machine\x12-\n\x08identity\x18\x03 \x01(\x0b\x32\x1b.hullbox.worker.v1.Identity\x12\x0e\n\x06memory\x18\x04 \x01(\x08\"Y\n\x0fSnapshotRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x13\n\x0bsnapshot_id\x18\x02 \x01(\t\x12\x0e\n\x06memory\x18\x03 \x01(\x08\x12\r\n\x05\x66lush\x18\x04 \x01(\x08\",\n\x15\x44\x65leteSnapshotRequest\x12\x13\n\x0bsnapshot_id\x18\x01 \x01(\t\"\x15\n\x13\x44\x65leteSnapshotReply\"\r\n\x0bListRequest\"\x8a\x01\n\tListReply\x12\x38\n\x06states\x18\x01 \x03(\x0b\x32(.hullbox.worker.v1.ListReply.StatesEntry\x12\x14\n\x0csnapshot_ids\x18\x02 \x03(\t\x1a-\n\x0bStatesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x11\n\x0fIdlenessRequest\"\x8c\x01\n\rIdlenessReply\x12G\n\x0cidle_seconds\x18\x01 \x03(\x0b\x32\x31.hullbox.worker.v1.IdlenessReply.IdleSecondsEntry\x1a\x32\n\x10IdleSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x0e\n\x0cWatchRequest\"\x0c\n\nWatchReply2\xa5\x07\n\x06Worker\x12M\n\x07Prepare\x12!.hullbox.worker.v1.PrepareRequest\x1a\x1f.hullbox.worker.v1.PrepareReply\x12\x46\n\x05Start\x12\x1f.hullbox.worker.v1.StartRequest\x1a\x1c.hullbox.worker.v1.Condition\x12H\n\x05Pause\x12!.hullbox.worker.v1.SandboxRequest\x1a\x1c.hullbox.worker.v1.Condition\x12J\n\x07Suspend\x12!.hullbox.worker.v1.SuspendRequest\x1a\x1c.hullbox.worker.v1.Condition\x12\x44\n\x04Wake\x12\x1e.hullbox.worker.v1.WakeRequest\x1a\x1c.hullbox.worker.v1.Condition\x12G\n\x04Stop\x12!.hullbox.worker.v1.SandboxRequest\x1a\x1c.hullbox.worker.v1.Condition\x12J\n\x07Inspect\x12!.hullbox.worker.v1.SandboxRequest\x1a\x1c.hullbox.worker.v1.Condition\x12L\n\x08Snapshot\x12\".hullbox.worker.v1.SnapshotRequest\x1a\x1c.hullbox.worker.v1.Condition\x12\x62\n\x0e\x44\x65leteSnapshot\x12(.hullbox.worker.v1.DeleteSnapshotRequest\x1a&.hullbox.worker.v1.DeleteSnapshotReply\x12\x44\n\x04List\x12\x1e.hullbox.worker.v1.ListRequest\x1a\x1c.hullbox.worker.v1.ListReply\x12P\n\x08Idleness\x12\".hullbox.worker.v1.IdlenessRequest\x1a .hullbox.worker.v1.IdlenessReply\x12I\n\x05Watch\x12\x1f.hullbox.worker.v1.WatchRequest\x1a\x1d.hullbox.worker.v1.WatchReply0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,33 +52,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SANDBOXREQUEST']._serialized_start=456
   _globals['_SANDBOXREQUEST']._serialized_end=492
   _globals['_STARTREQUEST']._serialized_start=495
-  _globals['_STARTREQUEST']._serialized_end=642
-  _globals['_SUSPENDREQUEST']._serialized_start=644
-  _globals['_SUSPENDREQUEST']._serialized_end=744
-  _globals['_WAKEREQUEST']._serialized_start=747
-  _globals['_WAKEREQUEST']._serialized_end=888
-  _globals['_SNAPSHOTREQUEST']._serialized_start=890
-  _globals['_SNAPSHOTREQUEST']._serialized_end=964
-  _globals['_DELETESNAPSHOTREQUEST']._serialized_start=966
-  _globals['_DELETESNAPSHOTREQUEST']._serialized_end=1010
-  _globals['_DELETESNAPSHOTREPLY']._serialized_start=1012
-  _globals['_DELETESNAPSHOTREPLY']._serialized_end=1033
-  _globals['_LISTREQUEST']._serialized_start=1035
-  _globals['_LISTREQUEST']._serialized_end=1048
-  _globals['_LISTREPLY']._serialized_start=1051
-  _globals['_LISTREPLY']._serialized_end=1189
-  _globals['_LISTREPLY_STATESENTRY']._serialized_start=1144
-  _globals['_LISTREPLY_STATESENTRY']._serialized_end=1189
-  _globals['_IDLENESSREQUEST']._serialized_start=1191
-  _globals['_IDLENESSREQUEST']._serialized_end=1208
-  _globals['_IDLENESSREPLY']._serialized_start=1211
-  _globals['_IDLENESSREPLY']._serialized_end=1351
-  _globals['_IDLENESSREPLY_IDLESECONDSENTRY']._serialized_start=1301
-  _globals['_IDLENESSREPLY_IDLESECONDSENTRY']._serialized_end=1351
-  _globals['_WATCHREQUEST']._serialized_start=1353
-  _globals['_WATCHREQUEST']._serialized_end=1367
-  _globals['_WATCHREPLY']._serialized_start=1369
-  _globals['_WATCHREPLY']._serialized_end=1381
-  _globals['_WORKER']._serialized_start=1384
-  _globals['_WORKER']._serialized_end=2317
+  _globals['_STARTREQUEST']._serialized_end=658
+  _globals['_SUSPENDREQUEST']._serialized_start=660
+  _globals['_SUSPENDREQUEST']._serialized_end=760
+  _globals['_WAKEREQUEST']._serialized_start=763
+  _globals['_WAKEREQUEST']._serialized_end=904
+  _globals['_SNAPSHOTREQUEST']._serialized_start=906
+  _globals['_SNAPSHOTREQUEST']._serialized_end=995
+  _globals['_DELETESNAPSHOTREQUEST']._serialized_start=997
+  _globals['_DELETESNAPSHOTREQUEST']._serialized_end=1041
+  _globals['_DELETESNAPSHOTREPLY']._serialized_start=1043
+  _globals['_DELETESNAPSHOTREPLY']._serialized_end=1064
+  _globals['_LISTREQUEST']._serialized_start=1066
+  _globals['_LISTREQUEST']._serialized_end=1079
+  _globals['_LISTREPLY']._serialized_start=1082
+  _globals['_LISTREPLY']._serialized_end=1220
+  _globals['_LISTREPLY_STATESENTRY']._serialized_start=1175
+  _globals['_LISTREPLY_STATESENTRY']._serialized_end=1220
+  _globals['_IDLENESSREQUEST']._serialized_start=1222
+  _globals['_IDLENESSREQUEST']._serialized_end=1239
+  _globals['_IDLENESSREPLY']._serialized_start=1242
+  _globals['_IDLENESSREPLY']._serialized_end=1382
+  _globals['_IDLENESSREPLY_IDLESECONDSENTRY']._serialized_start=1332
+  _globals['_IDLENESSREPLY_IDLESECONDSENTRY']._serialized_end=1382
+  _globals['_WATCHREQUEST']._serialized_start=1384
+  _globals['_WATCHREQUEST']._serialized_end=1398
+  _globals['_WATCHREPLY']._serialized_start=1400
+  _globals['_WATCHREPLY']._serialized_end=1412
+  _globals['_WORKER']._serialized_start=1415
+  _globals['_WORKER']._serialized_end=2348
 # @@protoc_insertion_point(module_scope)

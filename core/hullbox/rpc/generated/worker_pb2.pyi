@@ -188,9 +188,12 @@ class StartRequest(_message.Message):
     MACHINE_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
     SNAPSHOT_ID_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     snapshot_id: _builtins.str
     """If empty, it starts from the machine's disk."""
+    memory: _builtins.bool
+    """If false, it boots from the snapshot's disk."""
     @_builtins.property
     def machine(self) -> Global___Machine: ...
     @_builtins.property
@@ -202,10 +205,11 @@ class StartRequest(_message.Message):
         machine: Global___Machine | None = ...,
         identity: Global___Identity | None = ...,
         snapshot_id: _builtins.str = ...,
+        memory: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "machine", b"machine"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "machine", b"machine", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "machine", b"machine", "memory", b"memory", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -251,7 +255,7 @@ class WakeRequest(_message.Message):
     MEMORY_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     memory: _builtins.bool
-    """If false, a suspended sandbox boots from its disk."""
+    """If false, a suspended sandbox boots from its disk. If true and its memory is gone, nothing is done."""
     @_builtins.property
     def machine(self) -> Global___Machine: ...
     @_builtins.property
@@ -279,19 +283,23 @@ class SnapshotRequest(_message.Message):
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
     SNAPSHOT_ID_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
+    FLUSH_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     snapshot_id: _builtins.str
     memory: _builtins.bool
+    flush: _builtins.bool
+    """First ask the guest to write out its cached data, as is always done without memory."""
     def __init__(
         self,
         *,
         sandbox_id: _builtins.str = ...,
         snapshot_id: _builtins.str = ...,
         memory: _builtins.bool = ...,
+        flush: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flush", b"flush", "memory", b"memory", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
