@@ -18,6 +18,7 @@ from hullbox.domain.errors import (
     NotFoundError,
     SandboxNotFoundError,
     UnusableSnapshotError,
+    VmError,
 )
 from hullbox.domain.lifecycle import Cause, Intent, Policy, State
 from hullbox.domain.locks import KeyedLocks
@@ -79,6 +80,8 @@ class Sandboxes:
         template = await self._templates.resolve(team_id, request.template)
         limits.check_env({**template.env, **request.env})
         limits.check_size(template.machine.size, request.vcpus, request.memory_mib)
+        if not request.memory and template.snapshot_id is None:
+            raise InvalidError("memory: false is only for a sandbox that is made from a snapshot")
         await self._egress.check(team_id, request.network)
         if request.idempotency:
             return await self._tasks.finish(self._create_once(team_id, request, template, request.idempotency))
@@ -116,7 +119,7 @@ class Sandboxes:
                 return error
 
         async def fork() -> list[Sandbox | HullboxError]:
-            async with self._snapshots.passing(team_id, sandbox_id, memory=True) as (source, snapshot_id):
+            async with self._snapshots.passing(team_id, sandbox_id, memory=True, flush=False) as (source, snapshot_id):
                 inherited = await self._egress.own_credentials(source)
                 return await asyncio.gather(*(copy(source, snapshot_id, inherited) for _ in range(count)))
 
@@ -236,7 +239,13 @@ class Sandboxes:
             if only_parked:
                 raise ConflictError(f"Sandbox {sandbox_id!r} is already running")
             if sandbox.state != State.RUNNING:
-                sandbox = await self._lifecycle.wake(sandbox, seconds)
+                try:
+                    sandbox = await self._lifecycle.wake(sandbox, seconds)
+                except (UnusableSnapshotError, VmError):
+                    # To its owner it was running, so its memory is given up only if that is of no use.
+                    if memory or not (refused := await self.get(team_id, sandbox_id)).parked:
+                        raise
+                    return await change(refused)
             return await self._set_lifetime(sandbox, seconds, extend_only=True), False
 
         return await self._holding(team_id, sandbox_id, change)
@@ -309,9 +318,10 @@ class Sandboxes:
         event = Event(now, "info", "Sandbox created", {"template": template.name or template.id, **(noted or {})})
         try:
             with self._snapshots.pinned(template.snapshot_id):
-                sandbox = await self._lifecycle.create(sandbox, template.snapshot_id, template.source_id, event)
+                sandbox = await self._lifecycle.create(sandbox, template, request.memory, event)
         except UnusableSnapshotError as error:
-            raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.") from None
+            hint = " To boot its disk, create with `memory: false`." if request.memory else ""
+            raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.{hint}") from None
         log.info("Created sandbox %s from %s", sandbox_id, template.name or template.id)
         return sandbox
 
