@@ -182,6 +182,19 @@ def test_the_only_upgrade_is_a_websocket_that_the_server_accepted(guest, world):
         assert tls.recv(100) == b"\x81\2hi"
 
 
+def test_a_server_that_hangs_up_is_a_502_at_first_and_a_closed_connection_once_it_is_reused(guest, world):
+    def hang_up(_):
+        raise ConnectionResetError
+
+    world.pages["/hang-up"] = hang_up
+    guest.allow("a.test")
+    assert guest.https("a.test", "/hang-up").status == 502
+    with guest.tls("a.test") as tls:
+        assert exchange(tls, "a.test").status == 200
+        with pytest.raises(ConnectionError):
+            exchange(tls, "a.test", "/hang-up")
+
+
 def test_paths_arrive_as_they_were_sent_and_overrides_do_not_arrive(server, guest, world):
     value = server.add_credential("key", "a.test", paths=["/ok", "/@scope%2fpkg"], methods=["get"])["value"]
     guest.allow("a.test")

@@ -126,6 +126,7 @@ def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(spare, 
     word, snapshot_id = start_counter(sandbox), sandbox.create_snapshot().snapshot_id
     ends_at, moved = sandbox.get_info().end_at, Server(new_data_dir())
     archive = moved.layout.root.with_name("backup: 1")
+    spare.request("POST", "/secrets", json={"name": "moved", "value": "a secret"})
     assert "drain --stop" in hullbox("backup", archive, "--data-dir", spare.layout.root).stderr
     succeeds(spare, "drain", "--stop")
     for path in spare.layout.state.iterdir():
@@ -140,6 +141,9 @@ def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(spare, 
         assert spare.start().key == moved.start().key
         assert visit(moved, sandbox.sandbox_id).text == f"{word} 1"
         assert (datetime.fromisoformat(moved.native(sandbox.sandbox_id)["timeout_at"]) - ends_at).days == 1
+        # A rule is refused if its secret does not open.
+        rules = {"default": "deny", "headers": {"a.test": {"X-Key": "${credentials.moved}"}}}
+        assert moved.request("PUT", f"/v1/sandboxes/{sandbox.sandbox_id}/network", json=rules).status_code == 200
         assert moved.request("GET", "/sandboxes", key=other_key).json() == []
         assert (moved.layout.tls / "ca.pem").read_text() == (spare.layout.tls / "ca.pem").read_text()
         assert (moved.snapshot_ids(), spare.state(sandbox.sandbox_id)) == ([snapshot_id], "suspended")

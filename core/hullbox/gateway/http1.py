@@ -26,10 +26,12 @@ class _Side:
     def __init__(self, stream: Stream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
         self.http = h11.Connection(role, MAX_HEADER_BYTES)
+        self.has_spoken = False
 
     async def receive(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.stream.reader.read(READ_BYTES))
+            self.http.receive_data(data := await self.stream.reader.read(READ_BYTES))
+            self.has_spoken |= bool(data)
         return event
 
     async def send(self, event: h11.Event) -> None:
@@ -38,13 +40,14 @@ class _Side:
 
 
 async def serve(passage: Passage, stream: Stream) -> None:
-    guest = _Side(stream, h11.SERVER)
+    guest, is_later = _Side(stream, h11.SERVER), False
     try:
         while head := await _next_request(passage, guest):
-            await _Exchange(passage, guest, head).run()
+            await _Exchange(passage, guest, head, is_later).run()
             if guest.http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
                 break
             guest.http.start_next_cycle()
+            is_later = True
     except RefusalError as refusal:
         if guest.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             raise  # The reply has begun, so only a reset can say that it is not whole.
@@ -79,8 +82,9 @@ async def _next_request(passage: Passage, guest: _Side) -> h11.Request | None:
 
 
 class _Exchange:
-    def __init__(self, passage: Passage, guest: _Side, head: h11.Request) -> None:
+    def __init__(self, passage: Passage, guest: _Side, head: h11.Request, is_later: bool) -> None:
         self._passage = passage
+        self._is_later = is_later
         self._guest = guest
         self._bandwidth = passage.checkpoint.bandwidth
         fields, headers = dict(head.headers), head.headers.raw_items()
@@ -109,6 +113,8 @@ class _Exchange:
         except h11.LocalProtocolError:
             raise RefusalError(400, "the request cannot be forwarded as HTTP/1.1") from None
         except (OSError, h11.RemoteProtocolError):
+            if self._is_later and not server.has_spoken:
+                raise  # The server closed an idle connection just then. Clients retry that, and not a 502.
             raise RefusalError(502, "the connection broke, or the reply is not valid HTTP", "upstream") from None
         if server.http.our_state is h11.SWITCHED_PROTOCOL:
             for source, target in ((self._guest, server), (server, self._guest)):
