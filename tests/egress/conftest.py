@@ -16,7 +16,7 @@ class SealedServer(Server):
 
     def launch(self, **settings):
         ours = {
-            "egress_deny": f"{places.BANNED}, banned.test",
+            "egress_deny": places.BANNED,
             "egress_allow_private": "198.51.100.8/29",
             "egress_resolvers": places.DNS,
             "egress_extra_roots_path": self.world.roots,

@@ -63,6 +63,8 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
     assert server.request(
         "GET", "/v1/audit", key=key_of_another_team(server), params={"sandbox_id": guest.id}
     ).json() == {"records": []}
+    for typo in (["--action", "denied"], ["--sandbox", "nope"]):
+        assert hullbox("audit", *typo, "--data-dir", server.layout.root).returncode == 1
     printed = hullbox("audit", "--sandbox", guest.id, "--data-dir", server.layout.root).stdout
     assert (len(printed.splitlines()), printed.isascii(), 'path="/\\"quoted' in printed) == (len(records), True, True)
 
@@ -165,14 +167,20 @@ def test_the_operators_proxy_passthrough_and_retention(server, guest, world):
         guest.resolve("b.test")
     guest.audit()
     server.stop()
-    settings = {"egress_tls_passthrough": "e.test", "audit_retention_days": 1, "audit_max_records": 3}
+    settings = {
+        "egress_deny": "sa.test, *.wild.test",
+        "egress_tls_passthrough": "e.test",
+        "audit_retention_days": 1,
+        "audit_max_records": 3,
+    }
     try:
         server.start(egress_proxy=f"http://me:p%40ss@{PROXY}:3128", egress_allow_private="198.51.100.0/24", **settings)
         assert [record["kind"] for record in server.request("GET", "/v1/audit?kind=dns").json()["records"]] == [
             "dns"
         ] * 3
         assert server.request("GET", "/v1/audit?kind=policy").json()["records"] == []
-        guest.allow("a.test", "e.test", f"{A}:{BANNER_PORT}", "198.51.100.1")
+        guest.policy(allow=["a.test", "e.test", "sa.test", f"{A}:{BANNER_PORT}", "198.51.100.1"])
+        assert (guest.resolve("sa.test"), b"operator" in guest.https("sa.test", address=A).body) == (None, True)
         with guest.tls("e.test") as tls:
             assert (guest.is_terminated(tls), exchange(tls, "e.test").status) == (False, 200)
         assert (guest.https("a.test").status, guest.hears(A, BANNER_PORT), guest.https("b.test", address=B).status) == (

@@ -92,7 +92,7 @@ def test_an_empty_allowlist_grants_nothing_and_an_invalid_update_changes_nothing
 def test_an_allowed_address_beats_a_denied_range_and_the_operator_beats_both(guest, world):
     guest.policy("allow", allow=[A, BANNED, "banned.test", "10.0.0.0/8"], deny=["198.51.100.0/24"])
     assert [guest.hears(at, BANNER_PORT) for at in (A, B, PUBLIC, BANNED, PRIVATE)] == [READY, b"", READY, b"", b""]
-    assert (guest.resolve("banned.test"), guest.https("banned.test", address=A).status) == (None, 403)
+    assert (guest.resolve("banned.test"), guest.https("banned.test", address=BANNED).status) == (None, 403)
     assert (world.reached(), world.requests) == ({A, PUBLIC}, [])
 
 

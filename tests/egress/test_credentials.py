@@ -177,6 +177,8 @@ def test_a_websocket_gets_a_credential_only_if_that_is_enabled(server, guest, wo
     server.request("PATCH", "/v1/credentials/key", json={"websocket": True})
     with guest.tls("a.test") as tls:
         assert begin(tls, "a.test", "/switch", headers=WEBSOCKET).status == 101
+        server.request("PATCH", "/v1/credentials/key", json={"websocket": False})
+        assert rest_of(tls) == b""
     assert sent(world) == [f"Bearer {made['value']}"]
 
 
@@ -311,9 +313,14 @@ def test_changes_reach_open_connections(server, guest, world):
 
 def test_a_tunnel_is_closed_when_a_credential_is_bound_to_its_host(server, guest, world):
     guest.policy("allow")
-    with guest.tls("a.test") as tunnel, guest.tls("e.test") as other:
-        server.add_credential("key", "a.test")
+    with guest.tls("a.test") as tunnel, guest.tls("e.test") as other, guest.connect(ECHO, 80) as plain:
+        exchange(plain, "e.test")
+        server.add_credential("old", "a.test")
+        newer = server.add_credential("new", "a.test")["value"]
         assert (rest_of(tunnel), exchange(other, "e.test").status) == (b"", 200)
+        assert exchange(plain, "e.test:8080", headers=["X-Forwarded-Host: untouched"]).status == 200
+    guest.https("a.test")
+    assert (sent(world, "x-forwarded-host")[-2], sent(world)[-1]) == ("untouched", f"Bearer {newer}")
 
 
 def test_copies_get_their_own_identity_fresh_connections_and_todays_rights(server, new_guest, world):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import socket
 import ssl
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ import pytest
 
 from tests.harness.sealed.guest import Http2, begin, exchange, rest_of
 from tests.harness.sealed.web import Reply
-from tests.harness.sealed.world import SHARED, A, B
+from tests.harness.sealed.world import BARE, SHARED, A, B
 
 H2 = ("h2", "http/1.1")
 WEBSOCKET = [
@@ -131,6 +132,7 @@ def test_each_http2_stream_is_checked_and_fails_alone(guest, world):
     with guest.tls("b.test", B, protocols=["h2"]) as tls:
         client = Http2(tls)
         assert "refused b.test" in client.finish(client.start("b.test"))[0]["x-hullbox-refusal"]
+        rest_of(tls)  # It ends, or a pooled channel would be refused for good.
 
 
 @pytest.mark.parametrize(
@@ -193,6 +195,50 @@ def test_a_server_that_hangs_up_is_a_502_at_first_and_a_closed_connection_once_i
         assert exchange(tls, "a.test").status == 200
         with pytest.raises(ConnectionError):
             exchange(tls, "a.test", "/hang-up")
+
+
+@pytest.mark.parametrize("is_sized", [True, False])
+def test_a_reply_arrives_whole_though_its_server_closes_while_the_guest_is_behind(guest, world, is_sized):
+    large = os.urandom(12_000_000)
+    world.pages["/large"] = lambda _: Reply(headers={"connection": "close"}, body=large if is_sized else [large])
+    guest.allow("a.test")
+    assert guest.sh("curl -fsS --http1.1 https://a.test/large | wc -c") == str(len(large))
+
+
+def test_a_server_may_answer_before_the_body_and_give_up_on_an_idle_connection(guest, world):
+    with world.outside.entered():
+        listener = socket.create_server((BARE, 80))
+    world.names["odd.test"] = BARE
+    guest.allow("odd.test")
+    with listener, guest.connect(guest.resolve("odd.test"), 80) as link:
+        link.sendall(b"POST / HTTP/1.1\r\nHost: odd.test\r\nContent-Length: 4\r\n\r\n")
+        with listener.accept()[0] as first:
+            first.recv(1000)
+            first.sendall(b"HTTP/1.1 204 \r\n\r\n")
+            assert link.recv(1000).startswith(b"HTTP/1.1 204")
+            link.sendall(b"body")
+            assert first.recv(1000) == b"body"
+            first.sendall(b"HTTP/1.1 408 \r\n\r\n")
+        guest.audit()  # The gateway has been round its loop since.
+        link.sendall(b"GET /next HTTP/1.1\r\nHost: odd.test\r\n\r\n")
+        with listener.accept()[0] as second:
+            assert second.recv(1000).startswith(b"GET /next")
+            link.close()
+            assert second.recv(1000) == b""
+
+
+def test_unread_http2_streams_hold_up_no_other(guest, world):
+    world.pages["/large"] = bytes(1_000_000)
+    guest.allow("a.test")
+    with guest.tls("a.test", protocols=H2) as tls:
+        client = Http2(tls)
+        client.h2.increment_flow_control_window(2**30)
+        client.h2.acknowledge_received_data = lambda *_: None
+        for _ in range(8):
+            client.start("a.test", "/large")
+        tls.sendall(client.h2.data_to_send())
+        for _ in range(5):
+            assert client.finish(client.start("a.test"))[0]["body"] == b"ok"
 
 
 def test_paths_arrive_as_they_were_sent_and_overrides_do_not_arrive(server, guest, world):

@@ -7,7 +7,8 @@ import pytest
 import uvloop
 from starlette.responses import StreamingResponse
 
-from hullbox.host import certificates, server
+from hullbox.host import certificates
+from hullbox.web import server
 from hullbox.web.upgrades import upgrade_of
 
 NAMES = certificates.Names("hullbox.localhost", "localhost")

@@ -11,6 +11,7 @@ from starlette.routing import Route
 from hullbox.api.keys import key_of
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import AuditQuery
+from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_query, timestamp
 
@@ -18,9 +19,11 @@ Position = Annotated[int | None, Field(ge=0, lt=2**63)]
 
 
 class _Query(BaseModel):
-    sandbox_id: str | None = None
+    sandbox_id: Annotated[str | None, Field(pattern=f"^{SANDBOX_ID.pattern}$")] = None
     kind: Literal["dns", "connection", "request", "credential", "policy"] | None = None
-    action: str | None = None
+    action: (
+        Literal["allow", "deny", "inject", "create", "update", "rotate", "revoke", "expire", "rotate-key"] | None
+    ) = None
     host: str | None = None
     since: Annotated[
         AwareDatetime | None, Field(ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9998, 1, 1, tzinfo=UTC))

@@ -102,8 +102,10 @@ def main() -> None:
     logs.configure(settings)
     # gRPC would stop its threads around each of our subprocess calls.
     os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="ERROR")
+    # uvloop drops TLS data that it has buffered if the peer closes while reading is paused, which cuts downloads short.
+    run = asyncio.run if sys.argv[1] == "gateway" else uvloop.run
     try:
-        uvloop.run(_run({"worker": _worker, "gateway": _gateway, "front": _front}[sys.argv[1]](settings, orders)))
+        run(_run({"worker": _worker, "gateway": _gateway, "front": _front}[sys.argv[1]](settings, orders)))
     except (HullboxError, OSError) as error:
         print(explain(error))
         sys.exit(1)

@@ -56,7 +56,7 @@ def grant_for(team_id: str, policy: NetworkPolicy, credentials: Iterable[Credent
         host: tuple(_fill_or_miss(host, header, text, effective) for header, text in headers.items())
         for host, headers in policy.headers.items()
     }
-    nearest_first = sorted(effective.values(), key=lambda found: -list(Scope).index(found.secret.scope))
+    nearest_first = sorted(effective.values(), key=lambda found: list(Scope).index(found.secret.scope))[::-1]
     bound = (Injection(e.format.header, e.format.fill(e.secret.value), (e.secret,)) for e in nearest_first if e.format)
     return Grant(team_id, policy, rules, tuple(bound))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
-from hullbox.domain.egress import Grant
+from hullbox.domain.egress import Grant, Secret
 from hullbox.gateway import screening
 from hullbox.gateway.addresses import is_on_this_host
 from hullbox.gateway.allowance import Allowance
@@ -36,7 +36,7 @@ class Commons:
 class Approval:
     headers: Headers
     scrubber: Scrubber
-    credential_ids: set[str]
+    secrets: list[Secret]
 
 
 class Checkpoint:
@@ -50,6 +50,7 @@ class Checkpoint:
         self.requests = Allowance(1000, 1000)
         self.minting = Allowance(20, 100)
         self.http2_connections = 0
+        self.http2_held_bytes = 0
 
     def adopt(self, grant: Grant) -> None:
         self.judge, self.auditor.grant = Judge(self.commons.operator, grant), grant
@@ -122,7 +123,7 @@ class Checkpoint:
         # Also those that this request does not carry, since the server may have stored an echo.
         hidden = [secret.value for injection in bound for secret in injection.secrets]
         hidden += [injection.value[6:] for injection in bound if injection.secrets and injection.value[:6] == "Basic "]
-        return Approval(screening.outgoing(request, bound, chosen), Scrubber(hidden), set(secrets))
+        return Approval(screening.outgoing(request, bound, chosen), Scrubber(hidden), list(secrets.values()))
 
 
 def _details(attempt: Attempt, verdict: Verdict, request: Request | None) -> Details:

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 import h11
 
 from hullbox.domain.destinations import WEB_PORTS
+from hullbox.domain.egress import Binding
 from hullbox.domain.tasks import readable
 from hullbox.gateway import hello, http1, http2, screening, streams
 from hullbox.gateway.checkpoint import Approval, Checkpoint
@@ -34,7 +35,8 @@ class Flow:
         self._protocol = checkpoint.judge.protocol(self.attempt)
         self._is_tunnel: bool | None = None
         """None until the connection is let through."""
-        self._credential_ids: set[str] = set()
+        self._used: set[tuple[str, tuple[Binding, ...]]] = set()
+        """The credentials that it has carried, each with its bindings at the time."""
         self._server: socket.socket | None = None
         self._server_stream: Stream | None = None
         self._undo = ExitStack()
@@ -64,14 +66,18 @@ class Flow:
             return False
         judge, attempt = self.checkpoint.judge, self.attempt
         verdict = judge.connection(attempt)
-        held = {secret.id for found in judge.injections(self.host, attempt.port) for secret in found.secrets}
+        held = {
+            (secret.id, secret.bindings)
+            for found in judge.injections(self.host, attempt.port)
+            for secret in found.secrets
+        }
         is_unwatched = self._protocol == Protocol.OPAQUE and judge.protocol(attempt) != Protocol.OPAQUE
         if verdict.action == Action.DENY:
             self.checkpoint.record(attempt, verdict)
-        elif self._is_tunnel and (verdict.action == Action.INSPECT or is_unwatched or self._must_read_http()):
+        elif self._is_tunnel and (verdict.action == Action.INSPECT or is_unwatched or judge.must_read_http(attempt)):
             self.record_refusal(RefusalError(403, "its requests are to be checked from now on", "update"))
-        elif not self._credential_ids <= held:
-            self.record_refusal(RefusalError(403, "a credential that it used was revoked", "update"))
+        elif not self._used <= held:
+            self.record_refusal(RefusalError(403, "a credential that it used was revoked or bound anew", "update"))
         else:
             return False
         return True
@@ -86,7 +92,7 @@ class Flow:
 
     def screen(self, request: Request) -> Approval:
         approval = self.checkpoint.screen(self.attempt, request)
-        self._credential_ids |= approval.credential_ids
+        self._used |= {(secret.id, secret.bindings) for secret in approval.secrets}
         return approval
 
     async def upstream(self, protocols: tuple[str, ...] = HTTP1) -> Stream:
@@ -126,7 +132,7 @@ class Flow:
             if verdict.action == Action.DENY:
                 checkpoint.record(self.attempt, verdict)
                 self.failure = RefusalError(403, verdict.reason, verdict.rule)
-            elif verdict.action == Action.PASS and not self._must_read_http():
+            elif verdict.action == Action.PASS and not checkpoint.judge.must_read_http(self.attempt):
                 checkpoint.record(self.attempt, verdict)
                 await self._tunnel()
                 return
@@ -138,9 +144,6 @@ class Flow:
             await self._terminate(opening)
         else:
             streams.reset_on_close(self._guest)
-
-    def _must_read_http(self) -> bool:
-        return self._protocol == Protocol.HTTP and self.checkpoint.judge.cares_about_names
 
     async def _tunnel(self) -> None:
         self._is_tunnel = True

@@ -85,6 +85,7 @@ class _Exchange:
     def __init__(self, passage: Passage, guest: _Side, head: h11.Request, is_later: bool) -> None:
         self._passage = passage
         self._is_later = is_later
+        self._uploaded = asyncio.Event()
         self._guest = guest
         self._bandwidth = passage.checkpoint.bandwidth
         fields, headers = dict(head.headers), head.headers.raw_items()
@@ -137,11 +138,15 @@ class _Exchange:
         if is_listening:
             with suppress(OSError):
                 await server.send(h11.EndOfMessage())
+        self._uploaded.set()
         # What comes now is a pipelined request, which waits its turn.
         while len(self._guest.http.trailing_data[0]) < MAX_HEADER_BYTES:
             if not (data := await self._guest.stream.reader.read(READ_BYTES)):
+                # Without TLS it may be a half-close, and the guest may still be reading. The server can decide.
                 if self._guest.stream.writer.can_write_eof():
-                    break  # Without TLS it may be a half-close, and the guest may still be reading.
+                    if not self._guest.http.trailing_data[0]:
+                        server.stream.writer.write_eof()
+                    await asyncio.sleep(streams.HALF_CLOSED_SECONDS)
                 raise ConnectionResetError
             self._guest.http.receive_data(data)
         await asyncio.Future()
@@ -165,6 +170,10 @@ class _Exchange:
             headers = [field for field in headers if field[0].lower() != b"content-length"]
         # The guest would only try HTTP/3, which does not pass.
         headers = scrubber.head(head.status_code, [field for field in headers if field[0].lower() != b"alt-svc"])
+        # A server that accepts a request early still wants its body. One that refuses does not.
+        wants_body = head.status_code < 300 and not guest.http.they_are_waiting_for_100_continue
+        if not (wants_body or self._uploaded.is_set()):
+            headers = [*headers, (b"Connection", b"close")]
         await guest.send(h11.Response(status_code=head.status_code, headers=headers, reason=scrubber.mask(head.reason)))
         while isinstance(event := await server.receive(), h11.Data):
             for piece in scrubber.body(bytes(event.data)):
@@ -175,6 +184,8 @@ class _Exchange:
             await guest.send(h11.Data(rest))
         is_chunked = guest.http.their_http_version == b"1.1" and not tokens(headers, b"content-length")
         await guest.send(h11.EndOfMessage(headers=scrubber.fields(event.headers.raw_items()) if is_chunked else []))
+        if wants_body:
+            await self._uploaded.wait()
 
     def _require_websocket(self, headers: Headers) -> None:
         proof = base64.b64encode(hashlib.sha1(self._key + _WEBSOCKET_SALT, usedforsecurity=False).digest())

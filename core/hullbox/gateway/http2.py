@@ -1,6 +1,7 @@
 """HTTP/2 from a guest to a server that speaks it too. Each stream is checked, and fails alone.
 
-Data is acknowledged only once it has been passed on, so flow control bounds what is held.
+A stream's data is acknowledged only once it has been passed on, so flow control bounds what is held. The connection's
+is acknowledged at once, so that a stalled stream holds up no other, until the sandbox has too much held.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from h2.settings import SettingCodes, Settings
 from hyperframe.frame import GoAwayFrame
 
 from hullbox.gateway import screening, streams
+from hullbox.gateway.checkpoint import Checkpoint
 from hullbox.gateway.passage import MAX_HEADER_BYTES, Passage
 from hullbox.gateway.refusal import RefusalError
 from hullbox.gateway.screening import Request
@@ -27,6 +29,7 @@ from hullbox.gateway.streams import READ_BYTES, Stream
 MAX_STREAMS = 100
 _STREAM_WINDOW_BYTES = 512 * 1024
 _CONNECTION_WINDOW_BYTES = 2 * 1024 * 1024
+_MAX_HELD_BYTES = 64 * 1024 * 1024
 _MAX_UNSENT_BYTES = 1024 * 1024
 _MAX_HEADER_BLOCKS = 100
 _REQUEST_FIELDS = [b":authority", b":method", b":path", b":scheme"]
@@ -70,8 +73,11 @@ class _Inbox:
 
 
 class _Side:
-    def __init__(self, stream: Stream, *, is_client: bool) -> None:
+    def __init__(self, stream: Stream, checkpoint: Checkpoint, *, is_client: bool) -> None:
         self._stream = stream
+        self._checkpoint = checkpoint
+        self._held_bytes = self._owed_bytes = 0
+        self._is_closed = False
         # We check fields ourselves, since h2 would end the whole connection for one bad stream.
         unchecked = {
             f"{verb}_{way}_headers": False for verb in ("validate", "normalize") for way in ("inbound", "outbound")
@@ -114,6 +120,8 @@ class _Side:
         inbox = self.inboxes.get(stream_id := getattr(event, "stream_id", 0))
         if isinstance(event, events.DataReceived):
             kept = len(event.data) if inbox else 0
+            self._owed_bytes += event.flow_controlled_length
+            self._hold(event.flow_controlled_length)
             self.acknowledge(stream_id, event.flow_controlled_length - kept)
             if inbox and kept:
                 inbox.put(bytearray(event.data))
@@ -131,10 +139,20 @@ class _Side:
         elif isinstance(event, events.StreamReset):
             inbox.on_reset(event.error_code)
 
+    def _hold(self, count: int) -> None:
+        self._held_bytes += count
+        self._checkpoint.http2_held_bytes += 0 if self._is_closed else count
+
     def acknowledge(self, stream_id: int, count: int) -> None:
+        self._hold(-count)
         if count:
-            self.h2.acknowledge_received_data(count, stream_id)
-            self.flush()
+            with suppress(H2Error, KeyError):  # The stream has ended.
+                self.h2.increment_flow_control_window(count, stream_id)
+        withheld = self._held_bytes if self._checkpoint.http2_held_bytes > _MAX_HELD_BYTES else 0
+        if (repaid := self._owed_bytes - withheld) >= READ_BYTES:
+            self.h2.increment_flow_control_window(repaid)
+            self._owed_bytes = withheld
+        self.flush()
 
     def send_headers(self, stream_id: int, headers: Headers, *, end: bool) -> None:
         self.h2.send_headers(stream_id, headers, end_stream=end)
@@ -167,14 +185,19 @@ class _Side:
             self.flush()
         self.has_room.set()
 
+    def close(self) -> None:
+        """Streams that are still winding up no longer count against the sandbox."""
+        self._checkpoint.http2_held_bytes -= self._held_bytes
+        self._is_closed = True
+
     def go_away(self) -> None:
         self._stream.write(GoAwayFrame(last_stream_id=self.h2.highest_inbound_stream_id).serialize())
 
 
 async def serve(passage: Passage, stream: Stream, upstream: Stream | None) -> None:
-    """With no upstream, every request is refused with the reason."""
-    server = _Side(upstream, is_client=True) if upstream else None
-    connection = _Connections(passage, _Side(stream, is_client=False), server)
+    """With no upstream, the first requests are refused with the reason, and the guest is told to connect again."""
+    server = _Side(upstream, passage.checkpoint, is_client=True) if upstream else None
+    connection = _Connections(passage, _Side(stream, passage.checkpoint, is_client=False), server)
     try:
         await streams.first(connection.follow_guest(), connection.follow_server())
     except H2Error:
@@ -182,7 +205,11 @@ async def serve(passage: Passage, stream: Stream, upstream: Stream | None) -> No
     finally:
         for task in connection.exchanges:
             task.cancel()
-        await asyncio.gather(*connection.exchanges, return_exceptions=True)
+        try:
+            await asyncio.gather(*connection.exchanges, return_exceptions=True)
+        finally:
+            for side in filter(None, (connection.guest, server)):
+                side.close()
     await stream.finish()
 
 
@@ -192,6 +219,7 @@ class _Connections:
         self.guest = guest
         self.server = server
         self.server_is_leaving = False
+        self._was_asked = asyncio.Event()
         self.exchanges: set[asyncio.Task[None]] = set()
 
     async def follow_guest(self) -> None:
@@ -200,6 +228,7 @@ class _Connections:
                 if isinstance(event, events.RequestReceived):
                     exchange = _Exchange(self, event.stream_id, _fields(event.headers))
                     self.exchanges.add(exchange.task)
+                    self._was_asked.set()
                     exchange.task.add_done_callback(self.exchanges.discard)
                 else:
                     self.guest.deliver(event)
@@ -209,7 +238,9 @@ class _Connections:
 
     async def follow_server(self) -> None:
         if (server := self.server) is None:
-            await asyncio.Future()
+            await self._was_asked.wait()
+            await asyncio.gather(*self.exchanges, return_exceptions=True)
+            self.guest.go_away()
             return
         with suppress(OSError, H2Error):
             while (received := await server.receive()) is not None:

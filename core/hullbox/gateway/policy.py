@@ -110,7 +110,7 @@ class Judge:
         self._credentials = [
             (_parsed(injection.secrets[0].bindings[-1].hosts), injection) for injection in grant.credentials
         ]
-        self.cares_about_names = bool(ruled or grant.credentials) or any(r.name for r in operator.deny + self._deny)
+        self._denies_names = any(rule.name for rule in operator.deny + self._deny)
 
     def lookup(self, name: str) -> Verdict:
         if self._is_shut:
@@ -167,6 +167,11 @@ class Judge:
             return _final("attribution", f"{attempt.address} is not an address of that name")
         passes = port != 80 and any(rule.has_name(name) and rule.port in (None, port) for rule in self._passthrough)
         return Verdict(Action.PASS if passes else Action.INSPECT, f"allow:{by_name}" if by_name else by_address.rule)
+
+    def must_read_http(self, attempt: Attempt) -> bool:
+        """For a connection that may pass: whether a later request in it could name a host that has a rule."""
+        is_bound = any(self.injections(name, attempt.port) for name in attempt.resolved)
+        return attempt.port == 80 and (self._denies_names or is_bound)
 
     def names_worth_resolving(self, attempt: Attempt) -> list[str]:
         """A client may hold an address from before our records. Resolving again is safe only for an allowed name."""

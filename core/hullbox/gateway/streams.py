@@ -15,13 +15,21 @@ from hullbox.gateway.allowance import Allowance
 READ_BYTES = 64 * 1024
 HANDSHAKE_SECONDS = 30
 _RELAY_BYTES = 256 * 1024
-_HALF_CLOSED_SECONDS = 300
+HALF_CLOSED_SECONDS = 300
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class _Reader(asyncio.StreamReader):
+    _buffer: bytearray
+
+    @property
+    def is_silent(self) -> bool:
+        return not (self._buffer or self.at_eof() or self.exception())
 
 
 @dataclass(frozen=True)
 class Stream:
-    reader: asyncio.StreamReader
+    reader: _Reader
     writer: asyncio.StreamWriter
 
     @classmethod
@@ -29,17 +37,22 @@ class Stream:
         cls, raw: socket.socket, tls: ssl.SSLContext | None = None, server_name: str | None = None
     ) -> "Stream":
         """On a copy of the socket. With TLS we are the client if there is a name, and otherwise the server."""
-        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(READ_BYTES)
-        protocol, patience, copy = asyncio.StreamReaderProtocol(reader), HANDSHAKE_SECONDS if tls else None, raw.dup()
+        loop, reader = asyncio.get_running_loop(), _Reader(READ_BYTES)
+        protocol, copy = asyncio.StreamReaderProtocol(reader), raw.dup()
+        secure: dict[str, Any] = {}
+        if tls:
+            secure = {
+                "ssl": tls,
+                "ssl_handshake_timeout": HANDSHAKE_SECONDS,
+                "ssl_shutdown_timeout": HALF_CLOSED_SECONDS,
+            }
         try:
             if server_name:
                 transport, _ = await loop.create_connection(
-                    lambda: protocol, sock=copy, ssl=tls, server_hostname=server_name, ssl_handshake_timeout=patience
+                    lambda: protocol, sock=copy, server_hostname=server_name, **secure
                 )
             else:
-                transport, _ = await loop.connect_accepted_socket(
-                    lambda: protocol, copy, ssl=tls, ssl_handshake_timeout=patience
-                )
+                transport, _ = await loop.connect_accepted_socket(lambda: protocol, copy, **secure)
         except BaseException:
             copy.close()
             raise
@@ -52,7 +65,8 @@ class Stream:
 
     @property
     def is_spent(self) -> bool:
-        return self.writer.is_closing() or self.reader.at_eof() or self.reader.exception() is not None
+        """Between requests. A server that speaks then is only saying that it has waited long enough."""
+        return self.writer.is_closing() or not self.reader.is_silent
 
     def write(self, data: bytes) -> None:
         if self.writer.is_closing():
@@ -67,7 +81,7 @@ class Stream:
         """Close once what was written has gone out."""
         self.writer.close()
         with suppress(OSError):
-            await asyncio.wait_for(self.writer.wait_closed(), _HALF_CLOSED_SECONDS)
+            await asyncio.wait_for(self.writer.wait_closed(), HALF_CLOSED_SECONDS)
 
     def abort(self) -> None:
         self.writer.transport.abort()
@@ -99,14 +113,14 @@ async def relay(one: socket.socket, other: socket.socket, bandwidth: Allowance) 
             deadlines.append(deadline)
             while data := await _receive(source):
                 if half_closed:
-                    deadline.reschedule(loop.time() + _HALF_CLOSED_SECONDS)
+                    deadline.reschedule(loop.time() + HALF_CLOSED_SECONDS)
                 await loop.sock_sendall(target, data)
                 await bandwidth.spend(len(data))
             deadlines.remove(deadline)
         target.shutdown(socket.SHUT_WR)
         half_closed = True
         for remaining in deadlines:
-            remaining.reschedule(loop.time() + _HALF_CLOSED_SECONDS)
+            remaining.reschedule(loop.time() + HALF_CLOSED_SECONDS)
 
     await both(copy(one, other), copy(other, one))
 

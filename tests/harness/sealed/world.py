@@ -18,6 +18,8 @@ from tests.harness.sealed import web
 
 HOST, DNS, OTHER_DNS, PROXY = "198.51.100.1", "198.51.100.53", "198.51.100.54", "198.51.100.80"
 A, B, SHARED, ECHO, BANNED = (f"198.51.100.{number}" for number in (10, 11, 12, 13, 14))
+BARE = "198.51.100.15"
+"""Nothing listens here but what a test starts."""
 PRIVATE = "10.9.0.2"
 # Not set aside for anything, so the gateway takes it for the public internet. Here it leads to a test host.
 PUBLIC = "11.0.0.2"
@@ -59,7 +61,7 @@ class World:
             )
             _configure([HOST, "10.9.0.1", "11.0.0.1"])
         with self.outside.entered():
-            _configure([*WEB_HOSTS, DNS, OTHER_DNS, PROXY])
+            _configure([*WEB_HOSTS, BARE, DNS, OTHER_DNS, PROXY])
         self.authority = certificates.new_authority(None)
         self.roots = scratch / "roots.pem"
         self.roots.write_text(certificates.certificate_of(self.authority))
