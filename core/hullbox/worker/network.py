@@ -56,6 +56,7 @@ table ip hullbox {{
     chain admit {{
         type filter hook input priority 0; policy drop;
         ct state established,related accept
+        iif lo accept
         ct state invalid meta l4proto tcp reject with tcp reset
         limit rate over 1000/second burst 2000 packets counter name unserved drop
         udp dport {_DNS_PORT} accept
