@@ -79,7 +79,9 @@ class Stream:
 
     async def finish(self) -> None:
         """Close once what was written has gone out."""
-        self.writer.close()
+        # On Python 3.11 a TLS transport that is closed twice cannot be aborted afterwards.
+        if not self.writer.is_closing():
+            self.writer.close()
         with suppress(OSError):
             await asyncio.wait_for(self.writer.wait_closed(), HALF_CLOSED_SECONDS)
 
