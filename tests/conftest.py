@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and the programs that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # An E2B client defaults to E2B's cloud. Outside a server's fixture, it finds a closed local port.
     os.environ.update(dict.fromkeys(URL_VARIABLES, "http://127.0.0.1:9"), E2B_DOMAIN="hullbox.localhost:9")
     for name in ("E2B_API_KEY", "E2B_ACCESS_TOKEN", "E2B_DEBUG"):
