@@ -48,6 +48,7 @@ def two_machines():
             subprocess.run(["ip", "netns", "delete", name])
 
 
+@pytest.mark.extended
 def test_a_client_on_another_machine_uses_commands_signed_urls_and_ports(spare, two_machines, tmp_path):
     here, there = two_machines
     spare.start(wrapper=here, listen="0.0.0.0:8443", public_url="https://Boxes.Corp.test:8443/")

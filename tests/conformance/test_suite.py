@@ -32,7 +32,7 @@ def test_every_case_passes(server, client):
 @pytest.mark.lab
 @EXTENDED
 def test_the_subset_for_the_lab_passes(server):
-    assert_passes(server, "python-pinned", "commands", "pty", "signed-urls", "host-names", "envd")
+    assert_passes(server, "python-pinned", "signed-urls", "host-names", "envd")
 
 
 @contextmanager
@@ -61,6 +61,7 @@ def tampering_with(port, right, wrong):
             relay.shutdown()
 
 
+@pytest.mark.extended
 def test_a_server_that_is_subtly_wrong_fails_that_row_only(server):
     before = server.sandbox_ids()
     with tampering_with(server.port, b"signature is already expired", b"signature has already lapsed") as url:

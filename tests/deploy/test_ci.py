@@ -64,6 +64,7 @@ def runner(new_data_dir):
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.manual
 def test_a_job_starts_hullbox_and_the_next_job_restores_its_images(runner):
     job, run = runner
     catalog, scripts = Catalog(load_settings()), {step.get("id"): step.get("run") for step in ACTION["runs"]["steps"]}

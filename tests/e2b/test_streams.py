@@ -79,6 +79,7 @@ def test_a_reader_that_does_not_read_holds_back_only_its_own_process(server, san
     wait_until(lambda: int(sandbox.files.read(f"/proc/{flood.pid}/io").split()[3]) > written + MIB, "it runs on")
 
 
+@pytest.mark.extended
 def test_a_stalled_reader_does_not_starve_a_second_one(server, sandbox):
     with start_without_reading(server, sandbox, "head -c 24000000 /dev/zero; echo end"):
         wait_until_blocked(sandbox, "head")
@@ -129,6 +130,7 @@ def serve_in_guest(sandbox, handler):
     return {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": "8000"}
 
 
+@pytest.mark.extended
 def test_visitors_who_leave_a_server_that_never_reads_leak_nothing(server, sandbox):
     to_port = serve_in_guest(sandbox, "held.append(c)")
     before = holdings(server)

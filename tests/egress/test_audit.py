@@ -128,6 +128,7 @@ def test_records_made_while_the_front_end_is_down_are_not_lost(server, guest):
     assert [record["kind"] for record in guest.audit(host="away.wild.test")] == ["dns", "request"]
 
 
+@pytest.mark.extended
 def test_a_sandbox_at_its_caps_leaves_its_neighbour_working_and_nothing_behind(server, guest, new_guest, world):
     guest.allow("a.test")
     guest.sh("curl -fs https://a.test")  # Each process opens a few descriptors for good when they are first needed.

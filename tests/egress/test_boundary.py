@@ -212,6 +212,7 @@ def test_dns_carries_nothing_but_an_allowed_name(guest, world):
 
 
 @pytest.mark.lab
+@pytest.mark.extended
 def test_a_name_is_good_only_at_an_address_that_our_resolver_gave_for_it(server, world):
     sandbox = server.create(network=CLOSED | {"allowOut": ["a.test", "alias.test"]})
     script = f"""

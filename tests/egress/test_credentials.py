@@ -269,6 +269,7 @@ def test_the_nearest_scope_wins_and_can_only_narrow(server, guest, new_guest, wo
     assert server.request("DELETE", "/secrets/theirs", key=other_team).status_code == 204
 
 
+@pytest.mark.extended
 def test_a_rate_limit_is_shared_by_forks_and_streams_and_nothing_refills_it(server, new_guest, world):
     source = new_guest()
     server.add_credential("key", "a.test", rate_limit={"requests": 25, "seconds": 3600})

@@ -17,6 +17,7 @@ def records(server):
         return dict(database.execute("SELECT id, coalesce(intent, end_reason) FROM sandboxes"))
 
 
+@pytest.mark.extended
 def test_fifty_cycles_leave_nothing_behind(server):
     def cycle():
         with Sandbox.create() as sandbox:
@@ -83,6 +84,7 @@ def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
         assert sandbox.commands.run("cat /dev/shm/note").stdout == "in memory"
 
 
+@pytest.mark.extended
 def test_a_damaged_template_snapshot_is_built_again_at_the_next_start(spare):
     spare.start()
     os.truncate(next(spare.layout.storage.glob("templates/*/state")), 100)

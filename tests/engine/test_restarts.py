@@ -101,6 +101,7 @@ def test_drain_suspends_everything_and_each_wakes_as_its_owner_left_it(spare):
     assert visit(spare.start(), running.sandbox_id).text == f"{word} 2"
 
 
+@pytest.mark.extended
 def test_a_missing_database_or_storage_stops_the_start_and_harms_nothing(spare):
     sandbox = spare.start().create()
     sandbox.pause()

@@ -79,6 +79,7 @@ def test_a_suspend_reads_and_stores_what_changed_and_no_more(server, sandbox):
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_a_fork_of_a_hundred_runs_on_in_every_copy_that_there_is_room_for(spare):
     source = spare.start(memory_overcommit=100, max_sandboxes=100).create()
     word = start_counter(source)

@@ -17,6 +17,7 @@ def fork(server, sandbox, count=1):
     return [Sandbox.connect(result["sandbox"]["sandboxID"]) for result in reply.json()]
 
 
+@pytest.mark.extended
 def test_work_goes_on_after_each_pause_suspend_and_fork(server, sandbox):
     work, name = Work(server, sandbox), sandbox.sandbox_id
 

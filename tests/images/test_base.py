@@ -47,6 +47,7 @@ def test_the_tools_work(run, command, expected):
     assert run(command) == expected
 
 
+@pytest.mark.extended
 def test_pip_installs_for_everyone_without_sudo(run, shared_sandbox):
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
@@ -59,6 +60,7 @@ def test_pip_installs_for_everyone_without_sudo(run, shared_sandbox):
     assert run("pip install -q greet-1-py3-none-any.whl && greet && sudo greet") == "from pip\nfrom pip"
 
 
+@pytest.mark.extended
 def test_npm_installs_globally_without_sudo(run, shared_sandbox):
     shared_sandbox.files.write(
         "package/package.json", json.dumps({"name": "hail", "version": "1.0.0", "bin": "hail.js"})
