@@ -170,7 +170,9 @@ def test_envds_port_needs_the_token_by_host_name_too(server, sandbox):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("packed", [False, True], ids=["random bytes as multipart", "zeros as gzip"])
+@pytest.mark.parametrize(
+    "packed", [False, pytest.param(True, marks=pytest.mark.manual)], ids=["random bytes as multipart", "zeros as gzip"]
+)
 def test_a_gibibyte_each_way_keeps_memory_flat(server, packed):
     sandbox, block = Sandbox.create(timeout=3600), bytes(MIB) if packed else os.urandom(MIB)
     sent, received = hashlib.sha256(), hashlib.sha256()

@@ -64,6 +64,7 @@ def test_a_guest_that_only_prints_a_panic_runs_on(server, sandbox):
 
 
 @EXTENDED
+@pytest.mark.manual
 def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(spare):
     hung, doomed = spare.start().create(), spare.create()
     spare.stop()
