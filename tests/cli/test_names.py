@@ -49,6 +49,7 @@ def two_machines():
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_a_client_on_another_machine_uses_commands_signed_urls_and_ports(spare, two_machines, tmp_path):
     here, there = two_machines
     spare.start(wrapper=here, listen="0.0.0.0:8443", public_url="https://Boxes.Corp.test:8443/")

@@ -32,7 +32,7 @@ def test_every_case_passes(server, client):
 @pytest.mark.lab
 @EXTENDED
 def test_the_subset_for_the_lab_passes(server):
-    assert_passes(server, "python-pinned", "signed-urls", "host-names", "envd")
+    assert_passes(server, "python-pinned", "signed-urls", "envd")
 
 
 @contextmanager

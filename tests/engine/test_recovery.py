@@ -60,6 +60,7 @@ def test_a_failed_create_leaves_nothing_behind(server):
         ({"min_free_disk_mib": 10**12}, 0, "Not enough disk space"),
     ],
 )
+@pytest.mark.extended
 def test_no_capacity_is_429_with_the_reason(spare, settings, admitted, reason):
     with spare.start(**settings).as_default():
         for _ in range(admitted):
@@ -69,6 +70,7 @@ def test_no_capacity_is_429_with_the_reason(spare, settings, admitted, reason):
     assert len(spare.sandbox_ids()) == len(list(spare.layout.storage.glob("vms/*"))) == admitted
 
 
+@pytest.mark.extended
 def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
     with spare.start().as_default():
         sandbox = Sandbox.create()

@@ -80,6 +80,7 @@ def test_an_acknowledged_suspend_is_on_the_disk_at_that_moment(spare, new_data_d
         purge(survivor.layout.root)
 
 
+@pytest.mark.extended
 def test_drain_suspends_everything_and_each_wakes_as_its_owner_left_it(spare):
     running, paused = spare.start().create(), spare.create()
     word = start_counter(running)

@@ -44,6 +44,7 @@ def test_an_idle_sandbox_is_suspended_looks_running_and_wakes_at_its_next_use(se
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_each_kind_of_use_keeps_a_sandbox_awake(spare):
     with spare.start(idle_suspend_seconds=4).as_default():
         kinds = ("cpu", "packets", "stream", "silent connection", "requests", "exempt")

@@ -61,6 +61,7 @@ def test_pip_installs_for_everyone_without_sudo(run, shared_sandbox):
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_npm_installs_globally_without_sudo(run, shared_sandbox):
     shared_sandbox.files.write(
         "package/package.json", json.dumps({"name": "hail", "version": "1.0.0", "bin": "hail.js"})

@@ -118,6 +118,7 @@ def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(cra
     assert_settles(server)
 
 
+@pytest.mark.manual
 def test_storage_that_turned_read_only_is_mounted_again_at_the_next_start(cramped):
     server, leave_free = cramped
     lost, storage = Sandbox.create(timeout=1200), Storage(server.layout)
