@@ -1,6 +1,7 @@
 import os
 import signal
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from hullbox.config.settings import load_settings
 from hullbox.host import programs
 from hullbox.images.catalog import Catalog
 from tests.harness.server import URL_VARIABLES, Server, purge
+from tests.harness.waiting import wait_until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -25,6 +27,8 @@ def pytest_configure():
         os.environ.pop(name, None)
     # Only a server in the sealed network may let its guests' traffic out.
     os.environ["HULLBOX_EGRESS_DENY"] = "0.0.0.0/0"
+    # Whether the cache holds the code interpreter must not decide how long every server takes to start.
+    os.environ["HULLBOX_PRELOAD_TEMPLATES"] = "base"
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1"
     if os.geteuid() != 0 or Catalog(load_settings()).missing():
         raise pytest.UsageError("The tests need root and built images. Run them with `sudo tests/run`.")
@@ -101,6 +105,22 @@ def spare(_spare):
         _spare.kill_sandboxes()
     finally:
         _spare.stop()
+
+
+@pytest.fixture
+def interpreter_server(server):
+    """The first create builds the code interpreter, unless an earlier run has left it in the cache."""
+
+    def created():
+        reply = server.request("POST", "/sandboxes", json={"templateID": "code-interpreter-v1"})
+        if reply.status_code != 201:
+            assert (reply.status_code, reply.headers["retry-after"]) == (503, "1"), reply.text
+            assert "code-interpreter-v1 is being built" in reply.text
+            time.sleep(1)
+        return reply.json().get("sandboxID")
+
+    server.request("DELETE", f"/sandboxes/{wait_until(created, 'the code interpreter is built', 1800)}")
+    return server
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,11 +8,11 @@ import { LIFETIME_MS, PACKAGES, SERVER_URL, labelled } from '../js/target.mjs'
 
 const CLI = join(PACKAGES, 'node_modules/@e2b/cli/dist/index.js')
 
-/** Runs `e2b sandbox ...args`. */
-export function cli(args, { input = '', env } = {}) {
+/** Runs `e2b sandbox ...args`, or another group's command. */
+export function cli(args, { input = '', env, group = 'sandbox' } = {}) {
   return new Promise((resolve) => {
     const options = { env: { ...process.env, ...env } }
-    const child = execFile(process.execPath, [CLI, 'sandbox', ...args], options, (_, stdout, stderr) =>
+    const child = execFile(process.execPath, [CLI, group, ...args], options, (_, stdout, stderr) =>
       resolve({ status: child.exitCode, stdout: plain(stdout), stderr: plain(stderr) }),
     )
     child.stdin.end(input)

@@ -7,10 +7,14 @@ import { pathToFileURL } from 'node:url'
 
 import { LIFETIME_MS, PACKAGES, WAIT_MS, labelled, track, unique } from './target.mjs'
 
-// The SDK is installed in the runner's cache, where a bare import would not look.
-const installed = join(PACKAGES, 'node_modules/e2b')
-const { module: entry } = JSON.parse(readFileSync(join(installed, 'package.json')))
-export const e2b = await import(pathToFileURL(join(installed, entry)))
+/** Clients are installed in the runner's cache, where a bare import would not look. */
+export function load(name) {
+  const installed = join(PACKAGES, 'node_modules', name)
+  const { module: entry } = JSON.parse(readFileSync(join(installed, 'package.json')))
+  return import(pathToFileURL(join(installed, entry)))
+}
+
+export const e2b = await load('e2b')
 
 /** Options that stretch the SDK's own limit on a command or a watch. */
 export const patient = { timeoutMs: 2 * WAIT_MS }

@@ -34,3 +34,6 @@ export async function waitFor(probe, what) {
     await pause(50)
   }
 }
+
+/** For a template or a volume. By it the runner finds and removes them. */
+export const ownName = () => `conformance-${process.env.CONFORMANCE_RUN_ID}-${unique()}`

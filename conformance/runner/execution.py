@@ -12,7 +12,7 @@ from runner.catalog import ROOT, Client, feature_of
 from runner.environments import Environment
 from runner.target import Target
 
-_CASE_SECONDS = 90
+_CASE_SECONDS = 150
 
 
 def execute(client: Client, environment: Environment, target: Target, files: dict[str, list[Path]]) -> list[Element]:

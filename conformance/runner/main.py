@@ -47,7 +47,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _select(client: Client, options: argparse.Namespace) -> dict[str, list[Path]]:
-    cases = client.cases()
+    cases = {feature: paths for feature, paths in client.cases().items() if feature not in options.without}
     if not options.other_api_key:
         cases.pop("teams", None)
     # `surface` measures what all the other cases call.
@@ -106,6 +106,7 @@ def _parse() -> argparse.Namespace:
     add("--other-api-key", metavar="KEY", help="a key of another team; without it the teams row does not run")
     add("--client", action="append", choices=CLIENTS, metavar="NAME", help="repeatable; default: all")
     add("--feature", action="append", choices=FEATURES, metavar="NAME", help="repeatable; default: all")
+    add("--without", action="append", choices=FEATURES, default=[], metavar="NAME", help="leave a feature out")
     add("--out", type=Path, default="conformance-results", metavar="DIR", help="default: ./%(default)s")
     add("--cache", type=Path, default=cache, metavar="DIR", help="where clients are installed; default: %(default)s")
     add("--prepare", action="store_true", help="only install the clients")

@@ -68,7 +68,7 @@ class Target:
             raise SuiteError(f"{self.url} refuses the API key.")
 
     def sweep(self, *, interrupted: bool) -> None:
-        """Removes this run's sandboxes, running or paused, and its snapshots, and no others."""
+        """Removes this run's sandboxes, running or paused, and its snapshots, templates and volumes, and no others."""
         if interrupted:
             # A create or a snapshot that was cut off can still finish, and nothing tells us when it has.
             time.sleep(2 * self.patience)
@@ -80,6 +80,14 @@ class Target:
             self._delete_all("/sandboxes", key, lambda key: tracked | self._labelled(key))
         for key, source in itertools.product(keys, tracked):
             self._delete_all("/templates", key, functools.partial(self._snapshots_of, source))
+        for key in keys:
+            self._delete_all("/templates", key, lambda key: self._ids("/templates", key, "templateID", self._is_named))
+            self._delete_all("/volumes", key, lambda key: self._ids("/volumes", key, "volumeID", self._is_named))
+
+    def _is_named(self, row: Any) -> bool:
+        return any(
+            name.startswith(f"conformance-{self.run_id}-") for name in row.get("aliases") or [row.get("name", "")]
+        )
 
     def _delete_all(self, collection: str, key: str, find: Callable[[str], set[str]]) -> None:
         """Looks again after each round, because a list gives only one page."""

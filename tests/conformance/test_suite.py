@@ -13,12 +13,13 @@ pytestmark = pytest.mark.timeout(3 * 3600)
 EXTENDED = pytest.mark.extended
 
 
-def assert_passes(server, client, *features):
+def assert_passes(server, client, *features, without=()):
     before = server.sandbox_ids()
-    outcome = run_suite(server, client, *features)
+    outcome = run_suite(server, client, *features, without=without)
     assert (outcome.status, outcome.failed) == (0, []), outcome.output[-20_000:]
     assert outcome.passed
     assert (server.sandbox_ids(), server.snapshot_ids()) == (before, [])
+    assert server.request("GET", "/templates").json() + server.request("GET", "/volumes").json() == []
     print(outcome.table)
 
 
@@ -26,7 +27,13 @@ def assert_passes(server, client, *features):
     "client", ["python-pinned", *(pytest.param(client, marks=EXTENDED) for client in ("python-latest", "js", "cli"))]
 )
 def test_every_case_passes(server, client):
-    assert_passes(server, client)
+    assert_passes(server, client, without=["code-interpreter"])
+
+
+@EXTENDED
+@pytest.mark.parametrize("client", ["python-pinned", "python-latest", "js"])
+def test_the_code_interpreter_passes(interpreter_server, client):
+    assert_passes(interpreter_server, client, "code-interpreter")
 
 
 @pytest.mark.lab

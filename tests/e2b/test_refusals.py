@@ -111,7 +111,7 @@ def test_unknown_fields_are_ignored(server):
 
 def test_unknown_routes_and_methods_are_json_too(server):
     assert_error(server.request("GET", "/nothing"), 404, "no route GET /nothing")
-    assert_error(server.request("GET", "/volumes"), 400, "does not support GET /volumes")
+    assert_error(server.request("GET", "/teams"), 400, "does not support GET /teams")
     assert_error(server.request("PUT", "/sandboxes"), 405, "Method Not Allowed")
 
 

@@ -31,9 +31,10 @@ class Outcome:
     failed: list
 
 
-def run_suite(server, client, *features, url=None):
+def run_suite(server, client, *features, url=None, without=()):
     prepare(client)
     patience = "8" if "TESTS_DISK" in os.environ else "2"
+    selection = [f"--feature={name}" for name in features] + [f"--without={name}" for name in without]
     with tempfile.TemporaryDirectory(prefix="hullbox-conformance-") as scratch:
         shutil.copytree(ROOT / "conformance", Path(scratch, "suite"))
         shutil.copy(server.env["SSL_CERT_FILE"], Path(scratch, "roots.pem"))
@@ -49,7 +50,7 @@ def run_suite(server, client, *features, url=None):
             "patience": patience,
         }
         done = subprocess.run(
-            [PYTHON, "suite/run", *(f"--{k}={v}" for k, v in options.items()), *(f"--feature={f}" for f in features)],
+            [PYTHON, "suite/run", *(f"--{k}={v}" for k, v in options.items()), *selection],
             cwd=scratch,
             env={"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"},
             user="nobody",
@@ -61,7 +62,7 @@ def run_suite(server, client, *features, url=None):
         )
         assert done.returncode in (0, 1), done.stdout
         if url is None:
-            reports = ROOT / ".reports" / f"conformance-{os.environ['HULLBOX_VMM']}-{client}"
+            reports = ROOT / ".reports" / "-".join(["conformance", os.environ["HULLBOX_VMM"], client, *features[:1]])
             shutil.copytree(Path(scratch, "out"), reports, dirs_exist_ok=True, copy_function=shutil.copyfile)
         outcome = Outcome(done.returncode, done.stdout, Path(scratch, "out/table.md").read_text(), [], [])
         for case in ElementTree.parse(Path(scratch, "out", f"{client}.xml")).iter("testcase"):

@@ -75,7 +75,10 @@ def assert_settles(server):
             live = database.execute(
                 "SELECT id, coalesce(intent, state) FROM sandboxes WHERE ended_at IS NULL"
             ).fetchall()
-            snapshots = database.execute("SELECT id, tag FROM snapshots").fetchall()
+            saved = "SELECT disk_id FROM builds UNION SELECT memory_id FROM builds UNION SELECT saved_id FROM layers"
+            snapshots = {name for (name,) in database.execute(saved) if name}
+            building = database.execute("SELECT id FROM builds WHERE status = 'building'").fetchall()
+            volumes = {name for (name,) in database.execute("SELECT id FROM volumes")}
         with_vm = {name for name, state in live if state in ("running", "paused")}
         suspended = {name for name, state in live if state == "suspended"}
         on_disk = {name: set(os.listdir(server.layout.storage / name)) for name in ("vms", "suspended", "snapshots")}
@@ -85,8 +88,10 @@ def assert_settles(server):
             "cgroups": (with_vm, Cgroups(server.layout.name).names()),
             "processes": (len(with_vm), sum(_is_vmm(pid) for pid in _vm_processes(server.layout))),
             "suspended": (suspended, on_disk["suspended"]),
-            "snapshots": ({name for name, _ in snapshots}, on_disk["snapshots"]),
-            "untagged": ([], [name for name, tag in snapshots if tag is None]),
+            "snapshots": (snapshots, on_disk["snapshots"]),
+            "builds": ([], building),
+            "volumes": (volumes, set(os.listdir(server.layout.volumes))),
+            "pulls": ([], list(server.layout.images.glob("work-*"))),
         }
         return {kind: pair for kind, pair in pairs.items() if pair[0] != pair[1]}
 

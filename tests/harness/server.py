@@ -180,11 +180,13 @@ class Server:
             return Sandbox.connect(reply.json()["sandboxID"], timeout=1)
 
     def has_contents(self):
-        """Whether the database has a sandbox or a snapshot. The server need not run."""
+        """Whether the database has a sandbox, a template or a volume. The server need not run."""
         if not self.layout.database.exists():
             return False
         with closing(sqlite3.connect(self.layout.database)) as database:
-            query = "SELECT id FROM sandboxes WHERE ended_at IS NULL UNION SELECT id FROM snapshots"
+            query = " UNION ".join(
+                f"SELECT id FROM {t}" for t in ("sandboxes WHERE ended_at IS NULL", "templates", "volumes")
+            )
             return bool(database.execute(query).fetchall())
 
     def kill_sandboxes(self, keep=()):
@@ -192,6 +194,9 @@ class Server:
             self.request("DELETE", f"/sandboxes/{sandbox_id}")
         for snapshot_id in self.snapshot_ids():
             self.request("DELETE", f"/templates/{snapshot_id}")
+        for kind, field in (("templates", "templateID"), ("volumes", "volumeID")):
+            for row in self.request("GET", f"/{kind}").json():
+                self.request("DELETE", f"/{kind}/{row[field]}")
 
     @contextmanager
     def as_default(self):

@@ -10,9 +10,11 @@ from sqlalchemy import create_engine
 from sqlmodel import SQLModel
 
 from hullbox.domain.errors import HostError
+from hullbox.domain.template import Context, Reference
 from hullbox.store import tables
 from hullbox.store.database import Database, alembic_config
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.templates import TemplateStore
 
 
 def migrate(path):
@@ -48,6 +50,32 @@ def test_a_damaged_database_is_refused_and_kept(tmp_path):
     with pytest.raises(HostError, match="file is not a database"):
         migrate(path)
     assert path.read_text() == "not a database" * 100
+
+
+def test_snapshots_become_builds_of_their_templates(tmp_path):
+    with (engine := create_engine(f"sqlite:///{(path := tmp_path / 'db')}")).begin() as connection:
+        command.upgrade(alembic_config(connection), "0004")
+    engine.dispose()
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("INSERT INTO teams VALUES ('t', 'default', '2026-01-01 00:00:00')")
+        rest = """'i1', 'base', 2, 512, 9, 'me', '/w', '{"A": "1"}', '2026-01-01 00:00:00'"""
+        for saved_id, tag in (("one", "v1"), ("two", "default"), ("replaced", None)):
+            database.execute(f"INSERT INTO snapshots VALUES (?, 't', 'id', 'name', ?, {rest})", [saved_id, tag])
+
+    async def read():
+        await (database := Database(path)).migrate()
+        store = TemplateStore(database)
+        try:
+            return await store.tagged(await store.get("t", Reference.parse("default/name"))), await store.saved_ids()
+        finally:
+            await database.close()
+
+    tagged, saved_ids = asyncio.run(read())
+    assert ({found.tag: found.build.memory_id for found in tagged}, saved_ids) == (
+        {"v1": "one", "default": "two"},
+        {"one", "two"},
+    )
+    assert (tagged[0].build.context, tagged[0].build.is_snapshot) == (Context("me", "/w", {"A": "1"}), True)
 
 
 def old_database(path):

@@ -14,7 +14,7 @@ from hullbox.agent.processes import Command, Ended, Output
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError, VmError
-from hullbox.domain.machine import BASE_DISK, Identity, Size
+from hullbox.domain.machine import BASE_DISK, Identity, Machine, Size
 from hullbox.host import files
 from hullbox.worker import console
 from hullbox.worker.cgroups import Cgroups
@@ -40,8 +40,7 @@ class Rig:
         self.cgroups = Cgroups(self.layout.name)
         self.wait = runner.run
         self.vms = []
-        disk, baseline = self.templates.disk(BASE_DISK), self.templates.baseline(BASE_DISK)
-        booted = self.wait(self.hypervisor.boot("booted", SIZE, disk, baseline, Identity("booted")))
+        booted = self.wait(self.templates.boot("booted", Machine(BASE_DISK, SIZE), Identity("booted")))
         self.secret = self.sh(booted, "head -c 1000000 /dev/urandom | tee /dev/shm/secret | cksum")
         self.snapshot = self.save(booted, "first")
         self.wait(self.hypervisor.kill(booted))

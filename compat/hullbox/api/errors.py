@@ -20,6 +20,7 @@ _OF_ERROR: dict[type[Exception], tuple[int, str]] = {
     errors.UnusableSnapshotError: (409, "unusable_snapshot"),
     errors.ConflictError: (409, "conflict"),
     errors.NoCapacityError: (429, "no_capacity"),
+    errors.NoSpaceError: (507, "no_space"),
     errors.UnavailableError: (503, "unavailable"),
     errors.HullboxError: (500, "failed"),
 }

@@ -25,6 +25,7 @@ from hullbox.host import files, privileges, programs
 from hullbox.store.database import Database
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.oci.confinement import WORK_PREFIX
 from hullbox.worker.storage import Storage
 
 _TIMEOUT_SECONDS = 48 * 3600
@@ -61,11 +62,13 @@ def backup_command(settings: Settings, archive: Path) -> None:
             stored,
             layout.state,
             layout.keys,
+            layout.volumes,
+            layout.images,
             layout.gateway_state,
             layout.tls,
             layout.key_file,
         )
-        caches = (storage.artifacts, storage.templates)
+        caches = (storage.artifacts, storage.templates, layout.images / f"{WORK_PREFIX}*")
         partial.unlink(missing_ok=True)
         partial.touch(0o600, exist_ok=False)
         undo.callback(partial.unlink, missing_ok=True)

@@ -61,14 +61,14 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
     from hullbox.web.server import serving
 
     tls = server_context(orders.tls_pem)
-    privileges.drop_root(settings.user, [Layout(settings.data_dir).state, Layout(settings.data_dir).keys])
+    privileges.drop_root(settings.user, Layout(settings.data_dir).service_folders)
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         async with Engine.open(settings, sandbox_env) as engine:
             await engine.teams.accept_first_key(orders.first_key_hash)
             listeners = [socket.socket(fileno=descriptor) for descriptor in orders.listeners]
-            app = E2bApp(engine, orders.endpoint.domain, {"v1": ApiApp(engine)})
+            app = E2bApp(engine, orders.endpoint.domain, settings.public_url, {"v1": ApiApp(engine)})
             async with serving(app, listeners, tls):
                 try:
                     await engine.start()

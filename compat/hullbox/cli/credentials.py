@@ -10,6 +10,7 @@ import click
 
 from hullbox.cli.options import installation_options, json_option
 from hullbox.cli.remote import Remote
+from hullbox.cli.tables import print_table
 from hullbox.config.settings import load_settings
 
 _MAX_INPUT_BYTES = 1024 * 1024
@@ -91,9 +92,7 @@ def list_credentials(as_json: bool, **flags: Any) -> None:
         limit = "{requests}/{seconds}s".format(**one["rate_limit"]) if one["rate_limit"] else "-"
         scope, hosts = one["sandbox_id"] or one["scope"], ",".join(one["hosts"]) or "-"
         rows.append((one["id"], one["name"], scope, str(one["version"] or "-"), limit, hosts))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(rows)
 
 
 @credentials.command()

@@ -32,7 +32,7 @@ def claimed(layout: Layout) -> Iterator[int]:
                 f"The data directory {layout.root} is in use by another server (pid {lock.read(20).decode().strip()}). "
                 "Stop that one, or give this one its own with --data-dir."
             ) from None
-        _check_format(layout)
+        ensure_format(layout)
         lock.write(b"%-10d" % os.getpid())
         yield lock.fileno()
 
@@ -47,15 +47,16 @@ def holder(layout: Layout) -> int | None:
     return None
 
 
-def _check_format(layout: Layout) -> None:
+def ensure_format(layout: Layout) -> None:
+    layout.root.mkdir(parents=True, exist_ok=True)
     if not layout.format_file.exists():
         files.require_space(layout.root, _FIRST_START_BYTES, "a new data directory", "HULLBOX_DATA_DIR")
         ours = (
             layout.key_file,
             layout.endpoint_file,
             layout.tls,
-            layout.state,
-            layout.keys,
+            *layout.service_folders,
+            layout.images,
             layout.gateway_state,
             layout.storage,
             layout.storage_image,
@@ -86,10 +87,11 @@ def first_key_hash(layout: Layout) -> str:
 def furnished(settings: Settings, layout: Layout, *, accept_loss: bool) -> Iterator[Storage]:
     """Make the folders and mount the storage. VMs that outlive the server keep their mount and cgroups."""
     account, gateway = pwd.getpwnam(settings.user), pwd.getpwnam(settings.gateway_user)
-    for folder, owner in ((layout.state, account), (layout.keys, account), (layout.gateway_state, gateway)):
+    for folder, owner in (dict.fromkeys(layout.service_folders, account) | {layout.gateway_state: gateway}).items():
         folder.mkdir(mode=0o700, exist_ok=True)
-        for path in (folder, *folder.iterdir()):
-            os.chown(path, owner.pw_uid, owner.pw_gid, follow_symlinks=False)
+        # Volumes are large, so they are gone through only after a move to another host or account.
+        if folder != layout.volumes or (folder.stat().st_uid, folder.stat().st_gid) != (owner.pw_uid, owner.pw_gid):
+            _give(folder, owner)
     storage, cgroups = Storage(layout), Cgroups(layout.name)
     try:
         files.remove_tree(layout.runtime)
@@ -107,7 +109,7 @@ def furnished(settings: Settings, layout: Layout, *, accept_loss: bool) -> Itera
         if has_database and not (accept_loss or layout.storage_image.exists() or storage.vms.exists()):
             raise _missing(f"Neither {layout.storage_image} nor the content of {layout.storage} is there")
         storage.attach(settings.storage_size_gib)
-        shelves = (storage.vms, storage.suspended, storage.snapshots)
+        shelves = (storage.vms, storage.suspended, storage.snapshots, layout.volumes)
         if not (has_database or accept_loss) and any(any(shelf.iterdir()) for shelf in shelves):
             raise _missing(f"The database {layout.database} is not there")
         yield storage
@@ -118,8 +120,15 @@ def furnished(settings: Settings, layout: Layout, *, accept_loss: bool) -> Itera
             storage.detach()
 
 
+def _give(top: Path, owner: pwd.struct_passwd) -> None:
+    """The top comes last, so that an interrupted run is repeated."""
+    for _, _, names, folder in os.fwalk(top, topdown=False):
+        for name in (*names, "."):
+            os.chown(name, owner.pw_uid, owner.pw_gid, dir_fd=folder, follow_symlinks=False)
+
+
 def _missing(what: str) -> HostError:
     return HostError(
         f"{what}, though this installation has been used. Put it back, or restore a backup. "
-        "To start without it and lose every sandbox and snapshot, pass --accept-loss."
+        "To start without it and lose every sandbox, template and volume, pass --accept-loss."
     )

@@ -11,9 +11,11 @@ import click
 
 from hullbox.cli.audit import audit
 from hullbox.cli.credentials import credentials
+from hullbox.cli.images import images
 from hullbox.cli.options import installation_options
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HullboxError
+from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK
 
 _vmm_option = click.option("--vmm", metavar="auto|firecracker|qemu", help="What runs the VMs. [default: auto]")
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Install missing host packages without asking.")
@@ -35,16 +37,16 @@ def hullbox() -> None:
 @click.option("--download-only", is_flag=True, help="Only fill the downloads folder, for a machine with no network.")
 @click.option(
     "--template",
-    type=click.Choice(["base"]),
+    "templates",
+    type=click.Choice([BASE_DISK, INTERPRETER_DISK]),
     multiple=True,
-    expose_value=False,
     help="A built-in template to build. `base` is always built.",
 )
-def setup(yes: bool, download_only: bool, **flags: Any) -> None:
+def setup(yes: bool, download_only: bool, templates: tuple[str, ...], **flags: Any) -> None:
     """Install host packages, and build the guest's kernel and disks."""
     from hullbox.cli.setup import set_up_command
 
-    set_up_command(load_settings(**flags), yes=yes, download_only=download_only)
+    set_up_command(load_settings(**flags), yes=yes, download_only=download_only, templates=templates)
 
 
 @hullbox.command()
@@ -115,6 +117,7 @@ def restore(archive: Path, **flags: Any) -> None:
 
 hullbox.add_command(audit)
 hullbox.add_command(credentials)
+hullbox.add_command(images)
 
 
 def explain(error: HullboxError | OSError) -> str:

@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from collections.abc import Collection
 
 import click
 
@@ -12,23 +13,23 @@ from hullbox.host import packages, privileges
 from hullbox.images.catalog import Catalog
 
 
-def set_up_command(settings: Settings, *, yes: bool, download_only: bool) -> None:
+def set_up_command(settings: Settings, *, yes: bool, download_only: bool, templates: Collection[str]) -> None:
     privileges.require_root("setup")
     if download_only:
         _install_packages(settings, yes)
-        Catalog(settings).download(step)
+        Catalog(settings).download(step, templates)
         click.echo(f"Copy {settings.downloads} to the other machine, and set HULLBOX_DOWNLOADS_DIR to it there.")
     else:
-        set_up(settings, yes=yes)
+        set_up(settings, yes=yes, templates=templates)
         click.echo("Set-up is complete. Start the server with `sudo hullbox serve`.")
 
 
-def set_up(settings: Settings, *, yes: bool) -> None:
+def set_up(settings: Settings, *, yes: bool, templates: Collection[str] = ()) -> None:
     catalog = Catalog(settings)
     _install_packages(settings, yes)
     for account in (settings.user, settings.gateway_user):
         privileges.ensure_account(account)
-    catalog.build(step)
+    catalog.build(step, templates)
 
 
 def _install_packages(settings: Settings, yes: bool) -> None:

@@ -19,10 +19,10 @@ _TARGET = "hullbox.target"
 
 
 class E2bApp:
-    def __init__(self, engine: Engine, domain: str, others: Mapping[str, ASGIApp]) -> None:
+    def __init__(self, engine: Engine, domain: str, public_url: str | None, others: Mapping[str, ASGIApp]) -> None:
         """`others` share the port, by the first part of a path. Sandboxes' own names and ports come before them."""
         self._others = others
-        self._rest = Rest(engine, domain).router
+        self._rest = Rest(engine, domain, public_url).router
         self._envd = Envd(engine)
         self._ports = Ports(engine)
         # Browsers may call envd from any page. It is guarded by tokens, never by cookies.

@@ -4,7 +4,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import NotFoundError, ParkedError
+from hullbox.domain.ids import UUID
 from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.template import Reference
 from hullbox.e2b import listing, shapes
 from hullbox.e2b.errors import error_body
 from hullbox.engine.engine import Engine
@@ -39,11 +41,7 @@ class Copying:
 
     async def list_snapshots(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, listing.SnapshotListQuery)
-        found = await self._engine.snapshots.find(team_id, query.for_engine())
-        page = found[: query.page_size]
-        headers = listing.next_page(page[-1].created_at, page[-1].id) if len(found) > len(page) else {}
-        return JSONResponse([shapes.snapshot_info(snapshot) for snapshot in page], headers=headers)
-
-    async def delete_snapshot(self, request: Request, team_id: str) -> Response:
-        await self._engine.snapshots.delete(team_id, request.path_params["reference"])
-        return Response(status_code=204)
+        named = Reference.parse(query.name) if query.name else None
+        found = await self._engine.snapshots.find(team_id, query.page(UUID), query.sandbox_id, named)
+        page, headers = query.cut([snapshot.build for snapshot in found])
+        return JSONResponse([shapes.snapshot_info(snapshot) for snapshot in found[: len(page)]], headers=headers)

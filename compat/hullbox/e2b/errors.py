@@ -39,6 +39,7 @@ _OF_ERROR: dict[type[Exception], tuple[int, RpcCode]] = {
     errors.NotFoundError: (404, RpcCode.NOT_FOUND),
     errors.ConflictError: (409, RpcCode.FAILED_PRECONDITION),
     errors.NoCapacityError: (429, RpcCode.RESOURCE_EXHAUSTED),
+    errors.NoSpaceError: (507, RpcCode.RESOURCE_EXHAUSTED),
     errors.UnavailableError: (503, RpcCode.UNAVAILABLE),
     # Not 502, which would tell the client that the sandbox is gone.
     AgentError: (500, RpcCode.INTERNAL),

@@ -3,18 +3,29 @@
 import base64
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol, TypeVar
 from urllib.parse import unquote
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
-from hullbox.domain.snapshot import SNAPSHOT_ID, Reference, SnapshotQuery
+from hullbox.domain.template import Page
 
 MAX_PAGE = 100
 MAX_FILTERS = 100
 CommaSeparated = BeforeValidator(lambda text: text.split(","))
+
+
+class Created(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def created_at(self) -> datetime: ...
+
+
+CreatedT = TypeVar("CreatedT", bound=Created)
 
 
 class Paged(BaseModel):
@@ -26,6 +37,14 @@ class Paged(BaseModel):
     @property
     def page_size(self) -> int:
         return min(self.limit, MAX_PAGE)
+
+    def page(self, id_shape: re.Pattern[str]) -> Page:
+        return Page(self.page_size + 1, parse_token(self.next_token, id_shape) if self.next_token else None)
+
+    def cut(self, found: list[CreatedT]) -> tuple[list[CreatedT], dict[str, str]]:
+        """The page, and the headers that lead to the next."""
+        page = found[: self.page_size]
+        return page, next_page(page[-1].created_at, page[-1].id) if len(found) > len(page) else {}
 
 
 class ListQuery(Paged):
@@ -53,14 +72,6 @@ class ListQuery(Paged):
 class SnapshotListQuery(Paged):
     sandbox_id: Annotated[str | None, Field(alias="sandboxID")] = None
     name: str | None = None
-
-    def for_engine(self) -> SnapshotQuery:
-        return SnapshotQuery(
-            limit=self.page_size + 1,
-            source_id=self.sandbox_id,
-            reference=Reference.parse(self.name) if self.name else None,
-            after=parse_token(self.next_token, SNAPSHOT_ID) if self.next_token else None,
-        )
 
 
 def parse_metadata(text: str) -> dict[str, str]:

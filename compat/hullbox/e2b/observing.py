@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -18,7 +19,7 @@ from hullbox.engine.engine import Engine
 from hullbox.guest.protocol import RefusedError
 from hullbox.web.bodies import read_query, timestamp
 
-_LEVELS = ("debug", "info", "warn", "error")
+LEVELS = ("debug", "info", "warn", "error")
 _EACH_GUEST_TIMEOUT_SECONDS = 10
 Count = Annotated[int, Field(ge=0)]
 
@@ -76,7 +77,7 @@ class Observing:
     async def logs(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, _LogQuery)
         events = await self._engine.sandboxes.log(team_id, request.path_params["id"])
-        entries = [_entry(event) for event in events if _milliseconds(event) >= query.start][: query.limit]
+        entries = [_entry(event) for event in events if milliseconds(event.at) >= query.start][: query.limit]
         # The CLI reads `line` as one flat JSON object.
         flat = ({**entry["fields"], "level": entry["level"], "message": entry["message"]} for entry in entries)
         lines = [{"timestamp": e["timestamp"], "line": json.dumps(line)} for e, line in zip(entries, flat, strict=True)]
@@ -88,8 +89,8 @@ class Observing:
         entries = [
             _entry(event)
             for event in (await self._engine.sandboxes.log(team_id, request.path_params["id"]))[::step]
-            if (query.cursor is None or (_milliseconds(event) - query.cursor) * step >= 0)
-            and _LEVELS.index(event.level) >= _LEVELS.index(query.level)
+            if (query.cursor is None or (milliseconds(event.at) - query.cursor) * step >= 0)
+            and LEVELS.index(event.level) >= LEVELS.index(query.level)
             and query.search in event.message
         ]
         return JSONResponse({"logs": entries[: query.limit]})
@@ -109,8 +110,8 @@ def _metric(sandbox: Sandbox, sample: Sample) -> Json:
     }
 
 
-def _milliseconds(event: Event) -> int:
-    return int(event.at.replace(microsecond=0).timestamp()) * 1000 + event.at.microsecond // 1000
+def milliseconds(at: datetime) -> int:
+    return int(at.replace(microsecond=0).timestamp()) * 1000 + at.microsecond // 1000
 
 
 def _entry(event: Event) -> Json:

@@ -1,8 +1,9 @@
-"""E2B's REST routes for sandboxes."""
+"""The table of E2B's REST routes, and those for sandboxes."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
@@ -11,11 +12,14 @@ from hullbox.domain.errors import ConflictError, UnavailableError
 from hullbox.domain.lifecycle import OnTimeout
 from hullbox.domain.sandbox import SandboxQuery
 from hullbox.e2b import listing, shapes
+from hullbox.e2b.building import Building
 from hullbox.e2b.copying import Copying
 from hullbox.e2b.errors import no_route, refuse_unsupported
 from hullbox.e2b.network import NetworkUpdate
 from hullbox.e2b.observing import Observing
 from hullbox.e2b.secrets import Secrets
+from hullbox.e2b.templates import Templates
+from hullbox.e2b.volumes import VolumeContent, Volumes
 from hullbox.engine import limits
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
@@ -28,12 +32,20 @@ Handler = Callable[[Request, str], Awaitable[Response]]
 _MAX_UNPAGED = 10_000
 
 
+class _Reference(StringConvertor):
+    regex = "[^/]+(?:/[^/]+)?"
+
+
+register_url_convertor("reference", _Reference())
+
+
 class Rest:
-    def __init__(self, engine: Engine, domain: str) -> None:
+    def __init__(self, engine: Engine, domain: str, public_url: str | None) -> None:
         self._engine = engine
         self._sandboxes = engine.sandboxes
         self._domain = domain
         observing, copying, secrets = Observing(engine), Copying(engine, domain), Secrets(engine)
+        templates, building, volumes = Templates(engine), Building(engine, public_url), Volumes(engine)
         keyed: list[tuple[str, str, Handler]] = [
             ("POST", "/sandboxes", partial(self._create, shapes.NewSandbox)),
             ("POST", "/v2/sandboxes", partial(self._create, shapes.NewSandboxV2)),
@@ -61,12 +73,35 @@ class Rest:
             ("GET", "/sandboxes/{id}/metrics", observing.metrics),
             ("GET", "/sandboxes/{id}/logs", observing.logs),
             ("GET", "/v2/sandboxes/{id}/logs", observing.logs_v2),
+            ("POST", "/volumes", volumes.create),
+            ("GET", "/volumes", volumes.list),
+            ("GET", "/volumes/{id}", volumes.get),
+            ("DELETE", "/volumes/{id}", volumes.delete),
+            ("POST", "/v3/templates", building.request),
+            ("GET", "/templates/{id}/files/{hash}", building.upload_link),
+            ("POST", "/v2/templates/{id}/builds/{build}", building.start),
+            ("GET", "/templates/{id}/builds/{build}/status", building.status),
+            ("GET", "/templates/{id}/builds/{build}/logs", building.logs),
+            ("GET", "/templates", templates.list_all),
+            ("GET", "/v2/templates", templates.list_page),
+            # A reference may hold a slash, so the order of these matters.
+            ("POST", "/templates/tags", templates.assign_tags),
+            ("DELETE", "/templates/tags", templates.remove_tags),
+            ("GET", "/templates/aliases/{reference:reference}", templates.alias),
+            ("GET", "/templates/{reference:reference}/tags", templates.tags),
+            ("GET", "/templates/{reference:reference}/builds", templates.builds),
+            *(
+                (method, f"{generation}/templates/{{reference:reference}}", handler)
+                for generation in ("", "/v2")
+                for method, handler in (("GET", templates.get), ("PATCH", templates.update))
+            ),
+            ("DELETE", "/templates/{reference:reference}", templates.delete),
         ]
         routes = [Route(path, self._with_team(handler), methods=[method]) for method, path, handler in keyed]
-        # E2B deletes snapshots as templates. Its other routes under that path are not supported, which is not a 405.
-        deleting = Route("/templates/{reference:path}", self._with_team(copying.delete_snapshot), methods=["DELETE"])
-        unsupported = Router(default=no_route)
-        routes += [Route("/templates/tags", unsupported), deleting, Route("/templates/{rest:path}", unsupported)]
+        routes += [
+            Route("/templates/{id}/files/{hash}", building.upload, methods=["PUT"]),
+            *VolumeContent(engine).routes,
+        ]
         self.router = Router([Route("/health", self._health), *routes], redirect_slashes=False, default=no_route)
 
     def _with_team(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:

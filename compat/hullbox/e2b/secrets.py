@@ -50,8 +50,7 @@ class Secrets:
         if query.next_token:
             after = listing.parse_token(query.next_token, _ID)
             found = [secret for secret in found if (secret.created_at, secret.id) < after]
-        page = found[: query.page_size]
-        headers = listing.next_page(page[-1].created_at, page[-1].id) if len(found) > len(page) else {}
+        page, headers = query.cut(found)
         return JSONResponse([_secret(secret) for secret in page], headers=headers)
 
     async def get(self, request: Request, team_id: str) -> Response:

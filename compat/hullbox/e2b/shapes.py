@@ -12,7 +12,7 @@ from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import OnTimeout, Policy
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
-from hullbox.domain.snapshot import Snapshot
+from hullbox.domain.template import Tagged
 from hullbox.e2b.dispatch import ENVD_PORT
 from hullbox.e2b.errors import refuse_unsupported
 from hullbox.e2b.network import EgressOptions, described
@@ -33,6 +33,11 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 
 class AutoResume(Body):
     enabled: bool = False
+
+
+class VolumeMount(Body):
+    name: str
+    path: str
 
 
 class Network(EgressOptions):
@@ -72,14 +77,13 @@ class NewSandbox(Body):
     """Not E2B's."""
     mcp: Json | None = None
     iam: Json | None = None
-    volume_mounts: Annotated[list[Json] | None, Field(alias="volumeMounts")] = None
+    volume_mounts: Annotated[list[VolumeMount] | None, Field(alias="volumeMounts")] = None
 
     def to_request(self, idempotency_key: str | None) -> SandboxRequest:
         refuse_unsupported(
             {
                 "mcp": self.mcp is not None,
                 "iam": self.iam and self.iam.get("tokens"),
-                "volumeMounts": self.volume_mounts,
             }
         )
         network = self.network or Network()
@@ -96,6 +100,7 @@ class NewSandbox(Body):
             vcpus=self.vcpus,
             memory_mib=self.memory_mib,
             memory=self.memory is not False,
+            mounts=tuple((mount.path, mount.name) for mount in self.volume_mounts or ()),
             idempotency=None if idempotency_key is None else self._idempotency(idempotency_key),
         )
 
@@ -197,7 +202,7 @@ def listed(sandbox: Sandbox) -> Json:
         "diskSizeMB": sandbox.disk_mib,
         "state": "paused" if parked else "running",
         "metadata": sandbox.metadata,
-        "volumeMounts": [],
+        "volumeMounts": [{"name": mount.name, "path": mount.path} for mount in sandbox.mounts],
         # Newer clients raise if these two are absent.
         "pausedRetentionSeconds": sandbox.policy.retention_seconds,
         "expiresAt": timestamp(parked.delete_at) if parked and parked.delete_at else None,
@@ -220,6 +225,7 @@ def detail(sandbox: Sandbox, domain: str) -> Json:
     return listed(sandbox) | _access(sandbox, domain) | extra
 
 
-def snapshot_info(snapshot: Snapshot) -> Json:
-    names = [f"{snapshot.team_name}/{snapshot.name}"] if snapshot.name else []
-    return {"snapshotID": f"{names[0] if names else snapshot.template_id}:{snapshot.tag}", "names": names}
+def snapshot_info(snapshot: Tagged) -> Json:
+    template = snapshot.template
+    names = [f"{template.team_name}/{template.name}"] if template.name else []
+    return {"snapshotID": f"{names[0] if names else template.id}:{snapshot.tag}", "names": names}

@@ -28,6 +28,8 @@ class Sdk:
     def __init__(self, *, is_async: bool) -> None:
         self.is_async = is_async
         self.Sandbox = _Proxy(self, e2b.AsyncSandbox if is_async else e2b.Sandbox)
+        self.Template = e2b.AsyncTemplate if is_async else e2b.Template
+        self.Volume = e2b.AsyncVolume if is_async else e2b.Volume
 
     def create(self, *, metadata=None, **options):
         options = {"timeout": LIFETIME_SECONDS, "request_timeout": WAIT_SECONDS, **options}

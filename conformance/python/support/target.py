@@ -27,6 +27,11 @@ def unique() -> str:
     return secrets.token_hex(6)
 
 
+def own_name() -> str:
+    """For a template or a volume. By it the runner finds and removes them."""
+    return f"conformance-{os.environ['CONFORMANCE_RUN_ID']}-{unique()}"
+
+
 def labelled(metadata: dict[str, str] | None = None) -> dict[str, str]:
     """Metadata with the label by which the runner finds this run's sandboxes. Every create and list needs it."""
     return {"conformance-run": os.environ["CONFORMANCE_RUN_ID"], **(metadata or {})}

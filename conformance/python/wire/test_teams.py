@@ -1,6 +1,6 @@
 import os
 
-from support.target import labelled, unique
+from support.target import labelled, own_name, unique
 from support.wire import Box, api, body, refusal
 
 OTHER_TEAM = {"X-API-Key": os.environ["CONFORMANCE_OTHER_API_KEY"]}
@@ -63,3 +63,21 @@ def test_another_team_cannot_list_use_or_delete_a_snapshot(copies):
         assert refusal(api.post("/sandboxes", json=request, headers=OTHER_TEAM)) in (400, 403, 404)
         assert refusal(api.delete(f"/templates/{reference}", headers=OTHER_TEAM)) in (400, 403, 404)
     assert body(api.get("/snapshots", params={"sandboxID": source.id})) == [taken]
+
+
+def test_another_team_cannot_see_or_change_a_template_or_a_volume():
+    name = own_name()
+    build = body(api.post("/v3/templates", json={"name": name}), 202)
+    volume = body(api.post("/volumes", json={"name": name}), 201)
+    template, of_build = f"/templates/{build['templateID']}", f"/builds/{build['buildID']}"
+    reads = (template, f"{template}/tags", f"{template}/files/{'0' * 64}", f"{template}{of_build}/status")
+    responses = [
+        *(api.get(path, headers=OTHER_TEAM) for path in (*reads, f"/volumes/{volume['volumeID']}")),
+        *(api.delete(path, headers=OTHER_TEAM) for path in (template, f"/volumes/{volume['volumeID']}")),
+        api.post(f"/v2{template}{of_build}", json={"fromImage": "e2bdev/base"}, headers=OTHER_TEAM),
+        api.patch(f"/v2{template}", json={"public": True}, headers=OTHER_TEAM),
+    ]
+    assert {refusal(response) for response in responses} <= {403, 404}
+    assert name not in api.get("/templates", headers=OTHER_TEAM).text + api.get("/volumes", headers=OTHER_TEAM).text
+    mounting = {"templateID": "base", "metadata": labelled(), "volumeMounts": [{"name": name, "path": "/v"}]}
+    assert refusal(api.post("/sandboxes", json=mounting, headers=OTHER_TEAM)) == 400

@@ -53,6 +53,25 @@ class Layout:
         return self.keys / "credentials.json"
 
     @property
+    def volumes(self) -> Path:
+        """The service account's."""
+        return self.root / "volumes"
+
+    @property
+    def uploads(self) -> Path:
+        """The service account's cache of files for template builds."""
+        return self.root / "uploads"
+
+    @property
+    def service_folders(self) -> tuple[Path, ...]:
+        return self.state, self.keys, self.volumes, self.uploads
+
+    @property
+    def images(self) -> Path:
+        """Imported images, and those that are being pulled."""
+        return self.root / "images"
+
+    @property
     def gateway_state(self) -> Path:
         return self.root / "gateway"
 

@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +16,7 @@ from hullbox.config.address import Address
 from hullbox.config.endpoint import parse_public_url
 from hullbox.domain.destinations import normalised
 from hullbox.domain.errors import HostError, InvalidError
+from hullbox.domain.image import parse_prefix, parse_registry
 
 ENV_PREFIX = "HULLBOX_"
 CONFIG_VARIABLE = "HULLBOX_CONFIG"
@@ -39,21 +40,32 @@ def _proxy(text: str) -> str:
     raise ValueError("it is not a URL such as http://proxy.example.com:3128 or http://user:password@192.0.2.7:3128")
 
 
-def _destinations(*, names: bool = True, addresses: bool = True) -> BeforeValidator:
+def _entries(value: object) -> Sequence[str]:
     """A list, or in a variable, entries parted by commas or spaces."""
+    entries = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
+        raise ValueError("it is not a list of strings")
+    return entries
 
+
+def _destinations(*, names: bool = True, addresses: bool = True) -> BeforeValidator:
     def parse(value: object) -> tuple[str, ...]:
-        entries = value.replace(",", " ").split() if isinstance(value, str) else value
-        if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
-            raise ValueError("it is not a list of strings")
         try:
-            return normalised(entries, "entry", MAX_LIST_ENTRIES, names=names, addresses=addresses)
+            return normalised(_entries(value), "entry", MAX_LIST_ENTRIES, names=names, addresses=addresses)
         except InvalidError as error:
             raise ValueError(str(error)) from None
 
     return BeforeValidator(parse)
 
 
+def _prefixes(value: object) -> dict[str, str]:
+    """A table, or entries of the form `from=to`."""
+    pairs = value.items() if isinstance(value, dict) else [entry.partition("=")[::2] for entry in _entries(value)]
+    return {parse_prefix(str(old)): parse_prefix(str(new)) for old, new in pairs}
+
+
+_LIST = BeforeValidator(_entries)
+Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(_prefixes)]
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 Url = Annotated[str, AfterValidator(_url)]
 
@@ -91,6 +103,20 @@ class Settings(BaseSettings):
     max_lifetime_seconds: Annotated[int, Field(ge=1, le=10 * 365 * 86400)] = 7 * 86400
     idle_suspend_seconds: Annotated[int, Field(ge=0, le=10 * 365 * 86400)] = 6 * 3600
 
+    preload_templates: Annotated[tuple[Literal["base", "code-interpreter-v1"], ...], NoDecode, _LIST] = (
+        "base",
+        "code-interpreter-v1",
+    )
+    max_builds: Annotated[int, Field(ge=1)] = 4
+    build_step_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 3600
+    build_ready_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 600
+    build_max_archive_mib: Annotated[int, Field(ge=1, le=1024 * 1024)] = 20 * 1024
+    registry_allow: Annotated[tuple[Annotated[str, AfterValidator(parse_registry)], ...], NoDecode, _LIST] = ()
+    registry_mirrors: Prefixes = {}
+    registry_auth_path: AbsolutePath | None = None
+    image_rewrites: Prefixes = {}
+    volume_quota_mib: Annotated[int, Field(ge=1, le=2**30)] = 100 * 1024
+
     egress_deny: Annotated[tuple[str, ...], NoDecode, _destinations()] = ()
     egress_allow_private: Annotated[tuple[str, ...], NoDecode, _destinations(names=False)] = ()
     egress_tls_passthrough: Annotated[tuple[str, ...], NoDecode, _destinations(addresses=False)] = ()
@@ -105,6 +131,11 @@ class Settings(BaseSettings):
     def gateway_user(self) -> str:
         """The gateway parses what guests send, so it shares no account with the database."""
         return f"{self.user[:24]}-gateway"
+
+    @property
+    def volume_room_bytes(self) -> tuple[int, int]:
+        """A volume's quota, and what it must leave free on the host."""
+        return self.volume_quota_mib << 20, self.min_free_disk_mib << 20
 
     @property
     def address(self) -> Address:

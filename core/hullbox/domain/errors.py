@@ -55,6 +55,14 @@ class NoCapacityError(HullboxError):
     """There is no room for another sandbox now."""
 
 
+class NoSpaceError(HullboxError):
+    """A quota is used up, or the disk is."""
+
+
+class BuildError(HullboxError):
+    """A part of a template's build failed."""
+
+
 class UnavailableError(HullboxError):
     """A part of the server is down, and the request may be repeated."""
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
-BASE_DISK = "base"
-"""Names the disk that each worker builds at set-up."""
+BASE_DISK, INTERPRETER_DISK = "base", "code-interpreter-v1"
+"""Each worker builds these for itself: the first at set-up, and the second when it is asked for."""
+BLANK_DISK = "blank"
+"""An image is unpacked onto it."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,32 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class Startup:
+    """Shell commands that run after each boot, and so before a template's memory is saved."""
+
+    start: str = ""
+    ready: str = ""
+    """It is tried until it succeeds."""
+    user: str = ""
+    """Empty is the sandbox's own."""
+
+
+INTERPRETER_STARTUP = Startup(
+    "cd / && setsid -f python3 /.hullbox/interpreter >/var/log/code-interpreter.log 2>&1",
+    "curl -fsS http://127.0.0.1:49999/health",
+    "root",
+)
+
+
+@dataclass(frozen=True)
+class Disk:
+    """One of a worker's own."""
+
+    version: str
+    size_mib: int
+
+
+@dataclass(frozen=True)
 class Identity:
     """What tells one restored VM from its clones."""
 
@@ -29,3 +57,5 @@ class Identity:
     env: dict[str, str] = field(default_factory=dict)
     token_sha256: str = ""
     """Of the token with which a program in the guest may ask for `env`."""
+    volumes: dict[str, str] = field(default_factory=dict)
+    """Their ids, by the path at which each is mounted."""

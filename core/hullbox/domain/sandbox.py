@@ -10,7 +10,8 @@ from typing import Literal
 
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.lifecycle import UNASKED, Cause, Intent, Memory, Policy, Rest, State
-from hullbox.domain.machine import Machine
+from hullbox.domain.machine import Machine, Startup
+from hullbox.domain.volume import Mount
 
 SANDBOX_ID = re.compile(r"i[a-z0-9]{20}")
 """An id is part of a host name, a path and a cgroup's name."""
@@ -73,6 +74,8 @@ class SandboxRequest:
     idempotency: Idempotency | None = None
     memory: bool = True
     """If false, it boots from its snapshot's disk."""
+    mounts: tuple[tuple[str, str], ...] = ()
+    """Each a path and a volume's name."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,13 @@ class Sandbox:
     inherited_credentials: tuple[str, ...]
     """The ids of those that the source of a fork had in its own scope."""
     idempotency: Idempotency | None
+    mounts: tuple[Mount, ...] = ()
+    startup: Startup = field(default_factory=Startup)
+    build_id: str | None = None
+    """Set for one in which a template is built. Its team does not see it."""
+
+    def is_of(self, team_id: str) -> bool:
+        return self.team_id == team_id and self.build_id is None
 
     @property
     def is_visible(self) -> bool:

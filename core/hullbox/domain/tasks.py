@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from socket import socket
+from typing import IO, Any, TypeVar
 
 from hullbox.domain.errors import HullboxError
 
@@ -38,7 +38,7 @@ class Tasks:
             await asyncio.wait(self._running, timeout=timeout_seconds)
 
 
-async def readable(connection: socket.socket) -> None:
+async def readable(connection: socket | IO[bytes]) -> None:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(connection.fileno(), ready.set)
     try:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from hullbox.config.layout import Layout
@@ -13,24 +13,34 @@ from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.tasks import Tasks
 from hullbox.engine.alarm import Alarm
 from hullbox.engine.audit import Audit
+from hullbox.engine.building.builder import Workshop
+from hullbox.engine.building.builds import Builds
+from hullbox.engine.building.rewarming import Rewarming
+from hullbox.engine.building.site import Sites
+from hullbox.engine.building.uploads import Uploads
+from hullbox.engine.creating import Creator
 from hullbox.engine.credentials import Credentials
 from hullbox.engine.drain import Drained, drain
 from hullbox.engine.egress import Egress
 from hullbox.engine.keyring import Keyring
 from hullbox.engine.lifecycle import ExtraEnv, Lifecycle
 from hullbox.engine.sandboxes import Sandboxes
+from hullbox.engine.saved import SavedVms
 from hullbox.engine.snapshots import Snapshots
 from hullbox.engine.teams import Teams
-from hullbox.engine.templates import BASE, Templates
+from hullbox.engine.templates import Templates
 from hullbox.engine.timers import Expiry, Idleness
+from hullbox.engine.volumes import Volumes
 from hullbox.rpc.client import WorkerClient
 from hullbox.rpc.gateway import GatewayClient
 from hullbox.store.audit import AuditStore
+from hullbox.store.builds import BuildStore
 from hullbox.store.credentials import CredentialStore
 from hullbox.store.database import Database
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.store.snapshots import SnapshotStore
 from hullbox.store.teams import TeamStore
+from hullbox.store.templates import TemplateStore
+from hullbox.store.volumes import VolumeStore
 
 log = logging.getLogger(__name__)
 _RETRY = timedelta(seconds=1)
@@ -50,24 +60,32 @@ class Engine:
         self._controllers: list[asyncio.Task[None]] = []
         self._purge_due = Alarm()
         self._started = False
-        self._worker_is_up = self._gateway_is_up = False
-        store, tasks, teams, snapshots = self._store, self._tasks, TeamStore(database), SnapshotStore(database)
+        self._peers_up: list[asyncio.Event] = []
+        self._preloaded = settings.preload_templates
+        store, tasks, teams, templates = self._store, self._tasks, TeamStore(database), TemplateStore(database)
         credentials, keyring = CredentialStore(database), Keyring(Layout(settings.data_dir).keyring)
-        self._egress = Egress(store, credentials, keyring, gateway)
+        self._egress = egress = Egress(store, credentials, keyring, gateway)
         self.audit = Audit(AuditStore(database), gateway, settings)
-        self._lifecycle = Lifecycle(
-            store, worker, self._egress, tasks, settings.max_lifetime_seconds, extra_env, self._set_timers
+        self.volumes = Volumes(VolumeStore(database), store, settings, tasks)
+        self._lifecycle = lifecycle = Lifecycle(
+            store, worker, egress, tasks, settings, extra_env, self._set_timers, self.volumes.note_deleted
         )
-        self._expiry = Expiry(store, self._lifecycle, tasks)
-        self.idleness = Idleness(store, self._lifecycle, worker, tasks, settings.idle_suspend_seconds)
+        self._expiry = Expiry(store, lifecycle, tasks)
+        self._saved = saved = SavedVms(templates, lifecycle, worker)
+        self.idleness = Idleness(store, lifecycle, worker, tasks, settings.idle_suspend_seconds)
         self.teams = Teams(teams)
-        self.templates = Templates(worker, snapshots)
-        self.guests = self._lifecycle.guests
-        self.snapshots = Snapshots(snapshots, teams, self._lifecycle, worker, tasks)
+        self.guests = lifecycle.guests
+        self.templates = Templates(templates, teams, saved, worker)
+        self.snapshots = Snapshots(templates, self.templates, saved, tasks)
+        creator = Creator(lifecycle, self.templates, saved)
+        sites = Sites(settings, creator, lifecycle, self.templates, saved, tasks)
+        shop = Workshop(settings, BuildStore(database), self.templates, saved, sites, Uploads(settings), worker)
+        self.builds = Builds(shop, templates, store, tasks)
+        self._rewarming = Rewarming(shop, templates, tasks)
         self.sandboxes = Sandboxes(
-            store, self._lifecycle, self.templates, self.snapshots, self._egress, self.audit, tasks
+            store, lifecycle, self.templates, saved, creator, self._rewarming, self.volumes, egress, self.audit, tasks
         )
-        self.credentials = Credentials(credentials, keyring, self._egress, self._lifecycle, tasks)
+        self.credentials = Credentials(credentials, keyring, egress, lifecycle, tasks)
 
     @classmethod
     @asynccontextmanager
@@ -80,6 +98,8 @@ class Engine:
             await database.migrate()
             yield engine
         finally:
+            engine.builds.stop()
+            engine._rewarming.stop()
             for controller in engine._controllers:
                 controller.cancel()
             await asyncio.gather(*engine._controllers, return_exceptions=True)
@@ -91,65 +111,66 @@ class Engine:
     @property
     def is_ready(self) -> bool:
         """Whether sandboxes can be created."""
-        return self._started and self._worker_is_up and self._gateway_is_up and not self._lifecycle.drains
+        return self._started and all(map(asyncio.Event.is_set, self._peers_up)) and not self._lifecycle.drains
 
     async def drain(self, hold_seconds: int) -> Drained:
         return await self._tasks.finish(drain(self._store, self._lifecycle, hold_seconds))
 
     async def start(self) -> None:
         """Wait for the worker and the gateway, settle what a crash left, and prove that a VM boots."""
-        for follow in (self._follow_worker, self._follow_gateway):
-            self._controllers.append(asyncio.create_task(follow(first_contact := asyncio.Event())))
-            await first_contact.wait()
+        for client, on_news in ((self._worker, self._on_worker_news), (self._gateway, self._on_gateway_news)):
+            self._peers_up.append(is_up := asyncio.Event())
+            self._controllers.append(asyncio.create_task(_follow(client.watch, is_up, on_news)))
+            await is_up.wait()
         for alarm, step in (
             (self._lifecycle.reconcile_due, self._lifecycle.reconcile),
             (self._egress.resend_due, self._egress.resend),
             (self.audit.collect_due, self.audit.collect),
             (self._expiry.due, self._expiry.expire),
             (self.idleness.due, self.idleness.suspend_idle),
-            (self.snapshots.collect_due, self.snapshots.collect),
+            (self._saved.collect_due, self._saved.collect),
+            (self.volumes.sweep_due, self.volumes.sweep),
             (self._purge_due, self._purge),
         ):
             await _attempt(alarm, step)
             self._controllers.append(asyncio.create_task(_control(alarm, step)))
-        await self.templates.prepare(BASE)
+        await self.templates.preload(self._preloaded)
         self._started = True
 
     def _set_timers(self, sandbox: Sandbox) -> None:
         self._expiry.note(sandbox)
         self.idleness.note(sandbox)
 
-    async def _follow_worker(self, contact: asyncio.Event) -> None:
-        while True:
-            try:
-                async for _ in self._worker.watch():
-                    self._worker_is_up = True
-                    contact.set()
-                    self._lifecycle.reconcile_due.set(datetime.now(UTC))
-            except HullboxError:
-                log.debug("The worker went away")
-            self._worker_is_up = False
-            await asyncio.sleep(0.1)
+    def _on_worker_news(self, is_first: bool) -> None:
+        if is_first:
+            self.templates.forget_worker()
+        self._lifecycle.reconcile_due.set(datetime.now(UTC))
 
-    async def _follow_gateway(self, contact: asyncio.Event) -> None:
-        while True:
-            try:
-                async for _ in self._gateway.watch():
-                    if not self._gateway_is_up:
-                        self._egress.resend_due.set(datetime.now(UTC))
-                    self._gateway_is_up = True
-                    contact.set()
-                    self.audit.collect_due.set(datetime.now(UTC))
-            except HullboxError:
-                log.debug("The gateway went away")
-            self._gateway_is_up = False
-            await asyncio.sleep(0.1)
+    def _on_gateway_news(self, is_first: bool) -> None:
+        if is_first:
+            self._egress.resend_due.set(datetime.now(UTC))
+        self.audit.collect_due.set(datetime.now(UTC))
 
     async def _purge(self) -> None:
         self._purge_due.set(datetime.now(UTC) + _PURGE_INTERVAL)
         await self._store.remove_ended_before(datetime.now(UTC) - _KEEP_ENDED)
+        await self.builds.purge()
+        self.volumes.note_all()
         await self.credentials.purge()
         await self.audit.purge()
+
+
+async def _follow(
+    watch: Callable[[], AsyncIterator[None]], is_up: asyncio.Event, on_news: Callable[[bool], None]
+) -> None:
+    """`on_news` learns whether this is the first since the process was down."""
+    while True:
+        with suppress(HullboxError):
+            async for _ in watch():
+                on_news(not is_up.is_set())
+                is_up.set()
+        is_up.clear()
+        await asyncio.sleep(0.1)
 
 
 async def _control(alarm: Alarm, step: Callable[[], Awaitable[None]]) -> None:

@@ -9,17 +9,20 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from hullbox.agent import scripts
+from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Intent, Memory, State, state_after
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Identity
 from hullbox.domain.sandbox import SANDBOX_ID, EndReason, Event, Sandbox
 from hullbox.domain.tasks import Tasks
+from hullbox.domain.template import Origin
 from hullbox.engine import records
 from hullbox.engine.alarm import Alarm
 from hullbox.engine.egress import Egress
 from hullbox.engine.guests import Guests
-from hullbox.engine.templates import Template
+from hullbox.guest.protocol import RefusedError
 from hullbox.rpc.client import WorkerClient
 from hullbox.store.sandboxes import SandboxStore
 
@@ -48,9 +51,10 @@ class Lifecycle:
         worker: WorkerClient,
         egress: Egress,
         tasks: Tasks,
-        max_lifetime_seconds: int,
+        settings: Settings,
         extra_env: ExtraEnv,
         on_saved: Callable[[Sandbox], None],
+        on_deleted: Callable[[Sandbox], None],
     ) -> None:
         self._store = store
         self._worker = worker
@@ -58,10 +62,12 @@ class Lifecycle:
         self._tasks = tasks
         self._extra_env = extra_env
         self._on_saved = on_saved
+        self._on_deleted = on_deleted
+        self._start_up_seconds = settings.boot_timeout_seconds
         self._locks = KeyedLocks()
         self._waking: dict[str, asyncio.Task[Sandbox]] = {}
         self._reconciling: set[str] = set()
-        self.max_lifetime_seconds = max_lifetime_seconds
+        self.max_lifetime_seconds = settings.max_lifetime_seconds
         self.guests = Guests(worker, partial(self.wake_for_use, verify=True))
         self.reconcile_due = Alarm()
         self.drains = 0
@@ -73,7 +79,7 @@ class Lifecycle:
     async def get(self, team_id: str | None, sandbox_id: str) -> Sandbox:
         """No team is for callers that have proved their right in another way."""
         sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
-        if sandbox is None or not sandbox.is_visible or team_id not in (None, sandbox.team_id):
+        if sandbox is None or not sandbox.is_visible or not (team_id is None or sandbox.is_of(team_id)):
             raise SandboxNotFoundError(sandbox_id)
         return sandbox
 
@@ -89,16 +95,16 @@ class Lifecycle:
         self._on_saved(sandbox)
         return sandbox
 
-    async def create(self, sandbox: Sandbox, template: Template, memory: bool, event: Event) -> Sandbox:
+    async def create(self, sandbox: Sandbox, origin: Origin, memory: bool, event: Event) -> Sandbox:
         """Takes the lock itself. A failure leaves nothing behind."""
         async with self._locks[sandbox.id]:
             await self._store.add(sandbox)
             try:
                 self._require_undrained()
-                await self._worker.start(
-                    sandbox.id, sandbox.machine, self._identity(sandbox), template.snapshot_id, memory
-                )
-                await self._egress.follow_vm(sandbox.id, template.source_id)
+                await self._worker.start(sandbox.id, sandbox.machine, self._identity(sandbox), origin.saved_id, memory)
+                await self._egress.follow_vm(sandbox.id, origin.source_id)
+                if not memory:
+                    await self._start_up(sandbox)
                 now = datetime.now(UTC)
                 expires_at = now + timedelta(seconds=sandbox.policy.lifetime_seconds)
                 started = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
@@ -162,6 +168,8 @@ class Lifecycle:
             await self._note_refusal(sandbox.id, message)
             raise type(error)(message) from None
         self._waking.pop(sandbox.id, None)
+        if not memory and after.is_running:
+            await self._start_up(after)
         # The worker does not boot in place of a memory that it has lost, so that the loss is logged first.
         return await self.wake(after, lifetime_seconds, memory=False) if memory and not after.is_running else after
 
@@ -199,7 +207,8 @@ class Lifecycle:
         await asyncio.wait([attempt])
         return attempt.result()
 
-    async def delete(self, sandbox_id: str, reason: EndReason) -> None:
+    async def delete(self, sandbox: Sandbox, reason: EndReason) -> None:
+        sandbox_id = sandbox.id
         event = Event(datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason])
         try:
             await self._store.mark_deleting(sandbox_id, reason, event)
@@ -211,6 +220,7 @@ class Lifecycle:
             await self._store.mark_deleting(sandbox_id, reason, event)
         log.info("Deleting sandbox %s: %s", sandbox_id, reason)
         await self._dispose(sandbox_id, Intent.DELETE)
+        self._on_deleted(sandbox)
 
     async def observe(self, sandbox: Sandbox) -> Sandbox:
         return await self._record(sandbox, await self._worker.inspect(sandbox.id))
@@ -287,7 +297,7 @@ class Lifecycle:
         force: bool = False,
     ) -> Sandbox:
         if condition.state == State.DELETED:
-            await self.delete(sandbox.id, EndReason.LOST)
+            await self.delete(sandbox, EndReason.LOST)
             raise SandboxNotFoundError(sandbox.id)
         settled, event = records.observed(sandbox, condition, datetime.now(UTC))
         if amend:
@@ -301,6 +311,13 @@ class Lifecycle:
         if event:
             log.info("%s: %s", sandbox.id, event.message)
         return await self.save(settled, event) if force or settled != sandbox else settled
+
+    async def _start_up(self, sandbox: Sandbox) -> None:
+        """After a boot. The sandbox is of use without its template's start command, so this does not fail."""
+        try:
+            await scripts.start_up(self.guests.agent(sandbox.id), sandbox.startup, self._start_up_seconds)
+        except (HullboxError, RefusedError) as error:
+            await self._store.note(sandbox.id, Event(datetime.now(UTC), "warn", f"After the boot: {error}"))
 
     async def _note_refusal(self, sandbox_id: str, message: str) -> None:
         """One that we suspended is parked from now on, or it would look as if it ran, and its timeout would end it."""
@@ -327,7 +344,8 @@ class Lifecycle:
 
     def _identity(self, sandbox: Sandbox) -> Identity:
         token_sha256 = hashlib.sha256(sandbox.access_token.encode()).hexdigest()
-        return Identity(sandbox.id, sandbox.user, sandbox.workdir, self.env_of(sandbox), token_sha256)
+        volumes = {mount.path: mount.volume_id for mount in sandbox.mounts}
+        return Identity(sandbox.id, sandbox.user, sandbox.workdir, self.env_of(sandbox), token_sha256, volumes)
 
     def _require_undrained(self) -> None:
         if self.drains:

@@ -1,10 +1,12 @@
 """What a sandbox may be asked to carry."""
 
 from collections.abc import Mapping
+from dataclasses import astuple
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import OnTimeout, Policy
 from hullbox.domain.machine import Size
+from hullbox.domain.recipe import Recipe
 
 MAX_METADATA_ENTRIES = 1000
 MAX_METADATA_BYTES = 256 * 1024
@@ -12,6 +14,9 @@ MAX_METADATA_BYTES = 256 * 1024
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
 MAX_ENV_BYTES = 1024 * 1024
 MAX_ENV_ENTRIES = 10_000
+MAX_VCPUS = 32
+MIN_MEMORY_MIB, MAX_MEMORY_MIB = 128, 1024 * 1024
+MAX_STEPS = 1000
 MAX_FORKS = 100
 MIN_RETENTION_SECONDS = 3600
 MAX_PERIOD_SECONDS = 100 * 365 * 86400
@@ -41,6 +46,24 @@ def check_size(size: Size, vcpus: int | None, memory_mib: int | None) -> None:
         raise InvalidError(
             f"The CPU count and memory are fixed by the template, at {size.vcpus} and {size.memory_mib} MiB"
         )
+
+
+def check_new_size(size: Size) -> None:
+    if not 1 <= size.vcpus <= MAX_VCPUS:
+        raise InvalidError(f"The CPU count must be from 1 to {MAX_VCPUS}")
+    if not MIN_MEMORY_MIB <= size.memory_mib <= MAX_MEMORY_MIB or size.memory_mib % 2:
+        raise InvalidError(f"The memory must be an even number of MiB, from {MIN_MEMORY_MIB} to {MAX_MEMORY_MIB}")
+
+
+def check_recipe(recipe: Recipe) -> None:
+    if (recipe.image is None) == (recipe.template is None):
+        raise InvalidError("A build starts from an image or from a template, and not from both")
+    if len(recipe.steps) > MAX_STEPS:
+        raise InvalidError(f"A build may have {MAX_STEPS} steps")
+    parts = {f"Step {number}": astuple(step) for number, step in enumerate(recipe.steps, 1)}
+    for what, values in (parts | {"The start or ready command": astuple(recipe.startup)}).items():
+        if any(isinstance(value, str) and _size(value, what) > MAX_VARIABLE_BYTES - 100 for value in values):
+            raise InvalidError(f"{what} is over Linux's limit of 128 KiB for a command. Copy it in as a script.")
 
 
 def check_policy(policy: Policy) -> None:

@@ -1,7 +1,6 @@
 """What a team can ask of its sandboxes."""
 
 import asyncio
-import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -30,19 +29,21 @@ from hullbox.domain.sandbox import (
     Sandbox,
     SandboxQuery,
     SandboxRequest,
-    new_sandbox_id,
 )
 from hullbox.domain.tasks import Tasks
+from hullbox.domain.template import Context, Origin
 from hullbox.engine import limits, records
 from hullbox.engine.audit import Audit, change_record
+from hullbox.engine.building.rewarming import Rewarming
+from hullbox.engine.creating import Creator
 from hullbox.engine.egress import Egress
 from hullbox.engine.lifecycle import Lifecycle
-from hullbox.engine.snapshots import Snapshots
-from hullbox.engine.templates import Template, Templates
+from hullbox.engine.saved import SavedVms
+from hullbox.engine.templates import Templates
+from hullbox.engine.volumes import Volumes
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.sandboxes import SandboxStore
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 _GUEST_LOG_TIMEOUT_SECONDS = 10
 
@@ -55,7 +56,10 @@ class Sandboxes:
         store: SandboxStore,
         lifecycle: Lifecycle,
         templates: Templates,
-        snapshots: Snapshots,
+        saved: SavedVms,
+        creator: Creator,
+        rewarming: Rewarming,
+        volumes: Volumes,
         egress: Egress,
         audit: Audit,
         tasks: Tasks,
@@ -63,7 +67,10 @@ class Sandboxes:
         self._store = store
         self._lifecycle = lifecycle
         self._templates = templates
-        self._snapshots = snapshots
+        self._saved = saved
+        self._creator = creator
+        self._rewarming = rewarming
+        self._volumes = volumes
         self._egress = egress
         self._audit = audit
         self._tasks = tasks
@@ -77,15 +84,9 @@ class Sandboxes:
         self._check_lifetime(request.policy.lifetime_seconds)
         limits.check_policy(request.policy)
         limits.check_metadata(request.metadata)
-        template = await self._templates.resolve(team_id, request.template)
-        limits.check_env({**template.env, **request.env})
-        limits.check_size(template.machine.size, request.vcpus, request.memory_mib)
-        if not request.memory and template.snapshot_id is None:
-            raise InvalidError("memory: false is only for a sandbox that is made from a snapshot")
-        await self._egress.check(team_id, request.network)
         if request.idempotency:
-            return await self._tasks.finish(self._create_once(team_id, request, template, request.idempotency))
-        return await self._tasks.finish(self._create(team_id, request, template))
+            return await self._tasks.finish(self._create_once(team_id, request, request.idempotency))
+        return await self._tasks.finish(self._create(team_id, request))
 
     async def fork(
         self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int
@@ -96,17 +97,12 @@ class Sandboxes:
         self._check_lifetime(lifetime_seconds)
 
         async def copy(source: Sandbox, snapshot_id: str, inherited: tuple[str, ...]) -> Sandbox | HullboxError:
-            machine, name = source.machine, source.template_name
-            template = Template(
-                source.template_id,
-                name,
-                machine,
-                source.user,
-                source.workdir,
-                {},
-                snapshot_id,
-                source.disk_mib,
-                source.id,
+            context = Context(source.user, source.workdir)
+            origin = Origin(
+                *(source.template_id, source.template_name, source.machine, context, source.startup),
+                saved_id=snapshot_id,
+                disk_mib=source.disk_mib,
+                source_id=source.id,
             )
             ingress = replace(source.ingress, token=source.ingress.token and secrets.token_hex(32))
             policy = replace(source.policy, lifetime_seconds=lifetime_seconds)
@@ -114,12 +110,12 @@ class Sandboxes:
                 request = SandboxRequest(
                     source.template_id, policy, source.metadata, source.env, ingress, source.network, inherited
                 )
-                return await self._create(team_id, request, template, {"forked_from": source.id})
+                return await self._creator.create(team_id, request, origin, mounts=source.mounts, forked_from=source.id)
             except HullboxError as error:
                 return error
 
         async def fork() -> list[Sandbox | HullboxError]:
-            async with self._snapshots.passing(team_id, sandbox_id, memory=True, flush=False) as (source, snapshot_id):
+            async with self._saved.passing(team_id, sandbox_id, memory=True, flush=False) as (source, snapshot_id):
                 inherited = await self._egress.own_credentials(source)
                 return await asyncio.gather(*(copy(source, snapshot_id, inherited) for _ in range(count)))
 
@@ -128,7 +124,7 @@ class Sandboxes:
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
         if query.template:
             with suppress(NotFoundError):  # Sandboxes outlive their snapshot, and are still found by its id.
-                query = replace(query, template=(await self._templates.resolve(team_id, query.template)).id)
+                query = replace(query, template=(await self._templates.resolve(team_id, query.template)).template_id)
         return await self._store.find(team_id, query)
 
     async def access_tokens(self) -> dict[str, str]:
@@ -138,7 +134,7 @@ class Sandboxes:
     async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
         """Oldest first. Our events outlast the sandbox, and those that its guest reports are there while it runs."""
         sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
-        if sandbox is None or sandbox.team_id != team_id:
+        if sandbox is None or not sandbox.is_of(team_id):
             raise SandboxNotFoundError(sandbox_id)
         events = await self._store.events(sandbox_id)
         if sandbox.is_running:
@@ -252,8 +248,8 @@ class Sandboxes:
 
     async def kill(self, team_id: str, sandbox_id: str) -> None:
         async def kill() -> None:
-            async with self._lifecycle.holding(team_id, sandbox_id, settle=False):
-                await self._lifecycle.delete(sandbox_id, EndReason.KILLED)
+            async with self._lifecycle.holding(team_id, sandbox_id, settle=False) as sandbox:
+                await self._lifecycle.delete(sandbox, EndReason.KILLED)
 
         await self._tasks.finish(kill())
 
@@ -271,59 +267,41 @@ class Sandboxes:
                 "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
             )
 
-    async def _create_once(
-        self, team_id: str, request: SandboxRequest, template: Template, idempotency: Idempotency
-    ) -> Sandbox:
+    async def _create_once(self, team_id: str, request: SandboxRequest, idempotency: Idempotency) -> Sandbox:
         async with self._idempotency_locks[f"{team_id}/{idempotency.key}"]:
             earlier = await self._store.with_idempotency_key(team_id, idempotency.key)
             if earlier and earlier.intent == Intent.CREATE:
                 await self._lifecycle.reconcile_one(earlier.id)
                 earlier = None
             if earlier is None:
-                return await self._create(team_id, request, template)
+                return await self._create(team_id, request)
         if earlier.idempotency != idempotency:
             raise KeyReusedError("This Idempotency-Key was used for a different request. Use a new key.")
         if not earlier.is_visible:
             raise ConflictError(f"Sandbox {earlier.id}, made with this Idempotency-Key, has ended. Use a new key.")
         return earlier
 
-    async def _create(
-        self, team_id: str, request: SandboxRequest, template: Template, noted: dict[str, str] | None = None
-    ) -> Sandbox:
-        sandbox_id, now = new_sandbox_id(), datetime.now(UTC)
-        sandbox = Sandbox(
-            id=sandbox_id,
-            team_id=team_id,
-            template_id=template.id,
-            template_name=template.name,
-            machine=template.machine,
-            disk_mib=await self._templates.prepare(template),
-            user=template.user,
-            workdir=template.workdir,
-            state=State.RUNNING,
-            intent=Intent.CREATE,
-            policy=request.policy,
-            rest=None,
-            created_at=now,
-            started_at=now,
-            expires_at=now + timedelta(seconds=request.policy.lifetime_seconds),
-            metadata=request.metadata,
-            env={**template.env, **request.env},
-            access_token=f"{sandbox_id}.{secrets.token_hex(24)}",
-            ingress=request.ingress,
-            network=request.network,
-            inherited_credentials=request.inherited_credentials,
-            idempotency=request.idempotency,
-        )
-        event = Event(now, "info", "Sandbox created", {"template": template.name or template.id, **(noted or {})})
+    async def _create(self, team_id: str, request: SandboxRequest) -> Sandbox:
+        origin, mounts = await self._resolve(team_id, request), await self._volumes.mounts(team_id, request.mounts)
+        await self._egress.check(team_id, request.network)
         try:
-            with self._snapshots.pinned(template.snapshot_id):
-                sandbox = await self._lifecycle.create(sandbox, template, request.memory, event)
-        except UnusableSnapshotError as error:
-            hint = " To boot its disk, create with `memory: false`." if request.memory else ""
-            raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.{hint}") from None
-        log.info("Created sandbox %s from %s", sandbox_id, template.name or template.id)
-        return sandbox
+            return await self._creator.create(team_id, request, origin, mounts=mounts)
+        except (NotFoundError, UnusableSnapshotError):
+            # A rebuild may have replaced it just now.
+            if (fresh := await self._resolve(team_id, request)).saved_id == origin.saved_id:
+                if fresh.tagged is None or fresh.tagged.build.is_snapshot:
+                    raise
+                fresh = await self._rewarming.now(fresh.tagged)
+            return await self._creator.create(team_id, request, fresh, mounts=mounts)
+
+    async def _resolve(self, team_id: str, request: SandboxRequest) -> Origin:
+        origin = await self._templates.resolve(team_id, request.template)
+        limits.check_env({**origin.context.env, **request.env})
+        limits.check_size(origin.machine.size, request.vcpus, request.memory_mib)
+        if not request.memory and not (origin.tagged and origin.tagged.build.is_snapshot):
+            raise InvalidError("memory: false is only for a sandbox that is made from a snapshot")
+        await self._rewarming.if_outdated(origin)
+        return origin
 
     async def _set_lifetime(self, sandbox: Sandbox, seconds: int, extend_only: bool) -> Sandbox:
         longest, now = self._lifecycle.max_lifetime_seconds, datetime.now(UTC)

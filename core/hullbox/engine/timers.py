@@ -56,9 +56,9 @@ class Expiry:
 
     async def _act(self, sandbox: Sandbox) -> None:
         if sandbox.parked:
-            await self._lifecycle.delete(sandbox.id, EndReason.UNCLAIMED)
+            await self._lifecycle.delete(sandbox, EndReason.UNCLAIMED)
         elif sandbox.policy.on_timeout == OnTimeout.DELETE:
-            await self._lifecycle.delete(sandbox.id, EndReason.EXPIRED)
+            await self._lifecycle.delete(sandbox, EndReason.EXPIRED)
         else:
             await self._lifecycle.suspend(sandbox, Cause.TIMEOUT, memory=sandbox.policy.on_timeout == OnTimeout.SUSPEND)
 

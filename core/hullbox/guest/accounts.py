@@ -1,10 +1,14 @@
 """Users and groups, read from the image's own files, since its C library may not be ours."""
 
+import contextlib
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from hullbox.guest.protocol import Code, RefusedError
+
+_FIRST_ID = 1000
 
 
 class Account(NamedTuple):
@@ -35,6 +39,38 @@ def find_account(name: str) -> Account:
     if name == "root":
         return Account("root", 0, 0, "/root")
     raise RefusedError(Code.UNKNOWN_USER, f"invalid username: '{name}'")
+
+
+def add_account(name: str, uid: int | None = None) -> Account:
+    """Unless it is there. It needs no program of the image's."""
+    if name in (row[0] for row in _rows("/etc/passwd", 6)):
+        return find_account(name)
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]{0,31}", name):
+        raise RefusedError(Code.INVALID, f"invalid username: '{name}'")
+    groups = {row[0]: int(row[2]) for row in _rows("/etc/group", 4)}
+    if uid is None:
+        taken = {*user_names(), *groups.values()}
+        uid = 0 if name == "root" else min(set(range(_FIRST_ID, _FIRST_ID + len(taken) + 1)) - taken)
+    account = Account(name, uid, groups.get(name, uid), f"/home/{name}" if uid else "/root")
+    _add_row("/etc/passwd", f"{name}:x:{uid}:{account.gid}::{account.home}:/bin/bash")
+    if account.gid not in groups.values():
+        _add_row("/etc/group", f"{name}:x:{account.gid}:")
+    if os.path.exists("/etc/shadow"):
+        _add_row("/etc/shadow", f"{name}:*:::::::")
+    os.makedirs(account.home, exist_ok=True)
+    os.chown(account.home, uid, account.gid)
+    with contextlib.suppress(OSError):
+        for start_up in (entry for entry in os.scandir("/etc/skel") if entry.is_file()):
+            with open(start_up, "rb") as source, open(os.path.join(account.home, start_up.name), "xb") as copy:
+                copy.write(source.read())
+                os.fchown(copy.fileno(), uid, account.gid)
+    return account
+
+
+def _add_row(path: str, row: str) -> None:
+    with open(path, "a+b") as file:
+        file.seek(0)
+        file.write(b"%s%s\n" % (b"" if file.read()[-1:] in b"\n" else b"\n", row.encode()))
 
 
 def user_names() -> dict[int, str]:

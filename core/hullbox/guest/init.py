@@ -7,9 +7,9 @@ import sys
 
 from hullbox.guest import libc, protocol
 from hullbox.guest.identity import set_host_name
+from hullbox.guest.protocol import TOOLS
 from hullbox.guest.server import Agent
 
-_TOOLS = "/.hullbox"
 _CGROUPS = "/sys/fs/cgroup"
 _RESOLVER_FILE = "/etc/resolv.conf"
 _NOSUID, _NODEV, _NOEXEC, _BIND = 2, 4, 8, 4096
@@ -32,12 +32,20 @@ def main() -> None:
     os.umask(0o022)
     resource.setrlimit(resource.RLIMIT_NOFILE, (65536, 1048576))
     _mount_filesystems()
-    _offer_modules()
+    furnish_root("sandbox")
     _write("/proc/sys/fs/inotify/max_user_instances", "4096")
     _write("/proc/sys/fs/inotify/max_user_watches", "524288")
     _configure_network()
-    set_host_name("sandbox")
     Agent(_protect_agent()).run()
+
+
+def furnish_root(host_name: str) -> None:
+    os.makedirs("/etc", exist_ok=True)
+    _offer_modules()
+    if os.path.islink(_RESOLVER_FILE):
+        os.unlink(_RESOLVER_FILE)
+    _write(_RESOLVER_FILE, f"nameserver {protocol.HOST_ADDRESS}\n")
+    set_host_name(host_name)
 
 
 def _mount_filesystems() -> None:
@@ -57,11 +65,11 @@ def _mount_filesystems() -> None:
 def _offer_modules() -> None:
     """Let the kernel load drivers such as overlay and tun on demand, whatever the image holds."""
     release = os.uname().release
-    source, target = f"{_TOOLS}/modules/{release}", f"/lib/modules/{release}"
+    source, target = f"{TOOLS}/modules/{release}", f"/lib/modules/{release}"
     if os.path.isdir(source):
         os.makedirs(target, exist_ok=True)
         libc.call("mount", source.encode(), target.encode(), None, _BIND, None)
-        _write("/proc/sys/kernel/modprobe", f"{_TOOLS}/usr/bin/modprobe")
+        _write("/proc/sys/kernel/modprobe", f"{TOOLS}/usr/bin/modprobe")
 
 
 def _configure_network() -> None:
@@ -72,12 +80,9 @@ def _configure_network() -> None:
         "link set eth0 up",
         f"route add default via {protocol.HOST_ADDRESS}",
     ):
-        pid = os.posix_spawn(f"{_TOOLS}/usr/bin/busybox", ["ip", *command.split()], {})
+        pid = os.posix_spawn(f"{TOOLS}/usr/bin/busybox", ["ip", *command.split()], {})
         if os.waitpid(pid, 0)[1] != 0:
             sys.exit(f"hullbox: `ip {command}` failed")
-    if os.path.islink(_RESOLVER_FILE):
-        os.unlink(_RESOLVER_FILE)
-    _write(_RESOLVER_FILE, f"nameserver {protocol.HOST_ADDRESS}\n")
 
 
 def _protect_agent() -> int:

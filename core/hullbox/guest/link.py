@@ -1,4 +1,4 @@
-"""The agent's end of one connection."""
+"""One end of a connection, for code that may block."""
 
 import select
 import socket
@@ -32,11 +32,15 @@ class Link:
         """An empty result is the end of the data. A connection that breaks before it raises."""
         return self._receive(Kind.DATA)
 
-    def _receive(self, expected: Kind) -> bytes:
+    def receive_frame(self) -> tuple[Kind, bytes]:
         kind, length = protocol.parse_header(self._exactly(protocol.HEADER.size))
+        return kind, self._exactly(length)
+
+    def _receive(self, expected: Kind) -> bytes:
+        kind, payload = self.receive_frame()
         if kind != expected:
             raise ProtocolError(f"expected {expected.name}, got {kind.name}")
-        return self._exactly(length)
+        return payload
 
     def _exactly(self, count: int) -> bytes:
         data = b""

@@ -11,14 +11,13 @@ from hullbox.guest.defaults import Defaults
 from hullbox.guest.history import History
 from hullbox.guest.link import Link
 from hullbox.guest.process import Process, set_terminal_size
-from hullbox.guest.protocol import Channel, Code, Message, RefusedError
+from hullbox.guest.protocol import DEFAULT_PATH, Channel, Code, Message, RefusedError
 from hullbox.guest.spawn import spawn
 
 MAX_RUNNING = 1024
 _KEEP_ENDED_SECONDS = 30
 _MAX_ENDED = 256
 _MAX_ENDED_OUTPUT_BYTES = 2 * 1024 * 1024
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _TTY_GROUP = 5
 
 
@@ -104,7 +103,7 @@ class Processes:
             if request.get("cwd") or defaults.workdir:
                 raise RefusedError(Code.INVALID, f"cwd '{cwd}' does not exist or is not a directory")
             cwd = "/"  # Accounts such as `nobody` have no home.
-        own = {"PATH": _PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+        own = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
         env = own | defaults.env | request["env"]
         argv = request["argv"]
         with contextlib.ExitStack() as childs_ends, contextlib.ExitStack() as our_ends:

@@ -12,13 +12,18 @@ import struct
 from enum import IntEnum, StrEnum
 from typing import Any
 
-VERSION = 1
+VERSION = 2
+FIRST_WITH_VOLUMES = 2
 
 # Every VM has a network namespace of its own, so all use the same addresses and a clone needs no change.
 HOST_ADDRESS = "169.254.72.1"
 GUEST_ADDRESS = "169.254.72.2"
 PREFIX_LENGTH = 30
 PORT = 49983  # E2B reserves it, so no code written for E2B listens there.
+
+TOOLS = "/.hullbox"
+"""Where the tools drive is mounted."""
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 HEADER = struct.Struct("!BI")
 OUTPUT_HEADER = struct.Struct("!QB")

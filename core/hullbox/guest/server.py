@@ -18,6 +18,7 @@ from hullbox.guest.link import Link
 from hullbox.guest.processes import Processes
 from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
 from hullbox.guest.variables import VariablesEndpoint
+from hullbox.guest.volumes import Volumes
 from hullbox.guest.watchers import Watchers
 
 Operation = Callable[[Link, Message, Defaults], None]
@@ -54,6 +55,7 @@ class Agent:
         self._history = History()
         self._variables = VariablesEndpoint()
         self._processes = processes = Processes(user_cgroup, self._history)
+        self._volumes = Volumes()
         watchers = Watchers()
         self._operations: dict[str, Operation] = {
             "hello": self._hello,
@@ -79,6 +81,7 @@ class Agent:
             "poll_watcher": watchers.poll,
             "remove_watcher": watchers.remove,
             "dial": relay.dial,
+            "mount_volume": self._volumes.serve,
             "metrics": self._history.send_metrics,
             "events": self._history.send_events,
         }
@@ -161,12 +164,14 @@ class Agent:
 
     def _flush(self, link: Link, request: Message, defaults: Defaults) -> None:
         os.sync()
+        self._volumes.flush()
         link.send({})
 
     def _identify(self, link: Link, request: Message, defaults: Defaults) -> None:
         """The host's first request after a boot or a restore."""
         identity.set_clock(request["unix_nanoseconds"])
         identity.reseed(bytes.fromhex(request["entropy"]))
+        self._volumes.keep_only(request["volumes"])
         if self._name != request["host_name"]:
             self._name = request["host_name"]
             identity.set_host_name(self._name)

@@ -8,10 +8,12 @@ import os
 import re
 import struct
 
+from hullbox.guest.protocol import TOOLS
+
 _BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _OTHER_BUNDLES = ("/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem")
 # From here it returns to the bundle whenever a package rebuilds that.
-_OWN_FILE = "/usr/local/share/ca-certificates/hullbox.crt"
+OWN_FILE = "/usr/local/share/ca-certificates/hullbox.crt"
 _JAVA_STORE = "/etc/ssl/hullbox/cacerts"
 _BROWSER_POLICIES = ("/etc/chromium/policies/managed/hullbox.json", "/etc/opt/chrome/policies/managed/hullbox.json")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", re.DOTALL)
@@ -21,7 +23,7 @@ _READ_THE_BUNDLE = """
 """
 
 VARIABLES = dict.fromkeys(_READ_THE_BUNDLE.split(), _BUNDLE) | {
-    "NODE_EXTRA_CA_CERTS": _OWN_FILE,
+    "NODE_EXTRA_CA_CERTS": OWN_FILE,
     "JAVA_TOOL_OPTIONS": f"-Djavax.net.ssl.trustStore={_JAVA_STORE}",
 }
 
@@ -30,9 +32,9 @@ def install(certificate: str) -> None:
     """May be repeated. The disk is the user's: if it is full or these files are locked, the VM must still come up."""
     pem = certificate.encode()
     with contextlib.suppress(OSError, ValueError):
-        _write(_OWN_FILE, pem)
+        _write(OWN_FILE, pem)
         for bundle in (_BUNDLE, *filter(os.path.isfile, _OTHER_BUNDLES)):
-            if pem not in (roots := _read(bundle)):
+            if pem not in (roots := _read(bundle) or _read(f"{TOOLS}/roots.pem")):
                 _write(bundle, roots + b"\n" + pem)
         _write(_JAVA_STORE, java_store(_read(_BUNDLE)))
         policy = {"CACertificates": [b"".join(body.split()).decode() for body in _CERTIFICATE.findall(pem)]}

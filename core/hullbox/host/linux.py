@@ -3,14 +3,15 @@
 import ctypes
 import os
 import re
-from pathlib import Path
+import signal
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWNET = 0x40000000
 MS_BIND = 0x1000
 MS_REC = 0x4000
 MS_SLAVE = 0x80000
-_PR_SET_NO_NEW_PRIVS = 38
+_AT_CWD, _RENAME_EXCHANGE = -100, 2
+_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -33,11 +34,24 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
     _check(result, f"mount {target}")
 
 
+def exchange(one: str, other: str) -> None:
+    """Swap two names in one step."""
+    _check(_libc.renameat2(_AT_CWD, os.fsencode(one), _AT_CWD, os.fsencode(other), _RENAME_EXCHANGE), "rename")
+
+
 def forbid_new_privileges() -> None:
     _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl")
 
 
+def die_with_parent(parent_pid: int) -> None:
+    """Call it after any change of uid, which would undo it."""
+    _check(_libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0), "prctl")
+    if os.getppid() != parent_pid:
+        os._exit(1)
+
+
 def proc_field(file: str, name: str) -> int:
     """From a file of `name: number` lines under /proc."""
-    match = re.search(rf"^{name}:\s*(\d+)", Path("/proc", file).read_text(), re.MULTILINE)
+    with open(f"/proc/{file}") as lines:
+        match = re.search(rf"^{name}:\s*(\d+)", lines.read(), re.MULTILINE)
     return int(match[1]) if match else 0

@@ -12,6 +12,7 @@ from hullbox.host.kvm import choose_vmm
 QEMU_PROGRAM = "qemu-system-x86_64"
 _PACKAGE_OF = {
     "apt-ftparchive": "apt-utils",
+    "curl": "curl",
     "depmod": "kmod",
     "mkfs.btrfs": "btrfs-progs",
     "mkfs.ext4": "e2fsprogs",
@@ -19,6 +20,7 @@ _PACKAGE_OF = {
     "mount": "mount",
     "nft": "nftables",
     "setpriv": "util-linux",
+    "skopeo": "skopeo",
     "unshare": "util-linux",
     "useradd": "passwd",
     "zstd": "zstd",

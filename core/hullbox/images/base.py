@@ -1,7 +1,8 @@
-"""The disk of the `base` template: Debian with what code written for E2B assumes."""
+"""The disks of the built-in templates: Debian with what code written for E2B assumes."""
 
 import json
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -20,6 +21,11 @@ PACKAGES = (
     *("curl", "wget", "iproute2", "socat", "procps", "psmisc"),
     *("file", "jq", "less", "ncurses-term", "unzip", "zip"),
 )
+INTERPRETER_PACKAGES = (
+    *("python3-ipykernel", "python3-jupyter-client", "python3-tornado"),
+    *("python3-matplotlib", "python3-numpy", "python3-pandas", "python3-scipy", "libopenblas0-pthread"),
+    *("python3-bs4", "python3-openpyxl", "python3-requests", "python3-seaborn", "python3-yaml"),
+)
 _CUSTOMISE = Path(__file__).with_name("base.sh")
 _DPKG_OPTIONS = (
     "force-unsafe-io",
@@ -32,17 +38,17 @@ _DPKG_OPTIONS = (
 )
 
 
-def key() -> str:
-    return recipe_key(*PACKAGES, *_DPKG_OPTIONS, str(DISK_BYTES), _CHECKSUM, _CUSTOMISE.read_bytes())
+def key(packages: Sequence[str]) -> str:
+    return recipe_key(*packages, *_DPKG_OPTIONS, str(DISK_BYTES), _CHECKSUM, _CUSTOMISE.read_bytes())
 
 
-def build(repository: Path, out: Path, scratch: Path, report: Report) -> None:
+def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, report: Report) -> None:
     tree = scratch / "root"
     debian.bootstrap(
         repository,
         tree,
         "essential",
-        PACKAGES,
+        packages,
         report,
         *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
         f'--customize-hook=chroot "$1" sh <{shlex.quote(str(_CUSTOMISE))}',

@@ -1,19 +1,22 @@
 """Which images the settings call for, where they are, and the order in which to make them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
+from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK
 from hullbox.host import files, programs
 from hullbox.host.kvm import choose_vmm
 from hullbox.host.packages import QEMU_PROGRAM
 from hullbox.images import base, cache, debian, firecracker, kernel, tools
 from hullbox.images.cache import Entry, Progress, Report, recipe_key
 
-_PACKAGES = (*kernel.PACKAGES, *tools.PACKAGES, *base.PACKAGES)
-_BASE_BUILD_BYTES = 4 * files.GIB
+_DISKS = {BASE_DISK: base.PACKAGES, INTERPRETER_DISK: (*base.PACKAGES, *base.INTERPRETER_PACKAGES)}
+_DOWNLOADS = _DISKS | {BASE_DISK: (*kernel.PACKAGES, *tools.PACKAGES, *base.PACKAGES)}
+_DISK_BUILD_BYTES = 5 * files.GIB
 _SMALL_BUILD_BYTES = files.GIB
 
 
@@ -31,13 +34,16 @@ class Catalog:
     def __init__(self, settings: Settings, release: firecracker.Release = firecracker.PINNED) -> None:
         self._settings = settings
         self._release = release
-        self._repository = settings.downloads / f"debian-{recipe_key(debian.SUITE, *_PACKAGES)}"
+        self._repositories = {
+            name: settings.downloads / f"debian-{recipe_key(debian.SUITE, *packages)}"
+            for name, packages in _DOWNLOADS.items()
+        }
         self._archive = settings.downloads / release.archive_name
 
         def entry(name: str, *recipe: str) -> Path:
             return settings.cache_dir / f"{name}-{recipe_key(debian.SUITE, *recipe)}"
 
-        repository = self._repository
+        repository = self._repositories[BASE_DISK]
         self.kernel = Entry(
             entry("kernel", *kernel.PACKAGES), "Unpacking the kernel", partial(kernel.build, repository)
         )
@@ -51,7 +57,14 @@ class Catalog:
             "Building the tools drive and initrd",
             partial(tools.build_drive, self.runtime.path, self.kernel.path),
         )
-        self._base = Entry(entry("base", base.key()), "Building the base disk", partial(base.build, repository))
+        self._disks = {
+            name: Entry(
+                entry(name, base.key(packages)),
+                f"Building the {name} disk",
+                partial(base.build, packages, self._repositories[name]),
+            )
+            for name, packages in _DISKS.items()
+        }
         self._firecracker = Entry(
             entry("firecracker", release.sha256), "Unpacking Firecracker", self._unpack_firecracker
         )
@@ -66,8 +79,12 @@ class Catalog:
             kernel=self._boot_kernel.path / "vmlinux",
             initrd=self._tools.path / "initrd",
             tools=self._tools.path / "tools",
-            base_disk=self._base.path / "disk",
+            base_disk=self.disk(BASE_DISK),
         )
+
+    def disk(self, name: str) -> Path:
+        """Of a built-in template. It may not be built yet."""
+        return self._disks[name].path / "disk"
 
     @property
     def qemu(self) -> Path:
@@ -83,8 +100,13 @@ class Catalog:
             raise HostError("Set both firecracker_path and jailer_path, to programs of the same release.")
         return _existing(named, "firecracker_path"), _existing(jailer, "jailer_path")
 
-    def missing(self) -> list[Entry]:
-        entries = [self.kernel, self.runtime, self._tools, self._base]
+    def missing(self, templates: Collection[str] = ()) -> list[Entry]:
+        entries = [
+            self.kernel,
+            self.runtime,
+            self._tools,
+            *map(self._disks.__getitem__, sorted({BASE_DISK, *templates})),
+        ]
         if self._boot_kernel is not self.kernel:
             entries.insert(0, self._boot_kernel)
         named = self._settings.firecracker_path or self._settings.jailer_path
@@ -92,32 +114,33 @@ class Catalog:
             entries.insert(0, self._firecracker)
         return [entry for entry in entries if not entry.path.exists()]
 
-    def download(self, progress: Progress) -> None:
+    def download(self, progress: Progress, templates: Collection[str] = ()) -> None:
         """Fetch everything that a build on another machine needs."""
         with cache.locked(self._settings.cache_dir, progress):
-            self._download_debian(progress)
+            for name in sorted({BASE_DISK, *templates}):
+                self._download_debian(name, progress)
             if self._settings.vmm != "qemu":
                 self._download_firecracker(progress)
 
-    def build(self, progress: Progress) -> None:
-        if not self.missing():
+    def build(self, progress: Progress, templates: Collection[str] = ()) -> None:
+        if not self.missing(templates):
             return
         with cache.locked(self._settings.cache_dir, progress):
-            missing = self.missing()
-            needed = _BASE_BUILD_BYTES if self._base in missing else _SMALL_BUILD_BYTES
+            missing, names = self.missing(templates), {entry: name for name, entry in self._disks.items()}
+            needed = _DISK_BUILD_BYTES if names.keys() & missing else _SMALL_BUILD_BYTES
             files.require_space(self._settings.cache_dir, needed, "building images", "HULLBOX_CACHE_DIR")
             for entry in missing:
                 if entry is self._firecracker:
                     self._download_firecracker(progress)
-                elif entry in (self.kernel, self.runtime, self._base):
-                    self._download_debian(progress)
+                elif entry in (self.kernel, self.runtime, *names):
+                    self._download_debian(names.get(entry, BASE_DISK), progress)
                 entry.ensure(progress)
 
-    def _download_debian(self, progress: Progress) -> None:
-        if not self._repository.exists():
-            files.require_space(self._repository.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
+    def _download_debian(self, name: str, progress: Progress) -> None:
+        if not (repository := self._repositories[name]).exists():
+            files.require_space(repository.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
             with progress("Downloading Debian's packages") as report:
-                debian.download(self._settings, _PACKAGES, self._repository, report)
+                debian.download(self._settings, _DOWNLOADS[name], repository, report)
 
     def _download_firecracker(self, progress: Progress) -> None:
         if not self._archive.exists():

@@ -25,6 +25,10 @@ def download(settings: Settings, packages: Sequence[str], repository: Path, repo
     work = repository.with_name(repository.name + ".incomplete")
     for folder in ("lists/partial", "archives/partial", "empty"):
         (work / folder).mkdir(parents=True, exist_ok=True)
+    # What another repository here has need not be fetched again.
+    for package in repository.parent.glob("debian-*/*.deb"):
+        with suppress(OSError):
+            (work / "archives" / re.sub(r"_(\d+)_(.*_)", r"_\1%3a\2", package.name)).hardlink_to(package)
     sources = _sources(settings)
     (work / "status").touch()
     (work / "keys.asc").write_bytes(_KEYS.read_bytes())
@@ -33,6 +37,7 @@ def download(settings: Settings, packages: Sequence[str], repository: Path, repo
     try:
         for arguments in (
             ("update", "--error-on=any"),
+            ("autoclean",),
             ("install", "--download-only", "--yes", "?essential", *packages),
         ):
             programs.run(

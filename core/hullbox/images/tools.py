@@ -1,33 +1,50 @@
-"""The read-only tools drive: the agent, an interpreter of its own, BusyBox and the kernel's modules.
+"""The read-only tools drive: the agent, an interpreter of its own, BusyBox, bash and the kernel's modules.
 
 It depends on nothing in the guest's root disk, so any Linux image can be a template.
 """
 
 from importlib.resources import files as package_files
+from itertools import chain
 from pathlib import Path
 
+from hullbox.guest.protocol import TOOLS
 from hullbox.host import files, programs
 from hullbox.images import debian, initrd
 from hullbox.images.cache import Report, recipe_key
 
-PACKAGES = ("python3-minimal", "libpython3-stdlib", "busybox-static")
-_MOUNT_POINT = "/.hullbox"
+PACKAGES = ("python3-minimal", "libpython3-stdlib", "busybox-static", "bash-static", "ca-certificates")
 _DRIVE_BYTES = 512 * files.MIB
-_INIT = f"""import sys
-sys.path.append("{_MOUNT_POINT}/agent")
-from hullbox.guest.init import main
+_LAUNCHER = f"""import sys
+sys.path.append("{TOOLS}/agent")
+from hullbox.%s import main
 main()
 """
+_BUSYBOX = f"{TOOLS}/usr/bin/busybox"
+_SCRIPTS = {
+    "init": _LAUNCHER % "guest.init",
+    "step": _LAUNCHER % "guest.steps",
+    "interpreter": _LAUNCHER % "interpreter.server",
+    # For the SDKs' ready checks, where an image lacks these programs.
+    **{
+        f"fallback/{name}": f'#!{_BUSYBOX} sh\nexec {_BUSYBOX} {applet} "$@"\n'
+        for name, applet in {"ss": "netstat", "pgrep": "pidof", "sleep": "sleep", "grep": "grep"}.items()
+    },
+}
 
 
-def _agent_sources() -> list[Path]:
-    return sorted(Path(str(package_files("hullbox.guest"))).glob("*.py"))
+def _contents() -> dict[str, str]:
+    """Our own files, by their place on the drive."""
+    return _SCRIPTS | {
+        f"agent/hullbox/{package}/{source.name}": source.read_text()
+        for package in ("guest", "interpreter")
+        for source in sorted(Path(str(package_files(f"hullbox.{package}"))).iterdir())
+        if source.suffix in (".py", ".js")
+    }
 
 
 def key() -> str:
     """Changes with the agent and the initrd."""
-    sources = [part for source in _agent_sources() for part in (source.name, source.read_text())]
-    return recipe_key(_INIT, initrd.SCRIPT.read_text(), *initrd.MODULES, *sources)
+    return recipe_key(initrd.SCRIPT.read_text(), *initrd.MODULES, *chain(*_contents().items()))
 
 
 def build_runtime(repository: Path, out: Path, scratch: Path, report: Report) -> None:
@@ -38,6 +55,9 @@ def build_runtime(repository: Path, out: Path, scratch: Path, report: Report) ->
     (out / "usr/lib").mkdir()
     (tree / "usr/bin/python3").resolve().rename(out / "usr/bin/python3")
     (tree / "usr/bin/busybox").rename(out / "usr/bin/busybox")
+    (tree / "usr/bin/bash-static").rename(out / "usr/bin/bash")
+    roots = sorted(tree.glob("usr/share/ca-certificates/mozilla/*.crt"))
+    (out / "roots.pem").write_bytes(b"".join(map(Path.read_bytes, roots)))
     (out / "usr/bin/modprobe").symlink_to("busybox")
     (tree / "usr/lib/x86_64-linux-gnu").rename(out / "lib")
     (library,) = tree.glob("usr/lib/python3.*")
@@ -51,12 +71,11 @@ def build_drive(runtime: Path, kernel: Path, out: Path, scratch: Path, report: R
     tree = scratch / "root"
     programs.run("cp", "--archive", "--link", runtime, tree)
     programs.run("cp", "--archive", "--link", kernel / "modules", tree / "modules")
-    package = tree / "agent/hullbox/guest"
-    package.mkdir(parents=True)
-    for source in _agent_sources():
-        (package / source.name).write_bytes(source.read_bytes())
-    (tree / "init").write_text(_INIT)
-    _compile(tree, package)
+    for name, text in _contents().items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text)
+        (tree / name).chmod(0o755)
+    _compile(tree, tree / "agent")
     report("Packing the drive")
     debian.make_disk(tree, out / "tools", _DRIVE_BYTES, "-O", "^has_journal")
 
@@ -69,5 +88,5 @@ def _compile(tree: Path, folder: Path) -> None:
     """The drive is read-only, so without this every boot would compile the same modules."""
     loader = (tree / "lib/ld-linux-x86-64.so.2", "--library-path", tree / "lib")
     python = (tree / "usr/bin/python3", "-I", "-S", "-B")
-    options = ("-qf", "--invalidation-mode", "unchecked-hash", "-s", tree, "-p", _MOUNT_POINT)
+    options = ("-qf", "--invalidation-mode", "unchecked-hash", "-s", tree, "-p", TOOLS)
     programs.run(*loader, *python, "-m", "compileall", *options, folder, timeout_seconds=1800, label="compileall")

@@ -2,13 +2,16 @@
 
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import grpc
 
+from hullbox.domain.image import ImageReference
 from hullbox.domain.lifecycle import Condition, State
-from hullbox.domain.machine import Identity, Machine
+from hullbox.domain.machine import Disk, Identity, Machine
+from hullbox.domain.recipe import Login
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
@@ -42,11 +45,37 @@ class WorkerClient:
         self._handoff.close()
         await self._channel.close(None)
 
-    async def prepare(self, machine: Machine) -> int:
-        """Returns the size of the machine's disk in MiB."""
-        request = pb.PrepareRequest(machine=wire.machine_message(machine))
+    async def describe(self) -> tuple[str, set[str]]:
+        """Its lineage, and the names of the disks that it has built."""
         with _translated():
-            return (await self._stub.Prepare(request, timeout=_CHANGE_TIMEOUT_SECONDS)).disk_mib
+            reply = await self._stub.Describe(pb.DescribeRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
+        return reply.lineage, set(reply.disks)
+
+    async def prepare(self, machine: Machine, memory: bool) -> Disk:
+        request = pb.PrepareRequest(machine=wire.machine_message(machine), memory=memory)
+        with _translated():
+            reply = await self._stub.Prepare(request, timeout=_CHANGE_TIMEOUT_SECONDS)
+        return Disk(reply.disk_version, reply.disk_mib)
+
+    async def import_id(self, image: ImageReference) -> str:
+        with _translated():
+            return (
+                await self._stub.FindImage(pb.Image(reference=str(image)), timeout=_QUERY_TIMEOUT_SECONDS)
+            ).import_id
+
+    async def load_image(
+        self, sandbox_id: str, image: ImageReference, login: Login | None, say: Callable[[str], None]
+    ) -> dict[str, str]:
+        """Returns the image's variables. The caller bounds its time."""
+        given, env = pb.Login(**asdict(login)) if login else None, {}
+        request = pb.LoadImageRequest(sandbox_id=sandbox_id, image=pb.Image(reference=str(image)), login=given)
+        with _translated():
+            async with aclosing(wire.follow(self._stub.LoadImage(request))) as replies:
+                async for reply in replies:
+                    env = dict(reply.env)
+                    if reply.line:
+                        say(reply.line)
+        return env
 
     async def start(
         self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str | None, memory: bool
@@ -109,13 +138,9 @@ class WorkerClient:
 
     async def watch(self) -> AsyncIterator[None]:
         """Yields when the worker is up, and then whenever it loses a VM. Raises when it goes down."""
-        call = self._stub.Watch(pb.WatchRequest(), wait_for_ready=True)
-        try:
-            with _translated():
-                async for _ in call:
-                    yield
-        finally:
-            call.cancel()
+        with _translated():
+            async for _ in wire.follow(self._stub.Watch(pb.WatchRequest(), wait_for_ready=True)):
+                yield
 
     async def tcp_socket(self, sandbox_id: str) -> socket.socket:
         return (await self._handoff.sockets(sandbox_id))[0]

@@ -58,10 +58,6 @@ class GatewayClient:
 
     async def watch(self) -> AsyncIterator[None]:
         """Yields when the gateway is up, and then whenever it has audit records. Raises when it goes down."""
-        call = self._stub.Watch(pb.Empty(), wait_for_ready=True)
-        try:
-            with _translated():
-                async for _ in call:
-                    yield
-        finally:
-            call.cancel()
+        with _translated():
+            async for _ in wire.follow(self._stub.Watch(pb.Empty(), wait_for_ready=True)):
+                yield

@@ -1,5 +1,8 @@
 """Turns domain values and errors into gRPC's, and back."""
 
+from collections.abc import AsyncGenerator
+from typing import Any, TypeVar
+
 import grpc
 
 from hullbox.domain import errors
@@ -7,6 +10,7 @@ from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.machine import Identity, Machine, Size
 from hullbox.rpc.generated import worker_pb2 as pb
 
+T = TypeVar("T")
 MAX_ERROR_CHARACTERS = 4000
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", 16 * 1024 * 1024),
@@ -41,6 +45,15 @@ def error_from(failure: grpc.aio.AioRpcError) -> errors.HullboxError:
     return errors.UnavailableError("The worker is not answering. Try again shortly.")
 
 
+async def follow(call: "grpc.aio.UnaryStreamCall[Any, T]") -> AsyncGenerator[T]:
+    """Leaving it cancels the call."""
+    try:
+        async for reply in call:
+            yield reply
+    finally:
+        call.cancel()
+
+
 def machine_message(machine: Machine) -> pb.Machine:
     return pb.Machine(disk=machine.disk, vcpus=machine.size.vcpus, memory_mib=machine.size.memory_mib)
 
@@ -56,11 +69,14 @@ def identity_message(identity: Identity) -> pb.Identity:
         workdir=identity.workdir,
         env=identity.env,
         token_sha256=identity.token_sha256,
+        volumes=identity.volumes,
     )
 
 
 def identity_from(message: pb.Identity) -> Identity:
-    return Identity(message.host_name, message.user, message.workdir, dict(message.env), message.token_sha256)
+    return Identity(
+        message.host_name, message.user, message.workdir, dict(message.env), message.token_sha256, dict(message.volumes)
+    )
 
 
 def condition_message(condition: Condition) -> pb.Condition:

@@ -13,14 +13,16 @@ from sqlmodel.sql.expression import SelectOfScalar
 
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.lifecycle import Intent, Policy, Rest, State
-from hullbox.domain.machine import Machine, Size
+from hullbox.domain.machine import BASE_DISK, Machine, Size, Startup
 from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery
+from hullbox.domain.volume import Mount
 from hullbox.store.database import Database
-from hullbox.store.tables import EventRow, LabelRow, SandboxRow, UtcTime
+from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TemplateRow, UtcTime
 
 MAX_EVENTS = 1000
 _POLICY, _REST, _NETWORK = TypeAdapter(Policy), TypeAdapter(Rest), TypeAdapter(NetworkPolicy)
 _NOT_ENDED = col(SandboxRow.ended_at).is_(None)
+_IS_BUILDER = col(SandboxRow.build_id).is_not(None)
 _VISIBLE: tuple[ColumnElement[bool], ...] = (
     _NOT_ENDED,
     or_(col(SandboxRow.intent).is_(None), col(SandboxRow.intent).not_in([Intent.CREATE, Intent.DELETE])),
@@ -36,6 +38,11 @@ class SandboxStore:
             session.add(_row(sandbox))
             await session.flush()
             session.add_all(LabelRow(sandbox_id=sandbox.id, digest=_digest(*pair)) for pair in sandbox.metadata.items())
+            if sandbox.template_id != BASE_DISK and not sandbox.build_id:
+                spawned = {"spawn_count": TemplateRow.spawn_count + 1, "last_spawned_at": sandbox.created_at}
+                await session.exec(
+                    update(TemplateRow).where(col(TemplateRow.id) == sandbox.template_id).values(spawned)
+                )
 
     async def get(self, sandbox_id: str) -> Sandbox | None:
         async with self._database.reading() as session:
@@ -43,7 +50,7 @@ class SandboxStore:
         return _sandbox(row) if row else None
 
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
-        statement = select(SandboxRow).where(SandboxRow.team_id == team_id, *_VISIBLE)
+        statement = select(SandboxRow).where(SandboxRow.team_id == team_id, *_VISIBLE, ~_IS_BUILDER)
         for pair in query.metadata.items():
             labelled = select(LabelRow.sandbox_id).where(LabelRow.digest == _digest(*pair))
             statement = statement.where(col(SandboxRow.id).in_(labelled))
@@ -86,6 +93,9 @@ class SandboxStore:
             rows = await session.exec(select(SandboxRow.id, SandboxRow.state, SandboxRow.intent).where(_NOT_ENDED))
             return {sandbox_id: None if intent else State(state) for sandbox_id, state, intent in rows}
 
+    async def builders(self) -> list[Sandbox]:
+        return await self._all(select(SandboxRow).where(*_VISIBLE, _IS_BUILDER))
+
     async def policies_of_vms(self) -> dict[str, Policy]:
         """Of the sandboxes that are running or paused, by id."""
         has_vm = select(SandboxRow.id, SandboxRow.policy).where(*_VISIBLE, SandboxRow.state != State.SUSPENDED)
@@ -112,7 +122,8 @@ class SandboxStore:
 
     async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> None:
         """The record stays for a while to say why, without the user's variables and header rules."""
-        await self._update(sandbox_id, None, state=State.DELETED, intent=None, ended_at=ended_at, env={}, network={})
+        emptied: dict[str, Any] = {"env": {}, "network": {}, "startup": {}}
+        await self._update(sandbox_id, None, state=State.DELETED, intent=None, ended_at=ended_at, **emptied)
 
     async def remove(self, sandbox_id: str) -> None:
         async with self._database.writing() as session:
@@ -175,6 +186,9 @@ def _row(sandbox: Sandbox) -> SandboxRow:
         inherited_credentials=list(sandbox.inherited_credentials),
         idempotency_key=sandbox.idempotency.key if sandbox.idempotency else None,
         request_digest=sandbox.idempotency.request_digest if sandbox.idempotency else None,
+        mounts=list(map(asdict, sandbox.mounts)),
+        startup=asdict(sandbox.startup),
+        build_id=sandbox.build_id,
         **_changeable(sandbox),
     )
 
@@ -204,6 +218,9 @@ def _sandbox(row: SandboxRow) -> Sandbox:
         network=_NETWORK.validate_python(row.network or {"internet": False}),
         inherited_credentials=tuple(row.inherited_credentials or ()),
         idempotency=Idempotency(row.idempotency_key, row.request_digest or "") if row.idempotency_key else None,
+        mounts=tuple(Mount(**mount) for mount in row.mounts or ()),
+        startup=Startup(**row.startup or {}),
+        build_id=row.build_id,
     )
 
 

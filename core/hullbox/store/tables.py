@@ -83,6 +83,9 @@ class SandboxRow(SQLModel, table=True):
     inherited_credentials: list[str] | None = Field(default=None, sa_type=JSON)
     idempotency_key: str | None = None
     request_digest: str | None = None
+    mounts: list[dict[str, str]] | None = Field(default=None, sa_type=JSON)
+    startup: dict[str, str] | None = Field(default=None, sa_type=JSON)
+    build_id: str | None = None
 
 
 class LabelRow(SQLModel, table=True):
@@ -105,26 +108,84 @@ class EventRow(SQLModel, table=True):
     fields: dict[str, str] = Field(sa_type=JSON)
 
 
-class SnapshotRow(SQLModel, table=True):
-    __tablename__ = "snapshots"
-    __table_args__ = (
-        Index("ix_snapshots_listing", "team_id", "created_at", "id"),
-        Index("ix_snapshots_name", "team_id", "name", "tag", unique=True),
-    )
+class TemplateRow(SQLModel, table=True):
+    __tablename__ = "templates"
+    __table_args__ = (Index("ix_templates_name", "team_id", "name", unique=True),)
 
     id: str = Field(primary_key=True)
     team_id: str = Field(foreign_key="teams.id")
-    template_id: str = Field(index=True)
     name: str | None
-    tag: str | None
+    is_public: bool = False
+    upload_key: str
+    created_at: datetime = Field(sa_type=UtcTime)
+    updated_at: datetime = Field(sa_type=UtcTime)
+    spawn_count: int = Field(default=0, sa_type=BigInteger)
+    last_spawned_at: datetime | None = Field(default=None, sa_type=UtcTime)
+
+
+class BuildRow(SQLModel, table=True):
+    __tablename__ = "builds"
+
+    id: str = Field(primary_key=True)
+    template_id: str = Field(foreign_key="templates.id", ondelete="CASCADE", index=True)
+    status: str
+    machine: dict[str, Any] = Field(sa_type=JSON)
+    wanted_tags: list[str] = Field(sa_type=JSON)
+    created_at: datetime = Field(sa_type=UtcTime)
+    finished_at: datetime | None = Field(sa_type=UtcTime)
+    failure: dict[str, Any] | None = Field(sa_type=JSON)
+    is_snapshot: bool
     source_id: str
-    disk: str
-    vcpus: int
-    memory_mib: int
     disk_mib: int
-    user: str
-    workdir: str
-    env: dict[str, str] = Field(sa_type=JSON)
+    context: dict[str, Any] = Field(sa_type=JSON)
+    startup: dict[str, str] = Field(sa_type=JSON)
+    disk_id: str | None
+    memory_id: str | None
+    lineage: str
+
+
+class TagRow(SQLModel, table=True):
+    __tablename__ = "tags"
+
+    template_id: str = Field(primary_key=True, foreign_key="templates.id", ondelete="CASCADE")
+    tag: str = Field(primary_key=True)
+    build_id: str = Field(foreign_key="builds.id", ondelete="CASCADE", index=True)
+    created_at: datetime = Field(sa_type=UtcTime)
+
+
+class BuildLogRow(SQLModel, table=True):
+    __tablename__ = "build_logs"
+
+    build_id: str = Field(primary_key=True, foreign_key="builds.id", ondelete="CASCADE")
+    number: int = Field(primary_key=True)
+    at: datetime = Field(sa_type=UtcTime)
+    level: str
+    step: str
+    message: str
+
+
+class LayerRow(SQLModel, table=True):
+    __tablename__ = "layers"
+
+    key: str = Field(primary_key=True)
+    """It depends on the team."""
+    template_id: str = Field(foreign_key="templates.id", ondelete="CASCADE", index=True)
+    """The one that used it last."""
+    saved_id: str
+    disk: str
+    disk_mib: int
+    context: dict[str, Any] = Field(sa_type=JSON)
+    used_at: datetime = Field(sa_type=UtcTime)
+
+
+class VolumeRow(SQLModel, table=True):
+    __tablename__ = "volumes"
+    __table_args__ = (Index("ix_volumes_name", "team_id", "name", unique=True),)
+
+    id: str = Field(primary_key=True)
+    team_id: str = Field(foreign_key="teams.id")
+    name: str
+    token: str
     created_at: datetime = Field(sa_type=UtcTime)
 
 

@@ -14,7 +14,8 @@ _ESTABLISHED = b"01"
 
 
 class Activity:
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, uid: int) -> None:
+        self._uid = str(uid).encode()
         self._proc = Path(f"/proc/{pid}")
         self._used_at = self._window_start = time.monotonic()
         self._cpu_seconds: float | None = None
@@ -51,4 +52,6 @@ class Activity:
         return sum(map(int, counters[1:10:8]))
 
     def _is_connected(self) -> bool:
-        return any(line.split()[3] == _ESTABLISHED for line in (self._proc / "net/tcp").read_bytes().splitlines()[1:])
+        """A volume's connection has the VM's uid. It is always open, and counts only by its packets."""
+        rows = map(bytes.split, (self._proc / "net/tcp").read_bytes().splitlines()[1:])
+        return any(row[3] == _ESTABLISHED and row[7] != self._uid for row in rows)

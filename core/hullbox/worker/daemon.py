@@ -13,17 +13,18 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.domain.machine import BASE_DISK
 from hullbox.host.kvm import choose_vmm
-from hullbox.images import base
 from hullbox.images.catalog import Catalog
 from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import worker_pb2_grpc
 from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.disks import Disks
 from hullbox.worker.fleet import Fleet
 from hullbox.worker.hypervisor import BootFiles, Hypervisor
+from hullbox.worker.oci.loading import Images
 from hullbox.worker.service import WorkerService
 from hullbox.worker.storage import Storage
 from hullbox.worker.templates import TemplateSnapshots
-from hullbox.worker.vmm.driver import DISK, Driver
+from hullbox.worker.vmm.driver import Driver
 from hullbox.worker.vmm.firecracker import Firecracker
 from hullbox.worker.vmm.qemu import Qemu
 
@@ -33,7 +34,7 @@ def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[Hypervi
     layout = Layout(settings.data_dir)
     storage, catalog = Storage(layout), Catalog(settings)
     images = catalog.images
-    sources = {"kernel": images.kernel, "initrd": images.initrd, "tools": images.tools, DISK: images.base_disk}
+    sources = {"kernel": images.kernel, "initrd": images.initrd, "tools": images.tools}
     on_firecracker = choose_vmm(settings) == "firecracker"
     if on_firecracker:
         sources["firecracker"], sources["jailer"] = catalog.firecracker_and_jailer
@@ -43,13 +44,14 @@ def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[Hypervi
                 "Set HULLBOX_DATA_DIR to another filesystem."
             )
     copies = {name: storage.import_artifact(source, name) for name, source in sources.items()}
-    storage.drop_artifacts_except(list(copies.values()))
+    disks = Disks(settings, catalog, storage)
+    storage.drop_artifacts_except([*copies.values(), *disks.built().values()])
+    disks.get(BASE_DISK)
     driver: Driver = Firecracker(copies["firecracker"], copies["jailer"]) if on_firecracker else Qemu(catalog.qemu)
     cgroups = Cgroups(layout.name)
     cgroups.open()
     boot = BootFiles(copies["kernel"], copies["initrd"], copies["tools"], trusted_certificate)
     hypervisor = Hypervisor(driver, cgroups, storage.vms, boot, settings.boot_timeout_seconds)
-    disks = {BASE_DISK: (copies[DISK], base.checksum_of(images.base_disk))}
     return hypervisor, TemplateSnapshots(hypervisor, storage.templates, disks)
 
 
@@ -59,6 +61,8 @@ async def running(settings: Settings, trusted_certificate: str) -> AsyncIterator
     layout = Layout(settings.data_dir)
     hypervisor, templates = await asyncio.to_thread(assemble, settings, trusted_certificate)
     fleet = Fleet(hypervisor, templates, Storage(layout), settings)
+    images = Images(settings)
+    await asyncio.to_thread(images.library.drop_abandoned)
     async with AsyncExitStack() as undo:
         await fleet.open()
         undo.push_async_callback(fleet.close)
@@ -66,7 +70,7 @@ async def running(settings: Settings, trusted_certificate: str) -> AsyncIterator
         await undo.enter_async_context(handoff.serving(layout.listeners_socket, fleet.listeners))
         os.chown(layout.listeners_socket, pwd.getpwnam(settings.gateway_user).pw_uid, 0)
         server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
-        worker_pb2_grpc.add_WorkerServicer_to_server(WorkerService(fleet), server)
+        worker_pb2_grpc.add_WorkerServicer_to_server(WorkerService(fleet, templates, images), server)
         server.add_insecure_port(f"unix:{layout.worker_socket}")
         for path in (layout.handoff_socket, layout.worker_socket):
             os.chown(path, pwd.getpwnam(settings.user).pw_uid, 0)

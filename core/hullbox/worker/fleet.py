@@ -4,31 +4,31 @@ import asyncio
 import errno
 import logging
 import os
-import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from hullbox.agent.client import Agent
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import (
     HullboxError,
-    InvalidError,
     NoCapacityError,
     NotFoundError,
     SandboxNotFoundError,
     UnavailableError,
     VmError,
 )
+from hullbox.domain.ids import UUID, checked
 from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.locks import KeyedLocks
-from hullbox.domain.machine import Identity, Machine, Size
+from hullbox.domain.machine import Disk, Identity, Machine, Size
 from hullbox.domain.sandbox import SANDBOX_ID
-from hullbox.domain.snapshot import SNAPSHOT_ID
 from hullbox.domain.tasks import Tasks
 from hullbox.host import files
 from hullbox.host.linux import proc_field
+from hullbox.worker import mounts
 from hullbox.worker.capacity import Capacity
 from hullbox.worker.disk_guard import DiskGuard
 from hullbox.worker.hypervisor import Hypervisor, Vm
@@ -51,6 +51,7 @@ class Fleet:
     def __init__(
         self, hypervisor: Hypervisor, templates: TemplateSnapshots, storage: Storage, settings: Settings
     ) -> None:
+        self._settings = settings
         self._hypervisor = hypervisor
         self._templates = templates
         self._storage = storage
@@ -97,8 +98,9 @@ class Fleet:
         if self._guarding:
             self._guarding.cancel()
         await self._tasks.drain(_CLOSE_TIMEOUT_SECONDS)
-        for sandbox_id, resident in self._residents.items():
+        for sandbox_id, resident in list(self._residents.items()):
             self._watchers[sandbox_id].cancel()
+            await resident.mounts.stop()
             resident.vm.cell.release()
 
     def states(self) -> dict[str, State]:
@@ -141,11 +143,14 @@ class Fleet:
             raise SandboxNotFoundError(sandbox_id)
         return self._residents[sandbox_id].vm.cell.namespace.take_listeners()
 
-    async def prepare(self, machine: Machine) -> int:
-        """Have the machine's snapshot ready. Returns the size of its disk in MiB."""
-        with _explained():
-            await self._tasks.finish(self._templates.prove(machine))
-        return self._templates.disk(machine.disk).stat().st_size // files.MIB
+    def agent(self, sandbox_id: str) -> Agent:
+        if sandbox_id not in self._residents:
+            raise SandboxNotFoundError(sandbox_id)
+        return self._residents[sandbox_id].vm.agent
+
+    async def prepare(self, machine: Machine, *, memory: bool) -> Disk:
+        with explained():
+            return await self._tasks.finish(self._templates.prepare(machine, memory=memory))
 
     async def inspect(self, sandbox_id: str) -> Condition:
         """Once any change that is under way has ended."""
@@ -154,17 +159,26 @@ class Fleet:
     async def start(
         self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str, *, memory: bool
     ) -> Condition:
+        identity = mounts.present(self._settings, identity)
+
         async def from_template() -> Vm:
+            if not memory:
+                return await self._templates.boot(sandbox_id, machine, identity)
             return await self._hypervisor.restore(sandbox_id, await self._templates.ensure(machine), identity)
 
         async def from_snapshot() -> Vm:
-            if _checked(SNAPSHOT_ID, snapshot_id) not in self._snapshots:
+            if checked(UUID, snapshot_id) not in self._snapshots:
                 raise NotFoundError("The snapshot was not found")
             return await self._snapshots.start(snapshot_id, sandbox_id, machine.size, identity, memory=memory)
 
         async def start() -> None:
             if self._condition(sandbox_id).state == State.DELETED:
                 await self._admit(sandbox_id, machine.size, from_snapshot if snapshot_id else from_template)
+                try:
+                    await self._residents[sandbox_id].mounts.mount()
+                except HullboxError:
+                    await self._evict(sandbox_id, None)
+                    raise
 
         return await self._change(sandbox_id, start)
 
@@ -192,6 +206,8 @@ class Fleet:
         return await self._change(sandbox_id, suspend)
 
     async def wake(self, sandbox_id: str, size: Size, identity: Identity, *, memory: bool) -> Condition:
+        identity = mounts.present(self._settings, identity)
+
         async def start() -> Vm:
             vm = await self._suspended.start(sandbox_id, sandbox_id, size, identity, memory=memory)
             try:
@@ -211,6 +227,10 @@ class Fleet:
             elif sandbox_id in self._suspended:
                 await self._admit(sandbox_id, size, start)
                 await asyncio.to_thread(self._suspended.remove, sandbox_id)
+                try:
+                    await self._residents[sandbox_id].mounts.mount()
+                except HullboxError as error:
+                    log.warning("Sandbox %s woke without a volume: %r", sandbox_id, str(error))
 
         return await self._change(sandbox_id, wake)
 
@@ -228,7 +248,7 @@ class Fleet:
 
     async def snapshot(self, sandbox_id: str, snapshot_id: str, *, memory: bool, flush: bool) -> Condition:
         async def snapshot() -> None:
-            async with self._locks[_checked(SNAPSHOT_ID, snapshot_id)]:
+            async with self._locks[checked(UUID, snapshot_id)]:
                 if (resident := self._residents.get(sandbox_id)) is None:
                     raise VmError("The sandbox's VM ended before it could be saved. Its log has the cause.")
                 if snapshot_id not in self._snapshots:
@@ -241,8 +261,8 @@ class Fleet:
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
         async def delete() -> None:
-            async with self._locks[_checked(SNAPSHOT_ID, snapshot_id)]:
-                with _explained():
+            async with self._locks[checked(UUID, snapshot_id)]:
+                with explained():
                     await self._disk_guard.before_deleting()
                     await asyncio.to_thread(self._snapshots.remove, snapshot_id)
                     await self._disk_guard.after_deleting()
@@ -251,8 +271,8 @@ class Fleet:
 
     async def _change(self, sandbox_id: str, act: Callable[[], Awaitable[None]] | None) -> Condition:
         async def change() -> Condition:
-            async with self._locks[_checked(SANDBOX_ID, sandbox_id)]:
-                with _explained():
+            async with self._locks[checked(SANDBOX_ID, sandbox_id)]:
+                with explained():
                     if (resident := self._residents.get(sandbox_id)) and self._has_ended(resident):
                         console = resident.vm.cell.console
                         log.warning("The VM of sandbox %s ended on its own.\n%s", sandbox_id, console.last_words())
@@ -305,7 +325,7 @@ class Fleet:
         return proc_field(f"{vm.cell.pid}/status", "RssAnon") * 1024 if memory else 0
 
     def _keep(self, vm: Vm) -> None:
-        name, resident = vm.cell.name, Resident(self._hypervisor, vm)
+        name, resident = vm.cell.name, Resident(self._hypervisor, vm, mounts.Mounts(self._settings, vm))
         self._residents[name], self._sizes[name] = resident, vm.run.size
         self._watchers[name] = asyncio.create_task(resident.ending())
         self._watchers[name].add_done_callback(
@@ -319,6 +339,7 @@ class Fleet:
         """End the VM. With a loss, its cell stays as a wreck."""
         cell = self._residents[sandbox_id].vm.cell
         self._watchers[sandbox_id].cancel()
+        await self._residents[sandbox_id].mounts.stop()
         await cell.stop()
         del self._residents[sandbox_id], self._sizes[sandbox_id], self._watchers[sandbox_id]
         if loss:
@@ -342,15 +363,8 @@ class Fleet:
             listener.set()
 
 
-def _checked(shape: re.Pattern[str], name: str) -> str:
-    """An id becomes a path here, and the engine that sends it has fewer rights than we do."""
-    if not shape.fullmatch(name):
-        raise InvalidError(f"{name[:100]!r} is not an id")
-    return name
-
-
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -48,20 +48,26 @@ class _Record(BaseModel):
 
     format_version: Literal[1] = 1
     run: Run
+    volumes: dict[str, str] = {}
+
+
+def _record_in(folder: Path) -> _Record | None:
+    try:
+        return _Record.model_validate_json((folder / _RECORD).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def run_in(folder: Path) -> Run | None:
     """Of the cell in that folder, if its VM ever came up."""
-    try:
-        return _Record.model_validate_json((folder / _RECORD).read_bytes()).run
-    except (FileNotFoundError, ValueError):
-        return None
+    return record.run if (record := _record_in(folder)) else None
 
 
 @dataclass(frozen=True)
 class Vm:
     cell: Cell
     run: Run
+    volumes: dict[str, str]
 
     @property
     def agent(self) -> Agent:
@@ -181,16 +187,21 @@ class Hypervisor:
         adopted, dead = [], []
         for name in sorted({folder.name for folder in self._folder.iterdir()} | self._cgroups.names()):
             folder = self._folder / name
-            if (run := run_in(folder)) and (cell := Cell.adopt(folder, self._cgroups)):
-                if run.platform.vmm != self.driver.name:
+            if (known := _record_in(folder)) and (cell := Cell.adopt(folder, self._cgroups)):
+                if (run := known.run).platform.vmm != self.driver.name:
                     cell.release()
                     raise HostError(
                         f"Sandbox {name} still runs on {run.platform.vmm}. Start the server with --vmm "
                         f"{run.platform.vmm}, and kill its sandboxes before changing to {self.driver.name}."
                     )
-                adopted.append(Vm(cell, run))
+                adopted.append(Vm(cell, run, known.volumes))
                 continue
-            if not run and self._cgroups.pids(name) and (record := folder / _RECORD).exists() and record.stat().st_size:
+            if (
+                not known
+                and self._cgroups.pids(name)
+                and (record := folder / _RECORD).exists()
+                and record.stat().st_size
+            ):
                 raise HostError(
                     f"Sandbox {name} still runs, and another release of Hullbox wrote {record}. "
                     "Start that release, and run `sudo hullbox drain --stop` before changing."
@@ -239,11 +250,11 @@ class Hypervisor:
                 guest_kernel=greeting.kernel,
                 agent_version=greeting.version,
             )
-            (cell.folder / _RECORD).write_text(_Record(run=run).model_dump_json())
+            (cell.folder / _RECORD).write_text(_Record(run=run, volumes=identity.volumes).model_dump_json())
         except BaseException:
             await cell.destroy()
             raise
-        return Vm(cell, run)
+        return Vm(cell, run, identity.volumes)
 
     @asynccontextmanager
     async def watching(self, cell: Cell, verb: str, timeout_seconds: float | None = None) -> AsyncIterator[None]:

@@ -11,6 +11,7 @@ from hullbox.domain.errors import UnavailableError, VmError
 from hullbox.guest.protocol import RefusedError
 from hullbox.worker.activity import Activity
 from hullbox.worker.hypervisor import Hypervisor, Vm
+from hullbox.worker.mounts import Mounts
 
 _PAUSED_MARK = "paused"
 _ANSWER_TIMEOUT_SECONDS = 10
@@ -26,9 +27,10 @@ class Freeze(Enum):
 class Resident:
     """The VM runs while nothing freezes it. Only a pause outlasts the worker, as a mark in the cell."""
 
-    def __init__(self, hypervisor: Hypervisor, vm: Vm) -> None:
+    def __init__(self, hypervisor: Hypervisor, vm: Vm, mounts: Mounts) -> None:
         self.vm = vm
-        self.activity = Activity(vm.cell.pid)
+        self.mounts = mounts
+        self.activity = Activity(vm.cell.pid, vm.cell.uid)
         self.is_leaving = False
         """A suspend is under way, so it takes no new connection."""
         self._hypervisor = hypervisor
@@ -45,6 +47,7 @@ class Resident:
         with suppress(VmError):
             async with self._turn:
                 await (self._hypervisor.pause(self.vm) if self.frozen_for else self._run())
+        self.mounts.start()
 
     async def freeze(self, reason: Freeze) -> None:
         async with self._turn:

@@ -7,11 +7,15 @@ from typing import Any
 import grpc
 
 from hullbox.domain.errors import HullboxError
+from hullbox.domain.image import ImageReference
 from hullbox.domain.lifecycle import Condition
+from hullbox.domain.recipe import Login
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
-from hullbox.worker.fleet import Fleet
+from hullbox.worker.fleet import Fleet, explained
+from hullbox.worker.oci.loading import Images
+from hullbox.worker.templates import TemplateSnapshots
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -30,12 +34,35 @@ async def _answer(context: Context, change: Awaitable[Condition]) -> pb.Conditio
 
 
 class WorkerService(worker_pb2_grpc.WorkerServicer):
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, templates: TemplateSnapshots, images: Images) -> None:
         self._fleet = fleet
+        self._templates = templates
+        self._images = images
+
+    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeReply:
+        return pb.DescribeReply(lineage=self._templates.lineage, disks=self._templates.disks.built())
 
     async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareReply:
         async with _statuses(context):
-            return pb.PrepareReply(disk_mib=await self._fleet.prepare(wire.machine_from(request.machine)))
+            disk = await self._fleet.prepare(wire.machine_from(request.machine), memory=request.memory)
+            return pb.PrepareReply(disk_mib=disk.size_mib, disk_version=disk.version)
+
+    async def FindImage(self, request: pb.Image, context: Context) -> pb.FindImageReply:
+        async with _statuses(context):
+            found = self._images.imported(ImageReference.parse(request.reference))
+            return pb.FindImageReply(import_id=found.id if found else "")
+
+    async def LoadImage(self, request: pb.LoadImageRequest, context: Context) -> None:  # type: ignore[override]
+        async def say(line: str) -> None:
+            await context.write(pb.LoadImageReply(line=line))
+
+        given = request.login
+        login = Login("ecr" if given.kind == "ecr" else "basic", given.name, given.secret, given.region)
+        async with _statuses(context):
+            with explained():
+                agent, image = self._fleet.agent(request.sandbox_id), ImageReference.parse(request.image.reference)
+                env = await self._images.load(agent, image, login if given.kind else None, say)
+            await context.write(pb.LoadImageReply(env=env))
 
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.Condition:
         machine, identity = wire.machine_from(request.machine), wire.identity_from(request.identity)

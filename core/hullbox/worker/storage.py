@@ -114,15 +114,19 @@ class Storage:
             finally:
                 os.close(descriptor)
 
-    def import_artifact(self, source: Path, name: str) -> Path:
-        """Return a read-only copy, in a folder whose name changes whenever the source does."""
+    def artifact(self, source: Path, name: str) -> Path:
+        """The place for a copy, in a folder whose name changes whenever the source does."""
         status = source.stat()
         key = hashlib.sha256(f"{name} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()[:16]
-        folder = self.artifacts / key
+        return self.artifacts / key / name
+
+    def import_artifact(self, source: Path, name: str) -> Path:
+        """Return a read-only copy."""
+        folder, status = self.artifact(source, name).parent, source.stat()
         if not folder.exists():
             for place in (self.root, self._layout.root):
                 files.require_space(place, status.st_blocks * 512, f"a copy of the {name}", "HULLBOX_DATA_DIR")
-            partial = folder.with_name(key + ".partial")
+            partial = folder.with_suffix(".partial")
             files.remove_tree(partial)
             partial.mkdir()
             files.clone(source.resolve(), partial / name, mode=0o555)

@@ -1,26 +1,30 @@
-"""Memory snapshots of templates: a cache, rebuilt when anything that a snapshot depends on changes."""
+"""Memory snapshots of the built-in templates: a cache, rebuilt when anything that a snapshot depends on changes."""
 
 import asyncio
 import hashlib
 import logging
 import secrets
-from collections import defaultdict
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 
-from hullbox.agent.processes import Command
-from hullbox.domain.errors import NotFoundError, UnusableSnapshotError, VmError
-from hullbox.domain.machine import Identity, Machine
+from hullbox.agent import scripts
+from hullbox.domain.errors import HullboxError, UnavailableError, UnusableSnapshotError, VmError
+from hullbox.domain.locks import KeyedLocks
+from hullbox.domain.machine import INTERPRETER_DISK, INTERPRETER_STARTUP, Disk, Identity, Machine, Startup
 from hullbox.host import files
-from hullbox.host.checksums import Checksum
+from hullbox.images.cache import Report
 from hullbox.worker.baseline import Baseline
-from hullbox.worker.hypervisor import Hypervisor
+from hullbox.worker.disks import Disks
+from hullbox.worker.hypervisor import Hypervisor, Vm
 from hullbox.worker.snapshot import FORMAT_VERSION
 from hullbox.worker.vmm.driver import DISK
 
 log = logging.getLogger(__name__)
-# Brings the shell into the guest's page cache, and leaves clones no dirty pages to write out.
-_WARM_UP = Command(["/bin/sh", "-c", "bash -l -c true; sync"])
+_STARTUPS = {INTERPRETER_DISK: INTERPRETER_STARTUP}
+_READY_TIMEOUT_SECONDS = 1800
 
 
 def _digest(*parts: object) -> str:
@@ -33,35 +37,66 @@ def _vm_name() -> str:
 
 
 class TemplateSnapshots:
-    def __init__(self, hypervisor: Hypervisor, folder: Path, disks: Mapping[str, tuple[Path, Checksum]]) -> None:
+    def __init__(self, hypervisor: Hypervisor, folder: Path, disks: Disks) -> None:
+        self.disks = disks
         self._hypervisor = hypervisor
         self._folder = folder
-        self._disks = disks
-        self._building: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    def disk(self, name: str) -> Path:
-        if name not in self._disks:
-            raise NotFoundError(f"This worker has no disk {name!r}")
-        return self._disks[name][0]
-
-    def baseline(self, name: str) -> Baseline:
-        return Baseline(self.disk(name).parent, {DISK: self._disks[name][1]})
-
-    def _lineage(self, disk: Path) -> str:
-        """An artifact's folder is named for its content."""
-        boot = self._hypervisor.boot_files
-        artifacts = [path.parent.name for path in (disk, boot.kernel, boot.initrd, boot.tools)]
-        return _digest(FORMAT_VERSION, self._hypervisor.platform, artifacts, boot.trusted_certificate)
+        self._saving = KeyedLocks()
+        self._building: dict[str, asyncio.Task[str]] = {}
+        """Each returns the cause of its failure, if it fails."""
+        self._progress = ""
+        boot = hypervisor.boot_files
+        artifacts = [path.parent.name for path in (boot.kernel, boot.initrd, boot.tools)]
+        self.lineage = _digest(FORMAT_VERSION, hypervisor.platform, artifacts, boot.trusted_certificate)
+        """Changes with anything of this host's that saved memory holds or depends on."""
 
     def drop_outdated(self) -> None:
-        current = {self._lineage(disk) for disk, _ in self._disks.values()}
+        current = {_digest(self.lineage, disk.parent.name) for disk in self.disks.built().values()}
         for snapshot in self._folder.iterdir():
             if snapshot.suffix == ".partial" or snapshot.name.partition("-")[0] not in current:
                 files.remove_tree(snapshot)
 
-    async def prove(self, machine: Machine) -> None:
+    async def prepare(self, machine: Machine, *, memory: bool) -> Disk:
+        """A disk takes minutes to build, so nobody waits for that."""
+        name = machine.disk
+        if name in self._building and self._building[name].done() and (cause := self._building.pop(name).result()):
+            raise VmError(f"The template {name} could not be built, and its next use tries again. {cause}")
+        if name not in self._building and self.disks.needs_building(name):
+            self._building[name] = asyncio.create_task(self._build(machine, memory))
+        if name in self._building:
+            raise UnavailableError(
+                f"The template {name} is being built, which happens once and takes a few minutes. Try again shortly. "
+                f"`sudo hullbox setup --template {name}` builds it ahead of time. {self._progress}".strip()
+            )
+        if memory:
+            await self._prove(machine)
+        folder = (await self._disk(name)).folder
+        return Disk(folder.name, (folder / DISK).stat().st_size // files.MIB)
+
+    async def boot(self, name: str, machine: Machine, identity: Identity) -> Vm:
+        disk = await self._disk(machine.disk)
+        return await self._hypervisor.boot(name, machine.size, disk.folder / DISK, disk, identity)
+
+    async def ensure(self, machine: Machine) -> Path:
+        snapshot = await self._path(machine)
+        async with self._saving[snapshot.name]:
+            if not snapshot.exists():
+                log.info("Booting %s once, to save the snapshot that its sandboxes start from", machine.disk)
+                vm = await self.boot(_vm_name(), machine, Identity("sandbox"))
+                try:
+                    async with self._hypervisor.watching(vm.cell, "start", 2 * _READY_TIMEOUT_SECONDS):
+                        await scripts.start_up(vm.agent, _STARTUPS.get(machine.disk, Startup()), _READY_TIMEOUT_SECONDS)
+                    async with self._hypervisor.watching(vm.cell, "run a shell"):
+                        await scripts.warm_up(vm.agent)
+                    await self._hypervisor.pause(vm)
+                    await self._hypervisor.save(vm, snapshot)
+                finally:
+                    await self._hypervisor.kill(vm)
+        return snapshot
+
+    async def _prove(self, machine: Machine) -> None:
         """Restore the snapshot once. One that was kept and no longer restores is built again."""
-        for may_rebuild in (self._path(machine).exists(), False):
+        for may_rebuild in ((await self._path(machine)).exists(), False):
             snapshot = await self.ensure(machine)
             try:
                 vm = await self._hypervisor.restore(_vm_name(), snapshot, Identity("trial"))
@@ -74,22 +109,38 @@ class TemplateSnapshots:
                 return await self._hypervisor.kill(vm)
         return None
 
-    def _path(self, machine: Machine) -> Path:
-        return self._folder / f"{self._lineage(self.disk(machine.disk))}-{machine.size.vcpus}x{machine.size.memory_mib}"
+    async def _disk(self, name: str) -> Baseline:
+        return self.disks.ready(name) or await asyncio.to_thread(self.disks.get, name)
 
-    async def ensure(self, machine: Machine) -> Path:
-        snapshot = self._path(machine)
-        async with self._building[snapshot]:
-            if not snapshot.exists():
-                log.info("Booting %s once, to save the snapshot that its sandboxes start from", machine.disk)
-                disk, baseline = self.disk(machine.disk), self.baseline(machine.disk)
-                vm = await self._hypervisor.boot(_vm_name(), machine.size, disk, baseline, Identity("sandbox"))
-                try:
-                    async with self._hypervisor.watching(vm.cell, "run a shell"):
-                        async for _ in vm.agent.processes.spawn(_WARM_UP):
-                            pass
-                    await self._hypervisor.pause(vm)
-                    await self._hypervisor.save(vm, snapshot)
-                finally:
-                    await self._hypervisor.kill(vm)
-        return snapshot
+    async def _path(self, machine: Machine) -> Path:
+        version, size = (await self._disk(machine.disk)).folder.name, machine.size
+        return self._folder / f"{_digest(self.lineage, version)}-{size.vcpus}x{size.memory_mib}"
+
+    async def _build(self, machine: Machine, memory: bool) -> str:
+        built: Future[None] = Future()
+
+        def build() -> None:
+            built.set_running_or_notify_cancel()
+            try:
+                self.disks.catalog.build(self._step, [machine.disk])
+                built.set_result(None)
+            except Exception as error:
+                built.set_exception(error)
+
+        # Not a thread of the pool, for which a worker that stops would wait.
+        threading.Thread(target=build, daemon=True).start()
+        try:
+            await asyncio.wrap_future(built)
+            if memory:
+                with self._step("Starting it once"):
+                    await self.ensure(machine)
+        except (HullboxError, OSError) as error:
+            log.error("Cannot build the template %s: %s", machine.disk, error)
+            return "The server's log has the cause."
+        return ""
+
+    @contextmanager
+    def _step(self, title: str) -> Iterator[Report]:
+        log.info("%s", title)
+        self._progress = f"Now: {title}."
+        yield lambda line: None

@@ -34,10 +34,25 @@ class WorkerStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.Describe = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Describe',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DescribeRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DescribeReply.FromString,
+                _registered_method=True)
         self.Prepare = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/Prepare',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.PrepareRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.PrepareReply.FromString,
+                _registered_method=True)
+        self.FindImage = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/FindImage',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Image.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.FindImageReply.FromString,
+                _registered_method=True)
+        self.LoadImage = channel.unary_stream(
+                '/hullbox.worker.v1.Worker/LoadImage',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.LoadImageRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.LoadImageReply.FromString,
                 _registered_method=True)
         self.Start = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/Start',
@@ -99,8 +114,30 @@ class WorkerStub:
 class WorkerServicer:
     """Missing associated documentation comment in .proto file."""
 
+    def Describe(self, request, context):
+        """What saved memory depends on here, and which of its own disks the worker has built.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Prepare(self, request, context):
-        """Builds the machine's memory snapshot, unless the worker has it.
+        """Has the machine's disk ready, and its memory snapshot if that is asked for. If the disk must be built first,
+        this starts that and fails with a status that invites another try.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindImage(self, request, context):
+        """Which import of the image the worker has, if any.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LoadImage(self, request, context):
+        """Makes the image the root filesystem of a sandbox that has booted from the blank disk.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -184,10 +221,25 @@ class WorkerServicer:
 
 def add_WorkerServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Describe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Describe,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DescribeRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DescribeReply.SerializeToString,
+            ),
             'Prepare': grpc.unary_unary_rpc_method_handler(
                     servicer.Prepare,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.PrepareRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.PrepareReply.SerializeToString,
+            ),
+            'FindImage': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindImage,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Image.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.FindImageReply.SerializeToString,
+            ),
+            'LoadImage': grpc.unary_stream_rpc_method_handler(
+                    servicer.LoadImage,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.LoadImageRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.LoadImageReply.SerializeToString,
             ),
             'Start': grpc.unary_unary_rpc_method_handler(
                     servicer.Start,
@@ -256,6 +308,33 @@ class Worker:
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
+    def Describe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Describe',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.DescribeRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.DescribeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Prepare(request,
             target,
             options=(),
@@ -272,6 +351,60 @@ class Worker:
             '/hullbox.worker.v1.Worker/Prepare',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.PrepareRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.PrepareReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/FindImage',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Image.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.FindImageReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LoadImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/LoadImage',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.LoadImageRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.LoadImageReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -31,8 +31,16 @@ class WorkerStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkerAsyncStub: ...
+    Describe: _grpc.UnaryUnaryMultiCallable[_worker_pb2.DescribeRequest, _worker_pb2.DescribeReply]
+    """What saved memory depends on here, and which of its own disks the worker has built."""
     Prepare: _grpc.UnaryUnaryMultiCallable[_worker_pb2.PrepareRequest, _worker_pb2.PrepareReply]
-    """Builds the machine's memory snapshot, unless the worker has it."""
+    """Has the machine's disk ready, and its memory snapshot if that is asked for. If the disk must be built first,
+    this starts that and fails with a status that invites another try.
+    """
+    FindImage: _grpc.UnaryUnaryMultiCallable[_worker_pb2.Image, _worker_pb2.FindImageReply]
+    """Which import of the image the worker has, if any."""
+    LoadImage: _grpc.UnaryStreamMultiCallable[_worker_pb2.LoadImageRequest, _worker_pb2.LoadImageReply]
+    """Makes the image the root filesystem of a sandbox that has booted from the blank disk."""
     Start: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StartRequest, _worker_pb2.Condition]
     """Answers when the guest has its identity and can run commands. A failure leaves nothing behind."""
     Pause: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]
@@ -57,8 +65,16 @@ class WorkerStub:
 @_typing.type_check_only
 class WorkerAsyncStub(WorkerStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
+    Describe: _aio.UnaryUnaryMultiCallable[_worker_pb2.DescribeRequest, _worker_pb2.DescribeReply]  # type: ignore[assignment]
+    """What saved memory depends on here, and which of its own disks the worker has built."""
     Prepare: _aio.UnaryUnaryMultiCallable[_worker_pb2.PrepareRequest, _worker_pb2.PrepareReply]  # type: ignore[assignment]
-    """Builds the machine's memory snapshot, unless the worker has it."""
+    """Has the machine's disk ready, and its memory snapshot if that is asked for. If the disk must be built first,
+    this starts that and fails with a status that invites another try.
+    """
+    FindImage: _aio.UnaryUnaryMultiCallable[_worker_pb2.Image, _worker_pb2.FindImageReply]  # type: ignore[assignment]
+    """Which import of the image the worker has, if any."""
+    LoadImage: _aio.UnaryStreamMultiCallable[_worker_pb2.LoadImageRequest, _worker_pb2.LoadImageReply]  # type: ignore[assignment]
+    """Makes the image the root filesystem of a sandbox that has booted from the blank disk."""
     Start: _aio.UnaryUnaryMultiCallable[_worker_pb2.StartRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """Answers when the guest has its identity and can run commands. A failure leaves nothing behind."""
     Pause: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]  # type: ignore[assignment]
@@ -82,12 +98,38 @@ class WorkerAsyncStub(WorkerStub):
 
 class WorkerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
+    def Describe(
+        self,
+        request: _worker_pb2.DescribeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.DescribeReply, _abc.Awaitable[_worker_pb2.DescribeReply]]:
+        """What saved memory depends on here, and which of its own disks the worker has built."""
+
+    @_abc_1.abstractmethod
     def Prepare(
         self,
         request: _worker_pb2.PrepareRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.PrepareReply, _abc.Awaitable[_worker_pb2.PrepareReply]]:
-        """Builds the machine's memory snapshot, unless the worker has it."""
+        """Has the machine's disk ready, and its memory snapshot if that is asked for. If the disk must be built first,
+        this starts that and fails with a status that invites another try.
+        """
+
+    @_abc_1.abstractmethod
+    def FindImage(
+        self,
+        request: _worker_pb2.Image,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.FindImageReply, _abc.Awaitable[_worker_pb2.FindImageReply]]:
+        """Which import of the image the worker has, if any."""
+
+    @_abc_1.abstractmethod
+    def LoadImage(
+        self,
+        request: _worker_pb2.LoadImageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_worker_pb2.LoadImageReply], _abc.AsyncIterator[_worker_pb2.LoadImageReply]]:
+        """Makes the image the root filesystem of a sandbox that has booted from the blank disk."""
 
     @_abc_1.abstractmethod
     def Start(

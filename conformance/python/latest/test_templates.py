@@ -1,0 +1,15 @@
+from support import building
+from support.target import own_name
+
+
+def test_templates_and_their_builds_are_listed_and_deleted(sdk):
+    built, doomed = building.shared(), own_name()
+    pages, listed = sdk.Template.list(limit=1), []
+    while pages.has_next:
+        listed += sdk.call(pages.next_items)
+    assert built.info.template_id in [template.template_id for template in listed]
+    assert sdk.call(sdk.Template.get_info, built.info.template_id).template_id == built.info.template_id
+    builds = sdk.call(sdk.Template.list_builds(built.info.template_id).next_items)
+    assert [build.build_id for build in builds if "default" in build.tags] == [built.info.build_id]
+    started = sdk.call(sdk.Template.build_in_background, building.recipe("sleep 1000"), doomed, **building.SMALL)
+    assert [sdk.call(sdk.Template.delete, started.template_id) for _ in range(2)] == [True, False]

@@ -1,0 +1,151 @@
+"""Templates. One has builds, and tags that each point at a build. A snapshot of a sandbox is a build too."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from hullbox.domain.errors import InvalidError
+from hullbox.domain.ids import UUID
+from hullbox.domain.machine import Machine, Startup
+
+DEFAULT_TAG = "default"
+_REFERENCE = re.compile(r"(?:([a-z0-9_-]{1,128})/)?([a-z0-9_-]{1,128})(?::([a-z0-9._-]{1,128}))?")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`[team/]name[:tag]`, where the name may be a template's id."""
+
+    team: str | None
+    name: str
+    tag: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference":
+        match = _REFERENCE.fullmatch(text.strip().lower())
+        if match is None or UUID.fullmatch(match[3] or ""):
+            raise InvalidError(
+                f"{text[:200]!r} is not a name such as my-name or my-name:v1.0. Each part has up to 128 letters, "
+                "digits, dashes and underscores. A tag may also hold dots, and may not be a UUID."
+            )
+        return cls(match[1], match[2], match[3])
+
+
+@dataclass(frozen=True)
+class Context:
+    """How commands run, unless they say otherwise."""
+
+    user: str = "user"
+    workdir: str = ""
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Template:
+    id: str
+    team_id: str
+    team_name: str
+    name: str | None
+    is_public: bool
+    """Whether other teams may use it, by its id or as `team/name`."""
+    upload_key: str = field(repr=False)
+    created_at: datetime
+    updated_at: datetime
+    spawn_count: int
+    last_spawned_at: datetime | None
+
+
+class BuildStatus(StrEnum):
+    WAITING = "waiting"
+    """For its recipe."""
+    BUILDING = "building"
+    READY = "ready"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    step: str | None = None
+    """`base`, a step's number from 1, or `finalize`."""
+
+
+@dataclass(frozen=True)
+class Build:
+    id: str
+    template_id: str
+    status: BuildStatus
+    machine: Machine
+    wanted_tags: tuple[str, ...]
+    """It takes them when it is ready."""
+    created_at: datetime
+    finished_at: datetime | None = None
+    failure: Failure | None = None
+    is_snapshot: bool = False
+    source_id: str = ""
+    """The sandbox whose memory it holds."""
+    disk_mib: int = 0
+    context: Context = field(default_factory=Context)
+    startup: Startup = field(default_factory=Startup)
+    disk_id: str | None = None
+    """The saved VM that has its disk. A build that has lost its last tag has none."""
+    memory_id: str | None = None
+    """The saved VM that sandboxes start from. Unless it is a snapshot, that can be made again from the disk."""
+    lineage: str = ""
+    """What the worker's kernel, agent and host were when the memory was saved."""
+
+
+@dataclass(frozen=True)
+class Tagged:
+    template: Template
+    build: Build
+    tag: str
+    tagged_at: datetime
+
+
+@dataclass(frozen=True)
+class Page:
+    """Newest first."""
+
+    limit: int
+    after: tuple[datetime, str] | None = None
+    """The creation time and id of the last on the previous page."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a sandbox starts from: a saved VM, or else its machine's disk."""
+
+    template_id: str
+    name: str
+    """Empty if it has none."""
+    machine: Machine
+    context: Context = field(default_factory=Context)
+    startup: Startup = field(default_factory=Startup)
+    saved_id: str | None = None
+    disk_mib: int = 0
+    """Only the worker knows it for a machine's own disk."""
+    source_id: str = ""
+    tagged: Tagged | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The disk as a step left it."""
+
+    key: str
+    saved_id: str | None
+    disk: str
+    """The machine's disk that it began as, and still is if it has no `saved_id`."""
+    disk_mib: int
+    context: Context
+
+
+@dataclass(frozen=True)
+class LogLine:
+    at: datetime
+    level: Literal["debug", "info", "warn", "error"]
+    step: str
+    message: str

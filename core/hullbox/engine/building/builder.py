@@ -1,0 +1,204 @@
+"""Takes one build through its steps."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import astuple, dataclass, replace
+
+from hullbox.agent import scripts
+from hullbox.agent.client import Agent
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import BuildError, UnusableSnapshotError
+from hullbox.domain.image import ImageReference
+from hullbox.domain.machine import BLANK_DISK, Machine, Startup
+from hullbox.domain.recipe import Copy, Recipe, Run, SetEnv, SetUser, SetWorkdir, Step, describe, expand
+from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.template import Build, Context, Layer, Origin, Template
+from hullbox.engine import limits
+from hullbox.engine.building.journal import Journal
+from hullbox.engine.building.site import Sites
+from hullbox.engine.building.uploads import Uploads
+from hullbox.engine.saved import SavedVms
+from hullbox.engine.templates import BASE, Templates
+from hullbox.guest.protocol import DEFAULT_PATH
+from hullbox.rpc.client import WorkerClient
+from hullbox.store.builds import BuildStore
+
+# Raise it when a step comes to mean something else, so that old layers are not used.
+_LAYER_VERSION = 1
+_ROOTS_VARIABLES = {"PATH": DEFAULT_PATH, "HOME": "/root", "USER": "root", "LOGNAME": "root"}
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What all builds share."""
+
+    settings: Settings
+    store: BuildStore
+    templates: Templates
+    saved: SavedVms
+    sites: Sites
+    uploads: Uploads
+    worker: WorkerClient
+
+
+class Builder:
+    def __init__(self, shop: Workshop, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
+        self._shop = shop
+        self._template = template
+        self._build = build
+        self._recipe = recipe
+        self._journal = journal
+        self._site: Sandbox | None = None
+        self._sited = AsyncExitStack()
+        self._pins = AsyncExitStack()
+
+    @asynccontextmanager
+    async def built(self, parent: Origin | None) -> AsyncIterator[Build]:
+        """Yields the finished build, for the block to record. With no parent, the recipe has an image."""
+        async with self._pins:
+            async with self._sited:
+                layer = await self._layers(parent)
+            startup = self._startup(parent)
+            self._journal.step = "finalize"
+            self._journal.say(f"Starting {startup.start}" if startup.start else "Starting the template")
+            build = replace(
+                self._build,
+                machine=replace(self._build.machine, disk=layer.disk),
+                disk_mib=layer.disk_mib,
+                disk_id=layer.saved_id,
+                context=layer.context,
+                startup=startup,
+            )
+            async with self._shop.sites.started(self._template, build, self._journal.output) as finished:
+                yield finished
+
+    def _startup(self, parent: Origin | None) -> Startup:
+        own = self._recipe.startup
+        return own if own.start or parent is None else replace(parent.startup, ready=own.ready or parent.startup.ready)
+
+    async def _layers(self, parent: Origin | None) -> Layer:
+        steps, image = self._recipe.steps, None if parent else ImageReference.parse(self._recipe.image or "")
+        layer = await self._foundation(parent or BASE, image)
+        keys = [layer.key]
+        for step in steps:
+            keys.append(_key(keys[-1], type(step).__name__, astuple(step)))
+        usable = keys[: self._recipe.fresh_from]
+        cached = await self._shop.store.use_layers(self._template.id, usable)
+        done = max((number for number, key in enumerate(usable) if key in cached), default=-1)
+        layer = self._pinned(cached[keys[done]] if done >= 0 else layer)
+        origin = f"FROM {image or self._recipe.template or self._recipe.image}"
+        for number, title in enumerate([origin, *map(describe, steps)]):
+            self._journal.step = str(number or "base")
+            self._journal.say(f"{'CACHED ' * (number <= done)}[{number}/{len(steps)}] {title}")
+            if number > done and (number or image):
+                async with self._deadline(title):
+                    work = self._take(steps[number - 1], layer) if number else self._load(image, layer)
+                    context, has_changed = await work
+                layer = replace(layer, key=keys[number], context=context)
+                layer = await self._save(layer) if has_changed else layer
+        # Even with nothing added, it must not change when the server's own disk does.
+        return layer if layer.saved_id else await self._save(layer)
+
+    async def _foundation(self, parent: Origin, image: ImageReference | None) -> Layer:
+        team_id, size = self._template.team_id, self._build.machine.size
+        if image:
+            blank = await self._shop.templates.prepare(Machine(BLANK_DISK, size), memory=False)
+            # What one login has pulled is no use to another. It is hashed slowly, since the key is stored.
+            secret = json.dumps(self._recipe.login and astuple(self._recipe.login)).encode()
+            login = await asyncio.to_thread(hashlib.scrypt, secret, salt=team_id.encode(), n=2**14, r=8, p=1)
+            rewritten = image.rewritten(self._shop.settings.image_rewrites)
+            key = _key(team_id, str(rewritten), await self._shop.worker.import_id(image), login.hex())
+            return Layer(key, None, BLANK_DISK, blank.size_mib, Context())
+        if parent.tagged:
+            build = parent.tagged.build
+            return Layer(_key(team_id, build.id), build.disk_id, build.machine.disk, build.disk_mib, build.context)
+        disk = await self._shop.templates.prepare(Machine(parent.machine.disk, size), memory=False)
+        return Layer(_key(team_id, disk.version), None, parent.machine.disk, disk.size_mib, parent.context)
+
+    async def _load(self, image: ImageReference | None, layer: Layer) -> tuple[Context, bool]:
+        assert image
+        agent = await self._agent(layer)
+        assert self._site
+        env = await self._shop.worker.load_image(self._site.id, image, self._recipe.login, self._journal.output)
+        # These follow the user who runs a command, and in an image they are most often root's.
+        env = {name: value for name, value in env.items() if name not in ("HOME", "USER", "LOGNAME")}
+        limits.check_env(env)
+        await scripts.step(agent, "provision", self._journal.output)
+        if "PATH" in env:
+            await scripts.step(agent, "path", value=env["PATH"])
+        return Context(env=env), True
+
+    async def _take(self, step: Step, layer: Layer) -> tuple[Context, bool]:
+        """Returns the context after it, and whether it has changed the disk."""
+        context = layer.context
+        if isinstance(step, SetEnv):
+            known = _ROOTS_VARIABLES | context.env
+            given = {name: expand(value, known, limits.MAX_VARIABLE_BYTES) for name, value in step.variables}
+            limits.check_env((context := replace(context, env=context.env | given)).env)
+            if "PATH" in given:
+                await scripts.step(await self._agent(layer), "path", value=given["PATH"])
+            return context, "PATH" in given
+        agent = await self._agent(layer)
+        match step:
+            case Run():
+                user = step.user or context.user
+                command = replace(scripts.shell(step.command), env=context.env, user=user, cwd=context.workdir)
+                await scripts.run(agent, command, self._journal.output)
+            case SetUser():
+                context = replace(context, user=await scripts.step(agent, "user", name=step.name))
+            case SetWorkdir():
+                context = replace(context, workdir=step.after(context.workdir))
+                await scripts.step(agent, "workdir", path=context.workdir, user=context.user)
+            case Copy():
+                await self._copy(agent, step, context)
+        return context, True
+
+    async def _copy(self, agent: Agent, step: Copy, context: Context) -> None:
+        uploads, team_id = self._shop.uploads, self._template.team_id
+        how = {"source": step.source, "target": step.target, "owner": step.owner, "mode": step.mode}
+        where = {"user": context.user, "workdir": context.workdir, "max_bytes": uploads.max_bytes}
+        try:
+            await scripts.step(agent, "copy", None, uploads.read(team_id, step.upload), **how, **where)
+        except BuildError as error:
+            raise BuildError(f"Cannot copy {step.source!r}: {error}") from None
+
+    async def _agent(self, layer: Layer) -> Agent:
+        """No VM starts until a step needs one."""
+        if self._site is None:
+            try:
+                site = self._shop.sites.open(self._template, self._build, layer, Context("root"))
+                self._site = await self._sited.enter_async_context(site)
+            except UnusableSnapshotError:
+                await self._shop.store.drop_layers(keys=[layer.key])
+                raise
+            self._journal.say(f"Building in sandbox {self._site.id}")
+        return self._shop.sites.agent(self._site.id)
+
+    async def _save(self, layer: Layer) -> Layer:
+        await self._agent(layer)
+        assert self._site
+        async with self._shop.saved.passing(None, self._site.id, memory=False, flush=True) as (_, saved_id):
+            await self._shop.store.keep_layer(self._template.id, layer := replace(layer, saved_id=saved_id))
+            return self._pinned(layer)
+
+    def _pinned(self, layer: Layer) -> Layer:
+        self._pins.enter_context(self._shop.saved.pinned(layer.saved_id))
+        return layer
+
+    @asynccontextmanager
+    async def _deadline(self, title: str) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds := self._shop.settings.build_step_timeout_seconds):
+                yield
+        except TimeoutError:
+            raise BuildError(
+                f"{title[:500]} did not finish in {seconds} s. A process that it leaves running must not keep its "
+                "output open. HULLBOX_BUILD_STEP_TIMEOUT_SECONDS on the server sets the limit."
+            ) from None
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(json.dumps([_LAYER_VERSION, *parts]).encode()).hexdigest()

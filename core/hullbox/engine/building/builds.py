@@ -1,0 +1,166 @@
+"""What a team can ask of its builds: to begin one, to follow it, and to delete a template with all of its own."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import AsyncIterable, Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from hullbox.domain.errors import HullboxError, InvalidError, NotFoundError, UnavailableError
+from hullbox.domain.image import ImageReference
+from hullbox.domain.machine import BLANK_DISK, Machine, Size
+from hullbox.domain.recipe import Recipe
+from hullbox.domain.tasks import Tasks
+from hullbox.domain.template import DEFAULT_TAG, Build, BuildStatus, Failure, Template
+from hullbox.engine import limits
+from hullbox.engine.building.builder import Builder, Workshop
+from hullbox.engine.building.journal import Journal
+from hullbox.engine.templates import BASE, checked_tags
+from hullbox.guest.protocol import RefusedError
+from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.templates import TemplateStore
+
+log = logging.getLogger(__name__)
+_WAIT_FOR_RECIPE = timedelta(days=1)
+_KEEP_LAYERS = timedelta(days=14)
+_STOPPED = "The server stopped during the build. Build again: the steps that had finished are cached."
+
+
+@dataclass
+class _Running:
+    build: Build
+    task: asyncio.Task[None]
+    why_cancelled: str = _STOPPED
+
+
+class Builds:
+    def __init__(self, shop: Workshop, store: TemplateStore, sandboxes: SandboxStore, tasks: Tasks) -> None:
+        self._shop = shop
+        self._store = store
+        self._sandboxes = sandboxes
+        self._tasks = tasks
+        self._running: dict[str, _Running] = {}
+        self._slots = asyncio.Semaphore(shop.settings.max_builds)
+        self._born = datetime.now(UTC)
+        self.uploads = shop.uploads
+        self.log = shop.store.lines
+
+    async def request(self, team_id: str, name: str, tags: Sequence[str], size: Size) -> tuple[Template, Build]:
+        """The build then waits for `start`."""
+        reference = await self._shop.templates.own_name(team_id, name)
+        wanted = checked_tags([*filter(None, [reference.tag]), *tags] or [DEFAULT_TAG])
+        limits.check_new_size(size)
+        build = Build(str(uuid.uuid4()), "", BuildStatus.WAITING, Machine(BLANK_DISK, size), wanted, datetime.now(UTC))
+        return await self._store.add_build(team_id, reference.name, build)
+
+    async def get(self, template: Template, build_id: str) -> Build:
+        if (build := await self._store.build(template.id, build_id)) is None:
+            raise NotFoundError(f"Build {build_id[:100]!r} was not found")
+        return build
+
+    async def upload(self, template_id: str, digest: str, permit: str, chunks: AsyncIterable[bytes]) -> None:
+        await self.uploads.store(await self._store.by_id(template_id), digest, permit, chunks)
+
+    async def start(self, template: Template, build_id: str, recipe: Recipe) -> None:
+        """It cancels the template's running builds that want one of its tags."""
+
+        async def start() -> None:
+            build = replace(await self.get(template, build_id), status=BuildStatus.BUILDING)
+            if not await self._store.advance(build, BuildStatus.WAITING):
+                raise InvalidError(f"Build {build_id} has been started already")
+            self._cancel(template.id, build.wanted_tags, f"Build {build.id}, with the same tag, has replaced this one")
+            self._running[build.id] = _Running(build, self._tasks.start(self._run(template, build, recipe)))
+
+        limits.check_recipe(recipe)
+        await self._tasks.finish(start())
+
+    async def delete_template(self, template: Template) -> None:
+        """With its builds, snapshots and layers. Sandboxes that were made from it run on."""
+
+        async def delete() -> None:
+            if cancelled := self._cancel(template.id, None, "The template was deleted"):
+                await asyncio.wait(cancelled)
+            try:
+                await self._store.remove(template.id)
+            except UnavailableError:
+                # On a full disk, freeing its space is the way out.
+                await self._shop.saved.destroy(await self._store.saved_ids_only_of(template.id))
+                await self._store.remove(template.id)
+            try:
+                await self._shop.saved.collect()
+            except UnavailableError:
+                self._shop.saved.collect_soon()
+
+        await self._tasks.finish(delete())
+
+    def stop(self) -> None:
+        for running in self._running.values():
+            running.task.cancel()
+
+    async def purge(self) -> None:
+        """Also ends what an earlier server left."""
+        now = datetime.now(UTC)
+        for build in await self._store.unfinished():
+            if build.status == BuildStatus.BUILDING and build.id not in self._running:
+                await self._fail(build, Failure(_STOPPED))
+            elif build.status == BuildStatus.WAITING and build.created_at < now - _WAIT_FOR_RECIPE:
+                await self._fail(build, Failure("The build was never started"))
+        for sandbox in await self._sandboxes.builders():
+            if sandbox.created_at < self._born:
+                await self._shop.sites.remove(sandbox)
+        await self._shop.store.drop_layers(unused_since=now - _KEEP_LAYERS)
+        await asyncio.to_thread(self.uploads.purge, self._born.timestamp())
+        self._shop.saved.collect_soon()
+
+    def _cancel(self, template_id: str, tags: Collection[str] | None, why: str) -> list[asyncio.Task[None]]:
+        tasks = []
+        for running in self._running.values():
+            build = running.build
+            if build.template_id == template_id and (tags is None or set(tags) & set(build.wanted_tags)):
+                tasks.append(running.task)
+                if not running.task.cancelling():
+                    running.why_cancelled = why
+                    running.task.cancel()
+        return tasks
+
+    async def _run(self, template: Template, build: Build, recipe: Recipe) -> None:
+        journal = Journal(self._shop.store, build.id)
+        try:
+            await self._make(template, build, recipe, journal)
+        except (Exception, asyncio.CancelledError) as error:
+            message = str(error)
+            if isinstance(error, asyncio.CancelledError):
+                message = self._running[build.id].why_cancelled
+            elif not isinstance(error, HullboxError | RefusedError):
+                log.exception("Build %s failed", build.id)
+                message = "Internal error. The server's log has the cause."
+            await self._tasks.finish(self._report(build, journal, message))
+        finally:
+            del self._running[build.id]
+
+    async def _make(self, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
+        if self._slots.locked():
+            journal.say("Waiting for other builds to finish")
+        async with self._slots:
+            parent = None
+            if recipe.template is not None:
+                parent = await self._shop.templates.resolve(template.team_id, recipe.template)
+            elif ImageReference.parse(recipe.image or "").is_base:
+                parent = BASE
+            async with Builder(self._shop, template, build, recipe, journal).built(parent) as finished:
+                journal.end_output()
+                journal.say(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
+                await journal.flush()
+                ready = replace(finished, status=BuildStatus.READY, finished_at=datetime.now(UTC))
+                await self._store.advance(ready, BuildStatus.BUILDING)
+
+    async def _report(self, build: Build, journal: Journal, message: str) -> None:
+        journal.end_output()
+        journal.say(message := message.encode(errors="replace").decode(), "error")
+        await journal.flush()
+        await self._fail(build, Failure(message, journal.step))
+
+    async def _fail(self, build: Build, failure: Failure) -> None:
+        failed = replace(build, status=BuildStatus.FAILED, failure=failure, finished_at=datetime.now(UTC))
+        await self._store.advance(failed, build.status)

@@ -1,0 +1,87 @@
+"""The sandbox in which a build runs."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+from hullbox.agent import scripts
+from hullbox.agent.scripts import Say
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import HullboxError
+from hullbox.domain.lifecycle import Policy
+from hullbox.domain.machine import Machine
+from hullbox.domain.sandbox import EndReason, Ingress, Sandbox, SandboxRequest
+from hullbox.domain.tasks import Tasks
+from hullbox.domain.template import Build, Context, Layer, Origin, Template
+from hullbox.engine.creating import Creator
+from hullbox.engine.lifecycle import Lifecycle
+from hullbox.engine.saved import SavedVms
+from hullbox.engine.templates import BASE, Templates
+
+_LIFETIME_SECONDS = 7 * 86400
+
+
+class Sites:
+    def __init__(
+        self,
+        settings: Settings,
+        creator: Creator,
+        lifecycle: Lifecycle,
+        templates: Templates,
+        saved: SavedVms,
+        tasks: Tasks,
+    ) -> None:
+        self._settings = settings
+        self._creator = creator
+        self._lifecycle = lifecycle
+        self._templates = templates
+        self._saved = saved
+        self._tasks = tasks
+        self.agent = lifecycle.guests.agent
+
+    @asynccontextmanager
+    async def open(self, template: Template, build: Build, layer: Layer, context: Context) -> AsyncIterator[Sandbox]:
+        machine = Machine(layer.disk, build.machine.size)
+        origin = Origin(
+            template.id, template.name or "", machine, context, saved_id=layer.saved_id, disk_mib=layer.disk_mib
+        )
+        request = SandboxRequest(
+            template.id,
+            Policy(_LIFETIME_SECONDS, idle_seconds=0),
+            ingress=Ingress(token=secrets.token_hex(32)),
+            memory=(layer.saved_id, machine) == (None, BASE.machine),  # Quicker than a boot, and otherwise the same.
+        )
+        creating = self._tasks.start(self._creator.create(template.team_id, request, origin, build_id=build.id))
+        try:
+            yield await asyncio.shield(creating)
+        finally:
+            await self._tasks.finish(self._close(creating))
+
+    @asynccontextmanager
+    async def started(self, template: Template, build: Build, say: Say | None = None) -> AsyncIterator[Build]:
+        """Boots the build's disk and runs its start command. Yields it with its memory, for the block to record."""
+        layer = Layer("", build.disk_id, build.machine.disk, build.disk_mib, build.context)
+        lineage = await self._templates.lineage()
+        async with self.open(template, build, layer, build.context) as sandbox:
+            agent = self.agent(sandbox.id)
+            await scripts.start_up(agent, build.startup, self._settings.build_ready_timeout_seconds, say)
+            async with asyncio.timeout(self._settings.build_step_timeout_seconds):
+                await scripts.warm_up(agent)
+            async with self._saved.passing(None, sandbox.id, memory=True, flush=False) as (_, saved_id):
+                await self.remove(sandbox)
+                yield replace(build, memory_id=saved_id, lineage=lineage, source_id=sandbox.id)
+
+    async def remove(self, sandbox: Sandbox) -> None:
+        async def remove() -> None:
+            with suppress(HullboxError):  # The lifecycle tries again.
+                async with self._lifecycle.holding(None, sandbox.id, settle=False):
+                    await self._lifecycle.delete(sandbox, EndReason.KILLED)
+            self._saved.collect_soon()  # A save that was given up on has ended by now.
+
+        await self._tasks.finish(remove())
+
+    async def _close(self, creating: asyncio.Task[Sandbox]) -> None:
+        with suppress(HullboxError):
+            await self.remove(await creating)

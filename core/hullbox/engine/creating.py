@@ -1,0 +1,74 @@
+"""Makes a sandbox's record, and has it started."""
+
+import logging
+import secrets
+from datetime import UTC, datetime, timedelta
+
+from hullbox.domain.errors import UnusableSnapshotError
+from hullbox.domain.lifecycle import Intent, State
+from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, new_sandbox_id
+from hullbox.domain.template import Origin
+from hullbox.domain.volume import Mount
+from hullbox.engine.lifecycle import Lifecycle
+from hullbox.engine.saved import SavedVms
+from hullbox.engine.templates import Templates
+
+log = logging.getLogger(__name__)
+
+
+class Creator:
+    def __init__(self, lifecycle: Lifecycle, templates: Templates, saved: SavedVms) -> None:
+        self._lifecycle = lifecycle
+        self._templates = templates
+        self._saved = saved
+
+    async def create(
+        self,
+        team_id: str,
+        request: SandboxRequest,
+        origin: Origin,
+        *,
+        mounts: tuple[Mount, ...] = (),
+        build_id: str | None = None,
+        **noted: str,
+    ) -> Sandbox:
+        """Call it in a task that is not cancelled."""
+        disk_mib = origin.disk_mib or (await self._templates.prepare(origin.machine, memory=request.memory)).size_mib
+        sandbox_id, now, name = new_sandbox_id(), datetime.now(UTC), origin.name or origin.template_id
+        sandbox = Sandbox(
+            id=sandbox_id,
+            team_id=team_id,
+            template_id=origin.template_id,
+            template_name=origin.name,
+            machine=origin.machine,
+            disk_mib=disk_mib,
+            user=origin.context.user,
+            workdir=origin.context.workdir,
+            state=State.RUNNING,
+            intent=Intent.CREATE,
+            policy=request.policy,
+            rest=None,
+            created_at=now,
+            started_at=now,
+            expires_at=now + timedelta(seconds=request.policy.lifetime_seconds),
+            metadata=request.metadata,
+            env={**origin.context.env, **request.env},
+            access_token=f"{sandbox_id}.{secrets.token_hex(24)}",
+            ingress=request.ingress,
+            network=request.network,
+            inherited_credentials=request.inherited_credentials,
+            idempotency=request.idempotency,
+            mounts=mounts,
+            startup=origin.startup,
+            build_id=build_id,
+        )
+        event = Event(now, "info", "Sandbox created", {"template": name, **noted})
+        memory = request.memory and (origin.tagged is None or origin.tagged.build.memory_id is not None)
+        try:
+            with self._saved.pinned(origin.saved_id):
+                sandbox = await self._lifecycle.create(sandbox, origin, memory, event)
+        except UnusableSnapshotError as error:
+            hint = " To boot its disk, create with `memory: false`." if memory else ""
+            raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.{hint}") from None
+        log.info("Created sandbox %s from %s", sandbox_id, name)
+        return sandbox

@@ -1,0 +1,137 @@
+"""Unpacks a tar stream into a folder, which it cannot leave: that folder is the process's root meanwhile."""
+
+import contextlib
+import io
+import os
+import shutil
+import stat
+import tarfile
+from collections.abc import Iterator
+from typing import IO
+
+_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_ATTRIBUTE = "SCHILY.xattr."
+_COPY_BYTES = 1024 * 1024
+_KINDS = {tarfile.FIFOTYPE: stat.S_IFIFO, tarfile.CHRTYPE: stat.S_IFCHR, tarfile.BLKTYPE: stat.S_IFBLK}
+
+
+class StepError(Exception):
+    """Its message is for whoever wrote the template."""
+
+
+class _Forward(io.RawIOBase):
+    """Lets tarfile skip through a pipe. Its own stream mode copies its whole buffer for every header."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._position = 0
+
+    def read(self, size: int = -1) -> bytes:
+        self._position += len(data := self._stream.read(size))
+        return data
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        while self._position < offset and self.read(min(offset - self._position, _COPY_BYTES)):
+            pass
+        return self._position
+
+    def seekable(self) -> bool:
+        return True
+
+
+def unpack(stream: IO[bytes], folder: str, max_bytes: int, *, is_layer: bool) -> None:
+    """A layer lies over what is there. It may delete from that, and may write through its links."""
+    os.makedirs(folder, exist_ok=True)
+    made: set[str] = set()
+    try:
+        with _rooted(folder), tarfile.open(fileobj=_Forward(stream), mode="r:", encoding="utf-8") as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]
+                if (max_bytes := max_bytes - member.size) < 0:
+                    raise StepError(f"The archive expands past the limit, at {member.name!r}")
+                path = _inside(member.name, is_layer)
+                above, name = os.path.split(path)
+                os.makedirs(above, exist_ok=True)
+                if is_layer and name == _OPAQUE:
+                    _clear(above, made)
+                elif is_layer and name.startswith(_WHITEOUT):
+                    remove(os.path.join(above, _inside(name.removeprefix(_WHITEOUT), is_layer)[1:] or name))
+                else:
+                    _write(archive, member, path, is_layer)
+                    while path not in made:
+                        made.add(path)
+                        path = os.path.dirname(path)
+    except tarfile.TarError as error:
+        raise StepError(f"The archive is damaged, or is not a tar file: {error}") from None
+    while stream.read(_COPY_BYTES):
+        pass
+
+
+def remove(path: str) -> None:
+    if _is_folder(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _inside(name: str, is_layer: bool) -> str:
+    path = os.path.normpath("/" + name.lstrip("/"))
+    above = os.path.dirname(path)
+    if ".." in name.split("/") or (not is_layer and (name.startswith("/") or os.path.realpath(above) != above)):
+        raise StepError(f"The archive has a path that leads out of it: {name!r}")
+    return path
+
+
+def _clear(folder: str, kept: set[str]) -> None:
+    for path in [os.path.join(folder, name) for name in os.listdir(folder)]:
+        if path not in kept:
+            remove(path)
+        elif _is_folder(path):
+            _clear(path, kept)
+
+
+def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, is_layer: bool) -> None:
+    if path == "/":
+        return None
+    if not (member.isdir() and _is_folder(path)):
+        remove(path)
+    if member.isdir():
+        os.makedirs(path, exist_ok=True)
+    elif member.issym():
+        os.symlink(member.linkname, path)
+    elif member.islnk():
+        return os.link(_inside(member.linkname, is_layer), path, follow_symlinks=False)
+    elif member.type in _KINDS:
+        os.mknod(path, _KINDS[member.type], os.makedev(member.devmajor, member.devminor))
+    else:
+        with open(path, "xb") as file:
+            shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), file, _COPY_BYTES)
+    if is_layer and (member.uid or member.gid):
+        os.lchown(path, member.uid, member.gid)
+    if not member.issym():
+        os.chmod(path, stat.S_IMODE(member.mode))
+    for key, value in member.pax_headers.items():
+        if is_layer and key.startswith(_ATTRIBUTE):
+            with contextlib.suppress(OSError):  # Such as another system's security labels.
+                os.setxattr(path, key.removeprefix(_ATTRIBUTE), os.fsencode(value), follow_symlinks=False)
+    return os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
+
+
+@contextlib.contextmanager
+def _rooted(folder: str) -> Iterator[None]:
+    root = os.open("/", os.O_RDONLY)
+    os.chroot(folder)
+    os.chdir("/")
+    try:
+        yield
+    finally:
+        os.fchdir(root)
+        os.chroot(".")
+        os.close(root)

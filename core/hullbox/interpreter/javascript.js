@@ -1,0 +1,64 @@
+// The child of the JavaScript kernel: Node's own REPL, which has top-level await, `require` and `import()`.
+'use strict'
+const fs = require('node:fs')
+const net = require('node:net')
+const readline = require('node:readline')
+const repl = require('node:repl')
+const { PassThrough } = require('node:stream')
+const util = require('node:util')
+
+const [requests, replies] = process.argv.splice(2).map(Number)
+const IMPORT = /^[ \t]*import\s+(?:([\w$]+)\s*,?\s*)?(?:\*\s*as\s+([\w$]+)|(\{[^}]*\}))?\s*from\s*(['"][^'"\n]+['"])/gm
+
+const input = new PassThrough()
+const server = repl.start({ input, output: new PassThrough().resume(), useGlobal: true, breakEvalOnSigint: true })
+let settle = null
+
+// The REPL hands what is thrown to its domain, and not to the callback.
+server._domain.removeAllListeners('error')
+server._domain.on('error', (error) => (settle ? settle({ error }) : console.error('Uncaught', error)))
+process.on('SIGINT', () => settle?.({ error: new Error('Script execution was interrupted') }))
+
+// A REPL has no import statements.
+function withDynamicImports(code) {
+  return code.replace(IMPORT, (_, main, all, named, source) => {
+    const targets = [main && `{ default: ${main} }`, all, named?.replace(/\s+as\s+/g, ': ')].filter(Boolean)
+    return targets.map((target) => `var ${target} = await import(${source})`).join('; ')
+  })
+}
+
+function describe(outcome) {
+  if ('error' in outcome) {
+    const error = outcome.error instanceof repl.Recoverable ? outcome.error.err : outcome.error
+    const stack = String(error?.stack ?? '').split('\n')
+    const traceback = stack.filter((line) => !/^\s+at .*(node:|javascript\.js)/.test(line))
+    return { error: { ename: String(error?.name ?? 'Error'), evalue: String(error?.message ?? error), traceback } }
+  }
+  return outcome.value === undefined ? {} : { result: { 'text/plain': util.inspect(outcome.value) } }
+}
+
+function evaluate(code) {
+  return new Promise((resolve) => {
+    settle = resolve
+    server.eval(`${withDynamicImports(code)}\n`, globalThis, 'cell', (error, value) => {
+      if (error) return resolve({ error })
+      Promise.resolve(value).then((value) => resolve({ value }), (error) => resolve({ error }))
+    })
+  })
+}
+
+async function run(path) {
+  const { code, sandboxEnv, env } = JSON.parse(fs.readFileSync(path, 'utf8'))
+  Object.assign(process.env, sandboxEnv)
+  const before = Object.keys(env).map((name) => [name, process.env[name]])
+  Object.assign(process.env, env)
+  const outcome = await evaluate(code)
+  settle = null
+  for (const [name, value] of before) value === undefined ? delete process.env[name] : (process.env[name] = value)
+  fs.writeFileSync(replies, `${JSON.stringify(describe(outcome))}\n`)
+}
+
+for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true)
+readline.createInterface({ input: new net.Socket({ fd: requests, writable: false }) })
+  .on('line', run)
+  .on('close', () => process.exit())

@@ -1,0 +1,58 @@
+"""What the conformance suite cannot ask of every server."""
+
+import pytest
+from e2b import SandboxException
+from e2b_code_interpreter import Sandbox
+
+from tests.harness.waiting import PATIENCE_SECONDS
+
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(2400)]
+DRAWS = "import random, numpy; print(random.random(), numpy.random.rand())"
+
+
+def create():
+    return Sandbox.create(timeout=1200, request_timeout=PATIENCE_SECONDS)
+
+
+def printed(sandbox, code, **options):
+    execution = sandbox.run_code(code, **options)
+    assert execution.error is None, execution.error
+    return "".join(execution.logs.stdout).split()
+
+
+def test_the_kernel_is_warm_and_copies_keep_their_variables_but_not_their_randomness(interpreter_server):
+    server, one, two = interpreter_server, create(), create()
+    assert printed(one, "import sys; kept = 7; print('matplotlib.pyplot' in sys.modules)")[0] == "True"
+    assert not set(printed(one, DRAWS)) & set(printed(two, DRAWS))
+    server.native(one.sandbox_id, "suspend")
+    server.native(one.sandbox_id, "wake")
+    (forked,) = server.request("POST", f"/sandboxes/{one.sandbox_id}/fork", json={"timeout": 600}).json()
+    fork = Sandbox.connect(forked["sandbox"]["sandboxID"])
+    for each in (one, fork):
+        assert printed(each, "import os; print(kept, os.environ['E2B_SANDBOX_ID'])") == ["7", each.sandbox_id]
+    assert not set(printed(one, DRAWS)) & set(printed(fork, DRAWS))
+    assert printed(two, "from scipy import special; print(special.comb(4, 2))") == ["6.0"]
+    with pytest.raises(SandboxException, match=r"'r' is not installed\. This sandbox has python, javascript, bash"):
+        two.run_code("1", language="R")
+    assert two.run_code("import os; os._exit(1)").error.name == "KernelError"
+    assert printed(two, "print(1)") == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("language", "endless", "ending"),
+    [
+        ("js", "var kept = 7; console.log('begun'); for (;;);", "process.exit(3)"),
+        ("bash", "kept=7; echo begun; while :; do sleep 1; done", "exit 3"),
+    ],
+)
+def test_a_wrapped_language_is_interrupted_and_outlives_its_process(interpreter_server, language, endless, ending):
+    def hang_up(message):
+        raise InterruptedError
+
+    sandbox, showing = create(), "console.log(kept)" if language == "js" else "echo $kept"
+    with pytest.raises(InterruptedError):
+        sandbox.run_code(endless, language=language, on_stdout=hang_up)
+    assert printed(sandbox, showing, language=language) == ["7"]
+    assert "ended with status 3" in sandbox.run_code(ending, language=language).error.value
+    importing = "import os, { EOL as end } from 'node:os'\nconsole.log(os.platform(), end.length)"
+    assert printed(sandbox, importing if language == "js" else "echo linux 1", language=language) == ["linux", "1"]

@@ -1,0 +1,20 @@
+import pytest
+from e2b import wait_for_file
+
+from tests.harness.building import build, from_base
+from tests.harness.work import sh
+
+
+@pytest.mark.lab
+@pytest.mark.extended
+@pytest.mark.timeout(1800)
+def test_a_template_is_built_and_its_sandbox_mounts_a_volume(server):
+    template = (
+        from_base()
+        .run_cmd("echo built >made")
+        .set_start_cmd("cp made /dev/shm; sleep 9999", wait_for_file("/dev/shm/made"))
+    )
+    build(server, template)
+    server.request("POST", "/volumes", json={"name": "data"})
+    sandbox = server.create(templateID="made", volumeMounts=[{"name": "data", "path": "/data"}])
+    assert sh(sandbox, "cp /dev/shm/made /data; cat /data/made") == "built"
