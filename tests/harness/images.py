@@ -110,7 +110,8 @@ def registry(folder, port):
     }
     (folder / "registry.yml").write_text(json.dumps(settings))
     with subprocess.Popen(
-        ["setpriv", "--pdeathsig", "KILL", "docker-registry", "serve", folder / "registry.yml"]
+        ["setpriv", "--pdeathsig", "KILL", "docker-registry", "serve", folder / "registry.yml"],
+        stderr=subprocess.DEVNULL,
     ) as server:
         try:
             wait_until(is_up, "the registry listens")

@@ -15,6 +15,7 @@ from hullbox.host import files, kvm, linux, programs
 from hullbox.images import initrd
 from hullbox.images.catalog import Catalog
 from hullbox.worker.vmm.firecracker import version_of
+from hullbox.worker.vmm.qemu import CPU, FOR_EMULATION
 from hullbox.worker.vmm.tsc import host_khz
 from tests.harness import conformance
 from tests.harness.example import ROOT
@@ -147,13 +148,12 @@ def boot(work, disk, catalog, undo):
     assert daemon.poll() is None, Path(daemon_log.name).read_text()
 
     kernel_arguments = (
-        "console=ttyS0 quiet loglevel=2 reboot=t panic=-1 mitigations=off no_timer_check norandmaps "
-        f"tsc_early_khz={host_khz()} tsc=reliable"
+        f"console=ttyS0 quiet loglevel=2 panic=-1 {FOR_EMULATION} tsc_early_khz={host_khz()} tsc=reliable"
     )
     # One CPU: with two threads QEMU 7.2 now and then crashes a kernel, and two CPUs on one thread starve KVM.
     machine = f"""
         -nodefaults -no-user-config -no-reboot -display none -chardev stdio,id=out,signal=off -serial chardev:out
-        -machine microvm,rtc=on,memory-backend=ram -accel tcg,tb-size=1024 -cpu max -smp 1
+        -machine microvm,rtc=on,memory-backend=ram -accel tcg,tb-size=1024 -cpu {CPU} -smp 1
         -m {MEMORY_MIB}M -object memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on
         -global virtio-mmio.force-legacy=false
         -chardev socket,id=fs,path={work}/fs -device vhost-user-fs-device,chardev=fs,tag=host

@@ -98,7 +98,10 @@ class Builder:
                     work = self._take(steps[number - 1], layer) if number else self._load(image, layer)
                     context, has_changed = await work
                 layer = replace(layer, key=keys[number], context=context)
-                layer = await self._save(layer) if has_changed else layer
+                if has_changed:
+                    layer = await self._save(layer)
+                elif layer.saved_id:
+                    await self._shop.store.keep_layer(self._template.id, layer)
         # Even with nothing added, it must not change when the server's own disk does.
         return layer if layer.saved_id else await self._save(layer)
 

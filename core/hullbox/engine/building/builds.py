@@ -103,7 +103,8 @@ class Builds:
         now = datetime.now(UTC)
         for build in await self._store.unfinished():
             if build.status == BuildStatus.BUILDING and build.id not in self._running:
-                await self._fail(build, Failure(_STOPPED))
+                lines = await self.log(build.id)
+                await self._fail(build, Failure(_STOPPED, lines[-1].step if lines else "base"))
             elif build.status == BuildStatus.WAITING and build.created_at < now - _WAIT_FOR_RECIPE:
                 await self._fail(build, Failure("The build was never started"))
         for sandbox in await self._sandboxes.builders():

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import re
 import subprocess
 import tempfile
 from collections import deque
@@ -77,8 +78,14 @@ class Confinement:
         finally:
             process.stdout.close()
             await asyncio.to_thread(process.wait)
+        if process.returncode and re.search("file too large|size limit exceeded", " ".join(last), re.IGNORECASE):
+            raise self._too_large()
         if process.returncode:
             raise BuildError(" ".join(last) or f"{command[0]} ended with status {process.returncode}")
+
+    def _too_large(self) -> TooLargeError:
+        limit = f"the limit of {self.max_bytes // files.MIB} MiB"
+        return TooLargeError(f"The image expands past {limit}. HULLBOX_BUILD_MAX_ARCHIVE_MIB on the server sets it.")
 
     async def _follow(self, output: IO[bytes], say: Say | None) -> deque[str]:
         last: deque[str] = deque(maxlen=_QUOTED_LINES)
@@ -96,13 +103,12 @@ class Confinement:
         return last
 
     def _check_space(self) -> None:
-        for place in (self.folder, *self.folder.glob("*/")):
+        """An archive may be there beside what comes of it, so each is counted alone."""
+        for top in self.folder.iterdir():
             with suppress(FileNotFoundError):  # Its files come and go.
-                if not place.is_symlink() and sum(path.lstat().st_size for path in place.iterdir()) > self.max_bytes:
-                    raise TooLargeError(
-                        f"The image expands past the limit of {self.max_bytes // files.MIB} MiB. "
-                        "HULLBOX_BUILD_MAX_ARCHIVE_MIB on the server sets it."
-                    )
+                below = [] if top.is_symlink() else [Path(at, name) for at, _, names in os.walk(top) for name in names]
+                if sum(path.lstat().st_size for path in (top, *below)) > self.max_bytes:
+                    raise self._too_large()
         if files.free_bytes(self.folder) < self._spare_bytes:
             raise NoCapacityError("The server's disk has no room for the image. Free some space.")
 

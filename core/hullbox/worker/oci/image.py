@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -50,12 +51,16 @@ class Image:
 
 async def copy(confinement: Confinement, source: str, *options: str, env: dict[str, str], say: Say | None) -> None:
     """Into FOLDER."""
-    await confinement.run(
-        *("skopeo", "--insecure-policy", "--override-os=linux", "--override-arch=amd64", "--tmpdir=/tmp", "copy"),
-        *("--dest-decompress", "--remove-signatures", *options, source, f"dir:/tmp/{FOLDER}"),
-        env=env | {"CONTAINERS_REGISTRIES_CONF": confinement.put("registries.conf", b"")},
-        say=say,
-    )
+    try:
+        await confinement.run(
+            *("skopeo", "--insecure-policy", "--override-os=linux", "--override-arch=amd64", "--tmpdir=/tmp", "copy"),
+            *("--dest-decompress", "--remove-signatures", *options, source, f"dir:/tmp/{FOLDER}"),
+            env=env | {"CONTAINERS_REGISTRIES_CONF": confinement.put("registries.conf", b"")},
+            say=say,
+        )
+    except BuildError as error:
+        fatal = re.search(r'level=fatal msg="(?:initializing source \S+ )?(.*)"', str(error))
+        raise BuildError(fatal[1].replace('\\"', '"') if fatal else str(error)) from None
 
 
 @contextmanager

@@ -23,8 +23,6 @@ from hullbox.worker.oci.confinement import WORK_PREFIX, Confinement, confined
 
 _RECORD, _ARCHIVE = "import.json", "archive.tar"
 _UNPACKERS = {b"\x1f\x8b": "gzip -dc", b"\xfd7zXZ": "xz -dc", b"\x28\xb5\x2f\xfd": "zstd -dc", b"BZh": "bzip2 -dc"}
-# Docker writes both since version 25, and then only its own is sure to list just the platform that is there.
-_TRANSPORTS = {"manifest.json": "docker-archive", "oci-layout": "oci-archive"}
 _LIST = rf"""
     tar --list --file {_ARCHIVE} >names && [ -s names ] || exit
     sed -nE 's,^(\./)?(manifest\.json|oci-layout)$|^(\.?/)?(bin|usr|etc)(/.*)?$,\2\4,p' names | sort -u
@@ -118,10 +116,14 @@ async def _convert(confinement: Confinement, archive: IO[bytes]) -> None:
         await confinement.run("sh", "-c", _LIST, say=note)
     except BuildError as error:
         raise BuildError(f"it is not a whole tar file ({error})") from None
-    if not marks & {"bin", "usr", "etc"} and (kind := next((_TRANSPORTS[m] for m in _TRANSPORTS if m in marks), None)):
-        await image.copy(confinement, f"{kind}:/tmp/{_ARCHIVE}", env={}, say=None)
-    elif marks:
+    if marks & {"bin", "usr", "etc"}:
         await asyncio.to_thread(_wrap, confinement.folder)
+    elif "manifest.json" in marks:  # Newer Dockers write an OCI layout too, whose index may list absent platforms.
+        await image.copy(confinement, f"docker-archive:/tmp/{_ARCHIVE}", env={}, say=None)
+    elif marks:
+        # Older skopeos unpack an OCI archive only as root.
+        await confinement.run("sh", "-c", f"mkdir oci && tar --extract --file {_ARCHIVE} -C oci && rm {_ARCHIVE}")
+        await image.copy(confinement, "oci:/tmp/oci", env={}, say=None)
     else:
         raise BuildError("it is neither an OCI or Docker archive nor a root filesystem with bin, etc or usr at its top")
 

@@ -61,10 +61,8 @@ def _progress(say: Say) -> Say:
 
 
 def _cause(output: str) -> str:
-    fatal = re.search(r'level=fatal msg="(.*)"', output)
-    cause = re.sub(r"^initializing source \S+ ", "", fatal[1].replace('\\"', '"')) if fatal else output
     # A redirect's query may be a signature.
-    cause = re.sub(r"(https?://[^\s?\"]+)\?[^\s\"]*", r"\1", cause)
+    cause = re.sub(r"(https?://[^\s?\"]+)\?[^\s\"]*", r"\1", output)
     if re.search(r"dial tcp (127\.|\[::1\])", cause):
         return f"it leads to a loopback address, which the operator can allow with HULLBOX_REGISTRY_ALLOW ({cause})"
     if re.search("unauthorized|authentication required|denied|invalid username", cause):

@@ -20,7 +20,14 @@ from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS
 _SOCKET = "qmp.sock"
 _SAVED_STATE = "state.saved"
 # norandmaps lets each new process reuse translated code, which makes commands about four times faster.
-_KERNEL_ARGUMENTS = f"{driver.KERNEL_ARGUMENTS} reboot=t mitigations=off no_timer_check norandmaps"
+# The rest of the kernel's hardening of itself goes too, since emulation protects nothing anyway.
+FOR_EMULATION = (
+    "reboot=t no_timer_check norandmaps mitigations=off init_on_alloc=0 randomize_kstack_offset=off "
+    "hardened_usercopy=off cryptomgr.notests"
+)
+# Without the features that are slow to emulate, chiefly copying by `rep movsb` and five levels of page tables.
+# Saved memory depends on this.
+CPU = "max,-erms,-fsrm,-la57,-smap,-smep,-pku,-pks,-mpx,-umip"
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 
 
@@ -51,7 +58,7 @@ class Qemu:
 
     async def boot(self, cell: Cell, size: Size) -> None:
         # Left to calibrate its clock on a busy host, the guest often hangs.
-        arguments = f"{_KERNEL_ARGUMENTS} tsc_early_khz={await asyncio.to_thread(tsc.host_khz)}"
+        arguments = f"{driver.KERNEL_ARGUMENTS} {FOR_EMULATION} tsc_early_khz={await asyncio.to_thread(tsc.host_khz)}"
         self._launch(cell, size, "-kernel", KERNEL, "-initrd", INITRD, "-append", arguments)
         await self.resume(cell)
 
@@ -105,7 +112,7 @@ def _machine(name: str, size: Size, threads: str, monitor: int, tap: int) -> lis
     return f"""
         -name {name} -S -nodefaults -no-user-config -no-reboot -display none -sandbox {_SANDBOX}
         -machine microvm,rtc=on,memory-backend=ram,suppress-vmdesc=on -accel tcg,thread={threads},tb-size=128
-        -cpu max -smp {size.vcpus} -m {size.memory_mib}M
+        -cpu {CPU} -smp {size.vcpus} -m {size.memory_mib}M
         -object memory-backend-file,id=ram,size={size.memory_mib}M,mem-path={MEMORY},share=off
         -global migration.send-configuration=off -global virtio-mmio.force-legacy=false
         -chardev socket,id=monitor,fd={monitor},server=on,wait=off -mon chardev=monitor,mode=control
