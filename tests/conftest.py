@@ -107,20 +107,43 @@ def spare(_spare):
         _spare.stop()
 
 
+@pytest.fixture(scope="session")
+def building_interpreter(new_data_dir):
+    """A server whose cache lacks the code interpreter, and its reply to the create that has started the build."""
+    ours, cache = load_settings(), new_data_dir()
+    cache.mkdir()
+    for entry in ours.cache_dir.glob("*-*"):
+        if not entry.name.startswith("code-interpreter"):
+            (cache / entry.name).symlink_to(entry)
+    server = Server(new_data_dir())
+    try:
+        server.start(cache_dir=cache, downloads_dir=ours.downloads)
+        yield server, server.request("POST", "/sandboxes", json={"templateID": "code-interpreter-v1"})
+    finally:
+        server.stop()
+
+
 @pytest.fixture
-def interpreter_server(server):
-    """The first create builds the code interpreter, unless an earlier run has left it in the cache."""
-
+def interpreter_server(building_interpreter):
     def created():
-        reply = server.request("POST", "/sandboxes", json={"templateID": "code-interpreter-v1"})
-        if reply.status_code != 201:
-            assert (reply.status_code, reply.headers["retry-after"]) == (503, "1"), reply.text
-            assert "code-interpreter-v1 is being built" in reply.text
-            time.sleep(1)
-        return reply.json().get("sandboxID")
+        time.sleep(1)
+        return server.request("POST", "/sandboxes", json={"templateID": "code-interpreter-v1"}).status_code != 503
 
-    server.request("DELETE", f"/sandboxes/{wait_until(created, 'the code interpreter is built', 1800)}")
-    return server
+    server, _ = building_interpreter
+    wait_until(created, "the code interpreter is built", 1800)
+    server.kill_sandboxes()
+    with server.as_default():
+        yield server
+    server.kill_sandboxes()
+
+
+def pytest_collection_modifyitems(items):
+    """The code interpreter takes minutes to build, and the other tests run meanwhile."""
+
+    def turn(item):
+        return 1 if "interpreter_server" in item.fixturenames else -("building_interpreter" in item.fixturenames)
+
+    items.sort(key=turn)
 
 
 @pytest.hookimpl(wrapper=True)

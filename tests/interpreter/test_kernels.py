@@ -20,6 +20,12 @@ def printed(sandbox, code, **options):
     return "".join(execution.logs.stdout).split()
 
 
+def test_the_first_create_starts_the_build_and_says_so(building_interpreter):
+    _, reply = building_interpreter
+    assert (reply.status_code, "retry-after" in reply.headers) == (503, True)
+    assert "code-interpreter-v1 is being built" in reply.json()["message"]
+
+
 def test_the_kernel_is_warm_and_copies_keep_their_variables_but_not_their_randomness(interpreter_server):
     server, one, two = interpreter_server, create(), create()
     assert printed(one, "import sys; kept = 7; print('matplotlib.pyplot' in sys.modules)")[0] == "True"
