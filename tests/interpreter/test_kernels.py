@@ -1,13 +1,21 @@
 """What the conformance suite cannot ask of every server."""
 
+import e2b_code_interpreter
 import pytest
 from e2b import SandboxException
-from e2b_code_interpreter import Sandbox
 
 from tests.harness.waiting import PATIENCE_SECONDS
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(2400)]
 DRAWS = "import random, numpy; print(random.random(), numpy.random.rand())"
+
+
+class Sandbox(e2b_code_interpreter.Sandbox):
+    """Without TLS, since the SDK keeps the roots of the first server that this process has used."""
+
+    @property
+    def _jupyter_url(self):
+        return f"http://{self.get_host(49999)}"
 
 
 def create():

@@ -31,7 +31,6 @@ def test_steps_run_behind_the_gateway_and_only_a_changed_one_runs_again(server, 
     build(server, recipe("echo old $B >made"))
     old = server.create(templateID="made")
     lines = build(server, recipe("curl -sf https://a.test/last && echo new $B >made"))
-    server.request("DELETE", f"/v1/credentials/{credential['id']}")
     assert [line.split()[0] for line in lines if "/4]" in line] == ["CACHED"] * 4 + ["[4/4]"]
     assert [request.target for request in world.requests] == ["/first", "/last"]
     assert credential["value"] in str(world.requests[0].headers)
@@ -55,6 +54,7 @@ def test_steps_run_behind_the_gateway_and_only_a_changed_one_runs_again(server, 
         "curl -sf https://a.test/first && ! curl -s -m 20 http://private.test/", "false", force=True
     )
     assert (forced.outcome()[0], world.requests[-1].target) == ("2", "/first")
+    server.request("DELETE", f"/v1/credentials/{credential['id']}")
 
 
 def test_a_start_command_is_inherited_and_runs_again_after_a_boot_or_a_change_of_host(server):
