@@ -48,6 +48,10 @@ def test_the_kernel_is_warm_and_copies_keep_their_variables_but_not_their_random
     assert printed(two, "from scipy import special; print(special.comb(4, 2))") == ["6.0"]
     with pytest.raises(SandboxException, match=r"'r' is not installed\. This sandbox has python, javascript, bash"):
         two.run_code("1", language="R")
+    twice = "import pandas; pandas.DataFrame([[1, 2]], columns=['a', 'a'])"
+    assert two.run_code(twice).results[0].data == {"a": [1], "a.1": [2]}
+    mixed = "from matplotlib import pyplot; pyplot.plot([1, 2, 3]); pyplot.scatter([1], [1]); pyplot.show()"
+    assert [len(each.points) for each in two.run_code(mixed).results[0].chart.elements] == [1, 3]
     assert two.run_code("import os; os._exit(1)").error.name == "KernelError"
     assert printed(two, "print(1)") == ["1"]
 
@@ -67,6 +71,9 @@ def test_a_wrapped_language_is_interrupted_and_outlives_its_process(interpreter_
     with pytest.raises(InterruptedError):
         sandbox.run_code(endless, language=language, on_stdout=hang_up)
     assert printed(sandbox, showing, language=language) == ["7"]
+    if language == "bash":
+        printed(sandbox, "(until [ -e go ]; do sleep .1; done; seq 50000; touch done) &", language=language)
+        sandbox.commands.run("touch go; until [ -e done ]; do sleep .1; done")
     assert "ended with status 3" in sandbox.run_code(ending, language=language).error.value
     importing = "import os, { EOL as end } from 'node:os'\nconsole.log(os.platform(), end.length)"
     assert printed(sandbox, importing if language == "js" else "echo linux 1", language=language) == ["linux", "1"]

@@ -57,6 +57,35 @@ def test_steps_run_behind_the_gateway_and_only_a_changed_one_runs_again(server, 
     server.request("DELETE", f"/v1/credentials/{credential['id']}")
 
 
+def test_paths_take_variables_links_survive_and_a_layer_made_anew_outdates_those_above(server):
+    upload = {"real/file": b"x", "alias": Link("real"), "alias/file": b"x", "a.txt": b"a"}
+    copying, _ = RawBuild(server.start()).upload(gzip.compress(tar_of(upload)))
+    stamping = {"type": "RUN", "args": ["mkdir /run/own; echo $SRANDOM | tee /stamp", "root"]}
+    steps = [
+        stamping,
+        {"type": "ENV", "args": ["APP", "/srv/app"]},
+        {"type": "WORKDIR", "args": ["$APP"]},
+        copying | {"args": [".", "${APP}/all"]},
+        copying | {"args": ["alias", "followed"]},
+        copying | {"args": ["*.txt", "conf/", "", "0744"]},
+        "exit 9",
+    ]
+    assert RawBuild(server).start(*steps).outcome()[0] == "7"
+    assert (forced := RawBuild(server).start(stamping | {"force": True}, "false")).outcome()[0] == "2"
+    assert RawBuild(server).start(*steps[:-1]).outcome() is None
+    facts = "cat /stamp; pwd; readlink all/alias; ls followed /run/own; stat -c %a conf conf/a.txt"
+    stamp, *rest = sh(server.create(templateID="made"), facts).split()
+    assert (stamp in forced.lines(), rest) == (
+        True,
+        ["/srv/app", "real", "/run/own:", "followed:", "file", "755", "744"],
+    )
+
+    for (saved_id,) in query(server, "SELECT saved_id FROM layers"):
+        (server.layout.storage / "snapshots" / saved_id / "disk").write_bytes(b"damaged")
+    assert "A cached layer was damaged" in RawBuild(server).start(stamping).outcome()[1]
+    assert RawBuild(server).start(stamping, "exit 9").outcome()[0] == "2"
+
+
 def test_a_start_command_is_inherited_and_runs_again_after_a_boot_or_a_change_of_host(server):
     start = "head -c 9 /dev/urandom | base64 >/dev/shm/word; exec sleep 99999"
     build(server.start(), from_base().set_start_cmd(start, wait_for_file("/dev/shm/word")), "parent")

@@ -21,6 +21,8 @@ def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(se
     lower = {
         "lib": Link("usr/lib"),
         "usr/lib/old": b"",
+        "run/own": (None, {"uid": 5}),
+        "opt": (None, {"uid": 5}),
         "opaque/old": b"",
         "gone/old": b"",
         "etc/resolv.conf": Link("/x"),
@@ -28,6 +30,7 @@ def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(se
     upper = {
         "opaque/new": (b"new", {"uid": 7, "gid": 8, "mode": 0o4750}),
         "opaque/.wh..wh..opq": b"",
+        "opt": None,
         ".wh.gone": b"",
         "lib/.wh.old": b"",
         "lib/hard": (b"", {"type": tarfile.LNKTYPE, "linkname": "opaque/new"}),
@@ -42,10 +45,22 @@ def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(se
     assert PASSWORD not in f"{lines}{server.log}{server.layout.database.read_bytes().decode(errors='replace')}"
     sandbox = server.create(templateID="made")
     facts = "id; cat ~/built /asked-of-apk; ls /opaque /gone /usr/lib 2>&1; stat -c '%u %g %a %h' /lib/hard"
+    facts += "; stat -c %u /run/own /opt"
     assert sh(sandbox, facts).splitlines() == [
         *("uid=1001(user) gid=1001(user) groups=1001(user)", "own a=b"),
         "add --no-cache bash sudo curl git iproute2 procps",
-        *("ls: /gone: No such file or directory", "/opaque:", "new", "", "/usr/lib:", "hard", "modules", "7 8 4750 2"),
+        *(
+            "ls: /gone: No such file or directory",
+            "/opaque:",
+            "new",
+            "",
+            "/usr/lib:",
+            "hard",
+            "modules",
+            "7 8 4750 2",
+            "5",
+            "0",
+        ),
     ]
     assert int(sh(sandbox, "wget -qO- http://a.test/ >/dev/null && grep -c BEGIN $SSL_CERT_FILE")) > 100
     with pytest.raises(BuildException, match="refuses the credentials"):

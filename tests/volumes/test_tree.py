@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from hullbox.guest.fuse import REPLY, REQUEST, Op
 from hullbox.volumes import index
-from hullbox.volumes.content import Content
+from hullbox.volumes.content import Content, Ownership
 from hullbox.volumes.fuse import Filesystem
 from hullbox.volumes.tree import Room, Tree
 
@@ -117,6 +117,24 @@ def test_a_request_that_is_sent_again_is_done_once():
         first = filesystem.answer(request(Op.MKDIR, making))
         assert filesystem.answer(request(Op.MKDIR, making, is_resent=True)) == first
         assert REPLY.unpack(filesystem.answer(request(Op.MKDIR, making, unique=4, is_resent=True)))[1] == -errno.EEXIST
+
+
+def test_a_file_is_replaced_through_links_and_who_has_it_open_keeps_the_old_one():
+    def write(data, ownership):
+        content.append(number := content.begin_file("writer", "/link", force=True), data)
+        return content.finish_file(number, "/link", ownership, force=True).node
+
+    with new_tree() as (tree, _):
+        content = Content(tree)
+        with tree.changing():
+            tree.link(index.ROOT, b"link", tree.make(stat.S_IFLNK | 0o777, 0, 0, b"/../file"))
+        old = write(b"the old one", Ownership(5, 6, 0o640))
+        with tree.changing():
+            tree.hold("reader", old.id, 1)
+        new = write(b"new", Ownership(uid=7))
+        content.release("writer")
+        assert (tree.read(old.id, 0, 99), b"".join(content.read("/file")[1])) == (b"the old one", b"new")
+        assert (new.uid, new.gid, new.mode) == (7, 6, stat.S_IFREG | 0o640)
 
 
 def test_a_volume_from_a_newer_release_is_refused():

@@ -1,5 +1,6 @@
 """E2B's REST routes for building a template."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
@@ -8,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.template import Build, LogLine, Template
-from hullbox.e2b.observing import LEVELS, Count, milliseconds
+from hullbox.domain.template import Build, LogQuery, Template
+from hullbox.e2b.observing import LEVELS
 from hullbox.e2b.recipes import BuildStart, NewBuild
 from hullbox.e2b.shapes import Json
 from hullbox.e2b.templates import STATUS, names
@@ -24,8 +25,12 @@ class _LogQuery(BaseModel):
     offset: Annotated[int, Field(alias="logsOffset", ge=0, lt=2**31)] = 0
     limit: Annotated[int, Field(ge=0, le=_PAGE)] = _PAGE
     level: Literal["debug", "info", "warn", "error"] = "debug"
-    cursor: Count | None = None
+    cursor: Annotated[int | None, Field(ge=0, lt=2**47)] = None
     direction: Literal["forward", "backward"] = "forward"
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return LEVELS[LEVELS.index(self.level) :]
 
 
 class Building:
@@ -66,40 +71,28 @@ class Building:
 
     async def status(self, request: Request, team_id: str) -> Response:
         query, (template, build) = read_query(request.query_params, _LogQuery), await self._find(request, team_id)
-        if query.level == "debug":
-            lines = await self._builds.log(build.id, query.offset)
-        else:
-            lines = _at_level(await self._builds.log(build.id), query.level)[query.offset :]
         # A client stops at the first answer that says the build has ended, so that one has all the rest.
-        shown = lines if build.finished_at and query.limit == _PAGE else lines[: query.limit]
-        reply = {"templateID": template.id, "buildID": build.id, "status": STATUS[build.status], "logs": []}
+        limit = None if build.finished_at and query.limit == _PAGE else query.limit
+        entries = await self._entries(build, LogQuery(limit, query.offset, query.levels))
+        reply: Json = {"templateID": template.id, "buildID": build.id, "status": STATUS[build.status], "logs": []}
         if failure := build.failure:
-            of_step = [line for line in await self._builds.log(build.id) if line.step == failure.step]
-            reason = {"message": failure.message, "logEntries": list(map(_entry, of_step[-_LINES_IN_REASON:]))}
-            return JSONResponse(
-                reply | {"logEntries": list(map(_entry, shown)), "reason": reason | _step(failure.step)}
-            )
-        return JSONResponse(reply | {"logEntries": list(map(_entry, shown))})
+            last = await self._entries(build, LogQuery(_LINES_IN_REASON, step=failure.step, newest_first=True))
+            reply["reason"] = {"message": failure.message, "step": failure.step, "logEntries": last[::-1]}
+        return JSONResponse(reply | {"logEntries": entries})
 
     async def logs(self, request: Request, team_id: str) -> Response:
         query, (_, build) = read_query(request.query_params, _LogQuery), await self._find(request, team_id)
-        step = 1 if query.direction == "forward" else -1
-        lines = _at_level(await self._builds.log(build.id), query.level)[::step]
-        lines = [line for line in lines if query.cursor is None or (milliseconds(line.at) - query.cursor) * step >= 0]
-        return JSONResponse({"logs": list(map(_entry, lines[: query.limit]))})
+        backward = query.direction == "backward"
+        bound = None if query.cursor is None else datetime.fromtimestamp((query.cursor + 0.999 * backward) / 1000, UTC)
+        wanted = LogQuery(query.limit, levels=query.levels, newest_first=backward, bound=bound)
+        return JSONResponse({"logs": await self._entries(build, wanted)})
+
+    async def _entries(self, build: Build, query: LogQuery) -> list[Json]:
+        return [
+            {"timestamp": timestamp(line.at), "level": line.level, "message": line.message, "step": line.step}
+            for line in await self._builds.log(build.id, query)
+        ]
 
     async def _find(self, request: Request, team_id: str) -> tuple[Template, Build]:
         template = await self._templates.get(team_id, request.path_params["id"])
         return template, await self._builds.get(template, request.path_params["build"])
-
-
-def _at_level(lines: list[LogLine], level: str) -> list[LogLine]:
-    return [line for line in lines if LEVELS.index(line.level) >= LEVELS.index(level)]
-
-
-def _step(step: str | None) -> Json:
-    return {"step": step} if step else {}
-
-
-def _entry(line: LogLine) -> Json:
-    return {"timestamp": timestamp(line.at), "level": line.level, "message": line.message, "step": line.step}

@@ -20,6 +20,7 @@ def _context() -> Path:
     for name in (*ODD_NAMES, "inner/deep"):
         (folder / "tree" / name).write_text(name)
     (folder / "tree/link").symlink_to("/etc/hostname")
+    (folder / "tree/alias").symlink_to("inner")
     (folder / "one.sh").write_text("echo one")
     return folder
 
@@ -34,7 +35,7 @@ def recipe(last_step: str):
         .set_workdir("/srv")
         .set_workdir("app")
         .copy("tree", "files")
-        .copy("one.sh", "/opt/tools/", mode=0o755, user="root")
+        .copy("*.sh", "/opt/tools/", mode=0o755, user="root")
         .run_cmd("id -un >/tmp/override", user="root")
         .run_cmd(last_step)
         .set_start_cmd("echo $GREETING >/dev/shm/up; exec sleep 100000", e2b.wait_for_file("/dev/shm/up"))

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hullbox.domain.machine import Startup
@@ -81,6 +81,29 @@ def describe(step: Step) -> str:
             return f"WORKDIR {step.path}"
         case Copy():
             return f"COPY {step.source} {step.target}"
+
+
+def needs_disk(step: Step) -> bool:
+    """PATH is also written to the profile."""
+    return not isinstance(step, SetEnv) or "PATH" in dict(step.variables)
+
+
+def expanded(step: Step, variables: Mapping[str, str], max_characters: int) -> Step:
+    """A command is left to its shell, and a source to the client."""
+
+    def fill(text: str) -> str:
+        return expand(text, variables, max_characters)
+
+    match step:
+        case SetEnv():
+            return SetEnv(tuple((name, fill(value)) for name, value in step.variables))
+        case SetUser():
+            return SetUser(fill(step.name))
+        case SetWorkdir():
+            return SetWorkdir(fill(step.path))
+        case Copy():
+            return replace(step, target=fill(step.target), owner=fill(step.owner))
+    return step
 
 
 def expand(text: str, variables: Mapping[str, str], max_characters: int) -> str:

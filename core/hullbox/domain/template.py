@@ -68,7 +68,7 @@ class BuildStatus(StrEnum):
 @dataclass(frozen=True)
 class Failure:
     message: str
-    step: str | None = None
+    step: str = "base"
     """`base`, a step's number from 1, or `finalize`."""
 
 
@@ -149,3 +149,14 @@ class LogLine:
     level: Literal["debug", "info", "warn", "error"]
     step: str
     message: str
+
+
+@dataclass(frozen=True)
+class LogQuery:
+    limit: int | None
+    offset: int = 0
+    levels: tuple[str, ...] = ("debug", "info", "warn", "error")
+    step: str | None = None
+    newest_first: bool = False
+    bound: datetime | None = None
+    """Where to begin."""

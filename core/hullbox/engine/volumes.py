@@ -37,7 +37,9 @@ MAX_MOUNTS = 32
 _MAX_OPEN = 512
 _MAX_MOUNT_PATH_CHARACTERS = 1000
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
-_SYSTEM_PATHS = re.compile(rf"/(etc|lib|usr|usr/lib|run)?|(/proc|/sys|/dev|{re.escape(TOOLS)})(/.*)?", re.DOTALL)
+_SYSTEM_PATHS = re.compile(
+    rf"/(etc|usr|run|(usr/)?(s?bin|lib|lib64))?|(/proc|/sys|/dev|{re.escape(TOOLS)})(/.*)?", re.DOTALL
+)
 _PASSING = ".passing"
 """Marks the folder of a volume that is being made or deleted."""
 

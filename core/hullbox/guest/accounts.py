@@ -52,10 +52,11 @@ def add_account(name: str, uid: int | None = None) -> Account:
         taken = {*user_names(), *groups.values()}
         uid = 0 if name == "root" else min(set(range(_FIRST_ID, _FIRST_ID + len(taken) + 1)) - taken)
     account = Account(name, uid, groups.get(name, uid), f"/home/{name}" if uid else "/root")
-    _add_row("/etc/passwd", f"{name}:x:{uid}:{account.gid}::{account.home}:/bin/bash")
+    is_shadowed = os.path.exists("/etc/shadow")
+    _add_row("/etc/passwd", f"{name}:{'x' if is_shadowed else '*'}:{uid}:{account.gid}::{account.home}:/bin/bash")
     if account.gid not in groups.values():
         _add_row("/etc/group", f"{name}:x:{account.gid}:")
-    if os.path.exists("/etc/shadow"):
+    if is_shadowed:
         _add_row("/etc/shadow", f"{name}:*:::::::")
     os.makedirs(account.home, exist_ok=True)
     os.chown(account.home, uid, account.gid)

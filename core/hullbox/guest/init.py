@@ -1,5 +1,6 @@
 """Process 1: prepares what programs expect of a Linux system, then runs the agent."""
 
+import contextlib
 import ctypes
 import os
 import resource
@@ -20,7 +21,6 @@ _MOUNTS = (
     ("devpts", "/dev/pts", _NOSUID | _NOEXEC, "gid=5,mode=620,ptmxmode=666"),
     ("tmpfs", "/dev/shm", _NOSUID | _NODEV, "mode=1777"),
     ("mqueue", "/dev/mqueue", _NOSUID | _NODEV | _NOEXEC, ""),
-    ("tmpfs", "/run", _NOSUID | _NODEV, "mode=755,size=10%"),
 )
 _DEVICE_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 _AGENT_RESERVE_BYTES = 16 * 1024 * 1024
@@ -41,6 +41,10 @@ def main() -> None:
 
 def furnish_root(host_name: str) -> None:
     os.makedirs("/etc", exist_ok=True)
+    # /run stays on the disk, as in a container, since images expect the directories that they have made there.
+    with contextlib.suppress(OSError):
+        os.makedirs("/run/lock")
+        os.chmod("/run/lock", 0o1777)
     _offer_modules()
     if os.path.islink(_RESOLVER_FILE):
         os.unlink(_RESOLVER_FILE)
@@ -58,8 +62,6 @@ def _mount_filesystems() -> None:
             libc.call("mount", kind.encode(), target.encode(), kind.encode(), flags, b"")
     for name, suffix in _DEVICE_LINKS.items():
         os.symlink(f"/proc/self/fd{suffix}", f"/dev/{name}")
-    os.mkdir("/run/lock")
-    os.chmod("/run/lock", 0o1777)
 
 
 def _offer_modules() -> None:

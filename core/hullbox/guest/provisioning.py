@@ -10,7 +10,7 @@ from hullbox.guest.protocol import TOOLS
 from hullbox.guest.unpacking import remove
 
 IMAGE = "/.hullbox-image"
-_KEPT = {"dev", "proc", "sys", "run", "lost+found", TOOLS[1:], IMAGE[1:]}
+_KEPT = {"dev", "proc", "sys", "lost+found", TOOLS[1:], IMAGE[1:]}
 _PROGRAMS = {"bash": "bash", "sudo": "sudo", "curl": "curl", "git": "git", "ss": "iproute2", "pgrep": "procps"}
 _RED_HAT_NAMES = {"iproute2": "iproute", "procps": "procps-ng"}
 _INSTALLERS = {
@@ -75,7 +75,7 @@ def _install(programs: list[str]) -> None:
 
 
 def _open_to_all(top: str) -> None:
-    for folder, _, names in os.walk(top):
-        for path in (folder, *(os.path.join(folder, name) for name in names)):
-            if not stat.S_ISLNK(mode := os.lstat(path).st_mode):
-                os.chmod(path, stat.S_IMODE(mode) | (0o777 if mode & 0o111 else 0o666))
+    """Its directories only, which is enough to install and replace."""
+    for folder, _, _ in os.walk(top):
+        if (mode := stat.S_IMODE(os.stat(folder).st_mode)) & stat.S_IXOTH:
+            os.chmod(folder, mode | 0o777)

@@ -22,13 +22,13 @@ _COPIED = "/.hullbox-copy"
 _PATH_FILE = "/etc/profile.d/00-template-path.sh"
 
 
-def _unpack_input(folder: str, max_bytes: int, is_layer: bool) -> None:
+def _unpack_input(folder: str, max_bytes: int, source: str | None) -> None:
     fcntl.fcntl(sys.stdin, fcntl.F_SETPIPE_SZ, 1024 * 1024)
-    unpack(sys.stdin.buffer, folder, max_bytes, is_layer=is_layer)
+    unpack(sys.stdin.buffer, folder, max_bytes, source=source)
 
 
 def _layer(max_bytes: int) -> None:
-    _unpack_input(provisioning.IMAGE, max_bytes, is_layer=True)
+    _unpack_input(provisioning.IMAGE, max_bytes, None)
 
 
 def _user(name: str) -> None:
@@ -48,10 +48,14 @@ def _path(value: str) -> None:
     os.makedirs(os.path.dirname(_PATH_FILE), exist_ok=True)
     with open(_PATH_FILE, "w") as file:
         file.write(f"export PATH={shlex.quote(value)}\n")
+    with open("/etc/profile", "a+b") as profile:
+        profile.seek(0)
+        if b"profile.d" not in profile.read():
+            profile.write(f"\n. {_PATH_FILE}\n".encode())
 
 
 def _copy(source: str, target: str, owner: str, mode: int | None, user: str, workdir: str, max_bytes: int) -> None:
-    _unpack_input(_COPIED, max_bytes, is_layer=False)
+    _unpack_input(_COPIED, max_bytes, source)
     parts = os.path.normpath(source).split("/")
     found = os.path.normpath(os.path.join(_COPIED, *itertools.takewhile(lambda part: not _is_glob(part), parts)))
     if os.path.lexists(literal := os.path.normpath(os.path.join(_COPIED, *parts))):
@@ -67,7 +71,8 @@ def _copy(source: str, target: str, owner: str, mode: int | None, user: str, wor
     place = find_account(user).resolve(target if target.startswith("~") else os.path.join(workdir, target))
     if not is_folder and (target.endswith("/") or os.path.isdir(place)):
         place = os.path.join(place, os.path.basename(found))
-    make_directories(os.path.dirname(place), account)
+    # With a glob, the directory only holds what is copied.
+    make_directories(place if is_folder and (found != literal or found == _COPIED) else os.path.dirname(place), account)
     _merge(found, place)
     remove(_COPIED)
 

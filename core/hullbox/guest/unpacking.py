@@ -42,10 +42,11 @@ class _Forward(io.RawIOBase):
         return True
 
 
-def unpack(stream: IO[bytes], folder: str, max_bytes: int, *, is_layer: bool) -> None:
-    """A layer lies over what is there. It may delete from that, and may write through its links."""
+def unpack(stream: IO[bytes], folder: str, max_bytes: int, *, source: str | None) -> None:
+    """An upload has a source. A layer has none: it lies over what is there, and may delete or write through that."""
     os.makedirs(folder, exist_ok=True)
     made: set[str] = set()
+    is_layer = source is None
     try:
         with _rooted(folder), tarfile.open(fileobj=_Forward(stream), mode="r:", encoding="utf-8") as archive:
             while member := archive.next():
@@ -53,6 +54,8 @@ def unpack(stream: IO[bytes], folder: str, max_bytes: int, *, is_layer: bool) ->
                 if (max_bytes := max_bytes - member.size) < 0:
                     raise StepError(f"The archive expands past the limit, at {member.name!r}")
                 path = _inside(member.name, is_layer)
+                if source is not None and _is_behind_link(path, os.path.normpath(f"/{source}")):
+                    continue
                 above, name = os.path.split(path)
                 os.makedirs(above, exist_ok=True)
                 if is_layer and name == _OPAQUE:
@@ -82,11 +85,24 @@ def _is_folder(path: str) -> bool:
 
 
 def _inside(name: str, is_layer: bool) -> str:
-    path = os.path.normpath("/" + name.lstrip("/"))
-    above = os.path.dirname(path)
-    if ".." in name.split("/") or (not is_layer and (name.startswith("/") or os.path.realpath(above) != above)):
+    if ".." in name.split("/") or (not is_layer and name.startswith("/")):
         raise StepError(f"The archive has a path that leads out of it: {name!r}")
-    return path
+    return os.path.normpath("/" + name.lstrip("/"))
+
+
+def _is_behind_link(path: str, source: str) -> bool:
+    """Clients send a link to a directory, and then what is in that too. The link will do, unless it is the source."""
+    above = os.path.dirname(path)
+    while above != "/" and not os.path.islink(above):
+        above = os.path.dirname(above)
+    if above == "/":
+        return False
+    if f"{source}/".startswith(f"{above}/"):
+        os.unlink(above)
+        return False
+    if os.path.normpath(os.path.join(os.path.dirname(above[1:]), os.readlink(above))).split("/")[0] in ("", ".."):
+        raise StepError(f"The archive has a path that leads out of it: {path[1:]!r}")
+    return True
 
 
 def _clear(folder: str, kept: set[str]) -> None:
@@ -113,7 +129,7 @@ def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, is_laye
     else:
         with open(path, "xb") as file:
             shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), file, _COPY_BYTES)
-    if is_layer and (member.uid or member.gid):
+    if is_layer:
         os.lchown(path, member.uid, member.gid)
     if not member.issym():
         os.chmod(path, stat.S_IMODE(member.mode))

@@ -38,7 +38,7 @@ def _contents() -> dict[str, str]:
         f"agent/hullbox/{package}/{source.name}": source.read_text()
         for package in ("guest", "interpreter")
         for source in sorted(Path(str(package_files(f"hullbox.{package}"))).iterdir())
-        if source.suffix in (".py", ".js")
+        if source.suffix in (".py", ".js", ".bash")
     }
 
 

@@ -85,11 +85,9 @@ def _points(axes: Any) -> Chart | None:
     clouds = [cloud for cloud in axes.collections if isinstance(cloud, PathCollection)]
     # Lines such as axhline's are placed on the frame, and are not data.
     lines = [line for line in axes.lines if line.get_transform() == axes.transData and len(line.get_xydata())]
-    if clouds:
-        pairs = [(_name(cloud, f"Group {n}"), numpy.asarray(cloud.get_offsets()).T) for n, cloud in enumerate(clouds)]
-        series = [(name, _on(axes.xaxis, xs), _on(axes.yaxis, ys)) for name, (xs, ys) in pairs]
-    else:
-        series = [(_name(line, f"Line {n}"), line.get_xdata(), line.get_ydata()) for n, line in enumerate(lines)]
+    pairs = [(_name(cloud, f"Group {n}"), numpy.asarray(cloud.get_offsets()).T) for n, cloud in enumerate(clouds)]
+    series = [(name, _on(axes.xaxis, xs), _on(axes.yaxis, ys)) for name, (xs, ys) in pairs]
+    series += [(_name(line, f"Line {n}"), line.get_xdata(), line.get_ydata()) for n, line in enumerate(lines)]
     if not 0 < sum(len(xs) for _, xs, _ in series) <= _MAX_POINTS:
         return None
     elements = [

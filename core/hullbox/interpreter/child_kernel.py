@@ -14,6 +14,8 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +23,7 @@ from ipykernel.kernelapp import IPKernelApp
 from ipykernel.kernelbase import Kernel
 
 _READ_BYTES = 1024 * 1024
-_BASH_LOOP = r"""
-exec {__requests}<&"$1" {__replies}>&"$2"; eval "exec $1<&- $2>&-"; set --
-shopt -s expand_aliases
-trap '((${#BASH_SOURCE[@]})) && return 130' INT
-while IFS= read -r -u "$__requests" __request || { (($? > 128)) && continue; }; do
-    source "$__request"
-    printf '{"status": %d}\n' "$?" >&"$__replies"
-done
-"""
+_INTERRUPTS_BEFORE_A_KILL = 5
 
 
 class _Child:
@@ -49,9 +43,35 @@ class _Child:
         self.decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in self.streams}
         os.close(theirs_in)
         os.close(theirs_out)
+        self._needed = os.eventfd(0)
+        self._discarding: threading.Thread | None = None
+
+    def output(self) -> Iterator[tuple[str, str]]:
+        """What is there now, with the name of its stream."""
+        for stream in select.select(list(self.streams), [], [], 0)[0]:
+            if not (data := os.read(stream, _READ_BYTES)):
+                del self.streams[stream]
+            elif text := self.decoders[stream].decode(data):
+                yield self.streams[stream], text
+
+    def rest(self) -> None:
+        """Between cells its output is dropped, or a background job would stall on a full pipe."""
+
+        def discard() -> None:
+            while self._needed not in select.select([self._needed, *self.streams], [], [])[0]:
+                list(self.output())
+            os.eventfd_read(self._needed)
+
+        self._discarding = threading.Thread(target=discard, daemon=True)
+        self._discarding.start()
+
+    def rouse(self) -> None:
+        if self._discarding:
+            os.eventfd_write(self._needed, 1)
+            self._discarding.join()
 
     def close(self) -> int:
-        for descriptor in (self.requests, self.replies, self.ended):
+        for descriptor in (self.requests, self.replies, self.ended, self._needed):
             os.close(descriptor)
         with self.process:
             self.process.kill()
@@ -63,16 +83,19 @@ class _ChildKernel(Kernel):  # type: ignore[misc]
     command: list[str]
     _child: _Child | None = None
     _sandbox_env: Any = None
+    _interrupts = 0
 
     def request(self, code: str, sandbox_env: dict[str, str], env: dict[str, str], folder: Path) -> str:
         """What the child is to read."""
         return json.dumps({"code": code, "sandboxEnv": sandbox_env, "env": env})
 
     def do_execute(self, code: str, *options: object, **more: object) -> dict[str, Any]:
-        signal.signal(signal.SIGINT, lambda *_: None)
+        self._interrupts = 0
+        signal.signal(signal.SIGINT, self._interrupted)
         ours = self.get_parent()["metadata"]["hullbox"]
         if self._child is None:
             self._child, self._sandbox_env = _Child(self.command), None
+        self._child.rouse()
         news = ours["sandbox_env"] if self._sandbox_env != ours["sandbox_env"] else {}
         self._sandbox_env = ours["sandbox_env"]
         with tempfile.TemporaryDirectory(dir=os.path.dirname(IPKernelApp.instance().connection_file)) as folder:
@@ -80,6 +103,8 @@ class _ChildKernel(Kernel):  # type: ignore[misc]
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._child.requests, bytes(path) + b"\n")
             reply = self._await_reply(self._child)
+        if self._child:
+            self._child.rest()
         if status := reply.get("status"):
             reply["error"] = {"ename": "ExitStatus", "evalue": str(status), "traceback": []}
         count = {"execution_count": self.execution_count}
@@ -88,6 +113,11 @@ class _ChildKernel(Kernel):  # type: ignore[misc]
         if "error" in reply:
             self.send_response(self.iopub_socket, "error", reply["error"])
         return count | {"status": "error" if "error" in reply else "ok"} | dict(reply.get("error", {}))
+
+    def _interrupted(self, *_: object) -> None:
+        self._interrupts += 1
+        if self._interrupts == _INTERRUPTS_BEFORE_A_KILL and self._child:
+            self._child.process.kill()
 
     def _await_reply(self, child: _Child) -> dict[str, Any]:
         reply = b""
@@ -105,11 +135,8 @@ class _ChildKernel(Kernel):  # type: ignore[misc]
         return dict(json.loads(reply))
 
     def _forward(self, child: _Child) -> None:
-        for stream in select.select(list(child.streams), [], [], 0)[0]:
-            if not (data := os.read(stream, _READ_BYTES)):
-                del child.streams[stream]
-            elif text := child.decoders[stream].decode(data):
-                self.send_response(self.iopub_socket, "stream", {"name": child.streams[stream], "text": text})
+        for name, text in child.output():
+            self.send_response(self.iopub_socket, "stream", {"name": name, "text": text})
 
 
 class _JavaScript(_ChildKernel):
@@ -121,7 +148,7 @@ class _JavaScript(_ChildKernel):
 class _Bash(_ChildKernel):
     language = "bash"
     language_info = {"name": language}  # noqa: RUF012
-    command = ["/bin/bash", "-l", "-c", _BASH_LOOP, "bash"]  # noqa: RUF012
+    command = ["/bin/bash", "-l", "-c", Path(__file__).with_name("shell.bash").read_text(), "bash"]  # noqa: RUF012
 
     def request(self, code: str, sandbox_env: dict[str, str], env: dict[str, str], folder: Path) -> str:
         def assignments(variables: dict[str, str]) -> str:

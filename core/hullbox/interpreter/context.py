@@ -17,7 +17,7 @@ from jupyter_client.manager import AsyncKernelManager
 from hullbox.interpreter import languages
 from hullbox.interpreter.lines import Line, error_line, line_of
 
-_RUNTIME = "/run/code-interpreter"
+_RUNTIME = "/dev/shm/.code-interpreter"
 _START_SECONDS = 300
 _LOOK_SECONDS = 0.2
 _INTERRUPT_AGAIN_SECONDS = 3

@@ -1,30 +1,49 @@
 // The child of the JavaScript kernel: Node's own REPL, which has top-level await, `require` and `import()`.
 'use strict'
+const { AsyncLocalStorage } = require('node:async_hooks')
 const fs = require('node:fs')
 const net = require('node:net')
 const readline = require('node:readline')
 const repl = require('node:repl')
 const { PassThrough } = require('node:stream')
 const util = require('node:util')
+const vm = require('node:vm')
 
 const [requests, replies] = process.argv.splice(2).map(Number)
-const IMPORT = /^[ \t]*import\s+(?:([\w$]+)\s*,?\s*)?(?:\*\s*as\s+([\w$]+)|(\{[^}]*\}))?\s*from\s*(['"][^'"\n]+['"])/gm
+const IMPORT = /^[ \t]*import\s*(?:(?:\b([\w$]+)\s*,?\s*)?(?:\*\s*as\s+([\w$]+)|(\{[^}]*\}))?\s*from\s*)?(['"][^'"\n]+['"]);?/gm
+const AsyncFunction = (async () => {}).constructor
+// The REPL's own way of being interrupted leaves the process without a handler for the signal.
+const [interruptibly, launcher] = [new vm.Script('action()'), vm.createContext()]
 
 const input = new PassThrough()
-const server = repl.start({ input, output: new PassThrough().resume(), useGlobal: true, breakEvalOnSigint: true })
+const server = repl.start({ input, output: new PassThrough().resume(), useGlobal: true })
+const origin = new AsyncLocalStorage()
 let settle = null
 
 // The REPL hands what is thrown to its domain, and not to the callback.
 server._domain.removeAllListeners('error')
-server._domain.on('error', (error) => (settle ? settle({ error }) : console.error('Uncaught', error)))
+server._domain.on('error', (error) => (settle && origin.getStore() === settle ? settle({ error }) : console.error('Uncaught', error)))
 process.on('SIGINT', () => settle?.({ error: new Error('Script execution was interrupted') }))
 
-// A REPL has no import statements.
+// A REPL has no import statements. One is real, and not in a string or a comment, if the code before it is complete.
 function withDynamicImports(code) {
-  return code.replace(IMPORT, (_, main, all, named, source) => {
+  let [done, position] = ['', 0]
+  for (const { 0: statement, 1: main, 2: all, 3: named, 4: source, index } of code.matchAll(IMPORT)) {
+    if (!isComplete(done + code.slice(position, index))) continue
     const targets = [main && `{ default: ${main} }`, all, named?.replace(/\s+as\s+/g, ': ')].filter(Boolean)
-    return targets.map((target) => `var ${target} = await import(${source})`).join('; ')
-  })
+    const assignments = targets.map((target) => `var ${target} = await import(${source});`)
+    done += `${code.slice(position, index)};${assignments.join(' ') || `void await import(${source});`}`
+    position = index + statement.length
+  }
+  return done + code.slice(position)
+}
+
+function isComplete(code) {
+  try {
+    return Boolean(new AsyncFunction(code))
+  } catch {
+    return false
+  }
 }
 
 function describe(outcome) {
@@ -40,11 +59,13 @@ function describe(outcome) {
 function evaluate(code) {
   return new Promise((resolve) => {
     settle = resolve
-    server.eval(`${withDynamicImports(code)}\n`, globalThis, 'cell', (error, value) => {
-      if (error) return resolve({ error })
-      Promise.resolve(value).then((value) => resolve({ value }), (error) => resolve({ error }))
-    })
-  })
+    const action = () =>
+      server.eval(`${withDynamicImports(code)}\n`, globalThis, 'cell', (error, value) => {
+        if (error) return resolve({ error })
+        Promise.resolve(value).then((value) => resolve({ value }), (error) => resolve({ error }))
+      })
+    origin.run(resolve, () => interruptibly.runInContext(Object.assign(launcher, { action }), { breakOnSigint: true }))
+  }).catch((error) => ({ error }))
 }
 
 async function run(path) {

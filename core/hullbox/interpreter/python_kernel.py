@@ -16,6 +16,7 @@ from IPython.core.formatters import BaseFormatter
 from hullbox.interpreter.lines import CHART_TYPE, DATA_TYPE
 
 _MAX_VALUES = 1_000_000
+_MAX_JSON_CHARACTERS = 16 * 1024 * 1024
 
 
 class _Formatter(BaseFormatter):  # type: ignore[misc]
@@ -37,7 +38,10 @@ def _columns(value: Any) -> object:
     if not _is(value, "pandas", "DataFrame") or value.size > _MAX_VALUES:
         return None
     options = {"orient": "values", "date_format": "iso", "double_precision": 15, "default_handler": str}
-    return {str(name): json.loads(column.to_json(**options)) for name, column in value.items()}
+    columns: dict[str, object] = {}
+    for position, (name, column) in enumerate(value.items()):
+        columns[f"{name}.{position}" if str(name) in columns else str(name)] = json.loads(column.to_json(**options))
+    return columns
 
 
 def _chart(value: Any) -> object:
@@ -58,7 +62,10 @@ class _Kernel(IPythonKernel):  # type: ignore[misc]
         own_json = display.formatters["application/json"]
 
         def as_json(value: object) -> object:
-            return json.loads(json.dumps(value, allow_nan=False)) if type(value) in (list, dict) else own_json(value)
+            if type(value) not in (list, dict):
+                return own_json(value)
+            text = json.dumps(value, allow_nan=False)
+            return json.loads(text) if len(text) <= _MAX_JSON_CHARACTERS else None
 
         for kind, convert in ((DATA_TYPE, _columns), (CHART_TYPE, _chart), ("application/json", as_json)):
             display.formatters[kind] = formatter = _Formatter(parent=display)

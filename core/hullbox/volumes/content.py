@@ -86,7 +86,7 @@ class Content:
     def begin_file(self, holder: str, path: str, *, force: bool) -> int:
         """A file that has no name until `finish_file`. Drop the holder's holds afterwards, whatever happened."""
         with self.tree.changing():
-            if not force and self._target(*self._place(path, Ownership(), force)):
+            if not force and self.tree.find(*self._beyond_links(*self._place(path, Ownership(), force))):
                 raise failure(errno.EEXIST)
             node = self.tree.make(stat.S_IFREG | 0o666, FIRST_USER, FIRST_USER)
             self.tree.hold(holder, node.id, 1)
@@ -99,13 +99,13 @@ class Content:
     def finish_file(self, number: int, path: str, ownership: Ownership, *, force: bool) -> Entry:
         self.tree.sync(number)
         with self.tree.changing():
-            folder, name = self._place(path, ownership, force)
-            if force and (there := self._target(folder, name)):
-                node = self._own(there, ownership)
-                self.tree.take_bytes(node.id, self.tree.node(number))
-            else:
-                node = self._own(self.tree.link(folder, name, self.tree.node(number)), ownership)
-        return self._durable(path, self.tree.node(node.id))
+            folder, name = self._beyond_links(*self._place(path, ownership, force))
+            if force and (old := self.tree.find(folder, name)):
+                # A new file takes the name, so those who are reading the old one finish it.
+                self.tree.unlink(folder, name, is_folder=False)
+                self.tree.change(number, uid=old.uid, gid=old.gid, mode=old.mode)
+            node = self._own(self.tree.link(folder, name, self.tree.node(number)), ownership)
+        return self._durable(path, node)
 
     def release(self, holder: str) -> None:
         with self.tree.changing():
@@ -136,8 +136,16 @@ class Content:
             folder = self._walk((step, b"."), follow=True, start=folder).id
         return folder, name
 
-    def _target(self, folder: int, name: bytes) -> Node | None:
-        return self._walk((name,), follow=True, start=folder) if not name or self.tree.find(folder, name) else None
+    def _beyond_links(self, folder: int, name: bytes) -> tuple[int, bytes]:
+        """Where a file that is written under that name belongs."""
+        for _ in range(_MAX_LINKS):
+            if name in (b"", b".", b".."):
+                raise failure(errno.EISDIR)
+            if not (node := self.tree.find(folder, name)) or not node.target:
+                return folder, name
+            *above, name = node.target.split(b"/")
+            folder = self._walk((*above, b"."), follow=True, start=ROOT if above[:1] == [b""] else folder).id
+        raise failure(errno.ELOOP)
 
     def _new_folder(self, folder: int, name: bytes, ownership: Ownership) -> Node:
         if not name:

@@ -181,14 +181,6 @@ class Tree:
         with suppress(FileNotFoundError), self._bytes(number, os.O_WRONLY) as file:
             os.ftruncate(file, min(size, node.size))
 
-    def take_bytes(self, number: int, source: Node) -> None:
-        """Move an orphan's bytes into a file, which stays the same file to those who have it open."""
-        self._file(number)
-        self.change(source.id, size=0)
-        self.change(number, size=source.size, mtime_ns=time.time_ns())
-        with self._bytes(source.id, os.O_WRONLY | os.O_CREAT):
-            os.rename(self._path(source.id), self._path(number))
-
     def hold(self, holder: str, number: int, count: int) -> None:
         """Count an opening, or with a negative number a closing."""
         upsert = "INSERT INTO holds VALUES (?, ?, ?) ON CONFLICT (node, holder) DO UPDATE SET count = count + ?"

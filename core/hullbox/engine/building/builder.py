@@ -3,9 +3,10 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import astuple, dataclass, replace
+from typing import TypeVar
 
 from hullbox.agent import scripts
 from hullbox.agent.client import Agent
@@ -13,7 +14,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError, UnusableSnapshotError
 from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import BLANK_DISK, Machine, Startup
-from hullbox.domain.recipe import Copy, Recipe, Run, SetEnv, SetUser, SetWorkdir, Step, describe, expand
+from hullbox.domain.recipe import Copy, Recipe, Run, SetEnv, SetUser, SetWorkdir, Step, describe, expanded, needs_disk
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.template import Build, Context, Layer, Origin, Template
 from hullbox.engine import limits
@@ -26,6 +27,7 @@ from hullbox.guest.protocol import DEFAULT_PATH
 from hullbox.rpc.client import WorkerClient
 from hullbox.store.builds import BuildStore
 
+T = TypeVar("T")
 # Raise it when a step comes to mean something else, so that old layers are not used.
 _LAYER_VERSION = 1
 _ROOTS_VARIABLES = {"PATH": DEFAULT_PATH, "HOME": "/root", "USER": "root", "LOGNAME": "root"}
@@ -72,8 +74,8 @@ class Builder:
                 context=layer.context,
                 startup=startup,
             )
-            async with self._shop.sites.started(self._template, build, self._journal.output) as finished:
-                yield finished
+            started = self._shop.sites.started(self._template, build, self._journal.output)
+            yield await self._start_from(layer, self._pins.enter_async_context(started))
 
     def _startup(self, parent: Origin | None) -> Startup:
         own = self._recipe.startup
@@ -81,29 +83,35 @@ class Builder:
 
     async def _layers(self, parent: Origin | None) -> Layer:
         steps, image = self._recipe.steps, None if parent else ImageReference.parse(self._recipe.image or "")
-        layer = await self._foundation(parent or BASE, image)
-        keys = [layer.key]
-        for step in steps:
-            keys.append(_key(keys[-1], type(step).__name__, astuple(step)))
-        usable = keys[: self._recipe.fresh_from]
-        cached = await self._shop.store.use_layers(self._template.id, usable)
-        done = max((number for number, key in enumerate(usable) if key in cached), default=-1)
-        layer = self._pinned(cached[keys[done]] if done >= 0 else layer)
+        layer = self._pinned(await self._foundation(parent or BASE, image))
         origin = f"FROM {image or self._recipe.template or self._recipe.image}"
-        for number, title in enumerate([origin, *map(describe, steps)]):
+        for number, step in enumerate([None, *steps]):
+            title = describe(step) if step else origin
+            # With the disk that it was made on, so that making a layer anew outdates all that were above it.
+            key = _key(layer.key, layer.saved_id, type(step).__name__, step and astuple(step))
+            needs_vm = needs_disk(step) if step else image is not None
+            cached = await self._cached(key, number) if needs_vm else None
             self._journal.step = str(number or "base")
-            self._journal.say(f"{'CACHED ' * (number <= done)}[{number}/{len(steps)}] {title}")
-            if number > done and (number or image):
+            is_reused = cached or (not needs_vm and self._may_reuse(number))
+            self._journal.say(f"{'CACHED ' if is_reused else ''}[{number}/{len(steps)}] {title}")
+            if cached:
+                layer = cached
+            elif step or image:
                 async with self._deadline(title):
-                    work = self._take(steps[number - 1], layer) if number else self._load(image, layer)
-                    context, has_changed = await work
-                layer = replace(layer, key=keys[number], context=context)
-                if has_changed:
-                    layer = await self._save(layer)
-                elif layer.saved_id:
-                    await self._shop.store.keep_layer(self._template.id, layer)
+                    context = await (self._take(step, layer) if step else self._load(image, layer))
+                layer = await self._save(layer, key, context) if needs_vm else replace(layer, key=key, context=context)
+        if layer.saved_id:
+            return layer
         # Even with nothing added, it must not change when the server's own disk does.
-        return layer if layer.saved_id else await self._save(layer)
+        key = _key(layer.key, "as it is")
+        return await self._cached(key, len(steps)) or await self._save(layer, key, layer.context)
+
+    def _may_reuse(self, number: int) -> bool:
+        return self._site is None and (self._recipe.fresh_from is None or number < self._recipe.fresh_from)
+
+    async def _cached(self, key: str, number: int) -> Layer | None:
+        found = await self._shop.store.use_layer(self._template.id, key) if self._may_reuse(number) else None
+        return found and self._pinned(found)
 
     async def _foundation(self, parent: Origin, image: ImageReference | None) -> Layer:
         team_id, size = self._template.team_id, self._build.machine.size
@@ -121,7 +129,7 @@ class Builder:
         disk = await self._shop.templates.prepare(Machine(parent.machine.disk, size), memory=False)
         return Layer(_key(team_id, disk.version), None, parent.machine.disk, disk.size_mib, parent.context)
 
-    async def _load(self, image: ImageReference | None, layer: Layer) -> tuple[Context, bool]:
+    async def _load(self, image: ImageReference | None, layer: Layer) -> Context:
         assert image
         agent = await self._agent(layer)
         assert self._site
@@ -132,32 +140,29 @@ class Builder:
         await scripts.step(agent, "provision", self._journal.output)
         if "PATH" in env:
             await scripts.step(agent, "path", value=env["PATH"])
-        return Context(env=env), True
+        return Context(env=env)
 
-    async def _take(self, step: Step, layer: Layer) -> tuple[Context, bool]:
-        """Returns the context after it, and whether it has changed the disk."""
+    async def _take(self, step: Step, layer: Layer) -> Context:
+        """Returns the context after it."""
         context = layer.context
-        if isinstance(step, SetEnv):
-            known = _ROOTS_VARIABLES | context.env
-            given = {name: expand(value, known, limits.MAX_VARIABLE_BYTES) for name, value in step.variables}
-            limits.check_env((context := replace(context, env=context.env | given)).env)
-            if "PATH" in given:
-                await scripts.step(await self._agent(layer), "path", value=given["PATH"])
-            return context, "PATH" in given
-        agent = await self._agent(layer)
+        step = expanded(step, _ROOTS_VARIABLES | context.env, limits.MAX_VARIABLE_BYTES)
         match step:
+            case SetEnv():
+                limits.check_env((context := replace(context, env=context.env | dict(step.variables))).env)
+                if needs_disk(step):
+                    await scripts.step(await self._agent(layer), "path", value=context.env["PATH"])
             case Run():
                 user = step.user or context.user
                 command = replace(scripts.shell(step.command), env=context.env, user=user, cwd=context.workdir)
-                await scripts.run(agent, command, self._journal.output)
+                await scripts.run(await self._agent(layer), command, self._journal.output)
             case SetUser():
-                context = replace(context, user=await scripts.step(agent, "user", name=step.name))
+                context = replace(context, user=await scripts.step(await self._agent(layer), "user", name=step.name))
             case SetWorkdir():
                 context = replace(context, workdir=step.after(context.workdir))
-                await scripts.step(agent, "workdir", path=context.workdir, user=context.user)
+                await scripts.step(await self._agent(layer), "workdir", path=context.workdir, user=context.user)
             case Copy():
-                await self._copy(agent, step, context)
-        return context, True
+                await self._copy(await self._agent(layer), step, context)
+        return context
 
     async def _copy(self, agent: Agent, step: Copy, context: Context) -> None:
         uploads, team_id = self._shop.uploads, self._template.team_id
@@ -171,20 +176,25 @@ class Builder:
     async def _agent(self, layer: Layer) -> Agent:
         """No VM starts until a step needs one."""
         if self._site is None:
-            try:
-                site = self._shop.sites.open(self._template, self._build, layer, Context("root"))
-                self._site = await self._sited.enter_async_context(site)
-            except UnusableSnapshotError:
-                await self._shop.store.drop_layers(keys=[layer.key])
-                raise
+            site = self._shop.sites.open(self._template, self._build, layer, Context("root"))
+            self._site = await self._start_from(layer, self._sited.enter_async_context(site))
             self._journal.say(f"Building in sandbox {self._site.id}")
         return self._shop.sites.agent(self._site.id)
 
-    async def _save(self, layer: Layer) -> Layer:
+    async def _start_from(self, layer: Layer, starting: Awaitable[T]) -> T:
+        try:
+            return await starting
+        except UnusableSnapshotError as error:
+            await self._shop.store.drop_layers(saved_id=layer.saved_id)
+            raise BuildError(f"A cached layer was damaged, and is dropped. Build again. ({error})") from None
+
+    async def _save(self, layer: Layer, key: str, context: Context) -> Layer:
         await self._agent(layer)
         assert self._site
         async with self._shop.saved.passing(None, self._site.id, memory=False, flush=True) as (_, saved_id):
-            await self._shop.store.keep_layer(self._template.id, layer := replace(layer, saved_id=saved_id))
+            await self._shop.store.keep_layer(
+                self._template.id, layer := replace(layer, key=key, saved_id=saved_id, context=context)
+            )
             return self._pinned(layer)
 
     def _pinned(self, layer: Layer) -> Layer:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -12,7 +13,7 @@ from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import BLANK_DISK, Machine, Size
 from hullbox.domain.recipe import Recipe
 from hullbox.domain.tasks import Tasks
-from hullbox.domain.template import DEFAULT_TAG, Build, BuildStatus, Failure, Template
+from hullbox.domain.template import DEFAULT_TAG, Build, BuildStatus, Failure, LogQuery, Template
 from hullbox.engine import limits
 from hullbox.engine.building.builder import Builder, Workshop
 from hullbox.engine.building.journal import Journal
@@ -42,6 +43,10 @@ class Builds:
         self._tasks = tasks
         self._running: dict[str, _Running] = {}
         self._slots = asyncio.Semaphore(shop.settings.max_builds)
+        # A team queues for the slots with no more builds than fit in them, so it cannot keep the others out.
+        self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(shop.settings.max_builds)
+        )
         self._born = datetime.now(UTC)
         self.uploads = shop.uploads
         self.log = shop.store.lines
@@ -103,7 +108,7 @@ class Builds:
         now = datetime.now(UTC)
         for build in await self._store.unfinished():
             if build.status == BuildStatus.BUILDING and build.id not in self._running:
-                lines = await self.log(build.id)
+                lines = await self.log(build.id, LogQuery(1, newest_first=True))
                 await self._fail(build, Failure(_STOPPED, lines[-1].step if lines else "base"))
             elif build.status == BuildStatus.WAITING and build.created_at < now - _WAIT_FOR_RECIPE:
                 await self._fail(build, Failure("The build was never started"))
@@ -143,7 +148,7 @@ class Builds:
     async def _make(self, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
         if self._slots.locked():
             journal.say("Waiting for other builds to finish")
-        async with self._slots:
+        async with self._turns[template.team_id], self._slots:
             parent = None
             if recipe.template is not None:
                 parent = await self._shop.templates.resolve(template.team_id, recipe.template)

@@ -45,7 +45,7 @@ async def pull(
                     options.append("--src-tls-verify=false")
                 return await image.copy(confinement, f"docker://{source}", *options, env=env, say=_progress(say))
             except BuildError as error:
-                message = f"Cannot pull {source}: {refusals() or _cause(str(error))}"
+                message = f"Cannot pull {source}: {_cause(str(error), refusals())}"
                 if source == wanted:
                     raise BuildError(message) from None
                 await say(message)
@@ -60,14 +60,17 @@ def _progress(say: Say) -> Say:
     return filtered
 
 
-def _cause(output: str) -> str:
+def _cause(output: str, refusal: str) -> str:
     # A redirect's query may be a signature.
     cause = re.sub(r"(https?://[^\s?\"]+)\?[^\s\"]*", r"\1", output)
     if re.search(r"dial tcp (127\.|\[::1\])", cause):
         return f"it leads to a loopback address, which the operator can allow with HULLBOX_REGISTRY_ALLOW ({cause})"
     if re.search("unauthorized|authentication required|denied|invalid username", cause):
         return f"the registry has no such image, or refuses the credentials ({cause})"
-    return f"the registry has no such image ({cause})" if re.search("(manifest|name) unknown", cause) else cause
+    # A refusal may have been of a mere try, such as of HTTPS before HTTP.
+    return (
+        f"the registry has no such image ({cause})" if re.search("(manifest|name) unknown", cause) else refusal or cause
+    )
 
 
 def _logins(settings: Settings, source: ImageReference, own: str) -> bytes:
