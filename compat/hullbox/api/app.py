@@ -1,6 +1,7 @@
 """The ASGI application for /v1."""
 
 from dataclasses import asdict
+from importlib.metadata import version
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -28,6 +29,8 @@ class ApiApp:
             Route("/v1/sandboxes/{id}/pause", self._pause, methods=["POST"]),
             Route("/v1/sandboxes/{id}/suspend", self._suspend, methods=["POST"]),
             Route("/v1/sandboxes/{id}/wake", self._wake, methods=["POST"]),
+            Route("/v1/server", self._server, methods=["GET"]),
+            Route("/v1/pools", self._pools, methods=["GET"]),
             Route("/v1/drain", self._drain, methods=["POST"]),
             *NetworkRoutes(engine).routes,
             *CredentialRoutes(engine).routes,
@@ -61,6 +64,17 @@ class ApiApp:
     async def _wake(self, request: Request) -> Response:
         target, body = await self._target(request), await read_json(request, shapes.Change)
         return self._reply(await self._sandboxes.wake(*target, memory=body.memory))
+
+    async def _server(self, request: Request) -> Response:
+        await self._engine.teams.authenticate(key_of(request))
+        return JSONResponse({"version": version("hullbox"), "vmm": await self._engine.vmm()})
+
+    async def _pools(self, request: Request) -> Response:
+        team_id = await self._engine.teams.authenticate(key_of(request))
+        own = (
+            p for p in self._engine.pools.all() if not p.origin.tagged or p.origin.tagged.template.team_id == team_id
+        )
+        return JSONResponse({"pools": list(map(shapes.pool, own))})
 
     async def _drain(self, request: Request) -> Response:
         await self._engine.teams.require_admin(key_of(request))

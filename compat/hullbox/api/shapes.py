@@ -7,6 +7,7 @@ from pydantic import Field
 
 from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox
+from hullbox.engine.pools import Pool
 from hullbox.web.bodies import Body, timestamp
 
 
@@ -41,6 +42,18 @@ def sandbox(sandbox: Sandbox, idle_suspend_seconds: int) -> dict[str, Any]:
         "stopped_at": _optional(rest.since if rest else None),
         "timeout_at": _optional(None if sandbox.parked else sandbox.expires_at),
         "retained_until": _optional(sandbox.parked.delete_at if sandbox.parked else None),
+    }
+
+
+def pool(pool: Pool) -> dict[str, Any]:
+    origin = pool.origin
+    return {
+        "template_id": origin.template_id,
+        "tag": origin.tagged.tag if origin.tagged else None,
+        "vcpus": origin.machine.size.vcpus,
+        "memory_mib": origin.machine.size.memory_mib,
+        "ready": len(pool.ready),
+        "target": pool.demand.target,
     }
 
 

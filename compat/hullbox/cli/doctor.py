@@ -4,6 +4,7 @@ import os
 import platform
 import textwrap
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -23,6 +24,8 @@ from hullbox.worker.vmm.qemu import Qemu
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _OLDEST_KERNEL = (5, 10)
+_NX_HUGE_PAGES = "/sys/module/kvm/parameters/nx_huge_pages"
+_ITLB_MULTIHIT = "/sys/devices/system/cpu/vulnerabilities/itlb_multihit"
 _ROOMY_BYTES = 5 * files.GIB
 _HOW_TO_GET_KVM = """\
 Your own machine  Turn on VT-x or AMD-V in the firmware, then `sudo modprobe kvm_intel` or `kvm_amd`.
@@ -113,7 +116,46 @@ def _names(settings: Settings) -> Iterator[Finding]:
         yield Finding("warn", f"Names under {domain} do not resolve, so get_host() URLs work only in browsers", fix)
 
 
-_CHECKS: tuple[Callable[[Settings], Iterator[Finding]], ...] = (_system, _virtualisation, _set_up, _storage, _names)
+def _read(path: str) -> str:
+    with suppress(OSError):
+        return Path(path).read_text().strip()
+    return ""
+
+
+def tuning(read: Callable[[str], str], release: str) -> Iterator[Finding]:
+    """What Firecracker's makers advise for a host."""
+    cgroup2 = [line for line in read("/proc/mounts").splitlines() if " cgroup2 " in line]
+    if not cgroup2 or "cpu" not in read(f"{cgroup2[0].split()[1]}/cgroup.controllers").split():
+        fix = "Boot with systemd.unified_cgroup_hierarchy=1."
+        yield Finding("warn", "The host uses cgroup v1, with which KVM takes some 27 ms longer to make each VM", fix)
+    elif release.startswith("6.1.") and "favordynmods" not in cgroup2[0] and read(_NX_HUGE_PAGES) != "never":
+        fix = f"Run `sudo mount -o remount,favordynmods {cgroup2[0].split()[1]}`, and do so at each boot."
+        if read(_ITLB_MULTIHIT) == "Not affected":
+            fix += " On this CPU, booting with kvm.nx_huge_pages=never works too."
+        yield Finding("warn", "On Linux 6.1, making a VM waits for a cgroup lock", fix)
+    shared = {
+        "SMT": (read("/sys/devices/system/cpu/smt/active") == "1", "boot with nosmt"),
+        "KSM": (read("/sys/kernel/mm/ksm/run") == "1", "write 0 to /sys/kernel/mm/ksm/run"),
+        "Swap": (len(read("/proc/swaps").splitlines()) > 1, "run `sudo swapoff -a`"),
+    }
+    for name, (is_on, fix) in shared.items():
+        if is_on:
+            text = f"{name} is on, through which one sandbox's data could leak"
+            yield Finding("warn", text, f"If sandboxes must not trust each other, {fix}.")
+
+
+def _tuning(settings: Settings) -> Iterator[Finding]:
+    yield from list(tuning(_read, platform.release())) or [Finding("ok", "The host is tuned for Firecracker")]
+
+
+_CHECKS: tuple[Callable[[Settings], Iterator[Finding]], ...] = (
+    _system,
+    _virtualisation,
+    _set_up,
+    _storage,
+    _names,
+    _tuning,
+)
 
 
 def doctor_command(settings: Settings) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from hullbox.cli.audit import audit
+from hullbox.cli.bench import bench
 from hullbox.cli.credentials import credentials
 from hullbox.cli.images import images
 from hullbox.cli.options import installation_options
@@ -116,6 +117,7 @@ def restore(archive: Path, **flags: Any) -> None:
 
 
 hullbox.add_command(audit)
+hullbox.add_command(bench)
 hullbox.add_command(credentials)
 hullbox.add_command(images)
 

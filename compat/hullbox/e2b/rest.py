@@ -1,6 +1,7 @@
 """The table of E2B's REST routes, and those for sandboxes."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from starlette.convertors import StringConvertor, register_url_convertor
@@ -117,7 +118,10 @@ class Rest:
 
     async def _create(self, shape: type[shapes.NewSandbox], request: Request, team_id: str) -> Response:
         body = await read_json(request, shape)
-        sandbox = await self._sandboxes.create(team_id, body.to_request(request.headers.get("idempotency-key")))
+        asked = body.to_request(request.headers.get("idempotency-key"))
+        if request.headers.get("hullbox-pool") == "skip":
+            asked = replace(asked, from_pool=False)
+        sandbox = await self._sandboxes.create(team_id, asked)
         return JSONResponse(shapes.connection(sandbox, self._domain), 201)
 
     async def _list(self, request: Request, team_id: str) -> Response:

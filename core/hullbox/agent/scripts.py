@@ -111,6 +111,12 @@ async def warm_up(agent: Agent) -> None:
     await _follow(agent, _WARM_UP, Transcript(None))
 
 
+async def exercise(agent: Agent) -> None:
+    """Do what a user's first command will."""
+    for _ in range(2):
+        await _follow(agent, shell("echo"), Transcript(None))
+
+
 async def _await_ready(agent: Agent, startup: Startup, transcript: Transcript) -> None:
     rest_seconds, script = _FIRST_RETRY_SECONDS, f"PATH=$PATH:{TOOLS}/fallback; {startup.ready}"
     try:

@@ -103,6 +103,9 @@ class Settings(BaseSettings):
     max_lifetime_seconds: Annotated[int, Field(ge=1, le=10 * 365 * 86400)] = 7 * 86400
     idle_suspend_seconds: Annotated[int, Field(ge=0, le=10 * 365 * 86400)] = 6 * 3600
 
+    pool_size: Annotated[int, Field(ge=0, le=10_000)] = 2
+    pool_max_size: Annotated[int, Field(ge=0, le=10_000)] = 16
+    pool_idle_seconds: Annotated[int, Field(ge=1, le=30 * 86400)] = 300
     preload_templates: Annotated[tuple[Literal["base", "code-interpreter-v1"], ...], NoDecode, _LIST] = (
         "base",
         "code-interpreter-v1",

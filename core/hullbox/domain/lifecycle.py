@@ -104,3 +104,5 @@ class Condition:
     has_memory: bool = True
     loss: str = ""
     """What ended its VM, if that was not an order."""
+    vmm_seconds: float = 0
+    """How long the VMM itself took to start."""

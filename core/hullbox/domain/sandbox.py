@@ -76,6 +76,8 @@ class SandboxRequest:
     """If false, it boots from its snapshot's disk."""
     mounts: tuple[tuple[str, str], ...] = ()
     """Each a path and a volume's name."""
+    from_pool: bool = True
+    """Whether it may be a spare VM."""
 
 
 @dataclass(frozen=True)

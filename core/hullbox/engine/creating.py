@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from hullbox.domain.errors import UnusableSnapshotError
@@ -10,6 +11,7 @@ from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, new_sandbox_i
 from hullbox.domain.template import Origin
 from hullbox.domain.volume import Mount
 from hullbox.engine.lifecycle import Lifecycle
+from hullbox.engine.pools import Pools
 from hullbox.engine.saved import SavedVms
 from hullbox.engine.templates import Templates
 
@@ -17,10 +19,11 @@ log = logging.getLogger(__name__)
 
 
 class Creator:
-    def __init__(self, lifecycle: Lifecycle, templates: Templates, saved: SavedVms) -> None:
+    def __init__(self, lifecycle: Lifecycle, templates: Templates, saved: SavedVms, pools: Pools) -> None:
         self._lifecycle = lifecycle
         self._templates = templates
         self._saved = saved
+        self._pools = pools
 
     async def create(
         self,
@@ -34,7 +37,8 @@ class Creator:
     ) -> Sandbox:
         """Call it in a task that is not cancelled."""
         disk_mib = origin.disk_mib or (await self._templates.prepare(origin.machine, memory=request.memory)).size_mib
-        sandbox_id, now, name = new_sandbox_id(), datetime.now(UTC), origin.name or origin.template_id
+        spare_id = self._pools.take(origin) if request.from_pool else None
+        sandbox_id, now, name = spare_id or new_sandbox_id(), datetime.now(UTC), origin.name or origin.template_id
         sandbox = Sandbox(
             id=sandbox_id,
             team_id=team_id,
@@ -63,6 +67,13 @@ class Creator:
             build_id=build_id,
         )
         event = Event(now, "info", "Sandbox created", {"template": name, **noted})
+        if spare_id:
+            if claimed := await self._lifecycle.claim(
+                sandbox, origin, replace(event, fields=event.fields | {"pool": "hit"})
+            ):
+                log.info("Created sandbox %s from the pool of %s", sandbox_id, name)
+                return claimed
+            return await self.create(team_id, request, origin, mounts=mounts)
         memory = request.memory and (origin.tagged is None or origin.tagged.build.memory_id is not None)
         try:
             with self._saved.pinned(origin.saved_id):

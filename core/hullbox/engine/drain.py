@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, State
 from hullbox.engine.lifecycle import Lifecycle
+from hullbox.engine.pools import Pools
 from hullbox.store.sandboxes import SandboxStore
 
 _AT_ONCE = 8
@@ -19,7 +20,7 @@ class Drained:
     """Why, by sandbox id. These were left as they were."""
 
 
-async def drain(store: SandboxStore, lifecycle: Lifecycle, hold_seconds: int) -> Drained:
+async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: Pools, hold_seconds: int) -> Drained:
     """No VM starts until this is over, nor for `hold_seconds` after a success."""
     outcome = Drained()
 
@@ -41,6 +42,7 @@ async def drain(store: SandboxStore, lifecycle: Lifecycle, hold_seconds: int) ->
     lifecycle.drains += 1
     hold = 0
     try:
+        await pools.empty()
         # The suspended ones too, since one may be about to wake.
         sandbox_ids = iter(await store.unended())
         await asyncio.gather(*(work(sandbox_ids) for _ in range(_AT_ONCE)))

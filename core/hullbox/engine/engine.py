@@ -24,6 +24,7 @@ from hullbox.engine.drain import Drained, drain
 from hullbox.engine.egress import Egress
 from hullbox.engine.keyring import Keyring
 from hullbox.engine.lifecycle import ExtraEnv, Lifecycle
+from hullbox.engine.pools import Pools
 from hullbox.engine.sandboxes import Sandboxes
 from hullbox.engine.saved import SavedVms
 from hullbox.engine.snapshots import Snapshots
@@ -77,7 +78,9 @@ class Engine:
         self.guests = lifecycle.guests
         self.templates = Templates(templates, teams, saved, worker)
         self.snapshots = Snapshots(templates, self.templates, saved, tasks)
-        creator = Creator(lifecycle, self.templates, saved)
+        self.pools = Pools(settings, templates, lifecycle, saved, worker, tasks)
+        saved.on_change.append(self.pools.review_due)
+        creator = Creator(lifecycle, self.templates, saved, self.pools)
         sites = Sites(settings, creator, lifecycle, self.templates, saved, tasks)
         shop = Workshop(settings, BuildStore(database), self.templates, saved, sites, Uploads(settings), worker)
         self.builds = Builds(shop, templates, store, tasks)
@@ -103,6 +106,7 @@ class Engine:
             for controller in engine._controllers:
                 controller.cancel()
             await asyncio.gather(*engine._controllers, return_exceptions=True)
+            engine._tasks.start(engine.pools.close())
             await engine._tasks.drain(_CLOSE_TIMEOUT_SECONDS)
             await worker.close()
             await gateway.close()
@@ -113,8 +117,11 @@ class Engine:
         """Whether sandboxes can be created."""
         return self._started and all(map(asyncio.Event.is_set, self._peers_up)) and not self._lifecycle.drains
 
+    async def vmm(self) -> str:
+        return (await self._worker.describe()).vmm
+
     async def drain(self, hold_seconds: int) -> Drained:
-        return await self._tasks.finish(drain(self._store, self._lifecycle, hold_seconds))
+        return await self._tasks.finish(drain(self._store, self._lifecycle, self.pools, hold_seconds))
 
     async def start(self) -> None:
         """Wait for the worker and the gateway, settle what a crash left, and prove that a VM boots."""
@@ -130,11 +137,14 @@ class Engine:
             (self.idleness.due, self.idleness.suspend_idle),
             (self._saved.collect_due, self._saved.collect),
             (self.volumes.sweep_due, self.volumes.sweep),
+            (self.pools.due, self.pools.tend),
+            (self.pools.review_due, self.pools.review),
             (self._purge_due, self._purge),
         ):
             await _attempt(alarm, step)
             self._controllers.append(asyncio.create_task(_control(alarm, step)))
         await self.templates.preload(self._preloaded)
+        self.pools.open()
         self._started = True
 
     def _set_timers(self, sandbox: Sandbox) -> None:
@@ -144,7 +154,8 @@ class Engine:
     def _on_worker_news(self, is_first: bool) -> None:
         if is_first:
             self.templates.forget_worker()
-        self._lifecycle.reconcile_due.set(datetime.now(UTC))
+        for alarm in (self._lifecycle.reconcile_due, self.pools.review_due):
+            alarm.set(datetime.now(UTC))
 
     def _on_gateway_news(self, is_first: bool) -> None:
         if is_first:

@@ -11,7 +11,14 @@ from functools import partial
 
 from hullbox.agent import scripts
 from hullbox.config.settings import Settings
-from hullbox.domain.errors import HullboxError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
+from hullbox.domain.errors import (
+    HullboxError,
+    NotFoundError,
+    SandboxNotFoundError,
+    UnavailableError,
+    UnusableSnapshotError,
+    VmError,
+)
 from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Intent, Memory, State, state_after
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Identity
@@ -34,6 +41,8 @@ ExtraEnv = Callable[[Sandbox], dict[str, str]]
 _RETRY = timedelta(seconds=1)
 _REST_AFTER_FAILED_WAKE_SECONDS = 60
 _RECONCILE_WAIT_SECONDS = 2
+# What a claim leaves to do would otherwise run before its reply is sent.
+_REPLY_FIRST_SECONDS = 0.001
 _WHY_ENDED = {
     EndReason.KILLED: "Sandbox killed",
     EndReason.EXPIRED: "Sandbox killed: its timeout passed",
@@ -70,6 +79,8 @@ class Lifecycle:
         self.max_lifetime_seconds = settings.max_lifetime_seconds
         self.guests = Guests(worker, partial(self.wake_for_use, verify=True))
         self.reconcile_due = Alarm()
+        self.spares: set[str] = set()
+        """The VMs in pools, which have no record."""
         self.drains = 0
         """While there are any, no VM starts."""
 
@@ -101,19 +112,47 @@ class Lifecycle:
             await self._store.add(sandbox)
             try:
                 self._require_undrained()
-                await self._worker.start(sandbox.id, sandbox.machine, self._identity(sandbox), origin.saved_id, memory)
+                started_as = await self._worker.start(
+                    sandbox.id, sandbox.machine, self._identity(sandbox), origin.saved_id, memory
+                )
                 await self._egress.follow_vm(sandbox.id, origin.source_id)
                 if not memory:
                     await self._start_up(sandbox)
                 now = datetime.now(UTC)
                 expires_at = now + timedelta(seconds=sandbox.policy.lifetime_seconds)
                 started = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
-                return await self.save(started, replace(event, at=now))
+                fields = event.fields | ({"vmm_ms": f"{started_as.vmm_seconds * 1000:.1f}"} if memory else {})
+                return await self.save(started, replace(event, at=now, fields=fields))
             except HullboxError as error:
                 log.warning("Sandbox %s was not created: %s", sandbox.id, error)
                 with suppress(HullboxError):
                     await self._dispose(sandbox.id, Intent.CREATE)
                 raise
+
+    async def claim(self, sandbox: Sandbox, origin: Origin, event: Event) -> Sandbox | None:
+        """Makes a spare VM the sandbox, with one commit and no wait for the guest. None if that VM is gone."""
+        lock, sandbox = self._locks[sandbox.id], replace(sandbox, intent=None)
+        await lock.acquire()
+        try:
+            self.spares.discard(sandbox.id)
+            self._require_undrained()
+            await self._worker.claim(sandbox.id, self._identity(sandbox))
+            await self._store.add(sandbox, event)
+        except BaseException as error:
+            lock.release()
+            await asyncio.wait([self._tasks.start(self._reconcile_or_retry(sandbox.id))])
+            if isinstance(error, NotFoundError):
+                return None
+            raise
+        self._on_saved(sandbox)
+        readying = self._tasks.start(self._await_claim(sandbox.id, origin.source_id))
+        readying.add_done_callback(lambda _: lock.release())
+        self.guests.hold_until(sandbox.id, readying)
+        return sandbox
+
+    async def _await_claim(self, sandbox_id: str, source_id: str) -> None:
+        await asyncio.sleep(_REPLY_FIRST_SECONDS)
+        await asyncio.gather(self._egress.follow_vm(sandbox_id, source_id), self._worker.inspect(sandbox_id))
 
     async def pause(self, sandbox: Sandbox) -> Sandbox:
         rest = records.new_rest(sandbox.policy, Cause.REQUEST, datetime.now(UTC))
@@ -229,7 +268,9 @@ class Lifecycle:
         """Make the worker's sandboxes and the records agree."""
         recorded, held = await self._store.unended(), await self._worker.states()
         suspects = (
-            name for name in recorded.keys() | held.keys() if name not in held or recorded.get(name) != held[name]
+            name
+            for name in (recorded.keys() | held.keys()) - self.spares
+            if name not in held or recorded.get(name) != held[name]
         )
         tasks = []
         for sandbox_id in suspects:
@@ -249,7 +290,7 @@ class Lifecycle:
             log.warning("Will look at sandbox %s again: %s", sandbox_id, error)
             self.reconcile_due.set(datetime.now(UTC) + _RETRY)
         finally:
-            self._reconciling.remove(sandbox_id)
+            self._reconciling.discard(sandbox_id)
 
     async def reconcile_one(self, sandbox_id: str) -> None:
         async with self._locks[sandbox_id]:

@@ -108,7 +108,14 @@ class Sandboxes:
             policy = replace(source.policy, lifetime_seconds=lifetime_seconds)
             try:
                 request = SandboxRequest(
-                    source.template_id, policy, source.metadata, source.env, ingress, source.network, inherited
+                    source.template_id,
+                    policy,
+                    source.metadata,
+                    source.env,
+                    ingress,
+                    source.network,
+                    inherited,
+                    from_pool=False,
                 )
                 return await self._creator.create(team_id, request, origin, mounts=source.mounts, forked_from=source.id)
             except HullboxError as error:

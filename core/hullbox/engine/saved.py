@@ -25,6 +25,8 @@ class SavedVms:
         self._awaited: set[str] = set()
         """Those that only a pin keeps."""
         self.collect_due = Alarm()
+        self.on_change: list[Alarm] = []
+        """They ring whenever a saved VM has been deleted."""
 
     @asynccontextmanager
     async def passing(
@@ -72,6 +74,8 @@ class SavedVms:
                 self.collect_soon()
             else:
                 await self._worker.delete_snapshot(saved_id)
+                for alarm in self.on_change:
+                    alarm.set(datetime.now(UTC))
 
     async def destroy(self, saved_ids: Collection[str]) -> None:
         """Whatever names them."""

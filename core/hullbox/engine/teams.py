@@ -19,15 +19,23 @@ class Caller:
 class Teams:
     def __init__(self, store: TeamStore) -> None:
         self._store = store
+        self._teams: dict[str, str] = {}
+        """By the hash of each valid key that has been used. Whatever changes a key must clear it."""
 
     async def accept_first_key(self, key_hash: str) -> None:
         await self._store.set_key(FIRST_TEAM, _FIRST_KEY_ID, key_hash)
+        self._teams.clear()
 
     async def authenticate(self, key: str | None) -> str:
         """Returns the id of the key's team."""
         if not key:
             raise UnauthenticatedError("No API key was sent. `hullbox env` on the server prints one.")
-        team_id = await self._store.team_of_key(hash_api_key(key)) if API_KEY.fullmatch(key) else None
+        if not API_KEY.fullmatch(key):
+            team_id = None
+        elif (team_id := self._teams.get(digest := hash_api_key(key))) is None and (
+            team_id := await self._store.team_of_key(digest)
+        ):
+            self._teams[digest] = team_id
         if team_id is None:
             raise UnauthenticatedError("The API key is not valid here. `hullbox env` on the server prints one.")
         return team_id

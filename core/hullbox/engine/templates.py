@@ -101,11 +101,11 @@ class Templates:
 
     async def preload(self, names: Sequence[str]) -> None:
         """`base`, and those of the others that set-up has built."""
-        for name in sorted({BASE.name, *names} & (await self._worker.describe())[1]):
+        for name in sorted({BASE.name, *names}.intersection((await self._worker.describe()).disks)):
             await self.prepare(BUILT_IN[name].machine, memory=True)
 
     async def lineage(self) -> str:
-        self._lineage = self._lineage or (await self._worker.describe())[0]
+        self._lineage = self._lineage or (await self._worker.describe()).lineage
         return self._lineage
 
     def forget_worker(self) -> None:

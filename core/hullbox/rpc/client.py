@@ -45,11 +45,9 @@ class WorkerClient:
         self._handoff.close()
         await self._channel.close(None)
 
-    async def describe(self) -> tuple[str, set[str]]:
-        """Its lineage, and the names of the disks that it has built."""
+    async def describe(self) -> pb.DescribeReply:
         with _translated():
-            reply = await self._stub.Describe(pb.DescribeRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
-        return reply.lineage, set(reply.disks)
+            return await self._stub.Describe(pb.DescribeRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
     async def prepare(self, machine: Machine, memory: bool) -> Disk:
         request = pb.PrepareRequest(machine=wire.machine_message(machine), memory=memory)
@@ -78,7 +76,14 @@ class WorkerClient:
         return env
 
     async def start(
-        self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str | None, memory: bool
+        self,
+        sandbox_id: str,
+        machine: Machine,
+        identity: Identity,
+        snapshot_id: str | None,
+        memory: bool,
+        *,
+        spare: bool = False,
     ) -> Condition:
         request = pb.StartRequest(
             sandbox_id=sandbox_id,
@@ -86,8 +91,13 @@ class WorkerClient:
             identity=wire.identity_message(identity),
             snapshot_id=snapshot_id or "",
             memory=memory,
+            spare=spare,
         )
         return await _change(self._stub.Start, request)
+
+    async def claim(self, sandbox_id: str, identity: Identity) -> Condition:
+        request = pb.ClaimRequest(sandbox_id=sandbox_id, identity=wire.identity_message(identity))
+        return await _change(self._stub.Claim, request)
 
     async def pause(self, sandbox_id: str) -> Condition:
         return await _change(self._stub.Pause, pb.SandboxRequest(sandbox_id=sandbox_id))

@@ -80,8 +80,13 @@ def identity_from(message: pb.Identity) -> Identity:
 
 
 def condition_message(condition: Condition) -> pb.Condition:
-    return pb.Condition(state=condition.state.value, has_memory=condition.has_memory, loss=condition.loss)
+    return pb.Condition(
+        state=condition.state.value,
+        has_memory=condition.has_memory,
+        loss=condition.loss,
+        vmm_seconds=condition.vmm_seconds,
+    )
 
 
 def condition_from(message: pb.Condition) -> Condition:
-    return Condition(State(message.state), message.has_memory, message.loss)
+    return Condition(State(message.state), message.has_memory, message.loss, message.vmm_seconds)

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, event
+from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine, event
 from sqlalchemy.exc import DatabaseError, OperationalError
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlmodel.ext.asyncio.session import AsyncSession
@@ -21,6 +22,8 @@ from hullbox.domain.errors import HostError, UnavailableError
 from hullbox.host import files
 
 log = logging.getLogger(__name__)
+Write = tuple[Executable, list[dict[str, Any]]]
+"""A statement, and the values for each time that it runs."""
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -72,6 +75,15 @@ class Database:
             URL.create("sqlite+aiosqlite", database=str(path)), pool_size=4, max_overflow=0, hide_parameters=True
         )
         event.listen(self._engine.sync_engine, "connect", _configure)
+        # aiosqlite goes to its thread and back several times for each statement. This does so once for all.
+        self._direct = create_engine(
+            URL.create("sqlite", database=str(path)),
+            poolclass=StaticPool,
+            hide_parameters=True,
+            connect_args={"check_same_thread": False},
+        )
+        event.listen(self._direct, "connect", _configure)
+        self._direct_thread = ThreadPoolExecutor(1)
         # SQLite has one writer. Queueing here is quicker than its own sleep and retry.
         self._writer = asyncio.Lock()
 
@@ -84,6 +96,22 @@ class Database:
 
     async def close(self) -> None:
         await self._engine.dispose()
+        await asyncio.wrap_future(self._direct_thread.submit(self._direct.dispose))
+        self._direct_thread.shutdown()
+
+    async def write(self, steps: Sequence[Write]) -> None:
+        """One transaction, which is on disk when this returns."""
+
+        def run() -> None:
+            with self._direct.begin() as connection:
+                for statement, rows in steps:
+                    connection.execute(statement, rows)
+
+        try:
+            async with self._writer:
+                await asyncio.wrap_future(self._direct_thread.submit(run))
+        except OperationalError as error:
+            raise UnavailableError(f"The database failed: {error.orig}") from error
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[AsyncSession]:

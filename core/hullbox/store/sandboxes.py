@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, delete, literal, tuple_, update
+from sqlalchemy import ColumnElement, bindparam, delete, insert, literal, tuple_, update
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
@@ -16,11 +16,17 @@ from hullbox.domain.lifecycle import Intent, Policy, Rest, State
 from hullbox.domain.machine import BASE_DISK, Machine, Size, Startup
 from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery
 from hullbox.domain.volume import Mount
-from hullbox.store.database import Database
+from hullbox.store.database import Database, Write
 from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TemplateRow, UtcTime
 
 MAX_EVENTS = 1000
 _POLICY, _REST, _NETWORK = TypeAdapter(Policy), TypeAdapter(Rest), TypeAdapter(NetworkPolicy)
+_ADD, _ADD_LABEL, _ADD_EVENT = insert(SandboxRow), insert(LabelRow), insert(EventRow)
+_COUNT_SPAWN = (
+    update(TemplateRow)
+    .where(col(TemplateRow.id) == bindparam("template"))
+    .values(spawn_count=TemplateRow.spawn_count + 1)
+)
 _NOT_ENDED = col(SandboxRow.ended_at).is_(None)
 _IS_BUILDER = col(SandboxRow.build_id).is_not(None)
 _VISIBLE: tuple[ColumnElement[bool], ...] = (
@@ -33,16 +39,17 @@ class SandboxStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add(self, sandbox: Sandbox) -> None:
-        async with self._database.writing() as session:
-            session.add(_row(sandbox))
-            await session.flush()
-            session.add_all(LabelRow(sandbox_id=sandbox.id, digest=_digest(*pair)) for pair in sandbox.metadata.items())
-            if sandbox.template_id != BASE_DISK and not sandbox.build_id:
-                spawned = {"spawn_count": TemplateRow.spawn_count + 1, "last_spawned_at": sandbox.created_at}
-                await session.exec(
-                    update(TemplateRow).where(col(TemplateRow.id) == sandbox.template_id).values(spawned)
-                )
+    async def add(self, sandbox: Sandbox, event: Event | None = None) -> None:
+        """A create waits for this, so it goes past the ORM."""
+        steps: list[Write] = [(_ADD, [_row(sandbox)])]
+        if sandbox.metadata:
+            labels = [{"sandbox_id": sandbox.id, "digest": _digest(*pair)} for pair in sandbox.metadata.items()]
+            steps.append((_ADD_LABEL, labels))
+        if event:
+            steps.append((_ADD_EVENT, [{"sandbox_id": sandbox.id, **vars(event)}]))
+        if sandbox.template_id != BASE_DISK and not sandbox.build_id:
+            steps.append((_COUNT_SPAWN, [{"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}]))
+        await self._database.write(steps)
 
     async def get(self, sandbox_id: str) -> Sandbox | None:
         async with self._database.reading() as session:
@@ -166,8 +173,8 @@ def _changeable(sandbox: Sandbox) -> dict[str, Any]:
     }
 
 
-def _row(sandbox: Sandbox) -> SandboxRow:
-    return SandboxRow(
+def _row(sandbox: Sandbox) -> dict[str, Any]:
+    return dict(
         id=sandbox.id,
         team_id=sandbox.team_id,
         template_id=sandbox.template_id,

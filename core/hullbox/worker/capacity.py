@@ -22,9 +22,10 @@ class Capacity:
         self._memory_mib = int(host_memory_mib() * settings.memory_overcommit)
         self._saving_mib = 0
 
+    def holds(self, sizes: Collection[Size]) -> bool:
+        return len(sizes) <= self._settings.max_sandboxes and sum(size.memory_mib for size in sizes) <= self._memory_mib
+
     def admit(self, size: Size, present: Collection[Size]) -> None:
-        if self._storage.has_failed:
-            raise NoCapacityError("The server's storage has turned read-only. Free some disk space and restart it.")
         if len(present) >= self._settings.max_sandboxes:
             raise NoCapacityError(
                 f"The server already runs its limit of {self._settings.max_sandboxes} sandboxes. "
@@ -36,6 +37,10 @@ class Capacity:
                 f"Not enough memory: sandboxes hold {promised_mib} of {self._memory_mib} MiB, and this one "
                 f"needs {size.memory_mib} MiB. Kill or suspend one, or raise HULLBOX_MEMORY_OVERCOMMIT."
             )
+
+    def require_disk(self) -> None:
+        if self._storage.has_failed:
+            raise NoCapacityError("The server's storage has turned read-only. Free some disk space and restart it.")
         free_mib = self._free_mib()
         if free_mib < self._settings.min_free_disk_mib:
             raise NoCapacityError(

@@ -104,6 +104,9 @@ class Cell:
             os.close(self._pidfd)
             self._pidfd = None
 
+    def set_priority(self, *, low: bool) -> None:
+        self._cgroups.set_priority(self.name, low=low)
+
     async def tcp_socket(self) -> socket.socket:
         return self.namespace.tcp_socket()
 

@@ -6,7 +6,7 @@ import logging
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -61,6 +61,8 @@ class Fleet:
         self._residents: dict[str, Resident] = {}
         self._sizes: dict[str, Size] = {}
         """Also of VMs that are still starting."""
+        self._warming: set[str] = set()
+        """Those of them that are for a pool."""
         self._wrecks: dict[str, str] = {}
         """Dead VMs whose disks are still in their cells, with what ended each."""
         self._watchers: dict[str, asyncio.Task[None]] = {}
@@ -131,7 +133,7 @@ class Fleet:
 
     def tcp_socket(self, sandbox_id: str) -> socket.socket:
         resident = self._residents.get(sandbox_id)
-        if resident is None or resident.is_paused or resident.is_leaving or resident.vm.cell.exited.is_set():
+        if resident is None or not resident.takes_connections:
             raise SandboxNotFoundError(sandbox_id)
         if Freeze.FULL_DISK in resident.frozen_for:
             raise UnavailableError("The sandbox is paused because the server's disk is nearly full")
@@ -157,30 +159,45 @@ class Fleet:
         return await self._change(sandbox_id, None)
 
     async def start(
-        self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str, *, memory: bool
+        self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str, *, memory: bool, spare: bool
     ) -> Condition:
         identity = mounts.present(self._settings, identity)
 
         async def from_template() -> Vm:
             if not memory:
                 return await self._templates.boot(sandbox_id, machine, identity)
-            return await self._hypervisor.restore(sandbox_id, await self._templates.ensure(machine), identity)
+            return await self._hypervisor.restore(
+                sandbox_id, await self._templates.ensure(machine), identity, spare=spare
+            )
 
         async def from_snapshot() -> Vm:
             if checked(UUID, snapshot_id) not in self._snapshots:
                 raise NotFoundError("The snapshot was not found")
-            return await self._snapshots.start(snapshot_id, sandbox_id, machine.size, identity, memory=memory)
+            return await self._snapshots.start(
+                snapshot_id, sandbox_id, machine.size, identity, memory=memory, spare=spare
+            )
 
         async def start() -> None:
             if self._condition(sandbox_id).state == State.DELETED:
-                await self._admit(sandbox_id, machine.size, from_snapshot if snapshot_id else from_template)
+                begin = from_snapshot if snapshot_id else from_template
+                resident = await self._admit(sandbox_id, machine.size, begin, spare=spare)
                 try:
-                    await self._residents[sandbox_id].mounts.mount()
-                except HullboxError:
+                    await (resident.make_spare() if spare else resident.mounts.mount(resident.vm))
+                except (HullboxError, OSError):
                     await self._evict(sandbox_id, None)
                     raise
 
         return await self._change(sandbox_id, start)
+
+    async def claim(self, sandbox_id: str, identity: Identity) -> Condition:
+        resident = self._residents.get(sandbox_id)
+        if not (resident and resident.is_available) or self._has_ended(resident):
+            raise NotFoundError("That spare VM is gone")
+        with explained():
+            self._capacity.require_disk()
+            resident.spare.claim(mounts.present(self._settings, identity))
+        using = self._tasks.start(self._change(sandbox_id, partial(self._put_to_use, sandbox_id)))
+        return await asyncio.shield(using) if identity.volumes else Condition(State.RUNNING)
 
     async def pause(self, sandbox_id: str) -> Condition:
         async def pause() -> None:
@@ -225,10 +242,10 @@ class Fleet:
             elif sandbox_id in self._wrecks:
                 raise UnavailableError("The sandbox's disk cannot be taken up yet. The server's log has the cause.")
             elif sandbox_id in self._suspended:
-                await self._admit(sandbox_id, size, start)
+                resident = await self._admit(sandbox_id, size, start)
                 await asyncio.to_thread(self._suspended.remove, sandbox_id)
                 try:
-                    await self._residents[sandbox_id].mounts.mount()
+                    await resident.mounts.mount(resident.vm)
                 except HullboxError as error:
                     log.warning("Sandbox %s woke without a volume: %r", sandbox_id, str(error))
 
@@ -286,25 +303,63 @@ class Fleet:
 
     def _condition(self, sandbox_id: str) -> Condition:
         if resident := self._residents.get(sandbox_id):
-            return Condition(State.PAUSED if resident.is_paused else State.RUNNING)
+            return Condition(State.PAUSED if resident.is_paused else State.RUNNING, vmm_seconds=resident.vm.vmm_seconds)
         if sandbox_id in self._wrecks:
             return Condition(State.SUSPENDED, has_memory=False, loss=self._wrecks[sandbox_id])
         return self._suspended.condition(sandbox_id)
 
-    async def _admit(self, sandbox_id: str, size: Size, start: Callable[[], Awaitable[Vm]]) -> None:
-        self._capacity.admit(size, self._sizes.values())
+    async def _admit(
+        self, sandbox_id: str, size: Size, start: Callable[[], Awaitable[Vm]], *, spare: bool = False
+    ) -> Resident:
+        self._capacity.require_disk()
+        # Spare VMs are counted only against each other. They give way to any other.
+        self._capacity.admit(size, [one for name, one in self._sizes.items() if spare or not self._is_spare(name)])
         self._sizes[sandbox_id] = size
         try:
-            async with self._starting:
-                self._keep(await start())
+            if spare:
+                self._warming.add(sandbox_id)
+            else:
+                self._make_room()
+            async with nullcontext() if spare else self._starting:
+                return self._keep(await start())
         except BaseException:
             del self._sizes[sandbox_id]
             raise
+        finally:
+            self._warming.discard(sandbox_id)
+
+    def _is_spare(self, sandbox_id: str) -> bool:
+        resident = self._residents.get(sandbox_id)
+        return sandbox_id in self._warming or (resident is not None and resident.spare.is_unclaimed)
+
+    def _make_room(self) -> None:
+        sizes = dict(self._sizes)
+        for name in filter(self._is_spare, self._sizes):
+            if self._capacity.holds(sizes.values()):
+                return
+            del sizes[name]
+            if resident := self._residents.get(name):
+                resident.is_leaving = True
+            self._tasks.start(self.stop(name)).add_done_callback(lambda _: self._notify())
+
+    async def _put_to_use(self, sandbox_id: str) -> None:
+        if resident := self._residents.get(sandbox_id):
+            try:
+                await resident.put_to_use()
+            except (VmError, OSError) as error:
+                log.warning("Sandbox %s did not start from its pool: %s", sandbox_id, error)
+                await self._evict(sandbox_id, "its VM did not answer when it was taken from the pool")
+                await self._salvage(sandbox_id)
+                return self._notify()
+            await resident.mounts.mount(resident.vm)
+        return None
 
     async def _take_over(self, sandbox_id: str) -> None:
         await asyncio.to_thread(self._suspended.remove, sandbox_id)
         if resident := self._residents.get(sandbox_id):
             await resident.take_over()
+            if resident.spare.claimant:
+                await self._put_to_use(sandbox_id)
 
     async def _save(self, resident: Resident, target: Path, memory: bool, keep_frozen: bool) -> None:
         vm, thaw = resident.vm, partial(resident.thaw, Freeze.SAVE)
@@ -324,13 +379,14 @@ class Fleet:
             return (vm.cell.folder / KEPT / DISK).stat().st_blocks * 512 + 2 * vm.run.size.memory_mib * files.MIB
         return proc_field(f"{vm.cell.pid}/status", "RssAnon") * 1024 if memory else 0
 
-    def _keep(self, vm: Vm) -> None:
-        name, resident = vm.cell.name, Resident(self._hypervisor, vm, mounts.Mounts(self._settings, vm))
+    def _keep(self, vm: Vm) -> Resident:
+        name, resident = vm.cell.name, Resident(self._hypervisor, vm, self._settings)
         self._residents[name], self._sizes[name] = resident, vm.run.size
         self._watchers[name] = asyncio.create_task(resident.ending())
         self._watchers[name].add_done_callback(
             lambda watcher: watcher.cancelled() or self._tasks.start(self._announce_loss(name))
         )
+        return resident
 
     def _has_ended(self, resident: Resident) -> bool:
         return resident.vm.cell.exited.is_set() or self._watchers[resident.vm.cell.name].done()
@@ -359,6 +415,9 @@ class Fleet:
     async def _announce_loss(self, sandbox_id: str) -> None:
         with suppress(HullboxError):
             await self.inspect(sandbox_id)
+        self._notify()
+
+    def _notify(self) -> None:
         for listener in self._listeners:
             listener.set()
 

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import os
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -68,6 +69,7 @@ class Vm:
     cell: Cell
     run: Run
     volumes: dict[str, str]
+    vmm_seconds: float = 0
 
     @property
     def agent(self) -> Agent:
@@ -104,7 +106,7 @@ class Hypervisor:
 
         return await self._new_vm(name, size, self.platform, furnish, start, identity, "boot")
 
-    async def restore(self, name: str, snapshot: Path, identity: Identity) -> Vm:
+    async def restore(self, name: str, snapshot: Path, identity: Identity, *, spare: bool = False) -> Vm:
         """Start a clone of a saved VM. The snapshot may be deleted while the clone runs."""
         manifest = Manifest.read(snapshot)
         saved = manifest.require_fit(self.driver, self.platform)
@@ -121,10 +123,22 @@ class Hypervisor:
             Baseline(snapshot, manifest.checksums).keep_in(cell.folder)
 
         async def start(cell: Cell) -> None:
+            if spare:
+                cell.set_priority(low=True)
             await self.driver.restore(cell, saved.size, version)
 
         platform = self.platform.model_copy(update={"vmm_version": version})
         return await self._new_vm(name, saved.size, platform, furnish, start, identity, "restore")
+
+    async def identify(self, vm: Vm, identity: Identity) -> Vm:
+        """Tell a running VM anew who it is."""
+        async with self.watching(vm.cell, "take its identity"):
+            await vm.agent.identify(identity, self.boot_files.trusted_certificate)
+        if identity.volumes:
+            files.write_atomically(
+                vm.cell.folder / _RECORD, _Record(run=vm.run, volumes=identity.volumes).model_dump_json()
+            )
+        return replace(vm, volumes=identity.volumes)
 
     async def pause(self, vm: Vm) -> None:
         async with self.watching(vm.cell, "pause"):
@@ -240,7 +254,9 @@ class Hypervisor:
         try:
             await asyncio.to_thread(make_home)
             async with self.watching(cell, verb):
+                began = time.monotonic()
                 await start(cell)
+                vmm_seconds = time.monotonic() - began
                 agent = Agent(Dialer(cell.tcp_socket, self._timeout_seconds))
                 greeting = await agent.identify(identity, self.boot_files.trusted_certificate)
             run = Run(
@@ -254,7 +270,7 @@ class Hypervisor:
         except BaseException:
             await cell.destroy()
             raise
-        return Vm(cell, run, identity.volumes)
+        return Vm(cell, run, identity.volumes, vmm_seconds)
 
     @asynccontextmanager
     async def watching(self, cell: Cell, verb: str, timeout_seconds: float | None = None) -> AsyncIterator[None]:

@@ -34,25 +34,24 @@ def present(settings: Settings, identity: Identity) -> Identity:
 class Mounts:
     """The servers end with the worker. The guest then waits for those of the next."""
 
-    def __init__(self, settings: Settings, vm: Vm) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._vm = vm
         self._keepers: list[asyncio.Task[None]] = []
 
-    def start(self) -> None:
+    def start(self, vm: Vm) -> None:
         """For a VM that has them mounted, and may be frozen."""
-        for path, volume_id in self._vm.volumes.items():
-            self._keepers.append(asyncio.create_task(self._keep(path, volume_id, asyncio.Future())))
+        for path, volume_id in vm.volumes.items():
+            self._keepers.append(asyncio.create_task(self._keep(vm, path, volume_id, asyncio.Future())))
 
-    async def mount(self) -> None:
+    async def mount(self, vm: Vm) -> None:
         """Returns when every volume is mounted. After a failure it goes on trying, until `stop`."""
-        if self._vm.volumes and self._vm.run.agent_version < FIRST_WITH_VOLUMES:
+        if vm.volumes and vm.run.agent_version < FIRST_WITH_VOLUMES:
             raise InvalidError("This snapshot's agent has no volumes. Create from it with `memory: false`.")
         failures = []
         # In this order, one that lies in another comes after it.
-        for path, volume_id in sorted(self._vm.volumes.items()):
+        for path, volume_id in sorted(vm.volumes.items()):
             first_try: asyncio.Future[str] = asyncio.Future()
-            self._keepers.append(asyncio.create_task(self._keep(path, volume_id, first_try)))
+            self._keepers.append(asyncio.create_task(self._keep(vm, path, volume_id, first_try)))
             if cause := await asyncio.shield(first_try):
                 failures.append(f"Cannot mount a volume at {path!r}: {cause}")
         if failures:
@@ -63,14 +62,14 @@ class Mounts:
             keeper.cancel()
         await asyncio.gather(*self._keepers, return_exceptions=True)
 
-    async def _keep(self, path: str, volume_id: str, first_try: asyncio.Future[str]) -> None:
+    async def _keep(self, vm: Vm, path: str, volume_id: str, first_try: asyncio.Future[str]) -> None:
         folder, rest_seconds = Layout(self._settings.data_dir).volumes / volume_id, _FIRST_REST_SECONDS
         orders = {
             "folder": str(folder),
-            "uid": self._vm.cell.uid,
+            "uid": vm.cell.uid,
             "worker_pid": os.getpid(),
             "room": Room(*self._settings.volume_room_bytes),
-            "holder": self._vm.cell.name,
+            "holder": vm.cell.name,
             "volume_id": volume_id,
             "path": path,
         }
@@ -82,17 +81,17 @@ class Mounts:
         try:
             while folder.exists():
                 try:
-                    await self._serve(json.dumps(orders), lambda: tried(""))
+                    await self._serve(vm, json.dumps(orders), lambda: tried(""))
                 except (HullboxError, OSError) as error:
-                    log.debug("Volume %s is not served to %s: %r", volume_id, self._vm.cell.name, str(error))
+                    log.debug("Volume %s is not served to %s: %r", volume_id, vm.cell.name, str(error))
                     tried(str(error))
                 await asyncio.sleep(rest_seconds)
                 rest_seconds = min(2 * rest_seconds, _LONGEST_REST_SECONDS)
         finally:
             tried("the volume was deleted")
 
-    async def _serve(self, orders: str, on_mounted: Callable[[], None]) -> None:
-        with self._vm.cell.namespace.entered():
+    async def _serve(self, vm: Vm, orders: str, on_mounted: Callable[[], None]) -> None:
+        with vm.cell.namespace.entered():
             server = subprocess.Popen(  # noqa: ASYNC220
                 [sys.executable, "-P", "-m", "hullbox.volumes.server", orders],
                 stdin=subprocess.DEVNULL,

@@ -5,13 +5,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from enum import Enum, auto
 
+from hullbox.agent import scripts
 from hullbox.agent.client import Agent
 from hullbox.agent.connection import AgentError, Dialer
+from hullbox.config.settings import Settings
 from hullbox.domain.errors import UnavailableError, VmError
 from hullbox.guest.protocol import RefusedError
 from hullbox.worker.activity import Activity
 from hullbox.worker.hypervisor import Hypervisor, Vm
 from hullbox.worker.mounts import Mounts
+from hullbox.worker.spare import SpareMark
 
 _PAUSED_MARK = "paused"
 _ANSWER_TIMEOUT_SECONDS = 10
@@ -20,16 +23,18 @@ _HALTED_AFTER_SECONDS = 3
 
 class Freeze(Enum):
     PAUSE = auto()
+    SPARE = auto()
     SAVE = auto()
     FULL_DISK = auto()
 
 
 class Resident:
-    """The VM runs while nothing freezes it. Only a pause outlasts the worker, as a mark in the cell."""
+    """The VM runs while nothing freezes it. A pause and a wait in a pool are marked in the cell."""
 
-    def __init__(self, hypervisor: Hypervisor, vm: Vm, mounts: Mounts) -> None:
+    def __init__(self, hypervisor: Hypervisor, vm: Vm, settings: Settings) -> None:
         self.vm = vm
-        self.mounts = mounts
+        self.mounts = Mounts(settings)
+        self.spare = SpareMark(vm.cell.folder)
         self.activity = Activity(vm.cell.pid, vm.cell.uid)
         self.is_leaving = False
         """A suspend is under way, so it takes no new connection."""
@@ -37,17 +42,47 @@ class Resident:
         self._mark = vm.cell.folder / _PAUSED_MARK
         self._turn = asyncio.Lock()
         self.frozen_for = {Freeze.PAUSE} if self._mark.exists() else set()
+        if self.spare.is_set:
+            self.frozen_for.add(Freeze.SPARE)
 
     @property
     def is_paused(self) -> bool:
         return Freeze.PAUSE in self.frozen_for
+
+    @property
+    def takes_connections(self) -> bool:
+        return not (self.is_paused or self.is_leaving or self.spare.is_set or self.vm.cell.exited.is_set())
+
+    @property
+    def is_available(self) -> bool:
+        """To be claimed."""
+        return self.spare.is_unclaimed and Freeze.SPARE in self.frozen_for and not self.is_leaving
 
     async def take_over(self) -> None:
         """An earlier worker may have been in the middle of anything."""
         with suppress(VmError):
             async with self._turn:
                 await (self._hypervisor.pause(self.vm) if self.frozen_for else self._run())
-        self.mounts.start()
+        if not self.spare.is_set:
+            self.mounts.start(self.vm)
+
+    async def make_spare(self) -> None:
+        """The first commands after a restore are slow, since they fault memory in."""
+        self.spare.set()
+        async with self._hypervisor.watching(self.vm.cell, "run a shell"):
+            await scripts.exercise(self.vm.agent)
+        await self.freeze(Freeze.SPARE)
+
+    async def put_to_use(self) -> None:
+        """Of one that is claimed. May be repeated."""
+        assert self.spare.claimant
+        self.vm.cell.set_priority(low=False)
+        async with self._turn:
+            await self._hypervisor.resume(self.vm)
+            self.frozen_for.discard(Freeze.SPARE)
+        self.vm = await self._hypervisor.identify(self.vm, self.spare.claimant)
+        self.spare.clear()
+        self.activity.touch()
 
     async def freeze(self, reason: Freeze) -> None:
         async with self._turn:

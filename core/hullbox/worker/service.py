@@ -40,7 +40,9 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         self._images = images
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeReply:
-        return pb.DescribeReply(lineage=self._templates.lineage, disks=self._templates.disks.built())
+        return pb.DescribeReply(
+            lineage=self._templates.lineage, disks=self._templates.disks.built(), vmm=self._templates.vmm
+        )
 
     async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareReply:
         async with _statuses(context):
@@ -66,8 +68,13 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
 
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.Condition:
         machine, identity = wire.machine_from(request.machine), wire.identity_from(request.identity)
-        starting = self._fleet.start(request.sandbox_id, machine, identity, request.snapshot_id, memory=request.memory)
+        starting = self._fleet.start(
+            request.sandbox_id, machine, identity, request.snapshot_id, memory=request.memory, spare=request.spare
+        )
         return await _answer(context, starting)
+
+    async def Claim(self, request: pb.ClaimRequest, context: Context) -> pb.Condition:
+        return await _answer(context, self._fleet.claim(request.sandbox_id, wire.identity_from(request.identity)))
 
     async def Pause(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
         return await _answer(context, self._fleet.pause(request.sandbox_id))

@@ -71,7 +71,9 @@ class Shelf:
             files.publish(partial, self.folder / cell.name)
         files.remove_tree(cell)
 
-    async def start(self, name: str, vm_name: str, size: Size, identity: Identity, *, memory: bool) -> Vm:
+    async def start(
+        self, name: str, vm_name: str, size: Size, identity: Identity, *, memory: bool, spare: bool = False
+    ) -> Vm:
         """Restore the memory if there is one and it is wanted, and otherwise boot from the disk."""
         folder, hypervisor = self.folder / name, self._hypervisor
         try:
@@ -86,7 +88,7 @@ class Shelf:
         async with self._verifying[name]:
             await asyncio.to_thread(verify, folder, needed)
         if memory:
-            return await hypervisor.restore(vm_name, folder, identity)
+            return await hypervisor.restore(vm_name, folder, identity, spare=spare)
         baseline = Baseline(folder, needed) if needed else Baseline.kept_in(folder)
         return await hypervisor.boot(vm_name, size, folder / DISK, baseline, identity)
 

@@ -45,6 +45,7 @@ class TemplateSnapshots:
         self._building: dict[str, asyncio.Task[str]] = {}
         """Each returns the cause of its failure, if it fails."""
         self._progress = ""
+        self.vmm = f"{hypervisor.driver.name} {hypervisor.driver.version}"
         boot = hypervisor.boot_files
         artifacts = [path.parent.name for path in (boot.kernel, boot.initrd, boot.tools)]
         self.lineage = _digest(FORMAT_VERSION, hypervisor.platform, artifacts, boot.trusted_certificate)

@@ -50,6 +50,7 @@ class Sites:
         request = SandboxRequest(
             template.id,
             Policy(_LIFETIME_SECONDS, idle_seconds=0),
+            from_pool=False,
             ingress=Ingress(token=secrets.token_hex(32)),
             memory=(layer.saved_id, machine) == (None, BASE.machine),  # Quicker than a boot, and otherwise the same.
         )

@@ -142,7 +142,10 @@ class DescribeReply(_message.Message):
 
     LINEAGE_FIELD_NUMBER: _builtins.int
     DISKS_FIELD_NUMBER: _builtins.int
+    VMM_FIELD_NUMBER: _builtins.int
     lineage: _builtins.str
+    vmm: _builtins.str
+    """Its name and version."""
     @_builtins.property
     def disks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -150,10 +153,11 @@ class DescribeReply(_message.Message):
         *,
         lineage: _builtins.str = ...,
         disks: _abc.Iterable[_builtins.str] | None = ...,
+        vmm: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disks", b"disks", "lineage", b"lineage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disks", b"disks", "lineage", b"lineage", "vmm", b"vmm"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -351,21 +355,25 @@ class Condition(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     HAS_MEMORY_FIELD_NUMBER: _builtins.int
     LOSS_FIELD_NUMBER: _builtins.int
+    VMM_SECONDS_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """running, paused, suspended, or deleted if the worker has nothing of it."""
     has_memory: _builtins.bool
     loss: _builtins.str
     """What ended its VM, if that was not an order."""
+    vmm_seconds: _builtins.float
+    """After a restore, how long the VMM itself took."""
     def __init__(
         self,
         *,
         state: _builtins.str = ...,
         has_memory: _builtins.bool = ...,
         loss: _builtins.str = ...,
+        vmm_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_memory", b"has_memory", "loss", b"loss", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_memory", b"has_memory", "loss", b"loss", "state", b"state", "vmm_seconds", b"vmm_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -399,11 +407,14 @@ class StartRequest(_message.Message):
     IDENTITY_FIELD_NUMBER: _builtins.int
     SNAPSHOT_ID_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
+    SPARE_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     snapshot_id: _builtins.str
     """If empty, it starts from the machine's disk."""
     memory: _builtins.bool
     """If false, it boots from the disk."""
+    spare: _builtins.bool
+    """For a pool. It is warmed up and frozen, and is ended whenever another sandbox needs its room."""
     @_builtins.property
     def machine(self) -> Global___Machine: ...
     @_builtins.property
@@ -416,14 +427,38 @@ class StartRequest(_message.Message):
         identity: Global___Identity | None = ...,
         snapshot_id: _builtins.str = ...,
         memory: _builtins.bool = ...,
+        spare: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "machine", b"machine"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "machine", b"machine", "memory", b"memory", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "machine", b"machine", "memory", b"memory", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id", "spare", b"spare"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StartRequest: _TypeAlias = StartRequest  # noqa: Y015
+
+@_typing.final
+class ClaimRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    IDENTITY_FIELD_NUMBER: _builtins.int
+    sandbox_id: _builtins.str
+    @_builtins.property
+    def identity(self) -> Global___Identity: ...
+    def __init__(
+        self,
+        *,
+        sandbox_id: _builtins.str = ...,
+        identity: Global___Identity | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "sandbox_id", b"sandbox_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimRequest: _TypeAlias = ClaimRequest  # noqa: Y015
 
 @_typing.final
 class SuspendRequest(_message.Message):

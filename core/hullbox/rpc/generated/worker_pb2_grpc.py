@@ -59,6 +59,11 @@ class WorkerStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
                 _registered_method=True)
+        self.Claim = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Claim',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.ClaimRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
         self.Pause = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/Pause',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
@@ -145,6 +150,14 @@ class WorkerServicer:
 
     def Start(self, request, context):
         """Answers when the guest has its identity and can run commands. A failure leaves nothing behind.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Claim(self, request, context):
+        """Hands out a spare VM. It answers at once, and the guest gets its identity afterwards: no connection is made to it
+        until then, and Inspect waits for it. With volumes, it answers when they are mounted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -244,6 +257,11 @@ def add_WorkerServicer_to_server(servicer, server):
             'Start': grpc.unary_unary_rpc_method_handler(
                     servicer.Start,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'Claim': grpc.unary_unary_rpc_method_handler(
+                    servicer.Claim,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.ClaimRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
             ),
             'Pause': grpc.unary_unary_rpc_method_handler(
@@ -431,6 +449,33 @@ class Worker:
             target,
             '/hullbox.worker.v1.Worker/Start',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.StartRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Claim(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Claim',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.ClaimRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
             options,
             channel_credentials,

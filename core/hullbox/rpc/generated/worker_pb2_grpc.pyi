@@ -43,6 +43,10 @@ class WorkerStub:
     """Makes the image the root filesystem of a sandbox that has booted from the blank disk."""
     Start: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StartRequest, _worker_pb2.Condition]
     """Answers when the guest has its identity and can run commands. A failure leaves nothing behind."""
+    Claim: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ClaimRequest, _worker_pb2.Condition]
+    """Hands out a spare VM. It answers at once, and the guest gets its identity afterwards: no connection is made to it
+    until then, and Inspect waits for it. With volumes, it answers when they are mounted.
+    """
     Pause: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]
     Suspend: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SuspendRequest, _worker_pb2.Condition]
     """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
@@ -77,6 +81,10 @@ class WorkerAsyncStub(WorkerStub):
     """Makes the image the root filesystem of a sandbox that has booted from the blank disk."""
     Start: _aio.UnaryUnaryMultiCallable[_worker_pb2.StartRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """Answers when the guest has its identity and can run commands. A failure leaves nothing behind."""
+    Claim: _aio.UnaryUnaryMultiCallable[_worker_pb2.ClaimRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """Hands out a spare VM. It answers at once, and the guest gets its identity afterwards: no connection is made to it
+    until then, and Inspect waits for it. With volumes, it answers when they are mounted.
+    """
     Pause: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     Suspend: _aio.UnaryUnaryMultiCallable[_worker_pb2.SuspendRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
@@ -138,6 +146,16 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
         """Answers when the guest has its identity and can run commands. A failure leaves nothing behind."""
+
+    @_abc_1.abstractmethod
+    def Claim(
+        self,
+        request: _worker_pb2.ClaimRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """Hands out a spare VM. It answers at once, and the guest gets its identity afterwards: no connection is made to it
+        until then, and Inspect waits for it. With volumes, it answers when they are mounted.
+        """
 
     @_abc_1.abstractmethod
     def Pause(

@@ -1,0 +1,30 @@
+"""A server that answers a create and does nothing, on Hullbox's own HTTP stack. It prints its URL."""
+
+import asyncio
+import socket
+import ssl
+
+import uvloop
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from hullbox.web.server import serving
+
+_SANDBOX = {"sandboxID": "none", "templateID": "base", "clientID": "", "envdVersion": "0.6.4", "envdAccessToken": "-"}
+
+
+async def _answer(scope: Scope, receive: Receive, send: Send) -> None:
+    await Request(scope, receive).body()
+    await JSONResponse(_SANDBOX, 201)(scope, receive, send)
+
+
+async def _serve() -> None:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with serving(_answer, [listener], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)):
+            print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+            await asyncio.Future()
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve())

@@ -1,0 +1,136 @@
+"""What grows with the number of sandboxes. It runs a server of its own, so that yours gets no made-up records."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from e2b import Sandbox
+
+from hullbox.bench.latency import echo
+from hullbox.bench.results import Effort, Measure, milliseconds
+from hullbox.bench.target import PATIENCE_SECONDS, Target
+from hullbox.config.endpoint import Endpoint
+from hullbox.config.layout import Layout
+from hullbox.config.settings import ENV_PREFIX, Settings
+from hullbox.domain.errors import HostError
+from hullbox.domain.lifecycle import Cause, Rest, State
+from hullbox.domain.sandbox import new_sandbox_id
+from hullbox.host import programs
+from hullbox.host.linux import proc_field
+from hullbox.store.database import Database
+from hullbox.store.sandboxes import SandboxStore
+from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.storage import Storage
+
+_INHERITED = (
+    "cache_dir",
+    "downloads_dir",
+    "user",
+    "vmm",
+    "firecracker_path",
+    "jailer_path",
+    "qemu_path",
+    "kernel_path",
+)
+_OWN = {"listen": "localhost:0", "egress_deny": "0.0.0.0/0", "preload_templates": "base", "memory_overcommit": 100}
+
+
+def scale(target: Target, effort: Effort) -> Iterator[Measure]:
+    assert target.settings
+    with _own_server(target.settings) as (own, pid):
+        yield _memory(own, pid, effort.running)
+        few, many = effort.stored
+        measures = [
+            Measure(f"stored-{verb.lower()}", f"{verb}, with {many:,} stored", baseline_title=f"the same with {few:,}")
+            for verb in ("Create", "Get", "List")
+        ]
+        for added, is_baseline in ((few, True), (many - few, False)):
+            with own.create() as model:
+                asyncio.run(_store_copies(own, model.sandbox_id, added))
+            for _ in range(effort.rounds):
+                for measure, taken in zip(measures, _round(own), strict=True):
+                    (measure.baseline if is_baseline else measure.samples).append(taken)
+        yield from measures
+
+
+def _round(own: Target) -> tuple[float, float, float]:
+    own.await_pool()
+    listing = milliseconds(Sandbox.list(**own.options).next_items)
+    began = time.perf_counter()
+    with own.create() as sandbox:
+        creating = (time.perf_counter() - began) * 1000
+        sandbox.is_running()
+        return creating, milliseconds(sandbox.get_info), listing
+
+
+def _memory(own: Target, pid: int, count: int) -> Measure:
+    def anonymous_mib() -> float:
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return sum(proc_field(f"{process}/status", "RssAnon") for process in (pid, *children)) / 1024
+
+    with ExitStack() as made:
+        echo(made.enter_context(own.create(from_pool=False)))
+        own.await_pool()
+        before = anonymous_mib()
+        for _ in range(count - 1):
+            echo(made.enter_context(own.create(from_pool=False)))
+        each = (anonymous_mib() - before) / (count - 1)
+    return Measure("server-memory", f"Server memory for each idle sandbox, at {count}", "MiB", [each])
+
+
+async def _store_copies(own: Target, model_id: str, count: int) -> None:
+    """Suspended sandboxes, each with its record and an empty folder."""
+    assert own.settings
+    layout = Layout(own.settings.data_dir)
+    store = SandboxStore(database := Database(layout.database))
+    try:
+        model = await store.get(model_id)
+        assert model
+        for _ in range(count):
+            copy = replace(
+                model, id=new_sandbox_id(), state=State.SUSPENDED, rest=Rest(Cause.REQUEST, model.started_at)
+            )
+            (Storage(layout).suspended / copy.id).mkdir()
+            await store.add(copy)
+    finally:
+        await database.close()
+
+
+@contextmanager
+def _own_server(settings: Settings) -> Iterator[tuple[Target, int]]:
+    with tempfile.TemporaryDirectory(prefix="hullbox-bench-", dir=settings.data_dir.parent) as scratch:
+        layout, log = Layout(Path(scratch, "data")), Path(scratch, "log")
+        chosen = {name: getattr(settings, name) or "" for name in _INHERITED} | _OWN | {"data_dir": layout.root}
+        env = {f"{ENV_PREFIX}{name.upper()}": str(value) for name, value in chosen.items()}
+        env |= {
+            "HULLBOX_CONFIG": "/dev/null",
+            "PATH": programs.search_path(),
+            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+        }
+        command = [sys.executable, "-P", "-c", "from hullbox.cli.main import main; main()", "serve"]
+        with log.open("w") as output:
+            server = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
+        try:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while "is serving" not in log.read_text():
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise HostError(f"The benchmark's own server did not start:\n{log.read_text()[-2000:]}")
+                time.sleep(0.1)
+            url = Endpoint.model_validate_json(layout.endpoint_file.read_bytes()).local_url
+            own = settings.model_copy(update={"data_dir": layout.root})
+            yield Target(url, layout.key_file.read_text().strip(), own), server.pid
+        finally:
+            server.terminate()
+            server.wait()
+            cgroups = Cgroups(layout.name)
+            for name in cgroups.names():
+                cgroups.remove(name)
+            cgroups.close()
+            Storage(layout).detach()
