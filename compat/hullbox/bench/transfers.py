@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
@@ -34,7 +34,7 @@ def transfers(target: Target, effort: Effort) -> Iterator[Measure]:
     )
     settings = None if os.geteuid() else target.settings
 
-    def speed(work: partial[object]) -> float:
+    def speed(work: Callable[[], object]) -> float:
         return effort.transfer_mib * 1000 / milliseconds(work)
 
     with target.create() as sandbox:

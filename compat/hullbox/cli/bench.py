@@ -49,11 +49,10 @@ def bench(url: str | None, domain: str | None, only: tuple[str, ...], brief: boo
 
 
 def _print(report: dict[str, Any]) -> None:
-    setup, rows = report["setup"], [("MEASURE", "UNIT", "P50", "P90", "P99", "BASELINE P50", "RATIO P50", "RATIO P90")]
-    where = f"on {setup['vmm']}," if setup["is_local"] else "from a client"
-    click.echo(
-        f"\n{setup['url']} {where} with {setup['cores']} cores of {setup['cpu']}, Linux {setup['kernel']}, {setup['sdk']}"
-    )
+    rows: list[tuple[str, ...]] = [("MEASURE", "UNIT", "P50", "P90", "P99", "BASELINE P50", "RATIO P50", "RATIO P90")]
+    where = f"on {setup['vmm']}," if (setup := report["setup"])["is_local"] else "from a client"
+    click.echo(f"\n{setup['url']} {where} with {setup['cores']} cores of {setup['cpu']}")
+    click.echo(f"Linux {setup['kernel']}, Hullbox {setup['hullbox']}, {setup['sdk']}")
     if (setup["vmm"] or "").startswith("qemu"):
         click.echo("This is emulation. Only the ratios say anything about KVM.")
     for one in report["measures"]:

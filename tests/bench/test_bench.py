@@ -1,0 +1,50 @@
+"""The benchmark keeps working. Nothing here looks at a time."""
+
+import json
+from unittest import mock
+
+import pytest
+
+from hullbox.bench.results import Measure
+from hullbox.cli.doctor import tuning
+from tests.harness.server import hullbox
+
+
+def test_percentiles_are_samples_and_ratios_are_of_like_ranks():
+    summary = Measure("id", "title", samples=[*range(100, 0, -1)], baseline=[10, 20]).summary()
+    assert [summary[rank] for rank in ("p50", "p90", "p99")] == [50, 90, 99]
+    assert summary["ratio"] == {"p50": 5, "p90": 4.5, "p99": 4.95}
+
+
+@pytest.mark.extended
+def test_every_part_runs_with_its_baseline_and_leaves_nothing(spare):
+    done = hullbox("bench", "--brief", "--json", data_dir=spare.start(pool_size=1).layout.root)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert (report["skipped"], report["setup"]["vmm"].split()[0], len(report["measures"])) == ({}, "qemu", 15)
+    assert [one["id"] for one in report["measures"] if not one["baseline"]] == ["agent-memory", "server-memory"]
+    assert (spare.sandbox_ids(), spare.request("GET", "/templates").json()) == ([], [])
+    assert list(spare.layout.root.parent.glob("hullbox-bench-*")) == []
+
+    with mock.patch.dict("os.environ", E2B_API_KEY=spare.key):
+        done = hullbox("bench", "--brief", "--url", spare.url, "--only", "echo", "--only", "gateway")
+    assert ('commands.run("echo hi")' in done.stdout, "Not measured: gateway" in done.stdout) == (True, True)
+    with mock.patch.dict("os.environ", E2B_API_KEY="e2b_" + "0" * 40):
+        assert "API key is not valid" in hullbox("bench", "--brief", "--url", spare.url).stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "release", "found"),
+    [
+        ({}, "6.1.0", None),
+        ({"/cg/cgroup.controllers": "hugetlb"}, "6.8.0", "cgroup v1"),
+        ({"/proc/mounts": "none /cg cgroup2 rw 0 0"}, "6.1.0", "cgroup lock"),
+        ({"/proc/mounts": "none /cg cgroup2 rw 0 0"}, "6.12.0", None),
+        ({"/sys/devices/system/cpu/smt/active": "1"}, "6.8.0", "SMT"),
+        ({"/sys/kernel/mm/ksm/run": "1"}, "6.8.0", "KSM"),
+        ({"/proc/swaps": "Filename\n/swap"}, "6.8.0", "Swap"),
+    ],
+)
+def test_doctor_finds_each_untuned_part_of_a_host(changes, release, found):
+    host = {"/proc/mounts": "none /cg cgroup2 rw,favordynmods 0 0", "/cg/cgroup.controllers": "cpu memory"} | changes
+    assert [found in one.text for one in tuning(lambda path: host.get(path, ""), release)] == [True] * bool(found)

@@ -1,0 +1,133 @@
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from e2b import Sandbox, Volume
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hullbox.engine.demand import Demand
+from tests.harness.building import RawBuild
+from tests.harness.leftovers import assert_settles
+from tests.harness.waiting import wait_until
+from tests.harness.work import sh
+
+
+def pools(server):
+    return {
+        pool["template_id"]: (pool["ready"], pool["target"])
+        for pool in server.request("GET", "/v1/pools").json()["pools"]
+    }
+
+
+def full(server):
+    wait_until(lambda: all(ready == target for ready, target in pools(server).values()), "the pools are full")
+    return server
+
+
+def spares(server):
+    return {cell.parent.name for cell in server.layout.storage.glob("vms/*/spare")}
+
+
+def from_pool(server, **fields):
+    waiting = spares(full(server))
+    assert (sandbox := server.create(**fields)).sandbox_id in waiting
+    return sandbox
+
+
+@given(st.integers(0, 3), st.integers(0, 6), st.lists(st.sampled_from(["hit", "miss", "period"]), max_size=40))
+def test_demand_stays_within_its_bounds_and_returns_to_its_floor(floor, ceiling, events):
+    demand = Demand(floor, ceiling)
+    for event in events:
+        before = demand.target
+        demand.end_period() if event == "period" else demand.note(hit=event == "hit")
+        assert floor <= demand.target <= max(floor, ceiling)
+        assert demand.target <= before if event != "miss" else demand.target >= before
+    for _ in range(5):
+        demand.end_period()
+    assert (demand.target, demand.is_over) == (floor, floor == 0)
+
+
+@pytest.mark.lab
+@pytest.mark.extended
+def test_a_pooled_sandbox_is_itself_from_its_first_command(spare):
+    with spare.start(pool_size=2).as_default():
+        Volume.create("data").write_file("/word", "mounted")
+        one = from_pool(spare, envVars={"OWN": "one"})
+        before = time.time()
+        clock, *first = sh(one, "echo $EPOCHREALTIME $OWN $E2B_SANDBOX_ID $HOSTNAME $SRANDOM$SRANDOM").split()
+        assert before - 1 < float(clock) < time.time() + 1
+        assert first[:3] == ["one", one.sandbox_id, one.sandbox_id]
+        two = from_pool(spare, volumeMounts=[{"name": "data", "path": "/v"}])
+        word, drawn = sh(two, "echo $(</v/word)$OWN $SRANDOM$SRANDOM").split()
+        assert (word, drawn != first[3]) == ("mounted", True)
+        assert spare.messages(one.sandbox_id) == ["Sandbox created"]
+        assert sorted(spare.sandbox_ids()) == sorted([one.sandbox_id, two.sandbox_id])
+        spare.kill_sandboxes()
+    full(spare).stop()
+    assert not spare.layout.storage.is_mount()
+
+
+@pytest.mark.extended
+def test_a_claim_outlasts_a_crash_and_spare_vms_do_not(spare):
+    with spare.start(pool_size=1).as_default():
+        (name,) = spares(full(spare))
+        spare.vmm(name).suspend()  # So that the create cannot have waited for the guest.
+        assert (
+            spare.request("POST", "/v2/sandboxes", json={"templateID": "base", "envVars": {"OWN": "kept"}}).json()[
+                "sandboxID"
+            ]
+            == name
+        )
+        (left,) = wait_until(lambda: spares(full(spare)) - {name}, "the pool is refilled")
+        spare.stop(signal.SIGKILL)
+        spare.vmm(name).resume()
+        spare.start(pool_size=1)
+        assert sh(Sandbox.connect(name), "echo $OWN") == "kept"
+        (dying,) = spares(full(spare)) - {left}
+        spare.vmm(dying).kill()
+        wait_until(lambda: spares(spare) - {dying, left}, "the dead one is replaced")
+        assert sh(from_pool(spare), "echo fine") == "fine"
+        spare.stop()
+        assert_settles(spare.start(pool_size=0))
+
+
+@pytest.mark.extended
+def test_pools_grow_shrink_follow_a_rebuild_and_give_way(spare):
+    spare.start(pool_size=1, pool_max_size=3, pool_idle_seconds=8, max_sandboxes=5)
+    for word in ("old", "new"):
+        assert (built := RawBuild(spare).start(f"echo {word} >word")).outcome() is None
+        if word == "old":
+            for _ in range(2):
+                spare.create(templateID="made").kill()
+            assert pools(spare)[built.template_id][1] == 1
+            stale = spares(full(spare))
+        sandbox = spare.create(templateID="made")
+        assert sh(sandbox, "cat word") == word
+        sandbox.kill()
+    wait_until(lambda: list(pools(spare)) == ["base"] and len(stale & spares(spare)) <= 1, "the idle pool is gone")
+
+    made = [spare.create() for _ in range(3)]
+    assert pools(spare)["base"][1] > 1
+    wait_until(lambda: len(spares(spare)) == 2, "spare VMs take the room that is left")
+    assert [
+        spare.request("POST", f"/sandboxes/{made[0].sandbox_id}/fork", json={"count": 3}).text.count("sandboxID")
+    ] == [2]
+    wait_until(lambda: not spares(spare), "they have given way")
+    spare.kill_sandboxes()
+    wait_until(lambda: pools(spare) == {"base": (1, 1)}, "the pool has shrunk")
+
+
+@pytest.mark.extended
+def test_a_burst_of_fifty_is_served_or_told_to_retry(spare):
+    def create(_):
+        return spare.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})
+
+    with ThreadPoolExecutor(50) as crowd:
+        replies = list(crowd.map(create, [full(spare.start(pool_size=2, max_sandboxes=20))] * 50))
+    assert (
+        sorted((reply.status_code, "retry-after" in reply.headers) for reply in replies)
+        == [(201, False)] * 20 + [(429, True)] * 30
+    )
+    assert len(set(spare.sandbox_ids())) == 20
