@@ -32,7 +32,8 @@ def spares(server):
 
 def from_pool(server, **fields):
     waiting = spares(full(server))
-    assert (sandbox := server.create(**fields)).sandbox_id in waiting
+    sandbox = server.create(**fields)
+    assert sandbox.sandbox_id in waiting
     return sandbox
 
 
