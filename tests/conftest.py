@@ -29,7 +29,7 @@ def pytest_configure():
     os.environ["HULLBOX_EGRESS_DENY"] = "0.0.0.0/0"
     # Whether the cache holds the code interpreter must not decide how long every server takes to start.
     os.environ["HULLBOX_PRELOAD_TEMPLATES"] = "base"
-    # Most tests count what a server holds. Those of pools, and the conformance suite, turn them on.
+    # Most tests count what a server holds. Those of pools, and some conformance runs, turn them on.
     os.environ["HULLBOX_POOL_SIZE"] = "0"
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1"
     if os.geteuid() != 0 or Catalog(load_settings()).missing():

@@ -23,11 +23,16 @@ def assert_passes(server, client, *features, without=()):
     print(outcome.table)
 
 
-@pytest.mark.parametrize(
-    "client", ["python-pinned", *(pytest.param(client, marks=EXTENDED) for client in ("python-latest", "js", "cli"))]
-)
+@pytest.mark.parametrize("client", ["python-pinned", pytest.param("python-latest", marks=EXTENDED)])
 def test_every_case_passes(server, client):
     assert_passes(server, client, without=["code-interpreter"])
+
+
+@EXTENDED
+@pytest.mark.parametrize("client", ["js", "cli", pytest.param("python-pinned", marks=pytest.mark.manual)])
+def test_every_case_passes_with_pools(spare, client):
+    assert_passes(spare.start(pool_size=2), client, without=["code-interpreter"])
+    assert ("from the pool" in spare.log, "Traceback" in spare.log) == (True, False)
 
 
 @EXTENDED

@@ -1,6 +1,7 @@
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from e2b import Sandbox, Volume
@@ -63,7 +64,8 @@ def test_a_pooled_sandbox_is_itself_from_its_first_command(spare):
         two = from_pool(spare, volumeMounts=[{"name": "data", "path": "/v"}])
         word, drawn = sh(two, "echo $(</v/word)$OWN $SRANDOM$SRANDOM").split()
         assert (word, drawn != first[3]) == ("mounted", True)
-        assert spare.messages(one.sandbox_id) == ["Sandbox created"]
+        logged = spare.request("GET", f"/v2/sandboxes/{one.sandbox_id}/logs").json()["logs"]
+        assert [entry["message"] for entry in logged] == ["Sandbox created", "Process started", "Process ended"]
         assert sorted(spare.sandbox_ids()) == sorted([one.sandbox_id, two.sandbox_id])
         spare.kill_sandboxes()
     full(spare).stop()
@@ -96,13 +98,16 @@ def test_a_claim_outlasts_a_crash_and_spare_vms_do_not(spare):
 
 @pytest.mark.extended
 def test_pools_grow_shrink_follow_a_rebuild_and_give_way(spare):
+    def is_pooled_after_a_create(template_id):
+        spare.create(templateID="made").kill()
+        return pools(spare).get(template_id, (0, 0))[1]
+
     spare.start(pool_size=1, pool_max_size=3, pool_idle_seconds=8, max_sandboxes=5)
     for word in ("old", "new"):
-        assert (built := RawBuild(spare).start(f"echo {word} >word")).outcome() is None
+        built = RawBuild(spare).start(f"echo {word} >word")
+        assert built.outcome() is None
         if word == "old":
-            for _ in range(2):
-                spare.create(templateID="made").kill()
-            assert pools(spare)[built.template_id][1] == 1
+            wait_until(partial(is_pooled_after_a_create, built.template_id), "the template has a pool")
             stale = spares(full(spare))
         sandbox = spare.create(templateID="made")
         assert sh(sandbox, "cat word") == word

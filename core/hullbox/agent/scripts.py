@@ -111,10 +111,11 @@ async def warm_up(agent: Agent) -> None:
     await _follow(agent, _WARM_UP, Transcript(None))
 
 
-async def exercise(agent: Agent) -> None:
-    """Do what a user's first command will."""
+async def exercise(agent: Agent, *, with_profile: bool) -> None:
+    """Do what a first command will. A profile that a user wrote must wait for its sandbox's variables and network."""
+    command = shell("echo") if with_profile else Command(["/bin/bash", "--noprofile", "-p", "-c", "echo"])
     for _ in range(2):
-        await _follow(agent, shell("echo"), Transcript(None))
+        await _follow(agent, command, Transcript(None))
 
 
 async def _await_ready(agent: Agent, startup: Startup, transcript: Transcript) -> None:

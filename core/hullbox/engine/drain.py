@@ -44,7 +44,7 @@ async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: Pools, hold_se
     try:
         await pools.empty()
         # The suspended ones too, since one may be about to wake.
-        sandbox_ids = iter(await store.unended())
+        sandbox_ids = iter([*lifecycle.claiming, *await store.unended()])
         await asyncio.gather(*(work(sandbox_ids) for _ in range(_AT_ONCE)))
         hold = 0 if outcome.failed else hold_seconds
         return outcome

@@ -81,6 +81,8 @@ class Lifecycle:
         self.reconcile_due = Alarm()
         self.spares: set[str] = set()
         """The VMs in pools, which have no record."""
+        self.claiming: set[str] = set()
+        """Taken from a pool, and not yet recorded."""
         self.drains = 0
         """While there are any, no VM starts."""
 
@@ -136,7 +138,9 @@ class Lifecycle:
         try:
             self.spares.discard(sandbox.id)
             self._require_undrained()
-            await self._worker.claim(sandbox.id, self._identity(sandbox))
+            self.claiming.add(sandbox.id)
+            if (await self._worker.claim(sandbox.id, self._identity(sandbox))).state != State.RUNNING:
+                raise NotFoundError("That spare VM has failed")
             await self._store.add(sandbox, event)
         except BaseException as error:
             lock.release()
@@ -144,6 +148,8 @@ class Lifecycle:
             if isinstance(error, NotFoundError):
                 return None
             raise
+        finally:
+            self.claiming.discard(sandbox.id)
         self._on_saved(sandbox)
         readying = self._tasks.start(self._await_claim(sandbox.id, origin.source_id))
         readying.add_done_callback(lambda _: lock.release())

@@ -8,7 +8,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -96,9 +96,10 @@ class Pools:
 
     async def empty(self) -> None:
         """Returns when no spare VM is left. They come back unless the server is drained or stopping."""
-        async with self._turn:
-            doomed = [self._discard(pool.ready.pop()) for pool in self._pools.values() for _ in list(pool.ready)]
-            await asyncio.gather(*doomed, return_exceptions=True)
+        for turn in (nullcontext(), self._turn):  # The ready ones need not wait for one that is starting.
+            async with turn:
+                doomed = [self._discard(pool.ready.pop()) for pool in self._pools.values() for _ in list(pool.ready)]
+                await asyncio.gather(*doomed, return_exceptions=True)
         self._look_in(1)
 
     async def review(self) -> None:

@@ -52,6 +52,7 @@ class Agent:
     def __init__(self, user_cgroup: int) -> None:
         self._defaults = Defaults(user="root", workdir="", env={})
         self._name = self._trusted = ""
+        self._is_spare = False
         self._history = History()
         self._variables = VariablesEndpoint()
         self._processes = processes = Processes(user_cgroup, self._history)
@@ -176,6 +177,9 @@ class Agent:
             self._name = request["host_name"]
             identity.set_host_name(self._name)
             self._history.clear()
+        elif self._is_spare:
+            self._history.clear()
+        self._is_spare = not request["token_sha256"]
         if self._trusted != request["trusted_certificate"]:
             self._trusted = request["trusted_certificate"]
             trust.install(self._trusted)

@@ -38,11 +38,12 @@ class Capacity:
                 f"needs {size.memory_mib} MiB. Kill or suspend one, or raise HULLBOX_MEMORY_OVERCOMMIT."
             )
 
-    def require_disk(self) -> None:
+    def require_disk(self, *, for_spare: bool = False) -> None:
+        """A spare VM needs twice the margin, so that pools do not use up what sandboxes need."""
         if self._storage.has_failed:
             raise NoCapacityError("The server's storage has turned read-only. Free some disk space and restart it.")
         free_mib = self._free_mib()
-        if free_mib < self._settings.min_free_disk_mib:
+        if free_mib < self._settings.min_free_disk_mib * (2 if for_spare else 1):
             raise NoCapacityError(
                 f"Not enough disk space: {free_mib} MiB is free, and new sandboxes need "
                 f"{self._settings.min_free_disk_mib} MiB (HULLBOX_MIN_FREE_DISK_MIB). Kill one, or free some space."

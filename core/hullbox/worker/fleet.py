@@ -63,6 +63,7 @@ class Fleet:
         """Also of VMs that are still starting."""
         self._warming: set[str] = set()
         """Those of them that are for a pool."""
+        self._giving_way: set[str] = set()
         self._wrecks: dict[str, str] = {}
         """Dead VMs whose disks are still in their cells, with what ended each."""
         self._watchers: dict[str, asyncio.Task[None]] = {}
@@ -182,7 +183,11 @@ class Fleet:
                 begin = from_snapshot if snapshot_id else from_template
                 resident = await self._admit(sandbox_id, machine.size, begin, spare=spare)
                 try:
-                    await (resident.make_spare() if spare else resident.mounts.mount(resident.vm))
+                    await (
+                        resident.make_spare(is_built_in=not snapshot_id)
+                        if spare
+                        else resident.mounts.mount(resident.vm)
+                    )
                 except (HullboxError, OSError):
                     await self._evict(sandbox_id, None)
                     raise
@@ -191,7 +196,7 @@ class Fleet:
 
     async def claim(self, sandbox_id: str, identity: Identity) -> Condition:
         resident = self._residents.get(sandbox_id)
-        if not (resident and resident.is_available) or self._has_ended(resident):
+        if not (resident and resident.is_available) or sandbox_id in self._giving_way or self._has_ended(resident):
             raise NotFoundError("That spare VM is gone")
         with explained():
             self._capacity.require_disk()
@@ -311,7 +316,7 @@ class Fleet:
     async def _admit(
         self, sandbox_id: str, size: Size, start: Callable[[], Awaitable[Vm]], *, spare: bool = False
     ) -> Resident:
-        self._capacity.require_disk()
+        self._capacity.require_disk(for_spare=spare)
         # Spare VMs are counted only against each other. They give way to any other.
         self._capacity.admit(size, [one for name, one in self._sizes.items() if spare or not self._is_spare(name)])
         self._sizes[sandbox_id] = size
@@ -338,12 +343,18 @@ class Fleet:
             if self._capacity.holds(sizes.values()):
                 return
             del sizes[name]
-            if resident := self._residents.get(name):
-                resident.is_leaving = True
-            self._tasks.start(self.stop(name)).add_done_callback(lambda _: self._notify())
+            self._giving_way.add(name)
+            self._tasks.start(self._give_way(name))
+
+    async def _give_way(self, sandbox_id: str) -> None:
+        try:
+            await self.stop(sandbox_id)
+        finally:
+            self._giving_way.discard(sandbox_id)
+            self._notify()
 
     async def _put_to_use(self, sandbox_id: str) -> None:
-        if resident := self._residents.get(sandbox_id):
+        if (resident := self._residents.get(sandbox_id)) and resident.spare.claimant:
             try:
                 await resident.put_to_use()
             except (VmError, OSError) as error:
@@ -358,8 +369,7 @@ class Fleet:
         await asyncio.to_thread(self._suspended.remove, sandbox_id)
         if resident := self._residents.get(sandbox_id):
             await resident.take_over()
-            if resident.spare.claimant:
-                await self._put_to_use(sandbox_id)
+            await self._put_to_use(sandbox_id)
 
     async def _save(self, resident: Resident, target: Path, memory: bool, keep_frozen: bool) -> None:
         vm, thaw = resident.vm, partial(resident.thaw, Freeze.SAVE)

@@ -66,11 +66,11 @@ class Resident:
         if not self.spare.is_set:
             self.mounts.start(self.vm)
 
-    async def make_spare(self) -> None:
+    async def make_spare(self, *, is_built_in: bool) -> None:
         """The first commands after a restore are slow, since they fault memory in."""
         self.spare.set()
         async with self._hypervisor.watching(self.vm.cell, "run a shell"):
-            await scripts.exercise(self.vm.agent)
+            await scripts.exercise(self.vm.agent, with_profile=is_built_in)
         await self.freeze(Freeze.SPARE)
 
     async def put_to_use(self) -> None:
