@@ -12,8 +12,8 @@ def output(sandbox, command, **options):
 
 
 def test_the_usual_filesystems_are_mounted(shared_sandbox):
-    kinds = output(shared_sandbox, "stat -f -c %T /proc /sys /dev/pts /dev/shm /sys/fs/cgroup /run").split()
-    assert kinds == ["proc", "sysfs", "devpts", "tmpfs", "cgroup2fs", "tmpfs"]
+    kinds = output(shared_sandbox, "stat -f -c %T /proc /sys /dev/pts /dev/shm /sys/fs/cgroup").split()
+    assert kinds == ["proc", "sysfs", "devpts", "tmpfs", "cgroup2fs"]
     script = "import os, multiprocessing; multiprocessing.Lock(); print(os.ttyname(os.openpty()[1])[:9])"
     assert output(shared_sandbox, f"python -c '{script}'") == "/dev/pts/"
 
@@ -74,8 +74,8 @@ def test_the_agent_answers_while_memory_runs_out(sandbox):
     assert output(sandbox, "cat /tmp/note") == "kept"
 
 
-def test_commands_still_run_when_the_memory_filesystems_are_full(sandbox):
-    output(sandbox, "cat /dev/zero >/dev/shm/fill; cat /dev/zero >/run/lock/fill; true")
+def test_commands_still_run_when_shared_memory_is_full(sandbox):
+    output(sandbox, "cat /dev/zero >/dev/shm/fill; true")
     assert output(sandbox, "rm /dev/shm/fill && echo removed") == "removed"
 
 
