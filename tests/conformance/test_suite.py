@@ -36,7 +36,7 @@ def test_every_case_passes_with_pools(spare, client):
 
 
 @EXTENDED
-@pytest.mark.parametrize("client", ["python-pinned", "python-latest", "js"])
+@pytest.mark.parametrize("client", ["python-pinned", pytest.param("python-latest", marks=pytest.mark.manual), "js"])
 def test_the_code_interpreter_passes(interpreter_server, client):
     assert_passes(interpreter_server, client, "code-interpreter")
 

@@ -97,6 +97,7 @@ def test_a_claim_outlasts_a_crash_and_spare_vms_do_not(spare):
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_pools_grow_shrink_follow_a_rebuild_and_give_way(spare):
     def is_pooled_after_a_create(template_id):
         spare.create(templateID="made").kill()

@@ -5,6 +5,7 @@ import json
 import pytest
 from e2b import Sandbox
 
+from hullbox.guest import protocol
 from tests.harness.waiting import wait_until
 from tests.harness.work import Work, sh
 
@@ -42,7 +43,8 @@ def test_work_goes_on_after_each_pause_suspend_and_fork(server, sandbox):
     work.assert_goes_on(copy.connect(), visits=5, text="diverged")
 
     run = manifest["run"]
-    assert (manifest["format_version"], run["agent_version"], run["guest_kernel"]) == (1, 1, sh(copy, "uname -r"))
+    assert (manifest["format_version"], run["agent_version"]) == (1, protocol.VERSION)
+    assert run["guest_kernel"] == sh(copy, "uname -r")
     assert all(run["platform"][fact] for fact in ("vmm", "vmm_version", "cpu", "host_kernel"))
     assert manifest["checksums"].keys() >= {"state", "memory", "disk", "tools"}
 
