@@ -51,9 +51,9 @@ def test_demand_stays_within_its_bounds_and_returns_to_its_floor(floor, ceiling,
     assert (demand.target, demand.is_over) == (floor, floor == 0)
 
 
-@pytest.mark.lab
 @pytest.mark.extended
-def test_a_pooled_sandbox_is_itself_from_its_first_command(spare):
+@pytest.mark.parametrize("_", ["here", pytest.param("also in the lab", marks=[pytest.mark.lab, pytest.mark.manual])])
+def test_a_pooled_sandbox_is_itself_from_its_first_command(spare, _):
     with spare.start(pool_size=2).as_default():
         Volume.create("data").write_file("/word", "mounted")
         one = from_pool(spare, envVars={"OWN": "one"})
