@@ -92,4 +92,5 @@ def test_a_debian_image_with_python_gets_user_and_sudo_from_its_own_packages(ser
     script = (
         "id -un; sudo id -un; ls /by-sudo; python3 -c 'print(1)'; curl -sfo /dev/null https://a.test/ && git --version"
     )
-    assert sh(server.create(templateID="made"), script).split()[:5] == ["user", "root", "/by-sudo", "1", "git"]
+    sandbox = server.create(templateID="made", network={"allowOut": ["a.test"], "denyOut": ["0.0.0.0/0"]})
+    assert sh(sandbox, script).split()[:5] == ["user", "root", "/by-sudo", "1", "git"]
