@@ -1,14 +1,15 @@
 """Users and groups, read from the image's own files, since its C library may not be ours."""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from hullbox.guest.protocol import Code, RefusedError
 
 _FIRST_ID = 1000
+_REMEMBERED = 4
 
 
 class Account(NamedTuple):
@@ -18,8 +19,7 @@ class Account(NamedTuple):
     home: str
 
     def groups(self) -> list[int]:
-        joined = {int(row[2]) for row in _rows("/etc/group", 4) if self.name in row[3].split(",")}
-        return sorted(joined | {self.gid})
+        return _groups(self, _content("/etc/group"))
 
     def resolve(self, path: str) -> str:
         """Make a path absolute. `~` and relative paths start at home."""
@@ -33,7 +33,19 @@ class Account(NamedTuple):
 
 
 def find_account(name: str) -> Account:
-    for row in _rows("/etc/passwd", 6):
+    return _account(name, _content("/etc/passwd"))
+
+
+# Each command asks, and parsing takes longer than reading.
+@functools.lru_cache(_REMEMBERED)
+def _groups(account: Account, content: bytes) -> list[int]:
+    joined = {int(row[2]) for row in _parse(content, 4) if account.name in row[3].split(",")}
+    return sorted(joined | {account.gid})
+
+
+@functools.lru_cache(_REMEMBERED)
+def _account(name: str, content: bytes) -> Account:
+    for row in _parse(content, 6):
         if row[0] == name and row[3].isdecimal():
             return Account(name, int(row[2]), int(row[3]), row[5] or "/")
     if name == "root":
@@ -75,20 +87,25 @@ def _add_row(path: str, row: str) -> None:
 
 
 def user_names() -> dict[int, str]:
-    return {int(row[2]): row[0] for row in reversed(list(_rows("/etc/passwd", 6)))}
+    return {int(row[2]): row[0] for row in reversed(_rows("/etc/passwd", 6))}
 
 
 def group_names() -> dict[int, str]:
-    return {int(row[2]): row[0] for row in reversed(list(_rows("/etc/group", 4)))}
+    return {int(row[2]): row[0] for row in reversed(_rows("/etc/group", 4))}
 
 
-def _rows(path: str, columns: int) -> Iterator[list[str]]:
+def _rows(path: str, columns: int) -> list[list[str]]:
+    return _parse(_content(path), columns)
+
+
+def _content(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
-            lines = file.read().decode(errors="replace").splitlines()
+            return file.read()
     except FileNotFoundError:
-        return
-    for line in lines:
-        row = line.split(":")
-        if len(row) >= columns and row[2].isdecimal():
-            yield row
+        return b""
+
+
+def _parse(content: bytes, columns: int) -> list[list[str]]:
+    rows = (line.split(":") for line in content.decode(errors="replace").splitlines())
+    return [row for row in rows if len(row) >= columns and row[2].isdecimal()]

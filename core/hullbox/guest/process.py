@@ -19,6 +19,9 @@ _READ_BYTES = {Channel.STDOUT: 32 * 1024 - 3, Channel.STDERR: 32 * 1024 - 3, Cha
 _RECHECK_SECONDS = 1.0
 # What is read once a killed process is gone: enough for its full pipes, though its children write on.
 _READS_AFTER_KILL = 40
+# Most commands are brief and say little, and a thread of their own would be much of their cost.
+# So the first reader pumps, while its sends surely fit the socket's buffer and its host need not be pinged.
+_BRIEF_SECONDS, _BRIEF_BYTES = 0.5, 8 * 1024
 
 
 class Process:
@@ -33,6 +36,9 @@ class Process:
         timeout_ms = request.get("timeout_ms")
         self._deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
         self._outputs = outputs
+        self._tails = dict.fromkeys(outputs, b"")
+        """For each output that is open, the start of a character that is not complete yet."""
+        self._reads_left = _READS_AFTER_KILL
         self._input = input_fd
         self._status: int | None = None
         self._signalled = False
@@ -57,33 +63,34 @@ class Process:
                 self._signalled = True
                 os.eventfd_write(self._pump_wakeup, 1)
 
-    def pump(self) -> None:
-        """Collect output until the process is gone and its pipes are closed. A signal ends the latter wait."""
-        tails = dict.fromkeys(self._outputs, b"")
-        reads_left = _READS_AFTER_KILL
-        while True:
-            now = time.monotonic()
-            if self._deadline is not None and now >= self._deadline:
-                self._deadline, self._timed_out = None, True
-                self.send_signal(signal.SIGKILL)
-            with self._lock:
-                gone = self._status is not None
-                finishing = gone and (self._signalled or os.WIFSIGNALED(self._status or 0))
-                room = self.log.make_room(now) or finishing
-                self._pump_waits_for_room = not room
-            if gone and not tails:
-                break
-            waits = [] if self._deadline is None else [self._deadline - now]
-            timeout = 0 if finishing else min(waits if room else [*waits, _RECHECK_SECONDS], default=None)
-            ready = readable([self._pump_wakeup, *(tails if room else ())], timeout)
-            for descriptor in ready:
-                if descriptor == self._pump_wakeup:
-                    os.eventfd_read(descriptor)
-                else:
-                    self._collect(descriptor, tails)
-            if finishing and (not ready or (reads_left := reads_left - 1) == 0):
-                break
-        self._finish(tails)
+    def _pump_on_own_thread(self) -> None:
+        def pump() -> None:
+            while self.ended_at is None:
+                self._pump(None)
+
+        threading.Thread(target=pump, daemon=True).start()
+
+    def _pump(self, until: float | None) -> None:
+        """Wait once, and collect output. It ends when the process is gone, and its pipes closed or it was signalled."""
+        now, tails = time.monotonic(), self._tails
+        if self._deadline is not None and now >= self._deadline:
+            self._deadline, self._timed_out = None, True
+            self.send_signal(signal.SIGKILL)
+        with self._lock:
+            finishing = self._status is not None and (self._signalled or os.WIFSIGNALED(self._status))
+            room = self.log.make_room(now) or finishing
+            self._pump_waits_for_room = not room
+        moments = [moment for moment in (self._deadline, until, None if room else now + _RECHECK_SECONDS) if moment]
+        timeout = 0 if finishing else min(moments) - now if moments else None
+        ready = readable([self._pump_wakeup, *(tails if room else ())], timeout)
+        for descriptor in ready:
+            if descriptor == self._pump_wakeup:
+                os.eventfd_read(descriptor)
+            else:
+                self._collect(descriptor, tails)
+        self._reads_left -= finishing
+        if (self._status is not None and not tails) or (finishing and not (ready and self._reads_left)):
+            self._finish(tails)
 
     def _collect(self, descriptor: int, tails: dict[int, bytes]) -> None:
         channel = self._outputs[descriptor]
@@ -120,18 +127,19 @@ class Process:
         for wakeup in self._reader_wakeups:
             os.eventfd_write(wakeup, 1)
 
-    def follow(self, link: Link, position: int | None, ping_seconds: float, start_pump: bool = False) -> None:
+    def follow(self, link: Link, position: int | None, ping_seconds: float, is_first: bool = False) -> None:
         """Send the pid, the output from `position` on, and the end, unless the host hangs up first."""
         wakeup = os.eventfd(0, os.EFD_CLOEXEC)
         with self._lock:
             reader = self.log.attach(position, time.monotonic())
             self._reader_wakeups.add(wakeup)
+        pumps, until = is_first, time.monotonic() + min(_BRIEF_SECONDS, ping_seconds / 2)
         try:
-            if start_pump:
-                # Only now, or a quick process could overrun the log before its first reader is known.
-                threading.Thread(target=self.pump, daemon=True).start()
             link.send({"pid": self.pid})
             while True:
+                if pumps and (self.log.size > _BRIEF_BYTES or time.monotonic() >= until):
+                    self._pump_on_own_thread()
+                    pumps = False
                 with self._lock:
                     chunk = self.log.read(reader, time.monotonic())
                     ended = self.ended_at is not None
@@ -141,6 +149,8 @@ class Process:
                 elif ended:
                     code = os.waitstatus_to_exitcode(self._status or 0)
                     return link.send({"code": code, "timed_out": self._timed_out})
+                elif pumps:
+                    self._pump(until)
                 elif not (ready := readable([wakeup, link.socket.fileno()], ping_seconds)):
                     link.socket.sendall(protocol.frame(Kind.PING))
                 elif ready == [wakeup]:
@@ -155,6 +165,8 @@ class Process:
                 self._reader_wakeups.remove(wakeup)
                 self._offer_room()
             os.close(wakeup)
+            if pumps and self.ended_at is None:
+                self._pump_on_own_thread()
 
     def _offer_room(self) -> None:
         if self._pump_waits_for_room:

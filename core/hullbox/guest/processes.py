@@ -44,22 +44,25 @@ class Processes:
     def spawn(self, link: Link, request: Message, defaults: Defaults) -> None:
         """Repeating a request's id follows the same process again, and starts nothing."""
         with self._lock:
-            self._forget_ended()
             process = self._by_id.get(request["id"])
             if is_new := process is None:
-                if sum(known.ended_at is None for known in self._by_id.values()) >= MAX_RUNNING:
+                if len(self._by_id) >= MAX_RUNNING and len(self._running()) >= MAX_RUNNING:
                     raise RefusedError(Code.EXHAUSTED, f"this sandbox already runs {MAX_RUNNING} commands")
                 process = self._start(request, defaults)
                 self._by_id[process.id] = self._unreaped[process.pid] = process
         assert process is not None
-        process.follow(link, request.get("position", 0), request["ping_seconds"], start_pump=is_new)
+        try:
+            process.follow(link, request.get("position", 0), request["ping_seconds"], is_first=is_new)
+        finally:
+            with self._lock:
+                self._forget_ended()
 
     def attach(self, link: Link, request: Message, defaults: Defaults) -> None:
         self._select(request, ended_too=True).follow(link, request.get("position"), request["ping_seconds"])
 
     def list_running(self, link: Link, request: Message, defaults: Defaults) -> None:
         with self._lock:
-            running = [process.summary for process in self._by_id.values() if process.ended_at is None]
+            running = [process.summary for process in self._running()]
         link.send({"processes": running})
 
     def send_signal(self, link: Link, request: Message, defaults: Defaults) -> None:
@@ -78,6 +81,9 @@ class Processes:
     def resize(self, link: Link, request: Message, defaults: Defaults) -> None:
         self._select(request).resize(request["size"])
         link.send({})
+
+    def _running(self) -> list[Process]:
+        return [process for process in self._by_id.values() if process.ended_at is None]
 
     def _select(self, request: Message, *, ended_too: bool = False) -> Process:
         ((field, value),) = request["process"].items()
