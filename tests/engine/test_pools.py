@@ -1,10 +1,12 @@
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import pytest
-from e2b import Sandbox, Volume
+from e2b import Sandbox, SandboxException, Volume
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -36,6 +38,13 @@ def from_pool(server, **fields):
     sandbox = server.create(**fields)
     assert sandbox.sandbox_id in waiting
     return sandbox
+
+
+def answers(name):
+    """A command that meets the death of its VM fails, and the next one boots the sandbox."""
+    with suppress(SandboxException):
+        return sh(Sandbox.connect(name), "echo $E2B_SANDBOX_ID") == name
+    return False
 
 
 @given(st.integers(0, 3), st.integers(0, 6), st.lists(st.sampled_from(["hit", "miss", "period"]), max_size=40))
@@ -127,7 +136,7 @@ def test_pools_grow_shrink_follow_a_rebuild_and_give_way(spare):
 
 
 @pytest.mark.extended
-def test_a_burst_of_fifty_is_served_or_told_to_retry(spare):
+def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(spare):
     def create(_):
         return spare.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})
 
@@ -137,4 +146,42 @@ def test_a_burst_of_fifty_is_served_or_told_to_retry(spare):
         sorted((reply.status_code, "retry-after" in reply.headers) for reply in replies)
         == [(201, False)] * 20 + [(429, True)] * 30
     )
-    assert len(set(spare.sandbox_ids())) == 20
+    names = set(spare.sandbox_ids())
+    assert len(names) == 20
+
+    def heard_and_woken():
+        counters = [Path(f"/proc/{spare.vmm(name).pid}/net/dev").read_text() for name in names]
+        return counters, sum(spare.child(role).num_ctx_switches().voluntary for role in ("front", "worker", "gateway"))
+
+    def is_left_alone():
+        """For longer than any of the guest's own periods: no packet, and fewer wake-ups than sandboxes."""
+        counters, wake_ups = heard_and_woken()
+        time.sleep(6)
+        later_counters, later_wake_ups = heard_and_woken()
+        return later_counters == counters and later_wake_ups - wake_ups < len(names)
+
+    wait_until(is_left_alone, "the idle sandboxes cost no polling", 60)
+
+
+@pytest.mark.extended
+def test_creates_drains_and_dying_spare_vms_in_any_order_leave_only_working_sandboxes(spare):
+    def create():
+        reply = spare.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})
+        assert reply.status_code in (201, 429, 503), reply.text
+        return reply.json().get("sandboxID")
+
+    with spare.start(pool_size=2, pool_max_size=2, max_sandboxes=3).as_default(), ThreadPoolExecutor(4) as crowd:
+        for with_drain in (False, True):
+            doomed = spare.vmm(min(spares(full(spare))))
+            made = [crowd.submit(create) for _ in range(3)]
+            if with_drain:
+                assert spare.request("POST", "/v1/drain", json={}).status_code == 200
+            else:
+                doomed.kill()
+            names = set(filter(None, (one.result() for one in made)))
+            assert (names, with_drain or len(names) > 1) == (set(spare.sandbox_ids()), True)
+            for name in names:
+                wait_until(lambda name=name: answers(name), "it runs a command", 60)
+            spare.kill_sandboxes()
+        spare.stop()
+        assert_settles(spare.start(pool_size=0))

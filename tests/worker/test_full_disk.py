@@ -17,10 +17,10 @@ pytestmark = pytest.mark.extended
 
 
 @pytest.fixture
-def cramped(tmp_path):
-    """A server on a disk of 3 GiB without reflinks, and a way to leave only so many MiB free."""
+def cramped(tmp_path, request):
+    """A server on a disk of 4 GiB without reflinks, and a way to leave only so many MiB free."""
     (disk := tmp_path / "disk").mkdir()
-    programs.run("mount", "-t", "tmpfs", "-o", "size=3g", "cramped", disk)
+    programs.run("mount", "-t", "tmpfs", "-o", "size=4g", "cramped", disk)
 
     def leave_free(mib):
         (disk / "filler").unlink(missing_ok=True)
@@ -34,7 +34,7 @@ def cramped(tmp_path):
     server = Server(disk / "data")
     server.log_file = tmp_path / "log"
     try:
-        with server.start().as_default():
+        with server.start(**getattr(request, "param", {})).as_default():
             yield server, leave_free
     finally:
         server.stop()
@@ -42,10 +42,13 @@ def cramped(tmp_path):
         programs.run("umount", "--lazy", disk)
 
 
+@pytest.mark.parametrize("cramped", [{"pool_size": 1, "pool_max_size": 1}], indirect=True, ids=["pooled"])
 def test_a_guest_that_fills_the_disk_is_held_and_harms_nothing(cramped):
     server, leave_free = cramped
     writer, bystander = Sandbox.create(timeout=1200), Sandbox.create(timeout=1200)
+    wait_until(lambda: list(server.layout.storage.glob("vms/*/spare")), "the pool is full")
     leave_free(600)
+    wait_until(lambda: len(os.listdir(server.layout.storage / "vms")) == 2, "the spare VM has given way")
     writer.commands.run("(head -c 400M /dev/zero >big && sync && touch done) >/dev/null 2>&1 &")
     wait_until(lambda: f"Paused sandbox {writer.sandbox_id}" in server.log, "the writer is held")
 

@@ -1,4 +1,4 @@
-"""A server that answers a create and does nothing, on Hullbox's own HTTP stack. It prints its URL."""
+"""A server that answers a create or an upload and does nothing, on Hullbox's own HTTP stack. It prints its URL."""
 
 import asyncio
 import socket
@@ -12,11 +12,14 @@ from starlette.types import Receive, Scope, Send
 from hullbox.web.server import serving
 
 _SANDBOX = {"sandboxID": "none", "templateID": "base", "clientID": "", "envdVersion": "0.6.4", "envdAccessToken": "-"}
+_FILE = {"name": "none", "type": "file", "path": "/none"}
 
 
 async def _answer(scope: Scope, receive: Receive, send: Send) -> None:
-    await Request(scope, receive).body()
-    await JSONResponse(_SANDBOX, 201)(scope, receive, send)
+    async for _ in Request(scope, receive).stream():
+        pass
+    reply = JSONResponse([_FILE]) if scope["path"] == "/files" else JSONResponse(_SANDBOX, 201)
+    await reply(scope, receive, send)
 
 
 async def _serve() -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import statistics
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -10,7 +11,7 @@ from functools import partial
 from e2b import Sandbox
 
 from hullbox.bench.results import Effort, Measure, milliseconds
-from hullbox.bench.target import PATIENCE_SECONDS, Target
+from hullbox.bench.target import PATIENCE_SECONDS, Target, helper
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
@@ -51,6 +52,10 @@ def transfers(target: Target, effort: Effort) -> Iterator[Measure]:
                 up.baseline.append(speed(partial(_send, settings, sandbox, data)))
                 run("sync")
                 down.baseline.append(speed(partial(_receive, settings, sandbox, len(data))))
+    with helper("nothing") as url:
+        write = partial(Target(url, target.key).create().files.write, _FILE, data)
+        ceiling = statistics.median(speed(write) for _ in range(effort.slow_rounds))
+    up.note = f"To a server that discards it, the SDK sends {ceiling:.0f} MiB/s"
     yield from (up, down)
 
 

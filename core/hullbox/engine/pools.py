@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from hullbox.config.settings import Settings
-from hullbox.domain.errors import HullboxError, NoCapacityError
+from hullbox.domain.errors import HullboxError, NoCapacityError, UnavailableError
 from hullbox.domain.machine import Identity
 from hullbox.domain.sandbox import new_sandbox_id
 from hullbox.domain.tasks import Tasks
@@ -29,7 +29,7 @@ from hullbox.store.templates import TemplateStore
 log = logging.getLogger(__name__)
 # A sandbox's first command most often follows its create at once, and should have the CPUs to itself.
 _QUIET_SECONDS = 0.25
-_REST_AFTER_FAILURE_SECONDS = 10
+_REST_SECONDS, _LONGEST_REST_SECONDS = 10, 1200
 _MAX_POOLS = 100
 
 
@@ -39,6 +39,8 @@ class Pool:
     demand: Demand
     ready: deque[str] = field(default_factory=deque)
     rests_until: float = 0
+    failures: int = 0
+    """In a row. A template that hangs holds up every pool, so each doubles the rest."""
 
 
 class Pools:
@@ -149,11 +151,13 @@ class Pools:
                 with self._saved.pinned(origin.saved_id):
                     await self._worker.start(name, origin.machine, identity, origin.saved_id, True, spare=True)
             except HullboxError as error:
-                level = logging.DEBUG if isinstance(error, NoCapacityError) else logging.WARNING
+                pool.failures = 0 if isinstance(error, NoCapacityError | UnavailableError) else pool.failures + 1
+                level = logging.WARNING if pool.failures else logging.DEBUG
                 log.log(level, "Cannot add to the pool of %s: %s", origin.name, error)
-                pool.rests_until = time.monotonic() + _REST_AFTER_FAILURE_SECONDS
+                pool.rests_until = time.monotonic() + min(_REST_SECONDS << pool.failures, _LONGEST_REST_SECONDS)
                 self._discard(name)
                 return
+            pool.failures = 0
             if self._pools.get(_key(origin)) is pool and pool.origin.saved_id == origin.saved_id:
                 pool.ready.append(name)
             else:
@@ -170,7 +174,7 @@ class Pools:
     def _follow(self, pool: Pool, origin: Origin) -> None:
         if pool.origin.saved_id != origin.saved_id:
             self._trim(pool, 0)
-            pool.origin, pool.rests_until = origin, 0
+            pool.origin, pool.rests_until, pool.failures = origin, 0, 0
 
     def _trim(self, pool: Pool, size: int) -> None:
         while len(pool.ready) > size:

@@ -7,7 +7,7 @@ a VM that writes is paused, with nothing lost, until there is room again.
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from hullbox.domain.errors import VmError
@@ -22,12 +22,17 @@ _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.1, 10.0
 # A guest's journal and logs may go on, since they would take a very long time to matter.
 _TOLERATED_BYTES = 8 * MIB
 _GIVE_BACK_AFTER_SECONDS = 10
+# Of the margin. Between what a sandbox needs and what a spare VM does, so that pools do not fill and empty in turn.
+_SPARES_END_BELOW = 1.5
 
 
 class DiskGuard:
-    def __init__(self, storage: Storage, residents: Mapping[str, Resident], min_free_mib: int) -> None:
+    def __init__(
+        self, storage: Storage, residents: Mapping[str, Resident], min_free_mib: int, end_spares: Callable[[], None]
+    ) -> None:
         self._storage = storage
         self._residents = residents
+        self._end_spares = end_spares
         self._resume_above = min_free_mib * MIB
         self._pause_below = self._resume_above // 2
         self._written_when_short: dict[str, int] = {}
@@ -63,8 +68,10 @@ class DiskGuard:
         while True:
             rest = _LONGEST_REST_SECONDS
             try:
+                if (free := self._storage.free_bytes()) < _SPARES_END_BELOW * self._resume_above:
+                    self._end_spares()
                 # What is still in the host's memory has not been taken yet. It counts other disks too, to be safe.
-                free = self._storage.free_bytes() - proc_field("meminfo", "Dirty") * 1024
+                free -= proc_field("meminfo", "Dirty") * 1024
                 rest = min(max((free - self._pause_below) / _FASTEST_BYTES_PER_SECOND, _SHORTEST_REST_SECONDS), rest)
                 if free < self._pause_below:
                     await self._pause_writers(free)

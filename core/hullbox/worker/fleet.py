@@ -67,7 +67,7 @@ class Fleet:
         self._wrecks: dict[str, str] = {}
         """Dead VMs whose disks are still in their cells, with what ended each."""
         self._watchers: dict[str, asyncio.Task[None]] = {}
-        self._disk_guard = DiskGuard(storage, self._residents, settings.min_free_disk_mib)
+        self._disk_guard = DiskGuard(storage, self._residents, settings.min_free_disk_mib, self._end_spares)
         self._guarding: asyncio.Task[None] | None = None
         self._listeners: set[asyncio.Event] = set()
         self._locks = KeyedLocks()
@@ -343,15 +343,23 @@ class Fleet:
             if self._capacity.holds(sizes.values()):
                 return
             del sizes[name]
-            self._giving_way.add(name)
-            self._tasks.start(self._give_way(name))
+            self._give_way(name)
 
-    async def _give_way(self, sandbox_id: str) -> None:
-        try:
-            await self.stop(sandbox_id)
-        finally:
-            self._giving_way.discard(sandbox_id)
-            self._notify()
+    def _end_spares(self) -> None:
+        for name in filter(self._is_spare, self._sizes):
+            self._give_way(name)
+
+    def _give_way(self, sandbox_id: str) -> None:
+        async def leave() -> None:
+            try:
+                await self.stop(sandbox_id)
+            finally:
+                self._giving_way.discard(sandbox_id)
+                self._notify()
+
+        if sandbox_id not in self._giving_way:
+            self._giving_way.add(sandbox_id)
+            self._tasks.start(leave())
 
     async def _put_to_use(self, sandbox_id: str) -> None:
         if (resident := self._residents.get(sandbox_id)) and resident.spare.claimant:
