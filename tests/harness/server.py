@@ -20,6 +20,7 @@ from hullbox.config.layout import Layout
 from hullbox.host import files
 from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.storage import Storage
+from tests.harness import contract
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
 HULLBOX = Path(sys.executable).with_name("hullbox")
@@ -136,7 +137,20 @@ class Server:
     def request(self, method, path, *, key=True, headers=None, **options):
         keyed = {"X-API-KEY": self.key if key is True else key} if key else {}
         with httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False, verify=False) as client:
-            return client.request(method, self.url + path, headers=keyed | (headers or {}), **options)
+            return contract.check(client.request(method, self.url + path, headers=keyed | (headers or {}), **options))
+
+    def api(self, route, expect=None, *, key=True, headers=None, params=None, **body):
+        """Call the native API, as in `api("POST /sandboxes", template="base")`."""
+        method, path = route.split(" ", 1)
+        reply = self.request(method, f"/v1{path}", key=key, headers=headers, params=params, json=body or None)
+        assert reply.status_code == expect if expect else reply.is_success, reply.text
+        return reply.json() if reply.content else None
+
+    def cli(self, *arguments, status=0, key=None, **options):
+        """As from another machine: with only the URL and a key."""
+        done = hullbox(*arguments, url=self.url, api_key=key or self.key, data_dir="/nonexistent", **options)
+        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stdout + done.stderr
+        return done
 
     def is_healthy(self):
         try:

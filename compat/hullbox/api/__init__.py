@@ -1,1 +1,1 @@
-"""The native API, under /v1. docs/api.md describes it."""
+"""The native API. Each module lists its operations, and the routes and the OpenAPI document follow from them."""

@@ -1,24 +1,20 @@
-"""The audit log's routes."""
+"""The audit log."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, Field
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from pydantic import AwareDatetime, ConfigDict, Field
 
-from hullbox.api.keys import key_of
+from hullbox.api.operations import Call, Operations, Query, Reply, Time
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import AuditQuery
 from hullbox.domain.sandbox import SANDBOX_ID
-from hullbox.engine.engine import Engine
-from hullbox.web.bodies import read_query, timestamp
 
+api = Operations("Audit")
 Position = Annotated[int | None, Field(ge=0, lt=2**63)]
 
 
-class _Query(BaseModel):
+class Search(Query):
     sandbox_id: Annotated[str | None, Field(pattern=f"^{SANDBOX_ID.pattern}$")] = None
     kind: Literal["dns", "connection", "request", "credential", "policy"] | None = None
     action: (
@@ -33,32 +29,54 @@ class _Query(BaseModel):
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
 
 
-class _OneSandbox(BaseModel):
+class AuditRecord(Reply):
+    """Each kind has more fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: int
+    at: Time
+    sandbox_id: str | None
+    kind: str
+    action: str
+    host: str | None
+    count: int
+    needs: str | None
+    """The entry of an allowlist that lets this traffic through, if any can."""
+
+
+class AuditRecords(Reply):
+    records: list[AuditRecord]
+
+
+@api("GET /v1/audit")
+async def search_audit(call: Call, query: Search) -> AuditRecords:
+    """Search the audit log. It gives the last records before `before`, or the first after `after`, oldest first."""
+    query.host = query.host and (canonical_name(query.host) or query.host)
+    found = await call.engine.audit.find(
+        call.team_id, AuditQuery(with_installation=call.caller.is_admin, **dict(query))
+    )
+    shared = AuditRecord.model_fields.keys() - {"id"}
+    return AuditRecords(
+        records=[
+            AuditRecord(**{"id": number, **{name: getattr(record, name) for name in shared}, **record.details})
+            for number, record in found
+        ]
+    )
+
+
+class OneSandbox(Query):
     sandbox_id: str
 
 
-class AuditRoutes:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.routes = [Route("/v1/audit", self._find), Route("/v1/audit/suggestion", self._suggest)]
+class Suggestion(Reply):
+    default: Literal["deny"] = "deny"
+    allow: list[str]
 
-    async def _find(self, request: Request) -> Response:
-        caller, asked = await self._engine.teams.caller(key_of(request)), read_query(request.query_params, _Query)
-        asked.host = asked.host and (canonical_name(asked.host) or asked.host)
-        found = await self._engine.audit.find(
-            caller.team_id, AuditQuery(with_installation=caller.is_admin, **dict(asked))
-        )
-        records = [
-            {"id": number, "at": timestamp(record.at)}
-            | {name: getattr(record, name) for name in ("sandbox_id", "kind", "action", "host", "count")}
-            | record.details
-            for number, record in found
-        ]
-        return JSONResponse({"records": records})
 
-    async def _suggest(self, request: Request) -> Response:
-        team_id = await self._engine.teams.authenticate(key_of(request))
-        sandbox_id = read_query(request.query_params, _OneSandbox).sandbox_id
-        if not (allow := await self._engine.audit.suggest(team_id, sandbox_id)):
-            await self._engine.sandboxes.log(team_id, sandbox_id)  # Tells an unknown sandbox from a quiet one.
-        return JSONResponse({"default": "deny", "allow": allow})
+@api("GET /v1/audit/suggestion")
+async def suggest_policy(call: Call, query: OneSandbox) -> Suggestion:
+    """Give the smallest policy that allows a sandbox's traffic so far."""
+    if not (allow := await call.engine.audit.suggest(call.team_id, query.sandbox_id)):
+        await call.engine.sandboxes.log(call.team_id, query.sandbox_id)  # Tells an unknown sandbox from a quiet one.
+    return Suggestion(allow=allow)

@@ -1,23 +1,21 @@
-"""The credential store's routes. No reply holds a value."""
+"""The credential store. No reply holds a value."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
 
-from hullbox.api.keys import key_of
-from hullbox.domain.credential import VALUE_MARK, Credential, HeaderFormat, Terms
+from hullbox.api.operations import Access, Body, Call, Operations, Reply, Time
+from hullbox.domain import credential as domain
+from hullbox.domain.credential import VALUE_MARK, HeaderFormat, Terms
 from hullbox.domain.egress import Binding, RateLimit, Scope
 from hullbox.domain.errors import InvalidError
 from hullbox.engine.credentials import CredentialRequest
-from hullbox.engine.engine import Engine
-from hullbox.web.bodies import Body, read_json, timestamp
+
+api = Operations("Credentials")
 
 
-class _Fields(Body):
+class CredentialFields(Body):
     value: str | None = None
     hosts: list[str] = Field(default_factory=list)
     methods: list[str] = Field(default_factory=list)
@@ -31,7 +29,7 @@ class _Fields(Body):
     metadata: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, credential: Credential) -> "_Fields":
+    def of(cls, credential: domain.Credential) -> "CredentialFields":
         binding, form = credential.terms.binding or Binding(()), credential.terms.format
         return cls(
             hosts=list(binding.hosts),
@@ -50,10 +48,10 @@ class _Fields(Body):
         binding = Binding(tuple(self.hosts), tuple(self.methods), tuple(self.paths), self.websocket)
         return Terms(None if binding == Binding(()) else binding, self._format(), self.rate_limit)
 
-    def amend(self, stored: Credential) -> Credential:
+    def amend(self, stored: domain.Credential) -> domain.Credential:
         """Only what was sent changes. The four fields of the format change together."""
         sent = self.model_fields_set | (_FORMAT_FIELDS if self.model_fields_set & _FORMAT_FIELDS else set())
-        merged = _Fields.of(stored).model_copy(update={name: getattr(self, name) for name in sent})
+        merged = CredentialFields.of(stored).model_copy(update={name: getattr(self, name) for name in sent})
         return replace(stored, terms=merged.terms(), metadata=merged.metadata)
 
     def _format(self) -> HeaderFormat | None:
@@ -69,62 +67,79 @@ class _Fields(Body):
 _FORMAT_FIELDS = {"format", "username", "header", "template"}
 
 
-class _New(_Fields):
+class NewCredential(CredentialFields):
     name: str
     scope: Scope | None = None
     sandbox_id: str | None = None
 
 
-class CredentialRoutes:
-    def __init__(self, engine: Engine) -> None:
-        self._teams = engine.teams
-        self._credentials = engine.credentials
-        self.routes = [
-            Route("/v1/credentials", self._list, methods=["GET"]),
-            Route("/v1/credentials", self._create, methods=["POST"]),
-            Route("/v1/credentials/rotate-key", self._rotate_key, methods=["POST"]),
-            Route("/v1/credentials/{id}", self._get, methods=["GET"]),
-            Route("/v1/credentials/{id}", self._update, methods=["PATCH"]),
-            Route("/v1/credentials/{id}", self._revoke, methods=["DELETE"]),
-        ]
+class Credential(Reply):
+    id: str
+    name: str
+    scope: Scope
+    sandbox_id: str | None
+    version: int
+    hosts: list[str]
+    methods: list[str]
+    paths: list[str]
+    websocket: bool
+    format: Literal["bearer", "basic", "custom"] | None
+    username: str | None
+    header: str | None
+    template: str | None
+    rate_limit: RateLimit | None
+    metadata: dict[str, str]
+    created_at: Time
+    updated_at: Time
 
-    async def _list(self, request: Request) -> Response:
-        found = await self._credentials.visible_to(await self._teams.authenticate(key_of(request)))
-        return JSONResponse({"credentials": [_shown(credential) for credential in found]})
-
-    async def _create(self, request: Request) -> Response:
-        caller, body = await self._teams.caller(key_of(request)), await read_json(request, _New)
-        scope = body.scope or (Scope.TEAM if body.sandbox_id is None else Scope.SANDBOX)
-        asked = CredentialRequest(body.name, body.value, scope, body.sandbox_id, body.terms(), body.metadata)
-        return JSONResponse(_shown(await self._credentials.create(caller, asked)), 201)
-
-    async def _get(self, request: Request) -> Response:
-        team_id = await self._teams.authenticate(key_of(request))
-        return JSONResponse(_shown(await self._credentials.get(team_id, request.path_params["id"])))
-
-    async def _update(self, request: Request) -> Response:
-        caller, body = await self._teams.caller(key_of(request)), await read_json(request, _Fields)
-        return JSONResponse(
-            _shown(await self._credentials.update(caller, request.path_params["id"], body.value, body.amend))
-        )
-
-    async def _revoke(self, request: Request) -> Response:
-        await self._credentials.revoke(await self._teams.caller(key_of(request)), request.path_params["id"])
-        return Response(status_code=204)
-
-    async def _rotate_key(self, request: Request) -> Response:
-        await self._teams.require_admin(key_of(request))
-        return JSONResponse({"resealed": await self._credentials.rotate_key()})
+    @classmethod
+    def of(cls, credential: domain.Credential) -> "Credential":
+        return cls.model_validate(vars(credential) | dict(CredentialFields.of(credential)))
 
 
-def _shown(credential: Credential) -> dict[str, Any]:
-    return {
-        "id": credential.id,
-        "name": credential.name,
-        "scope": credential.scope,
-        "sandbox_id": credential.sandbox_id,
-        "version": credential.version,
-        **_Fields.of(credential).model_dump(mode="json", exclude={"value"}),
-        "created_at": timestamp(credential.created_at),
-        "updated_at": timestamp(credential.updated_at),
-    }
+class Credentials(Reply):
+    credentials: list[Credential]
+
+
+class Resealed(Reply):
+    resealed: int
+
+
+@api("GET /v1/credentials")
+async def list_credentials(call: Call) -> Credentials:
+    """List the credentials of the installation, the team and its sandboxes."""
+    return Credentials(credentials=list(map(Credential.of, await call.engine.credentials.visible_to(call.team_id))))
+
+
+@api("POST /v1/credentials", 201)
+async def create_credential(call: Call, body: NewCredential) -> Credential:
+    """Store a credential. The scope `installation` needs an admin key."""
+    scope = body.scope or (Scope.TEAM if body.sandbox_id is None else Scope.SANDBOX)
+    asked = CredentialRequest(body.name, body.value, scope, body.sandbox_id, body.terms(), body.metadata)
+    return Credential.of(await call.engine.credentials.create(call.caller, asked))
+
+
+@api("POST /v1/credentials/rotate-key", access=Access.ADMIN)
+async def rotate_key(call: Call) -> Resealed:
+    """Encrypt every credential under a new key."""
+    return Resealed(resealed=await call.engine.credentials.rotate_key())
+
+
+@api("GET /v1/credentials/{credential}")
+async def get_credential(call: Call) -> Credential:
+    """Show a credential. A team's may be named by its name."""
+    return Credential.of(await call.engine.credentials.get(call.team_id, call.path("credential")))
+
+
+@api("PATCH /v1/credentials/{credential}")
+async def change_credential(call: Call, body: CredentialFields) -> Credential:
+    """Change a credential. A value makes a new version."""
+    return Credential.of(
+        await call.engine.credentials.update(call.caller, call.path("credential"), body.value, body.amend)
+    )
+
+
+@api("DELETE /v1/credentials/{credential}", 204)
+async def revoke_credential(call: Call) -> None:
+    """Delete a credential, and close the connections that have used it."""
+    await call.engine.credentials.revoke(call.caller, call.path("credential"))

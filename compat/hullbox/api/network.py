@@ -4,30 +4,29 @@ from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
 
-from hullbox.api.keys import key_of
+from hullbox.api.operations import Body, Call, Operations, Reply
 from hullbox.domain.destinations import normalised
 from hullbox.domain.egress import NetworkPolicy
-from hullbox.domain.sandbox import Sandbox
-from hullbox.engine.engine import Engine
+from hullbox.domain.errors import ConflictError
 from hullbox.engine.network_rules import MAX_ENTRIES, header_rules
-from hullbox.web.bodies import Body, read_json
+
+api = Operations("Network")
 
 
-class _Policy(Body):
+class NewPolicy(Body):
     default: Literal["allow", "deny"]
-    """It has no default, so that a misspelt body opens nothing."""
+    """It is required, so that an empty body opens nothing."""
     allow: list[str] = Field(default_factory=list)
     deny: list[str] = Field(default_factory=list)
     tls_passthrough: list[str] = Field(default_factory=list)
     headers: dict[str, dict[str, str]] = Field(default_factory=dict)
+    version: int | None = None
+    """The version that this replaces. If the policy has another by now, it is left as it is."""
 
-    def replacing(self, sandbox: Sandbox) -> NetworkPolicy:
+    def replacing(self, before: NetworkPolicy) -> NetworkPolicy:
         return replace(
-            sandbox.network,
+            before,
             internet=self.default == "allow",
             allow=normalised(self.allow, "allow", MAX_ENTRIES),
             deny=normalised(self.deny, "deny", MAX_ENTRIES),
@@ -36,26 +35,39 @@ class _Policy(Body):
         )
 
 
-class NetworkRoutes:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.routes = [Route("/v1/sandboxes/{id}/network", self._serve, methods=["GET", "PUT"])]
+class Policy(Reply):
+    default: Literal["allow", "deny"]
+    allow: list[str]
+    deny: list[str]
+    tls_passthrough: list[str]
+    headers: dict[str, dict[str, str]]
+    version: int
 
-    async def _serve(self, request: Request) -> Response:
-        target = await self._engine.teams.authenticate(key_of(request)), request.path_params["id"]
-        if request.method == "PUT":
-            policy = (
-                await self._engine.sandboxes.set_network(*target, (await read_json(request, _Policy)).replacing)
-            ).network
-        else:
-            policy = (await self._engine.sandboxes.get(*target)).network
-        return JSONResponse(
-            {
-                "default": "allow" if policy.internet else "deny",
-                "allow": policy.allow,
-                "deny": policy.deny,
-                "tls_passthrough": policy.passthrough,
-                "headers": policy.headers,
-                "version": policy.version,
-            }
+    @classmethod
+    def of(cls, policy: NetworkPolicy) -> "Policy":
+        return cls(
+            default="allow" if policy.internet else "deny",
+            allow=list(policy.allow),
+            deny=list(policy.deny),
+            tls_passthrough=list(policy.passthrough),
+            headers=policy.headers,
+            version=policy.version,
         )
+
+
+@api("GET /v1/sandboxes/{id}/network")
+async def get_network(call: Call) -> Policy:
+    """Show a sandbox's network policy."""
+    return Policy.of((await call.engine.sandboxes.get(*call.sandbox)).network)
+
+
+@api("PUT /v1/sandboxes/{id}/network")
+async def set_network(call: Call, body: NewPolicy) -> Policy:
+    """Replace a sandbox's network policy. Connections that it forbids are closed when this answers."""
+
+    def amend(before: NetworkPolicy) -> NetworkPolicy:
+        if body.version not in (None, before.version):
+            raise ConflictError(f"The policy is at version {before.version} by now. Read it again.")
+        return body.replacing(before)
+
+    return Policy.of((await call.engine.sandboxes.set_network(*call.sandbox, lambda one: amend(one.network))).network)

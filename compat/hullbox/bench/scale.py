@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from e2b import Sandbox
+from e2b import Sandbox, SandboxException
 
 from hullbox.bench.latency import echo
 from hullbox.bench.results import Effort, Measure, milliseconds
@@ -126,6 +126,8 @@ def _own_server(settings: Settings) -> Iterator[tuple[Target, int]]:
             url = Endpoint.model_validate_json(layout.endpoint_file.read_bytes()).local_url
             own = settings.model_copy(update={"data_dir": layout.root})
             yield Target(url, layout.key_file.read_text().strip(), own), server.pid
+        except SandboxException as error:
+            raise SandboxException(f"{error}\nThe server's log ended with:\n{log.read_text()[-3000:]}") from None
         finally:
             server.terminate()
             server.wait()

@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from hullbox.cli.options import installation_options, json_option
-from hullbox.cli.remote import NoServerError, Remote
-from hullbox.config.settings import load_settings
+from hullbox.cli.options import json_option, with_remote
+from hullbox.client.remote import NoServerError, Remote
 
 _POLL_SECONDS = 1
 _PAGE = 1000
@@ -16,7 +15,7 @@ _LEADING = ("at", "sandbox_id", "action", "kind", "host")
 
 
 @click.command()
-@installation_options
+@with_remote
 @click.option("--sandbox", metavar="ID", help="Only this sandbox's records.")
 @click.option("--action", metavar="allow|deny|inject|...", help="Only records of this action.")
 @click.option("--host", help="Only records of this host.")
@@ -27,6 +26,7 @@ _LEADING = ("at", "sandbox_id", "action", "kind", "host")
 @click.option("--suggest", metavar="SANDBOX", help="Print the smallest allowlist for that sandbox's traffic so far.")
 @json_option
 def audit(
+    remote: Remote,
     sandbox: str | None,
     action: str | None,
     host: str | None,
@@ -34,10 +34,8 @@ def audit(
     follow: bool,
     suggest: str | None,
     as_json: bool,
-    **flags: Any,
 ) -> None:
     """Show what the gateway allowed, denied and injected, and the changes to credentials and policies."""
-    remote = Remote(load_settings(**flags))
     if suggest is not None:
         policy = remote.get("/v1/audit/suggestion", sandbox_id=suggest)
         for line in [json.dumps(policy)] if as_json else policy["allow"]:
@@ -67,6 +65,8 @@ def _line(record: dict[str, Any]) -> str:
         return text if text.isascii() and text.isprintable() and not {" ", '"'} & set(text) else json.dumps(text)
 
     rest = {
-        name: value for name, value in record.items() if name not in (*_LEADING, "id") and (name, value) != ("count", 1)
+        name: value
+        for name, value in record.items()
+        if name not in (*_LEADING, "id", "needs") and (name, value) != ("count", 1)
     }
     return " ".join([*(safe(record[name]) for name in _LEADING), *(f"{n}={safe(v)}" for n, v in rest.items() if v)])

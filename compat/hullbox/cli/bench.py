@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from hullbox.cli.env import endpoint_and_key
+from hullbox.cli.env import endpoint_of, key_of
 from hullbox.cli.options import installation_options, json_option
 from hullbox.cli.tables import print_table
 from hullbox.config.endpoint import parse_public_url
@@ -38,7 +38,7 @@ def bench(url: str | None, domain: str | None, only: tuple[str, ...], brief: boo
     from hullbox.cli.progress import step
 
     if url is None:
-        endpoint, key = endpoint_and_key(settings := load_settings(**flags))
+        endpoint, key = endpoint_of(settings := load_settings(**flags)), key_of(settings)
         target = Target(endpoint.local_url, key, settings)
     elif key := os.environ.get("E2B_API_KEY", ""):
         target = Target(url, key, domain=domain)

@@ -30,9 +30,11 @@ READY = b"ready\n"
 class Orders(BaseModel):
     settings: dict[str, Any]
     endpoint: Endpoint
-    first_key_hash: str
+    first_key: tuple[str, str]
+    """Its hash and its hint."""
     port: int
     listeners: list[int] = []
+    metrics_listeners: list[int] = []
     tls_pem: str = ""
     """The front end's key and chain, or the gateway's authority, which the worker gets without its key."""
 
@@ -53,12 +55,10 @@ def _gateway(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[
 
 
 def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
-    from hullbox.api.app import ApiApp
-    from hullbox.e2b.app import E2bApp
+    from hullbox.cli.front import fronting
     from hullbox.e2b.shapes import sandbox_env
     from hullbox.engine.engine import Engine
     from hullbox.host.certificates import server_context
-    from hullbox.web.server import serving
 
     tls = server_context(orders.tls_pem)
     privileges.drop_root(settings.user, Layout(settings.data_dir).service_folders)
@@ -66,10 +66,11 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         async with Engine.open(settings, sandbox_env) as engine:
-            await engine.teams.accept_first_key(orders.first_key_hash)
-            listeners = [socket.socket(fileno=descriptor) for descriptor in orders.listeners]
-            app = E2bApp(engine, orders.endpoint.domain, settings.public_url, {"v1": ApiApp(engine)})
-            async with serving(app, listeners, tls):
+            await engine.teams.accept_first_key(*orders.first_key)
+            ports = (
+                [socket.socket(fileno=one) for one in some] for some in (orders.listeners, orders.metrics_listeners)
+            )
+            async with fronting(engine, settings, orders.endpoint.domain, tls, *ports):
                 try:
                     await engine.start()
                 except VmError as error:
@@ -77,10 +78,7 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
                         f"{error}\nRun `hullbox doctor`. Check kernel_path if you set it, and on a slow host "
                         "raise HULLBOX_BOOT_TIMEOUT_SECONDS."
                     ) from None
-                try:
-                    yield
-                finally:
-                    engine.guests.disconnect_all()
+                yield
 
     return running()
 
@@ -99,7 +97,7 @@ async def _run(role: AbstractAsyncContextManager[None]) -> None:
 def main() -> None:
     orders = Orders.model_validate_json(sys.stdin.readline())
     settings = Settings(**orders.settings)
-    logs.configure(settings)
+    logs.configure(settings, sys.argv[1])
     # gRPC would stop its threads around each of our subprocess calls.
     os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="ERROR")
     # uvloop drops TLS data that it has buffered if the peer closes while reading is paused, which cuts downloads short.

@@ -4,14 +4,12 @@ import json
 import re
 import sys
 from typing import Any
-from urllib.parse import quote
 
 import click
 
-from hullbox.cli.options import installation_options, json_option
-from hullbox.cli.remote import Remote
+from hullbox.cli.options import json_option, with_remote
 from hullbox.cli.tables import print_table
-from hullbox.config.settings import load_settings
+from hullbox.client.remote import Remote, part
 
 _MAX_INPUT_BYTES = 1024 * 1024
 _SECONDS = {"s": 1, "second": 1, "m": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
@@ -40,7 +38,7 @@ def _read_value() -> str:
 
 
 def _path(credential: str) -> str:
-    return f"/v1/credentials/{quote(credential, safe='')}"
+    return f"/v1/credentials/{part(credential)}"
 
 
 @click.group()
@@ -49,7 +47,7 @@ def credentials() -> None:
 
 
 @credentials.command()
-@installation_options
+@with_remote
 @click.argument("name")
 @click.option(
     "--host", "hosts", multiple=True, help="A host that it is sent to, such as api.example.com. May be repeated."
@@ -67,11 +65,8 @@ def credentials() -> None:
     "--inherit", is_flag=True, help="Read no value: only narrow the credential of this name in a wider scope."
 )
 @json_option
-def add(
-    sandbox: str | None, installation: bool, inherit: bool, as_json: bool, config: Any, data_dir: Any, **fields: Any
-) -> None:
+def add(remote: Remote, sandbox: str | None, installation: bool, inherit: bool, as_json: bool, **fields: Any) -> None:
     """Store a credential. Its value is asked for, or read from standard input."""
-    remote = Remote(load_settings(config=config, data_dir=data_dir))
     fields |= {"sandbox_id": sandbox, "scope": "installation" if installation else None}
     made = remote.call("POST", "/v1/credentials", fields | {"value": None if inherit else _read_value()})
     unbound = "" if made["hosts"] or inherit else " With no --host, only header rules use it."
@@ -79,11 +74,11 @@ def add(
 
 
 @credentials.command("list")
-@installation_options
+@with_remote
 @json_option
-def list_credentials(as_json: bool, **flags: Any) -> None:
+def list_credentials(remote: Remote, as_json: bool) -> None:
     """List credentials, without their values."""
-    found = Remote(load_settings(**flags)).get("/v1/credentials")["credentials"]
+    found = remote.get("/v1/credentials")["credentials"]
     if as_json:
         click.echo(json.dumps(found))
         return
@@ -96,26 +91,26 @@ def list_credentials(as_json: bool, **flags: Any) -> None:
 
 
 @credentials.command()
-@installation_options
+@with_remote
 @click.argument("credential")
-def rotate(credential: str, **flags: Any) -> None:
+def rotate(remote: Remote, credential: str) -> None:
     """Give a credential a new value, from the next request on. Name it by its id, or a team's by its name."""
-    changed = Remote(load_settings(**flags)).call("PATCH", _path(credential), {"value": _read_value()})
+    changed = remote.call("PATCH", _path(credential), {"value": _read_value()})
     click.echo(f"{changed['name']} is at version {changed['version']}.")
 
 
 @credentials.command()
-@installation_options
+@with_remote
 @click.argument("credential")
-def revoke(credential: str, **flags: Any) -> None:
+def revoke(remote: Remote, credential: str) -> None:
     """Delete a credential, and close the connections that have used it."""
-    Remote(load_settings(**flags)).call("DELETE", _path(credential))
+    remote.call("DELETE", _path(credential))
     click.echo("Revoked.")
 
 
 @credentials.command("rotate-key")
-@installation_options
-def rotate_key(**flags: Any) -> None:
+@with_remote
+def rotate_key(remote: Remote) -> None:
     """Encrypt every credential under a new key, and forget the old key."""
-    count = Remote(load_settings(**flags)).call("POST", "/v1/credentials/rotate-key")["resealed"]
+    count = remote.call("POST", "/v1/credentials/rotate-key")["resealed"]
     click.echo(f"Encrypted {count} credential(s) under a new key.")

@@ -4,6 +4,8 @@ import fcntl
 import logging
 import os
 import pwd
+import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +13,7 @@ from pathlib import Path
 from hullbox.config.layout import FORMAT_VERSION, Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
-from hullbox.domain.keys import API_KEY, hash_api_key, new_api_key
+from hullbox.domain.keys import API_KEY, hash_api_key, hint_of, new_api_key
 from hullbox.host import files, privileges
 from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.storage import Storage
@@ -47,21 +49,21 @@ def holder(layout: Layout) -> int | None:
     return None
 
 
+def stop_server(layout: Layout, timeout_seconds: float) -> None:
+    if pid := holder(layout):
+        os.kill(pid, signal.SIGTERM)
+        deadline = time.monotonic() + timeout_seconds
+        while holder(layout) == pid:
+            if time.monotonic() > deadline:
+                raise HostError(f"The server (pid {pid}) did not stop in {timeout_seconds:g} s.")
+            time.sleep(0.1)
+
+
 def ensure_format(layout: Layout) -> None:
     layout.root.mkdir(parents=True, exist_ok=True)
     if not layout.format_file.exists():
         files.require_space(layout.root, _FIRST_START_BYTES, "a new data directory", "HULLBOX_DATA_DIR")
-        ours = (
-            layout.key_file,
-            layout.endpoint_file,
-            layout.tls,
-            *layout.service_folders,
-            layout.images,
-            layout.gateway_state,
-            layout.storage,
-            layout.storage_image,
-        )
-        if taken := [path.name for path in ours if os.path.lexists(path)]:
+        if taken := [path.name for path in layout.contents if os.path.lexists(path)]:
             raise HostError(f"{layout.root} is not a Hullbox data directory, and holds {taken[0]}. Name an empty one.")
         files.write_atomically(layout.format_file, f"{FORMAT_VERSION}\n")
     else:
@@ -73,14 +75,14 @@ def require_known_format(content: bytes, source: Path) -> None:
         raise HostError(f"{source} has the format {found[:20]!r}, from a newer Hullbox. Upgrade Hullbox to open it.")
 
 
-def first_key_hash(layout: Layout) -> str:
-    """Make the key if its file is missing. The file belongs to whoever ran sudo."""
+def first_key(layout: Layout) -> tuple[str, str]:
+    """Its hash and its hint. It is made if its file is missing, and the file belongs to whoever ran sudo."""
     if not layout.key_file.exists():
         files.write_atomically(layout.key_file, new_api_key() + "\n", mode=0o600, owner=privileges.invoking_user())
     key = layout.key_file.read_text(errors="replace").strip()
     if not API_KEY.fullmatch(key):
         raise HostError(f"{layout.key_file} does not hold an API key. Delete it, and a new key is made.")
-    return hash_api_key(key)
+    return hash_api_key(key), hint_of(key)
 
 
 @contextmanager

@@ -5,15 +5,13 @@ import os
 import signal
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import click
 
-from hullbox.cli.audit import audit
-from hullbox.cli.bench import bench
-from hullbox.cli.credentials import credentials
-from hullbox.cli.images import images
-from hullbox.cli.options import installation_options
+from hullbox.cli.options import connect, installation_options, yes_option
+from hullbox.cli.tables import plain
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK
@@ -22,12 +20,38 @@ _vmm_option = click.option("--vmm", metavar="auto|firecracker|qemu", help="What 
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Install missing host packages without asking.")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+_ELSEWHERE = {
+    **{name: f"sandboxes:{name}" for name in ("ps", "logs", "pause", "suspend", "wake", "fork", "snapshot", "rm")},
+    **{name: f"{name}:{name}" for name in ("audit", "bench", "credentials", "images", "migrate", "teams", "templates")},
+    "run": "executing:run",
+    "exec": "executing:execute",
+    "shell": "executing:shell",
+    "cp": "copying:cp",
+    "keys": "teams:keys",
+    "df": "storage:df",
+    "prune": "storage:prune",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*self.commands, *_ELSEWHERE])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return (
+            resolve_name(f"hullbox.cli.{_ELSEWHERE[cmd_name]}")
+            if cmd_name in _ELSEWHERE
+            else self.commands.get(cmd_name)
+        )
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="hullbox", message="hullbox %(version)s")
 def hullbox() -> None:
     """Run E2B sandboxes in microVMs on your own machine.
 
-    Every setting is also a HULLBOX_* variable and a key in the settings file.
+    Every setting is also a HULLBOX_* variable and a key in the settings file. For a server on another machine, set
+    HULLBOX_URL and HULLBOX_API_KEY.
     """
 
 
@@ -71,9 +95,14 @@ def env(**flags: Any) -> None:
 
     Use it as: eval "$(hullbox env)"
     """
-    from hullbox.cli.env import export_lines
+    from hullbox.cli.env import export_lines, local_exports
+    from hullbox.config.endpoint import Endpoint
 
-    click.echo(export_lines(load_settings(**flags)))
+    if any(flags.values()) or not os.environ.get("HULLBOX_URL"):
+        return click.echo(local_exports(load_settings(**flags)))
+    domain = (remote := connect()).get("/v1/server")["domain"]
+    endpoint = Endpoint(url=remote.url, local_url=remote.url, domain=domain)
+    return click.echo(export_lines(endpoint, os.environ["HULLBOX_API_KEY"].strip()))
 
 
 @hullbox.command()
@@ -93,7 +122,7 @@ def drain(stop: bool, **flags: Any) -> None:
     """Suspend every sandbox, before planned maintenance."""
     from hullbox.cli.drain import drain_command
 
-    drain_command(load_settings(**flags), stop=stop)
+    drain_command(load_settings(**flags), flags["config"], stop=stop)
 
 
 @hullbox.command()
@@ -116,15 +145,21 @@ def restore(archive: Path, **flags: Any) -> None:
     restore_command(load_settings(**flags), archive)
 
 
-hullbox.add_command(audit)
-hullbox.add_command(bench)
-hullbox.add_command(credentials)
-hullbox.add_command(images)
+@hullbox.command()
+@installation_options
+@click.option("--data-only", is_flag=True, help="Only this installation's data. The program, cache and accounts stay.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@yes_option
+def uninstall(data_only: bool, dry_run: bool, yes: bool, **flags: Any) -> None:
+    """Remove everything that Hullbox has put on this host, sandboxes and data included."""
+    from hullbox.cli.uninstall import uninstall_command
+
+    uninstall_command(load_settings(**flags), data_only=data_only, dry_run=dry_run, yes=yes)
 
 
 def explain(error: HullboxError | OSError) -> str:
     if not isinstance(error, OSError):
-        return f"Error: {error}"
+        return "\n".join(map(plain, f"Error: {error}".split("\n")))
     where = f": {error.filename}" if error.filename else ""
     full = error.errno in (errno.ENOSPC, errno.EDQUOT)
     fix = " Free some space, or set HULLBOX_DATA_DIR and HULLBOX_CACHE_DIR to a larger disk." if full else ""

@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import os
 import resource
-from contextlib import ExitStack
+import socket
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import click
 
 from hullbox.cli import installation, logs, tls
 from hullbox.cli.child import Orders
-from hullbox.cli.env import export_lines
+from hullbox.cli.env import export_lines, key_of
 from hullbox.cli.setup import set_up
 from hullbox.cli.supervisor import Child, supervise
+from hullbox.config.address import Address
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
@@ -24,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss: bool) -> None:
-    logs.configure(settings)
+    logs.configure(settings, "supervisor")
     privileges.require_root("serve")
     vmm = kvm.choose_vmm(settings)
     if vmm == "qemu" and settings.vmm == "auto" and not settings.address.is_loopback:
@@ -39,6 +42,7 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
     with ExitStack() as undo:
         lock = undo.enter_context(installation.claimed(layout))
         listeners = [undo.enter_context(bound) for bound in listener.bind(settings.address)]
+        metrics = [undo.enter_context(bound).fileno() for bound in _bind_metrics(settings)]
         set_up(settings, yes=yes)
         storage = undo.enter_context(installation.furnished(settings, layout, accept_loss=accept_loss))
         endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]), settings.public_url)
@@ -46,7 +50,7 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
         orders = Orders(
             settings=settings.model_dump(mode="json"),
             endpoint=endpoint,
-            first_key_hash=installation.first_key_hash(layout),
+            first_key=installation.first_key(layout),
             port=listeners[0].getsockname()[1],
         )
         authority, descriptors = tls.egress_authority(layout), [bound.fileno() for bound in listeners]
@@ -56,14 +60,36 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
             if vmm == "qemu":
                 log.warning(kvm.EMULATION_WARNING)
             log.info("Hullbox is serving %s on %s", endpoint.url, vmm)
+            log.info("Its console is at %s/console/", endpoint.url)
+            _tell_systemd("READY=1")
             if print_env:
-                click.echo(f"\nPoint an E2B client at it with these variables:\n\n{export_lines(settings)}\n")
+                click.echo(
+                    f"\nPoint an E2B client at it with these variables:\n\n{export_lines(endpoint, key_of(settings))}\n"
+                )
 
         children = [
             Child("worker", orders.model_copy(update={"tls_pem": certificates.certificate_of(authority)}), [lock]),
             Child("gateway", orders.model_copy(update={"tls_pem": authority}), []),
-            Child("front", orders.model_copy(update={"tls_pem": tls_pem, "listeners": descriptors}), descriptors),
+            Child(
+                "front",
+                orders.model_copy(update={"tls_pem": tls_pem, "listeners": descriptors, "metrics_listeners": metrics}),
+                descriptors + metrics,
+            ),
         ]
         asyncio.run(supervise(children, announce))
         if left := len(list(storage.vms.iterdir())):
             log.info("%d sandbox(es) keep running, and the next start adopts them", left)
+
+
+def _bind_metrics(settings: Settings) -> list[socket.socket]:
+    if settings.metrics_listen is None:
+        return []
+    bound = listener.bind(address := Address.parse(settings.metrics_listen), "the setting metrics_listen")
+    log.info("Metrics are at http://%s/metrics", replace(address, port=bound[0].getsockname()[1]).local)
+    return bound
+
+
+def _tell_systemd(state: str) -> None:
+    if path := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(state.encode(), "\0" + path[1:] if path.startswith("@") else path)

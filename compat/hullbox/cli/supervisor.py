@@ -12,6 +12,7 @@ from hullbox.domain.errors import HostError
 
 log = logging.getLogger(__name__)
 _STOP_TIMEOUT_SECONDS = 60
+"""Beyond the grace for requests."""
 _RESTART_DELAYS_SECONDS = (0, 1, 2, 5, 10)
 _MAX_REPORT_BYTES = 64 * 1024
 
@@ -60,7 +61,9 @@ class Child:
             with suppress(ProcessLookupError):
                 self._process.terminate()
             try:
-                await asyncio.wait_for(self._process.wait(), _STOP_TIMEOUT_SECONDS)
+                await asyncio.wait_for(
+                    self._process.wait(), _STOP_TIMEOUT_SECONDS + self._orders.settings["shutdown_grace_seconds"]
+                )
             except TimeoutError:
                 self._process.kill()
                 await self._process.wait()

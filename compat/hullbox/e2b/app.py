@@ -5,7 +5,7 @@ from functools import partial
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hullbox.domain.errors import InvalidError
 from hullbox.e2b import errors
@@ -14,6 +14,7 @@ from hullbox.e2b.envd.app import Envd
 from hullbox.e2b.ports import Ports
 from hullbox.e2b.rest import Rest
 from hullbox.engine.engine import Engine
+from hullbox.web import requests
 
 _TARGET = "hullbox.target"
 
@@ -45,6 +46,7 @@ class E2bApp:
             case ToEnvd():
                 await self._envd_with_cors(scope, receive, send)
             case ToPort():
+                requests.note(route=requests.PORT_ROUTE)
                 await _answering_errors(partial(self._ports, target), target, scope, receive, send)
 
     async def _serve_envd(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,17 +56,7 @@ class E2bApp:
 
 
 async def _answering_errors(app: ASGIApp, port: ToPort | None, scope: Scope, receive: Receive, send: Send) -> None:
-    started = False
+    def answer(error: Exception) -> ASGIApp:
+        return errors.sandbox_error(error, port, Headers(scope=scope)) if port else errors.http_error(error)
 
-    async def tracked_send(message: Message) -> None:
-        nonlocal started
-        started = True
-        await send(message)
-
-    try:
-        await app(scope, receive, tracked_send)
-    except Exception as error:
-        response = errors.sandbox_error(error, port, Headers(scope=scope)) if port else errors.http_error(error)
-        # Once a reply has begun, leaving it unfinished is the only way to tell the client.
-        if not started:
-            await response(scope, receive, send)
+    await requests.answering_errors(app, answer, scope, receive, send)

@@ -1,6 +1,5 @@
 """The queries of E2B's lists: their filters and their paging."""
 
-import base64
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Protocol, TypeVar
@@ -11,6 +10,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
 from hullbox.domain.template import Page
+from hullbox.web import paging
 
 MAX_PAGE = 100
 MAX_FILTERS = 100
@@ -87,14 +87,8 @@ def _unquote_twice(text: str) -> str:
 
 
 def next_page(moment: datetime, last_id: str) -> dict[str, str]:
-    return {"X-Next-Token": base64.urlsafe_b64encode(f"{moment.isoformat()} {last_id}".encode()).decode()}
+    return {"X-Next-Token": paging.token(moment, last_id)}
 
 
 def parse_token(token: str, id_shape: re.Pattern[str]) -> tuple[datetime, str]:
-    try:
-        moment, last_id = base64.urlsafe_b64decode(token).decode().split(" ")
-        if not id_shape.fullmatch(last_id) or not moment.endswith("+00:00"):
-            raise ValueError
-        return datetime.fromisoformat(moment), last_id
-    except ValueError:
-        raise InvalidError("nextToken: not a token that this server gave out") from None
+    return paging.parse_token(token, id_shape, "nextToken")

@@ -11,7 +11,7 @@ from starlette.routing import Route, Router
 
 from hullbox.domain.errors import ConflictError, UnavailableError
 from hullbox.domain.lifecycle import OnTimeout
-from hullbox.domain.sandbox import SandboxQuery
+from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
 from hullbox.e2b import listing, shapes
 from hullbox.e2b.building import Building
 from hullbox.e2b.copying import Copying
@@ -23,6 +23,7 @@ from hullbox.e2b.templates import Templates
 from hullbox.e2b.volumes import VolumeContent, Volumes
 from hullbox.engine import limits
 from hullbox.engine.engine import Engine
+from hullbox.web import requests
 from hullbox.web.bodies import read_json, read_query
 
 Handler = Callable[[Request, str], Awaitable[Response]]
@@ -107,13 +108,17 @@ class Rest:
 
     def _with_team(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            return await handler(request, await self._engine.teams.authenticate(request.headers.get("x-api-key")))
+            key = await self._engine.teams.identify(request.headers.get("x-api-key"))
+            requests.note(team=key.team_name, key_id=key.id)
+            if SANDBOX_ID.fullmatch(named := request.path_params.get("id", "")):
+                requests.note(sandbox_id=named)
+            return await handler(request, key.team_id)
 
         return endpoint
 
     async def _health(self, request: Request) -> Response:
-        if not self._engine.is_ready:
-            raise UnavailableError("The server is starting or being drained, or its worker or gateway is down")
+        if reason := self._engine.why_unready:
+            raise UnavailableError(reason)
         return JSONResponse({"status": "ok"})
 
     async def _create(self, shape: type[shapes.NewSandbox], request: Request, team_id: str) -> Response:

@@ -1,7 +1,5 @@
 """The JSON of E2B's sandbox routes."""
 
-import hashlib
-import json
 import re
 import secrets
 from typing import Annotated, Any
@@ -22,7 +20,6 @@ from hullbox.web.bodies import Body, timestamp
 ENVD_VERSION = "0.6.4"
 _CLIENT_ID = "hullbox"
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
-_IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
 
 Json = dict[str, Any]
 # Python code passes timeouts such as 600.0.
@@ -90,6 +87,7 @@ class NewSandbox(Body):
         ingress = network.to_ingress()
         if ingress.token and not self.secure:
             raise InvalidError("network.allowPublicTraffic can be false only when secure is true")
+        asked = self.model_dump(by_alias=True, exclude_defaults=True)
         return SandboxRequest(
             template=self.template,
             policy=self._policy(),
@@ -101,7 +99,7 @@ class NewSandbox(Body):
             memory_mib=self.memory_mib,
             memory=self.memory is not False,
             mounts=tuple((mount.path, mount.name) for mount in self.volume_mounts or ()),
-            idempotency=None if idempotency_key is None else self._idempotency(idempotency_key),
+            idempotency=None if idempotency_key is None else Idempotency.of(idempotency_key, asked),
         )
 
     def _policy(self) -> Policy:
@@ -112,13 +110,6 @@ class NewSandbox(Body):
             wake_on_traffic=self.auto_resume is not None and self.auto_resume.enabled,
             retention_seconds=self.paused_retention,
         )
-
-    def _idempotency(self, key: str) -> Idempotency:
-        if not _IDEMPOTENCY_KEY.fullmatch(key):
-            raise InvalidError("Idempotency-Key must be 1 to 255 visible ASCII characters")
-        # Without the defaults, so that a field which a later release adds changes no digest.
-        asked = json.dumps(self.model_dump(by_alias=True, exclude_defaults=True), sort_keys=True)
-        return Idempotency(key, hashlib.sha256(asked.encode()).hexdigest())
 
 
 class NewSandboxV2(NewSandbox):

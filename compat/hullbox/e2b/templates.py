@@ -1,20 +1,18 @@
 """E2B's REST routes for templates and their tags."""
 
-import re
 from typing import Annotated, Literal
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.ids import UUID
-from hullbox.domain.template import DEFAULT_TAG, Build, BuildStatus, Page, Tagged, Template
+from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Page, Tagged, Template
 from hullbox.e2b import listing
 from hullbox.e2b.shapes import ENVD_VERSION, Json
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import Body, read_json, read_query, timestamp
 
 STATUS = {status: status.value for status in BuildStatus} | {BuildStatus.FAILED: "error"}
-_TEMPLATE_ID = re.compile(r"[0-9a-f]{20}")
 _MAX_UNPAGED = 10_000
 
 
@@ -49,7 +47,7 @@ class Templates:
 
     async def list_page(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, listing.Paged)
-        page, headers = query.cut(await self._templates.built(team_id, query.page(_TEMPLATE_ID)))
+        page, headers = query.cut(await self._templates.built(team_id, query.page(TEMPLATE_ID)))
         return JSONResponse([await self._row(template) for template in page], headers=headers)
 
     async def get(self, request: Request, team_id: str) -> Response:

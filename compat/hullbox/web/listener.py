@@ -1,4 +1,4 @@
-"""Binds the server's one port."""
+"""Binds the server's ports."""
 
 import errno
 import socket
@@ -9,7 +9,7 @@ from hullbox.domain.errors import HostError
 _BACKLOG = 2048
 
 
-def bind(address: Address) -> list[socket.socket]:
+def bind(address: Address, named_by: str = "--listen HOST:PORT") -> list[socket.socket]:
     """`localhost` means IPv4 and IPv6 loopback, as far as the host has them. Port 0 picks a free one."""
     listeners: list[socket.socket] = []
     try:
@@ -28,9 +28,9 @@ def bind(address: Address) -> list[socket.socket]:
         if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
             raise HostError(
                 f"Port {address.port} is in use. Stop what listens on it (`sudo ss -ltnp sport = {address.port}` "
-                "names it), or choose another with --listen HOST:PORT."
+                f"names it), or choose another with {named_by}."
             ) from None
-        raise HostError(f"Cannot listen on {address}: {error}. Give --listen an address of this machine.") from None
+        raise HostError(f"Cannot listen on {address}: {error}. Give {named_by} an address of this machine.") from None
     return listeners
 
 

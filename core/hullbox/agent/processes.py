@@ -12,8 +12,15 @@ from hullbox.guest import protocol
 from hullbox.guest.protocol import PING_INTERVAL_SECONDS, Channel, Kind, Message, ProtocolError
 
 Pid = Annotated[int, Field(ge=1, lt=2**31)]
-Selector = int | str
-"""A pid or a tag."""
+
+
+@dataclass(frozen=True)
+class ById:
+    id: str
+
+
+Selector = int | str | ById
+"""A pid, a tag or a command's id."""
 
 _INPUT_TIMEOUT_SECONDS = 3600
 
@@ -48,6 +55,8 @@ class Output:
     channel: Channel
     data: bytes
     """Ends inside a UTF-8 character only where the process's own output does."""
+    number: int = 0
+    """Each process's chunks are numbered from 0."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,14 @@ class Ended(Reply):
     code: Annotated[int, Field(ge=-64, le=255)]
     """The exit status, or minus the number of the fatal signal."""
     timed_out: bool
+    chunks: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
 Event = Started | Output | Idle | Ended
 
 
 class Running(Reply):
+    id: Annotated[str, Field(max_length=100)] = ""
     pid: Pid
     tag: str | None
     argv: Annotated[list[str], Field(min_length=1)]
@@ -88,11 +99,20 @@ class Processes:
         """Follow a process from now on."""
         return self._follow("attach", _select(process) | {"ping_seconds": idle_seconds})
 
+    async def launch(self, command: Command, digest: str) -> int:
+        """Start a process whose output is kept for `read`. Returns its pid. The same id needs the same digest."""
+        return (await self._dialer.ask("launch", asdict(command) | {"kept": digest}, Started)).pid
+
+    def read(self, command_id: str, position: int) -> AsyncGenerator[Event]:
+        """Follow from the chunk with that number. Those that are no longer kept are passed over."""
+        arguments = {"position": position, "ping_seconds": PING_INTERVAL_SECONDS}
+        return self._follow("attach", _select(ById(command_id)) | arguments)
+
     async def running(self) -> list[Running]:
         return (await self._dialer.ask("list_processes", {}, _Listing)).processes
 
-    async def signal(self, process: Selector, number: int) -> None:
-        await self._ask("signal", process, signal=number)
+    async def signal(self, process: Selector, number: int, *, whole_group: bool = False) -> None:
+        await self._ask("signal", process, signal=number, whole_group=whole_group)
 
     async def close_stdin(self, process: Selector) -> None:
         await self._ask("close_stdin", process)
@@ -100,8 +120,8 @@ class Processes:
     async def resize(self, process: Selector, size: TerminalSize) -> None:
         await self._ask("resize", process, size=asdict(size))
 
-    async def send_input(self, process: Selector, data: bytes, *, terminal: bool) -> None:
-        """Returns when the process has taken the data."""
+    async def send_input(self, process: Selector, data: bytes, *, terminal: bool | None) -> None:
+        """Returns when the process has taken the data. None is whichever input it has."""
         async with self._dialer.open("input", _select(process) | {"terminal": terminal}) as connection:
             await connection.send_data(data)
             await connection.end_data()
@@ -125,10 +145,13 @@ async def _next_event(connection: Connection) -> Output | Idle | Ended:
     if kind == Kind.MESSAGE:
         return parse(Ended, payload)
     try:
-        return Output(*protocol.parse_output(payload)[1:])
+        number, channel, data = protocol.parse_output(payload)
+        return Output(channel, data, number)
     except ProtocolError as error:
         raise AgentError(f"The sandbox's agent broke the protocol: {error}") from None
 
 
 def _select(process: Selector) -> Message:
+    if isinstance(process, ById):
+        return {"process": {"id": process.id}}
     return {"process": {"pid" if isinstance(process, int) else "tag": process}}

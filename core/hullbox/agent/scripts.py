@@ -2,15 +2,17 @@
 
 import asyncio
 import json
+import posixpath
 import re
+import signal
 from collections import deque
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from hullbox.agent.client import Agent
-from hullbox.agent.processes import Command, Ended, Output, Started
-from hullbox.domain.errors import BuildError
+from hullbox.agent.processes import ById, Command, Ended, Output, Started
+from hullbox.domain.errors import BuildError, HullboxError, InvalidError
 from hullbox.domain.machine import Startup
 from hullbox.guest.protocol import TOOLS, Channel, Code, RefusedError
 
@@ -25,6 +27,8 @@ _STEP = (
     *(f"{TOOLS}/lib/ld-linux-x86-64.so.2", "--library-path", f"{TOOLS}/lib", "--inhibit-cache"),
     *("--argv0", f"{TOOLS}/usr/bin/python3", f"{TOOLS}/usr/bin/python3", "-ISB", "-X", "utf8", f"{TOOLS}/step"),
 )
+_TAR = (f"{TOOLS}/usr/bin/busybox", "tar")
+_INPUT_BYTES = 1024 * 1024
 # Brings the shell into the guest's page cache.
 _WARM_UP = Command(["/bin/sh", "-c", "bash -l -c true; sync"], cwd="/")
 
@@ -77,6 +81,38 @@ async def step(
     if code := await _follow(agent, command, transcript, data):
         raise BuildError(transcript.last[-1] if transcript.last and code == 1 else f"The step ended with status {code}")
     return transcript.last[-1] if transcript.last else ""
+
+
+async def pack(agent: Agent, path: str) -> AsyncGenerator[bytes]:
+    """A tar file of an absolute path. Its top entry has the path's last name."""
+    folder, name = posixpath.split(path)
+    command, transcript = Command([*_TAR, "-cf", "-", "./" + name], cwd=folder, user="root"), Transcript(None)
+    async with aclosing(agent.processes.spawn(command)) as events:
+        async for event in events:
+            if isinstance(event, Output) and event.channel == Channel.STDOUT:
+                yield event.data
+            elif isinstance(event, Output):
+                transcript.add(event)
+            elif isinstance(event, Ended) and event.code:
+                raise InvalidError(f"Cannot read all of {path!r}:{transcript.quoted()}")
+
+
+async def unpack(agent: Agent, folder: str, user: str | None, data: AsyncIterable[bytes]) -> None:
+    """Root keeps the archive's owners. Any other user becomes the owner."""
+    command = Command([*_TAR, "-xf", "-", "--numeric-owner"], cwd=folder, user=user, stdin=True)
+    if await _follow(agent, command, transcript := Transcript(None), _gathered(data)):
+        raise InvalidError(f"Cannot unpack the archive in {folder!r}:{transcript.quoted()}")
+
+
+async def _gathered(pieces: AsyncIterable[bytes]) -> AsyncGenerator[bytes]:
+    """Each piece of input costs a connection."""
+    pending = bytearray()
+    async for piece in pieces:
+        pending += piece
+        if len(pending) >= _INPUT_BYTES:
+            yield bytes(pending)
+            pending.clear()
+    yield bytes(pending)
 
 
 async def start_up(agent: Agent, startup: Startup, timeout_seconds: float, say: Say | None = None) -> None:
@@ -148,6 +184,9 @@ async def _follow(
                 elif isinstance(event, Ended):
                     code = event.code
     except ExceptionGroup as failures:
+        if data:  # Or it would wait for the rest for ever.
+            with suppress(HullboxError, RefusedError):
+                await agent.processes.signal(ById(command.id), signal.SIGKILL)
         raise failures.exceptions[0] from None
     transcript.finish()
     return code

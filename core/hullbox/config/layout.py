@@ -92,6 +92,12 @@ class Layout:
         """Takes up some space while there is plenty, to be given up when the disk is full."""
         return self.root / "reserve"
 
+    @property
+    def contents(self) -> tuple[Path, ...]:
+        """What a server makes, once the directory is its own."""
+        own = (self.key_file, self.endpoint_file, self.tls, self.images, self.gateway_state)
+        return *own, *self.service_folders, self.storage, self.storage_image
+
     @cached_property
     def name(self) -> str:
         """Tells this installation's cgroups and sockets from those of others on the host."""

@@ -20,6 +20,8 @@ from hullbox.domain.image import parse_prefix, parse_registry
 
 ENV_PREFIX = "HULLBOX_"
 CONFIG_VARIABLE = "HULLBOX_CONFIG"
+CLIENT_VARIABLES = ("HULLBOX_URL", "HULLBOX_API_KEY", "HULLBOX_TEAM", "HULLBOX_SOURCE_KEY")
+"""The command line reads these, and they are no settings."""
 DEFAULT_CONFIG = Path("/etc/hullbox/hullbox.toml")
 MAX_CONFIG_BYTES = 1024 * 1024
 MAX_LIST_ENTRIES = 10_000
@@ -67,6 +69,7 @@ def _prefixes(value: object) -> dict[str, str]:
 _LIST = BeforeValidator(_entries)
 Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(_prefixes)]
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 Url = Annotated[str, AfterValidator(_url)]
 
 
@@ -75,7 +78,7 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
 
-    listen: Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))] = "localhost:4855"
+    listen: Listen = "localhost:4855"
     public_url: Annotated[str, AfterValidator(parse_public_url)] | None = None
     tls_cert_path: AbsolutePath | None = None
     tls_key_path: AbsolutePath | None = None
@@ -83,6 +86,9 @@ class Settings(BaseSettings):
     cache_dir: AbsolutePath = Path("/var/cache/hullbox")
     user: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_-]{0,31}$")] = "hullbox"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
+    metrics_listen: Listen | None = None
+    shutdown_grace_seconds: Annotated[int, Field(ge=0, le=3600)] = 20
 
     vmm: Literal["auto", "firecracker", "qemu"] = "auto"
     firecracker_path: AbsolutePath | None = None
@@ -154,7 +160,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     variables = {name: value for name, value in os.environ.items() if name.startswith(ENV_PREFIX) and value}
     named = variables.pop(CONFIG_VARIABLE, None)
     path = config or (Path(named) if named else None)
-    _refuse_unknown(variables, [_variable(name) for name in Settings.model_fields], "the environment")
+    _refuse_unknown(variables, [*map(_variable, Settings.model_fields), *CLIENT_VARIABLES], "the environment")
     in_file = _read_file(path or DEFAULT_CONFIG) if path or os.path.exists(DEFAULT_CONFIG) else {}
     _refuse_unknown(in_file, list(Settings.model_fields), str(path or DEFAULT_CONFIG))
 

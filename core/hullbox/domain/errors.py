@@ -55,6 +55,10 @@ class NoCapacityError(HullboxError):
     """There is no room for another sandbox now."""
 
 
+class QuotaError(NoCapacityError):
+    """The team has all that it may have."""
+
+
 class NoSpaceError(HullboxError):
     """A quota is used up, or the disk is."""
 

@@ -12,6 +12,10 @@ def new_api_key() -> str:
     return "e2b_" + secrets.token_hex(20)
 
 
+def hint_of(key: str) -> str:
+    return key[-4:]
+
+
 def hash_api_key(key: str) -> str:
     """A key holds 160 random bits, so a slow or salted hash would add nothing."""
     return hashlib.sha256(key.encode()).hexdigest()

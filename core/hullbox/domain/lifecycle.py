@@ -87,7 +87,8 @@ class OnTimeout(StrEnum):
 class Policy:
     """What happens to a sandbox when nobody gives an order."""
 
-    lifetime_seconds: int
+    lifetime_seconds: int | None
+    """None is no limit."""
     on_timeout: OnTimeout = OnTimeout.DELETE
     wake_on_traffic: bool = False
     retention_seconds: int | None = None

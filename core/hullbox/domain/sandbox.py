@@ -1,20 +1,32 @@
 """A sandbox as the engine knows it."""
 
+import hashlib
+import json
 import re
 import secrets
 import string
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
 from hullbox.domain.egress import NetworkPolicy
+from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import UNASKED, Cause, Intent, Memory, Policy, Rest, State
 from hullbox.domain.machine import Machine, Startup
 from hullbox.domain.volume import Mount
 
 SANDBOX_ID = re.compile(r"i[a-z0-9]{20}")
 """An id is part of a host name, a path and a cgroup's name."""
+
+
+NEVER = datetime(9999, 1, 1, tzinfo=UTC)
+"""When a sandbox without a timeout expires."""
+_IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
+
+
+def expiry(start: datetime, lifetime_seconds: float | None) -> datetime:
+    return NEVER if lifetime_seconds is None else start + timedelta(seconds=lifetime_seconds)
 
 
 def new_sandbox_id() -> str:
@@ -49,6 +61,16 @@ class Idempotency:
     key: str
     request_digest: str
 
+    @classmethod
+    def of(cls, key: str, request: object) -> "Idempotency":
+        """Give the request without its defaults, so that a field which a later release adds changes no digest."""
+        if not _IDEMPOTENCY_KEY.fullmatch(key):
+            raise InvalidError("Idempotency-Key must be 1 to 255 visible ASCII characters")
+        return cls(key, hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest())
+
+
+EventKind = Literal["created", "paused", "suspended", "woke", "deleted", "changed", "snapshotted", "note"]
+
 
 @dataclass(frozen=True)
 class Event:
@@ -58,6 +80,15 @@ class Event:
     level: Literal["debug", "info", "warn", "error"]
     message: str
     fields: dict[str, str] = field(default_factory=dict)
+    kind: EventKind = "note"
+
+
+@dataclass(frozen=True)
+class TeamEvent:
+    number: int
+    """It rises, and is never given out twice."""
+    sandbox_id: str
+    event: Event
 
 
 @dataclass(frozen=True)
@@ -139,7 +170,11 @@ class Sandbox:
     @property
     def due_at(self) -> datetime | None:
         """When its timeout or its retention passes."""
-        return self.parked.delete_at if self.parked else self.expires_at
+        return self.parked.delete_at if self.parked else self.timeout_at
+
+    @property
+    def timeout_at(self) -> datetime | None:
+        return None if self.parked or self.expires_at == NEVER else self.expires_at
 
 
 @dataclass(frozen=True)
@@ -150,6 +185,7 @@ class SandboxQuery:
     metadata: dict[str, str] = field(default_factory=dict)
     template: str | None = None
     parked: bool | None = None
+    state: State | None = None
     started_since: datetime | None = None
     oldest_first: bool = False
     after: tuple[datetime, str] | None = None

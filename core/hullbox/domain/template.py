@@ -11,6 +11,8 @@ from hullbox.domain.ids import UUID
 from hullbox.domain.machine import Machine, Startup
 
 DEFAULT_TAG = "default"
+TEMPLATE_ID = re.compile(r"[a-z0-9]{16,32}")
+"""Ours are 20 hexadecimal digits. One that came from elsewhere keeps its id."""
 _REFERENCE = re.compile(r"(?:([a-z0-9_-]{1,128})/)?([a-z0-9_-]{1,128})(?::([a-z0-9._-]{1,128}))?")
 
 

@@ -3,23 +3,26 @@
 import logging
 import secrets
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from hullbox.domain.errors import UnusableSnapshotError
 from hullbox.domain.lifecycle import Intent, State
-from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, new_sandbox_id
+from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
+from hullbox.domain.team import sandbox_usage
 from hullbox.domain.template import Origin
 from hullbox.domain.volume import Mount
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.pools import Pools
 from hullbox.engine.saved import SavedVms
+from hullbox.engine.teams import Teams
 from hullbox.engine.templates import Templates
 
 log = logging.getLogger(__name__)
 
 
 class Creator:
-    def __init__(self, lifecycle: Lifecycle, templates: Templates, saved: SavedVms, pools: Pools) -> None:
+    def __init__(self, lifecycle: Lifecycle, templates: Templates, saved: SavedVms, pools: Pools, teams: Teams) -> None:
+        self._teams = teams
         self._lifecycle = lifecycle
         self._templates = templates
         self._saved = saved
@@ -37,6 +40,7 @@ class Creator:
     ) -> Sandbox:
         """Call it in a task that is not cancelled."""
         disk_mib = origin.disk_mib or (await self._templates.prepare(origin.machine, memory=request.memory)).size_mib
+        await self._teams.check_room(team_id, sandbox_usage(origin.machine.size, is_new=not build_id))
         spare_id = self._pools.take(origin) if request.from_pool else None
         sandbox_id, now, name = spare_id or new_sandbox_id(), datetime.now(UTC), origin.name or origin.template_id
         sandbox = Sandbox(
@@ -54,7 +58,7 @@ class Creator:
             rest=None,
             created_at=now,
             started_at=now,
-            expires_at=now + timedelta(seconds=request.policy.lifetime_seconds),
+            expires_at=expiry(now, request.policy.lifetime_seconds),
             metadata=request.metadata,
             env={**origin.context.env, **request.env},
             access_token=f"{sandbox_id}.{secrets.token_hex(24)}",
@@ -66,7 +70,7 @@ class Creator:
             startup=origin.startup,
             build_id=build_id,
         )
-        event = Event(now, "info", "Sandbox created", {"template": name, **noted})
+        event = Event(now, "info", "Sandbox created", {"template": name, **noted}, "created")
         if spare_id:
             if claimed := await self._lifecycle.claim(
                 sandbox, origin, replace(event, fields=event.fields | {"pool": "hit"})

@@ -5,11 +5,13 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.storage import WorkerStatus
 from hullbox.domain.tasks import Tasks
 from hullbox.engine.alarm import Alarm
 from hullbox.engine.audit import Audit
@@ -22,6 +24,8 @@ from hullbox.engine.creating import Creator
 from hullbox.engine.credentials import Credentials
 from hullbox.engine.drain import Drained, drain
 from hullbox.engine.egress import Egress
+from hullbox.engine.events import Events
+from hullbox.engine.housekeeping import Housekeeping
 from hullbox.engine.keyring import Keyring
 from hullbox.engine.lifecycle import ExtraEnv, Lifecycle
 from hullbox.engine.pools import Pools
@@ -38,6 +42,7 @@ from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
 from hullbox.store.credentials import CredentialStore
 from hullbox.store.database import Database
+from hullbox.store.inventory import InventoryStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
@@ -60,8 +65,8 @@ class Engine:
         self._tasks = Tasks()
         self._controllers: list[asyncio.Task[None]] = []
         self._purge_due = Alarm()
-        self._started = False
-        self._peers_up: list[asyncio.Event] = []
+        self._phase: Literal["starting", "serving", "stopping"] = "starting"
+        self._peers_up: dict[str, asyncio.Event] = {}
         self._preloaded = settings.preload_templates
         store, tasks, teams, templates = self._store, self._tasks, TeamStore(database), TemplateStore(database)
         credentials, keyring = CredentialStore(database), Keyring(Layout(settings.data_dir).keyring)
@@ -80,9 +85,12 @@ class Engine:
         self.snapshots = Snapshots(templates, self.templates, saved, tasks)
         self.pools = Pools(settings, templates, lifecycle, saved, worker, tasks)
         saved.on_change.append(self.pools.review_due)
-        creator = Creator(lifecycle, self.templates, saved, self.pools)
+        creator = Creator(lifecycle, self.templates, saved, self.pools, self.teams)
         sites = Sites(settings, creator, lifecycle, self.templates, saved, tasks)
         shop = Workshop(settings, BuildStore(database), self.templates, saved, sites, Uploads(settings), worker)
+        self.housekeeping = Housekeeping(InventoryStore(database), saved, shop.uploads, worker, tasks)
+        self.events = Events(store)
+        self.census = store.census
         self.builds = Builds(shop, templates, store, tasks)
         self._rewarming = Rewarming(shop, templates, tasks)
         self.sandboxes = Sandboxes(
@@ -113,9 +121,24 @@ class Engine:
             await database.close()
 
     @property
-    def is_ready(self) -> bool:
-        """Whether sandboxes can be created."""
-        return self._started and all(map(asyncio.Event.is_set, self._peers_up)) and not self._lifecycle.drains
+    def why_unready(self) -> str | None:
+        """None when sandboxes can be created."""
+        if self._phase != "serving":
+            return f"The server is {self._phase}"
+        for name, is_up in self._peers_up.items():
+            if not is_up.is_set():
+                return f"The server's {name} is down"
+        return "The server is being drained" if self._lifecycle.drains else None
+
+    def begin_stopping(self) -> None:
+        self._phase = "stopping"
+
+    def end_streams(self) -> None:
+        self.guests.disconnect_all()
+        self.events.close()
+
+    async def workers(self) -> list[WorkerStatus]:
+        return [await self._worker.status()]
 
     async def vmm(self) -> str:
         return (await self._worker.describe()).vmm
@@ -125,8 +148,11 @@ class Engine:
 
     async def start(self) -> None:
         """Wait for the worker and the gateway, settle what a crash left, and prove that a VM boots."""
-        for client, on_news in ((self._worker, self._on_worker_news), (self._gateway, self._on_gateway_news)):
-            self._peers_up.append(is_up := asyncio.Event())
+        for name, client, on_news in (
+            ("worker", self._worker, self._on_worker_news),
+            ("gateway", self._gateway, self._on_gateway_news),
+        ):
+            is_up = self._peers_up[name] = asyncio.Event()
             self._controllers.append(asyncio.create_task(_follow(client.watch, is_up, on_news)))
             await is_up.wait()
         for alarm, step in (
@@ -144,8 +170,8 @@ class Engine:
             await _attempt(alarm, step)
             self._controllers.append(asyncio.create_task(_control(alarm, step)))
         await self.templates.preload(self._preloaded)
-        self.pools.open()
-        self._started = True
+        await self.pools.open()
+        self._phase = "serving"
 
     def _set_timers(self, sandbox: Sandbox) -> None:
         self._expiry.note(sandbox)

@@ -22,7 +22,7 @@ from hullbox.domain.errors import (
 from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Intent, Memory, State, state_after
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Identity
-from hullbox.domain.sandbox import SANDBOX_ID, EndReason, Event, Sandbox
+from hullbox.domain.sandbox import SANDBOX_ID, EndReason, Event, Sandbox, expiry
 from hullbox.domain.tasks import Tasks
 from hullbox.domain.template import Origin
 from hullbox.engine import records
@@ -121,7 +121,7 @@ class Lifecycle:
                 if not memory:
                     await self._start_up(sandbox)
                 now = datetime.now(UTC)
-                expires_at = now + timedelta(seconds=sandbox.policy.lifetime_seconds)
+                expires_at = expiry(now, sandbox.policy.lifetime_seconds)
                 started = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
                 fields = event.fields | ({"vmm_ms": f"{started_as.vmm_seconds * 1000:.1f}"} if memory else {})
                 return await self.save(started, replace(event, at=now, fields=fields))
@@ -185,21 +185,21 @@ class Lifecycle:
         return await self._change(sandbox, replace(sandbox, intent=Intent.SUSPEND, rest=rest), call)
 
     async def wake(self, sandbox: Sandbox, lifetime_seconds: float, *, memory: bool = True) -> Sandbox:
-        """The lifetime is for a parked sandbox. Another's timeout has never stopped."""
+        """The lifetime is for a parked sandbox that has a timeout. Another's timeout has never stopped."""
         state_after(sandbox.state, Intent.WAKE)
         self._require_undrained()
         if sandbox.state == State.PAUSED and not memory:
             sandbox = await self.suspend(sandbox, Cause.REQUEST, memory=False, require_agent=True)
         memory = memory and sandbox.rest is not None and sandbox.rest.memory == Memory.KEPT
-        lifetime = timedelta(seconds=min(lifetime_seconds, self.max_lifetime_seconds))
+        lifetime = sandbox.policy.lifetime_seconds and min(lifetime_seconds, self.max_lifetime_seconds)
 
         def timed(record: Sandbox) -> Sandbox:
             now = datetime.now(UTC)
-            return replace(record, started_at=now, expires_at=now + lifetime) if sandbox.parked else record
+            return replace(record, started_at=now, expires_at=expiry(now, lifetime)) if sandbox.parked else record
 
         def woken(record: Sandbox) -> tuple[Sandbox, Event]:
             how = "Sandbox woke" if memory else "Sandbox booted from its disk, without its memory"
-            return timed(record), Event(datetime.now(UTC), "info", how)
+            return timed(record), Event(datetime.now(UTC), "info", how, kind="woke")
 
         call = partial(self._worker.wake, sandbox.id, sandbox.machine, self._identity(sandbox), memory)
         hint = " It is kept. To boot it from its disk, wake or connect with `memory: false`." if memory else ""
@@ -254,7 +254,9 @@ class Lifecycle:
 
     async def delete(self, sandbox: Sandbox, reason: EndReason) -> None:
         sandbox_id = sandbox.id
-        event = Event(datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason])
+        event = Event(
+            datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason], kind="deleted"
+        )
         try:
             await self._store.mark_deleting(sandbox_id, reason, event)
         except UnavailableError:
@@ -320,7 +322,11 @@ class Lifecycle:
     ) -> Sandbox:
         assert intended.intent
         goal = state_after(before.state, intended.intent)
-        await self._store.save(intended, None)
+        await (
+            self._store.save_getting_vm(intended)
+            if before.state == State.SUSPENDED
+            else self._store.save(intended, None)
+        )
         try:
             try:
                 condition = await call()

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from hullbox.config.settings import Settings
-from hullbox.domain.errors import HullboxError, NoCapacityError, UnavailableError
+from hullbox.domain.errors import ConflictError, HullboxError, InvalidError, NoCapacityError, UnavailableError
 from hullbox.domain.machine import Identity
 from hullbox.domain.sandbox import new_sandbox_id
 from hullbox.domain.tasks import Tasks
@@ -22,7 +22,7 @@ from hullbox.engine.alarm import Alarm
 from hullbox.engine.demand import Demand
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.saved import SavedVms
-from hullbox.engine.templates import BASE, origin_of
+from hullbox.engine.templates import BASE, BUILT_IN, origin_of
 from hullbox.rpc.client import WorkerClient
 from hullbox.store.templates import TemplateStore
 
@@ -60,17 +60,35 @@ class Pools:
         self._worker = worker
         self._tasks = tasks
         self._pools: dict[tuple[str, str], Pool] = {}
+        self._sizes: dict[tuple[str, str], int] = {}
+        """Those that an admin has set."""
+        self.hits = self.misses = 0
         self._period_ends = self._quiet_from = self._wanted_since = 0.0
         self._turn = asyncio.Lock()
         self._is_open = False
         self.due = Alarm()
         self.review_due = Alarm()
 
-    def open(self) -> None:
+    async def open(self) -> None:
         self._is_open = self._settings.pool_size > 0
         if self._is_open:
-            self._pools[_key(BASE)] = Pool(BASE, Demand(self._settings.pool_size, self._settings.pool_max_size))
-            self._look_in(0)
+            self._sizes = await self._store.pool_sizes()
+            await self.review()
+
+    async def resize(self, origin: Origin, size: int | None) -> Pool:
+        """Set the least that it keeps, for good. None is the default."""
+        if not self._is_open:
+            raise ConflictError("Pools are off, since the server's setting pool_size is 0")
+        if origin.tagged and origin.tagged.build.is_snapshot:
+            raise InvalidError("A snapshot has no pool, since its processes would run there")
+        if (pool := self._pool_of(origin)) is None:
+            raise ConflictError(f"There are {_MAX_POOLS} pools already")
+        await self._store.set_pool_size(*_key(origin), size)
+        self._sizes = await self._store.pool_sizes()
+        pool.demand.floor = pool.demand.target = self._floor(origin)
+        self._trim(pool, pool.demand.target)
+        self._look_in(0)
+        return pool
 
     async def close(self) -> None:
         self._is_open = False
@@ -83,14 +101,13 @@ class Pools:
         """The id of a spare VM, if there is one. A snapshot has no pool, since its processes would run there."""
         if not self._is_open or (origin.tagged and origin.tagged.build.is_snapshot):
             return None
-        if (pool := self._pools.get(_key(origin))) is None:
-            if len(self._pools) >= _MAX_POOLS:
-                return None
-            pool = self._pools[_key(origin)] = Pool(origin, Demand(0, self._settings.pool_max_size))
+        if (pool := self._pool_of(origin)) is None:
+            return None
         self._follow(pool, origin)
         if time.monotonic() >= self._period_ends + 1:  # Nothing was there to shrink, so nobody has kept time.
             self._period_ends = time.monotonic() + self._settings.pool_idle_seconds
         pool.demand.note(hit=bool(pool.ready))
+        self.hits, self.misses = self.hits + bool(pool.ready), self.misses + (not pool.ready)
         self._quiet_from = time.monotonic() + _QUIET_SECONDS
         self._wanted_since = self._wanted_since or time.monotonic()
         self._look_in(_QUIET_SECONDS)
@@ -106,6 +123,12 @@ class Pools:
 
     async def review(self) -> None:
         """After templates have changed, or the worker has lost or ended VMs."""
+        for template_id, tag in {_key(BASE), *self._sizes} - self._pools.keys() if self._is_open else ():
+            if template_id in BUILT_IN:
+                self._pool_of(BUILT_IN[template_id])
+            elif template := await self._store.by_id(template_id):
+                for tagged in await self._store.tagged(template, tag):
+                    self._pool_of(origin_of(tagged))
         for key, pool in list(self._pools.items()):
             if before := pool.origin.tagged:
                 found = await self._store.tagged(before.template, before.tag)
@@ -162,6 +185,14 @@ class Pools:
                 pool.ready.append(name)
             else:
                 self._discard(name)
+
+    def _pool_of(self, origin: Origin) -> Pool | None:
+        if _key(origin) not in self._pools and len(self._pools) < _MAX_POOLS:
+            self._pools[_key(origin)] = Pool(origin, Demand(self._floor(origin), self._settings.pool_max_size))
+        return self._pools.get(_key(origin))
+
+    def _floor(self, origin: Origin) -> int:
+        return self._sizes.get(_key(origin), self._settings.pool_size if origin is BASE else 0)
 
     def _end_period(self, now: float) -> None:
         self._period_ends = now + self._settings.pool_idle_seconds

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Memory, Policy, Rest, State
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandbox import NEVER, Event, Sandbox
 
 _SHORTEST_FRESH_LIFETIME_SECONDS = 300
 _WHY = {
@@ -23,7 +23,7 @@ def retention_end(policy: Policy, now: datetime) -> datetime | None:
 
 
 def fresh_lifetime_seconds(sandbox: Sandbox) -> int:
-    return max(sandbox.policy.lifetime_seconds, _SHORTEST_FRESH_LIFETIME_SECONDS)
+    return max(sandbox.policy.lifetime_seconds or 0, _SHORTEST_FRESH_LIFETIME_SECONDS)
 
 
 def remaining_seconds(sandbox: Sandbox) -> float:
@@ -34,7 +34,8 @@ def remaining_seconds(sandbox: Sandbox) -> float:
 
 def postponed(sandbox: Sandbox, delay: timedelta) -> Sandbox:
     if (rest := sandbox.parked) is None:
-        return replace(sandbox, started_at=sandbox.started_at + delay, expires_at=sandbox.expires_at + delay)
+        expires_at = sandbox.timeout_at + delay if sandbox.timeout_at else NEVER
+        return replace(sandbox, started_at=sandbox.started_at + delay, expires_at=expires_at)
     return replace(sandbox, rest=replace(rest, delete_at=rest.delete_at and rest.delete_at + delay))
 
 
@@ -42,19 +43,19 @@ def observed(sandbox: Sandbox, condition: Condition, now: datetime) -> tuple[San
     """The record brought into line with what the worker holds, which must be something."""
     settled = replace(sandbox, state=condition.state, intent=None)
     if condition.state == State.RUNNING:
-        return replace(settled, rest=None), None if sandbox.state == State.RUNNING else Event(
-            now, "info", "Sandbox woke"
-        )
+        woke = None if sandbox.state == State.RUNNING else Event(now, "info", "Sandbox woke", kind="woke")
+        return replace(settled, rest=None), woke
     rest = sandbox.rest or new_rest(sandbox.policy, Cause.CRASH, now)
     if sandbox.state == condition.state and (condition.has_memory or rest.memory != Memory.KEPT):
         return replace(settled, rest=rest), None
     if condition.loss:
         rest = replace(rest, cause=Cause.CRASH if rest.cause in UNASKED else rest.cause, memory=Memory.LOST)
         message = f"Sandbox stopped: {condition.loss}. Its memory was lost, and it boots from its disk when it wakes"
-        return replace(settled, rest=rest), Event(now, "error", message)
+        return replace(settled, rest=rest), Event(now, "error", message, kind="suspended")
     rest = replace(rest, memory=Memory.KEPT if condition.has_memory else Memory.DROPPED)
     return replace(settled, rest=rest), rest_event(condition.state, rest, now)
 
 
 def rest_event(state: State, rest: Rest, now: datetime) -> Event:
-    return Event(now, "info", f"Sandbox {state}{_WHY.get(rest.cause, '')}", {"memory": rest.memory.value})
+    message, fields = f"Sandbox {state}{_WHY.get(rest.cause, '')}", {"memory": rest.memory.value}
+    return Event(now, "info", message, fields, "paused" if state == State.PAUSED else "suspended")

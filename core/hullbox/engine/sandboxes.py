@@ -5,9 +5,10 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from typing import TypeVar
+from datetime import UTC, datetime
+from typing import Any, TypeVar, cast
 
+from hullbox.agent.client import Agent
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import (
     ConflictError,
@@ -15,6 +16,7 @@ from hullbox.domain.errors import (
     InvalidError,
     KeyReusedError,
     NotFoundError,
+    ParkedError,
     SandboxNotFoundError,
     UnusableSnapshotError,
     VmError,
@@ -29,6 +31,7 @@ from hullbox.domain.sandbox import (
     Sandbox,
     SandboxQuery,
     SandboxRequest,
+    expiry,
 )
 from hullbox.domain.tasks import Tasks
 from hullbox.domain.template import Context, Origin
@@ -89,7 +92,7 @@ class Sandboxes:
         return await self._tasks.finish(self._create(team_id, request))
 
     async def fork(
-        self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int
+        self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int | None
     ) -> list[Sandbox | HullboxError]:
         """All copies start from one moment of the source, and each succeeds or fails alone."""
         if not 1 <= count <= limits.MAX_FORKS:
@@ -134,6 +137,15 @@ class Sandboxes:
                 query = replace(query, template=(await self._templates.resolve(team_id, query.template)).template_id)
         return await self._store.find(team_id, query)
 
+    async def agent(self, team_id: str, sandbox_id: str) -> Agent:
+        """For using it, which wakes one that its owner has not put to rest."""
+        sandbox = await self.get(team_id, sandbox_id)
+        if not sandbox.wakes_on_use and not sandbox.intent:
+            raise ParkedError(f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it first.")
+        if not sandbox.is_running:
+            await self.wake_for_use(sandbox_id)
+        return self._lifecycle.guests.agent(sandbox_id, wake=True)
+
     async def access_tokens(self) -> dict[str, str]:
         """By sandbox id, for a caller whose proof names no sandbox."""
         return await self._store.access_tokens()
@@ -165,18 +177,21 @@ class Sandboxes:
         return await self._holding(team_id, sandbox_id, change)
 
     async def set_policy(self, team_id: str, sandbox_id: str, **changes: int | None) -> Sandbox:
-        """Takes `idle_seconds` and `retention_seconds`. A retention counts from now."""
+        """Takes `lifetime_seconds`, `idle_seconds` and `retention_seconds`. A lifetime or retention counts from now."""
+        self._check_lifetime(changes.get("lifetime_seconds"))
 
         async def change(sandbox: Sandbox) -> Sandbox:
-            idle, retention = (
-                changes.get(n, getattr(sandbox.policy, n)) for n in ("idle_seconds", "retention_seconds")
-            )
-            policy: Policy = replace(sandbox.policy, idle_seconds=idle, retention_seconds=retention)
+            policy: Policy = replace(sandbox.policy, **cast(Any, changes))
             limits.check_policy(policy)
             now, rest = datetime.now(UTC), sandbox.rest
             if rest and "retention_seconds" in changes:
                 rest = replace(rest, delete_at=records.retention_end(policy, now))
-            event = Event(now, "info", "Policy changed", {name: str(value) for name, value in changes.items()})
+            if "lifetime_seconds" in changes:
+                start = sandbox.parked.since if sandbox.parked else now
+                sandbox = replace(sandbox, started_at=start, expires_at=expiry(start, policy.lifetime_seconds))
+            event = Event(
+                now, "info", "Policy changed", {name: str(value) for name, value in changes.items()}, "changed"
+            )
             return await self._lifecycle.save(replace(sandbox, policy=policy, rest=rest), event)
 
         return await self._holding(team_id, sandbox_id, change)
@@ -203,7 +218,9 @@ class Sandboxes:
                     )
                 ]
             )
-            event = Event(datetime.now(UTC), "info", "Network policy changed", {"version": str(network.version)})
+            event = Event(
+                datetime.now(UTC), "info", "Network policy changed", {"version": str(network.version)}, "changed"
+            )
             changed = await self._lifecycle.save(replace(sandbox, network=network), event)
             await self._egress.enforce(team_id, sandbox_id)
             return changed
@@ -267,8 +284,8 @@ class Sandboxes:
 
         return await self._tasks.finish(hold())
 
-    def _check_lifetime(self, seconds: int) -> None:
-        if not 0 < seconds <= self._lifecycle.max_lifetime_seconds:
+    def _check_lifetime(self, seconds: int | None) -> None:
+        if seconds is not None and not 0 < seconds <= self._lifecycle.max_lifetime_seconds:
             raise InvalidError(
                 f"The timeout must be from 1 to {self._lifecycle.max_lifetime_seconds} seconds. "
                 "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
@@ -311,13 +328,18 @@ class Sandboxes:
         return origin
 
     async def _set_lifetime(self, sandbox: Sandbox, seconds: int, extend_only: bool) -> Sandbox:
-        longest, now = self._lifecycle.max_lifetime_seconds, datetime.now(UTC)
-        expires_at = min(
-            now + timedelta(seconds=min(seconds, longest)), sandbox.started_at + timedelta(seconds=longest)
-        )
+        longest, now, policy = self._lifecycle.max_lifetime_seconds, datetime.now(UTC), sandbox.policy
+        # One that had no timeout may be older than the longest lifetime.
+        is_first = policy.lifetime_seconds is None
+        started_at = now if is_first else sandbox.started_at
+        expires_at = min(expiry(now, min(seconds, longest)), expiry(started_at, longest))
         if extend_only and expires_at <= sandbox.expires_at:
             return sandbox
-        event = Event(now, "info", "Timeout changed", {"ends_at": expires_at.isoformat()})
+        if is_first:
+            sandbox = replace(
+                sandbox, policy=replace(policy, lifetime_seconds=min(max(seconds, 1), longest)), started_at=now
+            )
+        event = Event(now, "info", "Timeout changed", {"ends_at": expires_at.isoformat()}, "changed")
         return await self._lifecycle.save(replace(sandbox, expires_at=expires_at), event)
 
 

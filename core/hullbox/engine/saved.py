@@ -43,7 +43,9 @@ class SavedVms:
                         source = await self._lifecycle.wake(source, 0)
                     await self._worker.snapshot(sandbox_id, saved_id, memory, flush)
                     fields = {"memory": "kept" if memory else "dropped"}
-                    await self._lifecycle.save(source, Event(datetime.now(UTC), "info", "Snapshot taken", fields))
+                    await self._lifecycle.save(
+                        source, Event(datetime.now(UTC), "info", "Snapshot taken", fields, "snapshotted")
+                    )
                 yield source, saved_id
         finally:
             self.collect_soon()

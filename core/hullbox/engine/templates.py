@@ -31,6 +31,7 @@ class Templates:
         self._prepared: dict[tuple[Machine, bool], Disk] = {}
         self._lineage = ""
         self.built = store.built
+        self.of_team = store.of_team
         self.builds = store.builds
         self.count_builds = store.count_builds
         self.tagged = store.tagged

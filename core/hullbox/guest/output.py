@@ -23,7 +23,9 @@ class Reader:
 
 
 class OutputLog:
-    def __init__(self) -> None:
+    def __init__(self, capacity_bytes: int = CAPACITY_BYTES, awaits_reader_until: float = 0) -> None:
+        self._capacity_bytes = capacity_bytes
+        self._awaits_reader_until = awaits_reader_until
         self._chunks: deque[bytes] = deque()
         self._readers: set[Reader] = set()
         self.size = 0
@@ -41,7 +43,9 @@ class OutputLog:
 
     def make_room(self, now: float) -> bool:
         """Drop old chunks. False means that a reader needs them, and the process must wait."""
-        while self.size > CAPACITY_BYTES:
+        while self.size > self._capacity_bytes:
+            if now < self._awaits_reader_until:
+                return False
             holding = [reader for reader in self._readers if reader.position == self._start]
             if holding:
                 starved = any(reader.position >= self.end for reader in self._readers)
@@ -54,10 +58,20 @@ class OutputLog:
         """Follow from the chunk with that number, or from now on."""
         reader = Reader(self.end if position is None else min(position, self.end), now)
         self._readers.add(reader)
+        self._awaits_reader_until = 0
         return reader
 
     def detach(self, reader: Reader) -> None:
         self._readers.discard(reader)
+
+    def drop(self) -> None:
+        if not self._readers:
+            self._chunks.clear()
+            self.size = 0
+
+    def catch_up(self, reader: Reader) -> None:
+        """Pass over what has been dropped."""
+        reader.position = max(reader.position, self._start)
 
     def read(self, reader: Reader, now: float) -> bytes | None:
         """The reader's next chunk, or None if it has had them all."""

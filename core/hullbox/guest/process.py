@@ -16,6 +16,8 @@ from hullbox.guest.output import FellBehindError, OutputLog, split_utf8
 from hullbox.guest.protocol import Channel, Code, Kind, Message, RefusedError
 
 _READ_BYTES = {Channel.STDOUT: 32 * 1024 - 3, Channel.STDERR: 32 * 1024 - 3, Channel.PTY: 16 * 1024 - 3}
+KEPT_BYTES = 1024 * 1024
+_FIRST_READER_SECONDS = 10
 _RECHECK_SECONDS = 1.0
 # What is read once a killed process is gone: enough for its full pipes, though its children write on.
 _READS_AFTER_KILL = 40
@@ -32,7 +34,9 @@ class Process:
         self.summary = {name: request.get(name) for name in ("id", "tag", "argv", "env", "cwd")} | {"pid": pid}
         self.has_terminal = Channel.PTY in outputs.values()
         self.ended_at: float | None = None
-        self.log = OutputLog()
+        self.kept: str | None = request.get("kept")
+        """Set if it is read by its id, maybe long after: a digest of its request."""
+        self.log = OutputLog(KEPT_BYTES, time.monotonic() + _FIRST_READER_SECONDS) if self.kept else OutputLog()
         timeout_ms = request.get("timeout_ms")
         self._deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
         self._outputs = outputs
@@ -49,21 +53,25 @@ class Process:
         self._pump_waits_for_room = False
         self._reader_wakeups: set[int] = set()
 
+    def drop_output(self) -> None:
+        with self._lock:
+            self.log.drop()
+
     def reaped(self, status: int) -> None:
         with self._lock:
             self._status = status
             os.eventfd_write(self._pump_wakeup, 1)
 
-    def send_signal(self, number: int) -> None:
+    def send_signal(self, number: int, *, whole_group: bool) -> None:
         with self._lock:
-            if self._status is None:
+            if self._status is None or (whole_group and self.ended_at is None):
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(self.pid, number)
+                    os.kill(-self.pid if whole_group else self.pid, number)
             if self.ended_at is None:
                 self._signalled = True
                 os.eventfd_write(self._pump_wakeup, 1)
 
-    def _pump_on_own_thread(self) -> None:
+    def pump_on_own_thread(self) -> None:
         def pump() -> None:
             while self.ended_at is None:
                 self._pump(None)
@@ -75,7 +83,7 @@ class Process:
         now, tails = time.monotonic(), self._tails
         if self._deadline is not None and now >= self._deadline:
             self._deadline, self._timed_out = None, True
-            self.send_signal(signal.SIGKILL)
+            self.send_signal(signal.SIGKILL, whole_group=bool(self.kept))
         with self._lock:
             finishing = self._status is not None and (self._signalled or os.WIFSIGNALED(self._status))
             room = self.log.make_room(now) or finishing
@@ -122,12 +130,15 @@ class Process:
             for descriptor in (self._pump_wakeup, *self._outputs):
                 os.close(descriptor)
             self._close_input()
+            self.summary |= {"argv": None, "env": None}  # They may be large, and it may be remembered for long.
 
     def _wake_readers(self) -> None:
         for wakeup in self._reader_wakeups:
             os.eventfd_write(wakeup, 1)
 
-    def follow(self, link: Link, position: int | None, ping_seconds: float, is_first: bool = False) -> None:
+    def follow(
+        self, link: Link, position: int | None, ping_seconds: float, *, is_first: bool = False, with_gaps: bool = False
+    ) -> None:
         """Send the pid, the output from `position` on, and the end, unless the host hangs up first."""
         wakeup = os.eventfd(0, os.EFD_CLOEXEC)
         with self._lock:
@@ -138,9 +149,11 @@ class Process:
             link.send({"pid": self.pid})
             while True:
                 if pumps and (self.log.size > _BRIEF_BYTES or time.monotonic() >= until):
-                    self._pump_on_own_thread()
+                    self.pump_on_own_thread()
                     pumps = False
                 with self._lock:
+                    if with_gaps:
+                        self.log.catch_up(reader)
                     chunk = self.log.read(reader, time.monotonic())
                     ended = self.ended_at is not None
                     self._offer_room()
@@ -148,7 +161,7 @@ class Process:
                     link.socket.sendall(chunk)
                 elif ended:
                     code = os.waitstatus_to_exitcode(self._status or 0)
-                    return link.send({"code": code, "timed_out": self._timed_out})
+                    return link.send({"code": code, "timed_out": self._timed_out, "chunks": self.log.end})
                 elif pumps:
                     self._pump(until)
                 elif not (ready := readable([wakeup, link.socket.fileno()], ping_seconds)):
@@ -166,16 +179,16 @@ class Process:
                 self._offer_room()
             os.close(wakeup)
             if pumps and self.ended_at is None:
-                self._pump_on_own_thread()
+                self.pump_on_own_thread()
 
     def _offer_room(self) -> None:
         if self._pump_waits_for_room:
             self._pump_waits_for_room = False
             os.eventfd_write(self._pump_wakeup, 1)
 
-    def write_input(self, link: Link, data: bytes, terminal: bool) -> None:
+    def write_input(self, link: Link, data: bytes, terminal: bool | None) -> None:
         """Wait until the process has taken it all, or the host hangs up."""
-        if terminal != self.has_terminal:
+        if terminal not in (None, self.has_terminal):
             kinds = "has no terminal; use stdin" if terminal else "has a terminal; send input to that"
             raise RefusedError(Code.FAILED, f"process {self.pid} {kinds}")
         while not self._input_turn.acquire(timeout=protocol.PING_INTERVAL_SECONDS):

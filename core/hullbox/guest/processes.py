@@ -18,6 +18,8 @@ MAX_RUNNING = 1024
 _KEEP_ENDED_SECONDS = 30
 _MAX_ENDED = 256
 _MAX_ENDED_OUTPUT_BYTES = 2 * 1024 * 1024
+_MAX_KEPT = 1000
+_MAX_KEPT_OUTPUT_BYTES = 4 * 1024 * 1024
 _TTY_GROUP = 5
 
 
@@ -43,30 +45,35 @@ class Processes:
 
     def spawn(self, link: Link, request: Message, defaults: Defaults) -> None:
         """Repeating a request's id follows the same process again, and starts nothing."""
-        with self._lock:
-            process = self._by_id.get(request["id"])
-            if is_new := process is None:
-                if len(self._by_id) >= MAX_RUNNING and len(self._running()) >= MAX_RUNNING:
-                    raise RefusedError(Code.EXHAUSTED, f"this sandbox already runs {MAX_RUNNING} commands")
-                process = self._start(request, defaults)
-                self._by_id[process.id] = self._unreaped[process.pid] = process
-        assert process is not None
+        process, is_new = self._start_once(request, defaults)
         try:
             process.follow(link, request.get("position", 0), request["ping_seconds"], is_first=is_new)
         finally:
             with self._lock:
                 self._forget_ended()
 
+    def launch(self, link: Link, request: Message, defaults: Defaults) -> None:
+        """As `spawn`, without following it."""
+        process, is_new = self._start_once(request, defaults)
+        if is_new:
+            process.pump_on_own_thread()
+        elif process.kept != request["kept"]:
+            raise RefusedError(Code.EXISTS, "another command has this id")
+        link.send({"pid": process.pid})
+        with self._lock:
+            self._forget_ended()
+
     def attach(self, link: Link, request: Message, defaults: Defaults) -> None:
-        self._select(request, ended_too=True).follow(link, request.get("position"), request["ping_seconds"])
+        process = self._select(request, ended_too=True)
+        process.follow(link, request.get("position"), request["ping_seconds"], with_gaps="position" in request)
 
     def list_running(self, link: Link, request: Message, defaults: Defaults) -> None:
         with self._lock:
-            running = [process.summary for process in self._running()]
-        link.send({"processes": running})
+            running = [dict(process.summary) for process in self._running()]
+        link.send({"processes": [summary for summary in running if summary["argv"]]})
 
     def send_signal(self, link: Link, request: Message, defaults: Defaults) -> None:
-        self._select(request).send_signal(request["signal"])
+        self._select(request).send_signal(request["signal"], whole_group=request["whole_group"])
         link.send({})
 
     def send_input(self, link: Link, request: Message, defaults: Defaults) -> None:
@@ -82,26 +89,49 @@ class Processes:
         self._select(request).resize(request["size"])
         link.send({})
 
+    def _start_once(self, request: Message, defaults: Defaults) -> tuple[Process, bool]:
+        with self._lock:
+            if process := self._by_id.get(request["id"]):
+                return process, False
+            if len(self._by_id) >= MAX_RUNNING and len(self._running()) >= MAX_RUNNING:
+                raise RefusedError(Code.EXHAUSTED, f"this sandbox already runs {MAX_RUNNING} commands")
+            process = self._start(request, defaults)
+            self._by_id[process.id] = self._unreaped[process.pid] = process
+            return process, True
+
     def _running(self) -> list[Process]:
         return [process for process in self._by_id.values() if process.ended_at is None]
 
     def _select(self, request: Message, *, ended_too: bool = False) -> Process:
         ((field, value),) = request["process"].items()
         with self._lock:
-            self._forget_ended()
-            matches = [process for process in self._by_id.values() if process.summary[field] == value]
+            if field == "id":
+                matches = [self._by_id[value]] if value in self._by_id else []
+            else:
+                self._forget_ended()
+                known = (one for one in self._by_id.values() if not (one.kept and one.ended_at))
+                matches = [process for process in known if process.summary[field] == value]
         running = [process for process in matches if process.ended_at is None]
         if found := running or (matches if ended_too else []):
             return found[-1]
         raise RefusedError(Code.NOT_FOUND, f"process with {field} {value} not found")
 
     def _forget_ended(self) -> None:
-        ended = [(process.ended_at, key) for key, process in self._by_id.items() if process.ended_at is not None]
-        oldest, output_bytes = time.monotonic() - _KEEP_ENDED_SECONDS, 0
-        for count, (ended_at, key) in enumerate(sorted(ended, reverse=True)):
-            output_bytes += self._by_id[key].log.size
-            if ended_at < oldest or count >= _MAX_ENDED or (count and output_bytes > _MAX_ENDED_OUTPUT_BYTES):
-                del self._by_id[key]
+        """The oldest go first. Of one that is kept, the output goes long before its end is forgotten."""
+        ended = sorted(((one.ended_at, key) for key, one in self._by_id.items() if one.ended_at), reverse=True)
+        oldest = time.monotonic() - _KEEP_ENDED_SECONDS
+        count = output_bytes = kept_count = kept_bytes = 0
+        for ended_at, key in ended:
+            if (process := self._by_id[key]).kept:
+                kept_count, kept_bytes = kept_count + 1, kept_bytes + process.log.size
+                if kept_count > _MAX_KEPT:
+                    del self._by_id[key]
+                elif kept_count > 1 and kept_bytes > _MAX_KEPT_OUTPUT_BYTES and process.log.size:
+                    process.drop_output()
+            else:
+                count, output_bytes = count + 1, output_bytes + process.log.size
+                if ended_at < oldest or count > _MAX_ENDED or (count > 1 and output_bytes > _MAX_ENDED_OUTPUT_BYTES):
+                    del self._by_id[key]
 
     def _start(self, request: Message, defaults: Defaults) -> Process:
         account, cwd = defaults.locate(request, "cwd")

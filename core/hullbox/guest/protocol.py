@@ -12,7 +12,7 @@ import struct
 from enum import IntEnum, StrEnum
 from typing import Any
 
-VERSION = 2
+VERSION = 3
 FIRST_WITH_VOLUMES = 2
 
 # Every VM has a network namespace of its own, so all use the same addresses and a clone needs no change.

@@ -64,6 +64,7 @@ class Agent:
             "set_clock": self._set_clock,
             "flush": self._flush,
             "spawn": processes.spawn,
+            "launch": processes.launch,
             "attach": processes.attach,
             "list_processes": processes.list_running,
             "signal": processes.send_signal,

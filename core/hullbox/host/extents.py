@@ -12,6 +12,7 @@ _EXTENT = struct.Struct("QQQ16xI12x")
 _BATCH = 512
 _FLUSH_FIRST = 0x1
 _LAST, _ENCODED, _UNWRITTEN = 0x1, 0x8, 0x800
+_SHARED = 0x2000
 _UNPLACED = 0x2 | 0x4 | 0x100 | 0x200 | 0x400  # Unknown, delayed, unaligned, inline or packed.
 _BEYOND = 2**63
 
@@ -21,6 +22,7 @@ class _Extent(NamedTuple):
     end: int
     place: object
     """Equal for two files only where they hold the same blocks at the same offset. None is a hole."""
+    is_shared: bool = False
 
 
 _HOLE_TO_THE_END = _Extent(_BEYOND, _BEYOND, None)
@@ -43,6 +45,10 @@ def differences(one: int, other: int) -> Iterator[tuple[int, int]]:
             right = next(others, _HOLE_TO_THE_END)
 
 
+def shared_bytes(descriptor: int) -> int:
+    return sum(extent.end - extent.start for extent in _extents(descriptor) if extent.is_shared)
+
+
 def _extents(descriptor: int) -> Iterator[_Extent]:
     position, flags, reply = 0, 0, bytearray(_REQUEST.size + _BATCH * _EXTENT.size)
     while not flags & _LAST:
@@ -62,5 +68,7 @@ def _extents(descriptor: int) -> Iterator[_Extent]:
                 yield _Extent(start, position, object())
             elif not flags & _UNWRITTEN:
                 # Every part of a compressed extent reports the address of its start.
-                yield _Extent(start, position, (physical,) if flags & _ENCODED else physical - start)
+                yield _Extent(
+                    start, position, (physical,) if flags & _ENCODED else physical - start, bool(flags & _SHARED)
+                )
     yield _HOLE_TO_THE_END

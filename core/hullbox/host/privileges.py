@@ -10,6 +10,8 @@ from pathlib import Path
 from hullbox.domain.errors import HostError
 from hullbox.host import linux, programs
 
+NO_HOME = "/nonexistent"
+
 
 def require_root(command: str) -> None:
     if os.geteuid() != 0:
@@ -22,7 +24,7 @@ def ensure_account(name: str) -> pwd.struct_passwd:
     try:
         account = pwd.getpwnam(name)
     except KeyError:
-        options = ("--system", "--user-group", "--home-dir=/nonexistent", "--shell=/usr/sbin/nologin")
+        options = ("--system", "--user-group", f"--home-dir={NO_HOME}", "--shell=/usr/sbin/nologin")
         programs.run("useradd", *options, name)
         account = pwd.getpwnam(name)
     if account.pw_uid == 0:

@@ -1,5 +1,6 @@
 """Which images the settings call for, where they are, and the order in which to make them."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from hullbox.images.cache import Entry, Progress, Report, recipe_key
 
 _DISKS = {BASE_DISK: base.PACKAGES, INTERPRETER_DISK: (*base.PACKAGES, *base.INTERPRETER_PACKAGES)}
 _DOWNLOADS = _DISKS | {BASE_DISK: (*kernel.PACKAGES, *tools.PACKAGES, *base.PACKAGES)}
+_ENTRY = re.compile(rf"(kernel|own-kernel|runtime|tools|firecracker|{'|'.join(_DISKS)})-[0-9a-f]{{16}}")
 _DISK_BUILD_BYTES = 5 * files.GIB
 _SMALL_BUILD_BYTES = files.GIB
 
@@ -113,6 +115,14 @@ class Catalog:
         if choose_vmm(self._settings) == "firecracker" and not named:
             entries.insert(0, self._firecracker)
         return [entry for entry in entries if not entry.path.exists()]
+
+    def entries(self) -> set[Path]:
+        return {path for path in self._settings.cache_dir.glob("*") if _ENTRY.fullmatch(path.name)}
+
+    def outdated(self) -> list[Path]:
+        """What an earlier release, or other settings, left in the cache."""
+        entries = (self.kernel, self.runtime, self._tools, self._firecracker, self._boot_kernel, *self._disks.values())
+        return sorted(self.entries() - {entry.path for entry in entries})
 
     def download(self, progress: Progress, templates: Collection[str] = ()) -> None:
         """Fetch everything that a build on another machine needs."""

@@ -3,7 +3,8 @@
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from datetime import UTC, datetime
 from pathlib import Path
 
 import grpc
@@ -12,6 +13,7 @@ from hullbox.domain.image import ImageReference
 from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.machine import Disk, Identity, Machine
 from hullbox.domain.recipe import Login
+from hullbox.domain.storage import Item, Kind, WorkerStatus
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
@@ -145,6 +147,22 @@ class WorkerClient:
     async def idle_seconds(self) -> dict[str, float]:
         with _translated():
             return dict((await self._stub.Idleness(pb.IdlenessRequest(), timeout=_QUERY_TIMEOUT_SECONDS)).idle_seconds)
+
+    async def status(self) -> WorkerStatus:
+        with _translated():
+            reply = await self._stub.Status(pb.StatusRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
+        return WorkerStatus(**{field.name: getattr(reply, field.name) for field in fields(WorkerStatus)})
+
+    async def inventory(self) -> list[Item]:
+        with _translated():
+            return [
+                Item(Kind(one.kind), one.name, one.size_bytes, datetime.fromtimestamp(one.used_at_unix_seconds, UTC))
+                async for one in self._stub.Inventory(pb.InventoryRequest(), timeout=_CHANGE_TIMEOUT_SECONDS)
+            ]
+
+    async def discard(self, kind: Kind, name: str) -> None:
+        with _translated():
+            await self._stub.Discard(pb.Item(kind=kind, name=name), timeout=_CHANGE_TIMEOUT_SECONDS)
 
     async def watch(self) -> AsyncIterator[None]:
         """Yields when the worker is up, and then whenever it loses a VM. Raises when it goes down."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
@@ -13,7 +13,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine, event
+from sqlalchemy import URL, Connection, StaticPool, create_engine, event
 from sqlalchemy.exc import DatabaseError, OperationalError
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlmodel.ext.asyncio.session import AsyncSession
@@ -22,8 +22,6 @@ from hullbox.domain.errors import HostError, UnavailableError
 from hullbox.host import files
 
 log = logging.getLogger(__name__)
-Write = tuple[Executable, list[dict[str, Any]]]
-"""A statement, and the values for each time that it runs."""
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -99,13 +97,12 @@ class Database:
         await asyncio.wrap_future(self._direct_thread.submit(self._direct.dispose))
         self._direct_thread.shutdown()
 
-    async def write(self, steps: Sequence[Write]) -> None:
+    async def write(self, work: Callable[[Connection], None]) -> None:
         """One transaction, which is on disk when this returns."""
 
         def run() -> None:
             with self._direct.begin() as connection:
-                for statement, rows in steps:
-                    connection.execute(statement, rows)
+                work(connection)
 
         try:
             async with self._writer:

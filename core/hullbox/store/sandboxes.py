@@ -2,22 +2,25 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, bindparam, delete, insert, literal, tuple_, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, literal, tuple_, update
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.lifecycle import Intent, Policy, Rest, State
 from hullbox.domain.machine import BASE_DISK, Machine, Size, Startup
-from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery
+from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery, TeamEvent
+from hullbox.domain.team import sandbox_usage
 from hullbox.domain.volume import Mount
-from hullbox.store.database import Database, Write
-from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TemplateRow, UtcTime
+from hullbox.store import quotas
+from hullbox.store.database import Database
+from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow, UtcTime
 
 MAX_EVENTS = 1000
 _POLICY, _REST, _NETWORK = TypeAdapter(Policy), TypeAdapter(Rest), TypeAdapter(NetworkPolicy)
@@ -38,18 +41,26 @@ _VISIBLE: tuple[ColumnElement[bool], ...] = (
 class SandboxStore:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.on_event: Callable[[str], None] = lambda team_id: None
 
     async def add(self, sandbox: Sandbox, event: Event | None = None) -> None:
         """A create waits for this, so it goes past the ORM."""
-        steps: list[Write] = [(_ADD, [_row(sandbox)])]
-        if sandbox.metadata:
-            labels = [{"sandbox_id": sandbox.id, "digest": _digest(*pair)} for pair in sandbox.metadata.items()]
-            steps.append((_ADD_LABEL, labels))
+
+        def add(connection: Connection) -> None:
+            quotas.admit(connection, sandbox.team_id, sandbox_usage(sandbox.machine.size, is_new=not sandbox.build_id))
+            connection.execute(_ADD, _row(sandbox))
+            if sandbox.metadata:
+                labels = [{"sandbox_id": sandbox.id, "digest": _digest(*pair)} for pair in sandbox.metadata.items()]
+                connection.execute(_ADD_LABEL, labels)
+            if event:
+                connection.execute(_ADD_EVENT, {"sandbox_id": sandbox.id, "team_id": sandbox.team_id, **vars(event)})
+            if sandbox.template_id != BASE_DISK and not sandbox.build_id:
+                spawn = {"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}
+                connection.execute(_COUNT_SPAWN, spawn)
+
+        await self._database.write(add)
         if event:
-            steps.append((_ADD_EVENT, [{"sandbox_id": sandbox.id, **vars(event)}]))
-        if sandbox.template_id != BASE_DISK and not sandbox.build_id:
-            steps.append((_COUNT_SPAWN, [{"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}]))
-        await self._database.write(steps)
+            self.on_event(sandbox.team_id)
 
     async def get(self, sandbox_id: str) -> Sandbox | None:
         async with self._database.reading() as session:
@@ -65,6 +76,8 @@ class SandboxStore:
             statement = statement.where(SandboxRow.template_id == query.template)
         if query.parked is not None:
             statement = statement.where(SandboxRow.parked == query.parked)
+        if query.state:
+            statement = statement.where(SandboxRow.state == query.state)
         if query.started_since:
             statement = statement.where(SandboxRow.started_at >= query.started_since)
         order = (col(SandboxRow.started_at), col(SandboxRow.id))
@@ -88,7 +101,23 @@ class SandboxStore:
             rows = await session.exec(
                 select(EventRow).where(EventRow.sandbox_id == sandbox_id).order_by(col(EventRow.id))
             )
-            return [Event(**row.model_dump(exclude={"id", "sandbox_id"})) for row in rows]
+            return list(map(_event, rows))
+
+    async def team_events(self, team_id: str, after: int, limit: int) -> list[TeamEvent]:
+        later = select(EventRow).where(EventRow.team_id == team_id, col(EventRow.id) > after)
+        async with self._database.reading() as session:
+            rows = await session.exec(later.order_by(col(EventRow.id)).limit(limit))
+            return [TeamEvent(row.id or 0, row.sandbox_id, _event(row)) for row in rows]
+
+    async def last_event_number(self, team_id: str) -> int:
+        async with self._database.reading() as session:
+            return (await session.exec(select(func.max(EventRow.id)).where(EventRow.team_id == team_id))).one() or 0
+
+    async def census(self) -> list[tuple[str, str, int]]:
+        """How many there are of each team's name and state."""
+        counted = select(TeamRow.name, SandboxRow.state, func.count()).join(TeamRow).where(*_VISIBLE, ~_IS_BUILDER)
+        async with self._database.reading() as session:
+            return list(await session.exec(counted.group_by(TeamRow.name, SandboxRow.state)))
 
     async def soonest_due(self, limit: int) -> list[Sandbox]:
         due = col(SandboxRow.due_at)
@@ -121,6 +150,12 @@ class SandboxStore:
     async def save(self, sandbox: Sandbox, event: Event | None) -> None:
         await self._update(sandbox.id, event, **_changeable(sandbox))
 
+    async def save_getting_vm(self, sandbox: Sandbox) -> None:
+        """Within its team's quota."""
+        async with self._database.writing() as session:
+            await quotas.admit_in(session, sandbox.team_id, sandbox_usage(sandbox.machine.size, is_new=False))
+            await session.exec(update(SandboxRow).where(col(SandboxRow.id) == sandbox.id).values(_changeable(sandbox)))
+
     async def note(self, sandbox_id: str, event: Event) -> None:
         await self._update(sandbox_id, event, id=sandbox_id)
 
@@ -146,13 +181,21 @@ class SandboxStore:
 
     async def _update(self, sandbox_id: str, event: Event | None, **values: object) -> None:
         async with self._database.writing() as session:
-            await session.exec(update(SandboxRow).where(col(SandboxRow.id) == sandbox_id).values(**values))
-            if event:
-                session.add(EventRow(sandbox_id=sandbox_id, **asdict(event)))
+            changing = update(SandboxRow).where(col(SandboxRow.id) == sandbox_id).values(**values)
+            owner = (await session.exec(changing.returning(col(SandboxRow.team_id), col(SandboxRow.build_id)))).first()
+            team_id = owner[0] if owner and not owner[1] else None
+            if event and owner:
+                session.add(EventRow(sandbox_id=sandbox_id, team_id=team_id, **asdict(event)))
                 own = col(EventRow.sandbox_id) == sandbox_id
                 newest_first = select(EventRow.id).where(own).order_by(col(EventRow.id).desc())
                 surplus = newest_first.offset(MAX_EVENTS).limit(1).scalar_subquery()
                 await session.exec(delete(EventRow).where(own, col(EventRow.id) <= surplus))
+        if event and team_id:
+            self.on_event(team_id)
+
+
+def _event(row: EventRow) -> Event:
+    return Event(**row.model_dump(exclude={"id", "sandbox_id", "team_id"}))
 
 
 def _digest(key: str, value: str) -> str:

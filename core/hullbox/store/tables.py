@@ -34,6 +34,7 @@ class TeamRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     name: str = Field(unique=True)
     created_at: datetime = Field(sa_type=UtcTime)
+    quota: dict[str, int] | None = Field(default=None, sa_type=JSON)
 
 
 class ApiKeyRow(SQLModel, table=True):
@@ -43,12 +44,18 @@ class ApiKeyRow(SQLModel, table=True):
     team_id: str = Field(foreign_key="teams.id")
     key_hash: str = Field(unique=True)
     created_at: datetime = Field(sa_type=UtcTime)
+    name: str
+    hint: str
+    is_admin: bool
+    expires_at: datetime | None = Field(sa_type=UtcTime)
+    revoked_at: datetime | None = Field(sa_type=UtcTime)
 
 
 class SandboxRow(SQLModel, table=True):
     __tablename__ = "sandboxes"
     __table_args__ = (
         Index("ix_sandboxes_listing", "team_id", "ended_at", "started_at", "id"),
+        Index("ix_sandboxes_state", "team_id", "state"),
         Index("ix_sandboxes_due", "ended_at", "due_at"),
         Index("ix_sandboxes_idempotency", "team_id", "idempotency_key", unique=True),
     )
@@ -98,10 +105,14 @@ class LabelRow(SQLModel, table=True):
 
 
 class EventRow(SQLModel, table=True):
-    __tablename__ = "sandbox_events"
+    __tablename__ = "events"
+    __table_args__ = (Index("ix_events_team", "team_id", "id"), {"sqlite_autoincrement": True})
 
     id: int | None = Field(default=None, primary_key=True, sa_type=BigInteger().with_variant(Integer, "sqlite"))
     sandbox_id: str = Field(foreign_key="sandboxes.id", ondelete="CASCADE", index=True)
+    team_id: str | None
+    """None for a build's sandbox, which its team does not see."""
+    kind: str
     at: datetime = Field(sa_type=UtcTime)
     level: str
     message: str
@@ -176,6 +187,16 @@ class LayerRow(SQLModel, table=True):
     disk_mib: int
     context: dict[str, Any] = Field(sa_type=JSON)
     used_at: datetime = Field(sa_type=UtcTime)
+
+
+class PoolRow(SQLModel, table=True):
+    """A size that an admin has set. The template may be a built-in one."""
+
+    __tablename__ = "pools"
+
+    template_id: str = Field(primary_key=True)
+    tag: str = Field(primary_key=True)
+    size: int
 
 
 class VolumeRow(SQLModel, table=True):

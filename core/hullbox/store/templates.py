@@ -11,10 +11,12 @@ from sqlalchemy import ColumnElement, delete, func, literal, tuple_, union, upda
 from sqlmodel import col, or_, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from hullbox.domain.errors import InvalidError, NotFoundError
+from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError
+from hullbox.domain.team import Usage
 from hullbox.domain.template import Build, BuildStatus, Context, Page, Reference, Tagged, Template
+from hullbox.store import quotas
 from hullbox.store.database import Database
-from hullbox.store.tables import BuildRow, LayerRow, TagRow, TeamRow, TemplateRow, UtcTime
+from hullbox.store.tables import BuildRow, LayerRow, PoolRow, TagRow, TeamRow, TemplateRow, UtcTime
 
 MAX_TEMPLATES, MAX_TAGS, MAX_UNFINISHED = 100_000, 10_000, 200
 _KEPT_UNTAGGED = 100
@@ -53,6 +55,21 @@ class TemplateStore:
         async with self._database.reading() as session:
             return [_template(*row) for row in await session.exec(_paged(statement, TemplateRow, page))]
 
+    async def of_team(self, team_id: str, page: Page) -> list[Template]:
+        statement = select(TemplateRow, TeamRow.name).join(TeamRow).where(TemplateRow.team_id == team_id)
+        async with self._database.reading() as session:
+            return [_template(*row) for row in await session.exec(_paged(statement, TemplateRow, page))]
+
+    async def pool_sizes(self) -> dict[tuple[str, str], int]:
+        async with self._database.reading() as session:
+            return {(row.template_id, row.tag): row.size for row in await session.exec(select(PoolRow))}
+
+    async def set_pool_size(self, template_id: str, tag: str, size: int | None) -> None:
+        async with self._database.writing() as session:
+            await session.exec(delete(PoolRow).where(col(PoolRow.template_id) == template_id, col(PoolRow.tag) == tag))
+            if size is not None:
+                session.add(PoolRow(template_id=template_id, tag=tag, size=size))
+
     async def publish(self, template_id: str, is_public: bool) -> None:
         async with self._database.writing() as session:
             await _touch(session, template_id, is_public=is_public)
@@ -60,16 +77,27 @@ class TemplateStore:
     async def remove(self, template_id: str) -> None:
         async with self._database.writing() as session:
             await session.exec(delete(TemplateRow).where(col(TemplateRow.id) == template_id))
+            await session.exec(delete(PoolRow).where(col(PoolRow.template_id) == template_id))
 
     async def add_build(self, team_id: str, name: str | None, build: Build) -> tuple[Template, Build]:
-        """To the team's template of that name or id, or to a new one. A ready build takes its tags."""
+        """To the team's template of that name or id, or to a new one. A ready build takes its tags.
+
+        If the build names a template id, the template has or gets that.
+        """
         async with self._database.writing() as session:
             own = col(TemplateRow.team_id) == team_id
             named = select(TemplateRow).where(own, or_(TemplateRow.name == name, TemplateRow.id == name))
-            if (row := (await session.exec(named)).first() if name else None) is None:
+            row = (await session.exec(named)).first() if name else None
+            if build.template_id and (row.id if row else None) != build.template_id:
+                if row:
+                    raise ConflictError(f"The template {name} has the id {row.id}. Delete it, to give it another.")
+                if await session.get(TemplateRow, build.template_id):
+                    raise ConflictError(f"The id {build.template_id} belongs to a template of another name or team")
+            if row is None:
+                await quotas.admit_in(session, team_id, Usage(templates=1))
                 if await _count(session, select(TemplateRow.id).where(own)) >= MAX_TEMPLATES:
                     raise InvalidError(f"A team may have {MAX_TEMPLATES} templates and snapshots. Delete some.")
-                new_id, key, now = secrets.token_hex(10), secrets.token_hex(32), build.created_at
+                new_id, key, now = build.template_id or secrets.token_hex(10), secrets.token_hex(32), build.created_at
                 row = TemplateRow(id=new_id, team_id=team_id, name=name, upload_key=key, created_at=now, updated_at=now)
                 session.add(row)
                 await session.flush()

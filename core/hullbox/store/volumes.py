@@ -6,7 +6,9 @@ from sqlalchemy import delete, func
 from sqlmodel import col, select
 
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.team import Usage
 from hullbox.domain.volume import Volume
+from hullbox.store import quotas
 from hullbox.store.database import Database
 from hullbox.store.tables import VolumeRow
 
@@ -24,6 +26,7 @@ class VolumeStore:
                 raise InvalidError(f"A volume named {volume.name!r} exists already")
             if (await session.exec(select(func.count()).where(own))).one() >= MAX_PER_TEAM:
                 raise InvalidError(f"A team may have {MAX_PER_TEAM} volumes. Delete one first.")
+            await quotas.admit_in(session, volume.team_id, Usage(volumes=1))
             session.add(VolumeRow(**asdict(volume)))
 
     async def get(self, volume_id: str) -> Volume | None:

@@ -1,12 +1,14 @@
 """Whether this host has room for one more sandbox, or for saving one."""
 
 import os
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import NoCapacityError
 from hullbox.domain.machine import Size
+from hullbox.domain.storage import WorkerStatus
 from hullbox.host.files import MIB
 from hullbox.worker.storage import Storage
 
@@ -21,6 +23,15 @@ class Capacity:
         self._storage = storage
         self._memory_mib = int(host_memory_mib() * settings.memory_overcommit)
         self._saving_mib = 0
+
+    def status(self, vmm: str, sizes: Collection[Size]) -> WorkerStatus:
+        return WorkerStatus(
+            *(os.uname().nodename, vmm, os.cpu_count() or 1, host_memory_mib()),
+            promised_memory_mib=sum(size.memory_mib for size in sizes),
+            vms=len(sizes),
+            disk_bytes=shutil.disk_usage(self._storage.root).total,
+            free_disk_bytes=self._storage.free_bytes(),
+        )
 
     def holds(self, sizes: Collection[Size]) -> bool:
         return len(sizes) <= self._settings.max_sandboxes and sum(size.memory_mib for size in sizes) <= self._memory_mib

@@ -20,6 +20,7 @@ from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.disks import Disks
 from hullbox.worker.fleet import Fleet
 from hullbox.worker.hypervisor import BootFiles, Hypervisor
+from hullbox.worker.inventory import Inventory
 from hullbox.worker.oci.loading import Images
 from hullbox.worker.service import WorkerService
 from hullbox.worker.storage import Storage
@@ -70,7 +71,9 @@ async def running(settings: Settings, trusted_certificate: str) -> AsyncIterator
         await undo.enter_async_context(handoff.serving(layout.listeners_socket, fleet.listeners))
         os.chown(layout.listeners_socket, pwd.getpwnam(settings.gateway_user).pw_uid, 0)
         server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
-        worker_pb2_grpc.add_WorkerServicer_to_server(WorkerService(fleet, templates, images), server)
+        worker_pb2_grpc.add_WorkerServicer_to_server(
+            WorkerService(fleet, templates, images, Inventory(settings)), server
+        )
         server.add_insecure_port(f"unix:{layout.worker_socket}")
         for path in (layout.handoff_socket, layout.worker_socket):
             os.chown(path, pwd.getpwnam(settings.user).pw_uid, 0)

@@ -25,6 +25,7 @@ from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Disk, Identity, Machine, Size
 from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.storage import WorkerStatus
 from hullbox.domain.tasks import Tasks
 from hullbox.host import files
 from hullbox.host.linux import proc_field
@@ -110,6 +111,9 @@ class Fleet:
         states = dict.fromkeys((*self._suspended.names(), *self._wrecks), State.SUSPENDED)
         paused = (name for name, resident in self._residents.items() if resident.is_paused)
         return states | dict.fromkeys(self._sizes, State.RUNNING) | dict.fromkeys(paused, State.PAUSED)
+
+    def status(self) -> WorkerStatus:
+        return self._capacity.status(self._templates.vmm, self._sizes.values())
 
     def snapshot_ids(self) -> list[str]:
         return self._snapshots.names()

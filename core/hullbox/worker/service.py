@@ -1,7 +1,9 @@
 """Offers the fleet over gRPC."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from dataclasses import asdict
 from typing import Any
 
 import grpc
@@ -10,10 +12,12 @@ from hullbox.domain.errors import HullboxError
 from hullbox.domain.image import ImageReference
 from hullbox.domain.lifecycle import Condition
 from hullbox.domain.recipe import Login
+from hullbox.domain.storage import Kind
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
 from hullbox.worker.fleet import Fleet, explained
+from hullbox.worker.inventory import Inventory
 from hullbox.worker.oci.loading import Images
 from hullbox.worker.templates import TemplateSnapshots
 
@@ -34,7 +38,8 @@ async def _answer(context: Context, change: Awaitable[Condition]) -> pb.Conditio
 
 
 class WorkerService(worker_pb2_grpc.WorkerServicer):
-    def __init__(self, fleet: Fleet, templates: TemplateSnapshots, images: Images) -> None:
+    def __init__(self, fleet: Fleet, templates: TemplateSnapshots, images: Images, inventory: Inventory) -> None:
+        self._inventory = inventory
         self._fleet = fleet
         self._templates = templates
         self._images = images
@@ -115,6 +120,21 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
 
     async def Idleness(self, request: pb.IdlenessRequest, context: Context) -> pb.IdlenessReply:
         return pb.IdlenessReply(idle_seconds=await self._fleet.idle_seconds())
+
+    async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
+        return pb.StatusReply(**asdict(self._fleet.status()))
+
+    async def Inventory(self, request: pb.InventoryRequest, context: Context) -> AsyncIterator[pb.Item]:
+        async with _statuses(context):
+            for item in await asyncio.to_thread(self._inventory.items):
+                used_at = item.used_at.timestamp()
+                yield pb.Item(kind=item.kind, name=item.name, size_bytes=item.size_bytes, used_at_unix_seconds=used_at)
+
+    async def Discard(self, request: pb.Item, context: Context) -> pb.DiscardReply:
+        async with _statuses(context):
+            with explained():
+                await asyncio.to_thread(self._inventory.discard, Kind(request.kind), request.name)
+            return pb.DiscardReply()
 
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchReply]:
         async for _ in self._fleet.losses():

@@ -13,7 +13,7 @@ from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import BLANK_DISK, Machine, Size
 from hullbox.domain.recipe import Recipe
 from hullbox.domain.tasks import Tasks
-from hullbox.domain.template import DEFAULT_TAG, Build, BuildStatus, Failure, LogQuery, Template
+from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Failure, LogQuery, Template
 from hullbox.engine import limits
 from hullbox.engine.building.builder import Builder, Workshop
 from hullbox.engine.building.journal import Journal
@@ -51,12 +51,18 @@ class Builds:
         self.uploads = shop.uploads
         self.log = shop.store.lines
 
-    async def request(self, team_id: str, name: str, tags: Sequence[str], size: Size) -> tuple[Template, Build]:
-        """The build then waits for `start`."""
+    async def request(
+        self, team_id: str, name: str, tags: Sequence[str], size: Size, template_id: str = ""
+    ) -> tuple[Template, Build]:
+        """The build then waits for `start`. A template that comes from elsewhere may bring its id."""
+        if template_id and not TEMPLATE_ID.fullmatch(template_id):
+            raise InvalidError("A template's id has 16 to 32 small letters and digits")
         reference = await self._shop.templates.own_name(team_id, name)
         wanted = checked_tags([*filter(None, [reference.tag]), *tags] or [DEFAULT_TAG])
         limits.check_new_size(size)
-        build = Build(str(uuid.uuid4()), "", BuildStatus.WAITING, Machine(BLANK_DISK, size), wanted, datetime.now(UTC))
+        build = Build(
+            str(uuid.uuid4()), template_id, BuildStatus.WAITING, Machine(BLANK_DISK, size), wanted, datetime.now(UTC)
+        )
         return await self._store.add_build(team_id, reference.name, build)
 
     async def get(self, template: Template, build_id: str) -> Build:

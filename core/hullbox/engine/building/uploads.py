@@ -8,13 +8,15 @@ import re
 import secrets
 import time
 import zlib
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError, ForbiddenError, InvalidError, NoSpaceError, TooLargeError
+from hullbox.domain.storage import Item, Kind
 from hullbox.domain.template import Template
 from hullbox.host import files
 
@@ -49,7 +51,10 @@ class Uploads:
         is_sound = template and re.fullmatch(r"[0-9]{1,12}\.[0-9a-f]{64}", permit) and int(expires) > time.time()
         if not (template and is_sound and hmac.compare_digest(permit, self.permit(template, digest, expires))):
             raise ForbiddenError("This upload link is wrong, or has expired")
-        path = self._path(template.team_id, digest)
+        await self.put(template.team_id, digest, chunks)
+
+    async def put(self, team_id: str, digest: str, chunks: AsyncIterable[bytes]) -> None:
+        path = self._path(team_id, digest)
         partial = path.with_name(f"{secrets.token_hex(8)}{_PARTIAL}")
         try:
             with partial.open("xb") as file:
@@ -81,6 +86,21 @@ class Uploads:
 
     def forget(self, team_id: str, digest: str) -> None:
         self._path(team_id, digest).unlink(missing_ok=True)
+
+    def items(self) -> list[Item]:
+        """Blocks."""
+        found = []
+        for path in self._folder.glob("*.tar.gz"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                found.append(
+                    Item(Kind.UPLOADS, path.name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
+                )
+        return found
+
+    def drop(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self._folder / name).unlink(missing_ok=True)
 
     def purge(self, started_at: float) -> None:
         """What is old, and what was being uploaded before this server started. Blocks."""

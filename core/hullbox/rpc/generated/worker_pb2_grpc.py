@@ -109,6 +109,21 @@ class WorkerStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.FromString,
                 _registered_method=True)
+        self.Status = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Status',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StatusRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StatusReply.FromString,
+                _registered_method=True)
+        self.Inventory = channel.unary_stream(
+                '/hullbox.worker.v1.Worker/Inventory',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.InventoryRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Item.FromString,
+                _registered_method=True)
+        self.Discard = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Discard',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Item.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DiscardReply.FromString,
+                _registered_method=True)
         self.Watch = channel.unary_stream(
                 '/hullbox.worker.v1.Worker/Watch',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WatchRequest.SerializeToString,
@@ -224,6 +239,26 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Status(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Inventory(self, request, context):
+        """What takes up its disk. Every saved VM has the kind snapshots, and its id for a name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Discard(self, request, context):
+        """Deletes an item of the kind images or kernels.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Watch(self, request, context):
         """Replies at once, and again whenever a VM ends on its own.
         """
@@ -308,6 +343,21 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.Idleness,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.SerializeToString,
+            ),
+            'Status': grpc.unary_unary_rpc_method_handler(
+                    servicer.Status,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StatusRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StatusReply.SerializeToString,
+            ),
+            'Inventory': grpc.unary_stream_rpc_method_handler(
+                    servicer.Inventory,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.InventoryRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Item.SerializeToString,
+            ),
+            'Discard': grpc.unary_unary_rpc_method_handler(
+                    servicer.Discard,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Item.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DiscardReply.SerializeToString,
             ),
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
@@ -720,6 +770,87 @@ class Worker:
             '/hullbox.worker.v1.Worker/Idleness',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Status(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Status',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.StatusRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.StatusReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Inventory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Inventory',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.InventoryRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Item.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Discard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Discard',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Item.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.DiscardReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -63,6 +63,11 @@ class WorkerStub:
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
     Idleness: _grpc.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]
     """How long each VM has gone unused. CPU use is averaged from one call to the next."""
+    Status: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StatusRequest, _worker_pb2.StatusReply]
+    Inventory: _grpc.UnaryStreamMultiCallable[_worker_pb2.InventoryRequest, _worker_pb2.Item]
+    """What takes up its disk. Every saved VM has the kind snapshots, and its id for a name."""
+    Discard: _grpc.UnaryUnaryMultiCallable[_worker_pb2.Item, _worker_pb2.DiscardReply]
+    """Deletes an item of the kind images or kernels."""
     Watch: _grpc.UnaryStreamMultiCallable[_worker_pb2.WatchRequest, _worker_pb2.WatchReply]
     """Replies at once, and again whenever a VM ends on its own."""
 
@@ -101,6 +106,11 @@ class WorkerAsyncStub(WorkerStub):
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
     Idleness: _aio.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]  # type: ignore[assignment]
     """How long each VM has gone unused. CPU use is averaged from one call to the next."""
+    Status: _aio.UnaryUnaryMultiCallable[_worker_pb2.StatusRequest, _worker_pb2.StatusReply]  # type: ignore[assignment]
+    Inventory: _aio.UnaryStreamMultiCallable[_worker_pb2.InventoryRequest, _worker_pb2.Item]  # type: ignore[assignment]
+    """What takes up its disk. Every saved VM has the kind snapshots, and its id for a name."""
+    Discard: _aio.UnaryUnaryMultiCallable[_worker_pb2.Item, _worker_pb2.DiscardReply]  # type: ignore[assignment]
+    """Deletes an item of the kind images or kernels."""
     Watch: _aio.UnaryStreamMultiCallable[_worker_pb2.WatchRequest, _worker_pb2.WatchReply]  # type: ignore[assignment]
     """Replies at once, and again whenever a VM ends on its own."""
 
@@ -226,6 +236,29 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.IdlenessReply, _abc.Awaitable[_worker_pb2.IdlenessReply]]:
         """How long each VM has gone unused. CPU use is averaged from one call to the next."""
+
+    @_abc_1.abstractmethod
+    def Status(
+        self,
+        request: _worker_pb2.StatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.StatusReply, _abc.Awaitable[_worker_pb2.StatusReply]]: ...
+
+    @_abc_1.abstractmethod
+    def Inventory(
+        self,
+        request: _worker_pb2.InventoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_worker_pb2.Item], _abc.AsyncIterator[_worker_pb2.Item]]:
+        """What takes up its disk. Every saved VM has the kind snapshots, and its id for a name."""
+
+    @_abc_1.abstractmethod
+    def Discard(
+        self,
+        request: _worker_pb2.Item,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.DiscardReply, _abc.Awaitable[_worker_pb2.DiscardReply]]:
+        """Deletes an item of the kind images or kernels."""
 
     @_abc_1.abstractmethod
     def Watch(
