@@ -14,6 +14,7 @@ def test_percentiles_are_samples_and_ratios_are_of_like_ranks():
     summary = Measure("id", "title", samples=[*range(100, 0, -1)], baseline=[10, 20]).summary()
     assert [summary[rank] for rank in ("p50", "p90", "p99")] == [50, 90, 99]
     assert summary["ratio"] == {"p50": 5, "p90": 4.5, "p99": 4.95}
+    assert Measure("id", "title", "MiB/s", [*range(1, 101)]).summary()["p90"] == 11
 
 
 @pytest.mark.extended
@@ -42,6 +43,8 @@ def test_every_part_runs_with_its_baseline_and_leaves_nothing(spare):
         ({"/proc/mounts": "none /cg cgroup2 rw 0 0"}, "6.12.0", None),
         ({"/sys/devices/system/cpu/smt/active": "1"}, "6.8.0", "SMT"),
         ({"/sys/kernel/mm/ksm/run": "1"}, "6.8.0", "KSM"),
+        ({"/proc/consoles": "ttyS0 -W-", "/proc/sys/kernel/printk": "7 4 1 7"}, "6.8.0", "serial console"),
+        ({"/proc/consoles": "ttyS0 -W-", "/proc/sys/kernel/printk": "1 4 1 7"}, "6.8.0", None),
         ({"/proc/swaps": "Filename\n/swap"}, "6.8.0", "Swap"),
     ],
 )

@@ -24,7 +24,7 @@ _FILTER = "metadata."
 _MAX_FILTERS = 100
 _GUEST_TIMEOUT_SECONDS = 10
 LiveState = Literal["running", "paused", "suspended"]
-Seconds = Annotated[int | None, Field(lt=2**63)]
+Seconds = int | None
 
 
 class Sandbox(Reply):

@@ -9,9 +9,9 @@ from typing import Any
 PERCENTILES = (50, 90, 99)
 
 
-def percentile(samples: list[float], rank: int) -> float:
-    """The nearest rank, so always a sample."""
-    return sorted(samples)[max(math.ceil(len(samples) * rank / 100), 1) - 1]
+def percentile(samples: list[float], rank: int, *, is_speed: bool = False) -> float:
+    """The nearest rank, so always a sample. The higher ranks are the slower ones."""
+    return sorted(samples, reverse=is_speed)[max(math.ceil(len(samples) * rank / 100), 1) - 1]
 
 
 def milliseconds(work: Callable[..., object], *arguments: object) -> float:
@@ -31,15 +31,18 @@ class Measure:
     note: str = ""
 
     def summary(self) -> dict[str, Any]:
-        own, baseline = _percentiles(self.samples), _percentiles(self.baseline)
+        own, baseline = self._percentiles(self.samples), self._percentiles(self.baseline)
         ratios = {rank: round(own[rank] / baseline[rank], 2) for rank in own if baseline.get(rank)}
         against = {"title": self.baseline_title, "count": len(self.baseline), **baseline} if baseline else None
         facts = {"id": self.id, "title": self.title, "unit": self.unit, "count": len(self.samples), **own}
         return facts | {"baseline": against, "ratio": ratios or None, "note": self.note or None}
 
-
-def _percentiles(samples: list[float]) -> dict[str, float]:
-    return {f"p{rank}": round(percentile(samples, rank), 3) for rank in PERCENTILES if samples}
+    def _percentiles(self, samples: list[float]) -> dict[str, float]:
+        return {
+            f"p{rank}": round(percentile(samples, rank, is_speed=self.unit == "MiB/s"), 3)
+            for rank in PERCENTILES
+            if samples
+        }
 
 
 @dataclass(frozen=True)

@@ -36,13 +36,13 @@ def run(target: Target, effort: Effort, only: Collection[str], progress: Progres
         raise HostError(f"The benchmark has no part {unknown.pop()!r}. It has {', '.join(_PARTS)}.")
     measures, skipped = [], {}
     for name in [name for name in _PARTS if name in (only or _PARTS)]:
-        if reason := _why_not(name, target):
-            skipped[name] = reason
-            continue
         try:
+            if reason := _why_not(name, target):
+                skipped[name] = reason
+                continue
             with progress(f"Measuring {name}"):
                 measures += [measure.summary() for measure in _PARTS[name](target, effort)]
-        except (AuthenticationException, BuildException, SandboxException, httpx.HTTPError) as error:
+        except (AuthenticationException, BuildException, SandboxException, httpx.HTTPError, HostError) as error:
             if not measures:
                 raise HostError(f"Cannot measure {name} at {target.url}: {error}") from None
             skipped[name] = f"It failed: {error}"
@@ -52,6 +52,8 @@ def run(target: Target, effort: Effort, only: Collection[str], progress: Progres
 def _why_not(name: str, target: Target) -> str | None:
     if name in ("gateway", "scale") and (target.settings is None or os.geteuid()):
         return "It needs root on the server's own machine"
+    if name in ("create", "first-echo") and target.settings and not target.pools():
+        return "It needs a pool, and the server's pool_size is 0"
     return "It needs socat" if name == "gateway" and not programs.find("socat") else None
 
 

@@ -18,6 +18,7 @@ from hullbox.domain.errors import HostError
 
 PATIENCE_SECONDS = 600
 _SPACING_SECONDS = 1
+_POOL_SECONDS = 120
 
 
 @dataclass
@@ -53,14 +54,17 @@ class Target:
     def log(self, sandbox: Sandbox) -> list[dict[str, Any]]:
         return list(self.call("GET", f"/v2/sandboxes/{sandbox.sandbox_id}/logs")["logs"])
 
+    def pools(self) -> list[dict[str, Any]]:
+        return list(self.call("GET", "/v1/pools")["pools"])
+
     def await_pool(self) -> None:
         """Another server does not say when its pool is full."""
         if self.settings is None:
             return time.sleep(_SPACING_SECONDS)
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while any(pool["ready"] < pool["target"] for pool in self.call("GET", "/v1/pools")["pools"]):
+        deadline = time.monotonic() + _POOL_SECONDS
+        while any(one["ready"] < one["target"] for one in self.pools() if one["template_id"] == "base"):
             if time.monotonic() > deadline:
-                raise HostError("The server's pools do not fill. Its log may say why.")
+                raise HostError("The pool of base does not fill. The server may be full, or its log may say why.")
             time.sleep(0.05)
         return None
 

@@ -37,6 +37,8 @@ def bench(url: str | None, domain: str | None, only: tuple[str, ...], brief: boo
     from hullbox.bench.target import Target
     from hullbox.cli.progress import step
 
+    if domain and url is None:
+        raise click.UsageError("--domain goes with --url.")
     if url is None:
         endpoint, key = endpoint_of(settings := load_settings(**flags)), key_of(settings)
         target = Target(endpoint.local_url, key, settings)

@@ -133,6 +133,10 @@ def tuning(read: Callable[[str], str], release: str) -> Iterator[Finding]:
         if read(_ITLB_MULTIHIT) == "Not affected":
             fix += " On this CPU, booting with kvm.nx_huge_pages=never works too."
         yield Finding("warn", "On Linux 6.1, making a VM waits for a cgroup lock", fix)
+    if "ttyS" in read("/proc/consoles") and read("/proc/sys/kernel/printk").split()[:1] not in (["0"], ["1"]):
+        yield Finding(
+            "warn", "Kernel messages go to a serial console, which slows each restore", "Boot with quiet loglevel=1."
+        )
     shared = {
         "SMT": (read("/sys/devices/system/cpu/smt/active") == "1", "boot with nosmt"),
         "KSM": (read("/sys/kernel/mm/ksm/run") == "1", "write 0 to /sys/kernel/mm/ksm/run"),

@@ -31,6 +31,7 @@ _LIST = r"""
         find -H "$path" -xdev -type f -print0 | xargs -0r sha256sum -z
     done | gzip -1 | base64
 """
+_OWN_LINKS = 'set -e; while (($#)); do chown -h "$1" "$2"; shift 2; done'  # The server's tar leaves them root's.
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ def copy_sandbox(source: Remote, target: Remote, sandbox_id: str, choice: Choice
         ]
         for batch in _batches(wanted):
             _transfer(guest, target, own_id, batch)
+            if links := [word for one in batch if one.type == "l" for word in (f"{one.uid}:{one.gid}", one.path)]:
+                ours.run(_OWN_LINKS, *links)
             outcome.copied_files += sum(entry.type == "f" for entry in batch)
             outcome.copied_bytes += sum(entry.size for entry in batch if entry.type == "f")
             run.report(f"{outcome.copied_files} of up to {len(files)} files")

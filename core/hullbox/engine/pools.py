@@ -65,6 +65,7 @@ class Pools:
         self.hits = self.misses = 0
         self._period_ends = self._quiet_from = self._wanted_since = 0.0
         self._turn = asyncio.Lock()
+        self._adding: str | None = None
         self._is_open = False
         self.due = Alarm()
         self.review_due = Alarm()
@@ -118,6 +119,7 @@ class Pools:
         for turn in (nullcontext(), self._turn):  # The ready ones need not wait for one that is starting.
             async with turn:
                 doomed = [self._discard(pool.ready.pop()) for pool in self._pools.values() for _ in list(pool.ready)]
+                doomed += [self._discard(self._adding)] if self._adding else []
                 await asyncio.gather(*doomed, return_exceptions=True)
         self._look_in(1)
 
@@ -170,6 +172,7 @@ class Pools:
         identity = Identity(name, origin.context.user, origin.context.workdir, origin.context.env)
         async with self._turn:
             self._lifecycle.spares.add(name)
+            self._adding = name
             try:
                 with self._saved.pinned(origin.saved_id):
                     await self._worker.start(name, origin.machine, identity, origin.saved_id, True, spare=True)
@@ -178,10 +181,18 @@ class Pools:
                 level = logging.WARNING if pool.failures else logging.DEBUG
                 log.log(level, "Cannot add to the pool of %s: %s", origin.name, error)
                 pool.rests_until = time.monotonic() + min(_REST_SECONDS << pool.failures, _LONGEST_REST_SECONDS)
+                if isinstance(error, NoCapacityError):  # Creates that were refused have raised it too.
+                    pool.demand.target = max(pool.demand.floor, len(pool.ready))
                 self._discard(name)
                 return
+            finally:
+                self._adding = None
             pool.failures = 0
-            if self._pools.get(_key(origin)) is pool and pool.origin.saved_id == origin.saved_id:
+            if (
+                name in self._lifecycle.spares
+                and self._pools.get(_key(origin)) is pool
+                and pool.origin.saved_id == origin.saved_id
+            ):
                 pool.ready.append(name)
             else:
                 self._discard(name)

@@ -26,7 +26,7 @@ class SavedVms:
         """Those that only a pin keeps."""
         self.collect_due = Alarm()
         self.on_change: list[Alarm] = []
-        """They ring whenever a saved VM has been deleted."""
+        """They ring at each collection, since a tag may have moved or a saved VM gone."""
 
     @asynccontextmanager
     async def passing(
@@ -76,8 +76,8 @@ class SavedVms:
                 self.collect_soon()
             else:
                 await self._worker.delete_snapshot(saved_id)
-                for alarm in self.on_change:
-                    alarm.set(datetime.now(UTC))
+        for alarm in self.on_change:
+            alarm.set(datetime.now(UTC))
 
     async def destroy(self, saved_ids: Collection[str]) -> None:
         """Whatever names them."""

@@ -1,6 +1,8 @@
 """What time does to sandboxes: their timeouts, their retention, and suspending them when idle."""
 
 import asyncio
+import math
+import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -71,6 +73,10 @@ def _is_due(sandbox: Sandbox) -> bool:
     return sandbox.due_at is not None and sandbox.due_at <= datetime.now(UTC)
 
 
+def _interval(period: int) -> float:
+    return min(max(period / _LOOKS_PER_IDLE_PERIOD, _SHORTEST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
+
+
 class Idleness:
     def __init__(
         self, store: SandboxStore, lifecycle: Lifecycle, worker: WorkerClient, tasks: Tasks, default_seconds: int
@@ -81,6 +87,7 @@ class Idleness:
         self._tasks = tasks
         self._default_seconds = default_seconds
         self._suspending: set[str] = set()
+        self._looked_at: dict[str, float] = {}
         self.due = Alarm()
 
     def period_of(self, policy: Policy) -> int:
@@ -95,16 +102,20 @@ class Idleness:
         periods = {name: self.period_of(policy) for name, policy in (await self._store.policies_of_vms()).items()}
         if not any(periods.values()):
             return
-        self._look_within(min(filter(None, periods.values())))
-        for sandbox_id, idle_seconds in (await self._worker.idle_seconds()).items():
+        self._look_within(shortest := min(filter(None, periods.values())))
+        # Each at its own pace, so that one short period does not have every VM looked at.
+        soon = (now := time.monotonic()) + _interval(shortest) / 2
+        looked_at = self._looked_at = {name: self._looked_at.get(name, -math.inf) for name in periods}
+        due = [name for name, period in periods.items() if period and looked_at[name] + _interval(period) <= soon]
+        looked_at |= dict.fromkeys(due, now)
+        for sandbox_id, idle_seconds in (await self._worker.idle_seconds(due)).items():
             if 0 < periods.get(sandbox_id, 0) <= idle_seconds and sandbox_id not in self._suspending:
                 self._suspending.add(sandbox_id)
                 self._tasks.start(self._suspend(sandbox_id))
 
     def _look_within(self, period: int) -> None:
         if period:
-            seconds = min(max(period / _LOOKS_PER_IDLE_PERIOD, _SHORTEST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
-            self.due.set(datetime.now(UTC) + timedelta(seconds=seconds))
+            self.due.set(datetime.now(UTC) + timedelta(seconds=_interval(period)))
 
     async def _suspend(self, sandbox_id: str) -> None:
         try:

@@ -25,6 +25,7 @@ _MOUNTS = (
 _DEVICE_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 _AGENT_RESERVE_BYTES = 16 * 1024 * 1024
 _AGENT_RESERVE_THREADS = 1024
+_MOST_ARENAS = -8
 _LOCK_PAGES_ONCE_TOUCHED = 1 | 2 | 4
 
 
@@ -93,6 +94,7 @@ def _protect_agent() -> int:
     os.mkdir(f"{_CGROUPS}/agent")
     _write(f"{_CGROUPS}/agent/cpu.weight", "10000")
     _write(f"{_CGROUPS}/agent/cgroup.procs", "1")
+    libc.call("mallopt", _MOST_ARENAS, 1)  # Each thread's own arena would keep its own peak for good.
     libc.call("mlockall", _LOCK_PAGES_ONCE_TOUCHED)
     libc.call("prctl", 15, ctypes.c_char_p(b"hullbox-agent"))  # PR_SET_NAME
 

@@ -9,6 +9,7 @@ import struct
 import termios
 import threading
 import time
+from collections.abc import Callable
 
 from hullbox.guest import protocol
 from hullbox.guest.link import Link, readable
@@ -34,6 +35,8 @@ class Process:
         self.summary = {name: request.get(name) for name in ("id", "tag", "argv", "env", "cwd")} | {"pid": pid}
         self.has_terminal = Channel.PTY in outputs.values()
         self.ended_at: float | None = None
+        self.on_end: Callable[[], None] = lambda: None
+        """Not called if its first reader has seen it to its end."""
         self.kept: str | None = request.get("kept")
         """Set if it is read by its id, maybe long after: a digest of its request."""
         self.log = OutputLog(KEPT_BYTES, time.monotonic() + _FIRST_READER_SECONDS) if self.kept else OutputLog()
@@ -75,6 +78,7 @@ class Process:
         def pump() -> None:
             while self.ended_at is None:
                 self._pump(None)
+            self.on_end()
 
         threading.Thread(target=pump, daemon=True).start()
 

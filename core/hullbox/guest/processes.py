@@ -49,8 +49,7 @@ class Processes:
         try:
             process.follow(link, request.get("position", 0), request["ping_seconds"], is_first=is_new)
         finally:
-            with self._lock:
-                self._forget_ended()
+            self._tidy()
 
     def launch(self, link: Link, request: Message, defaults: Defaults) -> None:
         """As `spawn`, without following it."""
@@ -60,8 +59,6 @@ class Processes:
         elif process.kept != request["kept"]:
             raise RefusedError(Code.EXISTS, "another command has this id")
         link.send({"pid": process.pid})
-        with self._lock:
-            self._forget_ended()
 
     def attach(self, link: Link, request: Message, defaults: Defaults) -> None:
         process = self._select(request, ended_too=True)
@@ -97,6 +94,7 @@ class Processes:
                 raise RefusedError(Code.EXHAUSTED, f"this sandbox already runs {MAX_RUNNING} commands")
             process = self._start(request, defaults)
             self._by_id[process.id] = self._unreaped[process.pid] = process
+            process.on_end = self._tidy
             return process, True
 
     def _running(self) -> list[Process]:
@@ -115,6 +113,10 @@ class Processes:
         if found := running or (matches if ended_too else []):
             return found[-1]
         raise RefusedError(Code.NOT_FOUND, f"process with {field} {value} not found")
+
+    def _tidy(self) -> None:
+        with self._lock:
+            self._forget_ended()
 
     def _forget_ended(self) -> None:
         """The oldest go first. Of one that is kept, the output goes long before its end is forgotten."""

@@ -1,7 +1,7 @@
 """The engine's handle on a worker."""
 
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
@@ -144,9 +144,10 @@ class WorkerClient:
         with _translated():
             return await self._stub.List(pb.ListRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
-    async def idle_seconds(self) -> dict[str, float]:
+    async def idle_seconds(self, sandbox_ids: Iterable[str]) -> dict[str, float]:
+        request = pb.IdlenessRequest(sandbox_ids=sandbox_ids)
         with _translated():
-            return dict((await self._stub.Idleness(pb.IdlenessRequest(), timeout=_QUERY_TIMEOUT_SECONDS)).idle_seconds)
+            return dict((await self._stub.Idleness(request, timeout=_QUERY_TIMEOUT_SECONDS)).idle_seconds)
 
     async def status(self) -> WorkerStatus:
         with _translated():

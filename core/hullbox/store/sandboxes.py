@@ -211,6 +211,7 @@ def _changeable(sandbox: Sandbox) -> dict[str, Any]:
         "network": _NETWORK.dump_python(sandbox.network, mode="json"),
         "parked": sandbox.parked is not None,
         "due_at": sandbox.due_at,
+        "created_at": sandbox.created_at,
         "started_at": sandbox.started_at,
         "expires_at": sandbox.expires_at,
     }
@@ -228,7 +229,6 @@ def _row(sandbox: Sandbox) -> dict[str, Any]:
         disk_mib=sandbox.disk_mib,
         user=sandbox.user,
         workdir=sandbox.workdir,
-        created_at=sandbox.created_at,
         labels=sandbox.metadata,
         env=sandbox.env,
         access_token=sandbox.access_token,

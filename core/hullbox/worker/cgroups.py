@@ -102,7 +102,7 @@ class Cgroups:
         for hierarchy, parent in self._parents.items():
             if "cpu" in hierarchy.controllers:
                 knob, usual = ("cpu.shares", 1024) if hierarchy.version == 1 else ("cpu.weight", 100)
-                (parent / name / knob).write_text(str(usual // 20 if low else usual))
+                (parent / name / knob).write_text(str(usual // 5 if low else usual))
 
     def entrances(self, name: str) -> list[Path]:
         """A process with one thread joins by writing 0 to each. v1's `tasks` spares it a global lock."""

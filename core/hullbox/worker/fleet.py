@@ -5,7 +5,7 @@ import errno
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -118,8 +118,8 @@ class Fleet:
     def snapshot_ids(self) -> list[str]:
         return self._snapshots.names()
 
-    async def idle_seconds(self) -> dict[str, float]:
-        activities = {name: resident.activity for name, resident in self._residents.items()}
+    async def idle_seconds(self, sandbox_ids: Iterable[str]) -> dict[str, float]:
+        activities = {name: self._residents[name].activity for name in sandbox_ids if name in self._residents}
         for activity in activities.values():
             await asyncio.to_thread(activity.look)
         return {name: activity.idle_seconds for name, activity in activities.items()}
@@ -270,6 +270,8 @@ class Fleet:
             await asyncio.to_thread(self._suspended.remove, sandbox_id)
             await self._disk_guard.after_deleting()
 
+        if self._is_spare(sandbox_id):
+            self._hypervisor.hurry(sandbox_id)
         return await self._change(sandbox_id, stop)
 
     async def snapshot(self, sandbox_id: str, snapshot_id: str, *, memory: bool, flush: bool) -> Condition:
@@ -321,7 +323,7 @@ class Fleet:
         self, sandbox_id: str, size: Size, start: Callable[[], Awaitable[Vm]], *, spare: bool = False
     ) -> Resident:
         self._capacity.require_disk(for_spare=spare)
-        # Spare VMs are counted only against each other. They give way to any other.
+        # Spare VMs give way, so they count only against another spare VM.
         self._capacity.admit(size, [one for name, one in self._sizes.items() if spare or not self._is_spare(name)])
         self._sizes[sandbox_id] = size
         try:

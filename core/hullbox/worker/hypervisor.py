@@ -140,6 +140,11 @@ class Hypervisor:
             )
         return replace(vm, volumes=identity.volumes)
 
+    def hurry(self, name: str) -> None:
+        """Of a spare VM, which starts at a low priority. It may not be there yet."""
+        with suppress(OSError):
+            self._cgroups.set_priority(name, low=False)
+
     async def pause(self, vm: Vm) -> None:
         async with self.watching(vm.cell, "pause"):
             await self.driver.pause(vm.cell)

@@ -119,7 +119,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         return pb.ListReply(states=states, snapshot_ids=self._fleet.snapshot_ids())
 
     async def Idleness(self, request: pb.IdlenessRequest, context: Context) -> pb.IdlenessReply:
-        return pb.IdlenessReply(idle_seconds=await self._fleet.idle_seconds())
+        return pb.IdlenessReply(idle_seconds=await self._fleet.idle_seconds(request.sandbox_ids))
 
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
         return pb.StatusReply(**asdict(self._fleet.status()))

@@ -13,11 +13,11 @@ export function terminal(view, { path }) {
     running.abort();
     running = new AbortController();
     view.complain(null);
-    attach(screen, path, AbortSignal.any([view.signal, running.signal]), () => again.focus()).catch(view.complain);
+    attach(screen, path, AbortSignal.any([view.signal, running.signal]), leave).catch(view.complain);
   }
-  const again = button("New shell", start);
+  const leave = () => document.querySelector(".tabs [aria-current]").focus();
   start();
-  return card("Terminal", h("div.screen", {}, screen), h("span.quiet", {}, "F6 leaves the terminal"), again);
+  return card("Terminal", h("div.screen", {}, screen), h("span.quiet", {}, "F6 leaves the terminal"), button("New shell", start));
 }
 
 async function attach(screen, path, signal, leave) {

@@ -233,7 +233,7 @@ class WorkerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Idleness(self, request, context):
-        """How long each VM has gone unused. CPU use is averaged from one call to the next.
+        """How long each of those VMs has gone unused. CPU use is averaged from one call to the next.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -62,7 +62,7 @@ class WorkerStub:
     List: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ListRequest, _worker_pb2.ListReply]
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
     Idleness: _grpc.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]
-    """How long each VM has gone unused. CPU use is averaged from one call to the next."""
+    """How long each of those VMs has gone unused. CPU use is averaged from one call to the next."""
     Status: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StatusRequest, _worker_pb2.StatusReply]
     Inventory: _grpc.UnaryStreamMultiCallable[_worker_pb2.InventoryRequest, _worker_pb2.Item]
     """What takes up its disk. Every saved VM has the kind snapshots, and its id for a name."""
@@ -105,7 +105,7 @@ class WorkerAsyncStub(WorkerStub):
     List: _aio.UnaryUnaryMultiCallable[_worker_pb2.ListRequest, _worker_pb2.ListReply]  # type: ignore[assignment]
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
     Idleness: _aio.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]  # type: ignore[assignment]
-    """How long each VM has gone unused. CPU use is averaged from one call to the next."""
+    """How long each of those VMs has gone unused. CPU use is averaged from one call to the next."""
     Status: _aio.UnaryUnaryMultiCallable[_worker_pb2.StatusRequest, _worker_pb2.StatusReply]  # type: ignore[assignment]
     Inventory: _aio.UnaryStreamMultiCallable[_worker_pb2.InventoryRequest, _worker_pb2.Item]  # type: ignore[assignment]
     """What takes up its disk. Every saved VM has the kind snapshots, and its id for a name."""
@@ -235,7 +235,7 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         request: _worker_pb2.IdlenessRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.IdlenessReply, _abc.Awaitable[_worker_pb2.IdlenessReply]]:
-        """How long each VM has gone unused. CPU use is averaged from one call to the next."""
+        """How long each of those VMs has gone unused. CPU use is averaged from one call to the next."""
 
     @_abc_1.abstractmethod
     def Status(

@@ -1,0 +1,104 @@
+"""Data from another server, for which a second Hullbox stands in."""
+
+import json
+import os
+import socket
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import pytest
+from e2b import Sandbox, Volume
+
+from tests.harness.work import sh
+
+pytestmark = pytest.mark.extended
+FILL = r"""
+    mkdir -p work/empty work/sub; cd work; head -c 400000 /dev/urandom >sub/big; echo a >$'odd\nname é'; chmod 750 sub
+    (echo flip me; head -c 40000 /dev/urandom) >fragile  # Not worth compressing, so it travels as it is.
+    ln -s sub/big link; mkfifo pipe; echo b >$'\xff'; echo c | sudo tee root-owned; ln -s big /data/link
+"""
+DESCRIBE = r"cd work; find . ! -name pipe ! -name $'\xff' -printf '%p %y %m %u %l\n' | sort; cat sub/big odd* | md5sum"
+
+
+@contextmanager
+def relay(port):
+    """Yields its URL, and a list of what it does to the source's replies."""
+    faults = []
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("localhost", port)) as source:
+                threading.Thread(target=copy, args=(self.request, source, []), daemon=True).start()
+                copy(source, self.request, faults)
+
+    def copy(origin, goal, faults):
+        with suppress(OSError):
+            while data := origin.recv(1 << 20):
+                for fault in faults:
+                    data = fault(data)
+                goal.sendall(data)
+        with suppress(OSError):
+            goal.shutdown(socket.SHUT_RDWR)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
+        listener.daemon_threads = True
+        threading.Thread(target=listener.serve_forever, args=[0.05], daemon=True).start()
+        yield f"http://127.0.0.1:{listener.server_address[1]}", faults
+        listener.shutdown()
+
+
+def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(server, spare, tmp_path):
+    def cut(data):
+        if b"cut here" in data:
+            raise ConnectionResetError
+        return data
+
+    def migrate(*options, status=0):
+        arguments = ("--from", url, "--path", "/home/user/work", "--state", tmp_path / "state", "--json", *options)
+        done = server.cli("migrate", "data", *arguments, source_key=spare.key, status=status)
+        assert "memory" in done.stderr
+        return json.loads(done.stdout)
+
+    with spare.start().as_default():
+        (volume := Volume.create("data")).write_file(
+            "/deep/big", big := os.urandom(300_000), mode=0o640, uid=7, force=True
+        )
+        volume.write_file("/last", "cut here")
+        mounts, network = [{"name": "data", "path": "/data"}], {"denyOut": ["0.0.0.0/0"], "allowOut": ["a.test"]}
+        original = spare.create(metadata={"user": "é"}, volumeMounts=mounts, network=network)
+        expected = sh(original, f"({FILL}) >/dev/null; {DESCRIBE}")
+        original.pause()
+
+    with relay(spare.port) as (url, faults):
+        planned, paused = migrate("--dry-run", status=1)
+        assert (planned["copied_bytes"], "--wake-paused" in paused["error"]) == (300_008, True)
+        assert (server.request("GET", "/volumes").json(), (tmp_path / "state").exists()) == ([], False)
+
+        faults += [cut, lambda data: data.replace(b"flip me", b"flipped")]
+        copying = partial(migrate, "--wake-paused")
+        broken, damaged = copying(status=1)
+        assert ("broke" in broken["error"], "1 copies differ" in damaged["error"]) == (True, True)
+        faults.clear()
+        moved_volume, moved = copying()
+    assert [(one["files"], one["copied_files"]) for one in (moved_volume, moved)] == [(2, 1), (4, 1)]
+    assert (len(moved_volume["left_behind"]), len(moved["left_behind"]), moved["target"]) == (1, 2, damaged["target"])
+
+    assert (server.state(moved["target"]), server.native(moved["target"])["timeout_at"]) == ("suspended", None)
+    copy = Sandbox.connect(moved["target"])
+    assert copy.get_info().metadata == {"user": "é", "migrated_from": original.sandbox_id}
+    assert server.api(f"GET /sandboxes/{copy.sandbox_id}/network")["deny"] == ["0.0.0.0/0"]
+    assert (sh(copy, DESCRIBE), sh(copy, "stat -c '%u %a' /data/deep/big; cat /data/last")) == (
+        expected,
+        "7 640\ncut here",
+    )
+    assert copy.files.read("/data/deep/big", format="bytes") == big
+
+    refused = server.cli(
+        "migrate", "data", "--from", spare.url, "--state", tmp_path / "new", source_key=spare.key, status=1
+    )
+    assert "did not put there" in refused.stderr
+    assert spare.state(original.sandbox_id) == "suspended"
+    with spare.as_default():
+        assert (sh(original.connect(), DESCRIBE), volume.read_file("/last")) == (expected, "cut here")
