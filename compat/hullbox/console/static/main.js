@@ -28,7 +28,7 @@ function signIn(problem) {
     enter();
   }
   const hint = h("p.quiet", {}, h("code", {}, "hullbox env"), " on the server prints the first key. It is kept in this tab only.");
-  const fields = [h("label", {}, "API key", key), problem && h("p", { role: "alert" }, problem), h("button.primary", {}, "Sign in")];
+  const fields = [h("label", {}, "API key", key), problem && h("p", { role: "alert" }, problem.split(" `")[0]), h("button.primary", {}, "Sign in")];
   fill(app, h("main.door", {}, h("form.card.stack", { onsubmit: submit }, brand(), h("h1", {}, "Sign in"), fields, hint)));
   key.focus();
 }
