@@ -5,6 +5,7 @@ import json
 import posixpath
 import re
 import signal
+import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from contextlib import aclosing, suppress
@@ -28,6 +29,7 @@ _STEP = (
     *("--argv0", f"{TOOLS}/usr/bin/python3", f"{TOOLS}/usr/bin/python3", "-ISB", "-X", "utf8", f"{TOOLS}/step"),
 )
 _TAR = (f"{TOOLS}/usr/bin/busybox", "tar")
+_EXERCISES = 3
 _INPUT_BYTES = 1024 * 1024
 # Brings the shell into the guest's page cache.
 _WARM_UP = Command(["/bin/sh", "-c", "bash -l -c true; sync"], cwd="/")
@@ -150,8 +152,8 @@ async def warm_up(agent: Agent) -> None:
 async def exercise(agent: Agent, *, with_profile: bool) -> None:
     """Do what a first command will. A profile that a user wrote must wait for its sandbox's variables and network."""
     command = shell("echo") if with_profile else Command(["/bin/bash", "--noprofile", "-p", "-c", "echo"])
-    for _ in range(2):
-        await _follow(agent, command, Transcript(None))
+    for _ in range(_EXERCISES):
+        await _follow(agent, replace(command, timeout_ms=60_000, id=uuid.uuid4().hex), Transcript(None))
 
 
 async def _await_ready(agent: Agent, startup: Startup, transcript: Transcript) -> None:
