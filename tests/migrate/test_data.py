@@ -7,10 +7,15 @@ import socketserver
 import threading
 from contextlib import contextmanager, suppress
 from functools import partial
+from operator import itemgetter
 
 import pytest
 from e2b import Sandbox, Volume
 
+from hullbox.client.remote import Remote
+from hullbox.migrate.progress import Journal, Run
+from hullbox.migrate.waking import awake
+from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
 pytestmark = pytest.mark.extended
@@ -55,8 +60,8 @@ def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(se
             raise ConnectionResetError
         return data
 
-    def migrate(*options, status=0):
-        arguments = ("--from", url, "--path", "/home/user/work", "--state", tmp_path / "state", "--json", *options)
+    def migrate(*options, status=0, path="/home/user/work"):
+        arguments = ("--from", url, "--path", path, "--state", tmp_path / "state", "--json", *options)
         done = server.cli("migrate", "data", *arguments, source_key=spare.key, status=status)
         assert "memory" in done.stderr
         return json.loads(done.stdout)
@@ -67,7 +72,7 @@ def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(se
         )
         volume.write_file("/last", "cut here")
         mounts, network = [{"name": "data", "path": "/data"}], {"denyOut": ["0.0.0.0/0"], "allowOut": ["a.test"]}
-        original = spare.create(metadata={"user": "é"}, volumeMounts=mounts, network=network)
+        original = spare.create(metadata={"user": "é"}, volumeMounts=mounts, network=network, autoPause=True)
         expected = sh(original, f"({FILL}) >/dev/null; {DESCRIBE}")
         original.pause()
 
@@ -82,10 +87,15 @@ def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(se
         assert ("broke" in broken["error"], "1 copies differ" in damaged["error"]) == (True, True)
         faults.clear()
         moved_volume, moved = copying()
+        assert "has no /home/usr" in copying(path="/home/usr", status=1)[1]["error"]
     assert [(one["files"], one["copied_files"]) for one in (moved_volume, moved)] == [(2, 1), (4, 1)]
     assert (len(moved_volume["left_behind"]), len(moved["left_behind"]), moved["target"]) == (1, 2, damaged["target"])
 
-    assert (server.state(moved["target"]), server.native(moved["target"])["timeout_at"]) == ("suspended", None)
+    assert itemgetter("state", "timeout_at", "on_timeout")(server.native(moved["target"])) == (
+        "suspended",
+        None,
+        "suspend",
+    )
     copy = Sandbox.connect(moved["target"])
     assert copy.get_info().metadata == {"user": "é", "migrated_from": original.sandbox_id}
     assert server.api(f"GET /sandboxes/{copy.sandbox_id}/network")["deny"] == ["0.0.0.0/0"]
@@ -95,10 +105,35 @@ def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(se
     )
     assert copy.files.read("/data/deep/big", format="bytes") == big
 
-    refused = server.cli(
-        "migrate", "data", "--from", spare.url, "--state", tmp_path / "new", source_key=spare.key, status=1
-    )
-    assert "did not put there" in refused.stderr
     assert spare.state(original.sandbox_id) == "suspended"
     with spare.as_default():
         assert (sh(original.connect(), DESCRIBE), volume.read_file("/last")) == (expected, "cut here")
+
+
+def test_later_runs_catch_up_and_spare_what_was_done_here(server, spare, tmp_path):
+    def migrate(path, state="state", status=0):
+        arguments = ("--from", spare.url, "--path", path, "--state", tmp_path / state, "--json")
+        return json.loads(server.cli("migrate", "data", *arguments, source_key=spare.key, status=status).stdout)
+
+    with spare.start().as_default():
+        Volume.create("data").write_file("/a", "a")
+        original = spare.create()
+        sh(original, "mkdir -p q/r/m; echo 1 | tee q/r/{ours,theirs,mode}; sudo mount -t tmpfs none q/r/m")
+    _, moved = migrate("/home/user/q/r")
+    assert moved["left_behind"] == ["/home/user/q/r/m is another filesystem. Give it a --path of its own"]
+    sh(copy := Sandbox.connect(moved["target"]), "echo 2 >q/r/ours; touch q/writable")
+    sh(original, "echo 3 >q/r/theirs; chmod 700 q/r/mode")
+    assert [one["error"] is None for one in migrate("/home/user/q/r", "lost", status=1)] == [False, False]
+    migrate("/home/user/q/r/theirs")
+    assert "1 entries that have changed here" in migrate("/home/user/q/r")[1]["left_behind"][-1]
+    assert sh(copy, "cd q/r; echo $(cat ours theirs; stat -c %a mode)") == "2 3 700"
+
+    # The source lets it live for 8 s at a time, and the copy takes longer.
+    original.pause()
+    spare.stop()
+    source, run = (
+        Remote(spare.start(max_lifetime_seconds=8).url, spare.key),
+        Run(Journal(tmp_path / "j", "", ""), False, print),
+    )
+    with awake(source, source.get(f"/sandboxes/{original.sandbox_id}"), run):
+        assert wait_until(lambda: {spare.state(original.sandbox_id)} - {"running"}, "it is stopped") == {"suspended"}

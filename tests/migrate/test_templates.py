@@ -30,6 +30,7 @@ FROM --platform=linux/amd64 e2bdev/base:${TAG} AS only
 ENV GREETING="hello  there" PRICE='$5' \\
     # A comment inside.
     PLACE=/srv
+ARG PLACE=/ignored
 COPY --chown=user *.txt src ${PLACE}/
 RUN echo "$GREETING" \\
   && ls /srv >/listed

@@ -9,6 +9,7 @@ from typing import Any
 from hullbox.client.archives import pieces
 from hullbox.client.remote import RefusalError, Remote
 from hullbox.domain.errors import BuildError, InvalidError
+from hullbox.domain.template import Reference
 from hullbox.migrate import dockerfile
 from hullbox.migrate.context import Context
 from hullbox.migrate.projects import Project, read_text
@@ -19,6 +20,7 @@ _POLL_SECONDS = 0.3
 
 def request_for(project: Project, arguments: Mapping[str, str]) -> Json:
     """Checks all that can be checked without a server."""
+    Reference.parse(project.name)
     text, context = read_text(project.dockerfile), Context(project.folder)
     try:
         plan = dockerfile.parse(text, arguments)

@@ -50,6 +50,7 @@ class _Reader:
         self._arguments = arguments
         self._before_from: dict[str, str] = {}
         self._known: dict[str, str] = {}
+        self._from_env: set[str] = set()
         self._start: dict[str, str | list[str]] = {}
 
     def take(self, instruction: str, value: str) -> None:
@@ -72,7 +73,8 @@ class _Reader:
             case "ARG":
                 self._argument(value)
             case "ENV":
-                self._set(_assignments(value))
+                self._set(variables := _assignments(value))
+                self._from_env.update(variables)
             case "RUN":
                 if refused := [f"--{n}={v}" for n, v in flags if n == "mount" and "type=cache" not in v]:
                     raise InvalidError(f"RUN {refused[0]} is not supported. {_WAY_ROUND}")
@@ -109,9 +111,9 @@ class _Reader:
                 chosen := given if given is not None else default if has_default else self._before_from.get(name)
             ) is None:
                 continue
-            if self._plan.image:
+            if self._plan.image and name not in self._from_env:
                 self._set({name: chosen})
-            else:
+            elif not self._plan.image:
                 self._before_from[name] = expand(chosen, self._before_from, _MAX_CHARACTERS)
 
     def _set(self, variables: dict[str, str]) -> None:

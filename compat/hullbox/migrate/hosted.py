@@ -82,12 +82,17 @@ def _events(pieces: Iterable[bytes]) -> Iterator[Json]:
             yield message.get("event", {})
 
 
+def is_garbled(entry: Json) -> bool:
+    return "\ufffd" in entry["name"]
+
+
 class Volume:
     def __init__(self, server: Remote, volume_id: str) -> None:
         self._server = server
         self._path = f"/volumecontent/{volume_id}"
-        token = server.get(f"/volumes/{volume_id}")["token"]
-        self._options: Json = {"headers": {"Authorization": f"Bearer {token}"}, "origin": server.url}
+        token, domain = map(server.get(f"/volumes/{volume_id}").get, ("token", "domain"))
+        origin = f"https://api.{domain}" if domain and urlsplit(server.url).netloc.startswith("api.") else server.url
+        self._options: Json = {"headers": {"Authorization": f"Bearer {token}"}, "origin": origin}
 
     def walk(self) -> Iterator[Json]:
         """Each directory comes before what it holds."""
@@ -96,11 +101,15 @@ class Volume:
             folder = pending.pop()
             for entry in self._server.call("GET", f"{self._path}/dir", query={"path": folder}, **self._options):
                 yield (entry := entry | {"path": f"{folder.rstrip('/')}/{entry['name']}"})
-                pending += [entry["path"]] if entry["type"] == "directory" else []
+                pending += [entry["path"]] if entry["type"] == "directory" and not is_garbled(entry) else []
 
     def read(self, path: str) -> Iterator[bytes]:
         with self._server.open("GET", f"{self._path}/file", query={"path": path}, **self._options) as reply:
             yield from reply.iter_bytes()
+
+    def change(self, entry: Json) -> None:
+        owned = {name: entry[name] for name in ("uid", "gid", "mode")}
+        self._server.call("PATCH", f"{self._path}/path", owned, query={"path": entry["path"]}, **self._options)
 
     def put(self, entry: Json, content: Iterable[bytes] | None) -> None:
         """With no content, a directory."""

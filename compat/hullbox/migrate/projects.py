@@ -91,4 +91,13 @@ def find(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
         folders[:] = sorted(name for name in folders if name not in _PASSED_OVER and not name.startswith(".git"))
         configs = sorted(filter(_CONFIG.fullmatch, names))
-        yield from (Path(folder, name) for name in configs or {_DOCKERFILE} & set(names))
+        yield from (Path(folder, name) for name in configs)
+        if _DOCKERFILE in names and not any(_may_use_default(Path(folder, name)) for name in configs):
+            yield Path(folder, _DOCKERFILE)
+
+
+def _may_use_default(config: Path) -> bool:
+    try:
+        return Project.read(config).dockerfile == config.with_name(_DOCKERFILE)
+    except InvalidError:
+        return True

@@ -3,11 +3,12 @@
 import base64
 import gzip
 import os
+import posixpath
 import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -17,17 +18,23 @@ from hullbox.domain.errors import HostError
 from hullbox.migrate.hosted import Guest, Json
 from hullbox.migrate.progress import Outcome, Run
 from hullbox.migrate.volumes import AT_ONCE
+from hullbox.migrate.waking import awake
 
 _LABEL = "migrated_from"
-_AWAKE_SECONDS = 3600
 _BATCH_FILES, _BATCH_BYTES = 200, 64 * 1024 * 1024
-_TYPES = {"f": tarfile.REGTYPE, "d": tarfile.DIRTYPE, "l": tarfile.SYMTYPE}
+_ABOVE, _MOUNT = "A", "M"
+"""Types of our own: a directory that leads to a chosen one, and one that another filesystem is mounted on."""
+_TYPES = {_ABOVE: tarfile.DIRTYPE, "f": tarfile.REGTYPE, "d": tarfile.DIRTYPE, "l": tarfile.SYMTYPE}
 # It only reads. Volumes are filesystems of their own, and so are left out. The output is text, as clients expect.
 _LIST = r"""
     set -eo pipefail
     for path; do
+        above=$path
+        while above=${above%/*}; [ -n "$above" ]; do
+            [ ! -d "$above" ] || find -H "$above" -maxdepth 0 -printf 'EA %D %m %U %G 0 %T@\0%p\0\0'
+        done
         [ -e "$path" ] || continue
-        find -H "$path" -xdev -printf 'E%y %m %U %G %s %T@\0%p\0%l\0'
+        find -H "$path" -xdev -printf 'E%y %D %m %U %G %s %T@\0%p\0%l\0'
         find -H "$path" -xdev -type f -print0 | xargs -0r sha256sum -z
     done | gzip -1 | base64
 """
@@ -47,8 +54,8 @@ class _Entry:
     mtime: int = field(compare=False)
 
     @property
-    def content(self) -> str:
-        return self.sha256 or self.link or self.type
+    def fingerprint(self) -> str:
+        return f"{self.type} {self.mode:o} {self.uid} {self.gid} {self.sha256 or self.link}"
 
 
 @dataclass(frozen=True)
@@ -59,74 +66,66 @@ class Choice:
 
 
 def copy_sandbox(source: Remote, target: Remote, sandbox_id: str, choice: Choice, run: Run, outcome: Outcome) -> None:
-    sandbox = source.get(f"/sandboxes/{part(sandbox_id)}")
-    known = run.journal.get(f"sandbox {sandbox_id}") or {}
+    sandbox, key = source.get(f"/sandboxes/{part(sandbox_id)}"), f"sandbox {sandbox_id}"
     if sandbox["state"] == "paused" and not choice.wake_paused:
         raise HostError("It is paused, and only a running sandbox can be read. --wake-paused resumes it for the copy.")
-    template = choice.template or _template(target, sandbox)
-    outcome.target = _copy_of(target, sandbox_id)
+    template, outcome.target = choice.template or _template(target, sandbox), _copy_of(target, sandbox_id)
+    if outcome.target and run.journal.get(key) is None:
+        raise HostError(
+            f"Its copy {outcome.target} is not this migration's. Name that one's --state, or delete the copy."
+        )
+    known: dict[str, str] = run.journal.get(key) if outcome.target else {}
     if sandbox["state"] == "paused" and run.dry_run:
         return outcome.left_behind.append("Its files were not counted, since a dry run resumes nothing")
 
-    with ExitStack() as stack:
-        guest = Guest(source, stack.enter_context(_awake(source, sandbox, run)))
+    with awake(source, sandbox, run) as running:
         run.report("Listing its files")
-        theirs = _movable(_listing(guest, choice.paths), choice.paths, outcome)
-        files = [entry for entry in theirs.values() if entry.type == "f"]
-        outcome.files = len(files)
+        guest = Guest(source, running)
+        theirs = _movable(_listing(guest, choice.paths), choice.paths, sandbox, outcome)
+        outcome.files = sum(entry.type == "f" for entry in theirs.values())
+        # What has not changed at the source since it was copied is left alone, whatever became of it here.
+        changed = [entry for entry in theirs.values() if known.get(entry.path) != entry.fingerprint]
         if run.dry_run:
-            wanted = [entry for entry in files if not outcome.target or known.get(entry.path) != entry.sha256]
-            outcome.copied_files, outcome.copied_bytes = len(wanted), sum(entry.size for entry in wanted)
-            return None
-
-        outcome.target = own_id = outcome.target or _create(target, sandbox, template)
-        target.call("PATCH", f"/v1/sandboxes/{own_id}", {"timeout_seconds": None})
-        ours = Guest(target, target.call("POST", f"/sandboxes/{own_id}/connect", {"timeout": 1}))
+            return _count(changed, outcome)
+        if not outcome.target:
+            run.journal.set(key, {})
+            outcome.target = _create(target, sandbox, template)
+        if not known:
+            target.call("PATCH", f"/v1/sandboxes/{outcome.target}", {"timeout_seconds": None})
+        ours = Guest(target, target.call("POST", f"/sandboxes/{outcome.target}/connect", {"timeout": 1}))
         present = _listing(ours, choice.paths)
-        # A file that has not changed at the source since it was copied is left alone, whatever became of it here.
         wanted = [
-            entry
-            for entry in theirs.values()
-            if present.get(entry.path) != entry
-            and not (known.get("") == own_id and known.get(entry.path) == (entry.content))
+            one for one in changed if present.get(one.path) != one and not (one.type == _ABOVE and one.path in present)
         ]
+        sent: list[_Entry] = []
         for batch in _batches(wanted):
-            _transfer(guest, target, own_id, batch)
+            sent += (arrived := _transfer(guest, target, outcome.target, batch, outcome))
             if links := [word for one in batch if one.type == "l" for word in (f"{one.uid}:{one.gid}", one.path)]:
                 ours.run(_OWN_LINKS, *links)
-            outcome.copied_files += sum(entry.type == "f" for entry in batch)
-            outcome.copied_bytes += sum(entry.size for entry in batch if entry.type == "f")
-            run.report(f"{outcome.copied_files} of up to {len(files)} files")
+            _count(arrived, outcome)
+            run.report(f"{outcome.copied_files} of up to {outcome.files} files")
+
     run.report("Comparing checksums")
-    present = _listing(ours, choice.paths) if wanted else present
-    if wrong := [entry.path for entry in wanted if present.get(entry.path) != entry]:
+    present = _listing(ours, choice.paths) if sent else present
+    same = {path: entry.fingerprint for path, entry in theirs.items() if present.get(path) == entry}
+    if wrong := [entry.path for entry in sent if entry.path not in same]:
+        run.journal.set(key, known and known | same)
         raise HostError(
             f"{len(wrong)} copies differ, such as {wrong[0]}. If it is being written, stop that and run this again."
         )
-    sums = {path: entry.content for path, entry in theirs.items()}
-    run.journal.set(f"sandbox {sandbox_id}", sums | {"": own_id})
-    if known.get("") != own_id:  # Later on, it may be in use.
-        target.call("POST", f"/v1/sandboxes/{own_id}/suspend")
+    if own := sum(path not in same and known.get(path) == entry.fingerprint for path, entry in theirs.items()):
+        outcome.left_behind.append(
+            f"{own} entries that have changed here, and not at the source, were left as they are"
+        )
+    run.journal.set(key, known | same)
+    if not known:  # Later on, it may be in use.
+        target.call("POST", f"/v1/sandboxes/{outcome.target}/suspend")
     return None
 
 
-@contextmanager
-def _awake(source: Remote, sandbox: Json, run: Run) -> Iterator[Json]:
-    """One that we resumed is paused again, by a later run if this one is killed."""
-    path, key = f"/sandboxes/{sandbox['sandboxID']}", f"resumed {sandbox['sandboxID']}"
-    try:
-        if sandbox["state"] == "paused":
-            run.journal.set(key, True)
-            sandbox = sandbox | source.call("POST", f"{path}/connect", {"timeout": _AWAKE_SECONDS})
-        yield sandbox
-    finally:
-        if run.journal.get(key) and not run.dry_run:
-            try:
-                source.insist("POST", f"{path}/pause", repeatable=True)
-            except RefusalError as error:
-                if error.status != 409:
-                    raise
-            run.journal.set(key, False)
+def _count(entries: list[_Entry], outcome: Outcome) -> None:
+    outcome.copied_files += sum(entry.type == "f" for entry in entries)
+    outcome.copied_bytes += sum(entry.size for entry in entries if entry.type == "f")
 
 
 def _template(target: Remote, sandbox: Json) -> str:
@@ -145,10 +144,12 @@ def _copy_of(target: Remote, sandbox_id: str) -> str | None:
 
 
 def _create(target: Remote, sandbox: Json, template: str) -> str:
-    """With its network rules, so that it can reach no more than it could."""
+    """With its network rules and what a timeout does to it, so that it is no more open or fragile than it was."""
     kept = {name: sandbox.get(name) for name in ("network", "volumeMounts")}
     metadata = (sandbox.get("metadata") or {}) | {_LABEL: sandbox["sandboxID"]}
     own = {"templateID": template, "metadata": metadata, "allow_internet_access": sandbox.get("allowInternetAccess")}
+    if (lifecycle := sandbox.get("lifecycle") or {}).get("onTimeout") == "pause":
+        own |= {"autoPause": True, "autoResume": {"enabled": bool(lifecycle.get("autoResume"))}}
     return str(target.call("POST", "/v2/sandboxes", kept | own)["sandboxID"])
 
 
@@ -161,19 +162,29 @@ def _listing(guest: Guest, paths: Sequence[str]) -> dict[str, _Entry]:
             rows.append((text[1:].split(), next(fields), next(fields)))
         else:
             sums[text[66:]] = text[:64]
-    return {
-        path: _Entry(
-            path, kind, int(mode, 8), int(uid), int(gid), link, sums.get(path, ""), int(size), max(int(float(mtime)), 0)
-        )
-        for (kind, mode, uid, gid, size, mtime), path, link in rows
-    }
+    entries: dict[str, _Entry] = {}
+    devices = {path: device for (_, device, *_), path, _ in rows}
+    for (kind, device, mode, uid, gid, size, mtime), path, link in sorted(rows, key=lambda row: row[1]):
+        is_mount = kind == "d" and path not in paths and device != devices.get(posixpath.dirname(path))
+        if kind != _ABOVE or path not in entries:
+            owner, changed_at = (int(mode, 8), int(uid), int(gid)), max(int(float(mtime)), 0)
+            entries[path] = _Entry(
+                path, _MOUNT if is_mount else kind, *owner, link, sums.get(path, ""), int(size), changed_at
+            )
+    return entries
 
 
-def _movable(entries: dict[str, _Entry], paths: Sequence[str], outcome: Outcome) -> dict[str, _Entry]:
+def _movable(entries: dict[str, _Entry], paths: Sequence[str], sandbox: Json, outcome: Outcome) -> dict[str, _Entry]:
+    if not entries.keys() & set(paths):
+        raise HostError(f"It has no {' or '.join(paths)}.")
     outcome.left_behind += [f"{path} does not exist" for path in paths if path not in entries]
-    movable = {}
+    movable, volumes = {}, [mount["path"] for mount in sandbox.get("volumeMounts") or ()]
     for path, entry in entries.items():
-        if entry.type not in _TYPES:
+        if entry.type == _MOUNT:
+            outcome.left_behind += (
+                [] if path in volumes else [f"{path} is another filesystem. Give it a --path of its own"]
+            )
+        elif entry.type not in _TYPES:
             outcome.left_behind.append(f"{path} is a socket, a pipe or a device")
         elif entry.type == "f" and path != path.encode(errors="replace").decode():
             outcome.left_behind.append(f"{path!r} has a name that is not UTF-8, which the API cannot ask for")
@@ -192,7 +203,9 @@ def _batches(entries: list[_Entry]) -> Iterator[list[_Entry]]:
     yield from [batch] if batch else []
 
 
-def _transfer(guest: Guest, target: Remote, own_id: str, batch: list[_Entry]) -> None:
+def _transfer(guest: Guest, target: Remote, own_id: str, batch: list[_Entry], outcome: Outcome) -> list[_Entry]:
+    """Returns those that were still there."""
+    sent = []
     with ExitStack() as stack, ThreadPoolExecutor(AT_ONCE) as pool:
 
         def scratch() -> IO[bytes]:
@@ -201,11 +214,20 @@ def _transfer(guest: Guest, target: Remote, own_id: str, batch: list[_Entry]) ->
         def fetch(entry: _Entry) -> IO[bytes] | None:
             if entry.type != "f":
                 return None
-            (content := scratch()).writelines(guest.read(entry.path))
+            try:
+                (content := scratch()).writelines(guest.read(entry.path))
+            except RefusalError as error:
+                if error.status != 404:
+                    raise
+                return None
             return content
 
         with tarfile.open(fileobj=(file := scratch()), mode="w", format=tarfile.GNU_FORMAT) as archive:
             for entry, content in zip(batch, pool.map(fetch, batch), strict=True):
+                if entry.type == "f" and content is None:
+                    outcome.left_behind.append(f"{entry.path} was deleted during the copy")
+                    continue
+                sent.append(entry)
                 member = tarfile.TarInfo(entry.path.lstrip("/"))
                 member.type, member.linkname, member.mtime = _TYPES[entry.type], entry.link, entry.mtime
                 member.mode, member.uid, member.gid = entry.mode, entry.uid, entry.gid
@@ -214,3 +236,4 @@ def _transfer(guest: Guest, target: Remote, own_id: str, batch: list[_Entry]) ->
                     content.seek(0)
                 archive.addfile(member, content)
         target.call("PUT", f"/v1/sandboxes/{own_id}/archive", query={"path": "/", "user": "root"}, content=pieces(file))
+    return sent

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hullbox.client.remote import Remote
 from hullbox.domain.errors import HostError
-from hullbox.migrate.hosted import Json, Volume
+from hullbox.migrate.hosted import Json, Volume, is_garbled
 from hullbox.migrate.progress import Outcome, Run
 
 AT_ONCE = 8
@@ -20,12 +20,14 @@ def copy_volume(source: Remote, target: Remote, volume: Json, run: Run, outcome:
         raise HostError(f"A volume named {name} is here already, with files that this migration did not put there.")
 
     def fingerprint(entry: Json) -> list[object]:
-        return [own_id, *(entry[field] for field in ("size", "mtime", "mode", "uid", "gid"))]
+        return [own_id, *(entry[field] for field in ("size", "mtime", "ctime", "mode", "uid", "gid"))]
 
     def key(entry: Json) -> str:
         return f"file {volume['volumeID']} {entry['path']}"
 
     entries = list(theirs.walk())
+    outcome.left_behind += [f"{one['path']} has a name that is not UTF-8" for one in entries if is_garbled(one)]
+    entries = [entry for entry in entries if not is_garbled(entry)]
     files = [entry for entry in entries if entry["type"] == "file"]
     wanted = [one for one in files if one["path"] not in present or journal.get(key(one)) != fingerprint(one)]
     outcome.left_behind += [
@@ -42,7 +44,10 @@ def copy_volume(source: Remote, target: Remote, volume: Json, run: Run, outcome:
     journal.set(f"volume {volume['volumeID']}", own_id)
     ours = Volume(target, own_id)
     for entry in entries:
-        if entry["type"] == "directory" and entry["path"] not in present:
+        if entry["type"] == "directory" and journal.get(key(entry)) != (owned := fingerprint(entry)[-3:]):
+            ours.change(entry) if entry["path"] in present else ours.put(entry, None)
+            journal.set(key(entry), owned)
+        elif entry["type"] == "directory" and entry["path"] not in present:
             ours.put(entry, None)
 
     def copy(entry: Json) -> Json:

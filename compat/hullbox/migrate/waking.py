@@ -1,0 +1,55 @@
+"""Resumes a paused sandbox at the source, without ever letting its timeout end it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from hullbox.client.remote import RefusalError, Remote
+from hullbox.domain.errors import HostError
+from hullbox.migrate.hosted import Json
+from hullbox.migrate.progress import Run
+
+AWAKE_SECONDS = 3600
+
+
+@contextmanager
+def awake(source: Remote, sandbox: Json, run: Run) -> Iterator[Json]:
+    """One that we resumed is paused again, by a later run if this one is killed."""
+    path, key, over = f"/sandboxes/{sandbox['sandboxID']}", f"resumed {sandbox['sandboxID']}", threading.Event()
+    if run.dry_run or not (sandbox["state"] == "paused" or run.journal.get(key)):
+        yield sandbox
+        return
+    run.journal.set(key, True)
+    keeper = threading.Thread(target=_keep_alive, args=(source, path, over), daemon=True)
+    try:
+        sandbox = sandbox | source.call("POST", f"{path}/connect", {"timeout": AWAKE_SECONDS})
+        keeper.start()
+        yield sandbox
+    finally:
+        over.set()
+        if keeper.is_alive():
+            keeper.join()
+        _pause(source, path)
+        run.journal.set(key, False)
+
+
+def _keep_alive(source: Remote, path: str, over: threading.Event) -> None:
+    """A source may cap a sandbox's life. It is then paused in time, which fails this run and lets the next go on."""
+    granted = 0.0
+    while not over.wait(granted / 10):
+        with suppress(HostError):
+            source.call("POST", f"{path}/connect", {"timeout": AWAKE_SECONDS})
+            left = (datetime.fromisoformat(source.get(path)["endAt"]) - datetime.now(UTC)).total_seconds()
+            if left < (granted := granted or min(max(left, 1), AWAKE_SECONDS)) / 2:
+                return _pause(source, path)
+        granted = granted or 10
+    return None
+
+
+def _pause(source: Remote, path: str) -> None:
+    try:
+        source.insist("POST", f"{path}/pause", repeatable=True)
+    except RefusalError as error:
+        if error.status != 409:
+            raise
