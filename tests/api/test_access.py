@@ -25,6 +25,7 @@ BODIES = {
     "POST /secrets/{id}": {"value": "stolen"},
     "POST /v2/templates/{id}/builds/{build}": {"fromTemplate": "base"},
 }
+MAKE_THEIR_OWN = [("PUT", "/v1/uploads/{sha256}"), ("POST", "/v1/templates/{template}/builds")]
 
 
 def routes():
@@ -69,7 +70,7 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
         "teams": "default",
         "keys": "first",
     }
-    query = {"path": "/etc/hostname", "sandbox_id": sandbox_id, "sandbox_ids": sandbox_id}
+    given = {"path": "/etc/hostname", "sandbox_id": sandbox_id, "sandbox_ids": sandbox_id}
     before = server.native(sandbox_id), server.api("GET /me"), server.api("GET /credentials")
 
     assert len(routes()) > 110
@@ -77,6 +78,8 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
         path = re.sub(r"(\w+)/{\w+}", lambda match: f"{match[1]}/{own[match[1]]}", template)
         body = BODIES.get(f"{method} {template}", BODIES.get(template.rpartition("/")[2]))
         is_envd = template.startswith(("/process.", "/filesystem.", "/files", "/envs", "/metrics"))
+        known = contract.document()["paths"].get(template, {}).get(method.lower(), {}).get("parameters")
+        query = {name: given[name] for name in ([one["name"] for one in known] if known else given) if name in given}
         headers = {"E2b-Sandbox-Id": sandbox_id} if is_envd else {}
         # These take a token or a signed link, and no key.
         tokenless = 403 if (method, template) == ("PUT", "/templates/{id}/files/{hash}") else 401
@@ -90,7 +93,7 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
             assert reply.status_code == 403, (method, path, reply.text)
         elif is_envd or tokenless == 403 or template.startswith("/volumecontent"):
             assert reply.status_code == tokenless, (method, path, reply.text)
-        elif "{" in template and (method, template) != ("PUT", "/v1/uploads/{sha256}"):
+        elif "{" in template and (method, template) not in MAKE_THEIR_OWN:
             assert reply.status_code == 404, (method, path, reply.text)
         elif reply.is_success:
             assert not [name for name in (sandbox_id, volume, secret, build["templateID"]) if name in reply.text], path
@@ -114,6 +117,7 @@ def test_a_key_expires_and_a_revoked_ones_stream_ends(server):
         assert server.api(f"DELETE {path}")["status"] == "revoked"
         server.api("POST /sandboxes")
         assert [(name, data["code"]) for _, name, data in events] == [("interrupted", "unauthenticated")]
+    assert "last admin key" in server.api("DELETE /keys/first", 409)["message"]
     assert "in the past" in server.api("POST /keys", 400, expires_at="2001-01-01T00:00:00Z")["message"]
     assert key not in server.api(f"DELETE /keys/{key}", 404)["message"] + server.log
 
@@ -156,8 +160,10 @@ def test_a_quota_holds_against_races_wakes_and_both_apis(server):
         ("POST /keys", {"expires_at": "2099-01-01T00:00:00"}, "timezone"),
         ("POST /sandboxes", {"netwrok": {"default": "deny"}}, "netwrok"),
         ("POST /sandboxes", {"timeout_seconds": 0}, "timeout"),
-        ("POST /builds", {"name": "a"}, "from an image or from a template"),
-        ("POST /builds", {"name": "a", "template": "base", "template_id": "base"}, "16 to 32"),
+        ("POST /templates/a/builds", {}, "from an image or from a template"),
+        ("POST /templates/a/builds", {"template": "base", "template_id": "base"}, "16 to 32"),
+        ("GET /sandboxes?stat=paused", {}, "stat"),
+        ("GET /me?a=b", {}, "a: "),
         ("POST /storage/prune", {"kinds": ["volumes"]}, "volumes is not pruned"),
     ],
 )

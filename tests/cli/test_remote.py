@@ -63,6 +63,12 @@ def test_exec_passes_bytes_and_signals_and_a_shell_has_a_terminal(server, shared
         command.stdout.readline()
         command.send_signal(signal.SIGINT)
         assert command.wait() == 9
+    with launch(server, "exec", name, "echo up; sleep 3; echo on", stdout=pipe, stderr=pipe) as command:
+        command.stdout.readline()
+        server.native(name, "pause")
+        assert b"Waiting for it to wake" in command.stderr.readline()
+        server.native(name, "wake")
+        assert (command.stdout.read(), command.wait()) == (b"on\n", 0)
     with launch(server, "exec", name, "yes", stdout=pipe) as command:
         command.stdout.readline()
         command.stdout.close()
@@ -94,6 +100,8 @@ def test_cp_is_as_cp_r_both_ways(server, shared_sandbox, tmp_path):
     server.cli("cp", f"{name}:trée/link", tmp_path)
     assert [(tmp_path / path).read_bytes() for path in ("back/link", "back/renamed", "link")] == [content] * 3
     assert ((tmp_path / "back/deep/empty").is_dir(), (tmp_path / "back/link").is_symlink()) == (True, True)
+    server.cli("cp", f"{name}:/proc/version", tmp_path)
+    assert (tmp_path / "version").read_text().startswith("Linux")
     assert "does not exist" in server.cli("cp", f"{name}:nothing", tmp_path, status=1).stderr
     assert "Permission denied" in server.cli("cp", tree, f"{name}:/etc", status=1).stderr
 

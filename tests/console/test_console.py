@@ -29,6 +29,10 @@ def test_a_sandbox_is_watched_used_and_ended_by_keyboard(server, tmp_path):
         expect(screen := page.locator(".xterm-rows")).to_contain_text("$")
         page.keyboard.type(f"echo '{MARKUP}' >'{MARKUP}'; ls -la --color; echo $((6*7)) $(tput cols)\n")
         expect(screen).to_contain_text("42 1")
+        for action in ("suspend", "wake"):
+            server.native(sandbox.sandbox_id, action)
+        page.keyboard.type("echo $((7*111111))\n")
+        expect(screen).to_contain_text("777777")
         photograph(page, "terminal")
         page.keyboard.press("F6")
         tab_to(page, link("Files"))
@@ -62,7 +66,7 @@ def test_a_sandbox_is_watched_used_and_ended_by_keyboard(server, tmp_path):
 def test_builds_workers_themes_and_teams(server):
     other = server.api("POST /keys", team=server.api("GET /me", key=key_of_another_team(server))["team"]["name"])
     server.api(
-        "POST /builds", name="app", template="base", steps=[{"type": "run", "command": f"echo '{MARKUP}!'; exit 3"}]
+        "POST /templates/app/builds", template="base", steps=[{"type": "run", "command": f"echo '{MARKUP}!'; exit 3"}]
     )
     with console(server) as page:
         page.get_by_role("link", name="Templates").click()

@@ -80,7 +80,7 @@ def test_a_pooled_sandbox_is_itself_from_its_first_command(spare, _):
     assert spare.cli("templates", "pool", "base", 1).stdout.startswith("The pool keeps 1")
     spare.stop()
     assert pools(full(spare.start(pool_size=2))) == {"base": (1, 1)}
-    assert spare.api("PUT /pools/base", size=None)["target"] == 2
+    assert spare.api("PUT /pools/base", min_size=None)["target"] == 2
     full(spare).stop()
     assert not spare.layout.storage.is_mount()
 

@@ -1,5 +1,6 @@
 """The ASGI application for /v1."""
 
+from collections.abc import Collection, Iterable
 from functools import cache, partial
 
 from starlette.requests import Request
@@ -11,7 +12,7 @@ from hullbox.api import audit, commands, credentials, events, files, installatio
 from hullbox.api.errors import http_error
 from hullbox.api.openapi import document
 from hullbox.api.operations import Access, Call, Operation, key_of
-from hullbox.domain.errors import ForbiddenError
+from hullbox.domain.errors import ForbiddenError, InvalidError
 from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.engine.engine import Engine
 from hullbox.web import requests
@@ -28,17 +29,18 @@ class ApiApp:
     def __init__(self, engine: Engine, domain: str) -> None:
         self._engine = engine
         self._domain = domain
-        routes = [Route(one.path, self._endpoint(one), methods=[one.method]) for group in GROUPS for one in group.all]
+        by_path: dict[str, dict[str, Operation]] = {}
+        for operation in (one for group in GROUPS for one in group.all):
+            by_path.setdefault(operation.path, {})[operation.method] = operation
+        routes = [Route(path, _Endpoint(partial(self._serve, own)), methods=list(own)) for path, own in by_path.items()]
         self._router = Router([*routes, Route("/v1/openapi.json", _describe)], redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = self  # Makes the router raise its 404 and 405, instead of sending plain text.
         await requests.answering_errors(self._router, http_error, scope, receive, send)
 
-    def _endpoint(self, operation: Operation) -> ASGIApp:
-        return _Endpoint(partial(self._serve, operation))
-
-    async def _serve(self, operation: Operation, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, by_method: dict[str, Operation], scope: Scope, receive: Receive, send: Send) -> None:
+        operation = by_method["GET" if scope["method"] == "HEAD" else scope["method"]]
         request, teams = Request(scope, receive), self._engine.teams
         key = await teams.identify(key_of(request))
         requests.note(team=key.team_name, key_id=key.id)
@@ -48,7 +50,9 @@ class ApiApp:
             raise ForbiddenError("Only an admin key may do this. `hullbox env` on the server prints the first one.")
         caller = await teams.caller(key, request.headers.get("hullbox-team"))
         arguments = {}
-        if query := operation.model("query"):
+        query = operation.model("query")
+        _refuse_unknown(request.query_params, query.model_fields if query else (), operation.prefixes)
+        if query:
             arguments["query"] = read_query(request.query_params, query)
         if body := operation.model("body"):
             arguments["body"] = await read_json(request, body)
@@ -56,6 +60,13 @@ class ApiApp:
         if operation.model("return"):
             result = JSONResponse(result.model_dump(mode="json"), operation.status)
         await (result or Response(status_code=operation.status))(scope, receive, send)
+
+
+def _refuse_unknown(names: Iterable[str], known: Collection[str], prefixes: tuple[str, ...]) -> None:
+    """A misspelt filter would list everything."""
+    for name in names:
+        if name not in known and not name.startswith(prefixes):
+            raise InvalidError(f"{name[:100]}: not a query parameter here. There are: {', '.join(known) or 'none'}.")
 
 
 class _Endpoint:

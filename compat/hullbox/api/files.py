@@ -112,6 +112,7 @@ async def read_archive(call: Call, query: Place) -> Stream:
 
 @api("PUT /v1/sandboxes/{id}/archive", 204, takes=_TAR)
 async def write_archive(call: Call, query: Place) -> None:
-    """Unpack a tar file in a directory. The user owns the files, but root keeps the archive's owners."""
+    """Unpack a tar file in a directory that exists. The user owns the files, but root keeps the archive's owners."""
     agent = await call.engine.sandboxes.agent(*call.sandbox)
-    await scripts.unpack(agent, query.path, query.user, decoded_stream(call.request))
+    folder = await agent.filesystem.describe(query.path, query.user)
+    await scripts.unpack(agent, folder.path, query.user, decoded_stream(call.request))

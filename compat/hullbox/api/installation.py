@@ -33,8 +33,7 @@ class Pool(Reply):
     memory_mib: int
     ready: int
     target: int
-    size: int
-    """The least that it keeps."""
+    min_size: int
 
     @classmethod
     def of(cls, pool: pools.Pool) -> "Pool":
@@ -46,7 +45,7 @@ class Pool(Reply):
             **vars(origin.machine.size),
             ready=len(pool.ready),
             target=pool.demand.target,
-            size=pool.demand.floor,
+            min_size=pool.demand.floor,
         )
 
 
@@ -64,7 +63,7 @@ async def list_pools(call: Call) -> Pools:
 
 
 class PoolSize(Body):
-    size: Annotated[int | None, Field(ge=0, le=10_000)]
+    min_size: Annotated[int | None, Field(ge=0, le=10_000)]
     """Null is the default."""
 
 
@@ -72,7 +71,7 @@ class PoolSize(Body):
 async def resize_pool(call: Call, body: PoolSize) -> Pool:
     """Set how many spare VMs a template keeps at least."""
     origin = await call.engine.templates.resolve(call.team_id, call.path("template"))
-    return Pool.of(await call.engine.pools.resize(origin, body.size))
+    return Pool.of(await call.engine.pools.resize(origin, body.min_size))
 
 
 class Workers(Reply):

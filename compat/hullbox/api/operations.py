@@ -77,6 +77,8 @@ class Operation:
     gives: str | Mapping[str, type[Reply]] | None
     """The media type of a reply that is not JSON, or a stream's events by their names."""
     hints: dict[str, Any]
+    prefixes: tuple[str, ...]
+    """Of query parameters whose names are the caller's."""
 
     @property
     def description(self) -> str:
@@ -100,13 +102,16 @@ class Operations:
         access: Access = Access.TEAM,
         *,
         headers: tuple[str, ...] = (),
+        prefixes: tuple[str, ...] = (),
         takes: str | None = None,
         gives: str | Mapping[str, type[Reply]] | None = None,
     ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
             method, path = route.split()
             self.all.append(
-                Operation(method, path, handler, status, access, headers, takes, gives, get_type_hints(handler))
+                Operation(
+                    method, path, handler, status, access, headers, takes, gives, get_type_hints(handler), prefixes
+                )
             )
             return handler
 

@@ -124,7 +124,7 @@ class SandboxPage(Reply):
     next: str | None
 
 
-@api("GET /v1/sandboxes")
+@api("GET /v1/sandboxes", prefixes=(_FILTER,))
 async def list_sandboxes(call: Call, query: Filter) -> SandboxPage:
     """List the team's sandboxes. The last started come first. Each `metadata.KEY=VALUE` in the query filters too."""
     given = call.request.query_params.items()

@@ -139,8 +139,6 @@ class CopyStep(Body):
 
 
 class NewBuild(Body):
-    name: Annotated[str, Field(max_length=1024)]
-    """It may end in a tag, as in `app:v1`."""
     template_id: str = ""
     """For a template that has had this id elsewhere."""
     image: str | None = None
@@ -157,9 +155,9 @@ class NewBuild(Body):
     cache: bool = True
 
 
-@api("POST /v1/builds", 202)
+@api("POST /v1/templates/{template}/builds", 202)
 async def start_build(call: Call, body: NewBuild) -> Build:
-    """Start to build a template, which is created if it is new."""
+    """Start to build a template, which is created if it is new. Its name may end in a tag, as in `app:v1`."""
     steps, startup = (
         tuple(step.to_step() for step in body.steps),
         Startup(body.start_command, body.ready_command, body.start_user),
@@ -168,7 +166,7 @@ async def start_build(call: Call, body: NewBuild) -> Build:
         wanted := recipe.Recipe(body.image, body.template, steps, startup, fresh_from=None if body.cache else 0)
     )
     builds, size = call.engine.builds, Size(body.vcpus, body.memory_mib)
-    template, build = await builds.request(call.team_id, body.name, (), size, body.template_id)
+    template, build = await builds.request(call.team_id, call.path("template"), (), size, body.template_id)
     await builds.start(template, build.id, wanted)
     return Build.of(await builds.get(template, build.id), [])
 

@@ -52,13 +52,16 @@ class _Place:
         elif target.endswith("/") and entry["type"] != "directory":
             raise HostError(f"{target} is not a directory.")
         query = {"path": self._path, "user": self._user}
+        if entry["type"] == "file" and not entry["size_bytes"]:  # As those in /proc say, and tar believes.
+            with self._remote.open("GET", f"{self._base}/files", query=query) as reply, path.open("wb") as copy:
+                return copy.writelines(reply.iter_bytes())
         with tempfile.TemporaryFile(dir=_SCRATCH) as file:
             with self._remote.open("GET", f"{self._base}/archive", query=query) as reply:
                 for piece in reply.iter_bytes():
                     file.write(piece)
                     report(f"{file.tell() >> 20} MiB")
             file.seek(0)
-            archives.extract(file, path)
+            return archives.extract(file, path)
 
     def upload(self, source: str, report: Report) -> None:
         real = Path(source).resolve(strict=True)

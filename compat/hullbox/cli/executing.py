@@ -9,8 +9,10 @@ import sys
 import termios
 import threading
 import tty
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -28,13 +30,17 @@ _OWN_ARGUMENTS_FIRST = {"allow_interspersed_args": False}
 _user_option = click.option("--user", "-u", help="Who runs it. [default: the template's user]")
 _cwd_option = click.option("--workdir", "-w", "cwd", help="Where it runs. [default: the template's directory]")
 _stdin_option = click.option("--stdin", "-i", is_flag=True, help="Pass standard input to it.")
+_timeout_option = click.option(
+    "--timeout", "timeout_seconds", type=Duration(), help="Kill the command after this, and exit with 124."
+)
 _env_option = pairs_option("--env", "-e", help="An environment variable.")
 
 
 @click.command(context_settings=_OWN_ARGUMENTS_FIRST)
 @with_remote
 @click.option("--template", "-t", default="base", show_default=True)
-@click.option("--timeout", "timeout_seconds", type=Duration(), help="Delete the sandbox after this. [default: never]")
+@click.option("--lifetime", type=Duration(), help="Delete the sandbox after this. [default: never]")
+@_timeout_option
 @_env_option
 @pairs_option("--metadata", "-m", help="A label.")
 @pairs_option("--volume", "-v", help="A volume's name, and the path to mount it at.")
@@ -57,11 +63,21 @@ def run(
     **fields: Any,
 ) -> None:
     """Run a command in a new sandbox, and delete that. With no command, keep the sandbox and print its id."""
-    how = {name: fields.pop(name) for name in ("user", "cwd", "stdin")}
+    how = {name: fields.pop(name) for name in ("user", "cwd", "stdin", "timeout_seconds")}
+    if any(how.values()) and not command:
+        raise click.UsageError(
+            "--user, --workdir, --stdin and --timeout are for a command. A sandbox has a --lifetime."
+        )
+    fields["timeout_seconds"] = fields.pop("lifetime")
     fields["volumes"] = {path: name for name, path in volume.items()}
     fields["network"] = {"default": "deny", "allow": allow} if allow or no_network else None
-    with quiet_step("Creating a sandbox"):
-        sandbox = remote.call("POST", "/v1/sandboxes", fields)
+    create = partial(remote.call, "POST", "/v1/sandboxes", fields, headers={"Idempotency-Key": uuid.uuid4().hex})
+    try:
+        with quiet_step("Creating a sandbox"):
+            sandbox = create()
+    except KeyboardInterrupt:
+        remote.call("DELETE", f"/v1/sandboxes/{create()['id']}")  # The server goes on with it.
+        raise
     if not command:
         return click.echo(json.dumps(sandbox) if as_json else sandbox["id"])
     try:
@@ -81,7 +97,7 @@ def run(
 @_user_option
 @_cwd_option
 @_stdin_option
-@click.option("--timeout", "timeout_seconds", type=Duration(), help="Kill the command after this, and exit with 124.")
+@_timeout_option
 @json_option
 @click.argument("sandbox")
 @click.argument("command", nargs=-1, required=True)

@@ -59,9 +59,9 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if not (match := re.fullmatch(r"([0-9]{1,10}) *([smhdw]?)", str(value).strip().lower())):
+        if not (match := re.fullmatch(r"0|([0-9]{1,10}) *([smhdw])", str(value).strip().lower())):
             self.fail(f"{value!r} is not a time such as 90s, 15m, 12h or 30d")
-        return int(match[1]) * SECONDS[match[2] or "s"]
+        return int(match[1] or 0) * SECONDS[match[2] or "s"]
 
 
 def pairs_option(*names: str, help: str) -> Callable[[CommandT], CommandT]:  # noqa: A002

@@ -156,7 +156,7 @@ def rm(remote: Remote, sandboxes: tuple[str, ...], as_json: bool) -> None:
 @with_remote
 @click.argument("sandbox")
 @click.option("--count", "-n", type=int, default=1, help="How many copies.")
-@click.option("--timeout", "timeout_seconds", type=Duration(), help="The copies' timeout. [default: none]")
+@click.option("--lifetime", "timeout_seconds", type=Duration(), help="Delete the copies after this. [default: never]")
 @json_option
 def fork(remote: Remote, sandbox: str, as_json: bool, **body: int) -> None:
     """Copy a running sandbox, memory included, and print the copies' ids."""

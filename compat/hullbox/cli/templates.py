@@ -94,13 +94,15 @@ def logs(remote: Remote, template: str) -> None:
 @templates.command()
 @with_remote
 @click.argument("template")
-@click.argument("size", type=int)
+@click.argument("size", metavar="SIZE|default")
 @json_option
-def pool(remote: Remote, template: str, size: int, as_json: bool) -> None:
+def pool(remote: Remote, template: str, size: str, as_json: bool) -> None:
     """Keep at least SIZE spare VMs of a template ready. It needs an admin key."""
-    changed = remote.call("PUT", f"/v1/pools/{part(template)}", {"size": size})
+    if size != "default" and not (size.isascii() and size.isdecimal()):
+        raise click.UsageError("SIZE is a whole number, or default.")
+    changed = remote.call("PUT", f"/v1/pools/{part(template)}", {"min_size": None if size == "default" else int(size)})
     click.echo(
-        json.dumps(changed) if as_json else f"The pool keeps {changed['size']}, and has {changed['ready']} ready."
+        json.dumps(changed) if as_json else f"The pool keeps {changed['min_size']}, and has {changed['ready']} ready."
     )
 
 

@@ -20,7 +20,9 @@ class Command:
         for event in filter(None, self._remote.events(f"{self._path}/events", encoding="base64")):
             if event.name == "exit":
                 return event.data
-            if event.name != "gap":
+            if event.name == "waiting":
+                write("stderr", b"hullbox: the sandbox is paused or suspended. Waiting for it to wake.\r\n")
+            elif event.name != "gap":
                 write(event.name, base64.b64decode(event.data["data"]))
             elif on_gap:
                 on_gap()

@@ -125,20 +125,23 @@ class Remote:
             raise HostError("An argument is not UTF-8 text.") from None
 
     def events(self, path: str, **query: object) -> Iterator[Event | None]:
-        """Goes on through restarts of the server. None says that it is connected."""
-        last_id, lost_at = "", 0.0
+        """Goes on through restarts. None says that it is connected, and `waiting` that its sandbox is at rest."""
+        last_id, lost_at, is_waiting = "", 0.0, False
         while True:
             try:
                 headers = {"Last-Event-ID": last_id} if last_id else {}
                 with self.open("GET", path, query=query, headers=headers, timeout_seconds=_SILENCE_SECONDS) as reply:
                     for fields in _messages(reply.iter_bytes()):
-                        last_id, lost_at = fields.get("id", last_id), 0
+                        last_id, lost_at, is_waiting = fields.get("id", last_id), 0, False
                         if (name := fields.get("event")) != "interrupted":
                             yield Event(name, json.loads(fields["data"])) if name else None
             except (NoServerError, RefusalError) as error:
-                lost_at = lost_at or time.monotonic()
-                is_final = isinstance(error, RefusalError) and error.status < 500
-                if is_final or time.monotonic() - lost_at > _RECONNECT_SECONDS:
+                status = error.status if isinstance(error, RefusalError) else 503
+                lost_at = 0 if status == 409 else lost_at or time.monotonic()
+                if status == 409:
+                    yield None if is_waiting else Event("waiting", {})
+                    is_waiting = True
+                elif status < 500 or time.monotonic() - lost_at > _RECONNECT_SECONDS:
                     raise
             time.sleep(0.5)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hullbox.client.archives import pieces
-from hullbox.client.remote import RefusalError, Remote
+from hullbox.client.remote import RefusalError, Remote, part
 from hullbox.domain.errors import BuildError, InvalidError
 from hullbox.domain.template import Reference
 from hullbox.migrate import dockerfile
@@ -44,7 +44,11 @@ def build(
     for step in request["steps"]:
         if step["type"] == "copy":
             step["upload"] = _upload(remote, context, step["source"], say)
-    return follow(remote, remote.call("POST", "/v1/builds", request | {"cache": cache}), say)
+    return follow(
+        remote,
+        remote.call("POST", f"/v1/templates/{part(request.pop('name'))}/builds", request | {"cache": cache}),
+        say,
+    )
 
 
 def follow(remote: Remote, started: Json, say: Callable[[str], None]) -> Json:

@@ -38,7 +38,9 @@ class SavedVms:
             with self.pinned(saved_id):
                 async with self._lifecycle.holding(team_id, sandbox_id) as source:
                     if source.parked:
-                        raise ParkedError(f"Sandbox {sandbox_id!r} is paused. Connect to it first.")
+                        raise ParkedError(
+                            f"Sandbox {sandbox_id!r} is {source.state}. Wake it, or connect to it, first."
+                        )
                     if not source.is_running:
                         source = await self._lifecycle.wake(source, 0)
                     await self._worker.snapshot(sandbox_id, saved_id, memory, flush)

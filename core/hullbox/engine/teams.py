@@ -118,6 +118,12 @@ class Teams:
 
     async def change_key(self, key_id: str, **changes: datetime | str | None) -> Key:
         """Takes `name`, `expires_at` and `revoked_at`. It is in force when this returns."""
+        if changes.get("expires_at") or changes.get("revoked_at"):
+            lasting = [
+                key.id for key in await self.keys(None) if key.is_admin and not (key.revoked_at or key.expires_at)
+            ]
+            if lasting == [key_id]:
+                raise ConflictError("That is the last admin key that does not expire. Create another first.")
         try:
             await self._store.change_key(key_id, **changes)
         finally:

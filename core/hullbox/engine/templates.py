@@ -59,7 +59,9 @@ class Templates:
             if template := await self._store.get(team_id, Reference.parse(text), or_public=or_public):
                 return template
         if text.strip().lower().partition(":")[0] in BUILT_IN:
-            raise InvalidError(f"The template {text.strip()} is built in, and cannot be changed or deleted")
+            raise InvalidError(
+                f"The template {text.strip()} is built in, so it has no builds, and cannot be changed or deleted"
+            )
         raise NotFoundError(f"Template {text[:300]!r} was not found")
 
     async def any_tagged(self, team_id: str, text: str) -> Tagged | None:

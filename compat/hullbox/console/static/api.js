@@ -46,7 +46,7 @@ export async function* events(path, query, signal) {
         }
       }
     } catch (error) {
-      if (error.status < 500) throw error;
+      if (error.status < 500 && error.status !== 409) throw error; // 409 is a sandbox at rest, which may wake.
     }
     await sleep(RETRY_MS);
   }

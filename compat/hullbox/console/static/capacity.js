@@ -12,7 +12,7 @@ const POOLS = {
   Template: (one) => (one.template_name ?? one.template_id) + (one.tag ? `:${one.tag}` : ""),
   Size: (one) => `${one.vcpus} vCPUs, ${mib(one.memory_mib)}`,
   Ready: (one) => meter(one.ready, one.target),
-  "Keeps at least": (one) => one.size,
+  "Keeps at least": (one) => one.min_size,
 };
 const WORKERS = {
   Worker: (one) => one.name,

@@ -78,6 +78,8 @@ export function files(view, { id, path }, place = ".") {
     }
   }
 
-  load().catch(view.complain);
+  const start = () => content.hasChildNodes() || load().then(() => view.complain(null), view.complain);
+  addEventListener("lifecycle", start, { signal: view.signal }); // It may have been at rest.
+  start();
   return card(trail, content, tools);
 }
