@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from hullbox.config.settings import load_settings
 from hullbox.host import programs
 from hullbox.images.catalog import Catalog
+from tests.harness.postgres import PostgresServer
 from tests.harness.server import URL_VARIABLES, Server, purge
 from tests.harness.waiting import wait_until
 
@@ -156,6 +157,12 @@ def pytest_runtest_makereport(item):
             report.sections.append(("server log", value.log_file.read_text()[-4000:]))
             break
     return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield (server := PostgresServer())
+    server.close()
 
 
 @pytest.fixture

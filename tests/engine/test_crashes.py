@@ -195,7 +195,7 @@ def test_a_kill_after_each_step_of_each_operation(spare, tmp_path):
             if lane.state == "suspended":
                 lane.reach("running")
         print(operation, seen)
-        assert set(seen) >= expected | {"Database.writing"}
+        assert set(seen) >= expected | {"Sqlite.writing"}
         lane.check_snapshots()
     assert_only_caches_remain(spare, files_before)
     spare.stop()

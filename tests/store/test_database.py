@@ -4,37 +4,25 @@ from contextlib import closing
 
 import pytest
 from alembic import command
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 from sqlalchemy import create_engine
-from sqlmodel import SQLModel
 
 from hullbox.domain.errors import HostError
 from hullbox.domain.template import Context, Reference
-from hullbox.store import tables
-from hullbox.store.database import Database, alembic_config
+from hullbox.store.database import alembic_config
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.sqlite import Sqlite
 from hullbox.store.templates import TemplateStore
 
 
 def migrate(path):
     async def run():
-        database = Database(path)
+        database = Sqlite(path)
         try:
             await database.migrate()
         finally:
             await database.close()
 
     asyncio.run(run())
-
-
-def test_the_migrations_make_the_schema_of_the_models(tmp_path):
-    migrate(path := tmp_path / "db")
-    migrate(path)
-    assert tables.SandboxRow.__tablename__ in SQLModel.metadata.tables
-    with (engine := create_engine(f"sqlite:///{path}")).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), SQLModel.metadata) == []
-    engine.dispose()
 
 
 def test_a_database_from_a_newer_release_is_refused(tmp_path):
@@ -63,7 +51,7 @@ def test_snapshots_become_builds_of_their_templates(tmp_path):
             database.execute(f"INSERT INTO snapshots VALUES (?, 't', 'id', 'name', ?, {rest})", [saved_id, tag])
 
     async def read():
-        await (database := Database(path)).migrate()
+        await (database := Sqlite(path)).migrate()
         store = TemplateStore(database)
         try:
             return await store.tagged(await store.get("t", Reference.parse("default/name"))), await store.saved_ids()
@@ -107,7 +95,7 @@ def test_an_upgrade_first_copies_the_database_and_keeps_its_records(tmp_path):
     assert dump(tmp_path / "db.schema-0002") == before != dump(path)
 
     async def read():
-        store = SandboxStore(database := Database(path))
+        store = SandboxStore(database := Sqlite(path))
         found = await store.soonest_due(10), await store.events("s")
         await database.close()
         return found

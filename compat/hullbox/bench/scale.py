@@ -24,8 +24,8 @@ from hullbox.domain.lifecycle import Cause, Rest, State
 from hullbox.domain.sandbox import new_sandbox_id
 from hullbox.host import programs
 from hullbox.host.linux import proc_field
-from hullbox.store.database import Database
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.sqlite import Sqlite
 from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.storage import Storage
 
@@ -89,7 +89,7 @@ async def _store_copies(own: Target, model_id: str, count: int) -> None:
     """Suspended sandboxes, each with its record and an empty folder."""
     assert own.settings
     layout = Layout(own.settings.data_dir)
-    store = SandboxStore(database := Database(layout.database))
+    store = SandboxStore(database := Sqlite(layout.database))
     try:
         model = await store.get(model_id)
         assert model

@@ -22,8 +22,8 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.engine import records
 from hullbox.host import files, privileges, programs
-from hullbox.store.database import Database
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.sqlite import Sqlite
 from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.oci.confinement import WORK_PREFIX
 from hullbox.worker.storage import Storage
@@ -35,6 +35,8 @@ _SPARE_BYTES = 256 * files.MIB
 def backup_command(settings: Settings, archive: Path) -> None:
     privileges.require_root("backup")
     layout, archive = Layout(settings.data_dir), archive.absolute()
+    if settings.database_url:
+        raise HostError("The records are in PostgreSQL. Drain and stop, then use pg_dump and copy the data directory.")
     if not layout.database.exists():
         raise HostError(f"{layout.root} holds no installation. Name its folder with --data-dir.")
     if os.path.lexists(archive):
@@ -119,7 +121,7 @@ def restore_command(settings: Settings, archive: Path) -> None:
 async def _postpone_deadlines(layout: Layout) -> None:
     """Time stands still in a backup, or the first start would end every sandbox that was running."""
     last_written = max(path.stat().st_mtime for path in layout.state.glob(f"{layout.database.name}*"))
-    age, database = timedelta(seconds=max(time.time() - last_written, 0)), Database(layout.database)
+    age, database = timedelta(seconds=max(time.time() - last_written, 0)), Sqlite(layout.database)
     try:
         await database.migrate()
         store = SandboxStore(database)

@@ -1,5 +1,6 @@
 """Takes a data directory for one server, and readies it."""
 
+import asyncio
 import fcntl
 import logging
 import os
@@ -107,19 +108,37 @@ def furnished(settings: Settings, layout: Layout, *, accept_loss: bool) -> Itera
                 cgroups.remove(name)
             storage.detach()
         # The engine deletes whatever only one of the two knows, so one that is merely misplaced must stop the start.
-        has_database = layout.database.exists() and layout.database.stat().st_size > 0
+        has_database = _has_database(settings, layout)
         if has_database and not (accept_loss or layout.storage_image.exists() or storage.vms.exists()):
             raise _missing(f"Neither {layout.storage_image} nor the content of {layout.storage} is there")
         storage.attach(settings.storage_size_gib)
         shelves = (storage.vms, storage.suspended, storage.snapshots, layout.volumes)
         if not (has_database or accept_loss) and any(any(shelf.iterdir()) for shelf in shelves):
-            raise _missing(f"The database {layout.database} is not there")
+            raise _missing(
+                "The database that database_url names is empty"
+                if settings.database_url
+                else f"The database {layout.database} is not there"
+            )
         yield storage
     finally:
         files.remove_tree(layout.runtime)
         if not cgroups.names():
             cgroups.close()
             storage.detach()
+
+
+def _has_database(settings: Settings, layout: Layout) -> bool:
+    has_file = layout.database.exists() and layout.database.stat().st_size > 0
+    if settings.database_url is None:
+        return has_file
+    if has_file:
+        raise HostError(
+            f"database_url is set, and this installation's records are in {layout.database}. "
+            "Unset it, or give the server a new data directory."
+        )
+    from hullbox.store.postgres import Postgres
+
+    return not asyncio.run(Postgres(settings.database_url).is_empty())
 
 
 def _give(top: Path, owner: pwd.struct_passwd) -> None:

@@ -48,7 +48,7 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
         endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]), settings.public_url)
         tls_pem, endpoint.trust_bundle = tls.prepare(settings, layout, endpoint)
         orders = Orders(
-            settings=settings.model_dump(mode="json"),
+            settings=settings.model_dump(mode="json") | {"database_url": None},
             endpoint=endpoint,
             first_key=installation.first_key(layout),
             port=listeners[0].getsockname()[1],
@@ -72,7 +72,14 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
             Child("gateway", orders.model_copy(update={"tls_pem": authority}), []),
             Child(
                 "front",
-                orders.model_copy(update={"tls_pem": tls_pem, "listeners": descriptors, "metrics_listeners": metrics}),
+                orders.model_copy(
+                    update={
+                        "tls_pem": tls_pem,
+                        "listeners": descriptors,
+                        "metrics_listeners": metrics,
+                        "settings": settings.model_dump(mode="json"),
+                    }
+                ),
                 descriptors + metrics,
             ),
         ]

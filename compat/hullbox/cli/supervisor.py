@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -32,6 +33,8 @@ class Child:
             stdout=asyncio.subprocess.PIPE,
             pass_fds=self._descriptors,
             cwd="/",
+            # Its settings are in its orders, and only the front end may know the database's password.
+            env={name: value for name, value in os.environ.items() if name != "HULLBOX_DATABASE_URL"},
             # Ctrl+C reaches us alone, so that we decide the order of stopping.
             start_new_session=True,
         )

@@ -42,6 +42,12 @@ def _proxy(text: str) -> str:
     raise ValueError("it is not a URL such as http://proxy.example.com:3128 or http://user:password@192.0.2.7:3128")
 
 
+def _database_url(text: str) -> str:
+    if not (text := text.strip()).startswith(("postgresql://", "postgres://")):
+        raise ValueError("it is not a URL such as postgresql://user:password@db.example.com/hullbox")
+    return text
+
+
 def _entries(value: object) -> Sequence[str]:
     """A list, or in a variable, entries parted by commas or spaces."""
     entries = value.replace(",", " ").split() if isinstance(value, str) else value
@@ -84,6 +90,7 @@ class Settings(BaseSettings):
     tls_key_path: AbsolutePath | None = None
     data_dir: AbsolutePath = Path("/var/lib/hullbox")
     cache_dir: AbsolutePath = Path("/var/cache/hullbox")
+    database_url: Annotated[Annotated[str, AfterValidator(_database_url)] | None, Field(repr=False)] = None
     user: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_-]{0,31}$")] = "hullbox"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"

@@ -43,6 +43,7 @@ from hullbox.store.builds import BuildStore
 from hullbox.store.credentials import CredentialStore
 from hullbox.store.database import Database
 from hullbox.store.inventory import InventoryStore
+from hullbox.store.opening import database_of
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
@@ -102,7 +103,7 @@ class Engine:
     @asynccontextmanager
     async def open(cls, settings: Settings, extra_env: ExtraEnv) -> AsyncIterator["Engine"]:
         layout = Layout(settings.data_dir)
-        database, worker = (Database(layout.database), WorkerClient(layout.worker_socket, layout.handoff_socket))
+        database, worker = (database_of(settings), WorkerClient(layout.worker_socket, layout.handoff_socket))
         gateway = GatewayClient(layout.gateway_socket)
         engine = cls(settings, database, worker, gateway, extra_env)
         try:

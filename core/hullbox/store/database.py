@@ -1,35 +1,41 @@
-"""Opens the database, migrates it, and hands out transactions."""
+"""What the stores need of a database, whichever it is."""
 
-import asyncio
-import logging
-import sqlite3
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, StaticPool, create_engine, event
-from sqlalchemy.exc import DatabaseError, OperationalError
-from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy import Connection
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from hullbox.domain.errors import HostError, UnavailableError
-from hullbox.host import files
+from hullbox.domain.errors import HostError
 
-log = logging.getLogger(__name__)
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def _configure(connection: Any, _: object) -> None:
-    cursor = connection.cursor()
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON", "busy_timeout=30000"):
-        cursor.execute(f"PRAGMA {pragma}")
-    cursor.close()
+class Database(ABC):
+    """One that cannot be reached raises UnavailableError."""
+
+    @abstractmethod
+    async def migrate(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def reading(self) -> AbstractAsyncContextManager[AsyncSession]: ...
+
+    @abstractmethod
+    def writing(self, *, locks_its_rows: bool = False) -> AbstractAsyncContextManager[AsyncSession]:
+        """What the block did is on disk when it ends. Blocks take turns, but for those that lock what they read."""
+
+    @abstractmethod
+    async def write(self, work: Callable[[Connection], None]) -> None:
+        """As `writing`, for work that locks its rows and that someone waits for."""
 
 
 def alembic_config(connection: Connection) -> Config:
@@ -38,88 +44,15 @@ def alembic_config(connection: Connection) -> Config:
     return config
 
 
-def _migrate(connection: Connection, path: Path) -> None:
+def revision_of(connection: Connection) -> str | None:
+    return MigrationContext.configure(connection).get_current_revision()
+
+
+def upgrade(connection: Connection, before_changing: Callable[[str], None]) -> None:
     config = alembic_config(connection)
-    # Python's driver would commit each schema change alone, and a crash would leave half a migration.
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
-    found, scripts = MigrationContext.configure(connection).get_current_revision(), ScriptDirectory.from_config(config)
+    found, scripts = revision_of(connection), ScriptDirectory.from_config(config)
     if found and found not in {script.revision for script in scripts.walk_revisions()}:
         raise HostError(f"The database has the schema {found}, from a newer Hullbox. Upgrade Hullbox to open it.")
     if found and found != scripts.get_current_head():
-        _copy(path, path.with_name(f"{path.name}.schema-{found}"))
+        before_changing(found)
     command.upgrade(config, "head")
-
-
-def _copy(path: Path, copy: Path) -> None:
-    partial = copy.with_name(copy.name + ".partial")
-    try:
-        partial.unlink(missing_ok=True)
-        with closing(sqlite3.connect(path)) as source:
-            source.execute("VACUUM INTO ?", [str(partial)])
-        files.publish(partial, copy)
-    except (sqlite3.Error, OSError) as error:
-        partial.unlink(missing_ok=True)
-        raise HostError(
-            f"Cannot copy the database to {copy} before upgrading it: {error}. It was left as it is."
-        ) from None
-    log.info("Upgrading the database. The old one is kept as %s", copy)
-
-
-class Database:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        # Parameters hold users' variables and tokens, and must stay out of error messages.
-        self._engine = create_async_engine(
-            URL.create("sqlite+aiosqlite", database=str(path)), pool_size=4, max_overflow=0, hide_parameters=True
-        )
-        event.listen(self._engine.sync_engine, "connect", _configure)
-        # aiosqlite goes to its thread and back several times for each statement. This does so once for all.
-        self._direct = create_engine(
-            URL.create("sqlite", database=str(path)),
-            poolclass=StaticPool,
-            hide_parameters=True,
-            connect_args={"check_same_thread": False},
-        )
-        event.listen(self._direct, "connect", _configure)
-        self._direct_thread = ThreadPoolExecutor(1)
-        # SQLite has one writer. Queueing here is quicker than its own sleep and retry.
-        self._writer = asyncio.Lock()
-
-    async def migrate(self) -> None:
-        try:
-            async with self._engine.begin() as connection:
-                await connection.run_sync(_migrate, self._path)
-        except DatabaseError as error:
-            raise HostError(f"Cannot open the database {self._path}: {error.orig}. It was left as it is.") from None
-
-    async def close(self) -> None:
-        await self._engine.dispose()
-        await asyncio.wrap_future(self._direct_thread.submit(self._direct.dispose))
-        self._direct_thread.shutdown()
-
-    async def write(self, work: Callable[[Connection], None]) -> None:
-        """One transaction, which is on disk when this returns."""
-
-        def run() -> None:
-            with self._direct.begin() as connection:
-                work(connection)
-
-        try:
-            async with self._writer:
-                await asyncio.wrap_future(self._direct_thread.submit(run))
-        except OperationalError as error:
-            raise UnavailableError(f"The database failed: {error.orig}") from error
-
-    @asynccontextmanager
-    async def reading(self) -> AsyncIterator[AsyncSession]:
-        try:
-            async with AsyncSession(self._engine, expire_on_commit=False) as session:
-                yield session
-        except OperationalError as error:
-            raise UnavailableError(f"The database failed: {error.orig}") from error
-
-    @asynccontextmanager
-    async def writing(self) -> AsyncIterator[AsyncSession]:
-        """What the block did is on disk when it ends."""
-        async with self._writer, self.reading() as session, session.begin():
-            yield session

@@ -12,7 +12,7 @@ from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.team import Usage, require_within
 from hullbox.store.tables import SandboxRow, TeamRow, TemplateRow, VolumeRow
 
-_QUOTA = select(col(TeamRow.quota)).where(col(TeamRow.id) == bindparam("team")).with_for_update()
+_QUOTA = select(col(TeamRow.quota)).where(col(TeamRow.id) == bindparam("team")).with_for_update(key_share=True)
 _ALL = tuple(field.name for field in fields(Usage))
 _OF_VMS = ("running_sandboxes", "vcpus", "memory_mib")
 
@@ -32,6 +32,11 @@ def usage(connection: Connection, team_id: str, names: Collection[str] = _ALL) -
         if name in names:
             counts[name] = connection.execute(select(func.count()).where(condition)).scalar_one()
     return Usage(**counts)
+
+
+async def lock_team(session: AsyncSession, team_id: str) -> None:
+    """Its events then commit in the order of their numbers, so that a follower passes over none."""
+    await (await session.connection()).execute(_QUOTA, {"team": team_id})
 
 
 def admit(connection: Connection, team_id: str, wanted: Usage) -> None:

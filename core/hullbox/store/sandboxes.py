@@ -152,7 +152,7 @@ class SandboxStore:
 
     async def save_getting_vm(self, sandbox: Sandbox) -> None:
         """Within its team's quota."""
-        async with self._database.writing() as session:
+        async with self._database.writing(locks_its_rows=True) as session:
             await quotas.admit_in(session, sandbox.team_id, sandbox_usage(sandbox.machine.size, is_new=False))
             await session.exec(update(SandboxRow).where(col(SandboxRow.id) == sandbox.id).values(_changeable(sandbox)))
 
@@ -168,11 +168,11 @@ class SandboxStore:
         await self._update(sandbox_id, None, state=State.DELETED, intent=None, ended_at=ended_at, **emptied)
 
     async def remove(self, sandbox_id: str) -> None:
-        async with self._database.writing() as session:
+        async with self._database.writing(locks_its_rows=True) as session:
             await session.exec(delete(SandboxRow).where(col(SandboxRow.id) == sandbox_id))
 
     async def remove_ended_before(self, moment: datetime) -> None:
-        async with self._database.writing() as session:
+        async with self._database.writing(locks_its_rows=True) as session:
             await session.exec(delete(SandboxRow).where(col(SandboxRow.ended_at) < moment))
 
     async def _all(self, statement: SelectOfScalar[SandboxRow]) -> list[Sandbox]:
@@ -180,10 +180,12 @@ class SandboxStore:
             return [_sandbox(row) for row in await session.exec(statement)]
 
     async def _update(self, sandbox_id: str, event: Event | None, **values: object) -> None:
-        async with self._database.writing() as session:
+        async with self._database.writing(locks_its_rows=True) as session:
             changing = update(SandboxRow).where(col(SandboxRow.id) == sandbox_id).values(**values)
             owner = (await session.exec(changing.returning(col(SandboxRow.team_id), col(SandboxRow.build_id)))).first()
             team_id = owner[0] if owner and not owner[1] else None
+            if event and team_id:
+                await quotas.lock_team(session, team_id)
             if event and owner:
                 session.add(EventRow(sandbox_id=sandbox_id, team_id=team_id, **asdict(event)))
                 own = col(EventRow.sandbox_id) == sandbox_id

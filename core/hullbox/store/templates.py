@@ -142,7 +142,7 @@ class TemplateStore:
             return await _count(session, select(BuildRow.id).where(BuildRow.template_id == template_id))
 
     async def unfinished(self) -> list[Build]:
-        return await self._builds(Page(2**31), _UNFINISHED)
+        return await self._builds(Page(2**31 - 1), _UNFINISHED)
 
     async def tagged(self, template: Template, tag: str | None = None) -> list[Tagged]:
         """Newest first."""

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 
 STEPS = {
     "front": """
-        hullbox.store.database:Database.writing
+        hullbox.store.sqlite:Sqlite.writing
         hullbox.rpc.client:WorkerClient.start hullbox.rpc.client:WorkerClient.stop
         hullbox.rpc.client:WorkerClient.suspend hullbox.rpc.client:WorkerClient.wake
         hullbox.rpc.client:WorkerClient.snapshot hullbox.rpc.client:WorkerClient.delete_snapshot
@@ -39,8 +39,8 @@ def install(names):
         if name.endswith("writing"):
 
             @contextlib.asynccontextmanager
-            async def wrapper(*args):
-                async with step(*args) as session:
+            async def wrapper(*args, **options):
+                async with step(*args, **options) as session:
                     yield session
                 reached(name)
 

@@ -1,0 +1,104 @@
+"""A database that several processes can share."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+
+import asyncpg
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as NoConnectionError
+from sqlalchemy.ext.asyncio import create_async_engine
+from sqlmodel.ext.asyncio.session import AsyncSession
+
+from hullbox.domain.errors import HostError, InvalidError, UnavailableError
+from hullbox.store.database import Database, revision_of, upgrade
+
+log = logging.getLogger(__name__)
+_CONNECTIONS = 16
+_CONNECT_SECONDS, _STATEMENT_SECONDS, _MIGRATION_SECONDS = 5, 30, 3600
+_TAKE_TURN = select(func.pg_advisory_xact_lock(0x68756C6C626F78))
+_NUL_IN_TEXT = "22021"
+# Connections, authorisation, a missing database, a read-only one, deadlocks, resources, shutdowns and I/O.
+_PASSING_STATES = ("08", "28", "3D", "25", "40", "53", "57", "58")
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError, NoConnectionError, OSError) as error:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        if (state := getattr(cause, "sqlstate", None)) == _NUL_IN_TEXT:
+            raise InvalidError("A name or an id holds a NUL character") from None
+        if state and not state.startswith(_PASSING_STATES):
+            raise
+        # The cause may name the database's host, which is not for every client to know.
+        log.warning("The database failed: %r", cause)
+        raise UnavailableError("The database is not answering. Try again shortly.") from cause
+
+
+class Postgres(Database):
+    def __init__(self, url: str) -> None:
+        # The driver reads the URL itself, and so knows its sslmode and the rest.
+        self._connect = partial(
+            asyncpg.connect, url, timeout=_CONNECT_SECONDS, server_settings={"application_name": "hullbox"}
+        )
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=partial(self._connect, command_timeout=_STATEMENT_SECONDS),
+            pool_size=_CONNECTIONS,
+            max_overflow=0,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+
+    async def is_empty(self) -> bool:
+        async with self._at_start() as run:
+            return await run(revision_of) is None
+
+    async def migrate(self) -> None:
+        def migrate(connection: Connection) -> None:
+            connection.execute(_TAKE_TURN)
+            upgrade(connection, partial(log.info, "Upgrading the database from the schema %s"))
+
+        async with self._at_start() as run:
+            await run(migrate)
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+    async def write(self, work: Callable[[Connection], None]) -> None:
+        with _translated():
+            async with self._engine.begin() as connection:
+                await connection.run_sync(work)
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[AsyncSession]:
+        with _translated():
+            async with AsyncSession(self._engine, expire_on_commit=False) as session:
+                yield session
+
+    @asynccontextmanager
+    async def writing(self, *, locks_its_rows: bool = False) -> AsyncIterator[AsyncSession]:
+        async with self.reading() as session, session.begin():
+            if not locks_its_rows:
+                await (await session.connection()).execute(_TAKE_TURN)
+            yield session
+
+    @asynccontextmanager
+    async def _at_start(self) -> AsyncIterator[Callable[[Callable[[Connection], object]], Awaitable[object]]]:
+        """One long transaction, whose failure is the operator's to mend."""
+        patient = partial(self._connect, command_timeout=_MIGRATION_SECONDS)
+        engine = create_async_engine("postgresql+asyncpg://", async_creator=patient, hide_parameters=True)
+        try:
+            async with engine.begin() as connection:
+                yield connection.run_sync
+        except (DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError, OSError) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise HostError(
+                f"Cannot use the database that database_url names: {str(cause) or 'it does not answer'}"
+            ) from None
+        finally:
+            await engine.dispose()
