@@ -138,3 +138,10 @@ def test_there_is_no_way_into_http2(server, request_bytes):
     with socket.create_connection(("localhost", server.port), timeout=60) as connection:
         connection.sendall(request_bytes)
         assert connection.recv(12) in (b"HTTP/1.1 200", b"HTTP/1.1 404")
+
+
+@pytest.mark.parametrize(
+    ("route", "status"), [("POST /", 405), ("PUT /readyz", 405), ("GET /livez/a", 404), ("GET /console/a", 404)]
+)
+def test_what_shares_the_port_refuses_cleanly_too(server, route, status):
+    assert server.request(*route.split(), key=None).status_code == status

@@ -48,6 +48,7 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
         "action": "inject",
         "host": "a.test",
         "count": 1,
+        "needs": "a.test",
         "address": A,
         "port": 443,
         "rule": "allow:a.test",

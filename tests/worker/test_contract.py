@@ -60,7 +60,9 @@ class Rig:
 
         events = self.wait(run())
         output = b"".join(event.data for event in events if isinstance(event, Output)).decode()
-        assert events[-1] == Ended(code=0, timed_out=False), output
+        assert events[-1] == Ended(
+            code=0, timed_out=False, chunks=len([one for one in events if isinstance(one, Output)])
+        ), output
         return output.strip()
 
     def assert_empty(self):

@@ -40,7 +40,7 @@ class E2bApp:
             return
         match target:
             case ToRest() if other := self._others.get(scope["path"][1:].partition("/")[0]):
-                await other(scope, receive, send)
+                await _answering_errors(other, None, scope, receive, send)
             case ToRest():
                 await _answering_errors(self._rest, None, scope, receive, send)
             case ToEnvd():
