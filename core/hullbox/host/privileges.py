@@ -46,6 +46,7 @@ def drop_root(name: str, needed: Iterable[Path]) -> None:
     account = pwd.getpwnam(name)
     code = [*map(Path, sys.path), Path(sys.base_prefix, "lib")]
     _reveal({Path(os.path.abspath(path)) for path in (*code, *needed) if os.path.isdir(path)}, account)
+    os.environ["HOME"] = account.pw_dir  # Libraries look there for settings, and root's is closed.
     os.setgroups([])
     os.setresgid(account.pw_gid, account.pw_gid, account.pw_gid)
     os.setresuid(account.pw_uid, account.pw_uid, account.pw_uid)
