@@ -13,7 +13,6 @@ from hullbox.api.errors import http_error
 from hullbox.api.openapi import document
 from hullbox.api.operations import Access, Call, Operation, key_of
 from hullbox.domain.errors import ForbiddenError, InvalidError
-from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.engine.engine import Engine
 from hullbox.web import requests
 from hullbox.web.bodies import read_json, read_query
@@ -43,9 +42,7 @@ class ApiApp:
         operation = by_method["GET" if scope["method"] == "HEAD" else scope["method"]]
         request, teams = Request(scope, receive), self._engine.teams
         key = await teams.identify(key_of(request))
-        requests.note(team=key.team_name, key_id=key.id)
-        if SANDBOX_ID.fullmatch(named := request.path_params.get("id", "")):
-            requests.note(sandbox_id=named)
+        requests.note_caller(key, request.path_params.get("id", ""))
         if operation.access == Access.ADMIN and not key.is_admin:
             raise ForbiddenError("Only an admin key may do this. `hullbox env` on the server prints the first one.")
         caller = await teams.caller(key, request.headers.get("hullbox-team"))

@@ -11,7 +11,7 @@ from starlette.routing import Route, Router
 
 from hullbox.domain.errors import ConflictError, UnavailableError
 from hullbox.domain.lifecycle import OnTimeout
-from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
+from hullbox.domain.sandbox import SandboxQuery
 from hullbox.e2b import listing, shapes
 from hullbox.e2b.building import Building
 from hullbox.e2b.copying import Copying
@@ -109,9 +109,7 @@ class Rest:
     def _with_team(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             key = await self._engine.teams.identify(request.headers.get("x-api-key"))
-            requests.note(team=key.team_name, key_id=key.id)
-            if SANDBOX_ID.fullmatch(named := request.path_params.get("id", "")):
-                requests.note(sandbox_id=named)
+            requests.note_caller(key, request.path_params.get("id", ""))
             return await handler(request, key.team_id)
 
         return endpoint

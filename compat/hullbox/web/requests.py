@@ -11,6 +11,9 @@ from contextvars import ContextVar
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.team import Key
+
 log = logging.getLogger(__name__)
 _GIVEN_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
@@ -27,6 +30,11 @@ Observer = Callable[[str, str, int, float], None]
 def note(**more: str) -> None:
     if (known := facts.get()) is not None:
         known.update(more)
+
+
+def note_caller(key: Key, named: str) -> None:
+    """`named` is the id in the path, which is kept only if it is a sandbox's."""
+    note(team=key.team_name, key_id=key.id, **({"sandbox_id": named} if SANDBOX_ID.fullmatch(named) else {}))
 
 
 class Requests:

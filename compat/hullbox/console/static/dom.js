@@ -86,6 +86,13 @@ export function table(columns, rows, whenEmpty) {
   return h("div.scroll", {}, h("table", {}, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, lines)));
 }
 
+/** `cursors` holds the way to the page that is shown. */
+export function pager(cursors, next, refresh) {
+  const turn = (label, step) => button(label, () => (step(), refresh()));
+  const turns = [cursors.length > 1 && turn("Newer", () => cursors.pop()), next && turn("Older", () => cursors.push(next))];
+  return turns.some(Boolean) && h("div.row", { style: "padding: 12px 16px" }, turns);
+}
+
 export const heading = (title, ...rest) => h("div.row", {}, h("h1", { tabindex: -1 }, title), rest);
 export const gap = () => h("span.grow");
 export const card = (title, body, ...tools) => h("section.card", {}, h("header", {}, h("h2.grow", {}, title), tools), body);

@@ -2,7 +2,7 @@
 
 import { call, get, live } from "./api.js";
 import { spark } from "./charts.js";
-import { ask, badge, button, card, chips, fill, gap, h, hash, heading, link, mib, table, when } from "./dom.js";
+import { ask, badge, button, card, chips, fill, gap, h, hash, heading, link, mib, pager, table, when } from "./dom.js";
 
 const PAGE = 50;
 const METRICS_MS = 5000;
@@ -44,9 +44,7 @@ export function sandboxes(view) {
     };
     const isFiltered = state.value || search.value;
     const none = isFiltered ? "No sandbox matches." : "No sandboxes yet. Create one here, or point an E2B client at this server.";
-    const turn = (label, step) => button(label, () => (step(), refresh()));
-    const turns = [cursors.length > 1 && turn("Newer", () => cursors.pop()), page.next && turn("Older", () => cursors.push(page.next))];
-    fill(list, table(columns, page.sandboxes, none), turns.some(Boolean) && h("div.row", { style: "padding: 12px 16px" }, turns));
+    fill(list, table(columns, page.sandboxes, none), pager(cursors, page.next, refresh));
   }
 
   // Apart from the list, and two at a time, so that a guest that hangs holds nothing else up.

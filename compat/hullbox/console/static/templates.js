@@ -1,7 +1,7 @@
 // Templates, their builds and the builds' logs.
 
 import { call, get, live } from "./api.js";
-import { ask, badge, button, card, chips, duration, fill, gap, h, hash, heading, link, mib, table, when } from "./dom.js";
+import { ask, badge, button, card, chips, duration, fill, gap, h, hash, heading, link, mib, pager, table, when } from "./dom.js";
 
 const PAGE = 100;
 const LINES_AT_ONCE = 5000;
@@ -23,10 +23,8 @@ export function templates(view) {
   };
   async function load() {
     const page = await get("templates", { limit: PAGE, after: cursors.at(-1) }, view.signal);
-    const turn = (label, step) => button(label, () => (step(), refresh()));
-    const turns = [cursors.length > 1 && turn("Newer", () => cursors.pop()), page.next && turn("Older", () => cursors.push(page.next))];
     const none = ["None yet. Build one with an E2B SDK, or with ", h("code", {}, "hullbox templates build"), "."];
-    fill(list, table(columns, page.templates, none), turns.some(Boolean) && h("div.row", { style: "padding: 12px 16px" }, turns));
+    fill(list, table(columns, page.templates, none), pager(cursors, page.next, refresh));
     fill(builtIn, chips(page.built_in));
   }
   const refresh = live(view, load, 3000);
