@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness.conformance import run_suite
 
-pytestmark = pytest.mark.timeout(3 * 3600)
+pytestmark = pytest.mark.timeout(1500)
 EXTENDED = pytest.mark.extended
 
 

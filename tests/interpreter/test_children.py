@@ -4,12 +4,14 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 import hullbox.interpreter
+from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.extended
 FOLDER = Path(hullbox.interpreter.__file__).parent
@@ -20,16 +22,21 @@ def child(command, folder, request):
     """Gives a function that runs a cell, and interrupts it at its first line of output if asked to."""
     (theirs_in, requests), (replies, theirs_out) = os.pipe(), os.pipe()
     ends = (theirs_in, theirs_out)
-    options = {"stdout": subprocess.PIPE, "pass_fds": ends, "start_new_session": True, "cwd": folder}
-    with subprocess.Popen([*command, *map(str, ends)], **options) as process, open(replies) as answers:
+    options = {"pass_fds": ends, "start_new_session": True, "cwd": folder}
+    with (
+        tempfile.TemporaryFile() as output,
+        subprocess.Popen([*command, *map(str, ends)], stdout=output, **options) as process,
+        open(replies) as answers,
+    ):
         os.close(theirs_in)
         os.close(theirs_out)
 
         def run(code, interrupt=False):
             (folder / "request").write_text(request(code))
+            before = output.tell()
             os.write(requests, bytes(folder / "request") + b"\n")
             if interrupt:
-                process.stdout.readline()
+                wait_until(lambda: output.tell() > before, "the cell prints")
                 os.killpg(process.pid, signal.SIGINT)
             return json.loads(answers.readline())
 
@@ -64,6 +71,11 @@ def test_javascript_keeps_its_variables_through_interrupts(js):
     for endless in ("console.log(1); for (;;);", "await 1; console.log(1); await new Promise(() => {})") * 2:
         assert "interrupted" in js(endless, interrupt=True)["error"]["evalue"]
         assert shown(js("kept")) == "7"
+
+
+def test_javascript_still_prints_after_an_interrupt_in_the_middle_of_printing(js):
+    for _ in range(20):
+        assert "interrupted" in js("for (;;) console.log(1)", interrupt=True)["error"]["evalue"]
 
 
 def test_only_real_import_statements_are_rewritten(js):

@@ -2,11 +2,13 @@
 
 import compileall
 import os
+import select
 import shlex
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -40,7 +42,10 @@ MODULES = (
     "nft_reject_ipv4",
 )
 MEMORY_MIB = 6144
-TIMEOUT_SECONDS = 3 * 3600
+# A run that has printed nothing for this long is ended. No test takes half of it, even on half a core.
+SILENCE_SECONDS = 30 * 60
+# The VM touches a file every ten seconds. Without that, its kernel has stopped and no test's own limit can fire.
+HEARTBEAT_SECONDS = 5 * 60
 REPORTS = ROOT / ".reports"
 DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 
@@ -54,7 +59,7 @@ def main(arguments):
         "HULLBOX_FIRECRACKER_PATH": str(firecracker),
         "HULLBOX_JAILER_PATH": str(jailer),
     }
-    pytest = [sys.executable, "-m", "pytest", "-m", "not extended", *arguments]
+    pytest = [sys.executable, "-m", "pytest", "-m", "not extended", "--verbose", "--durations=5", *arguments]
     if kvm.why_no_kvm() is None:
         return subprocess.run(pytest, env=os.environ | variables).returncode
 
@@ -148,7 +153,7 @@ def boot(work, disk, catalog, undo):
     assert daemon.poll() is None, Path(daemon_log.name).read_text()
 
     kernel_arguments = (
-        f"console=ttyS0 quiet loglevel=2 panic=-1 {FOR_EMULATION} tsc_early_khz={host_khz()} tsc=reliable"
+        f"console=ttyS0 quiet loglevel=4 panic=-1 {FOR_EMULATION} tsc_early_khz={host_khz()} tsc=reliable"
     )
     # One CPU: with two threads QEMU 7.2 now and then crashes a kernel, and two CPUs on one thread starve KVM.
     machine = f"""
@@ -161,7 +166,27 @@ def boot(work, disk, catalog, undo):
         -device virtio-blk-device,drive=disk -initrd {work}/initrd
     """.split()
     command = [*DIES_WITH_US, catalog.qemu, *machine, "-kernel", catalog.images.kernel, "-append", kernel_arguments]
-    subprocess.run(command, stdin=subprocess.DEVNULL, pass_fds=[disk.fileno()], timeout=TIMEOUT_SECONDS, check=True)
+    vm = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[disk.fileno()])
+    undo.callback(vm.wait)
+    undo.callback(vm.kill)
+    watch(vm, work / "share/job/heartbeat")
+
+
+def watch(vm, heartbeat):
+    """Pass on what the VM prints until it ends, or until it or its tests hang."""
+    heartbeat.touch()
+    heard = time.time()
+    while True:
+        if select.select([vm.stdout], [], [], 10)[0]:
+            if not (printed := os.read(vm.stdout.fileno(), 1 << 16)):
+                return
+            sys.stdout.buffer.write(printed)
+            sys.stdout.flush()
+            heard = time.time()
+        if time.time() - heartbeat.stat().st_mtime > HEARTBEAT_SECONDS:
+            sys.exit(f"\nThe lab VM's kernel has not run for {HEARTBEAT_SECONDS} s.")
+        if time.time() - heard > SILENCE_SECONDS:
+            sys.exit(f"\nThe lab VM runs, but its tests have printed nothing for {SILENCE_SECONDS} s.")
 
 
 if __name__ == "__main__":

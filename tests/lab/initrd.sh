@@ -32,5 +32,6 @@ mount --move /dev /root/dev
 # The jailer pivots its root, which the kernel refuses under a mere chroot.
 # shellcheck disable=SC2016
 exec switch_root /root /bin/sh -c '
+    while /run/busybox sleep 10; do echo >/run/job/heartbeat; done &
     { sh /run/job/job </dev/null 2>&1; echo $? >/run/job/status; } | cat
     /run/busybox reboot -f'

@@ -79,7 +79,15 @@ async function run(path) {
   fs.writeFileSync(replies, `${JSON.stringify(describe(outcome))}\n`)
 }
 
-for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true)
+// An interrupt can land in the middle of a write. A stream would wait for that write for ever, so these keep no state.
+for (const stream of [process.stdout, process.stderr]) {
+  stream._handle?.setBlocking(true)
+  stream.write = (chunk, ...rest) => {
+    fs.writeFileSync(stream.fd, chunk, typeof rest[0] === 'string' ? rest[0] : 'utf8')
+    if (typeof rest.at(-1) === 'function') process.nextTick(rest.at(-1))
+    return true
+  }
+}
 readline.createInterface({ input: new net.Socket({ fd: requests, writable: false }) })
   .on('line', run)
   .on('close', () => process.exit())
