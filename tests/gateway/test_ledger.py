@@ -45,7 +45,7 @@ def inject(ledger, **limits):
     """Returns the seconds to wait, or 0."""
     secret = Secret("id", "key", Scope.TEAM, 3, "canary", (), limits)
     try:
-        Auditor(ledger, "box", GRANT).inject("a.test", "a.test", [secret], {"path": "/\n" + "x" * 400})
+        Auditor(ledger, "box", GRANT).inject("a.test", "a.test", [secret], {"path": "/\n" + "x" * 400}, limits)
     except OverLimitError as error:
         return error.retry_seconds
     return 0

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from hullbox.config.settings import load_settings
@@ -153,7 +153,7 @@ def boot(work, disk, catalog, undo):
     assert daemon.poll() is None, Path(daemon_log.name).read_text()
 
     kernel_arguments = (
-        f"console=ttyS0 quiet loglevel=4 panic=-1 {FOR_EMULATION} tsc_early_khz={host_khz()} tsc=reliable"
+        f"console=ttyS0 quiet loglevel=3 panic=-1 {FOR_EMULATION} tsc_early_khz={host_khz()} tsc=reliable"
     )
     # One CPU: with two threads QEMU 7.2 now and then crashes a kernel, and two CPUs on one thread starve KVM.
     machine = f"""
@@ -165,8 +165,24 @@ def boot(work, disk, catalog, undo):
         -drive id=disk,file=/proc/self/fd/{disk.fileno()},format=raw,if=none,cache=unsafe,file.locking=off
         -device virtio-blk-device,drive=disk -initrd {work}/initrd
     """.split()
-    command = [*DIES_WITH_US, catalog.qemu, *machine, "-kernel", catalog.images.kernel, "-append", kernel_arguments]
-    vm = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[disk.fileno()])
+    command = [
+        "nice",
+        "-n",
+        "-10",
+        *DIES_WITH_US,
+        catalog.qemu,
+        *machine,
+        "-kernel",
+        catalog.images.kernel,
+        "-append",
+        kernel_arguments,
+    ]
+    vm = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[disk.fileno()], start_new_session=True
+    )
+    # Beside other tests' VMs it would get so little time that its own timers leave none for its work.
+    with suppress(OSError):
+        Path(f"/proc/{vm.pid}/autogroup").write_text("-10")
     undo.callback(vm.wait)
     undo.callback(vm.kill)
     watch(vm, work / "share/job/heartbeat")

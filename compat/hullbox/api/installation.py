@@ -43,7 +43,7 @@ class Pool(Reply):
             template_name=origin.name or None,
             tag=origin.tagged.tag if origin.tagged else None,
             **vars(origin.machine.size),
-            ready=len(pool.ready),
+            ready=pool.ready,
             target=pool.demand.target,
             min_size=pool.demand.floor,
         )
@@ -56,7 +56,7 @@ class Pools(Reply):
 @api("GET /v1/pools")
 async def list_pools(call: Call) -> Pools:
     """List the pools of the built-in templates and of the team's."""
-    found = call.engine.pools.all()
+    found = await call.engine.pools.all()
     return Pools(
         pools=[Pool.of(p) for p in found if not p.origin.tagged or p.origin.tagged.template.team_id == call.team_id]
     )

@@ -43,11 +43,7 @@ def backup_command(settings: Settings, archive: Path) -> None:
         raise HostError(f"{archive} exists already. Name a new file.")
     if archive.resolve().is_relative_to(layout.root):
         raise HostError(f"{archive} is inside the data directory. Name a file outside it.")
-    cgroups = Cgroups(layout.name)
-    if installation.holder(layout) or any(map(cgroups.pids, cgroups.names())):
-        raise HostError(
-            "The server or its sandboxes are still running. With the server up, run `sudo hullbox drain --stop` first."
-        )
+    require_stopped(layout)
     partial = archive.with_name(archive.name + ".partial")
     with installation.claimed(layout), step(f"Writing {archive}"), ExitStack() as undo:
         storage, stored = Storage(layout), layout.storage
@@ -82,6 +78,20 @@ def backup_command(settings: Settings, archive: Path) -> None:
         os.chown(partial, *privileges.invoking_user())
         files.publish(partial, archive)
     click.echo(f"Backed up {layout.root} to {archive} ({archive.stat().st_size // files.MIB} MiB). It holds the keys.")
+
+
+def require_stopped(layout: Layout) -> None:
+    cgroups = Cgroups(layout.name)
+    if installation.holder(layout) or any(map(cgroups.pids, cgroups.names())):
+        raise HostError(
+            "The server or its sandboxes are still running. With the server up, run `sudo hullbox drain --stop` first."
+        )
+
+
+def age_of(layout: Layout) -> timedelta:
+    """Since its database was last written."""
+    last_written = max(path.stat().st_mtime for path in layout.state.glob(f"{layout.database.name}*"))
+    return timedelta(seconds=max(time.time() - last_written, 0))
 
 
 def restore_command(settings: Settings, archive: Path) -> None:
@@ -120,8 +130,7 @@ def restore_command(settings: Settings, archive: Path) -> None:
 
 async def _postpone_deadlines(layout: Layout) -> None:
     """Time stands still in a backup, or the first start would end every sandbox that was running."""
-    last_written = max(path.stat().st_mtime for path in layout.state.glob(f"{layout.database.name}*"))
-    age, database = timedelta(seconds=max(time.time() - last_written, 0)), Sqlite(layout.database)
+    age, database = age_of(layout), Sqlite(layout.database)
     try:
         await database.migrate()
         store = SandboxStore(database)

@@ -88,30 +88,18 @@ def first_key(layout: Layout) -> tuple[str, str]:
 
 @contextmanager
 def furnished(settings: Settings, layout: Layout, *, accept_loss: bool) -> Iterator[Storage]:
-    """Make the folders and mount the storage. VMs that outlive the server keep their mount and cgroups."""
-    account, gateway = pwd.getpwnam(settings.user), pwd.getpwnam(settings.gateway_user)
-    for folder, owner in (dict.fromkeys(layout.service_folders, account) | {layout.gateway_state: gateway}).items():
+    """Make one machine's folders, and mount its storage."""
+    account = pwd.getpwnam(settings.user)
+    for folder in layout.service_folders:
         folder.mkdir(mode=0o700, exist_ok=True)
         # Volumes are large, so they are gone through only after a move to another host or account.
-        if folder != layout.volumes or (folder.stat().st_uid, folder.stat().st_gid) != (owner.pw_uid, owner.pw_gid):
-            _give(folder, owner)
-    storage, cgroups = Storage(layout), Cgroups(layout.name)
-    try:
-        files.remove_tree(layout.runtime)
-        layout.gateway_socket.parent.mkdir(parents=True)
-        # Each socket belongs to the one account that may use it. The gateway's gets the service account's group.
-        os.chown(layout.gateway_socket.parent, gateway.pw_uid, account.pw_gid)
-        layout.gateway_socket.parent.chmod(0o2750)
-        if storage.has_failed:
-            log.error("The storage turned read-only, so running sandboxes lose their memory. Mounting it again.")
-            for name in cgroups.names():
-                cgroups.remove(name)
-            storage.detach()
-        # The engine deletes whatever only one of the two knows, so one that is merely misplaced must stop the start.
-        has_database = _has_database(settings, layout)
-        if has_database and not (accept_loss or layout.storage_image.exists() or storage.vms.exists()):
-            raise _missing(f"Neither {layout.storage_image} nor the content of {layout.storage} is there")
-        storage.attach(settings.storage_size_gib)
+        if folder != layout.volumes or (folder.stat().st_uid, folder.stat().st_gid) != (account.pw_uid, account.pw_gid):
+            give(folder, account.pw_uid, account.pw_gid)
+    # The engine deletes whatever only one of the two knows, so one that is merely misplaced must stop the start.
+    has_database = _has_database(settings, layout)
+    if has_database and not (accept_loss or layout.storage_image.exists() or Storage(layout).vms.exists()):
+        raise _missing(f"Neither {layout.storage_image} nor the content of {layout.storage} is there")
+    with hosting(settings, layout) as storage:
         shelves = (storage.vms, storage.suspended, storage.snapshots, layout.volumes)
         if not (has_database or accept_loss) and any(any(shelf.iterdir()) for shelf in shelves):
             raise _missing(
@@ -119,6 +107,32 @@ def furnished(settings: Settings, layout: Layout, *, accept_loss: bool) -> Itera
                 if settings.database_url
                 else f"The database {layout.database} is not there"
             )
+        yield storage
+
+
+@contextmanager
+def hosting(settings: Settings, layout: Layout) -> Iterator[Storage]:
+    """Ready what a worker and its gateway need. VMs that outlive them keep their mount and cgroups."""
+    account, gateway = pwd.getpwnam(settings.user), pwd.getpwnam(settings.gateway_user)
+    layout.gateway_state.mkdir(mode=0o700, exist_ok=True)
+    give(layout.gateway_state, gateway.pw_uid, gateway.pw_gid)
+    storage, cgroups = Storage(layout), Cgroups(layout.name)
+    try:
+        files.remove_tree(layout.runtime)
+        # Each socket belongs to the account that serves it, and gets the group of the one that may call it.
+        for path, server, caller in (
+            (layout.gateway_socket, gateway, account),
+            (layout.relay_socket, account, gateway),
+        ):
+            path.parent.mkdir(parents=True)
+            os.chown(path.parent, server.pw_uid, caller.pw_gid)
+            path.parent.chmod(0o2750)
+        if storage.has_failed:
+            log.error("The storage turned read-only, so running sandboxes lose their memory. Mounting it again.")
+            for name in cgroups.names():
+                cgroups.remove(name)
+            storage.detach()
+        storage.attach(settings.storage_size_gib)
         yield storage
     finally:
         files.remove_tree(layout.runtime)
@@ -138,14 +152,16 @@ def _has_database(settings: Settings, layout: Layout) -> bool:
         )
     from hullbox.store.postgres import Postgres
 
+    if asyncio.run(Postgres(settings.database_url).is_a_clusters()):
+        raise HostError("The database that database_url names is a cluster's. Pass --role api.")
     return not asyncio.run(Postgres(settings.database_url).is_empty())
 
 
-def _give(top: Path, owner: pwd.struct_passwd) -> None:
+def give(top: Path, uid: int, gid: int) -> None:
     """The top comes last, so that an interrupted run is repeated."""
     for _, _, names, folder in os.fwalk(top, topdown=False):
         for name in (*names, "."):
-            os.chown(name, owner.pw_uid, owner.pw_gid, dir_fd=folder, follow_symlinks=False)
+            os.chown(name, uid, gid, dir_fd=folder, follow_symlinks=False)
 
 
 def _missing(what: str) -> HostError:

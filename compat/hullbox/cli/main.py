@@ -28,6 +28,8 @@ _ELSEWHERE = {
     "shell": "executing:shell",
     "cp": "copying:cp",
     "keys": "teams:keys",
+    "cluster": "cluster:cluster",
+    "workers": "cluster:workers",
     "df": "storage:df",
     "prune": "storage:prune",
 }
@@ -79,13 +81,31 @@ def setup(yes: bool, download_only: bool, templates: tuple[str, ...], **flags: A
 @_vmm_option
 @_yes_option
 @click.option("--listen", metavar="HOST:PORT", help="Where to listen. [default: localhost:4855]")
+@click.option("--role", metavar="all|api", help="With api, be one of a cluster's replicas. [default: all]")
 @click.option("--print-env", is_flag=True, help="When ready, print what `hullbox env` prints, key included.")
 @click.option("--accept-loss", is_flag=True, help="Start though the database or the storage is missing.")
 def serve(yes: bool, print_env: bool, accept_loss: bool, **flags: Any) -> None:
     """Run the server, doing set-up first if needed."""
+    if (settings := load_settings(**flags)).role == "api":
+        quieten_grpc()
+        from hullbox.cli.replica import replica_command
+
+        return replica_command(settings, print_env=print_env, accept_loss=accept_loss)
     from hullbox.cli.serve import serve_command
 
-    serve_command(load_settings(**flags), yes=yes, print_env=print_env, accept_loss=accept_loss)
+    return serve_command(settings, yes=yes, print_env=print_env, accept_loss=accept_loss)
+
+
+@hullbox.command()
+@installation_options
+@_vmm_option
+@_yes_option
+def worker(yes: bool, **flags: Any) -> None:
+    """Run sandboxes for a cluster. When it is told to stop, it first hands them to other workers."""
+    quieten_grpc()
+    from hullbox.cli.worker import worker_command
+
+    worker_command(load_settings(**flags), yes=yes)
 
 
 @hullbox.command()
@@ -155,6 +175,11 @@ def uninstall(data_only: bool, dry_run: bool, yes: bool, **flags: Any) -> None:
     from hullbox.cli.uninstall import uninstall_command
 
     uninstall_command(load_settings(**flags), data_only=data_only, dry_run=dry_run, yes=yes)
+
+
+def quieten_grpc() -> None:
+    """Before it is imported. It would stop its threads around each of our subprocess calls."""
+    os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="ERROR")
 
 
 def explain(error: HullboxError | OSError) -> str:

@@ -18,6 +18,7 @@ from hullbox.cli.supervisor import Child, supervise
 from hullbox.config.address import Address
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
+from hullbox.config.membership import Membership
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.host import certificates, files, kvm, privileges
@@ -35,14 +36,17 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
             f"This host has no usable KVM ({kvm.why_no_kvm()}), and emulation is not a security boundary. "
             f"To serve {settings.listen} all the same, pass --vmm qemu. `hullbox doctor` says how to get KVM."
         )
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    allow_many_files()
 
     layout = Layout(settings.data_dir)
+    if Membership.of(layout):
+        raise HostError(f"{layout.root} belongs to a cluster. Pass --role api, run `hullbox worker`, or name another.")
+    if settings.volumes_dir:
+        raise HostError("volumes_dir is for a cluster. One machine keeps its volumes in its data directory.")
     with ExitStack() as undo:
         lock = undo.enter_context(installation.claimed(layout))
         listeners = [undo.enter_context(bound) for bound in listener.bind(settings.address)]
-        metrics = [undo.enter_context(bound).fileno() for bound in _bind_metrics(settings)]
+        metrics = [undo.enter_context(bound).fileno() for bound in bind_metrics(settings)]
         set_up(settings, yes=yes)
         storage = undo.enter_context(installation.furnished(settings, layout, accept_loss=accept_loss))
         endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]), settings.public_url)
@@ -61,7 +65,7 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
                 log.warning(kvm.EMULATION_WARNING)
             log.info("Hullbox is serving %s on %s", endpoint.url, vmm)
             log.info("Its console is at %s/console/", endpoint.url)
-            _tell_systemd("READY=1")
+            tell_systemd("READY=1")
             if print_env:
                 click.echo(
                     f"\nPoint an E2B client at it with these variables:\n\n{export_lines(endpoint, key_of(settings))}\n"
@@ -88,7 +92,12 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
             log.info("%d sandbox(es) keep running, and the next start adopts them", left)
 
 
-def _bind_metrics(settings: Settings) -> list[socket.socket]:
+def allow_many_files() -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+
+
+def bind_metrics(settings: Settings) -> list[socket.socket]:
     if settings.metrics_listen is None:
         return []
     bound = listener.bind(address := Address.parse(settings.metrics_listen), "the setting metrics_listen")
@@ -96,7 +105,7 @@ def _bind_metrics(settings: Settings) -> list[socket.socket]:
     return bound
 
 
-def _tell_systemd(state: str) -> None:
+def tell_systemd(state: str) -> None:
     if path := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
             manager.sendto(state.encode(), "\0" + path[1:] if path.startswith("@") else path)

@@ -13,7 +13,7 @@ from hullbox.domain.errors import HostError
 
 log = logging.getLogger(__name__)
 _STOP_TIMEOUT_SECONDS = 60
-"""Beyond the grace for requests."""
+"""Beyond the grace for requests, or the time for a drain."""
 _RESTART_DELAYS_SECONDS = (0, 1, 2, 5, 10)
 _MAX_REPORT_BYTES = 64 * 1024
 
@@ -23,6 +23,7 @@ class Child:
         self.role = role
         self._orders = orders
         self._descriptors = descriptors
+        self._hidden = ("HULLBOX_DATABASE_URL", *(() if role == "worker" else ("AWS_",)))
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self) -> None:
@@ -33,8 +34,8 @@ class Child:
             stdout=asyncio.subprocess.PIPE,
             pass_fds=self._descriptors,
             cwd="/",
-            # Its settings are in its orders, and only the front end may know the database's password.
-            env={name: value for name, value in os.environ.items() if name != "HULLBOX_DATABASE_URL"},
+            # Its settings are in its orders. Only the front end may know the database, and the worker the bucket.
+            env={name: value for name, value in os.environ.items() if not name.startswith(self._hidden)},
             # Ctrl+C reaches us alone, so that we decide the order of stopping.
             start_new_session=True,
         )
@@ -63,10 +64,9 @@ class Child:
         if self._process:
             with suppress(ProcessLookupError):
                 self._process.terminate()
+            grace = self._orders.settings["drain_timeout_seconds" if self.role == "relay" else "shutdown_grace_seconds"]
             try:
-                await asyncio.wait_for(
-                    self._process.wait(), _STOP_TIMEOUT_SECONDS + self._orders.settings["shutdown_grace_seconds"]
-                )
+                await asyncio.wait_for(self._process.wait(), _STOP_TIMEOUT_SECONDS + grace)
             except TimeoutError:
                 self._process.kill()
                 await self._process.wait()

@@ -1,7 +1,6 @@
 """Requests for a server that listens inside a sandbox."""
 
 import hmac
-import ssl
 
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
@@ -19,13 +18,9 @@ TOKEN_HEADER = "e2b-traffic-access-token"
 class Ports:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        # The tap leads to that guest and nowhere else, so a certificate would prove nothing more.
-        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._tls.check_hostname = False
-        self._tls.verify_mode = ssl.CERT_NONE
 
     async def __call__(self, target: ToPort, scope: Scope, receive: Receive, send: Send) -> None:
-        sandbox = await self._engine.sandboxes.get(None, target.sandbox_id)
+        sandbox = await self._engine.sandboxes.for_use(target.sandbox_id)
         if not sandbox.wakes_on_use and not sandbox.intent:
             raise SandboxNotFoundError(sandbox.id)
         ingress = sandbox.ingress
@@ -45,7 +40,7 @@ class Ports:
         async with ports.connect(dialer, target.port, loopback=ingress.loopback) as connection:
             if target.port in ingress.tls_ports:
                 try:
-                    await connection.writer.start_tls(self._tls, ssl_handshake_timeout=connection.timeout_seconds)
+                    await connection.start_tls()
                 except OSError:
                     raise UpstreamError("The port is listed in httpsPorts, and its server does not speak TLS") from None
             headers = _headers_for_guest(scope, ingress, target.port)

@@ -115,7 +115,7 @@ class Rest:
         return endpoint
 
     async def _health(self, request: Request) -> Response:
-        if reason := self._engine.why_unready:
+        if reason := await self._engine.why_unhealthy():
             raise UnavailableError(reason)
         return JSONResponse({"status": "ok"})
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
+import ssl
 import struct
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
-from typing import TypeVar
+from functools import cache, partial
+from typing import Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -13,7 +15,16 @@ from hullbox.domain.errors import HullboxError, TooLargeError
 from hullbox.guest import protocol
 from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
 
-SocketSource = Callable[[], Awaitable[socket.socket]]
+
+class Line(Protocol):
+    """Stands for a socket where the VM is on another machine."""
+
+    async def connect(self, port: int, protocol: asyncio.Protocol) -> asyncio.Transport: ...
+
+    def close(self) -> None: ...
+
+
+SocketSource = Callable[[], Awaitable[socket.socket | Line]]
 """Makes an unconnected TCP socket in the VM's network namespace."""
 
 SILENCE_TIMEOUT_SECONDS = 60.0
@@ -52,6 +63,13 @@ def parse(model: type[ReplyT], payload: bytes) -> ReplyT:
         raise AgentError("The sandbox's agent sent a malformed reply") from None
 
 
+@cache
+def _unverified_tls() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 class Reader(asyncio.StreamReader):
     """Delivers what arrived before a reset, which asyncio would drop. A server may answer and then reset."""
 
@@ -81,8 +99,17 @@ class Connection:
 
     def close_gently(self) -> None:
         """End with a FIN when the time comes. Servers that are not our agent log a reset as an error."""
-        if not self.writer.is_closing():
+        if tell_line := self.writer.get_extra_info("close_gently"):
+            tell_line()
+        elif not self.writer.is_closing():
             self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(8))
+
+    async def start_tls(self) -> None:
+        """The tap leads to that guest and nowhere else, so its certificate is not checked. Raises OSError."""
+        if ask_line := self.writer.get_extra_info("start_tls"):
+            await asyncio.wait_for(ask_line(), self.timeout_seconds)
+        else:
+            await self.writer.start_tls(_unverified_tls(), ssl_handshake_timeout=self.timeout_seconds)
 
     async def send(self, message: Message) -> None:
         encoded = protocol.message_frame(message)
@@ -206,7 +233,7 @@ class Dialer:
                 raise self._failure() from None
             raise
 
-    async def _fresh_socket(self) -> socket.socket:
+    async def _fresh_socket(self) -> socket.socket | Line:
         """One that was asked for before a failure may belong to the VM that is gone."""
         while True:
             failures = self._failures
@@ -215,18 +242,15 @@ class Dialer:
                 return raw
             raw.close()
 
-    async def _connect(self, raw: socket.socket, port: int) -> Connection:
+    async def _connect(self, raw: socket.socket | Line, port: int) -> Connection:
         loop = asyncio.get_running_loop()
         try:
-            raw.setblocking(False)
-            # A reset leaves no TIME_WAIT on either side, so a busy sandbox cannot run out of ports.
-            raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
             async with asyncio.timeout(self._timeout_seconds) as deadline:
                 self._dialing.add(deadline)
                 try:
-                    await loop.sock_connect(raw, (protocol.GUEST_ADDRESS, port))
                     streams = asyncio.StreamReaderProtocol(reader := Reader(_BUFFER_BYTES))
-                    transport, _ = await loop.create_connection(lambda: streams, sock=raw)
+                    connect = partial(_connect_here, raw) if isinstance(raw, socket.socket) else raw.connect
+                    transport = await connect(port, streams)
                     writer = asyncio.StreamWriter(transport, streams, reader, loop)
                 finally:
                     self._dialing.remove(deadline)
@@ -236,3 +260,12 @@ class Dialer:
                 raise NotListeningError("The sandbox's agent does not accept connections") from None
             raise
         return Connection(reader, writer, self._timeout_seconds, self._large_frames)
+
+
+async def _connect_here(raw: socket.socket, port: int, streams: asyncio.Protocol) -> asyncio.Transport:
+    loop = asyncio.get_running_loop()
+    raw.setblocking(False)
+    # A reset leaves no TIME_WAIT on either side, so a busy sandbox cannot run out of ports.
+    raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+    await loop.sock_connect(raw, (protocol.GUEST_ADDRESS, port))
+    return (await loop.create_connection(lambda: streams, sock=raw))[0]

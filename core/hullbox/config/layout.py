@@ -93,9 +93,27 @@ class Layout:
         return self.root / "reserve"
 
     @property
+    def cluster_file(self) -> Path:
+        """Says which cluster the directory belongs to, and for a worker which lease it holds."""
+        return self.root / "cluster.json"
+
+    @property
+    def lease_file(self) -> Path:
+        """Until when a worker's VMs may run."""
+        return self.root / "lease"
+
+    @property
     def contents(self) -> tuple[Path, ...]:
         """What a server makes, once the directory is its own."""
-        own = (self.key_file, self.endpoint_file, self.tls, self.images, self.gateway_state)
+        own = (
+            self.key_file,
+            self.endpoint_file,
+            self.tls,
+            self.images,
+            self.gateway_state,
+            self.cluster_file,
+            self.lease_file,
+        )
         return *own, *self.service_folders, self.storage, self.storage_image
 
     @cached_property
@@ -123,3 +141,8 @@ class Layout:
     @property
     def gateway_socket(self) -> Path:
         return self.runtime / "gateway" / "gateway.sock"
+
+    @property
+    def relay_socket(self) -> Path:
+        """The gateway's way to the cluster."""
+        return self.runtime / "relay" / "relay.sock"

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from hullbox.config.address import Address
 from hullbox.config.endpoint import parse_public_url
+from hullbox.config.layout import Layout
 from hullbox.domain.destinations import normalised
 from hullbox.domain.errors import HostError, InvalidError
 from hullbox.domain.image import parse_prefix, parse_registry
@@ -45,6 +47,14 @@ def _proxy(text: str) -> str:
 def _database_url(text: str) -> str:
     if not (text := text.strip()).startswith(("postgresql://", "postgres://")):
         raise ValueError("it is not a URL such as postgresql://user:password@db.example.com/hullbox")
+    return text
+
+
+def _s3_url(text: str) -> str:
+    if not re.fullmatch(
+        r"s3://[a-z0-9][a-z0-9.-]{1,62}(/[A-Za-z0-9_-][A-Za-z0-9_.-]*)*", text := text.strip().rstrip("/")
+    ):
+        raise ValueError(f"{text!r} is not a URL such as s3://bucket or s3://bucket/prefix")
     return text
 
 
@@ -142,6 +152,28 @@ class Settings(BaseSettings):
     egress_mib_per_second: Annotated[int, Field(ge=1, le=1_000_000)] = 2048
     audit_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
     audit_max_records: Annotated[int, Field(ge=1)] = 1_000_000
+
+    role: Literal["all", "api"] = "all"
+    cluster_listen: Listen = "0.0.0.0:4856"
+    cluster_tls_dir: AbsolutePath | None = None
+    lease_seconds: Annotated[int, Field(ge=12, le=3600)] = 120
+    s3_url: Annotated[str, AfterValidator(_s3_url)] | None = None
+    s3_endpoint: Url | None = None
+    volumes_dir: AbsolutePath | None = None
+    api_address: Listen | None = None
+    worker_host: Annotated[str, Field(pattern=r"^[A-Za-z0-9.:-]{1,253}$")] | None = None
+    worker_name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$")] | None = None
+    watch_node: bool = False
+    drain_timeout_seconds: Annotated[int, Field(ge=0, le=86400)] = 600
+    snapshot_cache_mib: Annotated[int, Field(ge=0)] = 50 * 1024
+
+    def require(self, purpose: str, *names: str) -> None:
+        if missing := [f"{name} ({_variable(name)})" for name in names if getattr(self, name) is None]:
+            raise HostError(f"{purpose} needs these settings: {', '.join(missing)}. docs/cluster.md describes them.")
+
+    @property
+    def volumes(self) -> Path:
+        return self.volumes_dir or Layout(self.data_dir).volumes
 
     @property
     def gateway_user(self) -> str:

@@ -71,5 +71,9 @@ class UnavailableError(HullboxError):
     """A part of the server is down, and the request may be repeated."""
 
 
+class BusyError(UnavailableError):
+    """Another replica is doing that work."""
+
+
 class VmError(HullboxError):
     """A VM did not boot, save or restore."""

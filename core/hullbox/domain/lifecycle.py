@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
+from hullbox.domain.cluster import Stored
 from hullbox.domain.errors import ConflictError
 
 
@@ -107,3 +108,5 @@ class Condition:
     """What ended its VM, if that was not an order."""
     vmm_seconds: float = 0
     """How long the VMM itself took to start."""
+    stored: Stored | None = None
+    """In a cluster, the suspended sandbox or the snapshot as it has been put in the bucket."""

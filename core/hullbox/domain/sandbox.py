@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
+from hullbox.domain.cluster import Place
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import UNASKED, Cause, Intent, Memory, Policy, Rest, State
@@ -143,6 +144,7 @@ class Sandbox:
     startup: Startup = field(default_factory=Startup)
     build_id: str | None = None
     """Set for one in which a template is built. Its team does not see it."""
+    place: Place = field(default_factory=Place)
 
     def is_of(self, team_id: str) -> bool:
         return self.team_id == team_id and self.build_id is None

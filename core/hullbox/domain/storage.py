@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import Literal
 
 
 class Kind(StrEnum):
@@ -37,3 +38,4 @@ class WorkerStatus:
     vms: int
     disk_bytes: int
     free_disk_bytes: int
+    state: Literal["starting", "ready", "draining", "unavailable"] = "ready"

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from socket import socket
 from typing import IO, Any, TypeVar
 
@@ -36,6 +36,17 @@ class Tasks:
     async def drain(self, timeout_seconds: float) -> None:
         if self._running:
             await asyncio.wait(self._running, timeout=timeout_seconds)
+
+
+async def share(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+    """Do the work for each item, for that many at a time."""
+
+    async def take_turns() -> None:
+        for item in queue:
+            await work(item)
+
+    queue = iter(items)
+    await asyncio.gather(*(take_turns() for _ in range(at_once)))
 
 
 async def readable(connection: socket | IO[bytes]) -> None:

@@ -19,6 +19,9 @@ class Alarm:
             self._due = moment
             self._moved.set()
 
+    def set_in(self, seconds: float = 0) -> None:
+        self.set(datetime.now(UTC) + timedelta(seconds=seconds))
+
     async def wait(self) -> None:
         """Returns when the alarm rings, and unsets it."""
         while self._due is None or self._due > datetime.now(UTC):

@@ -5,6 +5,7 @@ import secrets
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from hullbox.domain.cluster import Need
 from hullbox.domain.errors import UnusableSnapshotError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
@@ -12,19 +13,19 @@ from hullbox.domain.team import sandbox_usage
 from hullbox.domain.template import Origin
 from hullbox.domain.volume import Mount
 from hullbox.engine.lifecycle import Lifecycle
+from hullbox.engine.nodes import Node, Nodes
 from hullbox.engine.pools import Pools
 from hullbox.engine.saved import SavedVms
 from hullbox.engine.teams import Teams
-from hullbox.engine.templates import Templates
 
 log = logging.getLogger(__name__)
 
 
 class Creator:
-    def __init__(self, lifecycle: Lifecycle, templates: Templates, saved: SavedVms, pools: Pools, teams: Teams) -> None:
+    def __init__(self, nodes: Nodes, lifecycle: Lifecycle, saved: SavedVms, pools: Pools, teams: Teams) -> None:
         self._teams = teams
         self._lifecycle = lifecycle
-        self._templates = templates
+        self._nodes = nodes
         self._saved = saved
         self._pools = pools
 
@@ -39,10 +40,16 @@ class Creator:
         **noted: str,
     ) -> Sandbox:
         """Call it in a task that is not cancelled."""
-        disk_mib = origin.disk_mib or (await self._templates.prepare(origin.machine, memory=request.memory)).size_mib
+        disk_mib = (
+            origin.disk_mib or (await (await self._nodes.any()).prepare(origin.machine, memory=request.memory)).size_mib
+        )
         await self._teams.check_room(team_id, sandbox_usage(origin.machine.size, is_new=not build_id))
-        spare_id = self._pools.take(origin) if request.from_pool else None
-        sandbox_id, now, name = spare_id or new_sandbox_id(), datetime.now(UTC), origin.name or origin.template_id
+        spare = await self._pools.take(origin) if request.from_pool else None
+        sandbox_id, now, name = (
+            spare.id if spare else new_sandbox_id(),
+            datetime.now(UTC),
+            origin.name or origin.template_id,
+        )
         sandbox = Sandbox(
             id=sandbox_id,
             team_id=team_id,
@@ -71,17 +78,23 @@ class Creator:
             build_id=build_id,
         )
         event = Event(now, "info", "Sandbox created", {"template": name, **noted}, "created")
-        if spare_id:
-            if claimed := await self._lifecycle.claim(
-                sandbox, origin, replace(event, fields=event.fields | {"pool": "hit"})
-            ):
+        if spare:
+            node, hit = await self._nodes.of(spare.worker), replace(event, fields=event.fields | {"pool": "hit"})
+            if node and (claimed := await self._lifecycle.claim(sandbox, origin, hit, node)):
                 log.info("Created sandbox %s from the pool of %s", sandbox_id, name)
                 return claimed
             return await self.create(team_id, request, origin, mounts=mounts)
         memory = request.memory and (origin.tagged is None or origin.tagged.build.memory_id is not None)
+
+        async def create_on(node: Node) -> Sandbox:
+            if origin.saved_id is None:
+                await node.prepare(origin.machine, memory=memory)
+            return await self._lifecycle.create(sandbox, origin, memory, event, node)
+
         try:
             with self._saved.pinned(origin.saved_id):
-                sandbox = await self._lifecycle.create(sandbox, origin, memory, event)
+                need = Need(origin.machine.size.memory_mib, origin.saved_id, memory)
+                sandbox = await self._nodes.placing(need, create_on)
         except UnusableSnapshotError as error:
             hint = " To boot its disk, create with `memory: false`." if memory else ""
             raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.{hint}") from None

@@ -5,14 +5,15 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from hullbox.domain.credential import Credential, Terms
 from hullbox.domain.egress import AuditRecord, Scope
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
-from hullbox.domain.tasks import Tasks
 from hullbox.engine import granting, limits, network_rules
 from hullbox.engine.audit import change_record
 from hullbox.engine.egress import Egress
+from hullbox.engine.ground import Ground
 from hullbox.engine.keyring import Keyring
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.teams import Caller
@@ -35,14 +36,14 @@ class Credentials:
     """A change is in force, on open connections too, when it returns."""
 
     def __init__(
-        self, store: CredentialStore, keyring: Keyring, egress: Egress, lifecycle: Lifecycle, tasks: Tasks
+        self, ground: Ground, store: CredentialStore, keyring: Keyring, egress: Egress, lifecycle: Lifecycle
     ) -> None:
         self._store = store
         self._keyring = keyring
         self._egress = egress
         self._lifecycle = lifecycle
-        self._tasks = tasks
-        self._turn = asyncio.Lock()
+        self._tasks = ground.tasks
+        self._turn = partial(ground.peers.lock, "credentials")
         self.visible_to = store.visible_to
 
     async def get(self, team_id: str, reference: str) -> Credential:
@@ -65,7 +66,7 @@ class Credentials:
         blank = Credential(f"sec_{secrets.token_hex(12)}", *place, 0, None, request.terms, request.metadata, now, now)
 
         async def create() -> Credential:
-            async with self._turn:
+            async with self._turn():
                 visible = await self._store.visible_to(caller.team_id)
                 taken = [
                     other.name
@@ -88,7 +89,7 @@ class Credentials:
         """A value makes a new version, and the old one is gone."""
 
         async def update() -> Credential:
-            async with self._turn:
+            async with self._turn():
                 amended = replace(amend(await self.get(caller.team_id, reference)), updated_at=datetime.now(UTC))
                 changed = await self._put(caller, amended, value, "update" if value is None else "rotate")
             await self._egress.enforce(changed.team_id)
@@ -98,7 +99,7 @@ class Credentials:
 
     async def revoke(self, caller: Caller, reference: str) -> None:
         async def revoke() -> None:
-            async with self._turn:
+            async with self._turn():
                 _require_owner(caller, credential := await self.get(caller.team_id, reference))
                 await self._store.remove(credential.id, _record(credential, "revoke"))
             await self._egress.enforce(credential.team_id)
@@ -113,7 +114,7 @@ class Credentials:
             return credential.sealed if value is None else self._keyring.seal(value, credential.purpose)
 
         async def rotate() -> int:
-            async with self._turn:
+            async with self._turn():
                 # A crash between any two steps leaves a key for every value.
                 await asyncio.to_thread(self._keyring.add_key)
                 count = await self._store.reseal(sealed_anew, change_record(None, None, "credential", "rotate-key"))
@@ -125,7 +126,7 @@ class Credentials:
         return await self._tasks.finish(rotate())
 
     async def purge(self) -> None:
-        async with self._turn:
+        async with self._turn():
             for orphan in await self._store.orphans():
                 await self._store.remove(orphan.id, _record(orphan, "expire"))
 

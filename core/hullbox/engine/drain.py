@@ -1,11 +1,12 @@
 """Suspends everything before planned maintenance."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, State
+from hullbox.domain.tasks import share
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.pools import Pools
 from hullbox.store.sandboxes import SandboxStore
@@ -20,21 +21,27 @@ class Drained:
     """Why, by sandbox id. These were left as they were."""
 
 
-async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: Pools, hold_seconds: int) -> Drained:
-    """No VM starts until this is over, nor for `hold_seconds` after a success."""
+async def suspend_all(lifecycle: Lifecycle, sandbox_ids: Iterable[str], worker: int | None = None) -> Drained:
+    """Those of them that are on that worker."""
     outcome = Drained()
 
-    async def work(sandbox_ids: Iterator[str]) -> None:
-        for sandbox_id in sandbox_ids:
-            try:
-                async with lifecycle.holding(None, sandbox_id) as sandbox:
-                    if sandbox.state != State.SUSPENDED:
-                        await lifecycle.suspend(sandbox, Cause.DRAIN)
-                        outcome.suspended.append(sandbox_id)
-            except SandboxNotFoundError:
-                pass
-            except HullboxError as error:
-                outcome.failed[sandbox_id] = str(error)
+    async def suspend(sandbox_id: str) -> None:
+        try:
+            async with lifecycle.holding(None, sandbox_id) as sandbox:
+                if sandbox.state != State.SUSPENDED and sandbox.place.worker == worker:
+                    await lifecycle.suspend(sandbox, Cause.DRAIN)
+                    outcome.suspended.append(sandbox_id)
+        except SandboxNotFoundError:
+            pass
+        except HullboxError as error:
+            outcome.failed[sandbox_id] = str(error)
+
+    await share(sandbox_ids, suspend, _AT_ONCE)
+    return outcome
+
+
+async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: Pools, hold_seconds: int) -> Drained:
+    """No VM starts until this is over, nor for `hold_seconds` after a success."""
 
     def release() -> None:
         lifecycle.drains -= 1
@@ -44,8 +51,7 @@ async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: Pools, hold_se
     try:
         await pools.empty()
         # The suspended ones too, since one may be about to wake.
-        sandbox_ids = iter([*lifecycle.claiming, *await store.unended()])
-        await asyncio.gather(*(work(sandbox_ids) for _ in range(_AT_ONCE)))
+        outcome = await suspend_all(lifecycle, [*lifecycle.claiming, *await store.unended(None)])
         hold = 0 if outcome.failed else hold_seconds
         return outcome
     finally:

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 from weakref import WeakValueDictionary
 
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.sandbox import TeamEvent
+from hullbox.engine.peers import Peers, Topic
 from hullbox.store.sandboxes import SandboxStore
 
 _BATCH = 200
@@ -15,12 +17,14 @@ _BATCH = 200
 class Events:
     """The database is the buffer, so a follower that is slow or was away holds nothing here."""
 
-    def __init__(self, store: SandboxStore) -> None:
+    def __init__(self, store: SandboxStore, peers: Peers) -> None:
         self._store = store
         self._news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._is_closed = False
         self.last_number = store.last_event_number
-        store.on_event = self.announce
+        store.on_event = partial(peers.announce, Topic.EVENT)
+        peers.listen(Topic.EVENT, self.announce)
+        peers.listen(Topic.MISSED, lambda _: self._announce_all())
 
     def announce(self, team_id: str) -> None:
         if news := self._news.pop(team_id, None):
@@ -28,6 +32,9 @@ class Events:
 
     def close(self) -> None:
         self._is_closed = True
+        self._announce_all()
+
+    def _announce_all(self) -> None:
         for team_id in list(self._news):
             self.announce(team_id)
 

@@ -8,15 +8,20 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from hullbox.agent.client import Agent
-from hullbox.agent.connection import Dialer
+from hullbox.agent.connection import Dialer, Line
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
-from hullbox.rpc.client import WorkerClient
+from hullbox.engine.nodes import Nodes
+from hullbox.engine.peers import Peers, Topic
+
+_MAX_WHY_CHARACTERS = 1000
 
 
 class Guests:
-    def __init__(self, worker: WorkerClient, wake_for_use: Callable[[str], Awaitable[object]]) -> None:
-        self._worker = worker
+    def __init__(self, nodes: Nodes, peers: Peers, wake_for_use: Callable[[str], Awaitable[object]]) -> None:
+        self._nodes = nodes
+        self._peers = peers
         self._wake_for_use = wake_for_use
+        peers.listen(Topic.DISCONNECT, self._on_disconnect)
         # A dialer lasts as long as a request uses it, so an idle sandbox costs nothing here.
         self._dialers: WeakValueDictionary[tuple[str, bool], Dialer] = WeakValueDictionary()
         self._held: dict[str, asyncio.Task[None]] = {}
@@ -31,21 +36,26 @@ class Guests:
         self._held[sandbox_id] = ready
         ready.add_done_callback(lambda _: self._held.pop(sandbox_id))
 
-    def disconnect(self, sandbox_id: str, failure: Callable[[], Exception] | None = None) -> None:
-        """End every request that is using the sandbox."""
-        for wake in (False, True):
-            if dialer := self._dialers.get((sandbox_id, wake)):
-                dialer.fail(failure or partial(SandboxNotFoundError, sandbox_id))
+    async def disconnect(self, sandbox_id: str, why: str = "") -> None:
+        """End every request that is using the sandbox. With a reason it is only away, and otherwise gone."""
+        self._peers.announce(Topic.DISCONNECT, f"{sandbox_id} {why[:_MAX_WHY_CHARACTERS]}")
+        await self._peers.flush()
 
     def disconnect_all(self) -> None:
         for dialer in list(self._dialers.values()):
             dialer.fail(partial(UnavailableError, "The server is stopping. The sandbox and its commands run on."))
 
-    async def _socket(self, sandbox_id: str, wake: bool) -> socket.socket:
+    def _on_disconnect(self, news: str) -> None:
+        sandbox_id, _, why = news.partition(" ")
+        for wake in (False, True):
+            if dialer := self._dialers.get((sandbox_id, wake)):
+                dialer.fail(partial(UnavailableError, why) if why else partial(SandboxNotFoundError, sandbox_id))
+
+    async def _socket(self, sandbox_id: str, wake: bool) -> socket.socket | Line:
         if ready := self._held.get(sandbox_id):
             await asyncio.wait([ready])
         if wake:
             with suppress(SandboxNotFoundError):
-                return await self._worker.tcp_socket(sandbox_id)
+                return await self._nodes.dial(sandbox_id)
             await self._wake_for_use(sandbox_id)
-        return await self._worker.tcp_socket(sandbox_id)
+        return await self._nodes.dial(sandbox_id)

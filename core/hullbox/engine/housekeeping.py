@@ -7,10 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.storage import Item, Kind
-from hullbox.domain.tasks import Tasks
 from hullbox.engine.building.uploads import Uploads
+from hullbox.engine.ground import Ground
 from hullbox.engine.saved import SavedVms
-from hullbox.rpc.client import WorkerClient
 from hullbox.store.inventory import InventoryStore
 
 CACHES = (Kind.LAYERS, Kind.UPLOADS, Kind.LOGS, Kind.KERNELS)
@@ -19,14 +18,11 @@ PRUNABLE = (*CACHES, Kind.SNAPSHOTS, Kind.IMAGES)
 
 
 class Housekeeping:
-    def __init__(
-        self, store: InventoryStore, saved: SavedVms, uploads: Uploads, worker: WorkerClient, tasks: Tasks
-    ) -> None:
+    def __init__(self, ground: Ground, store: InventoryStore, saved: SavedVms, uploads: Uploads) -> None:
         self._store = store
         self._saved = saved
         self._uploads = uploads
-        self._worker = worker
-        self._tasks = tasks
+        self._nodes, self._archive, self._tasks = ground.nodes, ground.archive, ground.tasks
         self._turn = asyncio.Lock()
 
     async def items(self) -> list[Item]:
@@ -51,7 +47,7 @@ class Housekeeping:
 
     async def _survey(self) -> list[tuple[Item, str]]:
         """Each with what it is deleted by."""
-        held = await self._worker.inventory()
+        held = await (self._archive.items() if self._archive else (await self._nodes.any()).worker.inventory())
         saved = {item.name: item for item in held if item.kind == Kind.SNAPSHOTS}
         named = [item for item in held if item.kind != Kind.SNAPSHOTS]
         named += [*await asyncio.to_thread(self._uploads.items), *await self._store.logs()]
@@ -72,7 +68,7 @@ class Housekeeping:
             await asyncio.to_thread(self._uploads.drop, keys)
         elif kind in (Kind.IMAGES, Kind.KERNELS):
             for key in keys:
-                await self._worker.discard(kind, key)
+                await (await self._nodes.any()).worker.discard(kind, key)
         else:
             await self._store.drop(kind, keys)
             await self._saved.collect()

@@ -25,19 +25,27 @@ class _Stored(BaseModel):
 
 
 class Keyring:
+    """Replicas share the file. Whoever seals or changes the keys holds the lock on credentials."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._load()
+
+    def _load(self) -> None:
+        path = self._path
         try:
             stored = _Stored.model_validate_json(path.read_bytes()) if path.exists() else _Stored()
-            self._keys = {bytes.fromhex(key_id): bytes.fromhex(key) for key_id, key in stored.keys.items()}
-            if any((len(key_id), len(key)) != (_ID_BYTES, _KEY_BYTES) for key_id, key in self._keys.items()):
+            keys = {bytes.fromhex(key_id): bytes.fromhex(key) for key_id, key in stored.keys.items()}
+            if any((len(key_id), len(key)) != (_ID_BYTES, _KEY_BYTES) for key_id, key in keys.items()):
                 raise ValueError
+            self._keys = keys
         except OSError as error:
             raise HostError(f"Cannot read the credential keys in {path}: {error.strerror}") from None
         except ValueError:
             raise HostError(f"{path} is damaged or from a newer Hullbox. Restore it from a backup.") from None
 
     def seal(self, value: str, purpose: str) -> bytes:
+        self._load()
         if not self._keys:
             self.add_key()
         key_id, nonce = next(reversed(self._keys)), os.urandom(_NONCE_BYTES)
@@ -49,6 +57,8 @@ class Keyring:
         if sealed[:1] != bytes([_FORMAT_VERSION]):
             return None
         key_id, rest = sealed[1 : 1 + _ID_BYTES], sealed[1 + _ID_BYTES :]
+        if key_id not in self._keys:
+            self._load()
         try:
             return (
                 AESGCM(self._keys[key_id]).decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], purpose.encode()).decode()
@@ -57,6 +67,7 @@ class Keyring:
             return None
 
     def add_key(self) -> None:
+        self._load()
         self._store(self._keys | {os.urandom(_ID_BYTES): AESGCM.generate_key(8 * _KEY_BYTES)})
 
     def drop_old_keys(self) -> None:

@@ -3,14 +3,15 @@
 import asyncio
 import hashlib
 import logging
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 
 from hullbox.agent import scripts
-from hullbox.config.settings import Settings
+from hullbox.domain.cluster import Need, Place
 from hullbox.domain.errors import (
     HullboxError,
     NotFoundError,
@@ -20,15 +21,14 @@ from hullbox.domain.errors import (
     VmError,
 )
 from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Intent, Memory, State, state_after
-from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Identity
 from hullbox.domain.sandbox import SANDBOX_ID, EndReason, Event, Sandbox, expiry
-from hullbox.domain.tasks import Tasks
 from hullbox.domain.template import Origin
 from hullbox.engine import records
-from hullbox.engine.alarm import Alarm
 from hullbox.engine.egress import Egress
+from hullbox.engine.ground import Ground
 from hullbox.engine.guests import Guests
+from hullbox.engine.nodes import Chore, Node
 from hullbox.guest.protocol import RefusedError
 from hullbox.rpc.client import WorkerClient
 from hullbox.store.sandboxes import SandboxStore
@@ -38,9 +38,9 @@ log = logging.getLogger(__name__)
 ExtraEnv = Callable[[Sandbox], dict[str, str]]
 """Variables that a front end promises in every sandbox."""
 
-_RETRY = timedelta(seconds=1)
+RETRY_SECONDS = 1
+_PUT_AWAY_RETRY_SECONDS = 10
 _REST_AFTER_FAILED_WAKE_SECONDS = 60
-_RECONCILE_WAIT_SECONDS = 2
 # What a claim leaves to do would otherwise run before its reply is sent.
 _REPLY_FIRST_SECONDS = 0.001
 _WHY_ENDED = {
@@ -49,6 +49,7 @@ _WHY_ENDED = {
     EndReason.UNCLAIMED: "Sandbox deleted: its retention passed",
     EndReason.LOST: "Sandbox lost: nothing of it is left on its host",
 }
+_WHY_LOST_IN_CLUSTER = "Sandbox lost: its worker was lost, and it had no durable snapshot"
 
 
 class Lifecycle:
@@ -56,31 +57,24 @@ class Lifecycle:
 
     def __init__(
         self,
+        ground: Ground,
         store: SandboxStore,
-        worker: WorkerClient,
         egress: Egress,
-        tasks: Tasks,
-        settings: Settings,
         extra_env: ExtraEnv,
         on_saved: Callable[[Sandbox], None],
         on_deleted: Callable[[Sandbox], None],
     ) -> None:
+        self._peers, self._nodes, self._archive, self._tasks = ground.peers, ground.nodes, ground.archive, ground.tasks
         self._store = store
-        self._worker = worker
         self._egress = egress
-        self._tasks = tasks
         self._extra_env = extra_env
         self._on_saved = on_saved
         self._on_deleted = on_deleted
-        self._start_up_seconds = settings.boot_timeout_seconds
-        self._locks = KeyedLocks()
+        self._start_up_seconds = ground.settings.boot_timeout_seconds
+        self._has_remote_database = ground.settings.database_url is not None
         self._waking: dict[str, asyncio.Task[Sandbox]] = {}
-        self._reconciling: set[str] = set()
-        self.max_lifetime_seconds = settings.max_lifetime_seconds
-        self.guests = Guests(worker, partial(self.wake_for_use, verify=True))
-        self.reconcile_due = Alarm()
-        self.spares: set[str] = set()
-        """The VMs in pools, which have no record."""
+        self.max_lifetime_seconds = ground.settings.max_lifetime_seconds
+        self.guests = Guests(ground.nodes, ground.peers, partial(self.wake_for_use, verify=True))
         self.claiming: set[str] = set()
         """Taken from a pool, and not yet recorded."""
         self.drains = 0
@@ -97,27 +91,42 @@ class Lifecycle:
         return sandbox
 
     @asynccontextmanager
-    async def holding(self, team_id: str | None, sandbox_id: str, *, settle: bool = True) -> AsyncIterator[Sandbox]:
+    async def holding(
+        self, team_id: str | None, sandbox_id: str, *, settle: bool = True, or_yield: bool = False
+    ) -> AsyncIterator[Sandbox]:
         """Yields the record, with no change under way, and keeps other changes out."""
-        async with self._locks[sandbox_id]:
+        if not SANDBOX_ID.fullmatch(sandbox_id):
+            raise SandboxNotFoundError(sandbox_id)
+        async with self._peers.lock(sandbox_id, or_yield=or_yield):
             sandbox = await self.get(team_id, sandbox_id)
             yield await self.observe(sandbox) if settle and sandbox.intent else sandbox
+
+    async def node_of(self, sandbox: Sandbox) -> Node:
+        if (node := await self._nodes.of(sandbox.place.worker)) is None:
+            raise UnavailableError("The sandbox's worker has just been lost. Try again shortly.")
+        return node
 
     async def save(self, sandbox: Sandbox, event: Event | None) -> Sandbox:
         await self._store.save(sandbox, event)
         self._on_saved(sandbox)
         return sandbox
 
-    async def create(self, sandbox: Sandbox, origin: Origin, memory: bool, event: Event) -> Sandbox:
+    async def create(self, sandbox: Sandbox, origin: Origin, memory: bool, event: Event, node: Node) -> Sandbox:
         """Takes the lock itself. A failure leaves nothing behind."""
-        async with self._locks[sandbox.id]:
-            await self._store.add(sandbox)
+        sandbox = self._arrived(sandbox, origin, node)
+        async with self._peers.lock(sandbox.id):
+            try:
+                await self._store.add(sandbox)
+            except UnavailableError:
+                self._look_again(sandbox)  # The commit may have gone through.
+                raise
             try:
                 self._require_undrained()
-                started_as = await self._worker.start(
-                    sandbox.id, sandbox.machine, self._identity(sandbox), origin.saved_id, memory
+                identity, epoch = self._identity(sandbox), sandbox.place.epoch
+                started_as = await node.worker.start(
+                    sandbox.id, sandbox.machine, identity, origin.saved_id, memory, epoch=epoch
                 )
-                await self._egress.follow_vm(sandbox.id, origin.source_id)
+                await self._egress.follow_vm(node, sandbox.id, origin.source_id)
                 if not memory:
                     await self._start_up(sandbox)
                 now = datetime.now(UTC)
@@ -128,42 +137,45 @@ class Lifecycle:
             except HullboxError as error:
                 log.warning("Sandbox %s was not created: %s", sandbox.id, error)
                 with suppress(HullboxError):
-                    await self._dispose(sandbox.id, Intent.CREATE)
+                    await self._dispose(sandbox, Intent.CREATE)
                 raise
 
-    async def claim(self, sandbox: Sandbox, origin: Origin, event: Event) -> Sandbox | None:
+    async def claim(self, sandbox: Sandbox, origin: Origin, event: Event, node: Node) -> Sandbox | None:
         """Makes a spare VM the sandbox, with one commit and no wait for the guest. None if that VM is gone."""
-        lock, sandbox = self._locks[sandbox.id], replace(sandbox, intent=None)
-        await lock.acquire()
+        sandbox = self._arrived(replace(sandbox, intent=None), origin, node)
+        self.claiming.add(sandbox.id)
         try:
-            self.spares.discard(sandbox.id)
-            self._require_undrained()
-            self.claiming.add(sandbox.id)
-            if (await self._worker.claim(sandbox.id, self._identity(sandbox))).state != State.RUNNING:
-                raise NotFoundError("That spare VM has failed")
-            await self._store.add(sandbox, event)
-        except BaseException as error:
-            lock.release()
-            await asyncio.wait([self._tasks.start(self._reconcile_or_retry(sandbox.id))])
+            async with AsyncExitStack() as lock:
+                await lock.enter_async_context(self._peers.lock(sandbox.id))
+                self._require_undrained()
+                if (await node.worker.claim(sandbox.id, self._identity(sandbox))).state != State.RUNNING:
+                    raise NotFoundError("That spare VM has failed")
+                await self._store.add(sandbox, event)
+                readying = self._tasks.start(self._await_claim(lock.pop_all(), node, sandbox.id, origin.source_id))
+        except HullboxError as error:
+            try:
+                await self.reconcile_one(sandbox.id, node)
+            except HullboxError:
+                self._look_again(sandbox)
             if isinstance(error, NotFoundError):
                 return None
             raise
         finally:
             self.claiming.discard(sandbox.id)
         self._on_saved(sandbox)
-        readying = self._tasks.start(self._await_claim(sandbox.id, origin.source_id))
-        readying.add_done_callback(lambda _: lock.release())
         self.guests.hold_until(sandbox.id, readying)
+        if self._archive:
+            await asyncio.wait([readying])  # The other replicas cannot be told to hold their connections.
         return sandbox
 
-    async def _await_claim(self, sandbox_id: str, source_id: str) -> None:
-        await asyncio.sleep(_REPLY_FIRST_SECONDS)
-        await asyncio.gather(self._egress.follow_vm(sandbox_id, source_id), self._worker.inspect(sandbox_id))
+    async def _await_claim(self, lock: AsyncExitStack, node: Node, sandbox_id: str, source_id: str) -> None:
+        async with lock:
+            await asyncio.sleep(_REPLY_FIRST_SECONDS)
+            await asyncio.gather(self._egress.follow_vm(node, sandbox_id, source_id), node.worker.inspect(sandbox_id))
 
     async def pause(self, sandbox: Sandbox) -> Sandbox:
         rest = records.new_rest(sandbox.policy, Cause.REQUEST, datetime.now(UTC))
-        intended = replace(sandbox, intent=Intent.PAUSE, rest=rest)
-        return await self._change(sandbox, intended, partial(self._worker.pause, sandbox.id))
+        return await self._change(sandbox, replace(sandbox, intent=Intent.PAUSE, rest=rest), WorkerClient.pause)
 
     async def suspend(
         self,
@@ -181,8 +193,10 @@ class Lifecycle:
             dropped = not memory and sandbox.rest.memory == Memory.KEPT
             rest = replace(rest, memory=Memory.DROPPED if dropped else sandbox.rest.memory)
             return await self.save(replace(sandbox, rest=rest), records.rest_event(sandbox.state, rest, now))
-        call = partial(self._worker.suspend, sandbox.id, memory, require_agent, if_idle_seconds)
-        return await self._change(sandbox, replace(sandbox, intent=Intent.SUSPEND, rest=rest), call)
+        intended = replace(sandbox, intent=Intent.SUSPEND, rest=rest, place=self._saving(sandbox.place))
+        return await self._change(
+            sandbox, intended, lambda worker, one: worker.suspend(one, memory, require_agent, if_idle_seconds)
+        )
 
     async def wake(self, sandbox: Sandbox, lifetime_seconds: float, *, memory: bool = True) -> Sandbox:
         """The lifetime is for a parked sandbox that has a timeout. Another's timeout has never stopped."""
@@ -201,10 +215,24 @@ class Lifecycle:
             how = "Sandbox woke" if memory else "Sandbox booted from its disk, without its memory"
             return timed(record), Event(datetime.now(UTC), "info", how, kind="woke")
 
-        call = partial(self._worker.wake, sandbox.id, sandbox.machine, self._identity(sandbox), memory)
+        async def wake_from(before: Sandbox) -> Sandbox:
+            intended, identity = timed(replace(before, intent=Intent.WAKE)), self._identity(sandbox)
+            return await self._change(before, intended, lambda worker, one: worker.wake(one, identity, memory), woken)
+
+        async def wake_on(node: Node) -> Sandbox:
+            current = await self.get(None, sandbox.id)  # A worker that had no room has raised its epoch.
+            if current.place.worker is not None:
+                raise UnavailableError("The sandbox's worker is not answering. Try again shortly.")
+            place = replace(current.place, worker=node.number, epoch=current.place.epoch + 1)
+            return await wake_from(replace(current, place=place))
+
         hint = " It is kept. To boot it from its disk, wake or connect with `memory: false`." if memory else ""
         try:
-            after = await self._change(sandbox, timed(replace(sandbox, intent=Intent.WAKE)), call, woken)
+            if self._archive and sandbox.place.worker is None:
+                need = Need(sandbox.machine.size.memory_mib, sandbox.place.saved_id, memory)
+                after = await self._nodes.placing(need, wake_on)
+            else:
+                after = await wake_from(sandbox)
         except (UnusableSnapshotError, VmError) as error:
             is_unusable = isinstance(error, UnusableSnapshotError)
             message = (
@@ -253,62 +281,40 @@ class Lifecycle:
         return attempt.result()
 
     async def delete(self, sandbox: Sandbox, reason: EndReason) -> None:
-        sandbox_id = sandbox.id
-        event = Event(
-            datetime.now(UTC), "error" if reason == EndReason.LOST else "info", _WHY_ENDED[reason], kind="deleted"
-        )
+        why = _WHY_LOST_IN_CLUSTER if self._archive and reason == EndReason.LOST else _WHY_ENDED[reason]
+        event = Event(datetime.now(UTC), "error" if reason == EndReason.LOST else "info", why, kind="deleted")
         try:
-            await self._store.mark_deleting(sandbox_id, reason, event)
+            await self._store.mark_deleting(sandbox.id, reason, event)
         except UnavailableError:
+            self._look_again(sandbox)
+            if self._has_remote_database:
+                raise
             # On a full disk, freeing the sandbox's space is the way out. If we die now, it is recorded as lost.
-            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
-            await self._worker.stop(sandbox_id)
-            self.guests.disconnect(sandbox_id)
-            await self._store.mark_deleting(sandbox_id, reason, event)
-        log.info("Deleting sandbox %s: %s", sandbox_id, reason)
-        await self._dispose(sandbox_id, Intent.DELETE)
+            await (await self.node_of(sandbox)).worker.stop(sandbox.id)
+            await self.guests.disconnect(sandbox.id)
+            await self._store.mark_deleting(sandbox.id, reason, event)
+        log.log(logging.ERROR if reason == EndReason.LOST else logging.INFO, "%s: %s", sandbox.id, why)
+        await self._dispose(sandbox, Intent.DELETE)
         self._on_deleted(sandbox)
 
     async def observe(self, sandbox: Sandbox) -> Sandbox:
-        return await self._record(sandbox, await self._worker.inspect(sandbox.id))
+        node = await self._nodes.of(sandbox.place.worker)
+        condition = await node.worker.inspect(sandbox.id) if node else Condition(State.DELETED)
+        return await self._record(node, sandbox, condition)
 
-    async def reconcile(self) -> None:
-        """Make the worker's sandboxes and the records agree."""
-        recorded, held = await self._store.unended(), await self._worker.states()
-        suspects = (
-            name
-            for name in (recorded.keys() | held.keys()) - self.spares
-            if name not in held or recorded.get(name) != held[name]
-        )
-        tasks = []
-        for sandbox_id in suspects:
-            if sandbox_id in self._reconciling:
-                self.reconcile_due.set(datetime.now(UTC) + _RETRY)  # It may have looked already.
-            else:
-                self._reconciling.add(sandbox_id)
-                tasks.append(self._tasks.start(self._reconcile_or_retry(sandbox_id)))
-        if tasks:
-            # Not for long: a slow change to one sandbox must not keep the next death of a VM from being seen.
-            await asyncio.wait(tasks, timeout=_RECONCILE_WAIT_SECONDS)
-
-    async def _reconcile_or_retry(self, sandbox_id: str) -> None:
-        try:
-            await self.reconcile_one(sandbox_id)
-        except HullboxError as error:
-            log.warning("Will look at sandbox %s again: %s", sandbox_id, error)
-            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
-        finally:
-            self._reconciling.discard(sandbox_id)
-
-    async def reconcile_one(self, sandbox_id: str) -> None:
-        async with self._locks[sandbox_id]:
+    async def reconcile_one(self, sandbox_id: str, holder: Node | None = None) -> None:
+        """`holder` may have something of it, whatever its record says."""
+        async with self._peers.lock(sandbox_id):
             # Look again: a change may have been under way, and have finished since.
             sandbox = await self._store.get(sandbox_id)
             if sandbox is None or sandbox.state == State.DELETED:
-                log.info("Removing whatever is left of sandbox %s, which has no live record", sandbox_id)
-                await self._worker.stop(sandbox_id)
+                if holder:
+                    log.info("Removing whatever is left of sandbox %s, which has no live record", sandbox_id)
+                    await holder.worker.stop(sandbox_id)
+            elif holder and holder.number != sandbox.place.worker:
+                await holder.worker.stop(sandbox_id, sandbox.place.epoch)
             elif sandbox.intent in (Intent.CREATE, Intent.DELETE):
-                await self._dispose(sandbox_id, sandbox.intent)
+                await self._dispose(sandbox, sandbox.intent)
             else:
                 with suppress(SandboxNotFoundError):
                     await self.observe(sandbox)
@@ -317,53 +323,90 @@ class Lifecycle:
         self,
         before: Sandbox,
         intended: Sandbox,
-        call: Callable[[], Awaitable[Condition]],
+        call: Callable[[WorkerClient, Sandbox], Awaitable[Condition]],
         on_success: Callable[[Sandbox], tuple[Sandbox, Event]] | None = None,
     ) -> Sandbox:
         assert intended.intent
-        goal = state_after(before.state, intended.intent)
-        await (
-            self._store.save_getting_vm(intended)
-            if before.state == State.SUSPENDED
-            else self._store.save(intended, None)
-        )
+        goal, node = state_after(before.state, intended.intent), await self.node_of(intended)
         try:
+            if before.state == State.SUSPENDED:
+                await self._store.save_getting_vm(intended)
+            else:
+                await self._store.save(intended, None)
             try:
-                condition = await call()
+                condition = await call(node.worker, intended)
             except HullboxError as error:
                 log.warning("Cannot %s sandbox %s: %s", intended.intent, before.id, error)
                 # The worker may have died after doing it, so only a look can tell.
-                condition = await self._worker.inspect(before.id)
-                await self._record(intended if condition.state == goal else before, condition, force=True)
+                condition = await node.worker.inspect(before.id)
+                await self._record(node, intended if condition.state == goal else before, condition, force=True)
                 raise
-            return await self._record(intended, condition, on_success if condition.state == goal else None)
+            return await self._record(node, intended, condition, on_success if condition.state == goal else None)
         except HullboxError:
-            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
+            self._look_again(intended)
             raise
 
     async def _record(
         self,
+        node: Node | None,
         sandbox: Sandbox,
         condition: Condition,
         amend: Callable[[Sandbox], tuple[Sandbox, Event]] | None = None,
         *,
         force: bool = False,
     ) -> Sandbox:
-        if condition.state == State.DELETED:
-            await self.delete(sandbox, EndReason.LOST)
-            raise SandboxNotFoundError(sandbox.id)
-        settled, event = records.observed(sandbox, condition, datetime.now(UTC))
+        if node is None or condition.state == State.DELETED:
+            return await self._fall_back(node, sandbox)
+        settled, event = records.observed(sandbox, condition, now := datetime.now(UTC))
         if amend:
             settled, event = amend(settled)
+        if self._archive:
+            settled = replace(settled, place=records.place_after(sandbox.place, condition, now))
+            if condition.stored and settled.place.worker is None:
+                await self._archive.add(condition.stored, node.number)
         if settled.state != State.RUNNING:
             # "Not found" would be untrue of one that its next use wakes.
-            unasked = partial(UnavailableError, event.message) if event and not settled.parked else None
-            self.guests.disconnect(sandbox.id, unasked)
+            await self.guests.disconnect(sandbox.id, event.message if event and not settled.parked else "")
         if sandbox.state != settled.state:
-            await self._egress.follow_vm(sandbox.id)
+            await self._egress.follow_vm(node, sandbox.id)
         if event:
             log.info("%s: %s", sandbox.id, event.message)
-        return await self.save(settled, event) if force or settled != sandbox else settled
+        if force or settled != sandbox:
+            await self.save(settled, event)
+        return await self._put_away(node, settled) if self._archive and settled.state == State.SUSPENDED else settled
+
+    async def _put_away(self, node: Node, sandbox: Sandbox) -> Sandbox:
+        """Get a suspended sandbox off its worker. If that fails now, it is tried again."""
+        assert self._archive
+        try:
+            if sandbox.place.worker is None:
+                self._archive.note_unnamed()
+                await node.worker.stop(sandbox.id, sandbox.place.epoch)
+                await self._nodes.note_freed(node)
+                return sandbox
+            # Its VM died, or its worker did in the middle of a suspend, so only that disk has it.
+            sandbox = await self.save(replace(sandbox, place=self._saving(sandbox.place)), None)
+            if (condition := await node.worker.suspend(sandbox, True)).stored:
+                return await self._record(node, sandbox, condition)
+        except HullboxError as error:
+            log.warning("Sandbox %s is still on its worker: %s", sandbox.id, error)
+        self._nodes.ring(node.number, Chore.RECONCILE, _PUT_AWAY_RETRY_SECONDS)
+        return sandbox
+
+    async def _fall_back(self, node: Node | None, sandbox: Sandbox) -> Sandbox:
+        """No worker has anything of it."""
+        if not (self._archive and sandbox.place.saved_at):
+            await self.delete(sandbox, EndReason.LOST)
+            raise SandboxNotFoundError(sandbox.id)
+        if node:
+            await node.worker.stop(sandbox.id, sandbox.place.epoch + 1)  # An order to wake may still be on its way.
+        if sandbox.place.is_saved:
+            return await self.save(replace(sandbox, intent=None, place=records.vacated(sandbox.place)), None)
+        has_memory = await self._archive.has_memory(sandbox.place.saved_id)
+        settled, event = records.returned(sandbox, has_memory, datetime.now(UTC))
+        log.error("%s: %s", sandbox.id, event.message)
+        await self.guests.disconnect(sandbox.id, event.message)
+        return await self.save(settled, event)
 
     async def _start_up(self, sandbox: Sandbox) -> None:
         """After a boot. The sandbox is of use without its template's start command, so this does not fail."""
@@ -379,21 +422,35 @@ class Lifecycle:
             rest = sandbox.parked or replace(sandbox.rest, cause=Cause.REFUSED, since=now, delete_at=None)
             await self.save(replace(sandbox, rest=rest), Event(now, "error", message))
 
-    async def _dispose(self, sandbox_id: str, intent: Intent) -> None:
+    async def _dispose(self, sandbox: Sandbox, intent: Intent) -> None:
         """Finish a delete, or undo a create. If that fails now, it is tried again."""
-        self._waking.pop(sandbox_id, None)
+        self._waking.pop(sandbox.id, None)
         try:
-            self.guests.disconnect(sandbox_id)
-            await self._worker.stop(sandbox_id)
-            self.guests.disconnect(sandbox_id)  # A request may have dialled in between.
-            await self._egress.follow_vm(sandbox_id)
+            await self.guests.disconnect(sandbox.id)
+            if node := await self._nodes.of(sandbox.place.worker):
+                await node.worker.stop(sandbox.id)
+                await self.guests.disconnect(sandbox.id)  # A request may have dialled in between.
+                await self._egress.follow_vm(node, sandbox.id)
             if intent == Intent.CREATE:
-                await self._store.remove(sandbox_id)
+                await self._store.remove(sandbox.id)
             else:
-                await self._store.mark_deleted(sandbox_id, datetime.now(UTC))
+                await self._store.mark_deleted(sandbox.id, datetime.now(UTC))
         except HullboxError:
-            self.reconcile_due.set(datetime.now(UTC) + _RETRY)
+            self._look_again(sandbox)
             raise
+        if self._archive and sandbox.place.saved_id:
+            self._archive.note_unnamed()
+        if node:
+            await self._nodes.note_freed(node)
+
+    def _look_again(self, sandbox: Sandbox) -> None:
+        self._nodes.ring(sandbox.place.worker, Chore.RECONCILE, RETRY_SECONDS)
+
+    def _arrived(self, sandbox: Sandbox, origin: Origin, node: Node) -> Sandbox:
+        return replace(sandbox, place=Place(node.number, 1, origin.saved_id)) if self._archive else sandbox
+
+    def _saving(self, place: Place) -> Place:
+        return replace(place, saving_id=str(uuid.uuid4())) if self._archive else place
 
     def _identity(self, sandbox: Sandbox) -> Identity:
         token_sha256 = hashlib.sha256(sandbox.access_token.encode()).hexdigest()

@@ -30,10 +30,10 @@ _OF_ERRNO: dict[int | None, type[errors.HullboxError]] = {
 class OpenVolume:
     """Its work runs in order on one thread, so that giving up on a call leaves nothing half done."""
 
-    def __init__(self, thread: ThreadPoolExecutor, open_tree: Callable[[], Tree]) -> None:
+    def __init__(self, thread: ThreadPoolExecutor, open_tree: Callable[[], Tree], replica: str) -> None:
         self._thread = thread
         self._opening = thread.submit(lambda: Content(open_tree()))
-        self.holder = f"upload-{secrets.token_hex(8)}"
+        self.holder = f"upload-{secrets.token_hex(8)}@{replica}"
 
     async def do(self, path: str, work: Callable[[Content], T]) -> T:
         """The path is for errors."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from hullbox.domain.cluster import Place
 from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Memory, Policy, Rest, State
 from hullbox.domain.sandbox import NEVER, Event, Sandbox
 
@@ -54,6 +55,31 @@ def observed(sandbox: Sandbox, condition: Condition, now: datetime) -> tuple[San
         return replace(settled, rest=rest), Event(now, "error", message, kind="suspended")
     rest = replace(rest, memory=Memory.KEPT if condition.has_memory else Memory.DROPPED)
     return replace(settled, rest=rest), rest_event(condition.state, rest, now)
+
+
+def place_after(place: Place, condition: Condition, now: datetime) -> Place:
+    """In a cluster, a sandbox leaves its worker as soon as the bucket has it as it is."""
+    stored_id = condition.stored.id if condition.stored and condition.state == State.SUSPENDED else ""
+    if stored_id == place.saving_id:
+        return vacated(replace(place, saved_id=stored_id, saved_at=now))
+    if stored_id == place.saved_id and place.is_saved:
+        return vacated(place)
+    return replace(place, is_saved=False, saving_id=None)
+
+
+def vacated(place: Place) -> Place:
+    return replace(place, worker=None, epoch=place.epoch + 1, is_saved=True, saving_id=None)
+
+
+def returned(sandbox: Sandbox, has_memory: bool, now: datetime) -> tuple[Sandbox, Event]:
+    """The record of a sandbox that is gone from its worker, set back to what was last saved of it."""
+    assert sandbox.place.saved_at
+    rest = sandbox.parked or new_rest(sandbox.policy, Cause.CRASH, now)
+    rest = replace(rest, memory=Memory.KEPT if has_memory else Memory.LOST)
+    saved_at = sandbox.place.saved_at.isoformat(timespec="seconds")
+    message = f"Sandbox returned to its last durable snapshot, of {saved_at}, since its worker was lost"
+    event = Event(now, "error", message, {"saved_at": saved_at, "memory": rest.memory.value}, "suspended")
+    return replace(sandbox, state=State.SUSPENDED, intent=None, rest=rest, place=vacated(sandbox.place)), event
 
 
 def rest_event(state: State, rest: Rest, now: datetime) -> Event:

@@ -22,7 +22,6 @@ from hullbox.domain.errors import (
     VmError,
 )
 from hullbox.domain.lifecycle import Cause, Intent, Policy, State
-from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.sandbox import (
     SANDBOX_ID,
     EndReason,
@@ -33,13 +32,13 @@ from hullbox.domain.sandbox import (
     SandboxRequest,
     expiry,
 )
-from hullbox.domain.tasks import Tasks
 from hullbox.domain.template import Context, Origin
 from hullbox.engine import limits, records
 from hullbox.engine.audit import Audit, change_record
 from hullbox.engine.building.rewarming import Rewarming
 from hullbox.engine.creating import Creator
 from hullbox.engine.egress import Egress
+from hullbox.engine.ground import Ground
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.saved import SavedVms
 from hullbox.engine.templates import Templates
@@ -56,6 +55,7 @@ class Sandboxes:
 
     def __init__(
         self,
+        ground: Ground,
         store: SandboxStore,
         lifecycle: Lifecycle,
         templates: Templates,
@@ -65,7 +65,6 @@ class Sandboxes:
         volumes: Volumes,
         egress: Egress,
         audit: Audit,
-        tasks: Tasks,
     ) -> None:
         self._store = store
         self._lifecycle = lifecycle
@@ -76,8 +75,7 @@ class Sandboxes:
         self._volumes = volumes
         self._egress = egress
         self._audit = audit
-        self._tasks = tasks
-        self._idempotency_locks = KeyedLocks()
+        self._tasks, self._peers, self._recent = ground.tasks, ground.peers, ground.recent
         self.get = lifecycle.get
         self.env_of = lifecycle.env_of
         self.wake_for_use = lifecycle.wake_for_use
@@ -145,6 +143,12 @@ class Sandboxes:
         if not sandbox.is_running:
             await self.wake_for_use(sandbox_id)
         return self._lifecycle.guests.agent(sandbox_id, wake=True)
+
+    async def for_use(self, sandbox_id: str) -> Sandbox:
+        """For a caller who will show a token of the sandbox's own. While PostgreSQL is away, it may be out of date."""
+        if not (sandbox := await self._recent.get(sandbox_id)).is_visible:
+            raise SandboxNotFoundError(sandbox_id)
+        return sandbox
 
     async def access_tokens(self) -> dict[str, str]:
         """By sandbox id, for a caller whose proof names no sandbox."""
@@ -222,7 +226,7 @@ class Sandboxes:
                 datetime.now(UTC), "info", "Network policy changed", {"version": str(network.version)}, "changed"
             )
             changed = await self._lifecycle.save(replace(sandbox, network=network), event)
-            await self._egress.enforce(team_id, sandbox_id)
+            await self._egress.enforce(team_id, changed)
             return changed
 
         return await self._holding(team_id, sandbox_id, change)
@@ -292,7 +296,7 @@ class Sandboxes:
             )
 
     async def _create_once(self, team_id: str, request: SandboxRequest, idempotency: Idempotency) -> Sandbox:
-        async with self._idempotency_locks[f"{team_id}/{idempotency.key}"]:
+        async with self._peers.lock(f"create {team_id} {idempotency.key}"):
             earlier = await self._store.with_idempotency_key(team_id, idempotency.key)
             if earlier and earlier.intent == Intent.CREATE:
                 await self._lifecycle.reconcile_one(earlier.id)

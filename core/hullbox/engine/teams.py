@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, UnauthenticatedError
 from hullbox.domain.keys import API_KEY, hash_api_key, hint_of, new_api_key
 from hullbox.domain.team import Key, Quota, Team, Usage
+from hullbox.engine.peers import Peers, Topic
 from hullbox.store.teams import TeamStore
 
 FIRST_TEAM = "default"
@@ -24,21 +25,28 @@ class Caller:
 
 
 class Teams:
-    def __init__(self, store: TeamStore) -> None:
+    def __init__(self, store: TeamStore, peers: Peers) -> None:
         self._store = store
+        self._peers = peers
+        for topic in (Topic.TEAMS, Topic.MISSED):
+            peers.listen(topic, self._forget)
         self._keys: dict[str, Key] = {}
         self._quotas: dict[str, Quota] = {}
         self.all = store.teams
         self.keys = store.keys
         self.usage = store.usage
 
-    def forget(self) -> None:
-        """After any change. They are replaced and not cleared, so that a lookup under way fills the old ones."""
+    async def _changed(self) -> None:
+        self._peers.announce(Topic.TEAMS)
+        await self._peers.flush()
+
+    def _forget(self, _: str) -> None:
+        """They are replaced and not cleared, so that a lookup under way fills the old ones."""
         self._keys, self._quotas = {}, {}
 
     async def accept_first_key(self, key_hash: str, hint: str) -> None:
         await self._store.set_first_key(FIRST_TEAM, _FIRST_KEY_ID, key_hash, hint)
-        self.forget()
+        await self._changed()
 
     async def identify(self, secret: str | None) -> Key:
         if not secret:
@@ -85,7 +93,7 @@ class Teams:
         try:
             return replace(team, quota=await self._store.amend_quota(team.id, changes))
         finally:
-            self.forget()
+            await self._changed()
 
     async def delete(self, team: Team) -> None:
         if team.name == FIRST_TEAM:
@@ -93,7 +101,7 @@ class Teams:
         try:
             await self._store.remove(team.id)
         finally:
-            self.forget()
+            await self._changed()
 
     async def create_key(
         self, team: Team, name: str, expires_at: datetime | None, *, is_admin: bool
@@ -127,7 +135,7 @@ class Teams:
         try:
             await self._store.change_key(key_id, **changes)
         finally:
-            self.forget()
+            await self._changed()
         return await self.get_key(key_id)
 
     async def revoke_key(self, key_id: str) -> Key:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from hullbox.domain.errors import InvalidError, NotFoundError
-from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK, INTERPRETER_STARTUP, Disk, Machine, Size
+from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK, INTERPRETER_STARTUP, Machine, Size
 from hullbox.domain.template import DEFAULT_TAG, Build, Origin, Reference, Tagged, Template
+from hullbox.engine.nodes import Node
 from hullbox.engine.saved import SavedVms
-from hullbox.rpc.client import WorkerClient
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 
@@ -23,13 +23,10 @@ _MAX_TAGS_AT_ONCE = 100
 
 
 class Templates:
-    def __init__(self, store: TemplateStore, teams: TeamStore, saved: SavedVms, worker: WorkerClient) -> None:
+    def __init__(self, store: TemplateStore, teams: TeamStore, saved: SavedVms) -> None:
         self._store = store
         self._teams = teams
         self._saved = saved
-        self._worker = worker
-        self._prepared: dict[tuple[Machine, bool], Disk] = {}
-        self._lineage = ""
         self.built = store.built
         self.of_team = store.of_team
         self.builds = store.builds
@@ -96,24 +93,11 @@ class Templates:
         await self._store.untag((await self.get(team_id, text)).id, doomed)
         self._saved.collect_soon()
 
-    async def prepare(self, machine: Machine, *, memory: bool) -> Disk:
-        """Have the worker ready to start a machine from its own disk."""
-        if (machine, memory) not in self._prepared:
-            self._prepared[machine, memory] = await self._worker.prepare(machine, memory)
-        return self._prepared[machine, memory]
 
-    async def preload(self, names: Sequence[str]) -> None:
-        """`base`, and those of the others that set-up has built."""
-        for name in sorted({BASE.name, *names}.intersection((await self._worker.describe()).disks)):
-            await self.prepare(BUILT_IN[name].machine, memory=True)
-
-    async def lineage(self) -> str:
-        self._lineage = self._lineage or (await self._worker.describe()).lineage
-        return self._lineage
-
-    def forget_worker(self) -> None:
-        self._lineage = ""
-        self._prepared.clear()
+async def preload(node: Node, names: Sequence[str]) -> None:
+    """`base`, and those of the others that set-up has built."""
+    for name in sorted({BASE.name, *names}.intersection((await node.worker.describe()).disks)):
+        await node.prepare(BUILT_IN[name].machine, memory=True)
 
 
 def origin_of(found: Tagged) -> Origin:

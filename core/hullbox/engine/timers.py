@@ -4,15 +4,17 @@ import asyncio
 import math
 import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from weakref import WeakKeyDictionary
 
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, OnTimeout, Policy, State
 from hullbox.domain.sandbox import EndReason, Sandbox
 from hullbox.domain.tasks import Tasks
 from hullbox.engine.alarm import Alarm
+from hullbox.engine.ground import Ground
 from hullbox.engine.lifecycle import Lifecycle
-from hullbox.rpc.client import WorkerClient
+from hullbox.engine.nodes import Chore, Node
 from hullbox.store.sandboxes import SandboxStore
 
 _BATCH = 32
@@ -49,7 +51,7 @@ class Expiry:
         delay = _RETRY_SECONDS
         try:
             with suppress(SandboxNotFoundError):
-                async with self._lifecycle.holding(None, sandbox_id) as sandbox:
+                async with self._lifecycle.holding(None, sandbox_id, or_yield=True) as sandbox:
                     if _is_due(sandbox):
                         await self._act(sandbox)
             delay = 0
@@ -78,17 +80,13 @@ def _interval(period: int) -> float:
 
 
 class Idleness:
-    def __init__(
-        self, store: SandboxStore, lifecycle: Lifecycle, worker: WorkerClient, tasks: Tasks, default_seconds: int
-    ) -> None:
+    def __init__(self, ground: Ground, store: SandboxStore, lifecycle: Lifecycle) -> None:
+        self._nodes, self._tasks = ground.nodes, ground.tasks
         self._store = store
         self._lifecycle = lifecycle
-        self._worker = worker
-        self._tasks = tasks
-        self._default_seconds = default_seconds
+        self._default_seconds = ground.settings.idle_suspend_seconds
         self._suspending: set[str] = set()
-        self._looked_at: dict[str, float] = {}
-        self.due = Alarm()
+        self._looked_at: WeakKeyDictionary[Node, dict[str, float]] = WeakKeyDictionary()
 
     def period_of(self, policy: Policy) -> int:
         """0 is never."""
@@ -96,26 +94,27 @@ class Idleness:
 
     def note(self, sandbox: Sandbox) -> None:
         if sandbox.state != State.SUSPENDED:
-            self._look_within(self.period_of(sandbox.policy))
+            self._look_within(sandbox.place.worker, self.period_of(sandbox.policy))
 
-    async def suspend_idle(self) -> None:
-        periods = {name: self.period_of(policy) for name, policy in (await self._store.policies_of_vms()).items()}
+    async def suspend_idle(self, node: Node) -> None:
+        policies, earlier = await self._store.policies_of_vms(node.number), self._looked_at.get(node, {})
+        periods = {name: self.period_of(policy) for name, policy in policies.items()}
         if not any(periods.values()):
             return
-        self._look_within(shortest := min(filter(None, periods.values())))
+        self._look_within(node.number, shortest := min(filter(None, periods.values())))
         # Each at its own pace, so that one short period does not have every VM looked at.
         soon = (now := time.monotonic()) + _interval(shortest) / 2
-        looked_at = self._looked_at = {name: self._looked_at.get(name, -math.inf) for name in periods}
+        looked_at = self._looked_at[node] = {name: earlier.get(name, -math.inf) for name in periods}
         due = [name for name, period in periods.items() if period and looked_at[name] + _interval(period) <= soon]
         looked_at |= dict.fromkeys(due, now)
-        for sandbox_id, idle_seconds in (await self._worker.idle_seconds(due)).items():
+        for sandbox_id, idle_seconds in (await node.worker.idle_seconds(due)).items():
             if 0 < periods.get(sandbox_id, 0) <= idle_seconds and sandbox_id not in self._suspending:
                 self._suspending.add(sandbox_id)
                 self._tasks.start(self._suspend(sandbox_id))
 
-    def _look_within(self, period: int) -> None:
+    def _look_within(self, worker: int | None, period: int) -> None:
         if period:
-            self.due.set(datetime.now(UTC) + timedelta(seconds=_interval(period)))
+            self._nodes.ring(worker, Chore.IDLENESS, _interval(period))
 
     async def _suspend(self, sandbox_id: str) -> None:
         try:

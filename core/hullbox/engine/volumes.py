@@ -15,15 +15,14 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from hullbox.config.layout import Layout
-from hullbox.config.settings import Settings
 from hullbox.domain import errors
 from hullbox.domain.errors import InvalidError, NotFoundError
+from hullbox.domain.ids import UUID
 from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.tasks import Tasks
 from hullbox.domain.volume import Mount, Volume
 from hullbox.engine.alarm import Alarm
+from hullbox.engine.ground import Ground
 from hullbox.engine.open_volume import OpenVolume
 from hullbox.guest.protocol import TOOLS
 from hullbox.host import files
@@ -45,14 +44,14 @@ _PASSING = ".passing"
 
 
 class Volumes:
-    def __init__(self, store: VolumeStore, sandboxes: SandboxStore, settings: Settings, tasks: Tasks) -> None:
+    def __init__(self, ground: Ground, store: VolumeStore, sandboxes: SandboxStore) -> None:
+        self._peers, self._tasks = ground.peers, ground.tasks
         self._store = store
         self._sandboxes = sandboxes
-        self._tasks = tasks
-        self._folder = Layout(settings.data_dir).volumes
-        self._room = Room(*settings.volume_room_bytes)
+        self._folder = ground.settings.volumes
+        self._is_shared = ground.archive is not None
+        self._room = Room(*ground.settings.volume_room_bytes)
         self._open: set[str] = set()
-        self._changing: set[str] = set()
         self._unswept: set[str] = set()
         self.sweep_due = Alarm()
         self.find = store.find
@@ -66,7 +65,7 @@ class Volumes:
 
         async def create() -> None:
             async with self._passing(volume.id) as folder:
-                await asyncio.to_thread(index.create, str(folder))
+                await asyncio.to_thread(index.create, str(folder), is_shared=self._is_shared)
                 await self._store.add(volume)
                 await asyncio.to_thread(files.publish, folder, self._folder / volume.id)
 
@@ -123,7 +122,7 @@ class Volumes:
         """By the name of its folder, which is its id. The caller has the right to."""
         if len(self._open) >= _MAX_OPEN:
             raise errors.NoCapacityError(f"Volumes have {_MAX_OPEN} requests under way already")
-        volume = OpenVolume(ThreadPoolExecutor(1), lambda: Tree(str(self._folder / name), self._room))
+        volume = OpenVolume(ThreadPoolExecutor(1), lambda: Tree(str(self._folder / name), self._room), self._peers.name)
         self._open.add(volume.holder)
         try:
             yield volume
@@ -137,7 +136,7 @@ class Volumes:
             self.sweep_due.set(datetime.now(UTC))
 
     def note_all(self) -> None:
-        self._unswept.update(path.name for path in self._folder.iterdir())
+        self._unswept.update(path.name for path in self._folder.iterdir() if UUID.match(path.name))
         self.sweep_due.set(datetime.now(UTC))
 
     async def sweep(self) -> None:
@@ -146,28 +145,28 @@ class Volumes:
             if not (name := self._unswept.pop()).endswith(_PASSING):
                 with suppress(errors.HullboxError):
                     await self._release_ended(name)
-            elif (volume_id := name.removesuffix(_PASSING)) not in self._changing:
+            elif (volume_id := name.removesuffix(_PASSING)) not in await self._peers.pins():
                 await self._discard(volume_id)
 
     async def _release_ended(self, volume_id: str) -> None:
         async with self.open(volume_id) as volume:
-            for holder in await volume.do("/", lambda content: content.tree.holders()) - self._open:
+            holders = await volume.do("/", lambda content: content.tree.holders()) - self._open
+            others = await self._peers.others()
+            for holder in (holder for holder in holders if holder.partition("@")[2] not in others):
                 if (sandbox := await self._sandboxes.get(holder)) is None or sandbox.state == State.DELETED:
                     await volume.do("/", partial(Content.release, holder=holder))
 
     @asynccontextmanager
     async def _passing(self, volume_id: str) -> AsyncIterator[Path]:
         """If the folder has this name when the block ends, the volume is discarded."""
-        self._changing.add(volume_id)
         try:
-            try:
-                yield self._folder / f"{volume_id}{_PASSING}"
-            finally:
-                await self._discard(volume_id)
+            async with self._peers.pin(volume_id):
+                try:
+                    yield self._folder / f"{volume_id}{_PASSING}"
+                finally:
+                    await self._discard(volume_id)
         except (OSError, sqlite3.Error) as error:
             raise errors.UnavailableError(f"The server cannot change its volumes: {error}") from None
-        finally:
-            self._changing.discard(volume_id)
 
     async def _discard(self, volume_id: str) -> None:
         if (folder := self._folder / f"{volume_id}{_PASSING}").exists():

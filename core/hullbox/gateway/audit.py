@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from hullbox.domain.egress import AuditRecord, Grant, Secret
+from hullbox.domain.egress import AuditRecord, Grant, RateLimit, Secret
 from hullbox.gateway.allowance import Allowance
 from hullbox.gateway.ledger import Ledger, LedgerError
 
@@ -40,7 +40,9 @@ class Auditor:
         self._summaries[key] = replace(first, count=first.count + 1) if first else record
         self._flushing = self._flushing or asyncio.get_running_loop().call_later(_SUMMARY_SECONDS, self.flush)
 
-    def inject(self, host: str, needs: str, secrets: Sequence[Secret], details: Details) -> None:
+    def inject(
+        self, host: str, needs: str, secrets: Sequence[Secret], details: Details, charged: Mapping[str, RateLimit]
+    ) -> None:
         """Raises unless it is recorded, and within every limit."""
         records = [
             self._new(
@@ -49,7 +51,7 @@ class Auditor:
             )
             for s in secrets
         ]
-        self._ledger.write(records, {owner: limit for secret in secrets for owner, limit in secret.limits.items()})
+        self._ledger.write(records, charged)
 
     def flush(self) -> None:
         if self._flushing:

@@ -1,9 +1,11 @@
 """Where the rules meet one sandbox's traffic: it asks for each decision, records it, and holds the sandbox's caps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
-from hullbox.domain.egress import Grant, Secret
+from hullbox.domain.egress import Grant, RateLimit, Secret
+from hullbox.domain.errors import HullboxError
 from hullbox.gateway import screening
 from hullbox.gateway.addresses import is_on_this_host
 from hullbox.gateway.allowance import Allowance
@@ -17,6 +19,7 @@ from hullbox.gateway.refusal import RefusalError
 from hullbox.gateway.resolver import Resolver
 from hullbox.gateway.screening import Request
 from hullbox.gateway.scrubbing import Headers, Scrubber
+from hullbox.rpc.cluster import ClusterClient
 
 _MAX_NAMES_RESOLVED_AGAIN = 16
 
@@ -30,6 +33,8 @@ class Commons:
     leaves: Leaves
     ledger: Ledger
     bytes_per_second: int
+    cluster: ClusterClient | None = None
+    """Keeps count for rate limits, in place of the ledger."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,23 @@ class Checkpoint:
             raise RefusalError(403, verdict.reason, verdict.rule)
         return verdict
 
+    async def charge(self, attempt: Attempt, request: Request) -> None:
+        """In a cluster, spend one request of each rate limit that `screen` is about to meet."""
+        if self.commons.cluster is None or self.judge.connection(attempt).action != Action.INSPECT:
+            return
+        name = attempt.name or ""
+        try:
+            chosen = screening.choose(request, name, attempt.port, self.judge.injections(name, attempt.port))
+            limits = _limits(secret for injection in chosen for secret in injection.secrets)
+            try:
+                if limits and (retry_seconds := await self.commons.cluster.charge(limits)):
+                    raise _over_limit(retry_seconds)
+            except HullboxError:
+                raise RefusalError(503, "a credential's rate limit cannot be checked now", "rate-limit") from None
+        except RefusalError as refusal:
+            self.record_refusal(attempt, refusal, request)
+            raise
+
     def screen(self, attempt: Attempt, request: Request) -> Approval:
         """`check`, and then give the request its credentials and record it."""
         verdict = self.check(attempt, request)
@@ -112,18 +134,27 @@ class Checkpoint:
             self.record(attempt, verdict, request)
         else:
             try:
-                self.auditor.inject(
-                    name, entry_for(attempt), list(secrets.values()), _details(attempt, verdict, request)
-                )
+                charged = {} if self.commons.cluster else _limits(secrets.values())
+                details = _details(attempt, verdict, request)
+                self.auditor.inject(name, entry_for(attempt), list(secrets.values()), details, charged)
             except OverLimitError as limit:
-                reason = "a credential for it has reached its rate limit"
-                raise RefusalError(429, reason, "rate-limit", retry_seconds=limit.retry_seconds) from None
+                raise _over_limit(limit.retry_seconds) from None
             except LedgerError:
                 raise RefusalError(503, "the use of a credential could not be recorded", "audit") from None
         # Also those that this request does not carry, since the server may have stored an echo.
         hidden = [secret.value for injection in bound for secret in injection.secrets]
         hidden += [injection.value[6:] for injection in bound if injection.secrets and injection.value[:6] == "Basic "]
         return Approval(screening.outgoing(request, bound, chosen), Scrubber(hidden), list(secrets.values()))
+
+
+def _limits(secrets: Iterable[Secret]) -> dict[str, RateLimit]:
+    return {owner: limit for secret in secrets for owner, limit in secret.limits.items()}
+
+
+def _over_limit(retry_seconds: int) -> RefusalError:
+    return RefusalError(
+        429, "a credential for it has reached its rate limit", "rate-limit", retry_seconds=retry_seconds
+    )
 
 
 def _details(attempt: Attempt, verdict: Verdict, request: Request | None) -> Details:

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from dataclasses import replace
 from typing import Any
 
 import grpc
@@ -25,6 +26,7 @@ from hullbox.gateway.outside import Outside
 from hullbox.gateway.policy import OperatorRules
 from hullbox.host.files import MIB
 from hullbox.rpc import wire
+from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 from hullbox.rpc.handoff import HandoffClient
@@ -104,7 +106,7 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
 
 @asynccontextmanager
 async def running(
-    settings: Settings, outside: Outside, endpoint: Endpoint, own_port: int, authority_pem: str
+    settings: Settings, outside: Outside, endpoint: Endpoint, own_port: int, authority_pem: str, *, in_cluster: bool
 ) -> AsyncIterator[None]:
     layout = Layout(settings.data_dir)
     names = filter(None, map(canonical_name, (endpoint.domain_name, endpoint.host)))
@@ -116,6 +118,9 @@ async def running(
         ledger = undo.enter_context(closing(Ledger(layout.gateway_ledger)))
         worker = undo.enter_context(closing(HandoffClient(layout.listeners_socket)))
         commons = Commons(operator, outside, Leaves(authority_pem), ledger, settings.egress_mib_per_second * MIB)
+        if in_cluster:
+            relay = await undo.enter_async_context(wire.local_channel(layout.relay_socket))
+            commons = replace(commons, cluster=ClusterClient(relay))
         service = GatewayService(commons, worker)
         undo.push_async_callback(service.close)
         undo.callback(asyncio.create_task(_purge_forever(ledger)).cancel)

@@ -90,6 +90,9 @@ class Flow:
             raise self.failure
         self.checkpoint.check(self.attempt, request)
 
+    async def charge(self, request: Request) -> None:
+        await self.checkpoint.charge(self.attempt, request)
+
     def screen(self, request: Request) -> Approval:
         approval = self.checkpoint.screen(self.attempt, request)
         self._used |= {(secret.id, secret.bindings) for secret in approval.secrets}

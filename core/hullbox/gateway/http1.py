@@ -105,6 +105,7 @@ class _Exchange:
         passage, request = self._passage, self._request
         passage.precheck(request)
         server = _Side(await passage.upstream(), h11.CLIENT)
+        await passage.charge(request)
         approval = passage.screen(request)
         framing = _UPGRADE * request.is_websocket + [(b"Transfer-Encoding", b"chunked")] * self._is_chunked
         headers = [(b"Host", passage.authority), *approval.headers, *framing]

@@ -311,6 +311,7 @@ class _Exchange:
         self._passage.precheck(request)
         if (server := self._connections.server) is None:
             raise self._passage.failure or RefusalError(502, "it has no connection")
+        await self._passage.charge(request)
         while server.h2.open_outbound_streams >= server.h2.remote_settings.max_concurrent_streams:
             if self._connections.server_is_leaving:
                 break

@@ -28,6 +28,9 @@ class Passage(Protocol):
 
     def drop_upstream(self) -> None: ...
 
+    async def charge(self, request: Request) -> None:
+        """Comes before `screen`."""
+
     def screen(self, request: Request) -> Approval:
         """Send the request without awaiting anything after this, so that no change of policy comes between."""
 

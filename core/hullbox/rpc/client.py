@@ -1,64 +1,49 @@
 """The engine's handle on a worker."""
 
-import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import aclosing, contextmanager
-from dataclasses import asdict, fields
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import aclosing
+from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
 
 import grpc
 
+from hullbox.domain.cluster import LAST_EPOCH
 from hullbox.domain.image import ImageReference
 from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.machine import Disk, Identity, Machine
 from hullbox.domain.recipe import Login
-from hullbox.domain.storage import Item, Kind, WorkerStatus
+from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.storage import Item, Kind
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
-from hullbox.rpc.handoff import HandoffClient
 
 # The worker bounds each of its own steps. These catch a worker that hangs.
 _CHANGE_TIMEOUT_SECONDS = 3600
 _QUERY_TIMEOUT_SECONDS = 60
 
 
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except grpc.aio.AioRpcError as failure:
-        raise wire.error_from(failure) from failure
-
-
 async def _change(method: Callable[..., Awaitable[pb.Condition]], request: object) -> Condition:
-    with _translated():
+    with wire.translated():
         return wire.condition_from(await method(request, timeout=_CHANGE_TIMEOUT_SECONDS))
 
 
 class WorkerClient:
-    def __init__(self, grpc_socket: Path, handoff_socket: Path) -> None:
-        self._channel = grpc.aio.insecure_channel(f"unix:{grpc_socket}", options=wire.CHANNEL_OPTIONS)
-        self._stub = worker_pb2_grpc.WorkerStub(self._channel)
-        self._handoff = HandoffClient(handoff_socket)
-
-    async def close(self) -> None:
-        self._handoff.close()
-        await self._channel.close(None)
+    def __init__(self, channel: grpc.aio.Channel) -> None:
+        self._stub = worker_pb2_grpc.WorkerStub(channel)
 
     async def describe(self) -> pb.DescribeReply:
-        with _translated():
+        with wire.translated():
             return await self._stub.Describe(pb.DescribeRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
     async def prepare(self, machine: Machine, memory: bool) -> Disk:
         request = pb.PrepareRequest(machine=wire.machine_message(machine), memory=memory)
-        with _translated():
+        with wire.translated():
             reply = await self._stub.Prepare(request, timeout=_CHANGE_TIMEOUT_SECONDS)
         return Disk(reply.disk_version, reply.disk_mib)
 
     async def import_id(self, image: ImageReference) -> str:
-        with _translated():
+        with wire.translated():
             return (
                 await self._stub.FindImage(pb.Image(reference=str(image)), timeout=_QUERY_TIMEOUT_SECONDS)
             ).import_id
@@ -69,7 +54,7 @@ class WorkerClient:
         """Returns the image's variables. The caller bounds its time."""
         given, env = pb.Login(**asdict(login)) if login else None, {}
         request = pb.LoadImageRequest(sandbox_id=sandbox_id, image=pb.Image(reference=str(image)), login=given)
-        with _translated():
+        with wire.translated():
             async with aclosing(wire.follow(self._stub.LoadImage(request))) as replies:
                 async for reply in replies:
                     env = dict(reply.env)
@@ -86,6 +71,7 @@ class WorkerClient:
         memory: bool,
         *,
         spare: bool = False,
+        epoch: int = 0,
     ) -> Condition:
         request = pb.StartRequest(
             sandbox_id=sandbox_id,
@@ -94,6 +80,7 @@ class WorkerClient:
             snapshot_id=snapshot_id or "",
             memory=memory,
             spare=spare,
+            epoch=epoch,
         )
         return await _change(self._stub.Start, request)
 
@@ -101,37 +88,54 @@ class WorkerClient:
         request = pb.ClaimRequest(sandbox_id=sandbox_id, identity=wire.identity_message(identity))
         return await _change(self._stub.Claim, request)
 
-    async def pause(self, sandbox_id: str) -> Condition:
-        return await _change(self._stub.Pause, pb.SandboxRequest(sandbox_id=sandbox_id))
+    async def pause(self, sandbox: Sandbox) -> Condition:
+        return await _change(self._stub.Pause, pb.SandboxRequest(sandbox_id=sandbox.id, epoch=sandbox.place.epoch))
 
-    async def suspend(self, sandbox_id: str, memory: bool, require_agent: bool, if_idle_seconds: int) -> Condition:
+    async def suspend(
+        self, sandbox: Sandbox, memory: bool, require_agent: bool = False, if_idle_seconds: int = 0
+    ) -> Condition:
         request = pb.SuspendRequest(
-            sandbox_id=sandbox_id, memory=memory, require_agent=require_agent, if_idle_seconds=if_idle_seconds
+            sandbox_id=sandbox.id,
+            memory=memory,
+            require_agent=require_agent,
+            if_idle_seconds=if_idle_seconds,
+            epoch=sandbox.place.epoch,
+            saved_id=sandbox.place.saving_id or "",
+            parent_id=sandbox.place.saved_id or "",
         )
         return await _change(self._stub.Suspend, request)
 
-    async def wake(self, sandbox_id: str, machine: Machine, identity: Identity, memory: bool) -> Condition:
+    async def wake(self, sandbox: Sandbox, identity: Identity, memory: bool) -> Condition:
         request = pb.WakeRequest(
-            sandbox_id=sandbox_id,
-            machine=wire.machine_message(machine),
+            sandbox_id=sandbox.id,
+            machine=wire.machine_message(sandbox.machine),
             identity=wire.identity_message(identity),
             memory=memory,
+            epoch=sandbox.place.epoch,
+            saved_id=(sandbox.place.is_saved and sandbox.place.saved_id) or "",
         )
         return await _change(self._stub.Wake, request)
 
-    async def stop(self, sandbox_id: str) -> Condition:
-        return await _change(self._stub.Stop, pb.SandboxRequest(sandbox_id=sandbox_id))
+    async def stop(self, sandbox_id: str, epoch: int = LAST_EPOCH) -> Condition:
+        return await _change(self._stub.Stop, pb.SandboxRequest(sandbox_id=sandbox_id, epoch=epoch))
 
     async def inspect(self, sandbox_id: str) -> Condition:
         return await _change(self._stub.Inspect, pb.SandboxRequest(sandbox_id=sandbox_id))
 
-    async def snapshot(self, sandbox_id: str, snapshot_id: str, memory: bool, flush: bool) -> Condition:
-        request = pb.SnapshotRequest(sandbox_id=sandbox_id, snapshot_id=snapshot_id, memory=memory, flush=flush)
+    async def snapshot(self, sandbox: Sandbox, snapshot_id: str, memory: bool, flush: bool) -> Condition:
+        request = pb.SnapshotRequest(
+            sandbox_id=sandbox.id,
+            snapshot_id=snapshot_id,
+            memory=memory,
+            flush=flush,
+            epoch=sandbox.place.epoch,
+            parent_id=sandbox.place.saved_id or "",
+        )
         return await _change(self._stub.Snapshot, request)
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
         request = pb.DeleteSnapshotRequest(snapshot_id=snapshot_id)
-        with _translated():
+        with wire.translated():
             await self._stub.DeleteSnapshot(request, timeout=_CHANGE_TIMEOUT_SECONDS)
 
     async def states(self) -> dict[str, State]:
@@ -141,35 +145,31 @@ class WorkerClient:
         return set((await self._list()).snapshot_ids)
 
     async def _list(self) -> pb.ListReply:
-        with _translated():
+        with wire.translated():
             return await self._stub.List(pb.ListRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
     async def idle_seconds(self, sandbox_ids: Iterable[str]) -> dict[str, float]:
         request = pb.IdlenessRequest(sandbox_ids=sandbox_ids)
-        with _translated():
+        with wire.translated():
             return dict((await self._stub.Idleness(request, timeout=_QUERY_TIMEOUT_SECONDS)).idle_seconds)
 
-    async def status(self) -> WorkerStatus:
-        with _translated():
-            reply = await self._stub.Status(pb.StatusRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
-        return WorkerStatus(**{field.name: getattr(reply, field.name) for field in fields(WorkerStatus)})
+    async def status(self) -> pb.StatusReply:
+        with wire.translated():
+            return await self._stub.Status(pb.StatusRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
     async def inventory(self) -> list[Item]:
-        with _translated():
+        with wire.translated():
             return [
                 Item(Kind(one.kind), one.name, one.size_bytes, datetime.fromtimestamp(one.used_at_unix_seconds, UTC))
                 async for one in self._stub.Inventory(pb.InventoryRequest(), timeout=_CHANGE_TIMEOUT_SECONDS)
             ]
 
     async def discard(self, kind: Kind, name: str) -> None:
-        with _translated():
+        with wire.translated():
             await self._stub.Discard(pb.Item(kind=kind, name=name), timeout=_CHANGE_TIMEOUT_SECONDS)
 
     async def watch(self) -> AsyncIterator[None]:
         """Yields when the worker is up, and then whenever it loses a VM. Raises when it goes down."""
-        with _translated():
+        with wire.translated():
             async for _ in wire.follow(self._stub.Watch(pb.WatchRequest(), wait_for_ready=True)):
                 yield
-
-    async def tcp_socket(self, sandbox_id: str) -> socket.socket:
-        return (await self._handoff.sockets(sandbox_id))[0]

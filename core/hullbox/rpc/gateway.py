@@ -1,8 +1,7 @@
 """The engine's handle on a gateway."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import AsyncIterator
+from functools import partial
 
 import grpc
 from pydantic import TypeAdapter
@@ -19,28 +18,20 @@ _MAX_GRANT_BYTES = 8 * 1024 * 1024
 _GRANT, _RECORD = TypeAdapter(Grant), TypeAdapter(AuditRecord)
 
 
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except grpc.aio.AioRpcError as failure:
-        raise UnavailableError("The gateway is not answering. Try again shortly.") from failure
+_translated = partial(wire.translated, lambda _: UnavailableError("The gateway is not answering. Try again shortly."))
 
 
 class GatewayClient:
-    def __init__(self, path: Path) -> None:
-        self._channel = grpc.aio.insecure_channel(f"unix:{path}", options=wire.CHANNEL_OPTIONS)
-        self._stub = gateway_pb2_grpc.GatewayStub(self._channel)
-
-    async def close(self) -> None:
-        await self._channel.close(None)
+    def __init__(self, channel: grpc.aio.Channel, *, is_local: bool = True) -> None:
+        self._stub = gateway_pb2_grpc.GatewayStub(channel)
+        self._is_local = is_local
 
     async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> None:
         if len(encoded := _GRANT.dump_json(grant)) > _MAX_GRANT_BYTES:
             raise TooLargeError(f"Its policy and credentials come to over {_MAX_GRANT_BYTES} bytes")
         request = pb.AttachRequest(sandbox_id=sandbox_id, parent_id=parent_id, grant=encoded)
         with _translated():
-            await self._stub.Attach(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=True)
+            await self._stub.Attach(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=self._is_local)
 
     async def detach(self, sandbox_id: str) -> None:
         with _translated():

@@ -1,13 +1,19 @@
 """Turns domain values and errors into gRPC's, and back."""
 
-from collections.abc import AsyncGenerator
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 
 from hullbox.domain import errors
+from hullbox.domain.cluster import Stored
 from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.machine import Identity, Machine, Size
+from hullbox.domain.storage import WorkerStatus
 from hullbox.rpc.generated import worker_pb2 as pb
 
 T = TypeVar("T")
@@ -43,6 +49,19 @@ def error_from(failure: grpc.aio.AioRpcError) -> errors.HullboxError:
     if failure.code() == grpc.StatusCode.UNKNOWN:
         return errors.VmError("The worker failed. The server's log has the cause.")
     return errors.UnavailableError("The worker is not answering. Try again shortly.")
+
+
+@contextmanager
+def translated(error_of: Callable[[grpc.aio.AioRpcError], errors.HullboxError] = error_from) -> Iterator[None]:
+    try:
+        yield
+    except grpc.aio.AioRpcError as failure:
+        raise error_of(failure) from failure
+    except asyncio.CancelledError:
+        # Closing a channel cancels its calls, and not their callers.
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        raise errors.UnavailableError("The worker has left the cluster. Try again shortly.") from None
 
 
 async def follow(call: "grpc.aio.UnaryStreamCall[Any, T]") -> AsyncGenerator[T]:
@@ -85,8 +104,22 @@ def condition_message(condition: Condition) -> pb.Condition:
         has_memory=condition.has_memory,
         loss=condition.loss,
         vmm_seconds=condition.vmm_seconds,
+        stored=pb.Stored(**asdict(condition.stored)) if condition.stored else None,
     )
 
 
 def condition_from(message: pb.Condition) -> Condition:
-    return Condition(State(message.state), message.has_memory, message.loss, message.vmm_seconds)
+    given = message.stored
+    stored = Stored(given.id, given.fit, given.size_bytes, tuple(given.packs)) if given.id else None
+    return Condition(State(message.state), message.has_memory, message.loss, message.vmm_seconds, stored)
+
+
+def status_from(message: pb.StatusReply) -> WorkerStatus:
+    return WorkerStatus(
+        *(message.name, message.vmm, message.cpus, message.memory_mib, message.promised_memory_mib),
+        *(message.vms, message.disk_bytes, message.free_disk_bytes),
+    )
+
+
+def local_channel(path: Path) -> grpc.aio.Channel:
+    return grpc.aio.insecure_channel(f"unix:{path}", options=CHANNEL_OPTIONS)

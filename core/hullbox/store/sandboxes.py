@@ -12,7 +12,9 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
+from hullbox.domain.cluster import Place
 from hullbox.domain.egress import NetworkPolicy
+from hullbox.domain.errors import UnavailableError
 from hullbox.domain.lifecycle import Intent, Policy, Rest, State
 from hullbox.domain.machine import BASE_DISK, Machine, Size, Startup
 from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery, TeamEvent
@@ -23,6 +25,7 @@ from hullbox.store.database import Database
 from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow, UtcTime
 
 MAX_EVENTS = 1000
+_MOVED = "The sandbox has moved to another worker meanwhile. Try again."
 _POLICY, _REST, _NETWORK = TypeAdapter(Policy), TypeAdapter(Rest), TypeAdapter(NetworkPolicy)
 _ADD, _ADD_LABEL, _ADD_EVENT = insert(SandboxRow), insert(LabelRow), insert(EventRow)
 _COUNT_SPAWN = (
@@ -32,6 +35,7 @@ _COUNT_SPAWN = (
 )
 _NOT_ENDED = col(SandboxRow.ended_at).is_(None)
 _IS_BUILDER = col(SandboxRow.build_id).is_not(None)
+_MAY_HAVE_VM = or_(SandboxRow.state != State.SUSPENDED, col(SandboxRow.intent).is_not(None))
 _VISIBLE: tuple[ColumnElement[bool], ...] = (
     _NOT_ENDED,
     or_(col(SandboxRow.intent).is_(None), col(SandboxRow.intent).not_in([Intent.CREATE, Intent.DELETE])),
@@ -123,38 +127,47 @@ class SandboxStore:
         due = col(SandboxRow.due_at)
         return await self._all(select(SandboxRow).where(*_VISIBLE, due.is_not(None)).order_by(due).limit(limit))
 
-    async def unended(self) -> dict[str, State | None]:
-        """The state of each, or None where a change is under way."""
+    async def unended(self, worker: int | None) -> dict[str, State | None]:
+        """The state of each on that worker, or None where a change is under way. One machine's worker is None."""
+        own = select(SandboxRow.id, SandboxRow.state, SandboxRow.intent).where(_NOT_ENDED, SandboxRow.worker == worker)
         async with self._database.reading() as session:
-            rows = await session.exec(select(SandboxRow.id, SandboxRow.state, SandboxRow.intent).where(_NOT_ENDED))
-            return {sandbox_id: None if intent else State(state) for sandbox_id, state, intent in rows}
+            return {name: None if intent else State(state) for name, state, intent in await session.exec(own)}
+
+    async def changing_nowhere(self) -> list[str]:
+        strays = select(SandboxRow.id).where(col(SandboxRow.intent).is_not(None), col(SandboxRow.worker).is_(None))
+        async with self._database.reading() as session:
+            return list(await session.exec(strays))
 
     async def builders(self) -> list[Sandbox]:
         return await self._all(select(SandboxRow).where(*_VISIBLE, _IS_BUILDER))
 
-    async def policies_of_vms(self) -> dict[str, Policy]:
+    async def policies_of_vms(self, worker: int | None) -> dict[str, Policy]:
         """Of the sandboxes that are running or paused, by id."""
         has_vm = select(SandboxRow.id, SandboxRow.policy).where(*_VISIBLE, SandboxRow.state != State.SUSPENDED)
         async with self._database.reading() as session:
-            return {sandbox_id: _POLICY.validate_python(policy) for sandbox_id, policy in await session.exec(has_vm)}
+            rows = await session.exec(has_vm.where(SandboxRow.worker == worker))
+            return {sandbox_id: _POLICY.validate_python(policy) for sandbox_id, policy in rows}
 
-    async def with_vms(self, team_id: str | None) -> list[str]:
-        """The ids of those that have a VM or may be getting one, of one team or of all."""
-        awake = or_(SandboxRow.state != State.SUSPENDED, col(SandboxRow.intent).is_not(None))
-        statement = select(SandboxRow.id).where(
-            _NOT_ENDED, awake, *([SandboxRow.team_id == team_id] if team_id else [])
+    async def with_vms(self, team_id: str | None) -> dict[str, int | None]:
+        """The workers of those that have a VM or may be getting one, of one team or of all."""
+        statement = select(SandboxRow.id, SandboxRow.worker).where(
+            _NOT_ENDED, _MAY_HAVE_VM, *([SandboxRow.team_id == team_id] if team_id else [])
         )
         async with self._database.reading() as session:
-            return list(await session.exec(statement))
+            return dict((await session.exec(statement)).all())
 
     async def save(self, sandbox: Sandbox, event: Event | None) -> None:
-        await self._update(sandbox.id, event, **_changeable(sandbox))
+        is_found = await self._update(sandbox.id, event, _is_current(sandbox), **changeable(sandbox))
+        if sandbox.place.epoch and not is_found:
+            raise UnavailableError(_MOVED)
 
     async def save_getting_vm(self, sandbox: Sandbox) -> None:
         """Within its team's quota."""
         async with self._database.writing(locks_its_rows=True) as session:
             await quotas.admit_in(session, sandbox.team_id, sandbox_usage(sandbox.machine.size, is_new=False))
-            await session.exec(update(SandboxRow).where(col(SandboxRow.id) == sandbox.id).values(_changeable(sandbox)))
+            own = update(SandboxRow).where(col(SandboxRow.id) == sandbox.id, _is_current(sandbox))
+            if not (await session.exec(own.values(changeable(sandbox)))).rowcount:
+                raise UnavailableError(_MOVED)
 
     async def note(self, sandbox_id: str, event: Event) -> None:
         await self._update(sandbox_id, event, id=sandbox_id)
@@ -165,6 +178,7 @@ class SandboxStore:
     async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> None:
         """The record stays for a while to say why, without the user's variables and header rules."""
         emptied: dict[str, Any] = {"env": {}, "network": {}, "startup": {}}
+        emptied |= dict.fromkeys(("worker", "saved_id", "saving_id"))
         await self._update(sandbox_id, None, state=State.DELETED, intent=None, ended_at=ended_at, **emptied)
 
     async def remove(self, sandbox_id: str) -> None:
@@ -179,9 +193,9 @@ class SandboxStore:
         async with self._database.reading() as session:
             return [_sandbox(row) for row in await session.exec(statement)]
 
-    async def _update(self, sandbox_id: str, event: Event | None, **values: object) -> None:
+    async def _update(self, sandbox_id: str, event: Event | None, *only: ColumnElement[bool], **values: Any) -> bool:
         async with self._database.writing(locks_its_rows=True) as session:
-            changing = update(SandboxRow).where(col(SandboxRow.id) == sandbox_id).values(**values)
+            changing = update(SandboxRow).where(col(SandboxRow.id) == sandbox_id, *only).values(**values)
             owner = (await session.exec(changing.returning(col(SandboxRow.team_id), col(SandboxRow.build_id)))).first()
             team_id = owner[0] if owner and not owner[1] else None
             if event and team_id:
@@ -194,6 +208,11 @@ class SandboxStore:
                 await session.exec(delete(EventRow).where(own, col(EventRow.id) <= surplus))
         if event and team_id:
             self.on_event(team_id)
+        return owner is not None
+
+
+def _is_current(sandbox: Sandbox) -> ColumnElement[bool]:
+    return col(SandboxRow.epoch) <= sandbox.place.epoch
 
 
 def _event(row: EventRow) -> Event:
@@ -204,7 +223,7 @@ def _digest(key: str, value: str) -> str:
     return hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:32]
 
 
-def _changeable(sandbox: Sandbox) -> dict[str, Any]:
+def changeable(sandbox: Sandbox) -> dict[str, Any]:
     return {
         "state": sandbox.state,
         "intent": sandbox.intent,
@@ -216,6 +235,7 @@ def _changeable(sandbox: Sandbox) -> dict[str, Any]:
         "created_at": sandbox.created_at,
         "started_at": sandbox.started_at,
         "expires_at": sandbox.expires_at,
+        **vars(sandbox.place),
     }
 
 
@@ -241,7 +261,7 @@ def _row(sandbox: Sandbox) -> dict[str, Any]:
         mounts=list(map(asdict, sandbox.mounts)),
         startup=asdict(sandbox.startup),
         build_id=sandbox.build_id,
-        **_changeable(sandbox),
+        **changeable(sandbox),
     )
 
 
@@ -273,6 +293,7 @@ def _sandbox(row: SandboxRow) -> Sandbox:
         mounts=tuple(Mount(**mount) for mount in row.mounts or ()),
         startup=Startup(**row.startup or {}),
         build_id=row.build_id,
+        place=Place(row.worker, row.epoch, row.saved_id, row.saved_at, row.is_saved, row.saving_id),
     )
 
 

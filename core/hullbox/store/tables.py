@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, Integer, TypeDecorator
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, Integer, TypeDecorator, text
 from sqlmodel import Field, SQLModel
 
 # SQLite can alter only constraints that have names.
@@ -26,6 +26,11 @@ class UtcTime(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value.replace(tzinfo=UTC) if value else None
+
+
+def _where_set(table: str, column: str) -> Index:
+    condition = text(f"{column} IS NOT NULL")
+    return Index(f"ix_{table}_{column}", column, sqlite_where=condition, postgresql_where=condition)
 
 
 class TeamRow(SQLModel, table=True):
@@ -58,6 +63,7 @@ class SandboxRow(SQLModel, table=True):
         Index("ix_sandboxes_state", "team_id", "state"),
         Index("ix_sandboxes_due", "ended_at", "due_at"),
         Index("ix_sandboxes_idempotency", "team_id", "idempotency_key", unique=True),
+        *(_where_set("sandboxes", column) for column in ("worker", "saved_id", "saving_id", "intent")),
     )
 
     id: str = Field(primary_key=True)
@@ -93,6 +99,13 @@ class SandboxRow(SQLModel, table=True):
     mounts: list[dict[str, str]] | None = Field(default=None, sa_type=JSON)
     startup: dict[str, str] | None = Field(default=None, sa_type=JSON)
     build_id: str | None = None
+    # The rest is its place in a cluster.
+    worker: int | None = Field(default=None, foreign_key="workers.id")
+    epoch: int = Field(default=0, sa_type=BigInteger)
+    saved_id: str | None = Field(default=None, foreign_key="saved.id")
+    saved_at: datetime | None = Field(default=None, sa_type=UtcTime)
+    is_saved: bool = False
+    saving_id: str | None = None
 
 
 class LabelRow(SQLModel, table=True):
@@ -248,3 +261,109 @@ class AuditRow(SQLModel, table=True):
     count: int
     needs: str | None
     details: dict[str, Any] = Field(sa_type=JSON)
+
+
+# The tables below stay empty on one machine. `hullbox.store.cluster` queries them.
+
+
+class ClusterRow(SQLModel, table=True):
+    """There is one if the database is a cluster's."""
+
+    __tablename__ = "cluster"
+
+    id: str = Field(primary_key=True)
+
+
+class ReplicaRow(SQLModel, table=True):
+    __tablename__ = "replicas"
+
+    id: str = Field(primary_key=True)
+    expires_at: datetime = Field(sa_type=UtcTime)
+    is_dead: bool
+
+
+class HoldRow(SQLModel, table=True):
+    """A lock or a pin. Unlike PostgreSQL's own locks, it outlasts a restart of the database."""
+
+    __tablename__ = "holds"
+
+    key: str = Field(primary_key=True)
+    replica: str = Field(foreign_key="replicas.id", ondelete="CASCADE")
+    token: int = Field(sa_type=BigInteger)
+    is_awaited: bool
+    pin: str | None
+
+
+class WorkerRow(SQLModel, table=True):
+    """One lease. A worker that has lost its lease comes back as another row."""
+
+    __tablename__ = "workers"
+    __table_args__ = (Index("ix_workers_fit", "fit", "free_mib"),)
+
+    id: int | None = Field(default=None, primary_key=True)
+    name: str
+    address: str
+    expires_at: datetime = Field(sa_type=UtcTime)
+    fit: str
+    lineage: str
+    status: dict[str, Any] | None = Field(sa_type=JSON)
+    limit_mib: int = Field(sa_type=BigInteger)
+    limit_vms: int
+    free_mib: int = Field(sa_type=BigInteger, index=True)
+    free_vms: int
+    is_prepared: bool
+    is_draining: bool
+    is_lost: bool
+
+
+class SavedRow(SQLModel, table=True):
+    """A saved VM in the bucket."""
+
+    __tablename__ = "saved"
+
+    id: str = Field(primary_key=True)
+    fit: str
+    size_bytes: int = Field(sa_type=BigInteger)
+    created_at: datetime = Field(sa_type=UtcTime)
+
+
+class PackRow(SQLModel, table=True):
+    """A pack that a saved VM needs. It is named by the saved VM that brought it, which may be gone."""
+
+    __tablename__ = "packs"
+
+    saved_id: str = Field(primary_key=True, foreign_key="saved.id", ondelete="CASCADE")
+    pack: str = Field(primary_key=True, index=True)
+
+
+class CachedRow(SQLModel, table=True):
+    __tablename__ = "cached"
+    __table_args__ = (Index("ix_cached_saved_id", "saved_id", "shuffle"),)
+
+    worker: int = Field(primary_key=True, foreign_key="workers.id", ondelete="CASCADE")
+    saved_id: str = Field(primary_key=True, foreign_key="saved.id", ondelete="CASCADE")
+    shuffle: float
+    """Random, so that a few of the workers that have it can be drawn without reading them all."""
+
+
+class SpareRow(SQLModel, table=True):
+    __tablename__ = "spares"
+    __table_args__ = (Index("ix_spares_pool", "template_id", "tag", "created_at"),)
+
+    id: str = Field(primary_key=True)
+    template_id: str
+    tag: str
+    saved_id: str | None
+    worker: int = Field(foreign_key="workers.id", ondelete="CASCADE", index=True)
+    is_ready: bool
+    created_at: datetime = Field(sa_type=UtcTime)
+
+
+class WindowRow(SQLModel, table=True):
+    """What has been spent of a credential's rate limit."""
+
+    __tablename__ = "windows"
+
+    credential_id: str = Field(primary_key=True)
+    began_at: datetime = Field(sa_type=UtcTime)
+    spent: int = Field(sa_type=BigInteger)

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import stat
 import time
+from contextlib import closing
 
 FORMAT_VERSION = 1
 INDEX, DATA = "index.db", "data"
@@ -17,7 +18,6 @@ _ENTRY_BYTES = 512
 # A node costs its size, rounded down to blocks, and one block more.
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
-PRAGMA journal_mode = WAL;
 BEGIN;
 CREATE TABLE nodes (
     id INTEGER PRIMARY KEY AUTOINCREMENT, mode, uid, gid, links, size, atime_ns, mtime_ns, ctime_ns, target
@@ -47,7 +47,7 @@ class UnknownFormatError(Exception):
     pass
 
 
-def create(folder: str) -> None:
+def create(folder: str, *, is_shared: bool = False) -> None:
     """Its group may change it too, since every sandbox's server has a uid of its own."""
     for path in (folder, f"{folder}/{DATA}"):
         os.mkdir(path)
@@ -56,11 +56,22 @@ def create(folder: str) -> None:
     os.chmod(f"{folder}/{INDEX}", 0o660)
     index = sqlite3.connect(f"{folder}/{INDEX}", isolation_level=None)
     try:
-        index.executescript(_SCHEMA)
+        index.executescript(_journal(is_shared) + _SCHEMA)
         root = (ROOT, stat.S_IFDIR | 0o777, FIRST_USER, FIRST_USER, 1, 0, *[time.time_ns()] * 3, None)
         index.execute("INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", root)
     finally:
         index.close()
+
+
+def share(folder: str) -> None:
+    """Ready a copy of one machine's volume for a cluster."""
+    with closing(connect(folder)) as index:
+        index.executescript(_journal(is_shared=True))
+
+
+def _journal(is_shared: bool) -> str:
+    """A write-ahead log needs shared memory, so several hosts must do with a rollback journal and file locks."""
+    return f"PRAGMA journal_mode = {'DELETE' if is_shared else 'WAL'};"
 
 
 def connect(folder: str) -> sqlite3.Connection:

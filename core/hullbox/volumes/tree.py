@@ -213,7 +213,8 @@ class Tree:
             self._unsynced.discard(number)
         # Never the index itself: closing it would drop this process's locks on it.
         for name in (DATA, f"{INDEX}-wal", ""):
-            with _opened(os.path.join(self._folder, name), os.O_RDONLY) as file:
+            # A cluster's volume has no log.
+            with suppress(FileNotFoundError), _opened(os.path.join(self._folder, name), os.O_RDONLY) as file:
                 os.fsync(file)
 
     def erase(self) -> None:

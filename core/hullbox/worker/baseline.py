@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from hullbox.host import checksums
 from hullbox.host.checksums import Checksum
 
-_FOLDER = "baseline"
+FOLDER = "baseline"
 _INDEX = "checksums.json"
 _CHECKSUMS = TypeAdapter(dict[str, Checksum])
 
@@ -27,13 +27,13 @@ class Baseline:
     @classmethod
     def kept_in(cls, parent: Path) -> "Baseline":
         try:
-            return cls(parent / _FOLDER, _CHECKSUMS.validate_json((parent / _FOLDER / _INDEX).read_bytes()))
+            return cls(parent / FOLDER, _CHECKSUMS.validate_json((parent / FOLDER / _INDEX).read_bytes()))
         except (OSError, ValueError):
             return cls()
 
     def keep_in(self, parent: Path) -> None:
         """The index comes last, so a crash leaves none."""
-        folder = parent / _FOLDER
+        folder = parent / FOLDER
         folder.mkdir()
         for name in self.sums:
             (folder / name).hardlink_to(self.folder / name)

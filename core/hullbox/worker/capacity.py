@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import NoCapacityError
 from hullbox.domain.machine import Size
-from hullbox.domain.storage import WorkerStatus
 from hullbox.host.files import MIB
+from hullbox.rpc.generated.worker_pb2 import StatusReply
 from hullbox.worker.storage import Storage
 
 
@@ -24,13 +24,19 @@ class Capacity:
         self._memory_mib = int(host_memory_mib() * settings.memory_overcommit)
         self._saving_mib = 0
 
-    def status(self, vmm: str, sizes: Collection[Size]) -> WorkerStatus:
-        return WorkerStatus(
-            *(os.uname().nodename, vmm, os.cpu_count() or 1, host_memory_mib()),
+    def status(self, vmm: str, sizes: Collection[Size]) -> StatusReply:
+        return StatusReply(
+            name=self._settings.worker_name or os.uname().nodename,
+            vmm=vmm,
+            cpus=os.cpu_count() or 1,
+            memory_mib=host_memory_mib(),
             promised_memory_mib=sum(size.memory_mib for size in sizes),
             vms=len(sizes),
             disk_bytes=shutil.disk_usage(self._storage.root).total,
             free_disk_bytes=self._storage.free_bytes(),
+            memory_limit_mib=self._memory_mib,
+            vm_limit=min(self._settings.max_sandboxes, 2**31 - 1),
+            has_disk_room=not self._storage.has_failed and self._free_mib() >= self._settings.min_free_disk_mib,
         )
 
     def holds(self, sizes: Collection[Size]) -> bool:
@@ -61,12 +67,12 @@ class Capacity:
             )
 
     @contextmanager
-    def saving(self, needed_bytes: int) -> Iterator[None]:
+    def saving(self, needed_bytes: int, doing: str = "saving") -> Iterator[None]:
         """Refuse beforehand, since a write that fails under a loop image turns all the storage read-only."""
         needed_mib, spare_mib = needed_bytes // MIB, self._settings.min_free_disk_mib // 2
         if (free_mib := self._free_mib()) < needed_mib + spare_mib:
             raise NoCapacityError(
-                f"Not enough disk space: {free_mib} MiB is free, and saving this sandbox may take {needed_mib} MiB "
+                f"Not enough disk space: {free_mib} MiB is free, and {doing} this sandbox may take {needed_mib} MiB "
                 f"and must leave {spare_mib} MiB. The sandbox was left as it is. Free some space, and try again."
             )
         self._saving_mib += needed_mib

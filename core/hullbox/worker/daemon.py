@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import grpc
 
+from hullbox.bucket.objects import Bucket
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
@@ -18,6 +19,7 @@ from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import worker_pb2_grpc
 from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.disks import Disks
+from hullbox.worker.exports import Exports
 from hullbox.worker.fleet import Fleet
 from hullbox.worker.hypervisor import BootFiles, Hypervisor
 from hullbox.worker.inventory import Inventory
@@ -57,11 +59,15 @@ def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[Hypervi
 
 
 @asynccontextmanager
-async def running(settings: Settings, trusted_certificate: str) -> AsyncIterator[None]:
+async def running(settings: Settings, trusted_certificate: str, cluster_id: str | None) -> AsyncIterator[None]:
     """Serve the engine until the context ends. The VMs run on after that."""
     layout = Layout(settings.data_dir)
     hypervisor, templates = await asyncio.to_thread(assemble, settings, trusted_certificate)
-    fleet = Fleet(hypervisor, templates, Storage(layout), settings)
+    exports = Exports(Bucket(settings, cluster_id), Storage(layout)) if cluster_id else None
+    # The programs that we start handle what guests and registries send.
+    for name in [name for name in os.environ if exports and name.startswith("AWS_")]:
+        del os.environ[name]
+    fleet = Fleet(hypervisor, templates, Storage(layout), settings, exports)
     images = Images(settings)
     await asyncio.to_thread(images.library.drop_abandoned)
     async with AsyncExitStack() as undo:

@@ -1,20 +1,20 @@
 """The sandboxes on this host: running, paused and suspended, and the snapshots made of them."""
 
 import asyncio
-import errno
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from hullbox.agent.client import Agent
 from hullbox.config.settings import Settings
+from hullbox.domain.cluster import Stored
 from hullbox.domain.errors import (
     HullboxError,
-    NoCapacityError,
     NotFoundError,
     SandboxNotFoundError,
     UnavailableError,
@@ -25,13 +25,16 @@ from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import Disk, Identity, Machine, Size
 from hullbox.domain.sandbox import SANDBOX_ID
-from hullbox.domain.storage import WorkerStatus
 from hullbox.domain.tasks import Tasks
 from hullbox.host import files
 from hullbox.host.linux import proc_field
+from hullbox.rpc.generated.worker_pb2 import StatusReply
 from hullbox.worker import mounts
 from hullbox.worker.capacity import Capacity
+from hullbox.worker.depot import BucketDepot, Depot
 from hullbox.worker.disk_guard import DiskGuard
+from hullbox.worker.exports import Exports
+from hullbox.worker.failures import explained
 from hullbox.worker.hypervisor import Hypervisor, Vm
 from hullbox.worker.resident import Freeze, Resident
 from hullbox.worker.shelf import Shelf
@@ -50,7 +53,12 @@ class Fleet:
     """
 
     def __init__(
-        self, hypervisor: Hypervisor, templates: TemplateSnapshots, storage: Storage, settings: Settings
+        self,
+        hypervisor: Hypervisor,
+        templates: TemplateSnapshots,
+        storage: Storage,
+        settings: Settings,
+        exports: Exports | None,
     ) -> None:
         self._settings = settings
         self._hypervisor = hypervisor
@@ -59,6 +67,12 @@ class Fleet:
         self._capacity = Capacity(settings, storage)
         self._suspended = Shelf(storage.suspended, hypervisor)
         self._snapshots = Shelf(storage.snapshots, hypervisor)
+        self._depot = (
+            BucketDepot(self._snapshots, exports, storage, self._capacity, settings)
+            if exports
+            else Depot(self._snapshots)
+        )
+        self._depot.on_change = self._notify
         self._residents: dict[str, Resident] = {}
         self._sizes: dict[str, Size] = {}
         """Also of VMs that are still starting."""
@@ -112,7 +126,7 @@ class Fleet:
         paused = (name for name, resident in self._residents.items() if resident.is_paused)
         return states | dict.fromkeys(self._sizes, State.RUNNING) | dict.fromkeys(paused, State.PAUSED)
 
-    def status(self) -> WorkerStatus:
+    def status(self) -> StatusReply:
         return self._capacity.status(self._templates.vmm, self._sizes.values())
 
     def snapshot_ids(self) -> list[str]:
@@ -157,7 +171,9 @@ class Fleet:
 
     async def prepare(self, machine: Machine, *, memory: bool) -> Disk:
         with explained():
-            return await self._tasks.finish(self._templates.prepare(machine, memory=memory))
+            disk = await self._tasks.finish(self._templates.prepare(machine, memory=memory))
+            await self._depot.prepare(disk.version)
+            return disk
 
     async def inspect(self, sandbox_id: str) -> Condition:
         """Once any change that is under way has ended."""
@@ -176,11 +192,7 @@ class Fleet:
             )
 
         async def from_snapshot() -> Vm:
-            if checked(UUID, snapshot_id) not in self._snapshots:
-                raise NotFoundError("The snapshot was not found")
-            return await self._snapshots.start(
-                snapshot_id, sandbox_id, machine.size, identity, memory=memory, spare=spare
-            )
+            return await self._depot.start(snapshot_id, sandbox_id, machine.size, identity, memory=memory, spare=spare)
 
         async def start() -> None:
             if self._condition(sandbox_id).state == State.DELETED:
@@ -215,15 +227,19 @@ class Fleet:
 
         return await self._change(sandbox_id, pause)
 
-    async def suspend(self, sandbox_id: str, *, memory: bool, require_agent: bool, if_idle_seconds: int) -> Condition:
+    async def suspend(
+        self, sandbox_id: str, *, memory: bool, require_agent: bool, if_idle_seconds: int, saved_id: str, parent_id: str
+    ) -> Condition:
         async def suspend() -> None:
-            resident = self._residents.get(sandbox_id)
+            resident, folder = self._residents.get(sandbox_id), self._suspended.folder / sandbox_id
+            if resident is None and sandbox_id in self._suspended:
+                await self._depot.store(folder, saved_id, parent_id, None)
             if resident is None or resident.activity.idle_seconds < if_idle_seconds:
                 return
             resident.is_leaving = True
             try:
                 await resident.flush(required=require_agent)
-                await self._save(resident, self._suspended.folder / sandbox_id, memory, keep_frozen=True)
+                await self._save(resident, folder, memory, saved_id, parent_id, keep_frozen=True)
             except BaseException:
                 resident.is_leaving = False
                 raise
@@ -231,11 +247,12 @@ class Fleet:
 
         return await self._change(sandbox_id, suspend)
 
-    async def wake(self, sandbox_id: str, size: Size, identity: Identity, *, memory: bool) -> Condition:
+    async def wake(self, sandbox_id: str, size: Size, identity: Identity, saved_id: str, *, memory: bool) -> Condition:
         identity = mounts.present(self._settings, identity)
 
         async def start() -> Vm:
-            vm = await self._suspended.start(sandbox_id, sandbox_id, size, identity, memory=memory)
+            source = self._depot if saved_id else self._suspended
+            vm = await source.start(saved_id or sandbox_id, sandbox_id, size, identity, memory=memory)
             try:
                 await self._hypervisor.make_durable(vm)
             except OSError:
@@ -246,11 +263,11 @@ class Fleet:
         async def wake() -> None:
             if resident := self._residents.get(sandbox_id):
                 await resident.unpause()
-            elif memory and not self._condition(sandbox_id).has_memory:
+            elif memory and not saved_id and not self._condition(sandbox_id).has_memory:
                 return
             elif sandbox_id in self._wrecks:
                 raise UnavailableError("The sandbox's disk cannot be taken up yet. The server's log has the cause.")
-            elif sandbox_id in self._suspended:
+            elif saved_id or sandbox_id in self._suspended:
                 resident = await self._admit(sandbox_id, size, start)
                 await asyncio.to_thread(self._suspended.remove, sandbox_id)
                 try:
@@ -274,7 +291,11 @@ class Fleet:
             self._hypervisor.hurry(sandbox_id)
         return await self._change(sandbox_id, stop)
 
-    async def snapshot(self, sandbox_id: str, snapshot_id: str, *, memory: bool, flush: bool) -> Condition:
+    async def snapshot(
+        self, sandbox_id: str, snapshot_id: str, parent_id: str, *, memory: bool, flush: bool
+    ) -> Condition:
+        folder = self._snapshots.folder / checked(UUID, snapshot_id)
+
         async def snapshot() -> None:
             async with self._locks[checked(UUID, snapshot_id)]:
                 if (resident := self._residents.get(sandbox_id)) is None:
@@ -283,9 +304,11 @@ class Fleet:
                     resident.activity.touch()
                     if flush or not memory:
                         await resident.flush(required=not memory)
-                    await self._save(resident, self._snapshots.folder / snapshot_id, memory, keep_frozen=False)
+                    await self._save(resident, folder, memory, snapshot_id, parent_id, keep_frozen=False)
+                stored.append(self._depot.stored(folder))
 
-        return await self._change(sandbox_id, snapshot)
+        stored: list[Stored | None] = []
+        return replace(await self._change(sandbox_id, snapshot), stored=stored[0])
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
         async def delete() -> None:
@@ -317,7 +340,8 @@ class Fleet:
             return Condition(State.PAUSED if resident.is_paused else State.RUNNING, vmm_seconds=resident.vm.vmm_seconds)
         if sandbox_id in self._wrecks:
             return Condition(State.SUSPENDED, has_memory=False, loss=self._wrecks[sandbox_id])
-        return self._suspended.condition(sandbox_id)
+        stored = self._depot.stored(self._suspended.folder / sandbox_id)
+        return replace(self._suspended.condition(sandbox_id), stored=stored)
 
     async def _admit(
         self, sandbox_id: str, size: Size, start: Callable[[], Awaitable[Vm]], *, spare: bool = False
@@ -385,14 +409,19 @@ class Fleet:
             await resident.take_over()
             await self._put_to_use(sandbox_id)
 
-    async def _save(self, resident: Resident, target: Path, memory: bool, keep_frozen: bool) -> None:
+    async def _save(
+        self, resident: Resident, target: Path, memory: bool, saved_id: str, parent_id: str, *, keep_frozen: bool
+    ) -> None:
         vm, thaw = resident.vm, partial(resident.thaw, Freeze.SAVE)
+        await self._depot.check()
         async with self._saving:
             with self._capacity.saving(self._bytes_to_save(vm, memory)):
                 await resident.freeze(Freeze.SAVE)
                 try:
                     await self._hypervisor.save(vm, target, memory=memory, on_copied=None if keep_frozen else thaw)
+                    await self._depot.store(target, saved_id, parent_id, vm)
                 except Exception:
+                    await asyncio.to_thread(files.remove_tree, target)
                     with suppress(VmError):
                         await thaw()
                     raise
@@ -444,14 +473,3 @@ class Fleet:
     def _notify(self) -> None:
         for listener in self._listeners:
             listener.set()
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise NoCapacityError("The server's disk is full. Free some space in its data directory.") from error
-        log.exception("A step on the host failed")
-        raise VmError(f"A step on the host failed: {error.strerror or error}. The server's log has more.") from error

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.ids import UUID, checked
@@ -26,7 +25,7 @@ _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.1, 10
 
 def present(settings: Settings, identity: Identity) -> Identity:
     """Without the volumes that have been deleted."""
-    folder = Layout(settings.data_dir).volumes
+    folder = settings.volumes
     kept = {path: name for path, name in identity.volumes.items() if (folder / checked(UUID, name)).exists()}
     return replace(identity, volumes=kept)
 
@@ -63,7 +62,7 @@ class Mounts:
         await asyncio.gather(*self._keepers, return_exceptions=True)
 
     async def _keep(self, vm: Vm, path: str, volume_id: str, first_try: asyncio.Future[str]) -> None:
-        folder, rest_seconds = Layout(self._settings.data_dir).volumes / volume_id, _FIRST_REST_SECONDS
+        folder, rest_seconds = self._settings.volumes / volume_id, _FIRST_REST_SECONDS
         orders = {
             "folder": str(folder),
             "uid": vm.cell.uid,

@@ -1,9 +1,8 @@
 """Offers the fleet over gRPC."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager
-from dataclasses import asdict
+from collections.abc import AsyncIterator, Awaitable, Coroutine
+from contextlib import asynccontextmanager, closing
 from typing import Any
 
 import grpc
@@ -16,12 +15,15 @@ from hullbox.domain.storage import Kind
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
-from hullbox.worker.fleet import Fleet, explained
+from hullbox.worker.failures import explained
+from hullbox.worker.fences import Fences
+from hullbox.worker.fleet import Fleet
 from hullbox.worker.inventory import Inventory
 from hullbox.worker.oci.loading import Images
 from hullbox.worker.templates import TemplateSnapshots
 
 Context = grpc.aio.ServicerContext[Any, Any]
+_Order = pb.StartRequest | pb.SandboxRequest | pb.SuspendRequest | pb.WakeRequest | pb.SnapshotRequest
 
 
 @asynccontextmanager
@@ -43,10 +45,21 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         self._fleet = fleet
         self._templates = templates
         self._images = images
+        self._fences = Fences()
+
+    async def _fenced(self, request: _Order, context: Context, change: Coroutine[Any, Any, Condition]) -> pb.Condition:
+        """Nothing is awaited between the check and the change's place in the sandbox's queue."""
+        with closing(change):
+            async with _statuses(context):
+                self._fences.admit(request.sandbox_id, request.epoch)
+                return wire.condition_message(await change)
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeReply:
         return pb.DescribeReply(
-            lineage=self._templates.lineage, disks=self._templates.disks.built(), vmm=self._templates.vmm
+            lineage=self._templates.lineage,
+            disks=self._templates.disks.built(),
+            vmm=self._templates.vmm,
+            fit=self._templates.fit,
         )
 
     async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareReply:
@@ -76,13 +89,13 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         starting = self._fleet.start(
             request.sandbox_id, machine, identity, request.snapshot_id, memory=request.memory, spare=request.spare
         )
-        return await _answer(context, starting)
+        return await self._fenced(request, context, starting)
 
     async def Claim(self, request: pb.ClaimRequest, context: Context) -> pb.Condition:
         return await _answer(context, self._fleet.claim(request.sandbox_id, wire.identity_from(request.identity)))
 
     async def Pause(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
-        return await _answer(context, self._fleet.pause(request.sandbox_id))
+        return await self._fenced(request, context, self._fleet.pause(request.sandbox_id))
 
     async def Suspend(self, request: pb.SuspendRequest, context: Context) -> pb.Condition:
         suspending = self._fleet.suspend(
@@ -90,24 +103,27 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             memory=request.memory,
             require_agent=request.require_agent,
             if_idle_seconds=request.if_idle_seconds,
+            saved_id=request.saved_id,
+            parent_id=request.parent_id,
         )
-        return await _answer(context, suspending)
+        return await self._fenced(request, context, suspending)
 
     async def Wake(self, request: pb.WakeRequest, context: Context) -> pb.Condition:
         size, identity = wire.machine_from(request.machine).size, wire.identity_from(request.identity)
-        return await _answer(context, self._fleet.wake(request.sandbox_id, size, identity, memory=request.memory))
+        waking = self._fleet.wake(request.sandbox_id, size, identity, request.saved_id, memory=request.memory)
+        return await self._fenced(request, context, waking)
 
     async def Stop(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
-        return await _answer(context, self._fleet.stop(request.sandbox_id))
+        return await self._fenced(request, context, self._fleet.stop(request.sandbox_id))
 
     async def Inspect(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
         return await _answer(context, self._fleet.inspect(request.sandbox_id))
 
     async def Snapshot(self, request: pb.SnapshotRequest, context: Context) -> pb.Condition:
         saving = self._fleet.snapshot(
-            request.sandbox_id, request.snapshot_id, memory=request.memory, flush=request.flush
+            request.sandbox_id, request.snapshot_id, request.parent_id, memory=request.memory, flush=request.flush
         )
-        return await _answer(context, saving)
+        return await self._fenced(request, context, saving)
 
     async def DeleteSnapshot(self, request: pb.DeleteSnapshotRequest, context: Context) -> pb.DeleteSnapshotReply:
         async with _statuses(context):
@@ -122,7 +138,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         return pb.IdlenessReply(idle_seconds=await self._fleet.idle_seconds(request.sandbox_ids))
 
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
-        return pb.StatusReply(**asdict(self._fleet.status()))
+        return self._fleet.status()
 
     async def Inventory(self, request: pb.InventoryRequest, context: Context) -> AsyncIterator[pb.Item]:
         async with _statuses(context):

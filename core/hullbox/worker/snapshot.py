@@ -17,7 +17,7 @@ from hullbox.host.kvm import cpu_info
 from hullbox.worker.vmm.driver import DISK, MEMORY, Driver
 
 FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 _MEASURED = "measured.json"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _MEASUREMENTS = TypeAdapter(dict[str, tuple[str, Checksum]])
@@ -46,6 +46,12 @@ class Platform(BaseModel):
             cpu_flags=info.get("flags", ""),
             host_kernel=os.uname().release,
         )
+
+    @property
+    def fit(self) -> str:
+        """Memory that was saved here runs on hosts with the same. Firecracker's program travels with it."""
+        release = "" if self.vmm == "firecracker" else ".".join(self.vmm_version.split(".")[:2])
+        return " ".join(filter(None, (self.vmm, release, "on", self.cpu)))
 
 
 class Run(BaseModel):
@@ -76,7 +82,7 @@ class Manifest(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         try:
-            raw = (folder / _MANIFEST).read_bytes()
+            raw = (folder / MANIFEST).read_bytes()
             if (version := json.loads(raw)["format_version"]) > FORMAT_VERSION:
                 raise NewerFormatError(f"it has the format {version}, from a newer Hullbox")
             return cls.model_validate_json(raw)
@@ -84,7 +90,7 @@ class Manifest(BaseModel):
             raise UnusableSnapshotError("its manifest is missing or damaged") from None
 
     def write(self, folder: Path) -> None:
-        (folder / _MANIFEST).write_text(self.model_dump_json())
+        (folder / MANIFEST).write_text(self.model_dump_json())
 
     def require_fit(self, driver: Driver, here: Platform) -> Run:
         """Raise unless the memory can run here. A new host kernel is let pass, since most reboots bring one."""

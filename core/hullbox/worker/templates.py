@@ -45,7 +45,9 @@ class TemplateSnapshots:
         self._building: dict[str, asyncio.Task[str]] = {}
         """Each returns the cause of its failure, if it fails."""
         self._progress = ""
+        self._proven: set[Machine] = set()
         self.vmm = f"{hypervisor.driver.name} {hypervisor.driver.version}"
+        self.fit = hypervisor.platform.fit
         boot = hypervisor.boot_files
         artifacts = [path.parent.name for path in (boot.kernel, boot.initrd, boot.tools)]
         self.lineage = _digest(FORMAT_VERSION, hypervisor.platform, artifacts, boot.trusted_certificate)
@@ -69,8 +71,9 @@ class TemplateSnapshots:
                 f"The template {name} is being built, which happens once and takes a few minutes. Try again shortly. "
                 f"`sudo hullbox setup --template {name}` builds it ahead of time. {self._progress}".strip()
             )
-        if memory:
+        if memory and machine not in self._proven:
             await self._prove(machine)
+            self._proven.add(machine)
         folder = (await self._disk(name)).folder
         return Disk(folder.name, (folder / DISK).stat().st_size // files.MIB)
 

@@ -61,7 +61,7 @@ async def authorise(sandboxes: Sandboxes, sandbox_id: str | None, request: Reque
         sandbox_id = token.partition(".")[0]
         if not SANDBOX_ID.fullmatch(sandbox_id):
             raise UnauthenticatedError(_WRONG_TOKEN)
-    sandbox = await sandboxes.get(None, sandbox_id)
+    sandbox = await sandboxes.for_use(sandbox_id)
     if hmac.compare_digest(token.encode(), sandbox.access_token.encode()):
         return sandbox, True
     if sandbox.parked:
@@ -75,7 +75,7 @@ async def _by_signature(sandboxes: Sandboxes, sandbox_id: str | None, signed: Si
     if sandbox_id is None:
         # With one URL for all sandboxes, a signed link names none of them.
         sandbox_id = await asyncio.to_thread(signed.signer_among, await sandboxes.access_tokens())
-    sandbox = await sandboxes.get(None, sandbox_id) if sandbox_id else None
+    sandbox = await sandboxes.for_use(sandbox_id) if sandbox_id else None
     if sandbox is None or not signed.signer_among({sandbox.id: sandbox.access_token}):
         raise UnauthenticatedError(_WRONG_SIGNATURE)
     if signed.expiry and int(signed.expiry) < int(time.time()):

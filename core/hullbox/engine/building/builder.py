@@ -21,10 +21,10 @@ from hullbox.engine import limits
 from hullbox.engine.building.journal import Journal
 from hullbox.engine.building.site import Sites
 from hullbox.engine.building.uploads import Uploads
+from hullbox.engine.nodes import Nodes
 from hullbox.engine.saved import SavedVms
 from hullbox.engine.templates import BASE, Templates
 from hullbox.guest.protocol import DEFAULT_PATH
-from hullbox.rpc.client import WorkerClient
 from hullbox.store.builds import BuildStore
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Workshop:
     saved: SavedVms
     sites: Sites
     uploads: Uploads
-    worker: WorkerClient
+    nodes: Nodes
 
 
 class Builder:
@@ -83,7 +83,7 @@ class Builder:
 
     async def _layers(self, parent: Origin | None) -> Layer:
         steps, image = self._recipe.steps, None if parent else ImageReference.parse(self._recipe.image or "")
-        layer = self._pinned(await self._foundation(parent or BASE, image))
+        layer = await self._pinned(await self._foundation(parent or BASE, image))
         origin = f"FROM {image or self._recipe.template or self._recipe.image}"
         for number, step in enumerate([None, *steps]):
             title = describe(step) if step else origin
@@ -111,29 +111,31 @@ class Builder:
 
     async def _cached(self, key: str, number: int) -> Layer | None:
         found = await self._shop.store.use_layer(self._template.id, key) if self._may_reuse(number) else None
-        return found and self._pinned(found)
+        return found and await self._pinned(found)
 
     async def _foundation(self, parent: Origin, image: ImageReference | None) -> Layer:
         team_id, size = self._template.team_id, self._build.machine.size
+        node = await self._shop.nodes.any()
         if image:
-            blank = await self._shop.templates.prepare(Machine(BLANK_DISK, size), memory=False)
+            blank = await node.prepare(Machine(BLANK_DISK, size), memory=False)
             # What one login has pulled is no use to another. It is hashed slowly, since the key is stored.
             secret = json.dumps(self._recipe.login and astuple(self._recipe.login)).encode()
             login = await asyncio.to_thread(hashlib.scrypt, secret, salt=team_id.encode(), n=2**14, r=8, p=1)
             rewritten = image.rewritten(self._shop.settings.image_rewrites)
-            key = _key(team_id, str(rewritten), await self._shop.worker.import_id(image), login.hex())
+            key = _key(team_id, str(rewritten), await node.worker.import_id(image), login.hex())
             return Layer(key, None, BLANK_DISK, blank.size_mib, Context())
         if parent.tagged:
             build = parent.tagged.build
             return Layer(_key(team_id, build.id), build.disk_id, build.machine.disk, build.disk_mib, build.context)
-        disk = await self._shop.templates.prepare(Machine(parent.machine.disk, size), memory=False)
+        disk = await node.prepare(Machine(parent.machine.disk, size), memory=False)
         return Layer(_key(team_id, disk.version), None, parent.machine.disk, disk.size_mib, parent.context)
 
     async def _load(self, image: ImageReference | None, layer: Layer) -> Context:
         assert image
         agent = await self._agent(layer)
         assert self._site
-        env = await self._shop.worker.load_image(self._site.id, image, self._recipe.login, self._journal.output)
+        node = await self._shop.sites.node_of(self._site)
+        env = await node.worker.load_image(self._site.id, image, self._recipe.login, self._journal.output)
         # These follow the user who runs a command, and in an image they are most often root's.
         env = {name: value for name, value in env.items() if name not in ("HOME", "USER", "LOGNAME")}
         limits.check_env(env)
@@ -195,10 +197,11 @@ class Builder:
             await self._shop.store.keep_layer(
                 self._template.id, layer := replace(layer, key=key, saved_id=saved_id, context=context)
             )
-            return self._pinned(layer)
+            return await self._pinned(layer)
 
-    def _pinned(self, layer: Layer) -> Layer:
-        self._pins.enter_context(self._shop.saved.pinned(layer.saved_id))
+    async def _pinned(self, layer: Layer) -> Layer:
+        if layer.saved_id:
+            await self._pins.enter_async_context(self._shop.saved.keeping(layer.saved_id))
         return layer
 
     @asynccontextmanager

@@ -5,6 +5,7 @@ import logging
 import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterable, Collection, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
@@ -12,35 +13,37 @@ from hullbox.domain.errors import HullboxError, InvalidError, NotFoundError, Una
 from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import BLANK_DISK, Machine, Size
 from hullbox.domain.recipe import Recipe
-from hullbox.domain.tasks import Tasks
-from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Failure, LogQuery, Template
+from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Failure, LogQuery, Page, Template
 from hullbox.engine import limits
 from hullbox.engine.building.builder import Builder, Workshop
 from hullbox.engine.building.journal import Journal
+from hullbox.engine.ground import Ground
+from hullbox.engine.peers import Topic
 from hullbox.engine.templates import BASE, checked_tags
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.store.templates import TemplateStore
+from hullbox.store.templates import MAX_UNFINISHED, TemplateStore
 
 log = logging.getLogger(__name__)
 _WAIT_FOR_RECIPE = timedelta(days=1)
+_STALLED_UPLOAD = timedelta(hours=1)
 _KEEP_LAYERS = timedelta(days=14)
 _STOPPED = "The server stopped during the build. Build again: the steps that had finished are cached."
 
 
 @dataclass
 class _Running:
-    build: Build
     task: asyncio.Task[None]
     why_cancelled: str = _STOPPED
 
 
 class Builds:
-    def __init__(self, shop: Workshop, store: TemplateStore, sandboxes: SandboxStore, tasks: Tasks) -> None:
+    def __init__(self, ground: Ground, shop: Workshop, store: TemplateStore, sandboxes: SandboxStore) -> None:
         self._shop = shop
         self._store = store
         self._sandboxes = sandboxes
-        self._tasks = tasks
+        self._peers, self._tasks = ground.peers, ground.tasks
+        self._peers.listen(Topic.CANCEL, self._on_cancel)
         self._running: dict[str, _Running] = {}
         self._slots = asyncio.Semaphore(shop.settings.max_builds)
         # A team queues for the slots with no more builds than fit in them, so it cannot keep the others out.
@@ -78,10 +81,17 @@ class Builds:
 
         async def start() -> None:
             build = replace(await self.get(template, build_id), status=BuildStatus.BUILDING)
-            if not await self._store.advance(build, BuildStatus.WAITING):
-                raise InvalidError(f"Build {build_id} has been started already")
-            self._cancel(template.id, build.wanted_tags, f"Build {build.id}, with the same tag, has replaced this one")
-            self._running[build.id] = _Running(build, self._tasks.start(self._run(template, build, recipe)))
+            async with AsyncExitStack() as pin:
+                await pin.enter_async_context(self._peers.pin(build.id))
+                async with self._peers.lock(f"builds {template.id}"):
+                    if (await self.get(template, build_id)).status == BuildStatus.WAITING:
+                        why = f"Build {build.id}, with the same tag, has replaced this one"
+                        await self._cancel(template.id, build.wanted_tags, why)
+                    if not await self._store.advance(build, BuildStatus.WAITING):
+                        raise InvalidError(f"Build {build_id} has been started already")
+                    running = self._run(template, build, recipe, pin.pop_all())
+                    self._running[build.id] = _Running(self._tasks.start(running))
+                    await asyncio.sleep(0)  # A task that is cancelled before its first step would keep its pin.
 
         limits.check_recipe(recipe)
         await self._tasks.finish(start())
@@ -90,11 +100,13 @@ class Builds:
         """With its builds, snapshots and layers. Sandboxes that were made from it run on."""
 
         async def delete() -> None:
-            if cancelled := self._cancel(template.id, None, "The template was deleted"):
+            if cancelled := await self._cancel(template.id, None, "The template was deleted"):
                 await asyncio.wait(cancelled)
             try:
                 await self._store.remove(template.id)
             except UnavailableError:
+                if self._shop.settings.database_url:
+                    raise
                 # On a full disk, freeing its space is the way out.
                 await self._shop.saved.destroy(await self._store.saved_ids_only_of(template.id))
                 await self._store.remove(template.id)
@@ -110,33 +122,40 @@ class Builds:
             running.task.cancel()
 
     async def purge(self) -> None:
-        """Also ends what an earlier server left."""
+        """Also ends what a server that has gone left."""
         now = datetime.now(UTC)
-        for build in await self._store.unfinished():
-            if build.status == BuildStatus.BUILDING and build.id not in self._running:
+        unfinished, builders = await self._store.unfinished(), await self._sandboxes.builders()
+        pinned = await self._peers.pins()  # Afterwards, since a pin comes before its record and goes after it.
+        for build in unfinished:
+            if build.status == BuildStatus.BUILDING and build.id not in pinned:
                 lines = await self.log(build.id, LogQuery(1, newest_first=True))
                 await self._fail(build, Failure(_STOPPED, lines[-1].step if lines else "base"))
             elif build.status == BuildStatus.WAITING and build.created_at < now - _WAIT_FOR_RECIPE:
                 await self._fail(build, Failure("The build was never started"))
-        for sandbox in await self._sandboxes.builders():
-            if sandbox.created_at < self._born:
+        for sandbox in builders:
+            if sandbox.build_id not in pinned:
                 await self._shop.sites.remove(sandbox)
         await self._shop.store.drop_layers(unused_since=now - _KEEP_LAYERS)
-        await asyncio.to_thread(self.uploads.purge, self._born.timestamp())
+        abandoned_before = now - _STALLED_UPLOAD if self._peers.name else self._born
+        await asyncio.to_thread(self.uploads.purge, abandoned_before.timestamp())
         self._shop.saved.collect_soon()
 
-    def _cancel(self, template_id: str, tags: Collection[str] | None, why: str) -> list[asyncio.Task[None]]:
+    async def _cancel(self, template_id: str, tags: Collection[str] | None, why: str) -> list[asyncio.Task[None]]:
+        """Returns the tasks of those that run in this replica."""
         tasks = []
-        for running in self._running.values():
-            build = running.build
-            if build.template_id == template_id and (tags is None or set(tags) & set(build.wanted_tags)):
-                tasks.append(running.task)
-                if not running.task.cancelling():
-                    running.why_cancelled = why
-                    running.task.cancel()
+        for build in await self._store.builds(template_id, Page(MAX_UNFINISHED), [BuildStatus.BUILDING]):
+            if tags is None or set(tags) & set(build.wanted_tags):
+                self._peers.announce(Topic.CANCEL, f"{build.id} {why}")
+                tasks += [self._running[build.id].task] if build.id in self._running else []
         return tasks
 
-    async def _run(self, template: Template, build: Build, recipe: Recipe) -> None:
+    def _on_cancel(self, news: str) -> None:
+        build_id, _, why = news.partition(" ")
+        if (running := self._running.get(build_id)) and not running.task.cancelling():
+            running.why_cancelled = why
+            running.task.cancel()
+
+    async def _run(self, template: Template, build: Build, recipe: Recipe, pin: AsyncExitStack) -> None:
         journal = Journal(self._shop.store, build.id)
         try:
             await self._make(template, build, recipe, journal)
@@ -150,6 +169,7 @@ class Builds:
             await self._tasks.finish(self._report(build, journal, message))
         finally:
             del self._running[build.id]
+            await pin.aclose()
 
     async def _make(self, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
         if self._slots.locked():

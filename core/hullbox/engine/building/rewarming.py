@@ -28,7 +28,7 @@ class Rewarming:
     async def if_outdated(self, origin: Origin) -> None:
         """In the background, since the old memory most often still runs."""
         found = origin.tagged
-        if found and not found.build.is_snapshot and found.build.lineage != await self._shop.templates.lineage():
+        if found and not found.build.is_snapshot and found.build.lineage not in await self._shop.nodes.lineages():
             self._attempt(found)
 
     async def now(self, found: Tagged) -> Origin:

@@ -8,38 +8,28 @@ from dataclasses import replace
 
 from hullbox.agent import scripts
 from hullbox.agent.scripts import Say
-from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.lifecycle import Policy
 from hullbox.domain.machine import Machine
 from hullbox.domain.sandbox import EndReason, Ingress, Sandbox, SandboxRequest
-from hullbox.domain.tasks import Tasks
 from hullbox.domain.template import Build, Context, Layer, Origin, Template
 from hullbox.engine.creating import Creator
+from hullbox.engine.ground import Ground
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.saved import SavedVms
-from hullbox.engine.templates import BASE, Templates
+from hullbox.engine.templates import BASE
 
 _LIFETIME_SECONDS = 7 * 86400
 
 
 class Sites:
-    def __init__(
-        self,
-        settings: Settings,
-        creator: Creator,
-        lifecycle: Lifecycle,
-        templates: Templates,
-        saved: SavedVms,
-        tasks: Tasks,
-    ) -> None:
-        self._settings = settings
+    def __init__(self, ground: Ground, creator: Creator, lifecycle: Lifecycle, saved: SavedVms) -> None:
+        self._settings, self._peers, self._tasks = ground.settings, ground.peers, ground.tasks
         self._creator = creator
         self._lifecycle = lifecycle
-        self._templates = templates
         self._saved = saved
-        self._tasks = tasks
         self.agent = lifecycle.guests.agent
+        self.node_of = lifecycle.node_of
 
     @asynccontextmanager
     async def open(self, template: Template, build: Build, layer: Layer, context: Context) -> AsyncIterator[Sandbox]:
@@ -54,19 +44,19 @@ class Sites:
             ingress=Ingress(token=secrets.token_hex(32)),
             memory=(layer.saved_id, machine) == (None, BASE.machine),  # Quicker than a boot, and otherwise the same.
         )
-        creating = self._tasks.start(self._creator.create(template.team_id, request, origin, build_id=build.id))
-        try:
-            yield await asyncio.shield(creating)
-        finally:
-            await self._tasks.finish(self._close(creating))
+        async with self._peers.pin(build.id):
+            creating = self._tasks.start(self._creator.create(template.team_id, request, origin, build_id=build.id))
+            try:
+                yield await asyncio.shield(creating)
+            finally:
+                await self._tasks.finish(self._close(creating))
 
     @asynccontextmanager
     async def started(self, template: Template, build: Build, say: Say | None = None) -> AsyncIterator[Build]:
         """Boots the build's disk and runs its start command. Yields it with its memory, for the block to record."""
         layer = Layer("", build.disk_id, build.machine.disk, build.disk_mib, build.context)
-        lineage = await self._templates.lineage()
         async with self.open(template, build, layer, build.context) as sandbox:
-            agent = self.agent(sandbox.id)
+            agent, lineage = self.agent(sandbox.id), await (await self.node_of(sandbox)).lineage()
             await scripts.start_up(agent, build.startup, self._settings.build_ready_timeout_seconds, say)
             async with asyncio.timeout(self._settings.build_step_timeout_seconds):
                 await scripts.warm_up(agent)
@@ -77,8 +67,8 @@ class Sites:
     async def remove(self, sandbox: Sandbox) -> None:
         async def remove() -> None:
             with suppress(HullboxError):  # The lifecycle tries again.
-                async with self._lifecycle.holding(None, sandbox.id, settle=False):
-                    await self._lifecycle.delete(sandbox, EndReason.KILLED)
+                async with self._lifecycle.holding(None, sandbox.id, settle=False) as current:
+                    await self._lifecycle.delete(current, EndReason.KILLED)
             self._saved.collect_soon()  # A save that was given up on has ended by now.
 
         await self._tasks.finish(remove())

@@ -102,11 +102,13 @@ class Uploads:
         for name in names:
             (self._folder / name).unlink(missing_ok=True)
 
-    def purge(self, started_at: float) -> None:
-        """What is old, and what was being uploaded before this server started. Blocks."""
+    def purge(self, abandoned_before: float) -> None:
+        """What is old, and what has been unfinished since that moment. Blocks."""
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):
-                if path.stat().st_mtime < (started_at if path.suffix == _PARTIAL else time.time() - _KEEP_SECONDS):
+                if path.stat().st_mtime < (
+                    abandoned_before if path.suffix == _PARTIAL else time.time() - _KEEP_SECONDS
+                ):
                     path.unlink()
 
     @property

@@ -260,7 +260,7 @@ class WorkerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """Replies at once, and again whenever a VM ends on its own.
+        """Replies at once, and again whenever a VM ends on its own or its cache of snapshots changes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

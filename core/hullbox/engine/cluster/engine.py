@@ -1,0 +1,99 @@
+"""The engine of one of a cluster's API replicas."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from hullbox.bucket.objects import Bucket
+from hullbox.config.settings import Settings
+from hullbox.domain.errors import ConflictError, UnavailableError
+from hullbox.domain.tasks import Tasks
+from hullbox.engine.archive import Archive
+from hullbox.engine.cluster.nodes import ClusterNodes
+from hullbox.engine.cluster.replica import Replica
+from hullbox.engine.cluster.roster import Roster
+from hullbox.engine.cluster.service import ClusterService
+from hullbox.engine.controllers import Controllers
+from hullbox.engine.drain import Drained
+from hullbox.engine.engine import PURGE_INTERVAL_SECONDS, Engine
+from hullbox.engine.ground import Ground
+from hullbox.engine.lifecycle import ExtraEnv
+from hullbox.engine.nodes import Chore
+from hullbox.engine.peers import Topic
+from hullbox.engine.recent import Recent
+from hullbox.rpc import mutual
+from hullbox.rpc.generated import cluster_pb2 as pb
+from hullbox.rpc.generated import cluster_pb2_grpc
+from hullbox.store.cluster.replicas import ReplicaStore
+from hullbox.store.cluster.saved import SavedStore
+from hullbox.store.cluster.shared import SharedDatabase
+from hullbox.store.cluster.spares import SpareStore
+from hullbox.store.cluster.windows import WindowStore
+from hullbox.store.cluster.workers import WorkerStore
+from hullbox.store.sandboxes import SandboxStore
+
+_LOOK_FOR_LOST_SECONDS = 2
+
+
+@asynccontextmanager
+async def enlisted(database: SharedDatabase) -> AsyncIterator[Replica]:
+    store, controllers = ReplicaStore(database), Controllers()
+    await store.enlist()
+    replica = Replica(store)
+    controllers.repeat(0, "renew this replica's lease", replica.live)
+    controllers.repeat(0, "tell the other replicas", replica.send)
+    try:
+        yield replica
+    finally:
+        await controllers.stop()
+        await replica.resign()
+
+
+class ClusterEngine(Engine):
+    def __init__(
+        self,
+        settings: Settings,
+        database: SharedDatabase,
+        replica: Replica,
+        papers: mutual.Papers,
+        welcome: pb.JoinReply,
+        extra_env: ExtraEnv,
+    ) -> None:
+        tasks, workers = Tasks(), WorkerStore(database, settings.lease_seconds)
+        recent = Recent(SandboxStore(database), remembers=True)
+        self._nodes = nodes = ClusterNodes(workers, papers, replica, recent, tasks)
+        self._archive = archive = Archive(SavedStore(database), Bucket(settings, welcome.cluster_id), nodes, replica)
+        stock = SpareStore(database, workers)
+        super().__init__(Ground(settings, database, replica, nodes, stock, recent, archive, tasks), extra_env)
+        chores = {**self._chores, Chore.CACHE: archive.check_cache}
+        self._roster = Roster(self._ground, replica, nodes, workers, self._lifecycle, self.pools, chores)
+        self._windows = WindowStore(database)
+        self._server = papers.server(settings.cluster_listen)
+        service = ClusterService(self._roster, self._windows, welcome)
+        cluster_pb2_grpc.add_ClusterServicer_to_server(service, self._server)
+        replica.listen(Topic.MISSED, lambda _: nodes.strays_due.set_in())
+
+    async def why_unhealthy(self) -> str | None:
+        try:
+            return self.why_unready or (None if await self._nodes.count_open() else "No worker is ready")
+        except UnavailableError as error:
+            return str(error)
+
+    async def start(self) -> None:
+        await self._server.start()
+        nodes, controllers = self._nodes, self._controllers
+        controllers.watch(nodes.check_due, "check the workers", nodes.check)
+        controllers.repeat(_LOOK_FOR_LOST_SECONDS, "look for lost workers", self._roster.bury_lost)
+        controllers.repeat(PURGE_INTERVAL_SECONDS, "sweep the bucket", self._archive.sweep)
+        controllers.repeat(PURGE_INTERVAL_SECONDS, "purge the rate limits", self._windows.purge)
+        await controllers.add(nodes.strays_due, "reconcile", self._reconciler.reconcile_strays)
+        await self._start_controllers()
+        await self._begin_serving()
+
+    async def drain(self, hold_seconds: int) -> Drained:
+        raise ConflictError("A cluster is drained one node at a time: cordon the node, or stop its worker.")
+
+    async def close(self) -> None:
+        await self._server.stop(1)
+        await self._roster.stop()
+        await super().close()
+        await self._nodes.close()

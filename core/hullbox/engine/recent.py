@@ -1,0 +1,34 @@
+"""Keeps running sandboxes within reach while PostgreSQL is not."""
+
+from collections import OrderedDict
+
+from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
+from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
+from hullbox.store.sandboxes import SandboxStore
+
+_REMEMBERED = 10_000
+
+
+class Recent:
+    """An old record is safe for using a sandbox: its tokens never change, and only a worker that runs it lets us in."""
+
+    def __init__(self, store: SandboxStore, *, remembers: bool) -> None:
+        self._store = store
+        self._limit = _REMEMBERED if remembers else 0
+        self._running: OrderedDict[str, Sandbox] = OrderedDict()
+
+    async def get(self, sandbox_id: str) -> Sandbox:
+        try:
+            sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
+        except UnavailableError:
+            if sandbox_id in self._running:
+                return self._running[sandbox_id]
+            raise
+        self._running.pop(sandbox_id, None)
+        if sandbox is None:
+            raise SandboxNotFoundError(sandbox_id)
+        if sandbox.is_running:
+            self._running[sandbox_id] = sandbox
+            if len(self._running) > self._limit:
+                self._running.popitem(last=False)
+        return sandbox
