@@ -152,6 +152,11 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
+    if report.failed and hasattr(item, "logs"):
+        for name, log in item.logs().items():
+            lines = (line for line in log.splitlines() if '"status": 20' not in line)
+            report.sections.append((f"log of {name}", "\n".join(lines)[-5000:]))
+        return report
     for value in getattr(item, "funcargs", {}).values() if report.failed else ():
         if isinstance(value, Server) and value.log_file.exists():
             report.sections.append(("server log", value.log_file.read_text()[-4000:]))

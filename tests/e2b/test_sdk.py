@@ -16,6 +16,7 @@ from e2b import (
 )
 
 from tests.harness.waiting import wait_until
+from tests.harness.work import assert_tls_ports_work
 
 
 def test_create_get_list_connect_and_kill(server):
@@ -88,3 +89,7 @@ def test_files_round_trip(shared_sandbox):
         shared_sandbox.files.read("missing")
     with pytest.raises(InvalidArgumentException, match="is a directory"):
         shared_sandbox.files.read("new")
+
+
+def test_a_port_that_speaks_tls_is_reached(server):
+    assert_tls_ports_work(server)

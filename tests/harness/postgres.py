@@ -1,4 +1,4 @@
-"""A real PostgreSQL on a loopback port."""
+"""A real PostgreSQL on a port of its own."""
 
 import shutil
 import signal
@@ -15,26 +15,29 @@ _AS_NOBODY = [shutil.which("setpriv"), "--reuid=nobody", "--regid=nogroup", "--c
 
 
 class PostgresServer:
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
+        self._host = host
         self._programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
         self._folder, self._names = Path(tempfile.mkdtemp(prefix="hullbox-postgres-", dir="/var/tmp")), count()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
+        with socket.create_server((host, 0)) as probe:
             self.port = probe.getsockname()[1]
         (self._folder / "password").write_text(PASSWORD)
         shutil.chown(self._folder, "nobody")
         self._run(
             "initdb", "-D", "data", "-U", "hullbox", "-A", "scram-sha-256", "--pwfile", "password", "-E", "UTF8", "-N"
         )
+        with (self._folder / "data/pg_hba.conf").open("a") as rules:
+            rules.write("host all all all scram-sha-256\n")
         self.start()
 
     def start(self):
-        options = ["-D", "data", "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+        options = ["-D", "data", "-p", str(self.port), "-h", self._host, "-k", ""]
         with (self._folder / "log").open("a") as log:
             self._process = subprocess.Popen(
                 [*_AS_NOBODY, self._programs / "postgres", *options], cwd=self._folder, stderr=log
             )
         wait_until(
-            lambda: self._run("pg_isready", "-h", "127.0.0.1", "-p", str(self.port), check=False) == 0, "it is up"
+            lambda: self._run("pg_isready", "-h", self._host, "-p", str(self.port), check=False) == 0, "it is up"
         )
 
     def crash(self):
@@ -47,7 +50,7 @@ class PostgresServer:
 
     def new_database(self):
         """Returns its URL."""
-        server, name = f"postgresql://hullbox:{PASSWORD}@127.0.0.1:{self.port}", f"test{next(self._names)}"
+        server, name = f"postgresql://hullbox:{PASSWORD}@{self._host}:{self.port}", f"test{next(self._names)}"
         self._run("psql", f"{server}/postgres", "-c", f"CREATE DATABASE {name}")
         return f"{server}/{name}"
 

@@ -6,7 +6,7 @@ import time
 
 from e2b import PtySize
 
-from tests.harness.waiting import PATIENCE_SECONDS
+from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
 # A listening server that counts its visits, and holds a word that is in no file.
 _COUNTER = r"""
@@ -33,6 +33,16 @@ def start_counter(sandbox):
     word = secrets.token_hex(4)
     sh(sandbox, 'perl -e "$CODE"', envs={"CODE": _COUNTER, "WORD": word})
     return word
+
+
+def assert_tls_ports_work(server):
+    sandbox = server.create(network={"httpsPorts": [8000, 8443]})
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -keyout key -out crt"
+    sh(sandbox, f"{make}; echo secure >page; setsid -f openssl s_server -WWW -accept 8443 -key key -cert crt &>log")
+    routing = {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": "8443"}
+    wait_until(lambda: server.request("GET", "/page", key=None, headers=routing).text == "secure\n", "it answers", 60)
+    sh(sandbox, "setsid -f python -m http.server 8000 &>log; until curl -so /dev/null localhost:8000; do :; done")
+    assert "does not speak TLS" in visit(server, sandbox.sandbox_id).text
 
 
 class Work:

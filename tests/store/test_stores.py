@@ -3,18 +3,16 @@
 import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlmodel import SQLModel
 
-from hullbox.domain.egress import AuditQuery, NetworkPolicy
+from hullbox.domain.egress import AuditQuery
 from hullbox.domain.errors import HullboxError, QuotaError
-from hullbox.domain.lifecycle import Policy, State
-from hullbox.domain.machine import Machine, Size
-from hullbox.domain.sandbox import NEVER, Event, Ingress, Sandbox, SandboxQuery, new_sandbox_id
+from hullbox.domain.sandbox import Event, SandboxQuery
 from hullbox.domain.storage import Kind
 from hullbox.domain.team import Team, Usage
 from hullbox.domain.template import Build, BuildStatus, Context, Layer, LogLine, LogQuery, Page
@@ -29,8 +27,7 @@ from hullbox.store.sqlite import Sqlite
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 from hullbox.store.volumes import VolumeStore
-
-NOW, MACHINE = datetime(2030, 1, 2, 3, 4, 5, 678901, UTC), Machine("base", Size(2, 512))
+from tests.harness.records import MACHINE, NOW, a_sandbox
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -48,13 +45,6 @@ def on_database(request, tmp_path):
             await work(*handles)
 
     return lambda work: asyncio.run(run(work))
-
-
-def a_sandbox(**changes):
-    fixed = ("t", "base", "base", MACHINE, 1, "user", "", State.RUNNING, None, Policy(None), None, NOW, NOW, NEVER)
-    return replace(
-        Sandbox(new_sandbox_id(), *fixed, {}, {"A": "é"}, "token", Ingress(), NetworkPolicy(), (), None), **changes
-    )
 
 
 async def outcomes(attempts):

@@ -31,6 +31,10 @@ class Keyring:
         self._path = path
         self._load()
 
+    def _reload(self) -> None:
+        if self._path.is_file():
+            self._load()
+
     def _load(self) -> None:
         path = self._path
         try:
@@ -45,7 +49,7 @@ class Keyring:
             raise HostError(f"{path} is damaged or from a newer Hullbox. Restore it from a backup.") from None
 
     def seal(self, value: str, purpose: str) -> bytes:
-        self._load()
+        self._reload()
         if not self._keys:
             self.add_key()
         key_id, nonce = next(reversed(self._keys)), os.urandom(_NONCE_BYTES)
@@ -58,7 +62,7 @@ class Keyring:
             return None
         key_id, rest = sealed[1 : 1 + _ID_BYTES], sealed[1 + _ID_BYTES :]
         if key_id not in self._keys:
-            self._load()
+            self._reload()
         try:
             return (
                 AESGCM(self._keys[key_id]).decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], purpose.encode()).decode()
@@ -67,7 +71,7 @@ class Keyring:
             return None
 
     def add_key(self) -> None:
-        self._load()
+        self._reload()
         self._store(self._keys | {os.urandom(_ID_BYTES): AESGCM.generate_key(8 * _KEY_BYTES)})
 
     def drop_old_keys(self) -> None:

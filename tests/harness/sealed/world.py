@@ -40,7 +40,7 @@ NAMES = {
 }
 
 
-def _new_namespace():
+def new_namespace():
     home = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
     try:
         linux.unshare(linux.CLONE_NEWNET)
@@ -53,7 +53,7 @@ def _new_namespace():
 class World:
     def __init__(self, scratch):
         self._undo = ExitStack()
-        descriptors = _new_namespace(), _new_namespace()
+        descriptors = new_namespace(), new_namespace()
         self.host, self.outside = (self._undo.enter_context(_closing(Namespace(fd))) for fd in descriptors)
         with self.host.entered():
             programs.run(

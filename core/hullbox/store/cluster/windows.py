@@ -26,7 +26,7 @@ class WindowStore:
             await connection.execute("BEGIN")
             for credential_id, limit in sorted(limits.items()):  # In one order, so that no two wait for each other.
                 spent, left_seconds = await connection.fetchrow(_CHARGE, credential_id, limit.seconds)
-                wait_seconds = max(wait_seconds, left_seconds if spent > limit.requests else 0)
+                wait_seconds = max(wait_seconds, min(left_seconds, limit.seconds) if spent > limit.requests else 0)
             await connection.execute("ROLLBACK" if wait_seconds else "COMMIT")
         return wait_seconds
 

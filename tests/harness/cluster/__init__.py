@@ -1,0 +1,1 @@
+"""A cluster on one machine: the Helm chart in a real kube-apiserver, with these modules in the kubelet's place."""
