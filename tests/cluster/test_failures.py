@@ -64,7 +64,7 @@ def test_a_replica_dies_in_the_middle_of_its_work(cluster):
         script = "until [ -e /tmp/go ]; do sleep 0.2; done; echo on"
         command = Sandbox.connect(busy.sandbox_id).commands.run(script, background=True, timeout=0)
     build = RawBuild(doomed).start("echo begun; sleep 999", fromTemplate="base").await_line("begun")
-    expiring = doomed.api("POST /sandboxes", template="base", lifetime_seconds=15)["id"]
+    expiring = doomed.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 15}).json()["sandboxID"]
 
     def suspend():
         with suppress(httpx.TransportError):
@@ -181,15 +181,15 @@ def test_a_drained_nodes_sandboxes_wake_on_the_other_and_return_when_that_pod_is
 
 def test_an_outage_of_s3_gives_503_and_harms_nothing(cluster):
     sandbox, resting = cluster.create(), cluster.create()
-    work = Work(cluster, sandbox)
+    word = start_counter(sandbox)
     resting.pause()
     with cluster.network.cut(f"tcp dport {cluster.s3.PORT} reject with tcp reset"):
         for action in ("suspend", "snapshots", "fork"):
             assert "object storage" in cluster.native(sandbox.sandbox_id, action, expect=503)["message"]
-        work.assert_goes_on(sandbox, visits=1, text="first")
+        assert visit(cluster, sandbox.sandbox_id).text == f"{word} 1"
         resting.kill()
     sandbox.pause()
-    work.assert_goes_on(sandbox.connect(), visits=2, text="first")
+    assert visit(cluster, sandbox.connect().sandbox_id).text == f"{word} 2"
 
 
 def test_after_a_rolling_upgrade_a_minute_without_postgresql_gives_503_and_harms_nothing(cluster):
@@ -203,7 +203,7 @@ def test_after_a_rolling_upgrade_a_minute_without_postgresql_gives_503_and_harms
     sandbox, resting = cluster.create(), cluster.create()
     work, word = Work(cluster, resting), start_counter(sandbox)
     resting.pause()
-    roll(lease_seconds=None)
+    roll(lease_seconds="")
     try:
         renewed = "SELECT id FROM workers WHERE expires_at > now() at time zone 'UTC' + interval '100 s' ORDER BY id"
         leases = wait_until(lambda: len(found := cluster.sql(renewed)) == 2 and found, "the leases are the default")

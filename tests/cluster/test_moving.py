@@ -69,7 +69,7 @@ def test_everything_moves_and_goes_on(cluster, new_data_dir, monkeypatch, source
     for pod in cluster.workers:
         Layout(pod.data_dir).cluster_file.unlink()
     with cluster.start().as_default():
-        assert (cluster.key, cluster.api("GET /me", key=key)["team"]) == (machine.key, "another")
+        assert (cluster.key, cluster.api("GET /me", key=key)["team"]["name"]) == (machine.key, "another")
         woken = Sandbox.connect(sandbox.sandbox_id)
         work.assert_goes_on(woken, visits=1, text="first")
         assert (woken.get_info().metadata, cluster.messages(woken.sandbox_id)[: len(log)]) == ({"a": "é"}, log)

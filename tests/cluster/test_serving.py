@@ -83,7 +83,7 @@ def test_what_one_replica_does_reaches_the_other(cluster):
 
     with following(other, "/v1/events") as events:
         sandbox_id = one.create().sandbox_id
-        assert any(data["sandbox_id"] == sandbox_id for _, _, data in events)
+        assert any(data and data["sandbox_id"] == sandbox_id for _, _, data in events)
     with other.as_default():
         command = Sandbox.connect(sandbox_id).commands.run("sleep 999", background=True, timeout=0)
     one.native(sandbox_id, "pause")  # Its VM is only frozen, so nothing else would end the stream.
@@ -159,7 +159,8 @@ def test_pools_quotas_and_rate_limits_hold_across_the_cluster(cluster):
     records = other.api("GET /audit", params={"action": "inject"})["records"]
     assert {record["sandbox_id"] for record in records} >= {guest.sandbox_id for guest in guests}
     one.api(f"DELETE /credentials/{credential['id']}")
-    assert [sh(guest, "curl -so /dev/null -w '%{http_code}' https://a.test") for guest in guests] == ["200"] * 2
+    assert [sh(guest, "curl -kso /dev/null -w '%{http_code}' https://a.test") for guest in guests] == ["200"] * 2
+    assert credential["value"] not in str([request.headers for request in cluster.world.requests[5:]])
 
 
 def test_sandboxes_on_both_workers_share_a_volume(cluster):

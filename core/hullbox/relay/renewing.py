@@ -13,6 +13,8 @@ from hullbox.rpc.generated import cluster_pb2 as pb
 
 log = logging.getLogger(__name__)
 _RENEWALS_PER_LEASE = 12
+# A replica that hangs may cost this share of a lease. The next attempt goes to another.
+_PATIENCE_PER_LEASE = 1 / 8
 _HURRIED_SECONDS = 1
 
 
@@ -23,6 +25,7 @@ class Renewing:
         self._cluster = cluster
         self._worker = worker
         self._is_cordoned = self._is_leaving = self._is_prepared = False
+        self._patience_seconds = 3.0
         self._due = asyncio.Event()
         self._emptied = asyncio.Event()
 
@@ -62,11 +65,12 @@ class Renewing:
         is_leaving, is_draining = self._is_leaving, self._is_leaving or self._is_cordoned
         description, status = await self._worker.describe(), await self._worker.status()
         request = pb.RenewRequest(lease=self._number, description=description, status=status, is_draining=is_draining)
-        asked_at, reply = lease.now(), await self._cluster.renew(request)
+        asked_at, reply = lease.now(), await self._cluster.renew(request, self._patience_seconds)
         if not reply.lease_seconds:
             self._file.revoke()
             return 0
         self._file.extend(asked_at, reply.lease_seconds)
+        self._patience_seconds = reply.lease_seconds * _PATIENCE_PER_LEASE
         self._is_prepared, is_empty = reply.is_prepared, not (reply.sandboxes or status.vms)
         if is_leaving and is_empty:
             self._emptied.set()

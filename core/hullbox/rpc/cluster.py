@@ -14,9 +14,9 @@ T = TypeVar("T")
 _TIMEOUT_SECONDS = 10
 
 
-async def _ask(method: Callable[..., Awaitable[T]], request: object) -> T:
+async def _ask(method: Callable[..., Awaitable[T]], request: object, seconds: float = _TIMEOUT_SECONDS) -> T:
     try:
-        return await method(request, timeout=_TIMEOUT_SECONDS)
+        return await method(request, timeout=seconds)
     except grpc.aio.AioRpcError as failure:
         is_refusal = failure.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
         raise (HostError if is_refusal else UnavailableError)(failure.details()) from None
@@ -29,8 +29,8 @@ class ClusterClient:
     async def join(self, request: pb.JoinRequest) -> pb.JoinReply:
         return await _ask(self._stub.Join, request)
 
-    async def renew(self, request: pb.RenewRequest) -> pb.RenewReply:
-        return await _ask(self._stub.Renew, request)
+    async def renew(self, request: pb.RenewRequest, seconds: float) -> pb.RenewReply:
+        return await _ask(self._stub.Renew, request, seconds)
 
     async def leave(self, lease: int) -> None:
         await _ask(self._stub.Leave, pb.LeaveRequest(lease=lease))

@@ -16,6 +16,7 @@ const POOLS = {
 };
 const WORKERS = {
   Worker: (one) => one.name,
+  State: (one) => one.state,
   VMM: (one) => one.vmm,
   CPUs: (one) => one.cpus,
   VMs: (one) => one.vms,

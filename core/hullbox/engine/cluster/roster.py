@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
-from hullbox.domain.errors import BusyError, HullboxError
-from hullbox.domain.lifecycle import State
+from hullbox.domain.errors import BusyError, HullboxError, NoCapacityError, UnavailableError
+from hullbox.domain.lifecycle import Cause, State
 from hullbox.domain.tasks import share
 from hullbox.engine.cluster.nodes import ROUND_SECONDS, ClusterNodes, RemoteNode
 from hullbox.engine.cluster.replica import Replica
@@ -24,7 +24,8 @@ from hullbox.store.sandboxes import SandboxStore
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 8
-_RETRY_SECONDS = 5
+_RETRY_SECONDS, _WAKE_ATTEMPTS = 5, 60
+_MOVING = (Cause.DRAIN, Cause.CRASH)
 _OF_EACH_ROUND = (Chore.RECONCILE, Chore.IDLENESS, Chore.SPARES, Chore.CACHE)
 
 
@@ -49,6 +50,7 @@ class Roster:
         self._pools = pools
         self._chores = {**chores, Chore.PREPARE: self._prepare, Chore.DRAIN: self._drain}
         self._tending: dict[int, asyncio.Task[None]] = {}
+        self._waking: set[asyncio.Task[None]] = set()
         self._tended: set[RemoteNode] = set()
         replica.listen(Topic.MISSED, lambda _: self._ring_all(Chore))
 
@@ -75,7 +77,7 @@ class Roster:
         self._replica.announce(Topic.WORKER)
 
     async def stop(self) -> None:
-        for task in (tasks := list(self._tending.values())):
+        for task in (tasks := [*self._tending.values(), *self._waking]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
@@ -91,7 +93,7 @@ class Roster:
                     await share(sandbox_ids, self._lifecycle.reconcile_one, _AT_ONCE)
                     await self._store.remove(number)
                     self._replica.announce(Topic.POOLS)
-                    self._tasks.start(self._wake_elsewhere(sandbox_ids))
+                    self._wake_elsewhere(sandbox_ids)
 
     async def _tend(self, number: int) -> None:
         async def run() -> None:
@@ -132,15 +134,29 @@ class Roster:
         builders = {sandbox.id for sandbox in await self._sandboxes.builders()}
         sandbox_ids = (await self._sandboxes.unended(node.number)).keys() - builders
         outcome = await self._tasks.finish(suspend_all(self._lifecycle, sandbox_ids, node.number))
-        self._tasks.start(self._wake_elsewhere(outcome.suspended))
+        self._wake_elsewhere(outcome.suspended)
         if outcome.failed:
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _wake_elsewhere(self, sandbox_ids: Iterable[str]) -> None:
-        async def wake(sandbox_id: str) -> None:
-            with suppress(HullboxError):  # Then its next use wakes it.
-                sandbox = await self._lifecycle.get(None, sandbox_id)
-                if sandbox.state == State.SUSPENDED and not sandbox.parked:
-                    await self._lifecycle.wake_for_use(sandbox_id)
+    def _wake_elsewhere(self, sandbox_ids: Iterable[str]) -> None:
+        """One that finds no room for some time wakes at its next use."""
 
-        await share(sandbox_ids, wake, _AT_ONCE)
+        async def wake(sandbox_id: str) -> None:
+            try:
+                sandbox = await self._lifecycle.get(None, sandbox_id)
+                if sandbox.state == State.SUSPENDED and sandbox.rest and sandbox.rest.cause in _MOVING:
+                    await self._lifecycle.wake_for_use(sandbox_id)
+            except HullboxError as error:
+                if isinstance(error, UnavailableError | NoCapacityError):
+                    return
+            waiting.discard(sandbox_id)
+
+        async def wake_all() -> None:
+            for _ in range(_WAKE_ATTEMPTS):
+                await share(list(waiting), wake, _AT_ONCE)
+                if waiting:
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+        waiting = set(sandbox_ids)
+        self._waking.add(task := self._tasks.start(wake_all()))
+        task.add_done_callback(self._waking.discard)

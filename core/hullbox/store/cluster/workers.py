@@ -54,8 +54,8 @@ class WorkerStore:
     def __init__(self, database: SharedDatabase, lease_seconds: int) -> None:
         self._database = database
         self._lease_end = f"localtimestamp + interval '{lease_seconds:d} s'"
-        # It has missed no more than two renewals.
-        self._answers = f"NOT is_lost AND expires_at > localtimestamp + interval '{lease_seconds * 3 // 4:d} s'"
+        # It has renewed its lease in the last third of one.
+        self._answers = f"NOT is_lost AND expires_at > localtimestamp + interval '{lease_seconds * 2 // 3:d} s'"
         self.is_open = f"is_prepared AND NOT is_draining AND {self._answers}"
 
     async def join(self, name: str, address: str, number: int) -> int:
