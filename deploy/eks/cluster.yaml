@@ -1,7 +1,8 @@
 # For eksctl. docs/cluster.md gives the order of the steps.
 apiVersion: eksctl.io/v1alpha5
 kind: ClusterConfig
-metadata: {name: hullbox, region: us-east-1, version: "1.34"}
+metadata: {name: hullbox, region: us-east-2, version: "1.34"}
+availabilityZones: [us-east-2a, us-east-2b, us-east-2c]
 addons:
   - name: vpc-cni
     configurationValues: '{"enableNetworkPolicy": "true"}'

@@ -2,7 +2,7 @@
 image: {repository: registry.example.com/hullbox}
 publicUrl: https://sandboxes.example.com
 database: {secret: database}
-s3: {url: "s3://the-stacks-bucket", region: us-east-1}
+s3: {url: "s3://the-stacks-bucket", region: us-east-2}
 storage:
   shared: {storageClass: hullbox}
   volumes: {storageClass: hullbox}
@@ -13,6 +13,6 @@ ingress:
     alb.ingress.kubernetes.io/scheme: internal
     alb.ingress.kubernetes.io/target-type: ip
     alb.ingress.kubernetes.io/healthcheck-path: /readyz
-    alb.ingress.kubernetes.io/certificate-arn: arn:aws:acm:us-east-1:000000000000:certificate/yours
+    alb.ingress.kubernetes.io/certificate-arn: arn:aws:acm:us-east-2:000000000000:certificate/yours
     # Below the server's own 620 s, or the balancer would reuse a connection that is being closed.
     alb.ingress.kubernetes.io/load-balancer-attributes: idle_timeout.timeout_seconds=600

@@ -14,6 +14,7 @@ from itertools import cycle
 from hullbox.domain.cluster import Need, Place, Stored
 from hullbox.domain.lifecycle import Intent
 from hullbox.domain.sandbox import Event
+from hullbox.domain.tasks import share
 from hullbox.domain.team import Team
 from hullbox.engine.cluster.engine import enlisted
 from hullbox.store.cluster.saved import SavedStore
@@ -26,7 +27,7 @@ from hullbox.store.teams import TeamStore
 from tests.harness.postgres import PostgresServer
 from tests.harness.records import NOW, a_report, a_sandbox, a_worker
 
-_RUNNING_EACH, _RENEWAL_SECONDS, _ROUNDS = 20, 10, 10
+_RUNNING_EACH, _RENEWAL_SECONDS, _ROUNDS, _AT_ONCE = 20, 10, 10, 16
 _REPORT = a_report(4 * 1024 * 1024, limit_vms=100_000)
 _NEED = Need(512, "template", True)
 
@@ -90,32 +91,51 @@ class Simulation:
         await asyncio.wait([renewing])
         self.numbers = self.numbers[(turn := len(self.seconds["renewal"]) % len(self.numbers)) :] + self.numbers[:turn]
 
+    async def saturate(self, creates):
+        """Returns the creates a second, and the share of a core that this process took."""
+        await self.database.rows("UPDATE workers SET expires_at = localtimestamp + interval '120 s'")
+        began, used = time.perf_counter(), time.process_time()
+        await share(range(creates), lambda _: self.create(), _AT_ONCE)
+        seconds = time.perf_counter() - began
+        return creates / seconds, (time.process_time() - used) / seconds
+
 
 async def measure(postgres, sizes=(10, 1000), records=100_000, creates=1000):
-    """Returns the times in ms, by the number of workers and the step. The sizes take turns, to share any noise."""
+    """Returns the times in ms, by the number of workers and the step, and the rates. The sizes take turns."""
     async with AsyncExitStack() as undo:
         clusters = {size: await Simulation().open(postgres.new_database(), undo, size, records) for size in sizes}
         for _ in range(_ROUNDS):
             for cluster in clusters.values():
                 await cluster.database.rows("UPDATE workers SET expires_at = localtimestamp + interval '120 s'")
                 await cluster.run(creates // _ROUNDS)
-        return {
-            size: {step: [1000 * one for one in times] for step, times in cluster.seconds.items()}
+        times = {
+            size: {step: [1000 * one for one in seconds] for step, seconds in cluster.seconds.items()}
             for size, cluster in clusters.items()
         }
+        rates = {}
+        for quota in (None, 10**6):
+            for size, cluster in clusters.items():
+                await TeamStore(cluster.database).amend_quota("t", {"running_sandboxes": quota})
+                rates[size, bool(quota)] = await cluster.saturate(creates // 2)
+        return times, rates
 
 
 def main():
     postgres = PostgresServer()
     try:
-        few, many = asyncio.run(measure(postgres)).values()
+        times, rates = asyncio.run(measure(postgres))
     finally:
         postgres.close()
+    few, many = times.values()
     print("| ms | 10 workers, p50 | p90 | 1,000 workers, p50 | p90 | Ratio of p50 | Of means |\n" + "|---" * 7 + "|")
     for step in few:
-        figures = [statistics.quantiles(times[step], n=10)[at] for times in (few, many) for at in (4, 8)]
+        figures = [statistics.quantiles(some[step], n=10)[at] for some in (few, many) for at in (4, 8)]
         figures += [figures[2] / figures[0], statistics.mean(many[step]) / statistics.mean(few[step])]
         print(f"| {step} | {' | '.join(f'{figure:.2f}' for figure in figures)} |")
+    for (size, has_quota), (rate, busy) in rates.items():
+        print(
+            f"{size} workers, {'a' if has_quota else 'no'} quota: {rate:.0f} creates a second, with {busy:.0%} of a core"
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Nothing that was acknowledged as durable is lost, and nothing runs twice."""
 
+import os
+import shutil
 import signal
 import threading
 import time
@@ -179,17 +181,62 @@ def test_a_drained_nodes_sandboxes_wake_on_the_other_and_return_when_that_pod_is
     other.replace()
 
 
+def test_what_an_earlier_stay_left_on_a_worker_is_not_taken_for_the_sandbox(cluster):
+    def suspended_as(text):
+        sh(sandbox.connect(), f"echo {text} >file")
+        sandbox.pause()
+        return cluster.sql("SELECT saved_id FROM sandboxes WHERE id = $1", sandbox.sandbox_id)[0][0]
+
+    pod = cluster.host_of((sandbox := cluster.create()).sandbox_id)
+    old = pod.storage / "snapshots" / suspended_as("old")
+    shutil.copytree(old, aside := pod.storage / "aside", copy_function=os.link)
+    suspended_as("new")
+    # As if the order to remove it had been lost, and then a replica had died just before it sent one to wake.
+    aside.rename(pod.storage / "suspended" / sandbox.sandbox_id)
+    placed = "worker = (SELECT id FROM workers WHERE name = $2), epoch = epoch + 1, intent = 'wake'"
+    cluster.sql(f"UPDATE sandboxes SET {placed} WHERE id = $1", sandbox.sandbox_id, pod.name)
+    assert (sh(sandbox.connect(), "cat file"), pod.shelf("suspended")) == ("new", [])
+
+
+def test_a_worker_that_turns_out_to_be_full_is_passed_over_and_takes_the_sandbox_later(cluster):
+    def create():
+        cluster.sql("UPDATE workers SET free_vms = 9, free_mib = 999999 WHERE name = $1", pod.name)
+        return cluster.api("POST /sandboxes", headers={"Hullbox-Pool": "skip"}, template="base")["id"]
+
+    def is_refused(sandbox_id):
+        return cluster.host_of(sandbox_id) is other and "runs its limit" in cluster.log
+
+    pod, other = cluster.workers
+    assert pod.stop() == 0
+    pod.launch(max_sandboxes="1")
+    filler = cluster.start().create_on(pod)
+    moved = wait_until(lambda: is_refused(made := create()) and made, "it has refused one")
+    filler.kill()
+    assert other.stop() == 0
+    wait_until(lambda: list(cluster.vms(moved)) == [pod] and cluster.state(moved) == "running", "it runs there")
+    cluster.kill_sandboxes()
+    assert pod.stop() == 0
+
+
 def test_an_outage_of_s3_gives_503_and_harms_nothing(cluster):
     sandbox, resting = cluster.create(), cluster.create()
     word = start_counter(sandbox)
     resting.pause()
+    sh(crashed := cluster.create(), "echo kept >file; sync")
     with cluster.network.cut(f"tcp dport {cluster.s3.PORT} reject with tcp reset"):
+        for pid in cluster.vms(crashed.sandbox_id)[pod := cluster.host_of(crashed.sandbox_id)]:
+            psutil.Process(pid).kill()
+        wait_until(lambda: cluster.state(crashed.sandbox_id) == "suspended", "its crash is noticed")
+        assert "not in the object storage yet" in cluster.native(crashed.sandbox_id, "suspend", expect=503)["message"]
+        assert [sh(cluster.create(), "echo up") for _ in range(3)] == ["up"] * 3
         for action in ("suspend", "snapshots", "fork"):
             assert "object storage" in cluster.native(sandbox.sandbox_id, action, expect=503)["message"]
         assert visit(cluster, sandbox.sandbox_id).text == f"{word} 1"
         resting.kill()
     sandbox.pause()
     assert visit(cluster, sandbox.connect().sandbox_id).text == f"{word} 2"
+    wait_until(lambda: not pod.shelf("suspended"), "the crashed one has left its worker")
+    assert sh(crashed, "cat file") == "kept"
 
 
 def test_after_a_rolling_upgrade_a_minute_without_postgresql_gives_503_and_harms_nothing(cluster):
@@ -212,12 +259,17 @@ def test_after_a_rolling_upgrade_a_minute_without_postgresql_gives_503_and_harms
             visits += visit(replica, sandbox.sandbox_id).is_success
         command = sandbox.commands.run("until [ -e /tmp/go ]; do sleep 1; done; echo on", background=True, timeout=0)
         cluster.postgres.crash()
+        back_at = time.monotonic() + 60
         try:
             for route in ("POST /sandboxes", f"DELETE /sandboxes/{sandbox.sandbox_id}"):
                 assert cluster.api(route, 503)["code"] == "unavailable"
-            for second in range(60):
-                assert visit(replicas[second % 2], sandbox.sandbox_id).text == f"{word} {visits + second + 1}"
-                time.sleep(1)
+            # From here on it is silent, as in a failover.
+            with cluster.network.cut(f"tcp dport {cluster.postgres.port} drop"):
+                assert cluster.api("POST /sandboxes", 503)["code"] == "unavailable"
+                while time.monotonic() < back_at:
+                    visits += 1
+                    assert visit(replicas[visits % 2], sandbox.sandbox_id).text == f"{word} {visits}"
+                    time.sleep(1)
             assert [pod.passes("readinessProbe") for pod in (*cluster.replicas, *cluster.workers)] == [True] * 4
         finally:
             cluster.postgres.start()

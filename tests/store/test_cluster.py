@@ -195,5 +195,5 @@ def test_a_spare_vm_and_a_request_of_a_rate_limit_are_each_taken_once(on_replica
 
 
 def test_the_benchmark_of_placement_runs(postgres):
-    times = asyncio.run(placement.measure(postgres, sizes=(2, 20), records=1000, creates=20))
+    times, _ = asyncio.run(placement.measure(postgres, sizes=(2, 20), records=1000, creates=20))
     assert [len(steps["create"]) for steps in times.values()] == [20, 20]

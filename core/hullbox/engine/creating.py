@@ -68,7 +68,7 @@ class Creator:
             expires_at=expiry(now, request.policy.lifetime_seconds),
             metadata=request.metadata,
             env={**origin.context.env, **request.env},
-            access_token=f"{sandbox_id}.{secrets.token_hex(24)}",
+            access_token=_token_for(sandbox_id),
             ingress=request.ingress,
             network=request.network,
             inherited_credentials=request.inherited_credentials,
@@ -89,7 +89,9 @@ class Creator:
         async def create_on(node: Node) -> Sandbox:
             if origin.saved_id is None:
                 await node.prepare(origin.machine, memory=memory)
-            return await self._lifecycle.create(sandbox, origin, memory, event, node)
+            # Each attempt has an id of its own, since a worker that has undone one refuses that id for good.
+            own = replace(sandbox, id=(own_id := new_sandbox_id()), access_token=_token_for(own_id))
+            return await self._lifecycle.create(own, origin, memory, event, node)
 
         try:
             with self._saved.pinned(origin.saved_id):
@@ -98,5 +100,9 @@ class Creator:
         except UnusableSnapshotError as error:
             hint = " To boot its disk, create with `memory: false`." if memory else ""
             raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.{hint}") from None
-        log.info("Created sandbox %s from %s", sandbox_id, name)
+        log.info("Created sandbox %s from %s", sandbox.id, name)
         return sandbox
+
+
+def _token_for(sandbox_id: str) -> str:
+    return f"{sandbox_id}.{secrets.token_hex(24)}"

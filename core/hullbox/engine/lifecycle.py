@@ -189,13 +189,17 @@ class Lifecycle:
         now = datetime.now(UTC)
         rest = sandbox.parked or records.new_rest(sandbox.policy, cause, now)
         if sandbox.state == State.SUSPENDED and sandbox.rest and not sandbox.parked and cause not in UNASKED:
+            if sandbox.place.worker is not None:
+                return await self.suspend(_durable(await self.observe(sandbox)), cause, memory=memory)
             # To its owner it was running. Its guest wrote out its cache when we suspended it.
             dropped = not memory and sandbox.rest.memory == Memory.KEPT
             rest = replace(rest, memory=Memory.DROPPED if dropped else sandbox.rest.memory)
             return await self.save(replace(sandbox, rest=rest), records.rest_event(sandbox.state, rest, now))
         intended = replace(sandbox, intent=Intent.SUSPEND, rest=rest, place=self._saving(sandbox.place))
-        return await self._change(
-            sandbox, intended, lambda worker, one: worker.suspend(one, memory, require_agent, if_idle_seconds)
+        return _durable(
+            await self._change(
+                sandbox, intended, lambda worker, one: worker.suspend(one, memory, require_agent, if_idle_seconds)
+            )
         )
 
     async def wake(self, sandbox: Sandbox, lifetime_seconds: float, *, memory: bool = True) -> Sandbox:
@@ -355,7 +359,7 @@ class Lifecycle:
         *,
         force: bool = False,
     ) -> Sandbox:
-        if node is None or condition.state == State.DELETED:
+        if node is None or condition.state == State.DELETED or records.is_superseded(condition, sandbox.place):
             return await self._fall_back(node, sandbox)
         settled, event = records.observed(sandbox, condition, now := datetime.now(UTC))
         if amend:
@@ -394,7 +398,7 @@ class Lifecycle:
         return sandbox
 
     async def _fall_back(self, node: Node | None, sandbox: Sandbox) -> Sandbox:
-        """No worker has anything of it."""
+        """No worker has anything of it that is current."""
         if not (self._archive and sandbox.place.saved_at):
             await self.delete(sandbox, EndReason.LOST)
             raise SandboxNotFoundError(sandbox.id)
@@ -460,3 +464,11 @@ class Lifecycle:
     def _require_undrained(self) -> None:
         if self.drains:
             raise UnavailableError("The server is being drained for maintenance. Try again shortly.")
+
+
+def _durable(sandbox: Sandbox) -> Sandbox:
+    if sandbox.state == State.SUSPENDED and sandbox.place.worker is not None:
+        raise UnavailableError(
+            "The sandbox has stopped, and its disk is not in the object storage yet. Try again shortly."
+        )
+    return sandbox

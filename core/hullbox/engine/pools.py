@@ -55,7 +55,8 @@ class Pools:
         """Those that an admin has set."""
         self.hits = self.misses = 0
         self._period_ends = self._quiet_from = self._wanted_since = 0.0
-        self._adding: dict[str, tuple[Pool, asyncio.Task[None]]] = {}
+        self._adding: dict[asyncio.Task[None], Pool] = {}
+        self._starting: set[str] = set()
         self._is_open = self._is_keeper = False
         self.due = Alarm()
         self.review_due = Alarm()
@@ -116,7 +117,7 @@ class Pools:
         """Returns when that worker has no spare VM. They come back unless it is drained or the server is stopping."""
         await asyncio.gather(*map(self._discard, await self._stock.on(worker)))
         if worker is None and self._adding:
-            await asyncio.wait([task for _, task in self._adding.values()])
+            await asyncio.wait(list(self._adding))
             await asyncio.gather(*map(self._discard, await self._stock.on(worker)))
         self._peers.announce(Topic.POOLS)
 
@@ -157,7 +158,7 @@ class Pools:
             self.due.set_in(self._period_ends - now)
         if not self._is_keeper:
             return
-        coming = [pool for pool, _ in self._adding.values()]
+        coming = list(self._adding.values())
         await self._survey()
         counted = [(pool, pool.ready + sum(pool is other for other in coming)) for pool in self._pools.values()]
         if not (short := [(pool, count / pool.demand.target) for pool, count in counted if count < pool.demand.target]):
@@ -169,20 +170,20 @@ class Pools:
         if begin > now:
             self.due.set_in(begin - now)
         elif len(self._adding) < await self._nodes.count_open() and not self._lifecycle.drains:
-            name = new_sandbox_id()
-            self._adding[name] = (pool, self._tasks.start(self._add(pool, name)))
+            self._adding[task := self._tasks.start(self._add(pool))] = pool
+            task.add_done_callback(self._added)
             self.due.set_in()
         elif not self._adding:
             self.due.set_in(1)
 
     async def _survey(self) -> None:
         """Count the spare VMs. The keeper ends those that no pool wants, and those that a crash left half made."""
-        adding = set(self._adding)
+        starting = set(self._starting)
         spares = await self._stock.all()
         for pool in self._pools.values():
             pool.ready = 0
         for spare in reversed(
-            [spare for spare in spares if spare.is_ready or spare.id not in {*adding, *self._adding}]
+            [spare for spare in spares if spare.is_ready or spare.id not in starting | self._starting]
         ):
             own = self._pools.get((spare.template_id, spare.tag))
             is_current = own and spare.is_ready and spare.saved_id == own.origin.saved_id
@@ -191,13 +192,15 @@ class Pools:
             elif self._is_keeper and self._is_open:
                 self._tasks.start(self._discard(spare))
 
-    async def _add(self, pool: Pool, name: str) -> None:
+    async def _add(self, pool: Pool) -> None:
         origin = pool.origin
-        identity = Identity(name, origin.context.user, origin.context.workdir, origin.context.env)
 
         async def add_on(node: Node) -> None:
-            await self._stock.add(spare := Spare(name, *_key(origin), origin.saved_id, node.number))
+            spare = Spare(name := new_sandbox_id(), *_key(origin), origin.saved_id, node.number)
+            identity = Identity(name, origin.context.user, origin.context.workdir, origin.context.env)
+            self._starting.add(name)
             try:
+                await self._stock.add(spare)
                 await node.worker.start(name, origin.machine, identity, origin.saved_id, True, spare=True)
                 if not await self._stock.mark_ready(spare):
                     raise UnavailableError("It is no longer wanted")
@@ -205,6 +208,8 @@ class Pools:
                 await self._stock.remove(spare)
                 await self._stop(spare)
                 raise
+            finally:
+                self._starting.remove(name)
 
         try:
             with self._saved.pinned(origin.saved_id):
@@ -217,9 +222,10 @@ class Pools:
             pool.rests_until = time.monotonic() + min(_REST_SECONDS << pool.failures, _LONGEST_REST_SECONDS)
             if isinstance(error, NoCapacityError):  # Creates that were refused have raised it too.
                 pool.demand.target = max(pool.demand.floor, pool.ready)
-        finally:
-            del self._adding[name]
-            self.due.set_in()
+
+    def _added(self, task: asyncio.Task[None]) -> None:
+        del self._adding[task]
+        self.due.set_in()
 
     async def _note_others_take(self, template_id: str, tag: str, result: str) -> None:
         if self._is_open and (pool := self._pools.get((template_id, tag)) or await self._load(template_id, tag)):

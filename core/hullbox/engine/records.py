@@ -57,6 +57,11 @@ def observed(sandbox: Sandbox, condition: Condition, now: datetime) -> tuple[San
     return replace(settled, rest=rest), rest_event(condition.state, rest, now)
 
 
+def is_superseded(condition: Condition, place: Place) -> bool:
+    """Whether the worker has only what an earlier stay of the sandbox left there."""
+    return place.is_saved and condition.stored is not None and condition.stored.id != place.saved_id
+
+
 def place_after(place: Place, condition: Condition, now: datetime) -> Place:
     """In a cluster, a sandbox leaves its worker as soon as the bucket has it as it is."""
     stored_id = condition.stored.id if condition.stored and condition.state == State.SUSPENDED else ""

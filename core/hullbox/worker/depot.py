@@ -63,11 +63,14 @@ class BucketDepot(Depot):
         self._locks = KeyedLocks()
         self._in_use: Counter[str] = Counter()
         self._sizes: dict[str, int] = {}
+        self._shared: set[str] = set()
         self._trimming = asyncio.Lock()
 
     async def prepare(self, disk_version: str) -> None:
-        await self.check()
-        await asyncio.to_thread(self._exports.share, self._storage.artifacts / disk_version / DISK)
+        if disk_version not in self._shared:
+            await self.check()
+            await asyncio.to_thread(self._exports.share, self._storage.artifacts / disk_version / DISK)
+            self._shared.add(disk_version)
 
     async def check(self) -> None:
         await asyncio.to_thread(self._exports.bucket.check)

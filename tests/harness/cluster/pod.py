@@ -22,6 +22,7 @@ from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
 CONTAINERFILE = (ROOT / "deploy/Containerfile").read_text()
 _ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", CONTAINERFILE, re.MULTILINE)[1])
+_ENTRYPOINT = [word.replace("/opt/hullbox/entrypoint", str(ROOT / "deploy/entrypoint")) for word in _ENTRYPOINT]
 _OF_THE_IMAGE = ("PATH", "PYTHONPATH", "HULLBOX_CONFIG", "HULLBOX_CACHE_DIR", "HULLBOX_QEMU_PATH")
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
@@ -101,9 +102,13 @@ class Pod:
                     return process
         return None
 
+    @property
+    def storage(self):
+        """A worker's, which is mounted only in its pod."""
+        return Path(f"/proc/{self.child('worker').pid}/root{Layout(self.data_dir).storage}")
+
     def shelf(self, name):
-        """The folders in a part of a worker's storage, which is mounted only in its pod."""
-        return list(Path(f"/proc/{self.child('worker').pid}/root{Layout(self.data_dir).storage}", name).iterdir())
+        return list((self.storage / name).iterdir())
 
     def stop(self, number=signal.SIGTERM):
         """Returns its exit status."""
@@ -148,7 +153,8 @@ class Pod:
         if spec.get("automountServiceAccountToken", True):
             kubernetes = self._cluster.kubernetes
             token = kubernetes.run("kubectl", "create", "token", spec["serviceAccountName"], "--duration=6h").stdout
-            mounts[_ACCOUNT] = self._files("account", {"token": token, "ca.crt": kubernetes.roots}, 0o644)
+            mode = 0o640 if "fsGroup" in spec.get("securityContext", {}) else 0o600
+            mounts[_ACCOUNT] = self._files("account", {"token": token, "ca.crt": kubernetes.roots}, mode)
         return {target: str(source) for target, source in (mounts | {"/etc/hosts": self._cluster.hosts}).items()}
 
     def _files(self, name, contents, mode):

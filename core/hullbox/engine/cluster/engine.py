@@ -59,7 +59,7 @@ class ClusterEngine(Engine):
         extra_env: ExtraEnv,
     ) -> None:
         tasks, workers = Tasks(), WorkerStore(database, settings.lease_seconds)
-        recent = Recent(SandboxStore(database), remembers=True)
+        recent = Recent(SandboxStore(database), remembers=True, is_away=lambda: replica.steady_seconds < 0)
         self._nodes = nodes = ClusterNodes(workers, papers, replica, recent, tasks)
         self._archive = archive = Archive(SavedStore(database), Bucket(settings, welcome.cluster_id), nodes, replica)
         stock = SpareStore(database, workers)

@@ -59,10 +59,10 @@ class WorkerStore:
         self.is_open = f"is_prepared AND NOT is_draining AND {self._answers}"
 
     async def join(self, name: str, address: str, number: int) -> int:
-        """Returns that number if its lease still stands, and otherwise a new one."""
+        """Returns that number if its lease still stands, or else a new one. A restored database reuses numbers."""
         again = f"""
-            UPDATE workers SET name = $1, address = $2, expires_at = {self._lease_end}, is_prepared = false
-            WHERE id = $3::bigint AND NOT is_lost RETURNING id
+            UPDATE workers SET address = $2, expires_at = {self._lease_end}, is_prepared = false
+            WHERE id = $3::bigint AND name = $1 AND NOT is_lost RETURNING id
         """
         anew = f"""
             INSERT INTO workers (

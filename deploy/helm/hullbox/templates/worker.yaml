@@ -18,6 +18,8 @@ spec:
     spec:
       {{- include "hullbox.pod" . | nindent 6 }}
       serviceAccountName: {{ .Release.Name }}-worker
+      # The process that watches the node has dropped root, and must still read the token.
+      securityContext: {fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
       priorityClassName: {{ .Values.worker.priorityClassName | quote }}
       terminationGracePeriodSeconds: {{ add 90 .Values.worker.drainTimeoutSeconds }}
       nodeSelector: {{ toJson .Values.worker.nodeSelector }}
