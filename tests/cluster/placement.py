@@ -134,7 +134,7 @@ def main():
         print(f"| {step} | {' | '.join(f'{figure:.2f}' for figure in figures)} |")
     for (size, has_quota), (rate, busy) in rates.items():
         print(
-            f"{size} workers, {'a' if has_quota else 'no'} quota: {rate:.0f} creates a second, with {busy:.0%} of a core"
+            f"{size} workers, {'a' if has_quota else 'no'} quota: {rate:.0f} creates a second, {busy:.0%} of a core"
         )
 
 

@@ -44,3 +44,7 @@ def photograph(page, name):
     for scheme in ("dark", "light") if "SCREENSHOTS" in os.environ else ():
         page.emulate_media(color_scheme=scheme)
         page.screenshot(path=Path(os.environ["SCREENSHOTS"], f"{name}-{scheme}.png"))
+    if "SCREENSHOTS" in os.environ:
+        page.emulate_media(media="screen")
+        size = {side: f"{pixels}px" for side, pixels in page.viewport_size.items()}
+        page.pdf(path=Path(os.environ["SCREENSHOTS"], f"{name}.pdf"), print_background=True, page_ranges="1", **size)
