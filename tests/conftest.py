@@ -141,9 +141,12 @@ def interpreter_server(building_interpreter):
 
 
 def pytest_collection_modifyitems(items):
-    """The code interpreter takes minutes to build, and the other tests run meanwhile."""
+    """The code interpreter takes minutes to build, and the other tests run meanwhile. A cluster's leases need
+    the cores to themselves, so its tests come last."""
 
     def turn(item):
+        if item.path.parent.name == "cluster":
+            return 2
         return 1 if "interpreter_server" in item.fixturenames else -("building_interpreter" in item.fixturenames)
 
     items.sort(key=turn)

@@ -133,9 +133,7 @@ def main():
         figures += [figures[2] / figures[0], statistics.mean(many[step]) / statistics.mean(few[step])]
         print(f"| {step} | {' | '.join(f'{figure:.2f}' for figure in figures)} |")
     for (size, has_quota), (rate, busy) in rates.items():
-        print(
-            f"{size} workers, {'a' if has_quota else 'no'} quota: {rate:.0f} creates a second, {busy:.0%} of a core"
-        )
+        print(f"{size} workers, {'a' if has_quota else 'no'} quota: {rate:.0f} creates a second, {busy:.0%} of a core")
 
 
 if __name__ == "__main__":

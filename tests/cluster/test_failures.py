@@ -218,6 +218,24 @@ def test_a_worker_that_turns_out_to_be_full_is_passed_over_and_takes_the_sandbox
     assert pod.stop() == 0
 
 
+@pytest.mark.manual
+def test_without_replicas_vms_are_frozen_and_then_go_on_and_an_empty_worker_stops(cluster):
+    pod, other = cluster.workers
+    sandbox = cluster.create_on(pod)
+    word = start_counter(sandbox)
+    cluster.kubernetes.run("kubectl", "cordon", other.name)
+    wait_until(lambda: cluster.listed()[1]["state"] == "draining" and not other.shelf("vms"), "the other is empty")
+    for replica in cluster.replicas:
+        replica.stop(signal.SIGKILL)
+    assert other.stop() == 0
+    cluster.kubernetes.run("kubectl", "uncordon", other.name)
+    overdue = "SELECT FROM workers WHERE expires_at < now() at time zone 'UTC' - interval '2 s'"
+    wait_until(lambda: len(cluster.sql(overdue)) == 2, "the leases have ended")
+    assert running_on(cluster, sandbox) == []
+    assert visit(cluster.start(), sandbox.sandbox_id).text == f"{word} 1"
+    assert cluster.messages(sandbox.sandbox_id) == ["Sandbox created"]
+
+
 def test_an_outage_of_s3_gives_503_and_harms_nothing(cluster):
     sandbox, resting = cluster.create(), cluster.create()
     word = start_counter(sandbox)

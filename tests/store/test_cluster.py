@@ -137,6 +137,8 @@ def test_a_lease_stands_until_it_is_given_up_and_an_old_epoch_writes_nothing(on_
         for number in (late, lost):
             await database.rows(OVERDUE.format("workers"), number)
         assert await workers.renew(late, a_report())
+        await WorkerStore(database, 12).renew(late, a_report())
+        assert await database.value("SELECT max(expires_at) > localtimestamp + interval '1 min' FROM workers")
         assert list(await workers.give_up_overdue()) == [lost]
         assert await workers.renew(lost, a_report()) is None
         assert [await workers.join("w", "a:1", number) for number in (late, lost)] == [late, lost + 1]

@@ -57,6 +57,9 @@ class Renewing:
                 if not has_failed and self._is_prepared:
                     log.warning("Cannot renew the lease, and will go on trying: %s", error)
                 rest_seconds, has_failed = _HURRIED_SECONDS, True
+                with suppress(HullboxError):  # With nothing to hand over, it need not wait for a replica.
+                    if self._is_leaving and not await self._worker.states():
+                        self._emptied.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._due.wait(), rest_seconds)
         self._emptied.set()

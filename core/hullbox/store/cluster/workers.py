@@ -54,6 +54,8 @@ class WorkerStore:
     def __init__(self, database: SharedDatabase, lease_seconds: int) -> None:
         self._database = database
         self._lease_end = f"localtimestamp + interval '{lease_seconds:d} s'"
+        # After the setting is lowered, a worker that has missed our reply still counts on the old end.
+        self._renewed_end = f"greatest(expires_at, {self._lease_end})"
         # It has renewed its lease in the last third of one.
         self._answers = f"NOT is_lost AND expires_at > localtimestamp + interval '{lease_seconds * 2 // 3:d} s'"
         self.is_open = f"is_prepared AND NOT is_draining AND {self._answers}"
@@ -61,7 +63,7 @@ class WorkerStore:
     async def join(self, name: str, address: str, number: int) -> int:
         """Returns that number if its lease still stands, or else a new one. A restored database reuses numbers."""
         again = f"""
-            UPDATE workers SET address = $2, expires_at = {self._lease_end}, is_prepared = false
+            UPDATE workers SET address = $2, expires_at = {self._renewed_end}, is_prepared = false
             WHERE id = $3::bigint AND name = $1 AND NOT is_lost RETURNING id
         """
         anew = f"""
@@ -77,7 +79,7 @@ class WorkerStore:
         """None if it has been given up for lost. Until then even a lease that has run out is renewed."""
         renewal = f"""
             UPDATE workers SET
-                expires_at = {self._lease_end}, status = $2, fit = $3, lineage = $4, limit_mib = $5, limit_vms = $6,
+                expires_at = {self._renewed_end}, status = $2, fit = $3, lineage = $4, limit_mib = $5, limit_vms = $6,
                 is_draining = $7, (free_mib, free_vms) = {_COUNTED.format(limit_mib="$5::bigint", limit_vms="$6::int")}
             WHERE id = $1 AND NOT is_lost RETURNING is_prepared, limit_vms - free_vms
         """
