@@ -27,11 +27,11 @@ Step = tuple[str, Callable[[], object]]
 def uninstall_command(settings: Settings, *, data_only: bool, dry_run: bool, yes: bool) -> None:
     privileges.require_root("uninstall")
     layout = Layout(settings.data_dir)
-    others = {path.name for path in Path("/run").glob("hullbox-*") if path.is_dir()} - {layout.name}
+    others = {path.name for path in Path("/run").glob("hullbox-" + "[0-9a-f]" * 12) if path.is_dir()} - {layout.name}
     if others and not data_only:
         raise HostError(
-            "Another Hullbox server runs on this host, and needs the cache and the accounts. Stop it, or pass "
-            "--data-only to remove this installation alone."
+            f"Another Hullbox server runs on this host (/run/{min(others)}), and needs the cache and the accounts. "
+            "Stop it, or pass --data-only to remove this installation alone."
         )
     steps = [*([] if data_only else _service()), *_data(layout), *([] if data_only else _shared(settings))]
     if not steps:

@@ -26,8 +26,10 @@ def _translated() -> Iterator[None]:
         yield
     except BaseError as error:
         # The cause names the bucket, which is not for every client to know.
-        log.warning("S3 failed: %r", str(error).partition("\n")[0])
-        raise UnavailableError("The object storage is not answering. Try again shortly.") from error
+        log.warning("S3 failed: %r", " ".join(str(error).partition("\n\n")[0].split())[:1000])
+        raise UnavailableError(
+            "The object storage failed, and the server's log has the cause. Try again shortly."
+        ) from error
 
 
 class Bucket:

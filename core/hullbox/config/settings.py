@@ -169,7 +169,7 @@ class Settings(BaseSettings):
 
     def require(self, purpose: str, *names: str) -> None:
         if missing := [f"{name} ({_variable(name)})" for name in names if getattr(self, name) is None]:
-            raise HostError(f"{purpose} needs these settings: {', '.join(missing)}. docs/cluster.md describes them.")
+            raise HostError(f"{purpose} needs these settings: {', '.join(missing)}. docs/settings.md describes them.")
 
     @property
     def volumes(self) -> Path:

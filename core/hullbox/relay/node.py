@@ -42,6 +42,9 @@ class Node:
                     was_heard = True
                 except (httpx.HTTPError, OSError, ValueError) as error:
                     if was_heard:
-                        log.warning("Cannot learn whether this node is being drained: %r", error)
+                        log.warning(
+                            "Cannot learn whether this node is being drained: %s",
+                            str(error).partition("\n")[0] or repr(error),
+                        )
                     was_heard = False
                 await asyncio.sleep(_LOOK_SECONDS)

@@ -33,7 +33,7 @@ class Inventory:
             *((Kind.TEMPLATES, f"built-in memory {path.name}", path) for path in storage.templates.glob("*")),
             *((Kind.SNAPSHOTS, path.name, path) for path in storage.snapshots.glob("*")),
             *((Kind.SANDBOXES, path.name, path) for path in (*storage.suspended.glob("*"), *storage.vms.glob("*"))),
-            *((Kind.VOLUMES, path.name, path) for path in self._settings.volumes.glob("*")),
+            *((Kind.VOLUMES, path.name, path) for path in self._settings.volumes.glob("*-*-*-*-*")),
             *((Kind.KERNELS, path.name, path) for path in Catalog(self._settings).outdated()),
         ]
         found = [Item(Kind.IMAGES, one.reference, one.size_bytes, one.imported_at) for one in self._library.all()]

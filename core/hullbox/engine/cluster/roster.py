@@ -98,6 +98,8 @@ class Roster:
     async def _tend(self, number: int) -> None:
         async def run() -> None:
             assert node
+            if not await node.answers():
+                log.warning("Worker %d does not answer at %s. Check its worker_host.", number, node.address)
             await Tender(node, self._chores, controllers).start()
             while True:
                 await asyncio.sleep(ROUND_SECONDS)

@@ -39,7 +39,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: cluster, containerPort: 4856}
-            - {name: metrics, containerPort: 4857}
+            - {name: metrics, containerPort: 4857} # Only the probes. Replicas have the workers' figures.
           {{- include "hullbox.probes" . | nindent 10 }}
           resources: {{ toJson .Values.worker.resources }}
           securityContext: {privileged: true, runAsUser: 0}
