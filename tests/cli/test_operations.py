@@ -178,9 +178,9 @@ def test_uninstall_leaves_only_what_was_not_ours(spare, tmp_path):
     script = f"""
         cp -a /etc {tmp_path}/etc; mount --bind {tmp_path}/etc /etc
         for folder in /opt /usr/local/bin /run; do mount -t tmpfs none $folder; done
-        mkdir -p /opt/hullbox/venv /etc/systemd/system /run/hullbox-other
+        mkdir -p /opt/hullbox/venv /etc/systemd/system /run/hullbox-0123456789ab /run/hullbox-a_builds
         ln -s /opt/hullbox/venv/bin/hullbox /usr/local/bin/; cp {ROOT}/deploy/hullbox.service /etc/systemd/system
-        {uninstall} 2>&1 | grep -o 'Another Hullbox server'; rmdir /run/hullbox-other
+        {uninstall} 2>&1 | grep -o 'Another Hullbox server'; rmdir /run/hullbox-0123456789ab
         {uninstall} >&2
         find /opt /usr/local/bin /etc/systemd/system -name '*hullbox*'; grep hullbox /etc/passwd /etc/group || true
     """
