@@ -3,12 +3,12 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from alembic import command
 from sqlalchemy import create_engine
 
 from hullbox.domain.errors import HostError
 from hullbox.domain.template import Context, Reference
-from hullbox.store.database import alembic_config
+from hullbox.store import migrating
+from hullbox.store.database import SCHEMA
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.sqlite import Sqlite
 from hullbox.store.templates import TemplateStore
@@ -23,6 +23,10 @@ def migrate(path):
             await database.close()
 
     asyncio.run(run())
+
+
+def test_the_schema_is_that_of_the_last_migration():
+    assert migrating.revisions()[0] == SCHEMA
 
 
 def test_a_database_from_a_newer_release_is_refused(tmp_path):
@@ -42,7 +46,7 @@ def test_a_damaged_database_is_refused_and_kept(tmp_path):
 
 def test_snapshots_become_builds_of_their_templates(tmp_path):
     with (engine := create_engine(f"sqlite:///{(path := tmp_path / 'db')}")).begin() as connection:
-        command.upgrade(alembic_config(connection), "0004")
+        migrating.upgrade(connection, "0004")
     engine.dispose()
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("INSERT INTO teams VALUES ('t', 'default', '2026-01-01 00:00:00')")
@@ -68,7 +72,7 @@ def test_snapshots_become_builds_of_their_templates(tmp_path):
 
 def old_database(path):
     with (engine := create_engine(f"sqlite:///{path}")).begin() as connection:
-        command.upgrade(alembic_config(connection), "0002")
+        migrating.upgrade(connection, "0002")
     engine.dispose()
     with closing(sqlite3.connect(path)) as database, database:
         database.executescript("""

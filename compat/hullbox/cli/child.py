@@ -6,6 +6,7 @@ Only the watchdog stays.
 """
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -127,6 +128,8 @@ def _say_ready() -> None:
 
 
 async def _run(role: AbstractAsyncContextManager[None]) -> None:
+    gc.freeze()
+    gc.enable()
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
     loop.add_signal_handler(signal.SIGTERM, task.cancel)
@@ -144,6 +147,7 @@ def main() -> None:
     if sys.argv[1] == "watchdog":
         return _watch(settings, orders)
     quieten_grpc()
+    gc.disable()  # Until the role's modules are imported. They live as long as we do, and need no looking through.
     # uvloop drops TLS data that it has buffered if the peer closes while reading is paused, which cuts downloads short.
     run = asyncio.run if sys.argv[1] == "gateway" else uvloop.run
     try:

@@ -3,18 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from pathlib import Path
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect, text
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError
 
-_MIGRATIONS = Path(__file__).with_name("migrations")
+SCHEMA = "0007"
+"""The last of the migrations."""
 
 
 class Database(ABC):
@@ -38,21 +34,21 @@ class Database(ABC):
         """As `writing`, for work that locks its rows and that someone waits for."""
 
 
-def alembic_config(connection: Connection) -> Config:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    return config
-
-
 def revision_of(connection: Connection) -> str | None:
-    return MigrationContext.configure(connection).get_current_revision()
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    found: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return found
 
 
 def upgrade(connection: Connection, before_changing: Callable[[str], None]) -> None:
-    config = alembic_config(connection)
-    found, scripts = revision_of(connection), ScriptDirectory.from_config(config)
-    if found and found not in {script.revision for script in scripts.walk_revisions()}:
-        raise HostError(f"The database has the schema {found}, from a newer Hullbox. Upgrade Hullbox to open it.")
-    if found and found != scripts.get_current_head():
+    if (found := revision_of(connection)) == SCHEMA:
+        return
+    # Alembic takes long to import, and few starts need it.
+    from hullbox.store import migrating
+
+    if found:
+        if found not in migrating.revisions():
+            raise HostError(f"The database has the schema {found}, from a newer Hullbox. Upgrade Hullbox to open it.")
         before_changing(found)
-    command.upgrade(config, "head")
+    migrating.upgrade(connection, SCHEMA)
