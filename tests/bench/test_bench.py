@@ -1,13 +1,18 @@
 """The benchmark keeps working. Nothing here looks at a time."""
 
 import json
+import subprocess
 from unittest import mock
 
 import pytest
 
 from hullbox.bench.results import Measure
+from hullbox.cli import installation
 from hullbox.cli.doctor import tuning
-from tests.harness.server import hullbox
+from hullbox.config.layout import Layout
+from hullbox.worker.cgroups import Cgroups
+from tests.harness.server import HULLBOX, environment, hullbox
+from tests.harness.waiting import wait_until
 
 
 def test_percentiles_are_samples_and_ratios_are_of_like_ranks():
@@ -32,6 +37,24 @@ def test_every_part_runs_with_its_baseline_and_leaves_nothing(spare):
     assert ('commands.run("echo hi")' in done.stdout, "Not measured: gateway" in done.stdout) == (True, True)
     with mock.patch.dict("os.environ", E2B_API_KEY="e2b_" + "0" * 40):
         assert "API key is not valid" in hullbox("bench", "--brief", "--url", spare.url).stderr
+
+
+@pytest.mark.extended
+@pytest.mark.manual
+def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vms(spare):
+    def scratch():
+        return [Layout(folder / "data") for folder in spare.layout.root.parent.glob("hullbox-bench-*")]
+
+    arguments, settings = ["bench", "--brief", "--only", "scale"], {"data_dir": spare.start().layout.root}
+    with subprocess.Popen([HULLBOX, *arguments], env=environment(settings)) as killed:
+        (layout,) = wait_until(scratch, "it has a server")
+        cgroups = Cgroups(layout.name)
+        wait_until(lambda: sum(not name.startswith("template") for name in cgroups.names()) > 2, "that has sandboxes")
+        killed.kill()
+    wait_until(lambda: installation.holder(layout) is None, "its server has stopped")
+    assert cgroups.names()
+    assert hullbox(*arguments, **settings).returncode == 0
+    assert (scratch(), cgroups.names()) == ([], set())
 
 
 @pytest.mark.parametrize(

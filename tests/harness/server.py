@@ -19,7 +19,7 @@ from e2b import Sandbox
 from hullbox.config.layout import Layout
 from hullbox.host import files
 from hullbox.worker.cgroups import Cgroups
-from hullbox.worker.storage import Storage
+from hullbox.worker.vacating import vacate
 from tests.harness import contract
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
@@ -55,17 +55,8 @@ def parse_exports(text):
 
 def purge(data_dir):
     """Remove all that an installation holds, however its server ended."""
-    _vacate(Layout(data_dir))
+    vacate(Layout(data_dir))
     files.remove_tree(data_dir)
-
-
-def _vacate(layout):
-    cgroups = Cgroups(layout.name)
-    for name in cgroups.names():
-        cgroups.remove(name)
-    cgroups.close()
-    Storage(layout).detach()
-    files.remove_tree(layout.runtime)
 
 
 class Server:
@@ -115,7 +106,7 @@ class Server:
     def lose_host(self):
         """As a reboot leaves things, but for what had not reached the disk: no process, cgroup or mount."""
         self.stop(signal.SIGKILL)
-        _vacate(self.layout)
+        vacate(self.layout)
 
     @property
     def log(self):

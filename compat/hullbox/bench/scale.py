@@ -1,13 +1,14 @@
 """What grows with the number of sandboxes. It runs a server of its own, so that yours gets no made-up records."""
 
 import asyncio
+import fcntl
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,13 +23,14 @@ from hullbox.config.settings import ENV_PREFIX, Settings
 from hullbox.domain.errors import HostError
 from hullbox.domain.lifecycle import Cause, Rest, State
 from hullbox.domain.sandbox import new_sandbox_id
-from hullbox.host import programs
+from hullbox.host import files, programs
 from hullbox.host.linux import proc_field
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.sqlite import Sqlite
-from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.storage import Storage
+from hullbox.worker.vacating import vacate
 
+_PREFIX = "hullbox-bench-"
 _INHERITED = (
     "cache_dir",
     "downloads_dir",
@@ -105,7 +107,8 @@ async def _store_copies(own: Target, model_id: str, count: int) -> None:
 
 @contextmanager
 def _own_server(settings: Settings) -> Iterator[tuple[Target, int]]:
-    with tempfile.TemporaryDirectory(prefix="hullbox-bench-", dir=settings.data_dir.parent) as scratch:
+    _reclaim(settings.data_dir.parent)
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=settings.data_dir.parent) as scratch:
         layout, log = Layout(Path(scratch, "data")), Path(scratch, "log")
         chosen = {name: getattr(settings, name) or "" for name in _INHERITED} | _OWN | {"data_dir": layout.root}
         env = {f"{ENV_PREFIX}{name.upper()}": str(value) for name, value in chosen.items()}
@@ -114,7 +117,8 @@ def _own_server(settings: Settings) -> Iterator[tuple[Target, int]]:
             "PATH": programs.search_path(),
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
         }
-        command = [sys.executable, "-P", "-c", "from hullbox.cli.main import main; main()", "serve"]
+        command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P"]
+        command += ["-c", "from hullbox.cli.main import main; main()", "serve"]
         with log.open("w") as output:
             server = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
         try:
@@ -131,8 +135,16 @@ def _own_server(settings: Settings) -> Iterator[tuple[Target, int]]:
         finally:
             server.terminate()
             server.wait()
-            cgroups = Cgroups(layout.name)
-            for name in cgroups.names():
-                cgroups.remove(name)
-            cgroups.close()
-            Storage(layout).detach()
+            vacate(layout)
+
+
+def _reclaim(parent: Path) -> None:
+    """What a benchmark that was killed has left. Its server has stopped, and its VMs have not."""
+    for scratch in parent.glob(f"{_PREFIX}*"):
+        layout = Layout(scratch / "data")
+        if scratch.lstat().st_uid != os.geteuid() or not layout.format_file.exists():
+            continue
+        with layout.lock_file.open("rb") as lock, suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            vacate(layout)
+            files.remove_tree(scratch)

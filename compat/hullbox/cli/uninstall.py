@@ -14,8 +14,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.host import files, privileges, programs
 from hullbox.images.catalog import Catalog
-from hullbox.worker.cgroups import Cgroups
-from hullbox.worker.storage import Storage
+from hullbox.worker.vacating import vacate
 
 _PROGRAM, _LINK = Path("/opt/hullbox"), Path("/usr/local/bin/hullbox")
 _UNIT = Path("/etc/systemd/system/hullbox.service")
@@ -64,12 +63,8 @@ def _data(layout: Layout) -> list[Step]:
     def remove() -> None:
         installation.stop_server(layout, _STOP_TIMEOUT_SECONDS)
         with installation.claimed(layout):
-            cgroups = Cgroups(layout.name)
-            for name in cgroups.names():
-                cgroups.remove(name)
-            cgroups.close()
-            Storage(layout).detach()
-            for path in (layout.runtime, *layout.contents, layout.reserve, layout.format_file, layout.lock_file):
+            vacate(layout)
+            for path in (*layout.contents, layout.reserve, layout.format_file, layout.lock_file):
                 _remove(path, path.with_name(f"{path.name}.partial"))
         _remove_if_empty(layout.root)
 
