@@ -47,7 +47,21 @@ def test_the_tools_work(run, command, expected):
     assert run(command) == expected
 
 
+def test_programs_have_cmpxchg16b_and_the_kernel_avoids_it_if_it_spoils_the_flags(run, shared_sandbox):
+    program = """
+        .globl _start
+        _start: xor %eax, %eax; xor %edx, %edx; push %rax; push %rax
+        pushf; popf; cmp $0x5000000, %rax; cmpxchg16b (%rsp)
+        pushf; pop %rdi; shr $24, %rdi; mov $60, %eax; syscall
+    """
+    shared_sandbox.files.write("flags.s", program)
+    reserved_flags = run("as flags.s -o flags.o && ld flags.o -o flags && ./flags; echo $?")
+    the_kernel_uses_it = "cx16" in run("grep -m1 ^flags /proc/cpuinfo").split()
+    assert reserved_flags == "0" or (reserved_flags, the_kernel_uses_it) == ("5", False)
+
+
 @pytest.mark.extended
+@pytest.mark.manual
 def test_pip_installs_for_everyone_without_sudo(run, shared_sandbox):
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:

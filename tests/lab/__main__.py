@@ -156,9 +156,10 @@ def boot(work, disk, catalog, undo):
         f"console=ttyS0 quiet loglevel=3 panic=-1 {FOR_EMULATION} tsc_early_khz={host_khz()} tsc=reliable"
     )
     # One CPU: with two threads QEMU 7.2 now and then crashes a kernel, and two CPUs on one thread starve KVM.
+    # No `cmpxchg16b`, which it gets wrong for this kernel and for those of Firecracker's guests.
     machine = f"""
         -nodefaults -no-user-config -no-reboot -display none -chardev stdio,id=out,signal=off -serial chardev:out
-        -machine microvm,rtc=on,memory-backend=ram -accel tcg,tb-size=1024 -cpu {CPU} -smp 1
+        -machine microvm,rtc=on,memory-backend=ram -accel tcg,tb-size=1024 -cpu {CPU},-cx16 -smp 1
         -m {MEMORY_MIB}M -object memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on
         -global virtio-mmio.force-legacy=false
         -chardev socket,id=fs,path={work}/fs -device vhost-user-fs-device,chardev=fs,tag=host

@@ -45,9 +45,13 @@ class Qemu:
         if match is None:
             raise HostError(f"{program} is not QEMU. Check the setting qemu_path.")
         self.version = match[1]
-        # With a thread for each vCPU, QEMU before 8.1 can run stale code while a kernel patches itself,
+        is_old = tuple(map(int, self.version.split(".")[:2])) < (8, 1)
+        # With a thread for each vCPU, an old QEMU can run stale code while a kernel patches itself,
         # and the guest then panics with "Oops: int3".
-        self.threads = "multi" if tuple(map(int, self.version.split(".")[:2])) >= (8, 1) else "single"
+        self.threads = "single" if is_old else "multi"
+        # Its `cmpxchg16b` can leave an operand in the flags, and an interrupt just then makes the kernel panic or hang.
+        # Programs keep the instruction, since many do not start without it.
+        self._kernel_arguments = f"{driver.KERNEL_ARGUMENTS} {FOR_EMULATION}" + (" clearcpuid=cx16" if is_old else "")
 
     def can_restore(self, version: str) -> bool:
         """The microvm machine has no versions, so nothing is promised from one release to the next."""
@@ -58,7 +62,7 @@ class Qemu:
 
     async def boot(self, cell: Cell, size: Size) -> None:
         # Left to calibrate its clock on a busy host, the guest often hangs.
-        arguments = f"{driver.KERNEL_ARGUMENTS} {FOR_EMULATION} tsc_early_khz={await asyncio.to_thread(tsc.host_khz)}"
+        arguments = f"{self._kernel_arguments} tsc_early_khz={await asyncio.to_thread(tsc.host_khz)}"
         self._launch(cell, size, "-kernel", KERNEL, "-initrd", INITRD, "-append", arguments)
         await self.resume(cell)
 
