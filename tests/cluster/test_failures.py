@@ -198,6 +198,15 @@ def test_what_an_earlier_stay_left_on_a_worker_is_not_taken_for_the_sandbox(clus
     assert (sh(sandbox.connect(), "cat file"), pod.shelf("suspended")) == ("new", [])
 
 
+def test_a_create_passes_over_a_silent_worker_and_its_spare_vm(cluster):
+    query = "SELECT name, address FROM spares JOIN workers ON workers.id = worker WHERE is_ready"
+    ((name, address),) = wait_until(lambda: cluster.sql(query), "there is a spare VM")
+    (pod,) = (one for one in cluster.workers if one.name == name)
+    with cluster.network.cut(f"ip daddr {pod.address} tcp dport {address.rpartition(':')[2]} drop"):
+        cluster.sql("UPDATE workers SET free_mib = 999999 WHERE name = $1", name)
+        assert cluster.host_of(cluster.create().sandbox_id) is cluster.other_than(pod)
+
+
 def test_a_worker_that_turns_out_to_be_full_is_passed_over_and_takes_the_sandbox_later(cluster):
     def create():
         cluster.sql("UPDATE workers SET free_vms = 9, free_mib = 999999 WHERE name = $1", pod.name)

@@ -80,7 +80,9 @@ class Creator:
         event = Event(now, "info", "Sandbox created", {"template": name, **noted}, "created")
         if spare:
             node, hit = await self._nodes.of(spare.worker), replace(event, fields=event.fields | {"pool": "hit"})
-            if node and (claimed := await self._lifecycle.claim(sandbox, origin, hit, node)):
+            if node and not await node.answers():
+                request = replace(request, from_pool=False)  # The next spare VM may be there too.
+            elif node and (claimed := await self._lifecycle.claim(sandbox, origin, hit, node)):
                 log.info("Created sandbox %s from the pool of %s", sandbox_id, name)
                 return claimed
             return await self.create(team_id, request, origin, mounts=mounts)

@@ -43,6 +43,10 @@ class Node:
         self._prepared: dict[tuple[Machine, bool], Disk] = {}
         self._lineage = ""
 
+    async def answers(self) -> bool:
+        """Ask before choosing it: an order with no answer ties its sandbox to the worker until that is back or lost."""
+        return True
+
     async def prepare(self, machine: Machine, *, memory: bool) -> Disk:
         """Have it ready to start a machine from its own disk."""
         if (machine, memory) not in self._prepared:

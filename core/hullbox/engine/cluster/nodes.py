@@ -17,10 +17,10 @@ from hullbox.engine.alarm import Alarm
 from hullbox.engine.nodes import Chore, Node, Nodes
 from hullbox.engine.peers import Peers, Topic
 from hullbox.engine.recent import Recent
-from hullbox.rpc import mutual
+from hullbox.rpc import mutual, wire
 from hullbox.rpc.client import WorkerClient
 from hullbox.rpc.gateway import GatewayClient
-from hullbox.rpc.generated import cluster_pb2_grpc
+from hullbox.rpc.generated import cluster_pb2, cluster_pb2_grpc
 from hullbox.rpc.tunnel import Tunnel
 from hullbox.store.cluster.workers import WorkerStore
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 ROUND_SECONDS = 60
 """A worker's chores are done this often, whatever has rung."""
 _FEW, _ATTEMPTS = 16, 4
-_CONNECT_SECONDS = 2
+_KNOCK_SECONDS = 5
 _LINEAGES_SECONDS = 10
 
 
@@ -42,13 +42,10 @@ class RemoteNode(Node):
         self.is_dropped = asyncio.Event()
 
     async def answers(self) -> bool:
-        """An order that gets no answer ties its sandbox to the worker until that is heard from or lost."""
-        waiting = (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.CONNECTING)
-        with suppress(TimeoutError, grpc.aio.UsageError):
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                while (state := self.channel.get_state(try_to_connect=True)) in waiting:
-                    await self.channel.wait_for_state_change(state)
-                return state == grpc.ChannelConnectivity.READY
+        """It takes a call to tell, since a channel looks ready for a while after its peer has gone."""
+        with suppress(HullboxError, grpc.aio.UsageError), wire.translated():
+            await self.relay.Knock(cluster_pb2.KnockRequest(), timeout=_KNOCK_SECONDS)
+            return True
         return False
 
 
