@@ -15,7 +15,7 @@ import pytest
 
 from hullbox.cli import installation
 from tests.harness.leftovers import assert_settles, holdings
-from tests.harness.waiting import wait_until
+from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import start_counter, visit
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(3600)]
@@ -206,18 +206,23 @@ def test_a_hundred_kills_at_random_moments_under_mixed_load(spare):
     files_before = holdings(spare.start())["files"]
     lanes, chance, cut_short = lanes_on(spare, 3), random.Random(100), set()
 
-    def work(lane, chance):
+    def work(lane, chance, answers):
         with suppress(httpx.TransportError):
             while True:
                 lane.do("delete snapshot" if len(lane.snapshots) > 1 else chance.choice(LEGAL[lane.state]))
+                answers.release()
 
     with ThreadPoolExecutor(len(lanes)) as pool:
         for _ in range(100):
-            working = [pool.submit(work, lane, random.Random(chance.random())) for lane in lanes]
-            time.sleep(chance.uniform(0.02, 1.0))
+            answers = threading.Semaphore(0)
+            working = [pool.submit(work, lane, random.Random(chance.random()), answers) for lane in lanes]
+            # Some kills wait for answers, or on a slow host no lane would get past its first operation.
+            answered = all(answers.acquire(timeout=PATIENCE_SECONDS) for _ in range(chance.choice([0, 0, 1, 3])))
+            time.sleep(0.02 + chance.random() ** 3)
             kill(spare)
             for future in working:
                 future.result()
+            assert answered
             cut_short |= {lane.unanswered for lane in lanes}
             restart(spare)
             list(pool.map(Lane.check, lanes))
