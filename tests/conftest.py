@@ -141,8 +141,8 @@ def interpreter_server(building_interpreter):
 
 
 def pytest_collection_modifyitems(items):
-    """The code interpreter takes minutes to build, and the other tests run meanwhile. A cluster's leases need
-    the cores to themselves, so its tests come last."""
+    """The code interpreter takes minutes to build, and the other tests run meanwhile. A cluster's tests come last,
+    since its leases are short and that build is greedy."""
 
     def turn(item):
         if item.path.parent.name == "cluster":

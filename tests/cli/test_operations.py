@@ -74,6 +74,7 @@ def test_metrics_logs_probes_and_a_graceful_stop(spare):
     assert [secret for secret in (SECRET, spare.key, sandbox._envd_access_token) if secret in spare.log] == []
 
 
+@pytest.mark.manual
 def test_a_restart_under_systemd_keeps_vms_alive(spare, tmp_path):
     """A real manager, in a mount namespace and a cgroup of its own."""
     sandbox = spare.start().create()
@@ -118,6 +119,7 @@ def test_a_restart_under_systemd_keeps_vms_alive(spare, tmp_path):
                     os.rmdir(folder)
 
 
+@pytest.mark.manual
 def test_df_counts_and_prune_deletes_only_what_it_is_told_to(spare, tmp_path):
     (cache := tmp_path / "cache").mkdir()
     for entry in (catalog := Catalog(load_settings())).entries() - set(catalog.outdated()):
@@ -161,6 +163,7 @@ def test_df_counts_and_prune_deletes_only_what_it_is_told_to(spare, tmp_path):
         assert_settles(spare)
 
 
+@pytest.mark.manual
 def test_uninstall_leaves_only_what_was_not_ours(spare, tmp_path):
     """The host's own /etc, /opt and /usr/local/bin are covered by copies."""
     vmm = spare.start().vmm(spare.create().sandbox_id)

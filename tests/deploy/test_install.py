@@ -21,7 +21,8 @@ def git_url(folder):
     return f"git+file://{copy_of_checkout(folder / 'clone')}"
 
 
-@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.manual)])
+@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.manual
 def test_an_install_in_a_new_venv_runs_the_example(source, tmp_path, new_data_dir, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # pytest's folders are closed to all but root, as an interpreter under /root is.

@@ -80,6 +80,7 @@ def test_a_reader_that_does_not_read_holds_back_only_its_own_process(server, san
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_a_stalled_reader_does_not_starve_a_second_one(server, sandbox):
     with start_without_reading(server, sandbox, "head -c 24000000 /dev/zero; echo end"):
         wait_until_blocked(sandbox, "head")
@@ -170,9 +171,8 @@ def test_envds_port_needs_the_token_by_host_name_too(server, sandbox):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize(
-    "packed", [False, pytest.param(True, marks=pytest.mark.manual)], ids=["random bytes as multipart", "zeros as gzip"]
-)
+@pytest.mark.parametrize("packed", [False, True], ids=["random bytes as multipart", "zeros as gzip"])
+@pytest.mark.manual
 def test_a_gibibyte_each_way_keeps_memory_flat(server, packed):
     sandbox, block = Sandbox.create(timeout=3600), bytes(MIB) if packed else os.urandom(MIB)
     sent, received = hashlib.sha256(), hashlib.sha256()

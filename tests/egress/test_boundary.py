@@ -12,6 +12,7 @@ import pytest
 from hullbox.guest.protocol import GUEST_ADDRESS, HOST_ADDRESS
 from hullbox.host import programs
 from hullbox.worker.network import GUEST_MAC, TAP_MAC
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.sealed.guest import begin, exchange, rest_of
 from tests.harness.sealed.world import BANNED, BANNER_PORT, DNS, HOST, OTHER_DNS, PRIVATE, PUBLIC, SHARED, A, B
 from tests.harness.waiting import wait_until
@@ -211,9 +212,9 @@ def test_dns_carries_nothing_but_an_allowed_name(guest, world):
     assert (sent.question[0].to_text(), list(sent.options)) == ("a.test. IN A", [])
 
 
-@pytest.mark.lab
+@in_the_lab_by_hand
 @pytest.mark.extended
-def test_a_name_is_good_only_at_an_address_that_our_resolver_gave_for_it(server, world):
+def test_a_name_is_good_only_at_an_address_that_our_resolver_gave_for_it(server, world, where):
     sandbox = server.create(network=CLOSED | {"allowOut": ["a.test", "alias.test"]})
     script = f"""
         get() {{ curl -s -o /dev/null -w '%{{http_code}} ' "$@"; }}

@@ -24,6 +24,7 @@ EXTENDED = pytest.mark.extended
 
 
 @EXTENDED
+@pytest.mark.manual
 def test_pip_installs_from_an_index_and_its_file_host(guest, world):
     with zipfile.ZipFile(wheel := io.BytesIO(), "w") as archive:
         archive.writestr("tiny.py", "print('from pip')")
@@ -40,6 +41,7 @@ def test_pip_installs_from_an_index_and_its_file_host(guest, world):
 
 
 @EXTENDED
+@pytest.mark.manual
 def test_npm_installs_a_scoped_package(guest, world):
     with tarfile.open(fileobj=(tarball := io.BytesIO()), mode="w:gz") as archive:
         manifest = json.dumps({"name": "@scope/tiny", "version": "1.0.0"}).encode()

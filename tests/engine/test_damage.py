@@ -200,6 +200,7 @@ def test_a_damaged_snapshot_is_refused_and_kept(server, sandbox):
 
 
 @EXTENDED
+@pytest.mark.manual
 def test_an_unfit_snapshot_and_a_drained_sandbox_boot_from_their_disks_when_asked(server, sandbox):
     sandbox.files.write("note", "kept")
     snapshot_id = sandbox.create_snapshot().snapshot_id

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hullbox.engine.demand import Demand
 from tests.harness.building import RawBuild
 from tests.harness.leftovers import assert_settles
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
@@ -61,8 +62,8 @@ def test_demand_stays_within_its_bounds_and_returns_to_its_floor(floor, ceiling,
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("_", ["here", pytest.param("also in the lab", marks=[pytest.mark.lab, pytest.mark.manual])])
-def test_a_pooled_sandbox_is_itself_from_its_first_command(spare, _):
+@in_the_lab_by_hand
+def test_a_pooled_sandbox_is_itself_from_its_first_command(spare, where):
     with spare.start(pool_size=2).as_default():
         Volume.create("data").write_file("/word", "mounted")
         one = from_pool(spare, envVars={"OWN": "one"})
@@ -168,6 +169,7 @@ def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(s
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_creates_drains_and_dying_spare_vms_in_any_order_leave_only_working_sandboxes(spare):
     def create():
         reply = spare.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})

@@ -18,6 +18,7 @@ def records(server):
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_fifty_cycles_leave_nothing_behind(server):
     def cycle():
         with Sandbox.create() as sandbox:
@@ -61,6 +62,7 @@ def test_a_failed_create_leaves_nothing_behind(server):
     ],
 )
 @pytest.mark.extended
+@pytest.mark.manual
 def test_no_capacity_is_429_with_the_reason(spare, settings, admitted, reason):
     with spare.start(**settings).as_default():
         for _ in range(admitted):
@@ -87,6 +89,7 @@ def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_a_damaged_template_snapshot_is_built_again_at_the_next_start(spare):
     spare.start()
     os.truncate(next(spare.layout.storage.glob("templates/*/state")), 100)

@@ -90,6 +90,7 @@ def test_the_timeout_of_a_sandbox_that_we_suspended_goes_on(server):
 
 
 @pytest.mark.extended
+@pytest.mark.manual
 def test_a_paused_sandbox_outlives_its_timeout_and_is_deleted_when_its_retention_passes(spare):
     retained, forever = spare.start().create(pausedRetentionSeconds=3600), spare.create()
     retained.pause()

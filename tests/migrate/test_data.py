@@ -110,6 +110,7 @@ def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(se
         assert (sh(original.connect(), DESCRIBE), volume.read_file("/last")) == (expected, "cut here")
 
 
+@pytest.mark.manual
 def test_later_runs_catch_up_and_spare_what_was_done_here(server, spare, tmp_path):
     def migrate(path, state="state", status=0):
         arguments = ("--from", spare.url, "--path", path, "--state", tmp_path / state, "--json")

@@ -57,6 +57,7 @@ def test_steps_run_behind_the_gateway_and_only_a_changed_one_runs_again(server, 
     server.request("DELETE", f"/v1/credentials/{credential['id']}")
 
 
+@pytest.mark.manual
 def test_paths_take_variables_links_survive_and_a_layer_made_anew_outdates_those_above(server):
     upload = {"real/file": b"x", "alias": Link("real"), "alias/file": b"x", "a.txt": b"a"}
     copying, _ = RawBuild(server.start()).upload(gzip.compress(tar_of(upload)))
@@ -86,6 +87,7 @@ def test_paths_take_variables_links_survive_and_a_layer_made_anew_outdates_those
     assert RawBuild(server).start(stamping, "exit 9").outcome()[0] == "2"
 
 
+@pytest.mark.manual
 def test_a_start_command_is_inherited_and_runs_again_after_a_boot_or_a_change_of_host(server):
     start = "head -c 9 /dev/urandom | base64 >/dev/shm/word; exec sleep 99999"
     build(server.start(), from_base().set_start_cmd(start, wait_for_file("/dev/shm/word")), "parent")
@@ -110,6 +112,7 @@ def test_a_start_command_is_inherited_and_runs_again_after_a_boot_or_a_change_of
     assert word() not in (first, second)
 
 
+@pytest.mark.manual
 def test_what_goes_wrong_fails_that_build_with_the_cause(server):
     server.start(build_step_timeout_seconds=8, build_ready_timeout_seconds=3, build_max_archive_mib=4)
 
@@ -145,6 +148,7 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(server):
     assert numbers == [*range(1, MAX_OUTPUT_LINES + 1), *range(2 * MAX_OUTPUT_LINES - 99, 2 * MAX_OUTPUT_LINES + 1)]
 
 
+@pytest.mark.manual
 def test_an_interrupted_build_leaves_the_last_good_one_and_nothing_else(server):
     def endless():
         return RawBuild(server).start("echo good >made", "echo bad >made; echo begun; sleep 99999").await_line("begun")

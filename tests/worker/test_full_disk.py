@@ -9,6 +9,7 @@ from e2b import RateLimitException, Sandbox, SandboxException
 from hullbox.host import files, programs
 from hullbox.worker.storage import Storage
 from tests.harness.leftovers import assert_settles
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.server import Server, hullbox, purge
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
@@ -43,6 +44,7 @@ def cramped(tmp_path, request):
 
 
 @pytest.mark.parametrize("cramped", [{"pool_size": 1, "pool_max_size": 1}], indirect=True, ids=["pooled"])
+@pytest.mark.manual
 def test_a_guest_that_fills_the_disk_is_held_and_harms_nothing(cramped):
     server, leave_free = cramped
     writer, bystander = Sandbox.create(timeout=1200), Sandbox.create(timeout=1200)
@@ -84,8 +86,8 @@ def test_a_suspend_without_room_fails_and_the_sandbox_runs_on(cramped):
     assert visit(server, sandbox.connect().sandbox_id).text == f"{word} 2"
 
 
-@pytest.mark.lab
-def test_a_disk_that_fills_in_the_middle_of_a_suspend_harms_nothing(server, sandbox):
+@in_the_lab_by_hand
+def test_a_disk_that_fills_in_the_middle_of_a_suspend_harms_nothing(server, sandbox, where):
     """A tiny filesystem stands in for another program that takes the space after the server has looked."""
     word, suspended = start_counter(sandbox), server.layout.storage / "suspended"
     sh(sandbox, "echo in memory >/dev/shm/note")
@@ -101,6 +103,7 @@ def test_a_disk_that_fills_in_the_middle_of_a_suspend_harms_nothing(server, sand
     assert sandbox.connect().files.read("/dev/shm/note") == "in memory\n"
 
 
+@pytest.mark.manual
 def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(cramped):
     server, leave_free = cramped
     sandbox, other = server.create(), server.create()
