@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -21,6 +22,7 @@ from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.daemon import assemble
 from hullbox.worker.network import FIRST_VM_UID
 from hullbox.worker.storage import Storage
+from hullbox.worker.templates import TemplateSnapshots
 from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.lab
@@ -81,6 +83,15 @@ def rig(_rig):
     while _rig.vms:
         _rig.wait(_rig.hypervisor.kill(_rig.vms.pop()))
     _rig.assert_empty()
+
+
+def test_other_kernel_arguments_outdate_the_templates_memory(rig, tmp_path):
+    def lineage():
+        return TemplateSnapshots(rig.hypervisor, tmp_path, rig.templates.disks).lineage
+
+    with mock.patch.object(rig.hypervisor.driver, "kernel_arguments", "quiet"):
+        changed = lineage()
+    assert changed != lineage() == rig.templates.lineage
 
 
 def test_memory_disk_and_processes_survive_restore_save_and_restore(rig):

@@ -68,10 +68,6 @@ class RelayService(cluster_pb2_grpc.RelayServicer):
         self._worker = worker
         self._door = door
 
-    async def Knock(self, request: pb.KnockRequest, context: Context) -> pb.KnockReply:
-        await self._door.admit(context)
-        return pb.KnockReply()
-
     async def Tunnel(self, packets: AsyncIterator[pb.Packet], context: Context) -> None:  # type: ignore[override]
         await self._door.admit(context)
         try:

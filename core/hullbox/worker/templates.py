@@ -50,7 +50,8 @@ class TemplateSnapshots:
         self.fit = hypervisor.platform.fit
         boot = hypervisor.boot_files
         artifacts = [path.parent.name for path in (boot.kernel, boot.initrd, boot.tools)]
-        self.lineage = _digest(FORMAT_VERSION, hypervisor.platform, artifacts, boot.trusted_certificate)
+        arguments = hypervisor.driver.kernel_arguments
+        self.lineage = _digest(FORMAT_VERSION, hypervisor.platform, artifacts, arguments, boot.trusted_certificate)
         """Changes with anything of this host's that saved memory holds or depends on."""
 
     def drop_outdated(self) -> None:

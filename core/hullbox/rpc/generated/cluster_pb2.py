@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from hullbox.rpc.generated import worker_pb2 as hullbox_dot_rpc_dot_generated_dot_worker__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#hullbox/rpc/generated/cluster.proto\x12\x12hullbox.cluster.v1\x1a\"hullbox/rpc/generated/worker.proto\"O\n\x0bJoinRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12\r\n\x05lease\x18\x04 \x01(\x04\"q\n\tJoinReply\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\r\n\x05lease\x18\x02 \x01(\x04\x12\x15\n\rlease_seconds\x18\x03 \x01(\r\x12\x18\n\x10\x65gress_authority\x18\x04 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x05 \x01(\t\"\x99\x01\n\x0cRenewRequest\x12\r\n\x05lease\x18\x01 \x01(\x04\x12\x35\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32 .hullbox.worker.v1.DescribeReply\x12.\n\x06status\x18\x03 \x01(\x0b\x32\x1e.hullbox.worker.v1.StatusReply\x12\x13\n\x0bis_draining\x18\x04 \x01(\x08\"K\n\nRenewReply\x12\x15\n\rlease_seconds\x18\x01 \x01(\r\x12\x13\n\x0bis_prepared\x18\x02 \x01(\x08\x12\x11\n\tsandboxes\x18\x03 \x01(\r\"\x1d\n\x0cLeaveRequest\x12\r\n\x05lease\x18\x01 \x01(\x04\"\x0c\n\nLeaveReply\"*\n\x05Limit\x12\x10\n\x08requests\x18\x01 \x01(\x04\x12\x0f\n\x07seconds\x18\x02 \x01(\x04\"\x98\x01\n\rChargeRequest\x12=\n\x06limits\x18\x01 \x03(\x0b\x32-.hullbox.cluster.v1.ChargeRequest.LimitsEntry\x1aH\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.hullbox.cluster.v1.Limit:\x02\x38\x01\"$\n\x0b\x43hargeReply\x12\x15\n\rretry_seconds\x18\x01 \x01(\x04\"\x0e\n\x0cKnockRequest\"\x0c\n\nKnockReply\"o\n\x06Packet\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06is_end\x18\x04 \x01(\x08\x12\x11\n\tis_gentle\x18\x05 \x01(\x08\x12\x12\n\nstarts_tls\x18\x06 \x01(\x08\x32\xb5\x02\n\x07\x43luster\x12\x46\n\x04Join\x12\x1f.hullbox.cluster.v1.JoinRequest\x1a\x1d.hullbox.cluster.v1.JoinReply\x12I\n\x05Renew\x12 .hullbox.cluster.v1.RenewRequest\x1a\x1e.hullbox.cluster.v1.RenewReply\x12I\n\x05Leave\x12 .hullbox.cluster.v1.LeaveRequest\x1a\x1e.hullbox.cluster.v1.LeaveReply\x12L\n\x06\x43harge\x12!.hullbox.cluster.v1.ChargeRequest\x1a\x1f.hullbox.cluster.v1.ChargeReply2\x98\x01\n\x05Relay\x12I\n\x05Knock\x12 .hullbox.cluster.v1.KnockRequest\x1a\x1e.hullbox.cluster.v1.KnockReply\x12\x44\n\x06Tunnel\x12\x1a.hullbox.cluster.v1.Packet\x1a\x1a.hullbox.cluster.v1.Packet(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#hullbox/rpc/generated/cluster.proto\x12\x12hullbox.cluster.v1\x1a\"hullbox/rpc/generated/worker.proto\"O\n\x0bJoinRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x12\n\ncluster_id\x18\x03 \x01(\t\x12\r\n\x05lease\x18\x04 \x01(\x04\"q\n\tJoinReply\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\r\n\x05lease\x18\x02 \x01(\x04\x12\x15\n\rlease_seconds\x18\x03 \x01(\r\x12\x18\n\x10\x65gress_authority\x18\x04 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x05 \x01(\t\"\x99\x01\n\x0cRenewRequest\x12\r\n\x05lease\x18\x01 \x01(\x04\x12\x35\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32 .hullbox.worker.v1.DescribeReply\x12.\n\x06status\x18\x03 \x01(\x0b\x32\x1e.hullbox.worker.v1.StatusReply\x12\x13\n\x0bis_draining\x18\x04 \x01(\x08\"K\n\nRenewReply\x12\x15\n\rlease_seconds\x18\x01 \x01(\r\x12\x13\n\x0bis_prepared\x18\x02 \x01(\x08\x12\x11\n\tsandboxes\x18\x03 \x01(\r\"\x1d\n\x0cLeaveRequest\x12\r\n\x05lease\x18\x01 \x01(\x04\"\x0c\n\nLeaveReply\"*\n\x05Limit\x12\x10\n\x08requests\x18\x01 \x01(\x04\x12\x0f\n\x07seconds\x18\x02 \x01(\x04\"\x98\x01\n\rChargeRequest\x12=\n\x06limits\x18\x01 \x03(\x0b\x32-.hullbox.cluster.v1.ChargeRequest.LimitsEntry\x1aH\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.hullbox.cluster.v1.Limit:\x02\x38\x01\"$\n\x0b\x43hargeReply\x12\x15\n\rretry_seconds\x18\x01 \x01(\x04\"o\n\x06Packet\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06is_end\x18\x04 \x01(\x08\x12\x11\n\tis_gentle\x18\x05 \x01(\x08\x12\x12\n\nstarts_tls\x18\x06 \x01(\x08\x32\xb5\x02\n\x07\x43luster\x12\x46\n\x04Join\x12\x1f.hullbox.cluster.v1.JoinRequest\x1a\x1d.hullbox.cluster.v1.JoinReply\x12I\n\x05Renew\x12 .hullbox.cluster.v1.RenewRequest\x1a\x1e.hullbox.cluster.v1.RenewReply\x12I\n\x05Leave\x12 .hullbox.cluster.v1.LeaveRequest\x1a\x1e.hullbox.cluster.v1.LeaveReply\x12L\n\x06\x43harge\x12!.hullbox.cluster.v1.ChargeRequest\x1a\x1f.hullbox.cluster.v1.ChargeReply2M\n\x05Relay\x12\x44\n\x06Tunnel\x12\x1a.hullbox.cluster.v1.Packet\x1a\x1a.hullbox.cluster.v1.Packet(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -54,14 +54,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHARGEREQUEST_LIMITSENTRY']._serialized_end=766
   _globals['_CHARGEREPLY']._serialized_start=768
   _globals['_CHARGEREPLY']._serialized_end=804
-  _globals['_KNOCKREQUEST']._serialized_start=806
-  _globals['_KNOCKREQUEST']._serialized_end=820
-  _globals['_KNOCKREPLY']._serialized_start=822
-  _globals['_KNOCKREPLY']._serialized_end=834
-  _globals['_PACKET']._serialized_start=836
-  _globals['_PACKET']._serialized_end=947
-  _globals['_CLUSTER']._serialized_start=950
-  _globals['_CLUSTER']._serialized_end=1259
-  _globals['_RELAY']._serialized_start=1262
-  _globals['_RELAY']._serialized_end=1414
+  _globals['_PACKET']._serialized_start=806
+  _globals['_PACKET']._serialized_end=917
+  _globals['_CLUSTER']._serialized_start=920
+  _globals['_CLUSTER']._serialized_end=1229
+  _globals['_RELAY']._serialized_start=1231
+  _globals['_RELAY']._serialized_end=1308
 # @@protoc_insertion_point(module_scope)

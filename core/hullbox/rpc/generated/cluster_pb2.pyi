@@ -259,36 +259,6 @@ class ChargeReply(_message.Message):
 Global___ChargeReply: _TypeAlias = ChargeReply  # noqa: Y015
 
 @_typing.final
-class KnockRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___KnockRequest: _TypeAlias = KnockRequest  # noqa: Y015
-
-@_typing.final
-class KnockReply(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___KnockReply: _TypeAlias = KnockReply  # noqa: Y015
-
-@_typing.final
 class Packet(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -242,11 +242,6 @@ class RelayStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.Knock = channel.unary_unary(
-                '/hullbox.cluster.v1.Relay/Knock',
-                request_serializer=hullbox_dot_rpc_dot_generated_dot_cluster__pb2.KnockRequest.SerializeToString,
-                response_deserializer=hullbox_dot_rpc_dot_generated_dot_cluster__pb2.KnockReply.FromString,
-                _registered_method=True)
         self.Tunnel = channel.stream_stream(
                 '/hullbox.cluster.v1.Relay/Tunnel',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_cluster__pb2.Packet.SerializeToString,
@@ -257,13 +252,6 @@ class RelayStub:
 class RelayServicer:
     """Beside this, a worker's relay passes on the calls of Worker and Gateway. Each has the header `hullbox-lease`.
     """
-
-    def Knock(self, request, context):
-        """Does nothing, and fails unless the worker holds its lease.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
 
     def Tunnel(self, request_iterator, context):
         """A TCP connection to a guest. The first packet names the sandbox and the second the port, and an empty
@@ -276,11 +264,6 @@ class RelayServicer:
 
 def add_RelayServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Knock': grpc.unary_unary_rpc_method_handler(
-                    servicer.Knock,
-                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_cluster__pb2.KnockRequest.FromString,
-                    response_serializer=hullbox_dot_rpc_dot_generated_dot_cluster__pb2.KnockReply.SerializeToString,
-            ),
             'Tunnel': grpc.stream_stream_rpc_method_handler(
                     servicer.Tunnel,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_cluster__pb2.Packet.FromString,
@@ -297,33 +280,6 @@ def add_RelayServicer_to_server(servicer, server):
 class Relay:
     """Beside this, a worker's relay passes on the calls of Worker and Gateway. Each has the header `hullbox-lease`.
     """
-
-    @staticmethod
-    def Knock(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/hullbox.cluster.v1.Relay/Knock',
-            hullbox_dot_rpc_dot_generated_dot_cluster__pb2.KnockRequest.SerializeToString,
-            hullbox_dot_rpc_dot_generated_dot_cluster__pb2.KnockReply.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
 
     @staticmethod
     def Tunnel(request_iterator,

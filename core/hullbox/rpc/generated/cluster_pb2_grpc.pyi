@@ -97,8 +97,6 @@ class RelayStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RelayAsyncStub: ...
-    Knock: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.KnockRequest, _cluster_pb2.KnockReply]
-    """Does nothing, and fails unless the worker holds its lease."""
     Tunnel: _grpc.StreamStreamMultiCallable[_cluster_pb2.Packet, _cluster_pb2.Packet]
     """A TCP connection to a guest. The first packet names the sandbox and the second the port, and an empty
     packet confirms each. If the call ends without `is_end` or `is_gentle`, the connection was reset.
@@ -109,8 +107,6 @@ class RelayAsyncStub(RelayStub):
     """Beside this, a worker's relay passes on the calls of Worker and Gateway. Each has the header `hullbox-lease`."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Knock: _aio.UnaryUnaryMultiCallable[_cluster_pb2.KnockRequest, _cluster_pb2.KnockReply]  # type: ignore[assignment]
-    """Does nothing, and fails unless the worker holds its lease."""
     Tunnel: _aio.StreamStreamMultiCallable[_cluster_pb2.Packet, _cluster_pb2.Packet]  # type: ignore[assignment]
     """A TCP connection to a guest. The first packet names the sandbox and the second the port, and an empty
     packet confirms each. If the call ends without `is_end` or `is_gentle`, the connection was reset.
@@ -118,14 +114,6 @@ class RelayAsyncStub(RelayStub):
 
 class RelayServicer(metaclass=_abc_1.ABCMeta):
     """Beside this, a worker's relay passes on the calls of Worker and Gateway. Each has the header `hullbox-lease`."""
-
-    @_abc_1.abstractmethod
-    def Knock(
-        self,
-        request: _cluster_pb2.KnockRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_cluster_pb2.KnockReply, _abc.Awaitable[_cluster_pb2.KnockReply]]:
-        """Does nothing, and fails unless the worker holds its lease."""
 
     @_abc_1.abstractmethod
     def Tunnel(

@@ -29,6 +29,7 @@ class Driver(Protocol):
 
     name: str
     version: str
+    kernel_arguments: str
     overhead_mib: int
     """Memory that the VMM may use beyond the guest's."""
     maps_memory_read_only: bool

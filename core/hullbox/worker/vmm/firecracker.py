@@ -22,7 +22,6 @@ _SOCKET = "api.sock"
 _SAVED_MEMORY = "memory.saved"
 _SAVED_STATE = "state.saved"
 _DIFF_IN_DOUBT = "diff.unfinished"
-_KERNEL_ARGUMENTS = f"{driver.KERNEL_ARGUMENTS} reboot=k i8042.noaux i8042.nomux i8042.dumbkbd"
 
 
 def version_of(program: Path) -> str:
@@ -38,6 +37,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 class Firecracker:
     name = "firecracker"
+    kernel_arguments = f"{driver.KERNEL_ARGUMENTS} reboot=k i8042.noaux i8042.nomux i8042.dumbkbd"
     overhead_mib = 128
     maps_memory_read_only = True
 
@@ -60,7 +60,7 @@ class Firecracker:
         machine = {"vcpu_count": size.vcpus, "mem_size_mib": size.memory_mib, "track_dirty_pages": True}
         configuration: dict[str, dict[str, object]] = {
             "/machine-config": {**machine},
-            "/boot-source": {"kernel_image_path": KERNEL, "initrd_path": INITRD, "boot_args": _KERNEL_ARGUMENTS},
+            "/boot-source": {"kernel_image_path": KERNEL, "initrd_path": INITRD, "boot_args": self.kernel_arguments},
             f"/drives/{DISK}": _drive(DISK) | {"cache_type": "Writeback"},
             f"/drives/{TOOLS}": _drive(TOOLS) | {"is_read_only": True},
             "/network-interfaces/eth0": {

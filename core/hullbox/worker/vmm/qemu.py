@@ -51,7 +51,7 @@ class Qemu:
         self.threads = "single" if is_old else "multi"
         # Its `cmpxchg16b` can leave an operand in the flags, and an interrupt just then makes the kernel panic or hang.
         # Programs keep the instruction, since many do not start without it.
-        self._kernel_arguments = f"{driver.KERNEL_ARGUMENTS} {FOR_EMULATION}" + (" clearcpuid=cx16" if is_old else "")
+        self.kernel_arguments = f"{driver.KERNEL_ARGUMENTS} {FOR_EMULATION}" + (" clearcpuid=cx16" if is_old else "")
 
     def can_restore(self, version: str) -> bool:
         """The microvm machine has no versions, so nothing is promised from one release to the next."""
@@ -62,7 +62,7 @@ class Qemu:
 
     async def boot(self, cell: Cell, size: Size) -> None:
         # Left to calibrate its clock on a busy host, the guest often hangs.
-        arguments = f"{self._kernel_arguments} tsc_early_khz={await asyncio.to_thread(tsc.host_khz)}"
+        arguments = f"{self.kernel_arguments} tsc_early_khz={await asyncio.to_thread(tsc.host_khz)}"
         self._launch(cell, size, "-kernel", KERNEL, "-initrd", INITRD, "-append", arguments)
         await self.resume(cell)
 
