@@ -1,6 +1,7 @@
 """The benchmark keeps working. Nothing here looks at a time."""
 
 import json
+import shutil
 import subprocess
 from unittest import mock
 
@@ -53,8 +54,11 @@ def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vm
         killed.kill()
     wait_until(lambda: installation.holder(layout) is None, "its server has stopped")
     assert cgroups.names()
+    (theirs := Layout(layout.root.parent.with_name("hullbox-bench-of-an-operator") / "data")).root.mkdir(parents=True)
+    shutil.copy(layout.format_file, theirs.format_file)
     assert hullbox(*arguments, **settings).returncode == 0
-    assert (scratch(), cgroups.names()) == ([], set())
+    assert ([one.root for one in scratch()], cgroups.names()) == ([theirs.root], set())
+    shutil.rmtree(theirs.root.parent)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from hullbox.store.sqlite import Sqlite
 from hullbox.worker.storage import Storage
 from hullbox.worker.vacating import vacate
 
-_PREFIX = "hullbox-bench-"
+_PREFIX, _MARKER = "hullbox-bench-", "made-by-hullbox-bench"
 _INHERITED = (
     "cache_dir",
     "downloads_dir",
@@ -110,6 +110,7 @@ def _own_server(settings: Settings) -> Iterator[tuple[Target, int]]:
     _reclaim(settings.data_dir.parent)
     with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=settings.data_dir.parent) as scratch:
         layout, log = Layout(Path(scratch, "data")), Path(scratch, "log")
+        Path(scratch, _MARKER).touch()
         chosen = {name: getattr(settings, name) or "" for name in _INHERITED} | _OWN | {"data_dir": layout.root}
         env = {f"{ENV_PREFIX}{name.upper()}": str(value) for name, value in chosen.items()}
         env |= {
@@ -140,11 +141,11 @@ def _own_server(settings: Settings) -> Iterator[tuple[Target, int]]:
 
 def _reclaim(parent: Path) -> None:
     """What a benchmark that was killed has left. Its server has stopped, and its VMs have not."""
-    for scratch in parent.glob(f"{_PREFIX}*"):
-        layout = Layout(scratch / "data")
+    for marker in parent.glob(f"{_PREFIX}*/{_MARKER}"):
+        layout = Layout((scratch := marker.parent) / "data")
         if scratch.lstat().st_uid != os.geteuid() or not layout.format_file.exists():
             continue
-        with layout.lock_file.open("rb") as lock, suppress(BlockingIOError):
+        with layout.lock_file.open("ab") as lock, suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             vacate(layout)
             files.remove_tree(scratch)
