@@ -203,8 +203,10 @@ def test_a_create_passes_over_a_silent_worker_and_its_spare_vm(cluster):
     ((name, address),) = wait_until(lambda: cluster.sql(query), "there is a spare VM")
     (pod,) = (one for one in cluster.workers if one.name == name)
     with cluster.network.cut(f"ip daddr {pod.address} tcp dport {address.rpartition(':')[2]} drop"):
-        cluster.sql("UPDATE workers SET free_mib = 999999 WHERE name = $1", name)
-        assert cluster.host_of(cluster.create().sandbox_id) is cluster.other_than(pod)
+        # By the third, the silent worker is the emptier.
+        made = [cluster.create().sandbox_id]
+        made += [cluster.api("POST /sandboxes", headers={"Hullbox-Pool": "skip"})["id"] for _ in range(2)]
+        assert set(map(cluster.host_of, made)) == {cluster.other_than(pod)}
 
 
 def test_a_worker_that_turns_out_to_be_full_is_passed_over_and_takes_the_sandbox_later(cluster):

@@ -13,7 +13,7 @@ from hullbox.domain.team import sandbox_usage
 from hullbox.domain.template import Origin
 from hullbox.domain.volume import Mount
 from hullbox.engine.lifecycle import Lifecycle
-from hullbox.engine.nodes import Node, Nodes
+from hullbox.engine.nodes import Chore, Node, Nodes
 from hullbox.engine.pools import Pools
 from hullbox.engine.saved import SavedVms
 from hullbox.engine.teams import Teams
@@ -81,6 +81,7 @@ class Creator:
         if spare:
             node, hit = await self._nodes.of(spare.worker), replace(event, fields=event.fields | {"pool": "hit"})
             if node and not await node.answers():
+                self._nodes.ring(spare.worker, Chore.RECONCILE)
                 request = replace(request, from_pool=False)  # The next spare VM may be there too.
             elif node and (claimed := await self._lifecycle.claim(sandbox, origin, hit, node)):
                 log.info("Created sandbox %s from the pool of %s", sandbox_id, name)

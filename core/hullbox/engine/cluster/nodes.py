@@ -17,10 +17,10 @@ from hullbox.engine.alarm import Alarm
 from hullbox.engine.nodes import Chore, Node, Nodes
 from hullbox.engine.peers import Peers, Topic
 from hullbox.engine.recent import Recent
-from hullbox.rpc import mutual, wire
+from hullbox.rpc import mutual
 from hullbox.rpc.client import WorkerClient
 from hullbox.rpc.gateway import GatewayClient
-from hullbox.rpc.generated import cluster_pb2, cluster_pb2_grpc
+from hullbox.rpc.generated import cluster_pb2_grpc
 from hullbox.rpc.tunnel import Tunnel
 from hullbox.store.cluster.workers import WorkerStore
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 ROUND_SECONDS = 60
 """A worker's chores are done this often, whatever has rung."""
 _FEW, _ATTEMPTS = 16, 4
-_KNOCK_SECONDS = 5
+_ANSWER_SECONDS = 5
 _LINEAGES_SECONDS = 10
 
 
@@ -43,8 +43,8 @@ class RemoteNode(Node):
 
     async def answers(self) -> bool:
         """It takes a call to tell, since a channel looks ready for a while after its peer has gone."""
-        with suppress(HullboxError, grpc.aio.UsageError), wire.translated():
-            await self.relay.Knock(cluster_pb2.KnockRequest(), timeout=_KNOCK_SECONDS)
+        with suppress(HullboxError, TimeoutError, grpc.aio.UsageError):
+            await asyncio.wait_for(self.worker.describe(), _ANSWER_SECONDS)
             return True
         return False
 
@@ -68,15 +68,14 @@ class ClusterNodes(Nodes):
         return self._at(worker, (await self._store.addresses([worker])).get(worker)) if worker else None
 
     async def any(self) -> Node:
-        if self._any is None or self._any.is_dropped.is_set() or not await self._any.answers():
-            self._any = None
-            for number, address in (await self._store.answering(_ATTEMPTS)).items():
-                if (node := self._at(number, address)) and await node.answers():
-                    self._any = node
-                    break
-        if self._any is None:
-            raise UnavailableError("No worker is ready. Try again shortly.")
-        return self._any
+        if (last := self._any) and not last.is_dropped.is_set() and await last.answers():
+            return last
+        self._any = None
+        for number, address in (await self._store.answering(_ATTEMPTS)).items():
+            if (node := self._at(number, address)) and node is not last and await node.answers():
+                self._any = node
+                return node
+        raise UnavailableError("No worker is ready. Try again shortly.")
 
     async def around(self, sandbox_id: str | None) -> list[Node]:
         first = None
