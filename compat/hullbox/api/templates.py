@@ -13,7 +13,7 @@ from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.machine import Size, Startup
 from hullbox.domain.template import TEMPLATE_ID, BuildStatus, LogQuery, Page
 from hullbox.engine import limits
-from hullbox.engine.templates import BUILT_IN
+from hullbox.engine.built_in import BUILT_IN
 from hullbox.web import paging
 
 api = Operations("Templates")

@@ -17,13 +17,14 @@ from hullbox.domain.machine import Identity
 from hullbox.domain.sandbox import new_sandbox_id
 from hullbox.domain.template import Origin
 from hullbox.engine.alarm import Alarm
+from hullbox.engine.built_in import BASE, BUILT_IN
 from hullbox.engine.demand import Demand
 from hullbox.engine.ground import Ground
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.nodes import Node
 from hullbox.engine.peers import Topic
 from hullbox.engine.saved import SavedVms
-from hullbox.engine.templates import BASE, BUILT_IN, origin_of
+from hullbox.engine.templates import origin_of
 from hullbox.store.templates import TemplateStore
 
 log = logging.getLogger(__name__)

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.tasks import Tasks
+from hullbox.engine.built_in import preload
 from hullbox.engine.drain import Drained, drain
 from hullbox.engine.engine import Engine
 from hullbox.engine.ground import Ground
@@ -14,7 +15,6 @@ from hullbox.engine.nodes import Chore, Node, OneNode
 from hullbox.engine.peers import Peers, Topic
 from hullbox.engine.recent import Recent
 from hullbox.engine.stock import MemoryStock
-from hullbox.engine.templates import preload
 from hullbox.engine.tending import Tender
 from hullbox.rpc import wire
 from hullbox.rpc.client import WorkerClient

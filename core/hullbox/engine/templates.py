@@ -4,21 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from hullbox.domain.errors import InvalidError, NotFoundError
-from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK, INTERPRETER_STARTUP, Machine, Size
 from hullbox.domain.template import DEFAULT_TAG, Build, Origin, Reference, Tagged, Template
-from hullbox.engine.nodes import Node
+from hullbox.engine.built_in import BASE, BUILT_IN
 from hullbox.engine.saved import SavedVms
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 
-BASE = Origin(BASE_DISK, BASE_DISK, Machine(BASE_DISK, Size(vcpus=2, memory_mib=512)))
-INTERPRETER = Origin(
-    INTERPRETER_DISK,
-    INTERPRETER_DISK,
-    Machine(INTERPRETER_DISK, Size(vcpus=2, memory_mib=2048)),
-    startup=INTERPRETER_STARTUP,
-)
-BUILT_IN = {origin.name: origin for origin in (BASE, INTERPRETER)}
 _MAX_TAGS_AT_ONCE = 100
 
 
@@ -92,12 +83,6 @@ class Templates:
             raise InvalidError(f"The tag {DEFAULT_TAG} cannot be removed. Delete the template, or move the tag.")
         await self._store.untag((await self.get(team_id, text)).id, doomed)
         self._saved.collect_soon()
-
-
-async def preload(node: Node, names: Sequence[str]) -> None:
-    """`base`, and those of the others that set-up has built."""
-    for name in sorted({BASE.name, *names}.intersection((await node.worker.describe()).disks)):
-        await node.prepare(BUILT_IN[name].machine, memory=True)
 
 
 def origin_of(found: Tagged) -> Origin:

@@ -21,9 +21,10 @@ from hullbox.engine import limits
 from hullbox.engine.building.journal import Journal
 from hullbox.engine.building.site import Sites
 from hullbox.engine.building.uploads import Uploads
+from hullbox.engine.built_in import BASE
 from hullbox.engine.nodes import Nodes
 from hullbox.engine.saved import SavedVms
-from hullbox.engine.templates import BASE, Templates
+from hullbox.engine.templates import Templates
 from hullbox.guest.protocol import DEFAULT_PATH
 from hullbox.store.builds import BuildStore
 
@@ -58,8 +59,9 @@ class Builder:
         self._pins = AsyncExitStack()
 
     @asynccontextmanager
-    async def built(self, parent: Origin | None) -> AsyncIterator[Build]:
-        """Yields the finished build, for the block to record. With no parent, the recipe has an image."""
+    async def built(self) -> AsyncIterator[Build]:
+        """Yields the finished build, for the block to record."""
+        parent = await self._parent()
         async with self._pins:
             async with self._sited:
                 layer = await self._layers(parent)
@@ -76,6 +78,12 @@ class Builder:
             )
             started = self._shop.sites.started(self._template, build, self._journal.output)
             yield await self._start_from(layer, self._pins.enter_async_context(started))
+
+    async def _parent(self) -> Origin | None:
+        """Find the template that the build starts from. A build from a container image has none."""
+        if self._recipe.template is not None:
+            return await self._shop.templates.resolve(self._template.team_id, self._recipe.template)
+        return BASE if ImageReference.parse(self._recipe.image or "").is_base else None
 
     def _startup(self, parent: Origin | None) -> Startup:
         own = self._recipe.startup

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from hullbox.domain.errors import HullboxError, InvalidError, NotFoundError, UnavailableError
-from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import BLANK_DISK, Machine, Size
 from hullbox.domain.recipe import Recipe
 from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Failure, LogQuery, Page, Template
@@ -19,7 +18,7 @@ from hullbox.engine.building.builder import Builder, Workshop
 from hullbox.engine.building.journal import Journal
 from hullbox.engine.ground import Ground
 from hullbox.engine.peers import Topic
-from hullbox.engine.templates import BASE, checked_tags
+from hullbox.engine.templates import checked_tags
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.templates import MAX_UNFINISHED, TemplateStore
@@ -175,12 +174,7 @@ class Builds:
         if self._slots.locked():
             journal.say("Waiting for other builds to finish")
         async with self._turns[template.team_id], self._slots:
-            parent = None
-            if recipe.template is not None:
-                parent = await self._shop.templates.resolve(template.team_id, recipe.template)
-            elif ImageReference.parse(recipe.image or "").is_base:
-                parent = BASE
-            async with Builder(self._shop, template, build, recipe, journal).built(parent) as finished:
+            async with Builder(self._shop, template, build, recipe, journal).built() as finished:
                 journal.end_output()
                 journal.say(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
                 await journal.flush()

@@ -13,11 +13,11 @@ from hullbox.domain.lifecycle import Policy
 from hullbox.domain.machine import Machine
 from hullbox.domain.sandbox import EndReason, Ingress, Sandbox, SandboxRequest
 from hullbox.domain.template import Build, Context, Layer, Origin, Template
+from hullbox.engine.built_in import BASE
 from hullbox.engine.creating import Creator
 from hullbox.engine.ground import Ground
 from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.saved import SavedVms
-from hullbox.engine.templates import BASE
 
 _LIFETIME_SECONDS = 7 * 86400
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from hullbox.domain.errors import BusyError, HullboxError, NoCapacityError, UnavailableError
 from hullbox.domain.lifecycle import Cause, State
 from hullbox.domain.tasks import share
+from hullbox.engine.built_in import preload
 from hullbox.engine.cluster.nodes import ROUND_SECONDS, ClusterNodes, RemoteNode
 from hullbox.engine.cluster.replica import Replica
 from hullbox.engine.controllers import Controllers
@@ -17,7 +18,6 @@ from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.nodes import Chore, Node
 from hullbox.engine.peers import Topic
 from hullbox.engine.pools import Pools
-from hullbox.engine.templates import preload
 from hullbox.engine.tending import Chores, Tender
 from hullbox.store.cluster.workers import Renewed, Report, WorkerStore
 from hullbox.store.sandboxes import SandboxStore
