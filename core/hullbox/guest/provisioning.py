@@ -59,6 +59,17 @@ def provision() -> None:
         _open_to_all(folder)
 
 
+def finalize() -> None:
+    """Give `user` its home, and let everyone write in /code and /usr/local, as E2B does after the last step."""
+    user = accounts.add_account("user")
+    for folder in (user.home, "/code", "/usr/local"):
+        os.makedirs(folder, exist_ok=True)
+    busybox = f"{TOOLS}/usr/bin/busybox"
+    subprocess.run([busybox, "chown", "-hR", f"{user.uid}:{user.gid}", f"{user.home}/"], check=True)
+    closed = ["/code/", "/usr/local/", "-xdev", "!", "-type", "l", "!", "-perm", "-777"]
+    subprocess.run([busybox, "find", *closed, "-exec", busybox, "chmod", "a+rwx", "{}", "+"], check=True)
+
+
 def _missing() -> list[str]:
     return [program for program in _PROGRAMS if not shutil.which(program)]
 

@@ -105,6 +105,7 @@ _STEPS: dict[str, Callable[..., None]] = {
     "layer": _layer,
     "adopt": provisioning.adopt_image,
     "provision": provisioning.provision,
+    "finalize": provisioning.finalize,
     "user": _user,
     "workdir": _workdir,
     "path": _path,

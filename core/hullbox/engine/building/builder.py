@@ -30,7 +30,7 @@ from hullbox.store.builds import BuildStore
 
 T = TypeVar("T")
 # Raise it when a step comes to mean something else, so that old layers are not used.
-_LAYER_VERSION = 1
+_LAYER_VERSION = 2
 _ROOTS_VARIABLES = {"PATH": DEFAULT_PATH, "HOME": "/root", "USER": "root", "LOGNAME": "root"}
 
 
@@ -108,11 +108,23 @@ class Builder:
                 async with self._deadline(title):
                     context = await (self._take(step, layer) if step else self._load(image, layer))
                 layer = await self._save(layer, key, context) if needs_vm else replace(layer, key=key, context=context)
-        if layer.saved_id:
-            return layer
-        # Even with nothing added, it must not change when the server's own disk does.
-        key = _key(layer.key, "as it is")
-        return await self._cached(key, len(steps)) or await self._save(layer, key, layer.context)
+                if not step:
+                    await self._stop_vm()  # The next boot uses the systemd that provisioning has installed.
+        return await self._finalized(layer)
+
+    async def _finalized(self, layer: Layer) -> Layer:
+        """Add the last layer, which gives `user` its home and lets it install programs."""
+        self._journal.step = "finalize"
+        key = _key(layer.key, layer.saved_id, "finalize")
+        if cached := await self._cached(key, len(self._recipe.steps)):
+            return cached
+        async with self._deadline("Finalizing the template"):
+            await scripts.step(await self._agent(layer), "finalize", self._journal.output)
+        return await self._save(layer, key, layer.context)
+
+    async def _stop_vm(self) -> None:
+        await self._sited.aclose()
+        self._site = None
 
     def _may_reuse(self, number: int) -> bool:
         return self._site is None and (self._recipe.fresh_from is None or number < self._recipe.fresh_from)

@@ -173,13 +173,13 @@ class Builds:
     async def _make(self, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
         if self._slots.locked():
             journal.say("Waiting for other builds to finish")
-        async with self._turns[template.team_id], self._slots:
-            async with Builder(self._shop, template, build, recipe, journal).built() as finished:
-                journal.end_output()
-                journal.say(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
-                await journal.flush()
-                ready = replace(finished, status=BuildStatus.READY, finished_at=datetime.now(UTC))
-                await self._store.advance(ready, BuildStatus.BUILDING)
+        builder = Builder(self._shop, template, build, recipe, journal)
+        async with self._turns[template.team_id], self._slots, builder.built() as finished:
+            journal.end_output()
+            journal.say(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
+            await journal.flush()
+            ready = replace(finished, status=BuildStatus.READY, finished_at=datetime.now(UTC))
+            await self._store.advance(ready, BuildStatus.BUILDING)
 
     async def _report(self, build: Build, journal: Journal, message: str) -> None:
         journal.end_output()
