@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade test installs the first release from its commit.
       - uses: mamba-org/setup-micromamba@v2
       - run: sudo -E env "PATH=$PATH" .ci/run
       - if: always()
