@@ -14,7 +14,6 @@ from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
 
 EXTENDED = pytest.mark.extended
-HALT = "python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0xCDEF0123)'"
 
 
 def test_a_dead_vmm_is_reported_and_its_sandbox_boots_from_its_disk_at_its_next_use(server, sandbox):
@@ -40,7 +39,9 @@ def test_a_dead_vmm_is_reported_and_its_sandbox_boots_from_its_disk_at_its_next_
     [
         ("echo c >/proc/sysrq-trigger", "its kernel panicked"),
         ("python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x1234567)'", "it rebooted"),
-        (HALT, "it halted"),
+        ("reboot; sleep 600", "it rebooted"),
+        ("poweroff; sleep 600", "it powered off"),
+        ("halt; sleep 600", "it halted"),
     ],
 )
 def test_a_guest_that_stops_is_reported_as_what_it_was(server, sandbox, script, reported):

@@ -55,5 +55,6 @@ def test_a_new_host_name_replaces_the_old_and_keeps_users_lines():
         "127.0.0.1\tlocalhost",
         "::1\tlocalhost",
         "10.0.0.1 db # not localhost",
-        "127.0.1.1\ttwo",
+        "192.0.2.1\tevents.e2b.local",
+        "127.0.1.1\ttwo e2b.local",
     ]

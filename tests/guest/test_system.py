@@ -62,12 +62,40 @@ def test_inside_the_guest_only_the_variables_are_served_and_only_for_the_token(s
 def test_root_cannot_kill_the_agent(sandbox):
     output(sandbox, "kill -9 1; kill -INT 1; kill -STOP 1; kill -TERM 1", user="root")
     assert output(sandbox, "echo alive") == "alive"
+    watcher = sandbox.files.watch_dir("/home/user")
+    assert output(sandbox, "pkill -9 -f '[p]ython'; kill -9 -1; echo spared", user="root") == "spared"
+    assert output(sandbox, "touch made; echo $E2B_SANDBOX_ID") == sandbox.sandbox_id
+    assert "made" in [event.name for event in watcher.get_new_events()]
+    wait_until(lambda: output(sandbox, "systemctl is-active ssh || true") == "active", "systemd has restarted sshd")
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("runner", ["", "systemd-run --quiet"], ids=["command", "service"])
+def test_the_agent_and_systemd_survive_a_fork_bomb(sandbox, runner):
+    bomb = "perl -e 'for (1 .. 14) { fork } sleep 600' >/dev/null 2>&1"
+    sandbox.commands.run(f"{runner} {bomb}", background=True, user="root", timeout=600)
+
+    def has_hit_a_limit():
+        events = [sandbox.files.read(f"/sys/fs/cgroup/{name}.events") for name in ("memory", "pids")]
+        return "oom_kill 0" not in events[0] or events[1] != "max 0\n"
+
+    wait_until(has_hit_a_limit, "the bomb has run out of memory or of processes")
+    cgroup = "system.slice" if runner else "user"
+    sandbox.files.write(f"/sys/fs/cgroup/{cgroup}/cgroup.kill", "1", user="root")
+    wait_until(lambda: int(sandbox.files.read("/proc/loadavg").split()[3].split("/")[1]) < 200, "the bomb is gone")
+    assert output(sandbox, "systemd-run --quiet --wait --pipe echo alive", user="root") == "alive"
+
+
+@pytest.mark.extended
+def test_a_service_that_takes_all_memory_is_killed_and_nothing_else(sandbox):
+    hog = "systemd-run --quiet --wait --unit hog tail /dev/zero; systemctl show --value -p Result hog"
+    assert output(sandbox, f"{hog}; systemctl is-active ssh", user="root").split() == ["oom-kill", "active"]
 
 
 def test_the_agent_answers_while_memory_runs_out(sandbox):
     sandbox.files.write("/tmp/note", "kept")
     hog = sandbox.commands.run("exec tail /dev/zero", background=True, timeout=600)
-    wait_until(lambda: "oom_kill 0" not in sandbox.files.read("/sys/fs/cgroup/user/memory.events"), "the hog is killed")
+    wait_until(lambda: "oom_kill 0" not in sandbox.files.read("/sys/fs/cgroup/memory.events"), "the hog is killed")
     with pytest.raises(CommandExitException) as killed:
         hog.wait()
     assert (killed.value.exit_code, killed.value.error) == (-1, "signal: killed")

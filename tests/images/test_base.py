@@ -39,7 +39,9 @@ def test_the_machine_has_its_stated_size(run, shared_sandbox):
         ("curl -s file:///etc/pip.conf | head -1", "[global]"),
         ("cd /tmp && echo 'int main() { return 42; }' >a.cc && make -s a; ./a; echo $?", "42"),
         ("echo '{\"a\": 42}' | jq .a", "42"),
-        ("ss -Hltn | wc -l; pgrep -x hullbox-agent", "2\n1"),
+        ("ss -Hltn | awk '{print $4}' | sed 's/.*://' | sort -un | xargs", "22 49983"),
+        ("ping -c1 localhost >/dev/null && sudo iptables -L | head -1", "Chain INPUT (policy ACCEPT)"),
+        ("fusermount3 --version | cut -d: -f1", "fusermount3 version"),
         ("tput -T xterm-256color colors", "256"),
     ],
 )

@@ -1,7 +1,9 @@
 """Everything that the host can ask of one guest."""
 
+import asyncio
 import os
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
@@ -13,6 +15,7 @@ from hullbox.agent.history import History
 from hullbox.agent.processes import Processes
 from hullbox.agent.transfer import Transfers
 from hullbox.domain.machine import Identity
+from hullbox.guest import protocol
 
 _ENTROPY_BYTES = 64
 _CLOCK_TOLERANCE_SECONDS = 0.3
@@ -22,6 +25,10 @@ _CLOCK_ATTEMPTS = 5
 class Greeting(Reply):
     version: Annotated[int, Field(ge=1, lt=2**31)]
     kernel: Annotated[str, Field(max_length=65)] = ""
+
+
+class _Boot(Reply):
+    has_booted: bool
 
 
 class Agent:
@@ -53,6 +60,15 @@ class Agent:
             await self.dialer.ask("set_clock", {"unix_nanoseconds": time.time_ns()}, Reply)
             if time.monotonic() - began <= _CLOCK_TOLERANCE_SECONDS:
                 return
+
+    async def await_boot(self, timeout_seconds: float) -> bool:
+        """Wait until the guest's enabled systemd units have started. Returns False if that takes too long."""
+        if await self.hello() < protocol.FIRST_WITH_SYSTEMD:
+            return True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_seconds + protocol.PING_INTERVAL_SECONDS):
+                return (await self.dialer.ask("await_boot", {"timeout_seconds": timeout_seconds}, _Boot)).has_booted
+        return False
 
     async def flush(self) -> None:
         """Have the guest write what it has cached to its disk."""

@@ -41,7 +41,8 @@ async def connect(dialer: Dialer, port: int, *, loopback: bool) -> AsyncIterator
 
 async def _attempt(dialer: Dialer, port: int, loopback: bool, held: AsyncExitStack) -> Connection | None:
     # The agent obeys whatever comes from the host's address, so a visitor's bytes must never reach it.
-    if port != protocol.PORT:
+    # Only the agent knows whether port 22 is an sshd that takes empty passwords.
+    if port not in (protocol.PORT, protocol.SSH_PORT):
         with suppress(NotListeningError):
             return await held.enter_async_context(dialer.connect(port))
     if loopback:

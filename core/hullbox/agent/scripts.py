@@ -15,20 +15,18 @@ from hullbox.agent.client import Agent
 from hullbox.agent.processes import ById, Command, Ended, Output, Started
 from hullbox.domain.errors import BuildError, HullboxError, InvalidError
 from hullbox.domain.machine import Startup
-from hullbox.guest.protocol import TOOLS, Channel, Code, RefusedError
+from hullbox.guest.protocol import BUSYBOX, PYTHON, TOOLS, Channel, Code, RefusedError
 
 Say = Callable[[str], None]
 
 MAX_LINE_BYTES = 2000
 _QUOTED_LINES = 10
 _UNCHECKED_START_SECONDS = 20
+_LONGEST_BOOT_SECONDS = 300
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 2
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_STEP = (
-    *(f"{TOOLS}/lib/ld-linux-x86-64.so.2", "--library-path", f"{TOOLS}/lib", "--inhibit-cache"),
-    *("--argv0", f"{TOOLS}/usr/bin/python3", f"{TOOLS}/usr/bin/python3", "-ISB", "-X", "utf8", f"{TOOLS}/step"),
-)
-_TAR = (f"{TOOLS}/usr/bin/busybox", "tar")
+_STEP = (*PYTHON, f"{TOOLS}/step")
+_TAR = (BUSYBOX, "tar")
 _EXERCISES = 3
 _INPUT_BYTES = 1024 * 1024
 # Brings the shell into the guest's page cache.
@@ -124,6 +122,9 @@ async def start_up(agent: Agent, startup: Startup, timeout_seconds: float, say: 
         await run(agent, replace(shell(startup.start), user=startup.user), say)
         await asyncio.Future()
 
+    boot_seconds = min(timeout_seconds, _LONGEST_BOOT_SECONDS)
+    if not await agent.await_boot(boot_seconds) and say:
+        say(f"Warning: some systemd units are still starting after {boot_seconds:g} s. Going on without them.")
     transcript = Transcript(None)
     waits = [asyncio.create_task(start())] if startup.start else []
     if startup.ready:

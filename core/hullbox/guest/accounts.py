@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from hullbox.guest.protocol import Code, RefusedError
@@ -78,6 +79,32 @@ def add_account(name: str, uid: int | None = None) -> Account:
                 copy.write(source.read())
                 os.fchown(copy.fileno(), uid, account.gid)
     return account
+
+
+def clear_password(name: str) -> None:
+    """Let the account log in without a password, as `passwd -d` does."""
+    _edit_row("/etc/shadow" if os.path.exists("/etc/shadow") else "/etc/passwd", name, 1, lambda password: "")
+
+
+def join_group(name: str, group: str) -> None:
+    """Add the account to a group, if the image has that group."""
+
+    def with_member(members: str) -> str:
+        return ",".join(dict.fromkeys(filter(None, [*members.split(","), name])))
+
+    for path in filter(os.path.exists, ("/etc/group", "/etc/gshadow")):
+        _edit_row(path, group, 3, with_member)
+
+
+def _edit_row(path: str, name: str, column: int, edit: Callable[[str], str]) -> None:
+    with open(path, "r+", errors="surrogateescape") as file:
+        rows = [line.split(":") for line in file.read().splitlines()]
+        for row in rows:
+            if row[0] == name and len(row) > column:
+                row[column] = edit(row[column])
+        file.seek(0)
+        file.writelines(":".join(row) + "\n" for row in rows)
+        file.truncate()
 
 
 def _add_row(path: str, row: str) -> None:

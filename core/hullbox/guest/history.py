@@ -21,6 +21,7 @@ _OLDER_SECONDS = 60
 _FIELDS = ("unix_seconds", "cpu_percent", "memory_total", "memory_used", "memory_cache", "disk_total", "disk_used")
 _SAMPLE = struct.Struct("ddqqqqq")
 _MAX_FIELD_CHARACTERS = 200
+_MAX_MESSAGE_CHARACTERS = 1000
 
 
 class History:
@@ -40,10 +41,12 @@ class History:
             self._events.clear()
             self._cpu_percent = 0.0
 
-    def record(self, message: str, **fields: object) -> None:
+    def record(self, message: str, /, **fields: object) -> None:
         texts = {name: str(value)[:_MAX_FIELD_CHARACTERS] for name, value in fields.items()}
         with self._lock:
-            self._events.append({"unix_seconds": time.time(), "message": message, "fields": texts})
+            self._events.append(
+                {"unix_seconds": time.time(), "message": message[:_MAX_MESSAGE_CHARACTERS], "fields": texts}
+            )
 
     def sample_forever(self) -> None:
         while True:

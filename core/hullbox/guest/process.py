@@ -28,11 +28,16 @@ _BRIEF_SECONDS, _BRIEF_BYTES = 0.5, 8 * 1024
 
 
 class Process:
-    def __init__(self, request: Message, pid: int, outputs: dict[int, Channel], input_fd: int | None) -> None:
+    def __init__(
+        self, request: Message, pid: int, visible_pid: int, outputs: dict[int, Channel], input_fd: int | None
+    ) -> None:
         self.id: str = request["id"]
-        self.pid = pid
+        self.own_pid = pid
+        """Its number for the agent."""
+        self.pid = visible_pid
+        """Its number for commands and for the host, which differs under systemd."""
         self.tag: str | None = request.get("tag")
-        self.summary = {name: request.get(name) for name in ("id", "tag", "argv", "env", "cwd")} | {"pid": pid}
+        self.summary = {name: request.get(name) for name in ("id", "tag", "argv", "env", "cwd")} | {"pid": visible_pid}
         self.has_terminal = Channel.PTY in outputs.values()
         self.ended_at: float | None = None
         self.on_end: Callable[[], None] = lambda: None
@@ -69,7 +74,7 @@ class Process:
         with self._lock:
             if self._status is None or (whole_group and self.ended_at is None):
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(-self.pid if whole_group else self.pid, number)
+                    os.kill(-self.own_pid if whole_group else self.own_pid, number)
             if self.ended_at is None:
                 self._signalled = True
                 os.eventfd_write(self._pump_wakeup, 1)

@@ -1,8 +1,10 @@
 """The table of processes that the host started, its operations, and the reaping of every child."""
 
 import contextlib
+import fcntl
 import os
 import signal
+import struct
 import threading
 import time
 
@@ -13,6 +15,7 @@ from hullbox.guest.link import Link
 from hullbox.guest.process import Process, set_terminal_size
 from hullbox.guest.protocol import DEFAULT_PATH, Channel, Code, Message, RefusedError
 from hullbox.guest.spawn import spawn
+from hullbox.guest.systemd import Systemd
 
 MAX_RUNNING = 1024
 _KEEP_ENDED_SECONDS = 30
@@ -21,10 +24,12 @@ _MAX_ENDED_OUTPUT_BYTES = 2 * 1024 * 1024
 _MAX_KEPT = 1000
 _MAX_KEPT_OUTPUT_BYTES = 4 * 1024 * 1024
 _TTY_GROUP = 5
+_GET_TERMINAL_NUMBER = 0x80045430
 
 
 class Processes:
-    def __init__(self, cgroup: int, history: History) -> None:
+    def __init__(self, cgroup: int, history: History, systemd: Systemd | None) -> None:
+        self._systemd = systemd
         self._history = history
         self._cgroup = cgroup
         # Held while spawning and while reaping, so that no child ends before the table knows it.
@@ -38,10 +43,18 @@ class Processes:
             signal.sigwait([signal.SIGCHLD])
             with self._lock, contextlib.suppress(ChildProcessError):
                 while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                    if process := self._unreaped.pop(child[0], None):
-                        code = os.waitstatus_to_exitcode(child[1])
-                        self._history.record("Process ended", pid=process.pid, exit_code=code)
-                        process.reaped(child[1])
+                    self._note_end(*child)
+
+    def _note_end(self, pid: int, status: int) -> None:
+        if self._systemd and pid == self._systemd.pid:
+            self._systemd.stop_machine(status)
+        code = os.waitstatus_to_exitcode(status)
+        # When the machine goes down, the host tells a command's readers why.
+        if self._systemd and code <= 0 and self._systemd.is_stopping():
+            return
+        if process := self._unreaped.pop(pid, None):
+            self._history.record("Process ended", pid=process.pid, exit_code=code)
+            process.reaped(status)
 
     def spawn(self, link: Link, request: Message, defaults: Defaults) -> None:
         """Repeating a request's id follows the same process again, and starts nothing."""
@@ -93,7 +106,7 @@ class Processes:
             if len(self._by_id) >= MAX_RUNNING and len(self._running()) >= MAX_RUNNING:
                 raise RefusedError(Code.EXHAUSTED, f"this sandbox already runs {MAX_RUNNING} commands")
             process = self._start(request, defaults)
-            self._by_id[process.id] = self._unreaped[process.pid] = process
+            self._by_id[process.id] = self._unreaped[process.own_pid] = process
             process.on_end = self._tidy
             return process, True
 
@@ -142,18 +155,22 @@ class Processes:
                 raise RefusedError(Code.INVALID, f"cwd '{cwd}' does not exist or is not a directory")
             cwd = "/"  # Accounts such as `nobody` have no home.
         own = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
-        env = own | defaults.env | request["env"]
+        env = own | {"SHELL": "/bin/bash"} | defaults.env | request["env"]
         argv = request["argv"]
         with contextlib.ExitStack() as childs_ends, contextlib.ExitStack() as our_ends:
             stdio, outputs, input_fd = _connect(request, account, childs_ends, our_ends)
             try:
-                pid = spawn(_find_program(argv[0], env["PATH"]), argv, env, cwd, account, self._cgroup, stdio)
+                with self._systemd.spawning() if self._systemd else contextlib.nullcontext():
+                    pid = spawn(_find_program(argv[0], env["PATH"]), argv, env, cwd, account, self._cgroup, stdio)
             except OSError as error:
+                if self._systemd and self._systemd.is_stopping():
+                    raise RefusedError(Code.FAILED, "the sandbox is shutting down") from None
                 code = Code.EXHAUSTED if isinstance(error, BlockingIOError) else Code.INVALID
                 raise RefusedError(code, f"cannot start '{argv[0]}' in '{cwd}': {error.strerror}") from None
             our_ends.pop_all()
-        self._history.record("Process started", pid=pid, user=account.name, command=" ".join(argv))
-        return Process(request, pid, outputs, input_fd)
+        visible_pid = self._systemd.visible_pid(pid) if self._systemd else pid
+        self._history.record("Process started", pid=visible_pid, user=account.name, command=" ".join(argv))
+        return Process(request, pid, visible_pid, outputs, input_fd)
 
 
 def _find_program(name: str, path: str) -> str:
@@ -175,11 +192,12 @@ def _connect(
         return ours, childs
 
     if request.get("terminal"):
-        master, slave = share(*os.openpty(), _TTY_GROUP)
+        master, _ = share(*os.openpty(), _TTY_GROUP)
         set_terminal_size(master, request["terminal"])
         input_fd = os.dup(master)
         our_ends.callback(os.close, input_fd)
-        return os.ttyname(slave), {master: Channel.PTY}, input_fd
+        (number,) = struct.unpack("I", fcntl.ioctl(master, _GET_TERMINAL_NUMBER, bytes(4)))
+        return f"/dev/pts/{number}", {master: Channel.PTY}, input_fd
 
     (stdout, childs_stdout), (stderr, childs_stderr) = share(*os.pipe()), share(*os.pipe())
     stdin: int | None = None

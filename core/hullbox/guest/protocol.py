@@ -12,17 +12,26 @@ import struct
 from enum import IntEnum, StrEnum
 from typing import Any
 
-VERSION = 3
+VERSION = 4
 FIRST_WITH_VOLUMES = 2
+FIRST_WITH_SYSTEMD = 4
 
 # Every VM has a network namespace of its own, so all use the same addresses and a clone needs no change.
 HOST_ADDRESS = "169.254.72.1"
 GUEST_ADDRESS = "169.254.72.2"
 PREFIX_LENGTH = 30
 PORT = 49983  # E2B reserves it, so no code written for E2B listens there.
+SSH_PORT = 22
+EVENTS_ADDRESS = "192.0.2.1"
 
 TOOLS = "/.hullbox"
 """Where the tools drive is mounted."""
+BUSYBOX = f"{TOOLS}/usr/bin/busybox"
+PYTHON = (
+    *(f"{TOOLS}/lib/ld-linux-x86-64.so.2", "--library-path", f"{TOOLS}/lib", "--inhibit-cache"),
+    *("--argv0", f"{TOOLS}/usr/bin/python3", f"{TOOLS}/usr/bin/python3", "-ISB", "-X", "utf8"),
+)
+"""The command that runs the tools drive's own Python, on any image."""
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 HEADER = struct.Struct("!BI")

@@ -13,10 +13,12 @@ from collections.abc import Callable
 
 from hullbox.guest import filesystem, identity, protocol, relay, transfer, trust
 from hullbox.guest.defaults import Defaults
+from hullbox.guest.events import EventsEndpoint
 from hullbox.guest.history import History
 from hullbox.guest.link import Link
 from hullbox.guest.processes import Processes
 from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
+from hullbox.guest.systemd import Systemd
 from hullbox.guest.variables import VariablesEndpoint
 from hullbox.guest.volumes import Volumes
 from hullbox.guest.watchers import Watchers
@@ -49,13 +51,15 @@ _CODE_OF_ERRNO = {
 
 
 class Agent:
-    def __init__(self, user_cgroup: int) -> None:
+    def __init__(self, command_cgroup: int, events_listener: socket.socket | None, systemd: Systemd | None) -> None:
+        self._systemd = systemd
         self._defaults = Defaults(user="root", workdir="", env={})
         self._name = self._trusted = ""
         self._is_spare = False
         self._history = History()
         self._variables = VariablesEndpoint()
-        self._processes = processes = Processes(user_cgroup, self._history)
+        self._events = EventsEndpoint(events_listener, self._history) if events_listener else None
+        self._processes = processes = Processes(command_cgroup, self._history, systemd)
         self._volumes = Volumes()
         watchers = Watchers()
         self._operations: dict[str, Operation] = {
@@ -63,6 +67,7 @@ class Agent:
             "identify": self._identify,
             "set_clock": self._set_clock,
             "flush": self._flush,
+            "await_boot": self._await_boot,
             "spawn": processes.spawn,
             "launch": processes.launch,
             "attach": processes.attach,
@@ -82,7 +87,7 @@ class Agent:
             "create_watcher": watchers.create,
             "poll_watcher": watchers.poll,
             "remove_watcher": watchers.remove,
-            "dial": relay.dial,
+            "dial": self._dial,
             "mount_volume": self._volumes.serve,
             "metrics": self._history.send_metrics,
             "events": self._history.send_events,
@@ -103,6 +108,8 @@ class Agent:
             self._add_thread()
         for chore in (self._history.sample_forever, self._variables.serve_forever):
             threading.Thread(target=chore, daemon=True).start()
+        if self._events:
+            threading.Thread(target=self._events.serve_forever, daemon=True).start()
         self._processes.reap_forever()
 
     def _add_thread(self) -> None:
@@ -164,7 +171,17 @@ class Agent:
         identity.set_clock(request["unix_nanoseconds"])
         link.send({})
 
+    def _await_boot(self, link: Link, request: Message, defaults: Defaults) -> None:
+        link.send({"has_booted": not self._systemd or self._systemd.await_boot(link, request["timeout_seconds"])})
+
+    def _dial(self, link: Link, request: Message, defaults: Defaults) -> None:
+        if self._systemd and request["port"] == protocol.SSH_PORT:
+            raise RefusedError(Code.NOT_FOUND, "sshd takes empty passwords, so its port is closed to visitors")
+        relay.dial(link, request, defaults)
+
     def _flush(self, link: Link, request: Message, defaults: Defaults) -> None:
+        if self._systemd:
+            self._systemd.run_directory.save()
         os.sync()
         self._volumes.flush()
         link.send({})
@@ -184,7 +201,12 @@ class Agent:
         if self._trusted != request["trusted_certificate"]:
             self._trusted = request["trusted_certificate"]
             trust.install(self._trusted)
-        env = (trust.VARIABLES if self._trusted else {}) | request["env"]
+        env = dict(trust.VARIABLES) if self._trusted else {}
+        if self._events:
+            self._events.sandbox_id = self._name
+            env["E2B_EVENTS_ADDRESS"] = f"http://{protocol.EVENTS_ADDRESS}"
+        env |= request["env"]
+        identity.publish_variables(env)
         self._defaults = Defaults(request["user"], request["workdir"], env)
         self._variables.offer(request["env"], request["token_sha256"])
         with self._lock:
@@ -192,6 +214,8 @@ class Agent:
             for stale in self._connections - {link.socket}:
                 with contextlib.suppress(OSError):
                     stale.shutdown(socket.SHUT_RDWR)
+        if self._systemd:
+            self._systemd.start()
         self._hello(link, request, defaults)
 
 

@@ -11,18 +11,18 @@ import struct
 from hullbox.guest.protocol import TOOLS
 
 _BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
-_OTHER_BUNDLES = ("/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem")
+BUNDLES = (_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem")
 # From here it returns to the bundle whenever a package rebuilds that.
 OWN_FILE = "/usr/local/share/ca-certificates/hullbox.crt"
 _JAVA_STORE = "/etc/ssl/hullbox/cacerts"
 _BROWSER_POLICIES = ("/etc/chromium/policies/managed/hullbox.json", "/etc/opt/chrome/policies/managed/hullbox.json")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", re.DOTALL)
-_READ_THE_BUNDLE = """
+BUNDLE_VARIABLES = """
     SSL_CERT_FILE REQUESTS_CA_BUNDLE PIP_CERT CURL_CA_BUNDLE GIT_SSL_CAINFO CARGO_HTTP_CAINFO AWS_CA_BUNDLE
     GRPC_DEFAULT_SSL_ROOTS_FILE_PATH
-"""
+""".split()  # noqa: SIM905
 
-VARIABLES = dict.fromkeys(_READ_THE_BUNDLE.split(), _BUNDLE) | {
+VARIABLES = dict.fromkeys(BUNDLE_VARIABLES, _BUNDLE) | {
     "NODE_EXTRA_CA_CERTS": OWN_FILE,
     "JAVA_TOOL_OPTIONS": f"-Djavax.net.ssl.trustStore={_JAVA_STORE}",
 }
@@ -33,10 +33,10 @@ def install(certificate: str) -> None:
     pem = certificate.encode()
     with contextlib.suppress(OSError, ValueError):
         _write(OWN_FILE, pem)
-        for bundle in (_BUNDLE, *filter(os.path.isfile, _OTHER_BUNDLES)):
-            if pem not in (roots := _read(bundle) or _read(f"{TOOLS}/roots.pem")):
+        for bundle in (_BUNDLE, *filter(os.path.isfile, BUNDLES[1:])):
+            if pem not in (roots := read(bundle) or read(f"{TOOLS}/roots.pem")):
                 _write(bundle, roots + b"\n" + pem)
-        _write(_JAVA_STORE, java_store(_read(_BUNDLE)))
+        _write(_JAVA_STORE, java_store(read(_BUNDLE)))
         policy = {"CACertificates": [b"".join(body.split()).decode() for body in _CERTIFICATE.findall(pem)]}
         for path in _BROWSER_POLICIES:
             _write(path, json.dumps(policy).encode())
@@ -59,14 +59,15 @@ def java_store(bundle: bytes) -> bytes:
     return store + seal
 
 
-def _read(path: str) -> bytes:
+def read(path: str) -> bytes:
+    """Return a file's content, or nothing if it is missing."""
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         return file.read()
     return b""
 
 
 def _write(path: str, content: bytes) -> None:
-    if _read(path) != content:
+    if read(path) != content:
         path = os.path.realpath(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path + ".new", "wb") as file:

@@ -41,6 +41,7 @@ class _Mount:
             raise
         # Through this it is reached without a request to any volume above it.
         self._root = os.open(path, os.O_PATH)
+        self._root_path = f"self/fd/{self._root}"  # The agent's working directory is its /proc.
         threading.Thread(target=self._forward_requests, daemon=True).start()
 
     def serve(self, link: Link) -> None:
@@ -61,7 +62,7 @@ class _Mount:
 
     def flush(self) -> None:
         if self._link:
-            folder = os.open(f"/proc/self/fd/{self._root}", os.O_RDONLY)
+            folder = os.open(self._root_path, os.O_RDONLY)
             try:
                 os.fsync(folder)
             finally:
@@ -69,7 +70,7 @@ class _Mount:
 
     def remove(self) -> None:
         with contextlib.suppress(OSError):
-            libc.call("umount2", f"/proc/self/fd/{self._root}".encode(), _FORCE_AND_DETACH)
+            libc.call("umount2", self._root_path.encode(), _FORCE_AND_DETACH)
         os.close(self._root)
 
     def _hang_up(self) -> None:

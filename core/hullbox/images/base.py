@@ -2,10 +2,12 @@
 
 import json
 import shlex
+import uuid
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from hullbox.guest import system_files
 from hullbox.host import checksums
 from hullbox.host.files import GIB
 from hullbox.images import debian
@@ -20,6 +22,7 @@ PACKAGES = (
     *("build-essential", "pkgconf", "git", "gh", "openssh-client"),
     *("curl", "wget", "iproute2", "socat", "procps", "psmisc"),
     *("file", "jq", "less", "ncurses-term", "unzip", "zip"),
+    *("systemd", "systemd-sysv", "dbus", "openssh-server", "kmod", "fuse3", "iptables", "nftables", "iputils-ping"),
 )
 INTERPRETER_PACKAGES = (
     *("python3-ipykernel", "python3-jupyter-client", "python3-tornado"),
@@ -27,6 +30,8 @@ INTERPRETER_PACKAGES = (
     *("python3-bs4", "python3-openpyxl", "python3-requests", "python3-seaborn", "python3-yaml"),
 )
 _CUSTOMISE = Path(__file__).with_name("base.sh")
+_ADOPT_SOURCE = Path(__file__).with_name("adopt_python_packages.py")
+ADOPT_PROGRAM = "/usr/lib/hullbox/adopt-python-packages"
 _DPKG_OPTIONS = (
     "force-unsafe-io",
     "path-exclude=/usr/share/man/*",
@@ -39,7 +44,8 @@ _DPKG_OPTIONS = (
 
 
 def key(packages: Sequence[str]) -> str:
-    return recipe_key(*packages, *_DPKG_OPTIONS, str(DISK_BYTES), _CHECKSUM, _CUSTOMISE.read_bytes())
+    files = (_CUSTOMISE.read_bytes(), _ADOPT_SOURCE.read_bytes(), system_files.CONTENTS)
+    return recipe_key(*packages, *_DPKG_OPTIONS, str(DISK_BYTES), _CHECKSUM, *files)
 
 
 def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, report: Report) -> None:
@@ -51,6 +57,7 @@ def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, r
         packages,
         report,
         *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
+        f'--customize-hook=install -D {shlex.quote(str(_ADOPT_SOURCE))} "$1{ADOPT_PROGRAM}"',
         f'--customize-hook=chroot "$1" sh <{shlex.quote(str(_CUSTOMISE))}',
     )
     # mmdebstrap leaves the host's names and the build's own apt settings in the tree.
@@ -58,6 +65,10 @@ def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, r
         (tree / "etc" / leftover).unlink(missing_ok=True)
     (tree / "etc/resolv.conf").touch()
     (tree / "etc/apt/sources.list").write_bytes((repository / "sources.list").read_bytes())
+    system_files.configure_shell(str(tree))
+    system_files.configure_systemd(str(tree))
+    build_id = uuid.uuid5(uuid.NAMESPACE_OID, key(packages))
+    (tree / ".e2b").write_text(f"ENV_ID=base\nTEMPLATE_ID=base\nBUILD_ID={build_id}\n")
     report("Packing the disk")
     debian.make_disk(tree, out / "disk", DISK_BYTES)
     (out / _CHECKSUM).write_text(json.dumps(asdict(checksums.of(out / "disk"))))

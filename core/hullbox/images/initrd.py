@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("initrd.sh")
-MODULES = ("virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng")
+MODULES = (
+    *("virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "veth"),
+    # The kernel loads other modules at their first use. Programs look for these ones' files in /dev and /proc first.
+    *("loop", "overlay", "br_netfilter", "nf_conntrack"),
+)
 
 
 def pack(script: str, busybox: Path, modules_dir: Path, modules: Sequence[str]) -> bytes:

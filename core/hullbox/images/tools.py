@@ -7,7 +7,7 @@ from importlib.resources import files as package_files
 from itertools import chain
 from pathlib import Path
 
-from hullbox.guest.protocol import TOOLS
+from hullbox.guest.protocol import BUSYBOX, DEFAULT_PATH, PYTHON, TOOLS
 from hullbox.host import files, programs
 from hullbox.images import debian, initrd
 from hullbox.images.cache import Report, recipe_key
@@ -19,14 +19,22 @@ sys.path.append("{TOOLS}/agent")
 from hullbox.%s import main
 main()
 """
-_BUSYBOX = f"{TOOLS}/usr/bin/busybox"
+# Only these of runc's commands start a process. The others need not wait for Python.
+_RUNC = f"""#!{BUSYBOX} sh
+case " $* " in
+*" --bundle "* | *" --process "*) exec {" ".join(PYTHON)} {TOOLS}/containers/prepare "$@" ;;
+esac
+PATH={DEFAULT_PATH} exec runc "$@"
+"""
 _SCRIPTS = {
     "init": _LAUNCHER % "guest.init",
     "step": _LAUNCHER % "guest.steps",
     "interpreter": _LAUNCHER % "interpreter.server",
+    "containers/prepare": _LAUNCHER % "guest.containers",
+    "containers/runc": _RUNC,
     # For the SDKs' ready checks, where an image lacks these programs.
     **{
-        f"fallback/{name}": f'#!{_BUSYBOX} sh\nexec {_BUSYBOX} {applet} "$@"\n'
+        f"fallback/{name}": f'#!{BUSYBOX} sh\nexec {BUSYBOX} {applet} "$@"\n'
         for name, applet in {"ss": "netstat", "pgrep": "pidof", "sleep": "sleep", "grep": "grep"}.items()
     },
 }

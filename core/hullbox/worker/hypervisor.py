@@ -23,6 +23,7 @@ from hullbox.worker.baseline import Baseline, checksum
 from hullbox.worker.cell import Cell
 from hullbox.worker.cgroups import Cgroups, Limits
 from hullbox.worker.snapshot import Manifest, Platform, Run, note_measured
+from hullbox.worker.vmm import timer
 from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS, Driver
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,11 @@ _LAST_SAVED = "last-saved"
 _VMM_CPUS = 0.5
 _VMM_THREADS = 128
 _SAVE_TIMEOUT_SECONDS = 1800
+_CHECKED_BOOTS = 5
+
+
+class _InaccurateTimerError(Exception):
+    """A guest that has just booted has to boot again."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,17 @@ class Hypervisor:
             await self.driver.boot(cell, size)
             await _await_agent(cell)
 
+        async def start_and_check_timer(cell: Cell) -> None:
+            await start(cell)
+            if not await timer.is_accurate(Agent(Dialer(cell.tcp_socket))):
+                raise _InaccurateTimerError
+
+        # Nothing of the user's has run at that point, and each attempt has a new copy of the disk.
+        for _ in range(_CHECKED_BOOTS if self.driver.calibrates_timer else 0):
+            try:
+                return await self._new_vm(name, size, self.platform, furnish, start_and_check_timer, identity, "boot")
+            except _InaccurateTimerError:
+                log.warning("The host is so busy that %s has mismeasured its timer. Booting it again.", name)
         return await self._new_vm(name, size, self.platform, furnish, start, identity, "boot")
 
     async def restore(self, name: str, snapshot: Path, identity: Identity, *, spare: bool = False) -> Vm:

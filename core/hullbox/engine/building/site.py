@@ -47,7 +47,9 @@ class Sites:
         async with self._peers.pin(build.id):
             creating = self._tasks.start(self._creator.create(template.team_id, request, origin, build_id=build.id))
             try:
-                yield await asyncio.shield(creating)
+                sandbox = await asyncio.shield(creating)
+                await self._name_build(sandbox, build)
+                yield sandbox
             finally:
                 await self._tasks.finish(self._close(creating))
 
@@ -72,6 +74,12 @@ class Sites:
             self._saved.collect_soon()  # A save that was given up on has ended by now.
 
         await self._tasks.finish(remove())
+
+    async def _name_build(self, sandbox: Sandbox, build: Build) -> None:
+        """Write the file in which E2B's guests find their template and their build."""
+        lines = f"ENV_ID={build.template_id}\nTEMPLATE_ID={build.template_id}\nBUILD_ID={build.id}\n"
+        async with self.agent(sandbox.id).transfers.upload("/.e2b", "root", {}) as upload:
+            await upload.write(lines.encode())
 
     async def _close(self, creating: asyncio.Task[Sandbox]) -> None:
         with suppress(HullboxError):

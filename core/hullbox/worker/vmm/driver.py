@@ -34,6 +34,8 @@ class Driver(Protocol):
     """Memory that the VMM may use beyond the guest's."""
     maps_memory_read_only: bool
     """Whether VMs can share one root-owned MEMORY file."""
+    calibrates_timer: bool
+    """Whether guests measure their timer's rate at boot, which goes wrong on a busy host."""
     programs: Mapping[str, Path]
     """By name, those that a saved VM takes along, since only they are sure to restore it. They run from KEPT."""
 

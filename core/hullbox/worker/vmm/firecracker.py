@@ -37,9 +37,11 @@ def _release(version: str) -> tuple[int, ...]:
 
 class Firecracker:
     name = "firecracker"
-    kernel_arguments = f"{driver.KERNEL_ARGUMENTS} reboot=k i8042.noaux i8042.nomux i8042.dumbkbd"
+    # On a busy host the clock's watchdog would give up on the TSC, and a snapshot would keep that.
+    kernel_arguments = f"{driver.KERNEL_ARGUMENTS} tsc=nowatchdog reboot=k i8042.noaux i8042.nomux i8042.dumbkbd"
     overhead_mib = 128
     maps_memory_read_only = True
+    calibrates_timer = False  # KVM gives guests a timer that follows the TSC.
 
     def __init__(self, firecracker: Path, jailer: Path) -> None:
         self.programs: Mapping[str, Path] = {"firecracker": firecracker, "jailer": jailer}

@@ -20,10 +20,11 @@ from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS
 _SOCKET = "qmp.sock"
 _SAVED_STATE = "state.saved"
 # norandmaps lets each new process reuse translated code, which makes commands about four times faster.
+# tsc=reliable stops the checks that fail on a busy host, after which the guest would count time in ticks for good.
 # The rest of the kernel's hardening of itself goes too, since emulation protects nothing anyway.
 FOR_EMULATION = (
     "reboot=t no_timer_check norandmaps mitigations=off init_on_alloc=0 randomize_kstack_offset=off "
-    "hardened_usercopy=off cryptomgr.notests"
+    "hardened_usercopy=off cryptomgr.notests tsc=reliable"
 )
 # Without the features that are slow to emulate, chiefly copying by `rep movsb` and five levels of page tables.
 # Saved memory depends on this.
@@ -36,6 +37,7 @@ class Qemu:
     overhead_mib = 384
     # Before 8.2 QEMU opens even a privately mapped file for writing.
     maps_memory_read_only = False
+    calibrates_timer = True
 
     def __init__(self, program: Path) -> None:
         self._program = program
