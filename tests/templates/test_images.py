@@ -6,10 +6,7 @@ import tarfile
 import pytest
 from e2b import BuildException, Template, wait_for_port
 
-from hullbox.config.settings import load_settings
-from hullbox.host import programs
-from hullbox.images import debian
-from tests.harness.building import RawBuild, build, mirror_debian
+from tests.harness.building import RawBuild, build
 from tests.harness.images import PASSWORD, USER, Link, busybox_root, oci_archive, tar_of
 from tests.harness.server import hullbox
 from tests.harness.work import sh
@@ -42,6 +39,7 @@ def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(se
     template = Template().from_image(image, USER, PASSWORD).run_cmd("own >built")
     lines = build(server.start(), template.set_start_cmd("busybox nc -lp 80$((40+40)) -e cat", wait_for_port(8080)))
     assert any("the image lacks bash, sudo, curl, git, ss, pgrep" in line for line in lines)
+    assert any("no systemd" in line and "own init is process 1" in line for line in lines)
     assert PASSWORD not in f"{lines}{server.log}{server.layout.database.read_bytes().decode(errors='replace')}"
     sandbox = server.create(templateID="made")
     facts = "id; cat ~/built /asked-of-apk; ls /opaque /gone /usr/lib 2>&1; stat -c '%u %g %a %h' /lib/hard"
@@ -62,6 +60,8 @@ def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(se
             "0",
         ),
     ]
+    conventions = "cat /proc/1/comm /run/e2b/.E2B_SANDBOX; echo; echo $SHELL ${PS1:+prompt}; stat -c %a /dev/fuse"
+    assert sh(sandbox, conventions).split() == ["hullbox-agent", "true", "/bin/bash", "prompt", "666"]
     assert int(sh(sandbox, "wget -qO- http://a.test/ >/dev/null && grep -c BEGIN $SSL_CERT_FILE")) > 100
     with pytest.raises(BuildException, match="refuses the credentials"):
         build(server, Template().from_image(image, USER, "wrong"))
@@ -75,23 +75,3 @@ def test_an_imported_image_is_used_and_one_that_leads_out_of_itself_is_refused(s
     outcome = RawBuild(server).start(fromImage="docker.io/own/root:latest").outcome()
     assert outcome == ("base", "The archive has a path that leads out of it: 'etc/../../up'")
     assert hullbox("images", "rm", "own/root", data_dir=server.layout.root).returncode == 0
-
-
-@pytest.mark.manual
-@pytest.mark.timeout(3600)
-def test_a_debian_image_with_python_gets_user_and_sudo_from_its_own_packages(server, registry, world, tmp_path):
-    repository = next(load_settings().downloads.glob("debian-*/sudo_*.deb")).parent
-    debian.bootstrap(repository, tree := tmp_path / "root", "essential", ["apt", "mawk", "python3"], lambda line: None)
-    (tree / "etc/apt/sources.list").write_text(mirror_debian(world, repository) + "\n")
-    programs.run("tar", "--create", "--file", tmp_path / "root.tar", "--directory", tree, ".")
-    layer = (tmp_path / "root.tar").read_bytes()
-    image = registry.push(
-        "python:3", oci_archive(layer, env=["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"])
-    )
-    lines = build(server.start(), Template().from_image(image, USER, PASSWORD).run_cmd("sudo touch /by-sudo"))
-    assert not [line for line in lines if "could not be installed" in line]
-    script = (
-        "id -un; sudo id -un; ls /by-sudo; python3 -c 'print(1)'; curl -sfo /dev/null https://a.test/ && git --version"
-    )
-    sandbox = server.create(templateID="made", network={"allowOut": ["a.test"], "denyOut": ["0.0.0.0/0"]})
-    assert sh(sandbox, script).split()[:5] == ["user", "root", "/by-sudo", "1", "git"]

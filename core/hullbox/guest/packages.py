@@ -5,8 +5,8 @@ import shutil
 import subprocess
 
 # Each package, by a program that shows that it is there.
-_EVERYWHERE = {"bash": "bash", "sudo": "sudo", "curl": "curl", "git": "git", "ss": "iproute2", "pgrep": "procps"}
-_ON_DEBIAN = {
+EVERYWHERE = {"bash": "bash", "sudo": "sudo", "curl": "curl", "git": "git", "ss": "iproute2", "pgrep": "procps"}
+ON_DEBIAN = {
     "/lib/systemd/systemd": "systemd",
     "reboot": "systemd-sysv",
     "dbus-daemon": "dbus",
@@ -27,15 +27,15 @@ def install_missing() -> None:
     """Install what the image lacks. Where that fails, the log says so and the build goes on."""
     if _has("apt-get"):
         _install_with_apt()
-    elif missing := _missing(_EVERYWHERE):
+    elif missing := _missing(EVERYWHERE):
         _install_without_apt(missing)
-    expected = _EVERYWHERE | _ON_DEBIAN if _has("apt-get") else _EVERYWHERE
+    expected = EVERYWHERE | ON_DEBIAN if _has("apt-get") else EVERYWHERE
     if lacking := [os.path.basename(program) for program in expected if not _has(program)]:
         print(f"Warning: the image lacks {', '.join(lacking)}, which could not be installed.", flush=True)
 
 
 def _install_with_apt() -> None:
-    missing = _missing(_EVERYWHERE | _ON_DEBIAN)
+    missing = _missing(EVERYWHERE | ON_DEBIAN)
     if not missing:
         return
     _run("apt-get", "update", "-q")
