@@ -5,6 +5,8 @@ import { test } from 'node:test'
 import { create, e2b, patient, sandboxTest } from './support.mjs'
 import { LIFETIME_MS, UNKNOWN_SANDBOX, labelled, unique, waitFor } from './target.mjs'
 
+const END_OF_LIFE = /sandbox was killed or reached its end of life/
+
 test('info describes what was created', async (t) => {
   const sbx = await create(t, { metadata: { owner: 'Zoë' }, envs: { GREETING: 'hello' } })
   const info = await sbx.getInfo()
@@ -25,7 +27,9 @@ sandboxTest('connect reaches the same machine and only extends', async ({ sbx, f
 
 test('a sandbox ends at its timeout', async (t) => {
   const sbx = await create(t)
+  const handle = await sbx.commands.run('sleep infinity', { ...patient, background: true })
   await sbx.setTimeout(1000)
+  await assert.rejects(handle.wait(), END_OF_LIFE)
   await waitFor(async () => !(await sbx.isRunning()), 'the sandbox to expire')
   await assert.rejects(sbx.getInfo(), e2b.SandboxNotFoundError)
 })
@@ -35,6 +39,7 @@ test('a kill ends running commands and later calls', async (t) => {
   const handle = await sbx.commands.run('sleep infinity', { ...patient, background: true })
   assert.deepEqual([await sbx.kill(), await sbx.kill(), await sbx.isRunning()], [true, false, false])
   await assert.rejects(handle.wait(), e2b.SandboxNotRunningError)
+  await assert.rejects(handle.wait(), END_OF_LIFE)
   await assert.rejects(sbx.commands.run('true'), e2b.SandboxNotRunningError)
 })
 

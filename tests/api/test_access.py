@@ -136,6 +136,8 @@ def test_a_quota_holds_against_races_wakes_and_both_apis(server):
     ):
         reply = server.request("POST", path, key=key, json=body)
         assert (reply.status_code, "quota" in reply.text) == (429, True)
+        assert ("maximum number of concurrent" in reply.text) == (path != "/volumes")
+    assert server.api("POST /templates/a/builds", 429, key=key, template="base")["code"] == "over_quota"
     assert server.api(f"POST /sandboxes/{first}/fork", 429, key=key)["code"] == "over_quota"
 
     server.api(f"POST /sandboxes/{first}/suspend", key=key)

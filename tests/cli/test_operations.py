@@ -132,6 +132,7 @@ def test_df_counts_and_prune_deletes_only_what_it_is_told_to(spare, tmp_path):
     hullbox("images", "import", tmp_path / "image.tar", "--as", "old:1", data_dir=spare.layout.root)
     with spare.start(cache_dir=cache).as_default():
         spare.cli("templates", "build", "app", tmp_path / "app")
+        spare.cli("templates", "build", "app", tmp_path / "app")
         sandbox = spare.create(templateID="app")
         sh(sandbox, "head -c 20M /dev/urandom >big")
         spare.cli("snapshot", "--no-memory", sandbox.sandbox_id, "big")
@@ -145,7 +146,7 @@ def test_df_counts_and_prune_deletes_only_what_it_is_told_to(spare, tmp_path):
 
         before = usage()
         assert (before["kernels"], before["images"][0], 20 <= before["snapshots"][1] < 60) == ((1, 1), 1, True)
-        assert all(before[kind][0] for kind in ("layers", "uploads", "logs", "templates"))
+        assert all(before[kind][0] for kind in ("builds", "layers", "uploads", "logs", "templates"))
         assert "Deleted 0 item(s)" in spare.cli("prune").stdout
         assert old.name in spare.cli("prune", "--unused-for", "0", "--dry-run").stdout
         assert "Aborted" in spare.cli("prune", "snapshots", "--unused-for", "0", input="n\n", status=1).stderr

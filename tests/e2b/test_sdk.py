@@ -45,10 +45,13 @@ def test_a_timeout_can_be_lengthened_and_shortened_and_ends_the_sandbox(sandbox)
     wait_until(lambda: not sandbox.is_running(), "it has expired")
 
 
-def test_a_kill_ends_a_running_command(sandbox):
+@pytest.mark.parametrize(
+    "end", [lambda sandbox: sandbox.kill(), lambda sandbox: sandbox.set_timeout(1)], ids=["kill", "timeout"]
+)
+def test_the_end_of_a_sandbox_ends_a_running_command(sandbox, end):
     command = sandbox.commands.run("sleep 600", background=True, timeout=0)
-    sandbox.kill()
-    with pytest.raises(TimeoutException, match="was not found"):
+    end(sandbox)
+    with pytest.raises(TimeoutException, match=r"was not found.*sandbox was killed or reached its end of life"):
         command.wait()
 
 

@@ -1,11 +1,9 @@
 """The stores, on both databases. Those that share one have a connection pool each, as processes would."""
 
 import asyncio
-from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import timedelta
 
-import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlmodel import SQLModel
@@ -14,37 +12,18 @@ from hullbox.domain.egress import AuditQuery
 from hullbox.domain.errors import HullboxError, QuotaError
 from hullbox.domain.sandbox import Event, SandboxQuery
 from hullbox.domain.storage import Kind
-from hullbox.domain.team import Team, Usage
+from hullbox.domain.team import Usage
 from hullbox.domain.template import Build, BuildStatus, Context, Layer, LogLine, LogQuery, Page
 from hullbox.domain.volume import Volume
 from hullbox.engine.audit import change_record
 from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
 from hullbox.store.inventory import InventoryStore
-from hullbox.store.postgres import Postgres
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.store.sqlite import Sqlite
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 from hullbox.store.volumes import VolumeStore
 from tests.harness.records import MACHINE, NOW, a_sandbox
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def on_database(request, tmp_path):
-    """Runs a function with four handles on a new database with the team `t`. SQLite's are one, as its process is."""
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
-
-    async def run(work):
-        handles = [Postgres(url) for _ in range(4)] if url else [Sqlite(tmp_path / "db")] * 4
-        async with AsyncExitStack() as undo:
-            for handle in set(handles):
-                undo.push_async_callback(handle.close)
-            await asyncio.gather(*(handle.migrate() for handle in set(handles)))
-            await TeamStore(handles[0]).add(Team("t", "team", {}, NOW))
-            await work(*handles)
-
-    return lambda work: asyncio.run(run(work))
 
 
 async def outcomes(attempts):

@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import signal
 import sqlite3
 from contextlib import closing
@@ -151,7 +152,10 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(server):
 @pytest.mark.manual
 def test_an_interrupted_build_leaves_the_last_good_one_and_nothing_else(server):
     def endless():
-        return RawBuild(server).start("echo good >made", "echo bad >made; echo begun; sleep 99999").await_line("begun")
+        step = f"echo bad >made; echo begun; sleep {next(durations)}"
+        return RawBuild(server).start("echo good >made", step).await_line("begun")
+
+    durations = itertools.count(99999)  # Identical builds would not replace each other.
 
     assert RawBuild(server.start()).start("echo good >made").outcome() is None
     replaced, killed = endless(), endless()

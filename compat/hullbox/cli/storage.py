@@ -32,7 +32,7 @@ def df(remote: Remote, as_json: bool) -> None:
 
 @click.command()
 @with_remote
-@click.argument("kinds", nargs=-1, type=click.Choice(["layers", "uploads", "logs", "kernels", *_OWN_WORK]))
+@click.argument("kinds", nargs=-1, type=click.Choice(["builds", "layers", "uploads", "logs", "kernels", *_OWN_WORK]))
 @click.option("--unused-for", type=Duration(), default="1d", show_default=True, help="Spare what was used since then.")
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
 @yes_option

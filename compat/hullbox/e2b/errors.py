@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 # Newer clients tell these two 502s apart by their words.
 SANDBOX_GONE = "The sandbox was not found"
 PORT_CLOSED = "The sandbox is running but port is not open"
+# Newer clients add these words when a connection breaks and the sandbox is gone, and programs match on them.
+_GONE_IN_FLIGHT = "The sandbox was killed or reached its end of life while the request was in flight"
+# Frameworks wait and retry after a 429 only if its message has these words.
+_AT_LIMIT = "You have reached the maximum number of concurrent"
+_QUOTAS_OF_SANDBOXES = ("sandboxes", "running_sandboxes", "vcpus", "memory_mib")
 
 _E2B_ROUTES = re.compile(
     r"(/v\d)?/(sandboxes/[^/]+/.|(snapshots|templates|volumes|volumecontent|teams)\b)"
@@ -33,6 +38,7 @@ _E2B_ROUTES = re.compile(
 _OF_ERROR: dict[type[Exception], tuple[int, RpcCode]] = {
     errors.TooLargeError: (413, RpcCode.RESOURCE_EXHAUSTED),
     errors.KeyReusedError: (422, RpcCode.INVALID_ARGUMENT),
+    errors.TooManyBuildsError: (429, RpcCode.RESOURCE_EXHAUSTED),
     errors.InvalidError: (400, RpcCode.INVALID_ARGUMENT),
     errors.UnauthenticatedError: (401, RpcCode.UNAUTHENTICATED),
     errors.ForbiddenError: (403, RpcCode.PERMISSION_DENIED),
@@ -62,9 +68,22 @@ def refuse_unsupported(options: dict[str, object]) -> None:
             raise errors.InvalidError(f"This server does not support the option {name}")
 
 
+def _message(error: Exception) -> str:
+    """Return our own message, after E2B's words for the same failure where clients match on those."""
+    if isinstance(error, errors.TagNotFoundError):
+        return f"tag '{error.tag}' does not exist for template '{error.name}'. {error}"
+    if isinstance(error, errors.TooManyBuildsError):
+        return f"{_AT_LIMIT} template builds. {error}"
+    if isinstance(error, errors.QuotaError) and error.quota_name in _QUOTAS_OF_SANDBOXES:
+        return f"{_AT_LIMIT} sandboxes and template builds. {error}"
+    if isinstance(error, errors.NoRoomForVmError):
+        return f"{_AT_LIMIT} sandboxes that this server has room for. {error}"
+    return str(error)
+
+
 def _classify(error: Exception) -> tuple[int, RpcCode, str]:
     # Text from a guest or a client may hold lone surrogates, which no reply can carry.
-    message = str(error).encode(errors="replace").decode()
+    message = _message(error).encode(errors="replace").decode()
     if isinstance(error, RefusedError):
         return *_OF_REFUSAL[error.code], message
     if isinstance(error, ClientDisconnect):
@@ -125,5 +144,5 @@ def rpc_error(error: Exception) -> ConnectError:
     if isinstance(error, ConnectError):
         return error
     if isinstance(error, errors.SandboxNotFoundError):
-        return ConnectError(RpcCode.UNAVAILABLE, SANDBOX_GONE)
+        return ConnectError(RpcCode.UNAVAILABLE, f"{SANDBOX_GONE}. {_GONE_IN_FLIGHT}")
     return ConnectError(*_classify(error)[1:])

@@ -1,12 +1,14 @@
 """E2B's REST routes for templates and their tags."""
 
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.ids import UUID
-from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Page, Tagged, Template
+from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Page, Reference, Tagged, Template
 from hullbox.e2b import listing
 from hullbox.e2b.shapes import ENVD_VERSION, Json
 from hullbox.engine.engine import Engine
@@ -70,18 +72,26 @@ class Templates:
         return Response(status_code=204)
 
     async def alias(self, request: Request, team_id: str) -> Response:
-        """With no tag, any will do. One whose builds have all failed does not exist, or nobody would build it again."""
+        """A template exists once a build of it has started, since Harbor asks for its id to wait for that build.
+
+        One whose builds have all failed does not exist, or nobody would build it again. With no tag, any will do.
+        """
         text = request.path_params["reference"]
-        if ":" not in text and (tagged := await self._templates.any_tagged(team_id, text)):
-            text += f":{tagged.tag}"
+        with suppress(InvalidError, NotFoundError):
+            template = await self._templates.get(team_id, text, or_public=True)
+            tags = await self._tags_of(template, with_running=template.team_id == team_id)
+            wanted = Reference.parse(text).tag
+            if (wanted in tags) if wanted else tags:
+                return JSONResponse({"templateID": template.id, "public": template.is_public})
+        # What is left is a built-in template, a build's id, or an error that names the cause.
         origin = await self._templates.resolve(team_id, text)
         return JSONResponse(
             {"templateID": origin.template_id, "public": not origin.tagged or origin.tagged.template.is_public}
         )
 
     async def tags(self, request: Request, team_id: str) -> Response:
-        found = await self._templates.tagged(await self._find(request, team_id))
-        return JSONResponse([{"tag": t.tag, "buildID": t.build.id, "createdAt": timestamp(t.tagged_at)} for t in found])
+        tags = await self._tags_of(await self._find(request, team_id), with_running=True)
+        return JSONResponse(list(tags.values()))
 
     async def assign_tags(self, request: Request, team_id: str) -> Response:
         body = await read_json(request, _Tagging)
@@ -95,6 +105,17 @@ class Templates:
 
     async def _find(self, request: Request, team_id: str) -> Template:
         return await self._templates.get(team_id, request.path_params["reference"])
+
+    async def _tags_of(self, template: Template, *, with_running: bool) -> dict[str, Json]:
+        """E2B gives a build its tags when it starts, so a running build is shown in place of a finished one."""
+        # The running builds are read first, so that one which finishes between the two reads is not missed.
+        running = await self._templates.running_builds(template) if with_running else []
+        entries = [(tag, build.id, build.created_at) for build in running for tag in build.wanted_tags]
+        entries += [(found.tag, found.build.id, found.tagged_at) for found in await self._templates.tagged(template)]
+        tags: dict[str, Json] = {}
+        for tag, build_id, created_at in entries:
+            tags.setdefault(tag, {"tag": tag, "buildID": build_id, "createdAt": timestamp(created_at)})
+        return tags
 
     async def _page_of_builds(self, request: Request, template: Template) -> tuple[list[Json], dict[str, str]]:
         query = read_query(request.query_params, _BuildQuery)

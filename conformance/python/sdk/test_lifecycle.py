@@ -42,6 +42,15 @@ def test_a_killed_sandbox_is_gone_for_every_call(sdk):
                 call("true")
 
 
+def test_a_command_says_that_its_sandbox_was_killed_or_timed_out(sdk):
+    for end in (lambda sbx: sbx.kill(), lambda sbx: sbx.set_timeout(1)):
+        with sdk.create() as sbx:
+            command = sbx.commands.run("sleep infinity", background=True, timeout=0)
+            end(sbx)
+            with pytest.raises(TimeoutException, match="sandbox was killed or reached its end of life"):
+                command.wait()
+
+
 def test_leaving_a_with_block_kills(sdk):
     with sdk.create() as sbx:
         pass

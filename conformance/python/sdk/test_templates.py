@@ -1,8 +1,11 @@
+import uuid
+
 import e2b
 import pytest
 
 from support import building
 from support.target import own_name, wait_for
+from support.wire import api
 
 
 def test_a_sandbox_has_what_every_kind_of_step_made(sdk):
@@ -35,6 +38,27 @@ def test_tags_are_assigned_listed_and_removed(sdk):
         sdk.call(sdk.Template.remove_tags, built.name, "default")
     with pytest.raises(e2b.SandboxException):
         sdk.create(template=f"{built.name}:stable")
+
+
+def test_a_sandbox_is_created_from_a_build_by_its_id(sdk):
+    built = building.shared()
+    with sdk.create(template=f"{built.name}:{built.info.build_id}") as sbx:
+        assert sbx.files.exists("/srv/app/last")
+    with pytest.raises(e2b.SandboxException, match=r"404: tag '.*' does not exist for template"):
+        sdk.create(template=f"{built.name}:{uuid.uuid4()}")
+
+
+def test_a_running_build_has_its_tags_and_cannot_be_used_yet(sdk):
+    name, endless = own_name(), e2b.Template().from_base_image().run_cmd("sleep infinity")
+    started = sdk.call(sdk.Template.build_in_background, endless, f"{name}:v1", **building.SMALL)
+    try:
+        tags = sdk.call(sdk.Template.get_tags, started.template_id)
+        assert {tag.tag: tag.build_id for tag in tags} == {"v1": started.build_id}
+        assert sdk.call(sdk.Template.exists, name) is True
+        with pytest.raises(e2b.SandboxException, match=r"404: tag '.*' does not exist for template"):
+            sdk.create(template=f"{name}:{started.build_id}")
+    finally:
+        api.delete(f"/templates/{started.template_id}")
 
 
 def test_a_failing_step_is_reported_and_the_last_good_build_stays(sdk):

@@ -17,6 +17,10 @@ class TooLargeError(InvalidError):
     """An input is over its stated limit."""
 
 
+class TooManyBuildsError(InvalidError):
+    """The team has as many unfinished builds as it may have."""
+
+
 class KeyReusedError(InvalidError):
     """An idempotency key came again with a different request."""
 
@@ -39,6 +43,15 @@ class SandboxNotFoundError(NotFoundError):
         self.sandbox_id = sandbox_id
 
 
+class TagNotFoundError(NotFoundError):
+    """The template exists, but has no usable build with that tag or id."""
+
+    def __init__(self, name: str, tag: str, reason: str) -> None:
+        super().__init__(f"Template '{name}:{tag}' was not found: {reason}")
+        self.name = name
+        self.tag = tag
+
+
 class ConflictError(HullboxError):
     """The request does not fit the current state."""
 
@@ -55,8 +68,16 @@ class NoCapacityError(HullboxError):
     """There is no room for another sandbox now."""
 
 
+class NoRoomForVmError(NoCapacityError):
+    """No worker can start another VM now. One may be able to when other sandboxes have ended."""
+
+
 class QuotaError(NoCapacityError):
     """The team has all that it may have."""
+
+    def __init__(self, quota_name: str, message: str) -> None:
+        super().__init__(message)
+        self.quota_name = quota_name
 
 
 class NoSpaceError(HullboxError):

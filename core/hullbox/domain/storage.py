@@ -10,6 +10,8 @@ class Kind(StrEnum):
     SANDBOXES = "sandboxes"
     TEMPLATES = "templates"
     SNAPSHOTS = "snapshots"
+    BUILDS = "builds"
+    """Builds that have lost their tags, and can still be used by their ids."""
     LAYERS = "layers"
     UPLOADS = "uploads"
     IMAGES = "images"

@@ -12,7 +12,7 @@ class Usage:
     sandboxes: int = 0
     """In any state."""
     running_sandboxes: int = 0
-    """Those that have a VM, so also paused ones and those of builds. The next two are their sums."""
+    """Those that have a VM, so also paused ones, and one for each running build. The next two are their sums."""
     vcpus: int = 0
     memory_mib: int = 0
     templates: int = 0
@@ -32,8 +32,9 @@ def require_within(quota: Quota, used: Usage, wanted: Usage) -> None:
     for name, limit in quota.items():
         if (more := getattr(wanted, name, 0)) and (now := getattr(used, name)) + more > limit:
             raise QuotaError(
+                name,
                 f"The team's quota of {name} is {limit}. It uses {now}, and this needs {more} more. "
-                "Free some, or ask an admin to raise it with `hullbox teams set`."
+                "Free some, or ask an admin to raise it with `hullbox teams set`.",
             )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
@@ -13,6 +13,10 @@ from hullbox.domain.machine import Machine, Startup
 DEFAULT_TAG = "default"
 TEMPLATE_ID = re.compile(r"[a-z0-9]{16,32}")
 """Ours are 20 hexadecimal digits. One that came from elsewhere keeps its id."""
+BUILD_RETENTION = timedelta(days=7)
+"""How long a build stays usable by its id after it has lost its last tag, or was last used in that way."""
+MAX_RETAINED_BUILDS = 20
+"""How many builds without a tag one template keeps. Those that have gone unused the longest go first."""
 _REFERENCE = re.compile(r"(?:([a-z0-9_-]{1,128})/)?([a-z0-9_-]{1,128})(?::([a-z0-9._-]{1,128}))?")
 
 
@@ -25,9 +29,10 @@ class Reference:
     tag: str | None
 
     @classmethod
-    def parse(cls, text: str) -> "Reference":
+    def parse(cls, text: str, *, allow_build_id: bool = False) -> "Reference":
+        """With `allow_build_id`, a build's id may stand in place of the tag."""
         match = _REFERENCE.fullmatch(text.strip().lower())
-        if match is None or UUID.fullmatch(match[3] or ""):
+        if match is None or (UUID.fullmatch(match[3] or "") and not allow_build_id):
             raise InvalidError(
                 f"{text[:200]!r} is not a name such as my-name or my-name:v1.0. Each part has up to 128 letters, "
                 "digits, dashes and underscores. A tag may also hold dots, and may not be a UUID."
@@ -92,15 +97,23 @@ class Build:
     context: Context = field(default_factory=Context)
     startup: Startup = field(default_factory=Startup)
     disk_id: str | None = None
-    """The saved VM that has its disk. A build that has lost its last tag has none."""
+    """The saved VM that has its disk. A build has none once its retention has ended."""
     memory_id: str | None = None
     """The saved VM that sandboxes start from. Unless it is a snapshot, that can be made again from the disk."""
     lineage: str = ""
     """What the worker's kernel, agent and host were when the memory was saved."""
+    retained_since: datetime | None = None
+    """When it lost its last tag, or was last used since. Only a build with a disk and without a tag has this."""
+    recipe_digest: str | None = None
+    """A hash of all that was asked for, by which an identical build recognises this one while it runs."""
+    follows_id: str | None = None
+    """The identical build whose result this one takes, instead of running its own steps."""
 
 
 @dataclass(frozen=True)
 class Tagged:
+    """A build with the tag by which it was found. For a build that has no tag, that is the build's id."""
+
     template: Template
     build: Build
     tag: str

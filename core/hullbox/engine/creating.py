@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hullbox.domain.cluster import Need
-from hullbox.domain.errors import UnusableSnapshotError
+from hullbox.domain.errors import NoCapacityError, NoRoomForVmError, QuotaError, UnusableSnapshotError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
 from hullbox.domain.team import sandbox_usage
@@ -43,7 +43,8 @@ class Creator:
         disk_mib = (
             origin.disk_mib or (await (await self._nodes.any()).prepare(origin.machine, memory=request.memory)).size_mib
         )
-        await self._teams.check_room(team_id, sandbox_usage(origin.machine.size, is_new=not build_id))
+        if not build_id:
+            await self._teams.check_room(team_id, sandbox_usage(origin.machine.size, is_new=True))
         spare = await self._pools.take(origin) if request.from_pool else None
         sandbox_id, now, name = (
             spare.id if spare else new_sandbox_id(),
@@ -103,6 +104,10 @@ class Creator:
         except UnusableSnapshotError as error:
             hint = " To boot its disk, create with `memory: false`." if memory else ""
             raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.{hint}") from None
+        except QuotaError:
+            raise
+        except NoCapacityError as error:
+            raise NoRoomForVmError(str(error)) from None
         log.info("Created sandbox %s from %s", sandbox.id, name)
         return sandbox
 

@@ -85,7 +85,7 @@ class Engine(ABC):
         self.events = Events(store, peers)
         self.census = store.census
         self.workers = nodes.statuses
-        self.builds = Builds(ground, shop, templates, store)
+        self.builds = Builds(ground, shop, templates, store, self.teams)
         self._rewarming = Rewarming(shop, templates, tasks)
         self.sandboxes = Sandboxes(
             ground, store, lifecycle, self.templates, saved, creator, self._rewarming, self.volumes, egress, self.audit

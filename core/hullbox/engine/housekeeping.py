@@ -12,8 +12,8 @@ from hullbox.engine.ground import Ground
 from hullbox.engine.saved import SavedVms
 from hullbox.store.inventory import InventoryStore
 
-CACHES = (Kind.LAYERS, Kind.UPLOADS, Kind.LOGS, Kind.KERNELS)
-"""Pruning these loses nothing that a user has made."""
+CACHES = (Kind.BUILDS, Kind.LAYERS, Kind.UPLOADS, Kind.LOGS, Kind.KERNELS)
+"""Pruning these loses nothing that has a name or a tag."""
 PRUNABLE = (*CACHES, Kind.SNAPSHOTS, Kind.IMAGES)
 
 

@@ -82,6 +82,8 @@ class Pools:
             raise ConflictError("Pools are off, since the server's setting pool_size is 0")
         if origin.tagged and origin.tagged.build.is_snapshot:
             raise InvalidError("A snapshot has no pool, since its processes would run there")
+        if origin.tagged and origin.tagged.build.retained_since:
+            raise InvalidError("Only a build that has a tag can have a pool")
         if (pool := self._pool_of(origin)) is None:
             raise ConflictError(f"There are {_MAX_POOLS} pools already")
         await self._store.set_pool_size(*_key(origin), size)
@@ -102,8 +104,9 @@ class Pools:
         return list(self._pools.values())
 
     async def take(self, origin: Origin) -> Spare | None:
-        """A snapshot has no pool, since its processes would run there."""
-        if not self._is_open or (origin.tagged and origin.tagged.build.is_snapshot):
+        """A snapshot has no pool, since its processes would run there. Nor has a build without a tag."""
+        build = origin.tagged and origin.tagged.build
+        if not self._is_open or (build and (build.is_snapshot or build.retained_since)):
             return None
         if (pool := self._pool_of(origin)) is None:
             return None

@@ -9,7 +9,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError
 
-SCHEMA = "0007"
+SCHEMA = "0008"
 """The last of the migrations."""
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import delete, func
 from sqlmodel import col, select
 
 from hullbox.domain.storage import Item, Kind
+from hullbox.store import retention
 from hullbox.store.database import Database
 from hullbox.store.tables import BuildLogRow, BuildRow, EventRow, LayerRow, SandboxRow, TagRow, TeamRow, TemplateRow
 
@@ -30,7 +31,30 @@ class InventoryStore:
         self._database = database
 
     async def holders(self) -> list[Holder]:
-        """Builds first, since a template's last layer is also its disk."""
+        """List tagged builds, then layers, then builds without a tag. What several share counts for the first."""
+        return [*await self._tagged_builds_and_layers(), *await self._retained_builds()]
+
+    async def _retained_builds(self) -> list[Holder]:
+        """Identical builds share their saved memory, so one holder stands for them all and has that memory's id."""
+        builds = (
+            select(BuildRow, TemplateRow, TeamRow.name)
+            .select_from(BuildRow)
+            .join(TemplateRow, col(TemplateRow.id) == BuildRow.template_id)
+            .join(TeamRow)
+            .where(retention.RETAINED)
+            .order_by(col(BuildRow.retained_since))
+        )
+        last_used: dict[str, Holder] = {}
+        async with self._database.reading() as session:
+            for build, template, team in await session.exec(builds):
+                if build.memory_id and build.disk_id and build.retained_since:
+                    title = f"{team}/{template.name or template.id}:{build.id}"
+                    saved_ids = frozenset([build.disk_id, build.memory_id])
+                    holder = Holder(Kind.BUILDS, build.memory_id, title, saved_ids, build.retained_since)
+                    last_used[holder.id] = holder
+        return list(last_used.values())
+
+    async def _tagged_builds_and_layers(self) -> list[Holder]:
         builds = (
             select(BuildRow, TemplateRow, TeamRow.name, func.min(TagRow.tag))
             .select_from(BuildRow)
@@ -77,6 +101,8 @@ class InventoryStore:
             async with self._database.writing() as session:
                 if kind == Kind.LAYERS:
                     await session.exec(delete(LayerRow).where(col(LayerRow.key).in_(batch)))
+                elif kind == Kind.BUILDS:
+                    await retention.release(session, retention.RETAINED & col(BuildRow.memory_id).in_(batch))
                 elif kind == Kind.LOGS:
                     await session.exec(delete(SandboxRow).where(col(SandboxRow.id).in_(batch)))
                     await session.exec(delete(BuildLogRow).where(col(BuildLogRow.build_id).in_(batch)))

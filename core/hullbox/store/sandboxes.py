@@ -18,7 +18,6 @@ from hullbox.domain.errors import UnavailableError
 from hullbox.domain.lifecycle import Intent, Policy, Rest, State
 from hullbox.domain.machine import BASE_DISK, Machine, Size, Startup
 from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery, TeamEvent
-from hullbox.domain.team import sandbox_usage
 from hullbox.domain.volume import Mount
 from hullbox.store import quotas
 from hullbox.store.database import Database
@@ -51,7 +50,7 @@ class SandboxStore:
         """A create waits for this, so it goes past the ORM."""
 
         def add(connection: Connection) -> None:
-            quotas.admit(connection, sandbox.team_id, sandbox_usage(sandbox.machine.size, is_new=not sandbox.build_id))
+            quotas.admit_vm(connection, sandbox, is_new=not sandbox.build_id)
             connection.execute(_ADD, _row(sandbox))
             if sandbox.metadata:
                 labels = [{"sandbox_id": sandbox.id, "digest": _digest(*pair)} for pair in sandbox.metadata.items()]
@@ -164,7 +163,7 @@ class SandboxStore:
     async def save_getting_vm(self, sandbox: Sandbox) -> None:
         """Within its team's quota."""
         async with self._database.writing(locks_its_rows=True) as session:
-            await quotas.admit_in(session, sandbox.team_id, sandbox_usage(sandbox.machine.size, is_new=False))
+            await (await session.connection()).run_sync(quotas.admit_vm, sandbox, is_new=False)
             own = update(SandboxRow).where(col(SandboxRow.id) == sandbox.id, _is_current(sandbox))
             if not (await session.exec(own.values(changeable(sandbox)))).rowcount:
                 raise UnavailableError(_MOVED)

@@ -166,6 +166,9 @@ class BuildRow(SQLModel, table=True):
     disk_id: str | None
     memory_id: str | None
     lineage: str
+    retained_since: datetime | None = Field(sa_type=UtcTime)
+    recipe_digest: str | None
+    follows_id: str | None
 
 
 class TagRow(SQLModel, table=True):

@@ -11,18 +11,15 @@ from sqlalchemy import ColumnElement, delete, func, literal, tuple_, union, upda
 from sqlmodel import col, or_, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError
-from hullbox.domain.team import Usage
-from hullbox.domain.template import Build, BuildStatus, Context, Page, Reference, Tagged, Template
-from hullbox.store import quotas
+from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError, TooManyBuildsError
+from hullbox.domain.team import Usage, sandbox_usage
+from hullbox.domain.template import Build, BuildStatus, Page, Reference, Tagged, Template
+from hullbox.store import quotas, retention
 from hullbox.store.database import Database
 from hullbox.store.tables import BuildRow, LayerRow, PoolRow, TagRow, TeamRow, TemplateRow, UtcTime
 
 MAX_TEMPLATES, MAX_TAGS, MAX_UNFINISHED = 100_000, 10_000, 200
-_KEPT_UNTAGGED = 100
 _BUILD = TypeAdapter(Build)
-_UNFINISHED = col(BuildRow.status).in_([BuildStatus.WAITING, BuildStatus.BUILDING])
-_UNTAGGED = col(BuildRow.id).not_in(select(TagRow.build_id))
 
 
 class TemplateStore:
@@ -101,23 +98,67 @@ class TemplateStore:
                 row = TemplateRow(id=new_id, team_id=team_id, name=name, upload_key=key, created_at=now, updated_at=now)
                 session.add(row)
                 await session.flush()
-            unfinished = select(BuildRow.id).join(TemplateRow).where(own, _UNFINISHED)
+            unfinished = select(BuildRow.id).join(TemplateRow).where(own, retention.UNFINISHED)
             if not build.is_snapshot and await _count(session, unfinished) >= MAX_UNFINISHED:
-                raise InvalidError(f"A team may have {MAX_UNFINISHED} builds that are not finished")
+                raise TooManyBuildsError(f"A team may have {MAX_UNFINISHED} builds that are not finished")
             session.add(BuildRow(**asdict(build := replace(build, template_id=row.id))))
             await session.flush()
             if build.status == BuildStatus.READY:
                 await _tag(session, build, build.wanted_tags)
             return _template(row, (await session.get_one(TeamRow, team_id)).name), build
 
+    async def start_build(self, team_id: str, build: Build) -> tuple[Build, list[str]]:
+        """Mark a waiting build as running, within its team's quota. The build must have its `recipe_digest`.
+
+        It follows an identical build if one is running. Returns it as saved, and the ids of the builds that it
+        replaces, which the caller has to cancel. Those are the other running builds that want one of its tags.
+        """
+        async with self._database.writing() as session:
+            row = await session.get(BuildRow, build.id)
+            if row is None or row.status != BuildStatus.WAITING:
+                raise InvalidError(f"Build {build.id} has been started already")
+            running = select(BuildRow).where(
+                BuildRow.template_id == build.template_id, BuildRow.status == BuildStatus.BUILDING
+            )
+            replaced = []
+            for other in await session.exec(running):
+                if other.recipe_digest == build.recipe_digest:
+                    if other.follows_id is None:
+                        build = replace(build, follows_id=other.id)
+                elif set(other.wanted_tags) & set(build.wanted_tags):
+                    replaced.append(other.id)
+                    other.recipe_digest = None  # It is about to fail, so no later build may follow it.
+            if build.follows_id is None:
+                await quotas.admit_in(session, team_id, sandbox_usage(build.machine.size, is_new=False), replaced)
+            build = replace(build, status=BuildStatus.BUILDING)
+            row.sqlmodel_update(asdict(build))
+            return build, replaced
+
+    async def share_result(self, follower: Build) -> bool:
+        """Make a build ready with the disk and memory of the build that it follows, unless those are gone."""
+        async with self._database.writing() as session:
+            original = await session.get(BuildRow, follower.follows_id)
+            if original is None or original.disk_id is None:
+                return False
+            own = {"id": follower.id, "created_at": follower.created_at, "follows_id": follower.follows_id}
+            ready = _BUILD.validate_python(original.model_dump() | own | {"finished_at": datetime.now(UTC)})
+            return await _advance(session, ready, [BuildStatus.BUILDING])
+
     async def advance(self, build: Build, *before: BuildStatus) -> bool:
         """Save it, unless it is gone or has another status. One that becomes ready takes its tags."""
         async with self._database.writing() as session:
-            current = update(BuildRow).where(col(BuildRow.id) == build.id, col(BuildRow.status).in_(before))
-            if not (await session.exec(current.values(**asdict(build)))).rowcount:
-                return False
-            await _tag(session, build, build.wanted_tags if build.status == BuildStatus.READY else ())
-            return True
+            return await _advance(session, build, before)
+
+    async def renew_retention(self, build_id: str) -> None:
+        """Let a build that has no tag begin its retention again."""
+        retained = update(BuildRow).where(col(BuildRow.id) == build_id, retention.RETAINED)
+        async with self._database.writing() as session:
+            await session.exec(retained.values(retained_since=datetime.now(UTC)))
+
+    async def release_builds(self, *, unused_since: datetime) -> None:
+        """End the retention of the builds that have had no tag and no use since then."""
+        async with self._database.writing() as session:
+            await retention.release(session, col(BuildRow.retained_since) < unused_since)
 
     async def replace_memory(self, build: Build) -> None:
         held = update(BuildRow).where(col(BuildRow.id) == build.id, col(BuildRow.disk_id).is_not(None))
@@ -142,12 +183,13 @@ class TemplateStore:
             return await _count(session, select(BuildRow.id).where(BuildRow.template_id == template_id))
 
     async def unfinished(self) -> list[Build]:
-        return await self._builds(Page(2**31 - 1), _UNFINISHED)
+        return await self._builds(Page(2**31 - 1), retention.UNFINISHED)
 
-    async def tagged(self, template: Template, tag: str | None = None) -> list[Tagged]:
-        """Newest first."""
+    async def tagged(self, template: Template, tag: str | None = None, *, build_id: str | None = None) -> list[Tagged]:
+        """List the template's tags, newest first. `tag` and `build_id` narrow the list."""
         statement = select(BuildRow, TagRow).join(TagRow).where(TagRow.template_id == template.id)
         statement = statement.where(TagRow.tag == tag) if tag else statement
+        statement = statement.where(TagRow.build_id == build_id) if build_id else statement
         async with self._database.reading() as session:
             rows = await session.exec(statement.order_by(col(TagRow.created_at).desc(), col(TagRow.tag)))
             return [Tagged(template, _build(build), row.tag, row.created_at) for build, row in rows]
@@ -181,7 +223,8 @@ class TemplateStore:
     async def untag(self, template_id: str, tags: Collection[str]) -> None:
         async with self._database.writing() as session:
             await session.exec(delete(TagRow).where(col(TagRow.template_id) == template_id, col(TagRow.tag).in_(tags)))
-            await _let_go(session, template_id)
+            await retention.review(session, template_id)
+            await _touch(session, template_id)
 
     async def saved_ids(self, *, without_template: str = "") -> set[str]:
         """Of the saved VMs that builds and layers need."""
@@ -204,6 +247,14 @@ class TemplateStore:
             return list(map(_build, await session.exec(_paged(select(BuildRow).where(*conditions), BuildRow, page))))
 
 
+async def _advance(session: AsyncSession, build: Build, before: Collection[BuildStatus]) -> bool:
+    current = update(BuildRow).where(col(BuildRow.id) == build.id, col(BuildRow.status).in_(before))
+    if not (await session.exec(current.values(**asdict(build)))).rowcount:
+        return False
+    await _tag(session, build, build.wanted_tags if build.status == BuildStatus.READY else ())
+    return True
+
+
 async def _tag(session: AsyncSession, build: Build, tags: Collection[str]) -> None:
     for tag in tags:
         await session.merge(
@@ -211,16 +262,8 @@ async def _tag(session: AsyncSession, build: Build, tags: Collection[str]) -> No
         )
     if await _count(session, select(TagRow.tag).where(TagRow.template_id == build.template_id)) > MAX_TAGS:
         raise InvalidError(f"A template may have {MAX_TAGS} tags. Remove some.")
-    await _let_go(session, build.template_id)
-
-
-async def _let_go(session: AsyncSession, template_id: str) -> None:
-    """A finished build without a tag keeps only its log, and that for a while."""
-    spent = (col(BuildRow.template_id) == template_id, _UNTAGGED, ~_UNFINISHED)
-    await session.exec(update(BuildRow).where(*spent).values(disk_id=None, memory_id=None, context=asdict(Context())))
-    old = select(BuildRow.id).where(*spent).order_by(col(BuildRow.created_at).desc()).offset(_KEPT_UNTAGGED)
-    await session.exec(delete(BuildRow).where(col(BuildRow.id).in_(old)))
-    await _touch(session, template_id)
+    await retention.review(session, build.template_id)
+    await _touch(session, build.template_id)
 
 
 async def _touch(session: AsyncSession, template_id: str, **values: object) -> None:

@@ -9,24 +9,39 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from hullbox.domain.errors import HullboxError, InvalidError, NotFoundError, UnavailableError
+from hullbox.domain.errors import HullboxError, InvalidError, NoRoomForVmError, NotFoundError, UnavailableError
 from hullbox.domain.machine import BLANK_DISK, Machine, Size
 from hullbox.domain.recipe import Recipe
-from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Failure, LogQuery, Page, Template
+from hullbox.domain.team import sandbox_usage
+from hullbox.domain.template import (
+    BUILD_RETENTION,
+    DEFAULT_TAG,
+    TEMPLATE_ID,
+    Build,
+    BuildStatus,
+    Failure,
+    LogQuery,
+    Reference,
+    Template,
+)
 from hullbox.engine import limits
 from hullbox.engine.building.builder import Builder, Workshop
+from hullbox.engine.building.identical import IdenticalBuilds
 from hullbox.engine.building.journal import Journal
 from hullbox.engine.ground import Ground
 from hullbox.engine.peers import Topic
+from hullbox.engine.teams import Teams
 from hullbox.engine.templates import checked_tags
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.store.templates import MAX_UNFINISHED, TemplateStore
+from hullbox.store.templates import TemplateStore
 
 log = logging.getLogger(__name__)
 _WAIT_FOR_RECIPE = timedelta(days=1)
 _STALLED_UPLOAD = timedelta(hours=1)
 _KEEP_LAYERS = timedelta(days=14)
+# A build waits up to 10 minutes in all for a full server to have room for its VM.
+_PAUSES_FOR_ROOM_SECONDS = (2, 3, 5, 10, 10, *[30] * 19)
 _STOPPED = "The server stopped during the build. Build again: the steps that had finished are cached."
 
 
@@ -37,10 +52,14 @@ class _Running:
 
 
 class Builds:
-    def __init__(self, ground: Ground, shop: Workshop, store: TemplateStore, sandboxes: SandboxStore) -> None:
+    def __init__(
+        self, ground: Ground, shop: Workshop, store: TemplateStore, sandboxes: SandboxStore, teams: Teams
+    ) -> None:
         self._shop = shop
         self._store = store
         self._sandboxes = sandboxes
+        self._teams = teams
+        self._identical = IdenticalBuilds(shop.templates, store, shop.store)
         self._peers, self._tasks = ground.peers, ground.tasks
         self._peers.listen(Topic.CANCEL, self._on_cancel)
         self._running: dict[str, _Running] = {}
@@ -62,6 +81,7 @@ class Builds:
         reference = await self._shop.templates.own_name(team_id, name)
         wanted = checked_tags([*filter(None, [reference.tag]), *tags] or [DEFAULT_TAG])
         limits.check_new_size(size)
+        await self._check_room(team_id, reference, wanted, size)
         build = Build(
             str(uuid.uuid4()), template_id, BuildStatus.WAITING, Machine(BLANK_DISK, size), wanted, datetime.now(UTC)
         )
@@ -76,18 +96,16 @@ class Builds:
         await self.uploads.store(await self._store.by_id(template_id), digest, permit, chunks)
 
     async def start(self, template: Template, build_id: str, recipe: Recipe) -> None:
-        """It cancels the template's running builds that want one of its tags."""
+        """Run the build, or let it follow an identical one. It cancels other builds that want one of its tags."""
 
         async def start() -> None:
-            build = replace(await self.get(template, build_id), status=BuildStatus.BUILDING)
+            build = await self.get(template, build_id)
+            build = replace(build, recipe_digest=await self._identical.digest(template, build, recipe))
             async with AsyncExitStack() as pin:
                 await pin.enter_async_context(self._peers.pin(build.id))
                 async with self._peers.lock(f"builds {template.id}"):
-                    if (await self.get(template, build_id)).status == BuildStatus.WAITING:
-                        why = f"Build {build.id}, with the same tag, has replaced this one"
-                        await self._cancel(template.id, build.wanted_tags, why)
-                    if not await self._store.advance(build, BuildStatus.WAITING):
-                        raise InvalidError(f"Build {build_id} has been started already")
+                    build, replaced_ids = await self._store.start_build(template.team_id, build)
+                    self._cancel(replaced_ids, f"Build {build.id}, with the same tag, has replaced this one")
                     running = self._run(template, build, recipe, pin.pop_all())
                     self._running[build.id] = _Running(self._tasks.start(running))
                     await asyncio.sleep(0)  # A task that is cancelled before its first step would keep its pin.
@@ -99,7 +117,8 @@ class Builds:
         """With its builds, snapshots and layers. Sandboxes that were made from it run on."""
 
         async def delete() -> None:
-            if cancelled := await self._cancel(template.id, None, "The template was deleted"):
+            running_ids = [build.id for build in await self._shop.templates.running_builds(template)]
+            if cancelled := self._cancel(running_ids, "The template was deleted"):
                 await asyncio.wait(cancelled)
             try:
                 await self._store.remove(template.id)
@@ -134,19 +153,25 @@ class Builds:
         for sandbox in builders:
             if sandbox.build_id not in pinned:
                 await self._shop.sites.remove(sandbox)
+        await self._store.release_builds(unused_since=now - BUILD_RETENTION)
         await self._shop.store.drop_layers(unused_since=now - _KEEP_LAYERS)
         abandoned_before = now - _STALLED_UPLOAD if self._peers.name else self._born
         await asyncio.to_thread(self.uploads.purge, abandoned_before.timestamp())
         self._shop.saved.collect_soon()
 
-    async def _cancel(self, template_id: str, tags: Collection[str] | None, why: str) -> list[asyncio.Task[None]]:
-        """Returns the tasks of those that run in this replica."""
-        tasks = []
-        for build in await self._store.builds(template_id, Page(MAX_UNFINISHED), [BuildStatus.BUILDING]):
-            if tags is None or set(tags) & set(build.wanted_tags):
-                self._peers.announce(Topic.CANCEL, f"{build.id} {why}")
-                tasks += [self._running[build.id].task] if build.id in self._running else []
-        return tasks
+    async def _check_room(self, team_id: str, reference: Reference, tags: Collection[str], size: Size) -> None:
+        """Refuse early, so that a client which keeps retrying leaves no waiting builds. `start` has the last word."""
+        if template := await self._store.get(team_id, reference):
+            for running in await self._shop.templates.running_builds(template):
+                if set(tags) & set(running.wanted_tags):
+                    return  # The new build will follow or replace this one, and so may need no more room.
+        await self._teams.check_room(team_id, sandbox_usage(size, is_new=False))
+
+    def _cancel(self, build_ids: Collection[str], why: str) -> list[asyncio.Task[None]]:
+        """Cancel builds in every replica. Returns the tasks of those that run in this one."""
+        for build_id in build_ids:
+            self._peers.announce(Topic.CANCEL, f"{build_id} {why}")
+        return [self._running[build_id].task for build_id in build_ids if build_id in self._running]
 
     def _on_cancel(self, news: str) -> None:
         build_id, _, why = news.partition(" ")
@@ -157,7 +182,11 @@ class Builds:
     async def _run(self, template: Template, build: Build, recipe: Recipe, pin: AsyncExitStack) -> None:
         journal = Journal(self._shop.store, build.id)
         try:
-            await self._make(template, build, recipe, journal)
+            if build.follows_id:
+                await self._identical.follow(build, journal)
+                self._shop.saved.collect_soon()
+            else:
+                await self._make(template, build, recipe, journal)
         except (Exception, asyncio.CancelledError) as error:
             message = str(error)
             if isinstance(error, asyncio.CancelledError):
@@ -173,8 +202,17 @@ class Builds:
     async def _make(self, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
         if self._slots.locked():
             journal.say("Waiting for other builds to finish")
-        builder = Builder(self._shop, template, build, recipe, journal)
-        async with self._turns[template.team_id], self._slots, builder.built() as finished:
+        async with self._turns[template.team_id], self._slots:
+            for pause_seconds in _PAUSES_FOR_ROOM_SECONDS:
+                try:
+                    return await self._attempt(template, build, recipe, journal)
+                except NoRoomForVmError as error:
+                    journal.say(f"{error} The build goes on in {pause_seconds} s.", "warn")
+                await asyncio.sleep(pause_seconds)
+            return await self._attempt(template, build, recipe, journal)
+
+    async def _attempt(self, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
+        async with Builder(self._shop, template, build, recipe, journal).built() as finished:
             journal.end_output()
             journal.say(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
             await journal.flush()

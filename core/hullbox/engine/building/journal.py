@@ -27,7 +27,11 @@ class Journal:
         self._storing: asyncio.Task[None] | None = None
 
     def say(self, message: str, level: Literal["info", "warn", "error"] = "info") -> None:
-        self._unstored.append(self._line(message, level))
+        self.copy(self._line(message, level))
+
+    def copy(self, line: LogLine) -> None:
+        """Add a line as it is, with its own time and step."""
+        self._unstored.append(line)
         if self._storing is None or self._storing.done():
             self._storing = asyncio.create_task(self._store_soon())
 

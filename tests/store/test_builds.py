@@ -1,0 +1,123 @@
+"""The records of builds, on both databases: their retention, their quota, and identical builds."""
+
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from hullbox.domain.errors import InvalidError, QuotaError
+from hullbox.domain.storage import Kind
+from hullbox.domain.team import Usage
+from hullbox.domain.template import MAX_RETAINED_BUILDS, Build, BuildStatus
+from hullbox.store.inventory import InventoryStore
+from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.teams import TeamStore
+from hullbox.store.templates import TemplateStore
+from tests.harness.records import MACHINE, NOW, a_sandbox
+
+
+async def start(store, build_id, recipe=None, tag="default"):
+    """Start a build of the template `app`. Returns it, and the ids of the builds that it replaces."""
+    _, build = await store.add_build("t", "app", Build(build_id, "", BuildStatus.WAITING, MACHINE, (tag,), NOW))
+    return await store.start_build("t", replace(build, recipe_digest=recipe or build_id))
+
+
+async def finish(store, build):
+    saved = {"disk_id": f"disk {build.id}", "memory_id": f"memory {build.id}"}
+    assert await store.advance(replace(build, status=BuildStatus.READY, finished_at=NOW, **saved), build.status)
+
+
+async def run_build(store, build_id):
+    build, _ = await start(store, build_id)
+    await finish(store, build)
+    return build
+
+
+async def kept_builds(store):
+    return {saved_id.removeprefix("disk ") for saved_id in await store.saved_ids() if saved_id.startswith("disk ")}
+
+
+def test_a_build_without_a_tag_is_kept_until_it_has_gone_unused(on_database):
+    async def work(database, *_):
+        store = TemplateStore(database)
+        builds = {name: await run_build(store, name) for name in ("unused", "used", "tagged again", "current")}
+        await store.tag(builds["tagged again"], ["v1"])
+        cutoff = datetime.now(UTC)
+        await store.renew_retention("used")
+        assert await kept_builds(store) == set(builds)
+        await store.release_builds(unused_since=cutoff)
+        assert await kept_builds(store) == {"used", "tagged again", "current"}
+        await store.release_builds(unused_since=datetime.now(UTC))
+        assert await kept_builds(store) == {"tagged again", "current"}
+        await store.remove(builds["used"].template_id)
+        assert await store.saved_ids() == set()
+
+    on_database(work)
+
+
+def test_a_template_keeps_only_the_untagged_builds_that_were_used_last(on_database):
+    async def work(database, *_):
+        store, names = TemplateStore(database), [str(number) for number in range(MAX_RETAINED_BUILDS + 3)]
+        for name in names:
+            await run_build(store, name)
+            await store.renew_retention("0")
+        assert set(names) - await kept_builds(store) == {"1", "2"}
+
+    on_database(work)
+
+
+def test_identical_builds_that_race_have_one_result_and_are_pruned_together(on_database):
+    async def work(*handles):
+        store, inventory = TemplateStore(handles[0]), InventoryStore(handles[0])
+        started = await asyncio.gather(*(start(TemplateStore(one), str(n), "same") for n, one in enumerate(handles)))
+        assert [replaced for _, replaced in started] == [[]] * 4
+        (original,) = [build for build, _ in started if build.follows_id is None]
+        followers = [build for build, _ in started if build.follows_id == original.id]
+        assert [await store.share_result(follower) for follower in followers] == [False] * 3
+        await finish(store, original)
+        assert [await store.share_result(follower) for follower in followers] == [True] * 3
+        assert (await kept_builds(store), await store.unfinished()) == ({original.id}, [])
+
+        await run_build(store, "later")
+        (holder,) = [holder for holder in await inventory.holders() if holder.kind == Kind.BUILDS]
+        await inventory.drop(Kind.BUILDS, [holder.id])
+        assert await kept_builds(store) == {"later"}
+
+    on_database(work)
+
+
+def test_a_different_build_replaces_those_with_its_tag_and_none_follows_a_replaced_one(on_database):
+    async def work(database, *_):
+        store = TemplateStore(database)
+        first, _ = await start(store, "first", "one")
+        await start(store, "other tag", tag="v1")
+        assert (await start(store, "second", "two"))[1] == ["first"]
+        third, replaced = await start(store, "third", "one")
+        assert (third.follows_id, sorted(replaced)) == (None, ["first", "second"])
+        with pytest.raises(InvalidError, match="has been started already"):
+            await store.start_build("t", first)
+
+    on_database(work)
+
+
+def test_a_running_build_has_its_share_of_the_quota_reserved(on_database):
+    async def work(database, *_):
+        store, sandboxes, teams = TemplateStore(database), SandboxStore(database), TeamStore(database)
+        await teams.amend_quota("t", {"running_sandboxes": 1})
+        build, _ = await start(store, "running", "same")
+        await start(store, "follower", "same")
+        for refused in (sandboxes.add(a_sandbox()), start(store, "refused", tag="v1")):
+            with pytest.raises(QuotaError, match="quota of running_sandboxes is 1"):
+                await refused
+        assert (await store.build(build.template_id, "refused")).status == BuildStatus.WAITING
+
+        await sandboxes.add(own_vm := a_sandbox(build_id=build.id))
+        assert await teams.usage("t") == Usage(running_sandboxes=1, vcpus=2, memory_mib=512, templates=1)
+        await sandboxes.mark_deleted(own_vm.id, NOW)
+        replacement, _ = await start(store, "replacement")
+        assert await store.advance(replace(build, status=BuildStatus.FAILED), BuildStatus.BUILDING)
+        await finish(store, replacement)
+        await sandboxes.add(a_sandbox())
+
+    on_database(work)
