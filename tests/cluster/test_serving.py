@@ -14,6 +14,7 @@ from e2b import Sandbox, SandboxException, Volume
 from hullbox.host import certificates, files
 from hullbox.rpc import mutual
 from hullbox.rpc.generated import cluster_pb2, cluster_pb2_grpc, worker_pb2, worker_pb2_grpc
+from tests.harness.building import RawBuild
 from tests.harness.cluster.cluster import PORT
 from tests.harness.conformance import run_suite
 from tests.harness.contract import following
@@ -95,6 +96,16 @@ def test_what_one_replica_does_reaches_the_other(cluster):
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(create, [one, other] * 2))) == 1
+
+
+@pytest.mark.manual
+def test_identical_builds_on_two_replicas_share_one_run(cluster):
+    step = "echo $SRANDOM >made"
+    builds = [RawBuild(cluster.through(pod)).start(step, fromTemplate="base") for pod in cluster.replicas]
+    assert [build.outcome() for build in builds] == [None, None]
+    assert f"Build {builds[0].id} is identical" in builds[1].lines()[0]
+    first, second = (sh(cluster.create(templateID=f"made:{build.id}"), "cat made") for build in builds)
+    assert first == second != ""
 
 
 def test_a_port_that_speaks_tls_is_reached(cluster):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox, Template, Volume, wait_for_file
 
-from tests.harness.building import build, from_base
+from tests.harness.building import from_base
 from tests.harness.sealed.server import SealedServer
 from tests.harness.sealed.world import World
 from tests.harness.server import HULLBOX, hullbox
@@ -35,12 +35,18 @@ class Stored:
     volume_id: str
     credential_value: str
     backup: Path
+    replaced_build_id: str
 
 
-def _build_templates(server):
+def _build_templates():
+    """Build the templates, and return the id of a build of `app` that a later one has replaced."""
     app = from_base().run_cmd("echo first >/home/user/roots-file", user="root")
-    build(server, app.set_start_cmd(_START_COMMAND, wait_for_file("/dev/shm/started")), "app")
-    build(server, Template().from_template("app").run_cmd(_ADD_BROKEN_SYSTEMD, user="root"), "app-with-systemd")
+    app = app.set_start_cmd(_START_COMMAND, wait_for_file("/dev/shm/started"))
+    replaced = Template.build(app, "app", memory_mb=512)
+    Template.build(app, "app", memory_mb=512)
+    with_systemd = Template().from_template("app").run_cmd(_ADD_BROKEN_SYSTEMD, user="root")
+    Template.build(with_systemd, "app-with-systemd", memory_mb=512)
+    return replaced.build_id
 
 
 def _back_up(server):
@@ -56,7 +62,7 @@ def _back_up(server):
 
 def _store_one_of_everything(server):
     credential = server.add_credential("api", "a.test")
-    _build_templates(server)
+    replaced_build_id = _build_templates()
     volume = Volume.create("data")
     running = server.create(timeout=3600, volumeMounts=[{"name": "data", "path": "/data"}])
     suspended = server.create(timeout=3600)
@@ -68,7 +74,17 @@ def _store_one_of_everything(server):
     backup = _back_up(server)
     assert sh(running, "cat /data/log") == "before"
     vmm_pid = server.vmm(running.sandbox_id).pid
-    return Stored(running, vmm_pid, suspended, snapshot_id, words, volume.volume_id, credential["value"], backup)
+    return Stored(
+        running,
+        vmm_pid,
+        suspended,
+        snapshot_id,
+        words,
+        volume.volume_id,
+        credential["value"],
+        backup,
+        replaced_build_id,
+    )
 
 
 @pytest.fixture(scope="package")

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from e2b import Sandbox, Template, Volume
+from e2b import Sandbox, SandboxException, Template, Volume
 
 from tests.harness.building import build
 from tests.harness.sealed.server import SealedServer
@@ -98,6 +98,11 @@ def test_a_template_keeps_our_init_and_its_owners_when_its_memory_is_saved_again
     boot_from_disk(server, from_new_memory)
     assert process_one(from_new_memory) == OUR_INIT
     assert start_command_output(from_new_memory)
+
+
+def test_an_old_build_that_lost_its_tag_is_refused_with_the_reason(server, stored):
+    with pytest.raises(SandboxException, match=r"^404: .* its disk has been deleted"):
+        Sandbox.create(f"app:{stored.replaced_build_id}")
 
 
 def test_a_new_build_starts_from_an_old_template(server):
