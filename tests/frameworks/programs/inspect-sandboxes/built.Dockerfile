@@ -1,0 +1,2 @@
+FROM e2bdev/base
+RUN echo built >/made
