@@ -15,7 +15,7 @@ from hullbox.domain.sandbox import SandboxQuery
 from hullbox.e2b import listing, shapes
 from hullbox.e2b.building import Building
 from hullbox.e2b.copying import Copying
-from hullbox.e2b.errors import no_route, refuse_unsupported
+from hullbox.e2b.errors import no_route
 from hullbox.e2b.network import NetworkUpdate
 from hullbox.e2b.observing import Observing
 from hullbox.e2b.secrets import Secrets
@@ -161,12 +161,13 @@ class Rest:
         body = await read_json(request, shape)
         sandbox = await self._sandboxes.get(team_id, request.path_params["id"])
         limits.check_size(sandbox.machine.size, body.vcpus, body.memory_mib)
-        if isinstance(body, shapes.Resume):
-            as_created = (None, sandbox.policy.on_timeout != OnTimeout.DELETE)
-            refuse_unsupported({"autoPause, other than as at creation": body.auto_pause not in as_created})
         sandbox, resumed = await self._sandboxes.connect(
             team_id, sandbox.id, body.timeout, memory=body.memory is not False, only_parked=shape is shapes.Resume
         )
+        pauses_at_timeout = sandbox.policy.on_timeout != OnTimeout.DELETE
+        if isinstance(body, shapes.Resume) and body.auto_pause not in (None, pauses_at_timeout):
+            on_timeout = OnTimeout.SUSPEND if body.auto_pause else OnTimeout.DELETE
+            await self._sandboxes.set_policy(team_id, sandbox.id, on_timeout=on_timeout)
         return JSONResponse(shapes.connection(sandbox, self._domain), 201 if resumed else 200)
 
     async def _pause(self, request: Request, team_id: str) -> Response:

@@ -51,6 +51,14 @@ def test_each_way_to_resume_keeps_the_tokens_and_sets_the_timeout():
         assert box.request("GET", "/envs").status_code == 200
 
 
+def test_a_resume_changes_whether_the_timeout_pauses():
+    with Box.create() as box:
+        for options, expected in (({"autoPause": True}, "pause"), ({}, "pause"), ({"autoPause": False}, "kill")):
+            box.pause()
+            assert box.post("resume", timeout=300, **options).status_code == 201
+            assert box.detail()["lifecycle"]["onTimeout"] == expected
+
+
 def test_a_paused_sandbox_is_described_and_listed_until_it_is_killed():
     group = {"group": unique()}
 

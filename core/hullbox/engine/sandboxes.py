@@ -21,7 +21,7 @@ from hullbox.domain.errors import (
     UnusableSnapshotError,
     VmError,
 )
-from hullbox.domain.lifecycle import Cause, Intent, Policy, State
+from hullbox.domain.lifecycle import Cause, Intent, OnTimeout, Policy, State
 from hullbox.domain.sandbox import (
     SANDBOX_ID,
     EndReason,
@@ -180,9 +180,9 @@ class Sandboxes:
 
         return await self._holding(team_id, sandbox_id, change)
 
-    async def set_policy(self, team_id: str, sandbox_id: str, **changes: int | None) -> Sandbox:
-        """Takes `lifetime_seconds`, `idle_seconds` and `retention_seconds`. A lifetime or retention counts from now."""
-        self._check_lifetime(changes.get("lifetime_seconds"))
+    async def set_policy(self, team_id: str, sandbox_id: str, **changes: int | OnTimeout | None) -> Sandbox:
+        """Change the named fields of the sandbox's `Policy`. A new lifetime or retention counts from now."""
+        self._check_lifetime(cast(int | None, changes.get("lifetime_seconds")))
 
         async def change(sandbox: Sandbox) -> Sandbox:
             policy: Policy = replace(sandbox.policy, **cast(Any, changes))
