@@ -30,6 +30,8 @@ def pytest_configure():
     os.environ["HULLBOX_EGRESS_DENY"] = "0.0.0.0/0"
     # Whether the cache holds the code interpreter must not decide how long every server takes to start.
     os.environ["HULLBOX_PRELOAD_TEMPLATES"] = "base"
+    # The full one takes several times as long to build. Only manual tests use it.
+    os.environ["HULLBOX_CODE_INTERPRETER"] = "small"
     # Most tests count what a server holds. Those of pools, and some conformance runs, turn them on.
     os.environ["HULLBOX_POOL_SIZE"] = "0"
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1"
@@ -111,16 +113,22 @@ def spare(_spare):
 
 
 @pytest.fixture(scope="session")
-def building_interpreter(new_data_dir):
-    """A server whose cache lacks the code interpreter, and its reply to the create that has started the build."""
+def interpreter_cache(new_data_dir):
+    """A cache with links to the shared one's images, apart from the code interpreter."""
     ours, cache = load_settings(), new_data_dir()
     cache.mkdir()
     for entry in ours.cache_dir.glob("*-*"):
         if not entry.name.startswith("code-interpreter"):
             (cache / entry.name).symlink_to(entry)
+    return cache
+
+
+@pytest.fixture(scope="session")
+def building_interpreter(new_data_dir, interpreter_cache):
+    """A server whose cache lacks the code interpreter, and its reply to the create that has started the build."""
     server = Server(new_data_dir())
     try:
-        server.start(cache_dir=cache, downloads_dir=ours.downloads)
+        server.start(cache_dir=interpreter_cache, downloads_dir=load_settings().downloads)
         yield server, server.request("POST", "/sandboxes", json={"templateID": "code-interpreter-v1"})
     finally:
         server.stop()

@@ -1,31 +1,12 @@
 """What the conformance suite cannot ask of every server."""
 
-import e2b_code_interpreter
 import pytest
 from e2b import SandboxException
 
-from tests.harness.waiting import PATIENCE_SECONDS
+from tests.interpreter.cells import Sandbox, create, printed
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(2400)]
 DRAWS = "import random, numpy; print(random.random(), numpy.random.rand())"
-
-
-class Sandbox(e2b_code_interpreter.Sandbox):
-    """Without TLS, since the SDK keeps the roots of the first server that this process has used."""
-
-    @property
-    def _jupyter_url(self):
-        return f"http://{self.get_host(49999)}"
-
-
-def create():
-    return Sandbox.create(timeout=1200, request_timeout=PATIENCE_SECONDS)
-
-
-def printed(sandbox, code, **options):
-    execution = sandbox.run_code(code, **options)
-    assert execution.error is None, execution.error
-    return "".join(execution.logs.stdout).split()
 
 
 def test_the_first_create_starts_the_build_and_says_so(building_interpreter):
@@ -46,7 +27,9 @@ def test_the_kernel_is_warm_and_copies_keep_their_variables_but_not_their_random
         assert printed(each, "import os; print(kept, os.environ['E2B_SANDBOX_ID'])") == ["7", each.sandbox_id]
     assert not set(printed(one, DRAWS)) & set(printed(fork, DRAWS))
     assert printed(two, "from scipy import special; print(special.comb(4, 2))") == ["6.0"]
-    with pytest.raises(SandboxException, match=r"'r' is not installed\. This sandbox has python, javascript, bash"):
+    with pytest.raises(
+        SandboxException, match=r"'r' is not installed\. This sandbox has python, javascript, typescript, bash"
+    ):
         two.run_code("1", language="R")
     twice = "import pandas; pandas.DataFrame([[1, 2]], columns=['a', 'a'])"
     assert two.run_code(twice).results[0].data == {"a": [1], "a.1": [2]}

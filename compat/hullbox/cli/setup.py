@@ -17,7 +17,7 @@ def set_up_command(settings: Settings, *, yes: bool, download_only: bool, templa
     privileges.require_root("setup")
     if download_only:
         _install_packages(settings, yes)
-        Catalog(settings).download(step, templates)
+        Catalog(settings).download(step, {*templates, *settings.preload_templates})
         click.echo(f"Copy {settings.downloads} to the other machine, and set HULLBOX_DOWNLOADS_DIR to it there.")
     else:
         set_up(settings, yes=yes, templates=templates)
@@ -29,7 +29,7 @@ def set_up(settings: Settings, *, yes: bool, templates: Collection[str] = ()) ->
     _install_packages(settings, yes)
     for account in (settings.user, settings.gateway_user):
         privileges.ensure_account(account)
-    catalog.build(step, templates)
+    catalog.build(step, {*templates, *settings.preload_templates})
 
 
 def _install_packages(settings: Settings, yes: bool) -> None:

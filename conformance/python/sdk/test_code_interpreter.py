@@ -1,4 +1,5 @@
 import base64
+import json
 
 import e2b
 import e2b_code_interpreter
@@ -117,6 +118,27 @@ def test_javascript(one):
     assert one.text(code, language="javascript") == "21 sandbox undefined"
     error = one.run("null.field", language="js").error
     assert (error.name, "field" in error.value) == ("TypeError", True)
+
+
+def test_typescript(one):
+    assert one.run("const n: number = 1", language="ts").error is None
+    code = "interface Box { size: number }\nconst box: Box = { size: await Promise.resolve(n + 1) }; box.size"
+    assert one.text(code, language="typescript") == "2"
+
+
+def test_a_time_in_a_frame_keeps_its_zone_and_its_fraction(one):
+    moment = "2024-03-01T08:00:00.123456+09:00"
+    (result,) = one.run(f"import pandas; pandas.DataFrame({{'at': [pandas.Timestamp('{moment}')]}})").results
+    assert result.data == {"at": [moment]}
+
+
+def test_an_image_that_pillow_saves_is_a_result(one):
+    (result,) = one.run("import PIL.Image; PIL.Image.new('RGB', (4, 4)).save('a.png')").results
+    assert base64.b64decode(result.png).startswith(b"\x89PNG")
+
+
+def test_a_long_list_is_printed_in_full(one):
+    assert json.loads(one.text("list(range(3000))")) == list(range(3000))
 
 
 def test_bash(one):

@@ -129,10 +129,8 @@ class Settings(BaseSettings):
     pool_size: Annotated[int, Field(ge=0, le=10_000)] = 2
     pool_max_size: Annotated[int, Field(ge=0, le=10_000)] = 16
     pool_idle_seconds: Annotated[int, Field(ge=1, le=30 * 86400)] = 300
-    preload_templates: Annotated[tuple[Literal["base", "code-interpreter-v1"], ...], NoDecode, _LIST] = (
-        "base",
-        "code-interpreter-v1",
-    )
+    preload_templates: Annotated[tuple[Literal["base", "code-interpreter-v1"], ...], NoDecode, _LIST] = ()
+    code_interpreter: Literal["full", "small"] = "full"
     max_builds: Annotated[int, Field(ge=1)] = 4
     build_step_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 3600
     build_ready_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 600

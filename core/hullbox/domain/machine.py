@@ -32,7 +32,7 @@ class Startup:
 
 
 INTERPRETER_STARTUP = Startup(
-    "cd / && setsid -f python3 /.hullbox/interpreter >/var/log/code-interpreter.log 2>&1",
+    "/usr/bin/python3 /.hullbox/interpreter start",
     "curl -fsS http://127.0.0.1:49999/health",
     "root",
 )

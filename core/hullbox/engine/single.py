@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.tasks import Tasks
-from hullbox.engine.built_in import preload
+from hullbox.engine.built_in import preload, prepare_unlisted
 from hullbox.engine.drain import Drained, drain
 from hullbox.engine.engine import Engine
 from hullbox.engine.ground import Ground
@@ -63,6 +63,7 @@ class SingleEngine(Engine):
         await self._start_controllers()
         await preload(self._node, self._ground.settings.preload_templates)
         await self._begin_serving()
+        self._controllers.start(prepare_unlisted(self._node, self._ground.settings.preload_templates))
 
     async def drain(self, hold_seconds: int) -> Drained:
         return await self._ground.tasks.finish(drain(self._store, self._lifecycle, self.pools, hold_seconds))

@@ -12,13 +12,13 @@ from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK
 from hullbox.host import files, programs
 from hullbox.host.kvm import choose_vmm
 from hullbox.host.packages import QEMU_PROGRAM
-from hullbox.images import base, cache, debian, firecracker, kernel, tools
+from hullbox.images import base, cache, debian, firecracker, interpreter, kernel, tools, wheels
 from hullbox.images.cache import Entry, Progress, Report, recipe_key
 
-_DISKS = {BASE_DISK: base.PACKAGES, INTERPRETER_DISK: (*base.PACKAGES, *base.INTERPRETER_PACKAGES)}
-_DOWNLOADS = _DISKS | {BASE_DISK: (*kernel.PACKAGES, *tools.PACKAGES, *base.PACKAGES)}
+_DISKS = (BASE_DISK, INTERPRETER_DISK)
+_BASE_DOWNLOADS = (*kernel.PACKAGES, *tools.PACKAGES, *base.PACKAGES)
 _ENTRY = re.compile(rf"(kernel|own-kernel|runtime|tools|firecracker|{'|'.join(_DISKS)})-[0-9a-f]{{16}}")
-_DISK_BUILD_BYTES = 5 * files.GIB
+_BASE_BUILD_BYTES = 5 * files.GIB
 _SMALL_BUILD_BYTES = files.GIB
 
 
@@ -36,10 +36,13 @@ class Catalog:
     def __init__(self, settings: Settings, release: firecracker.Release = firecracker.PINNED) -> None:
         self._settings = settings
         self._release = release
+        self._variant = variant = interpreter.VARIANTS[settings.code_interpreter]
+        self._packages = {BASE_DISK: _BASE_DOWNLOADS, INTERPRETER_DISK: (*_BASE_DOWNLOADS, *variant.packages)}
         self._repositories = {
             name: settings.downloads / f"debian-{recipe_key(debian.SUITE, *packages)}"
-            for name, packages in _DOWNLOADS.items()
+            for name, packages in self._packages.items()
         }
+        self._wheels = variant.lock and settings.downloads / f"wheels-{recipe_key(variant.lock.read_bytes())}"
         self._archive = settings.downloads / release.archive_name
 
         def entry(name: str, *recipe: str) -> Path:
@@ -59,14 +62,19 @@ class Catalog:
             "Building the tools drive and initrd",
             partial(tools.build_drive, self.runtime.path, self.kernel.path),
         )
-        self._disks = {
-            name: Entry(
-                entry(name, base.key(packages)),
-                f"Building the {name} disk",
-                partial(base.build, packages, self._repositories[name]),
-            )
-            for name, packages in _DISKS.items()
-        }
+        base_disk = Entry(
+            entry(BASE_DISK, base.key(base.PACKAGES)),
+            f"Building the {BASE_DISK} disk",
+            partial(base.build, base.PACKAGES, repository),
+        )
+        interpreter_disk = Entry(
+            entry(INTERPRETER_DISK, interpreter.key(variant, base_disk.path.name)),
+            f"Building the {INTERPRETER_DISK} disk ({settings.code_interpreter})",
+            partial(
+                interpreter.build, variant, base_disk.path / "disk", self._repositories[INTERPRETER_DISK], self._wheels
+            ),
+        )
+        self._disks = {BASE_DISK: base_disk, INTERPRETER_DISK: interpreter_disk}
         self._firecracker = Entry(
             entry("firecracker", release.sha256), "Unpacking Firecracker", self._unpack_firecracker
         )
@@ -107,7 +115,7 @@ class Catalog:
             self.kernel,
             self.runtime,
             self._tools,
-            *map(self._disks.__getitem__, sorted({BASE_DISK, *templates})),
+            *(disk for name, disk in self._disks.items() if name == BASE_DISK or name in templates),
         ]
         if self._boot_kernel is not self.kernel:
             entries.insert(0, self._boot_kernel)
@@ -128,7 +136,7 @@ class Catalog:
         """Fetch everything that a build on another machine needs."""
         with cache.locked(self._settings.cache_dir, progress):
             for name in sorted({BASE_DISK, *templates}):
-                self._download_debian(name, progress)
+                self._download_packages(name, progress)
             if self._settings.vmm != "qemu":
                 self._download_firecracker(progress)
 
@@ -137,20 +145,26 @@ class Catalog:
             return
         with cache.locked(self._settings.cache_dir, progress):
             missing, names = self.missing(templates), {entry: name for name, entry in self._disks.items()}
-            needed = _DISK_BUILD_BYTES if names.keys() & missing else _SMALL_BUILD_BYTES
+            sizes = {BASE_DISK: _BASE_BUILD_BYTES, INTERPRETER_DISK: self._variant.build_bytes}
+            needed = max((sizes[names[entry]] for entry in missing if entry in names), default=_SMALL_BUILD_BYTES)
             files.require_space(self._settings.cache_dir, needed, "building images", "HULLBOX_CACHE_DIR")
             for entry in missing:
                 if entry is self._firecracker:
                     self._download_firecracker(progress)
                 elif entry in (self.kernel, self.runtime, *names):
-                    self._download_debian(names.get(entry, BASE_DISK), progress)
+                    self._download_packages(names.get(entry, BASE_DISK), progress)
                 entry.ensure(progress)
 
-    def _download_debian(self, name: str, progress: Progress) -> None:
+    def _download_packages(self, name: str, progress: Progress) -> None:
+        """Fetch what that disk is built from, unless it is in the downloads folder."""
         if not (repository := self._repositories[name]).exists():
             files.require_space(repository.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
             with progress("Downloading Debian's packages") as report:
-                debian.download(self._settings, _DOWNLOADS[name], repository, report)
+                debian.download(self._settings, self._packages[name], repository, report)
+        if name == INTERPRETER_DISK and self._variant.lock and self._wheels and not self._wheels.exists():
+            files.require_space(self._wheels.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
+            with progress("Downloading Python packages") as report:
+                wheels.download(self._variant.lock, self._wheels, report)
 
     def _download_firecracker(self, progress: Progress) -> None:
         if not self._archive.exists():

@@ -15,9 +15,9 @@ from hullbox.images.cache import Report
 SUITE = "trixie"
 # Debian's public archive keys travel with us, because older hosts' keyrings predate the suite.
 _KEYS = Path(__file__).with_name("debian-archive-keys.asc")
-_STEP_TIMEOUT_SECONDS = 2 * 3600
+STEP_TIMEOUT_SECONDS = 2 * 3600
 # In namespaces of its own, a killed build leaves no process and no mount behind.
-_CONTAINED = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
+CONTAINED = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
 
 
 def download(settings: Settings, packages: Sequence[str], repository: Path, report: Report) -> None:
@@ -41,11 +41,11 @@ def download(settings: Settings, packages: Sequence[str], repository: Path, repo
             ("install", "--download-only", "--yes", "?essential", *packages),
         ):
             programs.run(
-                *_CONTAINED,
+                *CONTAINED,
                 "apt-get",
                 *arguments,
                 env={"APT_CONFIG": str(work / "apt.conf")},
-                timeout_seconds=_STEP_TIMEOUT_SECONDS,
+                timeout_seconds=STEP_TIMEOUT_SECONDS,
                 on_line=report,
                 label="Downloading Debian's packages",
             )
@@ -64,7 +64,7 @@ def download(settings: Settings, packages: Sequence[str], repository: Path, repo
         (done / package.name.replace("%3a", "_")).hardlink_to(package)
     release = f"apt-ftparchive -o APT::FTPArchive::Release::Codename={SUITE} release ."
     script = f"apt-ftparchive packages . >Packages && {release} >../Release && mv ../Release ."
-    programs.run("sh", "-c", script, cwd=done, timeout_seconds=_STEP_TIMEOUT_SECONDS, label="apt-ftparchive")
+    programs.run("sh", "-c", script, cwd=done, timeout_seconds=STEP_TIMEOUT_SECONDS, label="apt-ftparchive")
     # This becomes the guest's list, so it must not carry the mirror's password.
     public = [re.sub(r"//[^/ ]*@", "//", line) for line in sources]
     (done / "sources.list").write_text("".join(f"deb {line}\n" for line in public))
@@ -129,7 +129,7 @@ def bootstrap(
     with tempfile.TemporaryDirectory(prefix="hullbox-", dir="/run") as plain:
         Path(plain, "debian").symlink_to(repository)
         programs.run(
-            *_CONTAINED,
+            *CONTAINED,
             "mmdebstrap",
             "--verbose",
             "--mode=root",
@@ -141,7 +141,7 @@ def bootstrap(
             SUITE,
             tree,
             f"deb [trusted=yes] copy://{plain}/debian ./",
-            timeout_seconds=_STEP_TIMEOUT_SECONDS,
+            timeout_seconds=STEP_TIMEOUT_SECONDS,
             on_line=report,
             label="mmdebstrap",
         )
@@ -152,5 +152,5 @@ def make_disk(tree: Path, disk: Path, size_bytes: int, *options: str) -> None:
     with disk.open("wb") as file:
         file.truncate(size_bytes)
     programs.run(
-        "mkfs.ext4", "-q", "-F", "-m0", "-b4096", *options, "-d", tree, disk, timeout_seconds=_STEP_TIMEOUT_SECONDS
+        "mkfs.ext4", "-q", "-F", "-m0", "-b4096", *options, "-d", tree, disk, timeout_seconds=STEP_TIMEOUT_SECONDS
     )

@@ -2,6 +2,8 @@
 
 import math
 import re
+from datetime import UTC
+from decimal import Decimal
 from typing import Any
 
 import numpy
@@ -9,6 +11,8 @@ from matplotlib import category, dates
 from matplotlib.collections import PathCollection
 from matplotlib.container import BarContainer
 from matplotlib.patches import PathPatch, Wedge
+
+from hullbox.interpreter import values
 
 Chart = dict[str, Any]
 _UNIT = re.compile(r"\((.*?)\)|\[(.*?)\]")
@@ -24,8 +28,10 @@ def describe(figure: Any) -> Chart | None:
 
 
 def _chart(axes: Any) -> Chart:
-    found = _pie(axes) or _bars(axes) or _boxes(axes) or _points(axes) or {"type": "unknown", "elements": []}
-    return found | {"title": axes.get_title() or None}
+    # The positions on three-dimensional axes are projections, and not data.
+    found = None if axes.name == "3d" else _pie(axes) or _bars(axes) or _boxes(axes) or _points(axes)
+    found = found or {"type": "unknown", "elements": []}
+    return found | {"title": axes.get_title() or axes.get_title("left") or axes.get_title("right") or None}
 
 
 def _pie(axes: Any) -> Chart | None:
@@ -85,11 +91,12 @@ def _points(axes: Any) -> Chart | None:
     clouds = [cloud for cloud in axes.collections if isinstance(cloud, PathCollection)]
     # Lines such as axhline's are placed on the frame, and are not data.
     lines = [line for line in axes.lines if line.get_transform() == axes.transData and len(line.get_xydata())]
-    pairs = [(_name(cloud, f"Group {n}"), numpy.asarray(cloud.get_offsets()).T) for n, cloud in enumerate(clouds)]
-    series = [(name, _on(axes.xaxis, xs), _on(axes.yaxis, ys)) for name, (xs, ys) in pairs]
-    series += [(_name(line, f"Line {n}"), line.get_xdata(), line.get_ydata()) for n, line in enumerate(lines)]
-    if not 0 < sum(len(xs) for _, xs, _ in series) <= _MAX_POINTS:
+    series = [(_name(cloud, f"Group {n}"), *_values_of_cloud(cloud)) for n, cloud in enumerate(clouds)]
+    series += [(_name(line, f"Line {n}"), *_values_of_line(line)) for n, line in enumerate(lines)]
+    if not (count := sum(len(xs) for _, xs, _ in series)):
         return None
+    if count > _MAX_POINTS:
+        raise values.TooLargeError(f"The figure has more than {_MAX_POINTS} points")
     elements = [
         {"label": name, "points": [[_plain(x), _plain(y)] for x, y in zip(xs, ys, strict=True)]}
         for name, xs, ys in series
@@ -103,6 +110,35 @@ def _points(axes: Any) -> Chart | None:
     return chart
 
 
+def _values_of_cloud(cloud: Any) -> list[Any]:
+    """The values that `libraries` has remembered, unless the points have been moved since."""
+    positions = numpy.ma.filled(numpy.ma.asarray(cloud.get_offsets(), float), math.nan).T
+    found = []
+    for number, axis in enumerate((cloud.axes.xaxis, cloud.axes.yaxis)):
+        given = getattr(cloud, "hullbox_values", (None, None))[number]
+        found.append(_restored(axis, given) if _is_at(axis, given, positions[number]) else _on(axis, positions[number]))
+    return found
+
+
+def _is_at(axis: Any, given: Any, positions: Any) -> bool:
+    if given is None or numpy.shape(given) != positions.shape:
+        return False
+    drawn = numpy.isfinite(positions)
+    return bool((numpy.asarray(axis.convert_units(given), float)[drawn] == positions[drawn]).all())
+
+
+def _values_of_line(line: Any) -> list[Any]:
+    xs, ys = (each if hasattr(each, "__len__") else [each] for each in (line.get_xdata(), line.get_ydata()))
+    index = getattr(line, "hullbox_index", ())
+    return [index if len(index) == len(xs) else _restored(line.axes.xaxis, xs), _restored(line.axes.yaxis, ys)]
+
+
+def _restored(axis: Any, given: Any) -> Any:
+    """Libraries such as seaborn give matplotlib positions in place of times. Those are turned back."""
+    are_numbers = getattr(getattr(given, "dtype", None), "kind", "O") in "fiu"
+    return _on(axis, given) if are_numbers and _scale(axis) == "datetime" else given
+
+
 def _scale(axis: Any) -> str:
     if isinstance(converter := axis.get_converter(), category.StrCategoryConverter):
         return "categorical"
@@ -113,12 +149,17 @@ def _scale(axis: Any) -> str:
 def _on(axis: Any, numbers: Any) -> Any:
     """What positions on the axis stand for."""
     if (scale := _scale(axis)) == "categorical":
-        return list(map(_labeller(axis), numbers))
+        label_at = _labeller(axis)
+        return [label_at(number) if math.isfinite(number) else None for number in numbers]
     if scale == "datetime" and (frequency := getattr(axis, "freq", None)):  # pandas counts in periods.
         from pandas import Period
 
         return [Period(ordinal=int(number), freq=frequency) for number in numbers]
-    return [dates.num2date(number).replace(tzinfo=None) for number in numbers] if scale == "datetime" else numbers
+    if scale != "datetime":
+        return numbers
+    zone = axis.get_units()  # It is None if the axis was given times without a zone.
+    times = [dates.num2date(number, zone or UTC) if math.isfinite(number) else None for number in numbers]
+    return times if zone else [time and time.replace(tzinfo=None) for time in times]
 
 
 def _labeller(axis: Any) -> Any:
@@ -128,9 +169,14 @@ def _labeller(axis: Any) -> Any:
     def label_at(position: float) -> str:
         if is_named and labels:
             return str(labels[min(labels, key=lambda tick: abs(tick - position))])
-        return str(_plain(_on(axis, [position])[0])) if _scale(axis) == "datetime" else f"{position:g}"
+        return str(_plain(_on(axis, [position])[0])) if _scale(axis) == "datetime" else _number_text(position)
 
     return label_at
+
+
+def _number_text(position: float) -> str:
+    """The middle of a bar is computed from its edges, so its last digits are rounding errors."""
+    return str(int(position)) if float(position).is_integer() else f"{position:.14g}"
 
 
 def _titles(axes: Any, *, swapped: bool) -> Chart:
@@ -147,12 +193,13 @@ def _name(artist: Any, otherwise: str) -> str:
 
 
 def _plain(value: Any) -> object:
+    """A point in time as text, and a number as a number wherever that keeps it exactly."""
     if isinstance(value, numpy.datetime64):
-        value = value.astype("datetime64[us]").item()
+        value = value.astype(numpy.promote_types(value.dtype, "datetime64[s]"))
     elif hasattr(value, "to_timestamp"):
         value = value.to_timestamp()
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    if isinstance(value, str):
-        return str(value)
-    return float(value) if value is not None and value is not numpy.ma.masked and math.isfinite(value) else None
+    elif isinstance(value, Decimal) and value.is_finite() and Decimal(repr(float(value))) == value:
+        value = float(value)
+    elif isinstance(value, bool | numpy.bool_):
+        value = int(value)
+    return values.to_plain(value, str)

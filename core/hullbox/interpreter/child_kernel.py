@@ -1,4 +1,4 @@
-"""Jupyter kernels for JavaScript and bash, each around one child that keeps the state.
+"""Jupyter kernels for JavaScript, TypeScript and bash, each around one child that keeps the state.
 
 The child reads the path of a request from one pipe, and when it is done writes a line of JSON to another, with
 `result` or `error` if it has one. An interrupt goes to the whole process group, and is the child's to act on.
@@ -145,6 +145,14 @@ class _JavaScript(_ChildKernel):
     command = ["/usr/bin/node", str(Path(__file__).with_name("javascript.js"))]  # noqa: RUF012
 
 
+class _TypeScript(_JavaScript):
+    language = "typescript"
+    language_info = {"name": language}  # noqa: RUF012
+
+    def request(self, code: str, sandbox_env: dict[str, str], env: dict[str, str], folder: Path) -> str:
+        return json.dumps({"code": code, "sandboxEnv": sandbox_env, "env": env, "isTypeScript": True})
+
+
 class _Bash(_ChildKernel):
     language = "bash"
     language_info = {"name": language}  # noqa: RUF012
@@ -160,4 +168,5 @@ class _Bash(_ChildKernel):
 
 
 def main(language: str) -> None:
-    IPKernelApp.launch_instance(kernel_class=_Bash if language == "bash" else _JavaScript, capture_fd_output=False)
+    kernels = {"javascript": _JavaScript, "typescript": _TypeScript, "bash": _Bash}
+    IPKernelApp.launch_instance(kernel_class=kernels[language], capture_fd_output=False)

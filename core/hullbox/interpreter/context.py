@@ -14,7 +14,7 @@ import zmq
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
-from hullbox.interpreter import languages
+from hullbox.interpreter import languages, variables
 from hullbox.interpreter.lines import Line, error_line, line_of
 
 _RUNTIME = "/dev/shm/.code-interpreter"
@@ -54,6 +54,8 @@ class Context:
         self._client: Any = None
         self._turn = asyncio.Lock()
         self._is_closed = False
+        self._sandbox_env: dict[str, str] = {}
+        """What a kernel that is not ours has been given."""
 
     def describe(self) -> dict[str, str]:
         return {"id": self.id, "language": self.language, "cwd": self.cwd}
@@ -66,6 +68,10 @@ class Context:
 
     async def close(self) -> None:
         self._is_closed = True
+        await self.reset()
+
+    async def reset(self) -> None:
+        """End the kernel. The next cell starts another."""
         await self._kill()
         async with self._turn:
             await self._stop()
@@ -77,10 +83,32 @@ class Context:
                     await self._stop()
                 if not self._manager:
                     await self._start(cell.sandbox_env)
-                if not cell.is_abandoned:
+                if self.language in variables.LANGUAGES:
+                    await self._run_with_variables(cell, send)
+                elif not cell.is_abandoned:
                     await self._follow(self._submit(cell), cell, send)
             except RefusalError as error:
                 await send(error_line("KernelError", str(error)))
+
+    async def _run_with_variables(self, cell: Cell, send: Callable[[Line], Awaitable[None]]) -> None:
+        """Set the variables with a silent cell before it, and take back its own with one after it."""
+
+        async def run_silently(code: str) -> None:
+            async def send_errors(line: Line) -> None:
+                if line["type"] == "error":
+                    await send(line)
+
+            silent = Cell(code, {}, is_silent=True)
+            await self._follow(self._submit(silent), silent, send_errors)
+
+        changed = cell.sandbox_env if cell.sandbox_env != self._sandbox_env else {}
+        if changed or cell.env:
+            await run_silently(variables.setting(self.language, changed, cell.env))
+            self._sandbox_env = cell.sandbox_env
+        if not cell.is_abandoned:
+            await self._follow(self._submit(cell), cell, send)
+        if cell.env:
+            await run_silently(variables.restoring(self.language))
 
     def _submit(self, cell: Cell) -> str:
         options = {"silent": cell.is_silent, "store_history": not cell.is_silent, "user_expressions": {}}
@@ -118,6 +146,7 @@ class Context:
     async def _start(self, env: dict[str, str]) -> None:
         if self._is_closed:
             raise RefusalError(404, "The context was removed")
+        self._sandbox_env = {}
         os.makedirs(_RUNTIME, 0o700, exist_ok=True)
         place = os.path.join(_RUNTIME, self.id)
         self._manager = AsyncKernelManager(

@@ -1,6 +1,7 @@
-// The child of the JavaScript kernel: Node's own REPL, which has top-level await, `require` and `import()`.
+// The child of the JavaScript and TypeScript kernels: Node's own REPL, which has top-level await, `require` and `import()`.
 'use strict'
 const { AsyncLocalStorage } = require('node:async_hooks')
+const { spawnSync } = require('node:child_process')
 const fs = require('node:fs')
 const net = require('node:net')
 const readline = require('node:readline')
@@ -11,6 +12,11 @@ const vm = require('node:vm')
 
 const [requests, replies] = process.argv.splice(2).map(Number)
 const IMPORT = /^[ \t]*import\s*(?:(?:\b([\w$]+)\s*,?\s*)?(?:\*\s*as\s+([\w$]+)|(\{[^}]*\}))?\s*from\s*)?(['"][^'"\n]+['"]);?/gm
+const EXPORT = /^export (?:default |\{[^}]*\}(?: from "[^"]*")?;|(?=const|let|var|function|class|async))/gm
+// An import that this cell does not use is kept, since a later cell may use it.
+const TSCONFIG = { compilerOptions: { verbatimModuleSyntax: true, experimentalDecorators: true } }
+const ESBUILD = ['--loader=ts', '--sourcefile=cell.ts', `--target=node${process.versions.node}`, '--charset=utf8',
+  '--log-level=error', '--color=false', `--tsconfig-raw=${JSON.stringify(TSCONFIG)}`]
 const AsyncFunction = (async () => {}).constructor
 // The REPL's own way of being interrupted leaves the process without a handler for the signal.
 const [interruptibly, launcher] = [new vm.Script('action()'), vm.createContext()]
@@ -38,6 +44,19 @@ function withDynamicImports(code) {
   return done + code.slice(position)
 }
 
+// Types are removed and not checked. A cell is no module, so what it exports is simply declared.
+function withoutTypes(code) {
+  const compile = (input) => spawnSync('/usr/bin/esbuild', ESBUILD, { input, encoding: 'utf8', maxBuffer: Infinity })
+  // As in the REPL, a cell in braces is an object if it can be one.
+  const asObject = /^\s*\{[^]*\}\s*$/.test(code) && compile(`(${code})`)
+  const { status, signal, stdout, stderr, error } = asObject.status === 0 ? asObject : compile(code)
+  if (status !== 0) {
+    const message = stderr?.trim() || `esbuild did not finish: ${error?.message ?? signal}`
+    throw Object.assign(new Error(message), { name: 'TypeScriptCompilerError', stack: message })
+  }
+  return stdout.replace(EXPORT, (found, index) => (isComplete(withDynamicImports(stdout.slice(0, index).replace(EXPORT, ''))) ? '' : found))
+}
+
 function isComplete(code) {
   try {
     return Boolean(new AsyncFunction(code))
@@ -53,11 +72,12 @@ function describe(outcome) {
     const traceback = stack.filter((line) => !/^\s+at .*(node:|javascript\.js)/.test(line))
     return { error: { ename: String(error?.name ?? 'Error'), evalue: String(error?.message ?? error), traceback } }
   }
-  return outcome.value === undefined ? {} : { result: { 'text/plain': util.inspect(outcome.value) } }
+  return outcome.value === undefined ? {} : { result: { 'text/plain': util.inspect(outcome.value, { maxArrayLength: null, maxStringLength: null }) } }
 }
 
-function evaluate(code) {
+function evaluate(source, isTypeScript) {
   return new Promise((resolve) => {
+    const code = isTypeScript ? withoutTypes(source) : source
     settle = resolve
     const action = () =>
       server.eval(`${withDynamicImports(code)}\n`, globalThis, 'cell', (error, value) => {
@@ -69,11 +89,11 @@ function evaluate(code) {
 }
 
 async function run(path) {
-  const { code, sandboxEnv, env } = JSON.parse(fs.readFileSync(path, 'utf8'))
+  const { code, sandboxEnv, env, isTypeScript } = JSON.parse(fs.readFileSync(path, 'utf8'))
   Object.assign(process.env, sandboxEnv)
   const before = Object.keys(env).map((name) => [name, process.env[name]])
   Object.assign(process.env, env)
-  const outcome = await evaluate(code)
+  const outcome = await evaluate(code, isTypeScript)
   settle = null
   for (const [name, value] of before) value === undefined ? delete process.env[name] : (process.env[name] = value)
   fs.writeFileSync(replies, `${JSON.stringify(describe(outcome))}\n`)

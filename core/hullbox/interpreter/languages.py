@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 
-OWN = {"python": "python_kernel", "javascript": "child_kernel", "bash": "child_kernel"}
+OWN = {"python": "python_kernel", "javascript": "child_kernel", "typescript": "child_kernel", "bash": "child_kernel"}
 _ALIASES = {"js": "javascript", "node": "javascript", "ts": "typescript", "sh": "bash", "python3": "python"}
 
 

@@ -1,10 +1,15 @@
 """Jupyter's messages as the lines that E2B's clients read. Free of I/O."""
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
 Line = dict[str, Any]
-DATA_TYPE, CHART_TYPE = "e2b/data", "e2b/chart"
+DATA_TYPE, JSON_TYPE, CHART_TYPE = "hullbox/data", "hullbox/json", "hullbox/chart"
+"""Our Python kernel sends these as JSON text, and they go into the line as they are."""
+OMITTED_TYPE = "hullbox/omitted"
+"""Says why a result lacks one of those formats. Clients find it in `extra`."""
+_FIELD_OF_JSON_TEXT = {DATA_TYPE: "data", JSON_TYPE: "json", CHART_TYPE: "chart"}
 _FIELD_OF_TYPE = {
     "text/plain": "text",
     "text/html": "html",
@@ -16,9 +21,20 @@ _FIELD_OF_TYPE = {
     "application/pdf": "pdf",
     "application/json": "json",
     "application/javascript": "javascript",
-    DATA_TYPE: "data",
-    CHART_TYPE: "chart",
+    "e2b/data": "data",
+    "e2b/chart": "chart",
 }
+
+
+class _JsonText(str):
+    """A value that is already encoded."""
+
+
+def encode(line: Line) -> str:
+    fields = (
+        f'"{name}": {value if isinstance(value, _JsonText) else json.dumps(value)}' for name, value in line.items()
+    )
+    return "{" + ", ".join(fields) + "}\n"
 
 
 def line_of(message: dict[str, Any]) -> Line | None:
@@ -43,5 +59,6 @@ def _formats(bundle: dict[str, Any]) -> Line:
     found = {field: bundle[kind] for kind, field in _FIELD_OF_TYPE.items() if kind in bundle}
     if isinstance(text := found.get("text"), str) and len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         found["text"] = text[1:-1]
-    extra = {kind: value for kind, value in bundle.items() if kind not in _FIELD_OF_TYPE}
+    found |= {field: _JsonText(bundle[kind]) for kind, field in _FIELD_OF_JSON_TEXT.items() if kind in bundle}
+    extra = {kind: value for kind, value in bundle.items() if kind not in _FIELD_OF_TYPE | _FIELD_OF_JSON_TEXT}
     return found | ({"extra": extra} if extra else {})

@@ -1,55 +1,15 @@
 """IPython's kernel, with the sandbox's variables, randomness of its own, and DataFrames and charts as data."""
 
-import contextlib
 import io
-import json
 import os
 import random
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
-from IPython.core.formatters import BaseFormatter
 
-from hullbox.interpreter.lines import CHART_TYPE, DATA_TYPE
-
-_MAX_VALUES = 1_000_000
-_MAX_JSON_CHARACTERS = 16 * 1024 * 1024
-
-
-class _Formatter(BaseFormatter):  # type: ignore[misc]
-    """It is not registered by type, since choosing a figure format would undo that."""
-
-    convert: Callable[[Any], Any]
-
-    def __call__(self, value: object) -> Any:
-        with contextlib.suppress(Exception):  # The value's other formats are still of use.
-            return self.convert(value)
-        return None
-
-
-def _is(value: object, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
-def _columns(value: Any) -> object:
-    if not _is(value, "pandas", "DataFrame") or value.size > _MAX_VALUES:
-        return None
-    options = {"orient": "values", "date_format": "iso", "double_precision": 15, "default_handler": str}
-    columns: dict[str, object] = {}
-    for position, (name, column) in enumerate(value.items()):
-        columns[f"{name}.{position}" if str(name) in columns else str(name)] = json.loads(column.to_json(**options))
-    return columns
-
-
-def _chart(value: Any) -> object:
-    if not _is(value, "matplotlib.figure", "Figure"):
-        return None
-    from hullbox.interpreter.charts import describe
-
-    return describe(value)
+from hullbox.interpreter import formats, libraries
 
 
 class _Kernel(IPythonKernel):  # type: ignore[misc]
@@ -58,18 +18,7 @@ class _Kernel(IPythonKernel):  # type: ignore[misc]
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        display = self.shell.display_formatter
-        own_json = display.formatters["application/json"]
-
-        def as_json(value: object) -> object:
-            if type(value) not in (list, dict):
-                return own_json(value)
-            text = json.dumps(value, allow_nan=False)
-            return json.loads(text) if len(text) <= _MAX_JSON_CHARACTERS else None
-
-        for kind, convert in ((DATA_TYPE, _columns), (CHART_TYPE, _chart), ("application/json", as_json)):
-            display.formatters[kind] = formatter = _Formatter(parent=display)
-            formatter.convert = convert
+        formats.add_to(self.shell.display_formatter)
 
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
         ours = parent["metadata"]["hullbox"]
@@ -100,10 +49,12 @@ def warm_up() -> None:
     frame._repr_html_()
     figure = frame.plot(title="a").figure
     figure.savefig(io.BytesIO(), format="png")
-    _chart(figure)
+    formats.formats_of(figure)
     pyplot.close(figure)
 
 
 def main(language: str) -> None:
     options = ["--HistoryManager.enabled=False", "--InteractiveShell.colors=NoColor"]
+    options.append("--PlainTextFormatter.max_seq_length=0")  # Long collections are printed in full.
+    libraries.change_at_import()
     IPKernelApp.launch_instance([*sys.argv[1:], *options], kernel_class=_Kernel)

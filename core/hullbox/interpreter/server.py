@@ -1,185 +1,57 @@
-"""The HTTP routes on port 49999. Errors are plain text, as clients expect."""
+"""The program `/.hullbox/interpreter`. With no argument it is the server, and `start` starts it in the background.
 
-import asyncio
-import contextlib
-import json
+Templates and sandboxes store these two command lines, so both must keep their meaning.
+"""
+
 import os
 import socket
-import uuid
-from typing import Any
+import sys
 
-from tornado import httpclient, iostream, web
+from hullbox.interpreter import launcher
 
-from hullbox.interpreter import languages
-from hullbox.interpreter.context import Cell, Context, RefusalError
-from hullbox.interpreter.lines import Line
-
-PORT = 49999
-_VARIABLES_URL = "http://127.0.0.1:49983/envs"
-_HOME = "/home/user"
-_MAX_CONTEXTS = 64
-_MAX_BODY_BYTES = 64 * 1024 * 1024
-_KEEPALIVE_SECONDS = 5
-_WARM_UP = "__import__('hullbox.interpreter.python_kernel').interpreter.python_kernel.warm_up()"
-
-
-class Interpreter:
-    def __init__(self) -> None:
-        self.contexts: dict[str, Context] = {}
-        self._defaults: dict[str, str] = {}
-        self._variables: tuple[str, dict[str, str]] = ("", {})
-        """With the name of the sandbox that they are from. A copy has a new name, and its own."""
-
-    def add(self, language: str, cwd: str) -> Context:
-        if len(self.contexts) >= _MAX_CONTEXTS:
-            raise RefusalError(429, f"This sandbox has {_MAX_CONTEXTS} contexts already. Remove one.")
-        try:
-            os.makedirs(cwd := os.path.join(_HOME, cwd), exist_ok=True)
-        except (OSError, ValueError) as error:
-            raise RefusalError(400, f"The context cannot work in {cwd!r}: {error}") from None
-        context = Context(str(uuid.uuid4()), language, cwd)
-        self.contexts[context.id] = context
-        return context
-
-    def find(self, context_id: str) -> Context:
-        if context_id not in self.contexts:
-            raise RefusalError(404, f"Context {context_id} not found")
-        return self.contexts[context_id]
-
-    def default(self, language: str) -> Context:
-        if self._defaults.get(language) not in self.contexts:
-            self._defaults[language] = self.add(language, _HOME).id
-        return self.contexts[self._defaults[language]]
-
-    async def variables(self, token: str | None) -> dict[str, str]:
-        """The sandbox's own, which the agent tells only to a caller with the sandbox's token."""
-        if self._variables[0] != (name := socket.gethostname()) and token:
-            with contextlib.suppress(httpclient.HTTPError, OSError):
-                reply = await httpclient.AsyncHTTPClient().fetch(_VARIABLES_URL, headers={"X-Access-Token": token})
-                self._variables = name, json.loads(reply.body)
-        return self._variables[1]
-
-
-class _Handler(web.RequestHandler):  # type: ignore[misc]
-    def initialize(self, interpreter: Interpreter) -> None:
-        self.interpreter = interpreter
-
-    def fields(self, **kinds: type) -> list[Any]:
-        try:
-            body = dict(json.loads(self.request.body or b"{}"))
-        except (ValueError, TypeError):
-            raise RefusalError(400, "The request body is not a JSON object") from None
-        for name, kind in kinds.items():
-            if not isinstance(body.get(name), kind | None):
-                raise RefusalError(400, f"{name} has the wrong type")
-        return [body.get(name) for name in kinds]
-
-    def reply(self, body: object) -> None:
-        self.set_header("Content-Type", "application/json")
-        self.finish(json.dumps(body))
-
-    def write_error(self, status_code: int, **details: Any) -> None:
-        error = details.get("exc_info", (None, None))[1]
-        self.set_status(error.status if isinstance(error, RefusalError) else status_code)
-        self.set_header("Content-Type", "text/plain; charset=utf-8")
-        self.finish(str(error).encode(errors="replace"))
-
-
-class _Health(_Handler):
-    def get(self) -> None:
-        self.reply("OK")
-
-
-class _Execute(_Handler):
-    cell: Cell | None = None
-
-    async def post(self) -> None:
-        code, context_id, language, env = self.fields(code=str, context_id=str, language=str, env_vars=dict)
-        if code is None:
-            raise RefusalError(400, "code is missing")
-        if context_id and language:
-            raise RefusalError(400, "Only one of context_id or language can be provided")
-        for name, value in (env or {}).items():
-            if not name or "=" in name or not isinstance(value, str) or "\0" in name + value:
-                raise RefusalError(400, f"env_vars: {name!r} is not a name with a text as its value")
-        interpreter = self.interpreter
-        context = interpreter.find(context_id) if context_id else interpreter.default(_language(language))
-        if env and context.language not in languages.OWN:
-            raise RefusalError(400, f"A cell in {context.language} cannot have env_vars of its own")
-        self.cell = cell = Cell(code, env or {})
-        cell.sandbox_env = await interpreter.variables(self.request.headers.get("X-Access-Token"))
-        self.set_header("Content-Type", "application/x-ndjson")
-        running = asyncio.create_task(context.run(cell, self._send))
-        while not (await asyncio.wait([running], timeout=_KEEPALIVE_SECONDS))[0]:
-            await self._send({"type": "keepalive"})
-        running.result()
-        await self._send({"type": "end_of_execution"})
-
-    async def _send(self, line: Line) -> None:
-        if self.cell and not self.cell.is_abandoned:
-            self.write(json.dumps(line) + "\n")
-            with contextlib.suppress(iostream.StreamClosedError):
-                await self.flush()
-
-    def on_connection_close(self) -> None:
-        if self.cell:
-            self.cell.is_abandoned = True
-
-
-class _Contexts(_Handler):
-    def get(self) -> None:
-        self.reply([context.describe() for context in self.interpreter.contexts.values()])
-
-    async def post(self) -> None:
-        language, cwd = self.fields(language=str, cwd=str)
-        context = self.interpreter.add(_language(language), cwd or _HOME)
-        try:
-            await context.restart()
-        except RefusalError:
-            self.interpreter.contexts.pop(context.id, None)
-            raise
-        self.reply(context.describe())
-
-
-class _Context(_Handler):
-    async def delete(self, context_id: str) -> None:
-        await self.interpreter.contexts.pop(self.interpreter.find(context_id).id).close()
-
-
-class _Restart(_Handler):
-    async def post(self, context_id: str) -> None:
-        await self.interpreter.find(context_id).restart()
-
-
-def _language(text: str | None) -> str:
-    if languages.kernel_for(language := languages.canonical(text or "python")) is None:
-        raise RefusalError(
-            400,
-            f"The language {language!r} is not installed. This sandbox has {', '.join(languages.installed())}. "
-            "To add one, install its Jupyter kernel in a template that is built on this one.",
-        )
-    return language
-
-
-async def _serve() -> None:
-    async def show(line: Line) -> None:
-        if line["type"] == "error":
-            print(f"Warming up failed: {line['name']}: {line['value']}", flush=True)
-
-    interpreter = Interpreter()
-    await interpreter.default("python").run(Cell(_WARM_UP, {}, is_silent=True), show)
-    interpreter.default("javascript")
-    routes = {
-        "/health": _Health,
-        "/execute": _Execute,
-        "/contexts": _Contexts,
-        "/contexts/([^/]+)": _Context,
-        "/contexts/([^/]+)/restart": _Restart,
-    }
-    application = web.Application([(path, handler, {"interpreter": interpreter}) for path, handler in routes.items()])
-    application.listen(PORT, "0.0.0.0", max_body_size=_MAX_BODY_BYTES)
-    await asyncio.Future()
+_WARM_UP_FAILED_STATUS = 3
+"""jupyter.service does not restart the server after this one."""
+_WAITING_CONNECTIONS = 4096
 
 
 def main() -> None:
-    asyncio.run(_serve())
+    if sys.argv[1:] == ["start"]:
+        launcher.start()
+    elif sys.argv[1:]:
+        sys.exit(f"Usage: python3 {sys.argv[0]} [start]")
+    else:
+        _run()
+
+
+def _run() -> None:
+    # The port opens first, so a request that comes during the warm-up waits and is not refused.
+    try:
+        listener = socket.create_server(("0.0.0.0", launcher.PORT), backlog=_WAITING_CONNECTIONS)
+    except OSError as error:
+        sys.exit(f"The code interpreter cannot listen on port {launcher.PORT}: {error.strerror}")
+    listener.setblocking(False)
+    notify_path = os.environ.pop("NOTIFY_SOCKET", None)
+    os.environ.update(launcher.callers_environment())
+
+    # These take seconds to import, and `start` needs neither.
+    import asyncio
+
+    from hullbox.interpreter import routes, warming
+
+    async def serve() -> None:
+        interpreter = routes.Interpreter()
+        if not await warming.warm_up(interpreter.default("python")):
+            return
+        interpreter.default("javascript")
+        routes.serve(interpreter, listener)
+        if notify_path:
+            _tell_systemd_ready(notify_path)
+        await asyncio.Future()
+
+    asyncio.run(serve())
+    sys.exit(_WARM_UP_FAILED_STATUS)
+
+
+def _tell_systemd_ready(path: str) -> None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.sendto(b"READY=1", "\0" + path[1:] if path.startswith("@") else path)

@@ -115,6 +115,7 @@ class Fleet:
         """Leave the VMs running."""
         if self._guarding:
             self._guarding.cancel()
+        self._templates.cancel_preparations()
         await self._tasks.drain(_CLOSE_TIMEOUT_SECONDS)
         for sandbox_id, resident in list(self._residents.items()):
             self._watchers[sandbox_id].cancel()

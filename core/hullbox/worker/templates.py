@@ -5,13 +5,13 @@ import hashlib
 import logging
 import secrets
 import threading
-from collections.abc import Iterator
+from collections import defaultdict
 from concurrent.futures import Future
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hullbox.agent import scripts
-from hullbox.domain.errors import HullboxError, UnavailableError, UnusableSnapshotError, VmError
+from hullbox.domain.errors import BuildError, HullboxError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.locks import KeyedLocks
 from hullbox.domain.machine import INTERPRETER_DISK, INTERPRETER_STARTUP, Disk, Identity, Machine, Startup
 from hullbox.host import files
@@ -19,6 +19,7 @@ from hullbox.images.cache import Report
 from hullbox.worker.baseline import Baseline
 from hullbox.worker.disks import Disks
 from hullbox.worker.hypervisor import Hypervisor, Vm
+from hullbox.worker.progress import ProgressLog
 from hullbox.worker.snapshot import FORMAT_VERSION
 from hullbox.worker.vmm.driver import DISK
 
@@ -44,7 +45,9 @@ class TemplateSnapshots:
         self._saving = KeyedLocks()
         self._building: dict[str, asyncio.Task[str]] = {}
         """Each returns the cause of its failure, if it fails."""
-        self._progress = ""
+        self._preparing: set[asyncio.Task[Any]] = set()
+        self._progress: defaultdict[str, ProgressLog] = defaultdict(ProgressLog)
+        """By the name of the disk."""
         self._proven: set[Machine] = set()
         self.vmm = f"{hypervisor.driver.name} {hypervisor.driver.version}"
         self.fit = hypervisor.platform.fit
@@ -70,13 +73,24 @@ class TemplateSnapshots:
         if name in self._building:
             raise UnavailableError(
                 f"The template {name} is being built, which happens once and takes a few minutes. Try again shortly. "
-                f"`sudo hullbox setup --template {name}` builds it ahead of time. {self._progress}".strip()
+                f"`sudo hullbox setup --template {name}` builds it ahead of time. {self._progress[name].now}".strip()
             )
         if memory and machine not in self._proven:
-            await self._prove(machine)
+            task = asyncio.current_task()
+            assert task
+            self._preparing.add(task)
+            try:
+                await self._prove(machine)
+            finally:
+                self._preparing.discard(task)
             self._proven.add(machine)
         folder = (await self._disk(name)).folder
         return Disk(folder.name, (folder / DISK).stat().st_size // files.MIB)
+
+    def cancel_preparations(self) -> None:
+        """A first boot can take minutes, and a worker that is stopping does not wait for it."""
+        for task in (*self._preparing, *self._building.values()):
+            task.cancel()
 
     async def boot(self, name: str, machine: Machine, identity: Identity) -> Vm:
         disk = await self._disk(machine.disk)
@@ -86,18 +100,33 @@ class TemplateSnapshots:
         snapshot = await self._path(machine)
         async with self._saving[snapshot.name]:
             if not snapshot.exists():
-                log.info("Booting %s once, to save the snapshot that its sandboxes start from", machine.disk)
-                vm = await self.boot(_vm_name(), machine, Identity("sandbox"))
-                try:
-                    async with self._hypervisor.watching(vm.cell, "start", 2 * _READY_TIMEOUT_SECONDS):
-                        await scripts.start_up(vm.agent, _STARTUPS.get(machine.disk, Startup()), _READY_TIMEOUT_SECONDS)
-                    async with self._hypervisor.watching(vm.cell, "run a shell"):
-                        await scripts.warm_up(vm.agent)
-                    await self._hypervisor.pause(vm)
-                    await self._hypervisor.save(vm, snapshot)
-                finally:
-                    await self._hypervisor.kill(vm)
+                title = f"Booting {machine.disk} once, to save the snapshot that its sandboxes start from"
+                with self._progress[machine.disk].step(title) as report:
+                    await self._save_first_boot(machine, snapshot, report)
         return snapshot
+
+    async def _save_first_boot(self, machine: Machine, snapshot: Path, report: Report) -> None:
+        """Nothing is saved unless the template's start command and ready command have both succeeded."""
+
+        def log_output(line: str) -> None:
+            log.info("%s: %s", machine.disk, line)
+
+        startup = _STARTUPS.get(machine.disk, Startup())
+        vm = await self.boot(_vm_name(), machine, Identity("sandbox"))
+        try:
+            report("Waiting for its start command")
+            async with self._hypervisor.watching(vm.cell, "start", 2 * _READY_TIMEOUT_SECONDS):
+                await scripts.start_up(vm.agent, startup, _READY_TIMEOUT_SECONDS, log_output)
+            async with self._hypervisor.watching(vm.cell, "run a shell"):
+                await scripts.warm_up(vm.agent)
+            report("Saving its memory")
+            await self._hypervisor.pause(vm)
+            await self._hypervisor.save(vm, snapshot)
+        except BuildError as error:
+            log.error("The template %s did not start, and no snapshot was saved: %s", machine.disk, error)
+            raise VmError(f"The template {machine.disk} did not start, and its next use tries again: {error}") from None
+        finally:
+            await self._hypervisor.kill(vm)
 
     async def _prove(self, machine: Machine) -> None:
         """Restore the snapshot once. One that was kept and no longer restores is built again."""
@@ -115,7 +144,10 @@ class TemplateSnapshots:
         return None
 
     async def _disk(self, name: str) -> Baseline:
-        return self.disks.ready(name) or await asyncio.to_thread(self.disks.get, name)
+        if ready := self.disks.ready(name):
+            return ready
+        with self._progress[name].step(f"Copying the disk {name} into the storage"):
+            return await asyncio.to_thread(self.disks.get, name)
 
     async def _path(self, machine: Machine) -> Path:
         version, size = (await self._disk(machine.disk)).folder.name, machine.size
@@ -127,7 +159,7 @@ class TemplateSnapshots:
         def build() -> None:
             built.set_running_or_notify_cancel()
             try:
-                self.disks.catalog.build(self._step, [machine.disk])
+                self.disks.catalog.build(self._progress[machine.disk].step, [machine.disk])
                 built.set_result(None)
             except Exception as error:
                 built.set_exception(error)
@@ -137,15 +169,8 @@ class TemplateSnapshots:
         try:
             await asyncio.wrap_future(built)
             if memory:
-                with self._step("Starting it once"):
-                    await self.ensure(machine)
+                await self.ensure(machine)
         except (HullboxError, OSError) as error:
             log.error("Cannot build the template %s: %s", machine.disk, error)
             return "The server's log has the cause."
         return ""
-
-    @contextmanager
-    def _step(self, title: str) -> Iterator[Report]:
-        log.info("%s", title)
-        self._progress = f"Now: {title}."
-        yield lambda line: None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from hullbox.domain.errors import BusyError, HullboxError, NoCapacityError, UnavailableError
 from hullbox.domain.lifecycle import Cause, State
 from hullbox.domain.tasks import share
-from hullbox.engine.built_in import preload
+from hullbox.engine.built_in import preload, prepare_unlisted
 from hullbox.engine.cluster.nodes import ROUND_SECONDS, ClusterNodes, RemoteNode
 from hullbox.engine.cluster.replica import Replica
 from hullbox.engine.controllers import Controllers
@@ -51,6 +51,7 @@ class Roster:
         self._chores = {**chores, Chore.PREPARE: self._prepare, Chore.DRAIN: self._drain}
         self._tending: dict[int, asyncio.Task[None]] = {}
         self._waking: set[asyncio.Task[None]] = set()
+        self._preparing: set[asyncio.Task[None]] = set()
         self._tended: set[RemoteNode] = set()
         replica.listen(Topic.MISSED, lambda _: self._ring_all(Chore))
 
@@ -77,7 +78,7 @@ class Roster:
         self._replica.announce(Topic.WORKER)
 
     async def stop(self) -> None:
-        for task in (tasks := [*self._tending.values(), *self._waking]):
+        for task in (tasks := [*self._tending.values(), *self._waking, *self._preparing]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
@@ -127,6 +128,8 @@ class Roster:
         if await self._store.mark_prepared(node.number or 0):
             log.info("Worker %d is ready", node.number)
             self._replica.announce(Topic.POOLS)
+            self._preparing.add(task := self._tasks.start(prepare_unlisted(node, self._settings.preload_templates)))
+            task.add_done_callback(self._preparing.discard)
 
     async def _drain(self, node: Node) -> None:
         """Builds are left to finish, since their steps cannot be taken up elsewhere."""
