@@ -149,12 +149,13 @@ class Context:
         self._sandbox_env = {}
         os.makedirs(_RUNTIME, 0o700, exist_ok=True)
         place = os.path.join(_RUNTIME, self.id)
+        # The kernels of R and Java cannot use Jupyter's Unix sockets.
+        address = {"transport": "ipc", "ip": place} if self.language in languages.OWN else {"ip": "127.0.0.1"}
         self._manager = AsyncKernelManager(
             kernel_name=f"for-{self.language}",
             kernel_spec_manager=_Specs(),
-            transport="ipc",
-            ip=place,
             connection_file=f"{place}.json",
+            **address,
         )
         try:
             await self._manager.start_kernel(cwd=self.cwd, env=os.environ | env)
