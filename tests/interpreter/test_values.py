@@ -37,6 +37,11 @@ def sent(value):
     return received([value])["json"][0]
 
 
+def unfolded(moment):
+    """`fold` only chooses between a zone's two offsets, and the offset is sent."""
+    return moment.replace(fold=0)
+
+
 def duration_of(text):
     sign, *parts = re.fullmatch(r"(-?)P(\d+)DT(\d+)H(\d+)M([\d.]+)S", text).groups()
     seconds = sum(Fraction(part) * unit for part, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
@@ -51,9 +56,9 @@ def test_what_json_can_hold_arrives_with_its_type_and_every_digit(tree):
 @pytest.mark.parametrize(
     ("values", "parse"),
     [
-        (st.datetimes(timezones=ZONES), datetime.datetime.fromisoformat),
+        (st.datetimes(timezones=ZONES).map(unfolded), datetime.datetime.fromisoformat),
         (st.dates(), datetime.date.fromisoformat),
-        (st.times(timezones=ZONES), datetime.time.fromisoformat),
+        (st.times(timezones=ZONES).map(unfolded), datetime.time.fromisoformat),
         (st.timedeltas(), duration_of),
         (st.decimals(), Decimal),
         (st.fractions(), Fraction),

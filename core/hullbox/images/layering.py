@@ -1,11 +1,15 @@
 """Makes a disk by running a script inside a copy of another disk.
 
-Only disks that set-up itself has built are mounted here. No guest has ever written to them.
+The copy is mounted. On a host without loop devices it is unpacked and packed again, which is slower. Only disks that
+set-up itself has built come here. No guest has ever written to them.
 """
 
+import os
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from hullbox.domain.errors import HostError
 from hullbox.host import files, programs
 from hullbox.images import debian
 from hullbox.images.cache import Report
@@ -13,11 +17,11 @@ from hullbox.images.cache import Report
 INPUTS = "/run/inputs"
 """The script finds each of its input folders under this one, read-only."""
 
-# The arguments are the disk, the mount point, and a name and a folder for each input.
+# The arguments are the disk to mount if there is one, the root folder, and a name and a folder for each input.
 _ENTER = f"""
 disk=$1 root=$2
 shift 2
-mount -t ext4 -o loop,noatime,noinit_itable "$disk" "$root"
+[ -z "$disk" ] || mount -t ext4 -o loop,noatime,noinit_itable "$disk" "$root"
 mount -t proc proc "$root/proc"
 for folder in dev run tmp; do mount -t tmpfs -o mode=755 tmpfs "$root/$folder"; done
 chmod 1777 "$root/tmp"
@@ -31,26 +35,61 @@ while [ $# -gt 0 ]; do
 done
 umask 022
 chroot "$root" /usr/bin/env -i HOME=/root LC_ALL=C.UTF-8 PATH=/usr/sbin:/usr/bin sh {INPUTS}/script/run
-# Blocks of deleted files go back to the host, where its filesystem can take them.
-sync -f "$root"
-fstrim "$root" || true
-umount --recursive "$root"
+if [ -n "$disk" ]; then
+    # Blocks of deleted files go back to the host, where its filesystem can take them.
+    sync -f "$root"
+    fstrim "$root" || true
+    umount --recursive "$root"
+fi
 """
 
 
 def extend(parent: Path, disk: Path, script: str, inputs: Mapping[str, Path], scratch: Path, report: Report) -> None:
-    """Copy `parent` to `disk`, and run the shell script there as root. A killed build leaves nothing mounted."""
+    """Make `disk` from `parent` by running the shell script there as root. A killed build leaves nothing mounted."""
+    root, can_mount = scratch / "root", has_loop_devices()
+    root.mkdir()
     report("Copying the disk that it is built on")
-    files.clone(parent.resolve(), disk, mode=0o644)
-    (scratch / "root").mkdir()
+    if can_mount:
+        files.clone(parent.resolve(), disk, mode=0o644)
+    else:
+        _unpack(parent, root)
     (scratch / "script").mkdir()
     (scratch / "script/run").write_text(script)
     folders = {**inputs, "script": scratch / "script"}
     programs.run(
         *debian.CONTAINED,
-        *("sh", "-euc", _ENTER, "sh", disk, scratch / "root"),
+        *("sh", "-euc", _ENTER, "sh", disk if can_mount else "", root),
         *(part for name, folder in folders.items() for part in (name, folder)),
         timeout_seconds=debian.STEP_TIMEOUT_SECONDS,
         on_line=report,
         label="Installing into the disk",
     )
+    if not can_mount:
+        report("Packing the disk")
+        debian.make_disk(root, disk, parent.stat().st_size)
+
+
+def has_loop_devices() -> bool:
+    try:
+        return Path(programs.run("losetup", "--find").strip()).is_block_device()
+    except HostError:
+        return False
+
+
+def _unpack(disk: Path, root: Path) -> None:
+    """debugfs drops the set-uid, set-gid and sticky bits as it unpacks, so they are taken from its listings."""
+    programs.run("debugfs", "-R", "rdump / .", disk, cwd=root, timeout_seconds=debian.STEP_TIMEOUT_SECONDS)
+    commands = root.with_name("listings")
+    commands.write_text("".join(f'ls -p "/{Path(folder).relative_to(root)}"\n' for folder, _, _ in os.walk(root)))
+    folder = root
+
+    def restore_mode(line: str) -> None:
+        nonlocal folder
+        if line.startswith("debugfs: ls -p "):
+            folder = root / line.removeprefix('debugfs: ls -p "/').removesuffix('"')
+        elif line.startswith("/"):  # As in /inode/mode/uid/gid/name/size/
+            _, _, mode, _, _, name, *_ = line.split("/")
+            if int(mode, 8) & (stat.S_ISUID | stat.S_ISGID | stat.S_ISVTX):
+                (folder / name).chmod(stat.S_IMODE(int(mode, 8)))
+
+    programs.run("debugfs", "-f", commands, disk, on_line=restore_mode, timeout_seconds=debian.STEP_TIMEOUT_SECONDS)

@@ -1,6 +1,7 @@
 """Downloads the wheels of a hash-locked list, for the guest's Python."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from hullbox.domain.errors import HostError
@@ -18,6 +19,13 @@ def download(lock: Path, folder: Path, report: Report) -> None:
     """Fetch with the host's pip, which knows the host's index and proxy. A repeated call resumes."""
     work = folder.with_name(folder.name + ".incomplete")
     work.mkdir(parents=True, exist_ok=True)
+    # pip checks the hash of a wheel that is already here, and does not fetch it again.
+    earlier = [wheel for wheel in folder.parent.glob("wheels-*/*.whl") if wheel.parent != work]
+    pins = {line.split()[0].replace("-", "_") for line in lock.read_text().splitlines() if "==" in line}
+    for wheel in earlier:
+        if "==".join(wheel.name.lower().split("-")[:2]) in pins:
+            with suppress(OSError):
+                (work / wheel.name).hardlink_to(wheel)
     try:
         programs.run(
             *(sys.executable, "-m", "pip", "download", "--no-deps", "--require-hashes", "--only-binary=:all:"),
