@@ -54,8 +54,31 @@ def busybox_root():
     }
 
 
-def oci_archive(*layers, env=(), architecture="amd64"):
-    """Takes each layer as a tar file."""
+def root_like(user, *, folders=()):
+    """Return the files of an image that has every BusyBox program, and whose account `user` has uid 1000.
+
+    As in Debian and Ubuntu, /bin and /lib are links into /usr.
+    """
+    busybox = Catalog(load_settings()).runtime.path / "usr/bin/busybox"
+    applets = set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox", "dpkg", "rpm"}
+    accounts = [("root", 0, "/root"), ("daemon", 1, "/usr/sbin"), *([(user, 1000, f"/home/{user}")] if user else [])]
+    return {
+        **dict.fromkeys(["etc", "home", "root", "usr", "usr/bin", "usr/lib", "usr/local", "usr/local/bin", *folders]),
+        **({f"home/{user}": (None, {"uid": 1000, "gid": 1000})} if user else {}),
+        "tmp": (None, {"mode": 0o1777}),
+        "bin": Link("usr/bin"),
+        "lib": Link("usr/lib"),
+        "usr/bin/busybox": busybox.read_bytes(),
+        **{f"usr/bin/{name}": Link("busybox") for name in sorted(applets)},
+        "etc/passwd": "".join(f"{name}:x:{uid}:{uid}::{home}:/bin/sh\n" for name, uid, home in accounts).encode(),
+        "etc/group": "".join(f"{name}:x:{uid}:\n" for name, uid, _ in accounts).encode()
+        + f"staff:x:50:{user or ''}\n".encode(),
+        "etc/profile": b'export PATH=/usr/bin:/bin\nfor f in /etc/profile.d/*.sh; do . "$f"; done\n',
+    }
+
+
+def oci_archive(*layers, env=(), architecture="amd64", **settings):
+    """Takes each layer as a tar file, and further settings of the image such as `User`."""
     files = {"oci-layout": b'{"imageLayoutVersion":"1.0.0"}'}
 
     def blob(kind, content):
@@ -63,7 +86,7 @@ def oci_archive(*layers, env=(), architecture="amd64"):
         return {"mediaType": f"{_OCI}.{kind}", "digest": f"sha256:{digest}", "size": len(content)}
 
     rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]}
-    configuration = {"architecture": architecture, "os": "linux", "config": {"Env": env}, "rootfs": rootfs}
+    configuration = {"architecture": architecture, "os": "linux", "config": {"Env": env, **settings}, "rootfs": rootfs}
     manifest = {
         "schemaVersion": 2,
         "config": blob("config.v1+json", json.dumps(configuration).encode()),

@@ -12,6 +12,7 @@ from hullbox.migrate import building, dockerfile, projects
 from hullbox.migrate.context import Context
 from tests.harness.teams import key_of_another_team
 from tests.harness.work import sh
+from tests.interpreter import cells
 
 INSTRUCTIONS = ["FROM", "ARG", "ENV", "RUN", "COPY", "ADD", "USER", "CMD"]
 HOSTED_ID = "rki5dems9wqfm4r03t7g"
@@ -60,27 +61,33 @@ def write_project(folder, encode=str.encode):
 def test_a_project_reads_the_same_however_it_was_saved(tmp_path, how):
     (path,) = projects.find(write_project(tmp_path / "app", SAVED_AS[how]).parent)
     request = building.request_for(projects.Project.read(path), {})
+    assert request == {
+        "name": "my-agent",
+        "template_id": HOSTED_ID,
+        "vcpus": 2,
+        "memory_mib": 512,
+        "start_command": "id -un >/started; sleep 9999",
+        "ready_command": "test -s /started",
+        "start_user": "root",
+        "dockerfile": {"text": FILES["e2b.Dockerfile"], "arguments": {}, "sets_defaults": False},
+        "files": {"7": ["a.txt", "private-not.txt", "src"]},
+    }
+    assert [one for one in Context(path.parent).paths("../..") if "." in one[1:] and "e2b" not in one] == (
+        ["a.txt", "private-not.txt", "src/main.py"]
+    )
+
+
+def test_templates_build_turns_a_dockerfile_into_an_sdks_steps():
+    plan = dockerfile.parse(FILES["e2b.Dockerfile"], {})
     copy = {"type": "copy", "target": "${PLACE}/", "owner": "user", "mode": None}
-    assert request.pop("steps")[2:] == [
+    assert plan.image == "e2bdev/base:latest"
+    assert plan.steps[2:] == [
         {"type": "env", "variables": {"GREETING": "hello  there", "PRICE": r"\$5", "PLACE": "/srv"}},
         *(copy | {"source": source} for source in ("*.txt", "src")),
         {"type": "run", "command": 'echo "$GREETING"   && ls /srv >/listed'},
         {"type": "user", "name": "user"},
         {"type": "workdir", "path": "/home/user"},
     ]
-    assert request == {
-        "name": "my-agent",
-        "template_id": HOSTED_ID,
-        "image": "e2bdev/base:latest",
-        "vcpus": 2,
-        "memory_mib": 512,
-        "start_command": "id -un >/started; sleep 9999",
-        "ready_command": "test -s /started",
-        "start_user": "root",
-    }
-    assert [one for one in Context(path.parent).paths("../..") if "." in one[1:] and "e2b" not in one] == (
-        ["a.txt", "private-not.txt", "src/main.py"]
-    )
 
 
 @pytest.mark.parametrize(
@@ -100,15 +107,15 @@ def test_the_start_command_is_dockers(lines, command):
     ("line", "cause"),
     [
         ("FROM b", "several stages"),
-        ("COPY --from=b /a /a", "--from is not supported"),
+        ("COPY --from=b /a /a", "COPY --from"),
         ("RUN <<EOF\necho\nEOF", "here-documents"),
         ("RUN --mount=type=secret,id=a cat a", "--mount=type=secret"),
-        ("ADD https://example.com/a /a", "neither downloads"),
+        ("ADD https://example.com/a /a", "downloads"),
         ("ENV A=b c", "in quotes"),
         ("RNU a", "RNU is not supported"),
     ],
 )
-def test_what_cannot_be_built_names_its_line(line, cause):
+def test_what_steps_cannot_express_names_its_line(line, cause):
     with pytest.raises(InvalidError, match=f"line 2: .*{cause}"):
         dockerfile.parse(f"FROM a\n{line}\n", {})
 
@@ -144,3 +151,41 @@ def test_a_migrated_template_keeps_its_name_and_its_id(server, tmp_path):
     assert "Built in" in server.cli("templates", "logs", "my-agent").stdout
     taken = server.cli("migrate", "templates", tmp_path / "app", key=key_of_another_team(server), status=1)
     assert "belongs to a template of another name or team" in taken.stderr
+
+
+@pytest.mark.extended
+@pytest.mark.manual
+def test_templates_build_runs_bash_after_the_image_is_prepared_and_keeps_arguments(server, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM e2bdev/base\nARG A=1\nRUN [[ -d ~user ]]\nCOPY Dockerfile /kept\n")
+    server.cli("templates", "build", "steps", tmp_path, "--memory-mib=512")
+    assert sh(Sandbox.create("steps"), "echo $A; head -1 /kept").splitlines() == ["1", "FROM e2bdev/base"]
+
+
+@pytest.mark.extended
+@pytest.mark.manual
+@pytest.mark.timeout(3600)
+def test_e2bs_interpreter_image_is_our_interpreter(interpreter_server, tmp_path):
+    config = 'template_name = "own-interpreter"\nstart_cmd = "/root/.jupyter/start-up.sh"\n'
+    (tmp_path / "e2b.toml").write_text(config)
+    (tmp_path / "own.py").write_text("ANSWER = 42\n")
+    (tmp_path / "e2b.Dockerfile").write_text(
+        "FROM e2bdev/code-interpreter:latest\nENV WORD=hello\nCOPY own.py /tmp/\n"
+        "RUN cp /tmp/own.py $(python -c 'import site; print(site.getsitepackages()[0])')\n"
+    )
+    interpreter_server.cli("migrate", "templates", tmp_path)
+    sandbox = cells.create(template="own-interpreter")
+    execution = sandbox.run_code("import os, own; own.ANSWER, os.environ['WORD'], os.getcwd()", timeout=240)
+    assert (execution.error, execution.text) == (None, "(42, 'hello', '/home/user')")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({"dockerfile": {"text": "FROM a\nRNU b"}}, "line 2: unknown instruction: RNU"),
+        ({"dockerfile": {"text": "FROM a"}, "image": "a"}, "takes no image, template or steps"),
+        ({"dockerfile": {"text": "FROM a", "uploads": {"1": "../a"}}}, "dockerfile.uploads.1"),
+        ({"dockerfile": {"text": "FROM a", "arguments": {"A": "\0"}}}, "holds a NUL"),
+    ],
+)
+def test_the_api_refuses_a_dockerfile_that_it_cannot_build(server, body, cause):
+    assert cause in str(server.api("POST /templates/refused/builds", 400, **body))

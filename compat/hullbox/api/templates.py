@@ -1,5 +1,6 @@
 """Templates, snapshots and builds."""
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
@@ -9,6 +10,7 @@ from pydantic import Field
 from hullbox.api.operations import Body, Call, Operations, Query, Reply, Time
 from hullbox.domain import recipe
 from hullbox.domain import template as domain
+from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.machine import Size, Startup
 from hullbox.domain.template import TEMPLATE_ID, BuildStatus, LogQuery, Page
@@ -18,6 +20,7 @@ from hullbox.web import paging
 
 api = Operations("Templates")
 _SHOWN_BUILDS = 100
+UploadHash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Build(Reply):
@@ -127,7 +130,7 @@ class WorkdirStep(Body):
 
 class CopyStep(Body):
     type: Literal["copy"]
-    upload: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    upload: UploadHash
     source: str
     """A path or a pattern in the upload."""
     target: str
@@ -136,6 +139,28 @@ class CopyStep(Body):
 
     def to_step(self) -> recipe.Step:
         return recipe.Copy(self.source, self.target, self.upload, self.owner, self.mode)
+
+
+class DockerfileBuild(Body):
+    text: str
+    arguments: dict[str, str] = Field(default_factory=dict)
+    """Values for its ARGs."""
+    context: UploadHash | None = None
+    """The upload from which COPY, ADD and bind mounts take their files."""
+    uploads: dict[Annotated[str, Field(pattern=r"^[0-9]{1,7}$")], UploadHash] = Field(default_factory=dict)
+    """By an instruction's first line, an upload that it uses in place of `context`."""
+    sets_defaults: bool = True
+    """Whether its last USER, WORKDIR, ENTRYPOINT and CMD apply to sandboxes."""
+
+    def to_build(self) -> recipe.DockerBuild:
+        """Parse the Dockerfile. This blocks."""
+        limits.check_env(self.arguments)
+        try:
+            dockerfile = parsing.parse(self.text, self.arguments)
+        except InvalidError as error:
+            raise InvalidError(f"The Dockerfile cannot be built: {error}") from None
+        uploads = {int(line): upload for line, upload in self.uploads.items()}
+        return recipe.DockerBuild(dockerfile, uploads, self.context or "", self.sets_defaults)
 
 
 class NewBuild(Body):
@@ -147,6 +172,8 @@ class NewBuild(Body):
     steps: list[Annotated[RunStep | EnvStep | UserStep | WorkdirStep | CopyStep, Field(discriminator="type")]] = Field(
         default_factory=list
     )
+    dockerfile: DockerfileBuild | None = None
+    """It is built as Docker would build it, and takes the place of `image`, `template` and `steps`."""
     start_command: str = ""
     ready_command: str = ""
     start_user: str = ""
@@ -162,9 +189,10 @@ async def start_build(call: Call, body: NewBuild) -> Build:
         tuple(step.to_step() for step in body.steps),
         Startup(body.start_command, body.ready_command, body.start_user),
     )
-    limits.check_recipe(
-        wanted := recipe.Recipe(body.image, body.template, steps, startup, fresh_from=None if body.cache else 0)
-    )
+    docker = await asyncio.to_thread(body.dockerfile.to_build) if body.dockerfile else None
+    fresh_from = None if body.cache else 0
+    wanted = recipe.Recipe(body.image, body.template, steps, startup, fresh_from=fresh_from, docker=docker)
+    limits.check_recipe(wanted)
     builds, size = call.engine.builds, Size(body.vcpus, body.memory_mib)
     template, build = await builds.request(call.team_id, call.path("template"), (), size, body.template_id)
     await builds.start(template, build.id, wanted)

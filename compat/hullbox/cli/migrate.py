@@ -48,11 +48,15 @@ def templates(remote: Remote, folder: Path, arguments: dict[str, str], dry_run: 
     rows: list[Json] = []
     for path in paths:
         row: Json = {"path": str(path), "name": None, "template_id": None, "status": "failed", "error": None}
+        row["notes"] = []
         try:
             project = projects.Project.read(path)
             if twins := [other["path"] for other in rows if other["name"] == project.name]:
                 raise InvalidError(f"{twins[0]} has the name {project.name} too")
             row |= {"name": project.name, "template_id": project.template_id or None}
+            row["notes"] = building.unused_settings(project, arguments)
+            for note in row["notes"]:
+                say(f"Note: {path}: {note}")
             if dry_run:
                 row |= {"status": "would build", "build": building.request_for(project, arguments)}
             else:

@@ -64,6 +64,7 @@ def list_templates(remote: Remote, as_json: bool) -> None:
 @click.option("--vcpus", type=int, default=2, show_default=True)
 @click.option("--memory-mib", type=int, default=1024, show_default=True)
 @build_arg_option
+@click.option("--docker", "as_docker", is_flag=True, help="Build it as Docker would, and not as an SDK's steps.")
 @click.option("--no-cache", is_flag=True, help="Run every step again.")
 @json_option
 def build(
@@ -71,13 +72,15 @@ def build(
     folder: Path,
     dockerfile: Path | None,
     arguments: dict[str, str],
+    as_docker: bool,
     no_cache: bool,
     as_json: bool,
     **fields: Any,
 ) -> None:
     """Build a template from a Dockerfile."""
     project = Project(folder, dockerfile or Project.dockerfile_in(folder), **fields)
-    built = building.build(remote, project, arguments, say, cache=not no_cache)
+    builder = building.build if as_docker else building.build_as_steps
+    built = builder(remote, project, arguments, say, cache=not no_cache)
     click.echo(json.dumps(built) if as_json else built["template_id"])
 
 

@@ -1,4 +1,7 @@
-"""Turns a Dockerfile into the steps of a build. What cannot be done is an error that names its line. Free of I/O."""
+"""Turns a Dockerfile into the steps that an SDK's template would have, for `hullbox templates build`. Free of I/O.
+
+What steps cannot express is an error that names its line. `hullbox.domain.dockerfile` gives a file Docker's meaning.
+"""
 
 import io
 import json
@@ -19,7 +22,6 @@ _QUOTED = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\""""
 _FLAG = re.compile(r"--([a-z-]+)(?:=(\S*))?\s+")
 _HEREDOC = re.compile(r"(?:^|\s)\d*<<-?[\"']?[A-Za-z_]")
 _ARCHIVE = re.compile(r".*\.(tar(\.\w+)?|tgz|tbz2?|txz)")
-_WAY_ROUND = "Build it with Docker, bring the image in with `hullbox images import`, and start FROM that."
 _MAX_CHARACTERS = 128 * 1024
 
 
@@ -62,12 +64,12 @@ class _Reader:
         if not value:
             raise InvalidError(f"{instruction} needs an argument")
         if instruction in ("RUN", "COPY", "ADD") and _HEREDOC.search(re.sub(_QUOTED, "q", value)):
-            raise InvalidError("here-documents are not supported. Put the text in a file, and COPY that.")
+            raise InvalidError("steps cannot express here-documents")
         if not self._plan.image and instruction not in ("FROM", "ARG"):
             raise InvalidError(f"{instruction} comes before FROM")
         match instruction:
             case "FROM" if self._plan.image:
-                raise InvalidError(f"builds with several stages are not supported. {_WAY_ROUND}")
+                raise InvalidError("steps cannot express several stages")
             case "FROM":
                 self._plan.image = expand(_words(value)[0], self._before_from, _MAX_CHARACTERS)
             case "ARG":
@@ -77,7 +79,7 @@ class _Reader:
                 self._from_env.update(variables)
             case "RUN":
                 if refused := [f"--{n}={v}" for n, v in flags if n == "mount" and "type=cache" not in v]:
-                    raise InvalidError(f"RUN {refused[0]} is not supported. {_WAY_ROUND}")
+                    raise InvalidError(f"steps cannot express RUN {refused[0]}")
                 self._plan.steps.append({"type": "run", "command": _script(_list(value) or value)})
             case "COPY" | "ADD":
                 self._copy(instruction, dict(flags), _list(value) or _words(value))
@@ -122,12 +124,12 @@ class _Reader:
 
     def _copy(self, instruction: str, flags: dict[str, str], words: list[str]) -> None:
         if refused := flags.keys() - {"chown", "chmod", "link"}:
-            raise InvalidError(f"{instruction} --{refused.pop()} is not supported. {_WAY_ROUND}")
+            raise InvalidError(f"steps cannot express {instruction} --{refused.pop()}")
         if len(words) < 2 or not re.fullmatch(r"[0-7]{0,4}", mode := flags.get("chmod", "")):
             raise InvalidError(f"{instruction} needs a source and a target, and its --chmod an octal number")
         for source in (expand(word, self._known, _MAX_CHARACTERS) for word in words[:-1]):
             if instruction == "ADD" and ("://" in source or _ARCHIVE.fullmatch(source)):
-                raise InvalidError("ADD neither downloads nor unpacks here. Use RUN curl, or COPY and RUN tar.")
+                raise InvalidError("steps cannot express an ADD that downloads or unpacks")
             target = words[-1].rstrip("/") + "/" if len(words) > 2 else words[-1]
             how = {"owner": _unquoted(flags.get("chown", "root")), "mode": int(mode, 8) if mode else None}
             self._plan.steps.append({"type": "copy", "source": source, "target": target, **how})

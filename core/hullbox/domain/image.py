@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hullbox.domain.errors import InvalidError
 
@@ -13,6 +13,18 @@ _HOST = r"[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?(?::[0-9]{1,5})?"
 _PART = r"[a-z0-9](?:[a-z0-9._-]*[a-z0-9])?"
 _VERSION = r"(?::(\w[\w.-]{0,127}))?(?:@(sha256:[0-9a-f]{64}))?"
 _IMAGE = re.compile(rf"({_PART}(?:/{_PART})*){_VERSION}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class ImageConfig:
+    """The settings of an image that a build inherits."""
+
+    env: dict[str, str] = field(default_factory=dict)
+    user: str = ""
+    workdir: str = ""
+    shell: tuple[str, ...] = ()
+    triggers: tuple[str, ...] = ()
+    """The instructions of its ONBUILD lines."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,10 @@ class ImageReference:
     @property
     def is_base(self) -> bool:
         return (self.registry, self.repository) == (_HUB, "e2bdev/base")
+
+    @property
+    def is_interpreter(self) -> bool:
+        return (self.registry, self.repository) == (_HUB, "e2bdev/code-interpreter")
 
     def rewritten(self, rules: Mapping[str, str]) -> "ImageReference":
         """By the longest prefix that ends where a part of the reference does."""

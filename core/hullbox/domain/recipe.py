@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from hullbox.domain.dockerfile.parsing import Dockerfile
 from hullbox.domain.machine import Startup
 
 _VARIABLE = re.compile(r"\\(\$)|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?:(:?)([-+])([^{}]*(?:\{[^{}]*\}[^{}]*)*))?\}")
@@ -58,15 +59,29 @@ class Login:
 
 
 @dataclass(frozen=True)
+class DockerBuild:
+    """A Dockerfile that is built as Docker would build it, and then prepared as E2B prepares an image."""
+
+    dockerfile: Dockerfile
+    uploads: Mapping[int, str]
+    """By an instruction's first line, the upload that holds the files which it takes from the context."""
+    context: str = ""
+    """The upload for every other instruction."""
+    sets_defaults: bool = True
+    """Whether its last USER, WORKDIR, ENTRYPOINT and CMD apply to sandboxes."""
+
+
+@dataclass(frozen=True)
 class Recipe:
     image: str | None
     template: str | None
-    """It has either this or an image."""
+    """It has either this, an image or `docker`."""
     steps: tuple[Step, ...] = ()
     startup: Startup = field(default_factory=Startup)
     login: Login | None = None
     fresh_from: int | None = None
     """The cache is not used from this step on. The first step is 1, and 0 is what lies under it."""
+    docker: DockerBuild | None = None
 
 
 def describe(step: Step) -> str:

@@ -56,7 +56,9 @@ def check_new_size(size: Size) -> None:
 
 
 def check_recipe(recipe: Recipe) -> None:
-    if (recipe.image is None) == (recipe.template is None):
+    if recipe.docker and (recipe.image is not None or recipe.template is not None or recipe.steps):
+        raise InvalidError("A build from a Dockerfile takes no image, template or steps")
+    if not recipe.docker and (recipe.image is None) == (recipe.template is None):
         raise InvalidError("A build starts from an image or from a template, and not from both")
     if len(recipe.steps) > MAX_STEPS:
         raise InvalidError(f"A build may have {MAX_STEPS} steps")

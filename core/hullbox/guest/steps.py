@@ -4,6 +4,7 @@ It runs as root, apart from the agent. When it fails, its last line is the cause
 """
 
 import fcntl
+import importlib
 import itertools
 import json
 import os
@@ -111,10 +112,29 @@ _STEPS: dict[str, Callable[..., None]] = {
     "path": _path,
     "copy": _copy,
 }
+# The steps of a Dockerfile with Docker's meaning. Each module is imported only by the step that needs it.
+_DOCKER_STEPS = {
+    "docker-run": ("docker_run", "run"),
+    "docker-copy": ("docker_copy", "copy"),
+    "docker-download": ("docker_copy", "download"),
+    "docker-workdir": ("docker_copy", "workdir"),
+    "docker-receive": ("docker_files", "receive"),
+    "docker-export": ("docker_files", "export"),
+    "docker-finish": ("docker_lifecycle", "finish"),
+    "docker-unprepare": ("docker_lifecycle", "unprepare"),
+}
+
+
+def _find_step(name: str) -> Callable[..., None]:
+    if name not in _DOCKER_STEPS:
+        return _STEPS[name]
+    module, function = _DOCKER_STEPS[name]
+    step: Callable[..., None] = getattr(importlib.import_module(f"hullbox.guest.{module}"), function)
+    return step
 
 
 def main() -> None:
     try:
-        _STEPS[sys.argv[1]](**json.loads(sys.argv[2]))
+        _find_step(sys.argv[1])(**json.loads(sys.argv[2]))
     except (StepError, RefusedError, OSError, ValueError, OverflowError) as error:
         sys.exit(str(error))

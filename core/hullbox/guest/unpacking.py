@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_ATTRIBUTE = "SCHILY.xattr."
+ATTRIBUTE_PREFIX = "SCHILY.xattr."
 _COPY_BYTES = 1024 * 1024
 _KINDS = {tarfile.FIFOTYPE: stat.S_IFIFO, tarfile.CHRTYPE: stat.S_IFCHR, tarfile.BLKTYPE: stat.S_IFBLK}
 
@@ -42,8 +42,20 @@ class _Forward(io.RawIOBase):
         return True
 
 
-def unpack(stream: IO[bytes], folder: str, max_bytes: int, *, source: str | None) -> None:
-    """An upload has a source. A layer has none: it lies over what is there, and may delete or write through that."""
+def unpack(
+    stream: IO[bytes],
+    folder: str,
+    max_bytes: int,
+    *,
+    source: str | None,
+    whiteouts: bool = True,
+    owner: tuple[int, int] | None = None,
+) -> None:
+    """Unpack an SDK's upload, which has a source, or a layer, which has none.
+
+    A layer keeps its owners unless `owner` is given. It lies over what is there and may write through links. With
+    `whiteouts`, its `.wh.` entries delete files.
+    """
     os.makedirs(folder, exist_ok=True)
     made: set[str] = set()
     is_layer = source is None
@@ -58,16 +70,17 @@ def unpack(stream: IO[bytes], folder: str, max_bytes: int, *, source: str | None
                     continue
                 above, name = os.path.split(path)
                 os.makedirs(above, exist_ok=True)
-                if is_layer and name == _OPAQUE:
+                if is_layer and whiteouts and name == _OPAQUE:
                     _clear(above, made)
-                elif is_layer and name.startswith(_WHITEOUT):
+                elif is_layer and whiteouts and name.startswith(_WHITEOUT):
                     remove(os.path.join(above, _inside(name.removeprefix(_WHITEOUT), is_layer)[1:] or name))
                 else:
+                    member.uid, member.gid = owner or (member.uid, member.gid)
                     _write(archive, member, path, is_layer)
                     while path not in made:
                         made.add(path)
                         path = os.path.dirname(path)
-    except tarfile.TarError as error:
+    except (tarfile.TarError, EOFError) as error:
         raise StepError(f"The archive is damaged, or is not a tar file: {error}") from None
     while stream.read(_COPY_BYTES):
         pass
@@ -134,9 +147,9 @@ def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, is_laye
     if not member.issym():
         os.chmod(path, stat.S_IMODE(member.mode))
     for key, value in member.pax_headers.items():
-        if is_layer and key.startswith(_ATTRIBUTE):
+        if is_layer and key.startswith(ATTRIBUTE_PREFIX):
             with contextlib.suppress(OSError):  # Such as another system's security labels.
-                os.setxattr(path, key.removeprefix(_ATTRIBUTE), os.fsencode(value), follow_symlinks=False)
+                os.setxattr(path, key.removeprefix(ATTRIBUTE_PREFIX), os.fsencode(value), follow_symlinks=False)
     return os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import grpc
 
 from hullbox.domain.cluster import LAST_EPOCH
-from hullbox.domain.image import ImageReference
+from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.lifecycle import Condition, State
 from hullbox.domain.machine import Disk, Identity, Machine
 from hullbox.domain.recipe import Login
@@ -50,17 +50,18 @@ class WorkerClient:
 
     async def load_image(
         self, sandbox_id: str, image: ImageReference, login: Login | None, say: Callable[[str], None]
-    ) -> dict[str, str]:
-        """Returns the image's variables. The caller bounds its time."""
-        given, env = pb.Login(**asdict(login)) if login else None, {}
+    ) -> ImageConfig:
+        """Make an image a sandbox's root filesystem, and return the image's settings. The caller bounds its time."""
+        given = pb.Login(**asdict(login)) if login else None
+        last = pb.LoadImageReply()
         request = pb.LoadImageRequest(sandbox_id=sandbox_id, image=pb.Image(reference=str(image)), login=given)
         with wire.translated():
             async with aclosing(wire.follow(self._stub.LoadImage(request))) as replies:
                 async for reply in replies:
-                    env = dict(reply.env)
+                    last = reply
                     if reply.line:
                         say(reply.line)
-        return env
+        return ImageConfig(dict(last.env), last.user, last.workdir, tuple(last.shell), tuple(last.triggers))
 
     async def start(
         self,

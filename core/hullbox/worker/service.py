@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import asynccontextmanager, closing
+from dataclasses import asdict
 from typing import Any
 
 import grpc
@@ -81,8 +82,8 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         async with _statuses(context):
             with explained():
                 agent, image = self._fleet.agent(request.sandbox_id), ImageReference.parse(request.image.reference)
-                env = await self._images.load(agent, image, login if given.kind else None, say)
-            await context.write(pb.LoadImageReply(env=env))
+                config = await self._images.load(agent, image, login if given.kind else None, say)
+            await context.write(pb.LoadImageReply(**asdict(config)))
 
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.Condition:
         machine, identity = wire.machine_from(request.machine), wire.identity_from(request.identity)

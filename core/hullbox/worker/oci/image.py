@@ -13,6 +13,7 @@ from typing import IO, Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from hullbox.domain.errors import BuildError
+from hullbox.domain.image import ImageConfig
 from hullbox.worker.oci.confinement import Confinement, Say
 
 FOLDER, MANIFEST = "image", "manifest.json"
@@ -35,6 +36,16 @@ class _Manifest(BaseModel):
 
 class _Process(BaseModel):
     env: Annotated[list[str] | None, Field(alias="Env")] = None
+    user: Annotated[str | None, Field(alias="User")] = None
+    workdir: Annotated[str | None, Field(alias="WorkingDir")] = None
+    shell: Annotated[list[str] | None, Field(alias="Shell")] = None
+    triggers: Annotated[list[str] | None, Field(alias="OnBuild")] = None
+
+    def to_config(self) -> ImageConfig:
+        env = dict(pair.split("=", 1) for pair in self.env or () if "=" in pair[1:])
+        return ImageConfig(
+            env, self.user or "", self.workdir or "", tuple(self.shell or ()), tuple(self.triggers or ())
+        )
 
 
 class _Configuration(BaseModel):
@@ -45,7 +56,7 @@ class _Configuration(BaseModel):
 
 @dataclass(frozen=True)
 class Image:
-    env: dict[str, str]
+    config: ImageConfig
     layers: list[IO[bytes]]
 
 
@@ -77,8 +88,7 @@ def opened(folder: Path) -> Iterator[Image]:
             raise BuildError("It is not a container image, or its manifest is damaged") from None
         if (platform := f"{configuration.os or 'linux'}/{configuration.architecture or 'amd64'}") != "linux/amd64":
             raise BuildError(f"The image is for {platform}. Build it with --platform linux/amd64.")
-        variables = configuration.config and configuration.config.env
-        yield Image(dict(pair.split("=", 1) for pair in variables or () if "=" in pair[1:]), layers)
+        yield Image((configuration.config or _Process()).to_config(), layers)
 
 
 def regular(path: str | Path, folder: int | None = None) -> IO[bytes]:

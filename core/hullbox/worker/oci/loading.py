@@ -10,7 +10,7 @@ from hullbox.agent import scripts
 from hullbox.agent.client import Agent
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError
-from hullbox.domain.image import ImageReference
+from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.recipe import Login
 from hullbox.guest.protocol import RefusedError
 from hullbox.host.files import MIB
@@ -28,8 +28,8 @@ class Images:
     def imported(self, reference: ImageReference) -> Import | None:
         return self.library.find(reference) or self.library.find(reference.rewritten(self._settings.image_rewrites))
 
-    async def load(self, agent: Agent, reference: ImageReference, login: Login | None, say: Say) -> dict[str, str]:
-        """Returns the image's variables."""
+    async def load(self, agent: Agent, reference: ImageReference, login: Login | None, say: Say) -> ImageConfig:
+        """Make an image the VM's root filesystem, and return the image's settings."""
         async with AsyncExitStack() as held:
             if found := self.imported(reference):
                 await say(f"Using {found.reference}, as it was imported")
@@ -48,7 +48,7 @@ class Images:
                 await scripts.step(agent, "adopt")
             except RefusedError as error:
                 raise BuildError(str(error)) from None
-            return content.env
+            return content.config
 
 
 async def _pieces(file: IO[bytes]) -> AsyncIterator[bytes]:

@@ -1,0 +1,84 @@
+"""The files that a Dockerfile takes from its project's folder, chosen as Docker chooses them."""
+
+import gzip
+import os
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from e2b_dockerfile_utils import PatternMatcher
+
+from hullbox.client.archives import as_root
+from hullbox.domain.dockerfile import operations as ops
+from hullbox.domain.dockerfile.evaluation import StageEvaluator, StageState
+from hullbox.domain.dockerfile.expansion import UNKNOWN
+from hullbox.domain.dockerfile.parsing import Dockerfile, located
+from hullbox.domain.errors import InvalidError
+from hullbox.guest.docker_sources import Match, SourceTree
+from hullbox.migrate.projects import read_text
+
+
+class DockerContext:
+    """A project's folder, without what its `.dockerignore` leaves out."""
+
+    def __init__(self, folder: Path, dockerfile: Path) -> None:
+        self._folder = folder
+        candidates = (dockerfile.with_name(f"{dockerfile.name}.dockerignore"), folder / ".dockerignore")
+        ignore_file = next(filter(Path.exists, candidates), None)
+        lines = read_text(ignore_file).split("\n") if ignore_file else []
+        try:
+            self._matcher = PatternMatcher(lines)
+        except ValueError as error:
+            raise InvalidError(f"{ignore_file} has a pattern that cannot be read: {error}") from None
+        self._tree = SourceTree(str(folder), self._is_hidden)
+
+    def files_by_line(self, dockerfile: Dockerfile) -> dict[int, list[Match]]:
+        """Evaluate a Dockerfile without its images, and list what each instruction takes from the folder."""
+        states: dict[int, StageState] = {}
+        files: dict[int, list[Match]] = {}
+        for index in dockerfile.needed_stages():
+            base = dockerfile.stages[index].base
+            evaluator = StageEvaluator(dockerfile, index, states[base] if isinstance(base, int) else None)
+            for instruction in evaluator.instructions:
+                for source in ops.sources_of(evaluator.evaluate(instruction)):
+                    if isinstance(source, ops.ContextFiles):
+                        recursive = any(flag.startswith("--parents") for flag in instruction.flags)
+                        with located(instruction):
+                            found = [self._find(instruction.name, one, recursive) for one in source.patterns]
+                        files.setdefault(instruction.start_line, []).extend(one for some in found for one in some)
+            states[index] = evaluator.state
+        return files
+
+    def pack(self, matches: Sequence[Match], file: IO[bytes]) -> None:
+        """Write a gzipped tar file. The same files give the same bytes, and so a cached layer."""
+        try:
+            with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
+                self._tree.pack(matches, packed, _normalised)  # type: ignore[arg-type]
+        except OSError as error:
+            raise InvalidError(f"Cannot pack {error.filename or self._folder}: {error.strerror or error}") from None
+
+    def _find(self, instruction: str, pattern: str, recursive: bool) -> list[Match]:
+        try:
+            # Where the name depends on the image's variables, only the server can tell which files are meant.
+            return self._tree.find("." if pattern == UNKNOWN else pattern, recursive=recursive)
+        except FileNotFoundError:
+            raise InvalidError(
+                f"{instruction} {pattern}: {self._folder} has no such file, or .dockerignore leaves it out"
+            ) from None
+        except OSError as error:
+            raise InvalidError(f"Cannot read {error.filename}: {error.strerror}") from None
+
+    def _is_hidden(self, path: str) -> bool:
+        """An ignored directory stays if an exception keeps something inside it."""
+        if not self._matcher.matches(path):
+            return False
+        inside = self._folder / path
+        if not self._matcher.may_match_under(path) or inside.is_symlink() or not inside.is_dir():
+            return True
+        return all(self._is_hidden(f"{path}/{name}") for name in os.listdir(inside))
+
+
+def _normalised(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+    member.mtime = int(member.mtime)
+    return as_root(member)
