@@ -14,7 +14,7 @@ from e2b import ALL_TRAFFIC
 from tests.harness.building import mirror_debian
 from tests.harness.cluster.services import S3Server
 from tests.harness.example import ROOT
-from tests.harness.images import busybox_root, oci_archive, tar_of
+from tests.harness.images import Link, busybox_root, oci_archive, tar_of
 from tests.harness.mirrors import debian_packages
 from tests.harness.sealed import web
 from tests.harness.sealed.world import BARE, B
@@ -64,7 +64,8 @@ def follow(repository, server, world):
 
 def serve_image(world, name):
     """Serve a BusyBox image from the test hosts, as a registry does."""
-    with tarfile.open(fileobj=io.BytesIO(oci_archive(tar_of(busybox_root()), env=["PATH=/bin"]))) as archive:
+    image = oci_archive(tar_of(busybox_root() | {"bin/echo": Link("/bin/busybox")}), env=["PATH=/bin"])
+    with tarfile.open(fileobj=io.BytesIO(image)) as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive}
     (manifest,) = json.loads(files["index.json"])["manifests"]
 
