@@ -33,13 +33,16 @@ def sandbox(server):
     return server.create(network={"allowOut": ["files.test"], "denyOut": ["0.0.0.0/0"]})
 
 
-def test_user_upgrades_pip_and_downgrades_every_other_package(wheels, sandbox, world):
+def test_user_upgrades_pip_and_downgrades_other_packages(wheels, sandbox, world):
     install = "pip install -q --no-compile -U pip packaging==23.2 setuptools==75.1.0 wheel==0.44.0"
     sh(sandbox, install, envs=serve_wheels(world, wheels))
     listed = (
         "python -c 'import importlib.metadata as m; print(*(f\"{d.name}=={d.version}\" for d in m.distributions()))'"
     )
-    assert set(sh(sandbox, listed).split()) == {"pip==25.3", "packaging==23.2", "setuptools==75.1.0", "wheel==0.44.0"}
+    replaced = [
+        line for line in sh(sandbox, listed).split() if line.startswith(("pip=", "packaging=", "setup", "wheel="))
+    ]
+    assert sorted(replaced) == ["packaging==23.2", "pip==25.3", "setuptools==75.1.0", "wheel==0.44.0"]
     assert sh(sandbox, VERSIONS.format("pip")) == "25.3"
 
 

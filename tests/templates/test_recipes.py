@@ -139,7 +139,7 @@ def test_ssh_logs_in_through_a_websocket_with_the_token_and_not_without(follow):
 
 def test_a_bucket_is_mounted_with_and_without_sudo(follow, world, tmp_path):
     with world.outside.entered():
-        storage = S3Server(tmp_path)
+        storage = S3Server(tmp_path / "s3")
     try:
         url = f"http://{BARE}:{storage.PORT}"
         key, secret = storage.credentials.values()
