@@ -47,6 +47,22 @@ def test_a_unit_has_a_journal_and_starts_again_after_a_boot_that_keeps_run_and_t
     wait_until(lambda: sandbox.files.read("/srv/starts").split() == [sandbox.sandbox_id] * 2, "it has run twice")
 
 
+def test_the_files_api_reads_what_lies_behind_proc_self(shared_sandbox):
+    for path in ("/proc/mounts", "/etc/mtab", "/proc/self/mounts"):
+        assert "/dev/vda / ext4" in shared_sandbox.files.read(path)
+    assert "eth0" in shared_sandbox.files.read("/proc/net/dev")
+    assert {"1", "self", "mounts"} <= {entry.name for entry in shared_sandbox.files.list("/proc")}
+
+
+def test_commands_still_run_when_run_and_shared_memory_are_both_full(sandbox):
+    sh(sandbox, "cat /dev/zero >/run/fill; cat /dev/zero >/dev/shm/fill; true", user="root")
+    assert sh(sandbox, "rm /run/fill /dev/shm/fill && echo removed", user="root") == "removed"
+
+
+def test_a_soft_reboot_is_refused(shared_sandbox):
+    assert "is masked" in sh(shared_sandbox, "systemctl start soft-reboot.target 2>&1 || true", user="root")
+
+
 def test_sshd_takes_empty_passwords(shared_sandbox):
     login = "ssh -q -o StrictHostKeyChecking=no $name@localhost whoami"
     assert sh(shared_sandbox, f"for name in user root; do {login}; done").split() == ["user", "root"]

@@ -28,13 +28,19 @@ def with_unit(template):
     )
 
 
-def test_a_step_starts_a_unit_which_then_runs_before_the_start_command(server):
-    build(server.start(), with_unit(from_base()))
+def test_a_step_starts_a_unit_which_then_runs_before_the_start_command_and_a_key_closes_sshd(server):
+    key = 'mkdir .ssh && ssh-keygen -qt ed25519 -N "" -f key && mv key.pub .ssh/authorized_keys'
+    lines = build(server.start(), with_unit(from_base().run_cmd(key)))
     (template,) = server.request("GET", "/templates").json()
     sandbox = server.create(templateID="made")
     assert sh(sandbox, "cat /proc/1/comm; systemctl is-active own").split() == ["systemd", "active"]
     names = [f"{name}={template['templateID']}" for name in ("ENV_ID", "TEMPLATE_ID")]
     assert sh(sandbox, "cat /.e2b /seen-by-step").split() == [*names, f"BUILD_ID={template['buildID']}"] * 2
+
+    assert "The template has an authorized_keys file, so its sshd refuses empty passwords." in lines
+    ssh = "ssh -q -o StrictHostKeyChecking=no -o BatchMode=yes"
+    logins = f"{ssh} -i key localhost whoami; {ssh} root@localhost whoami || echo refused"
+    assert sh(sandbox, logins).split() == ["user", "refused"]
 
 
 @pytest.fixture(scope="module", params=["trixie", "bookworm"])

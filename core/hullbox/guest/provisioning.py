@@ -68,6 +68,10 @@ def finalize() -> None:
     subprocess.run([BUSYBOX, "chown", "-hR", f"{user.uid}:{user.gid}", f"{user.home}/"], check=True)
     _open_shared_folders()
     _configure_system()  # A step may have installed systemd, and a parent template may be older than these files.
+    # Whoever has installed a key expects that nobody gets in without it.
+    has_keys = any(os.path.exists(f"{home}/.ssh/authorized_keys") for home in (user.home, "/root"))
+    if has_keys and system_files.refuse_empty_passwords():
+        print("The template has an authorized_keys file, so its sshd refuses empty passwords.", flush=True)
 
 
 def _configure_system() -> None:

@@ -22,7 +22,7 @@ class RunDirectory:
         os.makedirs(_RUN, exist_ok=True)
         # Relative to the agent's working directory, which is its /proc.
         self._on_disk = f"self/fd/{os.open(_RUN, os.O_PATH)}"
-        kernel.mount("tmpfs", _RUN, kernel.NOSUID | kernel.NODEV, "mode=755")
+        kernel.mount("tmpfs", _RUN, kernel.NOSUID | kernel.NODEV, "mode=755,size=20%")
         _mirror(self._on_disk, _RUN, _TRANSIENT_NAMES)
 
     def save(self) -> None:

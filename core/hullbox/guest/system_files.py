@@ -30,6 +30,7 @@ if [ -n "${BASH_VERSION-}" ]; then
     fi
 fi
 """
+_SSHD_CONFIG = "/etc/ssh/sshd_config"
 _SSHD_TEXT = "\nPermitRootLogin yes\nPermitEmptyPasswords yes\nPasswordAuthentication yes\n"
 _MANAGER_TEXT = f"""[Manager]
 ShowStatus=no
@@ -65,7 +66,7 @@ _SYSTEMD_FILES = {
     f"{_UNITS}/containerd.service.d/hullbox.conf": _CONTAINER_ENGINE_TEXT,
 }
 _MASKED_UNITS = """
-    console-getty.service getty.target ctrl-alt-del.target tmp.mount
+    console-getty.service getty.target ctrl-alt-del.target soft-reboot.target tmp.mount
     systemd-networkd-wait-online.service NetworkManager-wait-online.service systemd-resolved.service
     systemd-timesyncd.service systemd-firstboot.service systemd-random-seed.service systemd-machine-id-commit.service
     systemd-remount-fs.service systemd-pstore.service systemd-journal-flush.service systemd-update-done.service
@@ -126,9 +127,19 @@ def configure_systemd(root: str = "") -> None:
         os.symlink(target, root + path)
     # Container images use this to keep newly installed services from starting.
     _make_room(f"{root}/usr/sbin/policy-rc.d")
-    if os.path.exists(sshd_config := f"{root}/etc/ssh/sshd_config"):
+    if os.path.exists(sshd_config := root + _SSHD_CONFIG):
         with open(sshd_config, "a") as file:
             file.write(_SSHD_TEXT)
+
+
+def refuse_empty_passwords() -> bool:
+    """Undo the sshd settings of `configure_systemd`. Returns whether they were there."""
+    content = trust.read(_SSHD_CONFIG)
+    if _SSHD_TEXT.encode() not in content:
+        return False
+    with open(_SSHD_CONFIG, "wb") as file:
+        file.write(content.replace(_SSHD_TEXT.encode(), b"\n"))
+    return True
 
 
 def _write(path: str, text: str) -> None:
