@@ -110,3 +110,17 @@ def test_any_dockerfile_gives_operations_or_an_error_that_names_a_line(lines):
             assert str(error).startswith("line ")  # noqa: PT017
         else:
             assert all(isinstance(one, ops.Operation) for one in operations)
+
+
+@pytest.mark.parametrize(
+    ("commands", "expected"),
+    [
+        ("RUN mkdir /app && chown -R user:user /app", True),
+        ('RUN ["su", "user", "-c", "id"]', True),
+        ("RUN <<END\nusermod -aG docker user\nEND", True),
+        ("RUN useradd user\nRUN chown user /app", False),
+        ("RUN chown root /home/user && pip install --user a && ./add-user.sh", False),
+    ],
+)
+def test_a_file_assumes_the_account_user_if_it_uses_it_and_adds_none(commands, expected):
+    assert parse(f"FROM a\n{commands}\n", {}).assumes_default_user() == expected

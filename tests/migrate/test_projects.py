@@ -125,3 +125,10 @@ def test_no_link_and_no_path_leads_out_of_the_folder(tmp_path):
     for source in ("out", "../outside", "hidden", "loop"):
         with pytest.raises(InvalidError, match=f"line 2: COPY {source}: .* has no such file"):
             packed(top, f"{FROM}COPY {source} /")
+
+
+def test_a_dry_run_still_gives_the_image_and_the_steps(tmp_path):
+    write(tmp_path, {"e2b.Dockerfile": "FROM a\nRUN b\n"})
+    request = building.request_for(projects.Project.read(tmp_path / "e2b.Dockerfile"), {})
+    assert request["image"] == "a"
+    assert {"type": "run", "command": "b"} in request["steps"]

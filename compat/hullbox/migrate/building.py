@@ -29,7 +29,12 @@ def request_for(project: Project, arguments: Mapping[str, str]) -> Json:
     """Describe a build with Docker's meaning, and check all that can be checked without a server."""
     request, _, files = _docker_plan(project, arguments)
     names = {str(line): [match.name or "." for match in matches] for line, matches in files.items()}
-    return request | {"files": names}
+    # Scripts read these two fields. They are empty for a file that an SDK's steps cannot express.
+    as_steps: Json = {"image": None, "steps": []}
+    with suppress(InvalidError):
+        plan = dockerfile.parse(read_text(project.dockerfile), arguments)
+        as_steps = {"image": plan.image, "steps": _with_sources(plan, Context(project.folder))}
+    return request | as_steps | {"files": names}
 
 
 def build(remote: Remote, project: Project, arguments: Mapping[str, str], say: Say, *, cache: bool = True) -> Json:
@@ -54,10 +59,8 @@ def build_as_steps(
         say(f"Building it as Docker would, because of {reason}")
         return build(remote, project, arguments, say, cache=cache)
     request, context = _settings_of(project), Context(project.folder)
-    steps: list[Json] = []
     try:
-        for step in plan.steps:
-            steps += [step | {"source": one} for one in context.sources(step["source"])] if "source" in step else [step]
+        steps = _with_sources(plan, context)
     except InvalidError as error:
         raise InvalidError(f"{project.dockerfile}: {error}") from None
     for step in steps:
@@ -91,6 +94,14 @@ def follow(remote: Remote, started: Json, say: Say) -> Json:
         if not lines and found["finished_at"]:
             return found
         time.sleep(0 if found["finished_at"] else _POLL_SECONDS)
+
+
+def _with_sources(plan: dockerfile.Plan, context: Context) -> list[Json]:
+    """Return the plan's steps, with one copy for each source that a pattern stands for."""
+    steps: list[Json] = []
+    for step in plan.steps:
+        steps += [step | {"source": one} for one in context.sources(step["source"])] if "source" in step else [step]
+    return steps
 
 
 def _settings_of(project: Project) -> Json:

@@ -34,7 +34,7 @@ async def run(agent: Agent, command: RunCommand, say: scripts.Say) -> None:
 async def export(agent: Agent, patterns: Sequence[str], *, recursive: bool, root: str = "/") -> AsyncGenerator[bytes]:
     """Yield a tar stream of the files that the patterns name. Only another guest may parse it."""
     arguments = json.dumps({"patterns": patterns, "recursive": recursive, "root": root})
-    command = Command([*scripts._STEP, "docker-export", arguments], cwd="/", user="root")
+    command = Command([*scripts.STEP_PROGRAM, "docker-export", arguments], cwd="/", user="root")
     transcript, pending = scripts.Transcript(None), bytearray()
     async with aclosing(agent.processes.spawn(command)) as events:
         async for event in events:

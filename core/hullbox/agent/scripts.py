@@ -25,7 +25,7 @@ _UNCHECKED_START_SECONDS = 20
 _LONGEST_BOOT_SECONDS = 300
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 2
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_STEP = (*PYTHON, f"{TOOLS}/step")
+STEP_PROGRAM = (*PYTHON, f"{TOOLS}/step")
 _TAR = (BUSYBOX, "tar")
 _EXERCISES = 3
 _INPUT_BYTES = 1024 * 1024
@@ -77,7 +77,7 @@ async def step(
 ) -> str:
     """One of `hullbox.guest.steps`. Returns its last line."""
     transcript = Transcript(say)
-    command = Command([*_STEP, name, json.dumps(arguments)], cwd="/", user="root", stdin=data is not None)
+    command = Command([*STEP_PROGRAM, name, json.dumps(arguments)], cwd="/", user="root", stdin=data is not None)
     if code := await _follow(agent, command, transcript, data):
         raise BuildError(transcript.last[-1] if transcript.last and code == 1 else f"The step ended with status {code}")
     return transcript.last[-1] if transcript.last else ""

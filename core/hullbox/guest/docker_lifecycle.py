@@ -14,9 +14,10 @@ _SERVICE_POLICY = "/usr/sbin/policy-rc.d"
 _START_NO_SERVICE = b"#!/bin/sh\n# As in a container image, installing a package starts no service.\nexit 101\n"
 
 
-def unprepare() -> None:
+def unprepare(keeps_user: bool) -> None:
     """Make a built-in template like the container image that it stands for."""
-    _remove_default_user()
+    if not keeps_user:
+        _remove_default_user()
     with open(os.open(_SERVICE_POLICY, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o755), "wb") as file:
         file.write(_START_NO_SERVICE)
 

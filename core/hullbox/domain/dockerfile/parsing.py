@@ -12,6 +12,11 @@ from hullbox.domain.dockerfile.expansion import Expander, check_total_size
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.image import ImageReference
 
+_NAMES_DEFAULT_USER = re.compile(
+    r"\b(chown|chgrp|su|sudo|runuser|usermod|install)\b[^;&|\n]{0,200}[\s:'\"]user(?![\w/.-])"
+)
+_ADDS_ACCOUNT = re.compile(r"\b(useradd|adduser|groupadd|addgroup)\b")
+
 Instruction = DockerfileInstruction
 Origin = int | ImageReference | None
 """What a stage starts from or copies from: an earlier stage's index, an image, or None for `scratch`."""
@@ -42,6 +47,13 @@ class Dockerfile:
     global_arguments: dict[str, str]
     """The values of the ARGs before the first FROM."""
     stages: list[Stage] = field(default_factory=list)
+
+    def assumes_default_user(self) -> bool:
+        """Tell whether a command uses the account `user`, as `chown user` does, while none adds an account."""
+        runs = [one for stage in self.stages for one in stage.instructions if one.name == "RUN"]
+        lines = [" ".join(run.args) for run in runs] + [text.content for run in runs for text in run.heredocs]
+        script = "\n".join(lines)
+        return bool(_NAMES_DEFAULT_USER.search(script)) and not _ADDS_ACCOUNT.search(script)
 
     def origin(self, text: str, stage_index: int) -> Origin:
         """Resolve the word after `FROM` or `--from=`, as the stage with this index sees it."""

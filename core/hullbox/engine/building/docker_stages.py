@@ -138,10 +138,11 @@ class StageBuilder:
         """Put an image on a new disk, unless the cache has it. None is `scratch`."""
         built_in = _built_in(image)
         disk = await self._built_in_disk(built_in) if built_in else await self._job.blank_disk(image)
-        key = disk.key("docker image")
+        keeps_user = built_in is not None and self._dockerfile.assumes_default_user()
+        key = disk.key("docker image with user" if keeps_user else "docker image")
         if not await disk.reuse(key, 0):
             if built_in:
-                await scripts.step(await disk.agent(), "docker-unprepare")
+                await scripts.step(await disk.agent(), "docker-unprepare", keeps_user=keeps_user)
                 config = ImageConfig(built_in.context.env)
             elif image:
                 config = await disk.load_image(image)
