@@ -24,11 +24,6 @@ PACKAGES = (
     *("file", "jq", "less", "ncurses-term", "unzip", "zip"),
     *("systemd", "systemd-sysv", "dbus", "openssh-server", "kmod", "fuse3", "iptables", "nftables", "iputils-ping"),
 )
-INTERPRETER_PACKAGES = (
-    *("python3-ipykernel", "python3-jupyter-client", "python3-tornado"),
-    *("python3-matplotlib", "python3-numpy", "python3-pandas", "python3-scipy", "libopenblas0-pthread"),
-    *("python3-bs4", "python3-openpyxl", "python3-requests", "python3-seaborn", "python3-yaml"),
-)
 _CUSTOMISE = Path(__file__).with_name("base.sh")
 _ADOPT_SOURCE = Path(__file__).with_name("adopt_python_packages.py")
 ADOPT_PROGRAM = "/usr/lib/hullbox/adopt-python-packages"
