@@ -94,7 +94,7 @@ def test_clients_that_vanish_leak_nothing(server, sandbox):
     wait_until(lambda: sandbox.commands.run("ss -Hltn sport = 8000").stdout, "it listens")
 
     def agents_descriptors():
-        return int(sandbox.commands.run("ls /proc/1/fd | wc -l", user="root").stdout)
+        return int(sandbox.commands.run("ls /.hullbox/process/fdinfo | wc -l", user="root").stdout)
 
     in_guest, before = min(agents_descriptors() for _ in range(3)), holdings(server)
     half = {"Content-Length": 8 * MIB}
@@ -137,7 +137,7 @@ def test_visitors_who_leave_a_server_that_never_reads_leak_nothing(server, sandb
     before = holdings(server)
 
     def relayed():
-        return int(sandbox.commands.run("ss -Htnp dport = 8000 | grep -c pid=1, || true", user="root").stdout)
+        return int(sandbox.commands.run("ss -Htne dport = 8000 | grep -c 'ino:[1-9]' || true", user="root").stdout)
 
     waiting = open_request(server, sandbox, "GET /", to_port)
     sending = open_request(server, sandbox, "POST /", to_port | {"Content-Length": 1 << 40})

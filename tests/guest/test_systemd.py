@@ -13,8 +13,13 @@ UNIT = "[Service]\nExecStart=/bin/sh -c 'hostname >>/srv/starts; exec sleep 600'
 
 @pytest.mark.lab
 def test_systemd_is_process_1_and_has_finished_booting(shared_sandbox):
-    facts = "cat /proc/1/comm; systemctl is-system-running; systemctl is-active ssh systemd-journald"
-    assert sh(shared_sandbox, facts).split() == ["systemd", "running", "active", "active"]
+    facts = "cat /proc/1/comm; systemctl is-system-running; systemctl is-active ssh systemd-journald; true"
+    found = sh(shared_sandbox, facts).split()
+    assert found == ["systemd", "running", "active", "active"], sh(shared_sandbox, "journalctl -b", user="root")
+
+
+def test_no_watchdog_kills_a_service_after_a_pause(shared_sandbox):
+    assert sh(shared_sandbox, "systemctl show --value -p ServiceWatchdogs") == "no"
 
 
 def test_no_timer_and_no_other_service_costs_time_or_memory(shared_sandbox):

@@ -61,6 +61,8 @@ def write_project(folder, encode=str.encode):
 def test_a_project_reads_the_same_however_it_was_saved(tmp_path, how):
     (path,) = projects.find(write_project(tmp_path / "app", SAVED_AS[how]).parent)
     request = building.request_for(projects.Project.read(path), {})
+    assert request.pop("image") == "e2bdev/base:latest"
+    assert request.pop("steps")[3]["source"] == "*.txt"
     assert request == {
         "name": "my-agent",
         "template_id": HOSTED_ID,

@@ -98,7 +98,8 @@ def commands(target: Target, effort: Effort) -> Iterator[Measure]:
             measure.samples.append(milliseconds(echo, sandbox))
             began, ended = map(float, sandbox.commands.run(_TIMED_IN_GUEST).stdout.split())
             measure.baseline.append((ended - began) * 1000)
-        status = sandbox.commands.run("grep RssAnon /proc/1/status").stdout
+        # In an older guest, the agent is process 1.
+        status = sandbox.commands.run("grep -s RssAnon /.hullbox/process/status || grep RssAnon /proc/1/status").stdout
     yield measure
     if target.settings:
         yield Measure("agent-memory", "The guest agent's anonymous memory", "MiB", [int(status.split()[1]) / 1024])

@@ -21,8 +21,9 @@ class Describer:
         own = os.lstat(path)
         target_mode, link_target = own.st_mode, None
         if stat.S_ISLNK(own.st_mode):
-            link_target = os.path.realpath(path)
+            link_target = path  # Under systemd, /proc/self leads nowhere for the agent.
             try:
+                link_target = os.path.realpath(path)
                 target_mode = os.stat(path).st_mode
             except OSError:
                 target_mode = 0

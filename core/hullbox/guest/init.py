@@ -22,6 +22,7 @@ def main() -> None:
     kernel.mount_filesystems()
     # Under systemd, /proc comes to show a namespace that lacks the agent. Relative paths still reach this one.
     os.chdir("/proc")
+    kernel.show_agent()
     furnish_root("sandbox")
     kernel.enable_features()
     network.configure()

@@ -5,7 +5,7 @@ import stat
 import sys
 
 from hullbox.guest import libc
-from hullbox.guest.protocol import TOOLS
+from hullbox.guest.protocol import AGENT_PROCESS, TOOLS
 
 NOSUID, NODEV, NOEXEC = 2, 4, 8
 _BIND, _RECURSIVE, _SHARED = 1 << 12, 1 << 14, 1 << 20
@@ -46,6 +46,12 @@ def mount_filesystems() -> None:
         mount(kind, target, flags, options)
     for name, suffix in _DEVICE_LINKS.items():
         os.symlink(f"/proc/self/fd{suffix}", f"/dev/{name}")
+
+
+def show_agent() -> None:
+    """Show the agent's memory and descriptors on the tools drive, since /proc lacks the agent under systemd."""
+    for name in ("status", "fdinfo"):
+        libc.call("mount", f"/proc/1/{name}".encode(), f"{AGENT_PROCESS}/{name}".encode(), None, _BIND, None)
 
 
 def share_mounts() -> None:

@@ -26,6 +26,8 @@ EVENTS_ADDRESS = "192.0.2.1"
 
 TOOLS = "/.hullbox"
 """Where the tools drive is mounted."""
+AGENT_PROCESS = f"{TOOLS}/process"
+"""Holds the agent's `status` and `fdinfo` from /proc."""
 BUSYBOX = f"{TOOLS}/usr/bin/busybox"
 PYTHON = (
     *(f"{TOOLS}/lib/ld-linux-x86-64.so.2", "--library-path", f"{TOOLS}/lib", "--inhibit-cache"),

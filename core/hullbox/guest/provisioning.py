@@ -12,8 +12,8 @@ from hullbox.guest.unpacking import remove
 IMAGE = "/.hullbox-image"
 _KEPT = {"dev", "proc", "sys", "lost+found", TOOLS[1:], IMAGE[1:]}
 _SHARED_FOLDERS = ("/code/", "/usr/local/")
-# Older ones do not boot on cgroup v2 alone.
-_OLDEST_SYSTEMD = 239
+# Older ones do not boot on cgroup v2 alone, or cannot reboot with their watchdogs off.
+_OLDEST_SYSTEMD = 240
 
 
 def adopt_image() -> None:

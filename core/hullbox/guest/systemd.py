@@ -20,6 +20,8 @@ from hullbox.guest.protocol import PING_INTERVAL_SECONDS
 from hullbox.guest.run_directory import RunDirectory
 
 _NEW_PID_NAMESPACE = 0x20000000
+# After a pause the clock may have jumped, and systemd would kill each service whose watchdog has then run out.
+_ARGUMENTS = ["/sbin/init", "--service-watchdogs=no"]
 _NOTIFY_SOCKET = "hullbox/systemd"
 _MAX_NOTICE_BYTES = 4096
 # Only the kernel's first process is spared when memory runs out. This ranks systemd below every command.
@@ -124,7 +126,7 @@ def _become_systemd(channel: socket.socket) -> NoReturn:
         kernel.try_write("/proc/self/oom_score_adj", _OUT_OF_MEMORY_SCORE)
         channel.send(b"\0")
         channel.recv(1)
-        os.execve(system_files.SYSTEMD, ["/sbin/init"], {"NOTIFY_SOCKET": f"@{_NOTIFY_SOCKET}"})
+        os.execve(system_files.SYSTEMD, _ARGUMENTS, {"NOTIFY_SOCKET": f"@{_NOTIFY_SOCKET}"})
     except OSError as error:
         print(f"hullbox: cannot start systemd: {error}", file=sys.stderr, flush=True)
     finally:

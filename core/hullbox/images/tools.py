@@ -32,6 +32,9 @@ _SCRIPTS = {
     "interpreter": _LAUNCHER % "interpreter.server",
     "containers/prepare": _LAUNCHER % "guest.containers",
     "containers/runc": _RUNC,
+    # Mount points.
+    "process/status": "",
+    "process/fdinfo/empty": "",
     # For the SDKs' ready checks, where an image lacks these programs.
     **{
         f"fallback/{name}": f'#!{BUSYBOX} sh\nexec {BUSYBOX} {applet} "$@"\n'
