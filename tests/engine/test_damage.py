@@ -97,8 +97,13 @@ def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(s
 @EXTENDED
 def test_a_wake_that_finds_the_memory_gone_says_so(server, sandbox):
     server.native(sandbox.sandbox_id, "pause")
-    server.vmm(sandbox.sandbox_id).kill()
-    assert server.native(sandbox.sandbox_id, "wake")["state"] == "running"
+    vmm, mark = server.vmm(sandbox.sandbox_id), server.layout.storage / "vms" / sandbox.sandbox_id / "paused"
+    vmm.suspend()
+    with ThreadPoolExecutor() as pool:
+        waking = pool.submit(server.native, sandbox.sandbox_id, "wake")
+        wait_until(lambda: not mark.exists(), "the worker is resuming the VM")
+        vmm.kill()
+        assert waking.result()["state"] == "running"
     stopped, booted = server.messages(sandbox.sandbox_id)[-2:]
     assert ("Its memory was lost" in stopped, "without its memory" in booted) == (True, True)
 

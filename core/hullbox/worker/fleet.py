@@ -263,7 +263,12 @@ class Fleet:
 
         async def wake() -> None:
             if resident := self._residents.get(sandbox_id):
-                await resident.unpause()
+                try:
+                    await resident.unpause()
+                except VmError:
+                    if not await resident.exits_soon():
+                        raise
+                    await self._note_end(sandbox_id)
             elif memory and not saved_id and not self._condition(sandbox_id).has_memory:
                 return
             elif sandbox_id in self._wrecks:
@@ -325,16 +330,20 @@ class Fleet:
         async def change() -> Condition:
             async with self._locks[checked(SANDBOX_ID, sandbox_id)]:
                 with explained():
-                    if (resident := self._residents.get(sandbox_id)) and self._has_ended(resident):
-                        console = resident.vm.cell.console
-                        log.warning("The VM of sandbox %s ended on its own.\n%s", sandbox_id, console.last_words())
-                        await self._evict(sandbox_id, console.farewell() or "its VMM died")
-                    await self._salvage(sandbox_id)
+                    await self._note_end(sandbox_id)
                     if act:
                         await act()
                     return self._condition(sandbox_id)
 
         return await self._tasks.finish(change())
+
+    async def _note_end(self, sandbox_id: str) -> None:
+        """If the sandbox's VM has ended on its own, keep its disk as a suspended sandbox."""
+        if (resident := self._residents.get(sandbox_id)) and self._has_ended(resident):
+            console = resident.vm.cell.console
+            log.warning("The VM of sandbox %s ended on its own.\n%s", sandbox_id, console.last_words())
+            await self._evict(sandbox_id, console.farewell() or "its VMM died")
+        await self._salvage(sandbox_id)
 
     def _condition(self, sandbox_id: str) -> Condition:
         if resident := self._residents.get(sandbox_id):

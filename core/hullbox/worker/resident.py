@@ -19,6 +19,7 @@ from hullbox.worker.spare import SpareMark
 _PAUSED_MARK = "paused"
 _ANSWER_TIMEOUT_SECONDS = 10
 _HALTED_AFTER_SECONDS = 3
+_EXIT_SECONDS = 5
 
 
 class Freeze(Enum):
@@ -107,6 +108,12 @@ class Resident:
         self._mark.unlink(missing_ok=True)
         await self.thaw(Freeze.PAUSE)
         self.activity.touch()
+
+    async def exits_soon(self) -> bool:
+        """Tell whether the VMM has died. One that is killed hangs up a moment before its exit is seen."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.vm.cell.exited.wait(), _EXIT_SECONDS)
+        return self.vm.cell.exited.is_set()
 
     async def flush(self, *, required: bool) -> None:
         """Have the guest write its cached data, so that its disk is whole without its memory."""
