@@ -31,7 +31,7 @@ pytestmark = pytest.mark.extended
 
 def contents(folder):
     with image.opened(folder) as found:
-        return found.env, [tarfile.open(fileobj=layer, mode="r:").getnames() for layer in found.layers]
+        return found.config.env, [tarfile.open(fileobj=layer, mode="r:").getnames() for layer in found.layers]
 
 
 @pytest.fixture
