@@ -18,10 +18,10 @@ class Defaults(NamedTuple):
     def locate(self, request: Message, field: str = "path") -> tuple[Account, str]:
         """The request's user, and the absolute form of the path in `field`."""
         account = self.account(request)
-        return account, _without_proc_self(account.resolve(request.get(field) or self.workdir))
+        return account, without_proc_self(account.resolve(request.get(field) or self.workdir))
 
 
-def _without_proc_self(path: str) -> str:
+def without_proc_self(path: str) -> str:
     """Under systemd /proc has no entry for the agent, so links such as /proc/mounts are followed for process 1."""
     if path.startswith(("/proc/", "/etc/mtab")) and not os.path.exists("/proc/self"):
         parts = os.path.realpath(path).split("/")

@@ -5,6 +5,7 @@ import os
 import stat
 
 from hullbox.guest.accounts import group_names, user_names
+from hullbox.guest.defaults import without_proc_self
 from hullbox.guest.protocol import Message
 
 # E2B's name for them, so that programs in the guest find them where they expect.
@@ -21,10 +22,10 @@ class Describer:
         own = os.lstat(path)
         target_mode, link_target = own.st_mode, None
         if stat.S_ISLNK(own.st_mode):
-            link_target = path  # Under systemd, /proc/self leads nowhere for the agent.
+            followed = without_proc_self(path)
+            link_target = os.path.realpath(followed)
             try:
-                link_target = os.path.realpath(path)
-                target_mode = os.stat(path).st_mode
+                target_mode = os.stat(followed).st_mode
             except OSError:
                 target_mode = 0
         return {
