@@ -18,6 +18,8 @@ pytestmark = pytest.mark.extended
 # It takes a while to start, so that a build which did not wait for it would fail.
 UNIT = r"[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh -c 'sleep 2; touch /dev/shm/up'\n"
 UNIT += r"[Install]\nWantedBy=multi-user.target\n"
+# Debian 12's packages expect the links that its container image has.
+MERGED_USR = '--setup-hook=for d in bin sbin lib lib64; do mkdir -p "$1/usr/$d"; ln -s "usr/$d" "$1/$d"; done'
 
 
 def with_unit(template):
@@ -48,9 +50,10 @@ def debian_image(request, tmp_path_factory):
     """A minimal Debian laid out as its container image is, and a repository with what a build adds to it."""
     tree = tmp_path_factory.mktemp("image") / "root"
     with mock.patch.object(debian, "SUITE", request.param):
+        extra, hooks = (["usr-is-merged"], [MERGED_USR]) if request.param == "bookworm" else (["apt"], [])
         wanted = (*packages.EVERYWHERE.values(), *packages.ON_DEBIAN.values())
-        repository = debian_packages("apt", "mawk", "usr-is-merged" if request.param == "bookworm" else "apt", *wanted)
-        debian.bootstrap(repository, tree, "essential", ["apt", "mawk"], lambda line: None)
+        repository = debian_packages("apt", "mawk", *extra, *wanted)
+        debian.bootstrap(repository, tree, "essential", ["apt", "mawk"], lambda line: None, *hooks)
     (tree / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")
     (tree / "usr/sbin/policy-rc.d").chmod(0o755)
     return tree, repository
