@@ -16,7 +16,7 @@ from hullbox.guest import docker_files, docker_users
 from hullbox.guest.docker_files import INCOMING, MODULES, make_directories
 from hullbox.guest.docker_sources import Match, SourceTree, is_excluded
 from hullbox.guest.protocol import TOOLS
-from hullbox.guest.unpacking import StepError, remove, unpack
+from hullbox.guest.unpacking import StepError, is_directory, remove, unpack
 
 _RECEIVED = f"{INCOMING}/0"
 _DECOMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
@@ -78,7 +78,7 @@ class _Copier:
     def _copy(self, match: Match, into_directory: bool) -> None:
         source, name = self._tree.path(match.real), posixpath.basename(match.name)
         target, owner = os.path.realpath(self._options.target), self._owner or (0, 0)
-        if _is_directory(source):
+        if is_directory(source):
             make_directories(target, owner)
             self._merge_children(source, target, "")
         elif is_excluded(name, self._options.excludes):
@@ -122,7 +122,7 @@ class _Copier:
             target = os.path.realpath(target)
             os.chown(target, status.st_uid, status.st_gid)
             shutil.copystat(source, target)
-        elif _is_directory(target):
+        elif is_directory(target):
             raise StepError(f"A file cannot replace the directory {target!r}")
         else:
             remove(target)
@@ -145,10 +145,6 @@ def _link_or_copy(source: str, target: str, status: os.stat_result) -> None:
         os.lchown(target, status.st_uid, status.st_gid)
 
 
-def _is_directory(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
-
-
 def _opened_archive(path: str) -> IO[bytes] | None:
     """Open a tar file, compressed or not. As in Docker, its content decides and its name does not."""
     if os.path.islink(path) or not os.path.isfile(path):
@@ -169,7 +165,7 @@ def _opened_archive(path: str) -> IO[bytes] | None:
 
 def _remove_empty_lib() -> None:
     """In `scratch`, /lib exists only for the kernel's modules, and a root filesystem may need it to be a link."""
-    if _is_directory("/lib") and os.listdir("/lib") == ["modules"]:
+    if is_directory("/lib") and os.listdir("/lib") == ["modules"]:
         docker_files.unmount(MODULES)
         with contextlib.suppress(OSError):
             os.removedirs(MODULES)

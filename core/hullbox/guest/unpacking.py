@@ -87,13 +87,14 @@ def unpack(
 
 
 def remove(path: str) -> None:
-    if _is_folder(path):
+    if is_directory(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):
         os.unlink(path)
 
 
-def _is_folder(path: str) -> bool:
+def is_directory(path: str) -> bool:
+    """Tell whether a path is a directory itself, and not a link to one."""
     return os.path.isdir(path) and not os.path.islink(path)
 
 
@@ -122,14 +123,14 @@ def _clear(folder: str, kept: set[str]) -> None:
     for path in [os.path.join(folder, name) for name in os.listdir(folder)]:
         if path not in kept:
             remove(path)
-        elif _is_folder(path):
+        elif is_directory(path):
             _clear(path, kept)
 
 
 def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, is_layer: bool) -> None:
     if path == "/":
         return None
-    if not (member.isdir() and _is_folder(path)):
+    if not (member.isdir() and is_directory(path)):
         remove(path)
     if member.isdir():
         os.makedirs(path, exist_ok=True)
