@@ -119,7 +119,6 @@ def test_a_restart_under_systemd_keeps_vms_alive(spare, tmp_path):
                     os.rmdir(folder)
 
 
-@pytest.mark.manual
 def test_df_counts_and_prune_deletes_only_what_it_is_told_to(spare, tmp_path):
     (cache := tmp_path / "cache").mkdir()
     for entry in (catalog := Catalog(load_settings())).entries() - set(catalog.outdated()):

@@ -104,7 +104,6 @@ def test_drain_suspends_everything_and_each_wakes_as_its_owner_left_it(spare):
 
 
 @pytest.mark.extended
-@pytest.mark.manual
 def test_a_missing_database_or_storage_stops_the_start_and_harms_nothing(spare):
     sandbox = spare.start().create()
     sandbox.pause()
@@ -125,7 +124,6 @@ def succeeds(server, *arguments):
 
 
 @pytest.mark.extended
-@pytest.mark.manual
 def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(spare, new_data_dir):
     sandbox, other_key = spare.start().create(timeout=600), key_of_another_team(spare)
     word, snapshot_id = start_counter(sandbox), sandbox.create_snapshot().snapshot_id

@@ -67,7 +67,6 @@ def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(se
         build(server, Template().from_image(image, USER, "wrong"))
 
 
-@pytest.mark.manual
 def test_an_imported_image_is_used_and_one_that_leads_out_of_itself_is_refused(server, tmp_path):
     (archive := tmp_path / "root.tar.gz").write_bytes(gzip.compress(tar_of(busybox_root() | {"etc/../../up": b""}), 1))
     server.start()
