@@ -96,3 +96,26 @@ def test_files_round_trip(shared_sandbox):
 
 def test_a_port_that_speaks_tls_is_reached(server):
     assert_tls_ports_work(server)
+
+
+def test_metrics_and_the_process_log_are_kept_through_a_pause_and_a_boot(server, sandbox):
+    def process_log():
+        entries = server.request("GET", f"/v2/sandboxes/{sandbox.sandbox_id}/logs").json()["logs"]
+        return [entry for entry in entries if entry["message"].startswith("Process")]
+
+    sandbox.commands.run("true")
+    samples = sandbox.get_metrics()
+    log = process_log()
+    assert samples
+    assert log
+
+    server.native(sandbox.sandbox_id, "suspend", memory=False)
+    assert sandbox.get_metrics()[: len(samples)] == samples
+    assert process_log()[: len(log)] == log
+    assert server.state(sandbox.sandbox_id) == "suspended"
+
+    stored = sandbox.get_metrics()
+    server.native(sandbox.sandbox_id, "wake")
+    after_boot = sandbox.get_metrics()
+    assert after_boot[: len(stored)] == stored
+    assert len(after_boot) > len(stored)

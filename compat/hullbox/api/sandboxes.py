@@ -1,13 +1,10 @@
 """Sandboxes, from creating to deleting."""
 
-import asyncio
 import secrets
-from contextlib import suppress
 from typing import Annotated, Literal, cast
 
 from pydantic import Field
 
-from hullbox.agent.history import Sample
 from hullbox.api.errors import Error, explained
 from hullbox.api.events import LogEntry
 from hullbox.api.network import NewPolicy
@@ -16,13 +13,11 @@ from hullbox.domain import sandbox as core
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.lifecycle import Cause, Memory, OnTimeout, Policy, State
-from hullbox.guest.protocol import RefusedError
 from hullbox.web import paging
 
 api = Operations("Sandboxes")
 _FILTER = "metadata."
 _MAX_FILTERS = 100
-_GUEST_TIMEOUT_SECONDS = 10
 LiveState = Literal["running", "paused", "suspended"]
 Seconds = int | None
 
@@ -256,12 +251,13 @@ class Metrics(Reply):
 
 @api("GET /v1/sandboxes/{id}/metrics")
 async def get_sandbox_metrics(call: Call, query: Window) -> Metrics:
-    """Show a sandbox's use of CPU, memory and disk, as its guest reports it. One that does not run has none."""
-    history = call.engine.guests.agent((await call.engine.sandboxes.get(*call.sandbox)).id).history
-    samples: list[Sample] = []
-    with suppress(HullboxError, RefusedError, TimeoutError):
-        async with asyncio.timeout(_GUEST_TIMEOUT_SECONDS):
-            samples = await history.samples() if query.seconds else [await history.sample_now()]
+    """Show a sandbox's use of CPU, memory and disk, as its guest reports it. A paused one has its earlier samples."""
+    sandbox = await call.engine.sandboxes.get(*call.sandbox)
+    if query.seconds:
+        samples = await call.engine.guest_history.samples(sandbox)
+    else:
+        current = await call.engine.guest_history.sample_now(sandbox)
+        samples = [current] if current else []
     return Metrics(
         samples=[
             MetricSample(

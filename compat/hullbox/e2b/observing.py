@@ -11,16 +11,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.agent.history import Sample
-from hullbox.domain.errors import HullboxError, SandboxNotFoundError
+from hullbox.domain.errors import HullboxError
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.e2b.listing import CommaSeparated
 from hullbox.e2b.shapes import Json
 from hullbox.engine.engine import Engine
-from hullbox.guest.protocol import RefusedError
 from hullbox.web.bodies import read_query, timestamp
 
 LEVELS = ("debug", "info", "warn", "error")
-_EACH_GUEST_TIMEOUT_SECONDS = 10
 Count = Annotated[int, Field(ge=0)]
 
 
@@ -53,9 +51,7 @@ class Observing:
     async def metrics(self, request: Request, team_id: str) -> Response:
         interval = read_query(request.query_params, _Interval)
         sandbox = await self._engine.sandboxes.get(team_id, request.path_params["id"])
-        samples = []
-        with suppress(SandboxNotFoundError):  # The guest holds them, and looking at one must not wake it.
-            samples = await self._engine.guests.agent(sandbox.id).history.samples()
+        samples = await self._engine.guest_history.samples(sandbox)
         within = (sample for sample in samples if interval.start <= int(sample.unix_seconds) <= interval.end)
         return JSONResponse([_metric(sandbox, sample) for sample in within])
 
@@ -64,12 +60,10 @@ class Observing:
         found = {}
 
         async def measure(sandbox_id: str) -> None:
-            with suppress(HullboxError, RefusedError, TimeoutError):
+            with suppress(HullboxError):
                 sandbox = await self._engine.sandboxes.get(team_id, sandbox_id)
-                async with asyncio.timeout(_EACH_GUEST_TIMEOUT_SECONDS):
-                    found[sandbox_id] = _metric(
-                        sandbox, await self._engine.guests.agent(sandbox_id).history.sample_now()
-                    )
+                if sample := await self._engine.guest_history.sample_now(sandbox):
+                    found[sandbox_id] = _metric(sandbox, sample)
 
         await asyncio.gather(*map(measure, read_query(request.query_params, _Many).sandbox_ids))
         return JSONResponse({"sandboxes": found})

@@ -75,6 +75,7 @@ class Engine(ABC):
         self.idleness = Idleness(ground, store, lifecycle)
         self.teams = Teams(teams, peers)
         self.guests = lifecycle.guests
+        self.guest_history = lifecycle.history
         self.templates = Templates(templates, teams, saved)
         self.snapshots = Snapshots(templates, self.templates, saved, tasks)
         self.pools = Pools(ground, templates, lifecycle, saved)

@@ -27,10 +27,12 @@ from hullbox.domain.template import Origin
 from hullbox.engine import records
 from hullbox.engine.egress import Egress
 from hullbox.engine.ground import Ground
+from hullbox.engine.guest_history import GuestHistory
 from hullbox.engine.guests import Guests
 from hullbox.engine.nodes import Chore, Node
 from hullbox.guest.protocol import RefusedError
 from hullbox.rpc.client import WorkerClient
+from hullbox.store.guest_history import GuestHistoryStore
 from hullbox.store.sandboxes import SandboxStore
 
 log = logging.getLogger(__name__)
@@ -75,6 +77,7 @@ class Lifecycle:
         self._waking: dict[str, asyncio.Task[Sandbox]] = {}
         self.max_lifetime_seconds = ground.settings.max_lifetime_seconds
         self.guests = Guests(ground.nodes, ground.peers, partial(self.wake_for_use, verify=True))
+        self.history = GuestHistory(GuestHistoryStore(ground.database), self.guests)
         self.claiming: set[str] = set()
         """Taken from a pool, and not yet recorded."""
         self.drains = 0
@@ -174,6 +177,7 @@ class Lifecycle:
             await asyncio.gather(self._egress.follow_vm(node, sandbox_id, source_id), node.worker.inspect(sandbox_id))
 
     async def pause(self, sandbox: Sandbox) -> Sandbox:
+        await self.history.save(sandbox)
         rest = records.new_rest(sandbox.policy, Cause.REQUEST, datetime.now(UTC))
         return await self._change(sandbox, replace(sandbox, intent=Intent.PAUSE, rest=rest), WorkerClient.pause)
 
@@ -186,6 +190,8 @@ class Lifecycle:
         require_agent: bool = False,
         if_idle_seconds: int = 0,
     ) -> Sandbox:
+        if cause not in UNASKED:  # Asking the guest counts as use, so an idle sandbox would never be suspended.
+            await self.history.save(sandbox)
         now = datetime.now(UTC)
         rest = sandbox.parked or records.new_rest(sandbox.policy, cause, now)
         if sandbox.state == State.SUSPENDED and sandbox.rest and not sandbox.parked and cause not in UNASKED:

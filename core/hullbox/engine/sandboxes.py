@@ -43,11 +43,9 @@ from hullbox.engine.lifecycle import Lifecycle
 from hullbox.engine.saved import SavedVms
 from hullbox.engine.templates import Templates
 from hullbox.engine.volumes import Volumes
-from hullbox.guest.protocol import RefusedError
 from hullbox.store.sandboxes import SandboxStore
 
 T = TypeVar("T")
-_GUEST_LOG_TIMEOUT_SECONDS = 10
 
 
 class Sandboxes:
@@ -155,18 +153,14 @@ class Sandboxes:
         return await self._store.access_tokens()
 
     async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
-        """Oldest first. Our events outlast the sandbox, and those that its guest reports are there while it runs."""
+        """Return the server's events and the guest's, oldest first. The log outlasts the sandbox."""
         sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
         if sandbox is None or not sandbox.is_of(team_id):
             raise SandboxNotFoundError(sandbox_id)
         events = await self._store.events(sandbox_id)
-        if sandbox.is_running:
-            # The log matters most when the guest is in trouble.
-            with suppress(HullboxError, RefusedError, TimeoutError):
-                async with asyncio.timeout(_GUEST_LOG_TIMEOUT_SECONDS):
-                    reported = await self._lifecycle.guests.agent(sandbox_id).history.events()
-                # A guest's clock runs a little behind ours.
-                events += [Event(max(e.at, sandbox.created_at), "info", e.message, e.fields) for e in reported]
+        for reported in await self._lifecycle.history.events(sandbox):
+            # A guest's clock runs a little behind ours.
+            events.append(Event(max(reported.at, sandbox.created_at), "info", reported.message, reported.fields))
         return sorted(events, key=lambda event: event.at)
 
     async def set_lifetime(self, team_id: str, sandbox_id: str, seconds: int, *, extend_only: bool) -> Sandbox:

@@ -9,7 +9,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError
 
-SCHEMA = "0008"
+SCHEMA = "0009"
 """The last of the migrations."""
 
 

@@ -132,6 +132,16 @@ class EventRow(SQLModel, table=True):
     fields: dict[str, str] = Field(sa_type=JSON)
 
 
+class GuestHistoryRow(SQLModel, table=True):
+    """The metric samples and process events that a guest had recorded when its sandbox was last paused."""
+
+    __tablename__ = "guest_history"
+
+    sandbox_id: str = Field(primary_key=True, foreign_key="sandboxes.id", ondelete="CASCADE")
+    samples: list[dict[str, Any]] = Field(sa_type=JSON)
+    events: list[dict[str, Any]] = Field(sa_type=JSON)
+
+
 class TemplateRow(SQLModel, table=True):
     __tablename__ = "templates"
     __table_args__ = (Index("ix_templates_name", "team_id", "name", unique=True),)
