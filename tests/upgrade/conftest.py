@@ -1,6 +1,5 @@
 """Stores one of everything with the first release, and then starts this checkout on the same data directory."""
 
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,24 +87,16 @@ def _store_one_of_everything(server):
     )
 
 
-@contextmanager
-def _without_later_settings():
-    """The first release refuses a setting that it does not know."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("HULLBOX_CODE_INTERPRETER")
-        yield
-
-
 @pytest.fixture(scope="package")
 def _upgraded(new_data_dir, tmp_path_factory):
-    with _without_later_settings():
+    with first_release.without_later_settings():
         program = first_release.install()
     world = World(tmp_path_factory.mktemp("world"))
     server = SealedServer(new_data_dir(), world)
     server.program = program
     try:
         with world.host.entered():
-            with _without_later_settings(), server.start().as_default():
+            with first_release.without_later_settings(), server.start().as_default():
                 stored = _store_one_of_everything(server)
             server.stop()
             server.program = HULLBOX

@@ -2,7 +2,10 @@
 
 import fcntl
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from hullbox.host import files
 from tests.harness.example import ROOT
@@ -18,7 +21,15 @@ pip_install "$PWD/venv" --no-build-isolation ./source
 """
 
 
-def install():
+@contextmanager
+def without_later_settings():
+    """The first release refuses a setting that it does not know."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("HULLBOX_CODE_INTERPRETER")
+        yield
+
+
+def install(*templates):
     """Return the release's `hullbox` program. It is installed, and its images are built, unless that has been done."""
     program, marker = _FOLDER / "venv/bin/hullbox", _FOLDER / "installed"
     _FOLDER.parent.mkdir(parents=True, exist_ok=True)
@@ -29,7 +40,7 @@ def install():
             _extract_source()
             _run("bash", "-euc", _INSTALL)
             marker.touch()
-    _run(program, "setup", "--yes")
+    _run(program, "setup", "--yes", *(f"--template={name}" for name in templates))
     return program
 
 
