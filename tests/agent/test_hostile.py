@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyroute2 import IPRoute
 
-from hullbox.agent import filesystem, ports
-from hullbox.agent.client import Agent
-from hullbox.agent.connection import AgentError, Dialer
-from hullbox.agent.processes import Command
+from hullbox.agent_client import filesystem, ports
+from hullbox.agent_client.client import Agent
+from hullbox.agent_client.connection import AgentError, Dialer
+from hullbox.agent_client.processes import Command
 from hullbox.guest import protocol
 from hullbox.guest.protocol import HEADER, Kind, RefusedError, frame, message_frame
-from hullbox.worker.network import Namespace
+from hullbox.worker.vm.network import Namespace
 from tests.harness.leftovers import assert_returns_to, holdings
 from tests.harness.waiting import wait_until
 

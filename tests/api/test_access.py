@@ -9,7 +9,7 @@ import pytest
 from openapi_spec_validator import validate
 
 from hullbox.e2b.envd.app import Envd
-from hullbox.e2b.rest import Rest
+from hullbox.e2b.rest.router import Rest
 from tests.harness import contract
 from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until

@@ -8,10 +8,10 @@ from unittest import mock
 import pytest
 
 from hullbox.bench.results import Measure
-from hullbox.cli import installation
-from hullbox.cli.doctor import tuning
+from hullbox.cli.local.doctor import tuning
 from hullbox.config.layout import Layout
-from hullbox.worker.cgroups import Cgroups
+from hullbox.server import data_directory
+from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.server import HULLBOX, environment, hullbox
 from tests.harness.waiting import wait_until
 
@@ -52,7 +52,7 @@ def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vm
         cgroups = Cgroups(layout.name)
         wait_until(lambda: sum(not name.startswith("template") for name in cgroups.names()) > 2, "that has sandboxes")
         killed.kill()
-    wait_until(lambda: installation.holder(layout) is None, "its server has stopped")
+    wait_until(lambda: data_directory.holder(layout) is None, "its server has stopped")
     assert cgroups.names()
     (theirs := Layout(layout.root.parent.with_name("hullbox-bench-of-an-operator") / "data")).root.mkdir(parents=True)
     shutil.copy(layout.format_file, theirs.format_file)

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hullbox.config.settings import load_settings
 from hullbox.images.catalog import Catalog
-from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.contract import following
 from tests.harness.example import ROOT
 from tests.harness.leftovers import assert_settles

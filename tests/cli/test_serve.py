@@ -14,7 +14,7 @@ import pytest
 from hullbox.config.settings import load_settings
 from hullbox.host import kvm
 from hullbox.images.catalog import Catalog
-from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.server import hullbox, parse_exports
 
 NOBODY = pwd.getpwnam("nobody")

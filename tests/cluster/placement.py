@@ -14,16 +14,16 @@ from itertools import cycle
 from hullbox.domain.cluster import Need, Place, Stored
 from hullbox.domain.lifecycle import Intent
 from hullbox.domain.sandbox import Event
-from hullbox.domain.tasks import share
 from hullbox.domain.team import Team
 from hullbox.engine.cluster.engine import enlisted
-from hullbox.store.cluster.saved import SavedStore
-from hullbox.store.cluster.shared import SharedDatabase
-from hullbox.store.cluster.spares import SpareStore
+from hullbox.store.cluster.database import SharedDatabase
+from hullbox.store.cluster.snapshots import SavedStore
+from hullbox.store.cluster.warm_vms import SpareStore
 from hullbox.store.cluster.workers import WorkerStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.tables import SandboxRow
 from hullbox.store.teams import TeamStore
+from hullbox.tasks.background import share
 from tests.harness.postgres import PostgresServer
 from tests.harness.records import NOW, a_report, a_sandbox, a_worker
 

@@ -12,7 +12,7 @@ import pytest
 from e2b import Sandbox, SandboxException, Volume
 
 from hullbox.host import certificates, files
-from hullbox.rpc import mutual
+from hullbox.rpc import mutual_tls
 from hullbox.rpc.generated import cluster_pb2, cluster_pb2_grpc, worker_pb2, worker_pb2_grpc
 from tests.harness.building import RawBuild
 from tests.harness.cluster.cluster import PORT
@@ -54,17 +54,19 @@ def test_each_process_has_only_what_it_needs(cluster):
 
 def test_a_peer_needs_the_clusters_certificate_for_its_role_and_the_right_lease(cluster):
     replica, worker = cluster.replicas[0], cluster.workers[0]
-    of_api, of_worker = (mutual.Papers.read(pod.folder / "cluster-tls") for pod in (replica, worker))
-    foreign = certificates.issue_for(certificates.new_authority(None), [mutual.API, mutual.WORKER], timedelta(days=2))
+    of_api, of_worker = (mutual_tls.Papers.read(pod.folder / "cluster-tls") for pod in (replica, worker))
+    foreign = certificates.issue_for(
+        certificates.new_authority(None), [mutual_tls.API, mutual_tls.WORKER], timedelta(days=2)
+    )
     stranger = replace(of_api, certificate=foreign, key=foreign)
     ((lease,),) = cluster.sql("SELECT id FROM workers WHERE address = $1", f"{worker.address}:4856")
 
     async def status(papers, pod, number=lease):
-        role = mutual.WORKER if pod is worker else mutual.API
+        role = mutual_tls.WORKER if pod is worker else mutual_tls.API
         address = f"{pod.address}:4856"
         async with papers.channel(address, role) if papers else grpc.aio.insecure_channel(address) as channel:
             if pod is worker:
-                call = worker_pb2_grpc.WorkerStub(mutual.stamped(channel, number)).List(worker_pb2.ListRequest())
+                call = worker_pb2_grpc.WorkerStub(mutual_tls.stamped(channel, number)).List(worker_pb2.ListRequest())
             else:
                 call = cluster_pb2_grpc.ClusterStub(channel).Charge(cluster_pb2.ChargeRequest())
             return (await call.code()).name

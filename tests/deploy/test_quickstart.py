@@ -14,7 +14,7 @@ import pytest
 
 from hullbox.config.layout import Layout
 from hullbox.host import programs
-from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.example import ROOT, run_example
 from tests.harness.server import parse_exports
 from tests.harness.tree import copy_of_checkout

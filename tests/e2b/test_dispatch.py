@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from hullbox.domain.errors import InvalidError
 from hullbox.e2b.dispatch import ToEnvd, ToPort, ToRest, dispatch
-from hullbox.e2b.listing import parse_metadata
+from hullbox.e2b.rest.listing import parse_metadata
 
 ROUTED = {"e2b-sandbox-id": "iabc", "e2b-sandbox-port": "49983"}
 

@@ -4,7 +4,7 @@ import platform
 import pytest
 from e2b import Sandbox
 
-from hullbox.worker.network import FIRST_VM_UID
+from hullbox.worker.vm.network import FIRST_VM_UID
 from tests.harness.example import guest_release, run_example
 
 pytestmark = pytest.mark.lab

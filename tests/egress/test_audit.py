@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from hullbox.gateway.link import MAX_CONNECTIONS
+from hullbox.gateway.listeners import MAX_CONNECTIONS
 from tests.harness.leftovers import assert_returns_to, holdings
 from tests.harness.sealed.guest import Http2, exchange
 from tests.harness.sealed.world import BANNER_PORT, PRIVATE, PROXY, A, B

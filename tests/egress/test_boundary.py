@@ -11,7 +11,7 @@ import pytest
 
 from hullbox.guest.protocol import GUEST_ADDRESS, HOST_ADDRESS
 from hullbox.host import programs
-from hullbox.worker.network import GUEST_MAC, TAP_MAC
+from hullbox.worker.vm.network import GUEST_MAC, TAP_MAC
 from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.sealed.guest import begin, exchange, rest_of
 from tests.harness.sealed.world import BANNED, BANNER_PORT, DNS, HOST, OTHER_DNS, PRIVATE, PUBLIC, SHARED, A, B

@@ -13,7 +13,7 @@ import httpx
 import psutil
 import pytest
 
-from hullbox.cli import installation
+from hullbox.server import data_directory
 from tests.harness.leftovers import assert_settles, holdings
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import start_counter, visit
@@ -159,7 +159,7 @@ class Tripwire:
 
 def restart(server, **options):
     server.stop(signal.SIGKILL)
-    wait_until(lambda: installation.holder(server.layout) is None, "the worker is gone too")
+    wait_until(lambda: data_directory.holder(server.layout) is None, "the worker is gone too")
     assert "Traceback" not in server.log, server.log
     server.serve(**options)
     assert_settles(server)

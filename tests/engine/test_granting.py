@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from hullbox.domain.credential import Credential, HeaderFormat, Terms
 from hullbox.domain.egress import Binding, Injection, NetworkPolicy, RateLimit, Scope
 from hullbox.domain.errors import InvalidError
-from hullbox.engine.granting import check_references, grant_for, require_narrower
-from hullbox.engine.network_rules import check_value, checked_terms, credential_name, header_rules
-from hullbox.gateway.policy import Judge, OperatorRules
-from hullbox.gateway.screening import Request, choose
+from hullbox.engine.egress.grants import check_references, grant_for, require_narrower
+from hullbox.engine.egress.validation import check_value, checked_terms, credential_name, header_rules
+from hullbox.gateway.policy.http_requests import Request, choose
+from hullbox.gateway.policy.rules import Judge, OperatorRules
 
 INSTALLATION, TEAM, SANDBOX = Scope
 WIDE = Binding(("*.a.test",), ("GET", "POST"), ("/v1",))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hullbox.domain.errors import HostError, UnavailableError
-from hullbox.engine.keyring import Keyring
+from hullbox.engine.egress.keyring import Keyring
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hullbox.domain.cluster import Place, Stored
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.lifecycle import Condition, State
-from hullbox.engine import records
-from hullbox.worker.fences import Fences
+from hullbox.engine.sandboxes import transitions
+from hullbox.worker.sandboxes.fencing import Fences
 from tests.harness.records import NOW
 
 _NAMES = st.sampled_from([None, "a", "b"])
@@ -19,7 +19,7 @@ _NAMES = st.sampled_from([None, "a", "b"])
 @given(_NAMES, _NAMES, _NAMES, st.booleans(), st.sampled_from([State.RUNNING, State.PAUSED, State.SUSPENDED]))
 def test_it_leaves_its_worker_only_when_the_bucket_has_it_as_it_is(saved_id, saving_id, stored_id, is_saved, state):
     place = Place(7, 3, saved_id, None, is_saved and bool(saved_id), saving_id)
-    after = records.place_after(place, Condition(state, stored=stored_id and Stored(stored_id, "", 0)), NOW)
+    after = transitions.place_after(place, Condition(state, stored=stored_id and Stored(stored_id, "", 0)), NOW)
     is_current = stored_id in {saving_id, saved_id if place.is_saved else None} - {None}
     if state == State.SUSPENDED and is_current:
         assert replace(after, saved_at=None) == Place(None, 4, stored_id, is_saved=True)

@@ -10,7 +10,7 @@ from e2b import Sandbox, SandboxException, Volume
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.engine.demand import Demand
+from hullbox.engine.pools.sizing import Demand
 from tests.harness.building import RawBuild
 from tests.harness.leftovers import assert_settles
 from tests.harness.marks import in_the_lab_by_hand

@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 from hullbox.host import files, programs
-from hullbox.worker.storage import Storage
+from hullbox.worker.storage.filesystem import Storage
 from tests.harness.leftovers import assert_settles
 from tests.harness.server import Server, hullbox, purge
 from tests.harness.teams import key_of_another_team

@@ -7,7 +7,7 @@ from e2b import Sandbox
 
 from hullbox.host import files
 from hullbox.host.linux import proc_field
-from hullbox.worker.storage import Storage
+from hullbox.worker.storage.filesystem import Storage
 from tests.harness.leftovers import assert_returns_to, assert_settles, holdings
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hullbox.gateway.hello import MAX_BYTES, Hello, IncompleteError, MalformedError, parse_http, parse_tls
+from hullbox.gateway.proxy.client_hello import MAX_BYTES, Hello, IncompleteError, MalformedError, parse_http, parse_tls
 
 
 def real_hello(name="a.test", protocols=("h2", "http/1.1"), version=ssl.TLSVersion.TLSv1_3):

@@ -10,10 +10,10 @@ import pytest
 
 from hullbox.domain.egress import Grant, NetworkPolicy, RateLimit, Scope, Secret
 from hullbox.domain.errors import HostError
-from hullbox.gateway.allowance import Allowance
 from hullbox.gateway.audit import Auditor
-from hullbox.gateway.facts import Facts
-from hullbox.gateway.ledger import FACT_SECONDS, Ledger, LedgerError, OverLimitError
+from hullbox.gateway.dns.cache import Facts
+from hullbox.gateway.state import FACT_SECONDS, Ledger, LedgerError, OverLimitError
+from hullbox.gateway.token_bucket import Allowance
 
 GRANT = Grant("team", NetworkPolicy(version=7))
 ADDRESS = IPv4Address("192.0.2.7")
@@ -22,7 +22,7 @@ ADDRESS = IPv4Address("192.0.2.7")
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1e9, time=lambda: clock.now, monotonic=lambda: clock.now)
-    for module in ("ledger", "facts", "allowance"):
+    for module in ("state", "dns.cache", "token_bucket"):
         monkeypatch.setattr(f"hullbox.gateway.{module}.time", clock)
     return clock
 
@@ -93,7 +93,7 @@ def test_an_injection_is_recorded_without_its_value(ledger):
 
 
 def test_an_injection_that_cannot_be_recorded_fails_and_is_not_charged(ledger, monkeypatch):
-    monkeypatch.setattr("hullbox.gateway.ledger._MAX_UNSENT", 1)
+    monkeypatch.setattr("hullbox.gateway.state._MAX_UNSENT", 1)
     inject(ledger)
     inject(ledger)
     with pytest.raises(LedgerError, match=r"^too many audit records wait for the server$"):
@@ -153,7 +153,7 @@ def test_a_restart_does_not_put_a_parents_older_facts_over_a_forks_own(ledger, c
 
 
 def test_the_facts_asked_for_least_recently_are_forgotten(ledger, monkeypatch):
-    monkeypatch.setattr("hullbox.gateway.facts.MAX_FACTS", 2)
+    monkeypatch.setattr("hullbox.gateway.dns.cache.MAX_FACTS", 2)
     facts = Facts(ledger, "box", "")
     for name in ("a.test", "b.test", "a.test", "c.test"):
         facts.learn(name, [ADDRESS])

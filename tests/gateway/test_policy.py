@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hullbox.domain.egress import Grant, Injection, NetworkPolicy
-from hullbox.gateway.addresses import special_kind
-from hullbox.gateway.policy import Action, Attempt, Judge, OperatorRules, Protocol, entry_for
+from hullbox.gateway.policy.addresses import special_kind
+from hullbox.gateway.policy.rules import Action, Attempt, Judge, OperatorRules, Protocol, entry_for
 
 # These are only ever compared. Nothing here opens a socket.
 PUBLIC, OTHER, PRIVATE = "11.0.0.1", "12.0.0.1", "10.0.0.1"

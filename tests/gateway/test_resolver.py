@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 
 from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.gateway.audit import Auditor
-from hullbox.gateway.facts import Facts
-from hullbox.gateway.ledger import Ledger
-from hullbox.gateway.policy import Judge, OperatorRules
-from hullbox.gateway.resolver import MAX_WILDCARD_NAMES, Resolver
+from hullbox.gateway.dns.cache import Facts
+from hullbox.gateway.dns.resolver import MAX_WILDCARD_NAMES, Resolver
+from hullbox.gateway.policy.rules import Judge, OperatorRules
+from hullbox.gateway.state import Ledger
 
 ADDRESS = "192.0.2.7"
 OPERATOR = OperatorRules(deny=["*.barred.test"], allow_private=[ADDRESS])
@@ -54,7 +54,7 @@ class Rig:
 
 @pytest.fixture
 def rig_of(monkeypatch):
-    monkeypatch.setattr("hullbox.gateway.resolver.is_on_this_host", lambda address: False)
+    monkeypatch.setattr("hullbox.gateway.dns.resolver.is_on_this_host", lambda address: False)
     with closing(Ledger(":memory:")) as ledger, asyncio.Runner() as runner:
         yield lambda *allow, internet=False, deny=(): Rig(ledger, runner, NetworkPolicy(internet, allow, deny))
 
@@ -130,7 +130,7 @@ def test_a_large_answer_is_truncated(rig_of):
 
 def test_names_under_wildcards_are_capped_for_an_hour(rig_of, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr("hullbox.gateway.resolver.time", clock)
+    monkeypatch.setattr("hullbox.gateway.dns.resolver.time", clock)
     rig = rig_of("*.a.test", "*.b.test", "api.a.test")
     for number in range(MAX_WILDCARD_NAMES + 5):
         rig.ask(f"n{number}.{'ab'[number % 2]}.test")
@@ -141,7 +141,7 @@ def test_names_under_wildcards_are_capped_for_an_hour(rig_of, monkeypatch):
 
 
 def test_there_is_no_cap_where_any_name_is_allowed_anyway(rig_of, monkeypatch):
-    monkeypatch.setattr("hullbox.gateway.resolver.MAX_WILDCARD_NAMES", 1)
+    monkeypatch.setattr("hullbox.gateway.dns.resolver.MAX_WILDCARD_NAMES", 1)
     for rig in (rig_of("*.a.test", internet=True), rig_of("*.a.test", "*")):
         assert [rig.ask(f"{label}.a.test").rcode() for label in "xy"] == [NOERROR, NOERROR]
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hullbox.domain.egress import Binding, Injection, Scope, Secret
-from hullbox.gateway.refusal import RefusalError
-from hullbox.gateway.screening import Request, check_syntax, choose, end_to_end, host_of, outgoing
+from hullbox.gateway.policy.http_requests import Request, check_syntax, choose, end_to_end, host_of, outgoing
+from hullbox.gateway.policy.refusal import RefusalError
 
 AMBIGUOUS = (400, "its path has dot segments or backslashes, and a credential is bound to paths")
 INJECTED = [(b"Authorization", b"Bearer canary"), (b"Accept-Encoding", b"identity")]

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hullbox.gateway.refusal import RefusalError
-from hullbox.gateway.scrubbing import Scrubber, forms_of
+from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.proxy.redaction import Scrubber, forms_of
 
 SECRET = 'sk-9f/Qx+7 "Lm<&>é(Zp)??~~0aB4'
 GZIPPED = [(b"Content-Encoding", b"gzip")]

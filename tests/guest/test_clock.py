@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 

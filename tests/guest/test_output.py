@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.guest.output import CAPACITY_BYTES, STALL_SECONDS, FellBehindError, OutputLog, split_utf8
+from hullbox.guest.processes.output import CAPACITY_BYTES, STALL_SECONDS, FellBehindError, OutputLog, split_utf8
 
 CHUNK_BYTES = 32 * 1024
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hullbox.guest import protocol
 from hullbox.guest.accounts import Account
-from hullbox.guest.identity import with_own_names
+from hullbox.guest.agent.identity import with_own_names
 from hullbox.guest.protocol import HEADER, Kind, ProtocolError, RefusedError
 
 ACCOUNT = Account("user", 1000, 1000, "/home/user")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.waiting import wait_until
 
 

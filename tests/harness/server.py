@@ -18,8 +18,8 @@ from e2b import Sandbox
 
 from hullbox.config.layout import Layout
 from hullbox.host import files
-from hullbox.worker.cgroups import Cgroups
-from hullbox.worker.vacating import vacate
+from hullbox.worker.cleanup import vacate
+from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness import contract
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 

@@ -9,7 +9,7 @@ from hullbox.config.settings import load_settings
 from hullbox.domain.machine import INTERPRETER_DISK
 from hullbox.host import checksums, files, programs
 from hullbox.images.catalog import Catalog
-from hullbox.worker.storage import Storage
+from hullbox.worker.storage.filesystem import Storage
 from tests.harness.server import Server
 from tests.harness.waiting import wait_until
 from tests.interpreter.cells import create, executed, pip_install_as_user, printed, shell

@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from hullbox.domain.team import Team
-from hullbox.store.postgres import Postgres
-from hullbox.store.sqlite import Sqlite
+from hullbox.store.backends.postgres import Postgres
+from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.teams import TeamStore
 from tests.harness.records import NOW
 

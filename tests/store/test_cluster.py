@@ -11,12 +11,12 @@ from hullbox.domain.egress import RateLimit
 from hullbox.domain.errors import BusyError, NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.domain.team import Team
 from hullbox.engine.cluster.engine import enlisted
-from hullbox.engine.peers import Topic
+from hullbox.engine.coordinator import Topic
+from hullbox.store.cluster.database import SharedDatabase
+from hullbox.store.cluster.rate_limits import WindowStore
 from hullbox.store.cluster.replicas import ReplicaStore
-from hullbox.store.cluster.saved import SavedStore
-from hullbox.store.cluster.shared import SharedDatabase
-from hullbox.store.cluster.spares import SpareStore
-from hullbox.store.cluster.windows import WindowStore
+from hullbox.store.cluster.snapshots import SavedStore
+from hullbox.store.cluster.warm_vms import SpareStore
 from hullbox.store.cluster.workers import WorkerStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore

@@ -7,10 +7,10 @@ from sqlalchemy import create_engine
 
 from hullbox.domain.errors import HostError
 from hullbox.domain.template import Context, Reference
-from hullbox.store import migrating
+from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.database import SCHEMA
+from hullbox.store.migrations import runner
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.store.sqlite import Sqlite
 from hullbox.store.templates import TemplateStore
 
 
@@ -26,7 +26,7 @@ def migrate(path):
 
 
 def test_the_schema_is_that_of_the_last_migration():
-    assert migrating.revisions()[0] == SCHEMA
+    assert runner.revisions()[0] == SCHEMA
 
 
 def test_a_database_from_a_newer_release_is_refused(tmp_path):
@@ -46,7 +46,7 @@ def test_a_damaged_database_is_refused_and_kept(tmp_path):
 
 def test_snapshots_become_builds_of_their_templates(tmp_path):
     with (engine := create_engine(f"sqlite:///{(path := tmp_path / 'db')}")).begin() as connection:
-        migrating.upgrade(connection, "0004")
+        runner.upgrade(connection, "0004")
     engine.dispose()
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("INSERT INTO teams VALUES ('t', 'default', '2026-01-01 00:00:00')")
@@ -72,7 +72,7 @@ def test_snapshots_become_builds_of_their_templates(tmp_path):
 
 def old_database(path):
     with (engine := create_engine(f"sqlite:///{path}")).begin() as connection:
-        migrating.upgrade(connection, "0002")
+        runner.upgrade(connection, "0002")
     engine.dispose()
     with closing(sqlite3.connect(path)) as database, database:
         database.executescript("""

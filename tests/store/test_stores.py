@@ -15,7 +15,7 @@ from hullbox.domain.storage import Kind
 from hullbox.domain.team import Usage
 from hullbox.domain.template import Build, BuildStatus, Context, Layer, LogLine, LogQuery, Page
 from hullbox.domain.volume import Volume
-from hullbox.engine.audit import change_record
+from hullbox.engine.egress.audit import change_record
 from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
 from hullbox.store.inventory import InventoryStore

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from e2b import Template, wait_for_file
 
-from hullbox.engine.building.journal import MAX_OUTPUT_LINES
+from hullbox.engine.builds.log import MAX_OUTPUT_LINES
 from tests.harness.building import RawBuild, build, from_base
 from tests.harness.images import Link, tar_of
 from tests.harness.leftovers import assert_settles

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from e2b import Template, TimeoutException
 
-from hullbox.guest import packages
+from hullbox.guest.builds import packages
 from hullbox.host import programs
 from hullbox.images import debian
 from tests.harness.building import build, from_base, mirror_debian

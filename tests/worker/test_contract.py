@@ -9,20 +9,20 @@ from unittest import mock
 import psutil
 import pytest
 
-from hullbox.agent.client import Agent
-from hullbox.agent.connection import AgentError, Dialer
-from hullbox.agent.processes import Command, Ended, Output
+from hullbox.agent_client.client import Agent
+from hullbox.agent_client.connection import AgentError, Dialer
+from hullbox.agent_client.processes import Command, Ended, Output
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import BASE_DISK, Identity, Machine, Size
 from hullbox.host import files
-from hullbox.worker import console
-from hullbox.worker.cgroups import Cgroups
 from hullbox.worker.daemon import assemble
-from hullbox.worker.network import FIRST_VM_UID
-from hullbox.worker.storage import Storage
-from hullbox.worker.templates import TemplateSnapshots
+from hullbox.worker.snapshots.built_in import TemplateSnapshots
+from hullbox.worker.storage.filesystem import Storage
+from hullbox.worker.vm import console
+from hullbox.worker.vm.cgroups import Cgroups
+from hullbox.worker.vm.network import FIRST_VM_UID
 from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.lab

@@ -7,7 +7,7 @@ import pytest
 from e2b import RateLimitException, Sandbox, SandboxException
 
 from hullbox.host import files, programs
-from hullbox.worker.storage import Storage
+from hullbox.worker.storage.filesystem import Storage
 from tests.harness.leftovers import assert_settles
 from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.server import Server, hullbox, purge

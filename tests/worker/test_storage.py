@@ -5,7 +5,7 @@ import pytest
 from hullbox.config.layout import Layout
 from hullbox.domain.errors import HostError
 from hullbox.host import files, programs
-from hullbox.worker.storage import Storage
+from hullbox.worker.storage.filesystem import Storage
 
 
 @pytest.fixture

@@ -8,13 +8,24 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from hullbox.api import audit, commands, credentials, events, files, installation, network, sandboxes, teams, templates
 from hullbox.api.errors import http_error
 from hullbox.api.openapi import document
 from hullbox.api.operations import Access, Call, Operation, key_of
+from hullbox.api.routes import (
+    audit,
+    commands,
+    credentials,
+    events,
+    files,
+    installation,
+    network,
+    sandboxes,
+    teams,
+    templates,
+)
 from hullbox.domain.errors import ForbiddenError, InvalidError
 from hullbox.engine.engine import Engine
-from hullbox.web import requests
+from hullbox.web import request_tracking
 from hullbox.web.bodies import read_json, read_query
 
 GROUPS = [
@@ -36,13 +47,13 @@ class ApiApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = self  # Makes the router raise its 404 and 405, instead of sending plain text.
-        await requests.answering_errors(self._router, http_error, scope, receive, send)
+        await request_tracking.answering_errors(self._router, http_error, scope, receive, send)
 
     async def _serve(self, by_method: dict[str, Operation], scope: Scope, receive: Receive, send: Send) -> None:
         operation = by_method["GET" if scope["method"] == "HEAD" else scope["method"]]
         request, teams = Request(scope, receive), self._engine.teams
         key = await teams.identify(key_of(request))
-        requests.note_caller(key, request.path_params.get("id", ""))
+        request_tracking.note_caller(key, request.path_params.get("id", ""))
         if operation.access == Access.ADMIN and not key.is_admin:
             raise ForbiddenError("Only an admin key may do this. `hullbox env` on the server prints the first one.")
         caller = await teams.caller(key, request.headers.get("hullbox-team"))

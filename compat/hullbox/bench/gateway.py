@@ -25,16 +25,16 @@ from hullbox.bench.results import Effort, Measure
 from hullbox.bench.target import Target, helper
 from hullbox.config.settings import Settings
 from hullbox.domain.egress import Grant, NetworkPolicy
-from hullbox.gateway.checkpoint import Checkpoint, Commons
-from hullbox.gateway.leaves import Leaves
-from hullbox.gateway.ledger import Ledger
-from hullbox.gateway.link import Link
-from hullbox.gateway.outside import Outside
-from hullbox.gateway.policy import OperatorRules
+from hullbox.gateway.listeners import Link
+from hullbox.gateway.policy.enforcer import Checkpoint, Commons
+from hullbox.gateway.policy.rules import OperatorRules
+from hullbox.gateway.proxy.leaf_certificates import Leaves
+from hullbox.gateway.proxy.upstream import Outside
+from hullbox.gateway.state import Ledger
 from hullbox.guest.protocol import HOST_ADDRESS
 from hullbox.host import certificates, linux, programs
 from hullbox.host.files import MIB
-from hullbox.worker.network import TAP_NAME, Namespace
+from hullbox.worker.vm.network import TAP_NAME, Namespace
 
 _NAME, _ADDRESS = "bench.test", "198.51.100.10"
 _PORTS = {"passthrough": (9000, 9001), "tls": (443, 9443)}

@@ -25,10 +25,10 @@ from hullbox.domain.lifecycle import Cause, Rest, State
 from hullbox.domain.sandbox import new_sandbox_id
 from hullbox.host import files, programs
 from hullbox.host.linux import proc_field
+from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.store.sqlite import Sqlite
-from hullbox.worker.storage import Storage
-from hullbox.worker.vacating import vacate
+from hullbox.worker.cleanup import vacate
+from hullbox.worker.storage.filesystem import Storage
 
 _PREFIX, _MARKER = "hullbox-bench-", "made-by-hullbox-bench"
 _INHERITED = (

@@ -21,17 +21,21 @@ _yes_option = click.option("--yes", "-y", is_flag=True, help="Install missing ho
 
 
 _ELSEWHERE = {
-    **{name: f"sandboxes:{name}" for name in ("ps", "logs", "pause", "suspend", "wake", "fork", "snapshot", "rm")},
-    **{name: f"{name}:{name}" for name in ("audit", "bench", "credentials", "images", "migrate", "teams", "templates")},
-    "run": "executing:run",
-    "exec": "executing:execute",
-    "shell": "executing:shell",
-    "cp": "copying:cp",
-    "keys": "teams:keys",
-    "cluster": "cluster:cluster",
-    "workers": "cluster:workers",
-    "df": "storage:df",
-    "prune": "storage:prune",
+    **{
+        name: f"remote.sandboxes:{name}"
+        for name in ("ps", "logs", "pause", "suspend", "wake", "fork", "snapshot", "rm")
+    },
+    **{name: f"remote.{name}:{name}" for name in ("audit", "bench", "credentials", "migrate", "teams", "templates")},
+    "images": "local.images:images",
+    "run": "remote.execute:run",
+    "exec": "remote.execute:execute",
+    "shell": "remote.execute:shell",
+    "cp": "remote.cp:cp",
+    "keys": "remote.teams:keys",
+    "cluster": "local.cluster:cluster",
+    "workers": "local.cluster:workers",
+    "df": "remote.storage:df",
+    "prune": "remote.storage:prune",
 }
 
 
@@ -71,7 +75,7 @@ def hullbox() -> None:
 )
 def setup(yes: bool, download_only: bool, templates: tuple[str, ...], **flags: Any) -> None:
     """Install host packages, and build the guest's kernel and disks."""
-    from hullbox.cli.setup import set_up_command
+    from hullbox.cli.local.setup import set_up_command
 
     set_up_command(load_settings(**flags), yes=yes, download_only=download_only, templates=templates)
 
@@ -88,10 +92,10 @@ def serve(yes: bool, print_env: bool, accept_loss: bool, **flags: Any) -> None:
     """Run the server, doing set-up first if needed."""
     if (settings := load_settings(**flags)).role == "api":
         quieten_grpc()
-        from hullbox.cli.replica import replica_command
+        from hullbox.server.replica import replica_command
 
         return replica_command(settings, print_env=print_env, accept_loss=accept_loss)
-    from hullbox.cli.serve import serve_command
+    from hullbox.server.standalone import serve_command
 
     return serve_command(settings, yes=yes, print_env=print_env, accept_loss=accept_loss)
 
@@ -103,7 +107,7 @@ def serve(yes: bool, print_env: bool, accept_loss: bool, **flags: Any) -> None:
 def worker(yes: bool, **flags: Any) -> None:
     """Run sandboxes for a cluster. When it is told to stop, it first hands them to other workers."""
     quieten_grpc()
-    from hullbox.cli.worker import worker_command
+    from hullbox.server.cluster_worker import worker_command
 
     worker_command(load_settings(**flags), yes=yes)
 
@@ -115,7 +119,7 @@ def env(**flags: Any) -> None:
 
     Use it as: eval "$(hullbox env)"
     """
-    from hullbox.cli.env import export_lines, local_exports
+    from hullbox.cli.local.env import export_lines, local_exports
     from hullbox.config.endpoint import Endpoint
 
     if any(flags.values()) or not os.environ.get("HULLBOX_URL"):
@@ -130,7 +134,7 @@ def env(**flags: Any) -> None:
 @_vmm_option
 def doctor(**flags: Any) -> None:
     """Check this host, and print the fix for each finding."""
-    from hullbox.cli.doctor import doctor_command
+    from hullbox.cli.local.doctor import doctor_command
 
     sys.exit(0 if doctor_command(load_settings(**flags)) else 1)
 
@@ -140,7 +144,7 @@ def doctor(**flags: Any) -> None:
 @click.option("--stop", is_flag=True, help="Then stop the server, before anything can wake.")
 def drain(stop: bool, **flags: Any) -> None:
     """Suspend every sandbox, before planned maintenance."""
-    from hullbox.cli.drain import drain_command
+    from hullbox.cli.local.drain import drain_command
 
     drain_command(load_settings(**flags), flags["config"], stop=stop)
 
@@ -150,7 +154,7 @@ def drain(stop: bool, **flags: Any) -> None:
 @click.argument("archive", type=click.Path(path_type=Path, dir_okay=False, readable=False))
 def backup(archive: Path, **flags: Any) -> None:
     """Write a stopped installation, keys included, to a new file."""
-    from hullbox.cli.backup import backup_command
+    from hullbox.cli.local.backup import backup_command
 
     backup_command(load_settings(**flags), archive)
 
@@ -160,7 +164,7 @@ def backup(archive: Path, **flags: Any) -> None:
 @click.argument("archive", type=click.Path(path_type=Path, exists=True, dir_okay=False, readable=False))
 def restore(archive: Path, **flags: Any) -> None:
     """Unpack a backup into a new or empty data directory."""
-    from hullbox.cli.backup import restore_command
+    from hullbox.cli.local.backup import restore_command
 
     restore_command(load_settings(**flags), archive)
 
@@ -172,7 +176,7 @@ def restore(archive: Path, **flags: Any) -> None:
 @yes_option
 def uninstall(data_only: bool, dry_run: bool, yes: bool, **flags: Any) -> None:
     """Remove everything that Hullbox has put on this host, sandboxes and data included."""
-    from hullbox.cli.uninstall import uninstall_command
+    from hullbox.cli.local.uninstall import uninstall_command
 
     uninstall_command(load_settings(**flags), data_only=data_only, dry_run=dry_run, yes=yes)
 

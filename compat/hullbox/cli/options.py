@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from hullbox.cli.env import endpoint_of, key_of
+from hullbox.cli.local.env import endpoint_of, key_of
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError
 

@@ -12,9 +12,9 @@ from hullbox.e2b import errors
 from hullbox.e2b.dispatch import ENVD_PORT, ToEnvd, ToPort, ToRest, dispatch
 from hullbox.e2b.envd.app import Envd
 from hullbox.e2b.ports import Ports
-from hullbox.e2b.rest import Rest
+from hullbox.e2b.rest.router import Rest
 from hullbox.engine.engine import Engine
-from hullbox.web import requests
+from hullbox.web import request_tracking
 
 _TARGET = "hullbox.target"
 
@@ -46,7 +46,7 @@ class E2bApp:
             case ToEnvd():
                 await self._envd_with_cors(scope, receive, send)
             case ToPort():
-                requests.note(route=requests.PORT_ROUTE)
+                request_tracking.note(route=request_tracking.PORT_ROUTE)
                 await _answering_errors(partial(self._ports, target), target, scope, receive, send)
 
     async def _serve_envd(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,4 +59,4 @@ async def _answering_errors(app: ASGIApp, port: ToPort | None, scope: Scope, rec
     def answer(error: Exception) -> ASGIApp:
         return errors.sandbox_error(error, port, Headers(scope=scope)) if port else errors.http_error(error)
 
-    await requests.answering_errors(app, answer, scope, receive, send)
+    await request_tracking.answering_errors(app, answer, scope, receive, send)

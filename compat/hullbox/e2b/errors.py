@@ -13,8 +13,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from hullbox.agent.connection import AgentError
-from hullbox.agent.ports import PortClosedError
+from hullbox.agent_client.connection import AgentError
+from hullbox.agent_client.ports import PortClosedError
 from hullbox.domain import errors
 from hullbox.e2b.dispatch import RPC_PREFIXES, ToPort
 from hullbox.guest.protocol import Code, RefusedError

@@ -5,7 +5,7 @@ import hmac
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
-from hullbox.agent import ports
+from hullbox.agent_client import ports
 from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.sandbox import Ingress
 from hullbox.e2b.dispatch import ToPort

@@ -13,7 +13,7 @@ from hullbox.client.remote import RefusalError, Remote, part
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import BuildError, InvalidError
 from hullbox.domain.template import Reference
-from hullbox.guest.docker_sources import Match
+from hullbox.guest.dockerfile.sources import Match
 from hullbox.migrate import dockerfile
 from hullbox.migrate.context import Context
 from hullbox.migrate.docker_context import DockerContext

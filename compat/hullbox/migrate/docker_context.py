@@ -15,7 +15,7 @@ from hullbox.domain.dockerfile.evaluation import StageEvaluator, StageState
 from hullbox.domain.dockerfile.expansion import UNKNOWN
 from hullbox.domain.dockerfile.parsing import Dockerfile, located
 from hullbox.domain.errors import InvalidError
-from hullbox.guest.docker_sources import Match, SourceTree
+from hullbox.guest.dockerfile.sources import Match, SourceTree
 from hullbox.migrate.projects import read_text
 
 

@@ -8,7 +8,7 @@ import h11
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from hullbox.agent.connection import Reader
+from hullbox.agent_client.connection import Reader
 from hullbox.domain.errors import HullboxError
 from hullbox.web.server import MAX_HEADER_BYTES
 from hullbox.web.upgrades import Upgrade, tokens, upgrade_of

@@ -19,9 +19,9 @@ from hypercorn.config import Config
 from hypercorn.typing import ASGIFramework
 from starlette.types import ASGIApp
 
-from hullbox.domain.tasks import readable
+from hullbox.tasks.background import readable
 from hullbox.web import upgrades
-from hullbox.web.draining import Draining
+from hullbox.web.unread_body import Draining
 
 log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 16_384

@@ -6,35 +6,33 @@ from typing import Literal
 
 from hullbox.config.layout import Layout
 from hullbox.domain.sandbox import Sandbox
-from hullbox.engine.alarm import Alarm
-from hullbox.engine.audit import Audit
-from hullbox.engine.building.builder import Workshop
-from hullbox.engine.building.builds import Builds
-from hullbox.engine.building.rewarming import Rewarming
-from hullbox.engine.building.site import Sites
-from hullbox.engine.building.uploads import Uploads
-from hullbox.engine.controllers import Controllers
-from hullbox.engine.creating import Creator
-from hullbox.engine.credentials import Credentials
-from hullbox.engine.drain import Drained
-from hullbox.engine.egress import Egress
+from hullbox.engine.builds.runner import Workshop
+from hullbox.engine.builds.sandboxes import Sites
+from hullbox.engine.builds.service import Builds
+from hullbox.engine.builds.snapshot_refresher import Rewarming
+from hullbox.engine.builds.uploads import Uploads
+from hullbox.engine.coordinator import Topic
+from hullbox.engine.dependencies import Ground
+from hullbox.engine.disk_usage import Housekeeping
+from hullbox.engine.egress.audit import Audit
+from hullbox.engine.egress.credentials import Credentials
+from hullbox.engine.egress.keyring import Keyring
+from hullbox.engine.egress.service import Egress
 from hullbox.engine.events import Events
-from hullbox.engine.ground import Ground
-from hullbox.engine.housekeeping import Housekeeping
-from hullbox.engine.keyring import Keyring
-from hullbox.engine.lifecycle import ExtraEnv, Lifecycle
-from hullbox.engine.nodes import Chore
-from hullbox.engine.peers import Topic
-from hullbox.engine.pools import Pools
-from hullbox.engine.reconciling import Reconciler
-from hullbox.engine.sandboxes import Sandboxes
-from hullbox.engine.saved import SavedVms
-from hullbox.engine.snapshots import Snapshots
+from hullbox.engine.pools.service import Pools
+from hullbox.engine.sandboxes.create import Creator
+from hullbox.engine.sandboxes.drain import Drained
+from hullbox.engine.sandboxes.lifecycle import ExtraEnv, Lifecycle
+from hullbox.engine.sandboxes.reconcile import Reconciler
+from hullbox.engine.sandboxes.service import Sandboxes
+from hullbox.engine.sandboxes.timers import Expiry, Idleness
+from hullbox.engine.snapshots.service import SavedVms
+from hullbox.engine.snapshots.user_snapshots import Snapshots
 from hullbox.engine.teams import Teams
-from hullbox.engine.templates import Templates
-from hullbox.engine.tending import Chores
-from hullbox.engine.timers import Expiry, Idleness
-from hullbox.engine.volumes import Volumes
+from hullbox.engine.templates.service import Templates
+from hullbox.engine.volumes.service import Volumes
+from hullbox.engine.workers.directory import Chore
+from hullbox.engine.workers.monitor import Chores
 from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
 from hullbox.store.credentials import CredentialStore
@@ -43,6 +41,8 @@ from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 from hullbox.store.volumes import VolumeStore
+from hullbox.tasks.controllers import Controllers
+from hullbox.tasks.timer import Alarm
 
 _KEEP_ENDED = timedelta(days=7)
 PURGE_INTERVAL_SECONDS = 3600

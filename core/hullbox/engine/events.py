@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.sandbox import TeamEvent
-from hullbox.engine.peers import Peers, Topic
+from hullbox.engine.coordinator import Peers, Topic
 from hullbox.store.sandboxes import SandboxStore
 
 _BATCH = 200

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, UnauthenticatedError
 from hullbox.domain.keys import API_KEY, hash_api_key, hint_of, new_api_key
 from hullbox.domain.team import Key, Quota, Team, Usage
-from hullbox.engine.peers import Peers, Topic
+from hullbox.engine.coordinator import Peers, Topic
 from hullbox.store.teams import TeamStore
 
 FIRST_TEAM = "default"

@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hullbox.domain.egress import AuditRecord, Grant, RateLimit, Secret
-from hullbox.gateway.allowance import Allowance
-from hullbox.gateway.ledger import Ledger, LedgerError
+from hullbox.gateway.state import Ledger, LedgerError
+from hullbox.gateway.token_bucket import Allowance
 
 log = logging.getLogger(__name__)
 Details = Mapping[str, str | int | None]

@@ -16,20 +16,20 @@ from hullbox.config.settings import Settings
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import Grant
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
-from hullbox.domain.locks import KeyedLocks
-from hullbox.domain.tasks import Tasks
-from hullbox.gateway.checkpoint import Checkpoint, Commons
-from hullbox.gateway.leaves import Leaves
-from hullbox.gateway.ledger import Ledger
-from hullbox.gateway.link import Link
-from hullbox.gateway.outside import Outside
-from hullbox.gateway.policy import OperatorRules
+from hullbox.gateway.listeners import Link
+from hullbox.gateway.policy.enforcer import Checkpoint, Commons
+from hullbox.gateway.policy.rules import OperatorRules
+from hullbox.gateway.proxy.leaf_certificates import Leaves
+from hullbox.gateway.proxy.upstream import Outside
+from hullbox.gateway.state import Ledger
 from hullbox.host.files import MIB
 from hullbox.rpc import wire
 from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 from hullbox.rpc.handoff import HandoffClient
+from hullbox.tasks.background import Tasks
+from hullbox.tasks.locks import KeyedLocks
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _GRANT = TypeAdapter(Grant)

@@ -5,10 +5,11 @@ import ctypes
 import os
 import resource
 
-from hullbox.guest import cgroups, kernel, libc, network, protocol, system_files
-from hullbox.guest.identity import set_host_name
-from hullbox.guest.server import Agent
-from hullbox.guest.systemd import Systemd
+from hullbox.guest import libc, protocol
+from hullbox.guest.agent.identity import set_host_name
+from hullbox.guest.agent.server import Agent
+from hullbox.guest.boot import cgroups, kernel, network, system_files
+from hullbox.guest.boot.systemd import Systemd
 
 _RESOLVER_FILE = "/etc/resolv.conf"
 _SET_NAME = 15

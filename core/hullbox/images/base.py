@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from hullbox.guest import system_files
+from hullbox.guest.boot import system_files
 from hullbox.host import checksums
 from hullbox.host.files import GIB
 from hullbox.images import debian

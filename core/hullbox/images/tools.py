@@ -28,7 +28,7 @@ PATH={DEFAULT_PATH} exec runc "$@"
 """
 _SCRIPTS = {
     "init": _LAUNCHER % "guest.init",
-    "step": _LAUNCHER % "guest.steps",
+    "step": _LAUNCHER % "guest.builds.steps",
     "interpreter": _LAUNCHER % "interpreter.server",
     "containers/prepare": _LAUNCHER % "guest.containers",
     "containers/runc": _RUNC,
@@ -45,12 +45,13 @@ _SCRIPTS = {
 
 def _contents() -> dict[str, str]:
     """Our own files, by their place on the drive."""
-    return _SCRIPTS | {
-        f"agent/hullbox/{package}/{source.name}": source.read_text()
-        for package in ("guest", "interpreter")
-        for source in sorted(Path(str(package_files(f"hullbox.{package}"))).iterdir())
-        if source.suffix in (".py", ".js", ".bash")
-    }
+    contents = dict(_SCRIPTS)
+    for package in ("guest", "interpreter"):
+        folder = Path(str(package_files(f"hullbox.{package}")))
+        for source in sorted(folder.rglob("*")):
+            if source.suffix in (".py", ".js", ".bash"):
+                contents[f"agent/hullbox/{package}/{source.relative_to(folder)}"] = source.read_text()
+    return contents
 
 
 def key() -> str:

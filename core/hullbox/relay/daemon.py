@@ -11,15 +11,15 @@ from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
 from hullbox.host.lease import LeaseFile
-from hullbox.relay.node import Node
-from hullbox.relay.renewing import Renewing
+from hullbox.relay.kubernetes import Node
+from hullbox.relay.lease import Renewing
 from hullbox.relay.service import Door, Passing, RelayService
-from hullbox.rpc import mutual, wire
-from hullbox.rpc.client import WorkerClient
+from hullbox.rpc import mutual_tls, wire
 from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.gateway import GatewayClient
 from hullbox.rpc.generated import cluster_pb2_grpc
 from hullbox.rpc.handoff import HandoffClient
+from hullbox.rpc.worker import WorkerClient
 
 log = logging.getLogger(__name__)
 _AUDIT_SECONDS = 10
@@ -27,14 +27,14 @@ _AUDIT_SECONDS = 10
 
 @asynccontextmanager
 async def running(
-    settings: Settings, papers: mutual.Papers, number: int, lease: LeaseFile, node: Node | None
+    settings: Settings, papers: mutual_tls.Papers, number: int, lease: LeaseFile, node: Node | None
 ) -> AsyncIterator[Renewing]:
     assert settings.api_address
     layout, door = Layout(settings.data_dir), Door(number, lease)
     async with AsyncExitStack() as undo:
         to_worker = await undo.enter_async_context(wire.local_channel(layout.worker_socket))
         to_gateway = await undo.enter_async_context(wire.local_channel(layout.gateway_socket))
-        to_api = await undo.enter_async_context(papers.channel(settings.api_address, mutual.API))
+        to_api = await undo.enter_async_context(papers.channel(settings.api_address, mutual_tls.API))
         handoff = undo.enter_context(closing(HandoffClient(layout.handoff_socket)))
         worker, cluster = WorkerClient(to_worker), ClusterClient(to_api)
 

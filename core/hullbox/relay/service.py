@@ -8,10 +8,10 @@ from typing import Any
 
 import grpc
 
-from hullbox.agent.connection import Connection, Dialer, NotListeningError
+from hullbox.agent_client.connection import Connection, Dialer, NotListeningError
 from hullbox.domain.errors import HullboxError
 from hullbox.host.lease import LeaseFile
-from hullbox.rpc import mutual, wire
+from hullbox.rpc import mutual_tls, wire
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.rpc.generated import cluster_pb2_grpc
 from hullbox.rpc.handoff import HandoffClient
@@ -29,8 +29,8 @@ class Door:
         self._lease = lease
 
     async def admit(self, context: Context) -> None:
-        await mutual.require_role(context, mutual.API)
-        named = [value for name, value in context.invocation_metadata() or () if name == mutual.LEASE_HEADER]
+        await mutual_tls.require_role(context, mutual_tls.API)
+        named = [value for name, value in context.invocation_metadata() or () if name == mutual_tls.LEASE_HEADER]
         if named != [str(self._number)] or not self._lease.is_held:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "This worker does not hold that lease")
 

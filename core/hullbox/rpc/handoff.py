@@ -11,7 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
-from hullbox.domain.tasks import readable
+from hullbox.tasks.background import readable
 
 _MAX_PACKET_BYTES = 256
 _MAX_SOCKETS = 8

@@ -45,10 +45,10 @@ def upgrade(connection: Connection, before_changing: Callable[[str], None]) -> N
     if (found := revision_of(connection)) == SCHEMA:
         return
     # Alembic takes long to import, and few starts need it.
-    from hullbox.store import migrating
+    from hullbox.store.migrations import runner
 
     if found:
-        if found not in migrating.revisions():
+        if found not in runner.revisions():
             raise HostError(f"The database has the schema {found}, from a newer Hullbox. Upgrade Hullbox to open it.")
         before_changing(found)
-    migrating.upgrade(connection, SCHEMA)
+    runner.upgrade(connection, SCHEMA)

@@ -15,7 +15,7 @@ import sys
 from contextlib import suppress
 
 from hullbox.guest import protocol
-from hullbox.guest.link import Link
+from hullbox.guest.connection import Link
 from hullbox.guest.protocol import Kind, Message, ProtocolError
 from hullbox.host import linux
 from hullbox.volumes.fuse import Filesystem

@@ -10,7 +10,7 @@ from hullbox.domain.errors import NoCapacityError
 from hullbox.domain.machine import Size
 from hullbox.host.files import MIB
 from hullbox.rpc.generated.worker_pb2 import StatusReply
-from hullbox.worker.storage import Storage
+from hullbox.worker.storage.filesystem import Storage
 
 
 def host_memory_mib() -> int:

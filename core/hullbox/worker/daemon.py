@@ -17,16 +17,16 @@ from hullbox.host.kvm import choose_vmm
 from hullbox.images.catalog import Catalog
 from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import worker_pb2_grpc
-from hullbox.worker.cgroups import Cgroups
-from hullbox.worker.disks import Disks
-from hullbox.worker.exports import Exports
-from hullbox.worker.fleet import Fleet
-from hullbox.worker.hypervisor import BootFiles, Hypervisor
-from hullbox.worker.inventory import Inventory
 from hullbox.worker.oci.loading import Images
+from hullbox.worker.sandboxes.manager import Fleet
 from hullbox.worker.service import WorkerService
-from hullbox.worker.storage import Storage
-from hullbox.worker.templates import TemplateSnapshots
+from hullbox.worker.snapshots.built_in import TemplateSnapshots
+from hullbox.worker.snapshots.transfer import Exports
+from hullbox.worker.storage.built_in_disks import Disks
+from hullbox.worker.storage.filesystem import Storage
+from hullbox.worker.storage.inventory import Inventory
+from hullbox.worker.vm.cgroups import Cgroups
+from hullbox.worker.vm.manager import BootFiles, Hypervisor
 from hullbox.worker.vmm.driver import Driver
 from hullbox.worker.vmm.firecracker import Firecracker
 from hullbox.worker.vmm.qemu import Qemu

@@ -16,12 +16,12 @@ from hullbox.domain.storage import Kind
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
-from hullbox.worker.failures import explained
-from hullbox.worker.fences import Fences
-from hullbox.worker.fleet import Fleet
-from hullbox.worker.inventory import Inventory
+from hullbox.worker.errors import explained
 from hullbox.worker.oci.loading import Images
-from hullbox.worker.templates import TemplateSnapshots
+from hullbox.worker.sandboxes.fencing import Fences
+from hullbox.worker.sandboxes.manager import Fleet
+from hullbox.worker.snapshots.built_in import TemplateSnapshots
+from hullbox.worker.storage.inventory import Inventory
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _Order = pb.StartRequest | pb.SandboxRequest | pb.SuspendRequest | pb.WakeRequest | pb.SnapshotRequest

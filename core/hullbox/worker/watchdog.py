@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hullbox.host.lease import LeaseFile
-from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.vm.cgroups import Cgroups
 
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 0.2

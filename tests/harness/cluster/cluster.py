@@ -13,7 +13,7 @@ import asyncpg
 import yaml
 
 from hullbox.config.layout import Layout
-from hullbox.worker.cgroups import Cgroups
+from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.cluster.network import HUB, Balancer, PodNetwork
 from tests.harness.cluster.pod import Pod
 from tests.harness.cluster.services import Kubernetes, S3Server

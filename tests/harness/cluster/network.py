@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from hullbox.host import programs
-from hullbox.worker.network import Namespace
+from hullbox.worker.vm.network import Namespace
 from tests.harness.sealed import web, world
 
 HUB = "10.77.0.1"

@@ -98,7 +98,7 @@ class Pod:
     def child(self, role):
         for process in self.processes():
             with suppress(psutil.Error):
-                if process.cmdline()[-2:] == ["hullbox.cli.child", role]:
+                if process.cmdline()[-2:] == ["hullbox.server.child", role]:
                     return process
         return None
 

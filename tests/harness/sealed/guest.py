@@ -12,7 +12,7 @@ import h2.events
 
 from hullbox.guest.protocol import GUEST_ADDRESS, HOST_ADDRESS
 from hullbox.host import certificates
-from hullbox.worker.network import Namespace
+from hullbox.worker.vm.network import Namespace
 from tests.harness.waiting import PATIENCE_SECONDS
 from tests.harness.work import sh
 

@@ -13,7 +13,7 @@ import h2.exceptions
 import h11
 
 from hullbox.host import certificates, linux, programs
-from hullbox.worker.network import Namespace
+from hullbox.worker.vm.network import Namespace
 from tests.harness.sealed import web
 
 HOST, DNS, OTHER_DNS, PROXY = "198.51.100.1", "198.51.100.53", "198.51.100.54", "198.51.100.80"

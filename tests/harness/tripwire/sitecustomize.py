@@ -11,17 +11,27 @@ from pkgutil import resolve_name
 
 STEPS = {
     "front": """
-        hullbox.store.sqlite:Sqlite.writing
-        hullbox.rpc.client:WorkerClient.start hullbox.rpc.client:WorkerClient.stop
-        hullbox.rpc.client:WorkerClient.suspend hullbox.rpc.client:WorkerClient.wake
-        hullbox.rpc.client:WorkerClient.snapshot hullbox.rpc.client:WorkerClient.delete_snapshot
+        hullbox.store.backends.sqlite:Sqlite.writing
+        hullbox.rpc.worker:WorkerClient.start
+        hullbox.rpc.worker:WorkerClient.stop
+        hullbox.rpc.worker:WorkerClient.suspend
+        hullbox.rpc.worker:WorkerClient.wake
+        hullbox.rpc.worker:WorkerClient.snapshot
+        hullbox.rpc.worker:WorkerClient.delete_snapshot
     """,
     "worker": """
-        hullbox.worker.cell:Cell.__init__ hullbox.worker.cell:Cell.launch hullbox.worker.cell:Cell.stop
-        hullbox.worker.hypervisor:Hypervisor.pause hullbox.worker.hypervisor:Hypervisor.resume
-        hullbox.worker.hypervisor:Hypervisor.restore hullbox.worker.hypervisor:Hypervisor.make_durable
-        hullbox.worker.vmm.qemu:Qemu.save hullbox.worker.vmm.firecracker:Firecracker.save
-        hullbox.agent.client:Agent.identify hullbox.host.files:publish hullbox.worker.shelf:Shelf.remove
+        hullbox.worker.vm.resources:Cell.__init__
+        hullbox.worker.vm.resources:Cell.launch
+        hullbox.worker.vm.resources:Cell.stop
+        hullbox.worker.vm.manager:Hypervisor.pause
+        hullbox.worker.vm.manager:Hypervisor.resume
+        hullbox.worker.vm.manager:Hypervisor.restore
+        hullbox.worker.vm.manager:Hypervisor.make_durable
+        hullbox.worker.vmm.qemu:Qemu.save
+        hullbox.worker.vmm.firecracker:Firecracker.save
+        hullbox.agent_client.client:Agent.identify
+        hullbox.host.files:publish
+        hullbox.worker.snapshots.local_store:Shelf.remove
     """,
 }
 
@@ -67,6 +77,6 @@ def install(names):
         setattr(owner, attribute, tripped(path, getattr(owner, attribute)))
 
 
-if "hullbox.cli.child" in sys.orig_argv:
+if "hullbox.server.child" in sys.orig_argv:
     os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="ERROR")
     install(STEPS.get(sys.orig_argv[-1], "").split())

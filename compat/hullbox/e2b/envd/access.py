@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnauthenticatedError
 from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
-from hullbox.engine.sandboxes import Sandboxes
+from hullbox.engine.sandboxes.service import Sandboxes
 
 _WRONG_TOKEN = "X-Access-Token is missing or wrong"
 _WRONG_SIGNATURE = "invalid signature"

@@ -16,7 +16,7 @@ from hullbox.e2b.errors import no_route
 from hullbox.e2b.generated.filesystem_connect import FilesystemASGIApplication
 from hullbox.e2b.generated.process_connect import ProcessASGIApplication
 from hullbox.engine.engine import Engine
-from hullbox.web import requests
+from hullbox.web import request_tracking
 
 # Input for a process travels as base64 in one message.
 MAX_RPC_BYTES = 32 * 1024 * 1024
@@ -46,7 +46,7 @@ class Envd:
 
     async def __call__(self, sandbox_id: str | None, scope: Scope, receive: Receive, send: Send) -> None:
         sandbox, proved = await authorise(self._engine.sandboxes, sandbox_id, Request(scope))
-        requests.note(sandbox_id=sandbox.id)
+        request_tracking.note(sandbox_id=sandbox.id)
         if not proved:
             # Only /health gets here. It may not wake the sandbox, or keep it awake.
             await Response(status_code=204)(scope, receive, send)

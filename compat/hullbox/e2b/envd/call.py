@@ -9,7 +9,7 @@ from typing import Any
 
 from protobuf import Oneof
 
-from hullbox.agent.client import Agent
+from hullbox.agent_client.client import Agent
 from hullbox.domain.errors import InvalidError, UnauthenticatedError
 from hullbox.domain.sandbox import Sandbox
 from hullbox.e2b.errors import rpc_error

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from hullbox.agent.transfer import OpenedFile
+from hullbox.agent_client.transfer import OpenedFile
 from hullbox.e2b.envd import call
 from hullbox.web import ranges
 from hullbox.web.streaming import while_connected

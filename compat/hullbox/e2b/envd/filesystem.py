@@ -8,7 +8,7 @@ from contextlib import aclosing
 
 from protobuf.wkt import Timestamp
 
-from hullbox.agent.filesystem import Changed, Entry, Watch, Watching
+from hullbox.agent_client.filesystem import Changed, Entry, Watch, Watching
 from hullbox.e2b.envd.call import oneof, rpc
 from hullbox.e2b.generated import filesystem_pb as pb
 from hullbox.e2b.generated.filesystem_connect import Filesystem

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 
-from hullbox.agent.processes import (
+from hullbox.agent_client.processes import (
     Command,
     Ended,
     Event,

@@ -6,30 +6,30 @@ from contextlib import asynccontextmanager
 from hullbox.bucket.objects import Bucket
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import ConflictError, UnavailableError
-from hullbox.domain.tasks import Tasks
-from hullbox.engine.archive import Archive
-from hullbox.engine.cluster.nodes import ClusterNodes
-from hullbox.engine.cluster.replica import Replica
-from hullbox.engine.cluster.roster import Roster
+from hullbox.engine.cluster.coordinator import Replica
+from hullbox.engine.cluster.directory import ClusterNodes
+from hullbox.engine.cluster.registry import Roster
 from hullbox.engine.cluster.service import ClusterService
-from hullbox.engine.controllers import Controllers
-from hullbox.engine.drain import Drained
+from hullbox.engine.coordinator import Topic
+from hullbox.engine.dependencies import Ground
 from hullbox.engine.engine import PURGE_INTERVAL_SECONDS, Engine
-from hullbox.engine.ground import Ground
-from hullbox.engine.lifecycle import ExtraEnv
-from hullbox.engine.nodes import Chore
-from hullbox.engine.peers import Topic
-from hullbox.engine.recent import Recent
-from hullbox.rpc import mutual
+from hullbox.engine.sandboxes.cache import Recent
+from hullbox.engine.sandboxes.drain import Drained
+from hullbox.engine.sandboxes.lifecycle import ExtraEnv
+from hullbox.engine.snapshots.remote_storage import Archive
+from hullbox.engine.workers.directory import Chore
+from hullbox.rpc import mutual_tls
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.rpc.generated import cluster_pb2_grpc
+from hullbox.store.cluster.database import SharedDatabase
+from hullbox.store.cluster.rate_limits import WindowStore
 from hullbox.store.cluster.replicas import ReplicaStore
-from hullbox.store.cluster.saved import SavedStore
-from hullbox.store.cluster.shared import SharedDatabase
-from hullbox.store.cluster.spares import SpareStore
-from hullbox.store.cluster.windows import WindowStore
+from hullbox.store.cluster.snapshots import SavedStore
+from hullbox.store.cluster.warm_vms import SpareStore
 from hullbox.store.cluster.workers import WorkerStore
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.tasks.background import Tasks
+from hullbox.tasks.controllers import Controllers
 
 _LOOK_FOR_LOST_SECONDS = 2
 
@@ -54,7 +54,7 @@ class ClusterEngine(Engine):
         settings: Settings,
         database: SharedDatabase,
         replica: Replica,
-        papers: mutual.Papers,
+        papers: mutual_tls.Papers,
         welcome: pb.JoinReply,
         extra_env: ExtraEnv,
     ) -> None:

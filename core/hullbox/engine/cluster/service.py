@@ -8,11 +8,11 @@ import grpc
 
 from hullbox.domain.egress import RateLimit
 from hullbox.domain.errors import HullboxError
-from hullbox.engine.cluster.roster import Roster
-from hullbox.rpc import mutual, wire
+from hullbox.engine.cluster.registry import Roster
+from hullbox.rpc import mutual_tls, wire
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.rpc.generated import cluster_pb2_grpc
-from hullbox.store.cluster.windows import WindowStore
+from hullbox.store.cluster.rate_limits import WindowStore
 from hullbox.store.cluster.workers import Report
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -20,7 +20,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 @asynccontextmanager
 async def _from_worker(context: Context) -> AsyncIterator[None]:
-    await mutual.require_role(context, mutual.WORKER)
+    await mutual_tls.require_role(context, mutual_tls.WORKER)
     try:
         yield
     except HullboxError as error:

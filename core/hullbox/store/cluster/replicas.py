@@ -4,8 +4,8 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 
-from hullbox.store.cluster.shared import NAME_PREFIX, SharedDatabase
-from hullbox.store.postgres import translated
+from hullbox.store.backends.postgres import translated
+from hullbox.store.cluster.database import NAME_PREFIX, SharedDatabase
 
 LEASE_SECONDS = 20
 _CHANNEL = "hullbox"

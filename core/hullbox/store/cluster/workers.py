@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from hullbox.domain.cluster import Need
 from hullbox.domain.errors import NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.domain.storage import WorkerStatus
-from hullbox.store.cluster.shared import SharedDatabase
+from hullbox.store.cluster.database import SharedDatabase
 
 _COUNTED = """(
     SELECT {limit_mib} - coalesce(sum(memory_mib), 0), {limit_vms} - count(*) FROM sandboxes WHERE worker = $1

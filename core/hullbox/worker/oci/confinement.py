@@ -15,9 +15,9 @@ from typing import IO
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError, NoCapacityError, TooLargeError
-from hullbox.domain.tasks import readable
 from hullbox.host import files, programs
-from hullbox.worker.network import Namespace
+from hullbox.tasks.background import readable
+from hullbox.worker.vm.network import Namespace
 
 Say = Callable[[str], Awaitable[None]]
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from typing import IO
 
-from hullbox.agent import scripts
-from hullbox.agent.client import Agent
+from hullbox.agent_client import scripts
+from hullbox.agent_client.client import Agent
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError
 from hullbox.domain.image import ImageConfig, ImageReference

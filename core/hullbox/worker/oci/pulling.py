@@ -1,4 +1,4 @@
-"""Pulls an image. Its only way out is a proxy, `hullbox.gateway.tunnels`, that checks every address."""
+"""Pulls an image. Its only way out is a proxy, `hullbox.gateway.image_pull_proxy`, that checks every address."""
 
 import asyncio
 import base64
@@ -129,7 +129,7 @@ async def _proxy(
         targets = {listener.fileno(): target for listener, target in listeners.items()}
         refusals = undo.enter_context((confinement.folder / "refusals").open("x+", errors="replace"))
         proxy = subprocess.Popen(  # noqa: ASYNC220
-            [sys.executable, "-P", "-m", "hullbox.gateway.tunnels"],
+            [sys.executable, "-P", "-m", "hullbox.gateway.image_pull_proxy"],
             stdin=subprocess.PIPE,
             stdout=refusals,
             pass_fds=list(targets),

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from hullbox.domain.errors import VmError
 from hullbox.domain.machine import Size
-from hullbox.worker.cell import Cell
+from hullbox.worker.vm.resources import Cell
 
 KERNEL = "kernel"
 INITRD = "initrd"

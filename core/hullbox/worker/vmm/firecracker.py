@@ -12,8 +12,8 @@ import h11
 from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import Size
 from hullbox.host import files, programs
-from hullbox.worker import network
-from hullbox.worker.cell import Cell
+from hullbox.worker.vm import network
+from hullbox.worker.vm.resources import Cell
 from hullbox.worker.vmm import driver
 from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import Size
 from hullbox.host import files, programs
-from hullbox.worker import network
-from hullbox.worker.cell import Cell
+from hullbox.worker.vm import network
+from hullbox.worker.vm.resources import Cell
 from hullbox.worker.vmm import driver, private_pages, tsc
 from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS
 

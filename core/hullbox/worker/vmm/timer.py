@@ -6,7 +6,7 @@ for as long as its memory lives, and so in every sandbox of a template. No kerne
 
 import re
 
-from hullbox.agent.client import Agent
+from hullbox.agent_client.client import Agent
 from hullbox.guest.protocol import RefusedError
 
 # QEMU's APIC counts at 1 GHz, which Linux divides by 16 and keeps as ticks for each 2**32 ns.

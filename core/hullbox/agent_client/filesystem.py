@@ -1,0 +1,121 @@
+"""Paths in the guest, and watches on them."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from hullbox.agent_client.connection import Connection, Dialer, Reply, parse
+from hullbox.agent_client.processes import Idle
+from hullbox.agent_client.transfer import GuestPath
+from hullbox.guest.protocol import Change, Code, Kind, RefusedError
+
+MAX_LISTED_ENTRIES = 100_000
+_MAX_LISTED_BYTES = 64 * 1024 * 1024
+_LONG_TIMEOUT_SECONDS = 3600
+
+Mode = Annotated[int, Field(ge=0, le=0xFFFF)]
+
+
+class Entry(Reply):
+    path: GuestPath
+    mode: Mode
+    target_mode: Mode
+    """Of what a link leads to, or 0 if it dangles. For anything else, the same as `mode`."""
+    link_target: GuestPath | None
+    size: Annotated[int, Field(ge=0, lt=2**63)]
+    owner: str
+    group: str
+    modified_ns: int
+    metadata: dict[str, str]
+
+
+class Changed(Reply):
+    name: GuestPath
+    """From the watched directory."""
+    change: Change
+    entry: Entry | None
+
+
+@dataclass(frozen=True)
+class Watch:
+    path: str
+    user: str | None
+    recursive: bool
+    include_entry: bool
+    allow_network_mounts: bool
+
+
+@dataclass(frozen=True)
+class Watching:
+    """From now on, no change is missed."""
+
+
+class _Batch(Reply):
+    entries: list[Entry] = Field(default_factory=list)
+    changes: list[Changed] = Field(default_factory=list)
+
+
+class _Watcher(Reply):
+    watcher_id: Annotated[str, Field(max_length=100)]
+
+
+class Filesystem:
+    def __init__(self, dialer: Dialer) -> None:
+        self._dialer = dialer
+
+    async def describe(self, path: str, user: str | None) -> Entry:
+        return await self._dialer.ask("describe", {"path": path, "user": user}, Entry)
+
+    async def make_directory(self, path: str, user: str | None) -> Entry:
+        return await self._dialer.ask("make_directory", {"path": path, "user": user}, Entry)
+
+    async def move(self, source: str, destination: str, user: str | None) -> Entry:
+        return await self._dialer.ask("move", {"source": source, "destination": destination, "user": user}, Entry)
+
+    async def remove(self, path: str, user: str | None) -> None:
+        async with self._dialer.open("remove", {"path": path, "user": user}) as connection:
+            await connection.reply(Reply, timeout_seconds=_LONG_TIMEOUT_SECONDS)
+
+    async def list_directory(self, path: str, user: str | None, depth: int) -> list[Entry]:
+        arguments = {"path": path, "user": user, "depth": depth}
+        async with self._dialer.listing, self._dialer.open("list_directory", arguments) as connection:
+            return [entry for batch in await _batches(connection) for entry in batch.entries]
+
+    async def watch(self, watch: Watch, idle_seconds: float) -> AsyncGenerator[Watching | Changed | Idle]:
+        async with self._dialer.open("watch", asdict(watch) | {"ping_seconds": idle_seconds}) as connection:
+            await connection.reply(Reply)
+            yield Watching()
+            while True:
+                kind, payload = await connection.receive(Kind.MESSAGE, Kind.PING)
+                events: list[Changed] | list[Idle] = [Idle()] if kind == Kind.PING else parse(_Batch, payload).changes
+                for event in events:
+                    yield event
+                    await asyncio.sleep(0)
+
+    async def create_watcher(self, watch: Watch) -> str:
+        return (await self._dialer.ask("create_watcher", asdict(watch), _Watcher)).watcher_id
+
+    async def poll_watcher(self, watcher_id: str) -> list[Changed]:
+        async with self._dialer.open("poll_watcher", {"watcher_id": watcher_id}) as connection:
+            return [change for batch in await _batches(connection) for change in batch.changes]
+
+    async def remove_watcher(self, watcher_id: str) -> None:
+        await self._dialer.ask("remove_watcher", {"watcher_id": watcher_id}, Reply)
+
+
+async def _batches(connection: Connection) -> list[_Batch]:
+    """Up to the empty one that ends them."""
+    batches, count = [], 0
+    async with connection.deadline(_LONG_TIMEOUT_SECONDS):
+        while (batch := await connection.reply(_Batch)).entries or batch.changes:
+            batches.append(batch)
+            count += len(batch.entries) + len(batch.changes)
+            if count > MAX_LISTED_ENTRIES or connection.received_bytes > _MAX_LISTED_BYTES:
+                raise RefusedError(
+                    Code.INVALID,
+                    f"the listing is over {MAX_LISTED_ENTRIES} entries or {_MAX_LISTED_BYTES} bytes; use less depth",
+                )
+    return batches

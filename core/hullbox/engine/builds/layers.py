@@ -1,0 +1,156 @@
+"""A build's disks. Each is a chain of cached layers, with a VM that starts only when a step needs one."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import astuple, dataclass, field, replace
+from typing import TypeVar
+
+from hullbox.agent_client.client import Agent
+from hullbox.domain.errors import BuildError, UnusableSnapshotError
+from hullbox.domain.image import ImageConfig, ImageReference
+from hullbox.domain.machine import BLANK_DISK, Machine
+from hullbox.domain.recipe import Recipe
+from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.template import Build, Context, Layer, Origin, Template
+from hullbox.engine.builds.dependencies import Workshop
+from hullbox.engine.builds.log import Journal
+
+T = TypeVar("T")
+# Raise it when a step comes to mean something else, so that old layers are not used.
+_LAYER_VERSION = 2
+
+
+@dataclass(frozen=True)
+class BuildJob:
+    """One running build, with what it holds until it ends."""
+
+    shop: Workshop
+    template: Template
+    build: Build
+    recipe: Recipe
+    journal: Journal
+    pins: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """Keeps the layers that the build uses from being collected."""
+    vms: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """Stops the VMs of its disks."""
+
+    async def disk_from_template(self, parent: Origin) -> "BuildDisk":
+        """Start a disk from a template, which may be a built-in one."""
+        team_id = self.template.team_id
+        if parent.tagged:
+            build = parent.tagged.build
+            layer = Layer(_key(team_id, build.id), build.disk_id, build.machine.disk, build.disk_mib, build.context)
+            return BuildDisk(self, await self.pinned(layer))
+        node = await self.shop.nodes.any()
+        disk = await node.prepare(Machine(parent.machine.disk, self.build.machine.size), memory=False)
+        key = _key(team_id, disk.version)
+        return BuildDisk(self, Layer(key, None, parent.machine.disk, disk.size_mib, parent.context))
+
+    async def blank_disk(self, image: ImageReference | None) -> "BuildDisk":
+        """Start an empty disk, whose layers are cached under the image that will be loaded onto it."""
+        team_id, node = self.template.team_id, await self.shop.nodes.any()
+        blank = await node.prepare(Machine(BLANK_DISK, self.build.machine.size), memory=False)
+        key = _key(team_id, "scratch")
+        if image:
+            # What one login has pulled is no use to another. It is hashed slowly, since the key is stored.
+            secret = json.dumps(self.recipe.login and astuple(self.recipe.login)).encode()
+            login = await asyncio.to_thread(hashlib.scrypt, secret, salt=team_id.encode(), n=2**14, r=8, p=1)
+            rewritten = image.rewritten(self.shop.settings.image_rewrites)
+            key = _key(team_id, str(rewritten), await node.worker.import_id(image), login.hex())
+        return BuildDisk(self, Layer(key, None, BLANK_DISK, blank.size_mib, Context()))
+
+    def may_use_cache(self, step_number: int) -> bool:
+        """Say whether the recipe lets this step come from the cache."""
+        return self.recipe.fresh_from is None or step_number < self.recipe.fresh_from
+
+    async def pinned(self, layer: Layer) -> Layer:
+        """Keep a layer until the build ends."""
+        if layer.saved_id:
+            await self.pins.enter_async_context(self.shop.saved.keeping(layer.saved_id))
+        return layer
+
+    async def start_from(self, layer: Layer, starting: Awaitable[T]) -> T:
+        """Wait for a VM to start from a layer, and drop the layer if it is damaged."""
+        try:
+            return await starting
+        except UnusableSnapshotError as error:
+            await self.shop.store.drop_layers(saved_id=layer.saved_id)
+            raise BuildError(f"A cached layer was damaged, and is dropped. Build again. ({error})") from None
+
+    @asynccontextmanager
+    async def deadline(self, title: str) -> AsyncIterator[None]:
+        """Fail the build if the block takes longer than one step may."""
+        seconds = self.shop.settings.build_step_timeout_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise BuildError(
+                f"{title[:500]} did not finish in {seconds} s. A process that it leaves running must not keep its "
+                "output open. HULLBOX_BUILD_STEP_TIMEOUT_SECONDS on the server sets the limit."
+            ) from None
+
+
+class BuildDisk:
+    """A disk that steps change. For each step, try `reuse`, or else work through `agent` and then `save`."""
+
+    def __init__(self, job: BuildJob, layer: Layer) -> None:
+        self.layer = layer
+        self._job = job
+        self._sandbox: Sandbox | None = None
+        self._vm = AsyncExitStack()
+
+    @property
+    def is_running(self) -> bool:
+        return self._sandbox is not None
+
+    def key(self, *step: object) -> str:
+        """Name the layer that a step would add. Making a layer anew changes the names of all that are above it."""
+        return _key(self.layer.key, self.layer.saved_id, *step)
+
+    async def reuse(self, key: str, step_number: int) -> bool:
+        """Move on to a cached layer, if there is one. Once the VM runs, the cache is no longer asked."""
+        if self.is_running or not self._job.may_use_cache(step_number):
+            return False
+        if found := await self._job.shop.store.use_layer(self._job.template.id, key):
+            self.layer = await self._job.pinned(found)
+        return found is not None
+
+    async def agent(self) -> Agent:
+        """Return the VM's agent, starting the VM if necessary."""
+        return self._job.shop.sites.agent((await self._started()).id)
+
+    async def load_image(self, image: ImageReference) -> ImageConfig:
+        """Make an image the root filesystem of a blank disk."""
+        job, sandbox = self._job, await self._started()
+        node = await job.shop.sites.node_of(sandbox)
+        return await node.worker.load_image(sandbox.id, image, job.recipe.login, job.journal.output)
+
+    async def save(self, key: str, context: Context) -> None:
+        """Add the disk as it is now to the cache."""
+        job, sandbox = self._job, await self._started()
+        async with job.shop.saved.passing(None, sandbox.id, memory=False, flush=True) as (_, saved_id):
+            layer = replace(self.layer, key=key, saved_id=saved_id, context=context)
+            await job.shop.store.keep_layer(job.template.id, layer)
+            self.layer = await job.pinned(layer)
+
+    async def stop(self) -> None:
+        """Stop the VM, if it runs. The next step that needs one boots from the last saved layer."""
+        await self._vm.aclose()
+        self._sandbox = None
+
+    async def _started(self) -> Sandbox:
+        if self._sandbox is None:
+            job = self._job
+            job.vms.push_async_callback(self.stop)
+            site = job.shop.sites.open(job.template, job.build, self.layer, Context("root"))
+            self._sandbox = await job.start_from(self.layer, self._vm.enter_async_context(site))
+            job.journal.say(f"Building in sandbox {self._sandbox.id}")
+        return self._sandbox
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(json.dumps([_LAYER_VERSION, *parts]).encode()).hexdigest()

@@ -1,0 +1,58 @@
+"""Suspends everything before planned maintenance."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from hullbox.domain.errors import HullboxError, SandboxNotFoundError
+from hullbox.domain.lifecycle import Cause, State
+from hullbox.engine.pools.service import Pools
+from hullbox.engine.sandboxes.lifecycle import Lifecycle
+from hullbox.store.sandboxes import SandboxStore
+from hullbox.tasks.background import share
+
+_AT_ONCE = 8
+
+
+@dataclass
+class Drained:
+    suspended: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    """Why, by sandbox id. These were left as they were."""
+
+
+async def suspend_all(lifecycle: Lifecycle, sandbox_ids: Iterable[str], worker: int | None = None) -> Drained:
+    """Those of them that are on that worker."""
+    outcome = Drained()
+
+    async def suspend(sandbox_id: str) -> None:
+        try:
+            async with lifecycle.holding(None, sandbox_id) as sandbox:
+                if sandbox.state != State.SUSPENDED and sandbox.place.worker == worker:
+                    await lifecycle.suspend(sandbox, Cause.DRAIN)
+                    outcome.suspended.append(sandbox_id)
+        except SandboxNotFoundError:
+            pass
+        except HullboxError as error:
+            outcome.failed[sandbox_id] = str(error)
+
+    await share(sandbox_ids, suspend, _AT_ONCE)
+    return outcome
+
+
+async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: Pools, hold_seconds: int) -> Drained:
+    """No VM starts until this is over, nor for `hold_seconds` after a success."""
+
+    def release() -> None:
+        lifecycle.drains -= 1
+
+    lifecycle.drains += 1
+    hold = 0
+    try:
+        await pools.empty()
+        # The suspended ones too, since one may be about to wake.
+        outcome = await suspend_all(lifecycle, [*lifecycle.claiming, *await store.unended(None)])
+        hold = 0 if outcome.failed else hold_seconds
+        return outcome
+    finally:
+        asyncio.get_running_loop().call_later(hold, release)

@@ -1,0 +1,42 @@
+"""The templates that every server has."""
+
+import logging
+from collections.abc import Sequence
+
+from hullbox.domain.errors import HullboxError
+from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK, INTERPRETER_STARTUP, Machine, Size
+from hullbox.domain.template import Origin
+from hullbox.engine.workers.directory import Node
+
+log = logging.getLogger(__name__)
+
+BASE = Origin(BASE_DISK, BASE_DISK, Machine(BASE_DISK, Size(vcpus=2, memory_mib=512)))
+INTERPRETER = Origin(
+    INTERPRETER_DISK,
+    INTERPRETER_DISK,
+    Machine(INTERPRETER_DISK, Size(vcpus=2, memory_mib=2048)),
+    startup=INTERPRETER_STARTUP,
+)
+BUILT_IN = {origin.name: origin for origin in (BASE, INTERPRETER)}
+
+
+async def preload(node: Node, names: Sequence[str]) -> None:
+    """Prepare what the server's readiness waits for: `base`, and those of the listed templates that have a disk."""
+    for name in sorted({BASE.name, *names}.intersection((await node.worker.describe()).disks)):
+        await node.prepare(BUILT_IN[name].machine, memory=True)
+
+
+async def prepare_unlisted(node: Node, names: Sequence[str]) -> None:
+    """Prepare the other templates that have a disk, unless the operator has listed those that are wanted.
+
+    Nothing waits for this. After a failure, the template's first use tries again.
+    """
+    if names:
+        return
+    try:
+        for name in sorted(BUILT_IN.keys() & set((await node.worker.describe()).disks) - {BASE.name}):
+            log.info("Preparing the template %s in the background", name)
+            await node.prepare(BUILT_IN[name].machine, memory=True)
+            log.info("The template %s is ready", name)
+    except HullboxError as error:
+        log.error("A template could not be prepared, and its first use tries again: %s", error)

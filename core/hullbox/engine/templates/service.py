@@ -1,0 +1,155 @@
+"""The templates that sandboxes start from: the built-in ones, and those of teams, with their names and tags."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from hullbox.domain.errors import InvalidError, NotFoundError, TagNotFoundError
+from hullbox.domain.ids import UUID
+from hullbox.domain.template import (
+    BUILD_RETENTION,
+    DEFAULT_TAG,
+    MAX_RETAINED_BUILDS,
+    Build,
+    BuildStatus,
+    Origin,
+    Page,
+    Reference,
+    Tagged,
+    Template,
+)
+from hullbox.engine.snapshots.service import SavedVms
+from hullbox.engine.templates.built_in import BASE, BUILT_IN
+from hullbox.store.teams import TeamStore
+from hullbox.store.templates import MAX_UNFINISHED, TemplateStore
+
+_MAX_TAGS_AT_ONCE = 100
+
+
+class Templates:
+    def __init__(self, store: TemplateStore, teams: TeamStore, saved: SavedVms) -> None:
+        self._store = store
+        self._teams = teams
+        self._saved = saved
+        self.built = store.built
+        self.of_team = store.of_team
+        self.builds = store.builds
+        self.count_builds = store.count_builds
+        self.tagged = store.tagged
+
+    async def resolve(self, team_id: str, text: str) -> Origin:
+        """Find what a sandbox starts from. Of the built-in names, only `base` cannot be a team's own.
+
+        `text` is a template's name or id, with an optional `team/` and an optional `:tag` or `:build id`.
+        """
+        with suppress(InvalidError):
+            given = Reference.parse(text, allow_build_id=True)
+            tag = given.tag or DEFAULT_TAG
+            built_in = BUILT_IN.get(given.name) if (given.team, tag) == (None, DEFAULT_TAG) else None
+            if built_in is not BASE and (template := await self._store.get(team_id, given, or_public=True)):
+                try:
+                    return origin_of(await self._usable_build(team_id, template, tag))
+                except TagNotFoundError:
+                    if not built_in:
+                        raise
+            if built_in:
+                return built_in
+        raise NotFoundError(
+            f"Template {text[:300]!r} was not found. This server has {', '.join(BUILT_IN)} and your team's own."
+        )
+
+    async def get(self, team_id: str, text: str, *, or_public: bool = False) -> Template:
+        """Whatever its tag."""
+        with suppress(InvalidError):
+            if template := await self._store.get(team_id, Reference.parse(text), or_public=or_public):
+                return template
+        if text.strip().lower().partition(":")[0] in BUILT_IN:
+            raise InvalidError(
+                f"The template {text.strip()} is built in, so it has no builds, and cannot be changed or deleted"
+            )
+        raise NotFoundError(f"Template {text[:300]!r} was not found")
+
+    async def running_builds(self, template: Template) -> list[Build]:
+        """List the builds that have been started and have not ended, newest first."""
+        return await self._store.builds(template.id, Page(MAX_UNFINISHED), [BuildStatus.BUILDING])
+
+    async def own_name(self, team_id: str, text: str) -> Reference:
+        """For something new."""
+        reference = Reference.parse(text)
+        if reference.name == BASE.name:
+            raise InvalidError(f"The name {BASE.name} is the built-in template's")
+        if reference.team not in (None, await self._teams.name_of(team_id)):
+            raise InvalidError(f"{reference.team!r} is not the name of your team")
+        return reference
+
+    async def publish(self, template: Template, is_public: bool) -> None:
+        await self._store.publish(template.id, is_public)
+
+    async def assign_tags(self, team_id: str, target: str, tags: Sequence[str]) -> tuple[Build, tuple[str, ...]]:
+        """Point the tags at the build that `target` names by a tag or by its id."""
+        wanted = checked_tags(tags)
+        template = await self.get(team_id, target.partition(":")[0])
+        tag_or_id = Reference.parse(target, allow_build_id=True).tag or DEFAULT_TAG
+        found = await self._usable_build(team_id, template, tag_or_id)
+        await self._store.tag(found.build, wanted)
+        self._saved.collect_soon()
+        return found.build, wanted
+
+    async def remove_tags(self, team_id: str, text: str, tags: Sequence[str]) -> None:
+        """A snapshot goes with its last tag. Any other build stays usable by its id for a while."""
+        if DEFAULT_TAG in (doomed := checked_tags(tags)):
+            raise InvalidError(f"The tag {DEFAULT_TAG} cannot be removed. Delete the template, or move the tag.")
+        await self._store.untag((await self.get(team_id, text)).id, doomed)
+        self._saved.collect_soon()
+
+    async def _usable_build(self, team_id: str, template: Template, tag_or_id: str) -> Tagged:
+        name = template.name or template.id
+        if not UUID.fullmatch(tag_or_id):
+            for found in await self._store.tagged(template, tag_or_id):
+                return found
+            raise TagNotFoundError(name, tag_or_id, f"it has no finished build tagged {tag_or_id}")
+
+        build = await self._store.build(template.id, tag_or_id)
+        for found in await self._store.tagged(template, build_id=tag_or_id):
+            return found
+        # A public template's earlier builds may hold what its owner has removed since.
+        if build is None or template.team_id != team_id:
+            raise TagNotFoundError(name, tag_or_id, "it has no build with that id")
+        if build.disk_id is None:
+            raise TagNotFoundError(name, build.id, _why_unusable(build))
+        await self._store.renew_retention(build.id)
+        return Tagged(template, replace(build, retained_since=datetime.now(UTC)), build.id, build.created_at)
+
+
+def _why_unusable(build: Build) -> str:
+    if build.status == BuildStatus.FAILED:
+        return "that build has failed"
+    if build.status != BuildStatus.READY:
+        return "that build has not finished yet"
+    if build.is_snapshot:
+        return "that snapshot was deleted when it lost its last tag"
+    return (
+        f"that build has no tag, and its disk has been deleted. A template keeps up to {MAX_RETAINED_BUILDS} builds "
+        f"without a tag, each until it has gone unused for {BUILD_RETENTION.days} days or is pruned. Build it again."
+    )
+
+
+def origin_of(found: Tagged) -> Origin:
+    build = found.build
+    return Origin(
+        *(build.template_id, found.template.name or "", build.machine, build.context, build.startup),
+        saved_id=build.memory_id or build.disk_id,
+        disk_mib=build.disk_mib,
+        source_id=build.source_id,
+        tagged=found,
+    )
+
+
+def checked_tags(tags: Sequence[str]) -> tuple[str, ...]:
+    if not 0 < len(tags) <= _MAX_TAGS_AT_ONCE:
+        raise InvalidError(f"Give from 1 to {_MAX_TAGS_AT_ONCE} tags")
+    try:
+        return tuple(dict.fromkeys(Reference.parse(f"a:{tag.strip()}").tag or "" for tag in tags))
+    except InvalidError:
+        raise InvalidError("A tag has 1 to 128 letters, digits, dots, dashes and underscores, and is no UUID") from None

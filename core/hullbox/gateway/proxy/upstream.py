@@ -1,0 +1,114 @@
+"""The world beyond the host: its DNS, its certificates, and connections to it."""
+
+import asyncio
+import base64
+import os
+import re
+import socket
+import ssl
+from contextlib import suppress
+from ipaddress import IPv4Address
+from urllib.parse import unquote, urlsplit
+
+import dns.asyncresolver
+import dns.nameserver
+import dns.resolver
+
+from hullbox.config.settings import Settings
+from hullbox.domain.destinations import parse_destination
+from hullbox.domain.errors import HostError
+from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.proxy.streams import Stream, prepare
+
+_CONNECT_SECONDS = 30
+_LOOKUP_SECONDS = 8
+_MAX_PROXY_REPLY_BYTES = 16 * 1024
+HTTP1, HTTP2, EITHER = _OFFERS = ("http/1.1",), ("h2",), ("h2", "http/1.1")
+
+
+class Outside:
+    def __init__(self, settings: Settings) -> None:
+        """Reads files that only root may be able to."""
+        self._proxy = urlsplit(settings.egress_proxy) if settings.egress_proxy else None
+        self.resolver = dns.asyncresolver.Resolver(configure=False)
+        if settings.egress_resolvers:
+            self.resolver.nameservers = [
+                dns.nameserver.Do53Nameserver(str(server.network.network_address), server.port or 53)
+                for server in map(parse_destination, settings.egress_resolvers)
+                if server.network
+            ]
+        else:
+            with suppress(dns.resolver.NoResolverConfiguration):  # Then every lookup fails.
+                self.resolver.read_resolv_conf("/etc/resolv.conf")
+        self.resolver.lifetime = _LOOKUP_SECONDS
+        self._tls: dict[tuple[str, ...], ssl.SSLContext] = {
+            protocols: self._context(settings, protocols) for protocols in _OFFERS
+        }
+
+    @staticmethod
+    def _context(settings: Settings, protocols: tuple[str, ...]) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        context.set_alpn_protocols(protocols)
+        if path := settings.egress_extra_roots_path:
+            try:
+                context.load_verify_locations(path)
+            except OSError:
+                raise HostError(f"The setting egress_extra_roots_path names {path}, which is not a PEM file.") from None
+        return context
+
+    async def connect(self, address: IPv4Address, port: int) -> socket.socket:
+        """To exactly the address that was checked, also through a proxy, which would resolve a name afresh."""
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                if self._proxy is None:
+                    return await _dial(socket.AF_INET, (str(address), port))
+                return await self._through_proxy(f"{address}:{port}")
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no answer"
+            where = "the operator's proxy" if self._proxy else "the connection"
+            raise RefusalError(502, f"{where} failed ({cause})", "upstream") from None
+
+    async def secure(self, raw: socket.socket, name: str, protocols: tuple[str, ...]) -> Stream:
+        try:
+            return await Stream.over(raw, self._tls[protocols], name)
+        except ssl.SSLCertVerificationError as error:
+            cause = re.sub(r"[^ -~]", "?", error.verify_message)
+            raise RefusalError(502, f"its certificate is not valid ({cause})", "certificate") from None
+        except OSError:
+            raise RefusalError(502, "its TLS handshake failed", "upstream") from None
+
+    async def _through_proxy(self, target: str) -> socket.socket:
+        assert self._proxy
+        loop, head = asyncio.get_running_loop(), f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
+        if self._proxy.username:
+            login = f"{unquote(self._proxy.username)}:{unquote(self._proxy.password or '')}"
+            head += f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
+        found = await loop.getaddrinfo(self._proxy.hostname, self._proxy.port or 80, type=socket.SOCK_STREAM)
+        family, _, _, _, place = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        raw = await _dial(family, place)
+        try:
+            await loop.sock_sendall(raw, f"{head}\r\n".encode())
+            reply = b""
+            # A byte at a time, since what follows is the server's.
+            while not reply.endswith(b"\r\n\r\n") and len(reply) < _MAX_PROXY_REPLY_BYTES:
+                if not (byte := await loop.sock_recv(raw, 1)):
+                    break
+                reply += byte
+            status = re.match(rb"HTTP/1\.[01] ([0-9]{3})", reply)
+            if not status or status[1] != b"200":
+                answer = status[1].decode() if status else "something other than HTTP"
+                raise RefusalError(502, f"the operator's proxy answered with {answer}", "upstream")
+        except BaseException:
+            raw.close()
+            raise
+        return raw
+
+
+async def _dial(family: int, place: tuple[object, ...]) -> socket.socket:
+    raw = prepare(socket.socket(family))
+    try:
+        await asyncio.get_running_loop().sock_connect(raw, place)
+    except BaseException:
+        raw.close()
+        raise
+    return raw

@@ -1,0 +1,16 @@
+"""Takes an installation that no server holds off the host."""
+
+from hullbox.config.layout import Layout
+from hullbox.host import files
+from hullbox.worker.storage.filesystem import Storage
+from hullbox.worker.vm.cgroups import Cgroups
+
+
+def vacate(layout: Layout) -> None:
+    """End its VMs, and undo its cgroups, its mount and its sockets. The data directory stays."""
+    cgroups = Cgroups(layout.name)
+    for name in cgroups.names():
+        cgroups.remove(name)
+    cgroups.close()
+    Storage(layout).detach()
+    files.remove_tree(layout.runtime)

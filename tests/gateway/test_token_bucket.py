@@ -1,0 +1,31 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from hullbox.gateway import token_bucket
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+
+    async def sleep(seconds):
+        clock.now += seconds
+
+    monkeypatch.setattr(token_bucket, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(token_bucket, "asyncio", SimpleNamespace(sleep=sleep))
+    return clock
+
+
+def test_spending_is_held_to_the_rate_after_the_burst(clock):
+    bandwidth = token_bucket.Allowance(per_second=100, burst=50)
+    for _ in range(35):
+        asyncio.run(bandwidth.spend(30))
+    assert clock.now == pytest.approx((35 * 30 - 50) / 100)
+
+
+def test_a_long_rest_saves_up_no_more_than_the_burst(clock):
+    lookups = token_bucket.Allowance(per_second=1, burst=3)
+    clock.now += 1000
+    assert [lookups.take() for _ in range(5)] == [True, True, True, False, False]
