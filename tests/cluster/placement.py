@@ -11,25 +11,25 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from itertools import cycle
 
-from hullbox.domain.cluster import Need, Place, Stored
+from hullbox.domain.cluster import Placement, PlacementRequest, RemoteSnapshot
 from hullbox.domain.lifecycle import Intent
 from hullbox.domain.sandbox import Event
 from hullbox.domain.team import Team
-from hullbox.engine.cluster.engine import enlisted
+from hullbox.engine.cluster.engine import registered_replica
 from hullbox.store.cluster.database import SharedDatabase
-from hullbox.store.cluster.snapshots import SavedStore
-from hullbox.store.cluster.warm_vms import SpareStore
+from hullbox.store.cluster.snapshots import RemoteSnapshotIndex
+from hullbox.store.cluster.warm_vms import WarmVmStore
 from hullbox.store.cluster.workers import WorkerStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.tables import SandboxRow
 from hullbox.store.teams import TeamStore
-from hullbox.tasks.background import share
+from hullbox.tasks.background import for_each_concurrently
 from tests.harness.postgres import PostgresServer
 from tests.harness.records import NOW, a_report, a_sandbox, a_worker
 
 _RUNNING_EACH, _RENEWAL_SECONDS, _ROUNDS, _AT_ONCE = 20, 10, 10, 16
 _REPORT = a_report(4 * 1024 * 1024, limit_vms=100_000)
-_NEED = Need(512, "template", True)
+_NEED = PlacementRequest(512, "template", True)
 
 
 class Simulation:
@@ -38,13 +38,13 @@ class Simulation:
         undo.push_async_callback(database.close)
         await database.migrate()
         await TeamStore(database).add(Team("t", "team", {}, NOW))
-        self.replica = await undo.enter_async_context(enlisted(database))
+        self.replica = await undo.enter_async_context(registered_replica(database))
         self.workers, self.sandboxes = WorkerStore(database, 120), SandboxStore(database)
-        self.spares, self.numbers = SpareStore(database, self.workers), []
+        self.spares, self.numbers = WarmVmStore(database, self.workers), []
         for _ in range(workers):
             self.numbers.append(number := await a_worker(self.workers, limit_mib=_REPORT.limit_mib))
             if number % 2:
-                await SavedStore(database).add(Stored("template", _REPORT.fit, 1), number)
+                await RemoteSnapshotIndex(database).add(RemoteSnapshot("template", _REPORT.fit, 1), number)
         await self.sandboxes.add(a_sandbox())
         varied = {
             "id": "'r' || n",
@@ -72,10 +72,10 @@ class Simulation:
 
     async def create(self):
         began = time.perf_counter()
-        await self.spares.take("template", "default", _NEED.saved_id)
+        await self.spares.take("template", "default", _NEED.snapshot_id)
         number, _ = await self.workers.place(_NEED, ())
         self.seconds["placement"].append(time.perf_counter() - began)
-        sandbox = a_sandbox(intent=Intent.CREATE, place=Place(number, 1, _NEED.saved_id))
+        sandbox = a_sandbox(intent=Intent.CREATE, placement=Placement(number, 1, _NEED.snapshot_id))
         async with self.replica.lock(sandbox.id):
             await self.sandboxes.add(sandbox)
             async with self.replica.lock(f"grant {sandbox.id}"):
@@ -95,7 +95,7 @@ class Simulation:
         """Returns the creates a second, and the share of a core that this process took."""
         await self.database.rows("UPDATE workers SET expires_at = localtimestamp + interval '120 s'")
         began, used = time.perf_counter(), time.process_time()
-        await share(range(creates), lambda _: self.create(), _AT_ONCE)
+        await for_each_concurrently(range(creates), lambda _: self.create(), _AT_ONCE)
         seconds = time.perf_counter() - began
         return creates / seconds, (time.process_time() - used) / seconds
 

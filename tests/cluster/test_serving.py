@@ -54,7 +54,7 @@ def test_each_process_has_only_what_it_needs(cluster):
 
 def test_a_peer_needs_the_clusters_certificate_for_its_role_and_the_right_lease(cluster):
     replica, worker = cluster.replicas[0], cluster.workers[0]
-    of_api, of_worker = (mutual_tls.Papers.read(pod.folder / "cluster-tls") for pod in (replica, worker))
+    of_api, of_worker = (mutual_tls.TlsCredentials.read(pod.folder / "cluster-tls") for pod in (replica, worker))
     foreign = certificates.issue_for(
         certificates.new_authority(None), [mutual_tls.API, mutual_tls.WORKER], timedelta(days=2)
     )

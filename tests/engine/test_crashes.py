@@ -170,12 +170,16 @@ def test_a_kill_after_each_step_of_each_operation(spare, tmp_path):
     files_before = holdings(spare.start(variables=tripwire.variables))["files"]
     (lane,) = lanes_on(spare, 1)
     for operation, state, expected in [
-        ("create", "deleted", {"Cell.launch", "Agent.identify", "WorkerClient.start"}),
-        ("suspend", "running", {"Hypervisor.pause", "publish", "Cell.stop", "WorkerClient.suspend"}),
-        ("wake", "suspended", {"Cell.launch", "Hypervisor.make_durable", "Shelf.remove", "WorkerClient.wake"}),
-        ("snapshot", "running", {"Hypervisor.pause", "Hypervisor.resume", "publish", "WorkerClient.snapshot"}),
-        ("delete snapshot", "running", {"Shelf.remove", "WorkerClient.delete_snapshot"}),
-        ("delete", "running", {"Cell.stop", "WorkerClient.stop"}),
+        ("create", "deleted", {"VmResources.launch", "Agent.identify", "WorkerClient.start"}),
+        ("suspend", "running", {"VmManager.pause", "publish", "VmResources.stop", "WorkerClient.suspend"}),
+        (
+            "wake",
+            "suspended",
+            {"VmResources.launch", "VmManager.make_durable", "LocalSnapshotStore.remove", "WorkerClient.wake"},
+        ),
+        ("snapshot", "running", {"VmManager.pause", "VmManager.resume", "publish", "WorkerClient.snapshot"}),
+        ("delete snapshot", "running", {"LocalSnapshotStore.remove", "WorkerClient.delete_snapshot"}),
+        ("delete", "running", {"VmResources.stop", "WorkerClient.stop"}),
     ]:
         seen = []
         while True:

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.domain.credential import Credential, HeaderFormat, Terms
+from hullbox.domain.credential import Credential, CredentialTerms, HeaderFormat
 from hullbox.domain.egress import Binding, Injection, NetworkPolicy, RateLimit, Scope
 from hullbox.domain.errors import InvalidError
 from hullbox.engine.egress.grants import check_references, grant_for, require_narrower
 from hullbox.engine.egress.validation import check_value, checked_terms, credential_name, header_rules
 from hullbox.gateway.policy.http_requests import Request, choose
-from hullbox.gateway.policy.rules import Judge, OperatorRules
+from hullbox.gateway.policy.rules import CompiledPolicy, OperatorRules
 
 INSTALLATION, TEAM, SANDBOX = Scope
 WIDE = Binding(("*.a.test",), ("GET", "POST"), ("/v1",))
@@ -21,7 +21,9 @@ KEY = "${credentials.key}"
 
 def credential(scope, value=None, binding=None, form=None, limit=None, name="key"):
     now, sealed = datetime.now(UTC), value and value.encode()
-    return Credential(f"{scope}-{name}", scope, None, None, name, 1, sealed, Terms(binding, form, limit), {}, now, now)
+    return Credential(
+        f"{scope}-{name}", scope, None, None, name, 1, sealed, CredentialTerms(binding, form, limit), {}, now, now
+    )
 
 
 def unseal(found):
@@ -71,14 +73,16 @@ def test_credentials_come_nearest_first_in_their_formats():
 )
 def test_a_nearer_scope_can_only_narrow(binding, beyond):
     wider = [credential(INSTALLATION, "far", WIDE), credential(TEAM)]
-    require_narrower(Terms(Binding(("*.x.a.test",), ("GET",), ("/v1/chat",))), wider)
-    assert error_of(require_narrower, Terms(binding), wider) == (
+    require_narrower(CredentialTerms(Binding(("*.x.a.test",), ("GET",), ("/v1/chat",))), wider)
+    assert error_of(require_narrower, CredentialTerms(binding), wider) == (
         f"The installation's credential key is not bound to {beyond}, and a nearer scope can only narrow that"
     )
 
 
 def test_a_nearer_scope_cannot_move_the_header():
-    error = error_of(require_narrower, Terms(A, HeaderFormat(header="User-Agent")), [credential(TEAM, "far", A)])
+    error = error_of(
+        require_narrower, CredentialTerms(A, HeaderFormat(header="User-Agent")), [credential(TEAM, "far", A)]
+    )
     assert error == "A wider scope has a credential of this name, and its header and format cannot be changed"
 
 
@@ -100,7 +104,7 @@ def test_no_nearer_terms_or_rules_take_a_credential_beyond_its_binding(team, tea
         credential(TEAM, KEY, box, box_form, name="own"),
         headers=headers,
     )
-    judge = Judge(OperatorRules(), granted)
+    judge = CompiledPolicy(OperatorRules(), granted)
     places = product(["a.test", "x.a.test", "b.test"], [80, 443, 8443], [b"GET", b"DELETE"], [b"/v1/x", b"/admin"])
     for name, port, method, path in places:
         usable = [injection for injection in judge.injections(name, port) if not injection.missing]
@@ -138,7 +142,7 @@ def test_a_bad_reference_is_refused_and_grants_nothing(host, header, text, probl
 def test_rules_terms_and_names_are_normalised():
     assert header_rules({" A.test. ": {"X-Key": " v\t"}}, "rules") == {"a.test": {"X-Key": "v"}}
     written = Binding(("A.test.", "a.test"), (" get",), ("/v1/*",))
-    assert checked_terms(Terms(written)) == Terms(Binding(("a.test",), ("GET",), ("/v1/",)))
+    assert checked_terms(CredentialTerms(written)) == CredentialTerms(Binding(("a.test",), ("GET",), ("/v1/",)))
     assert credential_name(" API_Key ") == "api_key"
 
 
@@ -168,15 +172,15 @@ def test_a_value_that_cannot_go_in_a_header_is_refused_unquoted(value):
 @pytest.mark.parametrize(
     ("terms", "error"),
     [
-        (Terms(Binding(("a.test:80",))), "hosts: a credential is never sent to port 80, which has no TLS"),
-        (Terms(Binding(("192.0.2.7",))), "hosts[0]: '192.0.2.7' must be a host name"),
-        (Terms(Binding((), ("GET",))), "methods, paths and websocket need hosts"),
-        (Terms(None, HeaderFormat()), "A header format needs hosts"),
-        (Terms(A, HeaderFormat("custom", template="{value}{value}")), "template must hold {value} once"),
-        (Terms(rate_limit=RateLimit(1, 0)), "rate_limit needs 0 or more requests, in 1 to 2678400 seconds"),
+        (CredentialTerms(Binding(("a.test:80",))), "hosts: a credential is never sent to port 80, which has no TLS"),
+        (CredentialTerms(Binding(("192.0.2.7",))), "hosts[0]: '192.0.2.7' must be a host name"),
+        (CredentialTerms(Binding((), ("GET",))), "methods, paths and websocket need hosts"),
+        (CredentialTerms(None, HeaderFormat()), "A header format needs hosts"),
+        (CredentialTerms(A, HeaderFormat("custom", template="{value}{value}")), "template must hold {value} once"),
+        (CredentialTerms(rate_limit=RateLimit(1, 0)), "rate_limit needs 0 or more requests, in 1 to 2678400 seconds"),
         *[
             (
-                Terms(A, HeaderFormat("basic", username=username)),
+                CredentialTerms(A, HeaderFormat("basic", username=username)),
                 "username may have up to 256 characters, and no colon or control character",
             )
             for username in ("a:b", "\ud800")

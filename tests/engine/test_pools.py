@@ -10,7 +10,7 @@ from e2b import Sandbox, SandboxException, Volume
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.engine.pools.sizing import Demand
+from hullbox.engine.pools.sizing import PoolSizer
 from tests.harness.building import RawBuild
 from tests.harness.leftovers import assert_settles
 from tests.harness.marks import in_the_lab_by_hand
@@ -50,7 +50,7 @@ def answers(name):
 
 @given(st.integers(0, 3), st.integers(0, 6), st.lists(st.sampled_from(["hit", "miss", "period"]), max_size=40))
 def test_demand_stays_within_its_bounds_and_returns_to_its_floor(floor, ceiling, events):
-    demand = Demand(floor, ceiling)
+    demand = PoolSizer(floor, ceiling)
     for event in events:
         before = demand.target
         demand.end_period() if event == "period" else demand.note(hit=event == "hit")

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from hullbox.domain.egress import Grant, NetworkPolicy, RateLimit, Scope, Secret
+from hullbox.domain.egress import Grant, NetworkPolicy, RateLimit, ResolvedCredential, Scope
 from hullbox.domain.errors import HostError
 from hullbox.gateway.audit import Auditor
-from hullbox.gateway.dns.cache import Facts
-from hullbox.gateway.state import FACT_SECONDS, Ledger, LedgerError, OverLimitError
-from hullbox.gateway.token_bucket import Allowance
+from hullbox.gateway.dns.cache import DnsCache
+from hullbox.gateway.state import FACT_SECONDS, GatewayState, OverLimitError, StateError
+from hullbox.gateway.token_bucket import TokenBucket
 
 GRANT = Grant("team", NetworkPolicy(version=7))
 ADDRESS = IPv4Address("192.0.2.7")
@@ -29,7 +29,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def ledger():
-    with closing(Ledger(":memory:")) as ledger:
+    with closing(GatewayState(":memory:")) as ledger:
         yield ledger
 
 
@@ -43,7 +43,7 @@ def records(ledger):
 
 def inject(ledger, **limits):
     """Returns the seconds to wait, or 0."""
-    secret = Secret("id", "key", Scope.TEAM, 3, "canary", (), limits)
+    secret = ResolvedCredential("id", "key", Scope.TEAM, 3, "canary", (), limits)
     try:
         Auditor(ledger, "box", GRANT).inject("a.test", "a.test", [secret], {"path": "/\n" + "x" * 400}, limits)
     except OverLimitError as error:
@@ -67,9 +67,9 @@ def test_a_limit_of_zero_lets_nothing_through(ledger):
 
 
 def test_limits_and_records_outlast_a_restart(tmp_path, clock):
-    with closing(Ledger(tmp_path / "ledger")) as ledger:
+    with closing(GatewayState(tmp_path / "ledger")) as ledger:
         inject(ledger, own=RateLimit(1, 60))
-    with closing(Ledger(tmp_path / "ledger")) as ledger:
+    with closing(GatewayState(tmp_path / "ledger")) as ledger:
         clock.now += 59.5
         ledger.purge()
         assert inject(ledger, own=RateLimit(1, 60)) == 1
@@ -96,7 +96,7 @@ def test_an_injection_that_cannot_be_recorded_fails_and_is_not_charged(ledger, m
     monkeypatch.setattr("hullbox.gateway.state._MAX_UNSENT", 1)
     inject(ledger)
     inject(ledger)
-    with pytest.raises(LedgerError, match=r"^too many audit records wait for the server$"):
+    with pytest.raises(StateError, match=r"^too many audit records wait for the server$"):
         inject(ledger, own=RateLimit(1, 60))
     records(ledger)
     assert inject(ledger, own=RateLimit(1, 60)) == 0
@@ -106,10 +106,10 @@ def test_a_newer_or_damaged_ledger_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "newer")) as database:
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(HostError, match=r"newer is from a newer Hullbox\. Upgrade Hullbox to open it\.$"):
-        Ledger(tmp_path / "newer")
+        GatewayState(tmp_path / "newer")
     (tmp_path / "damaged").write_bytes(b"x" * 4096)
     with pytest.raises(HostError, match=r"damaged: file is not a database\. Deleting it loses only"):
-        Ledger(tmp_path / "damaged")
+        GatewayState(tmp_path / "damaged")
 
 
 @pytest.mark.parametrize(("hosts", "written"), [(3, 203), (1000, 401)])
@@ -129,32 +129,36 @@ def test_a_flood_is_summarised_and_loses_no_count(ledger, hosts, written):
 
 
 def test_an_allowance_refills_no_further_than_its_burst(clock):
-    allowance = Allowance(2, 3)
+    allowance = TokenBucket(2, 3)
     for seconds, expected in ((0, 3), (1, 2), (100, 3)):
         clock.now += seconds
         assert sum(allowance.take() for _ in range(10)) == expected
 
 
 def test_facts_belong_to_one_sandbox_and_its_forks_for_a_day(ledger, clock):
-    (facts := Facts(ledger, "box", "")).learn("a.test", [ADDRESS])
-    assert Facts(ledger, "box", "").names_of(ADDRESS) == Facts(ledger, "fork", "box").names_of(ADDRESS) == ("a.test",)
-    assert Facts(ledger, "other", "").names_of(ADDRESS) == ()
+    (facts := DnsCache(ledger, "box", "")).learn("a.test", [ADDRESS])
+    assert (
+        DnsCache(ledger, "box", "").names_of(ADDRESS)
+        == DnsCache(ledger, "fork", "box").names_of(ADDRESS)
+        == ("a.test",)
+    )
+    assert DnsCache(ledger, "other", "").names_of(ADDRESS) == ()
     clock.now += FACT_SECONDS
     assert facts.names_of(ADDRESS) == ()
 
 
 def test_a_restart_does_not_put_a_parents_older_facts_over_a_forks_own(ledger, clock):
-    Facts(ledger, "box", "").learn("a.test", [ADDRESS])
+    DnsCache(ledger, "box", "").learn("a.test", [ADDRESS])
     clock.now += FACT_SECONDS - 10
-    Facts(ledger, "fork", "box").learn("a.test", [ADDRESS])
-    restarted = Facts(ledger, "fork", "box")
+    DnsCache(ledger, "fork", "box").learn("a.test", [ADDRESS])
+    restarted = DnsCache(ledger, "fork", "box")
     clock.now += 20
     assert restarted.names_of(ADDRESS) == ("a.test",)
 
 
 def test_the_facts_asked_for_least_recently_are_forgotten(ledger, monkeypatch):
     monkeypatch.setattr("hullbox.gateway.dns.cache.MAX_FACTS", 2)
-    facts = Facts(ledger, "box", "")
+    facts = DnsCache(ledger, "box", "")
     for name in ("a.test", "b.test", "a.test", "c.test"):
         facts.learn(name, [ADDRESS])
     assert facts.names_of(ADDRESS) == ("c.test", "a.test")

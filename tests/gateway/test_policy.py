@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hullbox.domain.egress import Grant, Injection, NetworkPolicy
 from hullbox.gateway.policy.addresses import special_kind
-from hullbox.gateway.policy.rules import Action, Attempt, Judge, OperatorRules, Protocol, entry_for
+from hullbox.gateway.policy.rules import Action, Attempt, CompiledPolicy, OperatorRules, Protocol, entry_for
 
 # These are only ever compared. Nothing here opens a socket.
 PUBLIC, OTHER, PRIVATE = "11.0.0.1", "12.0.0.1", "10.0.0.1"
@@ -15,7 +15,7 @@ DENY, PASS, INSPECT = Action.DENY, Action.PASS, Action.INSPECT
 
 def judge_of(operator=None, ruled=(), **policy):
     rules = {host: (Injection("X-Rule", host),) for host in ruled}
-    return Judge(operator or OperatorRules(), Grant("team", NetworkPolicy(**policy), rules))
+    return CompiledPolicy(operator or OperatorRules(), Grant("team", NetworkPolicy(**policy), rules))
 
 
 def attempt(name=None, port=443, resolved=(), address=PUBLIC, is_on_host=False):

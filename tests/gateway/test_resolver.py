@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 
 from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.gateway.audit import Auditor
-from hullbox.gateway.dns.cache import Facts
+from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.dns.resolver import MAX_WILDCARD_NAMES, Resolver
-from hullbox.gateway.policy.rules import Judge, OperatorRules
-from hullbox.gateway.state import Ledger
+from hullbox.gateway.policy.rules import CompiledPolicy, OperatorRules
+from hullbox.gateway.state import GatewayState
 
 ADDRESS = "192.0.2.7"
 OPERATOR = OperatorRules(deny=["*.barred.test"], allow_private=[ADDRESS])
@@ -31,8 +31,8 @@ class Rig:
     def __init__(self, ledger, runner, policy):
         self.asked, self.failure = [], None
         self.zone = {"A": [ADDRESS], "TXT": ["text"], "SRV": ["0 0 1 a.test."]}
-        judge, self._runner = Judge(OPERATOR, grant := Grant("team", policy)), runner
-        self.facts = Facts(ledger, "box", "")
+        judge, self._runner = CompiledPolicy(OPERATOR, grant := Grant("team", policy)), runner
+        self.facts = DnsCache(ledger, "box", "")
         self._resolver = Resolver(self, lambda: judge, self.facts, Auditor(ledger, "box", grant))
 
     async def resolve(self, name, kind, *, search, raise_on_no_answer):
@@ -55,7 +55,7 @@ class Rig:
 @pytest.fixture
 def rig_of(monkeypatch):
     monkeypatch.setattr("hullbox.gateway.dns.resolver.is_on_this_host", lambda address: False)
-    with closing(Ledger(":memory:")) as ledger, asyncio.Runner() as runner:
+    with closing(GatewayState(":memory:")) as ledger, asyncio.Runner() as runner:
         yield lambda *allow, internet=False, deny=(): Rig(ledger, runner, NetworkPolicy(internet, allow, deny))
 
 

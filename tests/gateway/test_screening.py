@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.domain.egress import Binding, Injection, Scope, Secret
+from hullbox.domain.egress import Binding, Injection, ResolvedCredential, Scope
 from hullbox.gateway.policy.http_requests import Request, check_syntax, choose, end_to_end, host_of, outgoing
 from hullbox.gateway.policy.refusal import RefusalError
 
@@ -11,7 +11,7 @@ INJECTED = [(b"Authorization", b"Bearer canary"), (b"Accept-Encoding", b"identit
 
 
 def bound(header="Authorization", **terms):
-    secret = Secret("id", "key", Scope.INSTALLATION, 1, "canary", (Binding(("a.test",), **terms),), {})
+    secret = ResolvedCredential("id", "key", Scope.INSTALLATION, 1, "canary", (Binding(("a.test",), **terms),), {})
     return Injection(header, "Bearer canary", (secret,))
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hullbox.gateway.policy.refusal import RefusalError
-from hullbox.gateway.proxy.redaction import Scrubber, forms_of
+from hullbox.gateway.proxy.redaction import SecretRedactor, forms_of
 
 SECRET = 'sk-9f/Qx+7 "Lm<&>é(Zp)??~~0aB4'
 GZIPPED = [(b"Content-Encoding", b"gzip")]
@@ -19,7 +19,7 @@ cuts = st.sets(st.integers(0, 120), max_size=12)
 
 
 def scrub(secrets, data, at=(), headers=()):
-    scrubber, edges = Scrubber(secrets), sorted({0, *(cut for cut in at if cut < len(data)), len(data)})
+    scrubber, edges = SecretRedactor(secrets), sorted({0, *(cut for cut in at if cut < len(data)), len(data)})
     scrubber.head(200, list(headers))
     return (
         b"".join(piece for start, end in pairwise(edges) for piece in scrubber.body(data[start:end])) + scrubber.end()
@@ -84,7 +84,7 @@ def test_a_long_secret_that_repeats_is_masked_throughout():
 
 @given(st.binary(max_size=20), st.integers(0, len(SECRET) - 1))
 def test_only_a_possible_start_of_an_echo_is_held_back(before, length):
-    scrubber, data = Scrubber([SECRET]), before + b"\n" + SECRET[:length].encode()
+    scrubber, data = SecretRedactor([SECRET]), before + b"\n" + SECRET[:length].encode()
     assert b"".join(scrubber.body(data)) == before + b"\n"
     assert b"".join(scrubber.body(b"\n")) == SECRET[:length].encode() + b"\n"
     assert scrubber.end() == b""
@@ -97,7 +97,7 @@ def test_the_start_of_an_echo_at_the_end_is_released_as_it_is():
 @given(st.binary(), cuts)
 def test_without_secrets_nothing_changes(data, at):
     headers = [(b"Content-Encoding", b"br"), (b"Accept-Ranges", b"bytes")]
-    assert Scrubber([]).head(206, headers) == headers
+    assert SecretRedactor([]).head(206, headers) == headers
     assert scrub([], data, at, GZIPPED) == data
 
 
@@ -107,7 +107,9 @@ def test_what_is_too_short_to_be_secret_is_not_searched_for():
 
 def test_headers_are_masked_and_lose_what_is_no_longer_true():
     headers = [(b"X-Echo", b"Bearer CanaRy"), (b"x-canary", b"1"), (b"Accept-Ranges", b"bytes"), *GZIPPED]
-    assert Scrubber(["CanaRy"]).head(200, [*headers, (b"Content-Length", b"9")]) == [(b"X-Echo", b"Bearer ******")]
+    assert SecretRedactor(["CanaRy"]).head(200, [*headers, (b"Content-Length", b"9")]) == [
+        (b"X-Echo", b"Bearer ******")
+    ]
 
 
 @given(st.sampled_from([(b"gzip", gzip.compress), (b"deflate", zlib.compress)]), st.integers(0, 30), cuts)
@@ -118,7 +120,7 @@ def test_compressed_members_are_searched_as_one_body(coding, split, at):
 
 
 def test_a_gzip_bomb_comes_out_in_bounded_pieces():
-    scrubber = Scrubber([SECRET])
+    scrubber = SecretRedactor([SECRET])
     scrubber.head(200, GZIPPED)
     sizes = [len(piece) for piece in scrubber.body(gzip.compress(bytes(2**22)))]
     assert (max(sizes), sum(sizes), scrubber.end()) == (2**16, 2**22, b"")
@@ -126,7 +128,7 @@ def test_a_gzip_bomb_comes_out_in_bounded_pieces():
 
 def test_a_reply_that_cannot_be_searched_fails():
     unknown = (502, "the server's reply is in an encoding that cannot be checked for credentials")
-    head = Scrubber([SECRET]).head
+    head = SecretRedactor([SECRET]).head
     for headers in ([(b"content-encoding", b"br")], GZIPPED * 2, [(b"grpc-encoding", b"gzip")]):
         assert refusal_of(head, 200, headers) == unknown
     assert refusal_of(head, 206, []) == (502, "the server sent a range, which could hold part of a credential")

@@ -19,13 +19,13 @@ def clock(monkeypatch):
 
 
 def test_spending_is_held_to_the_rate_after_the_burst(clock):
-    bandwidth = token_bucket.Allowance(per_second=100, burst=50)
+    bandwidth = token_bucket.TokenBucket(per_second=100, burst=50)
     for _ in range(35):
         asyncio.run(bandwidth.spend(30))
     assert clock.now == pytest.approx((35 * 30 - 50) / 100)
 
 
 def test_a_long_rest_saves_up_no_more_than_the_burst(clock):
-    lookups = token_bucket.Allowance(per_second=1, burst=3)
+    lookups = token_bucket.TokenBucket(per_second=1, burst=3)
     clock.now += 1000
     assert [lookups.take() for _ in range(5)] == [True, True, True, False, False]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hullbox.domain.egress import NetworkPolicy
-from hullbox.domain.lifecycle import Policy, State
+from hullbox.domain.lifecycle import LifecyclePolicy, State
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.sandbox import NEVER, Ingress, Sandbox, new_sandbox_id
 from hullbox.domain.storage import WorkerStatus
@@ -14,7 +14,22 @@ NOW, MACHINE = datetime(2030, 1, 2, 3, 4, 5, 678901, UTC), Machine("base", Size(
 
 
 def a_sandbox(**changes):
-    fixed = ("t", "base", "base", MACHINE, 1, "user", "", State.RUNNING, None, Policy(None), None, NOW, NOW, NEVER)
+    fixed = (
+        "t",
+        "base",
+        "base",
+        MACHINE,
+        1,
+        "user",
+        "",
+        State.RUNNING,
+        None,
+        LifecyclePolicy(None),
+        None,
+        NOW,
+        NOW,
+        NEVER,
+    )
     return replace(
         Sandbox(new_sandbox_id(), *fixed, {}, {"A": "é"}, "token", Ingress(), NetworkPolicy(), (), None), **changes
     )

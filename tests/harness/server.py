@@ -18,7 +18,7 @@ from e2b import Sandbox
 
 from hullbox.config.layout import Layout
 from hullbox.host import files
-from hullbox.worker.cleanup import vacate
+from hullbox.worker.cleanup import release_host_resources
 from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness import contract
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
@@ -55,7 +55,7 @@ def parse_exports(text):
 
 def purge(data_dir):
     """Remove all that an installation holds, however its server ended."""
-    vacate(Layout(data_dir))
+    release_host_resources(Layout(data_dir))
     files.remove_tree(data_dir)
 
 
@@ -106,7 +106,7 @@ class Server:
     def lose_host(self):
         """As a reboot leaves things, but for what had not reached the disk: no process, cgroup or mount."""
         self.stop(signal.SIGKILL)
-        vacate(self.layout)
+        release_host_resources(self.layout)
 
     @property
     def log(self):

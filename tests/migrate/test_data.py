@@ -13,7 +13,7 @@ import pytest
 from e2b import Sandbox, Volume
 
 from hullbox.client.remote import Remote
-from hullbox.migrate.progress import Journal, Run
+from hullbox.migrate.progress import ProgressFile, Run
 from hullbox.migrate.waking import awake
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
@@ -134,7 +134,7 @@ def test_later_runs_catch_up_and_spare_what_was_done_here(server, spare, tmp_pat
     spare.stop()
     source, run = (
         Remote(spare.start(max_lifetime_seconds=8).url, spare.key),
-        Run(Journal(tmp_path / "j", "", ""), False, print),
+        Run(ProgressFile(tmp_path / "j", "", ""), False, print),
     )
     with awake(source, source.get(f"/sandboxes/{original.sandbox_id}"), run):
         assert wait_until(lambda: {spare.state(original.sandbox_id)} - {"running"}, "it is stopped") == {"suspended"}

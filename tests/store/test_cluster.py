@@ -6,24 +6,24 @@ from dataclasses import replace
 
 import pytest
 
-from hullbox.domain.cluster import Need, Place, Spare, Stored
+from hullbox.domain.cluster import Placement, PlacementRequest, RemoteSnapshot, WarmVm
 from hullbox.domain.egress import RateLimit
 from hullbox.domain.errors import BusyError, NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.domain.team import Team
-from hullbox.engine.cluster.engine import enlisted
+from hullbox.engine.cluster.engine import registered_replica
 from hullbox.engine.coordinator import Topic
 from hullbox.store.cluster.database import SharedDatabase
-from hullbox.store.cluster.rate_limits import WindowStore
+from hullbox.store.cluster.rate_limits import RateLimitStore
 from hullbox.store.cluster.replicas import ReplicaStore
-from hullbox.store.cluster.snapshots import SavedStore
-from hullbox.store.cluster.warm_vms import SpareStore
+from hullbox.store.cluster.snapshots import RemoteSnapshotIndex
+from hullbox.store.cluster.warm_vms import WarmVmStore
 from hullbox.store.cluster.workers import WorkerStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
 from tests.cluster import placement
 from tests.harness.records import NOW, a_report, a_sandbox, a_worker
 
-SMALL = Need(512, None, True)
+SMALL = PlacementRequest(512, None, True)
 OVERDUE = "UPDATE {} SET expires_at = localtimestamp - interval '1 s' WHERE id = $1"
 
 
@@ -52,7 +52,7 @@ def test_a_lock_keeps_others_out_through_a_restart_of_the_database(on_replicas, 
                     await asyncio.sleep(0.001)
                     counter[0] = seen + 1
 
-        async with enlisted(first) as one, enlisted(second) as other:
+        async with registered_replica(first) as one, registered_replica(second) as other:
             counter, missed = [0], asyncio.Event()
             await asyncio.gather(*map(count, (one, other) * 2))
             assert counter == [80]
@@ -97,7 +97,7 @@ def test_placement_weighs_room_caches_and_the_kind_of_cpu(on_replicas):
             await workers.recount(number)
             return number
 
-        workers, saved = WorkerStore(database, 120), SavedStore(database)
+        workers, saved = WorkerStore(database, 120), RemoteSnapshotIndex(database)
         with pytest.raises(UnavailableError):
             await place(SMALL)
         large, cached = await a_worker(workers, limit_mib=8192), await a_worker(workers, limit_mib=5000)
@@ -106,22 +106,22 @@ def test_placement_weighs_room_caches_and_the_kind_of_cpu(on_replicas):
         await a_worker(workers, limit_mib=99_000, limit_vms=0)
         await database.rows(OVERDUE.format("workers"), await a_worker(workers, limit_mib=99_000))
         for name, fit in (("warm", "cpu-1"), ("foreign", "cpu-3")):
-            await saved.add(Stored(name, fit, 1), cached)
-        warm = replace(SMALL, saved_id="warm")
+            await saved.add(RemoteSnapshot(name, fit, 1), cached)
+        warm = replace(SMALL, snapshot_id="warm")
         assert [await place(SMALL), await place(warm), await place(warm, cached)] == [alien, cached, large]
         assert await place(replace(warm, memory_mib=6000)) == large
         assert await place(replace(warm, memory_mib=8500, memory=False)) == alien
         for need, error in (
             (replace(warm, memory_mib=8500), NoCapacityError),
-            (replace(SMALL, saved_id="foreign"), UnusableSnapshotError),
-            (replace(SMALL, saved_id="deleted"), NotFoundError),
+            (replace(SMALL, snapshot_id="foreign"), UnusableSnapshotError),
+            (replace(SMALL, snapshot_id="deleted"), NotFoundError),
         ):
             with pytest.raises(error):
                 await place(need)
 
         # A cache is worth no more than half the room, and what is placed counts at once.
         for _ in range(2):
-            await SandboxStore(database).add(a_sandbox(place=Place(cached, 1)))
+            await SandboxStore(database).add(a_sandbox(placement=Placement(cached, 1)))
         assert (await workers.renew(cached, a_report(5000))).sandboxes == 2
         assert await place(warm) == large
         assert [(await workers.place(replace(SMALL, memory_mib=8000), ()))[0] for _ in range(2)] == [alien, large]
@@ -133,7 +133,7 @@ def test_a_lease_stands_until_it_is_given_up_and_an_old_epoch_writes_nothing(on_
     async def work(database, _):
         workers, sandboxes = WorkerStore(database, 120), SandboxStore(database)
         late, lost = await a_worker(workers), await a_worker(workers)
-        await sandboxes.add(sandbox := a_sandbox(place=Place(lost, 1)))
+        await sandboxes.add(sandbox := a_sandbox(placement=Placement(lost, 1)))
         for number in (late, lost):
             await database.rows(OVERDUE.format("workers"), number)
         assert await workers.renew(late, a_report())
@@ -145,7 +145,7 @@ def test_a_lease_stands_until_it_is_given_up_and_an_old_epoch_writes_nothing(on_
         await workers.remove(lost)
         assert await workers.lost() == [lost]
 
-        await sandboxes.save(moved := replace(sandbox, place=Place(late, 3)), None)
+        await sandboxes.save(moved := replace(sandbox, placement=Placement(late, 3)), None)
         for write in (sandboxes.save(sandbox, None), sandboxes.save_getting_vm(sandbox)):
             with pytest.raises(UnavailableError, match="moved"):
                 await write
@@ -157,15 +157,15 @@ def test_a_lease_stands_until_it_is_given_up_and_an_old_epoch_writes_nothing(on_
 
 def test_a_pack_outlives_its_saved_vm_while_another_needs_it(on_replicas):
     async def work(database, _):
-        saved, sandboxes = SavedStore(database), SandboxStore(database)
+        saved, sandboxes = RemoteSnapshotIndex(database), SandboxStore(database)
         for name, packs in (("old", ("old",)), ("new", ("old", "new")), ("pinned", ("pinned",))):
-            await saved.add(Stored(name, "", 1, packs), None)
-        await sandboxes.add(sandbox := a_sandbox(place=Place(None, 1, "new", saving_id="coming")))
-        async with enlisted(database) as replica, replica.pin("pinned"):
+            await saved.add(RemoteSnapshot(name, "", 1, packs), None)
+        await sandboxes.add(sandbox := a_sandbox(placement=Placement(None, 1, "new", pending_snapshot_id="coming")))
+        async with registered_replica(database) as replica, replica.pin("pinned"):
             assert [one.id for one in await saved.drop_unnamed()] == ["old"]
             assert await saved.unknown(["old", "new", "pinned", "coming", "stray"]) == {"old": True, "stray": False}
         with pytest.raises(NotFoundError):
-            await sandboxes.add(a_sandbox(place=Place(None, 1, "old")))
+            await sandboxes.add(a_sandbox(placement=Placement(None, 1, "old")))
         await sandboxes.mark_deleted(sandbox.id, NOW)
         assert {one.id: set(one.packs) for one in await saved.drop_unnamed()} == {
             "new": {"old", "new"},
@@ -179,10 +179,10 @@ def test_a_pack_outlives_its_saved_vm_while_another_needs_it(on_replicas):
 def test_a_spare_vm_and_a_request_of_a_rate_limit_are_each_taken_once(on_replicas):
     async def work(*handles):
         workers = WorkerStore(handles[0], 120)
-        stocks, windows = [SpareStore(one, workers) for one in handles], list(map(WindowStore, handles))
+        stocks, windows = [WarmVmStore(one, workers) for one in handles], list(map(RateLimitStore, handles))
         open_one, draining = await a_worker(workers), await a_worker(workers, is_draining=True)
         for number in range(8):
-            await stocks[0].add(Spare(str(number), "base", "", None, open_one if number < 6 else draining, number > 0))
+            await stocks[0].add(WarmVm(str(number), "base", "", None, open_one if number < 6 else draining, number > 0))
         taken = await asyncio.gather(*(stock.take("base", "", None) for stock in stocks * 6))
         assert sorted(spare.id for spare in taken if spare) == list("12345")
 

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import create_engine
 
 from hullbox.domain.errors import HostError
-from hullbox.domain.template import Context, Reference
+from hullbox.domain.template import CommandDefaults, TemplateReference
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.database import SCHEMA
 from hullbox.store.migrations import runner
@@ -58,7 +58,9 @@ def test_snapshots_become_builds_of_their_templates(tmp_path):
         await (database := Sqlite(path)).migrate()
         store = TemplateStore(database)
         try:
-            return await store.tagged(await store.get("t", Reference.parse("default/name"))), await store.saved_ids()
+            return await store.tagged(
+                await store.get("t", TemplateReference.parse("default/name"))
+            ), await store.saved_ids()
         finally:
             await database.close()
 
@@ -67,7 +69,7 @@ def test_snapshots_become_builds_of_their_templates(tmp_path):
         {"v1": "one", "default": "two"},
         {"one", "two"},
     )
-    assert (tagged[0].build.context, tagged[0].build.is_snapshot) == (Context("me", "/w", {"A": "1"}), True)
+    assert (tagged[0].build.context, tagged[0].build.is_snapshot) == (CommandDefaults("me", "/w", {"A": "1"}), True)
 
 
 def old_database(path):

@@ -13,7 +13,7 @@ from hullbox.domain.errors import HullboxError, QuotaError
 from hullbox.domain.sandbox import Event, SandboxQuery
 from hullbox.domain.storage import Kind
 from hullbox.domain.team import Usage
-from hullbox.domain.template import Build, BuildStatus, Context, Layer, LogLine, LogQuery, Page
+from hullbox.domain.template import Build, BuildStatus, CommandDefaults, Layer, LogLine, LogQuery, Page
 from hullbox.domain.volume import Volume
 from hullbox.engine.egress.audit import change_record
 from hullbox.store.audit import AuditStore
@@ -106,7 +106,7 @@ def test_builds_keep_saved_vms_until_they_are_replaced_or_pruned(on_database):
             build = Build(name, "", BuildStatus.READY, MACHINE, ("v1",), NOW, NOW, is_snapshot=True, disk_id=name)
             template, _ = await store.add_build("t", "app", build)
             await builds.add_lines(name, 0, [line := LogLine(NOW, "info", "1", name)])
-        await builds.keep_layer(template.id, Layer("key", "layer", "base", 1, Context()))
+        await builds.keep_layer(template.id, Layer("key", "layer", "base", 1, CommandDefaults()))
         assert (await store.saved_ids(), await store.unfinished()) == ({"new", "layer"}, [])
         assert [found.build.id for found in await store.snapshots("t", Page(9), None, None, None)] == ["new"]
         assert (await builds.lines("new", LogQuery(None)), [one.name for one in await inventory.logs()]) == (

@@ -12,18 +12,18 @@ import pytest
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import BuildError, TooLargeError
 from hullbox.domain.image import ImageReference
-from hullbox.domain.recipe import Login
+from hullbox.domain.recipe import RegistryLogin
 from hullbox.host import programs
 from hullbox.worker.oci import image
 from hullbox.worker.oci.confinement import confined
-from hullbox.worker.oci.library import Library
+from hullbox.worker.oci.library import ImportedImages
 from hullbox.worker.oci.pulling import pull
 from tests.harness.images import PASSWORD, USER, oci_archive, tar_of
 from tests.harness.sealed import web
 from tests.harness.sealed import world as places
 from tests.harness.server import hullbox
 
-LOGIN = Login("basic", USER, PASSWORD)
+LOGIN = RegistryLogin("basic", USER, PASSWORD)
 LAYER = tar_of({"etc/word": b"hello"})
 ARCHIVE = oci_archive(LAYER, env=["A=1"])
 pytestmark = pytest.mark.extended
@@ -66,7 +66,7 @@ def test_failures_name_their_cause(pulled, registry):
     for name, options, cause in (
         (f"{registry.host}/unknown", {}, "has no such image"),
         (reference, {"login": None}, "refuses the credentials"),
-        (reference, {"login": Login("basic", USER, "wrong")}, "refuses the credentials"),
+        (reference, {"login": RegistryLogin("basic", USER, "wrong")}, "refuses the credentials"),
         (reference, {"registry_allow": ()}, "HULLBOX_REGISTRY_ALLOW"),
         (registry.push("arm", oci_archive(LAYER, architecture="arm64")), {}, "The image is for linux/arm64"),
         ("banned.test/any", {}, "operator has denied"),
@@ -101,7 +101,7 @@ def test_a_pull_reaches_a_private_address_only_where_the_operator_allows_it(pull
 
 def test_a_mirror_comes_first_and_gets_only_the_operator_s_login(pulled, world, registry):
     registry.push("hub/library/python:3", ARCHIVE)
-    own = {"registry_auth_path": registry.docker_config(), "login": Login("basic", "someone", "else")}
+    own = {"registry_auth_path": registry.docker_config(), "login": RegistryLogin("basic", "someone", "else")}
     assert pulled("python:3", registry_mirrors=f"docker.io={registry.host}/hub", **own)[0] == {"A": "1"}
     assert pulled("a.test/x:3", image_rewrites=f"a.test/x={registry.host}/hub/library/python", **own)[0] == {"A": "1"}
     assert world.reached() == set()
@@ -115,7 +115,9 @@ def test_an_aws_key_is_exchanged_for_a_login(pulled, world, registry):
     token = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
     world.names["api.ecr.eu-west-1.amazonaws.com"] = places.PUBLIC
     world.pages["/"] = json.dumps({"authorizationData": [{"authorizationToken": token}]}).encode()
-    assert pulled(registry.push("plain", ARCHIVE), Login("ecr", "AKID", "se/cret", "eu-west-1"))[0] == {"A": "1"}
+    assert pulled(registry.push("plain", ARCHIVE), RegistryLogin("ecr", "AKID", "se/cret", "eu-west-1"))[0] == {
+        "A": "1"
+    }
     headers = str(world.requests[0].headers)
     assert all(part in headers for part in ("AWS4-HMAC-SHA256 Credential=AKID/", "/eu-west-1/ecr/aws4_request"))
 
@@ -140,7 +142,7 @@ def test_every_kind_of_archive_is_imported(tmp_path):
     )
     (tmp_path / "docker gz").write_bytes(gzip.compress((tmp_path / "docker").read_bytes()))
     (tmp_path / "root").write_bytes(lzma.compress(LAYER))
-    library = Library(load_settings(data_dir=tmp_path / "data"))
+    library = ImportedImages(load_settings(data_dir=tmp_path / "data"))
     for name, env in (("oci", {"A": "1"}), ("docker gz", {"A": "1"}), ("root", {})):
         assert (done := images("import", tmp_path / name, "--as", "same:1")).returncode == 0, done.stderr
         assert contents(library.folder_of(ImageReference.parse("same:1"))) == (env, [["etc/word"]])

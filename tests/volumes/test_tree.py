@@ -17,7 +17,7 @@ from hullbox.guest.fuse import REPLY, REQUEST, Op
 from hullbox.volumes import index
 from hullbox.volumes.content import Content, Ownership
 from hullbox.volumes.fuse import Filesystem
-from hullbox.volumes.tree import Room, Tree
+from hullbox.volumes.tree import SpaceLimits, Tree
 
 PATHS = st.lists(st.sampled_from("ab"), min_size=1, max_size=2).map("/".join)
 STEPS = st.tuples(
@@ -32,7 +32,7 @@ STEPS = st.tuples(
 def new_tree():
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
         index.create(f"{scratch}/volume")
-        with closing(Tree(f"{scratch}/volume", Room(1 << 20, 0))) as tree:
+        with closing(Tree(f"{scratch}/volume", SpaceLimits(1 << 20, 0))) as tree:
             yield tree, Path(scratch)
 
 
@@ -142,4 +142,4 @@ def test_a_volume_from_a_newer_release_is_refused():
         with closing(sqlite3.connect(scratch / "volume" / index.INDEX)) as database:
             database.execute("PRAGMA user_version = 2")
         with pytest.raises(index.UnknownFormatError, match="newer Hullbox"):
-            Tree(str(scratch / "volume"), Room(0, 0))
+            Tree(str(scratch / "volume"), SpaceLimits(0, 0))

@@ -15,7 +15,7 @@ from hullbox.agent_client.processes import Command, Ended, Output
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError, VmError
-from hullbox.domain.machine import BASE_DISK, Identity, Machine, Size
+from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine, Size
 from hullbox.host import files
 from hullbox.worker.daemon import assemble
 from hullbox.worker.snapshots.built_in import TemplateSnapshots
@@ -42,13 +42,13 @@ class Rig:
         self.cgroups = Cgroups(self.layout.name)
         self.wait = runner.run
         self.vms = []
-        booted = self.wait(self.templates.boot("booted", Machine(BASE_DISK, SIZE), Identity("booted")))
+        booted = self.wait(self.templates.boot("booted", Machine(BASE_DISK, SIZE), GuestIdentity("booted")))
         self.secret = self.sh(booted, "head -c 1000000 /dev/urandom | tee /dev/shm/secret | cksum")
         self.snapshot = self.save(booted, "first")
         self.wait(self.hypervisor.kill(booted))
 
     def restore(self, name, snapshot=None):
-        self.vms.append(self.wait(self.hypervisor.restore(name, snapshot or self.snapshot, Identity(name))))
+        self.vms.append(self.wait(self.hypervisor.restore(name, snapshot or self.snapshot, GuestIdentity(name))))
         return self.vms[-1]
 
     def save(self, vm, name):

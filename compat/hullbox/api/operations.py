@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 from starlette.requests import Request
 
 from hullbox.domain.sandbox import Idempotency
-from hullbox.domain.team import Key
+from hullbox.domain.team import ApiKey
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
 from hullbox.web.bodies import timestamp
@@ -44,7 +44,7 @@ class Call:
     request: Request
     engine: Engine
     domain: str
-    key: Key
+    key: ApiKey
     caller: Caller
 
     @property

@@ -25,12 +25,12 @@ from hullbox.bench.results import Effort, Measure
 from hullbox.bench.target import Target, helper
 from hullbox.config.settings import Settings
 from hullbox.domain.egress import Grant, NetworkPolicy
-from hullbox.gateway.listeners import Link
-from hullbox.gateway.policy.enforcer import Checkpoint, Commons
+from hullbox.gateway.listeners import SandboxListeners
+from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
 from hullbox.gateway.policy.rules import OperatorRules
-from hullbox.gateway.proxy.leaf_certificates import Leaves
-from hullbox.gateway.proxy.upstream import Outside
-from hullbox.gateway.state import Ledger
+from hullbox.gateway.proxy.leaf_certificates import LeafCertificateCache
+from hullbox.gateway.proxy.upstream import UpstreamDialer
+from hullbox.gateway.state import GatewayState
 from hullbox.guest.protocol import HOST_ADDRESS
 from hullbox.host import certificates, linux, programs
 from hullbox.host.files import MIB
@@ -120,10 +120,16 @@ async def _measure(scratch: Path, authority: str, link: Namespace, mib: int, rou
         diverting = f"ip daddr {_ADDRESS} meta l4proto tcp dnat to {HOST_ADDRESS}:{listeners[-1].getsockname()[1]}"
         programs.run("nft", f"table ip bench {{ chain out {{ type nat hook output priority -100; {diverting}; }}; }}")
         asking = socket.socket(type=socket.SOCK_DGRAM)
-    with closing(Ledger(scratch / "ledger.db")) as ledger, asking:
-        commons = Commons(OperatorRules(allow_private=[_ADDRESS]), Outside(settings), Leaves(authority), ledger, limit)
+    with closing(GatewayState(scratch / "ledger.db")) as ledger, asking:
+        commons = SharedServices(
+            OperatorRules(allow_private=[_ADDRESS]),
+            UpstreamDialer(settings),
+            LeafCertificateCache(authority),
+            ledger,
+            limit,
+        )
         policy = NetworkPolicy(internet=False, allow=(_NAME, f"{_NAME}:{_PORTS['passthrough'][0]}"))
-        served = Link(Checkpoint(commons, "bench", "", Grant("bench", policy)), listeners)
+        served = SandboxListeners(PolicyEnforcer(commons, "bench", "", Grant("bench", policy)), listeners)
         asking.settimeout(30)
         asking.sendto(dns.message.make_query(_NAME, "A").to_wire(), (HOST_ADDRESS, 53))
         await asyncio.to_thread(asking.recv, 512)

@@ -21,13 +21,13 @@ from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import ENV_PREFIX, Settings
 from hullbox.domain.errors import HostError
-from hullbox.domain.lifecycle import Cause, Rest, State
+from hullbox.domain.lifecycle import Cause, Downtime, State
 from hullbox.domain.sandbox import new_sandbox_id
 from hullbox.host import files, programs
 from hullbox.host.linux import proc_field
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.worker.cleanup import vacate
+from hullbox.worker.cleanup import release_host_resources
 from hullbox.worker.storage.filesystem import Storage
 
 _PREFIX, _MARKER = "hullbox-bench-", "made-by-hullbox-bench"
@@ -97,7 +97,7 @@ async def _store_copies(own: Target, model_id: str, count: int) -> None:
         assert model
         for _ in range(count):
             copy = replace(
-                model, id=new_sandbox_id(), state=State.SUSPENDED, rest=Rest(Cause.REQUEST, model.started_at)
+                model, id=new_sandbox_id(), state=State.SUSPENDED, downtime=Downtime(Cause.REQUEST, model.started_at)
             )
             (Storage(layout).suspended / copy.id).mkdir()
             await store.add(copy)
@@ -136,7 +136,7 @@ def _own_server(settings: Settings) -> Iterator[tuple[Target, int]]:
         finally:
             server.terminate()
             server.wait()
-            vacate(layout)
+            release_host_resources(layout)
 
 
 def _reclaim(parent: Path) -> None:
@@ -147,5 +147,5 @@ def _reclaim(parent: Path) -> None:
             continue
         with layout.lock_file.open("ab") as lock, suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            vacate(layout)
+            release_host_resources(layout)
             files.remove_tree(scratch)

@@ -12,7 +12,7 @@ from hullbox.e2b import errors
 from hullbox.e2b.dispatch import ENVD_PORT, ToEnvd, ToPort, ToRest, dispatch
 from hullbox.e2b.envd.app import Envd
 from hullbox.e2b.ports import Ports
-from hullbox.e2b.rest.router import Rest
+from hullbox.e2b.rest.router import RestRouter
 from hullbox.engine.engine import Engine
 from hullbox.web import request_tracking
 
@@ -23,7 +23,7 @@ class E2bApp:
     def __init__(self, engine: Engine, domain: str, public_url: str | None, others: Mapping[str, ASGIApp]) -> None:
         """`others` share the port, by the first part of a path. Sandboxes' own names and ports come before them."""
         self._others = others
-        self._rest = Rest(engine, domain, public_url).router
+        self._rest = RestRouter(engine, domain, public_url).router
         self._envd = Envd(engine)
         self._ports = Ports(engine)
         # Browsers may call envd from any page. It is guarded by tokens, never by cookies.

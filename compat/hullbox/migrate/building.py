@@ -12,7 +12,7 @@ from hullbox.client.archives import pieces
 from hullbox.client.remote import RefusalError, Remote, part
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import BuildError, InvalidError
-from hullbox.domain.template import Reference
+from hullbox.domain.template import TemplateReference
 from hullbox.guest.dockerfile.sources import Match
 from hullbox.migrate import dockerfile
 from hullbox.migrate.context import Context
@@ -105,7 +105,7 @@ def _with_sources(plan: dockerfile.Plan, context: Context) -> list[Json]:
 
 
 def _settings_of(project: Project) -> Json:
-    Reference.parse(project.name)
+    TemplateReference.parse(project.name)
     return {name: getattr(project, name) for name in _SETTINGS}
 
 

@@ -12,7 +12,7 @@ from hullbox.domain.errors import HostError
 _FORMAT_VERSION = 1
 
 
-class Journal:
+class ProgressFile:
     """Lines of JSON: a head, and then keys with their values. A line that a crash cut short is dropped."""
 
     def __init__(self, path: Path, source: str, target: str) -> None:
@@ -58,6 +58,6 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Run:
-    journal: Journal
+    journal: ProgressFile
     dry_run: bool
     report: Callable[[str], None]

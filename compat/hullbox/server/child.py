@@ -32,7 +32,7 @@ from hullbox.server import logs
 READY = b"ready\n"
 
 
-class Orders(BaseModel):
+class ChildConfig(BaseModel):
     settings: dict[str, Any]
     endpoint: Endpoint
     first_key: tuple[str, str] = ("", "")
@@ -47,24 +47,24 @@ class Orders(BaseModel):
     """This and `membership` are for a cluster's worker."""
 
 
-def _worker(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
+def _worker(settings: Settings, orders: ChildConfig) -> AbstractAsyncContextManager[None]:
     from hullbox.worker.daemon import running
 
     return running(settings, orders.tls_pem, orders.membership.cluster_id if orders.membership else None)
 
 
-def _gateway(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
+def _gateway(settings: Settings, orders: ChildConfig) -> AbstractAsyncContextManager[None]:
     from hullbox.gateway.daemon import running
-    from hullbox.gateway.proxy.upstream import Outside
+    from hullbox.gateway.proxy.upstream import UpstreamDialer
 
-    outside = Outside(settings)
+    outside = UpstreamDialer(settings)
     privileges.drop_root(settings.gateway_user, [Layout(settings.data_dir).gateway_state])
     return running(settings, outside, orders.endpoint, orders.port, orders.tls_pem, in_cluster=bool(orders.membership))
 
 
-def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
+def _front(settings: Settings, orders: ChildConfig) -> AbstractAsyncContextManager[None]:
     from hullbox.e2b.rest.schemas import sandbox_env
-    from hullbox.engine.local import SingleEngine
+    from hullbox.engine.local import LocalEngine
     from hullbox.host.certificates import server_context
     from hullbox.server.front_end import fronting
 
@@ -73,7 +73,7 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
-        async with SingleEngine.open(settings, sandbox_env) as engine:
+        async with LocalEngine.open(settings, sandbox_env) as engine:
             await engine.teams.accept_first_key(*orders.first_key)
             ports = (
                 [socket.socket(fileno=one) for one in some] for some in (orders.listeners, orders.metrics_listeners)
@@ -91,17 +91,17 @@ def _front(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
     return running()
 
 
-def _relay(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[None]:
+def _relay(settings: Settings, orders: ChildConfig) -> AbstractAsyncContextManager[None]:
     from hullbox.api.monitoring import probes
     from hullbox.relay.daemon import running
-    from hullbox.relay.kubernetes import Node
-    from hullbox.rpc.mutual_tls import Papers
+    from hullbox.relay.kubernetes import KubernetesNode
+    from hullbox.rpc.mutual_tls import TlsCredentials
     from hullbox.web.server import serving
 
     assert settings.cluster_tls_dir
     assert orders.membership
-    papers, number = Papers.read(settings.cluster_tls_dir), orders.membership.lease or 0
-    node = Node(settings.worker_name or os.uname().nodename) if settings.watch_node else None
+    papers, number = TlsCredentials.read(settings.cluster_tls_dir), orders.membership.lease or 0
+    node = KubernetesNode(settings.worker_name or os.uname().nodename) if settings.watch_node else None
     privileges.drop_root(settings.user, [])
 
     @asynccontextmanager
@@ -116,7 +116,7 @@ def _relay(settings: Settings, orders: Orders) -> AbstractAsyncContextManager[No
     return relaying()
 
 
-def _watch(settings: Settings, orders: Orders) -> None:
+def _watch(settings: Settings, orders: ChildConfig) -> None:
     from hullbox.worker.vm.cgroups import Cgroups
     from hullbox.worker.watchdog import guard
 
@@ -141,7 +141,7 @@ async def _run(role: AbstractAsyncContextManager[None]) -> None:
 
 
 def main() -> None:
-    orders = Orders.model_validate_json(sys.stdin.readline())
+    orders = ChildConfig.model_validate_json(sys.stdin.readline())
     settings = Settings(**orders.settings)
     logs.configure(settings, sys.argv[1])
     if sys.argv[1] == "watchdog":

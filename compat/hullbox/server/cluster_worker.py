@@ -18,7 +18,7 @@ from hullbox.rpc import mutual_tls
 from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.server import data_directory, logs
-from hullbox.server.child import Orders
+from hullbox.server.child import ChildConfig
 from hullbox.server.standalone import allow_many_files, tell_systemd
 from hullbox.server.supervisor import Child, supervise
 from hullbox.web import listener
@@ -42,7 +42,7 @@ def worker_command(settings: Settings, *, yes: bool) -> None:
     if not settings.volumes.is_dir():
         raise HostError(f"volumes_dir names {settings.volumes}, which is not there. Mount the shared filesystem first.")
     allow_many_files()
-    papers, layout = mutual_tls.Papers.read(settings.cluster_tls_dir), Layout(settings.data_dir)
+    papers, layout = mutual_tls.TlsCredentials.read(settings.cluster_tls_dir), Layout(settings.data_dir)
     if layout.key_file.exists() or layout.state.exists():
         raise HostError(f"{layout.root} is a server's data directory. A worker needs one of its own: pass --data-dir.")
     with ExitStack() as undo:
@@ -63,7 +63,7 @@ def worker_command(settings: Settings, *, yes: bool) -> None:
         held.extend(asked_at, welcome.lease_seconds)
 
         def child(role: str, descriptors: list[int], **particular: object) -> Child:
-            orders = Orders(
+            orders = ChildConfig(
                 settings=settings.model_dump(mode="json") | {"database_url": None},
                 endpoint=Endpoint.model_validate_json(welcome.endpoint),
                 port=Address.parse(settings.cluster_listen).port,
@@ -90,7 +90,9 @@ def worker_command(settings: Settings, *, yes: bool) -> None:
             raise HostError("The cluster has given this worker up for lost. Start it again, and it joins anew.")
 
 
-async def _join(settings: Settings, papers: mutual_tls.Papers, before: Membership | None) -> tuple[float, pb.JoinReply]:
+async def _join(
+    settings: Settings, papers: mutual_tls.TlsCredentials, before: Membership | None
+) -> tuple[float, pb.JoinReply]:
     """Waits for as long as no replica answers. Also returns when it asked."""
     request = pb.JoinRequest(
         name=settings.worker_name or os.uname().nodename,

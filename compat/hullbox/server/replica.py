@@ -19,10 +19,10 @@ from hullbox.config.membership import Membership
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.e2b.rest.schemas import sandbox_env
-from hullbox.engine.cluster.engine import ClusterEngine, enlisted
+from hullbox.engine.cluster.engine import ClusterEngine, registered_replica
 from hullbox.host import certificates, files, privileges
 from hullbox.rpc.generated.cluster_pb2 import JoinReply
-from hullbox.rpc.mutual_tls import Papers
+from hullbox.rpc.mutual_tls import TlsCredentials
 from hullbox.server import data_directory, logs, tls
 from hullbox.server.front_end import fronting
 from hullbox.server.standalone import allow_many_files, bind_metrics, tell_systemd
@@ -38,7 +38,7 @@ def replica_command(settings: Settings, *, print_env: bool, accept_loss: bool) -
     settings.require("The role api", "database_url", "cluster_tls_dir", "s3_url", "volumes_dir")
     assert settings.cluster_tls_dir
     allow_many_files()
-    papers = Papers.read(settings.cluster_tls_dir)
+    papers = TlsCredentials.read(settings.cluster_tls_dir)
     if (layout := Layout(settings.data_dir)).state.exists() or layout.lease_file.exists():
         raise HostError(f"{layout.root} is one machine's or a worker's. The replicas share a directory of their own.")
     with ExitStack() as undo:
@@ -58,7 +58,7 @@ def replica_command(settings: Settings, *, print_env: bool, accept_loss: bool) -
 
 async def _serve(
     settings: Settings,
-    papers: Papers,
+    papers: TlsCredentials,
     listeners: Sequence[socket.socket],
     metrics: Sequence[socket.socket],
     print_env: bool,
@@ -76,7 +76,7 @@ async def _serve(
     async with AsyncExitStack() as undo:
         undo.push_async_callback(database.close)
         await database.migrate()
-        replica = await undo.enter_async_context(enlisted(database))
+        replica = await undo.enter_async_context(registered_replica(database))
         undo.callback(asyncio.create_task(_exit_when_fenced(database)).cancel)
         async with replica.lock("start"):
             cluster_id = await _furnish(layout, ReplicaStore(database), accept_loss)

@@ -20,7 +20,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.host import certificates, files, kvm, privileges
 from hullbox.server import data_directory, logs, tls
-from hullbox.server.child import Orders
+from hullbox.server.child import ChildConfig
 from hullbox.server.supervisor import Child, supervise
 from hullbox.web import listener
 
@@ -51,7 +51,7 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
         storage = undo.enter_context(data_directory.furnished(settings, layout, accept_loss=accept_loss))
         endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]), settings.public_url)
         tls_pem, endpoint.trust_bundle = tls.prepare(settings, layout, endpoint)
-        orders = Orders(
+        orders = ChildConfig(
             settings=settings.model_dump(mode="json") | {"database_url": None},
             endpoint=endpoint,
             first_key=data_directory.first_key(layout),

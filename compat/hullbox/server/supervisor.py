@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from hullbox.domain.errors import HostError
-from hullbox.server.child import READY, Orders
+from hullbox.server.child import READY, ChildConfig
 
 log = logging.getLogger(__name__)
 _STOP_TIMEOUT_SECONDS = 60
@@ -19,7 +19,7 @@ _MAX_REPORT_BYTES = 64 * 1024
 
 
 class Child:
-    def __init__(self, role: str, orders: Orders, descriptors: Sequence[int]) -> None:
+    def __init__(self, role: str, orders: ChildConfig, descriptors: Sequence[int]) -> None:
         self.role = role
         self._orders = orders
         self._descriptors = descriptors

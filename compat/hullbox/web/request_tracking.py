@@ -12,7 +12,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hullbox.domain.sandbox import SANDBOX_ID
-from hullbox.domain.team import Key
+from hullbox.domain.team import ApiKey
 
 log = logging.getLogger(__name__)
 _GIVEN_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
@@ -32,7 +32,7 @@ def note(**more: str) -> None:
         known.update(more)
 
 
-def note_caller(key: Key, named: str) -> None:
+def note_caller(key: ApiKey, named: str) -> None:
     """`named` is the id in the path, which is kept only if it is a sandbox's."""
     note(team=key.team_name, key_id=key.id, **({"sandbox_id": named} if SANDBOX_ID.fullmatch(named) else {}))
 

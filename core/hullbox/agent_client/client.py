@@ -14,7 +14,7 @@ from hullbox.agent_client.filesystem import Filesystem
 from hullbox.agent_client.history import History
 from hullbox.agent_client.processes import Processes
 from hullbox.agent_client.transfer import Transfers
-from hullbox.domain.machine import Identity
+from hullbox.domain.machine import GuestIdentity
 from hullbox.guest import protocol
 
 _ENTROPY_BYTES = 64
@@ -43,7 +43,7 @@ class Agent:
         """The agent's protocol version."""
         return (await self.dialer.ask("hello", {}, Greeting)).version
 
-    async def identify(self, identity: Identity, trusted_certificate: str) -> Greeting:
+    async def identify(self, identity: GuestIdentity, trusted_certificate: str) -> Greeting:
         """Set the clock, the entropy and the names. No user code may run in a restored VM before this."""
         began = time.monotonic()
         fresh = {"unix_nanoseconds": time.time_ns(), "entropy": os.urandom(_ENTROPY_BYTES).hex()}

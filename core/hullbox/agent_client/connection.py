@@ -16,7 +16,7 @@ from hullbox.guest import protocol
 from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
 
 
-class Line(Protocol):
+class RemoteSocket(Protocol):
     """Stands for a socket where the VM is on another machine."""
 
     async def connect(self, port: int, protocol: asyncio.Protocol) -> asyncio.Transport: ...
@@ -24,7 +24,7 @@ class Line(Protocol):
     def close(self) -> None: ...
 
 
-SocketSource = Callable[[], Awaitable[socket.socket | Line]]
+SocketSource = Callable[[], Awaitable[socket.socket | RemoteSocket]]
 """Makes an unconnected TCP socket in the VM's network namespace."""
 
 SILENCE_TIMEOUT_SECONDS = 60.0
@@ -233,7 +233,7 @@ class Dialer:
                 raise self._failure() from None
             raise
 
-    async def _fresh_socket(self) -> socket.socket | Line:
+    async def _fresh_socket(self) -> socket.socket | RemoteSocket:
         """One that was asked for before a failure may belong to the VM that is gone."""
         while True:
             failures = self._failures
@@ -242,7 +242,7 @@ class Dialer:
                 return raw
             raw.close()
 
-    async def _connect(self, raw: socket.socket | Line, port: int) -> Connection:
+    async def _connect(self, raw: socket.socket | RemoteSocket, port: int) -> Connection:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._timeout_seconds) as deadline:

@@ -8,25 +8,25 @@ LAST_EPOCH = 2**62
 
 
 @dataclass(frozen=True)
-class Place:
+class Placement:
     """Of a sandbox."""
 
     worker: int | None = None
     """The number of the lease of the worker that has it, or may have. With none, it is only in the bucket."""
     epoch: int = 0
     """Rises whenever it comes to a worker or leaves one. A worker refuses an order with an older one."""
-    saved_id: str | None = None
+    snapshot_id: str | None = None
     """What it was last saved as in the bucket, or else what it started from."""
-    saved_at: datetime | None = None
+    snapshot_at: datetime | None = None
     """None if that is not a state of its own."""
-    is_saved: bool = False
+    is_snapshot_current: bool = False
     """It has not run since."""
-    saving_id: str | None = None
+    pending_snapshot_id: str | None = None
     """What a worker has been asked to save it as."""
 
 
 @dataclass(frozen=True)
-class Stored:
+class RemoteSnapshot:
     """A saved VM in the bucket."""
 
     id: str
@@ -39,22 +39,22 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Spare:
+class WarmVm:
     """A VM that waits in a pool."""
 
     id: str
     template_id: str
     tag: str
-    saved_id: str | None
+    snapshot_id: str | None
     worker: int | None
     is_ready: bool = False
 
 
 @dataclass(frozen=True)
-class Need:
+class PlacementRequest:
     """What a VM asks of the worker that it starts on."""
 
     memory_mib: int
-    saved_id: str | None
+    snapshot_id: str | None
     memory: bool
     """Whether it takes up saved memory, which runs on one kind of CPU and VMM."""

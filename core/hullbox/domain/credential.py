@@ -26,7 +26,7 @@ class HeaderFormat:
 
 
 @dataclass(frozen=True)
-class Terms:
+class CredentialTerms:
     """How a credential may be used."""
 
     binding: Binding | None = None
@@ -46,7 +46,7 @@ class Credential:
     version: int
     """How many values it has had. One with none only narrows the credential of its name in a wider scope."""
     sealed: bytes | None = field(repr=False)
-    terms: Terms
+    terms: CredentialTerms
     metadata: dict[str, str]
     created_at: datetime
     updated_at: datetime

@@ -53,7 +53,7 @@ class RateLimit:
 
 
 @dataclass(frozen=True)
-class Secret:
+class ResolvedCredential:
     """A credential as it applies to one sandbox."""
 
     id: str
@@ -71,7 +71,7 @@ class Secret:
 class Injection:
     header: str
     value: str = field(repr=False)
-    secrets: tuple[Secret, ...] = ()
+    secrets: tuple[ResolvedCredential, ...] = ()
     missing: str = ""
     """The name of a credential that the value refers to and that is gone."""
 

@@ -56,7 +56,7 @@ class ConflictError(HullboxError):
     """The request does not fit the current state."""
 
 
-class ParkedError(ConflictError):
+class SandboxPausedError(ConflictError):
     """The sandbox's owner has paused or suspended it, and the request needs it running."""
 
 

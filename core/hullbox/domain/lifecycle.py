@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from hullbox.domain.cluster import Stored
+from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import ConflictError
 
 
@@ -57,7 +57,7 @@ class Cause(StrEnum):
     """We suspended it, and what we saved turned out damaged or unfit for this host."""
 
 
-UNASKED = (Cause.IDLE, Cause.DRAIN, Cause.CRASH)
+UNREQUESTED_CAUSES = (Cause.IDLE, Cause.DRAIN, Cause.CRASH)
 """Its owner may not even know. So its timeout keeps counting, and its next use wakes it."""
 
 
@@ -69,7 +69,7 @@ class Memory(StrEnum):
 
 
 @dataclass(frozen=True)
-class Rest:
+class Downtime:
     """The time for which a sandbox is paused or suspended."""
 
     cause: Cause
@@ -85,7 +85,7 @@ class OnTimeout(StrEnum):
 
 
 @dataclass(frozen=True)
-class Policy:
+class LifecyclePolicy:
     """What happens to a sandbox when nobody gives an order."""
 
     lifetime_seconds: int | None
@@ -99,7 +99,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Condition:
+class VmStatus:
     """What a worker holds of a sandbox. DELETED means nothing at all."""
 
     state: State
@@ -108,5 +108,5 @@ class Condition:
     """What ended its VM, if that was not an order."""
     vmm_seconds: float = 0
     """How long the VMM itself took to start."""
-    stored: Stored | None = None
+    stored: RemoteSnapshot | None = None
     """In a cluster, the suspended sandbox or the snapshot as it has been put in the bucket."""

@@ -39,7 +39,7 @@ INTERPRETER_STARTUP = Startup(
 
 
 @dataclass(frozen=True)
-class Disk:
+class BuiltInDisk:
     """One of a worker's own."""
 
     version: str
@@ -47,7 +47,7 @@ class Disk:
 
 
 @dataclass(frozen=True)
-class Identity:
+class GuestIdentity:
     """What tells one restored VM from its clones."""
 
     host_name: str

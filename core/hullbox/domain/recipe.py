@@ -50,7 +50,7 @@ Step = Run | SetEnv | SetUser | SetWorkdir | Copy
 
 
 @dataclass(frozen=True)
-class Login:
+class RegistryLogin:
     kind: Literal["basic", "ecr"]
     name: str
     """For ECR, an access key's id."""
@@ -78,7 +78,7 @@ class Recipe:
     """It has either this, an image or `docker`."""
     steps: tuple[Step, ...] = ()
     startup: Startup = field(default_factory=Startup)
-    login: Login | None = None
+    login: RegistryLogin | None = None
     fresh_from: int | None = None
     """The cache is not used from this step on. The first step is 1, and 0 is what lies under it."""
     docker: DockerBuild | None = None

@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
-from hullbox.domain.cluster import Place
+from hullbox.domain.cluster import Placement
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import UNASKED, Cause, Intent, Memory, Policy, Rest, State
+from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Downtime, Intent, LifecyclePolicy, Memory, State
 from hullbox.domain.machine import Machine, Startup
 from hullbox.domain.volume import Mount
 
@@ -95,7 +95,7 @@ class TeamEvent:
 @dataclass(frozen=True)
 class SandboxRequest:
     template: str
-    policy: Policy
+    policy: LifecyclePolicy
     metadata: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     ingress: Ingress = Ingress()
@@ -124,8 +124,8 @@ class Sandbox:
     workdir: str
     state: State
     intent: Intent | None
-    policy: Policy
-    rest: Rest | None
+    policy: LifecyclePolicy
+    downtime: Downtime | None
     """Set unless it is running. It is also set from the start of a pause or a suspend, to say why."""
     created_at: datetime
     started_at: datetime
@@ -144,7 +144,7 @@ class Sandbox:
     startup: Startup = field(default_factory=Startup)
     build_id: str | None = None
     """Set for one in which a template is built. Its team does not see it."""
-    place: Place = field(default_factory=Place)
+    placement: Placement = field(default_factory=Placement)
 
     def is_of(self, team_id: str) -> bool:
         return self.team_id == team_id and self.build_id is None
@@ -159,24 +159,28 @@ class Sandbox:
         return self.state == State.RUNNING and self.intent is None
 
     @property
-    def parked(self) -> Rest | None:
+    def owner_pause(self) -> Downtime | None:
         """Its rest, if that is one which stops its timeout and which its owner has to end."""
-        return self.rest if self.state != State.RUNNING and self.rest and self.rest.cause not in UNASKED else None
+        return (
+            self.downtime
+            if self.state != State.RUNNING and self.downtime and self.downtime.cause not in UNREQUESTED_CAUSES
+            else None
+        )
 
     @property
     def wakes_on_use(self) -> bool:
-        if (rest := self.parked) is None or rest.cause == Cause.REFUSED:
+        if (rest := self.owner_pause) is None or rest.cause == Cause.REFUSED:
             return True
         return self.policy.wake_on_traffic and rest.memory != Memory.DROPPED
 
     @property
     def due_at(self) -> datetime | None:
         """When its timeout or its retention passes."""
-        return self.parked.delete_at if self.parked else self.timeout_at
+        return self.owner_pause.delete_at if self.owner_pause else self.timeout_at
 
     @property
     def timeout_at(self) -> datetime | None:
-        return None if self.parked or self.expires_at == NEVER else self.expires_at
+        return None if self.owner_pause or self.expires_at == NEVER else self.expires_at
 
 
 @dataclass(frozen=True)
@@ -186,7 +190,7 @@ class SandboxQuery:
     limit: int
     metadata: dict[str, str] = field(default_factory=dict)
     template: str | None = None
-    parked: bool | None = None
+    owner_paused: bool | None = None
     state: State | None = None
     started_since: datetime | None = None
     oldest_first: bool = False

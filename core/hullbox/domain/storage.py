@@ -22,7 +22,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Item:
+class StorageItem:
     kind: Kind
     name: str
     size_bytes: int

@@ -47,7 +47,7 @@ class Team:
 
 
 @dataclass(frozen=True)
-class Key:
+class ApiKey:
     id: str
     team_id: str
     team_name: str

@@ -21,7 +21,7 @@ _REFERENCE = re.compile(r"(?:([a-z0-9_-]{1,128})/)?([a-z0-9_-]{1,128})(?::([a-z0
 
 
 @dataclass(frozen=True)
-class Reference:
+class TemplateReference:
     """`[team/]name[:tag]`, where the name may be a template's id."""
 
     team: str | None
@@ -29,7 +29,7 @@ class Reference:
     tag: str | None
 
     @classmethod
-    def parse(cls, text: str, *, allow_build_id: bool = False) -> "Reference":
+    def parse(cls, text: str, *, allow_build_id: bool = False) -> "TemplateReference":
         """With `allow_build_id`, a build's id may stand in place of the tag."""
         match = _REFERENCE.fullmatch(text.strip().lower())
         if match is None or (UUID.fullmatch(match[3] or "") and not allow_build_id):
@@ -41,7 +41,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Context:
+class CommandDefaults:
     """How commands run, unless they say otherwise."""
 
     user: str = "user"
@@ -73,7 +73,7 @@ class BuildStatus(StrEnum):
 
 
 @dataclass(frozen=True)
-class Failure:
+class BuildFailure:
     message: str
     step: str = "base"
     """`base`, a step's number from 1, or `finalize`."""
@@ -89,12 +89,12 @@ class Build:
     """It takes them when it is ready."""
     created_at: datetime
     finished_at: datetime | None = None
-    failure: Failure | None = None
+    failure: BuildFailure | None = None
     is_snapshot: bool = False
     source_id: str = ""
     """The sandbox whose memory it holds."""
     disk_mib: int = 0
-    context: Context = field(default_factory=Context)
+    context: CommandDefaults = field(default_factory=CommandDefaults)
     startup: Startup = field(default_factory=Startup)
     disk_id: str | None = None
     """The saved VM that has its disk. A build has none once its retention has ended."""
@@ -111,7 +111,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Tagged:
+class TaggedBuild:
     """A build with the tag by which it was found. For a build that has no tag, that is the build's id."""
 
     template: Template
@@ -130,20 +130,20 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Origin:
+class SandboxSource:
     """What a sandbox starts from: a saved VM, or else its machine's disk."""
 
     template_id: str
     name: str
     """Empty if it has none."""
     machine: Machine
-    context: Context = field(default_factory=Context)
+    context: CommandDefaults = field(default_factory=CommandDefaults)
     startup: Startup = field(default_factory=Startup)
-    saved_id: str | None = None
+    snapshot_id: str | None = None
     disk_mib: int = 0
     """Only the worker knows it for a machine's own disk."""
     source_id: str = ""
-    tagged: Tagged | None = None
+    tagged: TaggedBuild | None = None
 
 
 @dataclass(frozen=True)
@@ -151,11 +151,11 @@ class Layer:
     """The disk as a step left it."""
 
     key: str
-    saved_id: str | None
+    snapshot_id: str | None
     disk: str
-    """The machine's disk that it began as, and still is if it has no `saved_id`."""
+    """The machine's disk that it began as, and still is if it has no `snapshot_id`."""
     disk_mib: int
-    context: Context
+    context: CommandDefaults
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Topic(StrEnum):
     WORKER = "worker"
 
 
-class Peers:
+class Coordinator:
     name = ""
 
     def __init__(self) -> None:

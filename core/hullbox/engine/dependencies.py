@@ -3,23 +3,23 @@
 from dataclasses import dataclass
 
 from hullbox.config.settings import Settings
-from hullbox.engine.coordinator import Peers
-from hullbox.engine.pools.registry import Stock
-from hullbox.engine.sandboxes.cache import Recent
-from hullbox.engine.snapshots.remote_storage import Archive
-from hullbox.engine.workers.directory import Nodes
+from hullbox.engine.coordinator import Coordinator
+from hullbox.engine.pools.registry import WarmVmRegistry
+from hullbox.engine.sandboxes.cache import SandboxCache
+from hullbox.engine.snapshots.remote_storage import RemoteSnapshotStorage
+from hullbox.engine.workers.directory import WorkerDirectory
 from hullbox.store.database import Database
-from hullbox.tasks.background import Tasks
+from hullbox.tasks.background import BackgroundTasks
 
 
 @dataclass(frozen=True)
-class Ground:
+class EngineDependencies:
     settings: Settings
     database: Database
-    peers: Peers
-    nodes: Nodes
-    stock: Stock
-    recent: Recent
-    archive: Archive | None
+    peers: Coordinator
+    nodes: WorkerDirectory
+    stock: WarmVmRegistry
+    recent: SandboxCache
+    archive: RemoteSnapshotStorage | None
     """None on one machine, where what is saved stays with its worker."""
-    tasks: Tasks
+    tasks: BackgroundTasks

@@ -6,10 +6,10 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.storage import Item, Kind
-from hullbox.engine.builds.uploads import Uploads
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.snapshots.service import SavedVms
+from hullbox.domain.storage import Kind, StorageItem
+from hullbox.engine.builds.uploads import UploadCache
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.store.inventory import InventoryStore
 
 CACHES = (Kind.BUILDS, Kind.LAYERS, Kind.UPLOADS, Kind.LOGS, Kind.KERNELS)
@@ -17,24 +17,26 @@ CACHES = (Kind.BUILDS, Kind.LAYERS, Kind.UPLOADS, Kind.LOGS, Kind.KERNELS)
 PRUNABLE = (*CACHES, Kind.SNAPSHOTS, Kind.IMAGES)
 
 
-class Housekeeping:
-    def __init__(self, ground: Ground, store: InventoryStore, saved: SavedVms, uploads: Uploads) -> None:
+class DiskUsage:
+    def __init__(
+        self, ground: EngineDependencies, store: InventoryStore, saved: SnapshotService, uploads: UploadCache
+    ) -> None:
         self._store = store
         self._saved = saved
         self._uploads = uploads
         self._nodes, self._archive, self._tasks = ground.nodes, ground.archive, ground.tasks
         self._turn = asyncio.Lock()
 
-    async def items(self) -> list[Item]:
+    async def items(self) -> list[StorageItem]:
         async with self._turn:
             return [item for item, _ in await self._survey()]
 
-    async def prune(self, kinds: Collection[Kind], unused_seconds: int, *, dry_run: bool) -> list[Item]:
+    async def prune(self, kinds: Collection[Kind], unused_seconds: int, *, dry_run: bool) -> list[StorageItem]:
         if refused := set(kinds) - set(PRUNABLE):
             raise InvalidError(f"The kind {refused.pop()} is not pruned. These are: {', '.join(PRUNABLE)}.")
         since = datetime.now(UTC) - timedelta(seconds=unused_seconds)
 
-        async def prune() -> list[Item]:
+        async def prune() -> list[StorageItem]:
             async with self._turn:
                 doomed = [
                     (item, key) for item, key in await self._survey() if item.kind in kinds and item.used_at < since
@@ -45,7 +47,7 @@ class Housekeeping:
 
         return await self._tasks.finish(prune())
 
-    async def _survey(self) -> list[tuple[Item, str]]:
+    async def _survey(self) -> list[tuple[StorageItem, str]]:
         """Each with what it is deleted by."""
         held = await (self._archive.items() if self._archive else (await self._nodes.any()).worker.inventory())
         saved = {item.name: item for item in held if item.kind == Kind.SNAPSHOTS}

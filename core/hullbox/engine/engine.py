@@ -6,33 +6,33 @@ from typing import Literal
 
 from hullbox.config.layout import Layout
 from hullbox.domain.sandbox import Sandbox
-from hullbox.engine.builds.runner import Workshop
-from hullbox.engine.builds.sandboxes import Sites
-from hullbox.engine.builds.service import Builds
-from hullbox.engine.builds.snapshot_refresher import Rewarming
-from hullbox.engine.builds.uploads import Uploads
+from hullbox.engine.builds.dependencies import BuildDependencies
+from hullbox.engine.builds.sandboxes import BuildSandboxes
+from hullbox.engine.builds.service import BuildService
+from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
+from hullbox.engine.builds.uploads import UploadCache
 from hullbox.engine.coordinator import Topic
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.disk_usage import Housekeeping
-from hullbox.engine.egress.audit import Audit
-from hullbox.engine.egress.credentials import Credentials
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.disk_usage import DiskUsage
+from hullbox.engine.egress.audit import AuditLog
+from hullbox.engine.egress.credentials import CredentialService
 from hullbox.engine.egress.keyring import Keyring
-from hullbox.engine.egress.service import Egress
-from hullbox.engine.events import Events
-from hullbox.engine.pools.service import Pools
-from hullbox.engine.sandboxes.create import Creator
-from hullbox.engine.sandboxes.drain import Drained
+from hullbox.engine.egress.service import EgressService
+from hullbox.engine.events import EventFeed
+from hullbox.engine.pools.service import PoolService
+from hullbox.engine.sandboxes.create import SandboxCreator
+from hullbox.engine.sandboxes.drain import DrainResult
 from hullbox.engine.sandboxes.lifecycle import ExtraEnv, Lifecycle
 from hullbox.engine.sandboxes.reconcile import Reconciler
-from hullbox.engine.sandboxes.service import Sandboxes
-from hullbox.engine.sandboxes.timers import Expiry, Idleness
-from hullbox.engine.snapshots.service import SavedVms
-from hullbox.engine.snapshots.user_snapshots import Snapshots
-from hullbox.engine.teams import Teams
-from hullbox.engine.templates.service import Templates
-from hullbox.engine.volumes.service import Volumes
-from hullbox.engine.workers.directory import Chore
-from hullbox.engine.workers.monitor import Chores
+from hullbox.engine.sandboxes.service import SandboxService
+from hullbox.engine.sandboxes.timers import ExpiryController, IdleController
+from hullbox.engine.snapshots.service import SnapshotService
+from hullbox.engine.snapshots.user_snapshots import UserSnapshots
+from hullbox.engine.teams import TeamService
+from hullbox.engine.templates.service import TemplateService
+from hullbox.engine.volumes.service import VolumeService
+from hullbox.engine.workers.directory import WorkerTask
+from hullbox.engine.workers.monitor import WorkerTasks
 from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
 from hullbox.store.credentials import CredentialStore
@@ -42,7 +42,7 @@ from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 from hullbox.store.volumes import VolumeStore
 from hullbox.tasks.controllers import Controllers
-from hullbox.tasks.timer import Alarm
+from hullbox.tasks.timer import WakeupTimer
 
 _KEEP_ENDED = timedelta(days=7)
 PURGE_INTERVAL_SECONDS = 3600
@@ -50,7 +50,7 @@ _CLOSE_TIMEOUT_SECONDS = 20
 
 
 class Engine(ABC):
-    def __init__(self, ground: Ground, extra_env: ExtraEnv) -> None:
+    def __init__(self, ground: EngineDependencies, extra_env: ExtraEnv) -> None:
         self._ground = ground
         database, nodes, peers, settings, tasks = (
             ground.database,
@@ -60,44 +60,46 @@ class Engine(ABC):
             ground.tasks,
         )
         self._controllers = Controllers()
-        self._purge_due = Alarm()
+        self._purge_due = WakeupTimer()
         self._phase: Literal["starting", "serving", "stopping"] = "starting"
         self._store = store = SandboxStore(database)
         teams, templates = TeamStore(database), TemplateStore(database)
         credentials, keyring = CredentialStore(database), Keyring(Layout(settings.data_dir).keyring)
-        egress = Egress(ground, store, credentials, keyring)
-        self.audit = Audit(AuditStore(database), nodes, settings)
-        self.volumes = Volumes(ground, VolumeStore(database), store)
+        egress = EgressService(ground, store, credentials, keyring)
+        self.audit = AuditLog(AuditStore(database), nodes, settings)
+        self.volumes = VolumeService(ground, VolumeStore(database), store)
         lifecycle = Lifecycle(ground, store, egress, extra_env, self._set_timers, self.volumes.note_deleted)
         self._lifecycle, self._reconciler = lifecycle, Reconciler(ground, store, lifecycle)
-        self._expiry = Expiry(store, lifecycle, tasks)
-        self._saved = saved = SavedVms(ground, templates, lifecycle)
-        self.idleness = Idleness(ground, store, lifecycle)
-        self.teams = Teams(teams, peers)
+        self._expiry = ExpiryController(store, lifecycle, tasks)
+        self._saved = saved = SnapshotService(ground, templates, lifecycle)
+        self.idleness = IdleController(ground, store, lifecycle)
+        self.teams = TeamService(teams, peers)
         self.guests = lifecycle.guests
         self.guest_history = lifecycle.history
-        self.templates = Templates(templates, teams, saved)
-        self.snapshots = Snapshots(templates, self.templates, saved, tasks)
-        self.pools = Pools(ground, templates, lifecycle, saved)
-        creator = Creator(nodes, lifecycle, saved, self.pools, self.teams)
-        sites = Sites(ground, creator, lifecycle, saved)
-        shop = Workshop(settings, BuildStore(database), self.templates, saved, sites, Uploads(settings), nodes)
-        self.housekeeping = Housekeeping(ground, InventoryStore(database), saved, shop.uploads)
-        self.events = Events(store, peers)
+        self.templates = TemplateService(templates, teams, saved)
+        self.snapshots = UserSnapshots(templates, self.templates, saved, tasks)
+        self.pools = PoolService(ground, templates, lifecycle, saved)
+        creator = SandboxCreator(nodes, lifecycle, saved, self.pools, self.teams)
+        sites = BuildSandboxes(ground, creator, lifecycle, saved)
+        shop = BuildDependencies(
+            settings, BuildStore(database), self.templates, saved, sites, UploadCache(settings), nodes
+        )
+        self.disk_usage = DiskUsage(ground, InventoryStore(database), saved, shop.uploads)
+        self.events = EventFeed(store, peers)
         self.census = store.census
         self.workers = nodes.statuses
-        self.builds = Builds(ground, shop, templates, store, self.teams)
-        self._rewarming = Rewarming(shop, templates, tasks)
-        self.sandboxes = Sandboxes(
+        self.builds = BuildService(ground, shop, templates, store, self.teams)
+        self._rewarming = SnapshotRefresher(shop, templates, tasks)
+        self.sandboxes = SandboxService(
             ground, store, lifecycle, self.templates, saved, creator, self._rewarming, self.volumes, egress, self.audit
         )
-        self.credentials = Credentials(ground, credentials, keyring, egress, lifecycle)
-        self._chores: Chores = {
-            Chore.RECONCILE: self._reconciler.reconcile,
-            Chore.GRANTS: egress.resend,
-            Chore.AUDIT: self.audit.collect,
-            Chore.IDLENESS: self.idleness.suspend_idle,
-            Chore.SPARES: self.pools.check,
+        self.credentials = CredentialService(ground, credentials, keyring, egress, lifecycle)
+        self._chores: WorkerTasks = {
+            WorkerTask.RECONCILE: self._reconciler.reconcile,
+            WorkerTask.GRANTS: egress.resend,
+            WorkerTask.AUDIT: self.audit.collect,
+            WorkerTask.IDLENESS: self.idleness.suspend_idle,
+            WorkerTask.SPARES: self.pools.check,
         }
 
     @property
@@ -113,7 +115,7 @@ class Engine(ABC):
     async def start(self) -> None: ...
 
     @abstractmethod
-    async def drain(self, hold_seconds: int) -> Drained: ...
+    async def drain(self, hold_seconds: int) -> DrainResult: ...
 
     def begin_stopping(self) -> None:
         self._phase = "stopping"
@@ -127,7 +129,7 @@ class Engine(ABC):
         self._rewarming.stop()
         await self._controllers.stop()
         self._ground.tasks.start(self.pools.close())
-        await self._ground.tasks.drain(_CLOSE_TIMEOUT_SECONDS)
+        await self._ground.tasks.wait_for_all(_CLOSE_TIMEOUT_SECONDS)
 
     async def vmm(self) -> str:
         return (await (await self._ground.nodes.any()).worker.describe()).vmm

@@ -8,16 +8,16 @@ from weakref import WeakValueDictionary
 
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.sandbox import TeamEvent
-from hullbox.engine.coordinator import Peers, Topic
+from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.store.sandboxes import SandboxStore
 
 _BATCH = 200
 
 
-class Events:
+class EventFeed:
     """The database is the buffer, so a follower that is slow or was away holds nothing here."""
 
-    def __init__(self, store: SandboxStore, peers: Peers) -> None:
+    def __init__(self, store: SandboxStore, peers: Coordinator) -> None:
         self._store = store
         self._news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._is_closed = False

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import astuple
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import OnTimeout, Policy
+from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
 from hullbox.domain.machine import Size
 from hullbox.domain.recipe import Recipe
 
@@ -68,7 +68,7 @@ def check_recipe(recipe: Recipe) -> None:
             raise InvalidError(f"{what} is over Linux's limit of 128 KiB for a command. Copy it in as a script.")
 
 
-def check_policy(policy: Policy) -> None:
+def check_policy(policy: LifecyclePolicy) -> None:
     retention, idle = policy.retention_seconds, policy.idle_seconds
     if retention is not None and not MIN_RETENTION_SECONDS <= retention <= MAX_PERIOD_SECONDS:
         raise InvalidError(f"The retention must be from {MIN_RETENTION_SECONDS} to {MAX_PERIOD_SECONDS} seconds")

@@ -5,31 +5,31 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
-from hullbox.engine.coordinator import Peers, Topic
-from hullbox.engine.dependencies import Ground
+from hullbox.engine.coordinator import Coordinator, Topic
+from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.engine import Engine
-from hullbox.engine.pools.registry import MemoryStock
-from hullbox.engine.sandboxes.cache import Recent
-from hullbox.engine.sandboxes.drain import Drained, drain
+from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
+from hullbox.engine.sandboxes.cache import SandboxCache
+from hullbox.engine.sandboxes.drain import DrainResult, drain
 from hullbox.engine.sandboxes.lifecycle import ExtraEnv
 from hullbox.engine.templates.built_in import preload, prepare_unlisted
-from hullbox.engine.workers.directory import Chore, Node, OneNode
-from hullbox.engine.workers.monitor import Tender
+from hullbox.engine.workers.directory import LocalWorkerDirectory, WorkerHandle, WorkerTask
+from hullbox.engine.workers.monitor import WorkerMonitor
 from hullbox.rpc import wire
 from hullbox.rpc.gateway import GatewayClient
 from hullbox.rpc.handoff import HandoffClient
 from hullbox.rpc.worker import WorkerClient
 from hullbox.store.backends.selection import database_of
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.tasks.background import Tasks
+from hullbox.tasks.background import BackgroundTasks
 
 
-class SingleEngine(Engine):
-    def __init__(self, ground: Ground, node: Node, extra_env: ExtraEnv) -> None:
+class LocalEngine(Engine):
+    def __init__(self, ground: EngineDependencies, node: WorkerHandle, extra_env: ExtraEnv) -> None:
         super().__init__(ground, extra_env)
         self._node = node
-        self._tender = Tender(node, self._chores, self._controllers)
-        ground.peers.listen(Topic.MISSED, lambda _: node.due[Chore.GRANTS].set_in())
+        self._tender = WorkerMonitor(node, self._chores, self._controllers)
+        ground.peers.listen(Topic.MISSED, lambda _: node.due[WorkerTask.GRANTS].set_in())
 
     @classmethod
     @asynccontextmanager
@@ -39,11 +39,15 @@ class SingleEngine(Engine):
             undo.push_async_callback(database.close)
             worker = WorkerClient(await undo.enter_async_context(wire.local_channel(layout.worker_socket)))
             gateway = GatewayClient(await undo.enter_async_context(wire.local_channel(layout.gateway_socket)))
-            node = Node(None, worker, gateway)
-            nodes = OneNode(node, undo.enter_context(closing(HandoffClient(layout.handoff_socket))))
-            recent = Recent(SandboxStore(database), remembers=settings.database_url is not None)
+            node = WorkerHandle(None, worker, gateway)
+            nodes = LocalWorkerDirectory(node, undo.enter_context(closing(HandoffClient(layout.handoff_socket))))
+            recent = SandboxCache(SandboxStore(database), remembers=settings.database_url is not None)
             engine = cls(
-                Ground(settings, database, Peers(), nodes, MemoryStock(), recent, None, Tasks()), node, extra_env
+                EngineDependencies(
+                    settings, database, Coordinator(), nodes, InMemoryWarmVmRegistry(), recent, None, BackgroundTasks()
+                ),
+                node,
+                extra_env,
             )
             await database.migrate()
             undo.push_async_callback(engine.close)
@@ -65,5 +69,5 @@ class SingleEngine(Engine):
         await self._begin_serving()
         self._controllers.start(prepare_unlisted(self._node, self._ground.settings.preload_templates))
 
-    async def drain(self, hold_seconds: int) -> Drained:
+    async def drain(self, hold_seconds: int) -> DrainResult:
         return await self._ground.tasks.finish(drain(self._store, self._lifecycle, self.pools, hold_seconds))

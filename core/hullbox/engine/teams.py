@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, UnauthenticatedError
 from hullbox.domain.keys import API_KEY, hash_api_key, hint_of, new_api_key
-from hullbox.domain.team import Key, Quota, Team, Usage
-from hullbox.engine.coordinator import Peers, Topic
+from hullbox.domain.team import ApiKey, Quota, Team, Usage
+from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.store.teams import TeamStore
 
 FIRST_TEAM = "default"
@@ -24,13 +24,13 @@ class Caller:
     is_admin: bool
 
 
-class Teams:
-    def __init__(self, store: TeamStore, peers: Peers) -> None:
+class TeamService:
+    def __init__(self, store: TeamStore, peers: Coordinator) -> None:
         self._store = store
         self._peers = peers
         for topic in (Topic.TEAMS, Topic.MISSED):
             peers.listen(topic, self._forget)
-        self._keys: dict[str, Key] = {}
+        self._keys: dict[str, ApiKey] = {}
         self._quotas: dict[str, Quota] = {}
         self.all = store.teams
         self.keys = store.keys
@@ -48,7 +48,7 @@ class Teams:
         await self._store.set_first_key(FIRST_TEAM, _FIRST_KEY_ID, key_hash, hint)
         await self._changed()
 
-    async def identify(self, secret: str | None) -> Key:
+    async def identify(self, secret: str | None) -> ApiKey:
         if not secret:
             raise UnauthenticatedError(f"No API key was sent. {_WHERE_FROM}")
         known, digest = self._keys, hash_api_key(secret) if API_KEY.fullmatch(secret) else ""
@@ -61,7 +61,7 @@ class Teams:
             raise UnauthenticatedError("The API key has expired. Ask an admin for a new one.")
         return key
 
-    async def caller(self, key: Key, as_team: str | None) -> Caller:
+    async def caller(self, key: ApiKey, as_team: str | None) -> Caller:
         """An admin may act as any team."""
         if not as_team or as_team in (key.team_id, key.team_name):
             return Caller(key.team_id, key.is_admin)
@@ -105,16 +105,18 @@ class Teams:
 
     async def create_key(
         self, team: Team, name: str, expires_at: datetime | None, *, is_admin: bool
-    ) -> tuple[Key, str]:
+    ) -> tuple[ApiKey, str]:
         """Returns its secret too, which is not kept."""
         now, secret = datetime.now(UTC), new_api_key()
         if expires_at and expires_at <= now:
             raise InvalidError("The expiry is in the past")
-        key = Key(f"key_{secrets.token_hex(8)}", team.id, team.name, name, hint_of(secret), is_admin, now, expires_at)
+        key = ApiKey(
+            f"key_{secrets.token_hex(8)}", team.id, team.name, name, hint_of(secret), is_admin, now, expires_at
+        )
         await self._store.add_key(key, hash_api_key(secret))
         return key, secret
 
-    async def get_key(self, key_id: str) -> Key:
+    async def get_key(self, key_id: str) -> ApiKey:
         if not key_id.isprintable() or (key := await self._store.key(key_id)) is None:
             shown = (
                 "That is a key itself, and not its id"
@@ -124,7 +126,7 @@ class Teams:
             raise NotFoundError(f"{shown}. `hullbox keys list` shows the ids.")
         return key
 
-    async def change_key(self, key_id: str, **changes: datetime | str | None) -> Key:
+    async def change_key(self, key_id: str, **changes: datetime | str | None) -> ApiKey:
         """Takes `name`, `expires_at` and `revoked_at`. It is in force when this returns."""
         if changes.get("expires_at") or changes.get("revoked_at"):
             lasting = [
@@ -138,6 +140,6 @@ class Teams:
             await self._changed()
         return await self.get_key(key_id)
 
-    async def revoke_key(self, key_id: str) -> Key:
+    async def revoke_key(self, key_id: str) -> ApiKey:
         key = await self.get_key(key_id)
         return key if key.revoked_at else await self.change_key(key_id, revoked_at=datetime.now(UTC))

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from hullbox.domain.egress import AuditRecord, Grant, RateLimit, Secret
-from hullbox.gateway.state import Ledger, LedgerError
-from hullbox.gateway.token_bucket import Allowance
+from hullbox.domain.egress import AuditRecord, Grant, RateLimit, ResolvedCredential
+from hullbox.gateway.state import GatewayState, StateError
+from hullbox.gateway.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
 Details = Mapping[str, str | int | None]
@@ -20,11 +20,11 @@ _MAX_FIELD_CHARACTERS = 300
 
 
 class Auditor:
-    def __init__(self, ledger: Ledger, sandbox_id: str, grant: Grant) -> None:
+    def __init__(self, ledger: GatewayState, sandbox_id: str, grant: Grant) -> None:
         self.grant = grant
         self._ledger = ledger
         self._sandbox_id = sandbox_id
-        self._allowances = {"allow": Allowance(20, 2000), "deny": Allowance(5, 200)}
+        self._allowances = {"allow": TokenBucket(20, 2000), "deny": TokenBucket(5, 200)}
         self._summaries: dict[object, AuditRecord] = {}
         self._flushing: asyncio.TimerHandle | None = None
 
@@ -41,7 +41,12 @@ class Auditor:
         self._flushing = self._flushing or asyncio.get_running_loop().call_later(_SUMMARY_SECONDS, self.flush)
 
     def inject(
-        self, host: str, needs: str, secrets: Sequence[Secret], details: Details, charged: Mapping[str, RateLimit]
+        self,
+        host: str,
+        needs: str,
+        secrets: Sequence[ResolvedCredential],
+        details: Details,
+        charged: Mapping[str, RateLimit],
     ) -> None:
         """Raises unless it is recorded, and within every limit."""
         records = [
@@ -63,7 +68,7 @@ class Auditor:
     def _write(self, records: list[AuditRecord]) -> None:
         try:
             self._ledger.write(records)
-        except LedgerError as error:
+        except StateError as error:
             log.error("Lost %d audit record(s) of sandbox %s: %s", len(records), self._sandbox_id, error)
 
     def _new(self, kind: str, action: str, host: str | None, needs: str | None, details: Details) -> AuditRecord:

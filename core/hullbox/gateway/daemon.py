@@ -16,19 +16,19 @@ from hullbox.config.settings import Settings
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import Grant
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
-from hullbox.gateway.listeners import Link
-from hullbox.gateway.policy.enforcer import Checkpoint, Commons
+from hullbox.gateway.listeners import SandboxListeners
+from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
 from hullbox.gateway.policy.rules import OperatorRules
-from hullbox.gateway.proxy.leaf_certificates import Leaves
-from hullbox.gateway.proxy.upstream import Outside
-from hullbox.gateway.state import Ledger
+from hullbox.gateway.proxy.leaf_certificates import LeafCertificateCache
+from hullbox.gateway.proxy.upstream import UpstreamDialer
+from hullbox.gateway.state import GatewayState
 from hullbox.host.files import MIB
 from hullbox.rpc import wire
 from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 from hullbox.rpc.handoff import HandoffClient
-from hullbox.tasks.background import Tasks
+from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.locks import KeyedLocks
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -38,12 +38,12 @@ _PURGE_SECONDS = 3600
 
 
 class GatewayService(gateway_pb2_grpc.GatewayServicer):
-    def __init__(self, commons: Commons, worker: HandoffClient) -> None:
+    def __init__(self, commons: SharedServices, worker: HandoffClient) -> None:
         self._commons = commons
         self._worker = worker
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, SandboxListeners] = {}
         self._locks = KeyedLocks()
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
 
     async def Attach(self, request: pb.AttachRequest, context: Context) -> pb.Empty:
         try:
@@ -97,7 +97,9 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
             # The worker has none to give while we hold those of the sandbox's present VM.
             if listeners:
                 await self._detach(sandbox_id)
-                self._links[sandbox_id] = Link(Checkpoint(self._commons, sandbox_id, parent_id, grant), listeners)
+                self._links[sandbox_id] = SandboxListeners(
+                    PolicyEnforcer(self._commons, sandbox_id, parent_id, grant), listeners
+                )
 
     async def _detach(self, sandbox_id: str) -> None:
         if link := self._links.pop(sandbox_id, None):
@@ -106,7 +108,13 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
 
 @asynccontextmanager
 async def running(
-    settings: Settings, outside: Outside, endpoint: Endpoint, own_port: int, authority_pem: str, *, in_cluster: bool
+    settings: Settings,
+    outside: UpstreamDialer,
+    endpoint: Endpoint,
+    own_port: int,
+    authority_pem: str,
+    *,
+    in_cluster: bool,
 ) -> AsyncIterator[None]:
     layout = Layout(settings.data_dir)
     names = filter(None, map(canonical_name, (endpoint.domain_name, endpoint.host)))
@@ -115,9 +123,11 @@ async def running(
         settings.egress_deny, settings.egress_allow_private, settings.egress_tls_passthrough, own_names, own_port
     )
     async with AsyncExitStack() as undo:
-        ledger = undo.enter_context(closing(Ledger(layout.gateway_ledger)))
+        ledger = undo.enter_context(closing(GatewayState(layout.gateway_ledger)))
         worker = undo.enter_context(closing(HandoffClient(layout.listeners_socket)))
-        commons = Commons(operator, outside, Leaves(authority_pem), ledger, settings.egress_mib_per_second * MIB)
+        commons = SharedServices(
+            operator, outside, LeafCertificateCache(authority_pem), ledger, settings.egress_mib_per_second * MIB
+        )
         if in_cluster:
             relay = await undo.enter_async_context(wire.local_channel(layout.relay_socket))
             commons = replace(commons, cluster=ClusterClient(relay))
@@ -133,7 +143,7 @@ async def running(
         yield
 
 
-async def _purge_forever(ledger: Ledger) -> None:
+async def _purge_forever(ledger: GatewayState) -> None:
     while True:
         with suppress(sqlite3.Error):
             ledger.purge()

@@ -23,8 +23,8 @@ from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.gateway.policy.addresses import is_on_this_host
 from hullbox.gateway.policy.refusal import RefusalError
-from hullbox.gateway.policy.rules import Action, Judge, OperatorRules
-from hullbox.gateway.proxy.upstream import Outside
+from hullbox.gateway.policy.rules import Action, CompiledPolicy, OperatorRules
+from hullbox.gateway.proxy.upstream import UpstreamDialer
 from hullbox.host import privileges
 
 _SILENCE_SECONDS = 300
@@ -35,11 +35,11 @@ _REQUEST = re.compile(rb"(?:CONNECT (\S+)|([A-Z]+) http://([^/\s]+)(\S*)) HTTP/1
 Ends = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class Tunnels:
+class ImagePullProxy:
     def __init__(self, settings: Settings) -> None:
-        self._outside = Outside(settings)
+        self._outside = UpstreamDialer(settings)
         self._allowed = {(url.hostname, url.port) for url in map(urlsplit, settings.registry_allow)}
-        self._judge = Judge(OperatorRules(settings.egress_deny), Grant("", NetworkPolicy()))
+        self._judge = CompiledPolicy(OperatorRules(settings.egress_deny), Grant("", NetworkPolicy()))
         self._printed = 0
 
     async def serve(self, target: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -122,7 +122,7 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
     writer.write_eof()
 
 
-async def _serve(tunnels: Tunnels, targets: dict[str, str]) -> None:
+async def _serve(tunnels: ImagePullProxy, targets: dict[str, str]) -> None:
     for descriptor, target in targets.items():
         await asyncio.start_server(partial(tunnels.serve, target), sock=socket.socket(fileno=int(descriptor)))
     asyncio.get_running_loop().add_reader(sys.stdin.fileno(), os._exit, 0)
@@ -131,7 +131,7 @@ async def _serve(tunnels: Tunnels, targets: dict[str, str]) -> None:
 
 def main() -> None:
     given, targets = json.loads(sys.stdin.readline())
-    tunnels = Tunnels(settings := Settings(**given))
+    tunnels = ImagePullProxy(settings := Settings(**given))
     privileges.drop_root(settings.gateway_user, [])
     asyncio.run(_serve(tunnels, targets))
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from hullbox.domain.egress import Grant
 from hullbox.gateway.dns.resolver import MAX_QUERY_BYTES
-from hullbox.gateway.policy.enforcer import Checkpoint
+from hullbox.gateway.policy.enforcer import PolicyEnforcer
 from hullbox.gateway.policy.refusal import RefusalError
 from hullbox.gateway.proxy import streams
-from hullbox.gateway.proxy.tcp import Flow
+from hullbox.gateway.proxy.tcp import TcpConnection
 
 log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 512
@@ -22,11 +22,11 @@ _DNS_IDLE_SECONDS = 10
 _REST_SECONDS = 0.1
 
 
-class Link:
-    def __init__(self, checkpoint: Checkpoint, listeners: list[socket.socket]) -> None:
+class SandboxListeners:
+    def __init__(self, checkpoint: PolicyEnforcer, listeners: list[socket.socket]) -> None:
         self.checkpoint = checkpoint
         self._listeners = listeners
-        self._flows: dict[asyncio.Task[None], Flow] = {}
+        self._flows: dict[asyncio.Task[None], TcpConnection] = {}
         self._lookups: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
         self._is_closed = False
@@ -68,7 +68,7 @@ class Link:
     def _on_connection(self, listener: socket.socket) -> None:
         guest = listener.accept()[0]
         try:
-            flow = Flow(self.checkpoint, streams.prepare(guest))
+            flow = TcpConnection(self.checkpoint, streams.prepare(guest))
         except OSError:
             guest.close()
             raise ConnectionResetError from None

@@ -32,7 +32,7 @@ _SCHEMA = f"""
 """
 
 
-class LedgerError(Exception):
+class StateError(Exception):
     """Nothing was written."""
 
 
@@ -41,7 +41,7 @@ class OverLimitError(Exception):
         self.retry_seconds = retry_seconds
 
 
-class Ledger:
+class GatewayState:
     def __init__(self, path: Path) -> None:
         try:
             self._database = sqlite3.connect(path, timeout=0.1)
@@ -63,13 +63,13 @@ class Ledger:
                     "SELECT (SELECT max(number) FROM unsent) - (SELECT min(number) FROM unsent)"
                 ).fetchone()
                 if (unsent or 0) >= _MAX_UNSENT:
-                    raise LedgerError("too many audit records wait for the server")
+                    raise StateError("too many audit records wait for the server")
                 if waits := [wait for owner, limit in (charged or {}).items() if (wait := self._charge(owner, limit))]:
                     raise OverLimitError(max(waits))
                 rows = [(_RECORD.dump_json(record),) for record in records]
                 database.executemany("INSERT INTO unsent (record) VALUES (?)", rows)
         except sqlite3.Error as error:
-            raise LedgerError(str(error)) from None
+            raise StateError(str(error)) from None
         self.has_news.set()
 
     def unsent(self, received_through: int) -> list[tuple[int, bytes]]:
@@ -92,7 +92,7 @@ class Ledger:
                 keys = [(sandbox_id, *key) for key in forgotten]
                 database.executemany("DELETE FROM facts WHERE (sandbox, name, address) = (?, ?, ?)", keys)
         except sqlite3.Error as error:
-            raise LedgerError(str(error)) from None
+            raise StateError(str(error)) from None
 
     def purge(self) -> None:
         with self._database as database:

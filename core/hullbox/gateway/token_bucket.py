@@ -4,7 +4,7 @@ import asyncio
 import time
 
 
-class Allowance:
+class TokenBucket:
     def __init__(self, per_second: float, burst: float) -> None:
         self._per_second = per_second
         self._burst = self._left = burst

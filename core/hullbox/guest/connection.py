@@ -8,7 +8,7 @@ from hullbox.guest import protocol
 from hullbox.guest.protocol import Kind, Message, ProtocolError
 
 
-class Link:
+class Connection:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._last_sent = time.monotonic()

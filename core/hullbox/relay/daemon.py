@@ -11,9 +11,9 @@ from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
 from hullbox.host.lease import LeaseFile
-from hullbox.relay.kubernetes import Node
-from hullbox.relay.lease import Renewing
-from hullbox.relay.service import Door, Passing, RelayService
+from hullbox.relay.kubernetes import KubernetesNode
+from hullbox.relay.lease import LeaseRenewer
+from hullbox.relay.service import LeaseGuard, RelayService, RpcForwarder
 from hullbox.rpc import mutual_tls, wire
 from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.gateway import GatewayClient
@@ -27,10 +27,10 @@ _AUDIT_SECONDS = 10
 
 @asynccontextmanager
 async def running(
-    settings: Settings, papers: mutual_tls.Papers, number: int, lease: LeaseFile, node: Node | None
-) -> AsyncIterator[Renewing]:
+    settings: Settings, papers: mutual_tls.TlsCredentials, number: int, lease: LeaseFile, node: KubernetesNode | None
+) -> AsyncIterator[LeaseRenewer]:
     assert settings.api_address
-    layout, door = Layout(settings.data_dir), Door(number, lease)
+    layout, door = Layout(settings.data_dir), LeaseGuard(number, lease)
     async with AsyncExitStack() as undo:
         to_worker = await undo.enter_async_context(wire.local_channel(layout.worker_socket))
         to_gateway = await undo.enter_async_context(wire.local_channel(layout.gateway_socket))
@@ -41,15 +41,15 @@ async def running(
         outer = papers.server(settings.cluster_listen)
         cluster_pb2_grpc.add_RelayServicer_to_server(RelayService(handoff, door), outer)
         passed = {"/hullbox.worker.v1.Worker/": to_worker, "/hullbox.gateway.v1.Gateway/": to_gateway}
-        outer.add_generic_rpc_handlers([Passing(passed, door)])
-        inner = grpc.aio.server(handlers=[Passing({"/hullbox.cluster.v1.Cluster/Charge": to_api}, None)])
+        outer.add_generic_rpc_handlers([RpcForwarder(passed, door)])
+        inner = grpc.aio.server(handlers=[RpcForwarder({"/hullbox.cluster.v1.Cluster/Charge": to_api}, None)])
         inner.add_insecure_port(f"unix:{layout.relay_socket}")
         layout.relay_socket.chmod(0o660)
         for server in (outer, inner):
             await server.start()
             undo.push_async_callback(server.stop, None)
 
-        renewing = Renewing(number, lease, cluster, worker)
+        renewing = LeaseRenewer(number, lease, cluster, worker)
         undo.callback((renewals := asyncio.create_task(renewing.run())).cancel)
         if node:
             undo.callback(asyncio.create_task(node.follow(renewing.set_cordoned)).cancel)
@@ -65,7 +65,7 @@ async def running(
                         await cluster.leave(number)
 
 
-async def _drained(renewing: Renewing, gateway: GatewayClient, seconds: int) -> bool:
+async def _drained(renewing: LeaseRenewer, gateway: GatewayClient, seconds: int) -> bool:
     try:
         await asyncio.wait_for(renewing.drain(), seconds)
     except TimeoutError:

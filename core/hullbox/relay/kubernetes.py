@@ -19,7 +19,7 @@ _LOOK_SECONDS = 5
 _DRAINING_TAINTS = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"}
 
 
-class Node:
+class KubernetesNode:
     def __init__(self, name: str) -> None:
         try:
             server = Address(os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"]))

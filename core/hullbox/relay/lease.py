@@ -18,7 +18,7 @@ _PATIENCE_PER_LEASE = 1 / 8
 _HURRIED_SECONDS = 1
 
 
-class Renewing:
+class LeaseRenewer:
     def __init__(self, number: int, file: LeaseFile, cluster: ClusterClient, worker: WorkerClient) -> None:
         self._number = number
         self._file = file

@@ -23,7 +23,7 @@ _PATIENT = ("/Watch", "/Attach")
 _DIAL_SECONDS = 120
 
 
-class Door:
+class LeaseGuard:
     def __init__(self, number: int, lease: LeaseFile) -> None:
         self._number = number
         self._lease = lease
@@ -35,10 +35,10 @@ class Door:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "This worker does not hold that lease")
 
 
-class Passing(grpc.GenericRpcHandler):
+class RpcForwarder(grpc.GenericRpcHandler):
     """Passes calls on without reading them. On the wire, one reply is a stream of one."""
 
-    def __init__(self, channels: Mapping[str, grpc.aio.Channel], door: Door | None) -> None:
+    def __init__(self, channels: Mapping[str, grpc.aio.Channel], door: LeaseGuard | None) -> None:
         """By the start of the methods' names."""
         self._channels = channels
         self._door = door
@@ -64,7 +64,7 @@ class Passing(grpc.GenericRpcHandler):
 
 
 class RelayService(cluster_pb2_grpc.RelayServicer):
-    def __init__(self, worker: HandoffClient, door: Door) -> None:
+    def __init__(self, worker: HandoffClient, door: LeaseGuard) -> None:
         self._worker = worker
         self._door = door
 

@@ -36,7 +36,7 @@ _OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Papers:
+class TlsCredentials:
     """In PEM."""
 
     authority: str
@@ -44,7 +44,7 @@ class Papers:
     key: str = field(repr=False)
 
     @classmethod
-    def read(cls, folder: Path) -> "Papers":
+    def read(cls, folder: Path) -> "TlsCredentials":
         """Its files are named as in a Kubernetes secret."""
         authority, certificate, key = paths = [folder / name for name in ("ca.crt", "tls.crt", "tls.key")]
         try:

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import grpc
 
 from hullbox.domain import errors
-from hullbox.domain.cluster import Stored
-from hullbox.domain.lifecycle import Condition, State
-from hullbox.domain.machine import Identity, Machine, Size
+from hullbox.domain.cluster import RemoteSnapshot
+from hullbox.domain.lifecycle import State, VmStatus
+from hullbox.domain.machine import GuestIdentity, Machine, Size
 from hullbox.domain.storage import WorkerStatus
 from hullbox.rpc.generated import worker_pb2 as pb
 
@@ -81,7 +81,7 @@ def machine_from(message: pb.Machine) -> Machine:
     return Machine(message.disk, Size(message.vcpus, message.memory_mib))
 
 
-def identity_message(identity: Identity) -> pb.Identity:
+def identity_message(identity: GuestIdentity) -> pb.Identity:
     return pb.Identity(
         host_name=identity.host_name,
         user=identity.user,
@@ -92,13 +92,13 @@ def identity_message(identity: Identity) -> pb.Identity:
     )
 
 
-def identity_from(message: pb.Identity) -> Identity:
-    return Identity(
+def identity_from(message: pb.Identity) -> GuestIdentity:
+    return GuestIdentity(
         message.host_name, message.user, message.workdir, dict(message.env), message.token_sha256, dict(message.volumes)
     )
 
 
-def condition_message(condition: Condition) -> pb.Condition:
+def condition_message(condition: VmStatus) -> pb.Condition:
     return pb.Condition(
         state=condition.state.value,
         has_memory=condition.has_memory,
@@ -108,10 +108,10 @@ def condition_message(condition: Condition) -> pb.Condition:
     )
 
 
-def condition_from(message: pb.Condition) -> Condition:
+def condition_from(message: pb.Condition) -> VmStatus:
     given = message.stored
-    stored = Stored(given.id, given.fit, given.size_bytes, tuple(given.packs)) if given.id else None
-    return Condition(State(message.state), message.has_memory, message.loss, message.vmm_seconds, stored)
+    stored = RemoteSnapshot(given.id, given.fit, given.size_bytes, tuple(given.packs)) if given.id else None
+    return VmStatus(State(message.state), message.has_memory, message.loss, message.vmm_seconds, stored)
 
 
 def status_from(message: pb.StatusReply) -> WorkerStatus:

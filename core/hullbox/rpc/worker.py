@@ -9,11 +9,11 @@ import grpc
 
 from hullbox.domain.cluster import LAST_EPOCH
 from hullbox.domain.image import ImageConfig, ImageReference
-from hullbox.domain.lifecycle import Condition, State
-from hullbox.domain.machine import Disk, Identity, Machine
-from hullbox.domain.recipe import Login
+from hullbox.domain.lifecycle import State, VmStatus
+from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine
+from hullbox.domain.recipe import RegistryLogin
 from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.storage import Item, Kind
+from hullbox.domain.storage import Kind, StorageItem
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
@@ -23,7 +23,7 @@ _CHANGE_TIMEOUT_SECONDS = 3600
 _QUERY_TIMEOUT_SECONDS = 60
 
 
-async def _change(method: Callable[..., Awaitable[pb.Condition]], request: object) -> Condition:
+async def _change(method: Callable[..., Awaitable[pb.Condition]], request: object) -> VmStatus:
     with wire.translated():
         return wire.condition_from(await method(request, timeout=_CHANGE_TIMEOUT_SECONDS))
 
@@ -36,11 +36,11 @@ class WorkerClient:
         with wire.translated():
             return await self._stub.Describe(pb.DescribeRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
-    async def prepare(self, machine: Machine, memory: bool) -> Disk:
+    async def prepare(self, machine: Machine, memory: bool) -> BuiltInDisk:
         request = pb.PrepareRequest(machine=wire.machine_message(machine), memory=memory)
         with wire.translated():
             reply = await self._stub.Prepare(request, timeout=_CHANGE_TIMEOUT_SECONDS)
-        return Disk(reply.disk_version, reply.disk_mib)
+        return BuiltInDisk(reply.disk_version, reply.disk_mib)
 
     async def import_id(self, image: ImageReference) -> str:
         with wire.translated():
@@ -49,7 +49,7 @@ class WorkerClient:
             ).import_id
 
     async def load_image(
-        self, sandbox_id: str, image: ImageReference, login: Login | None, say: Callable[[str], None]
+        self, sandbox_id: str, image: ImageReference, login: RegistryLogin | None, say: Callable[[str], None]
     ) -> ImageConfig:
         """Make an image a sandbox's root filesystem, and return the image's settings. The caller bounds its time."""
         given = pb.Login(**asdict(login)) if login else None
@@ -67,13 +67,13 @@ class WorkerClient:
         self,
         sandbox_id: str,
         machine: Machine,
-        identity: Identity,
+        identity: GuestIdentity,
         snapshot_id: str | None,
         memory: bool,
         *,
         spare: bool = False,
         epoch: int = 0,
-    ) -> Condition:
+    ) -> VmStatus:
         request = pb.StartRequest(
             sandbox_id=sandbox_id,
             machine=wire.machine_message(machine),
@@ -85,52 +85,52 @@ class WorkerClient:
         )
         return await _change(self._stub.Start, request)
 
-    async def claim(self, sandbox_id: str, identity: Identity) -> Condition:
+    async def claim(self, sandbox_id: str, identity: GuestIdentity) -> VmStatus:
         request = pb.ClaimRequest(sandbox_id=sandbox_id, identity=wire.identity_message(identity))
         return await _change(self._stub.Claim, request)
 
-    async def pause(self, sandbox: Sandbox) -> Condition:
-        return await _change(self._stub.Pause, pb.SandboxRequest(sandbox_id=sandbox.id, epoch=sandbox.place.epoch))
+    async def pause(self, sandbox: Sandbox) -> VmStatus:
+        return await _change(self._stub.Pause, pb.SandboxRequest(sandbox_id=sandbox.id, epoch=sandbox.placement.epoch))
 
     async def suspend(
         self, sandbox: Sandbox, memory: bool, require_agent: bool = False, if_idle_seconds: int = 0
-    ) -> Condition:
+    ) -> VmStatus:
         request = pb.SuspendRequest(
             sandbox_id=sandbox.id,
             memory=memory,
             require_agent=require_agent,
             if_idle_seconds=if_idle_seconds,
-            epoch=sandbox.place.epoch,
-            saved_id=sandbox.place.saving_id or "",
-            parent_id=sandbox.place.saved_id or "",
+            epoch=sandbox.placement.epoch,
+            saved_id=sandbox.placement.pending_snapshot_id or "",
+            parent_id=sandbox.placement.snapshot_id or "",
         )
         return await _change(self._stub.Suspend, request)
 
-    async def wake(self, sandbox: Sandbox, identity: Identity, memory: bool) -> Condition:
+    async def wake(self, sandbox: Sandbox, identity: GuestIdentity, memory: bool) -> VmStatus:
         request = pb.WakeRequest(
             sandbox_id=sandbox.id,
             machine=wire.machine_message(sandbox.machine),
             identity=wire.identity_message(identity),
             memory=memory,
-            epoch=sandbox.place.epoch,
-            saved_id=(sandbox.place.is_saved and sandbox.place.saved_id) or "",
+            epoch=sandbox.placement.epoch,
+            saved_id=(sandbox.placement.is_snapshot_current and sandbox.placement.snapshot_id) or "",
         )
         return await _change(self._stub.Wake, request)
 
-    async def stop(self, sandbox_id: str, epoch: int = LAST_EPOCH) -> Condition:
+    async def stop(self, sandbox_id: str, epoch: int = LAST_EPOCH) -> VmStatus:
         return await _change(self._stub.Stop, pb.SandboxRequest(sandbox_id=sandbox_id, epoch=epoch))
 
-    async def inspect(self, sandbox_id: str) -> Condition:
+    async def inspect(self, sandbox_id: str) -> VmStatus:
         return await _change(self._stub.Inspect, pb.SandboxRequest(sandbox_id=sandbox_id))
 
-    async def snapshot(self, sandbox: Sandbox, snapshot_id: str, memory: bool, flush: bool) -> Condition:
+    async def snapshot(self, sandbox: Sandbox, snapshot_id: str, memory: bool, flush: bool) -> VmStatus:
         request = pb.SnapshotRequest(
             sandbox_id=sandbox.id,
             snapshot_id=snapshot_id,
             memory=memory,
             flush=flush,
-            epoch=sandbox.place.epoch,
-            parent_id=sandbox.place.saved_id or "",
+            epoch=sandbox.placement.epoch,
+            parent_id=sandbox.placement.snapshot_id or "",
         )
         return await _change(self._stub.Snapshot, request)
 
@@ -158,10 +158,12 @@ class WorkerClient:
         with wire.translated():
             return await self._stub.Status(pb.StatusRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
-    async def inventory(self) -> list[Item]:
+    async def inventory(self) -> list[StorageItem]:
         with wire.translated():
             return [
-                Item(Kind(one.kind), one.name, one.size_bytes, datetime.fromtimestamp(one.used_at_unix_seconds, UTC))
+                StorageItem(
+                    Kind(one.kind), one.name, one.size_bytes, datetime.fromtimestamp(one.used_at_unix_seconds, UTC)
+                )
                 async for one in self._stub.Inventory(pb.InventoryRequest(), timeout=_CHANGE_TIMEOUT_SECONDS)
             ]
 

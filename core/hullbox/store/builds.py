@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, insert
 from sqlmodel import col, select
 
-from hullbox.domain.template import Context, Layer, LogLine, LogQuery
+from hullbox.domain.template import CommandDefaults, Layer, LogLine, LogQuery
 from hullbox.store.database import Database
 from hullbox.store.tables import BuildLogRow, BuildRow, LayerRow, TemplateRow
 
@@ -37,14 +37,16 @@ class BuildStore:
     async def keep_layer(self, template_id: str, layer: Layer) -> None:
         async with self._database.writing() as session:
             if await session.get(TemplateRow, template_id):
-                await session.merge(LayerRow(template_id=template_id, used_at=datetime.now(UTC), **asdict(layer)))
+                columns = asdict(layer)
+                columns["saved_id"] = columns.pop("snapshot_id")
+                await session.merge(LayerRow(template_id=template_id, used_at=datetime.now(UTC), **columns))
 
     async def use_layer(self, template_id: str, key: str) -> Layer | None:
         async with self._database.writing() as session:
             if not (await session.get(TemplateRow, template_id) and (row := await session.get(LayerRow, key))):
                 return None
             row.template_id, row.used_at = template_id, datetime.now(UTC)
-            return Layer(row.key, row.saved_id, row.disk, row.disk_mib, Context(**row.context))
+            return Layer(row.key, row.saved_id, row.disk, row.disk_mib, CommandDefaults(**row.context))
 
     async def drop_layers(self, *, saved_id: str | None = None, unused_since: datetime | None = None) -> None:
         doomed = col(LayerRow.used_at) < unused_since if unused_since else col(LayerRow.saved_id) == saved_id

@@ -7,12 +7,12 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, delete, true
 from sqlmodel import col, or_, select
 
-from hullbox.domain.credential import Credential, Terms
+from hullbox.domain.credential import Credential, CredentialTerms
 from hullbox.domain.egress import AuditRecord, Scope
 from hullbox.store.database import Database
 from hullbox.store.tables import AuditRow, CredentialRow, SandboxRow
 
-_TERMS = TypeAdapter(Terms)
+_TERMS = TypeAdapter(CredentialTerms)
 
 
 class CredentialStore:

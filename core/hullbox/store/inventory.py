@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import delete, func
 from sqlmodel import col, select
 
-from hullbox.domain.storage import Item, Kind
+from hullbox.domain.storage import Kind, StorageItem
 from hullbox.store import retention
 from hullbox.store.database import Database
 from hullbox.store.tables import BuildLogRow, BuildRow, EventRow, LayerRow, SandboxRow, TagRow, TeamRow, TemplateRow
@@ -78,7 +78,7 @@ class InventoryStore:
                 for layer in await session.exec(select(LayerRow))
             ]
 
-    async def logs(self) -> list[Item]:
+    async def logs(self) -> list[StorageItem]:
         """Of deleted sandboxes, and of finished builds that have no tag. Each is named by its owner's id."""
         of_sandboxes = (
             select(SandboxRow.id, func.sum(func.length(EventRow.message)), SandboxRow.ended_at)
@@ -94,7 +94,7 @@ class InventoryStore:
         )
         async with self._database.reading() as session:
             rows = [*await session.exec(of_sandboxes), *await session.exec(of_builds)]
-        return [Item(Kind.LOGS, name, size or 0, ended_at) for name, size, ended_at in rows if ended_at]
+        return [StorageItem(Kind.LOGS, name, size or 0, ended_at) for name, size, ended_at in rows if ended_at]
 
     async def drop(self, kind: Kind, ids: Collection[str]) -> None:
         for batch in (list(ids)[start : start + _BATCH] for start in range(0, len(ids), _BATCH)):

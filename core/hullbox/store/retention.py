@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, delete, func, update
 from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from hullbox.domain.template import MAX_RETAINED_BUILDS, BuildStatus, Context
+from hullbox.domain.template import MAX_RETAINED_BUILDS, BuildStatus, CommandDefaults
 from hullbox.store.tables import BuildRow, TagRow
 
 _KEPT_LOGS = 100
@@ -41,5 +41,5 @@ async def review(session: AsyncSession, template_id: str) -> None:
 
 async def release(session: AsyncSession, which: ColumnElement[bool]) -> None:
     """Give up the disk, memory and variables of these builds. Their status and their logs stay."""
-    emptied = {"disk_id": None, "memory_id": None, "context": asdict(Context()), "retained_since": None}
+    emptied = {"disk_id": None, "memory_id": None, "context": asdict(CommandDefaults()), "retained_since": None}
     await session.exec(update(BuildRow).where(which).values(**emptied))

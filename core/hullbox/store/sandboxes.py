@@ -12,10 +12,10 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from hullbox.domain.cluster import Place
+from hullbox.domain.cluster import Placement
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import UnavailableError
-from hullbox.domain.lifecycle import Intent, Policy, Rest, State
+from hullbox.domain.lifecycle import Downtime, Intent, LifecyclePolicy, State
 from hullbox.domain.machine import BASE_DISK, Machine, Size, Startup
 from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery, TeamEvent
 from hullbox.domain.volume import Mount
@@ -25,7 +25,7 @@ from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, Templa
 
 MAX_EVENTS = 1000
 _MOVED = "The sandbox has moved to another worker meanwhile. Try again."
-_POLICY, _REST, _NETWORK = TypeAdapter(Policy), TypeAdapter(Rest), TypeAdapter(NetworkPolicy)
+_POLICY, _REST, _NETWORK = TypeAdapter(LifecyclePolicy), TypeAdapter(Downtime), TypeAdapter(NetworkPolicy)
 _ADD, _ADD_LABEL, _ADD_EVENT = insert(SandboxRow), insert(LabelRow), insert(EventRow)
 _COUNT_SPAWN = (
     update(TemplateRow)
@@ -77,8 +77,8 @@ class SandboxStore:
             statement = statement.where(col(SandboxRow.id).in_(labelled))
         if query.template:
             statement = statement.where(SandboxRow.template_id == query.template)
-        if query.parked is not None:
-            statement = statement.where(SandboxRow.parked == query.parked)
+        if query.owner_paused is not None:
+            statement = statement.where(SandboxRow.parked == query.owner_paused)
         if query.state:
             statement = statement.where(SandboxRow.state == query.state)
         if query.started_since:
@@ -140,7 +140,7 @@ class SandboxStore:
     async def builders(self) -> list[Sandbox]:
         return await self._all(select(SandboxRow).where(*_VISIBLE, _IS_BUILDER))
 
-    async def policies_of_vms(self, worker: int | None) -> dict[str, Policy]:
+    async def policies_of_vms(self, worker: int | None) -> dict[str, LifecyclePolicy]:
         """Of the sandboxes that are running or paused, by id."""
         has_vm = select(SandboxRow.id, SandboxRow.policy).where(*_VISIBLE, SandboxRow.state != State.SUSPENDED)
         async with self._database.reading() as session:
@@ -157,7 +157,7 @@ class SandboxStore:
 
     async def save(self, sandbox: Sandbox, event: Event | None) -> None:
         is_found = await self._update(sandbox.id, event, _is_current(sandbox), **changeable(sandbox))
-        if sandbox.place.epoch and not is_found:
+        if sandbox.placement.epoch and not is_found:
             raise UnavailableError(_MOVED)
 
     async def save_getting_vm(self, sandbox: Sandbox) -> None:
@@ -211,7 +211,7 @@ class SandboxStore:
 
 
 def _is_current(sandbox: Sandbox) -> ColumnElement[bool]:
-    return col(SandboxRow.epoch) <= sandbox.place.epoch
+    return col(SandboxRow.epoch) <= sandbox.placement.epoch
 
 
 def _event(row: EventRow) -> Event:
@@ -227,14 +227,19 @@ def changeable(sandbox: Sandbox) -> dict[str, Any]:
         "state": sandbox.state,
         "intent": sandbox.intent,
         "policy": _POLICY.dump_python(sandbox.policy, mode="json"),
-        "rest": _REST.dump_python(sandbox.rest, mode="json") if sandbox.rest else None,
+        "rest": _REST.dump_python(sandbox.downtime, mode="json") if sandbox.downtime else None,
         "network": _NETWORK.dump_python(sandbox.network, mode="json"),
-        "parked": sandbox.parked is not None,
+        "parked": sandbox.owner_pause is not None,
         "due_at": sandbox.due_at,
         "created_at": sandbox.created_at,
         "started_at": sandbox.started_at,
         "expires_at": sandbox.expires_at,
-        **vars(sandbox.place),
+        "worker": sandbox.placement.worker,
+        "epoch": sandbox.placement.epoch,
+        "saved_id": sandbox.placement.snapshot_id,
+        "saved_at": sandbox.placement.snapshot_at,
+        "is_saved": sandbox.placement.is_snapshot_current,
+        "saving_id": sandbox.placement.pending_snapshot_id,
     }
 
 
@@ -277,7 +282,7 @@ def _sandbox(row: SandboxRow) -> Sandbox:
         state=State(row.state),
         intent=Intent(row.intent) if row.intent else None,
         policy=_POLICY.validate_python(row.policy),
-        rest=_REST.validate_python(row.rest) if row.rest else None,
+        downtime=_REST.validate_python(row.rest) if row.rest else None,
         created_at=row.created_at,
         started_at=row.started_at,
         expires_at=row.expires_at,
@@ -292,7 +297,7 @@ def _sandbox(row: SandboxRow) -> Sandbox:
         mounts=tuple(Mount(**mount) for mount in row.mounts or ()),
         startup=Startup(**row.startup or {}),
         build_id=row.build_id,
-        place=Place(row.worker, row.epoch, row.saved_id, row.saved_at, row.is_saved, row.saving_id),
+        placement=Placement(row.worker, row.epoch, row.saved_id, row.saved_at, row.is_saved, row.saving_id),
     )
 
 

@@ -329,7 +329,7 @@ class WorkerRow(SQLModel, table=True):
     is_lost: bool
 
 
-class SavedRow(SQLModel, table=True):
+class SnapshotRow(SQLModel, table=True):
     """A saved VM in the bucket."""
 
     __tablename__ = "saved"
@@ -359,7 +359,7 @@ class CachedRow(SQLModel, table=True):
     """Random, so that a few of the workers that have it can be drawn without reading them all."""
 
 
-class SpareRow(SQLModel, table=True):
+class WarmVmRow(SQLModel, table=True):
     __tablename__ = "spares"
     __table_args__ = (Index("ix_spares_pool", "template_id", "tag", "created_at"),)
 
@@ -372,7 +372,7 @@ class SpareRow(SQLModel, table=True):
     created_at: datetime = Field(sa_type=UtcTime)
 
 
-class WindowRow(SQLModel, table=True):
+class RateLimitWindowRow(SQLModel, table=True):
     """What has been spent of a credential's rate limit."""
 
     __tablename__ = "windows"

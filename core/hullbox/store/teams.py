@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, func, true
 from sqlmodel import col, delete, or_, select
 
 from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError
-from hullbox.domain.team import Key, Quota, Team, Usage
+from hullbox.domain.team import ApiKey, Quota, Team, Usage
 from hullbox.store import quotas
 from hullbox.store.database import Database
 from hullbox.store.tables import ApiKeyRow, AuditRow, CredentialRow, SandboxRow, TeamRow
@@ -32,7 +32,7 @@ class TeamStore:
                 session.add(team := TeamRow(id=str(uuid.uuid4()), name=team_name, created_at=now))
                 await session.flush()
             await session.exec(delete(ApiKeyRow).where(col(ApiKeyRow.key_hash) == key_hash))
-            await session.merge(_key_row(Key(key_id, team.id, team_name, key_id, hint, True, now), key_hash))
+            await session.merge(_key_row(ApiKey(key_id, team.id, team_name, key_id, hint, True, now), key_hash))
 
     async def add(self, team: Team) -> None:
         async with self._database.writing() as session:
@@ -83,7 +83,7 @@ class TeamStore:
                 await session.exec(delete(table).where(col(table.team_id) == team_id))
             await session.exec(delete(TeamRow).where(col(TeamRow.id) == team_id))
 
-    async def add_key(self, key: Key, key_hash: str) -> None:
+    async def add_key(self, key: ApiKey, key_hash: str) -> None:
         """When the team's list is full, keys that no longer work make room."""
         own = col(ApiKeyRow.team_id) == key.team_id
         dead = or_(col(ApiKeyRow.revoked_at).is_not(None), col(ApiKeyRow.expires_at) < key.created_at)
@@ -96,13 +96,13 @@ class TeamStore:
                     raise InvalidError(f"A team may have {MAX_KEYS_OF_TEAM} keys. Revoke one first.")
             session.add(_key_row(key, key_hash))
 
-    async def key_with_hash(self, key_hash: str) -> Key | None:
+    async def key_with_hash(self, key_hash: str) -> ApiKey | None:
         return next(iter(await self._keys(col(ApiKeyRow.key_hash) == key_hash)), None)
 
-    async def key(self, key_id: str) -> Key | None:
+    async def key(self, key_id: str) -> ApiKey | None:
         return next(iter(await self._keys(col(ApiKeyRow.id) == key_id)), None)
 
-    async def keys(self, team_id: str | None) -> list[Key]:
+    async def keys(self, team_id: str | None) -> list[ApiKey]:
         return await self._keys(col(ApiKeyRow.team_id) == team_id if team_id else true())
 
     async def change_key(self, key_id: str, **values: datetime | str | None) -> None:
@@ -110,14 +110,14 @@ class TeamStore:
             if row := await session.get(ApiKeyRow, key_id):
                 row.sqlmodel_update(values)
 
-    async def _keys(self, condition: ColumnElement[bool]) -> list[Key]:
+    async def _keys(self, condition: ColumnElement[bool]) -> list[ApiKey]:
         statement = select(ApiKeyRow, TeamRow.name).join(TeamRow).where(condition).order_by(col(ApiKeyRow.created_at))
         async with self._database.reading() as session:
             return [
-                Key(team_name=team, **row.model_dump(exclude={"key_hash"}))
+                ApiKey(team_name=team, **row.model_dump(exclude={"key_hash"}))
                 for row, team in await session.exec(statement)
             ]
 
 
-def _key_row(key: Key, key_hash: str) -> ApiKeyRow:
+def _key_row(key: ApiKey, key_hash: str) -> ApiKeyRow:
     return ApiKeyRow(key_hash=key_hash, **{name: value for name, value in asdict(key).items() if name != "team_name"})

@@ -13,7 +13,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError, TooManyBuildsError
 from hullbox.domain.team import Usage, sandbox_usage
-from hullbox.domain.template import Build, BuildStatus, Page, Reference, Tagged, Template
+from hullbox.domain.template import Build, BuildStatus, Page, TaggedBuild, Template, TemplateReference
 from hullbox.store import quotas, retention
 from hullbox.store.database import Database
 from hullbox.store.tables import BuildRow, LayerRow, PoolRow, TagRow, TeamRow, TemplateRow, UtcTime
@@ -26,7 +26,7 @@ class TemplateStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def get(self, team_id: str, reference: Reference, *, or_public: bool = False) -> Template | None:
+    async def get(self, team_id: str, reference: TemplateReference, *, or_public: bool = False) -> Template | None:
         """By its id, or else its name. The tag is not looked at."""
         own = col(TemplateRow.team_id) == team_id
         by_id, by_name = col(TemplateRow.id) == reference.name, col(TemplateRow.name) == reference.name
@@ -185,18 +185,20 @@ class TemplateStore:
     async def unfinished(self) -> list[Build]:
         return await self._builds(Page(2**31 - 1), retention.UNFINISHED)
 
-    async def tagged(self, template: Template, tag: str | None = None, *, build_id: str | None = None) -> list[Tagged]:
+    async def tagged(
+        self, template: Template, tag: str | None = None, *, build_id: str | None = None
+    ) -> list[TaggedBuild]:
         """List the template's tags, newest first. `tag` and `build_id` narrow the list."""
         statement = select(BuildRow, TagRow).join(TagRow).where(TagRow.template_id == template.id)
         statement = statement.where(TagRow.tag == tag) if tag else statement
         statement = statement.where(TagRow.build_id == build_id) if build_id else statement
         async with self._database.reading() as session:
             rows = await session.exec(statement.order_by(col(TagRow.created_at).desc(), col(TagRow.tag)))
-            return [Tagged(template, _build(build), row.tag, row.created_at) for build, row in rows]
+            return [TaggedBuild(template, _build(build), row.tag, row.created_at) for build, row in rows]
 
     async def snapshots(
         self, team_id: str, page: Page, source_id: str | None, template_id: str | None, tag: str | None
-    ) -> list[Tagged]:
+    ) -> list[TaggedBuild]:
         """Each once, under its first tag."""
         conditions: list[Any] = [TemplateRow.team_id == team_id, col(BuildRow.is_snapshot)]
         for column, wanted in ((BuildRow.source_id, source_id), (TemplateRow.id, template_id), (TagRow.tag, tag)):
@@ -212,7 +214,7 @@ class TemplateStore:
         )
         async with self._database.reading() as session:
             rows = await session.exec(_paged(statement, BuildRow, page))
-            return [Tagged(_template(one, team), _build(row), tag, row.created_at) for one, team, row, tag in rows]
+            return [TaggedBuild(_template(one, team), _build(row), tag, row.created_at) for one, team, row, tag in rows]
 
     async def tag(self, build: Build, tags: Collection[str]) -> None:
         async with self._database.writing() as session:

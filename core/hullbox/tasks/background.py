@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Tasks:
+class BackgroundTasks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
@@ -33,12 +33,12 @@ class Tasks:
         if not task.cancelled() and (error := task.exception()) and not isinstance(error, HullboxError):
             log.error("A task failed", exc_info=error)
 
-    async def drain(self, timeout_seconds: float) -> None:
+    async def wait_for_all(self, timeout_seconds: float) -> None:
         if self._running:
             await asyncio.wait(self._running, timeout=timeout_seconds)
 
 
-async def share(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+async def for_each_concurrently(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
     """Do the work for each item, for that many at a time."""
 
     async def take_turns() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from hullbox.domain.errors import HullboxError
-from hullbox.tasks.timer import Alarm
+from hullbox.tasks.timer import WakeupTimer
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = 1
@@ -20,10 +20,10 @@ class Controllers:
     def start(self, work: Coroutine[Any, Any, None]) -> None:
         self._running.add(asyncio.create_task(work))
 
-    def watch(self, alarm: Alarm, what: str, step: Step) -> None:
+    def watch(self, alarm: WakeupTimer, what: str, step: Step) -> None:
         self.start(_control(alarm, what, step))
 
-    async def add(self, alarm: Alarm, what: str, step: Step) -> None:
+    async def add(self, alarm: WakeupTimer, what: str, step: Step) -> None:
         """Returns after a first attempt."""
         await _attempt(alarm, what, step, "")
         self.watch(alarm, what, step)
@@ -33,7 +33,7 @@ class Controllers:
             await step()
             alarm.set_in(seconds)
 
-        (alarm := Alarm()).set_in()
+        (alarm := WakeupTimer()).set_in()
         self.watch(alarm, what, timed)
 
     async def stop(self) -> None:
@@ -42,7 +42,7 @@ class Controllers:
         await asyncio.gather(*self._running, return_exceptions=True)
 
 
-async def _control(alarm: Alarm, what: str, step: Step) -> None:
+async def _control(alarm: WakeupTimer, what: str, step: Step) -> None:
     failure = ""
     while True:
         await alarm.wait()
@@ -50,7 +50,7 @@ async def _control(alarm: Alarm, what: str, step: Step) -> None:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _attempt(alarm: Alarm, what: str, step: Step, last_failure: str) -> str:
+async def _attempt(alarm: WakeupTimer, what: str, step: Step, last_failure: str) -> str:
     """Returns its failure, which is logged unless it is the last one over again."""
     try:
         await step()

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 _LONGEST_SLEEP = timedelta(seconds=60)
 
 
-class Alarm:
+class WakeupTimer:
     def __init__(self) -> None:
         self._due: datetime | None = None
         self._moved = asyncio.Event()

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from hullbox.volumes.index import FIRST_USER, ROOT
-from hullbox.volumes.tree import Node, Tree, failure
+from hullbox.volumes.tree import Inode, Tree, failure
 
 MAX_LISTED_ENTRIES = 100_000
 CHUNK_BYTES = 1024 * 1024
@@ -17,7 +17,7 @@ _BATCH = 256
 
 class Entry(NamedTuple):
     path: str
-    node: Node
+    node: Inode
 
 
 class Ownership(NamedTuple):
@@ -111,7 +111,7 @@ class Content:
         with self.tree.changing():
             self.tree.replace_holds(holder, ())
 
-    def _walk(self, names: tuple[bytes, ...], *, follow: bool, start: int = ROOT) -> Node:
+    def _walk(self, names: tuple[bytes, ...], *, follow: bool, start: int = ROOT) -> Inode:
         node, pending, links = self.tree.node(start), [*reversed(names)], 0
         while pending:
             if not node.is_folder:
@@ -147,13 +147,13 @@ class Content:
             folder = self._walk((*above, b"."), follow=True, start=ROOT if above[:1] == [b""] else folder).id
         raise failure(errno.ELOOP)
 
-    def _new_folder(self, folder: int, name: bytes, ownership: Ownership) -> Node:
+    def _new_folder(self, folder: int, name: bytes, ownership: Ownership) -> Inode:
         if not name:
             raise failure(errno.EEXIST)
         made = self.tree.make(stat.S_IFDIR | 0o777, FIRST_USER, FIRST_USER)
         return self._own(self.tree.link(folder, name, made), ownership)
 
-    def _own(self, node: Node, ownership: Ownership) -> Node:
+    def _own(self, node: Inode, ownership: Ownership) -> Inode:
         fields = {name: value for name, value in ownership._asdict().items() if value is not None}
         if ownership.mode is not None:
             fields["mode"] = stat.S_IFMT(node.mode) | stat.S_IMODE(ownership.mode)
@@ -165,7 +165,7 @@ class Content:
             if node.is_folder and depth > 1:
                 yield from self._below(entry, depth - 1)
 
-    def _durable(self, path: str, node: Node) -> Entry:
+    def _durable(self, path: str, node: Inode) -> Entry:
         self.tree.sync()
         return Entry(_clean(path), node)
 

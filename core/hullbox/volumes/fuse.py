@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from hullbox.guest.fuse import MAX_TRANSFER_BYTES, REPLY, REQUEST, Op
 from hullbox.volumes.index import BLOCK_BYTES
-from hullbox.volumes.tree import MAX_NAME_BYTES, Node, Tree, failure
+from hullbox.volumes.tree import MAX_NAME_BYTES, Inode, Tree, failure
 
 _ASYNC_READ, _BIG_WRITES, _DROP_CHANGED_PAGES, _PARALLEL_LOOKUPS = 1 << 0, 1 << 5, 1 << 12, 1 << 18
 _SET_MODE, _SET_UID, _SET_GID, _SET_SIZE, _SET_ATIME, _SET_MTIME = (1 << bit for bit in range(6))
@@ -124,7 +124,7 @@ class Filesystem:
         changed = self._tree.change(call.node, **dict(field for bit, field in fields.items() if given & bit))
         return bytes(16) + _attributes(changed)
 
-    def _make(self, call: _Call, name: bytes, mode: int, target: bytes | None = None) -> Node:
+    def _make(self, call: _Call, name: bytes, mode: int, target: bytes | None = None) -> Inode:
         gid, above = call.gid, self._tree.node(call.node)
         if above.mode & stat.S_ISGID:
             gid, mode = above.gid, mode | stat.S_ISGID * stat.S_ISDIR(mode)
@@ -147,7 +147,7 @@ class Filesystem:
         node = self._make(call, name, stat.S_IFREG | mode & 0o7777)
         return _entry(node) + self._open(node, call)
 
-    def _open(self, node: Node, call: _Call) -> bytes:
+    def _open(self, node: Inode, call: _Call) -> bytes:
         self._tree.hold(self._holder, node.id, 1)
         # Only we know where the end is, so what is appended must not go through the guest's cache.
         return struct.pack("8xI4x", _DIRECT_IO if struct.unpack_from("I", call.body)[0] & os.O_APPEND else 0)
@@ -210,11 +210,11 @@ def _moment(seconds: int, nanoseconds: int) -> int:
     return max(min(seconds * 10**9 + nanoseconds, 2**63 - 1), -(2**63))
 
 
-def _attributes(node: Node) -> bytes:
+def _attributes(node: Inode) -> bytes:
     seconds, nanoseconds = zip(*(divmod(t, 10**9) for t in (node.atime_ns, node.mtime_ns, node.ctime_ns)), strict=True)
     owner = (node.mode, node.links, node.uid, node.gid)
     return struct.pack("6q7I4xI4x", node.id, node.size, -(-node.size // 512), *seconds, *nanoseconds, *owner, 2**16)
 
 
-def _entry(node: Node) -> bytes:
+def _entry(node: Inode) -> bytes:
     return struct.pack("q32x", node.id) + _attributes(node)

@@ -15,12 +15,12 @@ import sys
 from contextlib import suppress
 
 from hullbox.guest import protocol
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.protocol import Kind, Message, ProtocolError
 from hullbox.host import linux
 from hullbox.volumes.fuse import Filesystem
 from hullbox.volumes.index import DATA, INDEX, UnknownFormatError
-from hullbox.volumes.tree import Room, Tree
+from hullbox.volumes.tree import SpaceLimits, Tree
 
 _MAX_MEMORY_BYTES = 512 * 1024 * 1024
 _MAX_CAUSE_CHARACTERS = 1000
@@ -46,9 +46,9 @@ def _confine(folder: str, uid: int, worker_pid: int) -> None:
     linux.die_with_parent(worker_pid)
 
 
-def _mount(orders: Message) -> tuple[Link, Filesystem]:
-    tree = Tree("/", Room(*orders["room"]))
-    link = Link(socket.socket())
+def _mount(orders: Message) -> tuple[Connection, Filesystem]:
+    tree = Tree("/", SpaceLimits(*orders["room"]))
+    link = Connection(socket.socket())
     link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     link.socket.connect((protocol.GUEST_ADDRESS.encode(), protocol.PORT))  # Text would load a codec.
     link.send({"op": "mount_volume", "volume_id": orders["volume_id"], "path": orders["path"]})

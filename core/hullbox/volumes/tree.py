@@ -18,7 +18,7 @@ _MAX_UNSYNCED = 10_000
 _NODE = "nodes.id, mode, uid, gid, links, size, atime_ns, mtime_ns, ctime_ns, target"
 
 
-class Node(NamedTuple):
+class Inode(NamedTuple):
     id: int
     mode: int
     uid: int
@@ -36,7 +36,7 @@ class Node(NamedTuple):
         return stat.S_ISDIR(self.mode)
 
 
-class Room(NamedTuple):
+class SpaceLimits(NamedTuple):
     quota_bytes: int
     spare_host_bytes: int
     """No volume grows while the host's disk has less free."""
@@ -49,7 +49,7 @@ def failure(code: int) -> OSError:
 class Tree:
     """Make every change inside `changing`. One thread may use it at a time."""
 
-    def __init__(self, folder: str, room: Room) -> None:
+    def __init__(self, folder: str, room: SpaceLimits) -> None:
         self._folder = folder
         self._room = room
         self._index = index.connect(folder)
@@ -71,19 +71,19 @@ class Tree:
         if len(self._unsynced) > _MAX_UNSYNCED:
             self.sync()
 
-    def node(self, number: int) -> Node:
+    def node(self, number: int) -> Inode:
         if (row := self._run(f"SELECT {_NODE} FROM nodes WHERE id = ?", [number]).fetchone()) is None:
             raise failure(errno.ESTALE)
-        return Node(*row)
+        return Inode(*row)
 
-    def find(self, folder: int, name: bytes) -> Node | None:
+    def find(self, folder: int, name: bytes) -> Inode | None:
         if len(name) > MAX_NAME_BYTES:
             raise failure(errno.ENAMETOOLONG)
         query = f"SELECT {_NODE} FROM entries JOIN nodes ON nodes.id = node WHERE folder = ? AND name = ?"
         row = self._run(query, [folder, name]).fetchone()
-        return Node(*row) if row else None
+        return Inode(*row) if row else None
 
-    def child(self, folder: int, name: bytes) -> Node:
+    def child(self, folder: int, name: bytes) -> Inode:
         if (found := self.find(folder, name)) is None:
             raise failure(errno.ENOENT)
         return found
@@ -92,11 +92,11 @@ class Tree:
         row = self._run("SELECT folder FROM entries WHERE node = ?", [folder]).fetchone()
         return int(row[0]) if row else ROOT
 
-    def entries(self, folder: int, after: int, limit: int) -> list[tuple[int, bytes, Node]]:
+    def entries(self, folder: int, after: int, limit: int) -> list[tuple[int, bytes, Inode]]:
         """Each with its position, which stays the same while others come and go."""
         query = f"SELECT entries.id, name, {_NODE} FROM entries JOIN nodes ON nodes.id = node WHERE folder = ?"
         rows = self._run(f"{query} AND entries.id > ? ORDER BY entries.id LIMIT ?", [folder, after, limit])
-        return [(position, name, Node(*node)) for position, name, *node in rows]
+        return [(position, name, Inode(*node)) for position, name, *node in rows]
 
     def space(self) -> tuple[int, int]:
         """The quota and what is free of it, in bytes."""
@@ -104,7 +104,7 @@ class Tree:
         left = self._room.quota_bytes - self._run("SELECT bytes FROM usage").fetchone()[0]
         return self._room.quota_bytes, max(min(left, host.f_bavail * host.f_frsize - self._room.spare_host_bytes), 0)
 
-    def make(self, mode: int, uid: int, gid: int, target: bytes | None = None) -> Node:
+    def make(self, mode: int, uid: int, gid: int, target: bytes | None = None) -> Inode:
         """An orphan. Link it or hold it in the same change."""
         if target is not None and not 0 < len(target) <= MAX_TARGET_BYTES:
             raise failure(errno.ENAMETOOLONG)
@@ -112,7 +112,7 @@ class Tree:
         row = (mode, uid, gid, 0, len(target or b""), *[time.time_ns()] * 3, target)
         return self.node(self._run("INSERT INTO nodes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0)
 
-    def link(self, folder: int, name: bytes, node: Node) -> Node:
+    def link(self, folder: int, name: bytes, node: Inode) -> Inode:
         self._require_room(1)
         self._enter(folder, name, node)
         return self.change(node.id, links=node.links + 1)
@@ -141,8 +141,8 @@ class Tree:
         self._leave(folder, name)
         self.change(node.id)
 
-    def change(self, number: int, **fields: int) -> Node:
-        """Takes fields of `Node`, but not the size."""
+    def change(self, number: int, **fields: int) -> Inode:
+        """Takes fields of `Inode`, but not the size."""
         fields["ctime_ns"] = time.time_ns()
         assignments = ", ".join(f"{name} = ?" for name in fields)
         self._run(f"UPDATE nodes SET {assignments} WHERE id = ?", [*fields.values(), number])
@@ -221,7 +221,7 @@ class Tree:
         """Whoever still has the volume open gets errors from now on."""
         self._index.executescript("DELETE FROM entries; DELETE FROM nodes")
 
-    def _enter(self, folder: int, name: bytes, node: Node) -> None:
+    def _enter(self, folder: int, name: bytes, node: Inode) -> None:
         if name in (b"", b".", b"..") or b"/" in name or b"\0" in name:
             raise failure(errno.EINVAL)
         if not (above := self.node(folder)).is_folder or not above.links:
@@ -235,12 +235,12 @@ class Tree:
         self._run("DELETE FROM entries WHERE folder = ? AND name = ?", [folder, name])
         self.change(folder, mtime_ns=time.time_ns())
 
-    def _file(self, number: int) -> Node:
+    def _file(self, number: int) -> Inode:
         if not stat.S_ISREG((node := self.node(number)).mode):
             raise failure(errno.EISDIR if node.is_folder else errno.EINVAL)
         return node
 
-    def _set_size(self, node: Node, size: int) -> None:
+    def _set_size(self, node: Inode, size: int) -> None:
         if size < 0:
             raise failure(errno.EINVAL)
         self._require_room((size // index.BLOCK_BYTES - node.size // index.BLOCK_BYTES) * index.BLOCK_BYTES)

@@ -6,7 +6,7 @@ from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm.cgroups import Cgroups
 
 
-def vacate(layout: Layout) -> None:
+def release_host_resources(layout: Layout) -> None:
     """End its VMs, and undo its cgroups, its mount and its sockets. The data directory stays."""
     cgroups = Cgroups(layout.name)
     for name in cgroups.names():

@@ -17,22 +17,22 @@ from hullbox.host.kvm import choose_vmm
 from hullbox.images.catalog import Catalog
 from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import worker_pb2_grpc
-from hullbox.worker.oci.loading import Images
-from hullbox.worker.sandboxes.manager import Fleet
+from hullbox.worker.oci.loading import ImageLoader
+from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.service import WorkerService
 from hullbox.worker.snapshots.built_in import TemplateSnapshots
-from hullbox.worker.snapshots.transfer import Exports
-from hullbox.worker.storage.built_in_disks import Disks
+from hullbox.worker.snapshots.transfer import SnapshotTransfer
+from hullbox.worker.storage.built_in_disks import BuiltInDisks
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.storage.inventory import Inventory
 from hullbox.worker.vm.cgroups import Cgroups
-from hullbox.worker.vm.manager import BootFiles, Hypervisor
+from hullbox.worker.vm.manager import BootFiles, VmManager
 from hullbox.worker.vmm.driver import Driver
 from hullbox.worker.vmm.firecracker import Firecracker
 from hullbox.worker.vmm.qemu import Qemu
 
 
-def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[Hypervisor, TemplateSnapshots]:
+def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[VmManager, TemplateSnapshots]:
     """Copy the images into the attached storage, and choose the driver. Blocks."""
     layout = Layout(settings.data_dir)
     storage, catalog = Storage(layout), Catalog(settings)
@@ -47,14 +47,14 @@ def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[Hypervi
                 "Set HULLBOX_DATA_DIR to another filesystem."
             )
     copies = {name: storage.import_artifact(source, name) for name, source in sources.items()}
-    disks = Disks(settings, catalog, storage)
+    disks = BuiltInDisks(settings, catalog, storage)
     storage.drop_artifacts_except([*copies.values(), *disks.built().values()])
     disks.get(BASE_DISK)
     driver: Driver = Firecracker(copies["firecracker"], copies["jailer"]) if on_firecracker else Qemu(catalog.qemu)
     cgroups = Cgroups(layout.name)
     cgroups.open()
     boot = BootFiles(copies["kernel"], copies["initrd"], copies["tools"], trusted_certificate)
-    hypervisor = Hypervisor(driver, cgroups, storage.vms, boot, settings.boot_timeout_seconds)
+    hypervisor = VmManager(driver, cgroups, storage.vms, boot, settings.boot_timeout_seconds)
     return hypervisor, TemplateSnapshots(hypervisor, storage.templates, disks)
 
 
@@ -63,12 +63,12 @@ async def running(settings: Settings, trusted_certificate: str, cluster_id: str 
     """Serve the engine until the context ends. The VMs run on after that."""
     layout = Layout(settings.data_dir)
     hypervisor, templates = await asyncio.to_thread(assemble, settings, trusted_certificate)
-    exports = Exports(Bucket(settings, cluster_id), Storage(layout)) if cluster_id else None
+    exports = SnapshotTransfer(Bucket(settings, cluster_id), Storage(layout)) if cluster_id else None
     # The programs that we start handle what guests and registries send.
     for name in [name for name in os.environ if exports and name.startswith("AWS_")]:
         del os.environ[name]
-    fleet = Fleet(hypervisor, templates, Storage(layout), settings, exports)
-    images = Images(settings)
+    fleet = SandboxManager(hypervisor, templates, Storage(layout), settings, exports)
+    images = ImageLoader(settings)
     await asyncio.to_thread(images.library.drop_abandoned)
     async with AsyncExitStack() as undo:
         await fleet.open()

@@ -10,16 +10,16 @@ import grpc
 
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.image import ImageReference
-from hullbox.domain.lifecycle import Condition
-from hullbox.domain.recipe import Login
+from hullbox.domain.lifecycle import VmStatus
+from hullbox.domain.recipe import RegistryLogin
 from hullbox.domain.storage import Kind
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
 from hullbox.worker.errors import explained
-from hullbox.worker.oci.loading import Images
-from hullbox.worker.sandboxes.fencing import Fences
-from hullbox.worker.sandboxes.manager import Fleet
+from hullbox.worker.oci.loading import ImageLoader
+from hullbox.worker.sandboxes.fencing import FencingTokens
+from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.snapshots.built_in import TemplateSnapshots
 from hullbox.worker.storage.inventory import Inventory
 
@@ -35,20 +35,22 @@ async def _statuses(context: Context) -> AsyncIterator[None]:
         await context.abort(wire.status_of(error), str(error)[: wire.MAX_ERROR_CHARACTERS])
 
 
-async def _answer(context: Context, change: Awaitable[Condition]) -> pb.Condition:
+async def _answer(context: Context, change: Awaitable[VmStatus]) -> pb.Condition:
     async with _statuses(context):
         return wire.condition_message(await change)
 
 
 class WorkerService(worker_pb2_grpc.WorkerServicer):
-    def __init__(self, fleet: Fleet, templates: TemplateSnapshots, images: Images, inventory: Inventory) -> None:
+    def __init__(
+        self, fleet: SandboxManager, templates: TemplateSnapshots, images: ImageLoader, inventory: Inventory
+    ) -> None:
         self._inventory = inventory
         self._fleet = fleet
         self._templates = templates
         self._images = images
-        self._fences = Fences()
+        self._fences = FencingTokens()
 
-    async def _fenced(self, request: _Order, context: Context, change: Coroutine[Any, Any, Condition]) -> pb.Condition:
+    async def _fenced(self, request: _Order, context: Context, change: Coroutine[Any, Any, VmStatus]) -> pb.Condition:
         """Nothing is awaited between the check and the change's place in the sandbox's queue."""
         with closing(change):
             async with _statuses(context):
@@ -78,7 +80,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             await context.write(pb.LoadImageReply(line=line))
 
         given = request.login
-        login = Login("ecr" if given.kind == "ecr" else "basic", given.name, given.secret, given.region)
+        login = RegistryLogin("ecr" if given.kind == "ecr" else "basic", given.name, given.secret, given.region)
         async with _statuses(context):
             with explained():
                 agent, image = self._fleet.agent(request.sandbox_id), ImageReference.parse(request.image.reference)

@@ -20,18 +20,18 @@ STEPS = {
         hullbox.rpc.worker:WorkerClient.delete_snapshot
     """,
     "worker": """
-        hullbox.worker.vm.resources:Cell.__init__
-        hullbox.worker.vm.resources:Cell.launch
-        hullbox.worker.vm.resources:Cell.stop
-        hullbox.worker.vm.manager:Hypervisor.pause
-        hullbox.worker.vm.manager:Hypervisor.resume
-        hullbox.worker.vm.manager:Hypervisor.restore
-        hullbox.worker.vm.manager:Hypervisor.make_durable
+        hullbox.worker.vm.resources:VmResources.__init__
+        hullbox.worker.vm.resources:VmResources.launch
+        hullbox.worker.vm.resources:VmResources.stop
+        hullbox.worker.vm.manager:VmManager.pause
+        hullbox.worker.vm.manager:VmManager.resume
+        hullbox.worker.vm.manager:VmManager.restore
+        hullbox.worker.vm.manager:VmManager.make_durable
         hullbox.worker.vmm.qemu:Qemu.save
         hullbox.worker.vmm.firecracker:Firecracker.save
         hullbox.agent_client.client:Agent.identify
         hullbox.host.files:publish
-        hullbox.worker.snapshots.local_store:Shelf.remove
+        hullbox.worker.snapshots.local_store:LocalSnapshotStore.remove
     """,
 }
 

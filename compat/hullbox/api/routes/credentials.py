@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hullbox.api.operations import Access, Body, Call, Operations, Reply, Time
 from hullbox.domain import credential as domain
-from hullbox.domain.credential import VALUE_MARK, HeaderFormat, Terms
+from hullbox.domain.credential import VALUE_MARK, CredentialTerms, HeaderFormat
 from hullbox.domain.egress import Binding, RateLimit, Scope
 from hullbox.domain.errors import InvalidError
 from hullbox.engine.egress.credentials import CredentialRequest
@@ -44,9 +44,9 @@ class CredentialFields(Body):
             metadata=credential.metadata,
         )
 
-    def terms(self) -> Terms:
+    def terms(self) -> CredentialTerms:
         binding = Binding(tuple(self.hosts), tuple(self.methods), tuple(self.paths), self.websocket)
-        return Terms(None if binding == Binding(()) else binding, self._format(), self.rate_limit)
+        return CredentialTerms(None if binding == Binding(()) else binding, self._format(), self.rate_limit)
 
     def amend(self, stored: domain.Credential) -> domain.Credential:
         """Only what was sent changes. The four fields of the format change together."""

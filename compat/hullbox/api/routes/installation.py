@@ -114,7 +114,7 @@ class Storage(Reply):
 @api("GET /v1/storage", access=Access.ADMIN)
 async def get_storage(call: Call) -> Storage:
     """Show what takes up disk space, in all teams."""
-    items = await call.engine.housekeeping.items()
+    items = await call.engine.disk_usage.items()
     sizes = {kind: [item.size_bytes for item in items if item.kind == kind] for kind in Kind}
     return Storage(kinds=[Share(kind=kind, count=len(own), size_bytes=sum(own)) for kind, own in sizes.items()])
 
@@ -139,5 +139,5 @@ class Pruned(Reply):
 @api("POST /v1/storage/prune", access=Access.ADMIN)
 async def prune(call: Call, body: Pruning) -> Pruned:
     """Delete what has gone unused, in all teams. Snapshots and imported images go only if `kinds` names them."""
-    items = await call.engine.housekeeping.prune(body.kinds, body.unused_seconds, dry_run=body.dry_run)
+    items = await call.engine.disk_usage.prune(body.kinds, body.unused_seconds, dry_run=body.dry_run)
     return Pruned(items=[PrunedItem(**vars(item)) for item in items])

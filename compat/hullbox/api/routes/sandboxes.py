@@ -12,7 +12,7 @@ from hullbox.api.routes.network import NewPolicy
 from hullbox.domain import sandbox as core
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import HullboxError, InvalidError
-from hullbox.domain.lifecycle import Cause, Memory, OnTimeout, Policy, State
+from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
 from hullbox.web import paging
 
 api = Operations("Sandboxes")
@@ -49,7 +49,7 @@ class Sandbox(Reply):
 
     @classmethod
     def of(cls, call: Call, sandbox: core.Sandbox) -> "Sandbox":
-        rest = None if sandbox.state == State.RUNNING else sandbox.rest
+        rest = None if sandbox.state == State.RUNNING else sandbox.downtime
         return cls(
             id=sandbox.id,
             state=cast(LiveState, sandbox.state.value),
@@ -70,7 +70,7 @@ class Sandbox(Reply):
             created_at=sandbox.created_at,
             stopped_at=rest.since if rest else None,
             timeout_at=sandbox.timeout_at,
-            retained_until=sandbox.parked.delete_at if sandbox.parked else None,
+            retained_until=sandbox.owner_pause.delete_at if sandbox.owner_pause else None,
         )
 
 
@@ -97,7 +97,7 @@ async def create_sandbox(call: Call, body: NewSandbox) -> Sandbox:
     """Create a sandbox. It can run commands when this answers."""
     request = core.SandboxRequest(
         body.template,
-        Policy(body.timeout_seconds, body.on_timeout, idle_seconds=body.idle_suspend_seconds),
+        LifecyclePolicy(body.timeout_seconds, body.on_timeout, idle_seconds=body.idle_suspend_seconds),
         body.metadata,
         body.env,
         core.Ingress(token=secrets.token_hex(32) if body.private_ports else None),

@@ -51,7 +51,7 @@ class Key(Reply):
     revoked_at: Time | None
 
     @classmethod
-    def of(cls, key: domain.Key) -> "Key":
+    def of(cls, key: domain.ApiKey) -> "Key":
         has_expired = key.expires_at and key.expires_at <= datetime.now(UTC)
         status: Status = "revoked" if key.revoked_at else "expired" if has_expired else "active"
         return cls(**vars(key), team=key.team_name, admin=key.is_admin, status=status)

@@ -36,7 +36,7 @@ class Build(Reply):
     finished_at: Time | None
 
     @classmethod
-    def of(cls, build: domain.Build, tagged: list[domain.Tagged]) -> "Build":
+    def of(cls, build: domain.Build, tagged: list[domain.TaggedBuild]) -> "Build":
         tags = [found.tag for found in tagged if found.build.id == build.id]
         error = build.failure.message if build.failure else None
         return cls(**vars(build), **vars(build.machine.size), snapshot=build.is_snapshot, tags=tags, error=error)

@@ -15,7 +15,7 @@ from hullbox.cli.progress import step
 from hullbox.config.layout import Layout
 from hullbox.config.membership import Membership
 from hullbox.config.settings import Settings
-from hullbox.domain.cluster import Place, Stored
+from hullbox.domain.cluster import Placement, RemoteSnapshot
 from hullbox.domain.errors import HostError, UnusableSnapshotError
 from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox
@@ -29,9 +29,9 @@ from hullbox.store.database import Database
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.templates import TemplateStore
 from hullbox.volumes import index
-from hullbox.worker.oci.library import Library
+from hullbox.worker.oci.library import ImportedImages
 from hullbox.worker.snapshots import checksum_cache
-from hullbox.worker.snapshots.transfer import Exports, summary
+from hullbox.worker.snapshots.transfer import SnapshotTransfer, summary
 from hullbox.worker.storage.filesystem import Storage
 
 _TIMEOUT_SECONDS = 48 * 3600
@@ -55,7 +55,7 @@ def move_command(settings: Settings, shared_dir: Path, owner: tuple[int, int]) -
         storage.attach(None)
         count = asyncio.run(_move(settings, layout, shared, storage, owner))
     click.echo(f"Moved {layout.root}, with {count} sandbox(es). Start the cluster, and do not serve from here again.")
-    if images := Library(settings).all():
+    if images := ImportedImages(settings).all():
         click.echo(f"Import these again on each worker: {', '.join(image.reference for image in images)}")
 
 
@@ -79,11 +79,14 @@ async def _move(settings: Settings, layout: Layout, shared: Layout, storage: Sto
         own_ids = {sandbox.id: str(uuid.uuid5(uuid.UUID(cluster_id), sandbox.id)) for sandbox in sandboxes}
         folders = {name: storage.snapshots / name for name in await TemplateStore(source).saved_ids()}
         folders |= {saved_id: storage.suspended / name for name, saved_id in own_ids.items()}
-        saved = _upload(Exports(Bucket(settings, cluster_id), storage), folders)
+        saved = _upload(SnapshotTransfer(Bucket(settings, cluster_id), storage), folders)
         _copy_files(layout, shared, settings.volumes, owner)
         now = datetime.now(UTC)
         placed = [
-            replace(transitions.postponed(one, age), place=Place(None, 1, own_ids[one.id], now, is_saved=True))
+            replace(
+                transitions.postponed(one, age),
+                placement=Placement(None, 1, own_ids[one.id], now, is_snapshot_current=True),
+            )
             for one in sandboxes
         ]
         with step("Copying the records"):
@@ -112,7 +115,7 @@ def _furnish(shared: Layout) -> str:
     return membership.cluster_id
 
 
-def _upload(exports: Exports, folders: dict[str, Path]) -> dict[str, Stored]:
+def _upload(exports: SnapshotTransfer, folders: dict[str, Path]) -> dict[str, RemoteSnapshot]:
     saved = {}
     with step(f"Uploading {len(folders)} saved VM(s)") as report:
         exports.bucket.check()

@@ -16,16 +16,16 @@ from hullbox.domain.image import ImageReference
 from hullbox.host import privileges
 
 if TYPE_CHECKING:
-    from hullbox.worker.oci.library import Library
+    from hullbox.worker.oci.library import ImportedImages
 
 
-def _library(command: str, **flags: Any) -> "Library":
+def _library(command: str, **flags: Any) -> "ImportedImages":
     from hullbox.server import data_directory
-    from hullbox.worker.oci.library import Library
+    from hullbox.worker.oci.library import ImportedImages
 
     privileges.require_root(f"images {command}")
     data_directory.ensure_format(Layout((settings := load_settings(**flags)).data_dir))
-    return Library(settings)
+    return ImportedImages(settings)
 
 
 @click.group()

@@ -14,7 +14,7 @@ from hullbox.domain.errors import HostError
 from hullbox.host import files, privileges, programs
 from hullbox.images.catalog import Catalog
 from hullbox.server import data_directory
-from hullbox.worker.cleanup import vacate
+from hullbox.worker.cleanup import release_host_resources
 
 _PROGRAM, _LINK = Path("/opt/hullbox"), Path("/usr/local/bin/hullbox")
 _UNIT = Path("/etc/systemd/system/hullbox.service")
@@ -63,7 +63,7 @@ def _data(layout: Layout) -> list[Step]:
     def remove() -> None:
         data_directory.stop_server(layout, _STOP_TIMEOUT_SECONDS)
         with data_directory.claimed(layout):
-            vacate(layout)
+            release_host_resources(layout)
             for path in (*layout.contents, layout.reserve, layout.format_file, layout.lock_file):
                 _remove(path, path.with_name(f"{path.name}.partial"))
         _remove_if_empty(layout.root)

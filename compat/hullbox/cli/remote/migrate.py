@@ -18,7 +18,7 @@ from hullbox.cli.tables import Json, plain, show, size
 from hullbox.client.remote import NoServerError, RefusalError, Remote
 from hullbox.domain.errors import HostError, HullboxError, InvalidError
 from hullbox.migrate import building, hosted, projects
-from hullbox.migrate.progress import Journal, Outcome, Run
+from hullbox.migrate.progress import Outcome, ProgressFile, Run
 from hullbox.migrate.sandboxes import Choice, copy_sandbox
 from hullbox.migrate.volumes import copy_volume
 
@@ -119,7 +119,7 @@ def data(
     if (team := remote.get("/v1/me"))["team"]["name"] != team["key"]["team"]:
         raise HostError("This uses E2B's routes, which know no --team. Set HULLBOX_API_KEY to a key of that team.")
     source = Remote(source_url, _source_key())
-    journal = Journal(state, source.url, f"{remote.url} as {team['team']['name']}")
+    journal = ProgressFile(state, source.url, f"{remote.url} as {team['team']['name']}")
     choice = Choice(["/" + posixpath.normpath(path).lstrip("/") for path in paths], template, wake_paused)
     jobs: list[tuple[Outcome, Callable[[Run, Outcome], None]]] = []
     try:

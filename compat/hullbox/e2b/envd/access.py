@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnauthenticatedError
 from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
-from hullbox.engine.sandboxes.service import Sandboxes
+from hullbox.engine.sandboxes.service import SandboxService
 
 _WRONG_TOKEN = "X-Access-Token is missing or wrong"
 _WRONG_SIGNATURE = "invalid signature"
@@ -50,7 +50,7 @@ class SignedUrl:
         return None
 
 
-async def authorise(sandboxes: Sandboxes, sandbox_id: str | None, request: Request) -> tuple[Sandbox, bool]:
+async def authorise(sandboxes: SandboxService, sandbox_id: str | None, request: Request) -> tuple[Sandbox, bool]:
     """Also returns whether the caller has proved its right. Only `/health` needs no proof."""
     token = request.headers.get("x-access-token", "")
     # A wrong token is never rescued by a signature.
@@ -64,14 +64,14 @@ async def authorise(sandboxes: Sandboxes, sandbox_id: str | None, request: Reque
     sandbox = await sandboxes.for_use(sandbox_id)
     if hmac.compare_digest(token.encode(), sandbox.access_token.encode()):
         return sandbox, True
-    if sandbox.parked:
+    if sandbox.owner_pause:
         raise ForbiddenError(_WRONG_TOKEN) if sandbox.wakes_on_use else SandboxNotFoundError(sandbox_id)
     if request.scope["path"] != "/health":
         raise UnauthenticatedError(_WRONG_TOKEN)
     return sandbox, False
 
 
-async def _by_signature(sandboxes: Sandboxes, sandbox_id: str | None, signed: SignedUrl) -> Sandbox:
+async def _by_signature(sandboxes: SandboxService, sandbox_id: str | None, signed: SignedUrl) -> Sandbox:
     if sandbox_id is None:
         # With one URL for all sandboxes, a signed link names none of them.
         sandbox_id = await asyncio.to_thread(signed.signer_among, await sandboxes.access_tokens())

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.machine import Size, Startup
-from hullbox.domain.recipe import Copy, Login, Recipe, Run, SetEnv, SetUser, SetWorkdir, Step
+from hullbox.domain.recipe import Copy, Recipe, RegistryLogin, Run, SetEnv, SetUser, SetWorkdir, Step
 from hullbox.e2b.errors import refuse_unsupported
 from hullbox.web.bodies import Body
 
@@ -43,8 +43,8 @@ class _Password(Body):
     username: str
     password: str
 
-    def to_login(self) -> Login:
-        return Login("basic", self.username, self.password)
+    def to_login(self) -> RegistryLogin:
+        return RegistryLogin("basic", self.username, self.password)
 
 
 class _Aws(Body):
@@ -53,16 +53,16 @@ class _Aws(Body):
     secret: Annotated[str, Field(alias="awsSecretAccessKey")]
     region: Annotated[str, Field(alias="awsRegion")]
 
-    def to_login(self) -> Login:
-        return Login("ecr", self.key_id.strip(), self.secret.strip(), self.region.strip())
+    def to_login(self) -> RegistryLogin:
+        return RegistryLogin("ecr", self.key_id.strip(), self.secret.strip(), self.region.strip())
 
 
 class _Gcp(Body):
     type: Literal["gcp"]
     account: Annotated[str, Field(alias="serviceAccountJson")]
 
-    def to_login(self) -> Login:
-        return Login("basic", "_json_key", self.account.removeprefix("\ufeff"))
+    def to_login(self) -> RegistryLogin:
+        return RegistryLogin("basic", "_json_key", self.account.removeprefix("\ufeff"))
 
 
 class _Step(Body):

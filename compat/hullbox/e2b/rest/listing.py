@@ -62,7 +62,7 @@ class ListQuery(Paged):
             limit=self.page_size + 1,
             metadata=parse_metadata(self.metadata),
             template=self.template,
-            parked=None if len(self.state) > 1 else "paused" in self.state,
+            owner_paused=None if len(self.state) > 1 else "paused" in self.state,
             started_since=self.started_after,
             oldest_first=self.order == "asc",
             after=parse_token(self.next_token, SANDBOX_ID) if self.next_token else None,

@@ -41,7 +41,7 @@ class _Reference(StringConvertor):
 register_url_convertor("reference", _Reference())
 
 
-class Rest:
+class RestRouter:
     def __init__(self, engine: Engine, domain: str, public_url: str | None) -> None:
         self._engine = engine
         self._sandboxes = engine.sandboxes
@@ -136,7 +136,7 @@ class Rest:
 
     async def _list_running(self, request: Request, team_id: str) -> Response:
         metadata = listing.parse_metadata(request.query_params.get("metadata", ""))
-        found = await self._sandboxes.find(team_id, SandboxQuery(_MAX_UNPAGED, metadata, parked=False))
+        found = await self._sandboxes.find(team_id, SandboxQuery(_MAX_UNPAGED, metadata, owner_paused=False))
         return JSONResponse([schemas.listed(sandbox) for sandbox in found])
 
     async def _get(self, request: Request, team_id: str) -> Response:
@@ -162,7 +162,7 @@ class Rest:
         sandbox = await self._sandboxes.get(team_id, request.path_params["id"])
         limits.check_size(sandbox.machine.size, body.vcpus, body.memory_mib)
         sandbox, resumed = await self._sandboxes.connect(
-            team_id, sandbox.id, body.timeout, memory=body.memory is not False, only_parked=shape is schemas.Resume
+            team_id, sandbox.id, body.timeout, memory=body.memory is not False, only_paused=shape is schemas.Resume
         )
         pauses_at_timeout = sandbox.policy.on_timeout != OnTimeout.DELETE
         if isinstance(body, schemas.Resume) and body.auto_pause not in (None, pauses_at_timeout):

@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field
 
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import OnTimeout, Policy
+from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
-from hullbox.domain.template import Tagged
+from hullbox.domain.template import TaggedBuild
 from hullbox.e2b.dispatch import ENVD_PORT
 from hullbox.e2b.errors import refuse_unsupported
 from hullbox.e2b.rest.network import EgressOptions, described
@@ -102,9 +102,9 @@ class NewSandbox(Body):
             idempotency=None if idempotency_key is None else Idempotency.of(idempotency_key, asked),
         )
 
-    def _policy(self) -> Policy:
+    def _policy(self) -> LifecyclePolicy:
         suspend = OnTimeout.SUSPEND_DISK if self.auto_pause_memory is False else OnTimeout.SUSPEND
-        return Policy(
+        return LifecyclePolicy(
             lifetime_seconds=self.timeout,
             on_timeout=suspend if self.auto_pause else OnTimeout.DELETE,
             wake_on_traffic=self.auto_resume is not None and self.auto_resume.enabled,
@@ -184,7 +184,7 @@ def connection(sandbox: Sandbox, domain: str) -> Json:
 
 
 def listed(sandbox: Sandbox) -> Json:
-    parked = sandbox.parked
+    parked = sandbox.owner_pause
     return _common(sandbox) | {
         "startedAt": timestamp(sandbox.started_at),
         "endAt": timestamp(parked.since if parked else sandbox.expires_at),
@@ -216,7 +216,7 @@ def detail(sandbox: Sandbox, domain: str) -> Json:
     return listed(sandbox) | _access(sandbox, domain) | extra
 
 
-def snapshot_info(snapshot: Tagged) -> Json:
+def snapshot_info(snapshot: TaggedBuild) -> Json:
     template = snapshot.template
     names = [f"{template.team_name}/{template.name}"] if template.name else []
     return {"snapshotID": f"{names[0] if names else template.id}:{snapshot.tag}", "names": names}

@@ -3,10 +3,10 @@
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from hullbox.domain.errors import NotFoundError, ParkedError
+from hullbox.domain.errors import NotFoundError, SandboxPausedError
 from hullbox.domain.ids import UUID
 from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.template import Reference
+from hullbox.domain.template import TemplateReference
 from hullbox.e2b.errors import error_body
 from hullbox.e2b.rest import listing, schemas
 from hullbox.engine.engine import Engine
@@ -35,13 +35,13 @@ class Copying:
             snapshot = await self._engine.snapshots.create(
                 team_id, sandbox_id, body.name, memory=body.memory is not False
             )
-        except ParkedError as error:
+        except SandboxPausedError as error:
             raise NotFoundError(str(error)) from None  # Though for a fork it is 409.
         return JSONResponse(schemas.snapshot_info(snapshot), 201)
 
     async def list_snapshots(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, listing.SnapshotListQuery)
-        named = Reference.parse(query.name) if query.name else None
+        named = TemplateReference.parse(query.name) if query.name else None
         found = await self._engine.snapshots.find(team_id, query.page(UUID), query.sandbox_id, named)
         page, headers = query.cut([snapshot.build for snapshot in found])
         return JSONResponse([schemas.snapshot_info(snapshot) for snapshot in found[: len(page)]], headers=headers)

@@ -8,7 +8,16 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.ids import UUID
-from hullbox.domain.template import DEFAULT_TAG, TEMPLATE_ID, Build, BuildStatus, Page, Reference, Tagged, Template
+from hullbox.domain.template import (
+    DEFAULT_TAG,
+    TEMPLATE_ID,
+    Build,
+    BuildStatus,
+    Page,
+    TaggedBuild,
+    Template,
+    TemplateReference,
+)
 from hullbox.e2b.rest import listing
 from hullbox.e2b.rest.schemas import ENVD_VERSION, Json
 from hullbox.engine.engine import Engine
@@ -80,7 +89,7 @@ class Templates:
         with suppress(InvalidError, NotFoundError):
             template = await self._templates.get(team_id, text, or_public=True)
             tags = await self._tags_of(template, with_running=template.team_id == team_id)
-            wanted = Reference.parse(text).tag
+            wanted = TemplateReference.parse(text).tag
             if (wanted in tags) if wanted else tags:
                 return JSONResponse({"templateID": template.id, "public": template.is_public})
         # What is left is a built-in template, a build's id, or an error that names the cause.
@@ -151,7 +160,7 @@ def names(template: Template) -> Json:
     return {"templateID": template.id, "public": template.is_public, "aliases": aliases, "names": full}
 
 
-def _build(build: Build, tagged: list[Tagged]) -> Json:
+def _build(build: Build, tagged: list[TaggedBuild]) -> Json:
     return {
         "buildID": build.id,
         "status": STATUS[build.status],

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from hullbox.domain.volume import Volume
 from hullbox.e2b.rest.schemas import Json
 from hullbox.engine.engine import Engine
-from hullbox.engine.volumes.session import OpenVolume
+from hullbox.engine.volumes.session import VolumeSession
 from hullbox.volumes.content import Entry, Ownership
 from hullbox.web.bodies import Body, decoded_stream, read_json, read_query, timestamp
 from hullbox.web.streaming import while_connected
@@ -124,7 +124,7 @@ class VolumeContent:
             return JSONResponse(_entry(written), 201)
 
     @asynccontextmanager
-    async def _open(self, request: Request) -> AsyncIterator[tuple[OpenVolume, _Query]]:
+    async def _open(self, request: Request) -> AsyncIterator[tuple[VolumeSession, _Query]]:
         volume_id = request.path_params["id"]
         await self._volumes.authorise(volume_id, request.headers.get("authorization", "").partition(" ")[2])
         query = read_query(request.query_params, _Query)

@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 
 from hullbox.config.settings import Settings
-from hullbox.engine.builds.sandboxes import Sites
-from hullbox.engine.builds.uploads import Uploads
-from hullbox.engine.snapshots.service import SavedVms
-from hullbox.engine.templates.service import Templates
-from hullbox.engine.workers.directory import Nodes
+from hullbox.engine.builds.sandboxes import BuildSandboxes
+from hullbox.engine.builds.uploads import UploadCache
+from hullbox.engine.snapshots.service import SnapshotService
+from hullbox.engine.templates.service import TemplateService
+from hullbox.engine.workers.directory import WorkerDirectory
 from hullbox.store.builds import BuildStore
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildDependencies:
     """What all builds share."""
 
     settings: Settings
     store: BuildStore
-    templates: Templates
-    saved: SavedVms
-    sites: Sites
-    uploads: Uploads
-    nodes: Nodes
+    templates: TemplateService
+    saved: SnapshotService
+    sites: BuildSandboxes
+    uploads: UploadCache
+    nodes: WorkerDirectory

@@ -21,7 +21,7 @@ from hullbox.domain.errors import BuildError, UnavailableError
 from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.machine import Startup
 from hullbox.domain.recipe import DockerBuild
-from hullbox.domain.template import Context, Layer
+from hullbox.domain.template import CommandDefaults, Layer
 from hullbox.engine import limits
 from hullbox.engine.builds import steps
 from hullbox.engine.builds.docker_operations import OperationRunner
@@ -105,7 +105,7 @@ class StageBuilder:
                     await runner.run(operation)
             except BuildError as error:
                 raise BuildError(f"{title[:500]} failed: {error}") from None
-        await disk.save(key, Context())
+        await disk.save(key, CommandDefaults())
 
     async def _version(self, source: ops.Source, upload: str, instruction: Instruction) -> object:
         """Return a value for the cache's key that changes whenever the source's content may have changed."""
@@ -117,7 +117,7 @@ class StageBuilder:
                     await self._keep_as_source(None)
                     await self._keep_as_source(await self._open(source.origin, instruction))
                 layer = self._finished[source.origin].layer
-                return layer.key, layer.saved_id
+                return layer.key, layer.snapshot_id
             case ops.Download() | ops.GitCheckout() if not source.checksum:
                 return uuid.uuid4().hex
         return None
@@ -149,13 +149,13 @@ class StageBuilder:
             else:
                 await scripts.step(await disk.agent(), "adopt")
                 config = ImageConfig()
-            await disk.save(key, Context(env={_IMAGE_CONFIG: json.dumps(asdict(config))}))
+            await disk.save(key, CommandDefaults(env={_IMAGE_CONFIG: json.dumps(asdict(config))}))
         stored = ImageConfig(**json.loads(disk.layer.context.env[_IMAGE_CONFIG]))
         config = replace(stored, shell=tuple(stored.shell), triggers=tuple(stored.triggers))
         self._finished[image] = _Finished(disk.layer, config)
         return disk
 
-    async def _built_in_disk(self, built_in: template.Origin) -> BuildDisk:
+    async def _built_in_disk(self, built_in: template.SandboxSource) -> BuildDisk:
         """Wait for a built-in template's disk, which the worker may still be making."""
         has_said_why = False
         while True:
@@ -196,7 +196,7 @@ class StageBuilder:
             env = await steps.provision(job, disk, state.image_env)
             if user != "user":
                 user = await scripts.step(agent, "user", name=user)
-        await disk.save(key, Context(user, workdir, env))
+        await disk.save(key, CommandDefaults(user, workdir, env))
 
     def _startup(self, state: StageState, index: int) -> Startup:
         own = self._job.recipe.startup
@@ -214,7 +214,7 @@ class StageBuilder:
         return replace(own, start="".join(exports) + own.start) if own.start else own
 
 
-def _built_in(origin: Origin) -> template.Origin | None:
+def _built_in(origin: Origin) -> template.SandboxSource | None:
     """Return the built-in template that stands for one of E2B's images."""
     if not isinstance(origin, ImageReference):
         return None

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from hullbox.domain.errors import BuildError, NotFoundError, UnavailableError
 from hullbox.domain.recipe import Recipe
 from hullbox.domain.template import Build, LogQuery, Template
-from hullbox.engine.builds.log import Journal
-from hullbox.engine.templates.service import Templates
+from hullbox.engine.builds.log import BuildLog
+from hullbox.engine.templates.service import TemplateService
 from hullbox.store.builds import BuildStore
 from hullbox.store.templates import TemplateStore
 
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.5
 class IdenticalBuilds:
     """Recognises identical builds, and makes the later one follow the earlier one instead of running."""
 
-    def __init__(self, templates: Templates, store: TemplateStore, logs: BuildStore) -> None:
+    def __init__(self, templates: TemplateService, store: TemplateStore, logs: BuildStore) -> None:
         self._templates = templates
         self._store = store
         self._logs = logs
@@ -36,7 +36,7 @@ class IdenticalBuilds:
         hashed = await asyncio.to_thread(hashlib.scrypt, text.encode(), salt=template.id.encode(), n=2**14, r=8, p=1)
         return hashed.hex()
 
-    async def follow(self, build: Build, journal: Journal) -> None:
+    async def follow(self, build: Build, journal: BuildLog) -> None:
         """Copy the log of the build that this one follows, and then take its result or raise its failure.
 
         The wait is bounded by the time limits of that build's steps. If its replica dies, a purge fails it.

@@ -14,9 +14,9 @@ from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.machine import BLANK_DISK, Machine
 from hullbox.domain.recipe import Recipe
 from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.template import Build, Context, Layer, Origin, Template
-from hullbox.engine.builds.dependencies import Workshop
-from hullbox.engine.builds.log import Journal
+from hullbox.domain.template import Build, CommandDefaults, Layer, SandboxSource, Template
+from hullbox.engine.builds.dependencies import BuildDependencies
+from hullbox.engine.builds.log import BuildLog
 
 T = TypeVar("T")
 # Raise it when a step comes to mean something else, so that old layers are not used.
@@ -27,17 +27,17 @@ _LAYER_VERSION = 2
 class BuildJob:
     """One running build, with what it holds until it ends."""
 
-    shop: Workshop
+    shop: BuildDependencies
     template: Template
     build: Build
     recipe: Recipe
-    journal: Journal
+    journal: BuildLog
     pins: AsyncExitStack = field(default_factory=AsyncExitStack)
     """Keeps the layers that the build uses from being collected."""
     vms: AsyncExitStack = field(default_factory=AsyncExitStack)
     """Stops the VMs of its disks."""
 
-    async def disk_from_template(self, parent: Origin) -> "BuildDisk":
+    async def disk_from_template(self, parent: SandboxSource) -> "BuildDisk":
         """Start a disk from a template, which may be a built-in one."""
         team_id = self.template.team_id
         if parent.tagged:
@@ -60,7 +60,7 @@ class BuildJob:
             login = await asyncio.to_thread(hashlib.scrypt, secret, salt=team_id.encode(), n=2**14, r=8, p=1)
             rewritten = image.rewritten(self.shop.settings.image_rewrites)
             key = _key(team_id, str(rewritten), await node.worker.import_id(image), login.hex())
-        return BuildDisk(self, Layer(key, None, BLANK_DISK, blank.size_mib, Context()))
+        return BuildDisk(self, Layer(key, None, BLANK_DISK, blank.size_mib, CommandDefaults()))
 
     def may_use_cache(self, step_number: int) -> bool:
         """Say whether the recipe lets this step come from the cache."""
@@ -68,8 +68,8 @@ class BuildJob:
 
     async def pinned(self, layer: Layer) -> Layer:
         """Keep a layer until the build ends."""
-        if layer.saved_id:
-            await self.pins.enter_async_context(self.shop.saved.keeping(layer.saved_id))
+        if layer.snapshot_id:
+            await self.pins.enter_async_context(self.shop.saved.keeping(layer.snapshot_id))
         return layer
 
     async def start_from(self, layer: Layer, starting: Awaitable[T]) -> T:
@@ -77,7 +77,7 @@ class BuildJob:
         try:
             return await starting
         except UnusableSnapshotError as error:
-            await self.shop.store.drop_layers(saved_id=layer.saved_id)
+            await self.shop.store.drop_layers(saved_id=layer.snapshot_id)
             raise BuildError(f"A cached layer was damaged, and is dropped. Build again. ({error})") from None
 
     @asynccontextmanager
@@ -109,7 +109,7 @@ class BuildDisk:
 
     def key(self, *step: object) -> str:
         """Name the layer that a step would add. Making a layer anew changes the names of all that are above it."""
-        return _key(self.layer.key, self.layer.saved_id, *step)
+        return _key(self.layer.key, self.layer.snapshot_id, *step)
 
     async def reuse(self, key: str, step_number: int) -> bool:
         """Move on to a cached layer, if there is one. Once the VM runs, the cache is no longer asked."""
@@ -129,11 +129,11 @@ class BuildDisk:
         node = await job.shop.sites.node_of(sandbox)
         return await node.worker.load_image(sandbox.id, image, job.recipe.login, job.journal.output)
 
-    async def save(self, key: str, context: Context) -> None:
+    async def save(self, key: str, context: CommandDefaults) -> None:
         """Add the disk as it is now to the cache."""
         job, sandbox = self._job, await self._started()
         async with job.shop.saved.passing(None, sandbox.id, memory=False, flush=True) as (_, saved_id):
-            layer = replace(self.layer, key=key, saved_id=saved_id, context=context)
+            layer = replace(self.layer, key=key, snapshot_id=saved_id, context=context)
             await job.shop.store.keep_layer(job.template.id, layer)
             self.layer = await job.pinned(layer)
 
@@ -146,7 +146,7 @@ class BuildDisk:
         if self._sandbox is None:
             job = self._job
             job.vms.push_async_callback(self.stop)
-            site = job.shop.sites.open(job.template, job.build, self.layer, Context("root"))
+            site = job.shop.sites.open(job.template, job.build, self.layer, CommandDefaults("root"))
             self._sandbox = await job.start_from(self.layer, self._vm.enter_async_context(site))
             job.journal.say(f"Building in sandbox {self._sandbox.id}")
         return self._sandbox

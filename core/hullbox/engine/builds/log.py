@@ -16,7 +16,7 @@ _KEPT_AT_END = 100
 _GATHER_SECONDS = 0.1
 
 
-class Journal:
+class BuildLog:
     def __init__(self, store: BuildStore, build_id: str) -> None:
         self.step = "base"
         self._store = store

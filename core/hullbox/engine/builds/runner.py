@@ -8,21 +8,21 @@ from hullbox.agent_client import scripts
 from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import Startup
 from hullbox.domain.recipe import Recipe
-from hullbox.domain.template import Build, Origin, Template
-from hullbox.engine.builds.dependencies import Workshop
+from hullbox.domain.template import Build, SandboxSource, Template
+from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.docker_stages import StageBuilder
 from hullbox.engine.builds.layers import BuildDisk, BuildJob
-from hullbox.engine.builds.log import Journal
+from hullbox.engine.builds.log import BuildLog
 from hullbox.engine.builds.steps import build_steps
 from hullbox.engine.templates.built_in import BASE
 
-__all__ = ["Builder", "Workshop"]
 
-
-class Builder:
+class BuildRunner:
     """Runs one build. Enter `built` once."""
 
-    def __init__(self, shop: Workshop, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
+    def __init__(
+        self, shop: BuildDependencies, template: Template, build: Build, recipe: Recipe, journal: BuildLog
+    ) -> None:
         self._job = BuildJob(shop, template, build, recipe, journal)
 
     @asynccontextmanager
@@ -43,21 +43,21 @@ class Builder:
                 job.build,
                 machine=replace(job.build.machine, disk=layer.disk),
                 disk_mib=layer.disk_mib,
-                disk_id=layer.saved_id,
+                disk_id=layer.snapshot_id,
                 context=layer.context,
                 startup=startup,
             )
             started = job.shop.sites.started(job.template, build, job.journal.output)
             yield await job.start_from(layer, job.pins.enter_async_context(started))
 
-    async def _parent(self) -> Origin | None:
+    async def _parent(self) -> SandboxSource | None:
         """Find the template that the build starts from. A build from a container image has none."""
         job = self._job
         if job.recipe.template is not None:
             return await job.shop.templates.resolve(job.template.team_id, job.recipe.template)
         return BASE if ImageReference.parse(job.recipe.image or "").is_base else None
 
-    def _startup(self, parent: Origin | None) -> Startup:
+    def _startup(self, parent: SandboxSource | None) -> Startup:
         own = self._job.recipe.startup
         return own if own.start or parent is None else replace(parent.startup, ready=own.ready or parent.startup.ready)
 

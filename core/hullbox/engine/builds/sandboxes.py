@@ -9,21 +9,23 @@ from dataclasses import replace
 from hullbox.agent_client import scripts
 from hullbox.agent_client.scripts import Say
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import Policy
+from hullbox.domain.lifecycle import LifecyclePolicy
 from hullbox.domain.machine import Machine
 from hullbox.domain.sandbox import EndReason, Ingress, Sandbox, SandboxRequest
-from hullbox.domain.template import Build, Context, Layer, Origin, Template
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.sandboxes.create import Creator
+from hullbox.domain.template import Build, CommandDefaults, Layer, SandboxSource, Template
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.sandboxes.create import SandboxCreator
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.snapshots.service import SavedVms
+from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.templates.built_in import BASE
 
 _LIFETIME_SECONDS = 7 * 86400
 
 
-class Sites:
-    def __init__(self, ground: Ground, creator: Creator, lifecycle: Lifecycle, saved: SavedVms) -> None:
+class BuildSandboxes:
+    def __init__(
+        self, ground: EngineDependencies, creator: SandboxCreator, lifecycle: Lifecycle, saved: SnapshotService
+    ) -> None:
         self._settings, self._peers, self._tasks = ground.settings, ground.peers, ground.tasks
         self._creator = creator
         self._lifecycle = lifecycle
@@ -32,17 +34,19 @@ class Sites:
         self.node_of = lifecycle.node_of
 
     @asynccontextmanager
-    async def open(self, template: Template, build: Build, layer: Layer, context: Context) -> AsyncIterator[Sandbox]:
+    async def open(
+        self, template: Template, build: Build, layer: Layer, context: CommandDefaults
+    ) -> AsyncIterator[Sandbox]:
         machine = Machine(layer.disk, build.machine.size)
-        origin = Origin(
-            template.id, template.name or "", machine, context, saved_id=layer.saved_id, disk_mib=layer.disk_mib
+        origin = SandboxSource(
+            template.id, template.name or "", machine, context, snapshot_id=layer.snapshot_id, disk_mib=layer.disk_mib
         )
         request = SandboxRequest(
             template.id,
-            Policy(_LIFETIME_SECONDS, idle_seconds=0),
+            LifecyclePolicy(_LIFETIME_SECONDS, idle_seconds=0),
             from_pool=False,
             ingress=Ingress(token=secrets.token_hex(32)),
-            memory=(layer.saved_id, machine) == (None, BASE.machine),  # Quicker than a boot, and otherwise the same.
+            memory=(layer.snapshot_id, machine) == (None, BASE.machine),  # Quicker than a boot, and otherwise the same.
         )
         async with self._peers.pin(build.id):
             creating = self._tasks.start(self._creator.create(template.team_id, request, origin, build_id=build.id))

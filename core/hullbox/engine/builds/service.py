@@ -18,19 +18,20 @@ from hullbox.domain.template import (
     DEFAULT_TAG,
     TEMPLATE_ID,
     Build,
+    BuildFailure,
     BuildStatus,
-    Failure,
     LogQuery,
-    Reference,
     Template,
+    TemplateReference,
 )
 from hullbox.engine import limits
+from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.identical import IdenticalBuilds
-from hullbox.engine.builds.log import Journal
-from hullbox.engine.builds.runner import Builder, Workshop
+from hullbox.engine.builds.log import BuildLog
+from hullbox.engine.builds.runner import BuildRunner
 from hullbox.engine.coordinator import Topic
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.teams import Teams
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.teams import TeamService
 from hullbox.engine.templates.service import checked_tags
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.sandboxes import SandboxStore
@@ -51,9 +52,14 @@ class _Running:
     why_cancelled: str = _STOPPED
 
 
-class Builds:
+class BuildService:
     def __init__(
-        self, ground: Ground, shop: Workshop, store: TemplateStore, sandboxes: SandboxStore, teams: Teams
+        self,
+        ground: EngineDependencies,
+        shop: BuildDependencies,
+        store: TemplateStore,
+        sandboxes: SandboxStore,
+        teams: TeamService,
     ) -> None:
         self._shop = shop
         self._store = store
@@ -147,9 +153,9 @@ class Builds:
         for build in unfinished:
             if build.status == BuildStatus.BUILDING and build.id not in pinned:
                 lines = await self.log(build.id, LogQuery(1, newest_first=True))
-                await self._fail(build, Failure(_STOPPED, lines[-1].step if lines else "base"))
+                await self._fail(build, BuildFailure(_STOPPED, lines[-1].step if lines else "base"))
             elif build.status == BuildStatus.WAITING and build.created_at < now - _WAIT_FOR_RECIPE:
-                await self._fail(build, Failure("The build was never started"))
+                await self._fail(build, BuildFailure("The build was never started"))
         for sandbox in builders:
             if sandbox.build_id not in pinned:
                 await self._shop.sites.remove(sandbox)
@@ -159,7 +165,7 @@ class Builds:
         await asyncio.to_thread(self.uploads.purge, abandoned_before.timestamp())
         self._shop.saved.collect_soon()
 
-    async def _check_room(self, team_id: str, reference: Reference, tags: Collection[str], size: Size) -> None:
+    async def _check_room(self, team_id: str, reference: TemplateReference, tags: Collection[str], size: Size) -> None:
         """Refuse early, so that a client which keeps retrying leaves no waiting builds. `start` has the last word."""
         if template := await self._store.get(team_id, reference):
             for running in await self._shop.templates.running_builds(template):
@@ -180,7 +186,7 @@ class Builds:
             running.task.cancel()
 
     async def _run(self, template: Template, build: Build, recipe: Recipe, pin: AsyncExitStack) -> None:
-        journal = Journal(self._shop.store, build.id)
+        journal = BuildLog(self._shop.store, build.id)
         try:
             if build.follows_id:
                 await self._identical.follow(build, journal)
@@ -199,7 +205,7 @@ class Builds:
             del self._running[build.id]
             await pin.aclose()
 
-    async def _make(self, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
+    async def _make(self, template: Template, build: Build, recipe: Recipe, journal: BuildLog) -> None:
         if self._slots.locked():
             journal.say("Waiting for other builds to finish")
         async with self._turns[template.team_id], self._slots:
@@ -211,20 +217,20 @@ class Builds:
                 await asyncio.sleep(pause_seconds)
             return await self._attempt(template, build, recipe, journal)
 
-    async def _attempt(self, template: Template, build: Build, recipe: Recipe, journal: Journal) -> None:
-        async with Builder(self._shop, template, build, recipe, journal).built() as finished:
+    async def _attempt(self, template: Template, build: Build, recipe: Recipe, journal: BuildLog) -> None:
+        async with BuildRunner(self._shop, template, build, recipe, journal).built() as finished:
             journal.end_output()
             journal.say(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
             await journal.flush()
             ready = replace(finished, status=BuildStatus.READY, finished_at=datetime.now(UTC))
             await self._store.advance(ready, BuildStatus.BUILDING)
 
-    async def _report(self, build: Build, journal: Journal, message: str) -> None:
+    async def _report(self, build: Build, journal: BuildLog, message: str) -> None:
         journal.end_output()
         journal.say(message := message.encode(errors="replace").decode(), "error")
         await journal.flush()
-        await self._fail(build, Failure(message, journal.step))
+        await self._fail(build, BuildFailure(message, journal.step))
 
-    async def _fail(self, build: Build, failure: Failure) -> None:
+    async def _fail(self, build: Build, failure: BuildFailure) -> None:
         failed = replace(build, status=BuildStatus.FAILED, failure=failure, finished_at=datetime.now(UTC))
         await self._store.advance(failed, build.status)

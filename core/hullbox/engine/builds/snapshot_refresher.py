@@ -5,19 +5,19 @@ import logging
 from dataclasses import replace
 
 from hullbox.domain.errors import HullboxError, VmError
-from hullbox.domain.template import Build, Origin, Tagged
-from hullbox.engine.builds.runner import Workshop
-from hullbox.engine.templates.service import origin_of
+from hullbox.domain.template import Build, SandboxSource, TaggedBuild
+from hullbox.engine.builds.dependencies import BuildDependencies
+from hullbox.engine.templates.service import source_of
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.templates import TemplateStore
-from hullbox.tasks.background import Tasks
+from hullbox.tasks.background import BackgroundTasks
 
 log = logging.getLogger(__name__)
 _OUTCOME_STANDS_SECONDS = 60
 
 
-class Rewarming:
-    def __init__(self, shop: Workshop, store: TemplateStore, tasks: Tasks) -> None:
+class SnapshotRefresher:
+    def __init__(self, shop: BuildDependencies, store: TemplateStore, tasks: BackgroundTasks) -> None:
         self._shop = shop
         self._store = store
         self._tasks = tasks
@@ -25,20 +25,20 @@ class Rewarming:
         """By the memory that each replaces."""
         self._slots = asyncio.Semaphore(shop.settings.max_builds)
 
-    async def if_outdated(self, origin: Origin) -> None:
+    async def if_outdated(self, origin: SandboxSource) -> None:
         """In the background, since the old memory most often still runs."""
         found = origin.tagged
         if found and not found.build.is_snapshot and found.build.lineage not in await self._shop.nodes.lineages():
             self._attempt(found)
 
-    async def now(self, found: Tagged) -> Origin:
-        return origin_of(replace(found, build=await asyncio.shield(self._attempt(found))))
+    async def now(self, found: TaggedBuild) -> SandboxSource:
+        return source_of(replace(found, build=await asyncio.shield(self._attempt(found))))
 
     def stop(self) -> None:
         for attempt in self._attempts.values():
             attempt.cancel()
 
-    def _attempt(self, found: Tagged) -> asyncio.Task[Build]:
+    def _attempt(self, found: TaggedBuild) -> asyncio.Task[Build]:
         """Its outcome stands for a while, also for those who read the record before it changed."""
         if (old := found.build.memory_id) not in self._attempts:
             self._attempts[old] = self._tasks.start(self._rewarm(found))
@@ -46,7 +46,7 @@ class Rewarming:
             self._attempts[old].add_done_callback(lambda _: later(_OUTCOME_STANDS_SECONDS, self._attempts.pop, old))
         return self._attempts[old]
 
-    async def _rewarm(self, found: Tagged) -> Build:
+    async def _rewarm(self, found: TaggedBuild) -> Build:
         name = found.template.name or found.template.id
         log.info("Starting template %s again, to save its memory anew", name)
         try:

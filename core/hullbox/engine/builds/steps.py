@@ -7,7 +7,7 @@ from hullbox.agent_client import scripts
 from hullbox.domain.errors import BuildError
 from hullbox.domain.image import ImageReference
 from hullbox.domain.recipe import Copy, Run, SetEnv, SetUser, SetWorkdir, Step, describe, expanded, needs_disk
-from hullbox.domain.template import Context, Origin
+from hullbox.domain.template import CommandDefaults, SandboxSource
 from hullbox.engine import limits
 from hullbox.engine.builds.layers import BuildDisk, BuildJob
 from hullbox.guest.protocol import DEFAULT_PATH
@@ -17,7 +17,7 @@ ACCOUNT_VARIABLES = ("HOME", "USER", "LOGNAME")
 """These follow the user who runs a command, and in an image they are most often root's."""
 
 
-async def build_steps(job: BuildJob, parent: Origin | None) -> BuildDisk:
+async def build_steps(job: BuildJob, parent: SandboxSource | None) -> BuildDisk:
     """Run the recipe's steps on a template, or on the recipe's image if there is no parent."""
     job.journal.step = "base"
     disk = await _from_template(job, parent) if parent else await _from_image(job)
@@ -48,7 +48,7 @@ async def provision(job: BuildJob, disk: BuildDisk, image_env: Mapping[str, str]
     return env
 
 
-async def _from_template(job: BuildJob, parent: Origin) -> BuildDisk:
+async def _from_template(job: BuildJob, parent: SandboxSource) -> BuildDisk:
     disk = await job.disk_from_template(parent)
     _announce(job, 0, f"FROM {job.recipe.template or job.recipe.image}", job.may_use_cache(0))
     return disk
@@ -64,7 +64,7 @@ async def _from_image(job: BuildJob) -> BuildDisk:
         async with job.deadline(title):
             config = await disk.load_image(image)
             env = await provision(job, disk, config.env)
-        await disk.save(key, Context(env=env))
+        await disk.save(key, CommandDefaults(env=env))
         await disk.stop()  # The next boot uses the systemd that provisioning has installed.
     return disk
 
@@ -73,7 +73,7 @@ def _announce(job: BuildJob, number: int, title: str, is_cached: bool) -> None:
     job.journal.say(f"{'CACHED ' if is_cached else ''}[{number}/{len(job.recipe.steps)}] {title}")
 
 
-async def _take(job: BuildJob, disk: BuildDisk, step: Step) -> Context:
+async def _take(job: BuildJob, disk: BuildDisk, step: Step) -> CommandDefaults:
     """Do one step, and return the context after it."""
     context = disk.layer.context
     step = expanded(step, _ROOTS_VARIABLES | context.env, limits.MAX_VARIABLE_BYTES)
@@ -97,7 +97,7 @@ async def _take(job: BuildJob, disk: BuildDisk, step: Step) -> Context:
     return context
 
 
-async def _copy(job: BuildJob, disk: BuildDisk, step: Copy, context: Context) -> None:
+async def _copy(job: BuildJob, disk: BuildDisk, step: Copy, context: CommandDefaults) -> None:
     agent, uploads = await disk.agent(), job.shop.uploads
     how = {"source": step.source, "target": step.target, "owner": step.owner, "mode": step.mode}
     where = {"user": context.user, "workdir": context.workdir, "max_bytes": uploads.max_bytes}

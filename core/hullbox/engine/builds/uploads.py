@@ -16,7 +16,7 @@ from pathlib import Path
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError, ForbiddenError, InvalidError, NoSpaceError, TooLargeError
-from hullbox.domain.storage import Item, Kind
+from hullbox.domain.storage import Kind, StorageItem
 from hullbox.domain.template import Template
 from hullbox.host import files
 
@@ -26,7 +26,7 @@ _KEEP_SECONDS = 14 * 86400
 _PARTIAL = ".partial"
 
 
-class Uploads:
+class UploadCache:
     def __init__(self, settings: Settings) -> None:
         self.max_bytes = settings.build_max_archive_mib * files.MIB
         self._folder = Layout(settings.data_dir).uploads
@@ -87,14 +87,14 @@ class Uploads:
     def forget(self, team_id: str, digest: str) -> None:
         self._path(team_id, digest).unlink(missing_ok=True)
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[StorageItem]:
         """Blocks."""
         found = []
         for path in self._folder.glob("*.tar.gz"):
             with suppress(FileNotFoundError):
                 status = path.stat()
                 found.append(
-                    Item(Kind.UPLOADS, path.name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
+                    StorageItem(Kind.UPLOADS, path.name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
                 )
         return found
 

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
 from hullbox.domain.errors import BusyError, HullboxError
-from hullbox.engine.coordinator import Peers, Topic
+from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.store.cluster.replicas import LEASE_SECONDS, ReplicaStore
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _MAX_UNSENT = 10_000
 _FLUSH_SECONDS = 5
 
 
-class Replica(Peers):
+class ClusterCoordinator(Coordinator):
     def __init__(self, store: ReplicaStore) -> None:
         super().__init__()
         self.name = store.name

@@ -9,20 +9,20 @@ from typing import TypeVar
 
 import grpc
 
-from hullbox.domain.cluster import Need
+from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import HullboxError, NoCapacityError, QuotaError, SandboxNotFoundError, UnavailableError
 from hullbox.domain.storage import WorkerStatus
-from hullbox.engine.coordinator import Peers, Topic
-from hullbox.engine.sandboxes.cache import Recent
-from hullbox.engine.workers.directory import Chore, Node, Nodes
+from hullbox.engine.coordinator import Coordinator, Topic
+from hullbox.engine.sandboxes.cache import SandboxCache
+from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, WorkerTask
 from hullbox.rpc import mutual_tls
 from hullbox.rpc.gateway import GatewayClient
 from hullbox.rpc.generated import cluster_pb2_grpc
 from hullbox.rpc.tunnel import Tunnel
 from hullbox.rpc.worker import WorkerClient
 from hullbox.store.cluster.workers import WorkerStore
-from hullbox.tasks.background import Tasks
-from hullbox.tasks.timer import Alarm
+from hullbox.tasks.background import BackgroundTasks
+from hullbox.tasks.timer import WakeupTimer
 
 T = TypeVar("T")
 ROUND_SECONDS = 60
@@ -32,8 +32,8 @@ _ANSWER_SECONDS = 5
 _LINEAGES_SECONDS = 10
 
 
-class RemoteNode(Node):
-    def __init__(self, number: int, address: str, papers: mutual_tls.Papers) -> None:
+class RemoteWorkerHandle(WorkerHandle):
+    def __init__(self, number: int, address: str, papers: mutual_tls.TlsCredentials) -> None:
         self.address = address
         self.channel = papers.channel(address, mutual_tls.WORKER)
         stamped = mutual_tls.stamped(self.channel, number)
@@ -49,27 +49,32 @@ class RemoteNode(Node):
         return False
 
 
-class ClusterNodes(Nodes):
+class ClusterWorkerDirectory(WorkerDirectory):
     def __init__(
-        self, store: WorkerStore, papers: mutual_tls.Papers, peers: Peers, recent: Recent, tasks: Tasks
+        self,
+        store: WorkerStore,
+        papers: mutual_tls.TlsCredentials,
+        peers: Coordinator,
+        recent: SandboxCache,
+        tasks: BackgroundTasks,
     ) -> None:
         self._store = store
         self._papers = papers
         self._peers = peers
         self._recent = recent
         self._tasks = tasks
-        self._known: dict[int, RemoteNode] = {}
-        self._any: RemoteNode | None = None
+        self._known: dict[int, RemoteWorkerHandle] = {}
+        self._any: RemoteWorkerHandle | None = None
         self._lineages: tuple[float, Collection[str]] = (-math.inf, ())
-        self.strays_due, self.check_due = Alarm(), Alarm()
+        self.strays_due, self.check_due = WakeupTimer(), WakeupTimer()
         peers.listen(Topic.CHORE, self._on_chore)
         for topic in (Topic.WORKER, Topic.MISSED):
             peers.listen(topic, lambda _: self.check_due.set_in())
 
-    async def of(self, worker: int | None) -> RemoteNode | None:
+    async def of(self, worker: int | None) -> RemoteWorkerHandle | None:
         return self._at(worker, (await self._store.addresses([worker])).get(worker)) if worker else None
 
-    async def any(self) -> Node:
+    async def any(self) -> WorkerHandle:
         if (last := self._any) and not last.is_dropped.is_set() and await last.answers():
             return last
         self._any = None
@@ -79,13 +84,13 @@ class ClusterNodes(Nodes):
                 return node
         raise UnavailableError("No worker is ready. Try again shortly.")
 
-    async def around(self, sandbox_id: str | None) -> list[Node]:
+    async def around(self, sandbox_id: str | None) -> list[WorkerHandle]:
         first = None
         with suppress(SandboxNotFoundError):
-            first = (await self._recent.get(sandbox_id or "")).place.worker
+            first = (await self._recent.get(sandbox_id or "")).placement.worker
         return [node for one in (await self._store.answering(_FEW, first)).items() if (node := self._at(*one))]
 
-    async def placing(self, need: Need, attempt: Callable[[Node], Awaitable[T]]) -> T:
+    async def placing(self, need: PlacementRequest, attempt: Callable[[WorkerHandle], Awaitable[T]]) -> T:
         avoided: list[int] = []
         refusal: HullboxError | None = None
         while len(avoided) < _ATTEMPTS:
@@ -107,7 +112,7 @@ class ClusterNodes(Nodes):
         assert refusal
         raise refusal
 
-    async def note_freed(self, node: Node) -> None:
+    async def note_freed(self, node: WorkerHandle) -> None:
         await self._recount(node.number or 0)
 
     async def count_open(self) -> int:
@@ -122,12 +127,12 @@ class ClusterNodes(Nodes):
         return await self._store.statuses()
 
     async def dial(self, sandbox_id: str) -> Tunnel:
-        worker = (await self._recent.get(sandbox_id)).place.worker
+        worker = (await self._recent.get(sandbox_id)).placement.worker
         if (node := self._known.get(worker or 0) or await self.of(worker)) is None:
             raise SandboxNotFoundError(sandbox_id)
         return await Tunnel(node.relay, sandbox_id).open()
 
-    def ring(self, worker: int | None, chore: Chore, seconds: float = 0) -> None:
+    def ring(self, worker: int | None, chore: WorkerTask, seconds: float = 0) -> None:
         if worker is None:
             self.strays_due.set_in(seconds)
         elif seconds < ROUND_SECONDS:
@@ -143,13 +148,13 @@ class ClusterNodes(Nodes):
     async def close(self) -> None:
         await asyncio.gather(*(node.channel.close() for node in self._known.values()))
 
-    def _at(self, number: int, address: str | None) -> RemoteNode | None:
+    def _at(self, number: int, address: str | None) -> RemoteWorkerHandle | None:
         if (old := self._known.get(number)) and old.address != address:
             del self._known[number]
             old.is_dropped.set()
             self._tasks.start(old.channel.close())
         if address and number not in self._known:
-            self._known[number] = RemoteNode(number, address, self._papers)
+            self._known[number] = RemoteWorkerHandle(number, address, self._papers)
         return self._known.get(number)
 
     async def _recount(self, number: int) -> None:
@@ -159,4 +164,4 @@ class ClusterNodes(Nodes):
     def _on_chore(self, news: str) -> None:
         worker, seconds, chore = news.split(" ", 2)
         if node := self._known.get(int(worker)):
-            node.due[Chore(chore)].set_in(float(seconds))
+            node.due[WorkerTask(chore)].set_in(float(seconds))

@@ -6,39 +6,39 @@ from contextlib import asynccontextmanager
 from hullbox.bucket.objects import Bucket
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import ConflictError, UnavailableError
-from hullbox.engine.cluster.coordinator import Replica
-from hullbox.engine.cluster.directory import ClusterNodes
-from hullbox.engine.cluster.registry import Roster
+from hullbox.engine.cluster.coordinator import ClusterCoordinator
+from hullbox.engine.cluster.directory import ClusterWorkerDirectory
+from hullbox.engine.cluster.registry import WorkerRegistry
 from hullbox.engine.cluster.service import ClusterService
 from hullbox.engine.coordinator import Topic
-from hullbox.engine.dependencies import Ground
+from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.engine import PURGE_INTERVAL_SECONDS, Engine
-from hullbox.engine.sandboxes.cache import Recent
-from hullbox.engine.sandboxes.drain import Drained
+from hullbox.engine.sandboxes.cache import SandboxCache
+from hullbox.engine.sandboxes.drain import DrainResult
 from hullbox.engine.sandboxes.lifecycle import ExtraEnv
-from hullbox.engine.snapshots.remote_storage import Archive
-from hullbox.engine.workers.directory import Chore
+from hullbox.engine.snapshots.remote_storage import RemoteSnapshotStorage
+from hullbox.engine.workers.directory import WorkerTask
 from hullbox.rpc import mutual_tls
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.rpc.generated import cluster_pb2_grpc
 from hullbox.store.cluster.database import SharedDatabase
-from hullbox.store.cluster.rate_limits import WindowStore
+from hullbox.store.cluster.rate_limits import RateLimitStore
 from hullbox.store.cluster.replicas import ReplicaStore
-from hullbox.store.cluster.snapshots import SavedStore
-from hullbox.store.cluster.warm_vms import SpareStore
+from hullbox.store.cluster.snapshots import RemoteSnapshotIndex
+from hullbox.store.cluster.warm_vms import WarmVmStore
 from hullbox.store.cluster.workers import WorkerStore
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.tasks.background import Tasks
+from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.controllers import Controllers
 
 _LOOK_FOR_LOST_SECONDS = 2
 
 
 @asynccontextmanager
-async def enlisted(database: SharedDatabase) -> AsyncIterator[Replica]:
+async def registered_replica(database: SharedDatabase) -> AsyncIterator[ClusterCoordinator]:
     store, controllers = ReplicaStore(database), Controllers()
     await store.enlist()
-    replica = Replica(store)
+    replica = ClusterCoordinator(store)
     controllers.repeat(0, "renew this replica's lease", replica.live)
     controllers.repeat(0, "tell the other replicas", replica.send)
     try:
@@ -53,20 +53,24 @@ class ClusterEngine(Engine):
         self,
         settings: Settings,
         database: SharedDatabase,
-        replica: Replica,
-        papers: mutual_tls.Papers,
+        replica: ClusterCoordinator,
+        papers: mutual_tls.TlsCredentials,
         welcome: pb.JoinReply,
         extra_env: ExtraEnv,
     ) -> None:
-        tasks, workers = Tasks(), WorkerStore(database, settings.lease_seconds)
-        recent = Recent(SandboxStore(database), remembers=True, is_away=lambda: replica.steady_seconds < 0)
-        self._nodes = nodes = ClusterNodes(workers, papers, replica, recent, tasks)
-        self._archive = archive = Archive(SavedStore(database), Bucket(settings, welcome.cluster_id), nodes, replica)
-        stock = SpareStore(database, workers)
-        super().__init__(Ground(settings, database, replica, nodes, stock, recent, archive, tasks), extra_env)
-        chores = {**self._chores, Chore.CACHE: archive.check_cache}
-        self._roster = Roster(self._ground, replica, nodes, workers, self._lifecycle, self.pools, chores)
-        self._windows = WindowStore(database)
+        tasks, workers = BackgroundTasks(), WorkerStore(database, settings.lease_seconds)
+        recent = SandboxCache(SandboxStore(database), remembers=True, is_away=lambda: replica.steady_seconds < 0)
+        self._nodes = nodes = ClusterWorkerDirectory(workers, papers, replica, recent, tasks)
+        self._archive = archive = RemoteSnapshotStorage(
+            RemoteSnapshotIndex(database), Bucket(settings, welcome.cluster_id), nodes, replica
+        )
+        stock = WarmVmStore(database, workers)
+        super().__init__(
+            EngineDependencies(settings, database, replica, nodes, stock, recent, archive, tasks), extra_env
+        )
+        chores = {**self._chores, WorkerTask.CACHE: archive.check_cache}
+        self._roster = WorkerRegistry(self._ground, replica, nodes, workers, self._lifecycle, self.pools, chores)
+        self._windows = RateLimitStore(database)
         self._server = papers.server(settings.cluster_listen)
         service = ClusterService(self._roster, self._windows, welcome)
         cluster_pb2_grpc.add_ClusterServicer_to_server(service, self._server)
@@ -89,7 +93,7 @@ class ClusterEngine(Engine):
         await self._start_controllers()
         await self._begin_serving()
 
-    async def drain(self, hold_seconds: int) -> Drained:
+    async def drain(self, hold_seconds: int) -> DrainResult:
         raise ConflictError("A cluster is drained one node at a time: cordon the node, or stop its worker.")
 
     async def close(self) -> None:

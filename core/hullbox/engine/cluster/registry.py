@@ -7,40 +7,40 @@ from contextlib import suppress
 
 from hullbox.domain.errors import BusyError, HullboxError, NoCapacityError, UnavailableError
 from hullbox.domain.lifecycle import Cause, State
-from hullbox.engine.cluster.coordinator import Replica
-from hullbox.engine.cluster.directory import ROUND_SECONDS, ClusterNodes, RemoteNode
+from hullbox.engine.cluster.coordinator import ClusterCoordinator
+from hullbox.engine.cluster.directory import ROUND_SECONDS, ClusterWorkerDirectory, RemoteWorkerHandle
 from hullbox.engine.coordinator import Topic
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.pools.service import Pools
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.pools.service import PoolService
 from hullbox.engine.sandboxes.drain import suspend_all
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
 from hullbox.engine.templates.built_in import preload, prepare_unlisted
-from hullbox.engine.workers.directory import Chore, Node
-from hullbox.engine.workers.monitor import Chores, Tender
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
+from hullbox.engine.workers.monitor import WorkerMonitor, WorkerTasks
 from hullbox.store.cluster.workers import Renewed, Report, WorkerStore
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.tasks.background import share
+from hullbox.tasks.background import for_each_concurrently
 from hullbox.tasks.controllers import Controllers
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 8
 _RETRY_SECONDS, _WAKE_ATTEMPTS = 5, 60
 _MOVING = (Cause.DRAIN, Cause.CRASH)
-_OF_EACH_ROUND = (Chore.RECONCILE, Chore.IDLENESS, Chore.SPARES, Chore.CACHE)
+_OF_EACH_ROUND = (WorkerTask.RECONCILE, WorkerTask.IDLENESS, WorkerTask.SPARES, WorkerTask.CACHE)
 
 
-class Roster:
+class WorkerRegistry:
     """The replica that gets a worker's renewal while no other tends that worker tends it from then on."""
 
     def __init__(
         self,
-        ground: Ground,
-        replica: Replica,
-        nodes: ClusterNodes,
+        ground: EngineDependencies,
+        replica: ClusterCoordinator,
+        nodes: ClusterWorkerDirectory,
         store: WorkerStore,
         lifecycle: Lifecycle,
-        pools: Pools,
-        chores: Chores,
+        pools: PoolService,
+        chores: WorkerTasks,
     ) -> None:
         self._settings, self._tasks, self._sandboxes = ground.settings, ground.tasks, SandboxStore(ground.database)
         self._replica = replica
@@ -48,12 +48,12 @@ class Roster:
         self._store = store
         self._lifecycle = lifecycle
         self._pools = pools
-        self._chores = {**chores, Chore.PREPARE: self._prepare, Chore.DRAIN: self._drain}
+        self._chores = {**chores, WorkerTask.PREPARE: self._prepare, WorkerTask.DRAIN: self._drain}
         self._tending: dict[int, asyncio.Task[None]] = {}
         self._waking: set[asyncio.Task[None]] = set()
         self._preparing: set[asyncio.Task[None]] = set()
-        self._tended: set[RemoteNode] = set()
-        replica.listen(Topic.MISSED, lambda _: self._ring_all(Chore))
+        self._tended: set[RemoteWorkerHandle] = set()
+        replica.listen(Topic.MISSED, lambda _: self._ring_all(WorkerTask))
 
     async def join(self, name: str, address: str, number: int) -> int:
         number = await self._store.join(name, address, number)
@@ -67,9 +67,9 @@ class Roster:
                 self._tending[number] = asyncio.create_task(self._tend(number))
                 self._tending[number].add_done_callback(lambda _: self._tending.pop(number))
             if report.is_draining and (renewed.sandboxes or report.status.vms):
-                self._nodes.ring(number, Chore.DRAIN)
+                self._nodes.ring(number, WorkerTask.DRAIN)
             if not renewed.is_prepared:
-                self._nodes.ring(number, Chore.PREPARE)
+                self._nodes.ring(number, WorkerTask.PREPARE)
         return renewed
 
     async def leave(self, number: int) -> None:
@@ -91,7 +91,7 @@ class Roster:
             with suppress(BusyError):
                 async with self._replica.lock(f"bury {number}", or_yield=True):
                     sandbox_ids = list(await self._sandboxes.unended(number))
-                    await share(sandbox_ids, self._lifecycle.reconcile_one, _AT_ONCE)
+                    await for_each_concurrently(sandbox_ids, self._lifecycle.reconcile_one, _AT_ONCE)
                     await self._store.remove(number)
                     self._replica.announce(Topic.POOLS)
                     self._wake_elsewhere(sandbox_ids)
@@ -101,7 +101,7 @@ class Roster:
             assert node
             if not await node.answers():
                 log.warning("Worker %d does not answer at %s. Check its worker_host.", number, node.address)
-            await Tender(node, self._chores, controllers).start()
+            await WorkerMonitor(node, self._chores, controllers).start()
             while True:
                 await asyncio.sleep(ROUND_SECONDS)
                 self._ring_all(_OF_EACH_ROUND, [node])
@@ -118,12 +118,12 @@ class Roster:
                         self._tended.discard(node)
                         await controllers.stop()
 
-    def _ring_all(self, chores: Iterable[Chore], nodes: Iterable[Node] | None = None) -> None:
+    def _ring_all(self, chores: Iterable[WorkerTask], nodes: Iterable[WorkerHandle] | None = None) -> None:
         for node in nodes or self._tended:
             for chore in chores:
                 node.due[chore].set_in()
 
-    async def _prepare(self, node: Node) -> None:
+    async def _prepare(self, node: WorkerHandle) -> None:
         await preload(node, self._settings.preload_templates)
         if await self._store.mark_prepared(node.number or 0):
             log.info("Worker %d is ready", node.number)
@@ -131,7 +131,7 @@ class Roster:
             self._preparing.add(task := self._tasks.start(prepare_unlisted(node, self._settings.preload_templates)))
             task.add_done_callback(self._preparing.discard)
 
-    async def _drain(self, node: Node) -> None:
+    async def _drain(self, node: WorkerHandle) -> None:
         """Builds are left to finish, since their steps cannot be taken up elsewhere."""
         if not await self._store.is_draining(node.number or 0):
             return
@@ -149,7 +149,7 @@ class Roster:
         async def wake(sandbox_id: str) -> None:
             try:
                 sandbox = await self._lifecycle.get(None, sandbox_id)
-                if sandbox.state == State.SUSPENDED and sandbox.rest and sandbox.rest.cause in _MOVING:
+                if sandbox.state == State.SUSPENDED and sandbox.downtime and sandbox.downtime.cause in _MOVING:
                     await self._lifecycle.wake_for_use(sandbox_id)
             except HullboxError as error:
                 if isinstance(error, UnavailableError | NoCapacityError):
@@ -158,7 +158,7 @@ class Roster:
 
         async def wake_all() -> None:
             for _ in range(_WAKE_ATTEMPTS):
-                await share(list(waiting), wake, _AT_ONCE)
+                await for_each_concurrently(list(waiting), wake, _AT_ONCE)
                 if waiting:
                     await asyncio.sleep(_RETRY_SECONDS)
 

@@ -8,11 +8,11 @@ import grpc
 
 from hullbox.domain.egress import RateLimit
 from hullbox.domain.errors import HullboxError
-from hullbox.engine.cluster.registry import Roster
+from hullbox.engine.cluster.registry import WorkerRegistry
 from hullbox.rpc import mutual_tls, wire
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.rpc.generated import cluster_pb2_grpc
-from hullbox.store.cluster.rate_limits import WindowStore
+from hullbox.store.cluster.rate_limits import RateLimitStore
 from hullbox.store.cluster.workers import Report
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -28,7 +28,7 @@ async def _from_worker(context: Context) -> AsyncIterator[None]:
 
 
 class ClusterService(cluster_pb2_grpc.ClusterServicer):
-    def __init__(self, roster: Roster, windows: WindowStore, welcome: pb.JoinReply) -> None:
+    def __init__(self, roster: WorkerRegistry, windows: RateLimitStore, welcome: pb.JoinReply) -> None:
         self._roster = roster
         self._windows = windows
         self._welcome = welcome

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from hullbox.config.settings import Settings
 from hullbox.domain.egress import AuditQuery, AuditRecord
 from hullbox.domain.errors import UnavailableError
-from hullbox.engine.workers.directory import Chore, Node, Nodes
+from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, WorkerTask
 from hullbox.store.audit import AuditStore
 from hullbox.tasks.locks import KeyedLocks
 
@@ -23,8 +23,8 @@ def change_record(
     return AuditRecord(uuid.uuid4().hex, datetime.now(UTC), team_id, sandbox_id, kind, action, details=details)
 
 
-class Audit:
-    def __init__(self, store: AuditStore, nodes: Nodes, settings: Settings) -> None:
+class AuditLog:
+    def __init__(self, store: AuditStore, nodes: WorkerDirectory, settings: Settings) -> None:
         self._store = store
         self._nodes = nodes
         self._settings = settings
@@ -44,7 +44,7 @@ class Audit:
         connected = {host for kind, host, _ in needs if kind != "dns"}
         return sorted({entry for kind, host, entry in needs if kind != "dns" or host not in connected})
 
-    async def collect(self, node: Node, with_summaries: bool = False) -> None:
+    async def collect(self, node: WorkerHandle, with_summaries: bool = False) -> None:
         """The gateway drops a record only once it is told that we have it."""
         async with self._turns[str(node.number)]:
             through = 0
@@ -55,7 +55,7 @@ class Audit:
                 await self._store.add(records)
                 self._since_purge += len(records)
             else:
-                self._nodes.ring(node.number, Chore.AUDIT)
+                self._nodes.ring(node.number, WorkerTask.AUDIT)
         if self._since_purge > _PURGE_AFTER_RECORDS:
             await self.purge()
 
@@ -65,7 +65,7 @@ class Audit:
         await self._store.purge(oldest, self._settings.audit_max_records)
 
     async def _catch_up(self, sandbox_id: str | None) -> None:
-        async def catch_up(node: Node) -> None:
+        async def catch_up(node: WorkerHandle) -> None:
             with suppress(UnavailableError, TimeoutError):
                 await asyncio.wait_for(self.collect(node, with_summaries=True), _CATCH_UP_SECONDS)
 

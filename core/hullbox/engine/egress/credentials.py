@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from hullbox.domain.credential import Credential, Terms
+from hullbox.domain.credential import Credential, CredentialTerms
 from hullbox.domain.egress import AuditRecord, Scope
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from hullbox.engine import limits
-from hullbox.engine.dependencies import Ground
+from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress import grants, validation
 from hullbox.engine.egress.audit import change_record
 from hullbox.engine.egress.keyring import Keyring
-from hullbox.engine.egress.service import Egress
+from hullbox.engine.egress.service import EgressService
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
 from hullbox.engine.teams import Caller
 from hullbox.store.credentials import CredentialStore
@@ -29,15 +29,20 @@ class CredentialRequest:
     value: str | None = field(repr=False)
     scope: Scope = Scope.TEAM
     sandbox_id: str | None = None
-    terms: Terms = field(default_factory=Terms)
+    terms: CredentialTerms = field(default_factory=CredentialTerms)
     metadata: dict[str, str] = field(default_factory=dict)
 
 
-class Credentials:
+class CredentialService:
     """A change is in force, on open connections too, when it returns."""
 
     def __init__(
-        self, ground: Ground, store: CredentialStore, keyring: Keyring, egress: Egress, lifecycle: Lifecycle
+        self,
+        ground: EngineDependencies,
+        store: CredentialStore,
+        keyring: Keyring,
+        egress: EgressService,
+        lifecycle: Lifecycle,
     ) -> None:
         self._store = store
         self._keyring = keyring

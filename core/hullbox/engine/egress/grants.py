@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from hullbox.domain.credential import Credential, HeaderFormat, Terms
+from hullbox.domain.credential import Credential, CredentialTerms, HeaderFormat
 from hullbox.domain.destinations import parse_destination
-from hullbox.domain.egress import Binding, Grant, Injection, NetworkPolicy, Scope, Secret
+from hullbox.domain.egress import Binding, Grant, Injection, NetworkPolicy, ResolvedCredential, Scope
 from hullbox.domain.errors import InvalidError
 
 REFERENCE = re.compile(r"\$\{credentials\.([^{}]*)\}")
@@ -21,7 +21,7 @@ def reference_to(name: str) -> str:
 
 @dataclass(frozen=True)
 class _Effective:
-    secret: Secret
+    secret: ResolvedCredential
     format: HeaderFormat | None
     """None if it is bound nowhere."""
 
@@ -34,12 +34,12 @@ def chains(credentials: Iterable[Credential]) -> dict[str, list[Credential]]:
     return found
 
 
-def format_of(chain: Sequence[Terms]) -> HeaderFormat | None:
+def format_of(chain: Sequence[CredentialTerms]) -> HeaderFormat | None:
     """The widest scope that binds it fixes the header."""
     return next((terms.format or HeaderFormat() for terms in chain if terms.binding), None)
 
 
-def require_narrower(terms: Terms, wider: Sequence[Credential]) -> None:
+def require_narrower(terms: CredentialTerms, wider: Sequence[Credential]) -> None:
     if terms.format and format_of([credential.terms for credential in wider]) not in (None, terms.format):
         raise InvalidError("A wider scope has a credential of this name, and its header and format cannot be changed")
     for credential in wider:
@@ -75,7 +75,7 @@ def _effective(credentials: Iterable[Credential], unseal: Unseal) -> dict[str, _
         if holder and (value := unseal(holder)) is not None:
             bindings = tuple(credential.terms.binding for credential in chain if credential.terms.binding)
             limits = {credential.id: credential.terms.rate_limit for credential in chain if credential.terms.rate_limit}
-            secret = Secret(holder.id, name, holder.scope, holder.version, value, bindings, limits)
+            secret = ResolvedCredential(holder.id, name, holder.scope, holder.version, value, bindings, limits)
             found[name] = _Effective(secret, format_of([credential.terms for credential in chain]))
     return found
 

@@ -11,20 +11,22 @@ from hullbox.domain.errors import HullboxError, TooLargeError, UnavailableError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
-from hullbox.engine.dependencies import Ground
+from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress import grants
 from hullbox.engine.egress.keyring import Keyring
-from hullbox.engine.workers.directory import Chore, Node
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.credentials import CredentialStore
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.tasks.background import share
+from hullbox.tasks.background import for_each_concurrently
 
 log = logging.getLogger(__name__)
 _AT_ONCE, _WORKERS_AT_ONCE = 4, 8
 
 
-class Egress:
-    def __init__(self, ground: Ground, sandboxes: SandboxStore, credentials: CredentialStore, keyring: Keyring) -> None:
+class EgressService:
+    def __init__(
+        self, ground: EngineDependencies, sandboxes: SandboxStore, credentials: CredentialStore, keyring: Keyring
+    ) -> None:
         self._nodes = ground.nodes
         self._peers = ground.peers
         self._sandboxes = sandboxes
@@ -49,13 +51,13 @@ class Egress:
             found.id for found in await self._applying(sandbox.team_id, sandbox) if found.scope == Scope.SANDBOX
         )
 
-    async def follow_vm(self, node: Node, sandbox_id: str, parent_id: str = "") -> None:
+    async def follow_vm(self, node: WorkerHandle, sandbox_id: str, parent_id: str = "") -> None:
         """After a VM has started or ended. Without its network for a moment it is still of use, so this never fails."""
         try:
             await self._send(node, sandbox_id, parent_id)
         except HullboxError as error:
             log.warning("The gateway was not told about sandbox %s, and will be: %s", sandbox_id, error)
-            self._nodes.ring(node.number, Chore.GRANTS)
+            self._nodes.ring(node.number, WorkerTask.GRANTS)
 
     async def enforce(self, team_id: str | None, sandbox: Sandbox | None = None) -> None:
         """After a change that is stored. It is in force when this returns: for one sandbox, one team, or all."""
@@ -65,31 +67,31 @@ class Egress:
                 if node := await self._nodes.of(worker):
                     await self._send_all(node, by_worker[worker])
             except HullboxError as error:
-                self._nodes.ring(worker, Chore.GRANTS)
+                self._nodes.ring(worker, WorkerTask.GRANTS)
                 failures.append(error)
 
         by_worker: defaultdict[int | None, list[str]] = defaultdict(list)
         failures: list[HullboxError] = []
         try:
-            places = {sandbox.id: sandbox.place.worker} if sandbox else await self._sandboxes.with_vms(team_id)
+            places = {sandbox.id: sandbox.placement.worker} if sandbox else await self._sandboxes.with_vms(team_id)
             for sandbox_id, worker in places.items():
                 by_worker[worker].append(sandbox_id)
-            await share(by_worker, send, _WORKERS_AT_ONCE)
+            await for_each_concurrently(by_worker, send, _WORKERS_AT_ONCE)
         except HullboxError as error:
             self._peers.announce(Topic.MISSED)
             failures.append(error)
         if failures:
             raise UnavailableError(f"The change is saved, and comes into force as soon as it can. {failures[0]}")
 
-    async def resend(self, node: Node) -> None:
+    async def resend(self, node: WorkerHandle) -> None:
         recorded = await self._sandboxes.unended(node.number)
         awake = (sandbox_id for sandbox_id, state in recorded.items() if state != State.SUSPENDED)
         await self._send_all(node, {*await node.gateway.sandbox_ids(), *awake})
 
-    async def _send_all(self, node: Node, sandbox_ids: Iterable[str]) -> None:
-        await share(sandbox_ids, lambda sandbox_id: self._send(node, sandbox_id, ""), _AT_ONCE)
+    async def _send_all(self, node: WorkerHandle, sandbox_ids: Iterable[str]) -> None:
+        await for_each_concurrently(sandbox_ids, lambda sandbox_id: self._send(node, sandbox_id, ""), _AT_ONCE)
 
-    async def _send(self, node: Node, sandbox_id: str, parent_id: str) -> None:
+    async def _send(self, node: WorkerHandle, sandbox_id: str, parent_id: str) -> None:
         # Read under the lock, so that an older grant never overtakes a newer one.
         async with self._peers.lock(f"grant {node.number} {sandbox_id}"):
             sandbox = await self._sandboxes.get(sandbox_id)
@@ -97,7 +99,7 @@ class Egress:
                 sandbox is None
                 or sandbox.state == State.DELETED
                 or sandbox.intent == Intent.DELETE
-                or sandbox.place.worker != node.number
+                or sandbox.placement.worker != node.number
             ):
                 await node.gateway.detach(sandbox_id)
                 return

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hullbox.domain.credential import VALUE_MARK, Terms
+from hullbox.domain.credential import VALUE_MARK, CredentialTerms
 from hullbox.domain.destinations import normalised
 from hullbox.domain.egress import MAX_WINDOW_SECONDS, Binding
 from hullbox.domain.errors import InvalidError
@@ -56,7 +56,7 @@ def check_value(value: str, what: str) -> None:
         )
 
 
-def checked_terms(terms: Terms) -> Terms:
+def checked_terms(terms: CredentialTerms) -> CredentialTerms:
     if (limit := terms.rate_limit) and not (0 <= limit.requests < 2**53 and 0 < limit.seconds <= MAX_WINDOW_SECONDS):
         raise InvalidError(f"rate_limit needs 0 or more requests, in 1 to {MAX_WINDOW_SECONDS} seconds")
     if form := terms.format:

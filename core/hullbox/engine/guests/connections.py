@@ -8,16 +8,18 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from hullbox.agent_client.client import Agent
-from hullbox.agent_client.connection import Dialer, Line
+from hullbox.agent_client.connection import Dialer, RemoteSocket
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
-from hullbox.engine.coordinator import Peers, Topic
-from hullbox.engine.workers.directory import Nodes
+from hullbox.engine.coordinator import Coordinator, Topic
+from hullbox.engine.workers.directory import WorkerDirectory
 
 _MAX_WHY_CHARACTERS = 1000
 
 
-class Guests:
-    def __init__(self, nodes: Nodes, peers: Peers, wake_for_use: Callable[[str], Awaitable[object]]) -> None:
+class GuestConnections:
+    def __init__(
+        self, nodes: WorkerDirectory, peers: Coordinator, wake_for_use: Callable[[str], Awaitable[object]]
+    ) -> None:
         self._nodes = nodes
         self._peers = peers
         self._wake_for_use = wake_for_use
@@ -51,7 +53,7 @@ class Guests:
             if dialer := self._dialers.get((sandbox_id, wake)):
                 dialer.fail(partial(UnavailableError, why) if why else partial(SandboxNotFoundError, sandbox_id))
 
-    async def _socket(self, sandbox_id: str, wake: bool) -> socket.socket | Line:
+    async def _socket(self, sandbox_id: str, wake: bool) -> socket.socket | RemoteSocket:
         if ready := self._held.get(sandbox_id):
             await asyncio.wait([ready])
         if wake:

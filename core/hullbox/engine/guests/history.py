@@ -13,7 +13,7 @@ from typing import TypeVar
 from hullbox.agent_client.history import GuestEvent, Sample
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.sandbox import Sandbox
-from hullbox.engine.guests.connections import Guests
+from hullbox.engine.guests.connections import GuestConnections
 from hullbox.guest.protocol import MAX_EVENTS, RefusedError
 from hullbox.store.guest_history import GuestHistoryStore
 
@@ -30,7 +30,7 @@ _SAVE_TIMEOUT_SECONDS = 3
 class GuestHistory:
     """Reads a sandbox's metric samples and process events in any state, and never wakes the sandbox."""
 
-    def __init__(self, store: GuestHistoryStore, guests: Guests) -> None:
+    def __init__(self, store: GuestHistoryStore, guests: GuestConnections) -> None:
         self._store = store
         self._guests = guests
 

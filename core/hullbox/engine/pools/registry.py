@@ -3,49 +3,49 @@
 from dataclasses import replace
 from typing import Protocol
 
-from hullbox.domain.cluster import Spare
+from hullbox.domain.cluster import WarmVm
 
 
-class Stock(Protocol):
-    async def all(self) -> list[Spare]:
+class WarmVmRegistry(Protocol):
+    async def all(self) -> list[WarmVm]:
         """Oldest first."""
 
-    async def on(self, worker: int | None) -> list[Spare]: ...
+    async def on(self, worker: int | None) -> list[WarmVm]: ...
 
-    async def add(self, spare: Spare) -> None: ...
+    async def add(self, spare: WarmVm) -> None: ...
 
-    async def mark_ready(self, spare: Spare) -> bool:
+    async def mark_ready(self, spare: WarmVm) -> bool:
         """False if it has been removed."""
 
-    async def take(self, template_id: str, tag: str, saved_id: str | None) -> Spare | None: ...
+    async def take(self, template_id: str, tag: str, saved_id: str | None) -> WarmVm | None: ...
 
-    async def remove(self, spare: Spare) -> bool:
+    async def remove(self, spare: WarmVm) -> bool:
         """False if it has been taken or removed."""
 
 
-class MemoryStock:
+class InMemoryWarmVmRegistry:
     def __init__(self) -> None:
-        self._spares: dict[str, Spare] = {}
+        self._spares: dict[str, WarmVm] = {}
 
-    async def all(self) -> list[Spare]:
+    async def all(self) -> list[WarmVm]:
         return list(self._spares.values())
 
-    async def on(self, worker: int | None) -> list[Spare]:
+    async def on(self, worker: int | None) -> list[WarmVm]:
         return await self.all()
 
-    async def add(self, spare: Spare) -> None:
+    async def add(self, spare: WarmVm) -> None:
         self._spares[spare.id] = spare
 
-    async def mark_ready(self, spare: Spare) -> bool:
+    async def mark_ready(self, spare: WarmVm) -> bool:
         if is_here := spare.id in self._spares:
             self._spares[spare.id] = replace(spare, is_ready=True)
         return is_here
 
-    async def take(self, template_id: str, tag: str, saved_id: str | None) -> Spare | None:
+    async def take(self, template_id: str, tag: str, saved_id: str | None) -> WarmVm | None:
         for spare in self._spares.values():
-            if spare.is_ready and (spare.template_id, spare.tag, spare.saved_id) == (template_id, tag, saved_id):
+            if spare.is_ready and (spare.template_id, spare.tag, spare.snapshot_id) == (template_id, tag, saved_id):
                 return self._spares.pop(spare.id)
         return None
 
-    async def remove(self, spare: Spare) -> bool:
+    async def remove(self, spare: WarmVm) -> bool:
         return self._spares.pop(spare.id, None) is not None

@@ -10,22 +10,22 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from hullbox.domain.cluster import Need, Spare
+from hullbox.domain.cluster import PlacementRequest, WarmVm
 from hullbox.domain.errors import ConflictError, HullboxError, InvalidError, NoCapacityError, UnavailableError
 from hullbox.domain.lifecycle import State
-from hullbox.domain.machine import Identity
+from hullbox.domain.machine import GuestIdentity
 from hullbox.domain.sandbox import new_sandbox_id
-from hullbox.domain.template import Origin
+from hullbox.domain.template import SandboxSource
 from hullbox.engine.coordinator import Topic
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.pools.sizing import Demand
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.pools.sizing import PoolSizer
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.snapshots.service import SavedVms
+from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.templates.built_in import BASE, BUILT_IN
-from hullbox.engine.templates.service import origin_of
-from hullbox.engine.workers.directory import Node
+from hullbox.engine.templates.service import source_of
+from hullbox.engine.workers.directory import WorkerHandle
 from hullbox.store.templates import TemplateStore
-from hullbox.tasks.timer import Alarm
+from hullbox.tasks.timer import WakeupTimer
 
 log = logging.getLogger(__name__)
 # A sandbox's first command most often follows its create at once, and should have the CPUs to itself.
@@ -36,16 +36,18 @@ _MAX_POOLS = 100
 
 @dataclass
 class Pool:
-    origin: Origin
-    demand: Demand
+    origin: SandboxSource
+    demand: PoolSizer
     ready: int = 0
     rests_until: float = 0
     failures: int = 0
     """In a row. A template that hangs holds up every pool, so each doubles the rest."""
 
 
-class Pools:
-    def __init__(self, ground: Ground, store: TemplateStore, lifecycle: Lifecycle, saved: SavedVms) -> None:
+class PoolService:
+    def __init__(
+        self, ground: EngineDependencies, store: TemplateStore, lifecycle: Lifecycle, saved: SnapshotService
+    ) -> None:
         self._settings, self._peers, self._nodes = ground.settings, ground.peers, ground.nodes
         self._stock, self._tasks = ground.stock, ground.tasks
         self._store = store
@@ -59,8 +61,8 @@ class Pools:
         self._adding: dict[asyncio.Task[None], Pool] = {}
         self._starting: set[str] = set()
         self._is_open = self._is_keeper = False
-        self.due = Alarm()
-        self.review_due = Alarm()
+        self.due = WakeupTimer()
+        self.review_due = WakeupTimer()
         self._peers.listen(Topic.TAKE, lambda news: self._tasks.start(self._note_others_take(*news.split(" "))))
         for topic in (Topic.POOLS, Topic.MISSED):
             self._peers.listen(topic, lambda _: self.review_due.set_in())
@@ -76,7 +78,7 @@ class Pools:
             self.due.set_in()
             await asyncio.Future()
 
-    async def resize(self, origin: Origin, size: int | None) -> Pool:
+    async def resize(self, origin: SandboxSource, size: int | None) -> Pool:
         """Set the least that it keeps, for good. None is the default."""
         if not self._is_open:
             raise ConflictError("Pools are off, since the server's setting pool_size is 0")
@@ -103,7 +105,7 @@ class Pools:
         await self._survey()
         return list(self._pools.values())
 
-    async def take(self, origin: Origin) -> Spare | None:
+    async def take(self, origin: SandboxSource) -> WarmVm | None:
         """A snapshot has no pool, since its processes would run there. Nor has a build without a tag."""
         build = origin.tagged and origin.tagged.build
         if not self._is_open or (build and (build.is_snapshot or build.retained_since)):
@@ -111,7 +113,7 @@ class Pools:
         if (pool := self._pool_of(origin)) is None:
             return None
         self._follow(pool, origin)
-        spare = await self._stock.take(*_key(origin), origin.saved_id)
+        spare = await self._stock.take(*_key(origin), origin.snapshot_id)
         self.hits, self.misses = self.hits + bool(spare), self.misses + (not spare)
         self._note_take(pool, hit=bool(spare))
         self._peers.tell_others(Topic.TAKE, " ".join([*_key(origin), "hit" if spare else "miss"]))
@@ -138,12 +140,12 @@ class Pools:
             if before := pool.origin.tagged:
                 found = await self._store.tagged(before.template, before.tag)
                 if found and not found[0].build.is_snapshot:
-                    self._follow(pool, origin_of(found[0]))
+                    self._follow(pool, source_of(found[0]))
                 else:
                     self._pools.pop(key, None)
         self.due.set_in()
 
-    async def check(self, node: Node) -> None:
+    async def check(self, node: WorkerHandle) -> None:
         """After its worker has lost or ended VMs."""
         if expected := [spare for spare in await self._stock.on(node.number) if spare.is_ready]:
             states = await node.worker.states()
@@ -190,7 +192,7 @@ class Pools:
             [spare for spare in spares if spare.is_ready or spare.id not in starting | self._starting]
         ):
             own = self._pools.get((spare.template_id, spare.tag))
-            is_current = own and spare.is_ready and spare.saved_id == own.origin.saved_id
+            is_current = own and spare.is_ready and spare.snapshot_id == own.origin.snapshot_id
             if own and is_current and (own.ready < own.demand.target or not self._is_keeper):
                 own.ready += 1
             elif self._is_keeper and self._is_open:
@@ -199,13 +201,13 @@ class Pools:
     async def _add(self, pool: Pool) -> None:
         origin = pool.origin
 
-        async def add_on(node: Node) -> None:
-            spare = Spare(name := new_sandbox_id(), *_key(origin), origin.saved_id, node.number)
-            identity = Identity(name, origin.context.user, origin.context.workdir, origin.context.env)
+        async def add_on(node: WorkerHandle) -> None:
+            spare = WarmVm(name := new_sandbox_id(), *_key(origin), origin.snapshot_id, node.number)
+            identity = GuestIdentity(name, origin.context.user, origin.context.workdir, origin.context.env)
             self._starting.add(name)
             try:
                 await self._stock.add(spare)
-                await node.worker.start(name, origin.machine, identity, origin.saved_id, True, spare=True)
+                await node.worker.start(name, origin.machine, identity, origin.snapshot_id, True, spare=True)
                 if not await self._stock.mark_ready(spare):
                     raise UnavailableError("It is no longer wanted")
             except HullboxError:
@@ -216,8 +218,10 @@ class Pools:
                 self._starting.remove(name)
 
         try:
-            with self._saved.pinned(origin.saved_id):
-                await self._nodes.placing(Need(origin.machine.size.memory_mib, origin.saved_id, True), add_on)
+            with self._saved.pinned(origin.snapshot_id):
+                await self._nodes.placing(
+                    PlacementRequest(origin.machine.size.memory_mib, origin.snapshot_id, True), add_on
+                )
             pool.failures = 0
         except HullboxError as error:
             pool.failures = 0 if isinstance(error, NoCapacityError | UnavailableError) else pool.failures + 1
@@ -247,14 +251,14 @@ class Pools:
             return self._pool_of(BUILT_IN[template_id])
         template = await self._store.by_id(template_id)
         found = await self._store.tagged(template, tag) if template else []
-        return self._pool_of(origin_of(found[0])) if found else None
+        return self._pool_of(source_of(found[0])) if found else None
 
-    def _pool_of(self, origin: Origin) -> Pool | None:
+    def _pool_of(self, origin: SandboxSource) -> Pool | None:
         if _key(origin) not in self._pools and len(self._pools) < _MAX_POOLS:
-            self._pools[_key(origin)] = Pool(origin, Demand(self._floor(origin), self._settings.pool_max_size))
+            self._pools[_key(origin)] = Pool(origin, PoolSizer(self._floor(origin), self._settings.pool_max_size))
         return self._pools.get(_key(origin))
 
-    def _floor(self, origin: Origin) -> int:
+    def _floor(self, origin: SandboxSource) -> int:
         return self._sizes.get(_key(origin), self._settings.pool_size if origin is BASE else 0)
 
     def _end_period(self, now: float) -> None:
@@ -264,19 +268,19 @@ class Pools:
             if pool.demand.is_over:
                 del self._pools[key]
 
-    def _follow(self, pool: Pool, origin: Origin) -> None:
-        if pool.origin.saved_id != origin.saved_id:
+    def _follow(self, pool: Pool, origin: SandboxSource) -> None:
+        if pool.origin.snapshot_id != origin.snapshot_id:
             pool.origin, pool.rests_until, pool.failures = origin, 0, 0
 
-    async def _discard(self, spare: Spare) -> None:
+    async def _discard(self, spare: WarmVm) -> None:
         if await self._stock.remove(spare):
             await self._stop(spare)
 
-    async def _stop(self, spare: Spare) -> None:
+    async def _stop(self, spare: WarmVm) -> None:
         with suppress(HullboxError):  # Without a record, it goes when its worker is next reconciled.
             if node := await self._nodes.of(spare.worker):
                 await node.worker.stop(spare.id)
 
 
-def _key(origin: Origin) -> tuple[str, str]:
+def _key(origin: SandboxSource) -> tuple[str, str]:
     return origin.template_id, origin.tagged.tag if origin.tagged else ""

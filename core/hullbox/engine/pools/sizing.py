@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Demand:
+class PoolSizer:
     """Each create that finds the pool empty adds one. Each period in which none does takes away half of the unused."""
 
     floor: int

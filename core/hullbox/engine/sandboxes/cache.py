@@ -10,7 +10,7 @@ from hullbox.store.sandboxes import SandboxStore
 _REMEMBERED = 10_000
 
 
-class Recent:
+class SandboxCache:
     """An old record is safe for using a sandbox: its tokens never change, and only a worker that runs it lets us in."""
 
     def __init__(self, store: SandboxStore, *, remembers: bool, is_away: Callable[[], bool] = bool) -> None:

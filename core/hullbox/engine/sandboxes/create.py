@@ -5,24 +5,31 @@ import secrets
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from hullbox.domain.cluster import Need
+from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import NoCapacityError, NoRoomForVmError, QuotaError, UnusableSnapshotError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
 from hullbox.domain.team import sandbox_usage
-from hullbox.domain.template import Origin
+from hullbox.domain.template import SandboxSource
 from hullbox.domain.volume import Mount
-from hullbox.engine.pools.service import Pools
+from hullbox.engine.pools.service import PoolService
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.snapshots.service import SavedVms
-from hullbox.engine.teams import Teams
-from hullbox.engine.workers.directory import Chore, Node, Nodes
+from hullbox.engine.snapshots.service import SnapshotService
+from hullbox.engine.teams import TeamService
+from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, WorkerTask
 
 log = logging.getLogger(__name__)
 
 
-class Creator:
-    def __init__(self, nodes: Nodes, lifecycle: Lifecycle, saved: SavedVms, pools: Pools, teams: Teams) -> None:
+class SandboxCreator:
+    def __init__(
+        self,
+        nodes: WorkerDirectory,
+        lifecycle: Lifecycle,
+        saved: SnapshotService,
+        pools: PoolService,
+        teams: TeamService,
+    ) -> None:
         self._teams = teams
         self._lifecycle = lifecycle
         self._nodes = nodes
@@ -33,7 +40,7 @@ class Creator:
         self,
         team_id: str,
         request: SandboxRequest,
-        origin: Origin,
+        origin: SandboxSource,
         *,
         mounts: tuple[Mount, ...] = (),
         build_id: str | None = None,
@@ -63,7 +70,7 @@ class Creator:
             state=State.RUNNING,
             intent=Intent.CREATE,
             policy=request.policy,
-            rest=None,
+            downtime=None,
             created_at=now,
             started_at=now,
             expires_at=expiry(now, request.policy.lifetime_seconds),
@@ -82,7 +89,7 @@ class Creator:
         if spare:
             node, hit = await self._nodes.of(spare.worker), replace(event, fields=event.fields | {"pool": "hit"})
             if node and not await node.answers():
-                self._nodes.ring(spare.worker, Chore.RECONCILE)
+                self._nodes.ring(spare.worker, WorkerTask.RECONCILE)
                 request = replace(request, from_pool=False)  # The next spare VM may be there too.
             elif node and (claimed := await self._lifecycle.claim(sandbox, origin, hit, node)):
                 log.info("Created sandbox %s from the pool of %s", sandbox_id, name)
@@ -90,16 +97,16 @@ class Creator:
             return await self.create(team_id, request, origin, mounts=mounts)
         memory = request.memory and (origin.tagged is None or origin.tagged.build.memory_id is not None)
 
-        async def create_on(node: Node) -> Sandbox:
-            if origin.saved_id is None:
+        async def create_on(node: WorkerHandle) -> Sandbox:
+            if origin.snapshot_id is None:
                 await node.prepare(origin.machine, memory=memory)
             # Each attempt has an id of its own, since a worker that has undone one refuses that id for good.
             own = replace(sandbox, id=(own_id := new_sandbox_id()), access_token=_token_for(own_id))
             return await self._lifecycle.create(own, origin, memory, event, node)
 
         try:
-            with self._saved.pinned(origin.saved_id):
-                need = Need(origin.machine.size.memory_mib, origin.saved_id, memory)
+            with self._saved.pinned(origin.snapshot_id):
+                need = PlacementRequest(origin.machine.size.memory_mib, origin.snapshot_id, memory)
                 sandbox = await self._nodes.placing(need, create_on)
         except UnusableSnapshotError as error:
             hint = " To boot its disk, create with `memory: false`." if memory else ""

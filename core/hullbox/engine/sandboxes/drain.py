@@ -6,29 +6,29 @@ from dataclasses import dataclass, field
 
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, State
-from hullbox.engine.pools.service import Pools
+from hullbox.engine.pools.service import PoolService
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.tasks.background import share
+from hullbox.tasks.background import for_each_concurrently
 
 _AT_ONCE = 8
 
 
 @dataclass
-class Drained:
+class DrainResult:
     suspended: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """Why, by sandbox id. These were left as they were."""
 
 
-async def suspend_all(lifecycle: Lifecycle, sandbox_ids: Iterable[str], worker: int | None = None) -> Drained:
+async def suspend_all(lifecycle: Lifecycle, sandbox_ids: Iterable[str], worker: int | None = None) -> DrainResult:
     """Those of them that are on that worker."""
-    outcome = Drained()
+    outcome = DrainResult()
 
     async def suspend(sandbox_id: str) -> None:
         try:
             async with lifecycle.holding(None, sandbox_id) as sandbox:
-                if sandbox.state != State.SUSPENDED and sandbox.place.worker == worker:
+                if sandbox.state != State.SUSPENDED and sandbox.placement.worker == worker:
                     await lifecycle.suspend(sandbox, Cause.DRAIN)
                     outcome.suspended.append(sandbox_id)
         except SandboxNotFoundError:
@@ -36,11 +36,11 @@ async def suspend_all(lifecycle: Lifecycle, sandbox_ids: Iterable[str], worker: 
         except HullboxError as error:
             outcome.failed[sandbox_id] = str(error)
 
-    await share(sandbox_ids, suspend, _AT_ONCE)
+    await for_each_concurrently(sandbox_ids, suspend, _AT_ONCE)
     return outcome
 
 
-async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: Pools, hold_seconds: int) -> Drained:
+async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: PoolService, hold_seconds: int) -> DrainResult:
     """No VM starts until this is over, nor for `hold_seconds` after a success."""
 
     def release() -> None:

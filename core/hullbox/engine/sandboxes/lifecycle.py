@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from hullbox.agent_client import scripts
-from hullbox.domain.cluster import Need, Place
+from hullbox.domain.cluster import Placement, PlacementRequest
 from hullbox.domain.errors import (
     HullboxError,
     NotFoundError,
@@ -20,16 +20,16 @@ from hullbox.domain.errors import (
     UnusableSnapshotError,
     VmError,
 )
-from hullbox.domain.lifecycle import UNASKED, Cause, Condition, Intent, Memory, State, state_after
-from hullbox.domain.machine import Identity
+from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Intent, Memory, State, VmStatus, state_after
+from hullbox.domain.machine import GuestIdentity
 from hullbox.domain.sandbox import SANDBOX_ID, EndReason, Event, Sandbox, expiry
-from hullbox.domain.template import Origin
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.egress.service import Egress
-from hullbox.engine.guests.connections import Guests
+from hullbox.domain.template import SandboxSource
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.egress.service import EgressService
+from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.sandboxes import transitions
-from hullbox.engine.workers.directory import Chore, Node
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.guest.protocol import RefusedError
 from hullbox.rpc.worker import WorkerClient
 from hullbox.store.guest_history import GuestHistoryStore
@@ -59,9 +59,9 @@ class Lifecycle:
 
     def __init__(
         self,
-        ground: Ground,
+        ground: EngineDependencies,
         store: SandboxStore,
-        egress: Egress,
+        egress: EgressService,
         extra_env: ExtraEnv,
         on_saved: Callable[[Sandbox], None],
         on_deleted: Callable[[Sandbox], None],
@@ -76,7 +76,7 @@ class Lifecycle:
         self._has_remote_database = ground.settings.database_url is not None
         self._waking: dict[str, asyncio.Task[Sandbox]] = {}
         self.max_lifetime_seconds = ground.settings.max_lifetime_seconds
-        self.guests = Guests(ground.nodes, ground.peers, partial(self.wake_for_use, verify=True))
+        self.guests = GuestConnections(ground.nodes, ground.peers, partial(self.wake_for_use, verify=True))
         self.history = GuestHistory(GuestHistoryStore(ground.database), self.guests)
         self.claiming: set[str] = set()
         """Taken from a pool, and not yet recorded."""
@@ -104,8 +104,8 @@ class Lifecycle:
             sandbox = await self.get(team_id, sandbox_id)
             yield await self.observe(sandbox) if settle and sandbox.intent else sandbox
 
-    async def node_of(self, sandbox: Sandbox) -> Node:
-        if (node := await self._nodes.of(sandbox.place.worker)) is None:
+    async def node_of(self, sandbox: Sandbox) -> WorkerHandle:
+        if (node := await self._nodes.of(sandbox.placement.worker)) is None:
             raise UnavailableError("The sandbox's worker has just been lost. Try again shortly.")
         return node
 
@@ -114,7 +114,9 @@ class Lifecycle:
         self._on_saved(sandbox)
         return sandbox
 
-    async def create(self, sandbox: Sandbox, origin: Origin, memory: bool, event: Event, node: Node) -> Sandbox:
+    async def create(
+        self, sandbox: Sandbox, origin: SandboxSource, memory: bool, event: Event, node: WorkerHandle
+    ) -> Sandbox:
         """Takes the lock itself. A failure leaves nothing behind."""
         sandbox = self._arrived(sandbox, origin, node)
         async with self._peers.lock(sandbox.id):
@@ -125,9 +127,9 @@ class Lifecycle:
                 raise
             try:
                 self._require_undrained()
-                identity, epoch = self._identity(sandbox), sandbox.place.epoch
+                identity, epoch = self._identity(sandbox), sandbox.placement.epoch
                 started_as = await node.worker.start(
-                    sandbox.id, sandbox.machine, identity, origin.saved_id, memory, epoch=epoch
+                    sandbox.id, sandbox.machine, identity, origin.snapshot_id, memory, epoch=epoch
                 )
                 await self._egress.follow_vm(node, sandbox.id, origin.source_id)
                 if not memory:
@@ -143,7 +145,7 @@ class Lifecycle:
                     await self._dispose(sandbox, Intent.CREATE)
                 raise
 
-    async def claim(self, sandbox: Sandbox, origin: Origin, event: Event, node: Node) -> Sandbox | None:
+    async def claim(self, sandbox: Sandbox, origin: SandboxSource, event: Event, node: WorkerHandle) -> Sandbox | None:
         """Makes a spare VM the sandbox, with one commit and no wait for the guest. None if that VM is gone."""
         sandbox = self._arrived(replace(sandbox, intent=None), origin, node)
         self.claiming.add(sandbox.id)
@@ -171,7 +173,7 @@ class Lifecycle:
             await asyncio.wait([readying])  # The other replicas cannot be told to hold their connections.
         return sandbox
 
-    async def _await_claim(self, lock: AsyncExitStack, node: Node, sandbox_id: str, source_id: str) -> None:
+    async def _await_claim(self, lock: AsyncExitStack, node: WorkerHandle, sandbox_id: str, source_id: str) -> None:
         async with lock:
             await asyncio.sleep(_REPLY_FIRST_SECONDS)
             await asyncio.gather(self._egress.follow_vm(node, sandbox_id, source_id), node.worker.inspect(sandbox_id))
@@ -179,7 +181,7 @@ class Lifecycle:
     async def pause(self, sandbox: Sandbox) -> Sandbox:
         await self.history.save(sandbox)
         rest = transitions.new_rest(sandbox.policy, Cause.REQUEST, datetime.now(UTC))
-        return await self._change(sandbox, replace(sandbox, intent=Intent.PAUSE, rest=rest), WorkerClient.pause)
+        return await self._change(sandbox, replace(sandbox, intent=Intent.PAUSE, downtime=rest), WorkerClient.pause)
 
     async def suspend(
         self,
@@ -190,18 +192,25 @@ class Lifecycle:
         require_agent: bool = False,
         if_idle_seconds: int = 0,
     ) -> Sandbox:
-        if cause not in UNASKED:  # Asking the guest counts as use, so an idle sandbox would never be suspended.
+        if (
+            cause not in UNREQUESTED_CAUSES
+        ):  # Asking the guest counts as use, so an idle sandbox would never be suspended.
             await self.history.save(sandbox)
         now = datetime.now(UTC)
-        rest = sandbox.parked or transitions.new_rest(sandbox.policy, cause, now)
-        if sandbox.state == State.SUSPENDED and sandbox.rest and not sandbox.parked and cause not in UNASKED:
-            if sandbox.place.worker is not None:
+        rest = sandbox.owner_pause or transitions.new_rest(sandbox.policy, cause, now)
+        if (
+            sandbox.state == State.SUSPENDED
+            and sandbox.downtime
+            and not sandbox.owner_pause
+            and cause not in UNREQUESTED_CAUSES
+        ):
+            if sandbox.placement.worker is not None:
                 return await self.suspend(_durable(await self.observe(sandbox)), cause, memory=memory)
             # To its owner it was running. Its guest wrote out its cache when we suspended it.
-            dropped = not memory and sandbox.rest.memory == Memory.KEPT
-            rest = replace(rest, memory=Memory.DROPPED if dropped else sandbox.rest.memory)
-            return await self.save(replace(sandbox, rest=rest), transitions.rest_event(sandbox.state, rest, now))
-        intended = replace(sandbox, intent=Intent.SUSPEND, rest=rest, place=self._saving(sandbox.place))
+            dropped = not memory and sandbox.downtime.memory == Memory.KEPT
+            rest = replace(rest, memory=Memory.DROPPED if dropped else sandbox.downtime.memory)
+            return await self.save(replace(sandbox, downtime=rest), transitions.rest_event(sandbox.state, rest, now))
+        intended = replace(sandbox, intent=Intent.SUSPEND, downtime=rest, placement=self._saving(sandbox.placement))
         return _durable(
             await self._change(
                 sandbox, intended, lambda worker, one: worker.suspend(one, memory, require_agent, if_idle_seconds)
@@ -214,12 +223,12 @@ class Lifecycle:
         self._require_undrained()
         if sandbox.state == State.PAUSED and not memory:
             sandbox = await self.suspend(sandbox, Cause.REQUEST, memory=False, require_agent=True)
-        memory = memory and sandbox.rest is not None and sandbox.rest.memory == Memory.KEPT
+        memory = memory and sandbox.downtime is not None and sandbox.downtime.memory == Memory.KEPT
         lifetime = sandbox.policy.lifetime_seconds and min(lifetime_seconds, self.max_lifetime_seconds)
 
         def timed(record: Sandbox) -> Sandbox:
             now = datetime.now(UTC)
-            return replace(record, started_at=now, expires_at=expiry(now, lifetime)) if sandbox.parked else record
+            return replace(record, started_at=now, expires_at=expiry(now, lifetime)) if sandbox.owner_pause else record
 
         def woken(record: Sandbox) -> tuple[Sandbox, Event]:
             how = "Sandbox woke" if memory else "Sandbox booted from its disk, without its memory"
@@ -229,17 +238,17 @@ class Lifecycle:
             intended, identity = timed(replace(before, intent=Intent.WAKE)), self._identity(sandbox)
             return await self._change(before, intended, lambda worker, one: worker.wake(one, identity, memory), woken)
 
-        async def wake_on(node: Node) -> Sandbox:
+        async def wake_on(node: WorkerHandle) -> Sandbox:
             current = await self.get(None, sandbox.id)  # A worker that had no room has raised its epoch.
-            if current.place.worker is not None:
+            if current.placement.worker is not None:
                 raise UnavailableError("The sandbox's worker is not answering. Try again shortly.")
-            place = replace(current.place, worker=node.number, epoch=current.place.epoch + 1)
-            return await wake_from(replace(current, place=place))
+            place = replace(current.placement, worker=node.number, epoch=current.placement.epoch + 1)
+            return await wake_from(replace(current, placement=place))
 
         hint = " It is kept. To boot it from its disk, wake or connect with `memory: false`." if memory else ""
         try:
-            if self._archive and sandbox.place.worker is None:
-                need = Need(sandbox.machine.size.memory_mib, sandbox.place.saved_id, memory)
+            if self._archive and sandbox.placement.worker is None:
+                need = PlacementRequest(sandbox.machine.size.memory_mib, sandbox.placement.snapshot_id, memory)
                 after = await self._nodes.placing(need, wake_on)
             else:
                 after = await wake_from(sandbox)
@@ -270,7 +279,7 @@ class Lifecycle:
                     return sandbox
                 if not sandbox.wakes_on_use:
                     raise SandboxNotFoundError(sandbox_id)
-                refused = sandbox.rest is not None and sandbox.rest.cause == Cause.REFUSED
+                refused = sandbox.downtime is not None and sandbox.downtime.cause == Cause.REFUSED
                 lifetime = transitions.remaining_seconds if refused else transitions.fresh_lifetime_seconds
                 return await self.wake(sandbox, lifetime(sandbox))
 
@@ -308,11 +317,11 @@ class Lifecycle:
         self._on_deleted(sandbox)
 
     async def observe(self, sandbox: Sandbox) -> Sandbox:
-        node = await self._nodes.of(sandbox.place.worker)
-        condition = await node.worker.inspect(sandbox.id) if node else Condition(State.DELETED)
+        node = await self._nodes.of(sandbox.placement.worker)
+        condition = await node.worker.inspect(sandbox.id) if node else VmStatus(State.DELETED)
         return await self._record(node, sandbox, condition)
 
-    async def reconcile_one(self, sandbox_id: str, holder: Node | None = None) -> None:
+    async def reconcile_one(self, sandbox_id: str, holder: WorkerHandle | None = None) -> None:
         """`holder` may have something of it, whatever its record says."""
         async with self._peers.lock(sandbox_id):
             # Look again: a change may have been under way, and have finished since.
@@ -321,8 +330,8 @@ class Lifecycle:
                 if holder:
                     log.info("Removing whatever is left of sandbox %s, which has no live record", sandbox_id)
                     await holder.worker.stop(sandbox_id)
-            elif holder and holder.number != sandbox.place.worker:
-                await holder.worker.stop(sandbox_id, sandbox.place.epoch)
+            elif holder and holder.number != sandbox.placement.worker:
+                await holder.worker.stop(sandbox_id, sandbox.placement.epoch)
             elif sandbox.intent in (Intent.CREATE, Intent.DELETE):
                 await self._dispose(sandbox, sandbox.intent)
             else:
@@ -333,7 +342,7 @@ class Lifecycle:
         self,
         before: Sandbox,
         intended: Sandbox,
-        call: Callable[[WorkerClient, Sandbox], Awaitable[Condition]],
+        call: Callable[[WorkerClient, Sandbox], Awaitable[VmStatus]],
         on_success: Callable[[Sandbox], tuple[Sandbox, Event]] | None = None,
     ) -> Sandbox:
         assert intended.intent
@@ -358,25 +367,25 @@ class Lifecycle:
 
     async def _record(
         self,
-        node: Node | None,
+        node: WorkerHandle | None,
         sandbox: Sandbox,
-        condition: Condition,
+        condition: VmStatus,
         amend: Callable[[Sandbox], tuple[Sandbox, Event]] | None = None,
         *,
         force: bool = False,
     ) -> Sandbox:
-        if node is None or condition.state == State.DELETED or transitions.is_superseded(condition, sandbox.place):
+        if node is None or condition.state == State.DELETED or transitions.is_superseded(condition, sandbox.placement):
             return await self._fall_back(node, sandbox)
         settled, event = transitions.observed(sandbox, condition, now := datetime.now(UTC))
         if amend:
             settled, event = amend(settled)
         if self._archive:
-            settled = replace(settled, place=transitions.place_after(sandbox.place, condition, now))
-            if condition.stored and settled.place.worker is None:
+            settled = replace(settled, placement=transitions.place_after(sandbox.placement, condition, now))
+            if condition.stored and settled.placement.worker is None:
                 await self._archive.add(condition.stored, node.number)
         if settled.state != State.RUNNING:
             # "Not found" would be untrue of one that its next use wakes.
-            await self.guests.disconnect(sandbox.id, event.message if event and not settled.parked else "")
+            await self.guests.disconnect(sandbox.id, event.message if event and not settled.owner_pause else "")
         if sandbox.state != settled.state:
             await self._egress.follow_vm(node, sandbox.id)
         if event:
@@ -385,34 +394,36 @@ class Lifecycle:
             await self.save(settled, event)
         return await self._put_away(node, settled) if self._archive and settled.state == State.SUSPENDED else settled
 
-    async def _put_away(self, node: Node, sandbox: Sandbox) -> Sandbox:
+    async def _put_away(self, node: WorkerHandle, sandbox: Sandbox) -> Sandbox:
         """Get a suspended sandbox off its worker. If that fails now, it is tried again."""
         assert self._archive
         try:
-            if sandbox.place.worker is None:
+            if sandbox.placement.worker is None:
                 self._archive.note_unnamed()
-                await node.worker.stop(sandbox.id, sandbox.place.epoch)
+                await node.worker.stop(sandbox.id, sandbox.placement.epoch)
                 await self._nodes.note_freed(node)
                 return sandbox
             # Its VM died, or its worker did in the middle of a suspend, so only that disk has it.
-            sandbox = await self.save(replace(sandbox, place=self._saving(sandbox.place)), None)
+            sandbox = await self.save(replace(sandbox, placement=self._saving(sandbox.placement)), None)
             if (condition := await node.worker.suspend(sandbox, True)).stored:
                 return await self._record(node, sandbox, condition)
         except HullboxError as error:
             log.warning("Sandbox %s is still on its worker: %s", sandbox.id, error)
-        self._nodes.ring(node.number, Chore.RECONCILE, _PUT_AWAY_RETRY_SECONDS)
+        self._nodes.ring(node.number, WorkerTask.RECONCILE, _PUT_AWAY_RETRY_SECONDS)
         return sandbox
 
-    async def _fall_back(self, node: Node | None, sandbox: Sandbox) -> Sandbox:
+    async def _fall_back(self, node: WorkerHandle | None, sandbox: Sandbox) -> Sandbox:
         """No worker has anything of it that is current."""
-        if not (self._archive and sandbox.place.saved_at):
+        if not (self._archive and sandbox.placement.snapshot_at):
             await self.delete(sandbox, EndReason.LOST)
             raise SandboxNotFoundError(sandbox.id)
         if node:
-            await node.worker.stop(sandbox.id, sandbox.place.epoch + 1)  # An order to wake may still be on its way.
-        if sandbox.place.is_saved:
-            return await self.save(replace(sandbox, intent=None, place=transitions.vacated(sandbox.place)), None)
-        has_memory = await self._archive.has_memory(sandbox.place.saved_id)
+            await node.worker.stop(sandbox.id, sandbox.placement.epoch + 1)  # An order to wake may still be on its way.
+        if sandbox.placement.is_snapshot_current:
+            return await self.save(
+                replace(sandbox, intent=None, placement=transitions.vacated(sandbox.placement)), None
+            )
+        has_memory = await self._archive.has_memory(sandbox.placement.snapshot_id)
         settled, event = transitions.returned(sandbox, has_memory, datetime.now(UTC))
         log.error("%s: %s", sandbox.id, event.message)
         await self.guests.disconnect(sandbox.id, event.message)
@@ -428,16 +439,16 @@ class Lifecycle:
     async def _note_refusal(self, sandbox_id: str, message: str) -> None:
         """One that we suspended is parked from now on, or it would look as if it ran, and its timeout would end it."""
         now, sandbox = datetime.now(UTC), await self.get(None, sandbox_id)
-        if sandbox.rest and sandbox.rest.cause != Cause.REFUSED and sandbox.intent is None:
-            rest = sandbox.parked or replace(sandbox.rest, cause=Cause.REFUSED, since=now, delete_at=None)
-            await self.save(replace(sandbox, rest=rest), Event(now, "error", message))
+        if sandbox.downtime and sandbox.downtime.cause != Cause.REFUSED and sandbox.intent is None:
+            rest = sandbox.owner_pause or replace(sandbox.downtime, cause=Cause.REFUSED, since=now, delete_at=None)
+            await self.save(replace(sandbox, downtime=rest), Event(now, "error", message))
 
     async def _dispose(self, sandbox: Sandbox, intent: Intent) -> None:
         """Finish a delete, or undo a create. If that fails now, it is tried again."""
         self._waking.pop(sandbox.id, None)
         try:
             await self.guests.disconnect(sandbox.id)
-            if node := await self._nodes.of(sandbox.place.worker):
+            if node := await self._nodes.of(sandbox.placement.worker):
                 await node.worker.stop(sandbox.id)
                 await self.guests.disconnect(sandbox.id)  # A request may have dialled in between.
                 await self._egress.follow_vm(node, sandbox.id)
@@ -448,24 +459,24 @@ class Lifecycle:
         except HullboxError:
             self._look_again(sandbox)
             raise
-        if self._archive and sandbox.place.saved_id:
+        if self._archive and sandbox.placement.snapshot_id:
             self._archive.note_unnamed()
         if node:
             await self._nodes.note_freed(node)
 
     def _look_again(self, sandbox: Sandbox) -> None:
-        self._nodes.ring(sandbox.place.worker, Chore.RECONCILE, RETRY_SECONDS)
+        self._nodes.ring(sandbox.placement.worker, WorkerTask.RECONCILE, RETRY_SECONDS)
 
-    def _arrived(self, sandbox: Sandbox, origin: Origin, node: Node) -> Sandbox:
-        return replace(sandbox, place=Place(node.number, 1, origin.saved_id)) if self._archive else sandbox
+    def _arrived(self, sandbox: Sandbox, origin: SandboxSource, node: WorkerHandle) -> Sandbox:
+        return replace(sandbox, placement=Placement(node.number, 1, origin.snapshot_id)) if self._archive else sandbox
 
-    def _saving(self, place: Place) -> Place:
-        return replace(place, saving_id=str(uuid.uuid4())) if self._archive else place
+    def _saving(self, place: Placement) -> Placement:
+        return replace(place, pending_snapshot_id=str(uuid.uuid4())) if self._archive else place
 
-    def _identity(self, sandbox: Sandbox) -> Identity:
+    def _identity(self, sandbox: Sandbox) -> GuestIdentity:
         token_sha256 = hashlib.sha256(sandbox.access_token.encode()).hexdigest()
         volumes = {mount.path: mount.volume_id for mount in sandbox.mounts}
-        return Identity(sandbox.id, sandbox.user, sandbox.workdir, self.env_of(sandbox), token_sha256, volumes)
+        return GuestIdentity(sandbox.id, sandbox.user, sandbox.workdir, self.env_of(sandbox), token_sha256, volumes)
 
     def _require_undrained(self) -> None:
         if self.drains:
@@ -473,7 +484,7 @@ class Lifecycle:
 
 
 def _durable(sandbox: Sandbox) -> Sandbox:
-    if sandbox.state == State.SUSPENDED and sandbox.place.worker is not None:
+    if sandbox.state == State.SUSPENDED and sandbox.placement.worker is not None:
         raise UnavailableError(
             "The sandbox has stopped, and its disk is not in the object storage yet. Try again shortly."
         )

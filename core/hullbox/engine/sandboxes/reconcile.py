@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.lifecycle import State
-from hullbox.engine.dependencies import Ground
+from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.lifecycle import RETRY_SECONDS, Lifecycle
-from hullbox.engine.workers.directory import Chore, Node
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import SandboxStore
 
 log = logging.getLogger(__name__)
@@ -16,13 +16,13 @@ _WAIT_SECONDS = 2
 
 
 class Reconciler:
-    def __init__(self, ground: Ground, store: SandboxStore, lifecycle: Lifecycle) -> None:
+    def __init__(self, ground: EngineDependencies, store: SandboxStore, lifecycle: Lifecycle) -> None:
         self._ground = ground
         self._store = store
         self._lifecycle = lifecycle
-        self._looking: set[tuple[Node | None, str]] = set()
+        self._looking: set[tuple[WorkerHandle | None, str]] = set()
 
-    async def reconcile(self, node: Node) -> None:
+    async def reconcile(self, node: WorkerHandle) -> None:
         recorded, held = await self._store.unended(node.number), await node.worker.states()
         # Afterwards, since a spare VM is listed before it starts.
         spares = {spare.id for spare in await self._ground.stock.on(node.number)}
@@ -35,7 +35,7 @@ class Reconciler:
         """Finish the changes to sandboxes that are on no worker."""
         await self._look_at(None, await self._store.changing_nowhere())
 
-    async def _look_at(self, node: Node | None, sandbox_ids: Iterable[str]) -> None:
+    async def _look_at(self, node: WorkerHandle | None, sandbox_ids: Iterable[str]) -> None:
         async def look(sandbox_id: str) -> None:
             try:
                 await self._lifecycle.reconcile_one(sandbox_id, node)
@@ -46,7 +46,7 @@ class Reconciler:
                 self._looking.discard((node, sandbox_id))
 
         def look_again() -> None:
-            self._ground.nodes.ring(node.number if node else None, Chore.RECONCILE, RETRY_SECONDS)
+            self._ground.nodes.ring(node.number if node else None, WorkerTask.RECONCILE, RETRY_SECONDS)
 
         tasks = []
         for sandbox_id in sandbox_ids:

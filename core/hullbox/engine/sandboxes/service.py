@@ -16,12 +16,12 @@ from hullbox.domain.errors import (
     InvalidError,
     KeyReusedError,
     NotFoundError,
-    ParkedError,
     SandboxNotFoundError,
+    SandboxPausedError,
     UnusableSnapshotError,
     VmError,
 )
-from hullbox.domain.lifecycle import Cause, Intent, OnTimeout, Policy, State
+from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, OnTimeout, State
 from hullbox.domain.sandbox import (
     SANDBOX_ID,
     EndReason,
@@ -32,38 +32,38 @@ from hullbox.domain.sandbox import (
     SandboxRequest,
     expiry,
 )
-from hullbox.domain.template import Context, Origin
+from hullbox.domain.template import CommandDefaults, SandboxSource
 from hullbox.engine import limits
-from hullbox.engine.builds.snapshot_refresher import Rewarming
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.egress.audit import Audit, change_record
-from hullbox.engine.egress.service import Egress
+from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.egress.audit import AuditLog, change_record
+from hullbox.engine.egress.service import EgressService
 from hullbox.engine.sandboxes import transitions
-from hullbox.engine.sandboxes.create import Creator
+from hullbox.engine.sandboxes.create import SandboxCreator
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.snapshots.service import SavedVms
-from hullbox.engine.templates.service import Templates
-from hullbox.engine.volumes.service import Volumes
+from hullbox.engine.snapshots.service import SnapshotService
+from hullbox.engine.templates.service import TemplateService
+from hullbox.engine.volumes.service import VolumeService
 from hullbox.store.sandboxes import SandboxStore
 
 T = TypeVar("T")
 
 
-class Sandboxes:
+class SandboxService:
     """A change runs to its end even if the caller hangs up, and returns when it is complete."""
 
     def __init__(
         self,
-        ground: Ground,
+        ground: EngineDependencies,
         store: SandboxStore,
         lifecycle: Lifecycle,
-        templates: Templates,
-        saved: SavedVms,
-        creator: Creator,
-        rewarming: Rewarming,
-        volumes: Volumes,
-        egress: Egress,
-        audit: Audit,
+        templates: TemplateService,
+        saved: SnapshotService,
+        creator: SandboxCreator,
+        rewarming: SnapshotRefresher,
+        volumes: VolumeService,
+        egress: EgressService,
+        audit: AuditLog,
     ) -> None:
         self._store = store
         self._lifecycle = lifecycle
@@ -97,10 +97,10 @@ class Sandboxes:
         self._check_lifetime(lifetime_seconds)
 
         async def copy(source: Sandbox, snapshot_id: str, inherited: tuple[str, ...]) -> Sandbox | HullboxError:
-            context = Context(source.user, source.workdir)
-            origin = Origin(
+            context = CommandDefaults(source.user, source.workdir)
+            origin = SandboxSource(
                 *(source.template_id, source.template_name, source.machine, context, source.startup),
-                saved_id=snapshot_id,
+                snapshot_id=snapshot_id,
                 disk_mib=source.disk_mib,
                 source_id=source.id,
             )
@@ -138,7 +138,7 @@ class Sandboxes:
         """For using it, which wakes one that its owner has not put to rest."""
         sandbox = await self.get(team_id, sandbox_id)
         if not sandbox.wakes_on_use and not sandbox.intent:
-            raise ParkedError(f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it first.")
+            raise SandboxPausedError(f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it first.")
         if not sandbox.is_running:
             await self.wake_for_use(sandbox_id)
         return self._lifecycle.guests.agent(sandbox_id, wake=True)
@@ -169,29 +169,29 @@ class Sandboxes:
         _check_timeout(seconds)
 
         async def change(sandbox: Sandbox) -> Sandbox:
-            if sandbox.parked:
+            if sandbox.owner_pause:
                 raise NotFoundError(f"Sandbox {sandbox_id!r} is paused, and has no timeout. Connect to it first.")
             return await self._set_lifetime(sandbox, seconds, extend_only)
 
         return await self._holding(team_id, sandbox_id, change)
 
     async def set_policy(self, team_id: str, sandbox_id: str, **changes: int | OnTimeout | None) -> Sandbox:
-        """Change the named fields of the sandbox's `Policy`. A new lifetime or retention counts from now."""
+        """Change the named fields of the sandbox's `LifecyclePolicy`. A new lifetime or retention counts from now."""
         self._check_lifetime(cast(int | None, changes.get("lifetime_seconds")))
 
         async def change(sandbox: Sandbox) -> Sandbox:
-            policy: Policy = replace(sandbox.policy, **cast(Any, changes))
+            policy: LifecyclePolicy = replace(sandbox.policy, **cast(Any, changes))
             limits.check_policy(policy)
-            now, rest = datetime.now(UTC), sandbox.rest
+            now, rest = datetime.now(UTC), sandbox.downtime
             if rest and "retention_seconds" in changes:
                 rest = replace(rest, delete_at=transitions.retention_end(policy, now))
             if "lifetime_seconds" in changes:
-                start = sandbox.parked.since if sandbox.parked else now
+                start = sandbox.owner_pause.since if sandbox.owner_pause else now
                 sandbox = replace(sandbox, started_at=start, expires_at=expiry(start, policy.lifetime_seconds))
             event = Event(
                 now, "info", "Policy changed", {name: str(value) for name, value in changes.items()}, "changed"
             )
-            return await self._lifecycle.save(replace(sandbox, policy=policy, rest=rest), event)
+            return await self._lifecycle.save(replace(sandbox, policy=policy, downtime=rest), event)
 
         return await self._holding(team_id, sandbox_id, change)
 
@@ -245,24 +245,24 @@ class Sandboxes:
         return await self._holding(team_id, sandbox_id, change)
 
     async def connect(
-        self, team_id: str, sandbox_id: str, seconds: int, *, memory: bool = True, only_parked: bool = False
+        self, team_id: str, sandbox_id: str, seconds: int, *, memory: bool = True, only_paused: bool = False
     ) -> tuple[Sandbox, bool]:
         """Have it run for at least that long from now. Also returns whether it was parked."""
         _check_timeout(seconds)
 
         async def change(sandbox: Sandbox) -> tuple[Sandbox, bool]:
-            if sandbox.parked:
+            if sandbox.owner_pause:
                 # With no time at all, waking would only destroy it.
                 lifetime = seconds or transitions.remaining_seconds(sandbox)
                 return await self._lifecycle.wake(sandbox, lifetime, memory=memory), True
-            if only_parked:
+            if only_paused:
                 raise ConflictError(f"Sandbox {sandbox_id!r} is already running")
             if sandbox.state != State.RUNNING:
                 try:
                     sandbox = await self._lifecycle.wake(sandbox, seconds)
                 except (UnusableSnapshotError, VmError):
                     # To its owner it was running, so its memory is given up only if that is of no use.
-                    if memory or not (refused := await self.get(team_id, sandbox_id)).parked:
+                    if memory or not (refused := await self.get(team_id, sandbox_id)).owner_pause:
                         raise
                     return await change(refused)
             return await self._set_lifetime(sandbox, seconds, extend_only=True), False
@@ -311,13 +311,13 @@ class Sandboxes:
             return await self._creator.create(team_id, request, origin, mounts=mounts)
         except (NotFoundError, UnusableSnapshotError):
             # A rebuild may have replaced it just now.
-            if (fresh := await self._resolve(team_id, request)).saved_id == origin.saved_id:
+            if (fresh := await self._resolve(team_id, request)).snapshot_id == origin.snapshot_id:
                 if fresh.tagged is None or fresh.tagged.build.is_snapshot:
                     raise
                 fresh = await self._rewarming.now(fresh.tagged)
             return await self._creator.create(team_id, request, fresh, mounts=mounts)
 
-    async def _resolve(self, team_id: str, request: SandboxRequest) -> Origin:
+    async def _resolve(self, team_id: str, request: SandboxRequest) -> SandboxSource:
         origin = await self._templates.resolve(team_id, request.template)
         limits.check_env({**origin.context.env, **request.env})
         limits.check_size(origin.machine.size, request.vcpus, request.memory_mib)

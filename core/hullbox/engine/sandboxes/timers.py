@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
-from hullbox.domain.lifecycle import Cause, OnTimeout, Policy, State
+from hullbox.domain.lifecycle import Cause, LifecyclePolicy, OnTimeout, State
 from hullbox.domain.sandbox import EndReason, Sandbox
-from hullbox.engine.dependencies import Ground
+from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.workers.directory import Chore, Node
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.tasks.background import Tasks
-from hullbox.tasks.timer import Alarm
+from hullbox.tasks.background import BackgroundTasks
+from hullbox.tasks.timer import WakeupTimer
 
 _BATCH = 32
 _RETRY_SECONDS = 5
@@ -23,13 +23,13 @@ _LOOKS_PER_IDLE_PERIOD = 10
 _SHORTEST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 1, 300
 
 
-class Expiry:
-    def __init__(self, store: SandboxStore, lifecycle: Lifecycle, tasks: Tasks) -> None:
+class ExpiryController:
+    def __init__(self, store: SandboxStore, lifecycle: Lifecycle, tasks: BackgroundTasks) -> None:
         self._store = store
         self._lifecycle = lifecycle
         self._tasks = tasks
         self._expiring: set[str] = set()
-        self.due = Alarm()
+        self.due = WakeupTimer()
 
     def note(self, sandbox: Sandbox) -> None:
         if sandbox.due_at:
@@ -59,7 +59,7 @@ class Expiry:
             asyncio.get_running_loop().call_later(delay, self._look_again, sandbox_id)
 
     async def _act(self, sandbox: Sandbox) -> None:
-        if sandbox.parked:
+        if sandbox.owner_pause:
             await self._lifecycle.delete(sandbox, EndReason.UNCLAIMED)
         elif sandbox.policy.on_timeout == OnTimeout.DELETE:
             await self._lifecycle.delete(sandbox, EndReason.EXPIRED)
@@ -79,24 +79,24 @@ def _interval(period: int) -> float:
     return min(max(period / _LOOKS_PER_IDLE_PERIOD, _SHORTEST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
 
 
-class Idleness:
-    def __init__(self, ground: Ground, store: SandboxStore, lifecycle: Lifecycle) -> None:
+class IdleController:
+    def __init__(self, ground: EngineDependencies, store: SandboxStore, lifecycle: Lifecycle) -> None:
         self._nodes, self._tasks = ground.nodes, ground.tasks
         self._store = store
         self._lifecycle = lifecycle
         self._default_seconds = ground.settings.idle_suspend_seconds
         self._suspending: set[str] = set()
-        self._looked_at: WeakKeyDictionary[Node, dict[str, float]] = WeakKeyDictionary()
+        self._looked_at: WeakKeyDictionary[WorkerHandle, dict[str, float]] = WeakKeyDictionary()
 
-    def period_of(self, policy: Policy) -> int:
+    def period_of(self, policy: LifecyclePolicy) -> int:
         """0 is never."""
         return self._default_seconds if policy.idle_seconds is None else policy.idle_seconds
 
     def note(self, sandbox: Sandbox) -> None:
         if sandbox.state != State.SUSPENDED:
-            self._look_within(sandbox.place.worker, self.period_of(sandbox.policy))
+            self._look_within(sandbox.placement.worker, self.period_of(sandbox.policy))
 
-    async def suspend_idle(self, node: Node) -> None:
+    async def suspend_idle(self, node: WorkerHandle) -> None:
         policies, earlier = await self._store.policies_of_vms(node.number), self._looked_at.get(node, {})
         periods = {name: self.period_of(policy) for name, policy in policies.items()}
         if not any(periods.values()):
@@ -114,7 +114,7 @@ class Idleness:
 
     def _look_within(self, worker: int | None, period: int) -> None:
         if period:
-            self._nodes.ring(worker, Chore.IDLENESS, _interval(period))
+            self._nodes.ring(worker, WorkerTask.IDLENESS, _interval(period))
 
     async def _suspend(self, sandbox_id: str) -> None:
         try:

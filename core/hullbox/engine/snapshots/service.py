@@ -7,27 +7,27 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from hullbox.domain.errors import ParkedError
+from hullbox.domain.errors import SandboxPausedError
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
-from hullbox.engine.dependencies import Ground
+from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.workers.directory import Node
+from hullbox.engine.workers.directory import WorkerHandle
 from hullbox.store.templates import TemplateStore
-from hullbox.tasks.timer import Alarm
+from hullbox.tasks.timer import WakeupTimer
 
 
-class SavedVms:
+class SnapshotService:
     """One is kept while a build, a layer or a pin names it. A sandbox that has started from it needs it no longer."""
 
-    def __init__(self, ground: Ground, store: TemplateStore, lifecycle: Lifecycle) -> None:
+    def __init__(self, ground: EngineDependencies, store: TemplateStore, lifecycle: Lifecycle) -> None:
         self._peers, self._nodes, self._archive = ground.peers, ground.nodes, ground.archive
         self._store = store
         self._lifecycle = lifecycle
         self._pins: Counter[str] = Counter()
         self._awaited: set[str] = set()
         """Those that only a pin keeps."""
-        self.collect_due = ground.archive.collect_due if ground.archive else Alarm()
+        self.collect_due = ground.archive.collect_due if ground.archive else WakeupTimer()
 
     @asynccontextmanager
     async def passing(
@@ -37,8 +37,10 @@ class SavedVms:
         saved_id = str(uuid.uuid4())
         async with self.keeping(saved_id):
             async with self._lifecycle.holding(team_id, sandbox_id) as source:
-                if source.parked:
-                    raise ParkedError(f"Sandbox {sandbox_id!r} is {source.state}. Wake it, or connect to it, first.")
+                if source.owner_pause:
+                    raise SandboxPausedError(
+                        f"Sandbox {sandbox_id!r} is {source.state}. Wake it, or connect to it, first."
+                    )
                 if not source.is_running:
                     source = await self._lifecycle.wake(source, 0)
                 node, now = await self._lifecycle.node_of(source), datetime.now(UTC)
@@ -47,7 +49,9 @@ class SavedVms:
                     await self._archive.add(stored, node.number)
                     # A build cannot go on from an earlier moment, so its sandbox is lost with its worker.
                     saved_at = None if source.build_id else now
-                    source = replace(source, place=replace(source.place, saved_id=saved_id, saved_at=saved_at))
+                    source = replace(
+                        source, placement=replace(source.placement, snapshot_id=saved_id, snapshot_at=saved_at)
+                    )
                 fields = {"memory": "kept" if memory else "dropped"}
                 event = Event(datetime.now(UTC), "info", "Snapshot taken", fields, "snapshotted")
                 await self._lifecycle.save(source, event)
@@ -88,7 +92,7 @@ class SavedVms:
         for saved_id in saved_ids:
             await (await self._nodes.any()).worker.delete_snapshot(saved_id)
 
-    async def _collect_on(self, node: Node) -> None:
+    async def _collect_on(self, node: WorkerHandle) -> None:
         held = await node.worker.snapshot_ids()
         # One is recorded only under a pin. So if it has none now and no record afterwards, it never gets one.
         pinned = set(self._pins)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK, INTERPRETER_STARTUP, Machine, Size
-from hullbox.domain.template import Origin
-from hullbox.engine.workers.directory import Node
+from hullbox.domain.template import SandboxSource
+from hullbox.engine.workers.directory import WorkerHandle
 
 log = logging.getLogger(__name__)
 
-BASE = Origin(BASE_DISK, BASE_DISK, Machine(BASE_DISK, Size(vcpus=2, memory_mib=512)))
-INTERPRETER = Origin(
+BASE = SandboxSource(BASE_DISK, BASE_DISK, Machine(BASE_DISK, Size(vcpus=2, memory_mib=512)))
+INTERPRETER = SandboxSource(
     INTERPRETER_DISK,
     INTERPRETER_DISK,
     Machine(INTERPRETER_DISK, Size(vcpus=2, memory_mib=2048)),
@@ -20,13 +20,13 @@ INTERPRETER = Origin(
 BUILT_IN = {origin.name: origin for origin in (BASE, INTERPRETER)}
 
 
-async def preload(node: Node, names: Sequence[str]) -> None:
+async def preload(node: WorkerHandle, names: Sequence[str]) -> None:
     """Prepare what the server's readiness waits for: `base`, and those of the listed templates that have a disk."""
     for name in sorted({BASE.name, *names}.intersection((await node.worker.describe()).disks)):
         await node.prepare(BUILT_IN[name].machine, memory=True)
 
 
-async def prepare_unlisted(node: Node, names: Sequence[str]) -> None:
+async def prepare_unlisted(node: WorkerHandle, names: Sequence[str]) -> None:
     """Prepare the other templates that have a disk, unless the operator has listed those that are wanted.
 
     Nothing waits for this. After a failure, the template's first use tries again.

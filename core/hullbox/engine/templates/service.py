@@ -13,13 +13,13 @@ from hullbox.domain.template import (
     MAX_RETAINED_BUILDS,
     Build,
     BuildStatus,
-    Origin,
     Page,
-    Reference,
-    Tagged,
+    SandboxSource,
+    TaggedBuild,
     Template,
+    TemplateReference,
 )
-from hullbox.engine.snapshots.service import SavedVms
+from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.templates.built_in import BASE, BUILT_IN
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import MAX_UNFINISHED, TemplateStore
@@ -27,8 +27,8 @@ from hullbox.store.templates import MAX_UNFINISHED, TemplateStore
 _MAX_TAGS_AT_ONCE = 100
 
 
-class Templates:
-    def __init__(self, store: TemplateStore, teams: TeamStore, saved: SavedVms) -> None:
+class TemplateService:
+    def __init__(self, store: TemplateStore, teams: TeamStore, saved: SnapshotService) -> None:
         self._store = store
         self._teams = teams
         self._saved = saved
@@ -38,18 +38,18 @@ class Templates:
         self.count_builds = store.count_builds
         self.tagged = store.tagged
 
-    async def resolve(self, team_id: str, text: str) -> Origin:
+    async def resolve(self, team_id: str, text: str) -> SandboxSource:
         """Find what a sandbox starts from. Of the built-in names, only `base` cannot be a team's own.
 
         `text` is a template's name or id, with an optional `team/` and an optional `:tag` or `:build id`.
         """
         with suppress(InvalidError):
-            given = Reference.parse(text, allow_build_id=True)
+            given = TemplateReference.parse(text, allow_build_id=True)
             tag = given.tag or DEFAULT_TAG
             built_in = BUILT_IN.get(given.name) if (given.team, tag) == (None, DEFAULT_TAG) else None
             if built_in is not BASE and (template := await self._store.get(team_id, given, or_public=True)):
                 try:
-                    return origin_of(await self._usable_build(team_id, template, tag))
+                    return source_of(await self._usable_build(team_id, template, tag))
                 except TagNotFoundError:
                     if not built_in:
                         raise
@@ -62,7 +62,7 @@ class Templates:
     async def get(self, team_id: str, text: str, *, or_public: bool = False) -> Template:
         """Whatever its tag."""
         with suppress(InvalidError):
-            if template := await self._store.get(team_id, Reference.parse(text), or_public=or_public):
+            if template := await self._store.get(team_id, TemplateReference.parse(text), or_public=or_public):
                 return template
         if text.strip().lower().partition(":")[0] in BUILT_IN:
             raise InvalidError(
@@ -74,9 +74,9 @@ class Templates:
         """List the builds that have been started and have not ended, newest first."""
         return await self._store.builds(template.id, Page(MAX_UNFINISHED), [BuildStatus.BUILDING])
 
-    async def own_name(self, team_id: str, text: str) -> Reference:
+    async def own_name(self, team_id: str, text: str) -> TemplateReference:
         """For something new."""
-        reference = Reference.parse(text)
+        reference = TemplateReference.parse(text)
         if reference.name == BASE.name:
             raise InvalidError(f"The name {BASE.name} is the built-in template's")
         if reference.team not in (None, await self._teams.name_of(team_id)):
@@ -90,7 +90,7 @@ class Templates:
         """Point the tags at the build that `target` names by a tag or by its id."""
         wanted = checked_tags(tags)
         template = await self.get(team_id, target.partition(":")[0])
-        tag_or_id = Reference.parse(target, allow_build_id=True).tag or DEFAULT_TAG
+        tag_or_id = TemplateReference.parse(target, allow_build_id=True).tag or DEFAULT_TAG
         found = await self._usable_build(team_id, template, tag_or_id)
         await self._store.tag(found.build, wanted)
         self._saved.collect_soon()
@@ -103,7 +103,7 @@ class Templates:
         await self._store.untag((await self.get(team_id, text)).id, doomed)
         self._saved.collect_soon()
 
-    async def _usable_build(self, team_id: str, template: Template, tag_or_id: str) -> Tagged:
+    async def _usable_build(self, team_id: str, template: Template, tag_or_id: str) -> TaggedBuild:
         name = template.name or template.id
         if not UUID.fullmatch(tag_or_id):
             for found in await self._store.tagged(template, tag_or_id):
@@ -119,7 +119,7 @@ class Templates:
         if build.disk_id is None:
             raise TagNotFoundError(name, build.id, _why_unusable(build))
         await self._store.renew_retention(build.id)
-        return Tagged(template, replace(build, retained_since=datetime.now(UTC)), build.id, build.created_at)
+        return TaggedBuild(template, replace(build, retained_since=datetime.now(UTC)), build.id, build.created_at)
 
 
 def _why_unusable(build: Build) -> str:
@@ -135,11 +135,11 @@ def _why_unusable(build: Build) -> str:
     )
 
 
-def origin_of(found: Tagged) -> Origin:
+def source_of(found: TaggedBuild) -> SandboxSource:
     build = found.build
-    return Origin(
+    return SandboxSource(
         *(build.template_id, found.template.name or "", build.machine, build.context, build.startup),
-        saved_id=build.memory_id or build.disk_id,
+        snapshot_id=build.memory_id or build.disk_id,
         disk_mib=build.disk_mib,
         source_id=build.source_id,
         tagged=found,
@@ -150,6 +150,6 @@ def checked_tags(tags: Sequence[str]) -> tuple[str, ...]:
     if not 0 < len(tags) <= _MAX_TAGS_AT_ONCE:
         raise InvalidError(f"Give from 1 to {_MAX_TAGS_AT_ONCE} tags")
     try:
-        return tuple(dict.fromkeys(Reference.parse(f"a:{tag.strip()}").tag or "" for tag in tags))
+        return tuple(dict.fromkeys(TemplateReference.parse(f"a:{tag.strip()}").tag or "" for tag in tags))
     except InvalidError:
         raise InvalidError("A tag has 1 to 128 letters, digits, dots, dashes and underscores, and is no UUID") from None

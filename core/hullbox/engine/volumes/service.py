@@ -21,16 +21,16 @@ from hullbox.domain.ids import UUID
 from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.volume import Mount, Volume
-from hullbox.engine.dependencies import Ground
-from hullbox.engine.volumes.session import OpenVolume
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.volumes.session import VolumeSession
 from hullbox.guest.protocol import TOOLS
 from hullbox.host import files
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.volumes import VolumeStore
-from hullbox.tasks.timer import Alarm
+from hullbox.tasks.timer import WakeupTimer
 from hullbox.volumes import index
 from hullbox.volumes.content import Content
-from hullbox.volumes.tree import Room, Tree
+from hullbox.volumes.tree import SpaceLimits, Tree
 
 MAX_MOUNTS = 32
 _MAX_OPEN = 512
@@ -43,17 +43,17 @@ _PASSING = ".passing"
 """Marks the folder of a volume that is being made or deleted."""
 
 
-class Volumes:
-    def __init__(self, ground: Ground, store: VolumeStore, sandboxes: SandboxStore) -> None:
+class VolumeService:
+    def __init__(self, ground: EngineDependencies, store: VolumeStore, sandboxes: SandboxStore) -> None:
         self._peers, self._tasks = ground.peers, ground.tasks
         self._store = store
         self._sandboxes = sandboxes
         self._folder = ground.settings.volumes
         self._is_shared = ground.archive is not None
-        self._room = Room(*ground.settings.volume_room_bytes)
+        self._room = SpaceLimits(*ground.settings.volume_room_bytes)
         self._open: set[str] = set()
         self._unswept: set[str] = set()
-        self.sweep_due = Alarm()
+        self.sweep_due = WakeupTimer()
         self.find = store.find
 
     async def create(self, team_id: str, name: str) -> Volume:
@@ -118,11 +118,13 @@ class Volumes:
             raise errors.UnauthenticatedError("The volume's token is missing or wrong")
 
     @asynccontextmanager
-    async def open(self, name: str) -> AsyncIterator[OpenVolume]:
+    async def open(self, name: str) -> AsyncIterator[VolumeSession]:
         """By the name of its folder, which is its id. The caller has the right to."""
         if len(self._open) >= _MAX_OPEN:
             raise errors.NoCapacityError(f"Volumes have {_MAX_OPEN} requests under way already")
-        volume = OpenVolume(ThreadPoolExecutor(1), lambda: Tree(str(self._folder / name), self._room), self._peers.name)
+        volume = VolumeSession(
+            ThreadPoolExecutor(1), lambda: Tree(str(self._folder / name), self._room), self._peers.name
+        )
         self._open.add(volume.holder)
         try:
             yield volume

@@ -27,7 +27,7 @@ _OF_ERRNO: dict[int | None, type[errors.HullboxError]] = {
 }
 
 
-class OpenVolume:
+class VolumeSession:
     """Its work runs in order on one thread, so that giving up on a call leaves nothing half done."""
 
     def __init__(self, thread: ThreadPoolExecutor, open_tree: Callable[[], Tree], replica: str) -> None:

@@ -6,16 +6,16 @@ from contextlib import suppress
 from functools import partial
 
 from hullbox.domain.errors import HullboxError
-from hullbox.engine.workers.directory import Chore, Node
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.tasks.controllers import Controllers
 
-Chores = Mapping[Chore, Callable[[Node], Awaitable[object]]]
-_AFTER_NEWS = {"worker": (Chore.RECONCILE, Chore.SPARES, Chore.CACHE), "gateway": (Chore.AUDIT,)}
-_AFTER_RETURN = {"worker": (Chore.PREPARE,), "gateway": (Chore.GRANTS,)}
+WorkerTasks = Mapping[WorkerTask, Callable[[WorkerHandle], Awaitable[object]]]
+_AFTER_NEWS = {"worker": (WorkerTask.RECONCILE, WorkerTask.SPARES, WorkerTask.CACHE), "gateway": (WorkerTask.AUDIT,)}
+_AFTER_RETURN = {"worker": (WorkerTask.PREPARE,), "gateway": (WorkerTask.GRANTS,)}
 
 
-class Tender:
-    def __init__(self, node: Node, chores: Chores, controllers: Controllers) -> None:
+class WorkerMonitor:
+    def __init__(self, node: WorkerHandle, chores: WorkerTasks, controllers: Controllers) -> None:
         self._node = node
         self._chores = chores
         self._controllers = controllers

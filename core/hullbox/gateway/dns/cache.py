@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address
 
-from hullbox.gateway.state import FACT_SECONDS, Ledger, LedgerError
+from hullbox.gateway.state import FACT_SECONDS, GatewayState, StateError
 
 MAX_FACTS = 4096
 _REWRITE_AFTER_SECONDS = 600
 
 
-class Facts:
+class DnsCache:
     """They are kept for a day whatever their TTL, since clients keep addresses too."""
 
-    def __init__(self, ledger: Ledger, sandbox_id: str, parent_id: str) -> None:
+    def __init__(self, ledger: GatewayState, sandbox_id: str, parent_id: str) -> None:
         self._ledger = ledger
         self._sandbox_id = sandbox_id
         self._learned_at: dict[tuple[str, str], float] = {}
@@ -50,7 +50,7 @@ class Facts:
             if not self._names[key[1]]:
                 del self._names[key[1]]
         if facts:
-            with suppress(LedgerError):  # Without them, a restarted gateway resolves again.
+            with suppress(StateError):  # Without them, a restarted gateway resolves again.
                 self._ledger.change_facts(self._sandbox_id, facts, forgotten)
 
     def _add(self, name: str, address: str, at: float) -> None:

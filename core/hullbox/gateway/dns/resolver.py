@@ -20,10 +20,10 @@ from dns.rdatatype import RdataType
 
 from hullbox.domain.destinations import canonical_name
 from hullbox.gateway.audit import Auditor
-from hullbox.gateway.dns.cache import Facts
+from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.policy.addresses import is_on_this_host
-from hullbox.gateway.policy.rules import Action, Judge, Verdict
-from hullbox.gateway.token_bucket import Allowance
+from hullbox.gateway.policy.rules import Action, CompiledPolicy, Verdict
+from hullbox.gateway.token_bucket import TokenBucket
 
 MAX_QUERY_BYTES = 1500
 MAX_WILDCARD_NAMES = 500
@@ -44,7 +44,11 @@ class _DeniedError(Exception):
 
 class Resolver:
     def __init__(
-        self, upstream: dns.asyncresolver.Resolver, judge: Callable[[], Judge], facts: Facts, auditor: Auditor
+        self,
+        upstream: dns.asyncresolver.Resolver,
+        judge: Callable[[], CompiledPolicy],
+        facts: DnsCache,
+        auditor: Auditor,
     ) -> None:
         self._upstream = upstream
         self._judge = judge
@@ -52,7 +56,7 @@ class Resolver:
         self._auditor = auditor
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._wildcard_names: dict[str, float] = {}
-        self.allowance = Allowance(200, 1000)
+        self.allowance = TokenBucket(200, 1000)
 
     async def answer(self, wire: bytes, max_bytes: int) -> bytes | None:
         """None for what is not a query."""

@@ -4,34 +4,34 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
-from hullbox.domain.egress import Grant, RateLimit, Secret
+from hullbox.domain.egress import Grant, RateLimit, ResolvedCredential
 from hullbox.domain.errors import HullboxError
 from hullbox.gateway.audit import Auditor, Details
-from hullbox.gateway.dns.cache import Facts
+from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.dns.resolver import Resolver
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.addresses import is_on_this_host
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import RefusalError
-from hullbox.gateway.policy.rules import Action, Attempt, Judge, OperatorRules, Verdict, entry_for
-from hullbox.gateway.proxy.leaf_certificates import Leaves
-from hullbox.gateway.proxy.redaction import Headers, Scrubber
-from hullbox.gateway.proxy.upstream import Outside
-from hullbox.gateway.state import Ledger, LedgerError, OverLimitError
-from hullbox.gateway.token_bucket import Allowance
+from hullbox.gateway.policy.rules import Action, Attempt, CompiledPolicy, OperatorRules, Verdict, entry_for
+from hullbox.gateway.proxy.leaf_certificates import LeafCertificateCache
+from hullbox.gateway.proxy.redaction import Headers, SecretRedactor
+from hullbox.gateway.proxy.upstream import UpstreamDialer
+from hullbox.gateway.state import GatewayState, OverLimitError, StateError
+from hullbox.gateway.token_bucket import TokenBucket
 from hullbox.rpc.cluster import ClusterClient
 
 _MAX_NAMES_RESOLVED_AGAIN = 16
 
 
 @dataclass(frozen=True)
-class Commons:
+class SharedServices:
     """What all sandboxes share."""
 
     operator: OperatorRules
-    outside: Outside
-    leaves: Leaves
-    ledger: Ledger
+    outside: UpstreamDialer
+    leaves: LeafCertificateCache
+    ledger: GatewayState
     bytes_per_second: int
     cluster: ClusterClient | None = None
     """Keeps count for rate limits, in place of the ledger."""
@@ -40,25 +40,25 @@ class Commons:
 @dataclass(frozen=True)
 class Approval:
     headers: Headers
-    scrubber: Scrubber
-    secrets: list[Secret]
+    scrubber: SecretRedactor
+    secrets: list[ResolvedCredential]
 
 
-class Checkpoint:
-    def __init__(self, commons: Commons, sandbox_id: str, parent_id: str, grant: Grant) -> None:
+class PolicyEnforcer:
+    def __init__(self, commons: SharedServices, sandbox_id: str, parent_id: str, grant: Grant) -> None:
         self.commons = commons
-        self.judge = Judge(commons.operator, grant)
+        self.judge = CompiledPolicy(commons.operator, grant)
         self.auditor = Auditor(commons.ledger, sandbox_id, grant)
-        self._facts = Facts(commons.ledger, sandbox_id, parent_id)
+        self._facts = DnsCache(commons.ledger, sandbox_id, parent_id)
         self.resolver = Resolver(commons.outside.resolver, lambda: self.judge, self._facts, self.auditor)
-        self.bandwidth = Allowance(commons.bytes_per_second, commons.bytes_per_second / 4)
-        self.requests = Allowance(1000, 1000)
-        self.minting = Allowance(20, 100)
+        self.bandwidth = TokenBucket(commons.bytes_per_second, commons.bytes_per_second / 4)
+        self.requests = TokenBucket(1000, 1000)
+        self.minting = TokenBucket(20, 100)
         self.http2_connections = 0
         self.http2_held_bytes = 0
 
     def adopt(self, grant: Grant) -> None:
-        self.judge, self.auditor.grant = Judge(self.commons.operator, grant), grant
+        self.judge, self.auditor.grant = CompiledPolicy(self.commons.operator, grant), grant
 
     def attempt(self, address: IPv4Address, port: int) -> Attempt:
         return Attempt(address, port, is_on_this_host(address), self._facts.names_of(address))
@@ -139,15 +139,15 @@ class Checkpoint:
                 self.auditor.inject(name, entry_for(attempt), list(secrets.values()), details, charged)
             except OverLimitError as limit:
                 raise _over_limit(limit.retry_seconds) from None
-            except LedgerError:
+            except StateError:
                 raise RefusalError(503, "the use of a credential could not be recorded", "audit") from None
         # Also those that this request does not carry, since the server may have stored an echo.
         hidden = [secret.value for injection in bound for secret in injection.secrets]
         hidden += [injection.value[6:] for injection in bound if injection.secrets and injection.value[:6] == "Basic "]
-        return Approval(http_requests.outgoing(request, bound, chosen), Scrubber(hidden), list(secrets.values()))
+        return Approval(http_requests.outgoing(request, bound, chosen), SecretRedactor(hidden), list(secrets.values()))
 
 
-def _limits(secrets: Iterable[Secret]) -> dict[str, RateLimit]:
+def _limits(secrets: Iterable[ResolvedCredential]) -> dict[str, RateLimit]:
     return {owner: limit for secret in secrets for owner, limit in secret.limits.items()}
 
 

@@ -95,7 +95,7 @@ def _breadth(host: Destination) -> tuple[bool, int, bool]:
     return name.startswith("*"), -len(name), host.port is None
 
 
-class Judge:
+class CompiledPolicy:
     """One version of one sandbox's policy."""
 
     def __init__(self, operator: OperatorRules, grant: Grant) -> None:

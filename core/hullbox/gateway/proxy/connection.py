@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from hullbox.gateway.policy.enforcer import Approval, Checkpoint
+from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import RefusalError
 from hullbox.gateway.proxy.streams import Stream
@@ -10,8 +10,8 @@ from hullbox.gateway.proxy.streams import Stream
 MAX_HEADER_BYTES = 128 * 1024
 
 
-class Passage(Protocol):
-    checkpoint: Checkpoint
+class ProxiedConnection(Protocol):
+    checkpoint: PolicyEnforcer
     failure: RefusalError | None
     """Why no request on this connection can be served."""
 

@@ -10,8 +10,8 @@ import h11
 from hullbox.gateway.policy.http_requests import Request, end_to_end, tokens
 from hullbox.gateway.policy.refusal import RefusalError
 from hullbox.gateway.proxy import streams
-from hullbox.gateway.proxy.connection import MAX_HEADER_BYTES, Passage
-from hullbox.gateway.proxy.redaction import Headers, Scrubber
+from hullbox.gateway.proxy.connection import MAX_HEADER_BYTES, ProxiedConnection
+from hullbox.gateway.proxy.redaction import Headers, SecretRedactor
 from hullbox.gateway.proxy.streams import READ_BYTES, Stream
 
 HEAD_SECONDS = 30
@@ -39,7 +39,7 @@ class _Side:
             await self.stream.send(data)
 
 
-async def serve(passage: Passage, stream: Stream) -> None:
+async def serve(passage: ProxiedConnection, stream: Stream) -> None:
     guest, is_later = _Side(stream, h11.SERVER), False
     try:
         while head := await _next_request(passage, guest):
@@ -67,7 +67,7 @@ async def serve(passage: Passage, stream: Stream) -> None:
     await stream.finish()
 
 
-async def _next_request(passage: Passage, guest: _Side) -> h11.Request | None:
+async def _next_request(passage: ProxiedConnection, guest: _Side) -> h11.Request | None:
     try:
         if not guest.http.trailing_data[0]:
             guest.http.receive_data(await asyncio.wait_for(guest.stream.reader.read(READ_BYTES), _IDLE_SECONDS))
@@ -82,7 +82,7 @@ async def _next_request(passage: Passage, guest: _Side) -> h11.Request | None:
 
 
 class _Exchange:
-    def __init__(self, passage: Passage, guest: _Side, head: h11.Request, is_later: bool) -> None:
+    def __init__(self, passage: ProxiedConnection, guest: _Side, head: h11.Request, is_later: bool) -> None:
         self._passage = passage
         self._is_later = is_later
         self._uploaded = asyncio.Event()
@@ -152,7 +152,7 @@ class _Exchange:
             self._guest.http.receive_data(data)
         await asyncio.Future()
 
-    async def _pass_response(self, server: _Side, scrubber: Scrubber) -> None:
+    async def _pass_response(self, server: _Side, scrubber: SecretRedactor) -> None:
         guest = self._guest
         for _ in range(_MAX_INTERIM_REPLIES):
             if not isinstance(head := await server.receive(), h11.InformationalResponse):

@@ -19,12 +19,12 @@ from h2.settings import SettingCodes, Settings
 from hyperframe.frame import GoAwayFrame
 
 from hullbox.gateway.policy import http_requests
-from hullbox.gateway.policy.enforcer import Checkpoint
+from hullbox.gateway.policy.enforcer import PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import RefusalError
 from hullbox.gateway.proxy import streams
-from hullbox.gateway.proxy.connection import MAX_HEADER_BYTES, Passage
-from hullbox.gateway.proxy.redaction import Headers, Scrubber
+from hullbox.gateway.proxy.connection import MAX_HEADER_BYTES, ProxiedConnection
+from hullbox.gateway.proxy.redaction import Headers, SecretRedactor
 from hullbox.gateway.proxy.streams import READ_BYTES, Stream
 
 MAX_STREAMS = 100
@@ -74,7 +74,7 @@ class _Inbox:
 
 
 class _Side:
-    def __init__(self, stream: Stream, checkpoint: Checkpoint, *, is_client: bool) -> None:
+    def __init__(self, stream: Stream, checkpoint: PolicyEnforcer, *, is_client: bool) -> None:
         self._stream = stream
         self._checkpoint = checkpoint
         self._held_bytes = self._owed_bytes = 0
@@ -195,7 +195,7 @@ class _Side:
         self._stream.write(GoAwayFrame(last_stream_id=self.h2.highest_inbound_stream_id).serialize())
 
 
-async def serve(passage: Passage, stream: Stream, upstream: Stream | None) -> None:
+async def serve(passage: ProxiedConnection, stream: Stream, upstream: Stream | None) -> None:
     """With no upstream, the first requests are refused with the reason, and the guest is told to connect again."""
     server = _Side(upstream, passage.checkpoint, is_client=True) if upstream else None
     connection = _Connections(passage, _Side(stream, passage.checkpoint, is_client=False), server)
@@ -215,7 +215,7 @@ async def serve(passage: Passage, stream: Stream, upstream: Stream | None) -> No
 
 
 class _Connections:
-    def __init__(self, passage: Passage, guest: _Side, server: _Side | None) -> None:
+    def __init__(self, passage: ProxiedConnection, guest: _Side, server: _Side | None) -> None:
         self.passage = passage
         self.guest = guest
         self.server = server
@@ -347,7 +347,7 @@ class _Exchange:
             await server.send_data(self._server_id, b"", end=not is_bare)
         await asyncio.Future()
 
-    async def _pass_response(self, server: _Side, scrubber: Scrubber) -> None:
+    async def _pass_response(self, server: _Side, scrubber: SecretRedactor) -> None:
         guest, inbox, trailers = self._guest, self._from_server, None
         while (item := await inbox.get()) is not None:
             if isinstance(item, bytearray):

@@ -57,7 +57,7 @@ def _echoes(form: bytes, data: bytes) -> Iterator[tuple[int, int]]:
         start = following
 
 
-class Scrubber:
+class SecretRedactor:
     """For one response. An echo becomes as many asterisks, so lengths stay true. With no secrets it changes nothing."""
 
     def __init__(self, secrets: Iterable[str]) -> None:

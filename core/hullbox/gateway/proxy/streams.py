@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from hullbox.gateway.token_bucket import Allowance
+from hullbox.gateway.token_bucket import TokenBucket
 from hullbox.tasks.background import readable
 
 READ_BYTES = 64 * 1024
@@ -104,7 +104,7 @@ def reset_on_close(raw: socket.socket) -> None:
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
 
 
-async def relay(one: socket.socket, other: socket.socket, bandwidth: Allowance) -> None:
+async def relay(one: socket.socket, other: socket.socket, bandwidth: TokenBucket) -> None:
     """Until both have ended. One may end first, and the other then goes on while it has something to say."""
     loop, deadlines = asyncio.get_running_loop(), list[asyncio.Timeout]()
     half_closed = False
@@ -135,7 +135,7 @@ async def _receive(source: socket.socket) -> bytes:
             await readable(source)
 
 
-async def tunnel(one: Stream, other: Stream, bandwidth: Allowance) -> None:
+async def tunnel(one: Stream, other: Stream, bandwidth: TokenBucket) -> None:
     """Until either ends, since TLS has no half-close."""
 
     async def copy(source: Stream, target: Stream) -> None:

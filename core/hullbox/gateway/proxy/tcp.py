@@ -11,7 +11,7 @@ import h11
 from hullbox.domain.destinations import WEB_PORTS
 from hullbox.domain.egress import Binding
 from hullbox.gateway.policy import http_requests
-from hullbox.gateway.policy.enforcer import Approval, Checkpoint
+from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import RefusalError
 from hullbox.gateway.policy.rules import Action, Protocol
@@ -26,8 +26,8 @@ _ORIGINAL_DESTINATION = 80
 _FIRST_WORD_SECONDS = 1
 
 
-class Flow:
-    def __init__(self, checkpoint: Checkpoint, guest: socket.socket) -> None:
+class TcpConnection:
+    def __init__(self, checkpoint: PolicyEnforcer, guest: socket.socket) -> None:
         self.checkpoint = checkpoint
         self.failure: RefusalError | None = None
         self._guest = guest

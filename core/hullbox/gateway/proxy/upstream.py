@@ -26,7 +26,7 @@ _MAX_PROXY_REPLY_BYTES = 16 * 1024
 HTTP1, HTTP2, EITHER = _OFFERS = ("http/1.1",), ("h2",), ("h2", "http/1.1")
 
 
-class Outside:
+class UpstreamDialer:
     def __init__(self, settings: Settings) -> None:
         """Reads files that only root may be able to."""
         self._proxy = urlsplit(settings.egress_proxy) if settings.egress_proxy else None

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.protocol import MAX_EVENTS, Message
 
@@ -55,12 +55,12 @@ class History:
                 self._keep(self._sample())
             time.sleep(_SAMPLE_SECONDS)
 
-    def send_events(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def send_events(self, link: Connection, request: Message, defaults: Defaults) -> None:
         with self._lock:
             events = list(self._events)
         link.send({"events": events})
 
-    def send_metrics(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def send_metrics(self, link: Connection, request: Message, defaults: Defaults) -> None:
         """The samples so far, or else one taken now."""
         with self._lock:
             if request["history"] and not self._recent:

@@ -8,7 +8,7 @@ import struct
 import termios
 import time
 
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.protocol import Code, Message, RefusedError
 
@@ -18,7 +18,7 @@ _FLUSH_SECONDS = 5
 _BUFFER_BYTES = 64 * 1024
 
 
-def dial(link: Link, request: Message, defaults: Defaults) -> None:
+def dial(link: Connection, request: Message, defaults: Defaults) -> None:
     """After the reply, the connection carries the listener's bytes with no frames."""
     with _connect(request["port"]) as local:
         link.send({})

@@ -18,14 +18,14 @@ from hullbox.guest.agent.events_endpoint import EventsEndpoint
 from hullbox.guest.agent.history import History
 from hullbox.guest.agent.volumes import Volumes
 from hullbox.guest.boot.systemd import Systemd
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files import filesystem, transfer
 from hullbox.guest.files.watchers import Watchers
 from hullbox.guest.processes.table import Processes
 from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
 
-Operation = Callable[[Link, Message, Defaults], None]
+Operation = Callable[[Connection, Message, Defaults], None]
 
 _MAX_CONNECTIONS = 2048
 _SPARE_THREADS = 4
@@ -134,7 +134,7 @@ class Agent:
             if was_last:
                 self._add_thread()
             with contextlib.suppress(OSError, MemoryError):
-                self._serve(Link(connection))
+                self._serve(Connection(connection))
             with self._lock:
                 self._connections.discard(connection)
             connection.close()
@@ -150,7 +150,7 @@ class Agent:
                 return connection
             connection.close()
 
-    def _serve(self, link: Link) -> None:
+    def _serve(self, link: Connection) -> None:
         try:
             request = link.receive()
             operation = self._operations.get(request["op"])
@@ -166,29 +166,29 @@ class Agent:
         while link.socket.recv(protocol.MAX_DATA_BYTES):
             pass
 
-    def _hello(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def _hello(self, link: Connection, request: Message, defaults: Defaults) -> None:
         link.send({"version": protocol.VERSION, "kernel": os.uname().release})
 
-    def _set_clock(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def _set_clock(self, link: Connection, request: Message, defaults: Defaults) -> None:
         identity.set_clock(request["unix_nanoseconds"])
         link.send({})
 
-    def _await_boot(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def _await_boot(self, link: Connection, request: Message, defaults: Defaults) -> None:
         link.send({"has_booted": not self._systemd or self._systemd.await_boot(link, request["timeout_seconds"])})
 
-    def _dial(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def _dial(self, link: Connection, request: Message, defaults: Defaults) -> None:
         if self._systemd and request["port"] == protocol.SSH_PORT:
             raise RefusedError(Code.NOT_FOUND, "sshd takes empty passwords, so its port is closed to visitors")
         port_forwarding.dial(link, request, defaults)
 
-    def _flush(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def _flush(self, link: Connection, request: Message, defaults: Defaults) -> None:
         if self._systemd:
             self._systemd.run_directory.save()
         os.sync()
         self._volumes.flush()
         link.send({})
 
-    def _identify(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def _identify(self, link: Connection, request: Message, defaults: Defaults) -> None:
         """The host's first request after a boot or a restore."""
         identity.set_clock(request["unix_nanoseconds"])
         identity.reseed(bytes.fromhex(request["entropy"]))

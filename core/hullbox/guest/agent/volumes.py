@@ -11,7 +11,7 @@ import struct
 import threading
 
 from hullbox.guest import libc
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.fuse import MAX_TRANSFER_BYTES, REPLY, REQUEST, RESENT_OFFSET, Op
 from hullbox.guest.protocol import Message
@@ -28,7 +28,7 @@ class _Mount:
         self._pending: dict[int, bytes] = {}
         self._open: dict[int, int] = {}
         """How often each node is open. The host keeps a file that is removed until then."""
-        self._link: Link | None = None
+        self._link: Connection | None = None
         self._serving = threading.Lock()
         self._sending = threading.Lock()
         os.makedirs(path, exist_ok=True)
@@ -44,7 +44,7 @@ class _Mount:
         self._root_path = f"self/fd/{self._root}"  # The agent's working directory is its /proc.
         threading.Thread(target=self._forward_requests, daemon=True).start()
 
-    def serve(self, link: Link) -> None:
+    def serve(self, link: Connection) -> None:
         self._hang_up()
         with self._serving:
             link.send({"mount_id": self._id, "open": list(self._open.items())})
@@ -91,7 +91,7 @@ class _Mount:
             device, self._device = self._device, -1
             os.close(device)
 
-    def _resend(self, link: Link) -> None:
+    def _resend(self, link: Connection) -> None:
         with self._sending, contextlib.suppress(OSError):
             self._link = link
             for request in list(self._pending.values()):
@@ -112,7 +112,7 @@ class Volumes:
     def __init__(self) -> None:
         self._mounts: dict[str, _Mount] = {}
 
-    def serve(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def serve(self, link: Connection, request: Message, defaults: Defaults) -> None:
         """Mount the volume unless it is there. After the reply, the connection carries its requests."""
         if (path := request["path"]) not in self._mounts:
             self._mounts[path] = _Mount(request["volume_id"], path)
@@ -132,6 +132,6 @@ class Volumes:
                 mount.flush()
 
 
-def _shut(link: Link) -> None:
+def _shut(link: Connection) -> None:
     with contextlib.suppress(OSError):
         link.socket.shutdown(socket.SHUT_RDWR)

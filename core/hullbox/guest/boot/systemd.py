@@ -17,7 +17,7 @@ from typing import NoReturn
 from hullbox.guest import libc
 from hullbox.guest.boot import kernel, system_files
 from hullbox.guest.boot.run_directory import RunDirectory
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.protocol import PING_INTERVAL_SECONDS
 
 _NEW_PID_NAMESPACE = 0x20000000
@@ -64,7 +64,7 @@ class Systemd:
             self._channel.send(b"\0")
             self._channel.close()
 
-    def await_boot(self, link: Link, timeout_seconds: float) -> bool:
+    def await_boot(self, link: Connection, timeout_seconds: float) -> bool:
         """Wait until every enabled unit has started or failed. Returns False if that takes too long."""
         deadline = time.monotonic() + timeout_seconds
         while not self._has_booted.wait(min(PING_INTERVAL_SECONDS, deadline - time.monotonic())):

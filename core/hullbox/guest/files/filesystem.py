@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files.entries import Describer
 from hullbox.guest.files.transfer import make_directories
@@ -14,11 +14,11 @@ from hullbox.guest.protocol import Code, Message, RefusedError
 _BATCH_ENTRIES = 200
 
 
-def describe(link: Link, request: Message, defaults: Defaults) -> None:
+def describe(link: Connection, request: Message, defaults: Defaults) -> None:
     link.send(Describer().describe(defaults.locate(request)[1]))
 
 
-def make_directory(link: Link, request: Message, defaults: Defaults) -> None:
+def make_directory(link: Connection, request: Message, defaults: Defaults) -> None:
     account, path = defaults.locate(request)
     if os.path.isdir(path):
         raise RefusedError(Code.EXISTS, f"directory '{path}' already exists")
@@ -26,7 +26,7 @@ def make_directory(link: Link, request: Message, defaults: Defaults) -> None:
     link.send(Describer().describe(path))
 
 
-def move(link: Link, request: Message, defaults: Defaults) -> None:
+def move(link: Connection, request: Message, defaults: Defaults) -> None:
     account, source = defaults.locate(request, "source")
     _, destination = defaults.locate(request, "destination")
     os.lstat(source)
@@ -35,7 +35,7 @@ def move(link: Link, request: Message, defaults: Defaults) -> None:
     link.send(Describer().describe(destination))
 
 
-def remove(link: Link, request: Message, defaults: Defaults) -> None:
+def remove(link: Connection, request: Message, defaults: Defaults) -> None:
     """Recursive, and content with a path that is missing."""
     pending = [defaults.locate(request)[1]]
     if pending == ["/"]:
@@ -54,7 +54,7 @@ def remove(link: Link, request: Message, defaults: Defaults) -> None:
     link.send({})
 
 
-def list_directory(link: Link, request: Message, defaults: Defaults) -> None:
+def list_directory(link: Connection, request: Message, defaults: Defaults) -> None:
     """Send batches of entries, and last an empty one."""
     describer, batch = Describer(), []
     for path in walk(existing_directory(request, defaults), request["depth"]):

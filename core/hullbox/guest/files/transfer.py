@@ -5,13 +5,13 @@ import stat
 
 from hullbox.guest import protocol
 from hullbox.guest.accounts import Account
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files.entries import replace_metadata
 from hullbox.guest.protocol import Code, Message, RefusedError
 
 
-def read_file(link: Link, request: Message, defaults: Defaults) -> None:
+def read_file(link: Connection, request: Message, defaults: Defaults) -> None:
     """Describe the file, learn which part the host wants, and send that."""
     _, path = defaults.locate(request)
     descriptor, status = _open_regular(path, os.O_RDONLY)
@@ -31,7 +31,7 @@ def read_file(link: Link, request: Message, defaults: Defaults) -> None:
         os.close(descriptor)
 
 
-def write_file(link: Link, request: Message, defaults: Defaults) -> None:
+def write_file(link: Connection, request: Message, defaults: Defaults) -> None:
     """Write in place, so that a watcher sees one file created and written."""
     account, path = defaults.locate(request)
     make_directories(os.path.dirname(path), account)

@@ -6,7 +6,7 @@ import os
 import threading
 
 from hullbox.guest import libc
-from hullbox.guest.connection import Link, readable
+from hullbox.guest.connection import Connection, readable
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files.entries import Describer
 from hullbox.guest.files.filesystem import existing_directory
@@ -46,7 +46,7 @@ class _Watch:
                 return self._describer.describe(os.path.normpath(os.path.join(self.tree.root, name)))
         return None
 
-    def send(self, link: Link) -> None:
+    def send(self, link: Connection) -> None:
         """Send what has changed. A loss is reported once, after the changes that were kept."""
         self.collect()
         with self._lock:
@@ -69,7 +69,7 @@ class Watchers:
         self._lock = threading.Lock()
         self._polled: dict[str, tuple[_Watch, int]] = {}
 
-    def stream(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def stream(self, link: Connection, request: Message, defaults: Defaults) -> None:
         with contextlib.closing(_Watch(request, defaults)) as watch:
             link.send({})
             while True:
@@ -80,7 +80,7 @@ class Watchers:
                 watch.send(link)
                 link.ping_if_due(request["ping_seconds"])
 
-    def create(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def create(self, link: Connection, request: Message, defaults: Defaults) -> None:
         if len(self._polled) >= MAX_WATCHERS:
             raise RefusedError(Code.EXHAUSTED, f"this sandbox already has {MAX_WATCHERS} watchers; stop one")
         watcher_id, watch, stop = os.urandom(8).hex(), _Watch(request, defaults), os.eventfd(0, os.EFD_CLOEXEC)
@@ -90,13 +90,13 @@ class Watchers:
         threading.Thread(target=_collect_until, args=(watch, stop), daemon=True).start()
         link.send({"watcher_id": watcher_id})
 
-    def poll(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def poll(self, link: Connection, request: Message, defaults: Defaults) -> None:
         with self._lock:
             watch, _ = self._find(request)
         watch.send(link)
         link.send({"changes": []})
 
-    def remove(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def remove(self, link: Connection, request: Message, defaults: Defaults) -> None:
         with self._lock:
             _, stop = self._find(request)
             del self._polled[request["watcher_id"]]

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 
 from hullbox.guest import protocol
-from hullbox.guest.connection import Link, readable
+from hullbox.guest.connection import Connection, readable
 from hullbox.guest.processes.output import FellBehindError, OutputLog, split_utf8
 from hullbox.guest.protocol import Channel, Code, Kind, Message, RefusedError
 
@@ -146,7 +146,13 @@ class Process:
             os.eventfd_write(wakeup, 1)
 
     def follow(
-        self, link: Link, position: int | None, ping_seconds: float, *, is_first: bool = False, with_gaps: bool = False
+        self,
+        link: Connection,
+        position: int | None,
+        ping_seconds: float,
+        *,
+        is_first: bool = False,
+        with_gaps: bool = False,
     ) -> None:
         """Send the pid, the output from `position` on, and the end, unless the host hangs up first."""
         wakeup = os.eventfd(0, os.EFD_CLOEXEC)
@@ -195,7 +201,7 @@ class Process:
             self._pump_waits_for_room = False
             os.eventfd_write(self._pump_wakeup, 1)
 
-    def write_input(self, link: Link, data: bytes, terminal: bool | None) -> None:
+    def write_input(self, link: Connection, data: bytes, terminal: bool | None) -> None:
         """Wait until the process has taken it all, or the host hangs up."""
         if terminal not in (None, self.has_terminal):
             kinds = "has no terminal; use stdin" if terminal else "has a terminal; send input to that"

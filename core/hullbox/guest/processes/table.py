@@ -11,7 +11,7 @@ import time
 from hullbox.guest.accounts import Account
 from hullbox.guest.agent.history import History
 from hullbox.guest.boot.systemd import Systemd
-from hullbox.guest.connection import Link
+from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.processes.process import Process, set_terminal_size
 from hullbox.guest.processes.spawn import spawn
@@ -56,7 +56,7 @@ class Processes:
             self._history.record("Process ended", pid=process.pid, exit_code=code)
             process.reaped(status)
 
-    def spawn(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def spawn(self, link: Connection, request: Message, defaults: Defaults) -> None:
         """Repeating a request's id follows the same process again, and starts nothing."""
         process, is_new = self._start_once(request, defaults)
         try:
@@ -64,7 +64,7 @@ class Processes:
         finally:
             self._tidy()
 
-    def launch(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def launch(self, link: Connection, request: Message, defaults: Defaults) -> None:
         """As `spawn`, without following it."""
         process, is_new = self._start_once(request, defaults)
         if is_new:
@@ -73,29 +73,29 @@ class Processes:
             raise RefusedError(Code.EXISTS, "another command has this id")
         link.send({"pid": process.pid})
 
-    def attach(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def attach(self, link: Connection, request: Message, defaults: Defaults) -> None:
         process = self._select(request, ended_too=True)
         process.follow(link, request.get("position"), request["ping_seconds"], with_gaps="position" in request)
 
-    def list_running(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def list_running(self, link: Connection, request: Message, defaults: Defaults) -> None:
         with self._lock:
             running = [dict(process.summary) for process in self._running()]
         link.send({"processes": [summary for summary in running if summary["argv"]]})
 
-    def send_signal(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def send_signal(self, link: Connection, request: Message, defaults: Defaults) -> None:
         self._select(request).send_signal(request["signal"], whole_group=request["whole_group"])
         link.send({})
 
-    def send_input(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def send_input(self, link: Connection, request: Message, defaults: Defaults) -> None:
         data = b"".join(iter(link.receive_data, b""))
         self._select(request).write_input(link, data, request["terminal"])
         link.send({})
 
-    def close_stdin(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def close_stdin(self, link: Connection, request: Message, defaults: Defaults) -> None:
         self._select(request).close_stdin()
         link.send({})
 
-    def resize(self, link: Link, request: Message, defaults: Defaults) -> None:
+    def resize(self, link: Connection, request: Message, defaults: Defaults) -> None:
         self._select(request).resize(request["size"])
         link.send({})
 

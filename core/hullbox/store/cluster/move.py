@@ -7,12 +7,12 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, create_engine, insert, select, text, update
 from sqlmodel import SQLModel, col
 
-from hullbox.domain.cluster import Stored
+from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import HostError
 from hullbox.domain.sandbox import Sandbox
 from hullbox.store.backends.postgres import Postgres
 from hullbox.store.sandboxes import changeable
-from hullbox.store.tables import AuditRow, ClusterRow, EventRow, PackRow, SandboxRow, SavedRow, TeamRow
+from hullbox.store.tables import AuditRow, ClusterRow, EventRow, PackRow, SandboxRow, SnapshotRow, TeamRow
 
 _BATCH = 2000
 
@@ -27,7 +27,11 @@ async def require_unused(database: Postgres) -> None:
 
 
 async def move(
-    database: Postgres, source: Path | None, cluster_id: str, saved: Mapping[str, Stored], sandboxes: Sequence[Sandbox]
+    database: Postgres,
+    source: Path | None,
+    cluster_id: str,
+    saved: Mapping[str, RemoteSnapshot],
+    sandboxes: Sequence[Sandbox],
 ) -> None:
     """In one transaction. With no source, the records are in that database already."""
 
@@ -36,7 +40,7 @@ async def move(
             _copy(source, connection)
         for one in saved.values():
             facts = {"id": one.id, "fit": one.fit, "size_bytes": one.size_bytes, "created_at": datetime.now(UTC)}
-            connection.execute(insert(SavedRow), facts)
+            connection.execute(insert(SnapshotRow), facts)
             for pack in one.packs:
                 connection.execute(insert(PackRow), {"saved_id": one.id, "pack": pack})
         for sandbox in sandboxes:

@@ -15,7 +15,7 @@ _CHARGE = f"""
 """
 
 
-class WindowStore:
+class RateLimitStore:
     def __init__(self, database: SharedDatabase) -> None:
         self._database = database
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC
 
-from hullbox.domain.cluster import Stored
-from hullbox.domain.storage import Item, Kind
+from hullbox.domain.cluster import RemoteSnapshot
+from hullbox.domain.storage import Kind, StorageItem
 from hullbox.store.cluster.database import SharedDatabase
 
 BATCH = 200
@@ -61,11 +61,11 @@ class Dropped:
     """Those that have it in their cache."""
 
 
-class SavedStore:
+class RemoteSnapshotIndex:
     def __init__(self, database: SharedDatabase) -> None:
         self._database = database
 
-    async def add(self, stored: Stored, worker: int | None) -> None:
+    async def add(self, stored: RemoteSnapshot, worker: int | None) -> None:
         await self._database.rows(_ADD, stored.id, stored.fit, stored.size_bytes, stored.packs, worker)
 
     async def has_memory(self, saved_id: str | None) -> bool:
@@ -82,9 +82,11 @@ class SavedStore:
     async def note_cached(self, worker: int | None, saved_ids: Collection[str]) -> None:
         await self._database.rows(_NOTE_CACHED, worker, list(saved_ids))
 
-    async def items(self) -> list[Item]:
+    async def items(self) -> list[StorageItem]:
         """What a sandbox was last saved as counts for it, unless that is a snapshot too."""
         return [
-            Item(Kind.SANDBOXES if sandbox_id else Kind.SNAPSHOTS, sandbox_id or name, size, at.replace(tzinfo=UTC))
+            StorageItem(
+                Kind.SANDBOXES if sandbox_id else Kind.SNAPSHOTS, sandbox_id or name, size, at.replace(tzinfo=UTC)
+            )
             for name, size, at, sandbox_id in await self._database.rows(_ITEMS)
         ]

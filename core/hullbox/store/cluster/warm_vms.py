@@ -1,13 +1,13 @@
 """The VMs in a cluster's pools."""
 
-from hullbox.domain.cluster import Spare
+from hullbox.domain.cluster import WarmVm
 from hullbox.store.cluster.database import SharedDatabase
 from hullbox.store.cluster.workers import WorkerStore
 
 _FIELDS = "id, template_id, tag, saved_id, worker, is_ready"
 
 
-class SpareStore:
+class WarmVmStore:
     def __init__(self, database: SharedDatabase, workers: WorkerStore) -> None:
         self._database = database
         self._take = f"""
@@ -19,26 +19,26 @@ class SpareStore:
             ) RETURNING {_FIELDS}
         """
 
-    async def all(self) -> list[Spare]:
+    async def all(self) -> list[WarmVm]:
         return await self._spares(f"SELECT {_FIELDS} FROM spares ORDER BY created_at")
 
-    async def on(self, worker: int | None) -> list[Spare]:
+    async def on(self, worker: int | None) -> list[WarmVm]:
         return await self._spares(f"SELECT {_FIELDS} FROM spares WHERE worker = $1", worker)
 
-    async def add(self, spare: Spare) -> None:
+    async def add(self, spare: WarmVm) -> None:
         added = f"INSERT INTO spares ({_FIELDS}, created_at) VALUES ($1, $2, $3, $4, $5, $6, localtimestamp)"
         await self._database.rows(added, *vars(spare).values())
 
-    async def mark_ready(self, spare: Spare) -> bool:
+    async def mark_ready(self, spare: WarmVm) -> bool:
         return bool(
             await self._database.value("UPDATE spares SET is_ready = true WHERE id = $1 RETURNING true", spare.id)
         )
 
-    async def take(self, template_id: str, tag: str, saved_id: str | None) -> Spare | None:
+    async def take(self, template_id: str, tag: str, saved_id: str | None) -> WarmVm | None:
         return next(iter(await self._spares(self._take, template_id, tag, saved_id)), None)
 
-    async def remove(self, spare: Spare) -> bool:
+    async def remove(self, spare: WarmVm) -> bool:
         return bool(await self._database.value("DELETE FROM spares WHERE id = $1 RETURNING true", spare.id))
 
-    async def _spares(self, statement: str, *values: object) -> list[Spare]:
-        return [Spare(*row) for row in await self._database.rows(statement, *values)]
+    async def _spares(self, statement: str, *values: object) -> list[WarmVm]:
+        return [WarmVm(*row) for row in await self._database.rows(statement, *values)]

@@ -5,7 +5,7 @@ import random
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
-from hullbox.domain.cluster import Need
+from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.domain.storage import WorkerStatus
 from hullbox.store.cluster.database import SharedDatabase
@@ -142,12 +142,12 @@ class WorkerStore:
         rows = await self._database.rows(found)
         return [replace(WorkerStatus(**json.loads(status)), state=state) for status, state in rows]
 
-    async def place(self, need: Need, avoided: Collection[int]) -> tuple[int, str]:
+    async def place(self, need: PlacementRequest, avoided: Collection[int]) -> tuple[int, str]:
         """Takes the room on the worker with the most free memory. That of one with the saved VM counts double."""
-        fit = await self._fit_of(need.saved_id) if need.saved_id and need.memory else ""
+        fit = await self._fit_of(need.snapshot_id) if need.snapshot_id and need.memory else ""
         suits = f"{self.is_open} AND free_mib >= $1 AND free_vms > 0 AND id <> ALL($3::int[])"
         statement = _PLACE.format(suits=f"{suits} AND fit = $5" if fit else suits)
-        values = (need.memory_mib, need.saved_id, list(avoided), random.random(), *filter(None, [fit]))
+        values = (need.memory_mib, need.snapshot_id, list(avoided), random.random(), *filter(None, [fit]))
         for number, address in await self._database.rows(statement, *values):
             return number, address
         raise await self._why_none(need, fit)
@@ -157,7 +157,7 @@ class WorkerStore:
             raise NotFoundError("The snapshot was not found")
         return str(fit)
 
-    async def _why_none(self, need: Need, fit: str) -> Exception:
+    async def _why_none(self, need: PlacementRequest, fit: str) -> Exception:
         counts = f"""
             SELECT count(*) FILTER (WHERE {self.is_open}), count(*) FILTER (WHERE $1 IN ('', fit)),
                 count(*) FILTER (WHERE {self.is_open} AND $1 IN ('', fit))

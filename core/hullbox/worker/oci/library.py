@@ -29,7 +29,7 @@ _LIST = rf"""
 """
 
 
-class Import(BaseModel):
+class ImportedImage(BaseModel):
     format_version: Literal[1] = 1
     id: str
     reference: str
@@ -37,7 +37,7 @@ class Import(BaseModel):
     imported_at: datetime
 
 
-class Library:
+class ImportedImages:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._folder = Layout(settings.data_dir).images
@@ -45,10 +45,10 @@ class Library:
     def folder_of(self, reference: ImageReference) -> Path:
         return self._folder / hashlib.sha256(str(reference).encode()).hexdigest()[:32]
 
-    def find(self, reference: ImageReference) -> Import | None:
+    def find(self, reference: ImageReference) -> ImportedImage | None:
         return _record(self.folder_of(reference))
 
-    def all(self) -> list[Import]:
+    def all(self) -> list[ImportedImage]:
         return sorted(filter(None, map(_record, self._folder.glob("*"))), key=lambda found: found.reference)
 
     def remove(self, reference: ImageReference) -> None:
@@ -66,7 +66,7 @@ class Library:
                 finally:
                     os.close(lock)
 
-    async def add(self, archive: IO[bytes], reference: ImageReference) -> Import:
+    async def add(self, archive: IO[bytes], reference: ImageReference) -> ImportedImage:
         """From an OCI or Docker archive or a root filesystem, compressed or not. It replaces an earlier import."""
         async with confined(self._settings) as confinement:
             try:
@@ -75,13 +75,13 @@ class Library:
                     size = sum(os.fstat(layer.fileno()).st_size for layer in found.layers)
             except BuildError as error:
                 raise InvalidError(f"Cannot import {archive.name}: {error}") from None
-            record = Import(
+            record = ImportedImage(
                 id=uuid.uuid4().hex, reference=str(reference), size_bytes=size, imported_at=datetime.now(UTC)
             )
             await asyncio.to_thread(self._keep, folder, record, self.folder_of(reference))
         return record
 
-    def _keep(self, folder: Path, record: Import, final: Path) -> None:
+    def _keep(self, folder: Path, record: ImportedImage, final: Path) -> None:
         for path in (folder, *folder.iterdir()):
             os.chown(path, 0, 0, follow_symlinks=False)
         files.write_atomically(folder / _RECORD, record.model_dump_json())
@@ -90,9 +90,9 @@ class Library:
         files.sync(self._folder)
 
 
-def _record(folder: Path) -> Import | None:
+def _record(folder: Path) -> ImportedImage | None:
     try:
-        return Import.model_validate_json((folder / _RECORD).read_bytes())
+        return ImportedImage.model_validate_json((folder / _RECORD).read_bytes())
     except FileNotFoundError:
         return None
     except ValueError:

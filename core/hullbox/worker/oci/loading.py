@@ -11,24 +11,24 @@ from hullbox.agent_client.client import Agent
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError
 from hullbox.domain.image import ImageConfig, ImageReference
-from hullbox.domain.recipe import Login
+from hullbox.domain.recipe import RegistryLogin
 from hullbox.guest.protocol import RefusedError
 from hullbox.host.files import MIB
 from hullbox.worker.oci import image
 from hullbox.worker.oci.confinement import Say, confined
-from hullbox.worker.oci.library import Import, Library
+from hullbox.worker.oci.library import ImportedImage, ImportedImages
 from hullbox.worker.oci.pulling import pull
 
 
-class Images:
+class ImageLoader:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.library = Library(settings)
+        self.library = ImportedImages(settings)
 
-    def imported(self, reference: ImageReference) -> Import | None:
+    def imported(self, reference: ImageReference) -> ImportedImage | None:
         return self.library.find(reference) or self.library.find(reference.rewritten(self._settings.image_rewrites))
 
-    async def load(self, agent: Agent, reference: ImageReference, login: Login | None, say: Say) -> ImageConfig:
+    async def load(self, agent: Agent, reference: ImageReference, login: RegistryLogin | None, say: Say) -> ImageConfig:
         """Make an image the VM's root filesystem, and return the image's settings."""
         async with AsyncExitStack() as held:
             if found := self.imported(reference):

@@ -17,7 +17,7 @@ from hullbox.config.endpoint import is_ip_address
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError, InvalidError
 from hullbox.domain.image import ImageReference, parse_registry
-from hullbox.domain.recipe import Login
+from hullbox.domain.recipe import RegistryLogin
 from hullbox.worker.oci import image
 from hullbox.worker.oci.confinement import Confinement, Say
 
@@ -27,7 +27,7 @@ _ECR_TARGET = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken"
 
 
 async def pull(
-    settings: Settings, confinement: Confinement, written: ImageReference, login: Login | None, say: Say
+    settings: Settings, confinement: Confinement, written: ImageReference, login: RegistryLogin | None, say: Say
 ) -> None:
     """From a mirror if one has it. A login goes only to the registry that the user named."""
     wanted = written.rewritten(settings.image_rewrites)
@@ -84,7 +84,7 @@ def _logins(settings: Settings, source: ImageReference, own: str) -> bytes:
         raise InvalidError("The server's registry_auth_path is not a Docker config.json with `auths`") from None
 
 
-async def _password(confinement: Confinement, login: Login, env: dict[str, str]) -> str:
+async def _password(confinement: Confinement, login: RegistryLogin, env: dict[str, str]) -> str:
     """`name:password` in base64."""
     if login.kind == "basic":
         return base64.b64encode(f"{login.name}:{login.secret}".encode()).decode()

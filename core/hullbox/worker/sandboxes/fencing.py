@@ -7,7 +7,7 @@ from hullbox.domain.errors import UnavailableError
 _REMEMBERED = 100_000
 
 
-class Fences:
+class FencingTokens:
     """Memory is enough, since no call outlasts the process that it was sent to."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hullbox.agent_client.client import Agent
 from hullbox.config.settings import Settings
-from hullbox.domain.cluster import Stored
+from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import (
     HullboxError,
     NotFoundError,
@@ -21,32 +21,32 @@ from hullbox.domain.errors import (
     VmError,
 )
 from hullbox.domain.ids import UUID, checked
-from hullbox.domain.lifecycle import Condition, State
-from hullbox.domain.machine import Disk, Identity, Machine, Size
+from hullbox.domain.lifecycle import State, VmStatus
+from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine, Size
 from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.host import files
 from hullbox.host.linux import proc_field
 from hullbox.rpc.generated.worker_pb2 import StatusReply
-from hullbox.tasks.background import Tasks
+from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.worker.capacity import Capacity
 from hullbox.worker.errors import explained
 from hullbox.worker.sandboxes import volume_mounts
-from hullbox.worker.sandboxes.running import Freeze, Resident
-from hullbox.worker.snapshots.backend import BucketDepot, Depot
+from hullbox.worker.sandboxes.running import FreezeReason, RunningSandbox
+from hullbox.worker.snapshots.backend import BucketSnapshotBackend, SnapshotBackend
 from hullbox.worker.snapshots.built_in import TemplateSnapshots
-from hullbox.worker.snapshots.local_store import Shelf
-from hullbox.worker.snapshots.transfer import Exports
+from hullbox.worker.snapshots.local_store import LocalSnapshotStore
+from hullbox.worker.snapshots.transfer import SnapshotTransfer
 from hullbox.worker.storage.disk_guard import DiskGuard
 from hullbox.worker.storage.filesystem import Storage
-from hullbox.worker.vm.manager import Hypervisor, Vm
+from hullbox.worker.vm.manager import Vm, VmManager
 from hullbox.worker.vmm.driver import DISK, KEPT
 
 log = logging.getLogger(__name__)
 _CLOSE_TIMEOUT_SECONDS = 20
 
 
-class Fleet:
+class SandboxManager:
     """Each change holds its sandbox's lock, runs to its end whatever becomes of the caller, and may be repeated.
 
     It answers with the sandbox's condition, which is not the one asked for if the VM died in the meantime.
@@ -54,26 +54,26 @@ class Fleet:
 
     def __init__(
         self,
-        hypervisor: Hypervisor,
+        hypervisor: VmManager,
         templates: TemplateSnapshots,
         storage: Storage,
         settings: Settings,
-        exports: Exports | None,
+        exports: SnapshotTransfer | None,
     ) -> None:
         self._settings = settings
         self._hypervisor = hypervisor
         self._templates = templates
         self._storage = storage
         self._capacity = Capacity(settings, storage)
-        self._suspended = Shelf(storage.suspended, hypervisor)
-        self._snapshots = Shelf(storage.snapshots, hypervisor)
+        self._suspended = LocalSnapshotStore(storage.suspended, hypervisor)
+        self._snapshots = LocalSnapshotStore(storage.snapshots, hypervisor)
         self._depot = (
-            BucketDepot(self._snapshots, exports, storage, self._capacity, settings)
+            BucketSnapshotBackend(self._snapshots, exports, storage, self._capacity, settings)
             if exports
-            else Depot(self._snapshots)
+            else SnapshotBackend(self._snapshots)
         )
         self._depot.on_change = self._notify
-        self._residents: dict[str, Resident] = {}
+        self._residents: dict[str, RunningSandbox] = {}
         self._sizes: dict[str, Size] = {}
         """Also of VMs that are still starting."""
         self._warming: set[str] = set()
@@ -86,7 +86,7 @@ class Fleet:
         self._guarding: asyncio.Task[None] | None = None
         self._listeners: set[asyncio.Event] = set()
         self._locks = KeyedLocks()
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
         # In a burst, restores or saves that all share the CPUs would all miss their deadline.
         self._starting = asyncio.Semaphore(2 * (os.cpu_count() or 1))
         self._saving = asyncio.Semaphore(2 * (os.cpu_count() or 1))
@@ -116,7 +116,7 @@ class Fleet:
         if self._guarding:
             self._guarding.cancel()
         self._templates.cancel_preparations()
-        await self._tasks.drain(_CLOSE_TIMEOUT_SECONDS)
+        await self._tasks.wait_for_all(_CLOSE_TIMEOUT_SECONDS)
         for sandbox_id, resident in list(self._residents.items()):
             self._watchers[sandbox_id].cancel()
             await resident.mounts.stop()
@@ -155,7 +155,7 @@ class Fleet:
         resident = self._residents.get(sandbox_id)
         if resident is None or not resident.takes_connections:
             raise SandboxNotFoundError(sandbox_id)
-        if Freeze.FULL_DISK in resident.frozen_for:
+        if FreezeReason.FULL_DISK in resident.frozen_for:
             raise UnavailableError("The sandbox is paused because the server's disk is nearly full")
         resident.activity.touch()
         return resident.vm.cell.namespace.tcp_socket()
@@ -170,19 +170,19 @@ class Fleet:
             raise SandboxNotFoundError(sandbox_id)
         return self._residents[sandbox_id].vm.agent
 
-    async def prepare(self, machine: Machine, *, memory: bool) -> Disk:
+    async def prepare(self, machine: Machine, *, memory: bool) -> BuiltInDisk:
         with explained():
             disk = await self._tasks.finish(self._templates.prepare(machine, memory=memory))
             await self._depot.prepare(disk.version)
             return disk
 
-    async def inspect(self, sandbox_id: str) -> Condition:
+    async def inspect(self, sandbox_id: str) -> VmStatus:
         """Once any change that is under way has ended."""
         return await self._change(sandbox_id, None)
 
     async def start(
-        self, sandbox_id: str, machine: Machine, identity: Identity, snapshot_id: str, *, memory: bool, spare: bool
-    ) -> Condition:
+        self, sandbox_id: str, machine: Machine, identity: GuestIdentity, snapshot_id: str, *, memory: bool, spare: bool
+    ) -> VmStatus:
         identity = volume_mounts.present(self._settings, identity)
 
         async def from_template() -> Vm:
@@ -211,7 +211,7 @@ class Fleet:
 
         return await self._change(sandbox_id, start)
 
-    async def claim(self, sandbox_id: str, identity: Identity) -> Condition:
+    async def claim(self, sandbox_id: str, identity: GuestIdentity) -> VmStatus:
         resident = self._residents.get(sandbox_id)
         if not (resident and resident.is_available) or sandbox_id in self._giving_way or self._has_ended(resident):
             raise NotFoundError("That spare VM is gone")
@@ -219,9 +219,9 @@ class Fleet:
             self._capacity.require_disk()
             resident.spare.claim(volume_mounts.present(self._settings, identity))
         using = self._tasks.start(self._change(sandbox_id, partial(self._put_to_use, sandbox_id)))
-        return await asyncio.shield(using) if identity.volumes else Condition(State.RUNNING)
+        return await asyncio.shield(using) if identity.volumes else VmStatus(State.RUNNING)
 
-    async def pause(self, sandbox_id: str) -> Condition:
+    async def pause(self, sandbox_id: str) -> VmStatus:
         async def pause() -> None:
             if resident := self._residents.get(sandbox_id):
                 await resident.pause()
@@ -230,7 +230,7 @@ class Fleet:
 
     async def suspend(
         self, sandbox_id: str, *, memory: bool, require_agent: bool, if_idle_seconds: int, saved_id: str, parent_id: str
-    ) -> Condition:
+    ) -> VmStatus:
         async def suspend() -> None:
             resident, folder = self._residents.get(sandbox_id), self._suspended.folder / sandbox_id
             if resident is None and sandbox_id in self._suspended:
@@ -248,7 +248,9 @@ class Fleet:
 
         return await self._change(sandbox_id, suspend)
 
-    async def wake(self, sandbox_id: str, size: Size, identity: Identity, saved_id: str, *, memory: bool) -> Condition:
+    async def wake(
+        self, sandbox_id: str, size: Size, identity: GuestIdentity, saved_id: str, *, memory: bool
+    ) -> VmStatus:
         identity = volume_mounts.present(self._settings, identity)
 
         async def start() -> Vm:
@@ -283,7 +285,7 @@ class Fleet:
 
         return await self._change(sandbox_id, wake)
 
-    async def stop(self, sandbox_id: str) -> Condition:
+    async def stop(self, sandbox_id: str) -> VmStatus:
         async def stop() -> None:
             await self._disk_guard.before_deleting()
             if sandbox_id in self._residents:
@@ -299,7 +301,7 @@ class Fleet:
 
     async def snapshot(
         self, sandbox_id: str, snapshot_id: str, parent_id: str, *, memory: bool, flush: bool
-    ) -> Condition:
+    ) -> VmStatus:
         folder = self._snapshots.folder / checked(UUID, snapshot_id)
 
         async def snapshot() -> None:
@@ -313,7 +315,7 @@ class Fleet:
                     await self._save(resident, folder, memory, snapshot_id, parent_id, keep_frozen=False)
                 stored.append(self._depot.stored(folder))
 
-        stored: list[Stored | None] = []
+        stored: list[RemoteSnapshot | None] = []
         return replace(await self._change(sandbox_id, snapshot), stored=stored[0])
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
@@ -326,8 +328,8 @@ class Fleet:
 
         await self._tasks.finish(delete())
 
-    async def _change(self, sandbox_id: str, act: Callable[[], Awaitable[None]] | None) -> Condition:
-        async def change() -> Condition:
+    async def _change(self, sandbox_id: str, act: Callable[[], Awaitable[None]] | None) -> VmStatus:
+        async def change() -> VmStatus:
             async with self._locks[checked(SANDBOX_ID, sandbox_id)]:
                 with explained():
                     await self._note_end(sandbox_id)
@@ -345,17 +347,17 @@ class Fleet:
             await self._evict(sandbox_id, console.farewell() or "its VMM died")
         await self._salvage(sandbox_id)
 
-    def _condition(self, sandbox_id: str) -> Condition:
+    def _condition(self, sandbox_id: str) -> VmStatus:
         if resident := self._residents.get(sandbox_id):
-            return Condition(State.PAUSED if resident.is_paused else State.RUNNING, vmm_seconds=resident.vm.vmm_seconds)
+            return VmStatus(State.PAUSED if resident.is_paused else State.RUNNING, vmm_seconds=resident.vm.vmm_seconds)
         if sandbox_id in self._wrecks:
-            return Condition(State.SUSPENDED, has_memory=False, loss=self._wrecks[sandbox_id])
+            return VmStatus(State.SUSPENDED, has_memory=False, loss=self._wrecks[sandbox_id])
         stored = self._depot.stored(self._suspended.folder / sandbox_id)
         return replace(self._suspended.condition(sandbox_id), stored=stored)
 
     async def _admit(
         self, sandbox_id: str, size: Size, start: Callable[[], Awaitable[Vm]], *, spare: bool = False
-    ) -> Resident:
+    ) -> RunningSandbox:
         self._capacity.require_disk(for_spare=spare)
         # Spare VMs give way, so they count only against another spare VM.
         self._capacity.admit(size, [one for name, one in self._sizes.items() if spare or not self._is_spare(name)])
@@ -420,13 +422,13 @@ class Fleet:
             await self._put_to_use(sandbox_id)
 
     async def _save(
-        self, resident: Resident, target: Path, memory: bool, saved_id: str, parent_id: str, *, keep_frozen: bool
+        self, resident: RunningSandbox, target: Path, memory: bool, saved_id: str, parent_id: str, *, keep_frozen: bool
     ) -> None:
-        vm, thaw = resident.vm, partial(resident.thaw, Freeze.SAVE)
+        vm, thaw = resident.vm, partial(resident.thaw, FreezeReason.SAVE)
         await self._depot.check()
         async with self._saving:
             with self._capacity.saving(self._bytes_to_save(vm, memory)):
-                await resident.freeze(Freeze.SAVE)
+                await resident.freeze(FreezeReason.SAVE)
                 try:
                     await self._hypervisor.save(vm, target, memory=memory, on_copied=None if keep_frozen else thaw)
                     await self._depot.store(target, saved_id, parent_id, vm)
@@ -442,8 +444,8 @@ class Fleet:
             return (vm.cell.folder / KEPT / DISK).stat().st_blocks * 512 + 2 * vm.run.size.memory_mib * files.MIB
         return proc_field(f"{vm.cell.pid}/status", "RssAnon") * 1024 if memory else 0
 
-    def _keep(self, vm: Vm) -> Resident:
-        name, resident = vm.cell.name, Resident(self._hypervisor, vm, self._settings)
+    def _keep(self, vm: Vm) -> RunningSandbox:
+        name, resident = vm.cell.name, RunningSandbox(self._hypervisor, vm, self._settings)
         self._residents[name], self._sizes[name] = resident, vm.run.size
         self._watchers[name] = asyncio.create_task(resident.ending())
         self._watchers[name].add_done_callback(
@@ -451,7 +453,7 @@ class Fleet:
         )
         return resident
 
-    def _has_ended(self, resident: Resident) -> bool:
+    def _has_ended(self, resident: RunningSandbox) -> bool:
         return resident.vm.cell.exited.is_set() or self._watchers[resident.vm.cell.name].done()
 
     async def _evict(self, sandbox_id: str, loss: str | None) -> None:

@@ -12,9 +12,9 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import UnavailableError, VmError
 from hullbox.guest.protocol import RefusedError
 from hullbox.worker.sandboxes.activity import Activity
-from hullbox.worker.sandboxes.volume_mounts import Mounts
-from hullbox.worker.sandboxes.warm_marker import SpareMark
-from hullbox.worker.vm.manager import Hypervisor, Vm
+from hullbox.worker.sandboxes.volume_mounts import VolumeMounts
+from hullbox.worker.sandboxes.warm_marker import WarmVmMarker
+from hullbox.worker.vm.manager import Vm, VmManager
 
 _PAUSED_MARK = "paused"
 _ANSWER_TIMEOUT_SECONDS = 10
@@ -22,33 +22,33 @@ _HALTED_AFTER_SECONDS = 3
 _EXIT_SECONDS = 5
 
 
-class Freeze(Enum):
+class FreezeReason(Enum):
     PAUSE = auto()
     SPARE = auto()
     SAVE = auto()
     FULL_DISK = auto()
 
 
-class Resident:
+class RunningSandbox:
     """The VM runs while nothing freezes it. A pause and a wait in a pool are marked in the cell."""
 
-    def __init__(self, hypervisor: Hypervisor, vm: Vm, settings: Settings) -> None:
+    def __init__(self, hypervisor: VmManager, vm: Vm, settings: Settings) -> None:
         self.vm = vm
-        self.mounts = Mounts(settings)
-        self.spare = SpareMark(vm.cell.folder)
+        self.mounts = VolumeMounts(settings)
+        self.spare = WarmVmMarker(vm.cell.folder)
         self.activity = Activity(vm.cell.pid, vm.cell.uid)
         self.is_leaving = False
         """A suspend is under way, so it takes no new connection."""
         self._hypervisor = hypervisor
         self._mark = vm.cell.folder / _PAUSED_MARK
         self._turn = asyncio.Lock()
-        self.frozen_for = {Freeze.PAUSE} if self._mark.exists() else set()
+        self.frozen_for = {FreezeReason.PAUSE} if self._mark.exists() else set()
         if self.spare.is_set:
-            self.frozen_for.add(Freeze.SPARE)
+            self.frozen_for.add(FreezeReason.SPARE)
 
     @property
     def is_paused(self) -> bool:
-        return Freeze.PAUSE in self.frozen_for
+        return FreezeReason.PAUSE in self.frozen_for
 
     @property
     def takes_connections(self) -> bool:
@@ -57,7 +57,7 @@ class Resident:
     @property
     def is_available(self) -> bool:
         """To be claimed."""
-        return self.spare.is_unclaimed and Freeze.SPARE in self.frozen_for and not self.is_leaving
+        return self.spare.is_unclaimed and FreezeReason.SPARE in self.frozen_for and not self.is_leaving
 
     async def take_over(self) -> None:
         """An earlier worker may have been in the middle of anything."""
@@ -72,7 +72,7 @@ class Resident:
         self.spare.set()
         async with self._hypervisor.watching(self.vm.cell, "run a shell"):
             await scripts.exercise(self.vm.agent, with_profile=is_built_in)
-        await self.freeze(Freeze.SPARE)
+        await self.freeze(FreezeReason.SPARE)
 
     async def put_to_use(self) -> None:
         """Of one that is claimed. May be repeated."""
@@ -80,17 +80,17 @@ class Resident:
         self.vm.cell.set_priority(low=False)
         async with self._turn:
             await self._hypervisor.resume(self.vm)
-            self.frozen_for.discard(Freeze.SPARE)
+            self.frozen_for.discard(FreezeReason.SPARE)
         self.vm = await self._hypervisor.identify(self.vm, self.spare.claimant)
         self.spare.clear()
         self.activity.touch()
 
-    async def freeze(self, reason: Freeze) -> None:
+    async def freeze(self, reason: FreezeReason) -> None:
         async with self._turn:
             await self._hypervisor.pause(self.vm)
             self.frozen_for.add(reason)
 
-    async def thaw(self, reason: Freeze) -> None:
+    async def thaw(self, reason: FreezeReason) -> None:
         async with self._turn:
             if self.frozen_for == {reason}:
                 await self._run()
@@ -99,14 +99,14 @@ class Resident:
     async def pause(self) -> None:
         self._mark.touch()
         try:
-            await self.freeze(Freeze.PAUSE)
+            await self.freeze(FreezeReason.PAUSE)
         except VmError:
             self._mark.unlink()
             raise
 
     async def unpause(self) -> None:
         self._mark.unlink(missing_ok=True)
-        await self.thaw(Freeze.PAUSE)
+        await self.thaw(FreezeReason.PAUSE)
         self.activity.touch()
 
     async def exits_soon(self) -> bool:
@@ -154,11 +154,11 @@ class Resident:
         if not (wanted and self.is_paused):
             yield
             return
-        await self.thaw(Freeze.PAUSE)
+        await self.thaw(FreezeReason.PAUSE)
         try:
             yield
         finally:
-            await self.freeze(Freeze.PAUSE)
+            await self.freeze(FreezeReason.PAUSE)
 
     async def _run(self) -> None:
         await self._hypervisor.resume(self.vm)

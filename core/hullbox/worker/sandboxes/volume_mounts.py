@@ -13,24 +13,24 @@ from dataclasses import replace
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.ids import UUID, checked
-from hullbox.domain.machine import Identity
+from hullbox.domain.machine import GuestIdentity
 from hullbox.guest.protocol import FIRST_WITH_VOLUMES
 from hullbox.tasks.background import readable
-from hullbox.volumes.tree import Room
+from hullbox.volumes.tree import SpaceLimits
 from hullbox.worker.vm.manager import Vm
 
 log = logging.getLogger(__name__)
 _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.1, 10
 
 
-def present(settings: Settings, identity: Identity) -> Identity:
+def present(settings: Settings, identity: GuestIdentity) -> GuestIdentity:
     """Without the volumes that have been deleted."""
     folder = settings.volumes
     kept = {path: name for path, name in identity.volumes.items() if (folder / checked(UUID, name)).exists()}
     return replace(identity, volumes=kept)
 
 
-class Mounts:
+class VolumeMounts:
     """The servers end with the worker. The guest then waits for those of the next."""
 
     def __init__(self, settings: Settings) -> None:
@@ -67,7 +67,7 @@ class Mounts:
             "folder": str(folder),
             "uid": vm.cell.uid,
             "worker_pid": os.getpid(),
-            "room": Room(*self._settings.volume_room_bytes),
+            "room": SpaceLimits(*self._settings.volume_room_bytes),
             "holder": vm.cell.name,
             "volume_id": volume_id,
             "path": path,

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.machine import Identity
+from hullbox.domain.machine import GuestIdentity
 
-_IDENTITY = TypeAdapter(Identity)
+_IDENTITY = TypeAdapter(GuestIdentity)
 
 
-class SpareMark:
+class WarmVmMarker:
     """It is not synced: it need outlast only the worker, and not the host."""
 
     def __init__(self, cell: Path) -> None:
@@ -26,7 +26,7 @@ class SpareMark:
         self._path.touch(0o600)
         self.is_set = True
 
-    def claim(self, identity: Identity) -> None:
+    def claim(self, identity: GuestIdentity) -> None:
         (partial := self._path.with_suffix(".partial")).write_bytes(_IDENTITY.dump_json(identity))
         self._path.unlink()  # Renaming over it would have the filesystem write the new one out first.
         partial.rename(self._path)

@@ -8,25 +8,25 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hullbox.config.settings import Settings
-from hullbox.domain.cluster import Stored
+from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import HullboxError, NotFoundError, UnusableSnapshotError
 from hullbox.domain.ids import UUID, checked
-from hullbox.domain.machine import Identity, Size
+from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.host import files
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.worker.capacity import Capacity
 from hullbox.worker.snapshots import checksum_cache
-from hullbox.worker.snapshots.local_store import Shelf
-from hullbox.worker.snapshots.transfer import Exports, index_in, keep_index, summary
+from hullbox.worker.snapshots.local_store import LocalSnapshotStore
+from hullbox.worker.snapshots.transfer import SnapshotTransfer, index_in, keep_index, summary
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm.manager import Vm
 from hullbox.worker.vmm.driver import DISK
 
 
-class Depot:
+class SnapshotBackend:
     """On one machine, a saved VM is where it belongs once it is on a shelf."""
 
-    def __init__(self, snapshots: Shelf) -> None:
+    def __init__(self, snapshots: LocalSnapshotStore) -> None:
         self.snapshots = snapshots
         self.on_change: Callable[[], None] = lambda: None
 
@@ -39,20 +39,25 @@ class Depot:
     async def store(self, folder: Path, saved_id: str, parent_id: str, vm: Vm | None) -> None:
         """If this fails, a save of the VM is not to be kept."""
 
-    def stored(self, folder: Path) -> Stored | None:
+    def stored(self, folder: Path) -> RemoteSnapshot | None:
         return None
 
     async def start(
-        self, saved_id: str, vm_name: str, size: Size, identity: Identity, *, memory: bool, spare: bool = False
+        self, saved_id: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, spare: bool = False
     ) -> Vm:
         if checked(UUID, saved_id) not in self.snapshots:
             raise NotFoundError("The snapshot was not found")
         return await self.snapshots.start(saved_id, vm_name, size, identity, memory=memory, spare=spare)
 
 
-class BucketDepot(Depot):
+class BucketSnapshotBackend(SnapshotBackend):
     def __init__(
-        self, snapshots: Shelf, exports: Exports, storage: Storage, capacity: Capacity, settings: Settings
+        self,
+        snapshots: LocalSnapshotStore,
+        exports: SnapshotTransfer,
+        storage: Storage,
+        capacity: Capacity,
+        settings: Settings,
     ) -> None:
         super().__init__(snapshots)
         self._exports = exports
@@ -91,11 +96,11 @@ class BucketDepot(Depot):
                 await asyncio.to_thread(store)
                 await self._trim()
 
-    def stored(self, folder: Path) -> Stored | None:
+    def stored(self, folder: Path) -> RemoteSnapshot | None:
         return summary(folder, index) if (index := index_in(folder)) else None
 
     async def start(
-        self, saved_id: str, vm_name: str, size: Size, identity: Identity, *, memory: bool, spare: bool = False
+        self, saved_id: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, spare: bool = False
     ) -> Vm:
         with self._using(checked(UUID, saved_id)):
             was_cached = await self._fetch(saved_id)

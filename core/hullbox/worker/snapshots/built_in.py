@@ -12,15 +12,15 @@ from typing import Any
 
 from hullbox.agent_client import scripts
 from hullbox.domain.errors import BuildError, HullboxError, UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.machine import INTERPRETER_DISK, INTERPRETER_STARTUP, Disk, Identity, Machine, Startup
+from hullbox.domain.machine import INTERPRETER_DISK, INTERPRETER_STARTUP, BuiltInDisk, GuestIdentity, Machine, Startup
 from hullbox.host import files
 from hullbox.images.cache import Report
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.worker.progress import ProgressLog
-from hullbox.worker.snapshots.checksum_cache import Baseline
+from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.manifest import FORMAT_VERSION
-from hullbox.worker.storage.built_in_disks import Disks
-from hullbox.worker.vm.manager import Hypervisor, Vm
+from hullbox.worker.storage.built_in_disks import BuiltInDisks
+from hullbox.worker.vm.manager import Vm, VmManager
 from hullbox.worker.vmm.driver import DISK
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def _vm_name() -> str:
 
 
 class TemplateSnapshots:
-    def __init__(self, hypervisor: Hypervisor, folder: Path, disks: Disks) -> None:
+    def __init__(self, hypervisor: VmManager, folder: Path, disks: BuiltInDisks) -> None:
         self.disks = disks
         self._hypervisor = hypervisor
         self._folder = folder
@@ -63,7 +63,7 @@ class TemplateSnapshots:
             if snapshot.suffix == ".partial" or snapshot.name.partition("-")[0] not in current:
                 files.remove_tree(snapshot)
 
-    async def prepare(self, machine: Machine, *, memory: bool) -> Disk:
+    async def prepare(self, machine: Machine, *, memory: bool) -> BuiltInDisk:
         """A disk takes minutes to build, so nobody waits for that."""
         name = machine.disk
         if name in self._building and self._building[name].done() and (cause := self._building.pop(name).result()):
@@ -85,14 +85,14 @@ class TemplateSnapshots:
                 self._preparing.discard(task)
             self._proven.add(machine)
         folder = (await self._disk(name)).folder
-        return Disk(folder.name, (folder / DISK).stat().st_size // files.MIB)
+        return BuiltInDisk(folder.name, (folder / DISK).stat().st_size // files.MIB)
 
     def cancel_preparations(self) -> None:
         """A first boot can take minutes, and a worker that is stopping does not wait for it."""
         for task in (*self._preparing, *self._building.values()):
             task.cancel()
 
-    async def boot(self, name: str, machine: Machine, identity: Identity) -> Vm:
+    async def boot(self, name: str, machine: Machine, identity: GuestIdentity) -> Vm:
         disk = await self._disk(machine.disk)
         return await self._hypervisor.boot(name, machine.size, disk.folder / DISK, disk, identity)
 
@@ -112,7 +112,7 @@ class TemplateSnapshots:
             log.info("%s: %s", machine.disk, line)
 
         startup = _STARTUPS.get(machine.disk, Startup())
-        vm = await self.boot(_vm_name(), machine, Identity("sandbox"))
+        vm = await self.boot(_vm_name(), machine, GuestIdentity("sandbox"))
         try:
             report("Waiting for its start command")
             async with self._hypervisor.watching(vm.cell, "start", 2 * _READY_TIMEOUT_SECONDS):
@@ -133,7 +133,7 @@ class TemplateSnapshots:
         for may_rebuild in ((await self._path(machine)).exists(), False):
             snapshot = await self.ensure(machine)
             try:
-                vm = await self._hypervisor.restore(_vm_name(), snapshot, Identity("trial"))
+                vm = await self._hypervisor.restore(_vm_name(), snapshot, GuestIdentity("trial"))
             except (VmError, UnusableSnapshotError, FileNotFoundError) as error:
                 if not may_rebuild:
                     raise
@@ -143,7 +143,7 @@ class TemplateSnapshots:
                 return await self._hypervisor.kill(vm)
         return None
 
-    async def _disk(self, name: str) -> Baseline:
+    async def _disk(self, name: str) -> ChecksumCache:
         if ready := self.disks.ready(name):
             return ready
         with self._progress[name].step(f"Copying the disk {name} into the storage"):

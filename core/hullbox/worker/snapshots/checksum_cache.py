@@ -19,13 +19,13 @@ _CHECKSUMS = TypeAdapter(dict[str, Checksum])
 
 
 @dataclass(frozen=True)
-class Baseline:
+class ChecksumCache:
     folder: Path = Path()
     sums: Mapping[str, Checksum] = field(default_factory=dict)
     """By the name of a file in the folder."""
 
     @classmethod
-    def kept_in(cls, parent: Path) -> "Baseline":
+    def kept_in(cls, parent: Path) -> "ChecksumCache":
         try:
             return cls(parent / FOLDER, _CHECKSUMS.validate_json((parent / FOLDER / _INDEX).read_bytes()))
         except (OSError, ValueError):
@@ -40,7 +40,7 @@ class Baseline:
         (folder / _INDEX).write_bytes(_CHECKSUMS.dump_json(dict(self.sums)))
 
 
-def checksum(path: Path, *baselines: Baseline) -> Checksum:
+def checksum(path: Path, *baselines: ChecksumCache) -> Checksum:
     """From the first baseline that still has the file."""
     for baseline in baselines:
         if path.name in baseline.sums:

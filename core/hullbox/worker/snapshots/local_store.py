@@ -6,22 +6,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from hullbox.domain.errors import UnusableSnapshotError
-from hullbox.domain.lifecycle import Condition, State
-from hullbox.domain.machine import Identity, Size
+from hullbox.domain.lifecycle import State, VmStatus
+from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.host import files
 from hullbox.tasks.locks import KeyedLocks
-from hullbox.worker.snapshots.checksum_cache import Baseline
+from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.manifest import Manifest, NewerFormatError, verify
-from hullbox.worker.vm.manager import Hypervisor, Vm, run_in
+from hullbox.worker.vm.manager import Vm, VmManager, run_in
 from hullbox.worker.vmm.driver import DISK, KEPT
 
 _PARTIAL = ".partial"
 
 
-class Shelf:
+class LocalSnapshotStore:
     """Callers check names, and make one change to a name at a time. What is not async blocks."""
 
-    def __init__(self, folder: Path, hypervisor: Hypervisor) -> None:
+    def __init__(self, folder: Path, hypervisor: VmManager) -> None:
         self.folder = folder
         self._hypervisor = hypervisor
         self._verifying = KeyedLocks()
@@ -39,14 +39,12 @@ class Shelf:
     def remove(self, name: str) -> None:
         files.remove_tree(self.folder / name)
 
-    def condition(self, name: str) -> Condition:
+    def condition(self, name: str) -> VmStatus:
         if name not in self:
-            return Condition(State.DELETED)
+            return VmStatus(State.DELETED)
         # With a damaged manifest, a wake is what gives the reason.
         manifest = self._manifest(name)
-        return (
-            Condition(State.SUSPENDED, manifest.has_memory, manifest.loss) if manifest else Condition(State.SUSPENDED)
-        )
+        return VmStatus(State.SUSPENDED, manifest.has_memory, manifest.loss) if manifest else VmStatus(State.SUSPENDED)
 
     def supersedes(self, cell: Path) -> bool:
         """A crash can leave a sandbox both here and in a cell. Whether what is here is the later of the two."""
@@ -64,15 +62,15 @@ class Shelf:
             partial.mkdir()
             (partial / DISK).hardlink_to(cell / KEPT / DISK)
             os.chown(partial / DISK, 0, 0)
-            baseline = Baseline.kept_in(cell)
+            baseline = ChecksumCache.kept_in(cell)
             if DISK in baseline.sums and (baseline.folder / DISK).exists():
-                Baseline(baseline.folder, {DISK: baseline.sums[DISK]}).keep_in(partial)
+                ChecksumCache(baseline.folder, {DISK: baseline.sums[DISK]}).keep_in(partial)
             Manifest(run=run_in(cell), checksums={}, loss=loss).write(partial)
             files.publish(partial, self.folder / cell.name)
         files.remove_tree(cell)
 
     async def start(
-        self, name: str, vm_name: str, size: Size, identity: Identity, *, memory: bool, spare: bool = False
+        self, name: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, spare: bool = False
     ) -> Vm:
         """Restore the memory if there is one and it is wanted, and otherwise boot from the disk."""
         folder, hypervisor = self.folder / name, self._hypervisor
@@ -89,7 +87,7 @@ class Shelf:
             await asyncio.to_thread(verify, folder, needed)
         if memory:
             return await hypervisor.restore(vm_name, folder, identity, spare=spare)
-        baseline = Baseline(folder, needed) if needed else Baseline.kept_in(folder)
+        baseline = ChecksumCache(folder, needed) if needed else ChecksumCache.kept_in(folder)
         return await hypervisor.boot(vm_name, size, folder / DISK, baseline, identity)
 
     def _manifest(self, name: str) -> Manifest | None:

@@ -8,7 +8,7 @@ from hullbox.bucket.digests import Digests, Sums
 from hullbox.bucket.index import File, Index
 from hullbox.bucket.objects import Bucket
 from hullbox.bucket.packing import Packer
-from hullbox.domain.cluster import Stored
+from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import UnusableSnapshotError
 from hullbox.host import files
 from hullbox.worker.snapshots.manifest import MANIFEST, Manifest, note_measured, verify
@@ -30,13 +30,13 @@ def keep_index(folder: Path, index: Index) -> None:
     (folder / _INDEX).write_bytes(index.encode())
 
 
-def summary(folder: Path, index: Index) -> Stored:
+def summary(folder: Path, index: Index) -> RemoteSnapshot:
     manifest = Manifest.read(folder)
     fit = manifest.run.platform.fit if manifest.run and manifest.has_memory else ""
-    return Stored(index.name.partition("/")[2], fit, index.packs.get(index.name, 0), index.needed_ids)
+    return RemoteSnapshot(index.name.partition("/")[2], fit, index.packs.get(index.name, 0), index.needed_ids)
 
 
-class Exports:
+class SnapshotTransfer:
     def __init__(self, bucket: Bucket, storage: Storage) -> None:
         self.bucket = bucket
         self._storage = storage

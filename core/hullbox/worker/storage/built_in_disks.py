@@ -9,19 +9,19 @@ from hullbox.domain.machine import BASE_DISK, BLANK_DISK, INTERPRETER_DISK
 from hullbox.host import checksums, files
 from hullbox.images import base, debian
 from hullbox.images.catalog import Catalog
-from hullbox.worker.snapshots.checksum_cache import Baseline
+from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vmm.driver import DISK
 
 _BUILT = (BASE_DISK, INTERPRETER_DISK)
 
 
-class Disks:
+class BuiltInDisks:
     def __init__(self, settings: Settings, catalog: Catalog, storage: Storage) -> None:
         self.catalog = catalog
         self._storage = storage
         self._blank_bytes = settings.build_max_archive_mib * files.MIB + base.DISK_BYTES
-        self._ready: dict[str, Baseline] = {}
+        self._ready: dict[str, ChecksumCache] = {}
         self._turn = threading.Lock()
 
     def built(self) -> dict[str, Path]:
@@ -32,11 +32,11 @@ class Disks:
     def needs_building(self, name: str) -> bool:
         return name in _BUILT and name not in self._ready and not self.catalog.disk(name).exists()
 
-    def ready(self, name: str) -> Baseline | None:
+    def ready(self, name: str) -> ChecksumCache | None:
         """This alone does not block."""
         return self._ready.get(name)
 
-    def get(self, name: str) -> Baseline:
+    def get(self, name: str) -> ChecksumCache:
         """Its folder is named for its content."""
         with self._turn:
             if name not in self._ready:
@@ -47,7 +47,7 @@ class Disks:
                     path, checksum = self._storage.import_artifact(source, DISK), base.checksum_of(source)
                 else:
                     raise NotFoundError(f"This worker has no disk {name!r}")
-                self._ready[name] = Baseline(path.parent, {DISK: checksum})
+                self._ready[name] = ChecksumCache(path.parent, {DISK: checksum})
             return self._ready[name]
 
     def _make_blank(self) -> Path:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from hullbox.domain.errors import VmError
 from hullbox.host.files import GIB, MIB
 from hullbox.host.linux import proc_field
-from hullbox.worker.sandboxes.running import Freeze, Resident
+from hullbox.worker.sandboxes.running import FreezeReason, RunningSandbox
 from hullbox.worker.storage.filesystem import Storage
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,11 @@ _SPARES_END_BELOW = 1.5
 
 class DiskGuard:
     def __init__(
-        self, storage: Storage, residents: Mapping[str, Resident], min_free_mib: int, end_spares: Callable[[], None]
+        self,
+        storage: Storage,
+        residents: Mapping[str, RunningSandbox],
+        min_free_mib: int,
+        end_spares: Callable[[], None],
     ) -> None:
         self._storage = storage
         self._residents = residents
@@ -89,7 +93,7 @@ class DiskGuard:
                 if resident.frozen_for:
                     self._written_when_short.pop(name, None)  # Saving writes too, and is not the guest's doing.
                 elif written - self._written_when_short.setdefault(name, written) > _TOLERATED_BYTES:
-                    await resident.freeze(Freeze.FULL_DISK)
+                    await resident.freeze(FreezeReason.FULL_DISK)
                     log.error(
                         "Paused sandbox %s: it is writing, and only %d MiB of disk is free. "
                         "It continues once %d MiB is. Kill it, or free some space.",
@@ -99,6 +103,6 @@ class DiskGuard:
     async def _resume(self) -> None:
         self._written_when_short.clear()
         for resident in list(self._residents.values()):
-            if Freeze.FULL_DISK in resident.frozen_for:
+            if FreezeReason.FULL_DISK in resident.frozen_for:
                 with suppress(OSError, VmError):
-                    await resident.thaw(Freeze.FULL_DISK)
+                    await resident.thaw(FreezeReason.FULL_DISK)

@@ -9,11 +9,11 @@ from pathlib import Path
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.image import ImageReference
-from hullbox.domain.storage import Item, Kind
+from hullbox.domain.storage import Kind, StorageItem
 from hullbox.host import extents, files
 from hullbox.images import cache
 from hullbox.images.catalog import Catalog
-from hullbox.worker.oci.library import Library
+from hullbox.worker.oci.library import ImportedImages
 from hullbox.worker.storage.filesystem import Storage
 
 _TOO_SMALL_TO_ASK_BYTES = files.MIB
@@ -23,9 +23,9 @@ class Inventory:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._layout = Layout(settings.data_dir)
-        self._library = Library(settings)
+        self._library = ImportedImages(settings)
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[StorageItem]:
         storage = Storage(self._layout)
         # A file with several names counts for the first, which is the one that outlives the others.
         seen = {_identity(status) for _, status in _files(storage.artifacts)}
@@ -36,11 +36,13 @@ class Inventory:
             *((Kind.VOLUMES, path.name, path) for path in self._settings.volumes.glob("*-*-*-*-*")),
             *((Kind.KERNELS, path.name, path) for path in Catalog(self._settings).outdated()),
         ]
-        found = [Item(Kind.IMAGES, one.reference, one.size_bytes, one.imported_at) for one in self._library.all()]
+        found = [
+            StorageItem(Kind.IMAGES, one.reference, one.size_bytes, one.imported_at) for one in self._library.all()
+        ]
         for kind, name, path in places:
             with suppress(FileNotFoundError):
                 changed_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-                found.append(Item(kind, name, _own_bytes(path, seen), changed_at))
+                found.append(StorageItem(kind, name, _own_bytes(path, seen), changed_at))
         return found
 
     def discard(self, kind: Kind, name: str) -> None:

@@ -16,13 +16,13 @@ from pydantic import BaseModel
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError, Dialer
 from hullbox.domain.errors import HostError, UnusableSnapshotError, VmError
-from hullbox.domain.machine import Identity, Size
+from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.guest.protocol import RefusedError
 from hullbox.host import files
-from hullbox.worker.snapshots.checksum_cache import Baseline, checksum
+from hullbox.worker.snapshots.checksum_cache import ChecksumCache, checksum
 from hullbox.worker.snapshots.manifest import Manifest, Platform, Run, note_measured
 from hullbox.worker.vm.cgroups import Cgroups, Limits
-from hullbox.worker.vm.resources import Cell
+from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import timer
 from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS, Driver
 
@@ -72,7 +72,7 @@ def run_in(folder: Path) -> Run | None:
 
 @dataclass(frozen=True)
 class Vm:
-    cell: Cell
+    cell: VmResources
     run: Run
     volumes: dict[str, str]
     vmm_seconds: float = 0
@@ -82,7 +82,7 @@ class Vm:
         return Agent(Dialer(self.cell.tcp_socket))
 
 
-class Hypervisor:
+class VmManager:
     def __init__(self, driver: Driver, cgroups: Cgroups, folder: Path, boot: BootFiles, timeout_seconds: float) -> None:
         self.platform = Platform.current(driver)
         self.boot_files = boot
@@ -91,10 +91,10 @@ class Hypervisor:
         self._folder = folder
         self._timeout_seconds = timeout_seconds
 
-    async def boot(self, name: str, size: Size, disk: Path, baseline: Baseline, identity: Identity) -> Vm:
+    async def boot(self, name: str, size: Size, disk: Path, baseline: ChecksumCache, identity: GuestIdentity) -> Vm:
         """Start a VM on its own copy of the disk. A failure leaves nothing behind."""
 
-        def furnish(cell: Cell, home: Path) -> None:
+        def furnish(cell: VmResources, home: Path) -> None:
             boot = self.boot_files
             for file_name, source in ((KERNEL, boot.kernel), (INITRD, boot.initrd), (TOOLS, boot.tools)):
                 (home / file_name).hardlink_to(source)
@@ -106,11 +106,11 @@ class Hypervisor:
                 os.fchown(memory.fileno(), cell.uid, cell.uid)
             baseline.keep_in(cell.folder)
 
-        async def start(cell: Cell) -> None:
+        async def start(cell: VmResources) -> None:
             await self.driver.boot(cell, size)
             await _await_agent(cell)
 
-        async def start_and_check_timer(cell: Cell) -> None:
+        async def start_and_check_timer(cell: VmResources) -> None:
             await start(cell)
             if not await timer.is_accurate(Agent(Dialer(cell.tcp_socket))):
                 raise _InaccurateTimerError
@@ -123,13 +123,13 @@ class Hypervisor:
                 log.warning("The host is so busy that %s has mismeasured its timer. Booting it again.", name)
         return await self._new_vm(name, size, self.platform, furnish, start, identity, "boot")
 
-    async def restore(self, name: str, snapshot: Path, identity: Identity, *, spare: bool = False) -> Vm:
+    async def restore(self, name: str, snapshot: Path, identity: GuestIdentity, *, spare: bool = False) -> Vm:
         """Start a clone of a saved VM. The snapshot may be deleted while the clone runs."""
         manifest = Manifest.read(snapshot)
         saved = manifest.require_fit(self.driver, self.platform)
         version = saved.platform.vmm_version if self.driver.programs else self.driver.version
 
-        def furnish(cell: Cell, home: Path) -> None:
+        def furnish(cell: VmResources, home: Path) -> None:
             for file_name in (STATE, TOOLS, MEMORY, DISK):
                 if file_name == DISK or (file_name == MEMORY and not self.driver.maps_memory_read_only):
                     files.clone(snapshot / file_name, home / file_name, uid=cell.uid)
@@ -137,9 +137,9 @@ class Hypervisor:
                     (home / file_name).hardlink_to(snapshot / file_name)
             for file_name in self.driver.programs:
                 (cell.folder / KEPT / file_name).hardlink_to(snapshot / file_name)
-            Baseline(snapshot, manifest.checksums).keep_in(cell.folder)
+            ChecksumCache(snapshot, manifest.checksums).keep_in(cell.folder)
 
-        async def start(cell: Cell) -> None:
+        async def start(cell: VmResources) -> None:
             if spare:
                 cell.set_priority(low=True)
             await self.driver.restore(cell, saved.size, version)
@@ -147,7 +147,7 @@ class Hypervisor:
         platform = self.platform.model_copy(update={"vmm_version": version})
         return await self._new_vm(name, saved.size, platform, furnish, start, identity, "restore")
 
-    async def identify(self, vm: Vm, identity: Identity) -> Vm:
+    async def identify(self, vm: Vm, identity: GuestIdentity) -> Vm:
         """Tell a running VM anew who it is."""
         async with self.watching(vm.cell, "take its identity"):
             await vm.agent.identify(identity, self.boot_files.trusted_certificate)
@@ -182,9 +182,9 @@ class Hypervisor:
                     (partial / name).chmod(0o444)
                 for name in (TOOLS, *self.driver.programs):
                     (partial / name).hardlink_to(kept / name)
-            baselines, last = [Baseline.kept_in(vm.cell.folder)], vm.cell.folder / _LAST_SAVED
+            baselines, last = [ChecksumCache.kept_in(vm.cell.folder)], vm.cell.folder / _LAST_SAVED
             with suppress(UnusableSnapshotError):
-                baselines.insert(0, Baseline(last, Manifest.read(last).checksums))
+                baselines.insert(0, ChecksumCache(last, Manifest.read(last).checksums))
             sums = {path.name: checksum(path, *baselines) for path in partial.iterdir()}
             note_measured(partial, sums)
             Manifest(run=vm.run, checksums=sums).write(partial)
@@ -223,7 +223,7 @@ class Hypervisor:
         adopted, dead = [], []
         for name in sorted({folder.name for folder in self._folder.iterdir()} | self._cgroups.names()):
             folder = self._folder / name
-            if (known := _record_in(folder)) and (cell := Cell.adopt(folder, self._cgroups)):
+            if (known := _record_in(folder)) and (cell := VmResources.adopt(folder, self._cgroups)):
                 if (run := known.run).platform.vmm != self.driver.name:
                     cell.release()
                     raise HostError(
@@ -255,14 +255,14 @@ class Hypervisor:
         name: str,
         size: Size,
         platform: Platform,
-        furnish: Callable[[Cell, Path], None],
-        start: Callable[[Cell], Awaitable[None]],
-        identity: Identity,
+        furnish: Callable[[VmResources, Path], None],
+        start: Callable[[VmResources], Awaitable[None]],
+        identity: GuestIdentity,
         verb: str,
     ) -> Vm:
         memory_bytes = (size.memory_mib + self.driver.overhead_mib) * files.MIB
         limits = Limits(size.vcpus + _VMM_CPUS, memory_bytes, size.vcpus + _VMM_THREADS)
-        cell = await Cell.create(self._folder / name, self._cgroups, limits)
+        cell = await VmResources.create(self._folder / name, self._cgroups, limits)
 
         def make_home() -> None:
             home = self.driver.home(cell)
@@ -295,7 +295,7 @@ class Hypervisor:
         return Vm(cell, run, identity.volumes, vmm_seconds)
 
     @asynccontextmanager
-    async def watching(self, cell: Cell, verb: str, timeout_seconds: float | None = None) -> AsyncIterator[None]:
+    async def watching(self, cell: VmResources, verb: str, timeout_seconds: float | None = None) -> AsyncIterator[None]:
         """End the block if the VMM exits or takes too long, with an error that quotes its console."""
         seconds = timeout_seconds or self._timeout_seconds
 
@@ -321,7 +321,7 @@ class Hypervisor:
         raise VmError(f"The VM did not {verb}: {cause}." + (f" Its console ended with:\n{console}" if console else ""))
 
 
-async def _await_agent(cell: Cell) -> None:
+async def _await_agent(cell: VmResources) -> None:
     """A booting guest drops packets, so begin with short attempts. A slow one needs longer ones."""
     patience_seconds = 0.1
     while True:

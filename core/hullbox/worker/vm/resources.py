@@ -17,7 +17,7 @@ from hullbox.worker.vm.network import Namespace
 _JOIN_CGROUPS_AND_RUN = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"'
 
 
-class Cell:
+class VmResources:
     """The folder is made first and removed last, so it is the record by which a crash is cleaned up."""
 
     def __init__(self, folder: Path, cgroups: Cgroups, namespace: Namespace) -> None:
@@ -34,7 +34,7 @@ class Cell:
         self._released = False
 
     @classmethod
-    async def create(cls, folder: Path, cgroups: Cgroups, limits: Limits) -> "Cell":
+    async def create(cls, folder: Path, cgroups: Cgroups, limits: Limits) -> "VmResources":
         def build() -> Namespace:
             cgroups.create(folder.name, limits)
             return Namespace.create()
@@ -52,7 +52,7 @@ class Cell:
             raise
 
     @classmethod
-    def adopt(cls, folder: Path, cgroups: Cgroups) -> "Cell | None":
+    def adopt(cls, folder: Path, cgroups: Cgroups) -> "VmResources | None":
         """Take over the VMM that an earlier worker started here, if it still runs."""
         for pid in sorted(cgroups.pids(folder.name)):
             with suppress(FileNotFoundError, ProcessLookupError):

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from hullbox.domain.errors import VmError
 from hullbox.domain.machine import Size
-from hullbox.worker.vm.resources import Cell
+from hullbox.worker.vm.resources import VmResources
 
 KERNEL = "kernel"
 INITRD = "initrd"
@@ -42,21 +42,21 @@ class Driver(Protocol):
     def can_restore(self, version: str) -> bool:
         """Whether it can restore what that version of this VMM saved."""
 
-    def home(self, cell: Cell) -> Path:
+    def home(self, cell: VmResources) -> Path:
         """The one folder that the VMM can reach. Whatever it holds is untrusted once the VMM runs."""
 
-    async def boot(self, cell: Cell, size: Size) -> None:
+    async def boot(self, cell: VmResources, size: Size) -> None:
         """Start from KERNEL, INITRD, TOOLS and DISK. MEMORY is all zeros."""
 
-    async def restore(self, cell: Cell, size: Size, version: str) -> None:
+    async def restore(self, cell: VmResources, size: Size, version: str) -> None:
         """Continue from STATE, MEMORY, TOOLS and DISK, which that version saved."""
 
-    async def pause(self, cell: Cell) -> None:
+    async def pause(self, cell: VmResources) -> None:
         """May be repeated, as may `resume`."""
 
-    async def resume(self, cell: Cell) -> None: ...
+    async def resume(self, cell: VmResources) -> None: ...
 
-    async def save(self, cell: Cell, size: Size, folder: Path) -> None:
+    async def save(self, cell: VmResources, size: Size, folder: Path) -> None:
         """Write STATE and MEMORY of a paused VM. MEMORY is a reflink plus the pages that changed."""
 
 

@@ -13,7 +13,7 @@ from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import Size
 from hullbox.host import files, programs
 from hullbox.worker.vm import network
-from hullbox.worker.vm.resources import Cell
+from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import driver
 from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS
 
@@ -54,10 +54,10 @@ class Firecracker:
     def can_restore(self, version: str) -> bool:
         return True  # With the programs that saved it.
 
-    def home(self, cell: Cell) -> Path:
+    def home(self, cell: VmResources) -> Path:
         return cell.folder / "firecracker" / cell.name / "root"
 
-    async def boot(self, cell: Cell, size: Size) -> None:
+    async def boot(self, cell: VmResources, size: Size) -> None:
         await self._launch(cell)
         machine = {"vcpu_count": size.vcpus, "mem_size_mib": size.memory_mib, "track_dirty_pages": True}
         configuration: dict[str, dict[str, object]] = {
@@ -76,20 +76,20 @@ class Firecracker:
         for path, body in configuration.items():
             await self._call(cell, "PUT", path, body)
 
-    async def restore(self, cell: Cell, size: Size, version: str) -> None:
+    async def restore(self, cell: VmResources, size: Size, version: str) -> None:
         await self._launch(cell)
         track = "track_dirty_pages" if _release(version) >= (1, 13) else "enable_diff_snapshots"
         memory = {"backend_type": "File", "backend_path": MEMORY}
         body = {"snapshot_path": STATE, "mem_backend": memory, track: True, "resume_vm": True}
         await self._call(cell, "PUT", "/snapshot/load", body)
 
-    async def pause(self, cell: Cell) -> None:
+    async def pause(self, cell: VmResources) -> None:
         await self._call(cell, "PATCH", "/vm", {"state": "Paused"})
 
-    async def resume(self, cell: Cell) -> None:
+    async def resume(self, cell: VmResources) -> None:
         await self._call(cell, "PATCH", "/vm", {"state": "Resumed"})
 
-    async def save(self, cell: Cell, size: Size, folder: Path) -> None:
+    async def save(self, cell: VmResources, size: Size, folder: Path) -> None:
         # A diff holds only what changed since the last one, so all go into one file that stays with the VM.
         # One that failed or was cut short may have dropped pages, and then only a full save is safe.
         home, doubt = self.home(cell), cell.folder / _DIFF_IN_DOUBT
@@ -110,7 +110,7 @@ class Firecracker:
         await asyncio.to_thread(files.clone, home / _SAVED_STATE, folder / STATE)
         await asyncio.to_thread(files.clone, home / _SAVED_MEMORY, folder / MEMORY)
 
-    async def _launch(self, cell: Cell) -> None:
+    async def _launch(self, cell: VmResources) -> None:
         # The jailer starts inside the VM's cgroup and network namespace, so it is not asked to join them.
         jail = ["--id", cell.name, "--uid", str(cell.uid), "--gid", str(cell.uid)]
         kept = cell.folder / KEPT
@@ -124,7 +124,7 @@ class Firecracker:
             else:
                 return
 
-    async def _call(self, cell: Cell, method: str, path: str, body: object) -> None:
+    async def _call(self, cell: VmResources, method: str, path: str, body: object) -> None:
         content = json.dumps(body).encode()
         headers = [("Host", "vm"), ("Content-Type", "application/json"), ("Content-Length", str(len(content)))]
         http = h11.Connection(h11.CLIENT)

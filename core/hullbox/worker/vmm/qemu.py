@@ -13,7 +13,7 @@ from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import Size
 from hullbox.host import files, programs
 from hullbox.worker.vm import network
-from hullbox.worker.vm.resources import Cell
+from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import driver, private_pages, tsc
 from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS
 
@@ -59,16 +59,16 @@ class Qemu:
         """The microvm machine has no versions, so nothing is promised from one release to the next."""
         return version.split(".")[:2] == self.version.split(".")[:2]
 
-    def home(self, cell: Cell) -> Path:
+    def home(self, cell: VmResources) -> Path:
         return cell.folder / "root"
 
-    async def boot(self, cell: Cell, size: Size) -> None:
+    async def boot(self, cell: VmResources, size: Size) -> None:
         # Left to calibrate its clock on a busy host, the guest often hangs.
         arguments = f"{self.kernel_arguments} tsc_early_khz={await asyncio.to_thread(tsc.host_khz)}"
         self._launch(cell, size, "-kernel", KERNEL, "-initrd", INITRD, "-append", arguments)
         await self.resume(cell)
 
-    async def restore(self, cell: Cell, size: Size, version: str) -> None:
+    async def restore(self, cell: VmResources, size: Size, version: str) -> None:
         state = await asyncio.to_thread((self.home(cell) / STATE).read_bytes)
         ours, theirs = socket.socketpair()
         with ours:
@@ -82,15 +82,15 @@ class Qemu:
             while (await execute("query-status")).get("status") != "running":  # noqa: ASYNC110
                 await asyncio.sleep(0.002)
 
-    async def pause(self, cell: Cell) -> None:
+    async def pause(self, cell: VmResources) -> None:
         async with _monitor(cell) as execute:
             await execute("stop")
 
-    async def resume(self, cell: Cell) -> None:
+    async def resume(self, cell: VmResources) -> None:
         async with _monitor(cell) as execute:
             await execute("cont")
 
-    async def save(self, cell: Cell, size: Size, folder: Path) -> None:
+    async def save(self, cell: VmResources, size: Size, folder: Path) -> None:
         # Despite its name this command needs no Xen. It is QEMU's one way to save devices without memory.
         async with _monitor(cell) as execute:
             await execute("xen-save-devices-state", filename=_SAVED_STATE, live=False)
@@ -99,7 +99,7 @@ class Qemu:
         await asyncio.to_thread(files.clone, home / MEMORY, folder / MEMORY)
         await asyncio.to_thread(private_pages.copy, cell.pid, MEMORY, size.memory_mib * files.MIB, folder / MEMORY)
 
-    def _launch(self, cell: Cell, size: Size, *extra: str, pass_fd: int | None = None) -> None:
+    def _launch(self, cell: VmResources, size: Size, *extra: str, pass_fd: int | None = None) -> None:
         with socket.socket(socket.AF_UNIX) as monitor, cell.namespace.tap() as tap:
             folder = os.open(cell.folder, os.O_PATH)
             try:
@@ -134,7 +134,7 @@ def _machine(name: str, size: Size, threads: str, monitor: int, tap: int) -> lis
 
 
 @asynccontextmanager
-async def _monitor(cell: Cell) -> AsyncIterator[Callable[..., Awaitable[dict[str, object]]]]:
+async def _monitor(cell: VmResources) -> AsyncIterator[Callable[..., Awaitable[dict[str, object]]]]:
     """Yields a function that runs a QMP command. The one library for this is under the GPL."""
     reader, writer = await driver.connect(cell.folder / _SOCKET)
 
