@@ -143,7 +143,7 @@ class Engine(ABC):
             (self.pools.review_due, "review the pools", self.pools.review),
             (self._purge_due, "purge", self._purge),
         ):
-            await self._controllers.add(alarm, what, step)
+            await self._controllers.run_and_watch(alarm, what, step)
         self._ground.peers.listen(Topic.MISSED, lambda _: self._expiry.due.set_in())
         self._ground.peers.listen(Topic.MISSED, lambda _: self._purge_due.set_in())
 

@@ -67,7 +67,9 @@ class LocalEngine(Engine):
         await self._start_controllers()
         await preload(self._node, self._ground.settings.preload_templates)
         await self._begin_serving()
-        self._controllers.start(prepare_unlisted(self._node, self._ground.settings.preload_templates))
+        self._controllers.run_until_done(
+            "prepare", lambda: prepare_unlisted(self._node, self._ground.settings.preload_templates)
+        )
 
     async def drain(self, hold_seconds: int) -> DrainResult:
         return await self._ground.tasks.finish(drain(self._store, self._lifecycle, self.pools, hold_seconds))

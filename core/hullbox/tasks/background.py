@@ -1,8 +1,9 @@
-"""What asyncio lacks: work that finishes even if whoever asked for it goes away, and waiting on a socket."""
+"""Runs tasks that end by themselves, and that must finish even if whoever asked for them goes away."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from functools import partial
 from socket import socket
 from typing import IO, Any, TypeVar
 
@@ -13,44 +14,67 @@ T = TypeVar("T")
 
 
 class BackgroundTasks:
+    """Holds tasks until they end, and logs every failure that no caller will see."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._finished)
-        return task
+        """Start work whose result nobody waits for. Any failure is logged."""
+        return self._add(work, is_awaited=False)
+
+    def start_awaited(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start work whose expected errors the caller will report. Only a bug is logged."""
+        return self._add(work, is_awaited=True)
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
-        """Wait for the work. Cancelling the wait does not cancel the work."""
-        task = self.start(work)
+        """Run the work and return its result. Cancelling the wait does not cancel the work."""
+        task = self.start_awaited(work)
         await asyncio.wait([task])
         return task.result()
-
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._running.remove(task)
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, HullboxError):
-            log.error("A task failed", exc_info=error)
 
     async def wait_for_all(self, timeout_seconds: float) -> None:
         if self._running:
             await asyncio.wait(self._running, timeout=timeout_seconds)
 
+    async def cancel_all(self) -> None:
+        """Cancel every task, and return when all have ended."""
+        tasks = list(self._running)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _add(self, work: Coroutine[Any, Any, T], *, is_awaited: bool) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, name=work.__qualname__)
+        self._running.add(task)
+        task.add_done_callback(partial(self._on_done, is_awaited))
+        return task
+
+    def _on_done(self, is_awaited: bool, task: asyncio.Task[Any]) -> None:
+        self._running.remove(task)
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, HullboxError):
+            if not is_awaited:
+                log.warning("The task %s failed: %s", task.get_name(), error)
+        elif error:
+            log.error("The task %s failed", task.get_name(), exc_info=error)
+
 
 async def for_each_concurrently(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
-    """Do the work for each item, for that many at a time."""
+    """Do the work for every item, for at most `at_once` of them at a time."""
+    remaining = iter(items)
 
-    async def take_turns() -> None:
-        for item in queue:
+    async def work_through_items() -> None:
+        for item in remaining:
             await work(item)
 
-    queue = iter(items)
-    await asyncio.gather(*(take_turns() for _ in range(at_once)))
+    await asyncio.gather(*(work_through_items() for _ in range(at_once)))
 
 
 async def readable(connection: socket | IO[bytes]) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    """Wait until the socket or pipe has something to read."""
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
     loop.add_reader(connection.fileno(), ready.set)
     try:
         await ready.wait()

@@ -9,12 +9,14 @@ _LONGEST_SLEEP = timedelta(seconds=60)
 
 
 class WakeupTimer:
+    """Fires at the earliest of the moments that it has been set for."""
+
     def __init__(self) -> None:
         self._due: datetime | None = None
         self._moved = asyncio.Event()
 
     def set(self, moment: datetime) -> None:
-        """Ring at that moment, unless already set for an earlier one."""
+        """Fire at that moment, unless the timer is already set for an earlier one."""
         if self._due is None or moment < self._due:
             self._due = moment
             self._moved.set()
@@ -23,7 +25,7 @@ class WakeupTimer:
         self.set(datetime.now(UTC) + timedelta(seconds=seconds))
 
     async def wait(self) -> None:
-        """Returns when the alarm rings, and unsets it."""
+        """Return when the timer fires, and unset it."""
         while self._due is None or self._due > datetime.now(UTC):
             self._moved.clear()
             seconds = min(self._due - datetime.now(UTC), _LONGEST_SLEEP).total_seconds() if self._due else None

@@ -89,7 +89,7 @@ class ClusterEngine(Engine):
         controllers.repeat(_LOOK_FOR_LOST_SECONDS, "look for lost workers", self._roster.bury_lost)
         controllers.repeat(PURGE_INTERVAL_SECONDS, "sweep the bucket", self._archive.sweep)
         controllers.repeat(PURGE_INTERVAL_SECONDS, "purge the rate limits", self._windows.purge)
-        await controllers.add(nodes.strays_due, "reconcile", self._reconciler.reconcile_strays)
+        await controllers.run_and_watch(nodes.strays_due, "reconcile", self._reconciler.reconcile_strays)
         await self._start_controllers()
         await self._begin_serving()
 

@@ -112,7 +112,7 @@ class WorkerRegistry:
                 if node := await self._nodes.of(number):
                     self._tended.add(node)
                     try:
-                        controllers.start(run())
+                        controllers.run_until_done("monitor", run)
                         await node.is_dropped.wait()
                     finally:
                         self._tended.discard(node)

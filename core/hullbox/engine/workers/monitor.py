@@ -31,11 +31,11 @@ class WorkerMonitor:
         node = self._node
         for name, watch in (("worker", node.worker.watch), ("gateway", node.gateway.watch)):
             self._is_up[name] = asyncio.Event()
-            self._controllers.start(self._follow(name, watch))
+            self._controllers.run_until_done("follow", partial(self._follow, name, watch))
             await self._is_up[name].wait()
         for chore, step in self._chores.items():
             what = f"{chore} on worker {node.number}" if node.number else chore
-            await self._controllers.add(node.due[chore], what, partial(step, node))
+            await self._controllers.run_and_watch(node.due[chore], what, partial(step, node))
 
     async def _follow(self, name: str, watch: Callable[[], AsyncIterator[None]]) -> None:
         is_up = self._is_up[name]
