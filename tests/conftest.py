@@ -15,6 +15,8 @@ from tests.harness.postgres import PostgresServer
 from tests.harness.server import URL_VARIABLES, Server, purge
 from tests.harness.waiting import wait_until
 
+UNIT_TESTS = Path(__file__).with_name("unit")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
@@ -35,8 +37,12 @@ def pytest_configure():
     # Most tests count what a server holds. Those of pools, and some conformance runs, turn them on.
     os.environ["HULLBOX_POOL_SIZE"] = "0"
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1"
-    if os.geteuid() != 0 or Catalog(load_settings()).missing():
-        raise pytest.UsageError("The tests need root and built images. Run them with `sudo tests/run`.")
+
+
+def pytest_collection_finish(session):
+    needs_vms = any(not item.path.is_relative_to(UNIT_TESTS) for item in session.items)
+    if needs_vms and (os.geteuid() != 0 or Catalog(load_settings()).missing()):
+        raise pytest.UsageError("These tests need root and built images. Run them with `sudo tests/run`.")
 
 
 @pytest.fixture(scope="session")

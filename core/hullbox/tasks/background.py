@@ -45,7 +45,7 @@ class BackgroundTasks:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _add(self, work: Coroutine[Any, Any, T], *, is_awaited: bool) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, name=work.__qualname__)
+        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
         self._running.add(task)
         task.add_done_callback(partial(self._on_done, is_awaited))
         return task
