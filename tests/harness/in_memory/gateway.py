@@ -1,0 +1,100 @@
+"""A gateway that keeps the grants which it is sent, and carries no traffic."""
+
+# ruff: noqa: N802  # gRPC chooses the names of the handlers.
+
+import itertools
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pydantic import TypeAdapter
+
+from hullbox.domain.egress import AuditRecord, Grant
+from hullbox.domain.errors import UnavailableError
+from hullbox.rpc.generated import gateway_pb2 as pb
+from tests.harness.in_memory.process import Process, unary
+from tests.harness.in_memory.worker import Vm
+
+_GRANT = TypeAdapter(Grant)
+_AUDIT_RECORD = TypeAdapter(AuditRecord)
+_RECORDS_PER_REPLY = 10
+
+
+@dataclass
+class Attachment:
+    """What the gateway holds for one life of a sandbox's VM."""
+
+    vm: Vm
+    parent_id: str
+    grant: Grant
+
+
+class InMemoryGateway(Process):
+    """Serves `proto/gateway.proto`. A restart loses the grants and keeps the audit records, as the real one's does."""
+
+    WAITED_FOR = frozenset({"Attach"})
+
+    def __init__(self, tracker, worker):
+        super().__init__(tracker)
+        self.attachments = {}
+        self.unconfirmed_records = {}
+        self._worker = worker
+        self._record_numbers = itertools.count(1)
+
+    def grant_of(self, sandbox_id):
+        """Return the grant under which the sandbox's present VM is served, or None if that VM reaches nothing."""
+        attachment = self.attachments.get(sandbox_id)
+        return attachment.grant if attachment and attachment.vm is self._worker.vms.get(sandbox_id) else None
+
+    def record(self, sandbox, kind, action, host, needs=None):
+        """Write an audit record, as traffic from the sandbox would."""
+        self.unconfirmed_records[next(self._record_numbers)] = AuditRecord(
+            uid=uuid.uuid4().hex,
+            at=datetime.now(UTC),
+            team_id=sandbox.team_id,
+            sandbox_id=sandbox.id,
+            kind=kind,
+            action=action,
+            host=host,
+            needs=needs,
+        )
+        self.notify()
+
+    def kill(self):
+        super().kill()
+        self.attachments.clear()
+
+    @unary
+    def Attach(self, request):
+        grant = _GRANT.validate_json(request.grant)
+        if attachment := self.attachments.get(request.sandbox_id):
+            attachment.grant = grant
+        if not self._worker.is_up:
+            raise UnavailableError("The worker is not answering. Try again shortly.")
+        vm = self._worker.vms.get(request.sandbox_id)
+        if vm is None:
+            self.attachments.pop(request.sandbox_id, None)
+        elif attachment is None or attachment.vm is not vm:
+            self.attachments[request.sandbox_id] = Attachment(vm, request.parent_id, grant)
+        return pb.Empty()
+
+    @unary
+    def Detach(self, request):
+        self.attachments.pop(request.sandbox_id, None)
+        return pb.Empty()
+
+    @unary
+    def List(self, request):
+        return pb.ListReply(sandbox_ids=self.attachments)
+
+    @unary
+    def Collect(self, request):
+        for number in list(self.unconfirmed_records):
+            if number <= request.received_through:
+                del self.unconfirmed_records[number]
+        numbers = list(self.unconfirmed_records)[:_RECORDS_PER_REPLY]
+        records = [_AUDIT_RECORD.dump_json(self.unconfirmed_records[number]) for number in numbers]
+        return pb.CollectReply(records=records, through=max(numbers, default=0))
+
+    async def Watch(self, request, context):
+        await self.watch(context, pb.Empty())
