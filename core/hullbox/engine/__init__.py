@@ -1,5 +1,19 @@
-"""What should exist, and the controllers that make it so.
+"""Decides what should exist, records that in the database, and has the workers make it so.
 
-A change writes its intent to the store, acts through a worker, and then records the result. Every step
-can be repeated, so after a crash `Lifecycle.reconcile` finishes or undoes whatever was under way.
+Front ends call the services of an `engine.Engine`. Each subpackage manages one kind of thing:
+
+- `sandboxes`: creating, pausing, suspending, waking, forking and deleting, with one module for each.
+- `pools`: the warm VMs that make a create fast, and the rule for how many to keep.
+- `snapshots`: taking snapshots, where they are stored, and deleting those that nothing needs.
+- `templates` and `builds`: the names and tags that sandboxes start from, and the builds behind them.
+- `egress`: network policies, credentials and the audit log.
+- `volumes`: the directories that outlive sandboxes.
+- `guests`: connections into running sandboxes, and their metrics.
+- `workers`: finding a worker, and the recurring tasks for each one.
+
+A change first stores its intent, then calls a worker, and then stores the result. Every step can be repeated, so after
+a crash `sandboxes.reconcile` finishes or undoes whatever was under way.
+
+The services are the same on one machine (`local`) and in a cluster (`cluster`). What differs, and all state that
+several processes would have to share, is behind the interfaces in `dependencies`.
 """

@@ -1,4 +1,4 @@
-"""What the engine shares with its other replicas: locks, pins and news. On one machine there are no others."""
+"""Gives the engine the locks, pins and notifications that it shares with its other replicas."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
@@ -9,21 +9,29 @@ from hullbox.tasks.locks import KeyedLocks
 
 
 class Topic(StrEnum):
+    """The subject of a notification. Replicas of different releases exchange these values, so they never change."""
+
     MISSED = "missed"
-    """News may have been lost, or a replica has gone and left work undone."""
-    CANCEL = "cancel"
-    CHORE = "chore"
+    """Notifications may have been lost, or a replica has died and left work undone."""
+    CANCEL_BUILD = "cancel"
+    WORKER_TASK = "chore"
     DISCONNECT = "disconnect"
-    EVENT = "event"
-    POOLS = "pools"
-    RELEASED = "released"
-    TAKE = "take"
-    TEAMS = "teams"
-    WORKER = "worker"
+    """A sandbox has stopped running, so the requests that use it have to end."""
+    SANDBOX_EVENT = "event"
+    POOLS_CHANGED = "pools"
+    LOCK_RELEASED = "released"
+    POOL_TAKE = "take"
+    """A create has looked for a warm VM."""
+    TEAMS_CHANGED = "teams"
+    WORKERS_CHANGED = "worker"
 
 
 class Coordinator:
+    """Coordinates work inside one process. `ClusterCoordinator` extends it to every replica of a cluster."""
+
     name = ""
+    """The name of this replica. It is empty on a single machine."""
+    has_other_replicas = False
 
     def __init__(self) -> None:
         self._locks = KeyedLocks()
@@ -31,39 +39,41 @@ class Coordinator:
         self._listeners: defaultdict[str, list[Callable[[str], object]]] = defaultdict(list)
 
     def lock(self, key: str, *, or_yield: bool = False) -> AbstractAsyncContextManager[None]:
-        """With `or_yield`, it raises BusyError if another replica has it."""
+        """Hold the lock of that name. With `or_yield`, raise BusyError instead of waiting for another replica."""
         return self._locks[key]
 
     @asynccontextmanager
     async def pin(self, name: str) -> AsyncIterator[None]:
-        """Says that the thing is being worked on, and is not what a crash left."""
-        self._pins += (held := Counter([name]))
+        """Mark a thing as in use, so that a clean-up does not take it for something that a crash left behind."""
+        pin = Counter([name])
+        self._pins += pin
         try:
             yield
         finally:
-            self._pins -= held
+            self._pins -= pin
 
     async def pins(self) -> set[str]:
+        """Return the names that any replica has pinned."""
         return set(self._pins)
 
-    async def others(self) -> set[str]:
-        """The names of those that are alive."""
+    async def other_replicas(self) -> set[str]:
+        """Return the names of the other replicas that are alive."""
         return set()
 
-    def listen(self, topic: Topic, hear: Callable[[str], object]) -> None:
-        self._listeners[topic].append(hear)
+    def listen(self, topic: Topic, listener: Callable[[str], object]) -> None:
+        self._listeners[topic].append(listener)
 
-    def announce(self, topic: Topic, text: str = "") -> None:
-        """We hear it at once, and the others in a moment."""
-        self._hear(topic, text)
-        self.tell_others(topic, text)
+    def notify(self, topic: Topic, text: str = "") -> None:
+        """Call this replica's listeners at once, and those of the other replicas in a moment."""
+        self._call_listeners(topic, text)
+        self.notify_others(topic, text)
 
-    def tell_others(self, topic: Topic, text: str = "") -> None:
-        """It may be lost. Then they hear MISSED."""
+    def notify_others(self, topic: Topic, text: str = "") -> None:
+        """Notify only the other replicas. If the notification is lost, they get `Topic.MISSED` instead."""
 
     async def flush(self) -> None:
-        """Returns when what has been told is on its way."""
+        """Return when the notifications so far have been sent."""
 
-    def _hear(self, topic: str, text: str) -> None:
-        for hear in self._listeners.get(topic, ()):
-            hear(text)
+    def _call_listeners(self, topic: str, text: str) -> None:
+        for listener in self._listeners.get(topic, ()):
+            listener(text)

@@ -1,12 +1,13 @@
-"""What an engine stands on. It differs between one machine and a cluster, and the engine's parts do not."""
+"""Lists the services that the engine depends on."""
 
 from dataclasses import dataclass
 
 from hullbox.config.settings import Settings
 from hullbox.engine.coordinator import Coordinator
+from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.pools.registry import WarmVmRegistry
 from hullbox.engine.sandboxes.cache import SandboxCache
-from hullbox.engine.snapshots.remote_storage import RemoteSnapshotStorage
+from hullbox.engine.snapshots.storage import SnapshotStorage
 from hullbox.engine.workers.directory import WorkerDirectory
 from hullbox.store.database import Database
 from hullbox.tasks.background import BackgroundTasks
@@ -14,12 +15,18 @@ from hullbox.tasks.background import BackgroundTasks
 
 @dataclass(frozen=True)
 class EngineDependencies:
+    """The services that the engine depends on. A single machine and a cluster each supply their own.
+
+    Whatever another engine process would need to know goes through one of these. The rest of the engine keeps only
+    caches, which the coordinator's notifications invalidate, and a list of the work that it is doing itself.
+    """
+
     settings: Settings
     database: Database
-    peers: Coordinator
-    nodes: WorkerDirectory
-    stock: WarmVmRegistry
-    recent: SandboxCache
-    archive: RemoteSnapshotStorage | None
-    """None on one machine, where what is saved stays with its worker."""
+    coordinator: Coordinator
+    workers: WorkerDirectory
+    warm_vms: WarmVmRegistry
+    snapshot_storage: SnapshotStorage
+    sandbox_cache: SandboxCache
+    maintenance: MaintenanceMode
     tasks: BackgroundTasks

@@ -1,4 +1,4 @@
-"""The engine as front ends see it, and the running of its controllers."""
+"""Puts the engine's services together, and runs their controllers."""
 
 from abc import ABC, abstractmethod
 from datetime import UTC, datetime, timedelta
@@ -19,13 +19,25 @@ from hullbox.engine.egress.credentials import CredentialService
 from hullbox.engine.egress.keyring import Keyring
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.events import EventFeed
+from hullbox.engine.guests.connections import GuestConnections
+from hullbox.engine.guests.history import GuestHistory
+from hullbox.engine.guests.start_command import StartCommand
+from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.pools.service import PoolService
+from hullbox.engine.pools.table import PoolTable
 from hullbox.engine.sandboxes.create import SandboxCreator
-from hullbox.engine.sandboxes.drain import DrainResult
-from hullbox.engine.sandboxes.lifecycle import ExtraEnv, Lifecycle
+from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.drain import Drainer, DrainResult
+from hullbox.engine.sandboxes.expiry import ExpiryController
+from hullbox.engine.sandboxes.fork import SandboxForker
+from hullbox.engine.sandboxes.idle import IdleController
 from hullbox.engine.sandboxes.reconcile import Reconciler
+from hullbox.engine.sandboxes.records import ExtraEnv, SandboxRecords
 from hullbox.engine.sandboxes.service import SandboxService
-from hullbox.engine.sandboxes.timers import ExpiryController, IdleController
+from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.suspend import SandboxSuspender
+from hullbox.engine.sandboxes.update import SandboxUpdater
+from hullbox.engine.sandboxes.wake import SandboxWaker
 from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.snapshots.user_snapshots import UserSnapshots
 from hullbox.engine.teams import TeamService
@@ -36,6 +48,7 @@ from hullbox.engine.workers.monitor import WorkerTasks
 from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
 from hullbox.store.credentials import CredentialStore
+from hullbox.store.guest_history import GuestHistoryStore
 from hullbox.store.inventory import InventoryStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
@@ -44,122 +57,179 @@ from hullbox.store.volumes import VolumeStore
 from hullbox.tasks.controllers import Controllers
 from hullbox.tasks.timer import WakeupTimer
 
-_KEEP_ENDED = timedelta(days=7)
 PURGE_INTERVAL_SECONDS = 3600
+_KEEP_ENDED_SANDBOXES = timedelta(days=7)
 _CLOSE_TIMEOUT_SECONDS = 20
 
 
 class Engine(ABC):
-    def __init__(self, ground: EngineDependencies, extra_env: ExtraEnv) -> None:
-        self._ground = ground
-        database, nodes, peers, settings, tasks = (
-            ground.database,
-            ground.nodes,
-            ground.peers,
-            ground.settings,
-            ground.tasks,
-        )
+    """Holds the services that front ends call, as its public attributes.
+
+    `LocalEngine` and `ClusterEngine` supply the dependencies, and each knows how to start.
+    """
+
+    def __init__(self, dependencies: EngineDependencies, extra_env: ExtraEnv) -> None:
+        self._dependencies = dependencies
         self._controllers = Controllers()
-        self._purge_due = WakeupTimer()
+        self._purge_timer = WakeupTimer()
         self._phase: Literal["starting", "serving", "stopping"] = "starting"
-        self._store = store = SandboxStore(database)
-        teams, templates = TeamStore(database), TemplateStore(database)
-        credentials, keyring = CredentialStore(database), Keyring(Layout(settings.data_dir).keyring)
-        egress = EgressService(ground, store, credentials, keyring)
-        self.audit = AuditLog(AuditStore(database), nodes, settings)
-        self.volumes = VolumeService(ground, VolumeStore(database), store)
-        lifecycle = Lifecycle(ground, store, egress, extra_env, self._set_timers, self.volumes.note_deleted)
-        self._lifecycle, self._reconciler = lifecycle, Reconciler(ground, store, lifecycle)
-        self._expiry = ExpiryController(store, lifecycle, tasks)
-        self._saved = saved = SnapshotService(ground, templates, lifecycle)
-        self.idleness = IdleController(ground, store, lifecycle)
-        self.teams = TeamService(teams, peers)
-        self.guests = lifecycle.guests
-        self.guest_history = lifecycle.history
-        self.templates = TemplateService(templates, teams, saved)
-        self.snapshots = UserSnapshots(templates, self.templates, saved, tasks)
-        self.pools = PoolService(ground, templates, lifecycle, saved)
-        creator = SandboxCreator(nodes, lifecycle, saved, self.pools, self.teams)
-        sites = BuildSandboxes(ground, creator, lifecycle, saved)
-        shop = BuildDependencies(
-            settings, BuildStore(database), self.templates, saved, sites, UploadCache(settings), nodes
+
+        settings = dependencies.settings
+        database = dependencies.database
+        coordinator = dependencies.coordinator
+        workers = dependencies.workers
+        tasks = dependencies.tasks
+        self._store = SandboxStore(database)
+        team_store = TeamStore(database)
+        template_store = TemplateStore(database)
+        credential_store = CredentialStore(database)
+        keyring = Keyring(Layout(settings.data_dir).keyring)
+
+        # These services need no operation on sandboxes.
+        self.teams = TeamService(team_store, coordinator)
+        self.events = EventFeed(self._store, coordinator)
+        self.audit = AuditLog(AuditStore(database), workers, settings)
+        self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
+        self.guests = GuestConnections(workers, coordinator, self._wake_for_connection)
+        self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
+        self.census = self._store.census
+        self.workers = workers.statuses
+        egress = EgressService(dependencies, self._store, credential_store, keyring)
+        pool_table = PoolTable(settings, template_store)
+        self._pool_refiller = PoolRefiller(dependencies, pool_table)
+        self.pools = PoolService(dependencies, pool_table, self._pool_refiller)
+
+        # Each operation on sandboxes builds on those before it.
+        records = SandboxRecords(dependencies, self._store, extra_env, self._on_sandbox_saved)
+        start_command = StartCommand(self.guests, self._store, settings.boot_timeout_seconds)
+        deleter = SandboxDeleter(dependencies, records, self.guests, egress, self._on_sandbox_deleted)
+        state = StateSync(dependencies, records, self.guests, egress, deleter)
+        suspender = SandboxSuspender(dependencies.snapshot_storage, records, state, self.guest_history)
+        self._waker = SandboxWaker(dependencies, records, state, suspender, start_command)
+        self._reconciler = Reconciler(dependencies, self._store, state, deleter)
+        self._expiry = ExpiryController(self._store, state, suspender, deleter, tasks)
+        self.idleness = IdleController(dependencies, self._store, state, suspender)
+        self._drainer = Drainer(dependencies.maintenance, self._store, state, suspender, self._pool_refiller)
+        creator = SandboxCreator(
+            dependencies, records, deleter, self._reconciler, self.guests, start_command, egress, self.pools, self.teams
         )
-        self.disk_usage = DiskUsage(ground, InventoryStore(database), saved, shop.uploads)
-        self.events = EventFeed(store, peers)
-        self.census = store.census
-        self.workers = nodes.statuses
-        self.builds = BuildService(ground, shop, templates, store, self.teams)
-        self._rewarming = SnapshotRefresher(shop, templates, tasks)
+
+        # Templates are built in sandboxes, and are stored as snapshots of them.
+        self._snapshot_service = snapshots = SnapshotService(dependencies, records, state, self._waker)
+        self.templates = TemplateService(template_store, team_store, snapshots)
+        self.snapshots = UserSnapshots(template_store, self.templates, snapshots, tasks)
+        build_dependencies = BuildDependencies(
+            settings=settings,
+            store=BuildStore(database),
+            templates=self.templates,
+            snapshots=snapshots,
+            sandboxes=BuildSandboxes(dependencies, records, creator, deleter, self.guests, snapshots),
+            uploads=UploadCache(settings),
+            workers=workers,
+        )
+        self.builds = BuildService(dependencies, build_dependencies, template_store, self._store, self.teams)
+        self._refresher = SnapshotRefresher(build_dependencies, template_store, tasks)
+        self.disk_usage = DiskUsage(dependencies, InventoryStore(database), snapshots, build_dependencies.uploads)
+
+        self.credentials = CredentialService(dependencies, credential_store, keyring, egress, records)
         self.sandboxes = SandboxService(
-            ground, store, lifecycle, self.templates, saved, creator, self._rewarming, self.volumes, egress, self.audit
+            dependencies,
+            records=records,
+            state=state,
+            creator=creator,
+            suspender=suspender,
+            waker=self._waker,
+            forker=SandboxForker(snapshots, creator, egress),
+            updater=SandboxUpdater(records, egress, self.audit, settings.max_lifetime_seconds),
+            deleter=deleter,
+            reconciler=self._reconciler,
+            guests=self.guests,
+            history=self.guest_history,
+            templates=self.templates,
+            refresher=self._refresher,
+            volumes=self.volumes,
+            egress=egress,
         )
-        self.credentials = CredentialService(ground, credentials, keyring, egress, lifecycle)
-        self._chores: WorkerTasks = {
+        self._worker_tasks: WorkerTasks = {
             WorkerTask.RECONCILE: self._reconciler.reconcile,
-            WorkerTask.GRANTS: egress.resend,
-            WorkerTask.AUDIT: self.audit.collect,
-            WorkerTask.IDLENESS: self.idleness.suspend_idle,
-            WorkerTask.SPARES: self.pools.check,
+            WorkerTask.SEND_GRANTS: egress.resend_grants,
+            WorkerTask.COLLECT_AUDIT: self.audit.collect,
+            WorkerTask.SUSPEND_IDLE: self.idleness.suspend_idle,
+            WorkerTask.CHECK_WARM_VMS: self._pool_refiller.remove_dead_vms,
         }
 
     @property
     def why_unready(self) -> str | None:
-        """None while requests should be sent here."""
+        """The reason why requests should not be sent to this process, or None if they should."""
         return None if self._phase == "serving" else f"The server is {self._phase}"
 
     async def why_unhealthy(self) -> str | None:
-        """None when sandboxes can be created."""
+        """Return the reason why no sandbox can be created, or None if one can."""
         return self.why_unready
 
     @abstractmethod
-    async def start(self) -> None: ...
+    async def start(self) -> None:
+        """Start the controllers, and return when the engine is ready for requests."""
 
     @abstractmethod
-    async def drain(self, hold_seconds: int) -> DrainResult: ...
+    async def drain(self, hold_seconds: int) -> DrainResult:
+        """Suspend every sandbox, and keep VMs from starting for that long afterwards."""
 
     def begin_stopping(self) -> None:
+        """Report that this process is no longer ready, while it finishes its requests."""
         self._phase = "stopping"
 
     def end_streams(self) -> None:
+        """End the requests that would otherwise stay open for ever."""
         self.guests.disconnect_all()
         self.events.close()
 
     async def close(self) -> None:
+        """Cancel builds, stop the controllers, and give the changes that are under way some time to finish."""
         self.builds.stop()
-        self._rewarming.stop()
+        self._refresher.stop()
         await self._controllers.stop()
-        self._ground.tasks.start(self.pools.close())
-        await self._ground.tasks.wait_for_all(_CLOSE_TIMEOUT_SECONDS)
+        self._dependencies.tasks.start(self.pools.close())
+        await self._dependencies.tasks.wait_for_all(_CLOSE_TIMEOUT_SECONDS)
 
     async def vmm(self) -> str:
-        return (await (await self._ground.nodes.any()).worker.describe()).vmm
+        """Return the name of the VMM that the workers use."""
+        worker = await self._dependencies.workers.any()
+        return (await worker.client.describe()).vmm
 
     async def _start_controllers(self) -> None:
-        for alarm, what, step in (
-            (self._expiry.due, "expire sandboxes", self._expiry.expire),
-            (self._saved.collect_due, "collect saved VMs", self._saved.collect),
-            (self.volumes.sweep_due, "sweep the volumes", self.volumes.sweep),
-            (self.pools.due, "tend the pools", self.pools.tend),
-            (self.pools.review_due, "review the pools", self.pools.review),
-            (self._purge_due, "purge", self._purge),
+        for timer, what, step in (
+            (self._expiry.timer, "expire sandboxes", self._expiry.expire_due),
+            (self._dependencies.snapshot_storage.collect_timer, "collect snapshots", self._snapshot_service.collect),
+            (self.volumes.sweep_timer, "sweep the volumes", self.volumes.sweep),
+            (self._pool_refiller.timer, "refill the pools", self._pool_refiller.refill),
+            (self.pools.reload_timer, "reload the pools", self.pools.reload),
+            (self._purge_timer, "purge old records", self._purge),
         ):
-            await self._controllers.run_and_watch(alarm, what, step)
-        self._ground.peers.listen(Topic.MISSED, lambda _: self._expiry.due.set_in())
-        self._ground.peers.listen(Topic.MISSED, lambda _: self._purge_due.set_in())
+            await self._controllers.run_and_watch(timer, what, step)
+        self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._expiry.timer.set_in())
+        self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._purge_timer.set_in())
 
     async def _begin_serving(self) -> None:
         await self.pools.open()
-        self._controllers.repeat(0, "keep the pools", self.pools.keep)
+        self._controllers.run_until_done("lead the pools", self._pool_refiller.lead)
         self._phase = "serving"
 
-    def _set_timers(self, sandbox: Sandbox) -> None:
+    async def _purge(self) -> None:
+        self._purge_timer.set_in(PURGE_INTERVAL_SECONDS)
+        await self._store.remove_ended_before(datetime.now(UTC) - _KEEP_ENDED_SANDBOXES)
+        await self.builds.purge()
+        self.volumes.sweep_all_soon()
+        await self.credentials.purge()
+        await self.audit.purge()
+
+    async def _wake_for_connection(self, sandbox_id: str) -> None:
+        await self._waker.wake_for_use(sandbox_id, verify=True)
+
+    def _on_sandbox_saved(self, sandbox: Sandbox) -> None:
         self._expiry.note(sandbox)
         self.idleness.note(sandbox)
 
-    async def _purge(self) -> None:
-        self._purge_due.set_in(PURGE_INTERVAL_SECONDS)
-        await self._store.remove_ended_before(datetime.now(UTC) - _KEEP_ENDED)
-        await self.builds.purge()
-        self.volumes.note_all()
-        await self.credentials.purge()
-        await self.audit.purge()
+    def _on_sandbox_deleted(self, sandbox: Sandbox) -> None:
+        self._waker.forget_failure(sandbox.id)
+        self.volumes.note_deleted(sandbox)

@@ -15,39 +15,41 @@ _BATCH = 200
 
 
 class EventFeed:
-    """The database is the buffer, so a follower that is slow or was away holds nothing here."""
+    """Streams a team's lifecycle events. The database is the buffer, so a slow follower costs no memory here."""
 
-    def __init__(self, store: SandboxStore, peers: Coordinator) -> None:
+    def __init__(self, store: SandboxStore, coordinator: Coordinator) -> None:
         self._store = store
-        self._news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        self._has_new_events: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._is_closed = False
         self.last_number = store.last_event_number
-        store.on_event = partial(peers.announce, Topic.EVENT)
-        peers.listen(Topic.EVENT, self.announce)
-        peers.listen(Topic.MISSED, lambda _: self._announce_all())
-
-    def announce(self, team_id: str) -> None:
-        if news := self._news.pop(team_id, None):
-            news.set()
-
-    def close(self) -> None:
-        self._is_closed = True
-        self._announce_all()
-
-    def _announce_all(self) -> None:
-        for team_id in list(self._news):
-            self.announce(team_id)
+        store.on_event = partial(coordinator.notify, Topic.SANDBOX_EVENT)
+        coordinator.listen(Topic.SANDBOX_EVENT, self._wake_followers)
+        coordinator.listen(Topic.MISSED, lambda _: self._wake_all_followers())
 
     async def follow(self, team_id: str, after: int, idle_seconds: float) -> AsyncGenerator[TeamEvent | None]:
-        """Yields None whenever nothing has happened for that long."""
+        """Yield the events after that number as they happen, and None whenever there has been none for that long."""
         while not self._is_closed:
-            news = self._news.setdefault(team_id, asyncio.Event())
-            for event in (found := await self._store.team_events(team_id, after, _BATCH)):
+            has_new_events = self._has_new_events.setdefault(team_id, asyncio.Event())
+            events = await self._store.team_events(team_id, after, _BATCH)
+            for event in events:
                 after = event.number
                 yield event
-            while len(found) < _BATCH and not news.is_set():
+            while len(events) < _BATCH and not has_new_events.is_set():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(news.wait(), idle_seconds)
+                    await asyncio.wait_for(has_new_events.wait(), idle_seconds)
                     break
                 yield None
         raise UnavailableError("The server is stopping")
+
+    def close(self) -> None:
+        """End every stream."""
+        self._is_closed = True
+        self._wake_all_followers()
+
+    def _wake_followers(self, team_id: str) -> None:
+        if has_new_events := self._has_new_events.pop(team_id, None):
+            has_new_events.set()
+
+    def _wake_all_followers(self) -> None:
+        for team_id in list(self._has_new_events):
+            self._wake_followers(team_id)

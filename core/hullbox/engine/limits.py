@@ -1,4 +1,4 @@
-"""What a sandbox may be asked to carry."""
+"""Checks requests for sandboxes and builds against the fixed limits. Each check raises InvalidError with the cause."""
 
 from collections.abc import Mapping
 from dataclasses import astuple
@@ -15,7 +15,8 @@ MAX_VARIABLE_BYTES = 128 * 1024 - 1
 MAX_ENV_BYTES = 1024 * 1024
 MAX_ENV_ENTRIES = 10_000
 MAX_VCPUS = 32
-MIN_MEMORY_MIB, MAX_MEMORY_MIB = 128, 1024 * 1024
+MIN_MEMORY_MIB = 128
+MAX_MEMORY_MIB = 1024 * 1024
 MAX_STEPS = 1000
 MAX_FORKS = 100
 MIN_RETENTION_SECONDS = 3600
@@ -34,7 +35,8 @@ def check_env(env: Mapping[str, str]) -> None:
         what = f"The environment variable {name[:100]!r}"
         if not name or "=" in name:
             raise InvalidError(f"{what} needs a name that is not empty and has no '='")
-        if (size := _size(f"{name}={value}", what)) > MAX_VARIABLE_BYTES:
+        size = _size(f"{name}={value}", what)
+        if size > MAX_VARIABLE_BYTES:
             raise InvalidError(f"{what} is over Linux's limit of {MAX_VARIABLE_BYTES} bytes. Write it to a file.")
         total += size
     if len(env) > MAX_ENV_ENTRIES or total > MAX_ENV_BYTES:
@@ -63,13 +65,15 @@ def check_recipe(recipe: Recipe) -> None:
     if len(recipe.steps) > MAX_STEPS:
         raise InvalidError(f"A build may have {MAX_STEPS} steps")
     parts = {f"Step {number}": astuple(step) for number, step in enumerate(recipe.steps, 1)}
-    for what, values in (parts | {"The start or ready command": astuple(recipe.startup)}).items():
+    parts["The start or ready command"] = astuple(recipe.startup)
+    for what, values in parts.items():
         if any(isinstance(value, str) and _size(value, what) > MAX_VARIABLE_BYTES - 100 for value in values):
             raise InvalidError(f"{what} is over Linux's limit of 128 KiB for a command. Copy it in as a script.")
 
 
 def check_policy(policy: LifecyclePolicy) -> None:
-    retention, idle = policy.retention_seconds, policy.idle_seconds
+    retention = policy.retention_seconds
+    idle = policy.idle_seconds
     if retention is not None and not MIN_RETENTION_SECONDS <= retention <= MAX_PERIOD_SECONDS:
         raise InvalidError(f"The retention must be from {MIN_RETENTION_SECONDS} to {MAX_PERIOD_SECONDS} seconds")
     if idle is not None and not 0 <= idle <= MAX_PERIOD_SECONDS:
@@ -79,6 +83,7 @@ def check_policy(policy: LifecyclePolicy) -> None:
 
 
 def _size(text: str, what: str) -> int:
+    """Return the text's size in bytes, or raise if Linux could not pass it to a program."""
     if "\0" in text:
         raise InvalidError(f"{what} holds a NUL character")
     try:

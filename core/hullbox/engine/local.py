@@ -1,17 +1,20 @@
-"""The engine of one machine."""
+"""Runs the engine on a single machine, with one worker and one gateway behind Unix sockets."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.engine import Engine
+from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
 from hullbox.engine.sandboxes.cache import SandboxCache
-from hullbox.engine.sandboxes.drain import DrainResult, drain
-from hullbox.engine.sandboxes.lifecycle import ExtraEnv
+from hullbox.engine.sandboxes.drain import DrainResult
+from hullbox.engine.sandboxes.records import ExtraEnv
+from hullbox.engine.snapshots.storage import LocalSnapshotStorage
 from hullbox.engine.templates.built_in import preload, prepare_unlisted
 from hullbox.engine.workers.directory import LocalWorkerDirectory, WorkerHandle, WorkerTask
 from hullbox.engine.workers.monitor import WorkerMonitor
@@ -21,55 +24,66 @@ from hullbox.rpc.handoff import HandoffClient
 from hullbox.rpc.worker import WorkerClient
 from hullbox.store.backends.selection import database_of
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.templates import TemplateStore
 from hullbox.tasks.background import BackgroundTasks
 
 
 class LocalEngine(Engine):
-    def __init__(self, ground: EngineDependencies, node: WorkerHandle, extra_env: ExtraEnv) -> None:
-        super().__init__(ground, extra_env)
-        self._node = node
-        self._tender = WorkerMonitor(node, self._chores, self._controllers)
-        ground.peers.listen(Topic.MISSED, lambda _: node.due[WorkerTask.GRANTS].set_in())
+    """The engine of `hullbox serve`. Get one with `open`."""
+
+    def __init__(self, dependencies: EngineDependencies, worker: WorkerHandle, extra_env: ExtraEnv) -> None:
+        super().__init__(dependencies, extra_env)
+        self._worker = worker
+        self._monitor = WorkerMonitor(worker, self._worker_tasks, self._controllers)
+        dependencies.coordinator.listen(Topic.MISSED, lambda _: worker.timers[WorkerTask.SEND_GRANTS].set_in())
 
     @classmethod
     @asynccontextmanager
     async def open(cls, settings: Settings, extra_env: ExtraEnv) -> AsyncIterator[Engine]:
-        layout, database = Layout(settings.data_dir), database_of(settings)
+        """Yield an engine whose database is open and up to date. Call `start` before using its sandboxes."""
+        layout = Layout(settings.data_dir)
+        database = database_of(settings)
         async with AsyncExitStack() as undo:
             undo.push_async_callback(database.close)
-            worker = WorkerClient(await undo.enter_async_context(wire.local_channel(layout.worker_socket)))
-            gateway = GatewayClient(await undo.enter_async_context(wire.local_channel(layout.gateway_socket)))
-            node = WorkerHandle(None, worker, gateway)
-            nodes = LocalWorkerDirectory(node, undo.enter_context(closing(HandoffClient(layout.handoff_socket))))
-            recent = SandboxCache(SandboxStore(database), remembers=settings.database_url is not None)
-            engine = cls(
-                EngineDependencies(
-                    settings, database, Coordinator(), nodes, InMemoryWarmVmRegistry(), recent, None, BackgroundTasks()
-                ),
-                node,
-                extra_env,
+            worker_channel = await undo.enter_async_context(wire.local_channel(layout.worker_socket))
+            gateway_channel = await undo.enter_async_context(wire.local_channel(layout.gateway_socket))
+            handoff = undo.enter_context(closing(HandoffClient(layout.handoff_socket)))
+            worker = WorkerHandle(None, WorkerClient(worker_channel), GatewayClient(gateway_channel))
+            coordinator = Coordinator()
+            dependencies = EngineDependencies(
+                settings=settings,
+                database=database,
+                coordinator=coordinator,
+                workers=LocalWorkerDirectory(worker, handoff),
+                warm_vms=InMemoryWarmVmRegistry(),
+                snapshot_storage=LocalSnapshotStorage(worker, TemplateStore(database), coordinator),
+                sandbox_cache=SandboxCache(SandboxStore(database), is_enabled=settings.database_url is not None),
+                maintenance=MaintenanceMode(),
+                tasks=BackgroundTasks(),
             )
+            engine = cls(dependencies, worker, extra_env)
             await database.migrate()
             undo.push_async_callback(engine.close)
             yield engine
 
     @property
     def why_unready(self) -> str | None:
-        if why := super().why_unready:
-            return why
-        if self._tender.missing:
-            return f"The server's {self._tender.missing} is down"
-        return "The server is being drained" if self._lifecycle.drains else None
+        if reason := super().why_unready:
+            return reason
+        if process := self._monitor.process_that_is_down:
+            return f"The server's {process} is down"
+        if self._dependencies.maintenance.is_on:
+            return "The server is being drained"
+        return None
 
     async def start(self) -> None:
-        """Wait for the worker and the gateway, settle what a crash left, and prove that a VM boots."""
-        await self._tender.start()
+        """Wait for the worker and the gateway, repair what a crash left behind, and prove that a VM boots."""
+        listed = self._dependencies.settings.preload_templates
+        await self._monitor.start()
         await self._start_controllers()
-        await preload(self._node, self._ground.settings.preload_templates)
+        await preload(self._worker, listed)
         await self._begin_serving()
-        self._controllers.run_until_done(
-            "prepare", lambda: prepare_unlisted(self._node, self._ground.settings.preload_templates)
-        )
+        self._controllers.run_until_done("prepare the templates", partial(prepare_unlisted, self._worker, listed))
 
     async def drain(self, hold_seconds: int) -> DrainResult:
-        return await self._ground.tasks.finish(drain(self._store, self._lifecycle, self.pools, hold_seconds))
+        return await self._dependencies.tasks.finish(self._drainer.drain_machine(hold_seconds))

@@ -1,4 +1,4 @@
-"""Who is calling, and the managing of teams and keys."""
+"""Authenticates API keys, and manages teams, their quotas and their keys."""
 
 import re
 import secrets
@@ -20,49 +20,62 @@ _WHERE_FROM = "`hullbox env` on the server prints one, and `hullbox keys create`
 
 @dataclass(frozen=True)
 class Caller:
+    """The team that a request acts as, and whether its key is an admin's."""
+
     team_id: str
     is_admin: bool
 
 
 class TeamService:
-    def __init__(self, store: TeamStore, peers: Coordinator) -> None:
+    """The operations on teams and keys. Keys and quotas are cached, and every change clears each replica's cache."""
+
+    def __init__(self, store: TeamStore, coordinator: Coordinator) -> None:
         self._store = store
-        self._peers = peers
-        for topic in (Topic.TEAMS, Topic.MISSED):
-            peers.listen(topic, self._forget)
+        self._coordinator = coordinator
+        for topic in (Topic.TEAMS_CHANGED, Topic.MISSED):
+            coordinator.listen(topic, self._clear_caches)
         self._keys: dict[str, ApiKey] = {}
         self._quotas: dict[str, Quota] = {}
         self.all = store.teams
         self.keys = store.keys
         self.usage = store.usage
 
-    async def _changed(self) -> None:
-        self._peers.announce(Topic.TEAMS)
-        await self._peers.flush()
+    async def _clear_all_caches(self) -> None:
+        self._coordinator.notify(Topic.TEAMS_CHANGED)
+        await self._coordinator.flush()
 
-    def _forget(self, _: str) -> None:
-        """They are replaced and not cleared, so that a lookup under way fills the old ones."""
-        self._keys, self._quotas = {}, {}
+    def _clear_caches(self, _: str) -> None:
+        """Replace the caches instead of emptying them, so that a lookup under way fills only the old ones."""
+        self._keys = {}
+        self._quotas = {}
 
     async def accept_first_key(self, key_hash: str, hint: str) -> None:
+        """Record the admin key that is kept in the data directory."""
         await self._store.set_first_key(FIRST_TEAM, _FIRST_KEY_ID, key_hash, hint)
-        await self._changed()
+        await self._clear_all_caches()
 
     async def identify(self, secret: str | None) -> ApiKey:
+        """Return the key with this secret, or raise UnauthenticatedError with the reason."""
         if not secret:
             raise UnauthenticatedError(f"No API key was sent. {_WHERE_FROM}")
-        known, digest = self._keys, hash_api_key(secret) if API_KEY.fullmatch(secret) else ""
-        if (key := known.get(digest) or (await self._store.key_with_hash(digest) if digest else None)) is None:
+        key = await self._find_key(hash_api_key(secret)) if API_KEY.fullmatch(secret) else None
+        if key is None:
             raise UnauthenticatedError(f"The API key is not valid here. {_WHERE_FROM}")
-        known[digest] = key
         if key.revoked_at:
             raise UnauthenticatedError("The API key has been revoked. Ask an admin for a new one.")
         if key.expires_at and key.expires_at <= datetime.now(UTC):
             raise UnauthenticatedError("The API key has expired. Ask an admin for a new one.")
         return key
 
+    async def _find_key(self, key_hash: str) -> ApiKey | None:
+        cache = self._keys
+        key = cache.get(key_hash) or await self._store.key_with_hash(key_hash)
+        if key:
+            cache[key_hash] = key
+        return key
+
     async def caller(self, key: ApiKey, as_team: str | None) -> Caller:
-        """An admin may act as any team."""
+        """Return the key's own team, or the team that an admin asks to act as."""
         if not as_team or as_team in (key.team_id, key.team_name):
             return Caller(key.team_id, key.is_admin)
         if not key.is_admin:
@@ -70,30 +83,33 @@ class TeamService:
         return Caller((await self.get(as_team)).id, is_admin=True)
 
     async def check_room(self, team_id: str, wanted: Usage) -> None:
-        """Only to refuse early, before a spare VM is spent. The store has the last word."""
-        if team_id not in (known := self._quotas):
-            known[team_id] = (await self.get(team_id)).quota
-        if known[team_id]:
+        """Refuse early what is over the quota, before a warm VM is spent on it. The store checks again as it writes."""
+        cache = self._quotas
+        if team_id not in cache:
+            cache[team_id] = (await self.get(team_id)).quota
+        if cache[team_id]:
             await self._store.check_room(team_id, wanted)
 
     async def get(self, reference: str) -> Team:
-        """By its name or its id."""
-        for team in await self._store.teams(reference.strip().lower()) if reference.isprintable() else ():
-            return team
-        raise NotFoundError(f"Team {reference[:100]!r} was not found")
+        """Find a team by its name or its id."""
+        teams = await self._store.teams(reference.strip().lower()) if reference.isprintable() else []
+        if not teams:
+            raise NotFoundError(f"Team {reference[:100]!r} was not found")
+        return teams[0]
 
     async def create(self, name: str, quota: Quota) -> Team:
         if not _NAME.fullmatch(name):
             raise InvalidError("A team's name has 1 to 32 small letters, digits, dashes and underscores")
-        await self._store.add(team := Team(str(uuid.uuid4()), name, quota, datetime.now(UTC)))
+        team = Team(str(uuid.uuid4()), name, quota, datetime.now(UTC))
+        await self._store.add(team)
         return team
 
     async def amend_quota(self, team: Team, changes: dict[str, int | None]) -> Team:
-        """A lower quota takes nothing away. None lifts a limit."""
+        """Change the named limits, where None lifts one. A lower limit takes away nothing that the team has."""
         try:
             return replace(team, quota=await self._store.amend_quota(team.id, changes))
         finally:
-            await self._changed()
+            await self._clear_all_caches()
 
     async def delete(self, team: Team) -> None:
         if team.name == FIRST_TEAM:
@@ -101,13 +117,14 @@ class TeamService:
         try:
             await self._store.remove(team.id)
         finally:
-            await self._changed()
+            await self._clear_all_caches()
 
     async def create_key(
         self, team: Team, name: str, expires_at: datetime | None, *, is_admin: bool
     ) -> tuple[ApiKey, str]:
-        """Returns its secret too, which is not kept."""
-        now, secret = datetime.now(UTC), new_api_key()
+        """Return the new key and its secret. Only the secret's hash is stored."""
+        now = datetime.now(UTC)
+        secret = new_api_key()
         if expires_at and expires_at <= now:
             raise InvalidError("The expiry is in the past")
         key = ApiKey(
@@ -117,27 +134,28 @@ class TeamService:
         return key, secret
 
     async def get_key(self, key_id: str) -> ApiKey:
-        if not key_id.isprintable() or (key := await self._store.key(key_id)) is None:
-            shown = (
+        key = await self._store.key(key_id) if key_id.isprintable() else None
+        if key is None:
+            problem = (
                 "That is a key itself, and not its id"
                 if API_KEY.fullmatch(key_id)
                 else f"Key {key_id[:50]!r} was not found"
             )
-            raise NotFoundError(f"{shown}. `hullbox keys list` shows the ids.")
+            raise NotFoundError(f"{problem}. `hullbox keys list` shows the ids.")
         return key
 
     async def change_key(self, key_id: str, **changes: datetime | str | None) -> ApiKey:
-        """Takes `name`, `expires_at` and `revoked_at`. It is in force when this returns."""
+        """Change a key's `name`, `expires_at` or `revoked_at`. The change is in force when this returns."""
         if changes.get("expires_at") or changes.get("revoked_at"):
-            lasting = [
+            permanent_admin_ids = [
                 key.id for key in await self.keys(None) if key.is_admin and not (key.revoked_at or key.expires_at)
             ]
-            if lasting == [key_id]:
+            if permanent_admin_ids == [key_id]:
                 raise ConflictError("That is the last admin key that does not expire. Create another first.")
         try:
             await self._store.change_key(key_id, **changes)
         finally:
-            await self._changed()
+            await self._clear_all_caches()
         return await self.get_key(key_id)
 
     async def revoke_key(self, key_id: str) -> ApiKey:

@@ -1,6 +1,9 @@
 """Builds templates.
 
-A build's steps run in a `site`: a sandbox of the team's that the team does not see, and so one with the same
-confinement, gateway and clean-up as any other. Its disk is saved after each step, as a layer for later builds.
-The last layer is booted afresh, its start command is run, and its memory is saved. Only then do the tags move.
+A build's steps run in a sandbox of the team that the team does not see (`sandboxes`), so they have the same isolation,
+gateway and clean-up as any other. The disk is saved after each step, as a cached layer for later builds (`layers`).
+The last layer is booted again, its start command is run, and its memory is saved. Only then do the tags move.
+
+`service` queues and cancels builds, and `runner` takes one from start to end. A recipe is either E2B's list of `steps`
+or a Dockerfile (`docker_stages` and `docker_operations`).
 """

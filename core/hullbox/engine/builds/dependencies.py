@@ -1,4 +1,4 @@
-"""The services that builds depend on."""
+"""Lists the services that builds depend on."""
 
 from dataclasses import dataclass
 
@@ -13,12 +13,12 @@ from hullbox.store.builds import BuildStore
 
 @dataclass(frozen=True)
 class BuildDependencies:
-    """What all builds share."""
+    """The services that all builds share."""
 
     settings: Settings
     store: BuildStore
     templates: TemplateService
-    saved: SnapshotService
-    sites: BuildSandboxes
+    snapshots: SnapshotService
+    sandboxes: BuildSandboxes
     uploads: UploadCache
-    nodes: WorkerDirectory
+    workers: WorkerDirectory

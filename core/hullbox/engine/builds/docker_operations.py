@@ -48,28 +48,30 @@ class OperationRunner:
                 for slot, mount in enumerate(operation.mounts):
                     if mount.source:
                         await self._send("docker-receive", self._files(mount.source, False), slot=slot)
-                await docker_steps.run(self._agent, operation, self._job.journal.output)
+                await docker_steps.run(self._agent, operation, self._job.log.output)
 
     async def _copy(self, source: ops.Source, options: ops.CopyOptions) -> None:
-        how = asdict(options)
+        json_options = asdict(options)
         match source:
             case ops.Download():
-                await self._step("docker-download", None, url=source.url, checksum=source.checksum, options=how)
+                await self._step(
+                    "docker-download", None, url=source.url, checksum=source.checksum, options=json_options
+                )
             case ops.InlineFile():
                 archive = docker_steps.pieces_of(_archive_of(source))
-                await self._send("docker-copy", archive, patterns=[source.name], options=how)
+                await self._send("docker-copy", archive, patterns=[source.name], options=json_options)
             case ops.GitCheckout():
-                await self._send("docker-copy", self._checkout(source), patterns=[source.folder], options=how)
+                await self._send("docker-copy", self._checkout(source), patterns=[source.folder], options=json_options)
             case _:
                 files = self._files(source, options.keep_parents)
-                await self._send("docker-copy", files, patterns=source.patterns, options=how)
+                await self._send("docker-copy", files, patterns=source.patterns, options=json_options)
 
     async def _send(self, step: str, archive: AsyncGenerator[bytes], **arguments: object) -> None:
         async with aclosing(archive):
             await self._step(step, archive, **arguments)
 
     async def _step(self, step: str, data: AsyncIterable[bytes] | None, **arguments: object) -> None:
-        await scripts.step(self._agent, step, None, data, max_bytes=self._job.shop.uploads.max_bytes, **arguments)
+        await scripts.step(self._agent, step, None, data, max_bytes=self._job.services.uploads.max_bytes, **arguments)
 
     async def _files(self, source: ops.ContextFiles | ops.StageFiles, recursive: bool) -> AsyncGenerator[bytes]:
         if isinstance(source, ops.StageFiles):
@@ -78,7 +80,7 @@ class OperationRunner:
                 async for piece in pieces:
                     yield piece
         elif self._upload:
-            async for piece in self._job.shop.uploads.read(self._job.template.team_id, self._upload):
+            async for piece in self._job.services.uploads.read(self._job.template.team_id, self._upload):
                 yield piece
         else:
             raise BuildError("It needs files from the build's context, and none were uploaded for it")
@@ -90,7 +92,7 @@ class OperationRunner:
         disk = await self._job.disk_from_template(BASE)
         try:
             agent = await disk.agent()
-            await docker_steps.run(agent, ops.RunCommand(("sh", "-c", _CLONE), env, "0", "/"), self._job.journal.output)
+            await docker_steps.run(agent, ops.RunCommand(("sh", "-c", _CLONE), env, "0", "/"), self._job.log.output)
             async with aclosing(docker_steps.export(agent, [source.folder], recursive=False, root=_CHECKOUT)) as pieces:
                 async for piece in pieces:
                     yield piece
@@ -99,9 +101,12 @@ class OperationRunner:
 
 
 def _archive_of(file: ops.InlineFile) -> bytes:
-    content, packed = file.content.encode(), io.BytesIO()
+    content = file.content.encode()
+    packed = io.BytesIO()
     member = tarfile.TarInfo(file.name)
-    member.size, member.mode, member.mtime = len(content), 0o644, int(time.time())
+    member.size = len(content)
+    member.mode = 0o644
+    member.mtime = int(time.time())
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.addfile(member, io.BytesIO(content))
     return packed.getvalue()

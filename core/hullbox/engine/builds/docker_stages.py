@@ -13,7 +13,6 @@ from dataclasses import asdict, dataclass, replace
 
 from hullbox.agent_client import scripts
 from hullbox.agent_client.client import Agent
-from hullbox.domain import template
 from hullbox.domain.dockerfile import operations as ops
 from hullbox.domain.dockerfile.evaluation import StageEvaluator, StageState
 from hullbox.domain.dockerfile.parsing import Instruction, Origin, located
@@ -21,7 +20,7 @@ from hullbox.domain.errors import BuildError, UnavailableError
 from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.machine import Startup
 from hullbox.domain.recipe import DockerBuild
-from hullbox.domain.template import CommandDefaults, Layer
+from hullbox.domain.template import CommandDefaults, Layer, SandboxSource
 from hullbox.engine import limits
 from hullbox.engine.builds import steps
 from hullbox.engine.builds.docker_operations import OperationRunner
@@ -69,8 +68,8 @@ class StageBuilder:
 
     async def _build_stage(self, index: int) -> tuple[BuildDisk, StageState]:
         stage = self._dockerfile.stages[index]
-        self._job.journal.step = "base"
-        self._job.journal.say(_title(stage.header))
+        self._job.log.step = "base"
+        self._job.log.write(_title(stage.header))
         disk = await self._open(stage.base, stage.header)
         inherited = self._finished[stage.base].settings
         evaluator = await asyncio.to_thread(StageEvaluator, self._dockerfile, index, inherited)
@@ -78,22 +77,24 @@ class StageBuilder:
             self._step_number += 1
             if self._step_number > limits.MAX_STEPS:
                 raise BuildError(f"A build may have {limits.MAX_STEPS} instructions, with those of ONBUILD")
-            self._job.journal.step = str(self._step_number)
-            if operations := await asyncio.to_thread(evaluator.evaluate, instruction):
+            self._job.log.step = str(self._step_number)
+            operations = await asyncio.to_thread(evaluator.evaluate, instruction)
+            if operations:
                 await self._add_layer(disk, instruction, operations)
             else:
-                self._job.journal.say(_title(instruction))
+                self._job.log.write(_title(instruction))
         return disk, evaluator.state
 
     async def _add_layer(self, disk: BuildDisk, instruction: Instruction, operations: list[ops.Operation]) -> None:
-        job, title = self._job, _title(instruction)
+        job = self._job
+        title = _title(instruction)
         upload = self._docker.uploads.get(instruction.start_line, self._docker.context)
         versions = [await self._version(source, upload, instruction) for source in ops.sources_of(operations)]
         key = disk.key("docker", hashlib.sha256(repr(operations).encode()).hexdigest(), versions)
         if await disk.reuse(key, 0):
-            job.journal.say(f"CACHED {title}")
+            job.log.write(f"CACHED {title}")
             return
-        job.journal.say(title)
+        job.log.write(title)
         for operation in operations:
             if isinstance(operation, ops.RunCommand):
                 with located(instruction):
@@ -128,7 +129,8 @@ class StageBuilder:
             assert not isinstance(origin, int), "Stages are built in order"
             async with self._job.deadline(_title(instruction)):
                 return await self._load(origin)
-        layer, source = self._finished[origin].layer, self._source
+        layer = self._finished[origin].layer
+        source = self._source
         if source and source.layer == layer:
             self._source = None
             return source
@@ -155,7 +157,7 @@ class StageBuilder:
         self._finished[image] = _Finished(disk.layer, config)
         return disk
 
-    async def _built_in_disk(self, built_in: template.SandboxSource) -> BuildDisk:
+    async def _built_in_disk(self, built_in: SandboxSource) -> BuildDisk:
         """Wait for a built-in template's disk, which the worker may still be making."""
         has_said_why = False
         while True:
@@ -163,7 +165,7 @@ class StageBuilder:
                 return await self._job.disk_from_template(built_in)
             except UnavailableError as error:
                 if not has_said_why:
-                    self._job.journal.say(f"Waiting for {built_in.name}. {error}")
+                    self._job.log.write(f"Waiting for {built_in.name}. {error}")
                 has_said_why = True
                 await asyncio.sleep(_RETRY_SECONDS)
 
@@ -180,15 +182,19 @@ class StageBuilder:
 
     async def _prepare(self, disk: BuildDisk, state: StageState) -> None:
         """Do to the finished image what E2B does, and choose the user and directory of its sandboxes."""
-        job, sets_defaults = self._job, self._docker.sets_defaults
-        user = (sets_defaults and state.user) or "user"
-        workdir = (sets_defaults and state.workdir) or _HOME
-        key, title = disk.key("docker provision", state.image_env, user, workdir), "Preparing the image for sandboxes"
-        job.journal.step = "finalize"
+        job = self._job
+        user = "user"
+        workdir = _HOME
+        if self._docker.sets_defaults:
+            user = state.user or user
+            workdir = state.workdir or workdir
+        key = disk.key("docker provision", state.image_env, user, workdir)
+        title = "Preparing the image for sandboxes"
+        job.log.step = "finalize"
         if await disk.reuse(key, 0):
-            job.journal.say(f"CACHED {title}")
+            job.log.write(f"CACHED {title}")
             return
-        job.journal.say(title)
+        job.log.write(title)
         async with job.deadline(title):
             agent = await disk.agent()
             if await scripts.step(agent, "docker-finish", workdir=workdir) != "exists":
@@ -199,26 +205,28 @@ class StageBuilder:
         await disk.save(key, CommandDefaults(user, workdir, env))
 
     def _startup(self, state: StageState, index: int) -> Startup:
-        own = self._job.recipe.startup
-        if not own.start and self._docker.sets_defaults:
-            own = replace(own, start=state.start_command)
+        startup = self._job.recipe.startup
+        if not startup.start and self._docker.sets_defaults:
+            startup = replace(startup, start=state.start_command)
         base: Origin = index
         while isinstance(base, int):
             base = self._dockerfile.stages[base].base
-        if _built_in(base) is INTERPRETER and not own.start:
-            return replace(INTERPRETER.startup, ready=own.ready or INTERPRETER.startup.ready)
-        if _built_in(base) is INTERPRETER and _STARTS_INTERPRETER.search(own.start) and not own.ready:
-            own = replace(own, ready=INTERPRETER.startup.ready)
+        if _built_in(base) is INTERPRETER and not startup.start:
+            return replace(INTERPRETER.startup, ready=startup.ready or INTERPRETER.startup.ready)
+        if _built_in(base) is INTERPRETER and _STARTS_INTERPRETER.search(startup.start) and not startup.ready:
+            startup = replace(startup, ready=INTERPRETER.startup.ready)
         # Other commands take these variables from their account, and the start command takes the Dockerfile's.
         exports = [f"export {n}={shlex.quote(state.env[n])}; " for n in steps.ACCOUNT_VARIABLES if n in state.env]
-        return replace(own, start="".join(exports) + own.start) if own.start else own
+        return replace(startup, start="".join(exports) + startup.start) if startup.start else startup
 
 
-def _built_in(origin: Origin) -> template.SandboxSource | None:
+def _built_in(origin: Origin) -> SandboxSource | None:
     """Return the built-in template that stands for one of E2B's images."""
     if not isinstance(origin, ImageReference):
         return None
-    return BASE if origin.is_base else INTERPRETER if origin.is_interpreter else None
+    if origin.is_base:
+        return BASE
+    return INTERPRETER if origin.is_interpreter else None
 
 
 def _title(instruction: Instruction) -> str:

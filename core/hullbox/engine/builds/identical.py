@@ -30,33 +30,33 @@ class IdenticalBuilds:
         if recipe.template is not None:
             with suppress(NotFoundError):  # The build itself reports a missing parent.
                 parent = await self._templates.resolve(template.team_id, recipe.template)
-                parent_build_id = parent.tagged and parent.tagged.build.id
+                parent_build_id = parent.tagged.build.id if parent.tagged else None
         text = ascii([asdict(recipe), parent_build_id, build.machine.size, sorted(build.wanted_tags)])
         # The hash is stored, and the recipe may hold a registry's password, so it has to be slow to compute.
         hashed = await asyncio.to_thread(hashlib.scrypt, text.encode(), salt=template.id.encode(), n=2**14, r=8, p=1)
         return hashed.hex()
 
-    async def follow(self, build: Build, journal: BuildLog) -> None:
+    async def follow(self, build: Build, build_log: BuildLog) -> None:
         """Copy the log of the build that this one follows, and then take its result or raise its failure.
 
         The wait is bounded by the time limits of that build's steps. If its replica dies, a purge fails it.
         """
         assert build.follows_id
-        journal.say(f"Build {build.follows_id} is identical and is running already. This build shares its result.")
+        build_log.write(f"Build {build.follows_id} is identical and is running already. This build shares its result.")
         copied_lines = 0
         while True:
             with suppress(UnavailableError):  # The other build runs on while the database is away.
                 original = await self._store.build(build.template_id, build.follows_id)
                 for line in await self._logs.lines(build.follows_id, LogQuery(None, offset=copied_lines)):
                     if line.level != "error":  # That line is the failure, which this build logs when it fails.
-                        journal.copy(line)
+                        build_log.copy(line)
                     copied_lines += 1
                 if original is None or original.finished_at:
                     break
             await asyncio.sleep(_POLL_SECONDS)
         if original and original.failure:
-            journal.step = original.failure.step
+            build_log.step = original.failure.step
             raise BuildError(original.failure.message)
-        await journal.flush()
+        await build_log.flush()
         if not await self._store.share_result(build):
             raise BuildError(f"The result of build {build.follows_id} has been deleted. Build again.")

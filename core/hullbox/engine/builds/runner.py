@@ -18,15 +18,15 @@ from hullbox.engine.templates.built_in import BASE
 
 
 class BuildRunner:
-    """Runs one build. Enter `built` once."""
+    """Runs one build. Call `run` only once."""
 
     def __init__(
-        self, shop: BuildDependencies, template: Template, build: Build, recipe: Recipe, journal: BuildLog
+        self, services: BuildDependencies, template: Template, build: Build, recipe: Recipe, build_log: BuildLog
     ) -> None:
-        self._job = BuildJob(shop, template, build, recipe, journal)
+        self._job = BuildJob(services, template, build, recipe, build_log)
 
     @asynccontextmanager
-    async def built(self) -> AsyncIterator[Build]:
+    async def run(self) -> AsyncIterator[Build]:
         """Yield the finished build, for the block to record."""
         job = self._job
         async with job.pins:
@@ -35,10 +35,11 @@ class BuildRunner:
                     disk, startup = await StageBuilder(job, job.recipe.docker).build()
                 else:
                     parent = await self._parent()
-                    disk, startup = await build_steps(job, parent), self._startup(parent)
+                    disk = await build_steps(job, parent)
+                    startup = self._startup(parent)
                 await self._finalize(disk)
             layer = disk.layer
-            job.journal.say(f"Starting {startup.start}" if startup.start else "Starting the template")
+            job.log.write(f"Starting {startup.start}" if startup.start else "Starting the template")
             build = replace(
                 job.build,
                 machine=replace(job.build.machine, disk=layer.disk),
@@ -47,25 +48,29 @@ class BuildRunner:
                 context=layer.context,
                 startup=startup,
             )
-            started = job.shop.sites.started(job.template, build, job.journal.output)
+            started = job.services.sandboxes.start_and_snapshot(job.template, build, job.log.output)
             yield await job.start_from(layer, job.pins.enter_async_context(started))
 
     async def _parent(self) -> SandboxSource | None:
         """Find the template that the build starts from. A build from a container image has none."""
         job = self._job
         if job.recipe.template is not None:
-            return await job.shop.templates.resolve(job.template.team_id, job.recipe.template)
+            return await job.services.templates.resolve(job.template.team_id, job.recipe.template)
         return BASE if ImageReference.parse(job.recipe.image or "").is_base else None
 
     def _startup(self, parent: SandboxSource | None) -> Startup:
-        own = self._job.recipe.startup
-        return own if own.start or parent is None else replace(parent.startup, ready=own.ready or parent.startup.ready)
+        """Return the recipe's start and ready commands. Without a start command, the parent's is inherited."""
+        startup = self._job.recipe.startup
+        if startup.start or parent is None:
+            return startup
+        return replace(parent.startup, ready=startup.ready or parent.startup.ready)
 
     async def _finalize(self, disk: BuildDisk) -> None:
         """Add the last layer, which gives `user` its home and lets it install programs."""
-        job, key = self._job, disk.key("finalize")
-        job.journal.step = "finalize"
+        job = self._job
+        key = disk.key("finalize")
+        job.log.step = "finalize"
         if not await disk.reuse(key, len(job.recipe.steps)):
             async with job.deadline("Finalizing the template"):
-                await scripts.step(await disk.agent(), "finalize", job.journal.output)
+                await scripts.step(await disk.agent(), "finalize", job.log.output)
             await disk.save(key, disk.layer.context)

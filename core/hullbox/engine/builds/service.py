@@ -1,4 +1,4 @@
-"""What a team can ask of its builds: to begin one, to follow it, and to delete a template with all of its own."""
+"""Queues, starts and cancels a team's builds, and deletes a template with all of its builds."""
 
 import asyncio
 import logging
@@ -53,39 +53,43 @@ class _Running:
 
 
 class BuildService:
+    """The operations on builds that front ends call. A build is requested, gets its uploads, and is then started."""
+
     def __init__(
         self,
-        ground: EngineDependencies,
-        shop: BuildDependencies,
+        dependencies: EngineDependencies,
+        services: BuildDependencies,
         store: TemplateStore,
         sandboxes: SandboxStore,
         teams: TeamService,
     ) -> None:
-        self._shop = shop
+        self._services = services
         self._store = store
         self._sandboxes = sandboxes
         self._teams = teams
-        self._identical = IdenticalBuilds(shop.templates, store, shop.store)
-        self._peers, self._tasks = ground.peers, ground.tasks
-        self._peers.listen(Topic.CANCEL, self._on_cancel)
+        self._identical = IdenticalBuilds(services.templates, store, services.store)
+        self._coordinator = dependencies.coordinator
+        self._tasks = dependencies.tasks
+        self._coordinator.listen(Topic.CANCEL_BUILD, self._on_cancel)
         self._running: dict[str, _Running] = {}
-        self._slots = asyncio.Semaphore(shop.settings.max_builds)
+        self._slots = asyncio.Semaphore(services.settings.max_builds)
         # A team queues for the slots with no more builds than fit in them, so it cannot keep the others out.
-        self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(shop.settings.max_builds)
+        self._team_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(services.settings.max_builds)
         )
-        self._born = datetime.now(UTC)
-        self.uploads = shop.uploads
-        self.log = shop.store.lines
+        self._started_at = datetime.now(UTC)
+        self.uploads = services.uploads
+        self.log = services.store.lines
 
     async def request(
         self, team_id: str, name: str, tags: Sequence[str], size: Size, template_id: str = ""
     ) -> tuple[Template, Build]:
-        """The build then waits for `start`. A template that comes from elsewhere may bring its id."""
+        """Record a build that waits for `start`. A template that is migrated from elsewhere may bring its id."""
         if template_id and not TEMPLATE_ID.fullmatch(template_id):
             raise InvalidError("A template's id has 16 to 32 small letters and digits")
-        reference = await self._shop.templates.own_name(team_id, name)
-        wanted = checked_tags([*filter(None, [reference.tag]), *tags] or [DEFAULT_TAG])
+        reference = await self._services.templates.check_new_name(team_id, name)
+        named_tags = [reference.tag, *tags] if reference.tag else tags
+        wanted = checked_tags(named_tags or [DEFAULT_TAG])
         limits.check_new_size(size)
         await self._check_room(team_id, reference, wanted, size)
         build = Build(
@@ -94,7 +98,8 @@ class BuildService:
         return await self._store.add_build(team_id, reference.name, build)
 
     async def get(self, template: Template, build_id: str) -> Build:
-        if (build := await self._store.build(template.id, build_id)) is None:
+        build = await self._store.build(template.id, build_id)
+        if build is None:
             raise NotFoundError(f"Build {build_id[:100]!r} was not found")
         return build
 
@@ -108,8 +113,8 @@ class BuildService:
             build = await self.get(template, build_id)
             build = replace(build, recipe_digest=await self._identical.digest(template, build, recipe))
             async with AsyncExitStack() as pin:
-                await pin.enter_async_context(self._peers.pin(build.id))
-                async with self._peers.lock(f"builds {template.id}"):
+                await pin.enter_async_context(self._coordinator.pin(build.id))
+                async with self._coordinator.lock(f"builds {template.id}"):
                     build, replaced_ids = await self._store.start_build(template.team_id, build)
                     self._cancel(replaced_ids, f"Build {build.id}, with the same tag, has replaced this one")
                     running = self._run(template, build, recipe, pin.pop_all())
@@ -120,79 +125,84 @@ class BuildService:
         await self._tasks.finish(start())
 
     async def delete_template(self, template: Template) -> None:
-        """With its builds, snapshots and layers. Sandboxes that were made from it run on."""
+        """Delete a template with its builds, snapshots and layers. Sandboxes that were made from it run on."""
 
         async def delete() -> None:
-            running_ids = [build.id for build in await self._shop.templates.running_builds(template)]
+            running_ids = [build.id for build in await self._services.templates.running_builds(template)]
             if cancelled := self._cancel(running_ids, "The template was deleted"):
                 await asyncio.wait(cancelled)
             try:
                 await self._store.remove(template.id)
             except UnavailableError:
-                if self._shop.settings.database_url:
+                if self._services.settings.database_url:
                     raise
-                # On a full disk, freeing its space is the way out.
-                await self._shop.saved.destroy(await self._store.saved_ids_only_of(template.id))
+                # The disk may be full, and then only freeing the template's space lets the database write again.
+                await self._services.snapshots.force_delete(await self._store.saved_ids_only_of(template.id))
                 await self._store.remove(template.id)
             try:
-                await self._shop.saved.collect()
+                await self._services.snapshots.collect()
             except UnavailableError:
-                self._shop.saved.collect_soon()
+                self._services.snapshots.collect_soon()
 
         await self._tasks.finish(delete())
 
     def stop(self) -> None:
+        """Cancel the builds that run in this process."""
         for running in self._running.values():
             running.task.cancel()
 
     async def purge(self) -> None:
-        """Also ends what a server that has gone left."""
+        """Delete old builds, layers and uploads, and fail the builds of a server that has died."""
         now = datetime.now(UTC)
-        unfinished, builders = await self._store.unfinished(), await self._sandboxes.builders()
-        pinned = await self._peers.pins()  # Afterwards, since a pin comes before its record and goes after it.
+        unfinished = await self._store.unfinished()
+        build_sandboxes = await self._sandboxes.builders()
+        # The pins are read last, because a pin is taken before its record is written and released after it.
+        pinned = await self._coordinator.pins()
         for build in unfinished:
             if build.status == BuildStatus.BUILDING and build.id not in pinned:
                 lines = await self.log(build.id, LogQuery(1, newest_first=True))
                 await self._fail(build, BuildFailure(_STOPPED, lines[-1].step if lines else "base"))
             elif build.status == BuildStatus.WAITING and build.created_at < now - _WAIT_FOR_RECIPE:
                 await self._fail(build, BuildFailure("The build was never started"))
-        for sandbox in builders:
+        for sandbox in build_sandboxes:
             if sandbox.build_id not in pinned:
-                await self._shop.sites.remove(sandbox)
+                await self._services.sandboxes.remove(sandbox)
         await self._store.release_builds(unused_since=now - BUILD_RETENTION)
-        await self._shop.store.drop_layers(unused_since=now - _KEEP_LAYERS)
-        abandoned_before = now - _STALLED_UPLOAD if self._peers.name else self._born
+        await self._services.store.drop_layers(unused_since=now - _KEEP_LAYERS)
+        # On a single machine, an unfinished upload from before this process started cannot be under way.
+        abandoned_before = now - _STALLED_UPLOAD if self._coordinator.has_other_replicas else self._started_at
         await asyncio.to_thread(self.uploads.purge, abandoned_before.timestamp())
-        self._shop.saved.collect_soon()
+        self._services.snapshots.collect_soon()
 
     async def _check_room(self, team_id: str, reference: TemplateReference, tags: Collection[str], size: Size) -> None:
         """Refuse early, so that a client which keeps retrying leaves no waiting builds. `start` has the last word."""
         if template := await self._store.get(team_id, reference):
-            for running in await self._shop.templates.running_builds(template):
+            for running in await self._services.templates.running_builds(template):
                 if set(tags) & set(running.wanted_tags):
                     return  # The new build will follow or replace this one, and so may need no more room.
         await self._teams.check_room(team_id, sandbox_usage(size, is_new=False))
 
     def _cancel(self, build_ids: Collection[str], why: str) -> list[asyncio.Task[None]]:
-        """Cancel builds in every replica. Returns the tasks of those that run in this one."""
+        """Cancel builds in every replica. Return the tasks of those that run in this one."""
         for build_id in build_ids:
-            self._peers.announce(Topic.CANCEL, f"{build_id} {why}")
+            self._coordinator.notify(Topic.CANCEL_BUILD, f"{build_id} {why}")
         return [self._running[build_id].task for build_id in build_ids if build_id in self._running]
 
-    def _on_cancel(self, news: str) -> None:
-        build_id, _, why = news.partition(" ")
-        if (running := self._running.get(build_id)) and not running.task.cancelling():
+    def _on_cancel(self, notification: str) -> None:
+        build_id, _, why = notification.partition(" ")
+        running = self._running.get(build_id)
+        if running and not running.task.cancelling():
             running.why_cancelled = why
             running.task.cancel()
 
     async def _run(self, template: Template, build: Build, recipe: Recipe, pin: AsyncExitStack) -> None:
-        journal = BuildLog(self._shop.store, build.id)
+        build_log = BuildLog(self._services.store, build.id, self._tasks)
         try:
             if build.follows_id:
-                await self._identical.follow(build, journal)
-                self._shop.saved.collect_soon()
+                await self._identical.follow(build, build_log)
+                self._services.snapshots.collect_soon()
             else:
-                await self._make(template, build, recipe, journal)
+                await self._run_when_there_is_room(template, build, recipe, build_log)
         except (Exception, asyncio.CancelledError) as error:
             message = str(error)
             if isinstance(error, asyncio.CancelledError):
@@ -200,36 +210,39 @@ class BuildService:
             elif not isinstance(error, HullboxError | RefusedError):
                 log.exception("Build %s failed", build.id)
                 message = "Internal error. The server's log has the cause."
-            await self._tasks.finish(self._report(build, journal, message))
+            await self._tasks.finish(self._report_failure(build, build_log, message))
         finally:
             del self._running[build.id]
             await pin.aclose()
 
-    async def _make(self, template: Template, build: Build, recipe: Recipe, journal: BuildLog) -> None:
+    async def _run_when_there_is_room(
+        self, template: Template, build: Build, recipe: Recipe, build_log: BuildLog
+    ) -> None:
         if self._slots.locked():
-            journal.say("Waiting for other builds to finish")
-        async with self._turns[template.team_id], self._slots:
+            build_log.write("Waiting for other builds to finish")
+        async with self._team_slots[template.team_id], self._slots:
             for pause_seconds in _PAUSES_FOR_ROOM_SECONDS:
                 try:
-                    return await self._attempt(template, build, recipe, journal)
+                    return await self._attempt(template, build, recipe, build_log)
                 except NoRoomForVmError as error:
-                    journal.say(f"{error} The build goes on in {pause_seconds} s.", "warn")
+                    build_log.write(f"{error} The build goes on in {pause_seconds} s.", "warn")
                 await asyncio.sleep(pause_seconds)
-            return await self._attempt(template, build, recipe, journal)
+            return await self._attempt(template, build, recipe, build_log)
 
-    async def _attempt(self, template: Template, build: Build, recipe: Recipe, journal: BuildLog) -> None:
-        async with BuildRunner(self._shop, template, build, recipe, journal).built() as finished:
-            journal.end_output()
-            journal.say(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
-            await journal.flush()
+    async def _attempt(self, template: Template, build: Build, recipe: Recipe, build_log: BuildLog) -> None:
+        async with BuildRunner(self._services, template, build, recipe, build_log).run() as finished:
+            build_log.end_output()
+            build_log.write(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
+            await build_log.flush()
             ready = replace(finished, status=BuildStatus.READY, finished_at=datetime.now(UTC))
             await self._store.advance(ready, BuildStatus.BUILDING)
 
-    async def _report(self, build: Build, journal: BuildLog, message: str) -> None:
-        journal.end_output()
-        journal.say(message := message.encode(errors="replace").decode(), "error")
-        await journal.flush()
-        await self._fail(build, BuildFailure(message, journal.step))
+    async def _report_failure(self, build: Build, build_log: BuildLog, message: str) -> None:
+        build_log.end_output()
+        message = message.encode(errors="replace").decode()
+        build_log.write(message, "error")
+        await build_log.flush()
+        await self._fail(build, BuildFailure(message, build_log.step))
 
     async def _fail(self, build: Build, failure: BuildFailure) -> None:
         failed = replace(build, status=BuildStatus.FAILED, failure=failure, finished_at=datetime.now(UTC))

@@ -1,8 +1,9 @@
-"""Saves a build's memory anew, once the host, its kernel or the agent has changed or the old one is damaged."""
+"""Saves a build's memory again, when the host, its kernel or the agent has changed or the old snapshot is damaged."""
 
 import asyncio
 import logging
 from dataclasses import replace
+from functools import partial
 
 from hullbox.domain.errors import HullboxError, VmError
 from hullbox.domain.template import Build, SandboxSource, TaggedBuild
@@ -11,46 +12,45 @@ from hullbox.engine.templates.service import source_of
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.templates import TemplateStore
 from hullbox.tasks.background import BackgroundTasks
+from hullbox.tasks.shared_attempts import SharedAttempts
 
 log = logging.getLogger(__name__)
-_OUTCOME_STANDS_SECONDS = 60
+
+# Creates that read the build's record just before it changed get the same outcome, and do not start another attempt.
+_KEEP_OUTCOME_SECONDS = 60
 
 
 class SnapshotRefresher:
-    def __init__(self, shop: BuildDependencies, store: TemplateStore, tasks: BackgroundTasks) -> None:
-        self._shop = shop
+    """Boots a build's disk, runs its start command, and replaces the snapshot that its sandboxes start from."""
+
+    def __init__(self, dependencies: BuildDependencies, store: TemplateStore, tasks: BackgroundTasks) -> None:
+        self._workers = dependencies.workers
+        self._sandboxes = dependencies.sandboxes
         self._store = store
-        self._tasks = tasks
-        self._attempts: dict[str | None, asyncio.Task[Build]] = {}
-        """By the memory that each replaces."""
-        self._slots = asyncio.Semaphore(shop.settings.max_builds)
+        self._attempts = SharedAttempts[Build](tasks, lambda _: _KEEP_OUTCOME_SECONDS)
+        self._slots = asyncio.Semaphore(dependencies.settings.max_builds)
 
-    async def if_outdated(self, origin: SandboxSource) -> None:
-        """In the background, since the old memory most often still runs."""
-        found = origin.tagged
-        if found and not found.build.is_snapshot and found.build.lineage not in await self._shop.nodes.lineages():
-            self._attempt(found)
+    async def refresh_if_outdated(self, source: SandboxSource) -> None:
+        """Start a refresh without waiting for it, because the old snapshot most often still runs."""
+        tagged = source.tagged
+        if tagged and not tagged.build.is_snapshot and tagged.build.lineage not in await self._workers.lineages():
+            self._attempt(tagged)
 
-    async def now(self, found: TaggedBuild) -> SandboxSource:
-        return source_of(replace(found, build=await asyncio.shield(self._attempt(found))))
+    async def refresh_now(self, tagged: TaggedBuild) -> SandboxSource:
+        build = await asyncio.shield(self._attempt(tagged))
+        return source_of(replace(tagged, build=build))
 
     def stop(self) -> None:
-        for attempt in self._attempts.values():
-            attempt.cancel()
+        self._attempts.cancel_all()
 
-    def _attempt(self, found: TaggedBuild) -> asyncio.Task[Build]:
-        """Its outcome stands for a while, also for those who read the record before it changed."""
-        if (old := found.build.memory_id) not in self._attempts:
-            self._attempts[old] = self._tasks.start(self._rewarm(found))
-            later = asyncio.get_running_loop().call_later
-            self._attempts[old].add_done_callback(lambda _: later(_OUTCOME_STANDS_SECONDS, self._attempts.pop, old))
-        return self._attempts[old]
+    def _attempt(self, tagged: TaggedBuild) -> asyncio.Task[Build]:
+        return self._attempts.join(tagged.build.memory_id, partial(self._refresh, tagged))
 
-    async def _rewarm(self, found: TaggedBuild) -> Build:
-        name = found.template.name or found.template.id
+    async def _refresh(self, tagged: TaggedBuild) -> Build:
+        name = tagged.template.name or tagged.template.id
         log.info("Starting template %s again, to save its memory anew", name)
         try:
-            async with self._slots, self._shop.sites.started(found.template, found.build) as build:
+            async with self._slots, self._sandboxes.start_and_snapshot(tagged.template, tagged.build) as build:
                 await self._store.replace_memory(build)
                 return build
         except (HullboxError, RefusedError, TimeoutError) as error:

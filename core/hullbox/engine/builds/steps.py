@@ -19,18 +19,19 @@ ACCOUNT_VARIABLES = ("HOME", "USER", "LOGNAME")
 
 async def build_steps(job: BuildJob, parent: SandboxSource | None) -> BuildDisk:
     """Run the recipe's steps on a template, or on the recipe's image if there is no parent."""
-    job.journal.step = "base"
+    job.log.step = "base"
     disk = await _from_template(job, parent) if parent else await _from_image(job)
     for number, step in enumerate(job.recipe.steps, 1):
-        job.journal.step = str(number)
-        key, title = disk.key(type(step).__name__, astuple(step)), describe(step)
+        job.log.step = str(number)
+        key = disk.key(type(step).__name__, astuple(step))
+        title = describe(step)
         is_cached = needs_disk(step) and await disk.reuse(key, number)
         is_unchanged = not needs_disk(step) and not disk.is_running and job.may_use_cache(number)
-        _announce(job, number, title, is_cached or is_unchanged)
+        _log_step(job, number, title, is_cached or is_unchanged)
         if is_cached:
             continue
         async with job.deadline(title):
-            context = await _take(job, disk, step)
+            context = await _run_step(job, disk, step)
         if needs_disk(step):
             await disk.save(key, context)
         else:
@@ -42,7 +43,7 @@ async def provision(job: BuildJob, disk: BuildDisk, image_env: Mapping[str, str]
     """Prepare an image as E2B does. Return those of its variables that sandboxes get."""
     env = {name: value for name, value in image_env.items() if name not in ACCOUNT_VARIABLES}
     limits.check_env(env)
-    await scripts.step(await disk.agent(), "provision", job.journal.output)
+    await scripts.step(await disk.agent(), "provision", job.log.output)
     if "PATH" in env:
         await scripts.step(await disk.agent(), "path", value=env["PATH"])
     return env
@@ -50,16 +51,17 @@ async def provision(job: BuildJob, disk: BuildDisk, image_env: Mapping[str, str]
 
 async def _from_template(job: BuildJob, parent: SandboxSource) -> BuildDisk:
     disk = await job.disk_from_template(parent)
-    _announce(job, 0, f"FROM {job.recipe.template or job.recipe.image}", job.may_use_cache(0))
+    _log_step(job, 0, f"FROM {job.recipe.template or job.recipe.image}", job.may_use_cache(0))
     return disk
 
 
 async def _from_image(job: BuildJob) -> BuildDisk:
     image = ImageReference.parse(job.recipe.image or "")
     disk = await job.blank_disk(image)
-    key, title = disk.key("image"), f"FROM {image}"
+    key = disk.key("image")
+    title = f"FROM {image}"
     is_cached = await disk.reuse(key, 0)
-    _announce(job, 0, title, is_cached)
+    _log_step(job, 0, title, is_cached)
     if not is_cached:
         async with job.deadline(title):
             config = await disk.load_image(image)
@@ -69,11 +71,11 @@ async def _from_image(job: BuildJob) -> BuildDisk:
     return disk
 
 
-def _announce(job: BuildJob, number: int, title: str, is_cached: bool) -> None:
-    job.journal.say(f"{'CACHED ' if is_cached else ''}[{number}/{len(job.recipe.steps)}] {title}")
+def _log_step(job: BuildJob, number: int, title: str, is_cached: bool) -> None:
+    job.log.write(f"{'CACHED ' if is_cached else ''}[{number}/{len(job.recipe.steps)}] {title}")
 
 
-async def _take(job: BuildJob, disk: BuildDisk, step: Step) -> CommandDefaults:
+async def _run_step(job: BuildJob, disk: BuildDisk, step: Step) -> CommandDefaults:
     """Do one step, and return the context after it."""
     context = disk.layer.context
     step = expanded(step, _ROOTS_VARIABLES | context.env, limits.MAX_VARIABLE_BYTES)
@@ -86,7 +88,7 @@ async def _take(job: BuildJob, disk: BuildDisk, step: Step) -> CommandDefaults:
         case Run():
             user = step.user or context.user
             command = replace(scripts.shell(step.command), env=context.env, user=user, cwd=context.workdir)
-            await scripts.run(await disk.agent(), command, job.journal.output)
+            await scripts.run(await disk.agent(), command, job.log.output)
         case SetUser():
             context = replace(context, user=await scripts.step(await disk.agent(), "user", name=step.name))
         case SetWorkdir():
@@ -98,10 +100,22 @@ async def _take(job: BuildJob, disk: BuildDisk, step: Step) -> CommandDefaults:
 
 
 async def _copy(job: BuildJob, disk: BuildDisk, step: Copy, context: CommandDefaults) -> None:
-    agent, uploads = await disk.agent(), job.shop.uploads
-    how = {"source": step.source, "target": step.target, "owner": step.owner, "mode": step.mode}
-    where = {"user": context.user, "workdir": context.workdir, "max_bytes": uploads.max_bytes}
+    agent = await disk.agent()
+    uploads = job.services.uploads
+    archive = uploads.read(job.template.team_id, step.upload)
     try:
-        await scripts.step(agent, "copy", None, uploads.read(job.template.team_id, step.upload), **how, **where)
+        await scripts.step(
+            agent,
+            "copy",
+            None,
+            archive,
+            source=step.source,
+            target=step.target,
+            owner=step.owner,
+            mode=step.mode,
+            user=context.user,
+            workdir=context.workdir,
+            max_bytes=uploads.max_bytes,
+        )
     except BuildError as error:
         raise BuildError(f"Cannot copy {step.source!r}: {error}") from None

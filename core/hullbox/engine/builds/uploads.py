@@ -1,4 +1,4 @@
-"""The files that clients upload for COPY steps: a cache, by team and by the client's own hash."""
+"""Stores the files that clients upload for COPY steps."""
 
 import asyncio
 import gzip
@@ -27,13 +27,15 @@ _PARTIAL = ".partial"
 
 
 class UploadCache:
+    """Keeps each upload under its team and the hash that the client gave it, until it has gone unused for 14 days."""
+
     def __init__(self, settings: Settings) -> None:
         self.max_bytes = settings.build_max_archive_mib * files.MIB
-        self._folder = Layout(settings.data_dir).uploads
-        self._spare_bytes = settings.min_free_disk_mib * files.MIB
+        self._directory = Layout(settings.data_dir).uploads
+        self._min_free_bytes = settings.min_free_disk_mib * files.MIB
 
     def has(self, team_id: str, digest: str) -> bool:
-        """Asking counts as use."""
+        """Say whether the upload is there. Asking counts as a use of it."""
         try:
             os.utime(self._path(team_id, digest))
         except FileNotFoundError:
@@ -41,15 +43,14 @@ class UploadCache:
         return True
 
     def permit(self, template: Template, digest: str, expires: str = "") -> str:
-        """With this alone, that one file can be uploaded for a while."""
+        """Return a signed token with which that one file can be uploaded for a while, without an API key."""
         expires = expires or str(int(time.time()) + _LINK_SECONDS)
         proof = hmac.digest(template.upload_key.encode(), f"{digest} {expires}".encode(), "sha256").hex()
         return f"{expires}.{proof}"
 
     async def store(self, template: Template | None, digest: str, permit: str, chunks: AsyncIterable[bytes]) -> None:
-        expires = permit.partition(".")[0]
-        is_sound = template and re.fullmatch(r"[0-9]{1,12}\.[0-9a-f]{64}", permit) and int(expires) > time.time()
-        if not (template and is_sound and hmac.compare_digest(permit, self.permit(template, digest, expires))):
+        """Check a token from `permit`, and store the upload."""
+        if template is None or not self._is_valid(permit, template, digest):
             raise ForbiddenError("This upload link is wrong, or has expired")
         await self.put(template.team_id, digest, chunks)
 
@@ -61,7 +62,7 @@ class UploadCache:
                 async for chunk in chunks:
                     if file.tell() + len(chunk) > self.max_bytes:
                         raise TooLargeError(f"The upload is over {self._limit}")
-                    if files.free_bytes(self._folder) < self._spare_bytes:
+                    if files.free_bytes(self._directory) < self._min_free_bytes:
                         raise NoSpaceError("The server's disk has no room for the upload")
                     await asyncio.to_thread(file.write, chunk)
             await asyncio.to_thread(files.publish, partial, path)
@@ -71,7 +72,7 @@ class UploadCache:
             partial.unlink(missing_ok=True)
 
     async def read(self, team_id: str, digest: str) -> AsyncIterator[bytes]:
-        """The tar file. It is inflated here, which is far quicker than in an emulated guest."""
+        """Yield the upload as a plain tar file. Decompressing it here is far quicker than in an emulated guest."""
         try:
             with gzip.open(self._path(team_id, digest)) as file:
                 while piece := await asyncio.to_thread(file.read, files.MIB):
@@ -88,28 +89,33 @@ class UploadCache:
         self._path(team_id, digest).unlink(missing_ok=True)
 
     def items(self) -> list[StorageItem]:
-        """Blocks."""
-        found = []
-        for path in self._folder.glob("*.tar.gz"):
+        """List the uploads. This blocks, so call it in a thread."""
+        items = []
+        for path in self._directory.glob("*.tar.gz"):
             with suppress(FileNotFoundError):
                 status = path.stat()
-                found.append(
+                items.append(
                     StorageItem(Kind.UPLOADS, path.name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
                 )
-        return found
+        return items
 
-    def drop(self, names: Iterable[str]) -> None:
+    def delete(self, names: Iterable[str]) -> None:
         for name in names:
-            (self._folder / name).unlink(missing_ok=True)
+            (self._directory / name).unlink(missing_ok=True)
 
     def purge(self, abandoned_before: float) -> None:
-        """What is old, and what has been unfinished since that moment. Blocks."""
-        for path in self._folder.iterdir():
+        """Delete old uploads, and those that have been unfinished since that moment. This blocks."""
+        for path in self._directory.iterdir():
             with suppress(FileNotFoundError):
-                if path.stat().st_mtime < (
-                    abandoned_before if path.suffix == _PARTIAL else time.time() - _KEEP_SECONDS
-                ):
+                oldest_kept = abandoned_before if path.suffix == _PARTIAL else time.time() - _KEEP_SECONDS
+                if path.stat().st_mtime < oldest_kept:
                     path.unlink()
+
+    def _is_valid(self, permit: str, template: Template, digest: str) -> bool:
+        if not re.fullmatch(r"[0-9]{1,12}\.[0-9a-f]{64}", permit):
+            return False
+        expires = permit.partition(".")[0]
+        return int(expires) > time.time() and hmac.compare_digest(permit, self.permit(template, digest, expires))
 
     @property
     def _limit(self) -> str:
@@ -118,4 +124,4 @@ class UploadCache:
     def _path(self, team_id: str, digest: str) -> Path:
         if not _HASH.fullmatch(digest):
             raise InvalidError("A hash of files has 64 hexadecimal digits")
-        return self._folder / f"{team_id}-{digest}.tar.gz"
+        return self._directory / f"{team_id}-{digest}.tar.gz"

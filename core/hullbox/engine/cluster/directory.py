@@ -1,4 +1,4 @@
-"""A cluster's workers."""
+"""Gives the engine handles on a cluster's workers, and chooses the worker for each new VM."""
 
 import asyncio
 import math
@@ -25,84 +25,101 @@ from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.timer import WakeupTimer
 
 T = TypeVar("T")
-ROUND_SECONDS = 60
-"""A worker's chores are done this often, whatever has rung."""
-_FEW, _ATTEMPTS = 16, 4
-_ANSWER_SECONDS = 5
-_LINEAGES_SECONDS = 10
+
+PERIODIC_TASKS_SECONDS = 60
+"""A worker's periodic tasks run this often, whether or not anything has scheduled them."""
+_SAMPLE_SIZE = 16
+_MAX_WORKERS_TRIED = 4
+_REACHABLE_TIMEOUT_SECONDS = 5
+_CACHE_LINEAGES_SECONDS = 10
 
 
 class RemoteWorkerHandle(WorkerHandle):
-    def __init__(self, number: int, address: str, papers: mutual_tls.TlsCredentials) -> None:
-        self.address = address
-        self.channel = papers.channel(address, mutual_tls.WORKER)
-        stamped = mutual_tls.stamped(self.channel, number)
-        super().__init__(number, WorkerClient(stamped), GatewayClient(stamped, is_local=False))
-        self.relay = cluster_pb2_grpc.RelayStub(stamped)
-        self.is_dropped = asyncio.Event()
+    """A handle on a worker on another machine, which is reached through its relay over mutual TLS."""
 
-    async def answers(self) -> bool:
-        """It takes a call to tell, since a channel looks ready for a while after its peer has gone."""
+    def __init__(self, number: int, address: str, tls: mutual_tls.TlsCredentials) -> None:
+        self.address = address
+        self.channel = tls.channel(address, mutual_tls.WORKER)
+        channel_with_lease = mutual_tls.stamped(self.channel, number)
+        super().__init__(number, WorkerClient(channel_with_lease), GatewayClient(channel_with_lease, is_local=False))
+        self.relay = cluster_pb2_grpc.RelayStub(channel_with_lease)
+        self.is_dropped = asyncio.Event()
+        """This is set when the worker is lost or has a new address. Calls through this handle then fail."""
+
+    async def is_reachable(self) -> bool:
+        """Make a call to find out, because a channel looks ready for a while after its peer has gone."""
         with suppress(HullboxError, TimeoutError, grpc.aio.UsageError):
-            await asyncio.wait_for(self.worker.describe(), _ANSWER_SECONDS)
+            await asyncio.wait_for(self.client.describe(), _REACHABLE_TIMEOUT_SECONDS)
             return True
         return False
 
 
 class ClusterWorkerDirectory(WorkerDirectory):
+    """The directory of a cluster. The database lists the workers, and this replica keeps a channel to each it uses."""
+
     def __init__(
         self,
         store: WorkerStore,
-        papers: mutual_tls.TlsCredentials,
-        peers: Coordinator,
-        recent: SandboxCache,
+        tls: mutual_tls.TlsCredentials,
+        coordinator: Coordinator,
+        sandboxes: SandboxCache,
         tasks: BackgroundTasks,
     ) -> None:
         self._store = store
-        self._papers = papers
-        self._peers = peers
-        self._recent = recent
+        self._tls = tls
+        self._coordinator = coordinator
+        self._sandboxes = sandboxes
         self._tasks = tasks
-        self._known: dict[int, RemoteWorkerHandle] = {}
-        self._any: RemoteWorkerHandle | None = None
-        self._lineages: tuple[float, Collection[str]] = (-math.inf, ())
-        self.strays_due, self.check_due = WakeupTimer(), WakeupTimer()
-        peers.listen(Topic.CHORE, self._on_chore)
-        for topic in (Topic.WORKER, Topic.MISSED):
-            peers.listen(topic, lambda _: self.check_due.set_in())
+        self._handles: dict[int, RemoteWorkerHandle] = {}
+        self._last_any: RemoteWorkerHandle | None = None
+        self._lineages: Collection[str] = ()
+        self._lineages_read_at = -math.inf
+        self.refresh_timer = WakeupTimer()
+        self.unplaced_timer = WakeupTimer()
+        """This fires when the sandboxes that are on no worker should be reconciled."""
+        coordinator.listen(Topic.WORKER_TASK, self._on_task_scheduled)
+        for topic in (Topic.WORKERS_CHANGED, Topic.MISSED):
+            coordinator.listen(topic, lambda _: self.refresh_timer.set_in())
 
-    async def of(self, worker: int | None) -> RemoteWorkerHandle | None:
-        return self._at(worker, (await self._store.addresses([worker])).get(worker)) if worker else None
+    async def get(self, number: int | None) -> RemoteWorkerHandle | None:
+        if not number:
+            return None
+        addresses = await self._store.addresses([number])
+        return self._handle_for(number, addresses.get(number))
 
     async def any(self) -> WorkerHandle:
-        if (last := self._any) and not last.is_dropped.is_set() and await last.answers():
+        last = self._last_any
+        if last and not last.is_dropped.is_set() and await last.is_reachable():
             return last
-        self._any = None
-        for number, address in (await self._store.answering(_ATTEMPTS)).items():
-            if (node := self._at(number, address)) and node is not last and await node.answers():
-                self._any = node
-                return node
+        self._last_any = None
+        for number, address in (await self._store.answering(_MAX_WORKERS_TRIED)).items():
+            worker = self._handle_for(number, address)
+            if worker and worker is not last and await worker.is_reachable():
+                self._last_any = worker
+                return worker
         raise UnavailableError("No worker is ready. Try again shortly.")
 
-    async def around(self, sandbox_id: str | None) -> list[WorkerHandle]:
+    async def sample(self, sandbox_id: str | None) -> list[WorkerHandle]:
         first = None
         with suppress(SandboxNotFoundError):
-            first = (await self._recent.get(sandbox_id or "")).placement.worker
-        return [node for one in (await self._store.answering(_FEW, first)).items() if (node := self._at(*one))]
+            first = (await self._sandboxes.get(sandbox_id or "")).placement.worker
+        addresses = await self._store.answering(_SAMPLE_SIZE, first)
+        workers = [self._handle_for(number, address) for number, address in addresses.items()]
+        return [worker for worker in workers if worker]
 
-    async def placing(self, need: PlacementRequest, attempt: Callable[[WorkerHandle], Awaitable[T]]) -> T:
-        avoided: list[int] = []
+    async def place(self, request: PlacementRequest, start_on: Callable[[WorkerHandle], Awaitable[T]]) -> T:
+        tried: list[int] = []
         refusal: HullboxError | None = None
-        while len(avoided) < _ATTEMPTS:
+        while len(tried) < _MAX_WORKERS_TRIED:
             try:
-                number, address = await self._store.place(need, avoided)
+                number, address = await self._store.place(request, tried)
             except NoCapacityError as error:
                 raise refusal or error from None
-            avoided.append(number)
-            node = self._at(number, address)
+            tried.append(number)
+            worker = self._handle_for(number, address)
             try:
-                if node and await node.answers():
-                    return await attempt(node)
+                if worker and await worker.is_reachable():
+                    return await start_on(worker)
                 refusal = refusal or UnavailableError("No worker with room is answering. Try again shortly.")
             except HullboxError as error:
                 await self._recount(number)
@@ -112,56 +129,63 @@ class ClusterWorkerDirectory(WorkerDirectory):
         assert refusal
         raise refusal
 
-    async def note_freed(self, node: WorkerHandle) -> None:
-        await self._recount(node.number or 0)
+    async def note_freed(self, worker: WorkerHandle) -> None:
+        await self._recount(worker.number or 0)
 
-    async def count_open(self) -> int:
-        return await self._store.count_open(_FEW)
+    async def count_accepting(self) -> int:
+        return await self._store.count_open(_SAMPLE_SIZE)
 
     async def lineages(self) -> Collection[str]:
-        if time.monotonic() > self._lineages[0] + _LINEAGES_SECONDS:
-            self._lineages = (time.monotonic(), await self._store.lineages())
-        return self._lineages[1]
+        now = time.monotonic()
+        if now > self._lineages_read_at + _CACHE_LINEAGES_SECONDS:
+            self._lineages = await self._store.lineages()
+            self._lineages_read_at = now
+        return self._lineages
 
     async def statuses(self) -> list[WorkerStatus]:
         return await self._store.statuses()
 
     async def dial(self, sandbox_id: str) -> Tunnel:
-        worker = (await self._recent.get(sandbox_id)).placement.worker
-        if (node := self._known.get(worker or 0) or await self.of(worker)) is None:
-            raise SandboxNotFoundError(sandbox_id)
-        return await Tunnel(node.relay, sandbox_id).open()
-
-    def ring(self, worker: int | None, chore: WorkerTask, seconds: float = 0) -> None:
+        number = (await self._sandboxes.get(sandbox_id)).placement.worker
+        # A handle that exists already needs no database, so this works while PostgreSQL is down.
+        worker = self._handles.get(number or 0) or await self.get(number)
         if worker is None:
-            self.strays_due.set_in(seconds)
-        elif seconds < ROUND_SECONDS:
-            self._peers.announce(Topic.CHORE, f"{worker} {seconds} {chore}")
+            raise SandboxNotFoundError(sandbox_id)
+        return await Tunnel(worker.relay, sandbox_id).open()
 
-    async def check(self) -> None:
-        """Let go of the workers that are lost or have moved. Calls to them then fail."""
-        addresses = await self._store.addresses(numbers := list(self._known))
-        self._lineages = (-math.inf, ())
+    def schedule(self, number: int | None, task: WorkerTask, within_seconds: float = 0) -> None:
+        if number is None:
+            self.unplaced_timer.set_in(within_seconds)
+        elif within_seconds < PERIODIC_TASKS_SECONDS:
+            self._coordinator.notify(Topic.WORKER_TASK, f"{number} {within_seconds} {task}")
+
+    async def refresh(self) -> None:
+        """Drop the handles on workers that are lost or have moved."""
+        numbers = list(self._handles)
+        addresses = await self._store.addresses(numbers)
+        self._lineages_read_at = -math.inf
         for number in numbers:
-            self._at(number, addresses.get(number))
+            self._handle_for(number, addresses.get(number))
 
     async def close(self) -> None:
-        await asyncio.gather(*(node.channel.close() for node in self._known.values()))
+        await asyncio.gather(*(worker.channel.close() for worker in self._handles.values()))
 
-    def _at(self, number: int, address: str | None) -> RemoteWorkerHandle | None:
-        if (old := self._known.get(number)) and old.address != address:
-            del self._known[number]
-            old.is_dropped.set()
-            self._tasks.start(old.channel.close())
-        if address and number not in self._known:
-            self._known[number] = RemoteWorkerHandle(number, address, self._papers)
-        return self._known.get(number)
+    def _handle_for(self, number: int, address: str | None) -> RemoteWorkerHandle | None:
+        """Return the handle on a worker at its current address. A lost worker has no address, and no handle."""
+        existing = self._handles.get(number)
+        if existing and existing.address != address:
+            del self._handles[number]
+            existing.is_dropped.set()
+            self._tasks.start(existing.channel.close())
+        if address and number not in self._handles:
+            self._handles[number] = RemoteWorkerHandle(number, address, self._tls)
+        return self._handles.get(number)
 
     async def _recount(self, number: int) -> None:
-        with suppress(UnavailableError):  # Its next renewal counts too.
+        with suppress(UnavailableError):  # The worker's next renewal counts its room too.
             await self._store.recount(number)
 
-    def _on_chore(self, news: str) -> None:
-        worker, seconds, chore = news.split(" ", 2)
-        if node := self._known.get(int(worker)):
-            node.due[WorkerTask(chore)].set_in(float(seconds))
+    def _on_task_scheduled(self, notification: str) -> None:
+        number, within_seconds, task = notification.split(" ", 2)
+        if worker := self._handles.get(int(number)):
+            worker.timers[WorkerTask(task)].set_in(float(within_seconds))

@@ -1,4 +1,4 @@
-"""The engine of one of a cluster's API replicas."""
+"""Runs the engine in one of a cluster's replicas."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,14 +9,16 @@ from hullbox.domain.errors import ConflictError, UnavailableError
 from hullbox.engine.cluster.coordinator import ClusterCoordinator
 from hullbox.engine.cluster.directory import ClusterWorkerDirectory
 from hullbox.engine.cluster.registry import WorkerRegistry
+from hullbox.engine.cluster.rescheduling import Rescheduler
 from hullbox.engine.cluster.service import ClusterService
+from hullbox.engine.cluster.snapshot_storage import RemoteSnapshotStorage
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.engine import PURGE_INTERVAL_SECONDS, Engine
+from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.sandboxes.cache import SandboxCache
 from hullbox.engine.sandboxes.drain import DrainResult
-from hullbox.engine.sandboxes.lifecycle import ExtraEnv
-from hullbox.engine.snapshots.remote_storage import RemoteSnapshotStorage
+from hullbox.engine.sandboxes.records import ExtraEnv
 from hullbox.engine.workers.directory import WorkerTask
 from hullbox.rpc import mutual_tls
 from hullbox.rpc.generated import cluster_pb2 as pb
@@ -31,65 +33,91 @@ from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.controllers import Controllers
 
-_LOOK_FOR_LOST_SECONDS = 2
+_CHECK_FOR_LOST_WORKERS_SECONDS = 2
 
 
 @asynccontextmanager
 async def registered_replica(database: SharedDatabase) -> AsyncIterator[ClusterCoordinator]:
-    store, controllers = ReplicaStore(database), Controllers()
+    """Register this process as a replica, and keep its lease until the block ends."""
+    store = ReplicaStore(database)
     await store.enlist()
-    replica = ClusterCoordinator(store)
-    controllers.repeat(0, "renew this replica's lease", replica.live)
-    controllers.repeat(0, "tell the other replicas", replica.send)
+    coordinator = ClusterCoordinator(store)
+    controllers = Controllers()
+    controllers.run_until_done("renew this replica's lease", coordinator.keep_lease)
+    controllers.run_until_done("notify the other replicas", coordinator.send_notifications)
     try:
-        yield replica
+        yield coordinator
     finally:
         await controllers.stop()
-        await replica.resign()
+        await coordinator.unregister()
 
 
 class ClusterEngine(Engine):
+    """The engine of `hullbox serve --role api`. It also serves the gRPC calls that workers make."""
+
     def __init__(
         self,
         settings: Settings,
         database: SharedDatabase,
-        replica: ClusterCoordinator,
-        papers: mutual_tls.TlsCredentials,
-        welcome: pb.JoinReply,
+        coordinator: ClusterCoordinator,
+        tls: mutual_tls.TlsCredentials,
+        join_reply: pb.JoinReply,
         extra_env: ExtraEnv,
     ) -> None:
-        tasks, workers = BackgroundTasks(), WorkerStore(database, settings.lease_seconds)
-        recent = SandboxCache(SandboxStore(database), remembers=True, is_away=lambda: replica.steady_seconds < 0)
-        self._nodes = nodes = ClusterWorkerDirectory(workers, papers, replica, recent, tasks)
-        self._archive = archive = RemoteSnapshotStorage(
-            RemoteSnapshotIndex(database), Bucket(settings, welcome.cluster_id), nodes, replica
+        tasks = BackgroundTasks()
+        worker_store = WorkerStore(database, settings.lease_seconds)
+        sandbox_store = SandboxStore(database)
+        cache = SandboxCache(sandbox_store, is_enabled=True, is_database_down=lambda: not coordinator.is_connected)
+        self._workers = ClusterWorkerDirectory(worker_store, tls, coordinator, cache, tasks)
+        bucket = Bucket(settings, join_reply.cluster_id)
+        self._storage = RemoteSnapshotStorage(RemoteSnapshotIndex(database), bucket, self._workers, coordinator)
+        dependencies = EngineDependencies(
+            settings=settings,
+            database=database,
+            coordinator=coordinator,
+            workers=self._workers,
+            warm_vms=WarmVmStore(database, worker_store),
+            snapshot_storage=self._storage,
+            sandbox_cache=cache,
+            maintenance=MaintenanceMode(),
+            tasks=tasks,
         )
-        stock = WarmVmStore(database, workers)
-        super().__init__(
-            EngineDependencies(settings, database, replica, nodes, stock, recent, archive, tasks), extra_env
+        super().__init__(dependencies, extra_env)
+
+        self._rescheduler = Rescheduler(self.sandboxes)
+        self._registry = WorkerRegistry(
+            dependencies,
+            coordinator=coordinator,
+            workers=self._workers,
+            store=worker_store,
+            reconciler=self._reconciler,
+            drainer=self._drainer,
+            rescheduler=self._rescheduler,
+            worker_tasks={**self._worker_tasks, WorkerTask.CHECK_SNAPSHOT_CACHE: self._storage.check_cache},
         )
-        chores = {**self._chores, WorkerTask.CACHE: archive.check_cache}
-        self._roster = WorkerRegistry(self._ground, replica, nodes, workers, self._lifecycle, self.pools, chores)
-        self._windows = RateLimitStore(database)
-        self._server = papers.server(settings.cluster_listen)
-        service = ClusterService(self._roster, self._windows, welcome)
+        self._rate_limits = RateLimitStore(database)
+        self._server = tls.server(settings.cluster_listen)
+        service = ClusterService(self._registry, self._rate_limits, join_reply)
         cluster_pb2_grpc.add_ClusterServicer_to_server(service, self._server)
-        replica.listen(Topic.MISSED, lambda _: nodes.strays_due.set_in())
+        coordinator.listen(Topic.MISSED, lambda _: self._workers.unplaced_timer.set_in())
 
     async def why_unhealthy(self) -> str | None:
+        if self.why_unready:
+            return self.why_unready
         try:
-            return self.why_unready or (None if await self._nodes.count_open() else "No worker is ready")
+            return None if await self._workers.count_accepting() else "No worker is ready"
         except UnavailableError as error:
             return str(error)
 
     async def start(self) -> None:
         await self._server.start()
-        nodes, controllers = self._nodes, self._controllers
-        controllers.watch(nodes.check_due, "check the workers", nodes.check)
-        controllers.repeat(_LOOK_FOR_LOST_SECONDS, "look for lost workers", self._roster.bury_lost)
-        controllers.repeat(PURGE_INTERVAL_SECONDS, "sweep the bucket", self._archive.sweep)
-        controllers.repeat(PURGE_INTERVAL_SECONDS, "purge the rate limits", self._windows.purge)
-        await controllers.run_and_watch(nodes.strays_due, "reconcile", self._reconciler.reconcile_strays)
+        controllers = self._controllers
+        controllers.watch(self._workers.refresh_timer, "check the workers", self._workers.refresh)
+        controllers.watch(self._rescheduler.timer, "wake sandboxes on other workers", self._rescheduler.wake_waiting)
+        controllers.repeat(_CHECK_FOR_LOST_WORKERS_SECONDS, "look for lost workers", self._registry.remove_lost)
+        controllers.repeat(PURGE_INTERVAL_SECONDS, "sweep the bucket", self._storage.sweep)
+        controllers.repeat(PURGE_INTERVAL_SECONDS, "purge the rate limits", self._rate_limits.purge)
+        await controllers.run_and_watch(self._workers.unplaced_timer, "reconcile", self._reconciler.reconcile_unplaced)
         await self._start_controllers()
         await self._begin_serving()
 
@@ -98,6 +126,6 @@ class ClusterEngine(Engine):
 
     async def close(self) -> None:
         await self._server.stop(1)
-        await self._roster.stop()
+        await self._registry.stop()
         await super().close()
-        await self._nodes.close()
+        await self._workers.close()

@@ -1,4 +1,4 @@
-"""What workers call."""
+"""Serves the gRPC calls that a cluster's workers make to its replicas."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -19,7 +19,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 @asynccontextmanager
-async def _from_worker(context: Context) -> AsyncIterator[None]:
+async def _call_from_worker(context: Context) -> AsyncIterator[None]:
+    """Refuse a caller that has no worker's certificate, and report an expected error as UNAVAILABLE."""
     await mutual_tls.require_role(context, mutual_tls.WORKER)
     try:
         yield
@@ -28,40 +29,45 @@ async def _from_worker(context: Context) -> AsyncIterator[None]:
 
 
 class ClusterService(cluster_pb2_grpc.ClusterServicer):
-    def __init__(self, roster: WorkerRegistry, windows: RateLimitStore, welcome: pb.JoinReply) -> None:
-        self._roster = roster
-        self._windows = windows
-        self._welcome = welcome
+    """Lets workers join, renew their leases and leave, and lets their gateways spend from shared rate limits."""
+
+    def __init__(self, registry: WorkerRegistry, rate_limits: RateLimitStore, join_reply: pb.JoinReply) -> None:
+        self._registry = registry
+        self._rate_limits = rate_limits
+        self._join_reply = join_reply
 
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinReply:
-        async with _from_worker(context):
-            if request.cluster_id not in ("", self._welcome.cluster_id):
+        async with _call_from_worker(context):
+            if request.cluster_id not in ("", self._join_reply.cluster_id):
                 refusal = "This worker's data directory belongs to another cluster. Give it an empty one."
                 await context.abort(grpc.StatusCode.FAILED_PRECONDITION, refusal)
-            reply = pb.JoinReply(lease=await self._roster.join(request.name, request.address, request.lease))
-            reply.MergeFrom(self._welcome)
+            reply = pb.JoinReply(lease=await self._registry.join(request.name, request.address, request.lease))
+            reply.MergeFrom(self._join_reply)
             return reply
 
     async def Renew(self, request: pb.RenewRequest, context: Context) -> pb.RenewReply:
-        async with _from_worker(context):
-            status, description = request.status, request.description
-            limits = (status.memory_limit_mib if status.has_disk_room else 0, status.vm_limit)
+        async with _call_from_worker(context):
+            status = request.status
+            memory_limit_mib = status.memory_limit_mib if status.has_disk_room else 0
             report = Report(
-                wire.status_from(status), description.fit, description.lineage, *limits, request.is_draining
+                wire.status_from(status),
+                request.description.fit,
+                request.description.lineage,
+                memory_limit_mib,
+                status.vm_limit,
+                request.is_draining,
             )
-            renewed = await self._roster.renew(request.lease, report)
-            return (
-                pb.RenewReply(lease_seconds=self._welcome.lease_seconds, **vars(renewed))
-                if renewed
-                else pb.RenewReply()
-            )
+            renewed = await self._registry.renew(request.lease, report)
+            if renewed is None:
+                return pb.RenewReply()
+            return pb.RenewReply(lease_seconds=self._join_reply.lease_seconds, **vars(renewed))
 
     async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveReply:
-        async with _from_worker(context):
-            await self._roster.leave(request.lease)
+        async with _call_from_worker(context):
+            await self._registry.leave(request.lease)
             return pb.LeaveReply()
 
     async def Charge(self, request: pb.ChargeRequest, context: Context) -> pb.ChargeReply:
-        async with _from_worker(context):
+        async with _call_from_worker(context):
             limits = {owner: RateLimit(limit.requests, limit.seconds) for owner, limit in request.limits.items()}
-            return pb.ChargeReply(retry_seconds=await self._windows.charge(limits))
+            return pb.ChargeReply(retry_seconds=await self._rate_limits.charge(limits))

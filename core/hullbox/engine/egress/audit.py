@@ -1,4 +1,4 @@
-"""The audit log: takes in the gateway's records, answers queries, and forgets old ones."""
+"""Keeps the audit log: collects the gateways' records, answers queries, and deletes old records."""
 
 import asyncio
 import uuid
@@ -12,61 +12,70 @@ from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, Work
 from hullbox.store.audit import AuditStore
 from hullbox.tasks.locks import KeyedLocks
 
-_BATCHES_AT_ONCE = 20
-_CATCH_UP_SECONDS = 10
+_MAX_BATCHES_AT_ONCE = 20
+_CATCH_UP_TIMEOUT_SECONDS = 10
 _PURGE_AFTER_RECORDS = 50_000
 
 
 def change_record(
     team_id: str | None, sandbox_id: str | None, kind: str, action: str, **details: str | int
 ) -> AuditRecord:
+    """Make the audit record of a change to a policy or a credential."""
     return AuditRecord(uuid.uuid4().hex, datetime.now(UTC), team_id, sandbox_id, kind, action, details=details)
 
 
 class AuditLog:
-    def __init__(self, store: AuditStore, nodes: WorkerDirectory, settings: Settings) -> None:
+    """Moves audit records from the gateways into the database, and reads them from there."""
+
+    def __init__(self, store: AuditStore, workers: WorkerDirectory, settings: Settings) -> None:
         self._store = store
-        self._nodes = nodes
+        self._workers = workers
         self._settings = settings
-        self._turns = KeyedLocks()
-        self._since_purge = 0
+        self._collection_locks = KeyedLocks()
+        self._records_since_purge = 0
         self.add = store.add
 
     async def find(self, team_id: str, query: AuditQuery) -> list[tuple[int, AuditRecord]]:
+        """Return the matching records, each with its number."""
         await self._catch_up(query.sandbox_id)
         return await self._store.find(team_id, query)
 
     async def suggest(self, team_id: str, sandbox_id: str) -> list[str]:
-        """The smallest allowlist for what the sandbox has tried, as far as any could allow it."""
+        """Return the smallest allowlist for what the sandbox has tried to reach, as far as one could allow it."""
         await self._catch_up(sandbox_id)
         needs = await self._store.needs(team_id, sandbox_id)
-        # A refused lookup does not tell the port, so it counts only where no connection does.
+        # A refused lookup does not tell the port, so it counts only for a host without any connection.
         connected = {host for kind, host, _ in needs if kind != "dns"}
         return sorted({entry for kind, host, entry in needs if kind != "dns" or host not in connected})
 
-    async def collect(self, node: WorkerHandle, with_summaries: bool = False) -> None:
-        """The gateway drops a record only once it is told that we have it."""
-        async with self._turns[str(node.number)]:
-            through = 0
-            for _ in range(_BATCHES_AT_ONCE):
-                records, through = await node.gateway.collect(through, with_summaries and not through)
+    async def collect(self, worker: WorkerHandle, with_summaries: bool = False) -> None:
+        """Store a gateway's new records. It deletes a record only when the next call confirms that we have it."""
+        async with self._collection_locks[str(worker.number)]:
+            received_through = 0
+            for _ in range(_MAX_BATCHES_AT_ONCE):
+                is_first_batch = received_through == 0
+                records, received_through = await worker.gateway.collect(
+                    received_through, with_summaries and is_first_batch
+                )
                 if not records:
                     break
                 await self._store.add(records)
-                self._since_purge += len(records)
+                self._records_since_purge += len(records)
             else:
-                self._nodes.ring(node.number, WorkerTask.AUDIT)
-        if self._since_purge > _PURGE_AFTER_RECORDS:
+                self._workers.schedule(worker.number, WorkerTask.COLLECT_AUDIT)
+        if self._records_since_purge > _PURGE_AFTER_RECORDS:
             await self.purge()
 
     async def purge(self) -> None:
-        self._since_purge = 0
+        self._records_since_purge = 0
         oldest = datetime.now(UTC) - timedelta(days=self._settings.audit_retention_days)
         await self._store.purge(oldest, self._settings.audit_max_records)
 
     async def _catch_up(self, sandbox_id: str | None) -> None:
-        async def catch_up(node: WorkerHandle) -> None:
-            with suppress(UnavailableError, TimeoutError):
-                await asyncio.wait_for(self.collect(node, with_summaries=True), _CATCH_UP_SECONDS)
+        """Collect from the gateways first, so that a query sees the traffic of a moment ago."""
 
-        await asyncio.gather(*map(catch_up, await self._nodes.around(sandbox_id)))
+        async def collect_from(worker: WorkerHandle) -> None:
+            with suppress(UnavailableError, TimeoutError):
+                await asyncio.wait_for(self.collect(worker, with_summaries=True), _CATCH_UP_TIMEOUT_SECONDS)
+
+        await asyncio.gather(*map(collect_from, await self._workers.sample(sandbox_id)))

@@ -1,4 +1,4 @@
-"""Works out what one sandbox is granted from its policy and the credentials of its scopes. Free of I/O."""
+"""Works out what one sandbox is granted from its policy and the credentials of its scopes. It does no I/O."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -15,35 +15,45 @@ Unseal = Callable[[Credential], str | None]
 
 
 def reference_to(name: str) -> str:
-    """What stands for the credential in a header rule."""
+    """Return the text that stands for the credential in a header rule."""
     return f"${{credentials.{name}}}"
 
 
 @dataclass(frozen=True)
 class _Effective:
+    """The credentials of one name in all scopes, merged into the one that applies."""
+
     secret: ResolvedCredential
     format: HeaderFormat | None
-    """None if it is bound nowhere."""
+    """This is None if no scope binds the credential to any host."""
+
+
+def nearness(scope: Scope) -> int:
+    """Return a number that is higher for a scope that is nearer to the sandbox."""
+    return list(Scope).index(scope)
 
 
 def chains(credentials: Iterable[Credential]) -> dict[str, list[Credential]]:
-    """By name, from the widest scope to the nearest. They must come oldest first."""
-    found: dict[str, list[Credential]] = {}
-    for credential in sorted(credentials, key=lambda credential: list(Scope).index(credential.scope)):
-        found.setdefault(credential.name, []).append(credential)
-    return found
+    """Group credentials by name, each group from the widest scope to the nearest. They must come oldest first."""
+    by_name: dict[str, list[Credential]] = {}
+    for credential in sorted(credentials, key=lambda credential: nearness(credential.scope)):
+        by_name.setdefault(credential.name, []).append(credential)
+    return by_name
 
 
 def format_of(chain: Sequence[CredentialTerms]) -> HeaderFormat | None:
-    """The widest scope that binds it fixes the header."""
+    """Return the header format of the widest scope that binds the credential to hosts."""
     return next((terms.format or HeaderFormat() for terms in chain if terms.binding), None)
 
 
 def require_narrower(terms: CredentialTerms, wider: Sequence[Credential]) -> None:
+    """Raise if the terms allow anything that a credential of the same name in a wider scope does not."""
     if terms.format and format_of([credential.terms for credential in wider]) not in (None, terms.format):
         raise InvalidError("A wider scope has a credential of this name, and its header and format cannot be changed")
     for credential in wider:
-        if terms.binding and credential.terms.binding and (beyond := _beyond(terms.binding, credential.terms.binding)):
+        if not (terms.binding and credential.terms.binding):
+            continue
+        if beyond := _beyond(terms.binding, credential.terms.binding):
             raise InvalidError(
                 f"The {credential.scope}'s credential {credential.name} is not bound to {beyond}, "
                 "and a nearer scope can only narrow that"
@@ -56,12 +66,17 @@ def grant_for(team_id: str, policy: NetworkPolicy, credentials: Iterable[Credent
         host: tuple(_fill_or_miss(host, header, text, effective) for header, text in headers.items())
         for host, headers in policy.headers.items()
     }
-    nearest_first = sorted(effective.values(), key=lambda found: list(Scope).index(found.secret.scope))[::-1]
-    bound = (Injection(e.format.header, e.format.fill(e.secret.value), (e.secret,)) for e in nearest_first if e.format)
+    nearest_first = sorted(effective.values(), key=lambda merged: nearness(merged.secret.scope))[::-1]
+    bound = [
+        Injection(merged.format.header, merged.format.fill(merged.secret.value), (merged.secret,))
+        for merged in nearest_first
+        if merged.format
+    ]
     return Grant(team_id, policy, rules, tuple(bound))
 
 
 def check_references(policy: NetworkPolicy, credentials: Iterable[Credential], unseal: Unseal) -> None:
+    """Raise if a header rule refers to a credential that does not exist, or that may not be used there."""
     effective = _effective(credentials, unseal)
     for host, headers in policy.headers.items():
         for header, text in headers.items():
@@ -69,15 +84,16 @@ def check_references(policy: NetworkPolicy, credentials: Iterable[Credential], u
 
 
 def _effective(credentials: Iterable[Credential], unseal: Unseal) -> dict[str, _Effective]:
-    found = {}
+    by_name = {}
     for name, chain in chains(credentials).items():
         holder = next((credential for credential in reversed(chain) if credential.sealed), None)
-        if holder and (value := unseal(holder)) is not None:
+        value = unseal(holder) if holder else None
+        if holder and value is not None:
             bindings = tuple(credential.terms.binding for credential in chain if credential.terms.binding)
             limits = {credential.id: credential.terms.rate_limit for credential in chain if credential.terms.rate_limit}
             secret = ResolvedCredential(holder.id, name, holder.scope, holder.version, value, bindings, limits)
-            found[name] = _Effective(secret, format_of([credential.terms for credential in chain]))
-    return found
+            by_name[name] = _Effective(secret, format_of([credential.terms for credential in chain]))
+    return by_name
 
 
 def _fill_or_miss(host: str, header: str, text: str, effective: dict[str, _Effective]) -> Injection:
@@ -88,16 +104,18 @@ def _fill_or_miss(host: str, header: str, text: str, effective: dict[str, _Effec
 
 
 def _fill(host: str, header: str, text: str, effective: dict[str, _Effective]) -> Injection:
-    where, secrets = f"The rule for {header} at {host}", []
+    where = f"The rule for {header} at {host}"
+    secrets = []
     for name in dict.fromkeys(REFERENCE.findall(text)):
-        if (found := effective.get(name)) is None:
+        merged = effective.get(name)
+        if merged is None:
             raise InvalidError(f"{where} refers to the secret {name[:200]!r}, which does not exist")
-        if found.format:
-            if not all(_covers(binding, host) for binding in found.secret.bindings):
+        if merged.format:
+            if not all(_covers(binding, host) for binding in merged.secret.bindings):
                 raise InvalidError(f"{where} refers to {name}, which is not bound to that host")
-            if (header.lower(), text) != (found.format.header.lower(), found.format.fill(reference_to(name))):
+            if (header.lower(), text) != (merged.format.header.lower(), merged.format.fill(reference_to(name))):
                 raise InvalidError(f"{where} refers to {name}, which is bound to another header or format")
-        secrets.append(found.secret)
+        secrets.append(merged.secret)
     # Measured before it is made, since a short rule can repeat a long value a thousand times.
     growth = sum(len(effective[match[1]].secret.value) - len(match[0]) for match in REFERENCE.finditer(text))
     if len(text) + growth > MAX_FILLED_CHARACTERS:
@@ -110,9 +128,13 @@ def _covers(binding: Binding, host: str) -> bool:
 
 
 def _beyond(inner: Binding, outer: Binding) -> str | None:
-    """Leaving out methods or paths asks for no more, since a request must fit every scope's binding."""
+    """Return something that the inner binding allows and the outer one does not.
+
+    Leaving out methods or paths asks for no more, because a request must fit every scope's binding.
+    """
     extra = [host for host in inner.hosts if not _covers(outer, host)]
     extra += [method for method in inner.methods if outer.methods and method not in outer.methods]
     extra += [path for path in inner.paths if not outer.has_path(path)]
-    extra += ["WebSockets"] * (inner.websocket and not outer.websocket)
+    if inner.websocket and not outer.websocket:
+        extra.append("WebSockets")
     return next(iter(extra), None)

@@ -1,4 +1,4 @@
-"""The keys that credentials are sealed with, in a file of their own.
+"""Encrypts ("seals") the values of credentials, with keys that are kept in a file of their own.
 
 A sealed value is a format byte, the key's id (8 bytes), a nonce (12 bytes) and AES-256-GCM's output. What it is
 sealed for is authenticated with it, so it opens in no other record.
@@ -15,17 +15,19 @@ from hullbox.domain.errors import HostError, UnavailableError
 from hullbox.host import files
 
 _FORMAT_VERSION = 1
-_ID_BYTES, _NONCE_BYTES, _KEY_BYTES = 8, 12, 32
+_ID_BYTES = 8
+_NONCE_BYTES = 12
+_KEY_BYTES = 32
 
 
 class _Stored(BaseModel):
     format_version: int = Field(default=_FORMAT_VERSION, le=_FORMAT_VERSION)
     keys: dict[str, str] = {}
-    """Hexadecimal, by id. The last one seals."""
+    """The keys in hexadecimal, by their ids. New values are sealed with the last one."""
 
 
 class Keyring:
-    """Replicas share the file. Whoever seals or changes the keys holds the lock on credentials."""
+    """Seals and opens values. Replicas share its file, so hold the credentials' lock to seal or to change keys."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -52,15 +54,17 @@ class Keyring:
         self._reload()
         if not self._keys:
             self.add_key()
-        key_id, nonce = next(reversed(self._keys)), os.urandom(_NONCE_BYTES)
+        key_id = next(reversed(self._keys))
+        nonce = os.urandom(_NONCE_BYTES)
         sealed = AESGCM(self._keys[key_id]).encrypt(nonce, value.encode(), purpose.encode())
         return bytes([_FORMAT_VERSION]) + key_id + nonce + sealed
 
     def open(self, sealed: bytes, purpose: str) -> str | None:
-        """None if its key is not here, or it has been changed."""
+        """Return the value, or None if its key is not here or it has been tampered with."""
         if sealed[:1] != bytes([_FORMAT_VERSION]):
             return None
-        key_id, rest = sealed[1 : 1 + _ID_BYTES], sealed[1 + _ID_BYTES :]
+        key_id = sealed[1 : 1 + _ID_BYTES]
+        rest = sealed[1 + _ID_BYTES :]
         if key_id not in self._keys:
             self._reload()
         try:

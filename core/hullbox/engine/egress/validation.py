@@ -22,23 +22,26 @@ _FRAMING = (
 
 
 def header_rules(rules: Mapping[str, Mapping[str, str]], where: str) -> dict[str, dict[str, str]]:
+    """Check the headers to set for each host. `where` names the request's field, for errors."""
     if len(rules) > MAX_RULED_HOSTS:
         raise InvalidError(f"{where} may name at most {MAX_RULED_HOSTS} hosts")
-    found: dict[str, dict[str, str]] = {}
+    checked: dict[str, dict[str, str]] = {}
     for written, headers in rules.items():
-        (host,), here = _hosts([written], where), f"{where}[{written[:300]!r}]"
-        if host in found:
+        (host,) = _hosts([written], where)
+        here = f"{where}[{written[:300]!r}]"
+        if host in checked:
             raise InvalidError(f"{here} names the same host as an earlier entry")
         if len(headers) > MAX_HEADERS or len({name.lower() for name in headers}) < len(headers):
             raise InvalidError(f"{here} may set at most {MAX_HEADERS} headers, each once")
-        found[host] = {_header(name, here): value.strip(" \t") for name, value in headers.items()}
-        for name, value in found[host].items():
+        checked[host] = {_header(name, here): value.strip(" \t") for name, value in headers.items()}
+        for name, value in checked[host].items():
             check_value(value or "-", f"{here}: the value of {name}")
-    return found
+    return checked
 
 
 def credential_name(text: str) -> str:
-    if not _NAME.fullmatch(name := text.strip().lower()) or name.startswith("sec_") or name == "rotate-key":
+    name = text.strip().lower()
+    if not _NAME.fullmatch(name) or name.startswith("sec_") or name == "rotate-key":
         raise InvalidError(
             f"{text[:200]!r} cannot be a name. It has up to 128 letters, digits, dots, dashes and underscores, "
             "and does not begin with sec_"
@@ -47,7 +50,7 @@ def credential_name(text: str) -> str:
 
 
 def check_value(value: str, what: str) -> None:
-    """The error never quotes it."""
+    """Raise unless the value can be sent in a header. The error never quotes it, because it may be a secret."""
     if not 0 < len(value.encode(errors="replace")) <= MAX_VALUE_BYTES:
         raise InvalidError(f"{what} must have from 1 to {MAX_VALUE_BYTES} bytes")
     if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]|^ | $", value):
@@ -57,7 +60,8 @@ def check_value(value: str, what: str) -> None:
 
 
 def checked_terms(terms: CredentialTerms) -> CredentialTerms:
-    if (limit := terms.rate_limit) and not (0 <= limit.requests < 2**53 and 0 < limit.seconds <= MAX_WINDOW_SECONDS):
+    limit = terms.rate_limit
+    if limit and not (0 <= limit.requests < 2**53 and 0 < limit.seconds <= MAX_WINDOW_SECONDS):
         raise InvalidError(f"rate_limit needs 0 or more requests, in 1 to {MAX_WINDOW_SECONDS} seconds")
     if form := terms.format:
         if _header(form.header, "header").lower() in ("proxy-authorization", "range", "accept-encoding", "forwarded"):

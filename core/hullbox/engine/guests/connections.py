@@ -1,4 +1,4 @@
-"""The engine's connections into running sandboxes."""
+"""Opens the engine's connections into running sandboxes, and closes them when a sandbox stops."""
 
 import asyncio
 import socket
@@ -13,51 +13,61 @@ from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.workers.directory import WorkerDirectory
 
-_MAX_WHY_CHARACTERS = 1000
+_MAX_REASON_CHARACTERS = 1000
 
 
 class GuestConnections:
+    """Gives out clients for sandboxes' agents, and can end every request that is using one sandbox."""
+
     def __init__(
-        self, nodes: WorkerDirectory, peers: Coordinator, wake_for_use: Callable[[str], Awaitable[object]]
+        self, workers: WorkerDirectory, coordinator: Coordinator, wake: Callable[[str], Awaitable[object]]
     ) -> None:
-        self._nodes = nodes
-        self._peers = peers
-        self._wake_for_use = wake_for_use
-        peers.listen(Topic.DISCONNECT, self._on_disconnect)
-        # A dialer lasts as long as a request uses it, so an idle sandbox costs nothing here.
+        self._workers = workers
+        self._coordinator = coordinator
+        self._wake = wake
+        # A dialer lasts only as long as a request uses it, so an idle sandbox costs nothing here.
         self._dialers: WeakValueDictionary[tuple[str, bool], Dialer] = WeakValueDictionary()
-        self._held: dict[str, asyncio.Task[None]] = {}
+        self._not_ready: dict[str, asyncio.Task[None]] = {}
+        coordinator.listen(Topic.DISCONNECT, self._on_disconnect)
 
     def agent(self, sandbox_id: str, *, wake: bool = False) -> Agent:
-        """With `wake`, a sandbox that is suspended between the caller's look at it and the dial is woken."""
-        fresh = Dialer(partial(self._socket, sandbox_id, wake))
-        return Agent(self._dialers.setdefault((sandbox_id, wake), fresh))
+        """Return a client for the sandbox's agent.
 
-    def hold_until(self, sandbox_id: str, ready: asyncio.Task[None]) -> None:
-        """No connection is made to the sandbox before that has ended."""
-        self._held[sandbox_id] = ready
-        ready.add_done_callback(lambda _: self._held.pop(sandbox_id))
+        With `wake`, the sandbox is woken if it is suspended between the caller's look at it and a connection.
+        """
+        new_dialer = Dialer(partial(self._socket, sandbox_id, wake))
+        return Agent(self._dialers.setdefault((sandbox_id, wake), new_dialer))
 
-    async def disconnect(self, sandbox_id: str, why: str = "") -> None:
-        """End every request that is using the sandbox. With a reason it is only away, and otherwise gone."""
-        self._peers.announce(Topic.DISCONNECT, f"{sandbox_id} {why[:_MAX_WHY_CHARACTERS]}")
-        await self._peers.flush()
+    def delay_until(self, sandbox_id: str, ready: asyncio.Task[None]) -> None:
+        """Make this replica's connections to the sandbox wait until the task has ended."""
+        self._not_ready[sandbox_id] = ready
+        ready.add_done_callback(lambda _: self._not_ready.pop(sandbox_id))
+
+    async def disconnect(self, sandbox_id: str, reason: str = "") -> None:
+        """End every request that is using the sandbox, in every replica.
+
+        With a reason, the requests are told that the sandbox is unavailable, and otherwise that it is gone.
+        """
+        self._coordinator.notify(Topic.DISCONNECT, f"{sandbox_id} {reason[:_MAX_REASON_CHARACTERS]}")
+        await self._coordinator.flush()
 
     def disconnect_all(self) -> None:
+        """End this replica's requests to all sandboxes, because it is stopping."""
         for dialer in list(self._dialers.values()):
             dialer.fail(partial(UnavailableError, "The server is stopping. The sandbox and its commands run on."))
 
-    def _on_disconnect(self, news: str) -> None:
-        sandbox_id, _, why = news.partition(" ")
+    def _on_disconnect(self, notification: str) -> None:
+        sandbox_id, _, reason = notification.partition(" ")
+        make_error = partial(UnavailableError, reason) if reason else partial(SandboxNotFoundError, sandbox_id)
         for wake in (False, True):
             if dialer := self._dialers.get((sandbox_id, wake)):
-                dialer.fail(partial(UnavailableError, why) if why else partial(SandboxNotFoundError, sandbox_id))
+                dialer.fail(make_error)
 
     async def _socket(self, sandbox_id: str, wake: bool) -> socket.socket | RemoteSocket:
-        if ready := self._held.get(sandbox_id):
+        if ready := self._not_ready.get(sandbox_id):
             await asyncio.wait([ready])
         if wake:
             with suppress(SandboxNotFoundError):
-                return await self._nodes.dial(sandbox_id)
-            await self._wake_for_use(sandbox_id)
-        return await self._nodes.dial(sandbox_id)
+                return await self._workers.dial(sandbox_id)
+            await self._wake(sandbox_id)
+        return await self._workers.dial(sandbox_id)

@@ -1,4 +1,4 @@
-"""The list of spare VMs. One machine keeps it in memory, so after a crash they go as any VM without a record does."""
+"""Lists the warm VMs."""
 
 from dataclasses import replace
 from typing import Protocol
@@ -7,45 +7,52 @@ from hullbox.domain.cluster import WarmVm
 
 
 class WarmVmRegistry(Protocol):
+    """The list of warm VMs, from which each one can be taken only once. A cluster keeps it in the database."""
+
     async def all(self) -> list[WarmVm]:
-        """Oldest first."""
+        """Return all the warm VMs, oldest first."""
 
     async def on(self, worker: int | None) -> list[WarmVm]: ...
 
-    async def add(self, spare: WarmVm) -> None: ...
+    async def add(self, warm_vm: WarmVm, /) -> None:
+        """Register a VM before it is started, so that the reconciler leaves it alone."""
 
-    async def mark_ready(self, spare: WarmVm) -> bool:
-        """False if it has been removed."""
+    async def mark_ready(self, warm_vm: WarmVm, /) -> bool:
+        """Let creates take the VM. Return False if it has been removed meanwhile."""
 
-    async def take(self, template_id: str, tag: str, saved_id: str | None) -> WarmVm | None: ...
+    async def take(self, template_id: str, tag: str, snapshot_id: str | None, /) -> WarmVm | None: ...
 
-    async def remove(self, spare: WarmVm) -> bool:
-        """False if it has been taken or removed."""
+    async def remove(self, warm_vm: WarmVm, /) -> bool:
+        """Return False if the VM has been taken or removed already."""
 
 
 class InMemoryWarmVmRegistry:
+    """The registry of a single machine. A restart empties it, and the reconciler then removes the VMs."""
+
     def __init__(self) -> None:
-        self._spares: dict[str, WarmVm] = {}
+        self._warm_vms: dict[str, WarmVm] = {}
 
     async def all(self) -> list[WarmVm]:
-        return list(self._spares.values())
+        return list(self._warm_vms.values())
 
     async def on(self, worker: int | None) -> list[WarmVm]:
         return await self.all()
 
-    async def add(self, spare: WarmVm) -> None:
-        self._spares[spare.id] = spare
+    async def add(self, warm_vm: WarmVm) -> None:
+        self._warm_vms[warm_vm.id] = warm_vm
 
-    async def mark_ready(self, spare: WarmVm) -> bool:
-        if is_here := spare.id in self._spares:
-            self._spares[spare.id] = replace(spare, is_ready=True)
-        return is_here
+    async def mark_ready(self, warm_vm: WarmVm) -> bool:
+        if warm_vm.id not in self._warm_vms:
+            return False
+        self._warm_vms[warm_vm.id] = replace(warm_vm, is_ready=True)
+        return True
 
-    async def take(self, template_id: str, tag: str, saved_id: str | None) -> WarmVm | None:
-        for spare in self._spares.values():
-            if spare.is_ready and (spare.template_id, spare.tag, spare.snapshot_id) == (template_id, tag, saved_id):
-                return self._spares.pop(spare.id)
+    async def take(self, template_id: str, tag: str, snapshot_id: str | None) -> WarmVm | None:
+        for warm_vm in self._warm_vms.values():
+            is_match = (warm_vm.template_id, warm_vm.tag, warm_vm.snapshot_id) == (template_id, tag, snapshot_id)
+            if is_match and warm_vm.is_ready:
+                return self._warm_vms.pop(warm_vm.id)
         return None
 
-    async def remove(self, spare: WarmVm) -> bool:
-        return self._spares.pop(spare.id, None) is not None
+    async def remove(self, warm_vm: WarmVm) -> bool:
+        return self._warm_vms.pop(warm_vm.id, None) is not None

@@ -1,32 +1,47 @@
-"""How many spare VMs a pool should have. Free of I/O."""
+"""Decides how many warm VMs a pool should have. Nothing here does any I/O."""
 
 from dataclasses import dataclass
 
 
 @dataclass
 class PoolSizer:
-    """Each create that finds the pool empty adds one. Each period in which none does takes away half of the unused."""
+    """Follows the demand for one pool, and sets its `target` between `floor` and `ceiling`.
+
+    Each create that finds the pool empty adds one VM. Each period without such a miss removes half of the unused VMs.
+    """
 
     floor: int
     ceiling: int
     target: int = 0
-    _taken: int = 0
-    _missed: int = 0
+    _takes: int = 0
+    _misses: int = 0
 
     def __post_init__(self) -> None:
         self.target = self.floor
 
     def note(self, *, hit: bool) -> None:
-        # A template that is used once is not worth a VM.
-        if not hit and (self.target or self._missed):
+        """Count a create, which has either found a warm VM or not."""
+        self._takes += 1
+        if hit:
+            return
+        # A template that is used only once is not worth a VM, so an empty pool grows from its second miss.
+        if self.target or self._misses:
             self.target = min(self.target + 1, max(self.ceiling, self.floor))
-        self._taken, self._missed = self._taken + 1, self._missed + (not hit)
+        self._misses += 1
 
     def end_period(self) -> None:
-        if not self._missed:
-            self.target = max(self.floor, (self.target + min(self._taken, self.target)) // 2)
-        self._taken = self._missed = 0
+        if not self._misses:
+            used = min(self._takes, self.target)
+            self.target = max(self.floor, (self.target + used) // 2)
+        self._takes = 0
+        self._misses = 0
+
+    def reset(self, floor: int) -> None:
+        """Start again from a new floor."""
+        self.floor = floor
+        self.target = floor
 
     @property
     def is_over(self) -> bool:
-        return not (self.target or self._taken)
+        """Whether the pool wants no VM and has not been used in this period, so that it can be forgotten."""
+        return not self.target and not self._takes

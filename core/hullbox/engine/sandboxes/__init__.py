@@ -1,0 +1,14 @@
+"""Moves sandboxes between their states, and keeps their records true to what the workers hold.
+
+Front ends call `service`. Each operation has a module that reads from top to bottom: `create`, `suspend` (with pause),
+`wake`, `fork`, `update` and `delete`. Three controllers act without a request: `expiry`, `idle` and `reconcile`.
+
+Every operation follows the same rules:
+
+- It holds the sandbox's lock, which it gets with `StateSync.locked`.
+- It runs in a task of `BackgroundTasks`, so that it reaches its end even if the caller hangs up.
+- It changes state through `StateSync.change`, which stores the intent, calls the worker and stores what happened.
+- It does not retry. If it cannot finish, it calls `SandboxRecords.reconcile_later`.
+
+`transitions` has the rules for how a record changes, without any I/O.
+"""

@@ -1,4 +1,4 @@
-"""Keeps running sandboxes within reach while PostgreSQL is not."""
+"""Keeps running sandboxes usable while PostgreSQL is unreachable."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -7,21 +7,27 @@ from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
 from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
 from hullbox.store.sandboxes import SandboxStore
 
-_REMEMBERED = 10_000
+_MAX_CACHED = 10_000
 
 
 class SandboxCache:
-    """An old record is safe for using a sandbox: its tokens never change, and only a worker that runs it lets us in."""
+    """Reads a sandbox's record from the database, and falls back on the last one that it read.
 
-    def __init__(self, store: SandboxStore, *, remembers: bool, is_away: Callable[[], bool] = bool) -> None:
-        self._is_away = is_away
+    An old record is safe for using a sandbox: its tokens never change, and only a worker that runs it accepts a
+    connection to it.
+    """
+
+    def __init__(
+        self, store: SandboxStore, *, is_enabled: bool, is_database_down: Callable[[], bool] = lambda: False
+    ) -> None:
         self._store = store
-        self._limit = _REMEMBERED if remembers else 0
+        self._is_database_down = is_database_down
+        self._limit = _MAX_CACHED if is_enabled else 0
         self._running: OrderedDict[str, Sandbox] = OrderedDict()
 
     async def get(self, sandbox_id: str) -> Sandbox:
         # A database that drops packets would make each request wait for its timeout.
-        if sandbox_id in self._running and self._is_away():
+        if sandbox_id in self._running and self._is_database_down():
             return self._running[sandbox_id]
         try:
             sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None

@@ -1,113 +1,180 @@
-"""Makes a sandbox's record, and has it started."""
+"""Creates a sandbox, from a warm VM if there is one, and otherwise by starting a new VM."""
 
+import asyncio
 import logging
 import secrets
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from hullbox.domain.cluster import PlacementRequest
-from hullbox.domain.errors import NoCapacityError, NoRoomForVmError, QuotaError, UnusableSnapshotError
+from hullbox.domain.errors import (
+    HullboxError,
+    NoCapacityError,
+    NoRoomForVmError,
+    NotFoundError,
+    QuotaError,
+    UnavailableError,
+    UnusableSnapshotError,
+)
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
 from hullbox.domain.team import sandbox_usage
 from hullbox.domain.template import SandboxSource
 from hullbox.domain.volume import Mount
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.egress.service import EgressService
+from hullbox.engine.guests.connections import GuestConnections
+from hullbox.engine.guests.start_command import StartCommand
 from hullbox.engine.pools.service import PoolService
-from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.snapshots.service import SnapshotService
+from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.reconcile import Reconciler
+from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.teams import TeamService
-from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, WorkerTask
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 
 log = logging.getLogger(__name__)
 
+# Without this pause, the rest of a claim would run before the reply to its create is sent.
+_REPLY_FIRST_SECONDS = 0.001
+
 
 class SandboxCreator:
+    """Makes a sandbox's record and its VM. A create that fails leaves nothing behind."""
+
     def __init__(
         self,
-        nodes: WorkerDirectory,
-        lifecycle: Lifecycle,
-        saved: SnapshotService,
+        dependencies: EngineDependencies,
+        records: SandboxRecords,
+        deleter: SandboxDeleter,
+        reconciler: Reconciler,
+        guests: GuestConnections,
+        start_command: StartCommand,
+        egress: EgressService,
         pools: PoolService,
         teams: TeamService,
     ) -> None:
-        self._teams = teams
-        self._lifecycle = lifecycle
-        self._nodes = nodes
-        self._saved = saved
+        self._coordinator = dependencies.coordinator
+        self._workers = dependencies.workers
+        self._storage = dependencies.snapshot_storage
+        self._maintenance = dependencies.maintenance
+        self._tasks = dependencies.tasks
+        self._records = records
+        self._deleter = deleter
+        self._reconciler = reconciler
+        self._guests = guests
+        self._start_command = start_command
+        self._egress = egress
         self._pools = pools
+        self._teams = teams
 
     async def create(
         self,
         team_id: str,
         request: SandboxRequest,
-        origin: SandboxSource,
+        source: SandboxSource,
         *,
         mounts: tuple[Mount, ...] = (),
         build_id: str | None = None,
-        **noted: str,
+        forked_from: str | None = None,
     ) -> Sandbox:
-        """Call it in a task that is not cancelled."""
-        disk_mib = (
-            origin.disk_mib or (await (await self._nodes.any()).prepare(origin.machine, memory=request.memory)).size_mib
-        )
-        if not build_id:
-            await self._teams.check_room(team_id, sandbox_usage(origin.machine.size, is_new=True))
-        spare = await self._pools.take(origin) if request.from_pool else None
-        sandbox_id, now, name = (
-            spare.id if spare else new_sandbox_id(),
-            datetime.now(UTC),
-            origin.name or origin.template_id,
-        )
-        sandbox = Sandbox(
-            id=sandbox_id,
-            team_id=team_id,
-            template_id=origin.template_id,
-            template_name=origin.name,
-            machine=origin.machine,
-            disk_mib=disk_mib,
-            user=origin.context.user,
-            workdir=origin.context.workdir,
-            state=State.RUNNING,
-            intent=Intent.CREATE,
-            policy=request.policy,
-            downtime=None,
-            created_at=now,
-            started_at=now,
-            expires_at=expiry(now, request.policy.lifetime_seconds),
-            metadata=request.metadata,
-            env={**origin.context.env, **request.env},
-            access_token=_token_for(sandbox_id),
-            ingress=request.ingress,
-            network=request.network,
-            inherited_credentials=request.inherited_credentials,
-            idempotency=request.idempotency,
-            mounts=mounts,
-            startup=origin.startup,
-            build_id=build_id,
-        )
-        event = Event(now, "info", "Sandbox created", {"template": name, **noted}, "created")
-        if spare:
-            node, hit = await self._nodes.of(spare.worker), replace(event, fields=event.fields | {"pool": "hit"})
-            if node and not await node.answers():
-                self._nodes.ring(spare.worker, WorkerTask.RECONCILE)
-                request = replace(request, from_pool=False)  # The next spare VM may be there too.
-            elif node and (claimed := await self._lifecycle.claim(sandbox, origin, hit, node)):
-                log.info("Created sandbox %s from the pool of %s", sandbox_id, name)
-                return claimed
-            return await self.create(team_id, request, origin, mounts=mounts)
-        memory = request.memory and (origin.tagged is None or origin.tagged.build.memory_id is not None)
+        """Return when the sandbox can run commands. Call this in a task that is not cancelled."""
+        disk_mib = source.disk_mib
+        if not disk_mib:
+            any_worker = await self._workers.any()
+            disk_mib = (await any_worker.prepare(source.machine, memory=request.memory)).size_mib
+        if not build_id:  # A build has reserved its share of the quota already.
+            await self._teams.check_room(team_id, sandbox_usage(source.machine.size, is_new=True))
 
-        async def create_on(node: WorkerHandle) -> Sandbox:
-            if origin.snapshot_id is None:
-                await node.prepare(origin.machine, memory=memory)
-            # Each attempt has an id of its own, since a worker that has undone one refuses that id for good.
-            own = replace(sandbox, id=(own_id := new_sandbox_id()), access_token=_token_for(own_id))
-            return await self._lifecycle.create(own, origin, memory, event, node)
+        make_record = partial(_new_record, team_id, request, source, disk_mib, mounts, build_id)
+        fields = {"template": _name_of(source)}
+        if forked_from:
+            fields["forked_from"] = forked_from
+
+        if request.from_pool:
+            sandbox = await self._from_pool(make_record, source, fields | {"pool": "hit"})
+            if sandbox:
+                log.info("Created sandbox %s from the pool of %s", sandbox.id, _name_of(source))
+                return sandbox
+        has_memory = source.tagged is None or source.tagged.build.memory_id is not None
+        sandbox = await self._from_new_vm(make_record, source, fields, memory=request.memory and has_memory)
+        log.info("Created sandbox %s from %s", sandbox.id, _name_of(source))
+        return sandbox
+
+    async def _from_pool(
+        self, make_record: Callable[[str], Sandbox], source: SandboxSource, fields: dict[str, str]
+    ) -> Sandbox | None:
+        """Take warm VMs until one of them works. Return None when the pool is empty."""
+        while warm_vm := await self._pools.take(source):
+            worker = await self._workers.get(warm_vm.worker)
+            if worker is None:
+                continue
+            if not await worker.is_reachable():
+                self._workers.schedule(warm_vm.worker, WorkerTask.RECONCILE)
+                return None  # The next warm VM may be on that worker too.
+            placement = self._storage.first_placement(worker, source.snapshot_id)
+            sandbox = replace(make_record(warm_vm.id), intent=None, placement=placement)
+            if await self._claim(sandbox, source, fields, worker):
+                return sandbox
+        return None
+
+    async def _claim(
+        self, sandbox: Sandbox, source: SandboxSource, fields: dict[str, str], worker: WorkerHandle
+    ) -> bool:
+        """Make a warm VM the sandbox, with one commit and no wait for the guest. Return False if that VM is gone."""
+        self._maintenance.unrecorded_claims.add(sandbox.id)
+        try:
+            async with AsyncExitStack() as lock:
+                await lock.enter_async_context(self._coordinator.lock(sandbox.id))
+                self._maintenance.require_off()
+                status = await worker.client.claim(sandbox.id, self._records.guest_identity(sandbox))
+                if status.state != State.RUNNING:
+                    raise NotFoundError("That warm VM has failed")
+                await self._records.store.add(sandbox, _created_event(sandbox, fields))
+                finishing = self._tasks.start(self._finish_claim(lock.pop_all(), worker, sandbox.id, source))
+        except HullboxError as error:
+            try:
+                await self._reconciler.reconcile_one(sandbox.id, worker)
+            except HullboxError:
+                self._records.reconcile_later(sandbox)
+            if isinstance(error, NotFoundError):
+                return False
+            raise
+        finally:
+            self._maintenance.unrecorded_claims.discard(sandbox.id)
+        self._records.set_timers(sandbox)
+        self._guests.delay_until(sandbox.id, finishing)
+        if self._coordinator.has_other_replicas:
+            await asyncio.wait([finishing])  # They would not know to delay their connections.
+        return True
+
+    async def _finish_claim(
+        self, lock: AsyncExitStack, worker: WorkerHandle, sandbox_id: str, source: SandboxSource
+    ) -> None:
+        """Give the gateway the sandbox's policy, wait until the worker has thawed the VM, and release the lock."""
+        async with lock:
+            await asyncio.sleep(_REPLY_FIRST_SECONDS)
+            await asyncio.gather(
+                self._egress.update_gateway(worker, sandbox_id, source.source_id), worker.client.inspect(sandbox_id)
+            )
+
+    async def _from_new_vm(
+        self, make_record: Callable[[str], Sandbox], source: SandboxSource, fields: dict[str, str], *, memory: bool
+    ) -> Sandbox:
+        async def start_on(worker: WorkerHandle) -> Sandbox:
+            if source.snapshot_id is None:
+                await worker.prepare(source.machine, memory=memory)
+            # Each attempt has its own id, because a worker that has undone a create refuses that id for good.
+            placement = self._storage.first_placement(worker, source.snapshot_id)
+            sandbox = replace(make_record(new_sandbox_id()), placement=placement)
+            return await self._start_vm(sandbox, source, fields, worker, memory=memory)
 
         try:
-            with self._saved.pinned(origin.snapshot_id):
-                need = PlacementRequest(origin.machine.size.memory_mib, origin.snapshot_id, memory)
-                sandbox = await self._nodes.placing(need, create_on)
+            async with self._storage.in_use(source.snapshot_id):
+                request = PlacementRequest(source.machine.size.memory_mib, source.snapshot_id, memory)
+                return await self._workers.place(request, start_on)
         except UnusableSnapshotError as error:
             hint = " To boot its disk, create with `memory: false`." if memory else ""
             raise UnusableSnapshotError(f"The snapshot cannot be used: {error}. It is kept.{hint}") from None
@@ -115,9 +182,81 @@ class SandboxCreator:
             raise
         except NoCapacityError as error:
             raise NoRoomForVmError(str(error)) from None
-        log.info("Created sandbox %s from %s", sandbox.id, name)
-        return sandbox
+
+    async def _start_vm(
+        self, sandbox: Sandbox, source: SandboxSource, fields: dict[str, str], worker: WorkerHandle, *, memory: bool
+    ) -> Sandbox:
+        """Store the intent to create, start the VM, and record the sandbox as running."""
+        async with self._coordinator.lock(sandbox.id):
+            try:
+                await self._records.store.add(sandbox)
+            except UnavailableError:
+                self._records.reconcile_later(sandbox)  # The commit may have gone through.
+                raise
+            try:
+                self._maintenance.require_off()
+                identity = self._records.guest_identity(sandbox)
+                status = await worker.client.start(
+                    sandbox.id, sandbox.machine, identity, source.snapshot_id, memory, epoch=sandbox.placement.epoch
+                )
+                await self._egress.update_gateway(worker, sandbox.id, source.source_id)
+                if memory:
+                    fields = fields | {"vmm_ms": f"{status.vmm_seconds * 1000:.1f}"}
+                else:
+                    await self._start_command.run(sandbox)
+                now = datetime.now(UTC)
+                expires_at = expiry(now, sandbox.policy.lifetime_seconds)
+                running = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
+                return await self._records.save(running, _created_event(running, fields))
+            except HullboxError as error:
+                log.warning("Sandbox %s was not created: %s", sandbox.id, error)
+                with suppress(HullboxError):
+                    await self._deleter.clean_up(sandbox, Intent.CREATE)
+                raise
 
 
-def _token_for(sandbox_id: str) -> str:
-    return f"{sandbox_id}.{secrets.token_hex(24)}"
+def _new_record(
+    team_id: str,
+    request: SandboxRequest,
+    source: SandboxSource,
+    disk_mib: int,
+    mounts: tuple[Mount, ...],
+    build_id: str | None,
+    sandbox_id: str,
+) -> Sandbox:
+    now = datetime.now(UTC)
+    return Sandbox(
+        id=sandbox_id,
+        team_id=team_id,
+        template_id=source.template_id,
+        template_name=source.name,
+        machine=source.machine,
+        disk_mib=disk_mib,
+        user=source.context.user,
+        workdir=source.context.workdir,
+        state=State.RUNNING,
+        intent=Intent.CREATE,
+        policy=request.policy,
+        downtime=None,
+        created_at=now,
+        started_at=now,
+        expires_at=expiry(now, request.policy.lifetime_seconds),
+        metadata=request.metadata,
+        env=source.context.env | request.env,
+        access_token=f"{sandbox_id}.{secrets.token_hex(24)}",
+        ingress=request.ingress,
+        network=request.network,
+        inherited_credentials=request.inherited_credentials,
+        idempotency=request.idempotency,
+        mounts=mounts,
+        startup=source.startup,
+        build_id=build_id,
+    )
+
+
+def _created_event(sandbox: Sandbox, fields: dict[str, str]) -> Event:
+    return Event(sandbox.created_at, "info", "Sandbox created", fields, "created")
+
+
+def _name_of(source: SandboxSource) -> str:
+    return source.name or source.template_id

@@ -1,4 +1,4 @@
-"""Suspends everything before planned maintenance."""
+"""Suspends all the sandboxes of a machine or a worker before planned maintenance."""
 
 import asyncio
 from collections.abc import Iterable
@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, State
-from hullbox.engine.pools.service import PoolService
-from hullbox.engine.sandboxes.lifecycle import Lifecycle
+from hullbox.engine.maintenance import MaintenanceMode
+from hullbox.engine.pools.refill import PoolRefiller
+from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import for_each_concurrently
 
@@ -16,43 +18,65 @@ _AT_ONCE = 8
 
 @dataclass
 class DrainResult:
+    """The sandboxes that a drain has suspended, and those that it could not."""
+
     suspended: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
-    """Why, by sandbox id. These were left as they were."""
+    """The cause of each failure, by the sandbox's id. These sandboxes were left as they were."""
 
 
-async def suspend_all(lifecycle: Lifecycle, sandbox_ids: Iterable[str], worker: int | None = None) -> DrainResult:
-    """Those of them that are on that worker."""
-    outcome = DrainResult()
+class Drainer:
+    """Suspends many sandboxes, a few at a time. The next use of each one wakes it."""
 
-    async def suspend(sandbox_id: str) -> None:
+    def __init__(
+        self,
+        maintenance: MaintenanceMode,
+        store: SandboxStore,
+        state: StateSync,
+        suspender: SandboxSuspender,
+        pools: PoolRefiller,
+    ) -> None:
+        self._maintenance = maintenance
+        self._store = store
+        self._state = state
+        self._suspender = suspender
+        self._pools = pools
+
+    async def drain_machine(self, hold_seconds: int) -> DrainResult:
+        """Drain a single machine. No VM starts until this has ended, nor for `hold_seconds` after it has succeeded."""
+        self._maintenance.enter()
+        seconds_until_open = 0
         try:
-            async with lifecycle.holding(None, sandbox_id) as sandbox:
-                if sandbox.state != State.SUSPENDED and sandbox.placement.worker == worker:
-                    await lifecycle.suspend(sandbox, Cause.DRAIN)
-                    outcome.suspended.append(sandbox_id)
-        except SandboxNotFoundError:
-            pass
-        except HullboxError as error:
-            outcome.failed[sandbox_id] = str(error)
+            await self._pools.remove_warm_vms(None)
+            # Suspended sandboxes are included, because one may be about to wake.
+            sandbox_ids = [*self._maintenance.unrecorded_claims, *await self._store.unended(None)]
+            result = await self._suspend_all(sandbox_ids, None)
+            if not result.failed:
+                seconds_until_open = hold_seconds
+            return result
+        finally:
+            asyncio.get_running_loop().call_later(seconds_until_open, self._maintenance.leave)
 
-    await for_each_concurrently(sandbox_ids, suspend, _AT_ONCE)
-    return outcome
+    async def drain_worker(self, number: int | None) -> DrainResult:
+        """Drain one worker of a cluster. Its builds are left to finish, because they cannot go on elsewhere."""
+        await self._pools.remove_warm_vms(number)
+        build_sandbox_ids = {sandbox.id for sandbox in await self._store.builders()}
+        sandbox_ids = (await self._store.unended(number)).keys() - build_sandbox_ids
+        return await self._suspend_all(sandbox_ids, number)
 
+    async def _suspend_all(self, sandbox_ids: Iterable[str], worker_number: int | None) -> DrainResult:
+        result = DrainResult()
 
-async def drain(store: SandboxStore, lifecycle: Lifecycle, pools: PoolService, hold_seconds: int) -> DrainResult:
-    """No VM starts until this is over, nor for `hold_seconds` after a success."""
+        async def suspend(sandbox_id: str) -> None:
+            try:
+                async with self._state.locked(None, sandbox_id) as sandbox:
+                    if sandbox.state != State.SUSPENDED and sandbox.placement.worker == worker_number:
+                        await self._suspender.suspend(sandbox, Cause.DRAIN)
+                        result.suspended.append(sandbox_id)
+            except SandboxNotFoundError:
+                pass
+            except HullboxError as error:
+                result.failed[sandbox_id] = str(error)
 
-    def release() -> None:
-        lifecycle.drains -= 1
-
-    lifecycle.drains += 1
-    hold = 0
-    try:
-        await pools.empty()
-        # The suspended ones too, since one may be about to wake.
-        outcome = await suspend_all(lifecycle, [*lifecycle.claiming, *await store.unended(None)])
-        hold = 0 if outcome.failed else hold_seconds
-        return outcome
-    finally:
-        asyncio.get_running_loop().call_later(hold, release)
+        await for_each_concurrently(sandbox_ids, suspend, _AT_ONCE)
+        return result

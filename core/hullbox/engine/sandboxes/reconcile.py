@@ -1,60 +1,96 @@
-"""Finds where the records and a worker disagree."""
+"""Finds where the records and a worker disagree, and finishes or undoes the changes that were interrupted."""
 
 import asyncio
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 
-from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import State
+from hullbox.domain.errors import HullboxError, SandboxNotFoundError
+from hullbox.domain.lifecycle import Intent, State
 from hullbox.engine.dependencies import EngineDependencies
-from hullbox.engine.sandboxes.lifecycle import RETRY_SECONDS, Lifecycle
+from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.state import StateSync
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.tasks.controllers import RETRY_SECONDS
 
 log = logging.getLogger(__name__)
-_WAIT_SECONDS = 2
+
+# A slow change to one sandbox must not keep the next death of a VM from being noticed.
+_MAX_WAIT_SECONDS = 2
 
 
 class Reconciler:
-    def __init__(self, ground: EngineDependencies, store: SandboxStore, lifecycle: Lifecycle) -> None:
-        self._ground = ground
+    """Repairs sandboxes after a crash, a failed call or the death of a VM."""
+
+    def __init__(
+        self, dependencies: EngineDependencies, store: SandboxStore, state: StateSync, deleter: SandboxDeleter
+    ) -> None:
+        self._coordinator = dependencies.coordinator
+        self._workers = dependencies.workers
+        self._warm_vms = dependencies.warm_vms
+        self._tasks = dependencies.tasks
         self._store = store
-        self._lifecycle = lifecycle
-        self._looking: set[tuple[WorkerHandle | None, str]] = set()
+        self._state = state
+        self._deleter = deleter
+        self._in_progress: set[tuple[WorkerHandle | None, str]] = set()
+        self._states_on_worker = {State.RUNNING, State.PAUSED}
+        if dependencies.snapshot_storage.is_on_worker:
+            self._states_on_worker.add(State.SUSPENDED)
 
-    async def reconcile(self, node: WorkerHandle) -> None:
-        recorded, held = await self._store.unended(node.number), await node.worker.states()
-        # Afterwards, since a spare VM is listed before it starts.
-        spares = {spare.id for spare in await self._ground.stock.on(node.number)}
-        # In a cluster, no suspended sandbox stays on a worker.
-        at_rest = {State.RUNNING, State.PAUSED} | (set() if self._ground.archive else {State.SUSPENDED})
-        names = (recorded.keys() | held.keys()) - spares
-        await self._look_at(node, (n for n in names if held.get(n) not in at_rest or recorded.get(n) != held[n]))
+    async def reconcile(self, worker: WorkerHandle) -> None:
+        """Compare the worker's sandboxes with their records, and repair each one that differs."""
+        recorded = await self._store.unended(worker.number)
+        actual = await worker.client.states()
+        # This is read last, because a warm VM is registered before it starts.
+        warm_ids = {warm_vm.id for warm_vm in await self._warm_vms.on(worker.number)}
+        differing = []
+        for sandbox_id in (recorded.keys() | actual.keys()) - warm_ids:
+            state = actual.get(sandbox_id)
+            if state not in self._states_on_worker or state != recorded.get(sandbox_id):
+                differing.append(sandbox_id)
+        await self._reconcile_each(worker, differing)
 
-    async def reconcile_strays(self) -> None:
-        """Finish the changes to sandboxes that are on no worker."""
-        await self._look_at(None, await self._store.changing_nowhere())
+    async def reconcile_unplaced(self) -> None:
+        """Finish the interrupted changes to a cluster's sandboxes that are on no worker."""
+        await self._reconcile_each(None, await self._store.changing_nowhere())
 
-    async def _look_at(self, node: WorkerHandle | None, sandbox_ids: Iterable[str]) -> None:
-        async def look(sandbox_id: str) -> None:
-            try:
-                await self._lifecycle.reconcile_one(sandbox_id, node)
-            except HullboxError as error:
-                log.warning("Will look at sandbox %s again: %s", sandbox_id, error)
-                look_again()
-            finally:
-                self._looking.discard((node, sandbox_id))
+    async def reconcile_one(self, sandbox_id: str, worker: WorkerHandle | None = None) -> None:
+        """Repair one sandbox. `worker` is one that may hold something of it, whatever its record says."""
+        async with self._coordinator.lock(sandbox_id):
+            # Read the record under the lock, because a change may have been under way and have finished since.
+            sandbox = await self._store.get(sandbox_id)
+            if sandbox is None or sandbox.state == State.DELETED:
+                if worker:
+                    log.info("Removing whatever is left of sandbox %s, which has no live record", sandbox_id)
+                    await worker.client.stop(sandbox_id)
+            elif worker and worker.number != sandbox.placement.worker:
+                await worker.client.stop(sandbox_id, sandbox.placement.epoch)
+            elif sandbox.intent in (Intent.CREATE, Intent.DELETE):
+                await self._deleter.clean_up(sandbox, sandbox.intent)
+            else:
+                with suppress(SandboxNotFoundError):
+                    await self._state.refresh(sandbox)
 
-        def look_again() -> None:
-            self._ground.nodes.ring(node.number if node else None, WorkerTask.RECONCILE, RETRY_SECONDS)
-
+    async def _reconcile_each(self, worker: WorkerHandle | None, sandbox_ids: Iterable[str]) -> None:
         tasks = []
         for sandbox_id in sandbox_ids:
-            if (node, sandbox_id) in self._looking:
-                look_again()  # It may have looked already.
+            if (worker, sandbox_id) in self._in_progress:
+                self._schedule_again(worker)  # That task may have looked before this difference arose.
             else:
-                self._looking.add((node, sandbox_id))
-                tasks.append(self._ground.tasks.start(look(sandbox_id)))
+                self._in_progress.add((worker, sandbox_id))
+                tasks.append(self._tasks.start(self._try_to_reconcile(worker, sandbox_id)))
         if tasks:
-            # Not for long: a slow change to one sandbox must not keep the next death of a VM from being seen.
-            await asyncio.wait(tasks, timeout=_WAIT_SECONDS)
+            await asyncio.wait(tasks, timeout=_MAX_WAIT_SECONDS)
+
+    async def _try_to_reconcile(self, worker: WorkerHandle | None, sandbox_id: str) -> None:
+        try:
+            await self.reconcile_one(sandbox_id, worker)
+        except HullboxError as error:
+            log.warning("Will look at sandbox %s again: %s", sandbox_id, error)
+            self._schedule_again(worker)
+        finally:
+            self._in_progress.discard((worker, sandbox_id))
+
+    def _schedule_again(self, worker: WorkerHandle | None) -> None:
+        self._workers.schedule(worker.number if worker else None, WorkerTask.RECONCILE, RETRY_SECONDS)

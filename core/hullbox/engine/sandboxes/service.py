@@ -1,12 +1,10 @@
-"""What a team can ask of its sandboxes."""
+"""Checks what a team asks of its sandboxes, and passes each request to the module that carries it out."""
 
-import asyncio
-import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Any, TypeVar, cast
+from functools import partial
+from typing import TypeVar, cast
 
 from hullbox.agent_client.client import Agent
 from hullbox.domain.egress import NetworkPolicy
@@ -21,66 +19,123 @@ from hullbox.domain.errors import (
     UnusableSnapshotError,
     VmError,
 )
-from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, OnTimeout, State
-from hullbox.domain.sandbox import (
-    SANDBOX_ID,
-    EndReason,
-    Event,
-    Idempotency,
-    Sandbox,
-    SandboxQuery,
-    SandboxRequest,
-    expiry,
-)
-from hullbox.domain.template import CommandDefaults, SandboxSource
+from hullbox.domain.lifecycle import Cause, Intent, OnTimeout, State
+from hullbox.domain.sandbox import SANDBOX_ID, Event, Idempotency, Sandbox, SandboxQuery, SandboxRequest
+from hullbox.domain.template import SandboxSource
 from hullbox.engine import limits
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.dependencies import EngineDependencies
-from hullbox.engine.egress.audit import AuditLog, change_record
 from hullbox.engine.egress.service import EgressService
+from hullbox.engine.guests.connections import GuestConnections
+from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.sandboxes import transitions
 from hullbox.engine.sandboxes.create import SandboxCreator
-from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.snapshots.service import SnapshotService
+from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.fork import SandboxForker
+from hullbox.engine.sandboxes.reconcile import Reconciler
+from hullbox.engine.sandboxes.records import SandboxRecords
+from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.suspend import SandboxSuspender
+from hullbox.engine.sandboxes.update import SandboxUpdater
+from hullbox.engine.sandboxes.wake import SandboxWaker
 from hullbox.engine.templates.service import TemplateService
 from hullbox.engine.volumes.service import VolumeService
-from hullbox.store.sandboxes import SandboxStore
 
 T = TypeVar("T")
 
 
 class SandboxService:
-    """A change runs to its end even if the caller hangs up, and returns when it is complete."""
+    """The operations on sandboxes that front ends call.
+
+    A change runs to its end even if the caller hangs up, and the call returns when the change is complete.
+    """
 
     def __init__(
         self,
-        ground: EngineDependencies,
-        store: SandboxStore,
-        lifecycle: Lifecycle,
-        templates: TemplateService,
-        saved: SnapshotService,
+        dependencies: EngineDependencies,
+        *,
+        records: SandboxRecords,
+        state: StateSync,
         creator: SandboxCreator,
-        rewarming: SnapshotRefresher,
+        suspender: SandboxSuspender,
+        waker: SandboxWaker,
+        forker: SandboxForker,
+        updater: SandboxUpdater,
+        deleter: SandboxDeleter,
+        reconciler: Reconciler,
+        guests: GuestConnections,
+        history: GuestHistory,
+        templates: TemplateService,
+        refresher: SnapshotRefresher,
         volumes: VolumeService,
         egress: EgressService,
-        audit: AuditLog,
     ) -> None:
-        self._store = store
-        self._lifecycle = lifecycle
-        self._templates = templates
-        self._saved = saved
+        self._tasks = dependencies.tasks
+        self._coordinator = dependencies.coordinator
+        self._cache = dependencies.sandbox_cache
+        self._max_lifetime_seconds = dependencies.settings.max_lifetime_seconds
+        self._store = records.store
+        self._state = state
         self._creator = creator
-        self._rewarming = rewarming
+        self._suspender = suspender
+        self._waker = waker
+        self._forker = forker
+        self._updater = updater
+        self._deleter = deleter
+        self._reconciler = reconciler
+        self._guests = guests
+        self._history = history
+        self._templates = templates
+        self._refresher = refresher
         self._volumes = volumes
         self._egress = egress
-        self._audit = audit
-        self._tasks, self._peers, self._recent = ground.tasks, ground.peers, ground.recent
-        self.get = lifecycle.get
-        self.env_of = lifecycle.env_of
-        self.wake_for_use = lifecycle.wake_for_use
+        self.get = records.get
+        self.env_of = records.env_of
+        self.wake_for_use = waker.wake_for_use
+
+    async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
+        if query.template:
+            with suppress(NotFoundError):  # Sandboxes outlive their template, and are still found by its id.
+                source = await self._templates.resolve(team_id, query.template)
+                query = replace(query, template=source.template_id)
+        return await self._store.find(team_id, query)
+
+    async def for_use(self, sandbox_id: str) -> Sandbox:
+        """Return the record for a caller that will show the sandbox's own token.
+
+        While PostgreSQL is unreachable, the record may be out of date.
+        """
+        sandbox = await self._cache.get(sandbox_id)
+        if not sandbox.is_visible:
+            raise SandboxNotFoundError(sandbox_id)
+        return sandbox
+
+    async def access_tokens(self) -> dict[str, str]:
+        """Return every sandbox's token by its id, for checking a signed URL that names no sandbox."""
+        return await self._store.access_tokens()
+
+    async def agent(self, team_id: str, sandbox_id: str) -> Agent:
+        """Return a client for the sandbox's agent. This wakes the sandbox, unless its owner has paused it."""
+        sandbox = await self.get(team_id, sandbox_id)
+        if not sandbox.wakes_on_use and not sandbox.intent:
+            raise SandboxPausedError(f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it first.")
+        if not sandbox.is_running:
+            await self.wake_for_use(sandbox_id)
+        return self._guests.agent(sandbox_id, wake=True)
+
+    async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
+        """Return the server's events and the guest's, oldest first. The log outlasts the sandbox."""
+        sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
+        if sandbox is None or not sandbox.is_of(team_id):
+            raise SandboxNotFoundError(sandbox_id)
+        events = await self._store.events(sandbox_id)
+        for reported in await self._history.events(sandbox):
+            # A guest's clock runs a little behind ours.
+            events.append(Event(max(reported.at, sandbox.created_at), "info", reported.message, reported.fields))
+        return sorted(events, key=lambda event: event.at)
 
     async def create(self, team_id: str, request: SandboxRequest) -> Sandbox:
-        """Returns when the sandbox can run commands."""
+        """Create a sandbox, and return when it can run commands."""
         self._check_lifetime(request.policy.lifetime_seconds)
         limits.check_policy(request.policy)
         limits.check_metadata(request.metadata)
@@ -91,210 +146,94 @@ class SandboxService:
     async def fork(
         self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int | None
     ) -> list[Sandbox | HullboxError]:
-        """All copies start from one moment of the source, and each succeeds or fails alone."""
+        """Make copies of a sandbox, and return each copy or its error."""
         if not 1 <= count <= limits.MAX_FORKS:
             raise InvalidError(f"The count must be from 1 to {limits.MAX_FORKS}")
         self._check_lifetime(lifetime_seconds)
-
-        async def copy(source: Sandbox, snapshot_id: str, inherited: tuple[str, ...]) -> Sandbox | HullboxError:
-            context = CommandDefaults(source.user, source.workdir)
-            origin = SandboxSource(
-                *(source.template_id, source.template_name, source.machine, context, source.startup),
-                snapshot_id=snapshot_id,
-                disk_mib=source.disk_mib,
-                source_id=source.id,
-            )
-            ingress = replace(source.ingress, token=source.ingress.token and secrets.token_hex(32))
-            policy = replace(source.policy, lifetime_seconds=lifetime_seconds)
-            try:
-                request = SandboxRequest(
-                    source.template_id,
-                    policy,
-                    source.metadata,
-                    source.env,
-                    ingress,
-                    source.network,
-                    inherited,
-                    from_pool=False,
-                )
-                return await self._creator.create(team_id, request, origin, mounts=source.mounts, forked_from=source.id)
-            except HullboxError as error:
-                return error
-
-        async def fork() -> list[Sandbox | HullboxError]:
-            async with self._saved.passing(team_id, sandbox_id, memory=True, flush=False) as (source, snapshot_id):
-                inherited = await self._egress.own_credentials(source)
-                return await asyncio.gather(*(copy(source, snapshot_id, inherited) for _ in range(count)))
-
-        return await self._tasks.finish(fork())
-
-    async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
-        if query.template:
-            with suppress(NotFoundError):  # Sandboxes outlive their snapshot, and are still found by its id.
-                query = replace(query, template=(await self._templates.resolve(team_id, query.template)).template_id)
-        return await self._store.find(team_id, query)
-
-    async def agent(self, team_id: str, sandbox_id: str) -> Agent:
-        """For using it, which wakes one that its owner has not put to rest."""
-        sandbox = await self.get(team_id, sandbox_id)
-        if not sandbox.wakes_on_use and not sandbox.intent:
-            raise SandboxPausedError(f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it first.")
-        if not sandbox.is_running:
-            await self.wake_for_use(sandbox_id)
-        return self._lifecycle.guests.agent(sandbox_id, wake=True)
-
-    async def for_use(self, sandbox_id: str) -> Sandbox:
-        """For a caller who will show a token of the sandbox's own. While PostgreSQL is away, it may be out of date."""
-        if not (sandbox := await self._recent.get(sandbox_id)).is_visible:
-            raise SandboxNotFoundError(sandbox_id)
-        return sandbox
-
-    async def access_tokens(self) -> dict[str, str]:
-        """By sandbox id, for a caller whose proof names no sandbox."""
-        return await self._store.access_tokens()
-
-    async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
-        """Return the server's events and the guest's, oldest first. The log outlasts the sandbox."""
-        sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
-        if sandbox is None or not sandbox.is_of(team_id):
-            raise SandboxNotFoundError(sandbox_id)
-        events = await self._store.events(sandbox_id)
-        for reported in await self._lifecycle.history.events(sandbox):
-            # A guest's clock runs a little behind ours.
-            events.append(Event(max(reported.at, sandbox.created_at), "info", reported.message, reported.fields))
-        return sorted(events, key=lambda event: event.at)
+        return await self._tasks.finish(self._forker.fork(team_id, sandbox_id, count, lifetime_seconds))
 
     async def set_lifetime(self, team_id: str, sandbox_id: str, seconds: int, *, extend_only: bool) -> Sandbox:
-        """Let the sandbox live that long from now, within the longest lifetime. A parked one has no timeout."""
+        """Let the sandbox live that long from now. One that its owner has paused has no timeout to set."""
         _check_timeout(seconds)
 
         async def change(sandbox: Sandbox) -> Sandbox:
             if sandbox.owner_pause:
                 raise NotFoundError(f"Sandbox {sandbox_id!r} is paused, and has no timeout. Connect to it first.")
-            return await self._set_lifetime(sandbox, seconds, extend_only)
+            return await self._updater.set_lifetime(sandbox, seconds, extend_only=extend_only)
 
-        return await self._holding(team_id, sandbox_id, change)
+        return await self._with_lock(team_id, sandbox_id, change)
 
     async def set_policy(self, team_id: str, sandbox_id: str, **changes: int | OnTimeout | None) -> Sandbox:
-        """Change the named fields of the sandbox's `LifecyclePolicy`. A new lifetime or retention counts from now."""
+        """Change the named fields of the sandbox's `LifecyclePolicy`."""
         self._check_lifetime(cast(int | None, changes.get("lifetime_seconds")))
-
-        async def change(sandbox: Sandbox) -> Sandbox:
-            policy: LifecyclePolicy = replace(sandbox.policy, **cast(Any, changes))
-            limits.check_policy(policy)
-            now, rest = datetime.now(UTC), sandbox.downtime
-            if rest and "retention_seconds" in changes:
-                rest = replace(rest, delete_at=transitions.retention_end(policy, now))
-            if "lifetime_seconds" in changes:
-                start = sandbox.owner_pause.since if sandbox.owner_pause else now
-                sandbox = replace(sandbox, started_at=start, expires_at=expiry(start, policy.lifetime_seconds))
-            event = Event(
-                now, "info", "Policy changed", {name: str(value) for name, value in changes.items()}, "changed"
-            )
-            return await self._lifecycle.save(replace(sandbox, policy=policy, downtime=rest), event)
-
-        return await self._holding(team_id, sandbox_id, change)
+        return await self._with_lock(team_id, sandbox_id, lambda sandbox: self._updater.set_policy(sandbox, changes))
 
     async def set_network(self, team_id: str, sandbox_id: str, amend: Callable[[Sandbox], NetworkPolicy]) -> Sandbox:
-        """When it returns, the connections that the new policy forbids are closed."""
-
-        async def change(sandbox: Sandbox) -> Sandbox:
-            network = replace(amend(sandbox), version=sandbox.network.version + 1)
-            if network.headers != sandbox.network.headers:
-                await self._egress.check(team_id, network, sandbox)
-            facts = {name: " ".join(getattr(network, name)) for name in ("allow", "deny", "passthrough", "headers")}
-            default = "allow" if network.internet else "deny"
-            await self._audit.add(
-                [
-                    change_record(
-                        team_id,
-                        sandbox_id,
-                        "policy",
-                        "update",
-                        policy_version=network.version,
-                        default=default,
-                        **facts,
-                    )
-                ]
-            )
-            event = Event(
-                datetime.now(UTC), "info", "Network policy changed", {"version": str(network.version)}, "changed"
-            )
-            changed = await self._lifecycle.save(replace(sandbox, network=network), event)
-            await self._egress.enforce(team_id, changed)
-            return changed
-
-        return await self._holding(team_id, sandbox_id, change)
+        """Set the network policy that `amend` makes from the sandbox's current record."""
+        return await self._with_lock(
+            team_id, sandbox_id, lambda sandbox: self._updater.set_network(sandbox, amend(sandbox))
+        )
 
     async def pause(self, team_id: str, sandbox_id: str) -> Sandbox:
-        return await self._holding(team_id, sandbox_id, self._lifecycle.pause)
+        return await self._with_lock(team_id, sandbox_id, self._suspender.pause)
 
     async def suspend(self, team_id: str, sandbox_id: str, *, memory: bool, require_agent: bool = False) -> Sandbox:
-        async def change(sandbox: Sandbox) -> Sandbox:
-            required = require_agent or not memory
-            return await self._lifecycle.suspend(sandbox, Cause.REQUEST, memory=memory, require_agent=required)
-
-        return await self._holding(team_id, sandbox_id, change)
+        # Without its memory, whatever the guest has not written to its disk would be lost.
+        require_agent = require_agent or not memory
+        suspend = partial(self._suspender.suspend, cause=Cause.REQUEST, memory=memory, require_agent=require_agent)
+        return await self._with_lock(team_id, sandbox_id, suspend)
 
     async def wake(self, team_id: str, sandbox_id: str, *, memory: bool) -> Sandbox:
-        """Its timeout goes on from where it stopped."""
+        """Wake the sandbox. Its timeout goes on from where it stopped."""
 
         async def change(sandbox: Sandbox) -> Sandbox:
-            return await self._lifecycle.wake(sandbox, transitions.remaining_seconds(sandbox), memory=memory)
+            return await self._waker.wake(sandbox, transitions.remaining_seconds(sandbox), memory=memory)
 
-        return await self._holding(team_id, sandbox_id, change)
+        return await self._with_lock(team_id, sandbox_id, change)
 
     async def connect(
         self, team_id: str, sandbox_id: str, seconds: int, *, memory: bool = True, only_paused: bool = False
     ) -> tuple[Sandbox, bool]:
-        """Have it run for at least that long from now. Also returns whether it was parked."""
+        """Have the sandbox run for at least that long from now. Also return whether its owner had paused it."""
         _check_timeout(seconds)
 
         async def change(sandbox: Sandbox) -> tuple[Sandbox, bool]:
-            if sandbox.owner_pause:
-                # With no time at all, waking would only destroy it.
-                lifetime = seconds or transitions.remaining_seconds(sandbox)
-                return await self._lifecycle.wake(sandbox, lifetime, memory=memory), True
-            if only_paused:
+            if only_paused and not sandbox.owner_pause:
                 raise ConflictError(f"Sandbox {sandbox_id!r} is already running")
-            if sandbox.state != State.RUNNING:
+            if sandbox.state != State.RUNNING and not sandbox.owner_pause:
                 try:
-                    sandbox = await self._lifecycle.wake(sandbox, seconds)
+                    sandbox = await self._waker.wake(sandbox, seconds)
                 except (UnusableSnapshotError, VmError):
-                    # To its owner it was running, so its memory is given up only if that is of no use.
-                    if memory or not (refused := await self.get(team_id, sandbox_id)).owner_pause:
+                    # To its owner it was running, so its memory is given up only now that it has proved unusable.
+                    if memory:
                         raise
-                    return await change(refused)
-            return await self._set_lifetime(sandbox, seconds, extend_only=True), False
+                    sandbox = await self.get(team_id, sandbox_id)
+                    if not sandbox.owner_pause:
+                        raise
+            if sandbox.owner_pause:
+                # With no time at all, waking the sandbox would only delete it.
+                lifetime = seconds or transitions.remaining_seconds(sandbox)
+                return await self._waker.wake(sandbox, lifetime, memory=memory), True
+            return await self._updater.set_lifetime(sandbox, seconds, extend_only=True), False
 
-        return await self._holding(team_id, sandbox_id, change)
+        return await self._with_lock(team_id, sandbox_id, change)
 
     async def kill(self, team_id: str, sandbox_id: str) -> None:
-        async def kill() -> None:
-            async with self._lifecycle.holding(team_id, sandbox_id, settle=False) as sandbox:
-                await self._lifecycle.delete(sandbox, EndReason.KILLED)
+        await self._tasks.finish(self._deleter.kill(team_id, sandbox_id))
 
-        await self._tasks.finish(kill())
-
-    async def _holding(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:
-        async def hold() -> T:
-            async with self._lifecycle.holding(team_id, sandbox_id) as sandbox:
+    async def _with_lock(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:
+        async def lock_and_change() -> T:
+            async with self._state.locked(team_id, sandbox_id) as sandbox:
                 return await change(sandbox)
 
-        return await self._tasks.finish(hold())
-
-    def _check_lifetime(self, seconds: int | None) -> None:
-        if seconds is not None and not 0 < seconds <= self._lifecycle.max_lifetime_seconds:
-            raise InvalidError(
-                f"The timeout must be from 1 to {self._lifecycle.max_lifetime_seconds} seconds. "
-                "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
-            )
+        return await self._tasks.finish(lock_and_change())
 
     async def _create_once(self, team_id: str, request: SandboxRequest, idempotency: Idempotency) -> Sandbox:
-        async with self._peers.lock(f"create {team_id} {idempotency.key}"):
+        """Create a sandbox, unless an earlier request with the same idempotency key has."""
+        async with self._coordinator.lock(f"create {team_id} {idempotency.key}"):
             earlier = await self._store.with_idempotency_key(team_id, idempotency.key)
-            if earlier and earlier.intent == Intent.CREATE:
-                await self._lifecycle.reconcile_one(earlier.id)
+            if earlier and earlier.intent == Intent.CREATE:  # That create was interrupted.
+                await self._reconciler.reconcile_one(earlier.id)
                 earlier = None
             if earlier is None:
                 return await self._create(team_id, request)
@@ -305,41 +244,36 @@ class SandboxService:
         return earlier
 
     async def _create(self, team_id: str, request: SandboxRequest) -> Sandbox:
-        origin, mounts = await self._resolve(team_id, request), await self._volumes.mounts(team_id, request.mounts)
+        source = await self._resolve_source(team_id, request)
+        mounts = await self._volumes.mounts(team_id, request.mounts)
         await self._egress.check(team_id, request.network)
         try:
-            return await self._creator.create(team_id, request, origin, mounts=mounts)
+            return await self._creator.create(team_id, request, source, mounts=mounts)
         except (NotFoundError, UnusableSnapshotError):
-            # A rebuild may have replaced it just now.
-            if (fresh := await self._resolve(team_id, request)).snapshot_id == origin.snapshot_id:
-                if fresh.tagged is None or fresh.tagged.build.is_snapshot:
+            # A rebuild may have replaced the template's snapshot just now. If not, a build's can be made again.
+            current = await self._resolve_source(team_id, request)
+            if current.snapshot_id == source.snapshot_id:
+                if current.tagged is None or current.tagged.build.is_snapshot:
                     raise
-                fresh = await self._rewarming.now(fresh.tagged)
-            return await self._creator.create(team_id, request, fresh, mounts=mounts)
+                current = await self._refresher.refresh_now(current.tagged)
+            return await self._creator.create(team_id, request, current, mounts=mounts)
 
-    async def _resolve(self, team_id: str, request: SandboxRequest) -> SandboxSource:
-        origin = await self._templates.resolve(team_id, request.template)
-        limits.check_env({**origin.context.env, **request.env})
-        limits.check_size(origin.machine.size, request.vcpus, request.memory_mib)
-        if not request.memory and not (origin.tagged and origin.tagged.build.is_snapshot):
+    async def _resolve_source(self, team_id: str, request: SandboxRequest) -> SandboxSource:
+        source = await self._templates.resolve(team_id, request.template)
+        limits.check_env(source.context.env | request.env)
+        limits.check_size(source.machine.size, request.vcpus, request.memory_mib)
+        is_snapshot = source.tagged is not None and source.tagged.build.is_snapshot
+        if not request.memory and not is_snapshot:
             raise InvalidError("memory: false is only for a sandbox that is made from a snapshot")
-        await self._rewarming.if_outdated(origin)
-        return origin
+        await self._refresher.refresh_if_outdated(source)
+        return source
 
-    async def _set_lifetime(self, sandbox: Sandbox, seconds: int, extend_only: bool) -> Sandbox:
-        longest, now, policy = self._lifecycle.max_lifetime_seconds, datetime.now(UTC), sandbox.policy
-        # One that had no timeout may be older than the longest lifetime.
-        is_first = policy.lifetime_seconds is None
-        started_at = now if is_first else sandbox.started_at
-        expires_at = min(expiry(now, min(seconds, longest)), expiry(started_at, longest))
-        if extend_only and expires_at <= sandbox.expires_at:
-            return sandbox
-        if is_first:
-            sandbox = replace(
-                sandbox, policy=replace(policy, lifetime_seconds=min(max(seconds, 1), longest)), started_at=now
+    def _check_lifetime(self, seconds: int | None) -> None:
+        if seconds is not None and not 0 < seconds <= self._max_lifetime_seconds:
+            raise InvalidError(
+                f"The timeout must be from 1 to {self._max_lifetime_seconds} seconds. "
+                "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
             )
-        event = Event(now, "info", "Timeout changed", {"ends_at": expires_at.isoformat()}, "changed")
-        return await self._lifecycle.save(replace(sandbox, expires_at=expires_at), event)
 
 
 def _check_timeout(seconds: int) -> None:

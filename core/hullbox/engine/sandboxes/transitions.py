@@ -1,4 +1,4 @@
-"""How a sandbox's record changes, and what its log then says. Free of I/O."""
+"""Works out how a sandbox's record changes, and what its log then says. Nothing here does any I/O."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -7,88 +7,103 @@ from hullbox.domain.cluster import Placement
 from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Downtime, LifecyclePolicy, Memory, State, VmStatus
 from hullbox.domain.sandbox import NEVER, Event, Sandbox
 
-_SHORTEST_FRESH_LIFETIME_SECONDS = 300
-_WHY = {
+_MIN_FRESH_LIFETIME_SECONDS = 300
+_WHY_STOPPED = {
     Cause.TIMEOUT: ": its timeout passed",
     Cause.IDLE: ": it was idle",
     Cause.DRAIN: ": the server was drained",
 }
 
 
-def new_rest(policy: LifecyclePolicy, cause: Cause, now: datetime, memory: Memory = Memory.KEPT) -> Downtime:
+def new_downtime(policy: LifecyclePolicy, cause: Cause, now: datetime, memory: Memory = Memory.KEPT) -> Downtime:
     return Downtime(cause, now, memory, retention_end(policy, now))
 
 
 def retention_end(policy: LifecyclePolicy, now: datetime) -> datetime | None:
+    """Return when a sandbox that is paused now will be deleted, or None if it is kept for ever."""
     return now + timedelta(seconds=policy.retention_seconds) if policy.retention_seconds else None
 
 
 def fresh_lifetime_seconds(sandbox: Sandbox) -> int:
-    return max(sandbox.policy.lifetime_seconds or 0, _SHORTEST_FRESH_LIFETIME_SECONDS)
+    """Return the lifetime of a sandbox that traffic wakes."""
+    return max(sandbox.policy.lifetime_seconds or 0, _MIN_FRESH_LIFETIME_SECONDS)
 
 
 def remaining_seconds(sandbox: Sandbox) -> float:
-    """What was left of a parked sandbox's timeout, or a fresh one if nothing was."""
-    left = (sandbox.expires_at - sandbox.owner_pause.since).total_seconds() if sandbox.owner_pause else 0
-    return left if left > 0 else fresh_lifetime_seconds(sandbox)
+    """Return what was left of the timeout when the owner paused the sandbox, or a fresh lifetime if nothing was."""
+    if sandbox.owner_pause and sandbox.expires_at > sandbox.owner_pause.since:
+        return (sandbox.expires_at - sandbox.owner_pause.since).total_seconds()
+    return fresh_lifetime_seconds(sandbox)
 
 
 def postponed(sandbox: Sandbox, delay: timedelta) -> Sandbox:
-    if (rest := sandbox.owner_pause) is None:
+    """Return the record with its timeout or its retention put off, so that time spent in a backup does not count."""
+    pause = sandbox.owner_pause
+    if pause is None:
         expires_at = sandbox.timeout_at + delay if sandbox.timeout_at else NEVER
         return replace(sandbox, started_at=sandbox.started_at + delay, expires_at=expires_at)
-    return replace(sandbox, downtime=replace(rest, delete_at=rest.delete_at and rest.delete_at + delay))
+    if pause.delete_at is None:
+        return sandbox
+    return replace(sandbox, downtime=replace(pause, delete_at=pause.delete_at + delay))
 
 
-def observed(sandbox: Sandbox, condition: VmStatus, now: datetime) -> tuple[Sandbox, Event | None]:
-    """The record brought into line with what the worker holds, which must be something."""
-    settled = replace(sandbox, state=condition.state, intent=None)
-    if condition.state == State.RUNNING:
-        woke = None if sandbox.state == State.RUNNING else Event(now, "info", "Sandbox woke", kind="woke")
-        return replace(settled, downtime=None), woke
-    rest = sandbox.downtime or new_rest(sandbox.policy, Cause.CRASH, now)
-    if sandbox.state == condition.state and (condition.has_memory or rest.memory != Memory.KEPT):
-        return replace(settled, downtime=rest), None
-    if condition.loss:
-        rest = replace(rest, cause=Cause.CRASH if rest.cause in UNREQUESTED_CAUSES else rest.cause, memory=Memory.LOST)
-        message = f"Sandbox stopped: {condition.loss}. Its memory was lost, and it boots from its disk when it wakes"
-        return replace(settled, downtime=rest), Event(now, "error", message, kind="suspended")
-    rest = replace(rest, memory=Memory.KEPT if condition.has_memory else Memory.DROPPED)
-    return replace(settled, downtime=rest), rest_event(condition.state, rest, now)
+def with_status(sandbox: Sandbox, status: VmStatus, now: datetime) -> tuple[Sandbox, Event | None]:
+    """Return the record that agrees with the worker's status, and an event if anything has changed.
+
+    The worker must hold something of the sandbox.
+    """
+    updated = replace(sandbox, state=status.state, intent=None)
+    if status.state == State.RUNNING:
+        event = None if sandbox.state == State.RUNNING else Event(now, "info", "Sandbox woke", kind="woke")
+        return replace(updated, downtime=None), event
+
+    downtime = sandbox.downtime or new_downtime(sandbox.policy, Cause.CRASH, now)
+    has_lost_memory = downtime.memory == Memory.KEPT and not status.has_memory
+    if sandbox.state == status.state and not has_lost_memory:
+        return replace(updated, downtime=downtime), None
+    if status.loss:
+        cause = Cause.CRASH if downtime.cause in UNREQUESTED_CAUSES else downtime.cause
+        downtime = replace(downtime, cause=cause, memory=Memory.LOST)
+        message = f"Sandbox stopped: {status.loss}. Its memory was lost, and it boots from its disk when it wakes"
+        return replace(updated, downtime=downtime), Event(now, "error", message, kind="suspended")
+    downtime = replace(downtime, memory=Memory.KEPT if status.has_memory else Memory.DROPPED)
+    return replace(updated, downtime=downtime), downtime_event(status.state, downtime, now)
 
 
-def is_superseded(condition: VmStatus, place: Placement) -> bool:
-    """Whether the worker has only what an earlier stay of the sandbox left there."""
-    return place.is_snapshot_current and condition.stored is not None and condition.stored.id != place.snapshot_id
-
-
-def place_after(place: Placement, condition: VmStatus, now: datetime) -> Placement:
-    """In a cluster, a sandbox leaves its worker as soon as the bucket has it as it is."""
-    stored_id = condition.stored.id if condition.stored and condition.state == State.SUSPENDED else ""
-    if stored_id == place.pending_snapshot_id:
-        return vacated(replace(place, snapshot_id=stored_id, snapshot_at=now))
-    if stored_id == place.snapshot_id and place.is_snapshot_current:
-        return vacated(place)
-    return replace(place, is_snapshot_current=False, pending_snapshot_id=None)
-
-
-def vacated(place: Placement) -> Placement:
-    return replace(place, worker=None, epoch=place.epoch + 1, is_snapshot_current=True, pending_snapshot_id=None)
-
-
-def returned(sandbox: Sandbox, has_memory: bool, now: datetime) -> tuple[Sandbox, Event]:
-    """The record of a sandbox that is gone from its worker, set back to what was last saved of it."""
-    assert sandbox.placement.snapshot_at
-    rest = sandbox.owner_pause or new_rest(sandbox.policy, Cause.CRASH, now)
-    rest = replace(rest, memory=Memory.KEPT if has_memory else Memory.LOST)
-    saved_at = sandbox.placement.snapshot_at.isoformat(timespec="seconds")
-    message = f"Sandbox returned to its last durable snapshot, of {saved_at}, since its worker was lost"
-    event = Event(now, "error", message, {"saved_at": saved_at, "memory": rest.memory.value}, "suspended")
-    return replace(
-        sandbox, state=State.SUSPENDED, intent=None, downtime=rest, placement=vacated(sandbox.placement)
-    ), event
-
-
-def rest_event(state: State, rest: Downtime, now: datetime) -> Event:
-    message, fields = f"Sandbox {state}{_WHY.get(rest.cause, '')}", {"memory": rest.memory.value}
+def downtime_event(state: State, downtime: Downtime, now: datetime) -> Event:
+    message = f"Sandbox {state}{_WHY_STOPPED.get(downtime.cause, '')}"
+    fields = {"memory": downtime.memory.value}
     return Event(now, "info", message, fields, "paused" if state == State.PAUSED else "suspended")
+
+
+def is_superseded(status: VmStatus, placement: Placement) -> bool:
+    """Say whether the worker has only an older snapshot, which the sandbox left there before it moved on."""
+    return placement.is_snapshot_current and status.stored is not None and status.stored.id != placement.snapshot_id
+
+
+def place_after(placement: Placement, status: VmStatus, now: datetime) -> Placement:
+    """Return the placement in a cluster. A sandbox leaves its worker once object storage has its current state."""
+    if status.stored and status.state == State.SUSPENDED:
+        if status.stored.id == placement.pending_snapshot_id:
+            return without_worker(replace(placement, snapshot_id=status.stored.id, snapshot_at=now))
+        if status.stored.id == placement.snapshot_id and placement.is_snapshot_current:
+            return without_worker(placement)
+    return replace(placement, is_snapshot_current=False, pending_snapshot_id=None)
+
+
+def without_worker(placement: Placement) -> Placement:
+    """Return the placement of a sandbox that is only in object storage."""
+    return replace(
+        placement, worker=None, epoch=placement.epoch + 1, is_snapshot_current=True, pending_snapshot_id=None
+    )
+
+
+def back_at_snapshot(sandbox: Sandbox, memory: Memory, now: datetime) -> tuple[Sandbox, Event]:
+    """Return the record of a sandbox whose worker is lost, set back to its last durable snapshot."""
+    assert sandbox.placement.snapshot_at
+    downtime = replace(sandbox.owner_pause or new_downtime(sandbox.policy, Cause.CRASH, now), memory=memory)
+    snapshot_at = sandbox.placement.snapshot_at.isoformat(timespec="seconds")
+    message = f"Sandbox returned to its last durable snapshot, of {snapshot_at}, since its worker was lost"
+    event = Event(now, "error", message, {"saved_at": snapshot_at, "memory": memory.value}, "suspended")
+    placement = without_worker(sandbox.placement)
+    return replace(sandbox, state=State.SUSPENDED, intent=None, downtime=downtime, placement=placement), event

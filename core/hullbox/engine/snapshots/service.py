@@ -1,9 +1,8 @@
-"""The saving of sandboxes as VMs to start from, and the collecting of those that nothing needs."""
+"""Takes snapshots of sandboxes, and keeps each one for as long as something uses it."""
 
 import uuid
-from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,95 +10,72 @@ from hullbox.domain.errors import SandboxPausedError
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
-from hullbox.engine.sandboxes.lifecycle import Lifecycle
-from hullbox.engine.workers.directory import WorkerHandle
-from hullbox.store.templates import TemplateStore
-from hullbox.tasks.timer import WakeupTimer
+from hullbox.engine.sandboxes.records import SandboxRecords
+from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.wake import SandboxWaker
 
 
 class SnapshotService:
-    """One is kept while a build, a layer or a pin names it. A sandbox that has started from it needs it no longer."""
+    """Takes the snapshots behind forks, build layers, templates and users' snapshots.
 
-    def __init__(self, ground: EngineDependencies, store: TemplateStore, lifecycle: Lifecycle) -> None:
-        self._peers, self._nodes, self._archive = ground.peers, ground.nodes, ground.archive
-        self._store = store
-        self._lifecycle = lifecycle
-        self._pins: Counter[str] = Counter()
-        self._awaited: set[str] = set()
-        """Those that only a pin keeps."""
-        self.collect_due = ground.archive.collect_due if ground.archive else WakeupTimer()
+    A snapshot is kept while a build, a layer or a pin refers to it, and is collected afterwards.
+    """
+
+    def __init__(
+        self, dependencies: EngineDependencies, records: SandboxRecords, state: StateSync, waker: SandboxWaker
+    ) -> None:
+        self._coordinator = dependencies.coordinator
+        self._workers = dependencies.workers
+        self._storage = dependencies.snapshot_storage
+        self._records = records
+        self._state = state
+        self._waker = waker
 
     @asynccontextmanager
-    async def passing(
+    async def take(
         self, team_id: str | None, sandbox_id: str, *, memory: bool, flush: bool
     ) -> AsyncIterator[tuple[Sandbox, str]]:
-        """Saves a sandbox, and yields it and the id. Unless the block records that, it is collected afterwards."""
-        saved_id = str(uuid.uuid4())
-        async with self.keeping(saved_id):
-            async with self._lifecycle.holding(team_id, sandbox_id) as source:
-                if source.owner_pause:
+        """Take a snapshot, and yield the sandbox and the snapshot's id.
+
+        The snapshot is collected when the block ends, unless the block has stored a record that refers to it.
+        """
+        snapshot_id = str(uuid.uuid4())
+        async with self.pin(snapshot_id):
+            async with self._state.locked(team_id, sandbox_id) as sandbox:
+                if sandbox.owner_pause:
                     raise SandboxPausedError(
-                        f"Sandbox {sandbox_id!r} is {source.state}. Wake it, or connect to it, first."
+                        f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it, or connect to it, first."
                     )
-                if not source.is_running:
-                    source = await self._lifecycle.wake(source, 0)
-                node, now = await self._lifecycle.node_of(source), datetime.now(UTC)
-                stored = (await node.worker.snapshot(source, saved_id, memory, flush)).stored
-                if self._archive and stored:
-                    await self._archive.add(stored, node.number)
-                    # A build cannot go on from an earlier moment, so its sandbox is lost with its worker.
-                    saved_at = None if source.build_id else now
-                    source = replace(
-                        source, placement=replace(source.placement, snapshot_id=saved_id, snapshot_at=saved_at)
-                    )
+                if not sandbox.is_running:
+                    sandbox = await self._waker.wake(sandbox, lifetime_seconds=0)
+                worker = await self._records.worker_of(sandbox)
+                taken_at = datetime.now(UTC)
+                status = await worker.client.snapshot(sandbox, snapshot_id, memory, flush)
+                placement = await self._storage.record_snapshot(sandbox, status, worker, taken_at)
                 fields = {"memory": "kept" if memory else "dropped"}
                 event = Event(datetime.now(UTC), "info", "Snapshot taken", fields, "snapshotted")
-                await self._lifecycle.save(source, event)
-            yield source, saved_id
+                sandbox = await self._records.save(replace(sandbox, placement=placement), event)
+            yield sandbox, snapshot_id
 
     @asynccontextmanager
-    async def keeping(self, saved_id: str) -> AsyncIterator[None]:
-        """Against every replica."""
+    async def pin(self, snapshot_id: str) -> AsyncIterator[None]:
+        """Keep every replica from collecting a snapshot, which need not have a record yet."""
         try:
-            with self.pinned(saved_id):
-                async with self._peers.pin(saved_id):
-                    yield
+            async with self._storage.in_use(snapshot_id), self._coordinator.pin(snapshot_id):
+                yield
         finally:
             self.collect_soon()
 
-    @contextmanager
-    def pinned(self, saved_id: str | None) -> Iterator[None]:
-        """Enough for starting a sandbox, since in a cluster its record names what it starts from."""
-        held = Counter([saved_id] if saved_id else [])
-        self._pins += held
-        try:
-            yield
-        finally:
-            self._pins -= held
-            if saved_id in self._awaited and saved_id not in self._pins:
-                self._awaited.discard(saved_id)
-                self.collect_soon()
-
     def collect_soon(self) -> None:
-        self.collect_due.set(datetime.now(UTC))
+        self._storage.collect_timer.set_in()
 
     async def collect(self) -> None:
-        await (self._archive.collect() if self._archive else self._collect_on(await self._nodes.any()))
-        self._peers.announce(Topic.POOLS)  # A tag may have moved, or a saved VM gone.
+        """Delete the snapshots that nothing refers to."""
+        await self._storage.collect()
+        self._coordinator.notify(Topic.POOLS_CHANGED)  # A tag may have moved, or a pool's snapshot may be gone.
 
-    async def destroy(self, saved_ids: Collection[str]) -> None:
-        """On one machine, whatever names them."""
-        for saved_id in saved_ids:
-            await (await self._nodes.any()).worker.delete_snapshot(saved_id)
-
-    async def _collect_on(self, node: WorkerHandle) -> None:
-        held = await node.worker.snapshot_ids()
-        # One is recorded only under a pin. So if it has none now and no record afterwards, it never gets one.
-        pinned = set(self._pins)
-        for saved_id in held - await self._store.saved_ids():
-            if saved_id in self._pins:
-                self._awaited.add(saved_id)
-            elif saved_id in pinned:
-                self.collect_soon()
-            else:
-                await node.worker.delete_snapshot(saved_id)
+    async def force_delete(self, snapshot_ids: Collection[str]) -> None:
+        """Delete snapshots of a single machine although records refer to them, to free space on a full disk."""
+        for snapshot_id in snapshot_ids:
+            worker = await self._workers.any()
+            await worker.client.delete_snapshot(snapshot_id)

@@ -1,4 +1,4 @@
-"""Snapshots of sandboxes, which are builds of a template."""
+"""Creates and lists the snapshots that users take of their sandboxes."""
 
 from datetime import UTC, datetime
 
@@ -18,41 +18,54 @@ from hullbox.tasks.background import BackgroundTasks
 
 
 class UserSnapshots:
+    """Records a user's snapshot as a build of a template, so that it has a name and sandboxes can start from it."""
+
     def __init__(
-        self, store: TemplateStore, templates: TemplateService, saved: SnapshotService, tasks: BackgroundTasks
+        self, store: TemplateStore, templates: TemplateService, snapshots: SnapshotService, tasks: BackgroundTasks
     ) -> None:
         self._store = store
         self._templates = templates
-        self._saved = saved
+        self._snapshots = snapshots
         self._tasks = tasks
 
     async def create(self, team_id: str, sandbox_id: str, name: str | None, *, memory: bool) -> TaggedBuild:
-        """A name and tag that are taken move to the new snapshot."""
-        reference = await self._templates.own_name(team_id, name) if name else None
-        tag = (reference and reference.tag) or DEFAULT_TAG
-
-        async def create() -> TaggedBuild:
-            async with self._saved.passing(team_id, sandbox_id, memory=memory, flush=True) as (source, saved_id):
-                now = datetime.now(UTC)
-                build = Build(
-                    *(saved_id, "", BuildStatus.READY, source.machine, (tag,), now, now),
-                    is_snapshot=True,
-                    source_id=source.id,
-                    disk_mib=source.disk_mib,
-                    context=CommandDefaults(source.user, source.workdir, source.env),
-                    startup=source.startup,
-                    disk_id=saved_id,
-                    memory_id=saved_id if memory else None,
-                )
-                template, build = await self._store.add_build(team_id, reference.name if reference else None, build)
-                return TaggedBuild(template, build, tag, now)
-
-        return await self._tasks.finish(create())
+        """Take a snapshot. If its name and tag are taken, they move to the new snapshot."""
+        reference = await self._templates.check_new_name(team_id, name) if name else None
+        return await self._tasks.finish(self._create(team_id, sandbox_id, reference, memory))
 
     async def find(
         self, team_id: str, page: Page, source_id: str | None, named: TemplateReference | None
     ) -> list[TaggedBuild]:
+        """List the team's snapshots, or only those of one sandbox or of one name."""
         if named is None:
             return await self._store.snapshots(team_id, page, source_id, None, None)
         template = await self._store.get(team_id, named)
-        return await self._store.snapshots(team_id, page, source_id, template.id, named.tag) if template else []
+        if template is None:
+            return []
+        return await self._store.snapshots(team_id, page, source_id, template.id, named.tag)
+
+    async def _create(
+        self, team_id: str, sandbox_id: str, reference: TemplateReference | None, memory: bool
+    ) -> TaggedBuild:
+        name = reference.name if reference else None
+        tag = reference.tag if reference and reference.tag else DEFAULT_TAG
+        async with self._snapshots.take(team_id, sandbox_id, memory=memory, flush=True) as (sandbox, snapshot_id):
+            now = datetime.now(UTC)
+            build = Build(
+                id=snapshot_id,
+                template_id="",  # The store finds or creates the template.
+                status=BuildStatus.READY,
+                machine=sandbox.machine,
+                wanted_tags=(tag,),
+                created_at=now,
+                finished_at=now,
+                is_snapshot=True,
+                source_id=sandbox.id,
+                disk_mib=sandbox.disk_mib,
+                context=CommandDefaults(sandbox.user, sandbox.workdir, sandbox.env),
+                startup=sandbox.startup,
+                disk_id=snapshot_id,
+                memory_id=snapshot_id if memory else None,
+            )
+            template, build = await self._store.add_build(team_id, name, build)
+            return TaggedBuild(template, build, tag, now)

@@ -1,4 +1,4 @@
-"""The templates that every server has."""
+"""Defines the templates that every server has, and has workers prepare them."""
 
 import logging
 from collections.abc import Sequence
@@ -20,13 +20,13 @@ INTERPRETER = SandboxSource(
 BUILT_IN = {origin.name: origin for origin in (BASE, INTERPRETER)}
 
 
-async def preload(node: WorkerHandle, names: Sequence[str]) -> None:
+async def preload(worker: WorkerHandle, names: Sequence[str]) -> None:
     """Prepare what the server's readiness waits for: `base`, and those of the listed templates that have a disk."""
-    for name in sorted({BASE.name, *names}.intersection((await node.worker.describe()).disks)):
-        await node.prepare(BUILT_IN[name].machine, memory=True)
+    for name in sorted({BASE.name, *names}.intersection((await worker.client.describe()).disks)):
+        await worker.prepare(BUILT_IN[name].machine, memory=True)
 
 
-async def prepare_unlisted(node: WorkerHandle, names: Sequence[str]) -> None:
+async def prepare_unlisted(worker: WorkerHandle, names: Sequence[str]) -> None:
     """Prepare the other templates that have a disk, unless the operator has listed those that are wanted.
 
     Nothing waits for this. After a failure, the template's first use tries again.
@@ -34,9 +34,9 @@ async def prepare_unlisted(node: WorkerHandle, names: Sequence[str]) -> None:
     if names:
         return
     try:
-        for name in sorted(BUILT_IN.keys() & set((await node.worker.describe()).disks) - {BASE.name}):
+        for name in sorted(BUILT_IN.keys() & set((await worker.client.describe()).disks) - {BASE.name}):
             log.info("Preparing the template %s in the background", name)
-            await node.prepare(BUILT_IN[name].machine, memory=True)
+            await worker.prepare(BUILT_IN[name].machine, memory=True)
             log.info("The template %s is ready", name)
     except HullboxError as error:
         log.error("A template could not be prepared, and its first use tries again: %s", error)

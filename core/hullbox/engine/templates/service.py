@@ -1,4 +1,4 @@
-"""The templates that sandboxes start from: the built-in ones, and those of teams, with their names and tags."""
+"""Resolves the names of templates, and manages their tags."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,10 +28,12 @@ _MAX_TAGS_AT_ONCE = 100
 
 
 class TemplateService:
-    def __init__(self, store: TemplateStore, teams: TeamStore, saved: SnapshotService) -> None:
+    """The operations on templates that front ends and the other services call."""
+
+    def __init__(self, store: TemplateStore, teams: TeamStore, snapshots: SnapshotService) -> None:
         self._store = store
         self._teams = teams
-        self._saved = saved
+        self._snapshots = snapshots
         self.built = store.built
         self.of_team = store.of_team
         self.builds = store.builds
@@ -44,10 +46,12 @@ class TemplateService:
         `text` is a template's name or id, with an optional `team/` and an optional `:tag` or `:build id`.
         """
         with suppress(InvalidError):
-            given = TemplateReference.parse(text, allow_build_id=True)
-            tag = given.tag or DEFAULT_TAG
-            built_in = BUILT_IN.get(given.name) if (given.team, tag) == (None, DEFAULT_TAG) else None
-            if built_in is not BASE and (template := await self._store.get(team_id, given, or_public=True)):
+            reference = TemplateReference.parse(text, allow_build_id=True)
+            tag = reference.tag or DEFAULT_TAG
+            built_in = BUILT_IN.get(reference.name) if reference.team is None and tag == DEFAULT_TAG else None
+            if built_in is BASE:
+                return BASE
+            if template := await self._store.get(team_id, reference, or_public=True):
                 try:
                     return source_of(await self._usable_build(team_id, template, tag))
                 except TagNotFoundError:
@@ -60,7 +64,7 @@ class TemplateService:
         )
 
     async def get(self, team_id: str, text: str, *, or_public: bool = False) -> Template:
-        """Whatever its tag."""
+        """Find a template by its name or its id. A tag in `text` is ignored."""
         with suppress(InvalidError):
             if template := await self._store.get(team_id, TemplateReference.parse(text), or_public=or_public):
                 return template
@@ -74,8 +78,8 @@ class TemplateService:
         """List the builds that have been started and have not ended, newest first."""
         return await self._store.builds(template.id, Page(MAX_UNFINISHED), [BuildStatus.BUILDING])
 
-    async def own_name(self, team_id: str, text: str) -> TemplateReference:
-        """For something new."""
+    async def check_new_name(self, team_id: str, text: str) -> TemplateReference:
+        """Parse the name of a new template or snapshot, and check that the team may use it."""
         reference = TemplateReference.parse(text)
         if reference.name == BASE.name:
             raise InvalidError(f"The name {BASE.name} is the built-in template's")
@@ -91,28 +95,30 @@ class TemplateService:
         wanted = checked_tags(tags)
         template = await self.get(team_id, target.partition(":")[0])
         tag_or_id = TemplateReference.parse(target, allow_build_id=True).tag or DEFAULT_TAG
-        found = await self._usable_build(team_id, template, tag_or_id)
-        await self._store.tag(found.build, wanted)
-        self._saved.collect_soon()
-        return found.build, wanted
+        tagged = await self._usable_build(team_id, template, tag_or_id)
+        await self._store.tag(tagged.build, wanted)
+        self._snapshots.collect_soon()
+        return tagged.build, wanted
 
     async def remove_tags(self, team_id: str, text: str, tags: Sequence[str]) -> None:
-        """A snapshot goes with its last tag. Any other build stays usable by its id for a while."""
-        if DEFAULT_TAG in (doomed := checked_tags(tags)):
+        """Remove tags. A snapshot is deleted with its last tag, and any other build stays usable by id for a while."""
+        tags = checked_tags(tags)
+        if DEFAULT_TAG in tags:
             raise InvalidError(f"The tag {DEFAULT_TAG} cannot be removed. Delete the template, or move the tag.")
-        await self._store.untag((await self.get(team_id, text)).id, doomed)
-        self._saved.collect_soon()
+        template = await self.get(team_id, text)
+        await self._store.untag(template.id, tags)
+        self._snapshots.collect_soon()
 
     async def _usable_build(self, team_id: str, template: Template, tag_or_id: str) -> TaggedBuild:
         name = template.name or template.id
         if not UUID.fullmatch(tag_or_id):
-            for found in await self._store.tagged(template, tag_or_id):
-                return found
+            if matches := await self._store.tagged(template, tag_or_id):
+                return matches[0]
             raise TagNotFoundError(name, tag_or_id, f"it has no finished build tagged {tag_or_id}")
 
         build = await self._store.build(template.id, tag_or_id)
-        for found in await self._store.tagged(template, build_id=tag_or_id):
-            return found
+        if matches := await self._store.tagged(template, build_id=tag_or_id):
+            return matches[0]
         # A public template's earlier builds may hold what its owner has removed since.
         if build is None or template.team_id != team_id:
             raise TagNotFoundError(name, tag_or_id, "it has no build with that id")
@@ -135,18 +141,24 @@ def _why_unusable(build: Build) -> str:
     )
 
 
-def source_of(found: TaggedBuild) -> SandboxSource:
-    build = found.build
+def source_of(tagged: TaggedBuild) -> SandboxSource:
+    """Return what a sandbox of this build starts from."""
+    build = tagged.build
     return SandboxSource(
-        *(build.template_id, found.template.name or "", build.machine, build.context, build.startup),
+        template_id=build.template_id,
+        name=tagged.template.name or "",
+        machine=build.machine,
+        context=build.context,
+        startup=build.startup,
         snapshot_id=build.memory_id or build.disk_id,
         disk_mib=build.disk_mib,
         source_id=build.source_id,
-        tagged=found,
+        tagged=tagged,
     )
 
 
 def checked_tags(tags: Sequence[str]) -> tuple[str, ...]:
+    """Return the tags in lower case and without repeats, or raise if one is not valid."""
     if not 0 < len(tags) <= _MAX_TAGS_AT_ONCE:
         raise InvalidError(f"Give from 1 to {_MAX_TAGS_AT_ONCE} tags")
     try:

@@ -1,4 +1,4 @@
-"""One request's use of a volume's content."""
+"""Gives one API request access to a volume's files."""
 
 import asyncio
 import errno
@@ -19,7 +19,7 @@ from hullbox.volumes.tree import Tree
 T = TypeVar("T")
 
 _MAX_PATH_BYTES = 4095
-_OF_ERRNO: dict[int | None, type[errors.HullboxError]] = {
+_ERROR_FOR_ERRNO: dict[int | None, type[errors.HullboxError]] = {
     **dict.fromkeys((errno.ENOENT, errno.ESTALE), NotFoundError),
     **dict.fromkeys((errno.ENOTDIR, errno.EISDIR, errno.EINVAL, errno.ELOOP), InvalidError),
     **dict.fromkeys((errno.ENAMETOOLONG, errno.E2BIG), InvalidError),
@@ -28,7 +28,7 @@ _OF_ERRNO: dict[int | None, type[errors.HullboxError]] = {
 
 
 class VolumeSession:
-    """Its work runs in order on one thread, so that giving up on a call leaves nothing half done."""
+    """Runs calls on a volume's content in order on one thread, so that a cancelled request leaves nothing half done."""
 
     def __init__(self, thread: ThreadPoolExecutor, open_tree: Callable[[], Tree], replica: str) -> None:
         self._thread = thread
@@ -36,7 +36,7 @@ class VolumeSession:
         self.holder = f"upload-{secrets.token_hex(8)}@{replica}"
 
     async def do(self, path: str, work: Callable[[Content], T]) -> T:
-        """The path is for errors."""
+        """Call `work` on the session's thread, and turn its OSError into an error that names the path."""
         if "\0" in path or len(path.encode(errors="replace")) > _MAX_PATH_BYTES:
             raise InvalidError(f"A path has up to {_MAX_PATH_BYTES} bytes, and no NUL character")
         try:
@@ -45,24 +45,24 @@ class VolumeSession:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 cause = "its quota is used up, or the server's disk is nearly full"
                 raise errors.NoSpaceError(f"The volume has no room for {path!r}: {cause}") from None
-            raise _OF_ERRNO.get(error.errno, errors.HostError)(f"{path!r}: {error.strerror}") from None
+            raise _ERROR_FOR_ERRNO.get(error.errno, errors.HostError)(f"{path!r}: {error.strerror}") from None
         except (sqlite3.Error, index.UnknownFormatError) as error:
             raise errors.UnavailableError(f"The volume cannot be used now: {error}") from None
 
     async def write(self, path: str, chunks: AsyncIterable[bytes], ownership: Ownership, *, force: bool) -> Entry:
-        """The file is there whole and on disk when this returns, and until then it is as it was."""
+        """Write a file atomically. It is whole and on disk when this returns, and until then it is as it was."""
         try:
             number = await self.do(path, lambda content: content.begin_file(self.holder, path, force=force))
-            gathered = bytearray()
+            buffer = bytearray()
             async for chunk in chunks:
-                gathered += chunk
-                if len(gathered) >= CHUNK_BYTES:
-                    await self.do(path, partial(Content.append, number=number, data=bytes(gathered)))
-                    gathered.clear()
-            await self.do(path, partial(Content.append, number=number, data=bytes(gathered)))
+                buffer += chunk
+                if len(buffer) >= CHUNK_BYTES:
+                    await self.do(path, partial(Content.append, number=number, data=bytes(buffer)))
+                    buffer.clear()
+            await self.do(path, partial(Content.append, number=number, data=bytes(buffer)))
             return await self.do(path, lambda content: content.finish_file(number, path, ownership, force=force))
         finally:
-            with suppress(errors.HullboxError):  # A later sweep lets go of it.
+            with suppress(errors.HullboxError):  # A later sweep releases the unfinished file.
                 await self.do("/", lambda content: content.release(self.holder))
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The machines that run VMs, as the engine reaches them."""
+"""Gives the engine handles on the machines that run VMs."""
 
 import socket
 from abc import ABC, abstractmethod
@@ -20,119 +20,131 @@ T = TypeVar("T")
 
 
 class WorkerTask(StrEnum):
-    """What has to be done for each worker, by one replica."""
+    """A recurring task for one worker. Replicas of different releases exchange these values, so they never change."""
 
     RECONCILE = "reconcile"
-    GRANTS = "send the grants"
-    AUDIT = "collect the audit records"
-    IDLENESS = "look for idle sandboxes"
-    SPARES = "check the spare VMs"
-    CACHE = "check the cache"
+    SEND_GRANTS = "send the grants"
+    COLLECT_AUDIT = "collect the audit records"
+    SUSPEND_IDLE = "look for idle sandboxes"
+    CHECK_WARM_VMS = "check the spare VMs"
+    CHECK_SNAPSHOT_CACHE = "check the cache"
     PREPARE = "start a first VM"
     DRAIN = "drain"
 
 
 class WorkerHandle:
-    """A worker and its gateway. One machine's has no number."""
+    """The clients for one worker and its gateway, with the timers of that worker's tasks."""
 
-    def __init__(self, number: int | None, worker: WorkerClient, gateway: GatewayClient) -> None:
+    def __init__(self, number: int | None, client: WorkerClient, gateway: GatewayClient) -> None:
         self.number = number
-        self.worker = worker
+        """The number of the worker's lease in a cluster. The worker of a single machine has none."""
+        self.client = client
         self.gateway = gateway
-        self.due = {chore: WakeupTimer() for chore in WorkerTask}
+        self.timers = {task: WakeupTimer() for task in WorkerTask}
         self._prepared: dict[tuple[Machine, bool], BuiltInDisk] = {}
         self._lineage = ""
 
-    async def answers(self) -> bool:
-        """Ask before choosing it: an order with no answer ties its sandbox to the worker until that is back or lost."""
+    async def is_reachable(self) -> bool:
+        """Check this before choosing the worker: an unanswered call ties a sandbox to it until it is back or lost."""
         return True
 
     async def prepare(self, machine: Machine, *, memory: bool) -> BuiltInDisk:
-        """Have it ready to start a machine from its own disk."""
+        """Make the worker ready to start VMs from one of its built-in disks."""
         if (machine, memory) not in self._prepared:
-            self._prepared[machine, memory] = await self.worker.prepare(machine, memory)
+            self._prepared[machine, memory] = await self.client.prepare(machine, memory)
         return self._prepared[machine, memory]
 
     async def lineage(self) -> str:
-        self._lineage = self._lineage or (await self.worker.describe()).lineage
+        """Return the hash of the worker's kernel, agent and host, on which a snapshot's memory depends."""
+        if not self._lineage:
+            self._lineage = (await self.client.describe()).lineage
         return self._lineage
 
-    def forget(self) -> None:
-        """After its worker has started again."""
+    def clear_caches(self) -> None:
+        """Forget what the worker has said about itself, because it has restarted."""
         self._lineage = ""
         self._prepared.clear()
 
 
 class WorkerDirectory(ABC):
+    """Looks workers up, chooses one for a new VM, and schedules their tasks."""
+
     @abstractmethod
-    async def of(self, worker: int | None) -> WorkerHandle | None:
-        """None for no worker, and for one that is lost. Nothing of that one's runs, or ever will again."""
+    async def get(self, number: int | None) -> WorkerHandle | None:
+        """Return that worker, or None if it is lost or there is none. A lost worker never runs a sandbox again."""
 
     @abstractmethod
     async def any(self) -> WorkerHandle:
-        """For what all workers know alike."""
+        """Return some worker, for a question that they would all answer alike."""
 
     @abstractmethod
-    async def around(self, sandbox_id: str | None) -> list[WorkerHandle]:
-        """A few of them, with the sandbox's own."""
+    async def sample(self, sandbox_id: str | None) -> list[WorkerHandle]:
+        """Return a few workers, including the one that has this sandbox."""
 
     @abstractmethod
-    async def placing(self, need: PlacementRequest, attempt: Callable[[WorkerHandle], Awaitable[T]]) -> T:
-        """If the attempt finds no room it must leave nothing behind, and is made on another."""
+    async def place(self, request: PlacementRequest, start_on: Callable[[WorkerHandle], Awaitable[T]]) -> T:
+        """Choose a worker and call `start_on` with it.
+
+        If that finds no room on the worker, it must leave nothing behind, and it is called with another.
+        """
 
     @abstractmethod
-    async def note_freed(self, node: WorkerHandle) -> None:
-        """After a sandbox has left it."""
+    async def note_freed(self, worker: WorkerHandle) -> None:
+        """Count a worker's free room again, because a sandbox has left it."""
 
     @abstractmethod
-    async def count_open(self) -> int:
-        """Those that take new VMs, up to some number."""
+    async def count_accepting(self) -> int:
+        """Count the workers that accept new VMs. A large cluster is not counted to the end."""
 
     @abstractmethod
-    async def lineages(self) -> Collection[str]: ...
+    async def lineages(self) -> Collection[str]:
+        """Return the lineage of every worker."""
 
     @abstractmethod
     async def statuses(self) -> list[WorkerStatus]: ...
 
     @abstractmethod
-    async def dial(self, sandbox_id: str) -> socket.socket | RemoteSocket: ...
+    async def dial(self, sandbox_id: str) -> socket.socket | RemoteSocket:
+        """Return an unconnected socket from which the sandbox's guest can be reached."""
 
     @abstractmethod
-    def ring(self, worker: int | None, chore: WorkerTask, seconds: float = 0) -> None:
-        """Have the chore done within that time."""
+    def schedule(self, number: int | None, task: WorkerTask, within_seconds: float = 0) -> None:
+        """Have the task done for that worker within the given time."""
 
 
 class LocalWorkerDirectory(WorkerDirectory):
-    def __init__(self, node: WorkerHandle, handoff: HandoffClient) -> None:
-        self._node = node
+    """The directory of a single machine, which always has the same one worker."""
+
+    def __init__(self, worker: WorkerHandle, handoff: HandoffClient) -> None:
+        self._worker = worker
         self._handoff = handoff
 
-    async def of(self, worker: int | None) -> WorkerHandle:
-        return self._node
+    async def get(self, number: int | None) -> WorkerHandle:
+        return self._worker
 
     async def any(self) -> WorkerHandle:
-        return self._node
+        return self._worker
 
-    async def around(self, sandbox_id: str | None) -> list[WorkerHandle]:
-        return [self._node]
+    async def sample(self, sandbox_id: str | None) -> list[WorkerHandle]:
+        return [self._worker]
 
-    async def placing(self, need: PlacementRequest, attempt: Callable[[WorkerHandle], Awaitable[T]]) -> T:
-        return await attempt(self._node)
+    async def place(self, request: PlacementRequest, start_on: Callable[[WorkerHandle], Awaitable[T]]) -> T:
+        return await start_on(self._worker)
 
-    async def note_freed(self, node: WorkerHandle) -> None:
-        """Its worker alone keeps count."""
+    async def note_freed(self, worker: WorkerHandle) -> None:
+        """Do nothing, because only the worker itself counts its room."""
 
-    async def count_open(self) -> int:
+    async def count_accepting(self) -> int:
         return 1
 
     async def lineages(self) -> Collection[str]:
-        return [await self._node.lineage()]
+        return [await self._worker.lineage()]
 
     async def statuses(self) -> list[WorkerStatus]:
-        return [wire.status_from(await self._node.worker.status())]
+        return [wire.status_from(await self._worker.client.status())]
 
     async def dial(self, sandbox_id: str) -> socket.socket:
         return (await self._handoff.sockets(sandbox_id))[0]
 
-    def ring(self, worker: int | None, chore: WorkerTask, seconds: float = 0) -> None:
-        self._node.due[chore].set_in(seconds)
+    def schedule(self, number: int | None, task: WorkerTask, within_seconds: float = 0) -> None:
+        self._worker.timers[task].set_in(within_seconds)

@@ -1,4 +1,4 @@
-"""Follows one worker and its gateway, and does their chores."""
+"""Watches one worker and its gateway, and runs their tasks."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -10,42 +10,58 @@ from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.tasks.controllers import Controllers
 
 WorkerTasks = Mapping[WorkerTask, Callable[[WorkerHandle], Awaitable[object]]]
-_AFTER_NEWS = {"worker": (WorkerTask.RECONCILE, WorkerTask.SPARES, WorkerTask.CACHE), "gateway": (WorkerTask.AUDIT,)}
-_AFTER_RETURN = {"worker": (WorkerTask.PREPARE,), "gateway": (WorkerTask.GRANTS,)}
+"""The function that does each task for a worker."""
+
+_TASKS_AFTER_NOTIFICATION = {
+    "worker": (WorkerTask.RECONCILE, WorkerTask.CHECK_WARM_VMS, WorkerTask.CHECK_SNAPSHOT_CACHE),
+    "gateway": (WorkerTask.COLLECT_AUDIT,),
+}
+_TASK_AFTER_RESTART = {"worker": WorkerTask.PREPARE, "gateway": WorkerTask.SEND_GRANTS}
+_RECONNECT_SECONDS = 0.1
 
 
 class WorkerMonitor:
-    def __init__(self, node: WorkerHandle, chores: WorkerTasks, controllers: Controllers) -> None:
-        self._node = node
-        self._chores = chores
+    """Knows whether a worker and its gateway are up, and runs a task whenever its timer fires."""
+
+    def __init__(self, worker: WorkerHandle, tasks: WorkerTasks, controllers: Controllers) -> None:
+        self._worker = worker
+        self._tasks = tasks
         self._controllers = controllers
         self._is_up: dict[str, asyncio.Event] = {}
 
     @property
-    def missing(self) -> str | None:
-        """A process that is down."""
-        return next((name for name, is_up in self._is_up.items() if not is_up.is_set()), None)
+    def process_that_is_down(self) -> str | None:
+        for process, is_up in self._is_up.items():
+            if not is_up.is_set():
+                return process
+        return None
 
     async def start(self) -> None:
-        """Returns when both have been heard from, and each chore has been tried."""
-        node = self._node
-        for name, watch in (("worker", node.worker.watch), ("gateway", node.gateway.watch)):
-            self._is_up[name] = asyncio.Event()
-            self._controllers.run_until_done("follow", partial(self._follow, name, watch))
-            await self._is_up[name].wait()
-        for chore, step in self._chores.items():
-            what = f"{chore} on worker {node.number}" if node.number else chore
-            await self._controllers.run_and_watch(node.due[chore], what, partial(step, node))
+        """Return when both processes have answered, and each task has been tried once."""
+        worker = self._worker
+        suffix = f" on worker {worker.number}" if worker.number else ""
+        for process, watch in (("worker", worker.client.watch), ("gateway", worker.gateway.watch)):
+            self._is_up[process] = asyncio.Event()
+            self._controllers.run_until_done(f"watch the {process}{suffix}", partial(self._watch, process, watch))
+            await self._is_up[process].wait()
+        for task, do_task in self._tasks.items():
+            await self._controllers.run_and_watch(worker.timers[task], task + suffix, partial(do_task, worker))
 
-    async def _follow(self, name: str, watch: Callable[[], AsyncIterator[None]]) -> None:
-        is_up = self._is_up[name]
+    async def _watch(self, process: str, watch: Callable[[], AsyncIterator[None]]) -> None:
         while True:
-            with suppress(HullboxError):
-                async for _ in watch():
-                    if name == "worker" and not is_up.is_set():
-                        self._node.forget()
-                    for chore in (*_AFTER_NEWS[name], *(() if is_up.is_set() else _AFTER_RETURN[name])):
-                        self._node.due[chore].set_in()
-                    is_up.set()
-            is_up.clear()
-            await asyncio.sleep(0.1)
+            try:
+                with suppress(HullboxError):  # The process is down, and its supervisor says why.
+                    async for _ in watch():
+                        self._on_notification(process)
+            finally:
+                self._is_up[process].clear()
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    def _on_notification(self, process: str) -> None:
+        for task in _TASKS_AFTER_NOTIFICATION[process]:
+            self._worker.timers[task].set_in()
+        if not self._is_up[process].is_set():
+            if process == "worker":
+                self._worker.clear_caches()
+            self._worker.timers[_TASK_AFTER_RESTART[process]].set_in()
+            self._is_up[process].set()

@@ -1,0 +1,86 @@
+"""Deletes or suspends a sandbox when its timeout passes, and deletes a paused one when its retention passes."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from hullbox.domain.errors import BusyError, SandboxNotFoundError
+from hullbox.domain.lifecycle import Cause, OnTimeout
+from hullbox.domain.sandbox import EndReason, Sandbox
+from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.suspend import SandboxSuspender
+from hullbox.store.sandboxes import SandboxStore
+from hullbox.tasks.background import BackgroundTasks
+from hullbox.tasks.timer import WakeupTimer
+
+_BATCH = 32
+_RETRY_DELAY = timedelta(seconds=5)
+
+
+class ExpiryController:
+    """Acts on the sandboxes whose time is up, and sets its timer for the next one."""
+
+    def __init__(
+        self,
+        store: SandboxStore,
+        state: StateSync,
+        suspender: SandboxSuspender,
+        deleter: SandboxDeleter,
+        tasks: BackgroundTasks,
+    ) -> None:
+        self._store = store
+        self._state = state
+        self._suspender = suspender
+        self._deleter = deleter
+        self._tasks = tasks
+        self._in_progress: set[str] = set()
+        self._retry_at: dict[str, datetime] = {}
+        self.timer = WakeupTimer()
+
+    def note(self, sandbox: Sandbox) -> None:
+        """Make sure that the timer fires when this sandbox is due."""
+        if sandbox.due_at:
+            self.timer.set(sandbox.due_at)
+
+    async def expire_due(self) -> None:
+        """Start a task for each sandbox that is due, so that one slow VM does not keep the others alive."""
+        now = datetime.now(UTC)
+        self._retry_at = {sandbox_id: moment for sandbox_id, moment in self._retry_at.items() if moment > now}
+        if self._retry_at:
+            self.timer.set(min(self._retry_at.values()))
+        for sandbox in await self._store.soonest_due(len(self._in_progress) + len(self._retry_at) + _BATCH):
+            if not _is_due(sandbox):
+                self.note(sandbox)
+                return
+            if sandbox.id not in self._in_progress and sandbox.id not in self._retry_at:
+                self._in_progress.add(sandbox.id)
+                self._tasks.start(self._expire(sandbox.id))
+
+    async def _expire(self, sandbox_id: str) -> None:
+        is_done = False
+        try:
+            # If another replica has the lock, it is most likely doing the same.
+            with suppress(BusyError):
+                with suppress(SandboxNotFoundError):
+                    async with self._state.locked(None, sandbox_id, or_yield=True) as sandbox:
+                        if _is_due(sandbox):
+                            await self._apply_policy(sandbox)
+                is_done = True
+        finally:
+            self._in_progress.remove(sandbox_id)
+            if not is_done:
+                self._retry_at[sandbox_id] = datetime.now(UTC) + _RETRY_DELAY
+            self.timer.set_in()
+
+    async def _apply_policy(self, sandbox: Sandbox) -> None:
+        on_timeout = sandbox.policy.on_timeout
+        if sandbox.owner_pause:
+            await self._deleter.delete(sandbox, EndReason.UNCLAIMED)
+        elif on_timeout == OnTimeout.DELETE:
+            await self._deleter.delete(sandbox, EndReason.EXPIRED)
+        else:
+            await self._suspender.suspend(sandbox, Cause.TIMEOUT, memory=on_timeout == OnTimeout.SUSPEND)
+
+
+def _is_due(sandbox: Sandbox) -> bool:
+    return sandbox.due_at is not None and sandbox.due_at <= datetime.now(UTC)

@@ -1,0 +1,58 @@
+"""Makes copies of a running sandbox."""
+
+import asyncio
+import secrets
+from dataclasses import replace
+
+from hullbox.domain.errors import HullboxError
+from hullbox.domain.sandbox import Sandbox, SandboxRequest
+from hullbox.domain.template import CommandDefaults, SandboxSource
+from hullbox.engine.egress.service import EgressService
+from hullbox.engine.sandboxes.create import SandboxCreator
+from hullbox.engine.snapshots.service import SnapshotService
+
+
+class SandboxForker:
+    """Takes one snapshot of a sandbox, creates each copy from it, and then lets the snapshot go."""
+
+    def __init__(self, snapshots: SnapshotService, creator: SandboxCreator, egress: EgressService) -> None:
+        self._snapshots = snapshots
+        self._creator = creator
+        self._egress = egress
+
+    async def fork(
+        self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int | None
+    ) -> list[Sandbox | HullboxError]:
+        """Return each copy or its error. All start from the same moment, and each succeeds or fails alone."""
+        async with self._snapshots.take(team_id, sandbox_id, memory=True, flush=False) as (original, snapshot_id):
+            source = SandboxSource(
+                template_id=original.template_id,
+                name=original.template_name,
+                machine=original.machine,
+                context=CommandDefaults(original.user, original.workdir),
+                startup=original.startup,
+                snapshot_id=snapshot_id,
+                disk_mib=original.disk_mib,
+                source_id=original.id,
+            )
+            request = SandboxRequest(
+                template=original.template_id,
+                policy=replace(original.policy, lifetime_seconds=lifetime_seconds),
+                metadata=original.metadata,
+                env=original.env,
+                ingress=original.ingress,
+                network=original.network,
+                inherited_credentials=await self._egress.sandbox_credential_ids(original),
+                from_pool=False,
+            )
+            return await asyncio.gather(*(self._copy(original, request, source) for _ in range(count)))
+
+    async def _copy(self, original: Sandbox, request: SandboxRequest, source: SandboxSource) -> Sandbox | HullboxError:
+        if request.ingress.token:  # Each copy gets a traffic token of its own.
+            request = replace(request, ingress=replace(request.ingress, token=secrets.token_hex(32)))
+        try:
+            return await self._creator.create(
+                original.team_id, request, source, mounts=original.mounts, forked_from=original.id
+            )
+        except HullboxError as error:
+            return error

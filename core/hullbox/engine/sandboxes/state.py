@@ -1,0 +1,162 @@
+"""Keeps a sandbox's record true to what its worker holds."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from hullbox.domain.errors import HullboxError, SandboxNotFoundError
+from hullbox.domain.lifecycle import State, VmStatus, state_after
+from hullbox.domain.sandbox import EndReason, Event, Sandbox
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.egress.service import EgressService
+from hullbox.engine.guests.connections import GuestConnections
+from hullbox.engine.sandboxes import transitions
+from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.records import SandboxRecords
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
+from hullbox.rpc.worker import WorkerClient
+
+log = logging.getLogger(__name__)
+
+_UPLOAD_RETRY_SECONDS = 10
+OnSuccess = Callable[[Sandbox], tuple[Sandbox, Event]]
+"""A function that completes the record of a change that has succeeded, and gives the event for its log."""
+
+
+class StateSync:
+    """Asks a worker for a change of state, and records what the worker really holds afterwards.
+
+    The worker has the last word. If it holds nothing, the sandbox returns to its last durable snapshot or is lost.
+    """
+
+    def __init__(
+        self,
+        dependencies: EngineDependencies,
+        records: SandboxRecords,
+        guests: GuestConnections,
+        egress: EgressService,
+        deleter: SandboxDeleter,
+    ) -> None:
+        self._workers = dependencies.workers
+        self._storage = dependencies.snapshot_storage
+        self._records = records
+        self._guests = guests
+        self._egress = egress
+        self._deleter = deleter
+
+    @asynccontextmanager
+    async def locked(self, team_id: str | None, sandbox_id: str, *, or_yield: bool = False) -> AsyncIterator[Sandbox]:
+        """Take the sandbox's lock, resolve any change that was interrupted, and yield the record."""
+        async with self._records.locked(team_id, sandbox_id, or_yield=or_yield) as sandbox:
+            if sandbox.intent:
+                sandbox = await self.refresh(sandbox)
+            yield sandbox
+
+    async def refresh(self, sandbox: Sandbox) -> Sandbox:
+        """Ask the worker what it holds of the sandbox, and record that."""
+        worker = await self._workers.get(sandbox.placement.worker)
+        if worker is None:
+            return await self._recover(None, sandbox)
+        return await self._record(worker, sandbox, await worker.client.inspect(sandbox.id))
+
+    async def change(
+        self,
+        before: Sandbox,
+        intended: Sandbox,
+        call_worker: Callable[[WorkerClient], Awaitable[VmStatus]],
+        on_success: OnSuccess | None = None,
+    ) -> Sandbox:
+        """Store the intended record, call the worker, and record the result, whether the call succeeds or fails."""
+        assert intended.intent
+        goal = state_after(before.state, intended.intent)
+        worker = await self._records.worker_of(intended)
+        try:
+            if before.state == State.SUSPENDED:
+                await self._records.store.save_getting_vm(intended)
+            else:
+                await self._records.store.save(intended, None)
+            try:
+                status = await call_worker(worker.client)
+            except HullboxError as error:
+                log.warning("Cannot %s sandbox %s: %s", intended.intent, before.id, error)
+                # The worker may have died after making the change, so only asking it can tell.
+                status = await worker.client.inspect(before.id)
+                await self._record(worker, intended if status.state == goal else before, status, always_save=True)
+                raise
+            return await self._record(worker, intended, status, on_success if status.state == goal else None)
+        except HullboxError:
+            self._records.reconcile_later(intended)
+            raise
+
+    async def _record(
+        self,
+        worker: WorkerHandle,
+        sandbox: Sandbox,
+        status: VmStatus,
+        on_success: OnSuccess | None = None,
+        *,
+        always_save: bool = False,
+    ) -> Sandbox:
+        """Bring the record, the open connections and the gateway into line with the worker's status."""
+        if status.state == State.DELETED or transitions.is_superseded(status, sandbox.placement):
+            return await self._recover(worker, sandbox)
+
+        updated, event = transitions.with_status(sandbox, status, datetime.now(UTC))
+        if on_success:
+            updated, event = on_success(updated)
+        updated = replace(updated, placement=await self._storage.record_status(sandbox.placement, status, worker))
+
+        if updated.state != State.RUNNING:
+            # Without a reason, requests hear "not found". That would be untrue of a sandbox that its next use wakes.
+            reason = event.message if event and not updated.owner_pause else ""
+            await self._guests.disconnect(sandbox.id, reason)
+        if updated.state != sandbox.state:
+            await self._egress.update_gateway(worker, sandbox.id)
+        if event:
+            log.info("%s: %s", sandbox.id, event.message)
+        if always_save or updated != sandbox:
+            await self._records.save(updated, event)
+
+        if updated.state == State.SUSPENDED and not self._storage.is_on_worker:
+            return await self._move_off_worker(worker, updated)
+        return updated
+
+    async def _move_off_worker(self, worker: WorkerHandle, sandbox: Sandbox) -> Sandbox:
+        """Leave a cluster's suspended sandbox only in object storage. If that fails, the reconciler tries again."""
+        try:
+            if sandbox.placement.worker is None:
+                # It has been uploaded, so the worker's copy and the previous snapshot can go.
+                self._storage.note_unreferenced()
+                await worker.client.stop(sandbox.id, sandbox.placement.epoch)
+                await self._workers.note_freed(worker)
+                return sandbox
+            # Its VM died, or its worker died during a suspend, so only that worker's disk has it.
+            placement = self._storage.placement_for_suspend(sandbox.placement)
+            sandbox = await self._records.save(replace(sandbox, placement=placement), None)
+            status = await worker.client.suspend(sandbox, memory=True)
+            if status.stored:
+                return await self._record(worker, sandbox, status)
+        except HullboxError as error:
+            log.warning("Sandbox %s is still on its worker: %s", sandbox.id, error)
+        self._workers.schedule(worker.number, WorkerTask.RECONCILE, _UPLOAD_RETRY_SECONDS)
+        return sandbox
+
+    async def _recover(self, worker: WorkerHandle | None, sandbox: Sandbox) -> Sandbox:
+        """Return a sandbox that no worker has to its last durable snapshot. Without one, delete it as lost."""
+        placement = sandbox.placement
+        memory = await self._storage.fallback_memory(placement)
+        if memory is None:
+            await self._deleter.delete(sandbox, EndReason.LOST)
+            raise SandboxNotFoundError(sandbox.id)
+        if worker:
+            # The higher epoch makes the worker refuse a call to wake it that may still be on its way.
+            await worker.client.stop(sandbox.id, placement.epoch + 1)
+        if placement.is_snapshot_current:
+            unchanged = replace(sandbox, intent=None, placement=transitions.without_worker(placement))
+            return await self._records.save(unchanged, None)
+        rolled_back, event = transitions.back_at_snapshot(sandbox, memory, datetime.now(UTC))
+        log.error("%s: %s", sandbox.id, event.message)
+        await self._guests.disconnect(sandbox.id, event.message)
+        return await self._records.save(rolled_back, event)
