@@ -1,4 +1,4 @@
-"""What both VMM drivers must do. `tests/run` runs it on QEMU, and again on Firecracker in the lab."""
+"""Checks what both VMM drivers must do. `tests/run` runs these tests on QEMU, and again on Firecracker in the lab."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ SIZE = Size(vcpus=2, memory_mib=256)
 
 
 class Rig:
-    """A hypervisor, and the snapshot of a booted VM with a secret that only its memory holds."""
+    """Holds a VM manager, and the snapshot of a booted VM with a secret that only its memory has."""
 
     def __init__(self, data_dir, runner):
         data_dir.mkdir()
@@ -38,22 +38,23 @@ class Rig:
         self.layout = Layout(data_dir)
         self.storage = Storage(self.layout)
         self.storage.attach(None)
-        self.hypervisor, self.templates = assemble(self.settings)
+        self.vm_manager, self.templates = assemble(self.settings)
         self.cgroups = Cgroups(self.layout.name)
         self.wait = runner.run
         self.vms = []
         booted = self.wait(self.templates.boot("booted", Machine(BASE_DISK, SIZE), GuestIdentity("booted")))
         self.secret = self.sh(booted, "head -c 1000000 /dev/urandom | tee /dev/shm/secret | cksum")
         self.snapshot = self.save(booted, "first")
-        self.wait(self.hypervisor.kill(booted))
+        self.wait(self.vm_manager.kill(booted))
 
     def restore(self, name, snapshot=None):
-        self.vms.append(self.wait(self.hypervisor.restore(name, snapshot or self.snapshot, GuestIdentity(name))))
-        return self.vms[-1]
+        vm = self.wait(self.vm_manager.restore(name, snapshot or self.snapshot, GuestIdentity(name)))
+        self.vms.append(vm)
+        return vm
 
     def save(self, vm, name):
-        self.wait(self.hypervisor.pause(vm))
-        self.wait(self.hypervisor.save(vm, self.storage.root / name))
+        self.wait(self.vm_manager.pause(vm))
+        self.wait(self.vm_manager.save(vm, self.storage.root / name))
         return self.storage.root / name
 
     def sh(self, vm, script, **options):
@@ -61,14 +62,14 @@ class Rig:
             return [event async for event in vm.agent.processes.spawn(Command(["sh", "-c", script], **options))]
 
         events = self.wait(run())
-        output = b"".join(event.data for event in events if isinstance(event, Output)).decode()
-        assert events[-1] == Ended(
-            code=0, timed_out=False, chunks=len([one for one in events if isinstance(one, Output)])
-        ), output
+        chunks = [event.data for event in events if isinstance(event, Output)]
+        output = b"".join(chunks).decode()
+        assert events[-1] == Ended(code=0, timed_out=False, chunks=len(chunks)), output
         return output.strip()
 
     def assert_empty(self):
-        assert (list(self.storage.vms.iterdir()), self.cgroups.names()) == ([], set())
+        assert list(self.storage.vms.iterdir()) == []
+        assert self.cgroups.names() == set()
 
 
 @pytest.fixture(scope="module")
@@ -81,15 +82,15 @@ def _rig(new_data_dir):
 def rig(_rig):
     yield _rig
     while _rig.vms:
-        _rig.wait(_rig.hypervisor.kill(_rig.vms.pop()))
+        _rig.wait(_rig.vm_manager.kill(_rig.vms.pop()))
     _rig.assert_empty()
 
 
 def test_other_kernel_arguments_outdate_the_templates_memory(rig, tmp_path):
     def lineage():
-        return TemplateSnapshots(rig.hypervisor, tmp_path, rig.templates.disks).lineage
+        return TemplateSnapshots(rig.vm_manager, tmp_path, rig.templates.disks).lineage
 
-    with mock.patch.object(rig.hypervisor.driver, "kernel_arguments", "quiet"):
+    with mock.patch.object(rig.vm_manager.driver, "kernel_arguments", "quiet"):
         changed = lineage()
     assert changed != lineage() == rig.templates.lineage
 
@@ -101,75 +102,75 @@ def test_memory_disk_and_processes_survive_restore_save_and_restore(rig):
     rig.sh(first, "(word=remembered; read _ </run/ask; echo $word >/run/answer) >/dev/null 2>&1 &")
     early = rig.sh(first, "head -c 1000000 /dev/urandom | tee /dev/shm/early | cksum")
     rig.save(first, "overtaken")
-    rig.wait(rig.hypervisor.resume(first))
+    rig.wait(rig.vm_manager.resume(first))
     late = rig.sh(first, "head -c 1000000 /dev/urandom | tee /dev/shm/late | cksum")
     again = rig.save(first, "again")
-    rig.wait(rig.hypervisor.kill(first))
+    rig.wait(rig.vm_manager.kill(first))
 
     second = rig.restore("second", again)
     files.remove_tree(again)
 
-    assert rig.sh(second, "cd /dev/shm; cksum <secret; cksum <early; cksum <late").split("\n") == [
-        rig.secret,
-        early,
-        late,
-    ]
+    checksums = rig.sh(second, "cd /dev/shm; cksum <secret; cksum <early; cksum <late").split("\n")
+    assert checksums == [rig.secret, early, late]
     assert rig.sh(second, "echo >/run/ask; cat /run/answer /root/note") == "remembered\non disk"
 
 
 def test_clones_get_their_own_name_clock_and_randomness_and_leave_the_snapshot_alone(rig):
     before = time.time()
-    one = rig.restore("one")
-    look = "cat /proc/sys/kernel/hostname; date +%s.%N; cat /proc/sys/kernel/random/uuid; cksum </dev/shm/secret"
-    seen_by_one = rig.sh(one, look + "; echo changed >/dev/shm/secret; touch /root/changed; sync").split("\n")
-    two = rig.restore("two")
-    seen_by_two = rig.sh(two, look + "; test ! -e /root/changed").split("\n")
+    describe = "cat /proc/sys/kernel/hostname; date +%s.%N; cat /proc/sys/kernel/random/uuid; cksum </dev/shm/secret"
+    first = rig.restore("one")
+    output = rig.sh(first, describe + "; echo changed >/dev/shm/secret; touch /root/changed; sync")
+    first_name, first_time, first_uuid, first_secret = output.split("\n")
+    second = rig.restore("two")
+    output = rig.sh(second, describe + "; test ! -e /root/changed")
+    second_name, second_time, second_uuid, second_secret = output.split("\n")
 
-    assert (seen_by_one[0], seen_by_two[0]) == ("one", "two")
-    assert before < float(seen_by_one[1]) < float(seen_by_two[1]) < time.time() + 1
-    assert seen_by_one[2] != seen_by_two[2]
-    assert seen_by_one[3] == seen_by_two[3] == rig.secret
-    assert one.cell.uid != two.cell.uid
+    assert (first_name, second_name) == ("one", "two")
+    assert before < float(first_time) < float(second_time) < time.time() + 1
+    assert first_uuid != second_uuid
+    assert first_secret == second_secret == rig.secret
+    assert first.resources.uid != second.resources.uid
 
 
 def test_a_paused_vm_does_nothing_until_it_is_resumed(rig):
     vm = rig.restore("paused")
-    rig.wait(rig.hypervisor.pause(vm))
+    rig.wait(rig.vm_manager.pause(vm))
     with pytest.raises(AgentError, match="does not accept connections"):
-        rig.wait(Agent(Dialer(vm.cell.tcp_socket, timeout_seconds=1)).hello())
-    rig.wait(rig.hypervisor.resume(vm))
+        rig.wait(Agent(Dialer(vm.resources.tcp_socket, timeout_seconds=1)).hello())
+    rig.wait(rig.vm_manager.resume(vm))
     assert rig.sh(vm, "echo back") == "back"
 
 
 def test_the_vmm_is_confined(rig):
     vm = rig.restore("confined")
-    process, proc = psutil.Process(vm.cell.pid), Path(f"/proc/{vm.cell.pid}")
+    process = psutil.Process(vm.resources.pid)
+    proc = Path(f"/proc/{vm.resources.pid}")
 
-    assert set(process.uids()) == set(process.gids()) == {vm.cell.uid}
-    assert vm.cell.uid >= FIRST_VM_UID
+    assert set(process.uids()) == set(process.gids()) == {vm.resources.uid}
+    assert vm.resources.uid >= FIRST_VM_UID
     for thread in process.threads():
         status = (proc / f"task/{thread.id}/status").read_text()
-        if f"\nUid:\t{vm.cell.uid}" in status and "kvm-" not in status.split("\n")[0]:
+        if f"\nUid:\t{vm.resources.uid}" in status and "kvm-" not in status.split("\n")[0]:
             assert "Seccomp:\t2" in status
             assert "CapEff:\t0000000000000000" in status
     assert os.readlink(proc / "ns/net") != os.readlink("/proc/self/ns/net")
     devices = [line.split(":")[0].strip() for line in (proc / "net/dev").read_text().splitlines()[2:]]
     assert {"lo", "tap0"} <= set(devices)
     assert [line.split()[0] for line in (proc / "net/route").read_text().splitlines()[1:]] == ["tap0"]
-    if rig.hypervisor.platform.vmm == "firecracker":
+    if rig.vm_manager.platform.vmm == "firecracker":
         assert not (proc / "root/etc").exists()
         assert (proc / "root/disk").exists()
     for shared in (rig.snapshot / "memory", rig.snapshot / "state", rig.snapshot / "tools", rig.snapshot / "disk"):
         assert (shared.stat().st_uid, shared.stat().st_mode & 0o022) == (0, 0)
 
-    knobs = {}
+    limits = {}
     for entrance in rig.cgroups.entrances("confined"):
-        assert str(vm.cell.pid) in entrance.read_text().split()
+        assert str(vm.resources.pid) in entrance.read_text().split()
         for name in ("cpu.max", "cpu.cfs_quota_us", "memory.max", "memory.limit_in_bytes", "pids.max"):
             if (entrance.parent / name).exists():
-                knobs[name.partition(".")[0]] = int((entrance.parent / name).read_text().split()[0])
-    overhead_mib = {"firecracker": 128, "qemu": 384}[rig.hypervisor.platform.vmm]
-    assert knobs == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
+                limits[name.partition(".")[0]] = int((entrance.parent / name).read_text().split()[0])
+    overhead_mib = {"firecracker": 128, "qemu": 384}[rig.vm_manager.platform.vmm]
+    assert limits == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
 
 
 @pytest.mark.extended
@@ -177,8 +178,13 @@ def test_the_vmm_is_confined(rig):
 def test_a_flooded_console_is_bounded(rig):
     vm = rig.restore("noisy")
     rig.sh(vm, f"yes 0123456789 | head -c {console.MAX_BYTES + 8000} >/dev/ttyS0; echo the end >/dev/ttyS0")
-    log = vm.cell.folder / "console.log"
-    wait_until(lambda: rig.wait(asyncio.sleep(0.1)) or b"the end" in log.read_bytes(), "the log has the end")
+    log = vm.resources.directory / "console.log"
+
+    def log_has_the_end():
+        rig.wait(asyncio.sleep(0.1))  # The console is read only while the event loop runs.
+        return b"the end" in log.read_bytes()
+
+    wait_until(log_has_the_end, "the log has the end")
     assert log.stat().st_size == console.MAX_BYTES
 
 
@@ -188,40 +194,44 @@ def test_spawning_the_same_id_twice_runs_it_once(rig):
     assert [*outputs, rig.sh(vm, "cat /run/count")] == ["ran", "ran", "ran"]
 
 
-def test_another_hypervisor_adopts_a_vm_and_ends_the_rest(rig):
-    kept, unfinished = rig.restore("kept"), rig.restore("unfinished")
+def test_another_vm_manager_adopts_a_vm_and_ends_the_rest(rig):
+    kept = rig.restore("kept")
+    unfinished = rig.restore("unfinished")
     rig.vms.clear()
     rig.sh(kept, "echo mine >/run/note")
-    (unfinished.cell.folder / "vm.json").unlink()
+    (unfinished.resources.directory / "vm.json").unlink()
     (rig.storage.vms / "bare").mkdir()
 
-    async def let_go():
-        kept.cell.release()
-        unfinished.cell.release()
+    async def release_both():
+        kept.resources.release()
+        unfinished.resources.release()
 
-    rig.wait(let_go())
-    rig.hypervisor, _ = assemble(rig.settings)
-    adopted, dead = rig.wait(rig.hypervisor.adopt())
+    rig.wait(release_both())
+    rig.vm_manager, _ = assemble(rig.settings)
+    adopted, dead = rig.wait(rig.vm_manager.adopt())
     rig.vms += adopted
-    for folder in dead:
-        files.remove_tree(folder)
+    for directory in dead:
+        files.remove_tree(directory)
 
-    assert [(vm.cell.name, vm.cell.pid, vm.cell.uid) for vm in rig.vms] == [("kept", kept.cell.pid, kept.cell.uid)]
-    assert ([folder.name for folder in dead], rig.cgroups.names()) == (["bare", "unfinished"], {"kept"})
-    rig.wait(rig.hypervisor.pause(rig.vms[0]))
-    rig.wait(rig.hypervisor.resume(rig.vms[0]))
+    assert [(vm.resources.name, vm.resources.pid, vm.resources.uid) for vm in rig.vms] == [
+        ("kept", kept.resources.pid, kept.resources.uid)
+    ]
+    assert [directory.name for directory in dead] == ["bare", "unfinished"]
+    assert rig.cgroups.names() == {"kept"}
+    rig.wait(rig.vm_manager.pause(rig.vms[0]))
+    rig.wait(rig.vm_manager.resume(rig.vms[0]))
     assert rig.sh(rig.vms[0], "cat /run/note") == "mine"
 
 
 def test_a_vm_of_another_vmm_or_release_is_neither_adopted_nor_harmed(rig):
     vm = rig.restore("foreign")
-    record = vm.cell.folder / "vm.json"
-    record.write_text(record.read_text().replace(rig.hypervisor.platform.vmm, "other"))
+    record = vm.resources.directory / "vm.json"
+    record.write_text(record.read_text().replace(rig.vm_manager.platform.vmm, "other"))
     with pytest.raises(HostError, match="still runs on other"):
-        rig.wait(rig.hypervisor.adopt())
+        rig.wait(rig.vm_manager.adopt())
     record.write_text('{"format_version": 2}')
     with pytest.raises(HostError, match="another release of Hullbox"):
-        rig.wait(rig.hypervisor.adopt())
+        rig.wait(rig.vm_manager.adopt())
     assert rig.sh(vm, "echo unharmed") == "unharmed"
 
 

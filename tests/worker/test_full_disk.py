@@ -1,4 +1,4 @@
-"""Guests' disks are sparse, and the disk under them can run out."""
+"""Checks that nothing is lost when the host's disk runs out, which it can because guests' disks are sparse."""
 
 import os
 from contextlib import suppress
@@ -7,7 +7,7 @@ import pytest
 from e2b import RateLimitException, Sandbox, SandboxException
 
 from hullbox.host import files, programs
-from hullbox.worker.storage.filesystem import Storage
+from hullbox.worker.storage.filesystem import Storage, allocated_bytes
 from tests.harness.leftovers import assert_settles
 from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.server import Server, hullbox, purge
@@ -18,10 +18,11 @@ pytestmark = pytest.mark.extended
 
 
 @pytest.fixture
-def cramped(tmp_path, request):
-    """A server on a disk of 4 GiB without reflinks, and a way to leave only so many MiB free."""
-    (disk := tmp_path / "disk").mkdir()
-    programs.run("mount", "-t", "tmpfs", "-o", "size=4g", "cramped", disk)
+def small_disk(tmp_path, request):
+    """Yield a server on a disk of 4 GiB without reflinks, and a function that leaves only so many MiB free."""
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    programs.run("mount", "-t", "tmpfs", "-o", "size=4g", "small_disk", disk)
 
     def leave_free(mib):
         (disk / "filler").unlink(missing_ok=True)
@@ -43,16 +44,17 @@ def cramped(tmp_path, request):
         programs.run("umount", "--lazy", disk)
 
 
-@pytest.mark.parametrize("cramped", [{"pool_size": 1, "pool_max_size": 1}], indirect=True, ids=["pooled"])
+@pytest.mark.parametrize("small_disk", [{"pool_size": 1, "pool_max_size": 1}], indirect=True, ids=["pooled"])
 @pytest.mark.manual
-def test_a_guest_that_fills_the_disk_is_held_and_harms_nothing(cramped):
-    server, leave_free = cramped
-    writer, bystander = Sandbox.create(timeout=1200), Sandbox.create(timeout=1200)
+def test_a_guest_that_fills_the_disk_is_frozen_and_harms_nothing(small_disk):
+    server, leave_free = small_disk
+    writer = Sandbox.create(timeout=1200)
+    bystander = Sandbox.create(timeout=1200)
     wait_until(lambda: list(server.layout.storage.glob("vms/*/spare")), "the pool is full")
     leave_free(600)
-    wait_until(lambda: len(os.listdir(server.layout.storage / "vms")) == 2, "the spare VM has given way")
+    wait_until(lambda: len(os.listdir(server.layout.storage / "vms")) == 2, "the warm VM has been evicted")
     writer.commands.run("(head -c 400M /dev/zero >big && sync && touch done) >/dev/null 2>&1 &")
-    wait_until(lambda: f"Paused sandbox {writer.sandbox_id}" in server.log, "the writer is held")
+    wait_until(lambda: f"Paused sandbox {writer.sandbox_id}" in server.log, "the writer is frozen")
 
     with pytest.raises(SandboxException, match="disk is nearly full"):
         writer.files.read("done")
@@ -66,16 +68,17 @@ def test_a_guest_that_fills_the_disk_is_held_and_harms_nothing(cramped):
     assert writer.files.get_info("big").size == 400 * files.MIB
 
 
-def test_a_suspend_without_room_fails_and_the_sandbox_runs_on(cramped):
-    server, leave_free = cramped
+def test_a_suspend_without_room_fails_and_the_sandbox_runs_on(small_disk):
+    server, leave_free = small_disk
     sandbox = server.create(autoPause=True)
     word = start_counter(sandbox)
     leave_free(530)
     for attempt in (sandbox.pause, sandbox.create_snapshot):
         with pytest.raises(RateLimitException, match="Not enough disk space"):
             attempt()
-    failed = hullbox("drain", "--stop", "--data-dir", server.layout.root)
-    assert (failed.returncode, f"{sandbox.sandbox_id}: Not enough disk space" in failed.stderr) == (1, True)
+    drain = hullbox("drain", "--stop", "--data-dir", server.layout.root)
+    assert drain.returncode == 1
+    assert f"{sandbox.sandbox_id}: Not enough disk space" in drain.stderr
     sandbox.set_timeout(0)
     wait_until(lambda: server.log.count("Cannot suspend") > 2, "its timeout has tried too")
     assert visit(server, sandbox.sandbox_id).text == f"{word} 1"
@@ -89,7 +92,8 @@ def test_a_suspend_without_room_fails_and_the_sandbox_runs_on(cramped):
 @in_the_lab_by_hand
 def test_a_disk_that_fills_in_the_middle_of_a_suspend_harms_nothing(server, sandbox, where):
     """A tiny filesystem stands in for another program that takes the space after the server has looked."""
-    word, suspended = start_counter(sandbox), server.layout.storage / "suspended"
+    word = start_counter(sandbox)
+    suspended = server.layout.storage / "suspended"
     sh(sandbox, "echo in memory >/dev/shm/note")
     programs.run("mount", "-t", "tmpfs", "-o", "size=1m", "full", suspended)
     try:
@@ -104,9 +108,10 @@ def test_a_disk_that_fills_in_the_middle_of_a_suspend_harms_nothing(server, sand
 
 
 @pytest.mark.manual
-def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(cramped):
-    server, leave_free = cramped
-    sandbox, other = server.create(), server.create()
+def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(small_disk):
+    server, leave_free = small_disk
+    sandbox = server.create()
+    other = server.create()
     sh(other, "head -c 100M /dev/zero >big; sync")
     snapshot_id = other.create_snapshot().snapshot_id
     sh(sandbox, "head -c 100M /dev/zero >big; sync")
@@ -117,24 +122,25 @@ def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(cra
         leave_free(10**6)
         wait_until(server.layout.reserve.exists, "the server has its reserve")
         Storage(server.layout).give_back()
-        taken = server.layout.storage_image.stat().st_blocks * 512
+        bytes_before = allocated_bytes(server.layout.storage_image.stat())
         leave_free(0)
         assert delete() is True
-        assert taken - server.layout.storage_image.stat().st_blocks * 512 > 100 * files.MIB
+        assert bytes_before - allocated_bytes(server.layout.storage_image.stat()) > 100 * files.MIB
     assert_settles(server)
 
 
 @pytest.mark.manual
-def test_storage_that_turned_read_only_is_mounted_again_at_the_next_start(cramped):
-    server, leave_free = cramped
-    lost, storage = Sandbox.create(timeout=1200), Storage(server.layout)
-    sh(lost, "sync")
+def test_storage_that_turned_read_only_is_mounted_again_at_the_next_start(small_disk):
+    server, leave_free = small_disk
+    sandbox = Sandbox.create(timeout=1200)
+    storage = Storage(server.layout)
+    sh(sandbox, "sync")
     server.stop()
     leave_free(1)
 
     def fail_a_write():
         with pytest.raises(OSError, match=r"Read-only|Input/output|No space"):
-            files.write_atomically(storage.root / "straw", "x" * 64 * files.MIB)
+            files.write_atomically(storage.root / "too-large", "x" * 64 * files.MIB)
         os.sync()
         return storage.has_failed
 
@@ -142,5 +148,5 @@ def test_storage_that_turned_read_only_is_mounted_again_at_the_next_start(crampe
     leave_free(10**6)
     server.start()
 
-    assert server.native(lost.sandbox_id)["memory"] == "lost"
+    assert server.native(sandbox.sandbox_id)["memory"] == "lost"
     assert Sandbox.create().commands.run("echo again").stdout == "again\n"

@@ -1,3 +1,5 @@
+"""Checks how the storage gets reflinks on each kind of filesystem, and what it does without them."""
+
 import os
 
 import pytest
@@ -10,13 +12,15 @@ from hullbox.worker.storage.filesystem import Storage
 
 @pytest.fixture
 def storage_in():
+    """Yield a function that attaches a storage in a data directory. All are detached afterwards."""
     attached = []
 
-    def attach(folder):
-        folder.mkdir(exist_ok=True)
-        attached.append(Storage(Layout(folder)))
-        attached[-1].attach(4)
-        return attached[-1]
+    def attach(directory):
+        directory.mkdir(exist_ok=True)
+        storage = Storage(Layout(directory))
+        attached.append(storage)
+        storage.attach(4)
+        return storage
 
     yield attach
     for storage in reversed(attached):
@@ -25,14 +29,16 @@ def storage_in():
 
 @pytest.fixture
 def without_reflinks(tmp_path):
-    """ext4, whatever the machine's own filesystem is."""
-    with (image := tmp_path / "ext4").open("wb") as file:
+    """Yield a directory on ext4, whatever the machine's own filesystem is."""
+    image = tmp_path / "ext4"
+    with image.open("wb") as file:
         file.truncate(256 * files.MIB)
     programs.run("mkfs.ext4", "-q", image)
-    (folder := tmp_path / "plain").mkdir()
-    programs.run("mount", "-o", "loop", image, folder)
-    yield folder
-    programs.run("umount", "--lazy", folder)
+    directory = tmp_path / "plain"
+    directory.mkdir()
+    programs.run("mount", "-o", "loop", image, directory)
+    yield directory
+    programs.run("umount", "--lazy", directory)
 
 
 def test_a_filesystem_without_reflinks_gets_a_sparse_btrfs_image(without_reflinks, storage_in):
@@ -50,9 +56,9 @@ def test_a_filesystem_without_reflinks_gets_a_sparse_btrfs_image(without_reflink
 
 
 def test_a_filesystem_with_reflinks_is_used_as_it_is(without_reflinks, storage_in):
-    folder = storage_in(without_reflinks).root / "inner"
-    assert not os.path.ismount(storage_in(folder).root)
-    assert not Layout(folder).storage_image.exists()
+    directory = storage_in(without_reflinks).root / "inner"
+    assert not os.path.ismount(storage_in(directory).root)
+    assert not Layout(directory).storage_image.exists()
 
 
 def test_without_btrfs_it_warns_and_makes_sparse_copies(without_reflinks, storage_in, tmp_path, monkeypatch, caplog):
@@ -62,18 +68,21 @@ def test_without_btrfs_it_warns_and_makes_sparse_copies(without_reflinks, storag
     assert "has no reflinks, so every sandbox copies its whole disk" in caplog.text
     assert list(without_reflinks.glob("storage.img*")) == []
 
-    with (source := storage.root / "source").open("wb") as file:
+    source = storage.root / "source"
+    with source.open("wb") as file:
         file.write(b"start")
         file.seek(100 * files.MIB)
         file.write(b"middle")
         file.truncate(200 * files.MIB)
-    files.clone(source, copy := storage.root / "copy")
+    copy = storage.root / "copy"
+    files.clone(source, copy)
     assert files.sha256(copy) == files.sha256(source)
     assert copy.stat().st_blocks * 512 < files.MIB
 
 
 def test_an_image_that_will_not_mount_is_an_error_and_is_kept(without_reflinks, storage_in):
-    (image := Layout(without_reflinks).storage_image).write_bytes(b"damaged" * 100_000)
+    image = Layout(without_reflinks).storage_image
+    image.write_bytes(b"damaged" * 100_000)
     with pytest.raises(HostError, match="mount failed"):
         storage_in(without_reflinks)
     assert image.stat().st_size == 700_000

@@ -1,3 +1,5 @@
+"""Checks a template's build and a volume in one test, so that the lab covers both on Firecracker."""
+
 import pytest
 from e2b import wait_for_file
 

@@ -1,4 +1,7 @@
-"""Asks Kubernetes whether this worker's node is being drained. A drain cordons the node, and evicts no DaemonSet."""
+"""Asks Kubernetes whether this worker's node is being drained.
+
+The worker has to ask, because such a drain only cordons the node, and does not evict the pods of a DaemonSet.
+"""
 
 import asyncio
 import logging
@@ -13,38 +16,41 @@ from hullbox.config.address import Address
 from hullbox.domain.errors import HostError
 
 log = logging.getLogger(__name__)
-ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_LOOK_SECONDS = 5
-# Autoscalers mark a node with these instead.
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_POLL_INTERVAL_SECONDS = 5
+# Autoscalers mark a node with these taints instead of cordoning it.
 _DRAINING_TAINTS = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"}
 
 
 class KubernetesNode:
+    """Reads one node's state from the Kubernetes API, as the pod's service account."""
+
     def __init__(self, name: str) -> None:
         try:
             server = Address(os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"]))
-            self._trust = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
+            self._tls_context = ssl.create_default_context(cafile=_SERVICE_ACCOUNT / "ca.crt")
         except (KeyError, ValueError, OSError):
             raise HostError("watch_node is set, and this is not a pod with a service account's token.") from None
         self._url = f"https://{server}/api/v1/nodes/{name}"
 
-    async def follow(self, tell: Callable[[bool], None]) -> None:
-        """While Kubernetes does not answer, its last word stands."""
-        was_heard = True
-        async with httpx.AsyncClient(verify=self._trust, trust_env=False, timeout=10) as client:
+    async def watch(self, set_cordoned: Callable[[bool], None]) -> None:
+        """Report for ever whether the node is cordoned. While Kubernetes does not answer, the last report stands."""
+        is_failing = False
+        async with httpx.AsyncClient(verify=self._tls_context, trust_env=False, timeout=10) as client:
             while True:
                 try:
-                    token = (ACCOUNT / "token").read_text().strip()  # The kubelet replaces it.
-                    reply = await client.get(self._url, headers={"Authorization": f"Bearer {token}"})
-                    spec = reply.raise_for_status().json().get("spec", {})
-                    taints = {taint["key"] for taint in spec.get("taints", ())}
-                    tell(bool(spec.get("unschedulable") or taints & _DRAINING_TAINTS))
-                    was_heard = True
+                    set_cordoned(await self._is_cordoned(client))
+                    is_failing = False
                 except (httpx.HTTPError, OSError, ValueError) as error:
-                    if was_heard:
-                        log.warning(
-                            "Cannot learn whether this node is being drained: %s",
-                            str(error).partition("\n")[0] or repr(error),
-                        )
-                    was_heard = False
-                await asyncio.sleep(_LOOK_SECONDS)
+                    if not is_failing:
+                        first_line = str(error).partition("\n")[0]
+                        log.warning("Cannot learn whether this node is being drained: %s", first_line or repr(error))
+                    is_failing = True
+                await asyncio.sleep(_POLL_INTERVAL_SECONDS)
+
+    async def _is_cordoned(self, client: httpx.AsyncClient) -> bool:
+        token = (_SERVICE_ACCOUNT / "token").read_text().strip()  # The kubelet replaces it from time to time.
+        reply = await client.get(self._url, headers={"Authorization": f"Bearer {token}"})
+        spec = reply.raise_for_status().json().get("spec", {})
+        taints = {taint["key"] for taint in spec.get("taints", ())}
+        return bool(spec.get("unschedulable") or taints & _DRAINING_TAINTS)

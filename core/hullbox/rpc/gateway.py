@@ -1,54 +1,73 @@
-"""The engine's handle on a gateway."""
+"""Lets the engine call a gateway. `proto/gateway.proto` defines the calls."""
 
 from collections.abc import AsyncIterator
-from functools import partial
 
 import grpc
 from pydantic import TypeAdapter
 
 from hullbox.domain.egress import AuditRecord, Grant
-from hullbox.domain.errors import TooLargeError, UnavailableError
+from hullbox.domain.errors import HullboxError, TooLargeError, UnavailableError
 from hullbox.rpc import wire
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 
-# Long enough for a gateway that has died to be started again.
+# This is long enough for a gateway that has died to be started again.
 _TIMEOUT_SECONDS = 60
 _MAX_GRANT_BYTES = 8 * 1024 * 1024
-_GRANT, _RECORD = TypeAdapter(Grant), TypeAdapter(AuditRecord)
-
-
-_translated = partial(wire.translated, lambda _: UnavailableError("The gateway is not answering. Try again shortly."))
+_GRANT = TypeAdapter(Grant)
+_AUDIT_RECORD = TypeAdapter(AuditRecord)
 
 
 class GatewayClient:
+    """Calls one worker's gateway. Every call may be repeated, and one that fails raises `UnavailableError`.
+
+    `is_local` is false if the channel leads to a relay, which then does the waiting for a gateway that is restarting.
+    """
+
     def __init__(self, channel: grpc.aio.Channel, *, is_local: bool = True) -> None:
         self._stub = gateway_pb2_grpc.GatewayStub(channel)
         self._is_local = is_local
 
     async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> None:
-        if len(encoded := _GRANT.dump_json(grant)) > _MAX_GRANT_BYTES:
+        """Serve the sandbox's egress under this grant. Return when every connection that it forbids is closed.
+
+        `parent_id` is empty, or names the sandbox whose memory, and so whose DNS answers, this one started with.
+        """
+        encoded_grant = _GRANT.dump_json(grant)
+        if len(encoded_grant) > _MAX_GRANT_BYTES:
             raise TooLargeError(f"Its policy and credentials come to over {_MAX_GRANT_BYTES} bytes")
-        request = pb.AttachRequest(sandbox_id=sandbox_id, parent_id=parent_id, grant=encoded)
-        with _translated():
+        request = pb.AttachRequest(sandbox_id=sandbox_id, parent_id=parent_id, grant=encoded_grant)
+        with wire.translate_errors(_gateway_error):
             await self._stub.Attach(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=self._is_local)
 
     async def detach(self, sandbox_id: str) -> None:
-        with _translated():
+        """Stop serving the sandbox's egress."""
+        with wire.translate_errors(_gateway_error):
             await self._stub.Detach(pb.DetachRequest(sandbox_id=sandbox_id), timeout=_TIMEOUT_SECONDS)
 
     async def sandbox_ids(self) -> set[str]:
-        with _translated():
-            return set((await self._stub.List(pb.Empty(), timeout=_TIMEOUT_SECONDS)).sandbox_ids)
+        """Return the sandboxes that are attached."""
+        with wire.translate_errors(_gateway_error):
+            reply = await self._stub.List(pb.Empty(), timeout=_TIMEOUT_SECONDS)
+        return set(reply.sandbox_ids)
 
     async def collect(self, received_through: int, with_summaries: bool) -> tuple[list[AuditRecord], int]:
+        """Confirm the audit records up to `received_through`, and return the oldest that remain.
+
+        The second result is the number with which to confirm those. With `with_summaries`, the gateway also closes the
+        summaries of floods that it is still counting.
+        """
         request = pb.CollectRequest(received_through=received_through, with_summaries=with_summaries)
-        with _translated():
+        with wire.translate_errors(_gateway_error):
             reply = await self._stub.Collect(request, timeout=_TIMEOUT_SECONDS)
-        return [_RECORD.validate_json(record) for record in reply.records], reply.through
+        return [_AUDIT_RECORD.validate_json(record) for record in reply.records], reply.through
 
     async def watch(self) -> AsyncIterator[None]:
-        """Yields when the gateway is up, and then whenever it has audit records. Raises when it goes down."""
-        with _translated():
-            async for _ in wire.follow(self._stub.Watch(pb.Empty(), wait_for_ready=True)):
+        """Yield when the gateway is up, and then whenever it has new audit records. Raise when it goes down."""
+        with wire.translate_errors(_gateway_error):
+            async for _ in wire.stream_replies(self._stub.Watch(pb.Empty(), wait_for_ready=True)):
                 yield
+
+
+def _gateway_error(failure: grpc.aio.AioRpcError) -> HullboxError:
+    return UnavailableError("The gateway is not answering. Try again shortly.")

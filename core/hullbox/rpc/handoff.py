@@ -1,7 +1,12 @@
-"""Hands an unprivileged process sockets made in a sandbox's network namespace.
+"""Hands an unprivileged process sockets that were made in a sandbox's network namespace.
 
-The caller sends a sandbox id over a Unix socket, and gets one packet back, with descriptors if the
-sandbox runs here, or else with the reason. It then talks to the guest directly: no guest byte passes through root.
+The client sends a sandbox's id over a Unix socket, and gets one packet back. That is one of:
+
+- `here` and a byte with the number of sockets, with their descriptors attached.
+- `not here`, if the sandbox does not run on this worker.
+- Any other text, which says why the sandbox cannot be reached now.
+
+The client then talks to the guest directly, so no byte of a guest's passes through root.
 """
 
 import asyncio
@@ -16,15 +21,17 @@ from hullbox.tasks.background import readable
 _MAX_PACKET_BYTES = 256
 _MAX_SOCKETS = 8
 _TIMEOUT_SECONDS = 30
-_HERE, _NOT_HERE = b"here", b"not here"
+_RETRY_SECONDS = 0.05
+_HERE = b"here"
+_NOT_HERE = b"not here"
 
-
-def _unix_socket() -> socket.socket:
-    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+SocketFactory = Callable[[str], list[socket.socket]]
+"""This makes the sockets for a sandbox's id, or raises `SandboxNotFoundError` or `UnavailableError`."""
 
 
 @asynccontextmanager
-async def serving(path: Path, make_sockets: Callable[[str], list[socket.socket]]) -> AsyncIterator[None]:
+async def serving(path: Path, make_sockets: SocketFactory) -> AsyncIterator[None]:
+    """Answer clients on a Unix socket at that path until the context ends."""
     loop = asyncio.get_running_loop()
     clients: set[socket.socket] = set()
 
@@ -36,20 +43,15 @@ async def serving(path: Path, make_sockets: Callable[[str], list[socket.socket]]
             loop.add_reader(client.fileno(), answer, client)
 
     def answer(client: socket.socket) -> None:
-        with suppress(OSError):
+        try:
             if request := client.recv(_MAX_PACKET_BYTES):
-                try:
-                    with ExitStack() as ours:
-                        made = [ours.enter_context(one) for one in make_sockets(request.decode(errors="replace"))]
-                        socket.send_fds(client, [_HERE + bytes([len(made)])], [one.fileno() for one in made])
-                except SandboxNotFoundError:
-                    client.send(_NOT_HERE)
-                except UnavailableError as error:
-                    client.send(str(error).encode())
-                return
-        drop(client)
+                _send_reply(client, request.decode(errors="replace"), make_sockets)
+        except OSError:
+            request = b""
+        if not request:
+            disconnect(client)
 
-    def drop(client: socket.socket) -> None:
+    def disconnect(client: socket.socket) -> None:
         clients.remove(client)
         loop.remove_reader(client.fileno())
         client.close()
@@ -64,36 +66,50 @@ async def serving(path: Path, make_sockets: Callable[[str], list[socket.socket]]
         finally:
             loop.remove_reader(listener.fileno())
             for client in list(clients):
-                drop(client)
+                disconnect(client)
 
 
 class HandoffClient:
+    """Asks a worker for sockets, one request at a time over one connection."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._connection: socket.socket | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def sockets(self, sandbox_id: str) -> list[socket.socket]:
-        """While the worker restarts, this waits for it."""
+        """Return the sandbox's sockets, which the caller must close. While the worker restarts, this waits for it."""
         try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS), self._turn:
-                while (answer := await self._ask(sandbox_id)) is None:  # noqa: ASYNC110
-                    await asyncio.sleep(0.05)
+            async with asyncio.timeout(_TIMEOUT_SECONDS), self._lock:
+                reply, descriptors = await self._request_until_answered(sandbox_id)
         except TimeoutError:
             raise UnavailableError("The worker is not answering. Try again shortly.") from None
-        reply, descriptors = answer
         if reply == _NOT_HERE:
             raise SandboxNotFoundError(sandbox_id)
         if reply[:-1] != _HERE:
             raise UnavailableError(reply.decode())
+        sent_count = reply[-1]
         sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
-        if len(sockets) != reply[-1]:
-            for incomplete in sockets:
-                incomplete.close()
+        # The kernel silently drops the descriptors for which this process has no room.
+        if len(sockets) != sent_count:
+            for received_socket in sockets:
+                received_socket.close()
             raise UnavailableError("The server is out of file descriptors. Raise its limit on open files.")
         return sockets
 
-    async def _ask(self, sandbox_id: str) -> tuple[bytes, list[int]] | None:
+    def close(self) -> None:
+        """Close the connection. The next request opens a new one."""
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    async def _request_until_answered(self, sandbox_id: str) -> tuple[bytes, list[int]]:
+        while True:
+            with suppress(OSError):
+                return await self._request(sandbox_id)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _request(self, sandbox_id: str) -> tuple[bytes, list[int]]:
         try:
             if self._connection is None:
                 self._connection = _unix_socket()
@@ -103,15 +119,23 @@ class HandoffClient:
             reply, descriptors, _, _ = socket.recv_fds(self._connection, _MAX_PACKET_BYTES, _MAX_SOCKETS)
             if not reply:
                 raise ConnectionResetError
-        except BaseException as error:
-            # After a cancellation the next caller must not get this caller's socket.
+        except BaseException:
+            # This includes a cancellation, after which the next caller must not get this caller's sockets.
             self.close()
-            if isinstance(error, OSError):
-                return None
             raise
         return reply, descriptors
 
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
+
+def _send_reply(client: socket.socket, sandbox_id: str, make_sockets: SocketFactory) -> None:
+    try:
+        with ExitStack() as our_copies:
+            descriptors = [our_copies.enter_context(new_socket).fileno() for new_socket in make_sockets(sandbox_id)]
+            socket.send_fds(client, [_HERE + bytes([len(descriptors)])], descriptors)
+    except SandboxNotFoundError:
+        client.send(_NOT_HERE)
+    except UnavailableError as error:
+        client.send(str(error).encode())
+
+
+def _unix_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)

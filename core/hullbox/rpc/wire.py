@@ -1,9 +1,13 @@
-"""Turns domain values and errors into gRPC's, and back."""
+"""Turns domain values and errors into gRPC's, and back.
+
+A function named `..._message` makes a protobuf message, and its partner `..._from` reads one.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,10 +17,11 @@ from hullbox.domain import errors
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import GuestIdentity, Machine, Size
-from hullbox.domain.storage import WorkerStatus
+from hullbox.domain.recipe import RegistryLogin
+from hullbox.domain.storage import Kind, StorageItem, WorkerStatus
 from hullbox.rpc.generated import worker_pb2 as pb
 
-T = TypeVar("T")
+Reply = TypeVar("Reply")
 MAX_ERROR_CHARACTERS = 4000
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", 16 * 1024 * 1024),
@@ -26,7 +31,8 @@ CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
 )
 
-_ERROR_OF_STATUS: dict[grpc.StatusCode, type[errors.HullboxError]] = {
+# An error crosses the wire as the first status here that fits its class, so a subclass comes before its base.
+_ERROR_CLASS_BY_STATUS: dict[grpc.StatusCode, type[errors.HullboxError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidError,
     grpc.StatusCode.NOT_FOUND: errors.NotFoundError,
     grpc.StatusCode.DATA_LOSS: errors.UnusableSnapshotError,
@@ -38,34 +44,45 @@ _ERROR_OF_STATUS: dict[grpc.StatusCode, type[errors.HullboxError]] = {
 }
 
 
+def local_channel(path: Path) -> grpc.aio.Channel:
+    """Make a channel to another process on this host, over its Unix socket."""
+    return grpc.aio.insecure_channel(f"unix:{path}", options=CHANNEL_OPTIONS)
+
+
 def status_of(error: errors.HullboxError) -> grpc.StatusCode:
-    matching = (status for status, kind in _ERROR_OF_STATUS.items() if isinstance(error, kind))
-    return next(matching, grpc.StatusCode.ABORTED)
+    """Return the status with which a server reports this error."""
+    for status, error_class in _ERROR_CLASS_BY_STATUS.items():
+        if isinstance(error, error_class):
+            return status
+    return grpc.StatusCode.ABORTED
 
 
 def error_from(failure: grpc.aio.AioRpcError) -> errors.HullboxError:
-    if kind := _ERROR_OF_STATUS.get(failure.code()):
-        return kind(failure.details())
+    """Return the error that a failed call to a worker stands for."""
+    if error_class := _ERROR_CLASS_BY_STATUS.get(failure.code()):
+        return error_class(failure.details())
     if failure.code() == grpc.StatusCode.UNKNOWN:
         return errors.VmError("The worker failed. The server's log has the cause.")
     return errors.UnavailableError("The worker is not answering. Try again shortly.")
 
 
 @contextmanager
-def translated(error_of: Callable[[grpc.aio.AioRpcError], errors.HullboxError] = error_from) -> Iterator[None]:
+def translate_errors(to_error: Callable[[grpc.aio.AioRpcError], errors.HullboxError] = error_from) -> Iterator[None]:
+    """Turn the failure of a call in the block into a domain error."""
     try:
         yield
     except grpc.aio.AioRpcError as failure:
-        raise error_of(failure) from failure
+        raise to_error(failure) from failure
     except asyncio.CancelledError:
-        # Closing a channel cancels its calls, and not their callers.
-        if (task := asyncio.current_task()) is None or task.cancelling():
+        # Closing a channel cancels its calls, and not their callers. Only a caller's own cancellation may pass.
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
             raise
         raise errors.UnavailableError("The worker has left the cluster. Try again shortly.") from None
 
 
-async def follow(call: "grpc.aio.UnaryStreamCall[Any, T]") -> AsyncGenerator[T]:
-    """Leaving it cancels the call."""
+async def stream_replies(call: "grpc.aio.UnaryStreamCall[Any, Reply]") -> AsyncGenerator[Reply]:
+    """Yield a streaming call's replies. Closing the generator cancels the call."""
     try:
         async for reply in call:
             yield reply
@@ -94,32 +111,79 @@ def identity_message(identity: GuestIdentity) -> pb.Identity:
 
 def identity_from(message: pb.Identity) -> GuestIdentity:
     return GuestIdentity(
-        message.host_name, message.user, message.workdir, dict(message.env), message.token_sha256, dict(message.volumes)
+        host_name=message.host_name,
+        user=message.user,
+        workdir=message.workdir,
+        env=dict(message.env),
+        token_sha256=message.token_sha256,
+        volumes=dict(message.volumes),
     )
 
 
-def condition_message(condition: VmStatus) -> pb.Condition:
+def login_message(login: RegistryLogin | None) -> pb.Login | None:
+    return pb.Login(**asdict(login)) if login else None
+
+
+def login_from(message: pb.Login) -> RegistryLogin | None:
+    if not message.kind:
+        return None
+    return RegistryLogin(
+        kind="ecr" if message.kind == "ecr" else "basic",
+        name=message.name,
+        secret=message.secret,
+        region=message.region,
+    )
+
+
+def vm_status_message(status: VmStatus) -> pb.Condition:
     return pb.Condition(
-        state=condition.state.value,
-        has_memory=condition.has_memory,
-        loss=condition.loss,
-        vmm_seconds=condition.vmm_seconds,
-        stored=pb.Stored(**asdict(condition.stored)) if condition.stored else None,
+        state=status.state.value,
+        has_memory=status.has_memory,
+        loss=status.loss,
+        vmm_seconds=status.vmm_seconds,
+        stored=pb.Stored(**asdict(status.stored)) if status.stored else None,
     )
 
 
-def condition_from(message: pb.Condition) -> VmStatus:
-    given = message.stored
-    stored = RemoteSnapshot(given.id, given.fit, given.size_bytes, tuple(given.packs)) if given.id else None
-    return VmStatus(State(message.state), message.has_memory, message.loss, message.vmm_seconds, stored)
+def vm_status_from(message: pb.Condition) -> VmStatus:
+    return VmStatus(
+        state=State(message.state),
+        has_memory=message.has_memory,
+        loss=message.loss,
+        vmm_seconds=message.vmm_seconds,
+        stored=_remote_snapshot_from(message.stored),
+    )
+
+
+def storage_item_message(item: StorageItem) -> pb.Item:
+    return pb.Item(
+        kind=item.kind, name=item.name, size_bytes=item.size_bytes, used_at_unix_seconds=item.used_at.timestamp()
+    )
+
+
+def storage_item_from(message: pb.Item) -> StorageItem:
+    return StorageItem(
+        kind=Kind(message.kind),
+        name=message.name,
+        size_bytes=message.size_bytes,
+        used_at=datetime.fromtimestamp(message.used_at_unix_seconds, UTC),
+    )
 
 
 def status_from(message: pb.StatusReply) -> WorkerStatus:
     return WorkerStatus(
-        *(message.name, message.vmm, message.cpus, message.memory_mib, message.promised_memory_mib),
-        *(message.vms, message.disk_bytes, message.free_disk_bytes),
+        name=message.name,
+        vmm=message.vmm,
+        cpus=message.cpus,
+        memory_mib=message.memory_mib,
+        promised_memory_mib=message.promised_memory_mib,
+        vms=message.vms,
+        disk_bytes=message.disk_bytes,
+        free_disk_bytes=message.free_disk_bytes,
     )
 
 
-def local_channel(path: Path) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(f"unix:{path}", options=CHANNEL_OPTIONS)
+def _remote_snapshot_from(message: pb.Stored) -> RemoteSnapshot | None:
+    if not message.id:
+        return None
+    return RemoteSnapshot(id=message.id, fit=message.fit, size_bytes=message.size_bytes, packs=tuple(message.packs))

@@ -1,9 +1,7 @@
-"""The engine's handle on a worker."""
+"""Lets the engine call a worker. `proto/worker.proto` defines the calls."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing
-from dataclasses import asdict
-from datetime import UTC, datetime
 
 import grpc
 
@@ -18,50 +16,73 @@ from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
 
-# The worker bounds each of its own steps. These catch a worker that hangs.
+# The worker bounds each of its own steps. These timeouts catch a worker that hangs.
 _CHANGE_TIMEOUT_SECONDS = 3600
 _QUERY_TIMEOUT_SECONDS = 60
 
 
-async def _change(method: Callable[..., Awaitable[pb.Condition]], request: object) -> VmStatus:
-    with wire.translated():
-        return wire.condition_from(await method(request, timeout=_CHANGE_TIMEOUT_SECONDS))
+async def _request_change(method: Callable[..., Awaitable[pb.Condition]], request: object) -> VmStatus:
+    with wire.translate_errors():
+        reply = await method(request, timeout=_CHANGE_TIMEOUT_SECONDS)
+    return wire.vm_status_from(reply)
 
 
 class WorkerClient:
+    """Calls one worker, and raises the domain error that the worker raised, or `UnavailableError` if it is down.
+
+    Every call may be repeated. A change to a sandbox runs to its end even if its caller goes away. It returns the
+    sandbox's status, which is not the one that was asked for if the VM died in the meantime. The worker refuses a
+    change whose epoch is lower than that of an earlier one for the same sandbox.
+    """
+
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self._stub = worker_pb2_grpc.WorkerStub(channel)
 
     async def describe(self) -> pb.DescribeReply:
-        with wire.translated():
+        """Return what saved memory depends on at this worker, and which built-in disks it has built."""
+        with wire.translate_errors():
             return await self._stub.Describe(pb.DescribeRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
     async def prepare(self, machine: Machine, memory: bool) -> BuiltInDisk:
+        """Make the machine's disk ready, and with `memory` its snapshot too.
+
+        If the disk has to be built first, this starts the build and raises `UnavailableError`.
+        """
         request = pb.PrepareRequest(machine=wire.machine_message(machine), memory=memory)
-        with wire.translated():
+        with wire.translate_errors():
             reply = await self._stub.Prepare(request, timeout=_CHANGE_TIMEOUT_SECONDS)
         return BuiltInDisk(reply.disk_version, reply.disk_mib)
 
     async def import_id(self, image: ImageReference) -> str:
-        with wire.translated():
-            return (
-                await self._stub.FindImage(pb.Image(reference=str(image)), timeout=_QUERY_TIMEOUT_SECONDS)
-            ).import_id
+        """Return the id of the worker's import of this image, or an empty string if it has none."""
+        with wire.translate_errors():
+            reply = await self._stub.FindImage(pb.Image(reference=str(image)), timeout=_QUERY_TIMEOUT_SECONDS)
+        return reply.import_id
 
     async def load_image(
         self, sandbox_id: str, image: ImageReference, login: RegistryLogin | None, say: Callable[[str], None]
     ) -> ImageConfig:
-        """Make an image a sandbox's root filesystem, and return the image's settings. The caller bounds its time."""
-        given = pb.Login(**asdict(login)) if login else None
-        last = pb.LoadImageReply()
-        request = pb.LoadImageRequest(sandbox_id=sandbox_id, image=pb.Image(reference=str(image)), login=given)
-        with wire.translated():
-            async with aclosing(wire.follow(self._stub.LoadImage(request))) as replies:
+        """Make an image a sandbox's root filesystem, and return the image's settings.
+
+        `say` is called with each line of progress. There is no timeout, so the caller has to bound the time.
+        """
+        request = pb.LoadImageRequest(
+            sandbox_id=sandbox_id, image=pb.Image(reference=str(image)), login=wire.login_message(login)
+        )
+        last_reply = pb.LoadImageReply()
+        with wire.translate_errors():
+            async with aclosing(wire.stream_replies(self._stub.LoadImage(request))) as replies:
                 async for reply in replies:
-                    last = reply
+                    last_reply = reply
                     if reply.line:
                         say(reply.line)
-        return ImageConfig(dict(last.env), last.user, last.workdir, tuple(last.shell), tuple(last.triggers))
+        return ImageConfig(
+            env=dict(last_reply.env),
+            user=last_reply.user,
+            workdir=last_reply.workdir,
+            shell=tuple(last_reply.shell),
+            triggers=tuple(last_reply.triggers),
+        )
 
     async def start(
         self,
@@ -74,6 +95,11 @@ class WorkerClient:
         spare: bool = False,
         epoch: int = 0,
     ) -> VmStatus:
+        """Start a sandbox from a snapshot, or else from the machine's built-in template. A failure leaves nothing.
+
+        Without `memory` it boots from the disk. With `spare` it becomes a warm VM, which is frozen until it is claimed,
+        and which the worker ends whenever a sandbox needs its room.
+        """
         request = pb.StartRequest(
             sandbox_id=sandbox_id,
             machine=wire.machine_message(machine),
@@ -83,18 +109,31 @@ class WorkerClient:
             spare=spare,
             epoch=epoch,
         )
-        return await _change(self._stub.Start, request)
+        return await _request_change(self._stub.Start, request)
 
     async def claim(self, sandbox_id: str, identity: GuestIdentity) -> VmStatus:
+        """Turn a warm VM into a sandbox, or raise `NotFoundError` if it is gone.
+
+        This returns at once, unless there are volumes to mount. The guest takes its identity afterwards. Until then it
+        accepts no connection, and `inspect` waits.
+        """
         request = pb.ClaimRequest(sandbox_id=sandbox_id, identity=wire.identity_message(identity))
-        return await _change(self._stub.Claim, request)
+        return await _request_change(self._stub.Claim, request)
 
     async def pause(self, sandbox: Sandbox) -> VmStatus:
-        return await _change(self._stub.Pause, pb.SandboxRequest(sandbox_id=sandbox.id, epoch=sandbox.placement.epoch))
+        """Freeze the sandbox's VM, which stays in memory."""
+        return await _request_change(
+            self._stub.Pause, pb.SandboxRequest(sandbox_id=sandbox.id, epoch=sandbox.placement.epoch)
+        )
 
     async def suspend(
         self, sandbox: Sandbox, memory: bool, require_agent: bool = False, if_idle_seconds: int = 0
     ) -> VmStatus:
+        """Save the sandbox and end its VM, provided that it has been idle for `if_idle_seconds`.
+
+        With `require_agent` this fails unless the guest confirms that it has written out its cached data. After a
+        failure the sandbox is as it was. In a cluster it is uploaded as its placement's pending snapshot.
+        """
         request = pb.SuspendRequest(
             sandbox_id=sandbox.id,
             memory=memory,
@@ -104,26 +143,39 @@ class WorkerClient:
             saved_id=sandbox.placement.pending_snapshot_id or "",
             parent_id=sandbox.placement.snapshot_id or "",
         )
-        return await _change(self._stub.Suspend, request)
+        return await _request_change(self._stub.Suspend, request)
 
     async def wake(self, sandbox: Sandbox, identity: GuestIdentity, memory: bool) -> VmStatus:
+        """Make a paused or suspended sandbox run again. After a failure it is as it was.
+
+        Without `memory` a suspended sandbox boots from its disk. If `memory` is asked for and has been lost, nothing is
+        done. In a cluster it wakes from the bucket, if its placement's snapshot is current.
+        """
+        placement = sandbox.placement
+        current_snapshot_id = placement.snapshot_id if placement.is_snapshot_current else None
         request = pb.WakeRequest(
             sandbox_id=sandbox.id,
             machine=wire.machine_message(sandbox.machine),
             identity=wire.identity_message(identity),
             memory=memory,
-            epoch=sandbox.placement.epoch,
-            saved_id=(sandbox.placement.is_snapshot_current and sandbox.placement.snapshot_id) or "",
+            epoch=placement.epoch,
+            saved_id=current_snapshot_id or "",
         )
-        return await _change(self._stub.Wake, request)
+        return await _request_change(self._stub.Wake, request)
 
     async def stop(self, sandbox_id: str, epoch: int = LAST_EPOCH) -> VmStatus:
-        return await _change(self._stub.Stop, pb.SandboxRequest(sandbox_id=sandbox_id, epoch=epoch))
+        """Delete all that the worker holds of the sandbox. With the default epoch, it can never return there."""
+        return await _request_change(self._stub.Stop, pb.SandboxRequest(sandbox_id=sandbox_id, epoch=epoch))
 
     async def inspect(self, sandbox_id: str) -> VmStatus:
-        return await _change(self._stub.Inspect, pb.SandboxRequest(sandbox_id=sandbox_id))
+        """Return the sandbox's status, once any change that is under way has ended."""
+        return await _request_change(self._stub.Inspect, pb.SandboxRequest(sandbox_id=sandbox_id))
 
     async def snapshot(self, sandbox: Sandbox, snapshot_id: str, memory: bool, flush: bool) -> VmStatus:
+        """Take a snapshot of a sandbox, which keeps running.
+
+        With `flush`, or without `memory`, the guest is first asked to write out its cached data.
+        """
         request = pb.SnapshotRequest(
             sandbox_id=sandbox.id,
             snapshot_id=snapshot_id,
@@ -132,47 +184,53 @@ class WorkerClient:
             epoch=sandbox.placement.epoch,
             parent_id=sandbox.placement.snapshot_id or "",
         )
-        return await _change(self._stub.Snapshot, request)
+        return await _request_change(self._stub.Snapshot, request)
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
+        """Delete a snapshot from the worker's disk. A copy in the bucket stays."""
         request = pb.DeleteSnapshotRequest(snapshot_id=snapshot_id)
-        with wire.translated():
+        with wire.translate_errors():
             await self._stub.DeleteSnapshot(request, timeout=_CHANGE_TIMEOUT_SECONDS)
 
     async def states(self) -> dict[str, State]:
-        return {sandbox_id: State(state) for sandbox_id, state in (await self._list()).states.items()}
+        """Return the state of every sandbox on the worker. One that is still starting counts as running."""
+        reply = await self._list()
+        return {sandbox_id: State(state) for sandbox_id, state in reply.states.items()}
 
     async def snapshot_ids(self) -> set[str]:
-        return set((await self._list()).snapshot_ids)
+        """Return the snapshots that are on the worker's disk."""
+        reply = await self._list()
+        return set(reply.snapshot_ids)
 
     async def _list(self) -> pb.ListReply:
-        with wire.translated():
+        with wire.translate_errors():
             return await self._stub.List(pb.ListRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
     async def idle_seconds(self, sandbox_ids: Iterable[str]) -> dict[str, float]:
+        """Return how long each of these sandboxes has gone unused. Use of the CPU is averaged since the last call."""
         request = pb.IdlenessRequest(sandbox_ids=sandbox_ids)
-        with wire.translated():
-            return dict((await self._stub.Idleness(request, timeout=_QUERY_TIMEOUT_SECONDS)).idle_seconds)
+        with wire.translate_errors():
+            reply = await self._stub.Idleness(request, timeout=_QUERY_TIMEOUT_SECONDS)
+        return dict(reply.idle_seconds)
 
     async def status(self) -> pb.StatusReply:
-        with wire.translated():
+        """Return the host's resources, and how much of them is in use."""
+        with wire.translate_errors():
             return await self._stub.Status(pb.StatusRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
 
     async def inventory(self) -> list[StorageItem]:
-        with wire.translated():
-            return [
-                StorageItem(
-                    Kind(one.kind), one.name, one.size_bytes, datetime.fromtimestamp(one.used_at_unix_seconds, UTC)
-                )
-                async for one in self._stub.Inventory(pb.InventoryRequest(), timeout=_CHANGE_TIMEOUT_SECONDS)
-            ]
+        """List what takes up the worker's disk."""
+        with wire.translate_errors():
+            replies = self._stub.Inventory(pb.InventoryRequest(), timeout=_CHANGE_TIMEOUT_SECONDS)
+            return [wire.storage_item_from(reply) async for reply in replies]
 
     async def discard(self, kind: Kind, name: str) -> None:
-        with wire.translated():
+        """Delete an item of the inventory whose kind is IMAGES or KERNELS."""
+        with wire.translate_errors():
             await self._stub.Discard(pb.Item(kind=kind, name=name), timeout=_CHANGE_TIMEOUT_SECONDS)
 
     async def watch(self) -> AsyncIterator[None]:
-        """Yields when the worker is up, and then whenever it loses a VM. Raises when it goes down."""
-        with wire.translated():
-            async for _ in wire.follow(self._stub.Watch(pb.WatchRequest(), wait_for_ready=True)):
+        """Yield when the worker is up, and whenever it loses a VM or its cache changes. Raise when it goes down."""
+        with wire.translate_errors():
+            async for _ in wire.stream_replies(self._stub.Watch(pb.WatchRequest(), wait_for_ready=True)):
                 yield

@@ -1,4 +1,4 @@
-"""Whether this host has room for one more sandbox, or for saving one."""
+"""Decides whether this host has room for one more sandbox, or for one more snapshot."""
 
 import os
 import shutil
@@ -12,74 +12,101 @@ from hullbox.host.files import MIB
 from hullbox.rpc.generated.worker_pb2 import StatusReply
 from hullbox.worker.storage.filesystem import Storage
 
+_LARGEST_REPORTED_VM_LIMIT = 2**31 - 1
+
 
 def host_memory_mib() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
 
 
 class Capacity:
+    """Checks requests against the host's limits on the number of VMs, their memory and the free disk space.
+
+    It keeps no list of VMs. Callers pass the sizes of the VMs that are to count.
+    """
+
     def __init__(self, settings: Settings, storage: Storage) -> None:
         self._settings = settings
         self._storage = storage
-        self._memory_mib = int(host_memory_mib() * settings.memory_overcommit)
-        self._saving_mib = 0
+        self._memory_limit_mib = int(host_memory_mib() * settings.memory_overcommit)
+        self._reserved_disk_mib = 0
 
     def status(self, vmm: str, sizes: Collection[Size]) -> StatusReply:
+        """Report the host's resources, and how much of them VMs of these sizes take."""
+        has_disk_room = not self._storage.has_failed and self._free_disk_mib() >= self._settings.min_free_disk_mib
         return StatusReply(
             name=self._settings.worker_name or os.uname().nodename,
             vmm=vmm,
             cpus=os.cpu_count() or 1,
             memory_mib=host_memory_mib(),
-            promised_memory_mib=sum(size.memory_mib for size in sizes),
+            promised_memory_mib=_total_memory_mib(sizes),
             vms=len(sizes),
             disk_bytes=shutil.disk_usage(self._storage.root).total,
             free_disk_bytes=self._storage.free_bytes(),
-            memory_limit_mib=self._memory_mib,
-            vm_limit=min(self._settings.max_sandboxes, 2**31 - 1),
-            has_disk_room=not self._storage.has_failed and self._free_mib() >= self._settings.min_free_disk_mib,
+            memory_limit_mib=self._memory_limit_mib,
+            vm_limit=min(self._settings.max_sandboxes, _LARGEST_REPORTED_VM_LIMIT),
+            has_disk_room=has_disk_room,
         )
 
-    def holds(self, sizes: Collection[Size]) -> bool:
-        return len(sizes) <= self._settings.max_sandboxes and sum(size.memory_mib for size in sizes) <= self._memory_mib
+    def has_room_for(self, sizes: Collection[Size]) -> bool:
+        """Tell whether VMs of these sizes can all run at once."""
+        return len(sizes) <= self._settings.max_sandboxes and _total_memory_mib(sizes) <= self._memory_limit_mib
 
-    def admit(self, size: Size, present: Collection[Size]) -> None:
-        if len(present) >= self._settings.max_sandboxes:
+    def require_room_for_vm(self, size: Size, existing_sizes: Collection[Size]) -> None:
+        """Raise `NoCapacityError` unless a VM of this size can run beside the existing ones."""
+        if len(existing_sizes) >= self._settings.max_sandboxes:
             raise NoCapacityError(
                 f"The server already runs its limit of {self._settings.max_sandboxes} sandboxes. "
                 "Kill or suspend one, or raise HULLBOX_MAX_SANDBOXES."
             )
-        promised_mib = sum(other.memory_mib for other in present)
-        if promised_mib + size.memory_mib > self._memory_mib:
+        promised_mib = _total_memory_mib(existing_sizes)
+        if promised_mib + size.memory_mib > self._memory_limit_mib:
             raise NoCapacityError(
-                f"Not enough memory: sandboxes hold {promised_mib} of {self._memory_mib} MiB, and this one "
+                f"Not enough memory: sandboxes hold {promised_mib} of {self._memory_limit_mib} MiB, and this one "
                 f"needs {size.memory_mib} MiB. Kill or suspend one, or raise HULLBOX_MEMORY_OVERCOMMIT."
             )
 
-    def require_disk(self, *, for_spare: bool = False) -> None:
-        """A spare VM needs twice the margin, so that pools do not use up what sandboxes need."""
+    def require_disk_space(self, *, for_warm_vm: bool = False) -> None:
+        """Raise `NoCapacityError` unless the disk has the free space that a new sandbox needs.
+
+        A warm VM needs twice as much, so that pools do not use up what sandboxes need.
+        """
         if self._storage.has_failed:
             raise NoCapacityError("The server's storage has turned read-only. Free some disk space and restart it.")
-        free_mib = self._free_mib()
-        if free_mib < self._settings.min_free_disk_mib * (2 if for_spare else 1):
+        needed_mib = self._settings.min_free_disk_mib
+        if for_warm_vm:
+            needed_mib *= 2
+        free_mib = self._free_disk_mib()
+        if free_mib < needed_mib:
             raise NoCapacityError(
                 f"Not enough disk space: {free_mib} MiB is free, and new sandboxes need "
                 f"{self._settings.min_free_disk_mib} MiB (HULLBOX_MIN_FREE_DISK_MIB). Kill one, or free some space."
             )
 
     @contextmanager
-    def saving(self, needed_bytes: int, doing: str = "saving") -> Iterator[None]:
-        """Refuse beforehand, since a write that fails under a loop image turns all the storage read-only."""
-        needed_mib, spare_mib = needed_bytes // MIB, self._settings.min_free_disk_mib // 2
-        if (free_mib := self._free_mib()) < needed_mib + spare_mib:
+    def reserve_disk_space(self, needed_bytes: int, purpose: str) -> Iterator[None]:
+        """Count the space as taken while the block writes a snapshot, or raise if there is not enough.
+
+        The refusal has to come beforehand, since a write that fails under a loop image turns all the storage
+        read-only. `purpose` is a word for the error message, such as "saving".
+        """
+        needed_mib = needed_bytes // MIB
+        margin_mib = self._settings.min_free_disk_mib // 2
+        free_mib = self._free_disk_mib()
+        if free_mib < needed_mib + margin_mib:
             raise NoCapacityError(
-                f"Not enough disk space: {free_mib} MiB is free, and {doing} this sandbox may take {needed_mib} MiB "
-                f"and must leave {spare_mib} MiB. The sandbox was left as it is. Free some space, and try again."
+                f"Not enough disk space: {free_mib} MiB is free, and {purpose} this sandbox may take {needed_mib} MiB "
+                f"and must leave {margin_mib} MiB. The sandbox was left as it is. Free some space, and try again."
             )
-        self._saving_mib += needed_mib
+        self._reserved_disk_mib += needed_mib
         try:
             yield
         finally:
-            self._saving_mib -= needed_mib
+            self._reserved_disk_mib -= needed_mib
 
-    def _free_mib(self) -> int:
-        return max(self._storage.free_bytes() // MIB - self._saving_mib, 0)
+    def _free_disk_mib(self) -> int:
+        return max(self._storage.free_bytes() // MIB - self._reserved_disk_mib, 0)
+
+
+def _total_memory_mib(sizes: Collection[Size]) -> int:
+    return sum(size.memory_mib for size in sizes)

@@ -1,4 +1,4 @@
-"""Takes an installation that no server holds off the host."""
+"""Releases what an installation holds on the host, once no server uses it."""
 
 from hullbox.config.layout import Layout
 from hullbox.host import files
@@ -7,7 +7,7 @@ from hullbox.worker.vm.cgroups import Cgroups
 
 
 def release_host_resources(layout: Layout) -> None:
-    """End its VMs, and undo its cgroups, its mount and its sockets. The data directory stays."""
+    """Kill the installation's VMs, and remove its cgroups, its mount and its sockets. The data directory stays."""
     cgroups = Cgroups(layout.name)
     for name in cgroups.names():
         cgroups.remove(name)

@@ -5,6 +5,7 @@ import os
 import pwd
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import grpc
 
@@ -18,6 +19,8 @@ from hullbox.images.catalog import Catalog
 from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import worker_pb2_grpc
 from hullbox.worker.oci.loading import ImageLoader
+from hullbox.worker.sandboxes import queries
+from hullbox.worker.sandboxes.lifespan import manage_sandboxes
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.service import WorkerService
 from hullbox.worker.snapshots.built_in import TemplateSnapshots
@@ -33,56 +36,85 @@ from hullbox.worker.vmm.qemu import Qemu
 
 
 def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[VmManager, TemplateSnapshots]:
-    """Copy the images into the attached storage, and choose the driver. Blocks."""
+    """Choose the VMM, and copy what VMs need into the storage, which must be attached already. This blocks."""
     layout = Layout(settings.data_dir)
-    storage, catalog = Storage(layout), Catalog(settings)
+    storage = Storage(layout)
+    catalog = Catalog(settings)
+
     images = catalog.images
     sources = {"kernel": images.kernel, "initrd": images.initrd, "tools": images.tools}
-    on_firecracker = choose_vmm(settings) == "firecracker"
-    if on_firecracker:
+    uses_firecracker = choose_vmm(settings) == "firecracker"
+    if uses_firecracker:
         sources["firecracker"], sources["jailer"] = catalog.firecracker_and_jailer
-        if os.statvfs(storage.root).f_flag & (os.ST_NODEV | os.ST_NOEXEC):
-            raise HostError(
-                f"{storage.root} is mounted nodev or noexec, and Firecracker's jail needs devices and programs. "
-                "Set HULLBOX_DATA_DIR to another filesystem."
-            )
+        _require_mount_fit_for_jail(storage)
     copies = {name: storage.import_artifact(source, name) for name, source in sources.items()}
     disks = BuiltInDisks(settings, catalog, storage)
-    storage.drop_artifacts_except([*copies.values(), *disks.built().values()])
-    disks.get(BASE_DISK)
-    driver: Driver = Firecracker(copies["firecracker"], copies["jailer"]) if on_firecracker else Qemu(catalog.qemu)
+    storage.remove_artifacts_except([*copies.values(), *disks.built().values()])
+    disks.prepare(BASE_DISK)
+
+    driver: Driver = Firecracker(copies["firecracker"], copies["jailer"]) if uses_firecracker else Qemu(catalog.qemu)
     cgroups = Cgroups(layout.name)
     cgroups.open()
-    boot = BootFiles(copies["kernel"], copies["initrd"], copies["tools"], trusted_certificate)
-    hypervisor = VmManager(driver, cgroups, storage.vms, boot, settings.boot_timeout_seconds)
-    return hypervisor, TemplateSnapshots(hypervisor, storage.templates, disks)
+    boot_files = BootFiles(
+        kernel=copies["kernel"],
+        initrd=copies["initrd"],
+        tools=copies["tools"],
+        trusted_certificate=trusted_certificate,
+    )
+    vm_manager = VmManager(driver, cgroups, storage.vms, boot_files, settings.boot_timeout_seconds)
+    return vm_manager, TemplateSnapshots(vm_manager, storage.templates, disks)
 
 
 @asynccontextmanager
 async def running(settings: Settings, trusted_certificate: str, cluster_id: str | None) -> AsyncIterator[None]:
-    """Serve the engine until the context ends. The VMs run on after that."""
+    """Serve the engine until the context ends. The VMs keep running after that.
+
+    Guests trust `trusted_certificate`, which is that of the gateway's certificate authority. On a single machine
+    `cluster_id` is None.
+    """
     layout = Layout(settings.data_dir)
-    hypervisor, templates = await asyncio.to_thread(assemble, settings, trusted_certificate)
-    exports = SnapshotTransfer(Bucket(settings, cluster_id), Storage(layout)) if cluster_id else None
-    # The programs that we start handle what guests and registries send.
-    for name in [name for name in os.environ if exports and name.startswith("AWS_")]:
-        del os.environ[name]
-    fleet = SandboxManager(hypervisor, templates, Storage(layout), settings, exports)
+    storage = Storage(layout)
+    vm_manager, templates = await asyncio.to_thread(assemble, settings, trusted_certificate)
+    transfer = None
+    if cluster_id:
+        transfer = SnapshotTransfer(Bucket(settings, cluster_id), storage)
+        _remove_aws_variables()
+    manager = SandboxManager(vm_manager, templates, storage, settings, transfer)
     images = ImageLoader(settings)
     await asyncio.to_thread(images.library.drop_abandoned)
+
     async with AsyncExitStack() as undo:
-        await fleet.open()
-        undo.push_async_callback(fleet.close)
-        await undo.enter_async_context(handoff.serving(layout.handoff_socket, lambda name: [fleet.tcp_socket(name)]))
-        await undo.enter_async_context(handoff.serving(layout.listeners_socket, fleet.listeners))
-        os.chown(layout.listeners_socket, pwd.getpwnam(settings.gateway_user).pw_uid, 0)
-        server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
-        worker_pb2_grpc.add_WorkerServicer_to_server(
-            WorkerService(fleet, templates, images, Inventory(settings)), server
+        await undo.enter_async_context(manage_sandboxes(manager))
+
+        # The front end or the relay asks for sockets to guests, and the gateway for the listeners of their egress.
+        await undo.enter_async_context(
+            handoff.serving(layout.handoff_socket, lambda sandbox_id: [queries.new_tcp_socket(manager, sandbox_id)])
         )
+        await undo.enter_async_context(
+            handoff.serving(layout.listeners_socket, partial(queries.take_egress_listeners, manager))
+        )
+        os.chown(layout.listeners_socket, pwd.getpwnam(settings.gateway_user).pw_uid, 0)
+
+        server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
+        worker_pb2_grpc.add_WorkerServicer_to_server(WorkerService(manager, images, Inventory(settings)), server)
         server.add_insecure_port(f"unix:{layout.worker_socket}")
         for path in (layout.handoff_socket, layout.worker_socket):
             os.chown(path, pwd.getpwnam(settings.user).pw_uid, 0)
         await server.start()
         undo.push_async_callback(server.stop, None)
         yield
+
+
+def _require_mount_fit_for_jail(storage: Storage) -> None:
+    if os.statvfs(storage.root).f_flag & (os.ST_NODEV | os.ST_NOEXEC):
+        raise HostError(
+            f"{storage.root} is mounted nodev or noexec, and Firecracker's jail needs devices and programs. "
+            "Set HULLBOX_DATA_DIR to another filesystem."
+        )
+
+
+def _remove_aws_variables() -> None:
+    """Hide the bucket's credentials from the programs that we start, which handle what guests and registries send."""
+    for name in list(os.environ):
+        if name.startswith("AWS_"):
+            del os.environ[name]

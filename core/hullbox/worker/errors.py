@@ -11,7 +11,8 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translate_host_errors() -> Iterator[None]:
+    """Turn an `OSError` into `NoCapacityError` if the disk is full, and otherwise log it and raise `VmError`."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""An image in a folder, as skopeo's `dir` transport writes it, with its layers uncompressed."""
+"""Writes and reads an image as a directory, in the form of skopeo's `dir` transport with uncompressed layers."""
 
 import errno
 import os
@@ -14,9 +14,11 @@ from pydantic import BaseModel, Field, ValidationError
 
 from hullbox.domain.errors import BuildError
 from hullbox.domain.image import ImageConfig
-from hullbox.worker.oci.confinement import Confinement, Say
+from hullbox.worker.oci.confinement import Confinement, LineHandler
 
-FOLDER, MANIFEST = "image", "manifest.json"
+FOLDER = "image"
+"""This is the name of the image's directory inside a confinement's."""
+MANIFEST = "manifest.json"
 MAX_JSON_BYTES = 4 * 1024 * 1024
 _MAX_LAYERS = 500
 
@@ -25,7 +27,7 @@ class _Blob(BaseModel):
     digest: Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 
     @property
-    def name(self) -> str:
+    def file_name(self) -> str:
         return self.digest.removeprefix("sha256:")
 
 
@@ -34,7 +36,7 @@ class _Manifest(BaseModel):
     layers: Annotated[list[_Blob], Field(max_length=_MAX_LAYERS)]
 
 
-class _Process(BaseModel):
+class _ContainerSettings(BaseModel):
     env: Annotated[list[str] | None, Field(alias="Env")] = None
     user: Annotated[str | None, Field(alias="User")] = None
     workdir: Annotated[str | None, Field(alias="WorkingDir")] = None
@@ -42,58 +44,77 @@ class _Process(BaseModel):
     triggers: Annotated[list[str] | None, Field(alias="OnBuild")] = None
 
     def to_config(self) -> ImageConfig:
-        env = dict(pair.split("=", 1) for pair in self.env or () if "=" in pair[1:])
+        assignments = [entry for entry in self.env or () if "=" in entry[1:]]
         return ImageConfig(
-            env, self.user or "", self.workdir or "", tuple(self.shell or ()), tuple(self.triggers or ())
+            env=dict(assignment.split("=", 1) for assignment in assignments),
+            user=self.user or "",
+            workdir=self.workdir or "",
+            shell=tuple(self.shell or ()),
+            triggers=tuple(self.triggers or ()),
         )
 
 
 class _Configuration(BaseModel):
     architecture: Annotated[str, Field(pattern=r"^\w{0,30}$")] = ""
     os: Annotated[str, Field(pattern=r"^\w{0,30}$")] = ""
-    config: _Process | None = None
+    config: _ContainerSettings | None = None
 
 
 @dataclass(frozen=True)
 class Image:
+    """Holds an image's settings, and its layers as open tar files from the lowest to the highest."""
+
     config: ImageConfig
     layers: list[IO[bytes]]
 
 
-async def copy(confinement: Confinement, source: str, *options: str, env: dict[str, str], say: Say | None) -> None:
-    """Into FOLDER."""
+async def copy_with_skopeo(
+    confinement: Confinement,
+    source: str,
+    *options: str,
+    env: dict[str, str] | None = None,
+    on_line: LineHandler | None = None,
+) -> None:
+    """Copy an image into the confinement's directory FOLDER. `source` starts with one of skopeo's transports."""
+    command = ["skopeo", "--insecure-policy", "--override-os=linux", "--override-arch=amd64", "--tmpdir=/tmp"]
+    command += ["copy", "--dest-decompress", "--remove-signatures", *options, source, f"dir:/tmp/{FOLDER}"]
+    # An empty file keeps skopeo from using the host's own configuration of registries.
+    env = (env or {}) | {"CONTAINERS_REGISTRIES_CONF": confinement.write_file("registries.conf", b"")}
     try:
-        await confinement.run(
-            *("skopeo", "--insecure-policy", "--override-os=linux", "--override-arch=amd64", "--tmpdir=/tmp", "copy"),
-            *("--dest-decompress", "--remove-signatures", *options, source, f"dir:/tmp/{FOLDER}"),
-            env=env | {"CONTAINERS_REGISTRIES_CONF": confinement.put("registries.conf", b"")},
-            say=say,
-        )
+        await confinement.run(*command, env=env, on_line=on_line)
     except BuildError as error:
-        fatal = re.search(r'level=fatal msg="(?:initializing source \S+ )?(.*)"', str(error))
-        raise BuildError(fatal[1].replace('\\"', '"') if fatal else str(error)) from None
+        fatal_line = re.search(r'level=fatal msg="(?:initializing source \S+ )?(.*)"', str(error))
+        cause = fatal_line[1].replace('\\"', '"') if fatal_line else str(error)
+        raise BuildError(cause) from None
 
 
 @contextmanager
-def opened(folder: Path) -> Iterator[Image]:
-    """It stays whole if the folder is removed meanwhile."""
-    with ExitStack() as held:
-        held.callback(os.close, place := os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
+def opened(directory: Path) -> Iterator[Image]:
+    """Open the image in a directory, or raise `BuildError`. It stays readable if the directory is removed meanwhile."""
+    with ExitStack() as open_files:
+        directory_fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        open_files.callback(os.close, directory_fd)
+
+        def open_file(name: str) -> IO[bytes]:
+            return open_files.enter_context(open_untrusted_file(name, directory_fd))
+
         try:
-            manifest = _Manifest.model_validate_json(held.enter_context(regular(MANIFEST, place)).read(MAX_JSON_BYTES))
-            raw = held.enter_context(regular(manifest.config.name, place)).read(MAX_JSON_BYTES)
-            configuration = _Configuration.model_validate_json(raw)
-            layers = [held.enter_context(regular(layer.name, place)) for layer in manifest.layers]
+            manifest = _Manifest.model_validate_json(open_file(MANIFEST).read(MAX_JSON_BYTES))
+            configuration_json = open_file(manifest.config.file_name).read(MAX_JSON_BYTES)
+            configuration = _Configuration.model_validate_json(configuration_json)
+            layers = [open_file(layer.file_name) for layer in manifest.layers]
         except (ValidationError, OSError):
             raise BuildError("It is not a container image, or its manifest is damaged") from None
-        if (platform := f"{configuration.os or 'linux'}/{configuration.architecture or 'amd64'}") != "linux/amd64":
+        platform = f"{configuration.os or 'linux'}/{configuration.architecture or 'amd64'}"
+        if platform != "linux/amd64":
             raise BuildError(f"The image is for {platform}. Build it with --platform linux/amd64.")
-        yield Image((configuration.config or _Process()).to_config(), layers)
+        container_settings = configuration.config or _ContainerSettings()
+        yield Image(container_settings.to_config(), layers)
 
 
-def regular(path: str | Path, folder: int | None = None) -> IO[bytes]:
-    """Opens what a confined program has written."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+def open_untrusted_file(path: str | Path, directory_fd: int | None = None) -> IO[bytes]:
+    """Open a file that a confined program has written. A link, a pipe or a device raises `OSError`."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory_fd)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise OSError(errno.EINVAL, "Not a regular file")

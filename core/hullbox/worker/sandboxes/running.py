@@ -1,7 +1,7 @@
-"""A sandbox's live VM: why it is frozen, whether it is used, and how it ends."""
+"""Controls a sandbox that has a VM: it freezes and thaws the VM, and notices when the VM ends."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from enum import Enum, auto
 
@@ -11,160 +11,241 @@ from hullbox.agent_client.connection import AgentError, Dialer
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import UnavailableError, VmError
 from hullbox.guest.protocol import RefusedError
+from hullbox.tasks.controllers import Controllers
 from hullbox.worker.sandboxes.activity import Activity
 from hullbox.worker.sandboxes.volume_mounts import VolumeMounts
 from hullbox.worker.sandboxes.warm_marker import WarmVmMarker
-from hullbox.worker.vm.manager import Vm, VmManager
+from hullbox.worker.vm.instance import Vm
+from hullbox.worker.vm.manager import VmManager
 
-_PAUSED_MARK = "paused"
+_PAUSE_MARKER = "paused"
 _ANSWER_TIMEOUT_SECONDS = 10
+# A guest that has printed a shutdown message counts as halted if its agent is then silent for this long.
 _HALTED_AFTER_SECONDS = 3
-_EXIT_SECONDS = 5
+_EXIT_TIMEOUT_SECONDS = 5
 
 
 class FreezeReason(Enum):
+    """Says why a VM is frozen. Several reasons can hold at once."""
+
     PAUSE = auto()
-    SPARE = auto()
+    """The engine has paused the sandbox."""
+    WARM = auto()
+    """The VM waits in a pool."""
     SAVE = auto()
+    """A snapshot is being taken."""
     FULL_DISK = auto()
+    """The guest was writing while the host's disk was nearly full."""
 
 
 class RunningSandbox:
-    """The VM runs while nothing freezes it. A pause and a wait in a pool are marked in the cell."""
+    """Represents a sandbox that has a VM. The VM runs whenever there is no reason for it to be frozen.
 
-    def __init__(self, hypervisor: VmManager, vm: Vm, settings: Settings) -> None:
+    A pause and a wait in a pool are also marked by files in the VM's directory, so that they outlast the worker.
+    """
+
+    def __init__(self, vm_manager: VmManager, vm: Vm, settings: Settings) -> None:
         self.vm = vm
         self.mounts = VolumeMounts(settings)
-        self.spare = WarmVmMarker(vm.cell.folder)
-        self.activity = Activity(vm.cell.pid, vm.cell.uid)
-        self.is_leaving = False
-        """A suspend is under way, so it takes no new connection."""
-        self._hypervisor = hypervisor
-        self._mark = vm.cell.folder / _PAUSED_MARK
-        self._turn = asyncio.Lock()
-        self.frozen_for = {FreezeReason.PAUSE} if self._mark.exists() else set()
-        if self.spare.is_set:
-            self.frozen_for.add(FreezeReason.SPARE)
+        self.warm_marker = WarmVmMarker(vm.resources.directory)
+        self.activity = Activity(vm.resources.pid, vm.resources.uid)
+        self.is_suspending = False
+        self._vm_manager = vm_manager
+        self._pause_marker = vm.resources.directory / _PAUSE_MARKER
+        self._freeze_lock = asyncio.Lock()
+        self._end_watcher = Controllers()
+        self._has_ended = False
+
+        self.freeze_reasons: set[FreezeReason] = set()
+        if self._pause_marker.exists():
+            self.freeze_reasons.add(FreezeReason.PAUSE)
+        if self.warm_marker.is_set:
+            self.freeze_reasons.add(FreezeReason.WARM)
 
     @property
     def is_paused(self) -> bool:
-        return FreezeReason.PAUSE in self.frozen_for
+        return FreezeReason.PAUSE in self.freeze_reasons
 
     @property
-    def takes_connections(self) -> bool:
-        return not (self.is_paused or self.is_leaving or self.spare.is_set or self.vm.cell.exited.is_set())
+    def has_ended(self) -> bool:
+        """Tell whether the VMM has exited, the guest has halted, or `stop` has been called."""
+        return self._has_ended or self.vm.resources.exited.is_set()
 
     @property
-    def is_available(self) -> bool:
-        """To be claimed."""
-        return self.spare.is_unclaimed and FreezeReason.SPARE in self.frozen_for and not self.is_leaving
+    def accepts_connections(self) -> bool:
+        if self.is_paused or self.is_suspending or self.warm_marker.is_set:
+            return False
+        return not self.vm.resources.exited.is_set()
 
-    async def take_over(self) -> None:
-        """An earlier worker may have been in the middle of anything."""
+    @property
+    def can_be_claimed(self) -> bool:
+        """Tell whether this is a warm VM that is ready and that nobody has claimed."""
+        if self.is_suspending or self.has_ended:
+            return False
+        return self.warm_marker.is_unclaimed and FreezeReason.WARM in self.freeze_reasons
+
+    async def finish_adoption(self) -> None:
+        """Freeze or thaw an adopted VM to match its markers, and serve its volumes again.
+
+        The earlier worker may have been in the middle of anything, so the VM's real state is unknown.
+        """
         with suppress(VmError):
-            async with self._turn:
-                await (self._hypervisor.pause(self.vm) if self.frozen_for else self._run())
-        if not self.spare.is_set:
-            self.mounts.start(self.vm)
+            async with self._freeze_lock:
+                if self.freeze_reasons:
+                    await self._vm_manager.pause(self.vm)
+                else:
+                    await self._resume_and_set_clock()
+        if not self.warm_marker.is_set:
+            self.mounts.reconnect(self.vm)
 
-    async def make_spare(self, *, is_built_in: bool) -> None:
-        """The first commands after a restore are slow, since they fault memory in."""
-        self.spare.set()
-        async with self._hypervisor.watching(self.vm.cell, "run a shell"):
+    async def make_warm(self, *, is_built_in: bool) -> None:
+        """Turn a VM that has just started into a warm VM, which is frozen until it is claimed.
+
+        It runs a few commands first. The first commands after a restore are slow, since they fault memory in.
+        """
+        self.warm_marker.set()
+        async with self._vm_manager.deadline(self.vm.resources, "run a shell"):
             await scripts.exercise(self.vm.agent, with_profile=is_built_in)
-        await self.freeze(FreezeReason.SPARE)
+        await self.freeze(FreezeReason.WARM)
 
-    async def put_to_use(self) -> None:
-        """Of one that is claimed. May be repeated."""
-        assert self.spare.claimant
-        self.vm.cell.set_priority(low=False)
-        async with self._turn:
-            await self._hypervisor.resume(self.vm)
-            self.frozen_for.discard(FreezeReason.SPARE)
-        self.vm = await self._hypervisor.identify(self.vm, self.spare.claimant)
-        self.spare.clear()
-        self.activity.touch()
+    async def activate(self) -> None:
+        """Resume a warm VM that has been claimed, and give it its claimant's identity. This may be repeated."""
+        assert self.warm_marker.claimant
+        self.vm.resources.set_priority(low=False)
+        async with self._freeze_lock:
+            await self._vm_manager.resume(self.vm)
+            self.freeze_reasons.discard(FreezeReason.WARM)
+        self.vm = await self._vm_manager.identify(self.vm, self.warm_marker.claimant)
+        self.warm_marker.clear()
+        self.activity.mark_used()
 
     async def freeze(self, reason: FreezeReason) -> None:
-        async with self._turn:
-            await self._hypervisor.pause(self.vm)
-            self.frozen_for.add(reason)
+        async with self._freeze_lock:
+            await self._vm_manager.pause(self.vm)
+            self.freeze_reasons.add(reason)
 
     async def thaw(self, reason: FreezeReason) -> None:
-        async with self._turn:
-            if self.frozen_for == {reason}:
-                await self._run()
-            self.frozen_for.discard(reason)
+        """Withdraw one reason for the VM to be frozen. The VM runs again if that was the only one."""
+        async with self._freeze_lock:
+            if self.freeze_reasons == {reason}:
+                await self._resume_and_set_clock()
+            self.freeze_reasons.discard(reason)
 
     async def pause(self) -> None:
-        self._mark.touch()
+        self._pause_marker.touch()
         try:
             await self.freeze(FreezeReason.PAUSE)
         except VmError:
-            self._mark.unlink()
+            self._pause_marker.unlink()
             raise
 
     async def unpause(self) -> None:
-        self._mark.unlink(missing_ok=True)
+        self._pause_marker.unlink(missing_ok=True)
         await self.thaw(FreezeReason.PAUSE)
-        self.activity.touch()
-
-    async def exits_soon(self) -> bool:
-        """Tell whether the VMM has died. One that is killed hangs up a moment before its exit is seen."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.vm.cell.exited.wait(), _EXIT_SECONDS)
-        return self.vm.cell.exited.is_set()
+        self.activity.mark_used()
 
     async def flush(self, *, required: bool) -> None:
-        """Have the guest write its cached data, so that its disk is whole without its memory."""
+        """Have the guest write its cached data, so that its disk is whole without its memory.
+
+        If the flush is `required`, a paused guest is thawed for it, and a failure raises `UnavailableError`.
+        Otherwise a guest that is frozen or does not answer is passed over.
+        """
         try:
-            async with self._briefly_running(required):
-                if self.frozen_for:
-                    raise AgentError("It is frozen")
-                await self._agent(_ANSWER_TIMEOUT_SECONDS).hello()
-                await self.vm.agent.flush()
+            if required and self.is_paused:
+                async with self._temporarily_unpaused():
+                    await self._ask_guest_to_flush()
+            else:
+                await self._ask_guest_to_flush()
         except (AgentError, RefusedError) as error:
             if required:
                 raise UnavailableError(f"The sandbox does not answer, and was left as it is. {error}") from None
 
-    async def ending(self) -> None:
-        """Returns when the VMM has exited, or its guest has halted."""
-        cell = self.vm.cell
+    def watch_for_end(self, on_end: Callable[[], None]) -> None:
+        """Call `on_end` when the VMM exits or the guest halts, unless `stop` or `release` comes first.
+
+        If the watching itself fails, it starts again. Such a failure says nothing about the VM.
+        """
+
+        async def wait_and_report() -> None:
+            await self._wait_for_end()
+            self._has_ended = True
+            on_end()
+
+        self._end_watcher.run_until_done(f"watch the VM of sandbox {self.vm.resources.name}", wait_and_report)
+
+    async def exits_soon(self) -> bool:
+        """Tell whether the VMM has died. One that is killed hangs up a moment before its exit is seen."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.vm.resources.exited.wait(), _EXIT_TIMEOUT_SECONDS)
+        return self.vm.resources.exited.is_set()
+
+    async def stop(self) -> None:
+        """End the sandbox's background tasks and kill its VM. The VM's directory stays."""
+        self._has_ended = True
+        await self._stop_background_tasks()
+        await self.vm.resources.stop()
+
+    async def release(self) -> None:
+        """End the sandbox's background tasks, and leave its VM running for the next worker to adopt."""
+        await self._stop_background_tasks()
+        self.vm.resources.release()
+
+    async def _stop_background_tasks(self) -> None:
+        await self._end_watcher.stop()
+        await self.mounts.stop()
+
+    async def _wait_for_end(self) -> None:
+        resources = self.vm.resources
         while True:
-            waits = [asyncio.create_task(event.wait()) for event in (cell.exited, cell.console.said_farewell)]
-            try:
-                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for wait in waits:
-                    wait.cancel()
-            if cell.exited.is_set():
+            await _wait_for_any(resources.exited, resources.console.announced_shutdown)
+            if resources.exited.is_set() or await self._has_halted():
                 return
-            async with self._turn:
-                if not self.frozen_for:
-                    with suppress(VmError):
-                        async with self._hypervisor.watching(cell, "answer"):
-                            await self._agent(_HALTED_AFTER_SECONDS).hello()
-                        cell.console.disregard_farewell()
-                    if cell.console.said_farewell.is_set():
-                        return
             await asyncio.sleep(1)
 
+    async def _has_halted(self) -> bool:
+        """Check a shutdown message by asking the agent, since root in the guest can print anything.
+
+        A frozen guest cannot be asked, so it does not count as halted yet.
+        """
+        console = self.vm.resources.console
+        async with self._freeze_lock:
+            if self.freeze_reasons:
+                return False
+            with suppress(VmError):
+                async with self._vm_manager.deadline(self.vm.resources, "answer"):
+                    await self._agent_with_timeout(_HALTED_AFTER_SECONDS).hello()
+                console.ignore_shutdown_messages()
+            return console.announced_shutdown.is_set()
+
+    async def _ask_guest_to_flush(self) -> None:
+        if self.freeze_reasons:
+            raise AgentError("It is frozen")
+        # A flush may take long, so a short call comes first, to find a guest that hangs.
+        await self._agent_with_timeout(_ANSWER_TIMEOUT_SECONDS).hello()
+        await self.vm.agent.flush()
+
     @asynccontextmanager
-    async def _briefly_running(self, wanted: bool) -> AsyncIterator[None]:
-        if not (wanted and self.is_paused):
-            yield
-            return
+    async def _temporarily_unpaused(self) -> AsyncIterator[None]:
         await self.thaw(FreezeReason.PAUSE)
         try:
             yield
         finally:
             await self.freeze(FreezeReason.PAUSE)
 
-    async def _run(self) -> None:
-        await self._hypervisor.resume(self.vm)
+    async def _resume_and_set_clock(self) -> None:
+        await self._vm_manager.resume(self.vm)
         # A guest that hangs is its owner's to find out about. It runs again all the same.
         with suppress(AgentError, RefusedError):
-            await self._agent(_ANSWER_TIMEOUT_SECONDS).set_clock()
+            await self._agent_with_timeout(_ANSWER_TIMEOUT_SECONDS).set_clock()
 
-    def _agent(self, timeout_seconds: float) -> Agent:
-        return Agent(Dialer(self.vm.cell.tcp_socket, timeout_seconds))
+    def _agent_with_timeout(self, timeout_seconds: float) -> Agent:
+        return Agent(Dialer(self.vm.resources.tcp_socket, timeout_seconds))
+
+
+async def _wait_for_any(*events: asyncio.Event) -> None:
+    waiters = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waiters, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for waiter in waiters:
+            waiter.cancel()

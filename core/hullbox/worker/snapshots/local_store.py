@@ -1,8 +1,7 @@
-"""A folder of saved VMs, and the starting of a VM from one."""
+"""Keeps snapshots in one directory on this host, and starts VMs from them."""
 
 import asyncio
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from hullbox.domain.errors import UnusableSnapshotError
@@ -11,86 +10,118 @@ from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.host import files
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
-from hullbox.worker.snapshots.manifest import Manifest, NewerFormatError, verify
-from hullbox.worker.vm.manager import Vm, VmManager, run_in
+from hullbox.worker.snapshots.manifest import Manifest, NewerFormatError
+from hullbox.worker.snapshots.verification import verify_files
+from hullbox.worker.vm.instance import Vm, read_run
+from hullbox.worker.vm.manager import VmManager
 from hullbox.worker.vmm.driver import DISK, KEPT
 
-_PARTIAL = ".partial"
+_PARTIAL_SUFFIX = ".partial"
 
 
 class LocalSnapshotStore:
-    """Callers check names, and make one change to a name at a time. What is not async blocks."""
+    """Manages a directory that has one subdirectory for each snapshot.
 
-    def __init__(self, folder: Path, hypervisor: VmManager) -> None:
-        self.folder = folder
-        self._hypervisor = hypervisor
-        self._verifying = KeyedLocks()
+    Callers validate the names, and make one change to a name at a time. The methods that are not async block.
+    """
+
+    def __init__(self, directory: Path, vm_manager: VmManager) -> None:
+        self._directory = directory
+        self._vm_manager = vm_manager
+        self._verification_locks = KeyedLocks()
 
     def __contains__(self, name: str) -> bool:
-        return (self.folder / name).exists()
+        return self.path_of(name).exists()
+
+    def path_of(self, name: str) -> Path:
+        return self._directory / name
 
     def names(self) -> list[str]:
-        return [name for name in os.listdir(self.folder) if not name.endswith(_PARTIAL)]
+        """List the finished snapshots."""
+        return [name for name in os.listdir(self._directory) if not name.endswith(_PARTIAL_SUFFIX)]
 
-    def drop_unfinished(self) -> None:
-        for partial in self.folder.glob(f"*{_PARTIAL}"):
+    def remove_unfinished(self) -> None:
+        for partial in self._directory.glob(f"*{_PARTIAL_SUFFIX}"):
             files.remove_tree(partial)
 
     def remove(self, name: str) -> None:
-        files.remove_tree(self.folder / name)
+        files.remove_tree(self.path_of(name))
 
-    def condition(self, name: str) -> VmStatus:
+    def status_of(self, name: str) -> VmStatus:
+        """Describe the snapshot as a suspended sandbox, or as a deleted one if there is no such snapshot."""
         if name not in self:
             return VmStatus(State.DELETED)
-        # With a damaged manifest, a wake is what gives the reason.
-        manifest = self._manifest(name)
-        return VmStatus(State.SUSPENDED, manifest.has_memory, manifest.loss) if manifest else VmStatus(State.SUSPENDED)
+        manifest = self._read_manifest_if_usable(name)
+        if manifest is None:
+            # An attempt to wake it will report the damage.
+            return VmStatus(State.SUSPENDED)
+        return VmStatus(State.SUSPENDED, has_memory=manifest.has_memory, loss=manifest.loss)
 
-    def supersedes(self, cell: Path) -> bool:
-        """A crash can leave a sandbox both here and in a cell. Whether what is here is the later of the two."""
-        if cell.name not in self:
+    def supersedes(self, vm_directory: Path) -> bool:
+        """Tell whether this store has a later state of the sandbox than the VM's directory has.
+
+        A crash can leave a sandbox in both places. In a suspend the snapshot is the later one, and its manifest names
+        the VM's run. In a wake the VM is, provided that it had come up.
+        """
+        if vm_directory.name not in self:
             return False
-        run, manifest = run_in(cell), self._manifest(cell.name)
-        return run is None or not (cell / KEPT / DISK).exists() or (manifest is not None and manifest.run == run)
+        run = read_run(vm_directory)
+        manifest = self._read_manifest_if_usable(vm_directory.name)
+        if run is None or not (vm_directory / KEPT / DISK).exists():
+            return True
+        return manifest is not None and manifest.run == run
 
-    def salvage(self, cell: Path, loss: str) -> None:
-        """Keep the disk of a dead VM, and remove the rest of its cell. May be repeated."""
-        if not self.supersedes(cell) and (cell / KEPT / DISK).exists():
-            partial = self.folder / (cell.name + _PARTIAL)
+    def recover_disk(self, vm_directory: Path, loss: str) -> None:
+        """Keep a dead VM's disk as a snapshot without memory, and remove the VM's directory. This may be repeated.
+
+        `loss` says what ended the VM.
+        """
+        name = vm_directory.name
+        disk = vm_directory / KEPT / DISK
+        if not self.supersedes(vm_directory) and disk.exists():
+            partial = self.path_of(name + _PARTIAL_SUFFIX)
             files.remove_tree(partial)
-            self.remove(cell.name)
+            self.remove(name)
             partial.mkdir()
-            (partial / DISK).hardlink_to(cell / KEPT / DISK)
+            (partial / DISK).hardlink_to(disk)
             os.chown(partial / DISK, 0, 0)
-            baseline = ChecksumCache.kept_in(cell)
-            if DISK in baseline.sums and (baseline.folder / DISK).exists():
-                ChecksumCache(baseline.folder, {DISK: baseline.sums[DISK]}).keep_in(partial)
-            Manifest(run=run_in(cell), checksums={}, loss=loss).write(partial)
-            files.publish(partial, self.folder / cell.name)
-        files.remove_tree(cell)
+            cache = ChecksumCache.load_from(vm_directory)
+            if DISK in cache.checksums and (cache.directory / DISK).exists():
+                ChecksumCache(cache.directory, {DISK: cache.checksums[DISK]}).link_into(partial)
+            Manifest(run=read_run(vm_directory), checksums={}, loss=loss).write(partial)
+            files.publish(partial, self.path_of(name))
+        files.remove_tree(vm_directory)
 
-    async def start(
-        self, name: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, spare: bool = False
+    async def start_vm(
+        self, name: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, warm: bool = False
     ) -> Vm:
-        """Restore the memory if there is one and it is wanted, and otherwise boot from the disk."""
-        folder, hypervisor = self.folder / name, self._hypervisor
+        """Verify the snapshot, and start a VM from it.
+
+        The VM is restored if `memory` is asked for and the snapshot has one. Otherwise it boots from the disk.
+        """
+        directory = self.path_of(name)
         try:
-            manifest = Manifest.read(folder)
+            manifest = Manifest.read(directory)
         except UnusableSnapshotError as error:
             if memory or isinstance(error, NewerFormatError):
                 raise
+            # A boot needs only the disk, so it still works when the manifest is damaged.
             manifest = Manifest(run=None, checksums={})
-        if memory := memory and manifest.has_memory:
-            manifest.require_fit(hypervisor.driver, hypervisor.platform)
-        needed = {file: checksum for file, checksum in manifest.checksums.items() if memory or file == DISK}
-        async with self._verifying[name]:
-            await asyncio.to_thread(verify, folder, needed)
-        if memory:
-            return await hypervisor.restore(vm_name, folder, identity, spare=spare)
-        baseline = ChecksumCache(folder, needed) if needed else ChecksumCache.kept_in(folder)
-        return await hypervisor.boot(vm_name, size, folder / DISK, baseline, identity)
 
-    def _manifest(self, name: str) -> Manifest | None:
-        with suppress(UnusableSnapshotError):
-            return Manifest.read(self.folder / name)
-        return None
+        if memory and manifest.has_memory:
+            manifest.require_fit(self._vm_manager.driver, self._vm_manager.platform)
+            async with self._verification_locks[name]:
+                await asyncio.to_thread(verify_files, directory, manifest.checksums)
+            return await self._vm_manager.restore(vm_name, directory, identity, warm=warm)
+
+        disk_checksums = {DISK: manifest.checksums[DISK]} if DISK in manifest.checksums else {}
+        async with self._verification_locks[name]:
+            await asyncio.to_thread(verify_files, directory, disk_checksums)
+        cache = ChecksumCache(directory, disk_checksums) if disk_checksums else ChecksumCache.load_from(directory)
+        return await self._vm_manager.boot(vm_name, size, directory / DISK, cache, identity)
+
+    def _read_manifest_if_usable(self, name: str) -> Manifest | None:
+        try:
+            return Manifest.read(self.path_of(name))
+        except UnusableSnapshotError:
+            return None

@@ -1,32 +1,34 @@
-"""A saved VM: a folder with a manifest and a disk, and with all that its memory needs, if that was saved too."""
+"""Defines a snapshot's `manifest.json`, which says what made the snapshot and what its files should hold."""
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field
 
 from hullbox.domain.errors import UnusableSnapshotError
 from hullbox.domain.machine import Size
 from hullbox.guest import protocol
-from hullbox.host import checksums
 from hullbox.host.checksums import Checksum
 from hullbox.host.kvm import cpu_info
-from hullbox.worker.vmm.driver import DISK, MEMORY, Driver
+from hullbox.worker.vmm.driver import MEMORY, Driver
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_MEASURED = "measured.json"
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_MEASUREMENTS = TypeAdapter(dict[str, tuple[str, Checksum]])
 
 FileName = Annotated[str, Field(pattern=r"^[a-z]+$")]
 
 
+class NewerFormatError(UnusableSnapshotError):
+    """A newer release of Hullbox wrote the snapshot, so not even its disk may be used."""
+
+
 class Platform(BaseModel):
-    """What saved state depends on, outside its own folder."""
+    """Describes the VMM and the host, on which saved memory depends.
+
+    Its `repr`, with the names of the class and of its fields, is hashed into the key of the templates' snapshots.
+    """
 
     model_config = ConfigDict(frozen=True)
     vmm: str
@@ -49,13 +51,16 @@ class Platform(BaseModel):
 
     @property
     def fit(self) -> str:
-        """Memory that was saved here runs on hosts with the same. Firecracker's program travels with it."""
+        """Return a label such that memory which was saved here runs on every host with the same label.
+
+        Firecracker's version is no part of it, since a snapshot includes Firecracker's programs.
+        """
         release = "" if self.vmm == "firecracker" else ".".join(self.vmm_version.split(".")[:2])
-        return " ".join(filter(None, (self.vmm, release, "on", self.cpu)))
+        return " ".join(word for word in (self.vmm, release, "on", self.cpu) if word)
 
 
-class Run(BaseModel):
-    """One life of a VMM process."""
+class VmRun(BaseModel):
+    """Identifies one life of a VMM process, and describes the machine that it ran."""
 
     model_config = ConfigDict(frozen=True)
     id: str
@@ -66,85 +71,50 @@ class Run(BaseModel):
 
 
 class Manifest(BaseModel):
+    """Describes one snapshot."""
+
     model_config = ConfigDict(frozen=True)
     format_version: int = FORMAT_VERSION
-    run: Run | None
-    """None if a crash of the host took its record."""
+    run: VmRun | None
+    """This is the run that was saved. It is None if a crash of the host destroyed the VM's record."""
     checksums: dict[FileName, Checksum]
-    """A disk that was taken from a dead VM has none."""
+    """Each file has a checksum, except for a disk that was recovered from a dead VM."""
     loss: str = ""
-    """What ended the VM, for such a disk."""
+    """For a disk that was recovered from a dead VM, this says what ended the VM."""
 
     @property
     def has_memory(self) -> bool:
         return MEMORY in self.checksums
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def read(cls, directory: Path) -> "Manifest":
+        """Read the manifest of the snapshot in a directory, or raise `UnusableSnapshotError`."""
         try:
-            raw = (folder / MANIFEST).read_bytes()
-            if (version := json.loads(raw)["format_version"]) > FORMAT_VERSION:
+            content = (directory / MANIFEST).read_bytes()
+            version = json.loads(content)["format_version"]
+            if version > FORMAT_VERSION:
                 raise NewerFormatError(f"it has the format {version}, from a newer Hullbox")
-            return cls.model_validate_json(raw)
+            return cls.model_validate_json(content)
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             raise UnusableSnapshotError("its manifest is missing or damaged") from None
 
-    def write(self, folder: Path) -> None:
-        (folder / MANIFEST).write_text(self.model_dump_json())
+    def write(self, directory: Path) -> None:
+        (directory / MANIFEST).write_text(self.model_dump_json())
 
-    def require_fit(self, driver: Driver, here: Platform) -> Run:
-        """Raise unless the memory can run here. A new host kernel is let pass, since most reboots bring one."""
+    def require_fit(self, driver: Driver, host: Platform) -> VmRun:
+        """Return the saved run, or raise `UnusableSnapshotError` if its memory cannot run on this host.
+
+        A different host kernel is accepted, since most reboots bring one.
+        """
         if self.run is None:
             raise UnusableSnapshotError("its manifest does not say what made it")
-        there = self.run.platform
-        if there.vmm != here.vmm or not driver.can_restore(there.vmm_version):
+        origin = self.run.platform
+        if origin.vmm != host.vmm or not driver.can_restore(origin.vmm_version):
             raise UnusableSnapshotError(
-                f"it was saved by {there.vmm} {there.vmm_version}, and this host runs {here.vmm} {here.vmm_version}"
+                f"it was saved by {origin.vmm} {origin.vmm_version}, and this host runs {host.vmm} {host.vmm_version}"
             )
-        if there.cpu != here.cpu:
-            raise UnusableSnapshotError(f"it was saved on the CPU {there.cpu!r}, and this host has {here.cpu!r}")
+        if origin.cpu != host.cpu:
+            raise UnusableSnapshotError(f"it was saved on the CPU {origin.cpu!r}, and this host has {host.cpu!r}")
         if self.run.agent_version > protocol.VERSION:
             raise UnusableSnapshotError(f"its agent has the version {self.run.agent_version}, from a newer Hullbox")
         return self.run
-
-
-class NewerFormatError(UnusableSnapshotError):
-    pass
-
-
-def verify(folder: Path, expected: dict[str, Checksum]) -> None:
-    """Raise unless the files match. Blocks.
-
-    A file is read only if it was changed or moved, or the host has restarted, since it was last measured.
-    """
-    measured = {}
-    with suppress(OSError, ValueError):
-        measured = _MEASUREMENTS.validate_json((folder / _MEASURED).read_bytes())
-    # The disk comes last, since it takes longest.
-    for name in sorted(expected, key=lambda name: name == DISK):
-        path = folder / name
-        try:
-            if (length := path.stat().st_size) != expected[name].length:
-                raise UnusableSnapshotError(f"its {name} file has {length} bytes instead of {expected[name].length}")
-            if name not in measured or measured[name][0] != _stamp(path):
-                measured[name] = (_stamp(path), checksums.of(path))
-                with suppress(OSError):
-                    (folder / _MEASURED).write_bytes(_MEASUREMENTS.dump_json(measured))
-        except OSError as error:
-            raise UnusableSnapshotError(f"its {name} file cannot be read: {error.strerror}") from None
-        if measured[name][1] != expected[name]:
-            raise UnusableSnapshotError(f"its {name} file does not match its checksum")
-
-
-def note_measured(folder: Path, sums: dict[str, Checksum]) -> None:
-    for path in (folder / name for name in sums):
-        # File times tick coarsely. Set back, they show even a write in this very instant.
-        if (status := path.stat()).st_nlink == 1:
-            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - 10**9))
-    measured = {name: (_stamp(folder / name), checksum) for name, checksum in sums.items()}
-    (folder / _MEASURED).write_bytes(_MEASUREMENTS.dump_json(measured))
-
-
-def _stamp(path: Path) -> str:
-    status = path.stat()
-    return f"{_BOOT_ID.read_text().strip()} {os.statvfs(path).f_fsid} {status.st_ino} {status.st_mtime_ns}"

@@ -1,4 +1,4 @@
-"""The worker's own disks: those of the built-in templates, and a blank one. Everything blocks."""
+"""Provides the disks that a worker makes for itself: those of the built-in templates, and a blank one."""
 
 import threading
 from pathlib import Path
@@ -13,46 +13,52 @@ from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vmm.driver import DISK
 
-_BUILT = (BASE_DISK, INTERPRETER_DISK)
+_TEMPLATE_DISKS = (BASE_DISK, INTERPRETER_DISK)
 
 
 class BuiltInDisks:
+    """Puts each built-in disk into the storage at its first use. All methods but `get_if_prepared` block."""
+
     def __init__(self, settings: Settings, catalog: Catalog, storage: Storage) -> None:
         self.catalog = catalog
         self._storage = storage
-        self._blank_bytes = settings.build_max_archive_mib * files.MIB + base.DISK_BYTES
-        self._ready: dict[str, ChecksumCache] = {}
-        self._turn = threading.Lock()
+        self._blank_disk_bytes = settings.build_max_archive_mib * files.MIB + base.DISK_BYTES
+        self._prepared: dict[str, ChecksumCache] = {}
+        self._lock = threading.Lock()
 
     def built(self) -> dict[str, Path]:
-        """Where each is in the storage, or will be once it is used."""
-        sources = {name: self.catalog.disk(name) for name in _BUILT}
-        return {name: self._storage.artifact(path, DISK) for name, path in sources.items() if path.exists()}
+        """Return, for each template's disk that has been built, where it is in the storage or will be once used."""
+        sources = {name: self.catalog.disk(name) for name in _TEMPLATE_DISKS}
+        return {name: self._storage.artifact_path(source, DISK) for name, source in sources.items() if source.exists()}
 
     def needs_building(self, name: str) -> bool:
-        return name in _BUILT and name not in self._ready and not self.catalog.disk(name).exists()
+        return name in _TEMPLATE_DISKS and name not in self._prepared and not self.catalog.disk(name).exists()
 
-    def ready(self, name: str) -> ChecksumCache | None:
-        """This alone does not block."""
-        return self._ready.get(name)
+    def get_if_prepared(self, name: str) -> ChecksumCache | None:
+        return self._prepared.get(name)
 
-    def get(self, name: str) -> ChecksumCache:
-        """Its folder is named for its content."""
-        with self._turn:
-            if name not in self._ready:
-                if name == BLANK_DISK:
-                    checksum = checksums.of(path := self._make_blank())
-                elif name in _BUILT:
-                    source = self.catalog.disk(name)
-                    path, checksum = self._storage.import_artifact(source, DISK), base.checksum_of(source)
-                else:
-                    raise NotFoundError(f"This worker has no disk {name!r}")
-                self._ready[name] = ChecksumCache(path.parent, {DISK: checksum})
-            return self._ready[name]
+    def prepare(self, name: str) -> ChecksumCache:
+        """Put the disk into the storage, and return its directory and checksum. The directory's name is its version."""
+        with self._lock:
+            if name not in self._prepared:
+                self._prepared[name] = self._copy_or_make(name)
+            return self._prepared[name]
 
-    def _make_blank(self) -> Path:
-        folder = self._storage.artifacts / f"blank-{self._blank_bytes}"
-        files.remove_tree(folder)
-        (folder / "empty").mkdir(parents=True)
-        debian.make_disk(folder / "empty", folder / DISK, self._blank_bytes, "-E", "lazy_journal_init")
-        return folder / DISK
+    def _copy_or_make(self, name: str) -> ChecksumCache:
+        if name == BLANK_DISK:
+            path = self._make_blank_disk()
+            checksum = checksums.of(path)
+        elif name in _TEMPLATE_DISKS:
+            source = self.catalog.disk(name)
+            path = self._storage.import_artifact(source, DISK)
+            checksum = base.checksum_of(source)
+        else:
+            raise NotFoundError(f"This worker has no disk {name!r}")
+        return ChecksumCache(path.parent, {DISK: checksum})
+
+    def _make_blank_disk(self) -> Path:
+        directory = self._storage.artifacts / f"blank-{self._blank_disk_bytes}"
+        files.remove_tree(directory)
+        (directory / "empty").mkdir(parents=True)
+        debian.make_disk(directory / "empty", directory / DISK, self._blank_disk_bytes, "-E", "lazy_journal_init")
+        return directory / DISK

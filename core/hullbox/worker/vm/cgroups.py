@@ -1,4 +1,4 @@
-"""Limits on a VMM's CPU, memory and threads, with cgroups v1 or v2.
+"""Limits each VMM's CPU, memory and threads, with cgroups v1 or v2.
 
 VMs sit in a top-level cgroup named for the installation, and not under the server's own. So a service
 manager that stops the server leaves them alone, and the cgroups list what a crash left running.
@@ -16,11 +16,14 @@ from hullbox.domain.errors import HostError
 
 _CONTROLLERS = ("cpu", "memory", "pids")
 _CPU_PERIOD_MICROSECONDS = 100_000
+_LOW_PRIORITY_DIVISOR = 5
 _REMOVE_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Limits:
+    """Says how much one VMM may use, its guest included."""
+
     cpus: float
     memory_bytes: int
     threads: int
@@ -28,41 +31,28 @@ class Limits:
 
 @dataclass(frozen=True)
 class _Hierarchy:
+    """Describes one mounted tree of cgroups, and which of the controllers that we need it has."""
+
     mount: Path
     version: int
     controllers: tuple[str, ...]
 
 
-def _find_hierarchies() -> list[_Hierarchy]:
-    found, missing = [], set(_CONTROLLERS)
-    for line in Path("/proc/self/mounts").read_text().splitlines():
-        _, mount, kind, options = line.split()[:4]
-        if kind in ("cgroup", "cgroup2"):
-            offered = options.split(",") if kind == "cgroup" else Path(mount, "cgroup.controllers").read_text().split()
-            if taken := missing.intersection(offered):
-                found.append(_Hierarchy(Path(mount), 1 if kind == "cgroup" else 2, tuple(sorted(taken))))
-                missing -= taken
-    if missing:
-        raise HostError(
-            f"The cgroup controllers {', '.join(sorted(missing))} are not available. Mount cgroup2 on "
-            "/sys/fs/cgroup, and check that the kernel's command line does not disable them."
-        )
-    return found
-
-
 class Cgroups:
-    """The cgroups of one installation."""
+    """Manages the cgroups of one installation. Each VM has one in every hierarchy, named after the VM."""
 
     def __init__(self, name: str) -> None:
         self._parents = {hierarchy: hierarchy.mount / name for hierarchy in _find_hierarchies()}
 
     def open(self) -> None:
+        """Create the installation's top-level cgroups, if they do not exist."""
         for hierarchy, parent in self._parents.items():
             try:
                 parent.mkdir(exist_ok=True)
                 if hierarchy.version == 2:
-                    for folder in (hierarchy.mount, parent):
-                        (folder / "cgroup.subtree_control").write_text(" ".join(f"+{c}" for c in hierarchy.controllers))
+                    enable_controllers = " ".join(f"+{controller}" for controller in hierarchy.controllers)
+                    for cgroup in (hierarchy.mount, parent):
+                        (cgroup / "cgroup.subtree_control").write_text(enable_controllers)
             except OSError as error:
                 raise HostError(
                     f"Cannot set up the cgroup {parent}: {error.strerror}. A container needs to be privileged "
@@ -70,48 +60,58 @@ class Cgroups:
                 ) from None
 
     def close(self) -> None:
+        """Remove the installation's top-level cgroups, which must be empty."""
         for parent in self._parents.values():
             with suppress(FileNotFoundError):
                 parent.rmdir()
 
     def names(self) -> set[str]:
+        """Return the names of the VMs that have a cgroup."""
         return {child.name for parent in self._parents.values() for child in parent.glob("*") if child.is_dir()}
 
     def create(self, name: str, limits: Limits) -> None:
-        quota = int(limits.cpus * _CPU_PERIOD_MICROSECONDS)
-        knobs: dict[tuple[int, str], dict[str, int | str]] = {
-            (1, "cpu"): {"cpu.cfs_period_us": _CPU_PERIOD_MICROSECONDS, "cpu.cfs_quota_us": quota},
-            (2, "cpu"): {"cpu.max": f"{quota} {_CPU_PERIOD_MICROSECONDS}"},
+        """Create a VM's cgroups, with these limits."""
+        cpu_quota = int(limits.cpus * _CPU_PERIOD_MICROSECONDS)
+        values_by_version_and_controller: dict[tuple[int, str], dict[str, int | str]] = {
+            (1, "cpu"): {"cpu.cfs_period_us": _CPU_PERIOD_MICROSECONDS, "cpu.cfs_quota_us": cpu_quota},
+            (2, "cpu"): {"cpu.max": f"{cpu_quota} {_CPU_PERIOD_MICROSECONDS}"},
             (1, "memory"): {"memory.limit_in_bytes": limits.memory_bytes},
             (2, "memory"): {"memory.max": limits.memory_bytes},
             (1, "pids"): {"pids.max": limits.threads},
             (2, "pids"): {"pids.max": limits.threads},
         }
+        # Where the kernel counts swap, it must not be a way around the memory limit.
+        swap_values = {"memory.swap.max": 0, "memory.memsw.limit_in_bytes": limits.memory_bytes}
         for hierarchy, parent in self._parents.items():
-            (parent / name).mkdir()
+            cgroup = parent / name
+            cgroup.mkdir()
             for controller in hierarchy.controllers:
-                for knob, value in knobs[hierarchy.version, controller].items():
-                    (parent / name / knob).write_text(str(value))
-            # Where the kernel counts swap, it must not be a way around the memory limit.
-            for knob, value in (("memory.swap.max", 0), ("memory.memsw.limit_in_bytes", limits.memory_bytes)):
-                if (parent / name / knob).exists():
-                    (parent / name / knob).write_text(str(value))
+                for file_name, value in values_by_version_and_controller[hierarchy.version, controller].items():
+                    (cgroup / file_name).write_text(str(value))
+            for file_name, value in swap_values.items():
+                if (cgroup / file_name).exists():
+                    (cgroup / file_name).write_text(str(value))
 
     def set_priority(self, name: str, *, low: bool) -> None:
-        """Among the VMs, when they compete for CPU time."""
+        """Set a VM's share of CPU time for when it competes with other VMs."""
         for hierarchy, parent in self._parents.items():
             if "cpu" in hierarchy.controllers:
-                knob, usual = ("cpu.shares", 1024) if hierarchy.version == 1 else ("cpu.weight", 100)
-                (parent / name / knob).write_text(str(usual // 5 if low else usual))
+                file_name, default_weight = ("cpu.shares", 1024) if hierarchy.version == 1 else ("cpu.weight", 100)
+                weight = default_weight // _LOW_PRIORITY_DIVISOR if low else default_weight
+                (parent / name / file_name).write_text(str(weight))
 
     def entrances(self, name: str) -> list[Path]:
-        """A process with one thread joins by writing 0 to each. v1's `tasks` spares it a global lock."""
+        """Return the files by which a process with one thread joins a VM's cgroups: it writes 0 to each.
+
+        On v1 that is `tasks`, since writing to `cgroup.procs` would take a global lock.
+        """
         return [
             parent / name / ("tasks" if hierarchy.version == 1 else "cgroup.procs")
             for hierarchy, parent in self._parents.items()
         ]
 
     def pids(self, name: str) -> set[int]:
+        """Return the processes in a VM's cgroups."""
         pids: set[int] = set()
         for parent in self._parents.values():
             with suppress(FileNotFoundError):
@@ -119,16 +119,45 @@ class Cgroups:
         return pids - {0}  # Zero stands for a process outside our pid namespace.
 
     def remove(self, name: str) -> None:
-        """Kill what is left in the cgroup, and remove it. Blocks."""
+        """Kill what is left in a VM's cgroups, and remove them. This blocks."""
         deadline = time.monotonic() + _REMOVE_TIMEOUT_SECONDS
         for parent in self._parents.values():
-            while (parent / name).exists():
+            cgroup = parent / name
+            while cgroup.exists():
                 try:
-                    (parent / name).rmdir()
+                    cgroup.rmdir()
                 except OSError as error:
                     if error.errno != errno.EBUSY or time.monotonic() > deadline:
                         raise
-                    for pid in self.pids(name):
-                        with suppress(ProcessLookupError):
-                            os.kill(pid, signal.SIGKILL)
+                    self._kill_processes(name)
                     time.sleep(0.005)
+
+    def _kill_processes(self, name: str) -> None:
+        for pid in self.pids(name):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _find_hierarchies() -> list[_Hierarchy]:
+    """Find where the controllers are mounted. v2 has one hierarchy for all of them, and v1 may have one for each."""
+    hierarchies = []
+    missing_controllers = set(_CONTROLLERS)
+    for line in Path("/proc/self/mounts").read_text().splitlines():
+        _, mount, filesystem_type, options = line.split()[:4]
+        if filesystem_type == "cgroup":
+            version = 1
+            offered_controllers = options.split(",")
+        elif filesystem_type == "cgroup2":
+            version = 2
+            offered_controllers = Path(mount, "cgroup.controllers").read_text().split()
+        else:
+            continue
+        if controllers := missing_controllers.intersection(offered_controllers):
+            hierarchies.append(_Hierarchy(Path(mount), version, tuple(sorted(controllers))))
+            missing_controllers -= controllers
+    if missing_controllers:
+        raise HostError(
+            f"The cgroup controllers {', '.join(sorted(missing_controllers))} are not available. Mount cgroup2 on "
+            "/sys/fs/cgroup, and check that the kernel's command line does not disable them."
+        )
+    return hierarchies

@@ -9,324 +9,281 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError, Dialer
-from hullbox.domain.errors import HostError, UnusableSnapshotError, VmError
+from hullbox.domain.errors import VmError
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.guest.protocol import RefusedError
 from hullbox.host import files
-from hullbox.worker.snapshots.checksum_cache import ChecksumCache, checksum
-from hullbox.worker.snapshots.manifest import Manifest, Platform, Run, note_measured
+from hullbox.worker.snapshots import sealing
+from hullbox.worker.snapshots.checksum_cache import ChecksumCache
+from hullbox.worker.snapshots.manifest import Manifest, Platform, VmRun
+from hullbox.worker.vm.adoption import adopt_vms
 from hullbox.worker.vm.cgroups import Cgroups, Limits
+from hullbox.worker.vm.instance import RECORD, Vm, VmRecord
 from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import timer
 from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS, Driver
 
 log = logging.getLogger(__name__)
-_RECORD = "vm.json"
-_LAST_SAVED = "last-saved"
+# A VMM may use this much beyond its guest's vCPUs.
 _VMM_CPUS = 0.5
 _VMM_THREADS = 128
 _SAVE_TIMEOUT_SECONDS = 1800
-_CHECKED_BOOTS = 5
+_BOOTS_WITH_TIMER_CHECK = 5
 
 
 class _InaccurateTimerError(Exception):
-    """A guest that has just booted has to boot again."""
+    """A guest has mismeasured its timer while it booted, and has to boot again."""
 
 
 @dataclass(frozen=True)
 class BootFiles:
-    """Root-owned and read-only, on the same filesystem as the VMs."""
+    """Names what every guest boots with. The files are root-owned, read-only and on the same filesystem as the VMs."""
 
     kernel: Path
     initrd: Path
     tools: Path
     trusted_certificate: str
-    """The gateway's authority, in PEM."""
-
-
-class _Record(BaseModel):
-    """Written once a VM is up. A cell without one is not adopted."""
-
-    format_version: Literal[1] = 1
-    run: Run
-    volumes: dict[str, str] = {}
-
-
-def _record_in(folder: Path) -> _Record | None:
-    try:
-        return _Record.model_validate_json((folder / _RECORD).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-
-
-def run_in(folder: Path) -> Run | None:
-    """Of the cell in that folder, if its VM ever came up."""
-    return record.run if (record := _record_in(folder)) else None
-
-
-@dataclass(frozen=True)
-class Vm:
-    cell: VmResources
-    run: Run
-    volumes: dict[str, str]
-    vmm_seconds: float = 0
-
-    @property
-    def agent(self) -> Agent:
-        return Agent(Dialer(self.cell.tcp_socket))
+    """This is the certificate of the gateway's certificate authority, as PEM."""
 
 
 class VmManager:
-    def __init__(self, driver: Driver, cgroups: Cgroups, folder: Path, boot: BootFiles, timeout_seconds: float) -> None:
+    """Creates VMs in one directory, and controls them through a VMM's driver. It keeps no list of them."""
+
+    def __init__(
+        self, driver: Driver, cgroups: Cgroups, vms_directory: Path, boot_files: BootFiles, timeout_seconds: float
+    ) -> None:
         self.platform = Platform.current(driver)
-        self.boot_files = boot
+        self.boot_files = boot_files
         self.driver = driver
         self._cgroups = cgroups
-        self._folder = folder
+        self._vms_directory = vms_directory
         self._timeout_seconds = timeout_seconds
 
-    async def boot(self, name: str, size: Size, disk: Path, baseline: ChecksumCache, identity: GuestIdentity) -> Vm:
+    async def boot(
+        self, name: str, size: Size, disk: Path, checksum_cache: ChecksumCache, identity: GuestIdentity
+    ) -> Vm:
         """Start a VM on its own copy of the disk. A failure leaves nothing behind."""
 
-        def furnish(cell: VmResources, home: Path) -> None:
-            boot = self.boot_files
-            for file_name, source in ((KERNEL, boot.kernel), (INITRD, boot.initrd), (TOOLS, boot.tools)):
-                (home / file_name).hardlink_to(source)
-            for file_name, source in self.driver.programs.items():
-                (cell.folder / KEPT / file_name).hardlink_to(source)
-            files.clone(disk, home / DISK, uid=cell.uid)
+        def add_files(resources: VmResources, home: Path) -> None:
+            (home / KERNEL).hardlink_to(self.boot_files.kernel)
+            (home / INITRD).hardlink_to(self.boot_files.initrd)
+            (home / TOOLS).hardlink_to(self.boot_files.tools)
+            for program_name, program in self.driver.programs.items():
+                (resources.directory / KEPT / program_name).hardlink_to(program)
+            files.clone(disk, home / DISK, uid=resources.uid)
             with (home / MEMORY).open("xb") as memory:
                 memory.truncate(size.memory_mib * files.MIB)
-                os.fchown(memory.fileno(), cell.uid, cell.uid)
-            baseline.keep_in(cell.folder)
+                os.fchown(memory.fileno(), resources.uid, resources.uid)
+            checksum_cache.link_into(resources.directory)
 
-        async def start(cell: VmResources) -> None:
-            await self.driver.boot(cell, size)
-            await _await_agent(cell)
+        async def start(resources: VmResources) -> None:
+            await self.driver.boot(resources, size)
+            await _wait_for_agent(resources)
 
-        async def start_and_check_timer(cell: VmResources) -> None:
-            await start(cell)
-            if not await timer.is_accurate(Agent(Dialer(cell.tcp_socket))):
+        async def start_and_check_timer(resources: VmResources) -> None:
+            await start(resources)
+            if not await timer.is_accurate(Agent(Dialer(resources.tcp_socket))):
                 raise _InaccurateTimerError
 
-        # Nothing of the user's has run at that point, and each attempt has a new copy of the disk.
-        for _ in range(_CHECKED_BOOTS if self.driver.calibrates_timer else 0):
-            try:
-                return await self._new_vm(name, size, self.platform, furnish, start_and_check_timer, identity, "boot")
-            except _InaccurateTimerError:
-                log.warning("The host is so busy that %s has mismeasured its timer. Booting it again.", name)
-        return await self._new_vm(name, size, self.platform, furnish, start, identity, "boot")
+        if self.driver.calibrates_timer:
+            # Booting again is safe: nothing of the user's has run yet, and each attempt has a new copy of the disk.
+            for _ in range(_BOOTS_WITH_TIMER_CHECK):
+                try:
+                    return await self._create(
+                        name, size, self.platform, identity, add_files, start_and_check_timer, action="boot"
+                    )
+                except _InaccurateTimerError:
+                    log.warning("The host is so busy that %s has mismeasured its timer. Booting it again.", name)
+        return await self._create(name, size, self.platform, identity, add_files, start, action="boot")
 
-    async def restore(self, name: str, snapshot: Path, identity: GuestIdentity, *, spare: bool = False) -> Vm:
-        """Start a clone of a saved VM. The snapshot may be deleted while the clone runs."""
+    async def restore(self, name: str, snapshot: Path, identity: GuestIdentity, *, warm: bool = False) -> Vm:
+        """Start a clone of a snapshot, which may be deleted while the clone runs. A warm VM gets a low priority."""
         manifest = Manifest.read(snapshot)
-        saved = manifest.require_fit(self.driver, self.platform)
-        version = saved.platform.vmm_version if self.driver.programs else self.driver.version
+        saved_run = manifest.require_fit(self.driver, self.platform)
+        # A snapshot that includes the VMM's programs is restored by them, whichever version this host has.
+        vmm_version = saved_run.platform.vmm_version if self.driver.programs else self.driver.version
 
-        def furnish(cell: VmResources, home: Path) -> None:
-            for file_name in (STATE, TOOLS, MEMORY, DISK):
-                if file_name == DISK or (file_name == MEMORY and not self.driver.maps_memory_read_only):
-                    files.clone(snapshot / file_name, home / file_name, uid=cell.uid)
-                else:
-                    (home / file_name).hardlink_to(snapshot / file_name)
-            for file_name in self.driver.programs:
-                (cell.folder / KEPT / file_name).hardlink_to(snapshot / file_name)
-            ChecksumCache(snapshot, manifest.checksums).keep_in(cell.folder)
+        def add_files(resources: VmResources, home: Path) -> None:
+            (home / STATE).hardlink_to(snapshot / STATE)
+            (home / TOOLS).hardlink_to(snapshot / TOOLS)
+            if self.driver.maps_memory_read_only:
+                (home / MEMORY).hardlink_to(snapshot / MEMORY)
+            else:
+                files.clone(snapshot / MEMORY, home / MEMORY, uid=resources.uid)
+            files.clone(snapshot / DISK, home / DISK, uid=resources.uid)
+            for program_name in self.driver.programs:
+                (resources.directory / KEPT / program_name).hardlink_to(snapshot / program_name)
+            ChecksumCache(snapshot, manifest.checksums).link_into(resources.directory)
 
-        async def start(cell: VmResources) -> None:
-            if spare:
-                cell.set_priority(low=True)
-            await self.driver.restore(cell, saved.size, version)
+        async def start(resources: VmResources) -> None:
+            if warm:
+                resources.set_priority(low=True)
+            await self.driver.restore(resources, saved_run.size, vmm_version)
 
-        platform = self.platform.model_copy(update={"vmm_version": version})
-        return await self._new_vm(name, saved.size, platform, furnish, start, identity, "restore")
+        platform = self.platform.model_copy(update={"vmm_version": vmm_version})
+        return await self._create(name, saved_run.size, platform, identity, add_files, start, action="restore")
 
     async def identify(self, vm: Vm, identity: GuestIdentity) -> Vm:
-        """Tell a running VM anew who it is."""
-        async with self.watching(vm.cell, "take its identity"):
+        """Give a running VM a new identity, and return the VM with that identity's volumes."""
+        async with self.deadline(vm.resources, "take its identity"):
             await vm.agent.identify(identity, self.boot_files.trusted_certificate)
         if identity.volumes:
-            files.write_atomically(
-                vm.cell.folder / _RECORD, _Record(run=vm.run, volumes=identity.volumes).model_dump_json()
-            )
+            record = VmRecord(run=vm.run, volumes=identity.volumes)
+            files.write_atomically(vm.resources.directory / RECORD, record.model_dump_json())
         return replace(vm, volumes=identity.volumes)
 
-    def hurry(self, name: str) -> None:
-        """Of a spare VM, which starts at a low priority. It may not be there yet."""
+    def restore_priority(self, name: str) -> None:
+        """Give a warm VM the usual CPU priority. This does nothing if the VM has no cgroup yet."""
         with suppress(OSError):
             self._cgroups.set_priority(name, low=False)
 
     async def pause(self, vm: Vm) -> None:
-        async with self.watching(vm.cell, "pause"):
-            await self.driver.pause(vm.cell)
+        async with self.deadline(vm.resources, "pause"):
+            await self.driver.pause(vm.resources)
 
     async def resume(self, vm: Vm) -> None:
-        async with self.watching(vm.cell, "resume"):
-            await self.driver.resume(vm.cell)
+        async with self.deadline(vm.resources, "resume"):
+            await self.driver.resume(vm.resources)
 
     async def save(
         self, vm: Vm, snapshot: Path, *, memory: bool = True, on_copied: Callable[[], Awaitable[None]] | None = None
     ) -> None:
-        """Save a paused VM. It may run again from `on_copied` on. The folder appears when all of it is on disk."""
-        partial, kept = snapshot.with_name(snapshot.name + ".partial"), vm.cell.folder / KEPT
+        """Save a paused VM. The directory `snapshot` appears when all of it is on disk.
 
-        def seal() -> None:
+        `on_copied` is awaited as soon as the VM may run again, which is before the slow work of checksums and syncing.
+        """
+        partial = snapshot.with_name(snapshot.name + ".partial")
+
+        def finish_snapshot() -> None:
             if memory:
-                for name in (STATE, MEMORY):
-                    (partial / name).chmod(0o444)
-                for name in (TOOLS, *self.driver.programs):
-                    (partial / name).hardlink_to(kept / name)
-            baselines, last = [ChecksumCache.kept_in(vm.cell.folder)], vm.cell.folder / _LAST_SAVED
-            with suppress(UnusableSnapshotError):
-                baselines.insert(0, ChecksumCache(last, Manifest.read(last).checksums))
-            sums = {path.name: checksum(path, *baselines) for path in partial.iterdir()}
-            note_measured(partial, sums)
-            Manifest(run=vm.run, checksums=sums).write(partial)
-            files.publish(partial, snapshot)
+                sealing.complete_saved_memory(vm, partial, self.driver.programs)
+            sealing.seal_snapshot(vm, partial, snapshot)
             if memory and on_copied:
-                # Not hard links, or deleting the snapshot would free nothing.
-                with suppress(OSError):
-                    last.unlink(missing_ok=True)
-                    last.symlink_to(snapshot)
+                sealing.remember_last_snapshot(vm, snapshot)
 
         try:
-            async with self.watching(vm.cell, "save", _SAVE_TIMEOUT_SECONDS):
+            async with self.deadline(vm.resources, "save", _SAVE_TIMEOUT_SECONDS):
                 partial.mkdir()
                 if memory:
-                    await self.driver.save(vm.cell, vm.run.size, partial)
-                await asyncio.to_thread(files.clone, kept / DISK, partial / DISK)
+                    await self.driver.save(vm.resources, vm.run.size, partial)
+                await asyncio.to_thread(files.clone, vm.resources.directory / KEPT / DISK, partial / DISK)
             if on_copied:
                 await on_copied()
-            await asyncio.to_thread(seal)
+            await asyncio.to_thread(finish_snapshot)
         except Exception:
-            for folder in (partial, snapshot):
-                await asyncio.to_thread(files.remove_tree, folder)
+            for directory in (partial, snapshot):
+                await asyncio.to_thread(files.remove_tree, directory)
             raise
 
     async def make_durable(self, vm: Vm) -> None:
-        """After this, a crash of the host leaves the VM's record and its disk."""
-        folder = vm.cell.folder
-        for path in (folder / KEPT / DISK, folder / KEPT, folder / _RECORD, folder, self._folder):
+        """Sync the VM's record and its disk, so that they survive a crash of the host."""
+        directory = vm.resources.directory
+        for path in (directory / KEPT / DISK, directory / KEPT, directory / RECORD, directory, self._vms_directory):
             await asyncio.to_thread(files.sync, path)
 
     async def kill(self, vm: Vm) -> None:
-        await vm.cell.destroy()
+        """End the VM, and delete its directory."""
+        await vm.resources.destroy()
 
     async def adopt(self) -> tuple[list[Vm], list[Path]]:
-        """Take over the VMs that an earlier worker left running, and end all else. Also returns dead cells' folders."""
-        adopted, dead = [], []
-        for name in sorted({folder.name for folder in self._folder.iterdir()} | self._cgroups.names()):
-            folder = self._folder / name
-            if (known := _record_in(folder)) and (cell := VmResources.adopt(folder, self._cgroups)):
-                if (run := known.run).platform.vmm != self.driver.name:
-                    cell.release()
-                    raise HostError(
-                        f"Sandbox {name} still runs on {run.platform.vmm}. Start the server with --vmm "
-                        f"{run.platform.vmm}, and kill its sandboxes before changing to {self.driver.name}."
-                    )
-                adopted.append(Vm(cell, run, known.volumes))
-                continue
-            if (
-                not known
-                and self._cgroups.pids(name)
-                and (record := folder / _RECORD).exists()
-                and record.stat().st_size
-            ):
-                raise HostError(
-                    f"Sandbox {name} still runs, and another release of Hullbox wrote {record}. "
-                    "Start that release, and run `sudo hullbox drain --stop` before changing."
-                )
-            try:
-                await asyncio.to_thread(self._cgroups.remove, name)
-            except OSError as error:
-                log.error("Cannot end what is left of %s, and the next start tries again: %s", name, error)
-            if folder.exists():
-                dead.append(folder)
-        return adopted, dead
+        """Take over the VMs that an earlier worker left running. Return them, and the directories of dead VMs."""
+        return await adopt_vms(self._vms_directory, self._cgroups, self.driver.name)
 
-    async def _new_vm(
+    @asynccontextmanager
+    async def deadline(
+        self, resources: VmResources, action: str, timeout_seconds: float | None = None
+    ) -> AsyncIterator[None]:
+        """End the block if the VMM exits or takes too long.
+
+        That, or a failure of the VMM or the agent, raises a `VmError` which quotes the console. `action` completes its
+        first words, "The VM did not ...".
+        """
+        seconds = timeout_seconds or self._timeout_seconds
+
+        async def expire_at_exit() -> None:
+            await resources.exited.wait()
+            if not timeout.expired():
+                timeout.reschedule(0)
+
+        try:
+            async with asyncio.timeout(seconds) as timeout:
+                exit_watcher = asyncio.create_task(expire_at_exit())
+                try:
+                    yield
+                finally:
+                    exit_watcher.cancel()
+        except TimeoutError:
+            cause = f"{self.driver.name} exited" if resources.exited.is_set() else f"no answer in {seconds:g} s"
+        except (VmError, AgentError, RefusedError, ConnectionError) as error:
+            cause = str(error)
+        else:
+            return
+        message = f"The VM did not {action}: {cause}."
+        if last_lines := resources.console.last_lines():
+            message += f" Its console ended with:\n{last_lines}"
+        raise VmError(message)
+
+    async def _create(
         self,
         name: str,
         size: Size,
         platform: Platform,
-        furnish: Callable[[VmResources, Path], None],
-        start: Callable[[VmResources], Awaitable[None]],
         identity: GuestIdentity,
-        verb: str,
+        add_files: Callable[[VmResources, Path], None],
+        start: Callable[[VmResources], Awaitable[None]],
+        *,
+        action: str,
     ) -> Vm:
-        memory_bytes = (size.memory_mib + self.driver.overhead_mib) * files.MIB
-        limits = Limits(size.vcpus + _VMM_CPUS, memory_bytes, size.vcpus + _VMM_THREADS)
-        cell = await VmResources.create(self._folder / name, self._cgroups, limits)
+        """Take the steps that a boot and a restore share. A failure leaves nothing behind.
 
-        def make_home() -> None:
-            home = self.driver.home(cell)
-            home.mkdir(parents=True)
-            (cell.folder / KEPT).mkdir()
-            furnish(cell, home)
-            for file_name in (TOOLS, DISK):
-                (cell.folder / KEPT / file_name).hardlink_to(home / file_name)
-            os.chown(home, cell.uid, cell.uid)
-
+        `add_files` fills the VMM's home in a thread, and `start` then brings the guest to where its agent answers.
+        """
+        limits = Limits(
+            cpus=size.vcpus + _VMM_CPUS,
+            memory_bytes=(size.memory_mib + self.driver.overhead_mib) * files.MIB,
+            threads=size.vcpus + _VMM_THREADS,
+        )
+        resources = await VmResources.create(self._vms_directory / name, self._cgroups, limits)
         try:
-            await asyncio.to_thread(make_home)
-            async with self.watching(cell, verb):
-                began = time.monotonic()
-                await start(cell)
-                vmm_seconds = time.monotonic() - began
-                agent = Agent(Dialer(cell.tcp_socket, self._timeout_seconds))
+            await asyncio.to_thread(self._make_home, resources, add_files)
+            async with self.deadline(resources, action):
+                started_at = time.monotonic()
+                await start(resources)
+                vmm_seconds = time.monotonic() - started_at
+                agent = Agent(Dialer(resources.tcp_socket, self._timeout_seconds))
                 greeting = await agent.identify(identity, self.boot_files.trusted_certificate)
-            run = Run(
+            run = VmRun(
                 id=uuid.uuid4().hex,
                 size=size,
                 platform=platform,
                 guest_kernel=greeting.kernel,
                 agent_version=greeting.version,
             )
-            (cell.folder / _RECORD).write_text(_Record(run=run, volumes=identity.volumes).model_dump_json())
+            (resources.directory / RECORD).write_text(VmRecord(run=run, volumes=identity.volumes).model_dump_json())
         except BaseException:
-            await cell.destroy()
+            await resources.destroy()
             raise
-        return Vm(cell, run, identity.volumes, vmm_seconds)
+        return Vm(resources, run, identity.volumes, vmm_seconds)
 
-    @asynccontextmanager
-    async def watching(self, cell: VmResources, verb: str, timeout_seconds: float | None = None) -> AsyncIterator[None]:
-        """End the block if the VMM exits or takes too long, with an error that quotes its console."""
-        seconds = timeout_seconds or self._timeout_seconds
-
-        async def expire_at_exit() -> None:
-            await cell.exited.wait()
-            if not deadline.expired():
-                deadline.reschedule(0)
-
-        try:
-            async with asyncio.timeout(seconds) as deadline:
-                watcher = asyncio.create_task(expire_at_exit())
-                try:
-                    yield
-                finally:
-                    watcher.cancel()
-        except TimeoutError:
-            cause = f"{self.driver.name} exited" if cell.exited.is_set() else f"no answer in {seconds:g} s"
-        except (VmError, AgentError, RefusedError, ConnectionError) as error:
-            cause = str(error)
-        else:
-            return
-        console = cell.console.last_words()
-        raise VmError(f"The VM did not {verb}: {cause}." + (f" Its console ended with:\n{console}" if console else ""))
+    def _make_home(self, resources: VmResources, add_files: Callable[[VmResources, Path], None]) -> None:
+        home = self.driver.home(resources)
+        home.mkdir(parents=True)
+        (resources.directory / KEPT).mkdir()
+        add_files(resources, home)
+        for file_name in (TOOLS, DISK):
+            (resources.directory / KEPT / file_name).hardlink_to(home / file_name)
+        os.chown(home, resources.uid, resources.uid)
 
 
-async def _await_agent(cell: VmResources) -> None:
-    """A booting guest drops packets, so begin with short attempts. A slow one needs longer ones."""
-    patience_seconds = 0.1
+async def _wait_for_agent(resources: VmResources) -> None:
+    """Try until the agent answers. A booting guest drops packets, so attempts begin short. A slow one needs longer."""
+    timeout_seconds = 0.1
     while True:
         with suppress(AgentError):
-            await Agent(Dialer(cell.tcp_socket, patience_seconds)).hello()
+            await Agent(Dialer(resources.tcp_socket, timeout_seconds)).hello()
             return
-        patience_seconds = min(patience_seconds * 1.1, 10)
+        timeout_seconds = min(timeout_seconds * 1.1, 10)
         await asyncio.sleep(0.05)

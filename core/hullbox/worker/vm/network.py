@@ -1,4 +1,7 @@
-"""A VM's network namespace: a tap and loopback, with no way out but the gateway's listeners."""
+"""Gives each VM a network namespace with a tap and loopback, and no way out but the gateway's listeners.
+
+Every namespace uses the same addresses and the same nftables rules, so a snapshot can be restored in any of them.
+"""
 
 import errno
 import fcntl
@@ -16,23 +19,27 @@ from hullbox.guest import protocol
 from hullbox.host import linux, programs
 
 TAP_NAME = "tap0"
-# Fixed, so that a restored guest's ARP cache is right in any namespace.
+# The MAC addresses are fixed, so that a restored guest's ARP cache is right in any namespace.
 TAP_MAC = "06:68:62:00:00:01"
 GUEST_MAC = "06:68:62:00:00:02"
 
-# Above the ranges that useradd, subordinate ids and systemd give out.
+# The VMs' uids lie above the ranges that useradd, subordinate ids and systemd give out.
 FIRST_VM_UID = 0x70000000
 _VM_UID_COUNT = 0x0FFE0000
 _FIRST_NAMESPACE_INODE = 0xF0000000
 
 _OWN_NAMESPACE = "/proc/thread-self/ns/net"
-_TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
+_TUNSETIFF = 0x400454CA
+_TUNSETPERSIST = 0x400454CB
+_TUNSETOWNER = 0x400454CC
 _TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # IFF_TAP, IFF_NO_PI, IFF_VNET_HDR
 _NEIGHBOUR_PERMANENT = 0x80
 
-_DNS_PORT, _PROXY_PORT = 53, 15001
-# It never changes: policy lives in the gateway. What is neither TCP nor DNS is redirected too, since only
-# then can it be rejected at once, which makes a client fall back from QUIC.
+_DNS_PORT = 53
+_PROXY_PORT = 15001
+# These rules drop frames with a forged source, and divert the guest's DNS and TCP to the gateway's listeners. They
+# never change, since policy lives in the gateway. What is neither TCP nor DNS is redirected too, since only then can it
+# be rejected at once, which makes a client fall back from QUIC.
 _RULESET = f"""
 table netdev hullbox {{
     counter forged {{}}
@@ -68,18 +75,21 @@ table ip hullbox {{
 
 
 @contextmanager
-def _returning() -> Iterator[None]:
-    """Put this thread back in the namespace that it is in now."""
-    home = os.open(_OWN_NAMESPACE, os.O_RDONLY)
+def _restore_namespace_afterwards() -> Iterator[None]:
+    """After the block, put this thread back in the network namespace that it is in now."""
+    original_namespace = os.open(_OWN_NAMESPACE, os.O_RDONLY)
     try:
         yield
     finally:
-        linux.setns(home, linux.CLONE_NEWNET)
-        os.close(home)
+        linux.setns(original_namespace, linux.CLONE_NEWNET)
+        os.close(original_namespace)
 
 
 class Namespace:
-    """Held by our descriptor and by the VMM inside it. It has no name and no mount, so it cannot leak."""
+    """Holds one network namespace open through a descriptor.
+
+    The namespace has no name and no mount, so it cannot leak: it ends with this descriptor and the VMM inside it.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -87,14 +97,14 @@ class Namespace:
 
     @classmethod
     def create(cls) -> "Namespace":
-        """Blocks, and needs a thread without a running event loop."""
-        with _returning():
+        """Create a namespace with its tap, rules and listeners. This blocks, and needs a thread with no event loop."""
+        with _restore_namespace_afterwards():
             linux.unshare(linux.CLONE_NEWNET)
             namespace = cls(os.open(_OWN_NAMESPACE, os.O_RDONLY))
             try:
-                _furnish(namespace.uid)
-                # Now, so that what a guest sends before the gateway has its policy waits, and is not refused.
-                namespace._listeners = _listen()
+                _configure_current_namespace(namespace.uid)
+                # Listen now, so that what a guest sends before the gateway has its policy waits, and is not refused.
+                namespace._listeners = _create_listeners()
             except BaseException:
                 namespace.close()
                 raise
@@ -102,11 +112,12 @@ class Namespace:
 
     @classmethod
     def of_process(cls, pid: int) -> "Namespace":
+        """Open the namespace that a process is in."""
         return cls(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
 
     @property
     def uid(self) -> int:
-        """The uid of this namespace's VM.
+        """Return the uid of this namespace's VM.
 
         The kernel gives each live namespace an inode number of its own. So this is unique among all
         servers on the host, with no record to keep, and a crash frees it.
@@ -118,8 +129,11 @@ class Namespace:
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """Sockets and processes made in the block belong to the namespace. Never await in it."""
-        with _returning():
+        """Move this thread into the namespace, so that the sockets and processes made in the block belong to it.
+
+        Never await in the block, or other tasks would run in the namespace too.
+        """
+        with _restore_namespace_afterwards():
             linux.setns(self._descriptor, linux.CLONE_NEWNET)
             yield
 
@@ -128,11 +142,15 @@ class Namespace:
             return socket.socket()
 
     def take_listeners(self) -> list[socket.socket]:
-        """For DNS over UDP, DNS over TCP, and all other TCP. None while an earlier taker still has them."""
-        listeners, self._listeners = self._listeners, []
+        """Hand over the listeners for DNS over UDP, DNS over TCP, and all other TCP, in that order.
+
+        Later calls make new ones. The list is empty while an earlier caller still has its listeners open.
+        """
+        listeners = self._listeners
+        self._listeners = []
         try:
             with self.entered():
-                return listeners or _listen()
+                return listeners or _create_listeners()
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
@@ -140,26 +158,27 @@ class Namespace:
 
     @contextmanager
     def tap(self) -> Iterator[int]:
-        """A descriptor of the tap, for a VMM that may not open /dev/net/tun. Never await in the block."""
+        """Yield a descriptor of the tap, for a VMM that may not open /dev/net/tun. Never await in the block."""
         with self.entered(), _open_tap() as descriptor:
             yield descriptor
 
     def close(self) -> None:
         while self._listeners:
             self._listeners.pop().close()
-        descriptor, self._descriptor = self._descriptor, -1
+        descriptor = self._descriptor
+        self._descriptor = -1
         if descriptor >= 0:
             os.close(descriptor)
 
 
-def _listen() -> list[socket.socket]:
+def _create_listeners() -> list[socket.socket]:
     with ExitStack() as undo:
-        listeners = [undo.enter_context(socket.socket(type=socket.SOCK_DGRAM))]
-        listeners[0].bind((protocol.HOST_ADDRESS, _DNS_PORT))
-        for port in (_DNS_PORT, _PROXY_PORT):
-            listeners.append(undo.enter_context(socket.create_server((protocol.HOST_ADDRESS, port), backlog=512)))
+        dns_over_udp = undo.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        dns_over_udp.bind((protocol.HOST_ADDRESS, _DNS_PORT))
+        dns_over_tcp = undo.enter_context(socket.create_server((protocol.HOST_ADDRESS, _DNS_PORT), backlog=512))
+        other_tcp = undo.enter_context(socket.create_server((protocol.HOST_ADDRESS, _PROXY_PORT), backlog=512))
         undo.pop_all()
-    return listeners
+    return [dns_over_udp, dns_over_tcp, other_tcp]
 
 
 @contextmanager
@@ -169,12 +188,14 @@ def _open_tap() -> Iterator[int]:
         yield tun.fileno()
 
 
-def _furnish(uid: int) -> None:
-    # A new namespace inherits these from the host.
+def _configure_current_namespace(uid: int) -> None:
+    """Set up the tap, which belongs to that uid, and the addresses and rules."""
+    # A new namespace would otherwise inherit these settings from the host.
     Path("/proc/sys/net/ipv4/ip_forward").write_text("0")
     Path("/proc/sys/net/ipv4/icmp_ratelimit").write_text("0")
-    if (no_ipv6 := Path("/proc/sys/net/ipv6/conf/default/disable_ipv6")).exists():
-        no_ipv6.write_text("1")
+    disable_ipv6 = Path("/proc/sys/net/ipv6/conf/default/disable_ipv6")
+    if disable_ipv6.exists():
+        disable_ipv6.write_text("1")
     with _open_tap() as tun:
         fcntl.ioctl(tun, _TUNSETOWNER, uid)
         fcntl.ioctl(tun, _TUNSETPERSIST, 1)

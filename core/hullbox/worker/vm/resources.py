@@ -1,4 +1,4 @@
-"""Everything that one VM holds on the host, and the undoing of it."""
+"""Acquires everything that one VM holds on the host, and releases it again."""
 
 import asyncio
 import os
@@ -14,54 +14,62 @@ from hullbox.worker.vm.cgroups import Cgroups, Limits
 from hullbox.worker.vm.console import Console
 from hullbox.worker.vm.network import Namespace
 
+# The script's arguments are the cgroups' files to write to, then `--`, and then the command.
 _JOIN_CGROUPS_AND_RUN = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"'
+_KILL_TIMEOUT_SECONDS = 60
 
 
 class VmResources:
-    """The folder is made first and removed last, so it is the record by which a crash is cleaned up."""
+    """Owns one VM's directory, cgroup, network namespace, uid, console and VMM process.
 
-    def __init__(self, folder: Path, cgroups: Cgroups, namespace: Namespace) -> None:
-        self.name = folder.name
-        self.folder = folder
+    The directory is made first and removed last, so it is the record by which a crash is cleaned up.
+    """
+
+    def __init__(self, directory: Path, cgroups: Cgroups, namespace: Namespace) -> None:
+        self.name = directory.name
+        self.directory = directory
         self.namespace = namespace
         self.uid = namespace.uid
         self.pid = 0
         self.exited = asyncio.Event()
-        self.console = Console(folder)
+        """This is set when the VMM's process has exited."""
+        self.console = Console(directory)
         self._cgroups = cgroups
         self._child: subprocess.Popen[bytes] | None = None
         self._pidfd: int | None = None
-        self._released = False
+        self._is_released = False
 
     @classmethod
-    async def create(cls, folder: Path, cgroups: Cgroups, limits: Limits) -> "VmResources":
-        def build() -> Namespace:
-            cgroups.create(folder.name, limits)
+    async def create(cls, directory: Path, cgroups: Cgroups, limits: Limits) -> "VmResources":
+        """Acquire all that a new VM needs, short of its process. A failure leaves nothing behind."""
+
+        def create_cgroup_and_namespace() -> Namespace:
+            cgroups.create(directory.name, limits)
             return Namespace.create()
 
-        await asyncio.to_thread(folder.mkdir, mode=0o700)
+        await asyncio.to_thread(directory.mkdir, mode=0o700)
         namespace = None
         try:
-            namespace = await asyncio.to_thread(build)
-            return cls(folder, cgroups, namespace)
+            namespace = await asyncio.to_thread(create_cgroup_and_namespace)
+            return cls(directory, cgroups, namespace)
         except BaseException:
             if namespace:
                 namespace.close()
-            await asyncio.to_thread(cgroups.remove, folder.name)
-            await asyncio.to_thread(files.remove_tree, folder)
+            await asyncio.to_thread(cgroups.remove, directory.name)
+            await asyncio.to_thread(files.remove_tree, directory)
             raise
 
     @classmethod
-    def adopt(cls, folder: Path, cgroups: Cgroups) -> "VmResources | None":
-        """Take over the VMM that an earlier worker started here, if it still runs."""
-        for pid in sorted(cgroups.pids(folder.name)):
+    def adopt(cls, directory: Path, cgroups: Cgroups) -> "VmResources | None":
+        """Take over the VMM that an earlier worker started in this directory, if it still runs."""
+        for pid in sorted(cgroups.pids(directory.name)):
             with suppress(FileNotFoundError, ProcessLookupError):
                 # KVM's helper threads may be in the cgroup too, but they are root's.
                 if "\nUid:\t0\t" in Path(f"/proc/{pid}/status").read_text():
                     continue
-                cell = cls(folder, cgroups, Namespace.of_process(pid))
-                cell._watch(pid)
-                return cell
+                resources = cls(directory, cgroups, Namespace.of_process(pid))
+                resources._watch_process(pid)
+                return resources
         return None
 
     def launch(self, argv: Sequence[str | Path], cwd: Path, pass_fds: Sequence[int] = ()) -> None:
@@ -81,9 +89,41 @@ class VmResources:
                 )
         finally:
             os.close(console)
-        self._watch(self._child.pid)
+        self._watch_process(self._child.pid)
 
-    def _watch(self, pid: int) -> None:
+    def set_priority(self, *, low: bool) -> None:
+        self._cgroups.set_priority(self.name, low=low)
+
+    async def tcp_socket(self) -> socket.socket:
+        """Make an unconnected socket in the VM's namespace. It is async because a `Dialer` expects that."""
+        return self.namespace.tcp_socket()
+
+    def release(self) -> None:
+        """Let go of the VM and leave it running, for another worker to adopt."""
+        if not self._is_released:
+            self._is_released = True
+            self._stop_watching_process()
+            self.console.close()
+            self.namespace.close()
+
+    async def stop(self) -> None:
+        """Kill the VMM, and release everything but the directory."""
+        if self._pidfd is not None:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+            # If the process is stuck in the kernel, removing the cgroup fails and says so.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.exited.wait(), _KILL_TIMEOUT_SECONDS)
+        await asyncio.to_thread(self._cgroups.remove, self.name)
+        self.release()
+
+    async def destroy(self) -> None:
+        """Kill the VMM, and release everything including the directory."""
+        await self.stop()
+        await asyncio.to_thread(files.remove_tree, self.directory)
+
+    def _watch_process(self, pid: int) -> None:
+        # A pidfd also works for an adopted VMM, which is not our child.
         self.pid = pid
         try:
             self._pidfd = os.pidfd_open(pid)
@@ -93,42 +133,13 @@ class VmResources:
             asyncio.get_running_loop().add_reader(self._pidfd, self._on_exit)
 
     def _on_exit(self) -> None:
-        self._stop_watching()
+        self._stop_watching_process()
         if self._child:
             self._child.wait()
         self.exited.set()
 
-    def _stop_watching(self) -> None:
+    def _stop_watching_process(self) -> None:
         if self._pidfd is not None:
             asyncio.get_running_loop().remove_reader(self._pidfd)
             os.close(self._pidfd)
             self._pidfd = None
-
-    def set_priority(self, *, low: bool) -> None:
-        self._cgroups.set_priority(self.name, low=low)
-
-    async def tcp_socket(self) -> socket.socket:
-        return self.namespace.tcp_socket()
-
-    def release(self) -> None:
-        """Let go of the VM and leave it running, for another worker to adopt."""
-        if not self._released:
-            self._released = True
-            self._stop_watching()
-            self.console.close()
-            self.namespace.close()
-
-    async def stop(self) -> None:
-        """End the VM, and leave its folder."""
-        if self._pidfd is not None:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
-            # If the process is stuck in the kernel, removing the cgroup fails and says so.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.exited.wait(), 60)
-        await asyncio.to_thread(self._cgroups.remove, self.name)
-        self.release()
-
-    async def destroy(self) -> None:
-        await self.stop()
-        await asyncio.to_thread(files.remove_tree, self.folder)

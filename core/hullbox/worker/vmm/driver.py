@@ -1,4 +1,4 @@
-"""What a VMM driver does, and the files that it finds in a VM's home."""
+"""Defines what a VMM's driver does, and names the files that it works with."""
 
 import asyncio
 import os
@@ -11,57 +11,69 @@ from hullbox.domain.errors import VmError
 from hullbox.domain.machine import Size
 from hullbox.worker.vm.resources import VmResources
 
+# These are the names of the files in a VMM's home. A snapshot uses the same names.
 KERNEL = "kernel"
 INITRD = "initrd"
 TOOLS = "tools"
+"""This is the read-only drive that holds the agent."""
 DISK = "disk"
 MEMORY = "memory"
 STATE = "state"
+"""This holds the saved state of the vCPUs and the devices."""
+
 KEPT = "kept"
-"""A folder in the cell, out of the VMM's reach, with links to DISK, TOOLS and the driver's programs."""
+"""This directory, inside a VM's, has hard links to DISK, TOOLS and the driver's programs out of the VMM's reach."""
 
 MAX_REPLY_BYTES = 1024 * 1024
 KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1"
 
 
 class Driver(Protocol):
-    """A driver keeps no state about a VM, so a new worker can drive one that an earlier worker started."""
+    """Controls one kind of VMM.
+
+    A driver keeps no state about a VM, so a new worker can drive one that an earlier worker started. Its methods set
+    no timeouts, since `VmManager.deadline` bounds them.
+    """
 
     name: str
     version: str
     kernel_arguments: str
     overhead_mib: int
-    """Memory that the VMM may use beyond the guest's."""
+    """The VMM may use this much memory beyond the guest's."""
     maps_memory_read_only: bool
-    """Whether VMs can share one root-owned MEMORY file."""
+    """This says whether VMs can share one root-owned MEMORY file."""
     calibrates_timer: bool
-    """Whether guests measure their timer's rate at boot, which goes wrong on a busy host."""
+    """This says whether guests measure their timer's rate at boot, which goes wrong on a busy host."""
     programs: Mapping[str, Path]
-    """By name, those that a saved VM takes along, since only they are sure to restore it. They run from KEPT."""
+    """These programs, by name, go into each snapshot, since only they are sure to restore it. They run from KEPT."""
 
     def can_restore(self, version: str) -> bool:
-        """Whether it can restore what that version of this VMM saved."""
+        """Tell whether this driver can restore what that version of this VMM saved."""
 
-    def home(self, cell: VmResources) -> Path:
-        """The one folder that the VMM can reach. Whatever it holds is untrusted once the VMM runs."""
+    def home(self, resources: VmResources) -> Path:
+        """Return the one directory that the VMM can reach. Whatever it holds is untrusted once the VMM runs."""
 
-    async def boot(self, cell: VmResources, size: Size) -> None:
-        """Start from KERNEL, INITRD, TOOLS and DISK. MEMORY is all zeros."""
+    async def boot(self, resources: VmResources, size: Size) -> None:
+        """Start the VM from KERNEL, INITRD, TOOLS and DISK in its home. MEMORY is all zeros."""
 
-    async def restore(self, cell: VmResources, size: Size, version: str) -> None:
-        """Continue from STATE, MEMORY, TOOLS and DISK, which that version saved."""
+    async def restore(self, resources: VmResources, size: Size, version: str) -> None:
+        """Continue the VM from STATE, MEMORY, TOOLS and DISK in its home, which that version of the VMM saved."""
 
-    async def pause(self, cell: VmResources) -> None:
-        """May be repeated, as may `resume`."""
+    async def pause(self, resources: VmResources) -> None:
+        """Stop the vCPUs. This may be repeated."""
 
-    async def resume(self, cell: VmResources) -> None: ...
+    async def resume(self, resources: VmResources) -> None:
+        """Let the vCPUs run. This may be repeated."""
 
-    async def save(self, cell: VmResources, size: Size, folder: Path) -> None:
-        """Write STATE and MEMORY of a paused VM. MEMORY is a reflink plus the pages that changed."""
+    async def save(self, resources: VmResources, size: Size, target: Path) -> None:
+        """Write a paused VM's STATE and MEMORY into `target`. MEMORY is a reflink plus the pages that changed."""
 
 
 async def connect(path: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """Going through a descriptor allows a path of any length, and follows no link that a VMM planted."""
+    """Connect to a VMM's control socket.
+
+    Going through a descriptor allows a path of any length, and follows no link that a VMM has planted.
+    """
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):

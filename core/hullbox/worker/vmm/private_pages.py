@@ -14,34 +14,47 @@ from hullbox.domain.errors import VmError
 from hullbox.host.files import MIB
 
 _ENTRY_BYTES = 8
-# The flags in the last byte of a pagemap entry.
-_PRESENT, _SWAPPED, _FILE_PAGE = 0x80, 0x40, 0x20
-_IS_PRIVATE = bytes(bool(flags & (_PRESENT | _SWAPPED)) and not flags & _FILE_PAGE for flags in range(256))
+# These flags are in the last byte of a pagemap entry.
+_PRESENT = 0x80
+_SWAPPED = 0x40
+_FILE_PAGE = 0x20
 
 
-def copy(pid: int, file_name: str, length: int, target: Path) -> None:
+def _is_private(flags: int) -> bool:
+    return bool(flags & (_PRESENT | _SWAPPED)) and not flags & _FILE_PAGE
+
+
+# This table for `bytes.translate` turns the flags of a private page into 1, and all others into 0.
+_PRIVATE_PAGE_TABLE = bytes(1 if _is_private(flags) else 0 for flags in range(256))
+
+
+def copy_changed_pages(pid: int, file_name: str, length: int, target: Path) -> None:
     """Write the changed pages over a copy of the mapped file. The process must not be writing to them."""
-    start = _mapping_start(pid, file_name)
+    start_address = _mapping_start(pid, file_name)
     with open(f"/proc/{pid}/pagemap", "rb") as pagemap:
-        pagemap.seek(start // mmap.PAGESIZE * _ENTRY_BYTES)
+        pagemap.seek(start_address // mmap.PAGESIZE * _ENTRY_BYTES)
         entries = pagemap.read(length // mmap.PAGESIZE * _ENTRY_BYTES)
     if len(entries) * mmap.PAGESIZE != length * _ENTRY_BYTES:
         raise VmError("The VMM ended while its memory was saved")
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory, target.open("r+b") as out:
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory, target.open("r+b") as output:
         for offset, end in _changed_ranges(entries):
-            out.seek(offset)
+            output.seek(offset)
             while offset < end:
-                if not (block := os.pread(memory.fileno(), min(MIB, end - offset), start + offset)):
+                block = os.pread(memory.fileno(), min(MIB, end - offset), start_address + offset)
+                if not block:
                     raise VmError("The VMM ended while its memory was saved")
-                offset += out.write(block)
+                offset += output.write(block)
 
 
 def _changed_ranges(entries: bytes) -> Iterator[tuple[int, int]]:
-    for run in re.finditer(b"\x01+", entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES].translate(_IS_PRIVATE)):
+    """Yield the start and end offsets of each run of private pages. There are too many pages for a loop in Python."""
+    flags_of_pages = entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES]
+    for run in re.finditer(b"\x01+", flags_of_pages.translate(_PRIVATE_PAGE_TABLE)):
         yield run.start() * mmap.PAGESIZE, run.end() * mmap.PAGESIZE
 
 
 def _mapping_start(pid: int, file_name: str) -> int:
+    """Return the address at which the process has mapped the start of the file."""
     for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
         addresses, _, offset = line.split()[:3]
         if line.endswith(f"/{file_name}".encode()) and int(offset, 16) == 0:

@@ -10,13 +10,14 @@ from hullbox.agent_client.client import Agent
 from hullbox.guest.protocol import RefusedError
 
 # QEMU's APIC counts at 1 GHz, which Linux divides by 16 and keeps as ticks for each 2**32 ns.
-TRUE_RATE = 2**32 // 16
-TOLERANCE = 0.03
+_TRUE_RATE = 2**32 // 16
+_TOLERANCE = 0.03
 _MAX_LIST_BYTES = 1024 * 1024
+_APIC_TIMER_RATE = re.compile(rb"Clock Event Device: lapic\n(?: .*\n){1,8}? mult: +(\d{1,20})\n")
 
 
 async def is_accurate(agent: Agent) -> bool:
-    """Tell whether the guest uses the APIC timer, at its true rate. A kernel that does not say is believed."""
+    """Tell whether the guest uses the APIC timer, at its true rate. A kernel that lists no timers passes."""
     listing = b""
     try:
         async with agent.transfers.download("/proc/timer_list", "root") as download:
@@ -26,5 +27,8 @@ async def is_accurate(agent: Agent) -> bool:
                     break
     except RefusedError:
         return True
-    found = re.search(rb"Clock Event Device: lapic\n(?: .*\n){1,8}? mult: +(\d{1,20})\n", listing)
-    return found is not None and abs(int(found[1]) / TRUE_RATE - 1) <= TOLERANCE
+    match = _APIC_TIMER_RATE.search(listing)
+    if match is None:
+        return False
+    measured_rate = int(match[1])
+    return abs(measured_rate / _TRUE_RATE - 1) <= _TOLERANCE

@@ -1,0 +1,61 @@
+"""Takes a snapshot of a sandbox that keeps running, and deletes snapshots."""
+
+import asyncio
+from dataclasses import replace
+
+from hullbox.domain.cluster import RemoteSnapshot
+from hullbox.domain.errors import VmError
+from hullbox.domain.ids import UUID, checked
+from hullbox.domain.lifecycle import VmStatus
+from hullbox.worker.errors import translate_host_errors
+from hullbox.worker.sandboxes.manager import SandboxManager
+from hullbox.worker.sandboxes.operations.saving import save_sandbox
+
+
+async def snapshot_sandbox(
+    manager: SandboxManager, sandbox_id: str, *, snapshot_id: str, parent_id: str, memory: bool, flush: bool
+) -> VmStatus:
+    """Save the sandbox as the snapshot `snapshot_id`, unless that exists already.
+
+    With `flush`, or without `memory`, the guest is first asked to write out its cached data. In a cluster the snapshot
+    is uploaded without the blocks that the snapshot `parent_id` has, and the status describes the uploaded copy.
+    """
+    target = manager.snapshots.path_of(checked(UUID, snapshot_id))
+    remote_copy: RemoteSnapshot | None = None
+
+    async def snapshot() -> None:
+        nonlocal remote_copy
+        async with manager.locks[snapshot_id]:
+            sandbox = manager.running.get(sandbox_id)
+            if sandbox is None:
+                raise VmError("The sandbox's VM ended before it could be saved. Its log has the cause.")
+            if snapshot_id not in manager.snapshots:
+                sandbox.activity.mark_used()
+                if flush or not memory:
+                    await sandbox.flush(required=not memory)
+                await save_sandbox(
+                    manager,
+                    sandbox,
+                    target,
+                    memory=memory,
+                    snapshot_id=snapshot_id,
+                    parent_id=parent_id,
+                    keep_frozen=False,
+                )
+            remote_copy = manager.snapshot_backend.remote_copy_of(target)
+
+    status = await manager.change(sandbox_id, snapshot)
+    return replace(status, stored=remote_copy)
+
+
+async def delete_snapshot(manager: SandboxManager, snapshot_id: str) -> None:
+    """Delete the snapshot from this host, if it is here. This runs to its end even if the caller is cancelled."""
+
+    async def delete() -> None:
+        async with manager.locks[checked(UUID, snapshot_id)]:
+            with translate_host_errors():
+                await manager.reclaimer.before_deleting()
+                await asyncio.to_thread(manager.snapshots.remove, snapshot_id)
+                await manager.reclaimer.after_deleting()
+
+    await manager.tasks.finish(delete())

@@ -1,0 +1,64 @@
+"""Answers questions about the sandboxes, and opens ways into them. Nothing here waits for a sandbox's lock."""
+
+import asyncio
+import socket
+from collections.abc import Iterable
+
+from hullbox.agent_client.client import Agent
+from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
+from hullbox.domain.lifecycle import State
+from hullbox.rpc.generated.worker_pb2 import StatusReply
+from hullbox.worker.sandboxes.manager import SandboxManager
+from hullbox.worker.sandboxes.running import FreezeReason, RunningSandbox
+
+
+def sandbox_states(manager: SandboxManager) -> dict[str, State]:
+    """Return the state of every sandbox on this host. One whose VM is still starting counts as running."""
+    states = dict.fromkeys(manager.suspended.names(), State.SUSPENDED)
+    states |= dict.fromkeys(manager.dead_vms, State.SUSPENDED)
+    states |= dict.fromkeys(manager.vm_sizes, State.RUNNING)
+    for sandbox_id, sandbox in manager.running.items():
+        if sandbox.is_paused:
+            states[sandbox_id] = State.PAUSED
+    return states
+
+
+def worker_status(manager: SandboxManager) -> StatusReply:
+    """Report the host's resources, and how much of them is in use."""
+    return manager.capacity.status(manager.templates.vmm, manager.vm_sizes.values())
+
+
+async def idle_seconds(manager: SandboxManager, sandbox_ids: Iterable[str]) -> dict[str, float]:
+    """Measure how long each of these sandboxes has gone unused. Those without a VM are left out."""
+    activities = {
+        sandbox_id: manager.running[sandbox_id].activity for sandbox_id in sandbox_ids if sandbox_id in manager.running
+    }
+    for activity in activities.values():
+        await asyncio.to_thread(activity.sample)
+    return {sandbox_id: activity.idle_seconds for sandbox_id, activity in activities.items()}
+
+
+def new_tcp_socket(manager: SandboxManager, sandbox_id: str) -> socket.socket:
+    """Make an unconnected socket from which the guest can be reached. This counts as a use of the sandbox."""
+    sandbox = _running_sandbox(manager, sandbox_id)
+    if not sandbox.accepts_connections:
+        raise SandboxNotFoundError(sandbox_id)
+    if FreezeReason.FULL_DISK in sandbox.freeze_reasons:
+        raise UnavailableError("The sandbox is paused because the server's disk is nearly full")
+    sandbox.activity.mark_used()
+    return sandbox.vm.resources.namespace.tcp_socket()
+
+
+def take_egress_listeners(manager: SandboxManager, sandbox_id: str) -> list[socket.socket]:
+    """Hand over the listeners at which the guest's outgoing traffic arrives."""
+    return _running_sandbox(manager, sandbox_id).vm.resources.namespace.take_listeners()
+
+
+def agent_of(manager: SandboxManager, sandbox_id: str) -> Agent:
+    return _running_sandbox(manager, sandbox_id).vm.agent
+
+
+def _running_sandbox(manager: SandboxManager, sandbox_id: str) -> RunningSandbox:
+    if sandbox_id not in manager.running:
+        raise SandboxNotFoundError(sandbox_id)
+    return manager.running[sandbox_id]
