@@ -1,3 +1,5 @@
+"""Sets up the test run, and provides the servers that tests share. docs/testing.md explains the tiers."""
+
 import os
 import signal
 import tempfile
@@ -11,6 +13,7 @@ from hypothesis import HealthCheck, settings
 from hullbox.config.settings import load_settings
 from hullbox.host import programs
 from hullbox.images.catalog import Catalog
+from tests.harness import scheduling
 from tests.harness.postgres import PostgresServer
 from tests.harness.server import URL_VARIABLES, Server, purge
 from tests.harness.waiting import wait_until
@@ -34,9 +37,16 @@ def pytest_configure():
     os.environ["HULLBOX_PRELOAD_TEMPLATES"] = "base"
     # The full one takes several times as long to build. Only manual tests use it.
     os.environ["HULLBOX_CODE_INTERPRETER"] = "small"
-    # Most tests count what a server holds. Those of pools, and some conformance runs, turn them on.
-    os.environ["HULLBOX_POOL_SIZE"] = "0"
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "postgres" in item.fixturenames or any(value == "postgresql" for value in parameters):
+            item.add_marker(pytest.mark.postgres)
+    scheduling.schedule(items)
 
 
 def pytest_collection_finish(session):
@@ -49,7 +59,7 @@ def pytest_collection_finish(session):
 def new_data_dir():
     """Makes data directories, and reclaims what they hold at the end.
 
-    They lie under a folder that only root can enter, and have awkward names, so every test covers both.
+    They lie under a directory that only root can enter, and have awkward names, so every test covers both.
     """
     made = []
     # /tmp may be small, or in memory.
@@ -82,6 +92,18 @@ def server(shared_server):
         yield shared_server
     shared_server.kill_sandboxes(keep=before)
     assert "Traceback" not in shared_server.log
+
+
+@pytest.fixture
+def without_pools(server):
+    """Restarts `server` with no warm VMs, for a test that compares all that it holds before and after."""
+    server.stop()
+    server.start(pool_size=0)
+    yield
+    log = server.log
+    server.stop()
+    server.start()
+    assert "Traceback" not in log
 
 
 @pytest.fixture
@@ -154,18 +176,6 @@ def interpreter_server(building_interpreter):
     server.kill_sandboxes()
 
 
-def pytest_collection_modifyitems(items):
-    """The code interpreter takes minutes to build, and the other tests run meanwhile. A cluster's tests come last,
-    since its leases are short and that build is greedy."""
-
-    def turn(item):
-        if item.path.parent.name == "cluster":
-            return 2
-        return 1 if "interpreter_server" in item.fixturenames else -("building_interpreter" in item.fixturenames)
-
-    items.sort(key=turn)
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
@@ -183,14 +193,16 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def postgres():
-    yield (server := PostgresServer())
+    server = PostgresServer()
+    yield server
     server.close()
 
 
 @pytest.fixture
 def small_disk(tmp_path):
     """A filesystem of 8 MiB."""
-    (folder := tmp_path / "small").mkdir()
-    programs.run("mount", "-t", "tmpfs", "-o", "size=8m", "small", folder)
-    yield folder
-    programs.run("umount", "--lazy", folder)
+    directory = tmp_path / "small"
+    directory.mkdir()
+    programs.run("mount", "-t", "tmpfs", "-o", "size=8m", "small", directory)
+    yield directory
+    programs.run("umount", "--lazy", directory)

@@ -170,6 +170,7 @@ def test_visitors_cannot_use_up_the_owners_connections(ask):
     assert ask(crowd, message_frame({"version": 1})) == 1
 
 
+@pytest.mark.usefixtures("without_pools")
 def test_the_server_and_other_sandboxes_carry_on(server, shared_sandbox):
     assert shared_sandbox.is_running()  # The first use of any guest opens the one connection to the worker.
     before = holdings(server)

@@ -77,8 +77,6 @@ def test_a_first_reader_misses_nothing_and_one_that_fell_behind_is_told(server, 
     )
 
 
-@pytest.mark.extended
-@pytest.mark.manual
 def test_streams_go_on_after_a_crash_and_a_suspend(spare):
     with spare.start().as_default():
         sandbox = spare.create()

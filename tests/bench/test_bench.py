@@ -23,7 +23,6 @@ def test_percentiles_are_samples_and_ratios_are_of_like_ranks():
     assert Measure("id", "title", "MiB/s", [*range(1, 101)]).summary()["p90"] == 11
 
 
-@pytest.mark.extended
 def test_every_part_runs_with_its_baseline_and_leaves_nothing(spare):
     done = hullbox("bench", "--brief", "--json", data_dir=spare.start(pool_size=1).layout.root)
     assert done.returncode == 0, done.stderr
@@ -40,7 +39,6 @@ def test_every_part_runs_with_its_baseline_and_leaves_nothing(spare):
         assert "API key is not valid" in hullbox("bench", "--brief", "--url", spare.url).stderr
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vms(spare):
     def scratch():

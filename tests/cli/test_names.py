@@ -48,7 +48,6 @@ def two_machines():
             subprocess.run(["ip", "netns", "delete", name])
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_a_client_on_another_machine_uses_commands_signed_urls_and_ports(spare, two_machines, tmp_path):
     here, there = two_machines

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-import pytest
 from e2b import Sandbox
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -25,7 +24,6 @@ from tests.harness.server import HULLBOX, hullbox, is_alive
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import sh, visit
 
-pytestmark = pytest.mark.extended
 SECRET = "hunter2hunter2"
 
 
@@ -74,7 +72,6 @@ def test_metrics_logs_probes_and_a_graceful_stop(spare):
     assert [secret for secret in (SECRET, spare.key, sandbox._envd_access_token) if secret in spare.log] == []
 
 
-@pytest.mark.manual
 def test_a_restart_under_systemd_keeps_vms_alive(spare, tmp_path):
     """A real manager, in a mount namespace and a cgroup of its own."""
     sandbox = spare.start().create()
@@ -163,7 +160,6 @@ def test_df_counts_and_prune_deletes_only_what_it_is_told_to(spare, tmp_path):
         assert_settles(spare)
 
 
-@pytest.mark.manual
 def test_uninstall_leaves_only_what_was_not_ours(spare, tmp_path):
     """The host's own /etc, /opt and /usr/local/bin are covered by copies."""
     vmm = spare.start().vmm(spare.create().sandbox_id)

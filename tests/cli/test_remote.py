@@ -24,7 +24,6 @@ def launch(server, *arguments, **options):
     )
 
 
-@pytest.mark.extended
 def test_a_sandboxs_life(server):
     done = server.cli(
         "run", "-i", "-e", "A=b c", "--", "sh", "-c", 'cat; echo "$A" >&2; exit 7', input="in\n", status=7
@@ -55,7 +54,6 @@ def test_a_sandboxs_life(server):
     assert server.cli("ps", "-q", "-m", "kind=cli").stdout == ""
 
 
-@pytest.mark.extended
 def test_exec_passes_bytes_and_signals_and_a_shell_has_a_terminal(server, shared_sandbox):
     name, data, pipe = shared_sandbox.sandbox_id, os.urandom(1_500_000), subprocess.PIPE
     assert launch(server, "exec", "-i", name, "cat", stdin=pipe, stdout=pipe).communicate(data)[0] == data
@@ -86,7 +84,6 @@ def test_exec_passes_bytes_and_signals_and_a_shell_has_a_terminal(server, shared
     os.close(ours), os.close(theirs)
 
 
-@pytest.mark.extended
 def test_cp_is_as_cp_r_both_ways(server, shared_sandbox, tmp_path):
     name, tree = shared_sandbox.sandbox_id, tmp_path / "trée"
     (tree / "deep/empty").mkdir(parents=True)

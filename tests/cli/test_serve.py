@@ -79,8 +79,6 @@ def test_it_listens_on_loopback_only(server):
     assert listening <= {"127.0.0.1", "::1"}
 
 
-@pytest.mark.extended
-@pytest.mark.manual
 def test_the_key_belongs_to_whoever_ran_sudo_and_lasts(spare, monkeypatch):
     replaced = spare.start().key
     spare.stop()

@@ -17,7 +17,6 @@ from hullbox.bucket.packing import Packer
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import UnusableSnapshotError
 
-pytestmark = pytest.mark.extended
 _NEAR_A_BOUNDARY = st.builds(
     lambda block, off: max(block * BLOCK_BYTES + off, 0), st.integers(0, 6), st.integers(-5000, 5000)
 )

@@ -11,7 +11,6 @@ from tests.harness.cluster.cluster import CHART
 from tests.harness.cluster.pod import CONTAINERFILE
 from tests.harness.example import ROOT
 
-pytestmark = pytest.mark.extended
 KIND, EKS = ROOT / "deploy/kind", ROOT / "deploy/eks"
 
 

@@ -10,15 +10,12 @@ from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
-import pytest
 from e2b import Sandbox
 
 from tests.harness.building import RawBuild
 from tests.harness.cluster.network import HUB
 from tests.harness.waiting import wait_until
 from tests.harness.work import Work, sh, start_counter, visit
-
-pytestmark = pytest.mark.extended
 
 
 def runs(pids):
@@ -229,7 +226,6 @@ def test_a_worker_that_turns_out_to_be_full_is_passed_over_and_takes_the_sandbox
     assert pod.stop() == 0
 
 
-@pytest.mark.manual
 def test_without_replicas_vms_are_frozen_and_then_go_on_and_an_empty_worker_stops(cluster):
     pod, other = cluster.workers
     sandbox = cluster.create_on(pod)

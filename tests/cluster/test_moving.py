@@ -13,8 +13,6 @@ from tests.harness.server import hullbox
 from tests.harness.teams import key_of_another_team
 from tests.harness.work import Work, sh
 
-pytestmark = pytest.mark.extended
-
 
 def assert_refuses(pod, cause):
     assert (pod.launch().process.wait(240), cause in pod.log.splitlines()[-1]) == (1, True), pod.log[-2000:]
@@ -22,7 +20,6 @@ def assert_refuses(pod, cause):
 
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("source", ["sqlite", "postgresql"])
-@pytest.mark.manual
 def test_everything_moves_and_goes_on(cluster, new_data_dir, monkeypatch, source):
     machine, url = SealedServer(new_data_dir(), cluster.world), cluster.postgres.new_database()
     own = {"database_url": url} if source == "postgresql" else {}

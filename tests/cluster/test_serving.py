@@ -23,7 +23,6 @@ from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import assert_tls_ports_work, sh
 
-pytestmark = pytest.mark.extended
 MIB = 1024 * 1024
 
 

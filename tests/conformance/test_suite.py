@@ -10,7 +10,6 @@ import pytest
 from tests.harness.conformance import run_suite
 
 pytestmark = pytest.mark.timeout(1500)
-EXTENDED = pytest.mark.extended
 
 
 def assert_passes(server, client, *features, without=()):
@@ -23,26 +22,24 @@ def assert_passes(server, client, *features, without=()):
     print(outcome.table)
 
 
-@pytest.mark.parametrize("client", ["python-pinned", pytest.param("python-latest", marks=EXTENDED)])
+@pytest.mark.parametrize("client", ["python-pinned", "js", "cli"])
 def test_every_case_passes(server, client):
     assert_passes(server, client, without=["code-interpreter"])
+    assert "from the pool" in server.log
 
 
-@EXTENDED
-@pytest.mark.parametrize("client", ["js", "cli", pytest.param("python-pinned", marks=pytest.mark.manual)])
-def test_every_case_passes_with_pools(spare, client):
-    assert_passes(spare.start(pool_size=2), client, without=["code-interpreter"])
-    assert ("from the pool" in spare.log, "Traceback" in spare.log) == (True, False)
+@pytest.mark.parametrize("client", ["python-latest", pytest.param("python-pinned", marks=pytest.mark.manual)])
+def test_every_case_passes_without_pools(spare, client):
+    assert_passes(spare.start(pool_size=0), client, without=["code-interpreter"])
+    assert "Traceback" not in spare.log
 
 
-@EXTENDED
 @pytest.mark.parametrize("client", ["python-pinned", pytest.param("python-latest", marks=pytest.mark.manual), "js"])
 def test_the_code_interpreter_passes(interpreter_server, client):
     assert_passes(interpreter_server, client, "code-interpreter")
 
 
 @pytest.mark.lab
-@EXTENDED
 def test_the_subset_for_the_lab_passes(server):
     assert_passes(server, "python-pinned", "signed-urls", "envd")
 
@@ -73,7 +70,6 @@ def tampering_with(port, right, wrong):
             relay.shutdown()
 
 
-@pytest.mark.extended
 def test_a_server_that_is_subtly_wrong_fails_that_row_only(server):
     before = server.sandbox_ids()
     with tampering_with(server.port, b"signature is already expired", b"signature has already lapsed") as url:

@@ -1,4 +1,3 @@
-import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import console, photograph, tab_to
@@ -6,7 +5,6 @@ from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
 MARKUP = "<img src=x onerror=alert(1)>"
 
 

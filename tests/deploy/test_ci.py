@@ -12,7 +12,6 @@ from hullbox.images.catalog import Catalog
 from tests.harness.example import ROOT, guest_release, run_example
 from tests.harness.server import parse_exports
 
-pytestmark = pytest.mark.extended
 ACTION = yaml.safe_load((ROOT / "deploy/action/action.yml").read_text())
 
 

@@ -9,8 +9,6 @@ from tests.harness.example import ROOT, guest_release, run_example
 from tests.harness.server import Server
 from tests.harness.tree import copy_of_checkout
 
-pytestmark = pytest.mark.extended
-
 
 def wheel(folder):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)

@@ -63,9 +63,7 @@ def bare_system():
         cgroups.close()
 
 
-@pytest.mark.extended
 @pytest.mark.timeout(2400)
-@pytest.mark.manual
 def test_quickstart_serves_the_example_and_its_user_needs_no_sudo(bare_system, tmp_path):
     quickstart = bare_system.command("cd /home/ada/hullbox && exec sudo -E deploy/quickstart --listen localhost:0")
     for start in ("first", "second"):

@@ -9,7 +9,6 @@ import pytest
 from tests.harness.example import ROOT, run_program
 from tests.harness.waiting import PATIENCE_SECONDS
 
-pytestmark = pytest.mark.extended
 EXAMPLES = ROOT / "docs/examples"
 
 

@@ -3,11 +3,7 @@
 Step 3 sends a guest's traffic, so its test is in tests/egress/test_tutorial.py, in the sealed network.
 """
 
-import pytest
-
 from tests.harness.example import follow_tutorial, tutorial_step
-
-pytestmark = pytest.mark.extended
 
 
 def test_a_first_sandbox_runs_a_command_and_is_deleted(server):

@@ -7,7 +7,6 @@ import pytest
 
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
-pytestmark = pytest.mark.extended
 SCRIPT = "<script>document.getElementById('mark').textContent = 'script ' + 'ran'</script>"
 PAGES = {
     "page.html": f"<p id=mark>inert</p>{SCRIPT}",

@@ -79,8 +79,6 @@ def test_a_reader_that_does_not_read_holds_back_only_its_own_process(server, san
     wait_until(lambda: int(sandbox.files.read(f"/proc/{flood.pid}/io").split()[3]) > written + MIB, "it runs on")
 
 
-@pytest.mark.extended
-@pytest.mark.manual
 def test_a_stalled_reader_does_not_starve_a_second_one(server, sandbox):
     with start_without_reading(server, sandbox, "head -c 24000000 /dev/zero; echo end"):
         wait_until_blocked(sandbox, "head")
@@ -88,6 +86,7 @@ def test_a_stalled_reader_does_not_starve_a_second_one(server, sandbox):
         assert sandbox.commands.connect(process.pid, timeout=PATIENCE_SECONDS).wait().stdout.endswith("\0end\n")
 
 
+@pytest.mark.usefixtures("without_pools")
 def test_clients_that_vanish_leak_nothing(server, sandbox):
     sandbox.commands.run("head -c 64M /dev/urandom >big; mkdir watched", timeout=PATIENCE_SECONDS)
     sandbox.commands.run("socat -u TCP-LISTEN:8000,bind=127.0.0.1,fork OPEN:/dev/null", background=True, timeout=0)
@@ -131,7 +130,7 @@ def serve_in_guest(sandbox, handler):
     return {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": "8000"}
 
 
-@pytest.mark.extended
+@pytest.mark.usefixtures("without_pools")
 def test_visitors_who_leave_a_server_that_never_reads_leak_nothing(server, sandbox):
     to_port = serve_in_guest(sandbox, "held.append(c)")
     before = holdings(server)
@@ -170,7 +169,6 @@ def test_envds_port_needs_the_token_by_host_name_too(server, sandbox):
     assert server.request("GET", "/files?path=/etc/shadow", key=False, headers=headers).status_code == 401
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("packed", [False, True], ids=["random bytes as multipart", "zeros as gzip"])
 @pytest.mark.manual
 def test_a_gibibyte_each_way_keeps_memory_flat(server, packed):

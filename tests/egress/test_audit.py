@@ -129,7 +129,7 @@ def test_records_made_while_the_front_end_is_down_are_not_lost(server, guest):
     assert [record["kind"] for record in guest.audit(host="away.wild.test")] == ["dns", "request"]
 
 
-@pytest.mark.extended
+@pytest.mark.usefixtures("without_pools")
 def test_a_sandbox_at_its_caps_leaves_its_neighbour_working_and_nothing_behind(server, guest, new_guest, world):
     guest.allow("a.test")
     guest.sh("curl -fs https://a.test")  # Each process opens a few descriptors for good when they are first needed.
@@ -161,7 +161,6 @@ def test_a_sandbox_at_its_caps_leaves_its_neighbour_working_and_nothing_behind(s
     assert_returns_to(server, before)
 
 
-@pytest.mark.extended
 def test_the_operators_proxy_passthrough_and_retention(server, guest, world):
     with closing(sqlite3.connect(server.layout.database)) as database, database:
         database.execute("UPDATE audit SET at = datetime(at, '-2 days') WHERE kind = 'policy'")

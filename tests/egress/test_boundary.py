@@ -213,7 +213,6 @@ def test_dns_carries_nothing_but_an_allowed_name(guest, world):
 
 
 @in_the_lab_by_hand
-@pytest.mark.extended
 def test_a_name_is_good_only_at_an_address_that_our_resolver_gave_for_it(server, world, where):
     sandbox = server.create(network=CLOSED | {"allowOut": ["a.test", "alias.test"]})
     script = f"""

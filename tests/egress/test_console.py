@@ -1,10 +1,7 @@
-import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import console, photograph, tab_to
 from tests.harness.work import sh
-
-pytestmark = pytest.mark.extended
 
 
 def test_a_denied_host_is_shown_and_can_be_allowed(server, guest):

@@ -198,7 +198,6 @@ def holds(path, needle):
     return False
 
 
-@pytest.mark.extended
 def test_no_copy_of_a_credential_is_in_the_guest_on_disk_in_a_log_or_in_a_reply(server, world):
     made = server.add_credential("key", "e.test")
     canary, decoy = made["value"][8:].encode(), os.urandom(12).hex()
@@ -269,7 +268,6 @@ def test_the_nearest_scope_wins_and_can_only_narrow(server, guest, new_guest, wo
     assert server.request("DELETE", "/secrets/theirs", key=other_team).status_code == 204
 
 
-@pytest.mark.extended
 def test_a_rate_limit_is_shared_by_forks_and_streams_and_nothing_refills_it(server, new_guest, world):
     source = new_guest()
     server.add_credential("key", "a.test", rate_limit={"requests": 25, "seconds": 3600})

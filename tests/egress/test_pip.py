@@ -6,8 +6,6 @@ from tests.harness.building import mirror_debian
 from tests.harness.mirrors import debian_packages, python_wheels, serve_wheels
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
-
 VERSIONS = "python -c 'import {0}; print({0}.__version__)'"
 
 

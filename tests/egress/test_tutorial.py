@@ -2,13 +2,10 @@
 
 import json
 
-import pytest
-
 from tests.harness.example import follow_tutorial, tutorial_step
 from tests.harness.sealed import web
 from tests.harness.sealed.world import B
 
-pytestmark = pytest.mark.extended
 TEST_HOSTS = {"httpbin.org": "a.test", "example.com": "b.test"}
 
 

@@ -20,10 +20,7 @@ from tests.harness.sealed import web
 from tests.harness.sealed.world import GRPC_PORT, A
 from tests.harness.waiting import PATIENCE_SECONDS
 
-EXTENDED = pytest.mark.extended
 
-
-@EXTENDED
 @pytest.mark.manual
 def test_pip_installs_from_an_index_and_its_file_host(guest, world):
     with zipfile.ZipFile(wheel := io.BytesIO(), "w") as archive:
@@ -40,7 +37,6 @@ def test_pip_installs_from_an_index_and_its_file_host(guest, world):
     assert guest.sh("pip install -q --index-url https://a.test/simple tiny && python -m tiny") == "from pip"
 
 
-@EXTENDED
 @pytest.mark.manual
 def test_npm_installs_a_scoped_package(guest, world):
     with tarfile.open(fileobj=(tarball := io.BytesIO()), mode="w:gz") as archive:
@@ -55,7 +51,6 @@ def test_npm_installs_a_scoped_package(guest, world):
     assert guest.sh(f"cd $(mktemp -d); {install}; ls node_modules/@scope") == "tiny"
 
 
-@EXTENDED
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_apt_updates_and_downloads_under_sudo(guest, world, scheme):
     package = f"a package for {scheme}".encode()
@@ -93,7 +88,6 @@ def test_git_clones_and_pushes_with_a_basic_credential(server, guest, world, tmp
     assert programs.run("git", "-C", tmp_path / "repo", "log", "--format=%s", "main") == "pushed\n"
 
 
-@EXTENDED
 def test_node_fetches_and_streams_events_and_opens_a_websocket(guest, world):
     world.pages["/release"] = lambda _: world.released.set() or web.Reply()
     guest.allow("a.test")

@@ -7,18 +7,20 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+from e2b import Sandbox
 
 from hullbox.server import data_directory
 from tests.harness.leftovers import assert_settles, holdings
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
-from tests.harness.work import start_counter, visit
+from tests.harness.work import sh, start_counter, visit
 
-pytestmark = [pytest.mark.extended, pytest.mark.timeout(3600)]
+pytestmark = pytest.mark.timeout(3600)
 GOAL = {"pause": "paused", "suspend": "suspended", "wake": "running", "snapshot": None, "delete": "deleted"}
 LEGAL = {
     "running": ["pause", "suspend", "suspend", "snapshot", "fork", "delete"],
@@ -95,9 +97,14 @@ class Lane:
 
     def reach(self, state):
         while self.state != state:
-            self.do(
-                "delete" if state == "deleted" else {"deleted": "create", "running": "suspend"}.get(self.state, "wake")
-            )
+            if state == "deleted":
+                self.do("delete")
+            elif self.state == "deleted":
+                self.do("create")
+            elif self.state == "running":
+                self.do("pause" if state == "paused" else "suspend")
+            else:
+                self.do("wake")
             if self.state == "running":
                 self.visit()
 
@@ -134,12 +141,25 @@ class Tripwire:
 
     def __init__(self, server, path):
         self.variables = {"PYTHONPATH": str(Path(__file__).parents[1] / "harness/tripwire"), "TRIPWIRE": str(path)}
-        self.steps_left, self.tripped_at = None, None
+        self._steps_left = None
+        self._tripped_at = None
+        self._lock = threading.Lock()
         self._server = server
         self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.listener.bind(str(path))
         self.listener.listen()
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def kill_during(self, operation, after_steps):
+        """Return the step after which the server was killed, or None if the operation had fewer steps."""
+        with self._lock:
+            self._steps_left = after_steps
+            self._tripped_at = None
+        with suppress(httpx.TransportError):
+            operation()
+        with self._lock:
+            self._steps_left = None
+            return self._tripped_at
 
     def _accept(self):
         with suppress(OSError):
@@ -149,11 +169,13 @@ class Tripwire:
     def _follow(self, link):
         with link, suppress(OSError):
             while step := link.recv(200):
-                if self.steps_left == 1:
-                    self.steps_left, self.tripped_at = None, step.decode()
-                    kill(self._server)
-                elif self.steps_left:
-                    self.steps_left -= 1
+                with self._lock:
+                    if self._steps_left == 1:
+                        self._steps_left = None
+                        self._tripped_at = step.decode()
+                        kill(self._server)
+                    elif self._steps_left:
+                        self._steps_left -= 1
                 link.send(b".")
 
 
@@ -165,49 +187,87 @@ def restart(server, **options):
     assert_settles(server)
 
 
-def test_a_kill_after_each_step_of_each_operation(spare, tmp_path):
+@pytest.fixture
+def tripwire(spare, tmp_path):
     tripwire = Tripwire(spare, tmp_path / "tripwire")
-    files_before = holdings(spare.start(variables=tripwire.variables))["files"]
+    yield tripwire
+    spare.stop()
+    tripwire.listener.close()
+
+
+# Each operation, the state that it starts in, and some of the steps after which the server must have been killed.
+OPERATIONS = [
+    ("create", "deleted", {"Sqlite.write", "VmResources.launch", "Agent.identify", "WorkerClient.start"}),
+    ("pause", "running", {"VmManager.pause", "WorkerClient.pause"}),
+    ("wake", "paused", {"VmManager.resume", "WorkerClient.wake"}),
+    ("suspend", "running", {"VmManager.pause", "publish", "VmResources.stop", "WorkerClient.suspend"}),
+    ("wake", "suspended", {"VmManager.make_durable", "LocalSnapshotStore.remove", "WorkerClient.wake"}),
+    ("snapshot", "running", {"VmManager.pause", "VmManager.resume", "publish", "WorkerClient.snapshot"}),
+    ("fork", "running", {"WorkerClient.snapshot", "Sqlite.write", "WorkerClient.start"}),
+    ("delete snapshot", "running", {"LocalSnapshotStore.remove", "WorkerClient.delete_snapshot"}),
+    ("delete", "running", {"VmResources.stop", "WorkerClient.stop"}),
+]
+
+
+def test_a_kill_after_each_step_of_each_operation(spare, tripwire):
+    # Refilling a pool would add its own steps to those of the operation.
+    settings = {"variables": tripwire.variables, "pool_size": 0}
+    files_before = holdings(spare.start(**settings))["files"]
     (lane,) = lanes_on(spare, 1)
-    for operation, state, expected in [
-        ("create", "deleted", {"VmResources.launch", "Agent.identify", "WorkerClient.start"}),
-        ("suspend", "running", {"VmManager.pause", "publish", "VmResources.stop", "WorkerClient.suspend"}),
-        (
-            "wake",
-            "suspended",
-            {"VmResources.launch", "VmManager.make_durable", "LocalSnapshotStore.remove", "WorkerClient.wake"},
-        ),
-        ("snapshot", "running", {"VmManager.pause", "VmManager.resume", "publish", "WorkerClient.snapshot"}),
-        ("delete snapshot", "running", {"LocalSnapshotStore.remove", "WorkerClient.delete_snapshot"}),
-        ("delete", "running", {"VmResources.stop", "WorkerClient.stop"}),
-    ]:
+    for operation, state, expected in OPERATIONS:
         seen = []
         while True:
             lane.reach(state)
             if operation == "delete snapshot":
                 lane.do("snapshot")
             assert_settles(spare)
-            tripwire.steps_left, tripwire.tripped_at = len(seen) + 1, None
-            with suppress(httpx.TransportError):
-                lane.do(operation)
-            tripwire.steps_left = None
-            if not tripwire.tripped_at:
+            step = tripwire.kill_during(partial(lane.do, operation), after_steps=len(seen) + 1)
+            if step is None:
                 break
-            seen.append(tripwire.tripped_at)
-            restart(spare, variables=tripwire.variables)
+            seen.append(step)
+            restart(spare, **settings)
             lane.check()
-            if lane.state == "suspended":
+            if lane.state in ("paused", "suspended"):
                 lane.reach("running")
         print(operation, seen)
         assert set(seen) >= expected | {"Sqlite.writing"}
         lane.check_snapshots()
     assert_only_caches_remain(spare, files_before)
-    spare.stop()
-    tripwire.listener.close()
+
+
+def test_a_kill_after_each_step_of_a_create_from_the_pool(spare, tripwire):
+    settings = {"variables": tripwire.variables, "pool_size": 1, "pool_max_size": 1}
+    spare.start(**settings)
+    acknowledged = []
+    seen = []
+
+    def create_and_use():
+        reply = spare.request("POST", "/sandboxes", json={"templateID": "base", "envVars": {"OWNER": "ada"}})
+        acknowledged.append(reply.json()["sandboxID"])
+        # The reply comes before the VM has its identity, and this request waits for that.
+        spare.request("GET", f"/v1/sandboxes/{acknowledged[0]}/files", params={"path": "/etc/hostname"})
+
+    while True:
+        wait_until(lambda: spare.api("GET /pools")["pools"][0]["ready"] == 1, "the pool is full")
+        step = tripwire.kill_during(create_and_use, after_steps=len(seen) + 1)
+        if step is None:
+            break
+        seen.append(step)
+        restart(spare, **settings)
+        assert set(acknowledged) <= set(spare.sandbox_ids())
+        for sandbox_id in spare.sandbox_ids():
+            with spare.as_default():
+                assert sh(Sandbox.connect(sandbox_id), "echo $OWNER $E2B_SANDBOX_ID") == f"ada {sandbox_id}"
+        spare.kill_sandboxes()
+        acknowledged.clear()
+    print(seen)
+    assert set(seen) >= {"WorkerClient.claim", "Sqlite.write", "Agent.identify"}
+    spare.kill_sandboxes()
+    assert_settles(spare)
 
 
 def test_a_hundred_kills_at_random_moments_under_mixed_load(spare):
-    files_before = holdings(spare.start())["files"]
+    files_before = holdings(spare.start(pool_size=0))["files"]
     lanes, chance, cut_short = lanes_on(spare, 3), random.Random(100), set()
 
     def work(lane, chance, answers):
@@ -228,7 +288,7 @@ def test_a_hundred_kills_at_random_moments_under_mixed_load(spare):
                 future.result()
             assert answered
             cut_short |= {lane.unanswered for lane in lanes}
-            restart(spare)
+            restart(spare, pool_size=0)
             list(pool.map(Lane.check, lanes))
             # One that was saved without an answer belongs to no lane.
             known = {lanes[0].seed}.union(*(lane.snapshots for lane in lanes))

@@ -13,8 +13,6 @@ from tests.harness.leftovers import assert_settles
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
 
-EXTENDED = pytest.mark.extended
-
 
 def test_a_dead_vmm_is_reported_and_its_sandbox_boots_from_its_disk_at_its_next_use(server, sandbox):
     sh(sandbox, "echo on disk >note; echo in memory >/dev/shm/note; sync")
@@ -64,8 +62,6 @@ def test_a_guest_that_only_prints_a_panic_runs_on(server, sandbox):
     assert server.messages(sandbox.sandbox_id) == ["Sandbox created"]
 
 
-@EXTENDED
-@pytest.mark.manual
 def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(spare):
     hung, doomed = spare.start().create(), spare.create()
     spare.stop()
@@ -94,7 +90,6 @@ def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(s
     assert hung.files.read("note") == "kept\n"
 
 
-@EXTENDED
 def test_a_wake_that_finds_the_memory_gone_says_so(server, sandbox):
     server.native(sandbox.sandbox_id, "pause")
     vmm, mark = server.vmm(sandbox.sandbox_id), server.layout.storage / "vms" / sandbox.sandbox_id / "paused"
@@ -205,8 +200,6 @@ def test_a_damaged_snapshot_is_refused_and_kept(server, sandbox):
     assert_settles(server)
 
 
-@EXTENDED
-@pytest.mark.manual
 def test_an_unfit_snapshot_and_a_drained_sandbox_boot_from_their_disks_when_asked(server, sandbox):
     sandbox.files.write("note", "kept")
     snapshot_id = sandbox.create_snapshot().snapshot_id

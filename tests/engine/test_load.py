@@ -13,7 +13,6 @@ from tests.harness.leftovers import assert_settles
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
 ROLES = ("front", "worker", "gateway")
 
 

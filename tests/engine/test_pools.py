@@ -61,7 +61,6 @@ def test_demand_stays_within_its_bounds_and_returns_to_its_floor(floor, ceiling,
     assert (demand.target, demand.is_over) == (floor, floor == 0)
 
 
-@pytest.mark.extended
 @in_the_lab_by_hand
 def test_a_pooled_sandbox_is_itself_from_its_first_command(spare, where):
     with spare.start(pool_size=2).as_default():
@@ -86,7 +85,6 @@ def test_a_pooled_sandbox_is_itself_from_its_first_command(spare, where):
     assert not spare.layout.storage.is_mount()
 
 
-@pytest.mark.extended
 def test_a_claim_outlasts_a_crash_and_spare_vms_do_not(spare):
     with spare.start(pool_size=1).as_default():
         (name,) = spares(full(spare))
@@ -110,7 +108,6 @@ def test_a_claim_outlasts_a_crash_and_spare_vms_do_not(spare):
         assert_settles(spare.start(pool_size=0))
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_pools_grow_shrink_follow_a_rebuild_and_give_way(spare):
     def is_pooled_after_a_create(template_id):
@@ -140,7 +137,6 @@ def test_pools_grow_shrink_follow_a_rebuild_and_give_way(spare):
     wait_until(lambda: pools(spare) == {"base": (1, 1)}, "the pool has shrunk")
 
 
-@pytest.mark.extended
 def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(spare):
     def create(_):
         return spare.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})
@@ -168,7 +164,6 @@ def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(s
     wait_until(is_left_alone, "the idle sandboxes cost no polling", 60)
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_creates_drains_and_dying_spare_vms_in_any_order_leave_only_working_sandboxes(spare):
     def create():

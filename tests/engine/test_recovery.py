@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from e2b import RateLimitException, Sandbox, SandboxException, TimeoutException
 
-from tests.harness.leftovers import assert_returns_to, holdings
+from tests.harness.leftovers import assert_returns_to, assert_settles, holdings
 from tests.harness.waiting import wait_until
 
 
@@ -17,8 +17,7 @@ def records(server):
         return dict(database.execute("SELECT id, coalesce(intent, end_reason) FROM sandboxes"))
 
 
-@pytest.mark.extended
-@pytest.mark.manual
+@pytest.mark.usefixtures("without_pools")
 def test_fifty_cycles_leave_nothing_behind(server):
     def cycle():
         with Sandbox.create() as sandbox:
@@ -32,6 +31,7 @@ def test_fifty_cycles_leave_nothing_behind(server):
     assert_returns_to(server, before)
 
 
+@pytest.mark.usefixtures("without_pools")
 def test_the_leak_check_sees_a_sandbox(server):
     before = holdings(server)
     Sandbox.create()
@@ -39,6 +39,7 @@ def test_the_leak_check_sees_a_sandbox(server):
     assert changed >= {"children", "vm processes", "namespaces", "cgroups", "files"}
 
 
+@pytest.mark.usefixtures("without_pools")
 def test_a_failed_create_leaves_nothing_behind(server):
     (state,) = server.layout.storage.glob("templates/*/state")
     intact = state.read_bytes()
@@ -61,18 +62,16 @@ def test_a_failed_create_leaves_nothing_behind(server):
         ({"min_free_disk_mib": 10**12}, 0, "Not enough disk space"),
     ],
 )
-@pytest.mark.extended
-@pytest.mark.manual
 def test_no_capacity_is_429_with_the_reason(spare, settings, admitted, reason):
     with spare.start(**settings).as_default():
         for _ in range(admitted):
             Sandbox.create()
         with pytest.raises(RateLimitException, match=reason):
             Sandbox.create()
-    assert len(spare.sandbox_ids()) == len(list(spare.layout.storage.glob("vms/*"))) == admitted
+    assert len(spare.sandbox_ids()) == admitted
+    assert_settles(spare)
 
 
-@pytest.mark.extended
 def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
     with spare.start().as_default():
         sandbox = Sandbox.create()
@@ -88,8 +87,6 @@ def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
         assert sandbox.commands.run("cat /dev/shm/note").stdout == "in memory"
 
 
-@pytest.mark.extended
-@pytest.mark.manual
 def test_a_damaged_template_snapshot_is_built_again_at_the_next_start(spare):
     spare.start()
     os.truncate(next(spare.layout.storage.glob("templates/*/state")), 100)
@@ -119,5 +116,6 @@ def test_a_restart_finishes_or_undoes_what_was_under_way(spare):
     spare.start()
 
     wait_until(lambda: records(spare)[expired] == "expired", "the overdue one has ended")
-    assert spare.sandbox_ids() == list(spare.layout.storage.glob("vms/*")) == []
+    assert spare.sandbox_ids() == []
+    assert_settles(spare)
     assert [records(spare).get(name) for name in (creating, deleting, expired)] == [None, "killed", "expired"]

@@ -5,8 +5,6 @@ import signal
 import time
 from datetime import datetime
 
-import pytest
-
 from hullbox.host import files, programs
 from hullbox.worker.storage.filesystem import Storage
 from tests.harness.leftovers import assert_settles
@@ -37,7 +35,6 @@ def test_running_and_paused_vms_are_adopted_with_their_processes_and_deadlines(s
     wait_until(lambda: brief.get_info().state == "paused", "the deadline has come")
 
 
-@pytest.mark.extended
 def test_after_a_host_reboot_the_suspended_wake_and_the_others_boot_from_their_disks(spare):
     suspended, running, paused = spare.start().create(), spare.create(), spare.create()
     word = start_counter(suspended)
@@ -58,7 +55,6 @@ def test_after_a_host_reboot_the_suspended_wake_and_the_others_boot_from_their_d
     assert running.files.read("note") == "since the wake\n"
 
 
-@pytest.mark.extended
 def test_an_acknowledged_suspend_is_on_the_disk_at_that_moment(spare, new_data_dir):
     """A copy of the storage image holds only what btrfs has written out, as after a power cut."""
     sandbox = spare.start().create()
@@ -80,8 +76,6 @@ def test_an_acknowledged_suspend_is_on_the_disk_at_that_moment(spare, new_data_d
         purge(survivor.layout.root)
 
 
-@pytest.mark.extended
-@pytest.mark.manual
 def test_drain_suspends_everything_and_each_wakes_as_its_owner_left_it(spare):
     running, paused = spare.start().create(), spare.create()
     word = start_counter(running)
@@ -89,7 +83,8 @@ def test_drain_suspends_everything_and_each_wakes_as_its_owner_left_it(spare):
     done = hullbox("drain", "--data-dir", spare.layout.root)
     assert (done.returncode, done.stdout[:24]) == (0, "Suspended 2 sandbox(es)."), done.stderr
     assert [sandbox.get_info().state for sandbox in (running, paused)] == ["running", "paused"]
-    assert list(spare.layout.storage.glob("vms/*")) == []
+    assert not any((spare.layout.storage / "vms" / sandbox.sandbox_id).exists() for sandbox in (running, paused))
+    assert_settles(spare)
     assert visit(spare, running.sandbox_id).text == f"{word} 1"
 
     spare.request("POST", "/v1/drain", json={"hold_seconds": 600})
@@ -103,7 +98,6 @@ def test_drain_suspends_everything_and_each_wakes_as_its_owner_left_it(spare):
     assert visit(spare.start(), running.sandbox_id).text == f"{word} 2"
 
 
-@pytest.mark.extended
 def test_a_missing_database_or_storage_stops_the_start_and_harms_nothing(spare):
     sandbox = spare.start().create()
     sandbox.pause()
@@ -123,7 +117,6 @@ def succeeds(server, *arguments):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.extended
 def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(spare, new_data_dir):
     sandbox, other_key = spare.start().create(timeout=600), key_of_another_team(spare)
     word, snapshot_id = start_counter(sandbox), sandbox.create_snapshot().snapshot_id
@@ -158,7 +151,6 @@ def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(spare, 
     assert (failed.returncode, "Traceback" in failed.stderr, list(moved.layout.root.glob("*"))) == (1, False, [])
 
 
-@pytest.mark.extended
 def test_a_backup_of_storage_that_is_a_plain_folder_is_restored_into_storage_with_reflinks(new_data_dir):
     source, target = Server(new_data_dir()), Server(new_data_dir())
     for path in (

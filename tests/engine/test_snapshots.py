@@ -13,6 +13,7 @@ from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
 
 
+@pytest.mark.usefixtures("without_pools")
 def test_deleting_a_source_or_a_snapshot_harms_nothing_made_from_it(server):
     before, source = holdings(server), Sandbox.create(envs={"FROM": "source", "BOTH": "source"})
     word = start_counter(source)
@@ -78,7 +79,6 @@ def test_a_suspend_reads_and_stores_what_changed_and_no_more(server, sandbox):
     assert stored_idle < 20
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_a_fork_of_a_hundred_runs_on_in_every_copy_that_there_is_room_for(spare):
     source = spare.start(memory_overcommit=100, max_sandboxes=100).create()

@@ -18,7 +18,6 @@ def fork(server, sandbox, count=1):
     return [Sandbox.connect(result["sandbox"]["sandboxID"]) for result in reply.json()]
 
 
-@pytest.mark.extended
 def test_work_goes_on_after_each_pause_suspend_and_fork(server, sandbox):
     work, name = Work(server, sandbox), sandbox.sandbox_id
 
@@ -49,8 +48,6 @@ def test_work_goes_on_after_each_pause_suspend_and_fork(server, sandbox):
     assert manifest["checksums"].keys() >= {"state", "memory", "disk", "tools"}
 
 
-@pytest.mark.extended
-@pytest.mark.manual
 def test_a_guest_that_powers_off_is_noticed_and_boots_from_its_disk(server, sandbox):
     """On Firecracker the VMM stays up after that."""
     sh(sandbox, "echo kept >note; sync; (sleep 1; echo o >/proc/sysrq-trigger) >/dev/null 2>&1 &", user="root")

@@ -43,7 +43,6 @@ def test_an_idle_sandbox_is_suspended_looks_running_and_wakes_at_its_next_use(se
     assert sandbox.get_info().end_at == ends_at
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_each_kind_of_use_keeps_a_sandbox_awake(spare):
     with spare.start(idle_suspend_seconds=4).as_default():
@@ -89,7 +88,6 @@ def test_the_timeout_of_a_sandbox_that_we_suspended_goes_on(server):
     assert (kept.get_info().end_at - datetime.now(UTC)).total_seconds() > 1000
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_a_paused_sandbox_outlives_its_timeout_and_is_deleted_when_its_retention_passes(spare):
     retained, forever = spare.start().create(pausedRetentionSeconds=3600), spare.create()

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-pytestmark = pytest.mark.extended
 FRAMEWORK = "harbor"
 
 
@@ -30,7 +29,6 @@ def test_parallel_jobs_share_a_build_and_wait_for_the_quota(server, framework):
     assert rewards == [[1, 1], [1, 1]]
 
 
-@pytest.mark.manual
 def test_a_tasks_allowlist_holds(server, framework):
     with (framework.folder / "task/task.toml").open("a") as settings:
         settings.write('network_mode = "allowlist"\nallowed_hosts = ["a.test"]\n')

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-pytestmark = pytest.mark.extended
 FRAMEWORK = "inspect-sandboxes"
 # These checks contradict E2B's own behaviour, or the provider's, and so cannot pass on any compatible server.
 FAIL_ON_E2B_TOO = {

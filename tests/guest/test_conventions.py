@@ -84,7 +84,6 @@ def test_kernel_features_work_at_first_use(shared_sandbox, script):
     assert sh(shared_sandbox, "unshare --net --mount bash /tmp/feature", user="root").endswith("works")
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("program", ["iptables", "iptables-legacy"])
 def test_the_firewall_rules_that_docker_uses_work_at_first_use(shared_sandbox, program):
     rules = [
@@ -97,7 +96,6 @@ def test_the_firewall_rules_that_docker_uses_work_at_first_use(shared_sandbox, p
     assert sh(shared_sandbox, f"unshare --net sh -c '{script}'", user="root") == "-P INPUT ACCEPT"
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("kind", ["xfs", "squashfs", "nfs", "nfs4"])
 def test_filesystems_load_at_first_use(shared_sandbox, kind):
     with pytest.raises(CommandExitException):

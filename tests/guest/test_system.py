@@ -69,7 +69,6 @@ def test_root_cannot_kill_the_agent(sandbox):
     wait_until(lambda: output(sandbox, "systemctl is-active ssh || true") == "active", "systemd has restarted sshd")
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("runner", ["", "systemd-run --quiet"], ids=["command", "service"])
 def test_the_agent_and_systemd_survive_a_fork_bomb(sandbox, runner):
     bomb = "perl -e 'for (1 .. 14) { fork } sleep 600' >/dev/null 2>&1"
@@ -86,7 +85,6 @@ def test_the_agent_and_systemd_survive_a_fork_bomb(sandbox, runner):
     assert output(sandbox, "systemd-run --quiet --wait --pipe echo alive", user="root") == "alive"
 
 
-@pytest.mark.extended
 def test_a_service_that_takes_all_memory_is_killed_and_nothing_else(sandbox):
     hog = "systemd-run --quiet --wait --unit hog tail /dev/zero; systemctl show --value -p Result hog"
     assert output(sandbox, f"{hog}; systemctl is-active ssh", user="root").split() == ["oom-kill", "active"]

@@ -39,7 +39,6 @@ def test_a_command_has_the_pid_that_other_commands_see(shared_sandbox):
         command.wait()
 
 
-@pytest.mark.extended
 def test_a_unit_has_a_journal_and_starts_again_after_a_boot_that_keeps_run_and_tmp(server, sandbox):
     sandbox.files.write("/etc/systemd/system/own.service", UNIT, user="root")
     sh(sandbox, "systemctl enable --now own && systemctl daemon-reexec", user="root")

@@ -1,4 +1,4 @@
-"""Everything on the host that a sandbox can leave behind."""
+"""Finds everything on the host that a sandbox can leave behind."""
 
 import os
 import sqlite3
@@ -43,9 +43,15 @@ def assert_returns_to(server, before):
         now["descriptors"] = max(now["descriptors"], before["descriptors"])
         return {kind: (before[kind], now[kind]) for kind in before if before[kind] != now[kind]}
 
-    with suppress(AssertionError):
-        wait_until(lambda: not differences(), "nothing is left over", 30)
-    assert not differences(), differences()
+    _assert_none_remain(differences, seconds=30)
+
+
+def _assert_none_remain(differences, seconds):
+    try:
+        wait_until(lambda: not differences(), "there are no differences", seconds)
+    except AssertionError:
+        remaining = differences()
+        assert not remaining, remaining
 
 
 def _vm_processes(layout):
@@ -68,7 +74,7 @@ def _links(folder, pattern):
 
 
 def assert_settles(server):
-    """No change is left under way, and the host holds exactly what the database says."""
+    """No change is left under way, and the host holds exactly what the database and the pools say."""
 
     def differences():
         with closing(sqlite3.connect(server.layout.database)) as database:
@@ -79,12 +85,16 @@ def assert_settles(server):
             snapshots = {name for (name,) in database.execute(saved) if name}
             building = database.execute("SELECT id FROM builds WHERE status = 'building'").fetchall()
             volumes = {name for (name,) in database.execute("SELECT id FROM volumes")}
-        with_vm = {name for name, state in live if state in ("running", "paused")}
+        warm = warm_vm_ids(server)
+        in_pools = sum(pool["ready"] for pool in server.api("GET /pools")["pools"]) if warm else 0
+        running = {name for name, state in live if state in ("running", "paused")}
+        with_vm = running | warm
         suspended = {name for name, state in live if state == "suspended"}
         on_disk = {name: set(os.listdir(server.layout.storage / name)) for name in ("vms", "suspended", "snapshots")}
         pairs = {
-            "changes": (len(with_vm | suspended), len(live)),
-            "cells": (with_vm, on_disk["vms"]),
+            "changes": (len(running | suspended), len(live)),
+            "warm VMs": (in_pools, len(warm)),
+            "vms": (with_vm, on_disk["vms"]),
             "cgroups": (with_vm, Cgroups(server.layout.name).names()),
             "processes": (len(with_vm), sum(_is_vmm(pid) for pid in _vm_processes(server.layout))),
             "suspended": (suspended, on_disk["suspended"]),
@@ -95,9 +105,12 @@ def assert_settles(server):
         }
         return {kind: pair for kind, pair in pairs.items() if pair[0] != pair[1]}
 
-    with suppress(AssertionError):
-        wait_until(lambda: not differences(), "all is settled", 60)
-    assert not differences(), differences()
+    _assert_none_remain(differences, seconds=60)
+
+
+def warm_vm_ids(server):
+    """The VMs that the worker has marked as waiting in a pool."""
+    return {marker.parent.name for marker in server.layout.storage.glob("vms/*/spare")}
 
 
 def _is_vmm(pid):

@@ -62,7 +62,6 @@ def test_programs_have_cmpxchg16b_and_the_kernel_avoids_it_if_it_spoils_the_flag
     assert reserved_flags == "0" or (reserved_flags, the_kernel_uses_it) == ("5", False)
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_pip_installs_for_everyone_without_sudo(run, shared_sandbox):
     wheel = io.BytesIO()
@@ -76,7 +75,6 @@ def test_pip_installs_for_everyone_without_sudo(run, shared_sandbox):
     assert run("pip install -q greet-1-py3-none-any.whl && greet && sudo greet") == "from pip\nfrom pip"
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_npm_installs_globally_without_sudo(run, shared_sandbox):
     shared_sandbox.files.write(

@@ -13,7 +13,6 @@ import pytest
 import hullbox.interpreter
 from tests.harness.waiting import wait_until
 
-pytestmark = pytest.mark.extended
 FOLDER = Path(hullbox.interpreter.__file__).parent
 
 

@@ -11,7 +11,7 @@ from tests.harness.server import HULLBOX, Server, environment
 from tests.harness.waiting import wait_until
 from tests.interpreter.cells import create, executed, pip_install_as_user, printed
 
-pytestmark = [pytest.mark.extended, pytest.mark.manual, pytest.mark.timeout(5400)]
+pytestmark = [pytest.mark.manual, pytest.mark.timeout(5400)]
 AWKWARD = 'a"b\\c $d %e\né'
 USES = {
     "aiohttp": "import aiohttp; aiohttp.ClientTimeout(3).total == 3",

@@ -5,7 +5,7 @@ from e2b import SandboxException
 
 from tests.interpreter.cells import Sandbox, create, printed
 
-pytestmark = [pytest.mark.extended, pytest.mark.timeout(2400)]
+pytestmark = pytest.mark.timeout(2400)
 DRAWS = "import random, numpy; print(random.random(), numpy.random.rand())"
 
 

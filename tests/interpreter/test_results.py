@@ -12,7 +12,7 @@ import pytest
 
 from tests.interpreter.cells import create, executed
 
-pytestmark = [pytest.mark.extended, pytest.mark.timeout(2400)]
+pytestmark = pytest.mark.timeout(2400)
 IMPORTS = "import numpy as np, pandas as pd, matplotlib.pyplot as plt\nfrom decimal import Decimal\n"
 ROWS = 200
 

@@ -14,7 +14,7 @@ from tests.harness.server import Server
 from tests.harness.waiting import wait_until
 from tests.interpreter.cells import create, executed, pip_install_as_user, printed, shell
 
-pytestmark = [pytest.mark.extended, pytest.mark.timeout(2400)]
+pytestmark = pytest.mark.timeout(2400)
 START_UP = "/root/.jupyter/start-up.sh"
 FIRST_RELEASES_START = "cd / && setsid -f python3 /.hullbox/interpreter >/var/log/code-interpreter.log 2>&1"
 FIRST_RELEASES_READY = "curl -fsS http://127.0.0.1:49999/health"

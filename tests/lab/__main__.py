@@ -1,4 +1,4 @@
-"""python -m tests.lab [pytest arguments]"""
+"""Runs tests on Firecracker, inside the lab VM if this machine has no usable KVM. Arguments go to pytest."""
 
 import compileall
 import os
@@ -59,7 +59,8 @@ def main(arguments):
         "HULLBOX_FIRECRACKER_PATH": str(firecracker),
         "HULLBOX_JAILER_PATH": str(jailer),
     }
-    pytest = [sys.executable, "-m", "pytest", "-m", "not extended", "--verbose", "--durations=5", *arguments]
+    options = ["-m", "not manual", "--ignore=tests/lab", "--ignore=tests/unit", "--verbose", "--durations=5"]
+    pytest = [sys.executable, "-m", "pytest", *options, *arguments]
     if kvm.why_no_kvm() is None:
         return subprocess.run(pytest, env=os.environ | variables).returncode
 

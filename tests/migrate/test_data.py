@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from operator import itemgetter
 
-import pytest
 from e2b import Sandbox, Volume
 
 from hullbox.client.remote import Remote
@@ -18,7 +17,6 @@ from hullbox.migrate.waking import awake
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
 FILL = r"""
     mkdir -p work/empty work/sub; cd work; head -c 400000 /dev/urandom >sub/big; echo a >$'odd\nname é'; chmod 750 sub
     (echo flip me; head -c 40000 /dev/urandom) >fragile  # Not worth compressing, so it travels as it is.
@@ -110,7 +108,6 @@ def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(se
         assert (sh(original.connect(), DESCRIBE), volume.read_file("/last")) == (expected, "cut here")
 
 
-@pytest.mark.manual
 def test_later_runs_catch_up_and_spare_what_was_done_here(server, spare, tmp_path):
     def migrate(path, state="state", status=0):
         arguments = ("--from", spare.url, "--path", path, "--state", tmp_path / state, "--json")

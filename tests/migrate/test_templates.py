@@ -132,7 +132,6 @@ def test_any_dockerfile_gives_a_plan_or_a_clear_error(lines):
         assert (plan.image, len(plan.steps) >= 4) == ("a", True)
 
 
-@pytest.mark.extended
 def test_a_migrated_template_keeps_its_name_and_its_id(server, tmp_path):
     write_project(tmp_path / "app", SAVED_AS["bom and crlf"])
     (tmp_path / "broken").mkdir()
@@ -155,7 +154,6 @@ def test_a_migrated_template_keeps_its_name_and_its_id(server, tmp_path):
     assert "belongs to a template of another name or team" in taken.stderr
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 def test_templates_build_runs_bash_after_the_image_is_prepared_and_keeps_arguments(server, tmp_path):
     (tmp_path / "Dockerfile").write_text("FROM e2bdev/base\nARG A=1\nRUN [[ -d ~user ]]\nCOPY Dockerfile /kept\n")
@@ -163,7 +161,6 @@ def test_templates_build_runs_bash_after_the_image_is_prepared_and_keeps_argumen
     assert sh(Sandbox.create("steps"), "echo $A; head -1 /kept").splitlines() == ["1", "FROM e2bdev/base"]
 
 
-@pytest.mark.extended
 @pytest.mark.manual
 @pytest.mark.timeout(3600)
 def test_e2bs_interpreter_image_is_our_interpreter(interpreter_server, tmp_path):

@@ -8,8 +8,6 @@ from tests.harness.server import Server, hullbox
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
-
 
 @pytest.fixture
 def on_postgres(postgres, new_data_dir):
@@ -21,7 +19,6 @@ def on_postgres(postgres, new_data_dir):
         server.stop()
 
 
-@pytest.mark.manual
 def test_an_outage_gives_503_and_harms_nothing(on_postgres, postgres, tmp_path):
     server, url = on_postgres
     sandbox, resting = server.create(), server.create()

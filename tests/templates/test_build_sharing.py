@@ -10,7 +10,6 @@ from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
 AT_LIMIT = "maximum number of concurrent"
 
 
@@ -57,7 +56,6 @@ def test_identical_builds_share_one_run_and_one_place_in_the_quota_and_stay_usab
     assert (status, "no build with that id" in message) == (404, True)
 
 
-@pytest.mark.manual
 def test_an_earlier_build_is_used_by_its_id_until_it_is_pruned(server):
     server.start(pool_size=1)
     old = RawBuild(server).start("echo old >made")

@@ -15,8 +15,6 @@ from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
-
 
 def query(server, statement):
     with closing(sqlite3.connect(server.layout.database)) as database, database:
@@ -113,7 +111,6 @@ def test_a_start_command_is_inherited_and_runs_again_after_a_boot_or_a_change_of
     assert word() not in (first, second)
 
 
-@pytest.mark.manual
 def test_what_goes_wrong_fails_that_build_with_the_cause(server):
     server.start(build_step_timeout_seconds=8, build_ready_timeout_seconds=3, build_max_archive_mib=4)
 
@@ -149,7 +146,6 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(server):
     assert numbers == [*range(1, MAX_OUTPUT_LINES + 1), *range(2 * MAX_OUTPUT_LINES - 99, 2 * MAX_OUTPUT_LINES + 1)]
 
 
-@pytest.mark.manual
 def test_an_interrupted_build_leaves_the_last_good_one_and_nothing_else(server):
     def endless():
         step = f"echo bad >made; echo begun; sleep {next(durations)}"

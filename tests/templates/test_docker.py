@@ -16,8 +16,6 @@ from tests.harness.sealed import web
 from tests.harness.server import hullbox
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
-
 DOCKERFILES = Path(__file__).with_name("dockerfiles")
 PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # By name: the account that has uid 1000, and the image's settings.

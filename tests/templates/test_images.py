@@ -11,8 +11,6 @@ from tests.harness.images import PASSWORD, USER, Link, busybox_root, oci_archive
 from tests.harness.server import hullbox
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
-
 
 def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(server, registry, world):
     lower = {

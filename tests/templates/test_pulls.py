@@ -26,7 +26,6 @@ from tests.harness.server import hullbox
 LOGIN = RegistryLogin("basic", USER, PASSWORD)
 LAYER = tar_of({"etc/word": b"hello"})
 ARCHIVE = oci_archive(LAYER, env=["A=1"])
-pytestmark = pytest.mark.extended
 
 
 def contents(folder):

@@ -21,7 +21,7 @@ from tests.harness.sealed.world import BARE, B
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import sh
 
-pytestmark = [pytest.mark.extended, pytest.mark.manual, pytest.mark.timeout(3 * 3600)]
+pytestmark = [pytest.mark.manual, pytest.mark.timeout(3 * 3600)]
 
 COMPOSE_FILE = """
 services:

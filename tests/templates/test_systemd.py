@@ -13,8 +13,6 @@ from tests.harness.images import PASSWORD, USER, oci_archive
 from tests.harness.mirrors import debian_packages
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.extended
-
 # It takes a while to start, so that a build which did not wait for it would fail.
 UNIT = r"[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh -c 'sleep 2; touch /dev/shm/up'\n"
 UNIT += r"[Install]\nWantedBy=multi-user.target\n"

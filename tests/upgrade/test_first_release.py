@@ -13,7 +13,7 @@ from tests.harness.waiting import wait_until
 from tests.harness.work import sh, visit
 
 # On a new machine, the first test also waits for the first release to be installed and to build its images.
-pytestmark = [pytest.mark.extended, pytest.mark.timeout(1800)]
+pytestmark = pytest.mark.timeout(1800)
 OUR_INIT = "hullbox-agent"
 
 

@@ -60,7 +60,6 @@ def test_open_files_survive_a_suspend_a_fork_and_a_kill_of_the_server(spare):
         assert_settles(spare)
 
 
-@pytest.mark.extended
 def test_appends_are_neither_lost_nor_doubled_when_their_server_is_killed(server):
     volume = Volume.create("data")
     sandbox = mounting(server, data="/v")
@@ -75,7 +74,6 @@ def test_appends_are_neither_lost_nor_doubled_when_their_server_is_killed(server
     assert volume.read_file("/log").split() == [str(n + 1) for n in range(count)]
 
 
-@pytest.mark.extended
 def test_programs_use_a_volume_as_a_filesystem(server):
     Volume.create("outer"), Volume.create("inner")
     sandbox = mounting(server, inner="/v/in ner", outer="/v")
@@ -93,7 +91,6 @@ def test_programs_use_a_volume_as_a_filesystem(server):
         mounting(server, inner="/etc/passwd")
 
 
-@pytest.mark.extended
 def test_nothing_leads_out_of_a_volume_and_its_server_sees_no_other(server):
     volume, other = Volume.create("data"), Volume.create("other")
     other.write_file("/secret", "other's")
@@ -119,7 +116,6 @@ def test_nothing_leads_out_of_a_volume_and_its_server_sees_no_other(server):
     assert sh(sandbox, "ls -A /v") == ""
 
 
-@pytest.mark.extended
 def test_a_quota_holds_for_both_ways_in_and_a_mount_does_not_keep_a_sandbox_awake(spare):
     with spare.start(volume_quota_mib=2, idle_suspend_seconds=3).as_default():
         volume = Volume.create("data")

@@ -173,8 +173,6 @@ def test_the_vmm_is_confined(rig):
     assert limits == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
 
 
-@pytest.mark.extended
-@pytest.mark.manual
 def test_a_flooded_console_is_bounded(rig):
     vm = rig.restore("noisy")
     rig.sh(vm, f"yes 0123456789 | head -c {console.MAX_BYTES + 8000} >/dev/ttyS0; echo the end >/dev/ttyS0")
@@ -235,8 +233,6 @@ def test_a_vm_of_another_vmm_or_release_is_neither_adopted_nor_harmed(rig):
     assert rig.sh(vm, "echo unharmed") == "unharmed"
 
 
-@pytest.mark.extended
-@pytest.mark.manual
 def test_the_memory_limit_has_room_for_a_full_guest_that_writes_a_lot(rig):
     vm = rig.restore("heavy")
     fill = "mount -o remount,size=90% /dev/shm; head -c 120M /dev/zero >/dev/shm/fill"

@@ -14,8 +14,6 @@ from tests.harness.server import Server, hullbox, purge
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
 
-pytestmark = pytest.mark.extended
-
 
 @pytest.fixture
 def small_disk(tmp_path, request):
@@ -45,7 +43,6 @@ def small_disk(tmp_path, request):
 
 
 @pytest.mark.parametrize("small_disk", [{"pool_size": 1, "pool_max_size": 1}], indirect=True, ids=["pooled"])
-@pytest.mark.manual
 def test_a_guest_that_fills_the_disk_is_frozen_and_harms_nothing(small_disk):
     server, leave_free = small_disk
     writer = Sandbox.create(timeout=1200)
@@ -107,7 +104,6 @@ def test_a_disk_that_fills_in_the_middle_of_a_suspend_harms_nothing(server, sand
     assert sandbox.connect().files.read("/dev/shm/note") == "in memory\n"
 
 
-@pytest.mark.manual
 def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(small_disk):
     server, leave_free = small_disk
     sandbox = server.create()
@@ -129,7 +125,6 @@ def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(sma
     assert_settles(server)
 
 
-@pytest.mark.manual
 def test_storage_that_turned_read_only_is_mounted_again_at_the_next_start(small_disk):
     server, leave_free = small_disk
     sandbox = Sandbox.create(timeout=1200)

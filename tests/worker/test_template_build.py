@@ -8,7 +8,6 @@ from tests.harness.work import sh
 
 
 @pytest.mark.lab
-@pytest.mark.extended
 @pytest.mark.timeout(1800)
 def test_a_template_is_built_and_its_sandbox_mounts_a_volume(server):
     template = (

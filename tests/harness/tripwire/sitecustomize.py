@@ -1,4 +1,7 @@
-"""With this folder on PYTHONPATH, the server's processes ask a test for leave to go on after each step."""
+"""With this directory on PYTHONPATH, the server's processes report each step to a test, and wait for its answer.
+
+The steps include every commit to the database, since `Sqlite.writing` and `Sqlite.write` are the only ways to commit.
+"""
 
 import contextlib
 import functools
@@ -12,6 +15,9 @@ from pkgutil import resolve_name
 STEPS = {
     "front": """
         hullbox.store.backends.sqlite:Sqlite.writing
+        hullbox.store.backends.sqlite:Sqlite.write
+        hullbox.rpc.worker:WorkerClient.claim
+        hullbox.rpc.worker:WorkerClient.pause
         hullbox.rpc.worker:WorkerClient.start
         hullbox.rpc.worker:WorkerClient.stop
         hullbox.rpc.worker:WorkerClient.suspend
