@@ -1,1 +1,30 @@
-"""The nouns and errors that every layer shares."""
+"""Defines the values and errors that every other package shares. Start reading Hullbox here.
+
+A *team* owns sandboxes, templates, volumes and credentials, and its API keys act for it. A *sandbox* is a Linux
+machine that a user runs code in. It has a VM while it is running or paused, and only a snapshot while it is suspended.
+A *snapshot* is a VM's disk, and usually its memory too, saved under an id. A sandbox starts from a *template*, whose
+*tags* each point at a *build*. A build is the snapshot that running a *recipe* produced, or one that a user took of a
+sandbox. The *engine* decides what should exist, a *worker* runs the VMs of one host, and the *gateway* carries each
+sandbox's outgoing traffic, which is its *egress*.
+
+    sandbox       The record of a sandbox, the request that creates one, and its events.
+    lifecycle     A sandbox's states, the transitions between them, and the policy that triggers them.
+    machine       The size, disk and identity of the VM that a worker is asked to run.
+    cluster       Which worker has a sandbox, snapshots in object storage, and warm VMs.
+    template      Templates, builds, tags, cached layers and build logs.
+    recipe        The steps of a build. `dockerfile` evaluates Dockerfiles, and `image` parses image references.
+    egress        Network policies, credential scopes, what the gateway is told, and the audit log.
+    destinations  The host names and addresses that egress rules are written in.
+    credential    Secrets that the gateway adds to a sandbox's requests.
+    team, keys    Teams, quotas and API keys.
+    volume        Directories that outlive sandboxes.
+    storage       What takes up disk space, and how much room a worker has.
+    errors, ids   The expected failures, and the check of an id that becomes part of a path.
+
+Nothing here does I/O or imports another Hullbox package. Almost every class is a frozen dataclass, so make a changed
+copy with `dataclasses.replace`.
+
+Take care when you rename a field or an enum's value. Many are stored in the database as JSON, sent to clients, or
+hashed into the keys of the build cache. The native API uses some of these enums and classes directly, so their
+docstrings appear in its OpenAPI document.
+"""

@@ -1,60 +1,81 @@
-"""Where things are in a cluster. On one machine nothing has a place, and all of this stays empty."""
+"""Describes where sandboxes, snapshots and warm VMs are in a cluster.
+
+A single machine has one worker, which has no number, and no bucket. Every `Placement` there keeps its defaults.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 LAST_EPOCH = 2**62
-"""For a sandbox that will never run again."""
+"""This epoch is higher than any real one. A call carries it for a sandbox that will never run again."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Of a sandbox."""
+    """Says which worker has a sandbox, and from which snapshot in the bucket another worker could restore it."""
 
     worker: int | None = None
-    """The number of the lease of the worker that has it, or may have. With none, it is only in the bucket."""
+    """This is the lease number of the worker that has the sandbox, or may have it. With None, only the bucket does."""
     epoch: int = 0
-    """Rises whenever it comes to a worker or leaves one. A worker refuses an order with an older one."""
+    """This fencing token rises whenever the sandbox comes to a worker or leaves one.
+
+    A worker refuses a call with an older epoch, and the database refuses a write with one.
+    """
     snapshot_id: str | None = None
-    """What it was last saved as in the bucket, or else what it started from."""
+    """This names the sandbox's latest snapshot in the bucket, or else the snapshot that the sandbox started from."""
     snapshot_at: datetime | None = None
-    """None if that is not a state of its own."""
+    """This is when that snapshot was taken. It is None if the snapshot is not a state that the sandbox can return to.
+
+    That is so for a template's snapshot, and for every snapshot of a build's sandbox.
+    """
     is_snapshot_current: bool = False
-    """It has not run since."""
+    """This is true if the sandbox has not run since that snapshot was taken."""
     pending_snapshot_id: str | None = None
-    """What a worker has been asked to save it as."""
+    """This is the id under which a worker has been asked to save the sandbox, until the outcome is recorded."""
 
 
 @dataclass(frozen=True)
 class RemoteSnapshot:
-    """A saved VM in the bucket."""
+    """Describes a snapshot in a cluster's bucket.
+
+    Its blocks lie in packs. Each snapshot uploads one pack, with the blocks that the bucket did not have yet.
+    """
 
     id: str
     fit: str
-    """Its memory runs on workers with the same. Empty if it has no memory."""
+    """This names the VMM and the CPU that the memory was saved on. Only a worker with the same `fit` can restore it.
+
+    It is empty if the snapshot has no memory.
+    """
     size_bytes: int
-    """Of its own pack."""
+    """This is the size of the snapshot's own pack."""
     packs: tuple[str, ...] = ()
-    """The ids of the saved VMs whose packs it needs."""
+    """These are the packs that the snapshot needs. Each is named by the id of the snapshot that uploaded it."""
 
 
 @dataclass(frozen=True)
 class WarmVm:
-    """A VM that waits in a pool."""
+    """Describes a VM that was started ahead of demand, and waits in a pool until a create claims it."""
 
     id: str
+    """This becomes the id of the sandbox that claims the VM."""
     template_id: str
     tag: str
+    """The template and this tag name the pool. The tag is empty for a built-in template."""
     snapshot_id: str | None
+    """This names the snapshot that the VM started from. It is None for a built-in template."""
     worker: int | None
+    """This is the lease number of the worker that runs the VM. It is None on a single machine."""
     is_ready: bool = False
+    """This is true once the VM has started, and so can be claimed."""
 
 
 @dataclass(frozen=True)
 class PlacementRequest:
-    """What a VM asks of the worker that it starts on."""
+    """Says what a VM needs from the worker that it will start on."""
 
     memory_mib: int
     snapshot_id: str | None
+    """This names the snapshot that the VM starts from. Workers that have it in their cache are preferred."""
     memory: bool
-    """Whether it takes up saved memory, which runs on one kind of CPU and VMM."""
+    """This is true if the VM restores the snapshot's memory, which runs on only one kind of CPU and VMM."""

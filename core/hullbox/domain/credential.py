@@ -1,4 +1,8 @@
-"""A secret that sandboxes can use and cannot read."""
+"""Defines credentials, which are secrets that a sandbox can use but cannot read.
+
+The gateway adds a credential to a request after the request has left the sandbox. Credentials of one name may exist in
+several scopes. The narrowest that has a value supplies the value, and the restrictions of all of them apply.
+"""
 
 import base64
 from dataclasses import dataclass, field
@@ -8,44 +12,62 @@ from typing import Literal
 from hullbox.domain.egress import Binding, RateLimit, Scope
 
 VALUE_MARK = "{value}"
+"""This stands for the credential's value in the template of a custom header."""
 
 
 @dataclass(frozen=True)
 class HeaderFormat:
+    """Says which HTTP header carries a credential, and how the value is written in it."""
+
     kind: Literal["bearer", "basic", "custom"] = "bearer"
+    """`bearer` sends a bearer token, `basic` sends the value as a password, and `custom` fills in `template`."""
     header: str = "Authorization"
     username: str = ""
-    """For basic."""
+    """The kind `basic` sends this as the user's name."""
     template: str = VALUE_MARK
-    """For custom."""
+    """The kind `custom` sends this text, with the credential's value in place of `{value}`."""
 
     def fill(self, value: str) -> str:
+        """Return the text of the header that carries this value."""
         if self.kind == "basic":
             return "Basic " + base64.b64encode(f"{self.username}:{value}".encode()).decode()
-        return f"Bearer {value}" if self.kind == "bearer" else self.template.replace(VALUE_MARK, value)
+        if self.kind == "bearer":
+            return f"Bearer {value}"
+        return self.template.replace(VALUE_MARK, value)
 
 
 @dataclass(frozen=True)
 class CredentialTerms:
-    """How a credential may be used."""
+    """Says which requests may carry a credential, in which header, and how often."""
 
     binding: Binding | None = None
-    """Without one, here or in a wider scope, only header rules use it."""
+    """The gateway adds the credential to these requests.
+
+    A credential that has no binding, here or in a wider scope, is used only by header rules that refer to it.
+    """
     format: HeaderFormat | None = None
-    """None is that of a wider scope, or else bearer."""
+    """With None, the format is that of a wider scope, or else a bearer token."""
     rate_limit: RateLimit | None = None
 
 
 @dataclass(frozen=True)
 class Credential:
+    """Holds a credential as it is stored, with its value encrypted."""
+
     id: str
     scope: Scope
     team_id: str | None
+    """This is None in the installation's scope."""
     sandbox_id: str | None
+    """This is set only in a sandbox's scope."""
     name: str
     version: int
-    """How many values it has had. One with none only narrows the credential of its name in a wider scope."""
+    """This counts the values that the credential has had.
+
+    A credential that has had none only narrows the credential of the same name in a wider scope.
+    """
     sealed: bytes | None = field(repr=False)
+    """This is the encrypted value, if the credential has one."""
     terms: CredentialTerms
     metadata: dict[str, str]
     created_at: datetime
@@ -53,5 +75,5 @@ class Credential:
 
     @property
     def purpose(self) -> str:
-        """What its value is sealed for."""
+        """Return the associated data of the value's encryption, which ties it to this credential and version."""
         return f"{self.id} {self.version}"

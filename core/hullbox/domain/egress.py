@@ -1,28 +1,37 @@
-"""What a sandbox may reach, and what the gateway is told about it."""
+"""Defines what a sandbox may reach, what the engine tells the gateway about that, and the audit log's records.
+
+A user sets a `NetworkPolicy`. The engine combines it with the sandbox's decrypted credentials into a `Grant`, which it
+sends to the gateway. The gateway enforces the grant, and reports what it did as `AuditRecord`s.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+MAX_WINDOW_SECONDS = 31 * 86400
+"""No rate limit may count requests over a longer time than this."""
+
 
 @dataclass(frozen=True)
 class NetworkPolicy:
-    """Every entry is a canonical `Destination`."""
+    """Holds a sandbox's egress rules. Every entry is a `Destination` in its canonical form."""
 
     internet: bool = True
-    """Whether what no rule names is allowed."""
+    """This says whether a destination that no rule names is allowed."""
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
-    """A name here beats `allow`, and an address does not."""
+    """A name that is listed here overrides `allow`. An address that is listed here does not."""
     passthrough: tuple[str, ...] = ()
-    """Names whose TLS is never terminated."""
+    """The gateway never terminates the TLS of connections to these names."""
     headers: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
-    """Headers to set, by host. A value may refer to credentials."""
+    """These header rules give, for each host, the headers that the gateway sets. A value may refer to credentials."""
     version: int = 1
+    """This rises by one at each change to the policy."""
 
 
+# The members are ordered from the widest to the narrowest, and the engine relies on that order.
 class Scope(StrEnum):
-    """From the farthest to the nearest."""
+    """Says which sandboxes a credential applies to: all in the installation, those of one team, or a single one."""
 
     INSTALLATION = "installation"
     TEAM = "team"
@@ -31,89 +40,109 @@ class Scope(StrEnum):
 
 @dataclass(frozen=True)
 class Binding:
-    """The requests that a credential is for. No methods, or no paths, means any."""
+    """Selects the requests that may carry a credential."""
 
     hosts: tuple[str, ...]
     methods: tuple[str, ...] = ()
+    """If this is empty, every method matches."""
     paths: tuple[str, ...] = ()
-    """Each is a path and all below it."""
+    """Each entry matches that path and all paths below it. If this is empty, every path matches."""
     websocket: bool = False
+    """This says whether the request that opens a WebSocket may carry the credential too."""
 
     def has_path(self, path: str) -> bool:
-        return not self.paths or any(path == own or path.startswith(own.rstrip("/") + "/") for own in self.paths)
-
-
-MAX_WINDOW_SECONDS = 31 * 86400
+        if not self.paths:
+            return True
+        return any(path == prefix or path.startswith(prefix.rstrip("/") + "/") for prefix in self.paths)
 
 
 @dataclass(frozen=True)
 class RateLimit:
+    """Lets at most this many requests carry a credential in each window of this many seconds."""
+
     requests: int
     seconds: int
 
 
 @dataclass(frozen=True)
 class ResolvedCredential:
-    """A credential as it applies to one sandbox."""
+    """Holds a decrypted credential as it applies to one sandbox, with the restrictions of all its scopes."""
 
     id: str
+    """This, `scope` and `version` are those of the credential that supplies the value."""
     name: str
     scope: Scope
     version: int
     value: str = field(repr=False)
     bindings: tuple[Binding, ...]
-    """One from each scope that has one. A request must fit them all."""
+    """There is one binding from each scope that has one. A request must match them all."""
     limits: dict[str, RateLimit]
-    """By the id of the credential that sets each."""
+    """Each rate limit is keyed by the id of the credential that sets it."""
 
 
 @dataclass(frozen=True)
 class Injection:
+    """Describes one header that the gateway sets on a request."""
+
     header: str
     value: str = field(repr=False)
+    """This is the header's whole text, with the credentials' values filled in."""
     secrets: tuple[ResolvedCredential, ...] = ()
+    """These are the credentials whose values are in the text."""
     missing: str = ""
-    """The name of a credential that the value refers to and that is gone."""
+    """This names a credential that the header refers to and that is gone. The gateway then refuses the request."""
 
 
 @dataclass(frozen=True)
 class Grant:
+    """Holds everything that the gateway needs to know to carry one sandbox's traffic."""
+
     team_id: str
     policy: NetworkPolicy
     rules: dict[str, tuple[Injection, ...]] = field(default_factory=dict)
-    """`policy.headers`, filled in."""
+    """These are the header rules of `policy.headers`, by host, with the credentials' values filled in."""
     credentials: tuple[Injection, ...] = ()
-    """The nearest scope first."""
+    """These are the headers of the credentials that have a binding, with the narrowest scope first."""
 
 
 @dataclass(frozen=True)
 class AuditRecord:
-    """It never holds a credential's value, a query or a body."""
+    """Records a decision about a sandbox's traffic, or a change to a credential or a network policy.
+
+    A record never holds a credential's value, a URL's query or a body.
+    """
 
     uid: str
+    """Whoever makes the record chooses this random id, so that a record which is delivered twice is stored once."""
     at: datetime
     team_id: str | None
+    """This is None for a change that concerns the whole installation."""
     sandbox_id: str | None
     kind: str
-    """dns, connection, request, credential or policy."""
+    """This is `dns`, `connection` or `request` for traffic, and `credential` or `policy` for a change."""
     action: str
-    """allow, deny or inject for traffic, and otherwise what was changed."""
+    """This is `allow`, `deny` or `inject` for traffic. For a change, it says what was done."""
     host: str | None = None
     count: int = 1
-    """More than one for the summary of a flood."""
+    """This is more than one if the record summarises a flood of traffic."""
     needs: str | None = None
-    """The entry of an allowlist that lets this traffic through, if any can."""
+    """This is the allowlist entry that would let the traffic through, if any entry could."""
     details: dict[str, str | int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class AuditQuery:
+    """Selects one page of a team's audit records. A filter that is None matches every record."""
+
     limit: int
     with_installation: bool = False
+    """This adds the records that belong to the installation and to no team, which only admins may see."""
     sandbox_id: str | None = None
     kind: str | None = None
     action: str | None = None
     host: str | None = None
     since: datetime | None = None
     after: int | None = None
+    """This selects the oldest records with a higher id. Without it, the page holds the newest records."""
     before: int | None = None
+    """This selects only records with a lower id."""

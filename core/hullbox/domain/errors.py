@@ -1,8 +1,11 @@
-"""Failures that a user can act on. Each message is safe to show and names the cause."""
+"""Defines the failures that a user or an operator can act on. Each message names the cause and is safe to show.
+
+Code raises the class that says what went wrong, and the front end maps that class to an HTTP status.
+"""
 
 
 class HullboxError(Exception):
-    """The base of every expected failure. Anything else that is raised is a bug."""
+    """Every expected failure derives from this class. Any other exception is a bug."""
 
 
 class HostError(HullboxError):
@@ -34,10 +37,12 @@ class ForbiddenError(HullboxError):
 
 
 class NotFoundError(HullboxError):
-    """No such thing, or it belongs to another team."""
+    """The thing does not exist, or it belongs to another team."""
 
 
 class SandboxNotFoundError(NotFoundError):
+    """The sandbox does not exist, has been deleted, or belongs to another team."""
+
     def __init__(self, sandbox_id: str) -> None:
         super().__init__(f"Sandbox {sandbox_id!r} was not found")
         self.sandbox_id = sandbox_id
@@ -61,7 +66,7 @@ class SandboxPausedError(ConflictError):
 
 
 class UnusableSnapshotError(ConflictError):
-    """Saved state is damaged, or does not fit this host. It is left as it is."""
+    """A snapshot is damaged, or cannot be restored on this host. It is left as it is."""
 
 
 class NoCapacityError(HullboxError):
@@ -73,7 +78,7 @@ class NoRoomForVmError(NoCapacityError):
 
 
 class QuotaError(NoCapacityError):
-    """The team has all that it may have."""
+    """The request would take the team over the quota that `quota_name` names."""
 
     def __init__(self, quota_name: str, message: str) -> None:
         super().__init__(message)
@@ -81,7 +86,7 @@ class QuotaError(NoCapacityError):
 
 
 class NoSpaceError(HullboxError):
-    """A quota is used up, or the disk is."""
+    """The disk is full, or a limit on stored bytes has been reached."""
 
 
 class BuildError(HullboxError):
@@ -93,8 +98,8 @@ class UnavailableError(HullboxError):
 
 
 class BusyError(UnavailableError):
-    """Another replica is doing that work."""
+    """Another replica holds the lock for that work."""
 
 
 class VmError(HullboxError):
-    """A VM did not boot, save or restore."""
+    """A VM failed to boot, to be saved or to be restored."""

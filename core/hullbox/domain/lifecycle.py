@@ -1,4 +1,4 @@
-"""A sandbox's states, the moves between them, and what decides on a move. Free of I/O."""
+"""Defines a sandbox's states, the transitions between them, and the policy that triggers a transition."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,16 +9,19 @@ from hullbox.domain.errors import ConflictError
 
 
 class State(StrEnum):
+    """Says whether a sandbox is running, paused (frozen in memory), suspended (saved to disk) or deleted."""
+
     RUNNING = "running"
     PAUSED = "paused"
-    """Frozen, with its memory still on the worker. Not durable."""
+    """The VM is frozen, and its memory is still on the worker. This state is not durable."""
     SUSPENDED = "suspended"
-    """Saved durably. It holds no process, namespace or memory."""
+    """The sandbox is saved durably as a snapshot. It holds no process, network namespace or memory."""
     DELETED = "deleted"
+    """Only the sandbox's record and its log are left, and those are removed later."""
 
 
 class Intent(StrEnum):
-    """A change that is recorded before it is made, so that a restarted engine can finish or undo it."""
+    """Names a change that is under way. It is recorded first, so that a restarted engine can finish it or undo it."""
 
     CREATE = "create"
     PAUSE = "pause"
@@ -37,76 +40,101 @@ TRANSITIONS = {
     (State.SUSPENDED, Intent.WAKE): State.RUNNING,
     (State.SUSPENDED, Intent.DELETE): State.DELETED,
 }
+"""This table lists every change that an existing sandbox may undergo, with the state that it leads to."""
 
 
 def state_after(state: State, intent: Intent) -> State:
+    """Return the state that a change leads to, or raise ConflictError if the change is not allowed."""
     if (state, intent) not in TRANSITIONS:
         raise ConflictError(f"Cannot {intent} a sandbox that is {state}")
     return TRANSITIONS[state, intent]
 
 
 class Cause(StrEnum):
-    """Why a sandbox is not running."""
+    """Says why a sandbox is not running.
+
+    Its owner asked (`request`), its timeout passed (`timeout`), it went unused (`idle`), its host was drained for
+    maintenance (`drain`), its VM ended unexpectedly (`crash`), or its snapshot could not be restored (`refused`).
+    """
 
     REQUEST = "request"
+    """Its owner paused or suspended it."""
     TIMEOUT = "timeout"
+    """Its timeout passed, and its policy says to suspend it then."""
     IDLE = "idle"
+    """The server suspended it because nothing had used it for a while."""
     DRAIN = "drain"
+    """The server suspended it so that its host could be maintained."""
     CRASH = "crash"
+    """Its VM ended unexpectedly, or its worker was lost."""
     REFUSED = "refused"
-    """We suspended it, and what we saved turned out damaged or unfit for this host."""
+    """The server suspended it, and the snapshot then turned out to be damaged or unfit for this host."""
 
 
 UNREQUESTED_CAUSES = (Cause.IDLE, Cause.DRAIN, Cause.CRASH)
-"""Its owner may not even know. So its timeout keeps counting, and its next use wakes it."""
+"""The owner may not even know of a downtime with one of these causes.
+
+So the sandbox's timeout keeps counting, and its next use wakes it. Any other downtime is an owner pause.
+"""
 
 
 class Memory(StrEnum):
+    """Says whether the memory of a sandbox that is not running was kept, dropped on request, or lost in a failure."""
+
     KEPT = "kept"
+    """The sandbox's processes go on when it wakes."""
     DROPPED = "dropped"
-    """As its owner asked."""
+    """The owner asked to keep only the disk, so the sandbox boots when it wakes."""
     LOST = "lost"
+    """A failure left only the disk, so the sandbox boots when it wakes."""
 
 
 @dataclass(frozen=True)
 class Downtime:
-    """The time for which a sandbox is paused or suspended."""
+    """Says why and since when a sandbox is paused or suspended."""
 
     cause: Cause
     since: datetime
     memory: Memory = Memory.KEPT
     delete_at: datetime | None = None
+    """The sandbox's retention ends at this time. It is then deleted, if it is still in an owner pause."""
 
 
 class OnTimeout(StrEnum):
+    """Says whether a sandbox is deleted, suspended, or suspended without its memory when its timeout passes."""
+
     DELETE = "delete"
     SUSPEND = "suspend"
     SUSPEND_DISK = "suspend_disk"
+    """Only the disk is saved, so the sandbox boots when it wakes."""
 
 
 @dataclass(frozen=True)
 class LifecyclePolicy:
-    """What happens to a sandbox when nobody gives an order."""
+    """Says when the server suspends, wakes or deletes a sandbox without being asked."""
 
     lifetime_seconds: int | None
-    """None is no limit."""
+    """The sandbox's timeout passes this long after it starts. With None, it has no timeout."""
     on_timeout: OnTimeout = OnTimeout.DELETE
     wake_on_traffic: bool = False
+    """This says whether traffic wakes the sandbox even from an owner pause."""
     retention_seconds: int | None = None
-    """How long it is kept while its owner has it paused or suspended. None is for ever."""
+    """The sandbox is deleted once an owner pause has lasted this long. With None, it is kept for ever."""
     idle_seconds: int | None = None
-    """None is the server's setting, and 0 is never."""
+    """The sandbox is suspended once it has been idle this long. None means the server's setting, and 0 means never."""
 
 
 @dataclass(frozen=True)
 class VmStatus:
-    """What a worker holds of a sandbox. DELETED means nothing at all."""
+    """Reports what a worker really holds of a sandbox, which may differ from the sandbox's record."""
 
     state: State
+    """DELETED means that the worker holds nothing at all."""
     has_memory: bool = True
+    """This is false if the worker has only the sandbox's disk."""
     loss: str = ""
-    """What ended its VM, if that was not an order."""
+    """This says what ended the VM, if the engine did not ask for that."""
     vmm_seconds: float = 0
-    """How long the VMM itself took to start."""
+    """The VMM itself took this long to start the VM."""
     stored: RemoteSnapshot | None = None
-    """In a cluster, the suspended sandbox or the snapshot as it has been put in the bucket."""
+    """In a cluster, this describes the snapshot that the worker has uploaded, for a suspend or on request."""

@@ -1,61 +1,71 @@
-"""What the engine asks a worker to run."""
+"""Describes the VM that the engine asks a worker to run: its disk, its size, and what its guest is told."""
 
 from dataclasses import dataclass, field
 
-BASE_DISK, INTERPRETER_DISK = "base", "code-interpreter-v1"
-"""Each worker builds these for itself: the first at set-up, and the second when it is asked for."""
+# These are the built-in disks, which each worker builds for itself.
+BASE_DISK = "base"
+"""This is the disk of the default template. It is built at set-up."""
+INTERPRETER_DISK = "code-interpreter-v1"
+"""This is the disk of the code interpreter's template. It is built when it is first asked for."""
 BLANK_DISK = "blank"
-"""An image is unpacked onto it."""
+"""A build unpacks an OCI image onto this empty disk."""
 
 
 @dataclass(frozen=True)
 class Size:
+    """Gives the number of virtual CPUs and the amount of memory that a VM has."""
+
     vcpus: int
     memory_mib: int
 
 
 @dataclass(frozen=True)
 class Machine:
+    """Describes a VM by its size and by the built-in disk that it is based on."""
+
     disk: str
+    """This names a built-in disk. A VM that starts from a snapshot has the snapshot's disk, which began as this one."""
     size: Size
 
 
 @dataclass(frozen=True)
 class Startup:
-    """Shell commands that run after each boot, and so before a template's memory is saved."""
+    """Holds the shell commands that run after each boot, and so also before a template's memory is saved."""
 
     start: str = ""
+    """This command starts the template's services."""
     ready: str = ""
-    """It is tried until it succeeds."""
+    """This command is repeated until it succeeds, which shows that the services are up."""
     user: str = ""
-    """Empty is the sandbox's own."""
+    """The commands run as this user. If it is empty, they run as the sandbox's default user."""
 
 
 INTERPRETER_STARTUP = Startup(
-    "/usr/bin/python3 /.hullbox/interpreter start",
-    "curl -fsS http://127.0.0.1:49999/health",
-    "root",
+    start="/usr/bin/python3 /.hullbox/interpreter start",
+    ready="curl -fsS http://127.0.0.1:49999/health",
+    user="root",
 )
 
 
 @dataclass(frozen=True)
 class BuiltInDisk:
-    """One of a worker's own."""
+    """Describes a built-in disk as one worker has built it."""
 
     version: str
+    """This identifies what the disk was built from. The build cache keys the layers on top of the disk by it."""
     size_mib: int
 
 
 @dataclass(frozen=True)
 class GuestIdentity:
-    """What tells one restored VM from its clones."""
+    """Holds what a guest is told after it starts, which sets it apart from other VMs restored from one snapshot."""
 
     host_name: str
     user: str = "root"
-    """Runs commands and owns files when a request names nobody."""
+    """This user runs commands and owns files when a request names no user."""
     workdir: str = ""
     env: dict[str, str] = field(default_factory=dict)
     token_sha256: str = ""
-    """Of the token with which a program in the guest may ask for `env`."""
+    """This is the hash of the token with which a program in the guest may ask for `env`."""
     volumes: dict[str, str] = field(default_factory=dict)
-    """Their ids, by the path at which each is mounted."""
+    """This maps each mount point to the id of the volume that is mounted there."""

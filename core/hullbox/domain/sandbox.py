@@ -1,4 +1,4 @@
-"""A sandbox as the engine knows it."""
+"""Defines the record of a sandbox, the request that creates one, and the events in its log."""
 
 import hashlib
 import json
@@ -18,15 +18,14 @@ from hullbox.domain.machine import Machine, Startup
 from hullbox.domain.volume import Mount
 
 SANDBOX_ID = re.compile(r"i[a-z0-9]{20}")
-"""An id is part of a host name, a path and a cgroup's name."""
-
-
+"""Every sandbox's id has this form, which is safe in a host name, a path and a cgroup's name."""
 NEVER = datetime(9999, 1, 1, tzinfo=UTC)
-"""When a sandbox without a timeout expires."""
+"""A sandbox without a timeout has this as its `expires_at`."""
 _IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
 
 
 def expiry(start: datetime, lifetime_seconds: float | None) -> datetime:
+    """Return when a timeout that begins at `start` passes, which is NEVER if there is no limit."""
     return NEVER if lifetime_seconds is None else start + timedelta(seconds=lifetime_seconds)
 
 
@@ -35,47 +34,59 @@ def new_sandbox_id() -> str:
 
 
 class EndReason(StrEnum):
+    """Says why a sandbox was deleted."""
+
     KILLED = "killed"
+    """Its owner deleted it, or the build that it served no longer needed it."""
     EXPIRED = "expired"
+    """Its timeout passed."""
     UNCLAIMED = "unclaimed"
-    """Its retention passed."""
+    """Its retention passed before its owner woke it."""
     LOST = "lost"
+    """A failure left nothing that it could be restored from."""
 
 
 @dataclass(frozen=True)
 class Ingress:
-    """How visitors reach the sandbox's ports."""
+    """Says how requests from outside reach a sandbox's ports."""
 
     token: str | None = field(default=None, repr=False)
-    """If there is one, every visitor must show it."""
+    """If this is set, every request must carry it. Otherwise the ports are public."""
     host_mask: str | None = None
-    """Replaces the Host header. `${PORT}` in it stands for the port."""
+    """This replaces the Host header of each request. `${PORT}` in it stands for the port."""
     loopback: bool = True
-    """Whether listeners bound to the guest's loopback are reached too."""
+    """This says whether servers that listen only on the guest's loopback address are reached too."""
     tls_ports: tuple[int, ...] = ()
+    """The servers on these ports speak TLS, so the proxy connects to them with HTTPS."""
 
 
 @dataclass(frozen=True)
 class Idempotency:
-    """A repeated create with the same key gets the same sandbox."""
+    """Identifies a create request, so that repeating it with the same key gives the same sandbox."""
 
     key: str
+    """The client chooses this, and sends it in the Idempotency-Key header."""
     request_digest: str
+    """This hash of the request shows whether a key has come again with a different request."""
 
     @classmethod
     def of(cls, key: str, request: object) -> "Idempotency":
-        """Give the request without its defaults, so that a field which a later release adds changes no digest."""
+        """Check the key, and hash the request, which must be JSON data.
+
+        Pass the request without its defaults, so that a field which a later release adds changes no digest.
+        """
         if not _IDEMPOTENCY_KEY.fullmatch(key):
             raise InvalidError("Idempotency-Key must be 1 to 255 visible ASCII characters")
         return cls(key, hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest())
 
 
 EventKind = Literal["created", "paused", "suspended", "woke", "deleted", "changed", "snapshotted", "note"]
+"""This tells programs what happened. `changed` is a new timeout or policy, and `note` is anything else."""
 
 
 @dataclass(frozen=True)
 class Event:
-    """A line of a sandbox's log."""
+    """Records one thing that happened to a sandbox, as a line of its log."""
 
     at: datetime
     level: Literal["debug", "info", "warn", "error"]
@@ -86,34 +97,43 @@ class Event:
 
 @dataclass(frozen=True)
 class TeamEvent:
+    """Holds an event as it appears in the stream of all of a team's events."""
+
     number: int
-    """It rises, and is never given out twice."""
+    """Later events have higher numbers, and no number is used twice, so a reader can resume after one."""
     sandbox_id: str
     event: Event
 
 
 @dataclass(frozen=True)
 class SandboxRequest:
+    """Holds what a client asks for when it creates a sandbox, whichever API it uses."""
+
     template: str
+    """This is the template's name or id, as `TemplateReference` parses it."""
     policy: LifecyclePolicy
     metadata: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     ingress: Ingress = Ingress()
     network: NetworkPolicy = field(default_factory=NetworkPolicy)
     inherited_credentials: tuple[str, ...] = ()
+    """A fork sets this, as `Sandbox.inherited_credentials` describes."""
     vcpus: int | None = None
+    """The template fixes the size. If this or `memory_mib` is given, it must match the template's."""
     memory_mib: int | None = None
     idempotency: Idempotency | None = None
     memory: bool = True
-    """If false, it boots from its snapshot's disk."""
+    """If this is false, the sandbox boots from its snapshot's disk instead of restoring the snapshot's memory."""
     mounts: tuple[tuple[str, str], ...] = ()
-    """Each a path and a volume's name."""
+    """Each pair is a path in the guest and the name of the volume to mount there."""
     from_pool: bool = True
-    """Whether it may be a spare VM."""
+    """This says whether the sandbox may claim a warm VM."""
 
 
 @dataclass(frozen=True)
 class Sandbox:
+    """Holds the engine's record of one sandbox, as the database stores it."""
+
     id: str
     team_id: str
     template_id: str
@@ -121,78 +141,93 @@ class Sandbox:
     machine: Machine
     disk_mib: int
     user: str
+    """Commands run as this user, and in `workdir`, unless they say otherwise."""
     workdir: str
     state: State
     intent: Intent | None
+    """This is the change that is under way, if there is one."""
     policy: LifecyclePolicy
     downtime: Downtime | None
-    """Set unless it is running. It is also set from the start of a pause or a suspend, to say why."""
+    """This is set unless the sandbox is running. It is set from the very start of a pause or a suspend, to say why."""
     created_at: datetime
     started_at: datetime
-    """When it was created, or last woken after its owner had put it to rest."""
+    """This is when the sandbox was created, or last woke from an owner pause."""
     expires_at: datetime
+    """The timeout passes at this time, which may be NEVER. It does not apply during an owner pause."""
     metadata: dict[str, str]
+    """The owner chooses these labels, and can list sandboxes by them."""
     env: dict[str, str] = field(repr=False)
     access_token: str = field(repr=False)
-    """Grants use of this sandbox alone, and never changes."""
+    """This token grants the use of this sandbox alone. It never changes."""
     ingress: Ingress
     network: NetworkPolicy
     inherited_credentials: tuple[str, ...]
-    """The ids of those that the source of a fork had in its own scope."""
+    """For a fork, these are the ids of the credentials that its source had in its own scope."""
     idempotency: Idempotency | None
     mounts: tuple[Mount, ...] = ()
     startup: Startup = field(default_factory=Startup)
     build_id: str | None = None
-    """Set for one in which a template is built. Its team does not see it."""
+    """This is set for a sandbox in which a template is being built. Its team does not see such a sandbox."""
     placement: Placement = field(default_factory=Placement)
 
     def is_of(self, team_id: str) -> bool:
+        """Say whether this team may use the sandbox, which it may not if the sandbox belongs to a build."""
         return self.team_id == team_id and self.build_id is None
 
     @property
     def is_visible(self) -> bool:
+        """Say whether the sandbox exists for clients, which it does from the end of its create until its delete."""
         return self.state != State.DELETED and self.intent not in (Intent.CREATE, Intent.DELETE)
 
     @property
     def is_running(self) -> bool:
-        """And no change is under way."""
+        """Say whether the sandbox is running, with no change under way."""
         return self.state == State.RUNNING and self.intent is None
 
     @property
     def owner_pause(self) -> Downtime | None:
-        """Its rest, if that is one which stops its timeout and which its owner has to end."""
-        return (
-            self.downtime
-            if self.state != State.RUNNING and self.downtime and self.downtime.cause not in UNREQUESTED_CAUSES
-            else None
-        )
+        """Return the downtime if it is an owner pause, which stops the timeout and is up to the owner to end.
+
+        The sandbox may be paused or suspended. E2B's clients see it as `paused` only during an owner pause.
+        """
+        if self.state == State.RUNNING or self.downtime is None or self.downtime.cause in UNREQUESTED_CAUSES:
+            return None
+        return self.downtime
 
     @property
     def wakes_on_use(self) -> bool:
-        if (rest := self.owner_pause) is None or rest.cause == Cause.REFUSED:
+        """Say whether a command or a request for one of its ports would wake the sandbox."""
+        pause = self.owner_pause
+        if pause is None or pause.cause == Cause.REFUSED:
             return True
-        return self.policy.wake_on_traffic and rest.memory != Memory.DROPPED
+        return self.policy.wake_on_traffic and pause.memory != Memory.DROPPED
 
     @property
     def due_at(self) -> datetime | None:
-        """When its timeout or its retention passes."""
+        """Return when the engine must next act: when the retention passes in an owner pause, or else the timeout."""
         return self.owner_pause.delete_at if self.owner_pause else self.timeout_at
 
     @property
     def timeout_at(self) -> datetime | None:
-        return None if self.owner_pause or self.expires_at == NEVER else self.expires_at
+        """Return when the timeout passes, or None if there is none or an owner pause has stopped it."""
+        if self.owner_pause or self.expires_at == NEVER:
+            return None
+        return self.expires_at
 
 
 @dataclass(frozen=True)
 class SandboxQuery:
-    """Selects visible sandboxes, by their start time."""
+    """Selects one page of a team's visible sandboxes, ordered by start time. A filter that is None matches all."""
 
     limit: int
     metadata: dict[str, str] = field(default_factory=dict)
+    """A sandbox must have every one of these labels."""
     template: str | None = None
+    """This is a template's id."""
     owner_paused: bool | None = None
+    """True selects the sandboxes that are in an owner pause, and False selects the others."""
     state: State | None = None
     started_since: datetime | None = None
     oldest_first: bool = False
     after: tuple[datetime, str] | None = None
-    """The start time and id of the last sandbox on the previous page."""
+    """This is the start time and the id of the last sandbox on the previous page."""

@@ -1,4 +1,4 @@
-"""Teams, their keys and their quotas."""
+"""Defines teams, their API keys and their quotas."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,37 +9,49 @@ from hullbox.domain.machine import Size
 
 @dataclass(frozen=True)
 class Usage:
+    """Counts what a team has, or what a request would add to that. Each field is also the name of a quota."""
+
     sandboxes: int = 0
-    """In any state."""
+    """This counts sandboxes that are running, paused or suspended."""
     running_sandboxes: int = 0
-    """Those that have a VM, so also paused ones, and one for each running build. The next two are their sums."""
+    """This counts the sandboxes that have a VM, which includes paused ones, and one for each running build."""
     vcpus: int = 0
+    """This is the sum over everything that `running_sandboxes` counts."""
     memory_mib: int = 0
+    """This is the sum over everything that `running_sandboxes` counts."""
     templates: int = 0
-    """With snapshots."""
+    """This includes the templates that hold users' snapshots."""
     volumes: int = 0
 
 
 def sandbox_usage(size: Size, *, is_new: bool) -> Usage:
-    return Usage(int(is_new), 1, size.vcpus, size.memory_mib)
+    """Return what starting a VM adds to a team's usage. Only a create adds a sandbox too, and a wake does not."""
+    return Usage(sandboxes=1 if is_new else 0, running_sandboxes=1, vcpus=size.vcpus, memory_mib=size.memory_mib)
 
 
 Quota = dict[str, int]
-"""By the names of Usage's fields. What is not named has no limit."""
+"""This maps the names of `Usage`'s fields to their limits. A field that is not named has no limit."""
 
 
 def require_within(quota: Quota, used: Usage, wanted: Usage) -> None:
+    """Raise QuotaError if adding `wanted` to `used` would pass a limit. A limit on what is not wanted is ignored."""
     for name, limit in quota.items():
-        if (more := getattr(wanted, name, 0)) and (now := getattr(used, name)) + more > limit:
+        increase = getattr(wanted, name, 0)
+        if not increase:
+            continue
+        current = getattr(used, name)
+        if current + increase > limit:
             raise QuotaError(
                 name,
-                f"The team's quota of {name} is {limit}. It uses {now}, and this needs {more} more. "
+                f"The team's quota of {name} is {limit}. It uses {current}, and this needs {increase} more. "
                 "Free some, or ask an admin to raise it with `hullbox teams set`.",
             )
 
 
 @dataclass(frozen=True)
 class Team:
+    """Describes a tenant of the installation, which owns sandboxes, templates, volumes and credentials."""
+
     id: str
     name: str
     quota: Quota
@@ -48,13 +60,16 @@ class Team:
 
 @dataclass(frozen=True)
 class ApiKey:
+    """Describes an API key, with which a client acts for a team. It does not hold the key itself."""
+
     id: str
     team_id: str
     team_name: str
     name: str
     hint: str
-    """Its last four characters, for people to tell keys apart."""
+    """These are the key's last four characters, by which people can tell their keys apart."""
     is_admin: bool
+    """An admin key may also manage the installation, and act for any team."""
     created_at: datetime
     expires_at: datetime | None = None
     revoked_at: datetime | None = None

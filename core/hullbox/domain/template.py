@@ -1,4 +1,8 @@
-"""Templates. One has builds, and tags that each point at a build. A snapshot of a sandbox is a build too."""
+"""Defines templates, their builds and tags, and the layers and logs that builds leave behind.
+
+A template has builds, and tags that each point at one build. A snapshot that a user takes of a sandbox is recorded as a
+build too, so sandboxes start from both in the same way.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -11,38 +15,43 @@ from hullbox.domain.ids import UUID
 from hullbox.domain.machine import Machine, Startup
 
 DEFAULT_TAG = "default"
+"""A reference that names no tag means this one."""
 TEMPLATE_ID = re.compile(r"[a-z0-9]{16,32}")
-"""Ours are 20 hexadecimal digits. One that came from elsewhere keeps its id."""
+"""Every template's id has this form. Hullbox makes ids of 20 hexadecimal digits, but a migrated one keeps its id."""
 BUILD_RETENTION = timedelta(days=7)
-"""How long a build stays usable by its id after it has lost its last tag, or was last used in that way."""
+"""A build stays usable by its id for this long after it has lost its last tag, or was last used by its id."""
 MAX_RETAINED_BUILDS = 20
-"""How many builds without a tag one template keeps. Those that have gone unused the longest go first."""
+"""A template keeps at most this many builds without a tag. Those that have gone unused the longest go first."""
+# The groups are the team, the name and the tag.
 _REFERENCE = re.compile(r"(?:([a-z0-9_-]{1,128})/)?([a-z0-9_-]{1,128})(?::([a-z0-9._-]{1,128}))?")
 
 
 @dataclass(frozen=True)
 class TemplateReference:
-    """`[team/]name[:tag]`, where the name may be a template's id."""
+    """Names a template as a user writes it, which is `[team/]name[:tag]`."""
 
     team: str | None
+    """This is the name of the team that owns the template."""
     name: str
+    """This is the template's name or its id."""
     tag: str | None
 
     @classmethod
     def parse(cls, text: str, *, allow_build_id: bool = False) -> "TemplateReference":
-        """With `allow_build_id`, a build's id may stand in place of the tag."""
-        match = _REFERENCE.fullmatch(text.strip().lower())
-        if match is None or (UUID.fullmatch(match[3] or "") and not allow_build_id):
-            raise InvalidError(
-                f"{text[:200]!r} is not a name such as my-name or my-name:v1.0. Each part has up to 128 letters, "
-                "digits, dashes and underscores. A tag may also hold dots, and may not be a UUID."
-            )
-        return cls(match[1], match[2], match[3])
+        """Parse a reference, in any case. With `allow_build_id`, a build's id may stand in place of the tag."""
+        if match := _REFERENCE.fullmatch(text.strip().lower()):
+            team, name, tag = match.groups()
+            if allow_build_id or not UUID.fullmatch(tag or ""):
+                return cls(team, name, tag)
+        raise InvalidError(
+            f"{text[:200]!r} is not a name such as my-name or my-name:v1.0. Each part has up to 128 letters, "
+            "digits, dashes and underscores. A tag may also hold dots, and may not be a UUID."
+        )
 
 
 @dataclass(frozen=True)
 class CommandDefaults:
-    """How commands run, unless they say otherwise."""
+    """Gives the user, the working directory and the variables that a command has unless it sets its own."""
 
     user: str = "user"
     workdir: str = ""
@@ -51,22 +60,29 @@ class CommandDefaults:
 
 @dataclass(frozen=True)
 class Template:
+    """Holds the record of a template, which gives a name and an owner to a series of builds."""
+
     id: str
     team_id: str
     team_name: str
     name: str | None
+    """This is None for the template of a snapshot that was given no name."""
     is_public: bool
-    """Whether other teams may use it, by its id or as `team/name`."""
+    """This says whether other teams may use the template, by its id or as `team/name`."""
     upload_key: str = field(repr=False)
+    """This secret signs the URLs to which clients upload files for the template's builds."""
     created_at: datetime
     updated_at: datetime
     spawn_count: int
+    """This many sandboxes have been created from the template."""
     last_spawned_at: datetime | None
 
 
 class BuildStatus(StrEnum):
+    """Says whether a build is waiting for its recipe, is running, is ready to use, or has failed."""
+
     WAITING = "waiting"
-    """For its recipe."""
+    """The build has an id, but the client has not sent its recipe yet."""
     BUILDING = "building"
     READY = "ready"
     FAILED = "failed"
@@ -74,104 +90,128 @@ class BuildStatus(StrEnum):
 
 @dataclass(frozen=True)
 class BuildFailure:
+    """Says why a build failed, and at which step."""
+
     message: str
     step: str = "base"
-    """`base`, a step's number from 1, or `finalize`."""
+    """This is `base` for what the build starts from, a step's number counted from 1, or `finalize`."""
 
 
 @dataclass(frozen=True)
 class Build:
+    """Holds the record of one version of a template: a run of a recipe, or a snapshot that a user took."""
+
     id: str
     template_id: str
     status: BuildStatus
     machine: Machine
     wanted_tags: tuple[str, ...]
-    """It takes them when it is ready."""
+    """These tags move to the build when it becomes ready."""
     created_at: datetime
     finished_at: datetime | None = None
     failure: BuildFailure | None = None
     is_snapshot: bool = False
+    """This is true if a user took it of a sandbox, and false if a recipe built it."""
     source_id: str = ""
-    """The sandbox whose memory it holds."""
+    """This is the id of the sandbox whose memory the build holds."""
     disk_mib: int = 0
     context: CommandDefaults = field(default_factory=CommandDefaults)
+    """Sandboxes that start from the build run their commands with these defaults."""
     startup: Startup = field(default_factory=Startup)
     disk_id: str | None = None
-    """The saved VM that has its disk. A build has none once its retention has ended."""
+    """This names the snapshot that has the build's disk. It is None until the build is ready, and after retention."""
     memory_id: str | None = None
-    """The saved VM that sandboxes start from. Unless it is a snapshot, that can be made again from the disk."""
+    """This names the snapshot that sandboxes start from. Unless a user took it, it can be made again from the disk."""
     lineage: str = ""
-    """What the worker's kernel, agent and host were when the memory was saved."""
+    """This is a hash of the worker's host, guest kernel and agent at the time when the memory was saved.
+
+    Once no worker has the same lineage, the memory is out of date, and the engine saves it again.
+    """
     retained_since: datetime | None = None
-    """When it lost its last tag, or was last used since. Only a build with a disk and without a tag has this."""
+    """This is when the build lost its last tag, or was last used since then.
+
+    It is set only for a build that has a disk and no tag.
+    """
     recipe_digest: str | None = None
-    """A hash of all that was asked for, by which an identical build recognises this one while it runs."""
+    """This is a hash of all that was asked for, by which an identical build recognises this one while it runs."""
     follows_id: str | None = None
-    """The identical build whose result this one takes, instead of running its own steps."""
+    """This names the identical build whose result this one takes, instead of running its own steps."""
 
 
 @dataclass(frozen=True)
 class TaggedBuild:
-    """A build with the tag by which it was found. For a build that has no tag, that is the build's id."""
+    """Pairs a build with its template, and with the tag by which it was found."""
 
     template: Template
     build: Build
     tag: str
+    """For a build that has no tag, this is the build's id."""
     tagged_at: datetime
 
 
 @dataclass(frozen=True)
 class Page:
-    """Newest first."""
+    """Selects one page of a list of templates or builds, which is ordered newest first."""
 
     limit: int
     after: tuple[datetime, str] | None = None
-    """The creation time and id of the last on the previous page."""
+    """This is the creation time and the id of the last entry on the previous page."""
 
 
 @dataclass(frozen=True)
 class SandboxSource:
-    """What a sandbox starts from: a saved VM, or else its machine's disk."""
+    """Says what a new sandbox starts from, which is a snapshot or else a built-in disk."""
 
     template_id: str
     name: str
-    """Empty if it has none."""
+    """This is the template's name, or empty if it has none."""
     machine: Machine
     context: CommandDefaults = field(default_factory=CommandDefaults)
     startup: Startup = field(default_factory=Startup)
     snapshot_id: str | None = None
+    """With None, the sandbox starts from the built-in disk that `machine` names."""
     disk_mib: int = 0
-    """Only the worker knows it for a machine's own disk."""
+    """This is 0 for a built-in disk, whose size only the worker knows."""
     source_id: str = ""
+    """This is the id of the sandbox whose memory the snapshot holds."""
     tagged: TaggedBuild | None = None
+    """This is the build that the snapshot belongs to. A built-in template has none."""
 
 
 @dataclass(frozen=True)
 class Layer:
-    """The disk as a step left it."""
+    """Describes the disk as one build step left it, which a later build can reuse instead of running the step."""
 
     key: str
+    """This is the cache key: a hash of the team, of what the build started from, and of every step up to this one."""
     snapshot_id: str | None
     disk: str
-    """The machine's disk that it began as, and still is if it has no `snapshot_id`."""
+    """This names the built-in disk that the layer began as. It still is that disk if it has no `snapshot_id`."""
     disk_mib: int
     context: CommandDefaults
+    """The next step runs with these defaults."""
 
 
 @dataclass(frozen=True)
 class LogLine:
+    """Holds one line of a build's log."""
+
     at: datetime
     level: Literal["debug", "info", "warn", "error"]
     step: str
+    """This names the step that wrote the line, as `BuildFailure.step` does."""
     message: str
 
 
 @dataclass(frozen=True)
 class LogQuery:
+    """Selects lines of a build's log."""
+
     limit: int | None
     offset: int = 0
+    """This many of the matching lines are skipped."""
     levels: tuple[str, ...] = ("debug", "info", "warn", "error")
     step: str | None = None
     newest_first: bool = False
     bound: datetime | None = None
-    """Where to begin."""
+    """The listing begins at this time, and goes back from it if `newest_first` is set."""

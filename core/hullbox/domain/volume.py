@@ -1,4 +1,4 @@
-"""A folder of files that outlives the sandboxes that mount it."""
+"""Defines volumes, which are directories of files that outlive the sandboxes that mount them."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -6,17 +6,23 @@ from datetime import datetime
 
 @dataclass(frozen=True)
 class Volume:
+    """Holds the record of one volume. Its files are not in the database."""
+
     id: str
-    """A UUID. It is part of a path."""
+    """This is a UUID, which becomes part of a path."""
     team_id: str
     name: str
     token: str = field(repr=False)
-    """Grants use of this volume's content alone."""
+    """This token grants access to the content of this volume alone."""
     created_at: datetime
 
 
 @dataclass(frozen=True)
 class Mount:
+    """Says where a sandbox mounts a volume."""
+
     path: str
+    """This is the mount point in the guest."""
     name: str
+    """This is the volume's name."""
     volume_id: str

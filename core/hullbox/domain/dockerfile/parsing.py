@@ -19,39 +19,46 @@ _ADDS_ACCOUNT = re.compile(r"\b(useradd|adduser|groupadd|addgroup)\b")
 
 Instruction = DockerfileInstruction
 Origin = int | ImageReference | None
-"""What a stage starts from or copies from: an earlier stage's index, an image, or None for `scratch`."""
+"""A stage starts from or copies from one of these: an earlier stage's index, an image, or None for `scratch`."""
 
 MAX_BYTES = 1024 * 1024
 MAX_INSTRUCTIONS = 1000
 _PLATFORM = {"PLATFORM": "linux/amd64", "OS": "linux", "ARCH": "amd64", "VARIANT": ""}
-_PLATFORM_ARGUMENTS = {side + name: value for side in ("BUILD", "TARGET") for name, value in _PLATFORM.items()}
+# Docker defines these before the first line: BUILDPLATFORM, TARGETARCH and so on.
+_PLATFORM_ARGUMENTS = {prefix + name: value for prefix in ("BUILD", "TARGET") for name, value in _PLATFORM.items()}
 _LEADING_COMMENTS = re.compile(r"(?:[^\S\n]*#.*\n?){1,4}")
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A FROM line and the instructions that follow it."""
+    """Holds a FROM line and the instructions that follow it."""
 
     name: str
+    """This is the name after AS in lower case, or empty."""
     base: Origin
     header: Instruction
+    """This is the FROM line itself."""
     instructions: list[Instruction] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Dockerfile:
-    """A parsed Dockerfile, with the build arguments that it was given."""
+    """Holds a parsed Dockerfile, with the build arguments that it was given."""
 
     escape: str
+    """This is the escape character, which is a backslash unless a directive at the top chooses a backtick."""
     arguments: Mapping[str, str]
+    """These are the build arguments, as `docker build --build-arg` gives them."""
     global_arguments: dict[str, str]
-    """The values of the ARGs before the first FROM."""
+    """These are the values of the ARGs before the first FROM."""
     stages: list[Stage] = field(default_factory=list)
 
     def assumes_default_user(self) -> bool:
-        """Tell whether a command uses the account `user`, as `chown user` does, while none adds an account."""
-        runs = [one for stage in self.stages for one in stage.instructions if one.name == "RUN"]
-        lines = [" ".join(run.args) for run in runs] + [text.content for run in runs for text in run.heredocs]
+        """Say whether a command uses the account `user`, as `chown user` does, while none adds an account."""
+        instructions = [instruction for stage in self.stages for instruction in stage.instructions]
+        runs = [instruction for instruction in instructions if instruction.name == "RUN"]
+        lines = [" ".join(run.args) for run in runs]
+        lines += [document.content for run in runs for document in run.heredocs]
         script = "\n".join(lines)
         return bool(_NAMES_DEFAULT_USER.search(script)) and not _ADDS_ACCOUNT.search(script)
 
@@ -76,11 +83,12 @@ class Dockerfile:
         return sorted(needed)
 
     def _origins(self, index: int) -> Iterator[Origin]:
+        """Yield everything that a stage starts from, copies from or mounts, also through its base's ONBUILD lines."""
         stage = self.stages[index]
         yield stage.base
         inherited = self.stages[stage.base].instructions if isinstance(stage.base, int) else []
-        triggers = [trigger_of(one) for one in inherited if one.name == "ONBUILD"]
-        for instruction in (*triggers, *stage.instructions):
+        triggers = [trigger_of(instruction) for instruction in inherited if instruction.name == "ONBUILD"]
+        for instruction in triggers + stage.instructions:
             with located(instruction):
                 for flag in instruction.flags:
                     name, _, value = flag.partition("=")
@@ -91,12 +99,12 @@ class Dockerfile:
 
 def parse(text: str, arguments: Mapping[str, str]) -> Dockerfile:
     """Parse a Dockerfile. A mistake raises an InvalidError that names its line."""
-    instructions, escape = _instructions(text)
+    instructions, escape = _parse_instructions(text)
     dockerfile = Dockerfile(escape, arguments, dict(_PLATFORM_ARGUMENTS))
     for instruction in instructions:
         with located(instruction):
             if instruction.name == "FROM":
-                dockerfile.stages.append(_stage(dockerfile, instruction))
+                dockerfile.stages.append(_begin_stage(dockerfile, instruction))
             elif dockerfile.stages:
                 dockerfile.stages[-1].instructions.append(instruction)
             elif instruction.name == "ARG":
@@ -110,7 +118,7 @@ def parse(text: str, arguments: Mapping[str, str]) -> Dockerfile:
 
 def parse_trigger(text: str, line: int) -> Instruction:
     """Parse the instruction that an ONBUILD holds."""
-    instructions, _ = _instructions(text)
+    instructions, _ = _parse_instructions(text)
     if len(instructions) != 1 or instructions[0].name in ("FROM", "ONBUILD", "MAINTAINER"):
         raise InvalidError("ONBUILD needs one instruction, which is not FROM, ONBUILD or MAINTAINER")
     return replace(instructions[0], start_line=line)
@@ -127,20 +135,24 @@ def mount_options(text: str) -> dict[str, str]:
         fields = next(csv.reader([text]), [])
     except csv.Error as error:
         raise InvalidError(f"--mount cannot be read: {error}") from None
-    pairs = (one.partition("=") for one in fields)
-    return {name.lower(): value if equals else "true" for name, equals, value in pairs}
+    options = {}
+    for option in fields:
+        name, has_value, value = option.partition("=")
+        options[name.lower()] = value if has_value else "true"
+    return options
 
 
 @contextmanager
 def located(instruction: Instruction) -> Iterator[None]:
-    """Add the instruction's line to an InvalidError."""
+    """Add the instruction's line number to any InvalidError that the block raises."""
     try:
         yield
     except InvalidError as error:
         raise InvalidError(f"line {instruction.start_line}: {error}") from None
 
 
-def _instructions(text: str) -> tuple[list[Instruction], str]:
+def _parse_instructions(text: str) -> tuple[list[Instruction], str]:
+    """Return the instructions in the text, and its escape character."""
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise InvalidError(f"a Dockerfile may have {MAX_BYTES} bytes")
     if "\0" in text:
@@ -152,7 +164,8 @@ def _instructions(text: str) -> tuple[list[Instruction], str]:
     try:
         tree = parse_dockerfile_ast(text)
     except DockerfileSyntaxError as error:
-        raise InvalidError(f"line {error.line}: {str(error).partition(': ')[2][:300]}") from None
+        _, _, reason = str(error).partition(": ")
+        raise InvalidError(f"line {error.line}: {reason[:300]}") from None
     except RecursionError:
         raise InvalidError("it has brackets that are nested too deeply") from None
     if len(tree.instructions) > MAX_INSTRUCTIONS:
@@ -160,7 +173,8 @@ def _instructions(text: str) -> tuple[list[Instruction], str]:
     return tree.instructions, tree.escape_token
 
 
-def _stage(dockerfile: Dockerfile, header: Instruction) -> Stage:
+def _begin_stage(dockerfile: Dockerfile, header: Instruction) -> Stage:
+    """Check a FROM line, and return its stage, which has no instructions yet."""
     match header.args:
         case [base]:
             name = ""
@@ -179,6 +193,7 @@ def _stage(dockerfile: Dockerfile, header: Instruction) -> Stage:
 
 
 def _declare_global(dockerfile: Dockerfile, words: Sequence[str]) -> None:
+    """Apply an ARG that comes before the first FROM. A build argument overrides the default."""
     for word in words:
         name, has_default, default = word.partition("=")
         if name in dockerfile.arguments:
