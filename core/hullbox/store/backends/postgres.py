@@ -19,7 +19,10 @@ from hullbox.store.tables import ClusterRow
 
 log = logging.getLogger(__name__)
 _CONNECTIONS = 16
-_CONNECT_SECONDS, STATEMENT_SECONDS, _MIGRATION_SECONDS = 5, 30, 3600
+CONNECT_SECONDS = 5
+STATEMENT_SECONDS = 30
+POOL_WAIT_SECONDS = 30
+_MIGRATION_SECONDS = 3600
 _TAKE_TURN = select(func.pg_advisory_xact_lock(0x68756C6C626F78))
 _NUL_IN_TEXT, _BROKEN_REFERENCE = "22021", "23503"
 # Connections, authorisation, a missing database, a read-only one, deadlocks, resources, shutdowns and I/O.
@@ -51,18 +54,19 @@ class Postgres(Database):
         # The driver reads the URL itself, and so knows its sslmode and the rest. A client that has vanished
         # in the middle of a transaction must not keep its locks.
         session = {"application_name": name, "timezone": "UTC", "idle_in_transaction_session_timeout": "60s"}
-        self._connect = partial(asyncpg.connect, url, timeout=_CONNECT_SECONDS, server_settings=session)
+        self._connect = partial(asyncpg.connect, url, server_settings=session)
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self.connect,
             pool_size=_CONNECTIONS,
             max_overflow=0,
+            pool_timeout=POOL_WAIT_SECONDS,
             pool_pre_ping=True,
             hide_parameters=True,
         )
 
     async def connect(self) -> asyncpg.Connection:
-        return await self._connect(command_timeout=STATEMENT_SECONDS)
+        return await self._connect(timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS)
 
     async def is_a_clusters(self) -> bool:
         def look(connection: Connection) -> bool:
@@ -107,7 +111,7 @@ class Postgres(Database):
     @asynccontextmanager
     async def at_start(self) -> AsyncIterator[Callable[[Callable[[Connection], object]], Awaitable[object]]]:
         """One long transaction, whose failure is the operator's to mend."""
-        patient = partial(self._connect, command_timeout=_MIGRATION_SECONDS)
+        patient = partial(self._connect, timeout=CONNECT_SECONDS, command_timeout=_MIGRATION_SECONDS)
         engine = create_async_engine("postgresql+asyncpg://", async_creator=patient, hide_parameters=True)
         try:
             async with engine.begin() as connection:

@@ -1,35 +1,58 @@
-"""One replica's way to the cluster's database."""
+"""Connects one replica to the cluster's database, and keeps a replica that has lost its lease from writing."""
 
 import asyncio
+import math
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import asyncpg
 
 from hullbox.domain.errors import UnavailableError
-from hullbox.store.backends.postgres import STATEMENT_SECONDS, Postgres, translated
+from hullbox.store.backends.postgres import POOL_WAIT_SECONDS, Postgres, translated
 
-_CONNECTIONS = 8
 NAME_PREFIX = "hullbox replica "
+"""A replica's sessions have this and its id as their `application_name`, by which another replica can end them."""
+_SQL_POOL_SIZE = 8
+_IS_ALIVE = "SELECT NOT is_dead FROM replicas WHERE id = $1"
 
 
 class SharedDatabase(Postgres):
+    """Gives a replica the database as `Postgres` does, and also runs the plain SQL of the cluster's stores.
+
+    That SQL has a pool of its own, which is asyncpg's. A statement there takes one round trip, since it has no ping,
+    BEGIN or COMMIT around it, and locks and placement never queue behind the ORM's transactions.
+
+    Create this inside the event loop that will use it.
+    """
+
     def __init__(self, url: str) -> None:
         self.replica = secrets.token_hex(8)
+        """This is the replica's id, which is new at each start."""
         super().__init__(url, NAME_PREFIX + self.replica)
         self.is_enlisted = False
+        """This is true once the replica has a lease. From then on, each new connection checks that it still does."""
         self.is_fenced = asyncio.Event()
-        self._idle: list[asyncpg.Connection] = []
-        self._slots = asyncio.Semaphore(_CONNECTIONS)
+        """This is set when the replica learns that the others have declared it dead. Its process must then exit."""
+        # The pool connects only on demand, and keeps a connection for as long as it works.
+        self._sql_pool = asyncpg.create_pool(
+            connect=lambda *_args, **_options: self.connect(),
+            reset=_skip_reset,
+            min_size=0,
+            max_size=_SQL_POOL_SIZE,
+            max_queries=math.inf,
+            max_inactive_connection_lifetime=0,
+        )
 
     async def connect(self) -> asyncpg.Connection:
-        """A replica that the others have given up for dead has its sessions ended, and here gets no new one."""
+        """Open a connection, unless the other replicas have declared this one dead.
+
+        They end a dead replica's sessions before they take its locks, and this keeps it from getting new ones.
+        """
         connection = await super().connect()
         try:
-            is_alive = "SELECT NOT is_dead FROM replicas WHERE id = $1"
-            if self.is_enlisted and not await connection.fetchval(is_alive, self.replica):
+            if self.is_enlisted and not await connection.fetchval(_IS_ALIVE, self.replica):
                 self.is_fenced.set()
                 raise UnavailableError("This replica has lost its lease, and is stopping. Try again.")
         except BaseException:
@@ -38,33 +61,44 @@ class SharedDatabase(Postgres):
         return connection
 
     async def close(self) -> None:
-        while self._idle:
-            self._idle.pop().terminate()
+        # A graceful close would wait for a database that may be unreachable.
+        pool = await self._initialised_pool()
+        pool.terminate()
         await super().close()
 
     async def rows(self, statement: str, *values: object) -> list[Any]:
+        """Run one statement, which commits by itself, and return its rows."""
         async with self.connection() as connection:
             return list(await connection.fetch(statement, *values))
 
     async def column(self, statement: str, *values: object) -> list[Any]:
+        """Run one statement, and return the first column of its rows."""
         return [row[0] for row in await self.rows(statement, *values)]
 
     async def value(self, statement: str, *values: object) -> Any:
-        return next(iter(await self.column(statement, *values)), None)
+        """Run one statement, and return the first value of its first row, or None if it gives no row."""
+        rows = await self.rows(statement, *values)
+        return rows[0][0] if rows else None
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[asyncpg.Connection]:
-        """Each statement commits alone. After any failure the connection is dropped, since its state is unknown."""
+        """Lend out a connection, on which each statement commits by itself unless the block sends BEGIN."""
         with translated():
-            await asyncio.wait_for(self._slots.acquire(), STATEMENT_SECONDS)
-            try:
-                self._idle = [one for one in self._idle if not one.is_closed()]
-                connection = self._idle.pop() if self._idle else await self.connect()
+            pool = await self._initialised_pool()
+            async with pool.acquire(timeout=POOL_WAIT_SECONDS) as connection:
                 try:
                     yield connection
                 except BaseException:
-                    connection.terminate()
+                    # The connection's state is unknown now. The pool would try to recover it, and so wait a second
+                    # time for a silent database. If the connection was lost, the pool has taken it back already.
+                    with suppress(asyncpg.InterfaceError):
+                        connection.terminate()
                     raise
-                self._idle.append(connection)
-            finally:
-                self._slots.release()
+
+    async def _initialised_pool(self) -> asyncpg.Pool:
+        """Return the pool, which must be awaited before its first use. That does no I/O, and is safe to repeat."""
+        return await self._sql_pool
+
+
+async def _skip_reset(connection: asyncpg.Connection) -> None:
+    """Stand in for the pool's reset query, which would double the round trips. No caller changes a session's state."""
