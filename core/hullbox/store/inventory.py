@@ -8,8 +8,8 @@ from sqlalchemy import delete, func
 from sqlmodel import col, select
 
 from hullbox.domain.storage import Kind, StorageItem
-from hullbox.store import retention
 from hullbox.store.database import Database
+from hullbox.store.rules import retention
 from hullbox.store.tables import BuildLogRow, BuildRow, EventRow, LayerRow, SandboxRow, TagRow, TeamRow, TemplateRow
 
 _BATCH = 500

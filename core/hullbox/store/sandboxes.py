@@ -19,8 +19,8 @@ from hullbox.domain.lifecycle import Downtime, Intent, LifecyclePolicy, State
 from hullbox.domain.machine import BASE_DISK, Machine, Size, Startup
 from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery, TeamEvent
 from hullbox.domain.volume import Mount
-from hullbox.store import quotas
 from hullbox.store.database import Database
+from hullbox.store.rules import quotas
 from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow, UtcTime
 
 MAX_EVENTS = 1000

@@ -9,8 +9,8 @@ from sqlmodel import col, delete, or_, select
 
 from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError
 from hullbox.domain.team import ApiKey, Quota, Team, Usage
-from hullbox.store import quotas
 from hullbox.store.database import Database
+from hullbox.store.rules import quotas
 from hullbox.store.tables import ApiKeyRow, AuditRow, CredentialRow, SandboxRow, TeamRow
 
 MAX_TEAMS, MAX_KEYS_OF_TEAM = 10_000, 1000

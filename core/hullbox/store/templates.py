@@ -14,8 +14,8 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError, TooManyBuildsError
 from hullbox.domain.team import Usage, sandbox_usage
 from hullbox.domain.template import Build, BuildStatus, Page, TaggedBuild, Template, TemplateReference
-from hullbox.store import quotas, retention
 from hullbox.store.database import Database
+from hullbox.store.rules import quotas, retention
 from hullbox.store.tables import BuildRow, LayerRow, PoolRow, TagRow, TeamRow, TemplateRow, UtcTime
 
 MAX_TEMPLATES, MAX_TAGS, MAX_UNFINISHED = 100_000, 10_000, 200

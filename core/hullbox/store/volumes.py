@@ -8,8 +8,8 @@ from sqlmodel import col, select
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.team import Usage
 from hullbox.domain.volume import Volume
-from hullbox.store import quotas
 from hullbox.store.database import Database
+from hullbox.store.rules import quotas
 from hullbox.store.tables import VolumeRow
 
 MAX_PER_TEAM = 100_000
