@@ -1,15 +1,17 @@
-"""python -m tests.cluster.placement: what a create costs in PostgreSQL, with 10 workers and with 1,000.
+"""Measures what a create costs in PostgreSQL, with 10 workers and with 1,000. Run `python -m tests.cluster.placement`.
 
-Both have 100,000 sandbox records, of which 20 run on each worker. The workers are rows, which renew their leases as
-often as real ones. A create takes the steps and the code that it takes in a replica, without the calls to its worker.
+Both clusters have 100,000 sandbox records, of which 20 run on each worker. The workers are only rows, whose leases are
+renewed as often as real ones. A create runs the queries that it runs in a replica, without the calls to its worker.
 """
 
 import asyncio
 import statistics
 import time
-from contextlib import AsyncExitStack
+from collections import deque
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
-from itertools import cycle
+from itertools import count
 
 from hullbox.domain.cluster import Placement, PlacementRequest, RemoteSnapshot
 from hullbox.domain.lifecycle import Intent
@@ -27,113 +29,172 @@ from hullbox.tasks.background import for_each_concurrently
 from tests.harness.postgres import PostgresServer
 from tests.harness.records import NOW, a_report, a_sandbox, a_worker
 
-_RUNNING_EACH, _RENEWAL_SECONDS, _ROUNDS, _AT_ONCE = 20, 10, 10, 16
-_REPORT = a_report(4 * 1024 * 1024, limit_vms=100_000)
-_NEED = PlacementRequest(512, "template", True)
+_RUNNING_PER_WORKER = 20
+_LEASE_SECONDS = 120
+_RENEWAL_INTERVAL_SECONDS = 10
+_ROUNDS = 10
+_CONCURRENT_CREATES = 16
+_REPORT = a_report(limit_mib=4 * 1024 * 1024, limit_vms=100_000)
+_REQUEST = PlacementRequest(memory_mib=512, snapshot_id="template", memory=True)
 
 
-class Simulation:
-    async def open(self, url, undo, workers, records):
-        self.database = database = SharedDatabase(url)
-        undo.push_async_callback(database.close)
+class SimulatedCluster:
+    """Runs creates and lease renewals through one replica's stores, and records how long each takes."""
+
+    def __init__(self, database, coordinator):
+        self.database = database
+        self.milliseconds = {"placement": [], "create": [], "renewal": []}
+        self._coordinator = coordinator
+        self._workers = WorkerStore(database, _LEASE_SECONDS)
+        self._sandboxes = SandboxStore(database)
+        self._warm_vms = WarmVmStore(database, self._workers)
+        self._renewal_queue = deque()
+
+    async def populate(self, worker_count, record_count):
+        """Add the workers, of which every second has the template in its cache, and the sandboxes' records."""
+        template = RemoteSnapshot(_REQUEST.snapshot_id, _REPORT.fit, size_bytes=1)
+        for _ in range(worker_count):
+            number = await a_worker(self._workers, limit_mib=_REPORT.limit_mib)
+            self._renewal_queue.append(number)
+            if number % 2:
+                await RemoteSnapshotIndex(self.database).add(template, number)
+        await self._add_records(worker_count, record_count)
+        await self.database.execute("VACUUM ANALYZE")
+        for number in self._renewal_queue:
+            await self._workers.renew(number, _REPORT)
+
+    async def create_one_by_one(self, creates):
+        """Run the creates one after another, while the workers renew their leases."""
+        await self._extend_all_leases()
+        renewals = asyncio.create_task(self._renew_leases())
+        for _ in range(creates):
+            await self._create()
+        renewals.cancel()
+        with suppress(asyncio.CancelledError):
+            await renewals
+
+    async def create_concurrently(self, creates):
+        """Return the creates per second, and the share of a core that this process used for them."""
+        await self._extend_all_leases()
+        started = time.perf_counter()
+        cpu_before = time.process_time()
+        await for_each_concurrently(range(creates), lambda _: self._create(), _CONCURRENT_CREATES)
+        seconds = time.perf_counter() - started
+        cpu_seconds = time.process_time() - cpu_before
+        return creates / seconds, cpu_seconds / seconds
+
+    async def _add_records(self, worker_count, record_count):
+        """Add one sandbox, and have PostgreSQL copy its row, which is far quicker than adding each."""
+        await self._sandboxes.add(a_sandbox())
+        is_running = f"n < {worker_count * _RUNNING_PER_WORKER}"
+        values = {name: f'"{name}"' for name in SandboxRow.model_fields}
+        columns = ", ".join(values.values())
+        values["id"] = "'r' || n"
+        values["worker"] = f"CASE WHEN {is_running} THEN 1 + n % {worker_count} END"
+        values["state"] = f"CASE WHEN {is_running} THEN 'running' ELSE 'suspended' END"
+        copies = f"SELECT {', '.join(values.values())} FROM sandboxes, generate_series(2, {record_count}) n"
+        await self.database.execute(f"INSERT INTO sandboxes ({columns}) {copies}")
+
+    async def _extend_all_leases(self):
+        """Make up for the renewals that this cluster has missed while the other one was measured."""
+        await self.database.execute(f"UPDATE workers SET expires_at = localtimestamp + interval '{_LEASE_SECONDS} s'")
+
+    async def _renew_leases(self):
+        """Renew the leases in rotation, evenly spread, going on from where the previous round stopped."""
+        first_due = time.monotonic()
+        spacing_seconds = _RENEWAL_INTERVAL_SECONDS / len(self._renewal_queue)
+        for renewals_done in count():
+            await asyncio.sleep(first_due + renewals_done * spacing_seconds - time.monotonic())
+            started = time.perf_counter()
+            await self._workers.renew(self._renewal_queue[0], _REPORT)
+            self._record("renewal", started)
+            self._renewal_queue.rotate(-1)
+
+    async def _create(self):
+        started = time.perf_counter()
+        await self._warm_vms.take("template", "default", _REQUEST.snapshot_id)
+        number, _ = await self._workers.place(_REQUEST, ())
+        self._record("placement", started)
+        placement = Placement(worker=number, epoch=1, snapshot_id=_REQUEST.snapshot_id)
+        sandbox = a_sandbox(intent=Intent.CREATE, placement=placement)
+        async with self._coordinator.lock(sandbox.id):
+            await self._sandboxes.add(sandbox)
+            async with self._coordinator.lock(f"grant {sandbox.id}"):
+                await self._sandboxes.get(sandbox.id)
+            await self._sandboxes.save(replace(sandbox, intent=None), Event(NOW, "info", "Sandbox created"))
+        self._record("create", started)
+
+    def _record(self, step, started):
+        self.milliseconds[step].append(1000 * (time.perf_counter() - started))
+
+
+@asynccontextmanager
+async def simulated_cluster(url, worker_count, record_count):
+    database = SharedDatabase(url)
+    try:
         await database.migrate()
         await TeamStore(database).add(Team("t", "team", {}, NOW))
-        self.replica = await undo.enter_async_context(registered_replica(database))
-        self.workers, self.sandboxes = WorkerStore(database, 120), SandboxStore(database)
-        self.spares, self.numbers = WarmVmStore(database, self.workers), []
-        for _ in range(workers):
-            self.numbers.append(number := await a_worker(self.workers, limit_mib=_REPORT.limit_mib))
-            if number % 2:
-                await RemoteSnapshotIndex(database).add(RemoteSnapshot("template", _REPORT.fit, 1), number)
-        await self.sandboxes.add(a_sandbox())
-        varied = {
-            "id": "'r' || n",
-            "worker": f"CASE WHEN n < {workers * _RUNNING_EACH} THEN 1 + n % {workers} END",
-            "state": f"CASE WHEN n < {workers * _RUNNING_EACH} THEN 'running' ELSE 'suspended' END",
-        }
-        names = SandboxRow.__table__.columns.keys()
-        columns, values = (", ".join(some.get(name, f'"{name}"') for name in names) for some in ({}, varied))
-        await database.rows(
-            f"INSERT INTO sandboxes ({columns}) SELECT {values} FROM sandboxes, generate_series(2, {records}) n"
-        )
-        await database.rows("VACUUM ANALYZE")
-        for number in self.numbers:
-            await self.workers.renew(number, _REPORT)
-        self.seconds = {"placement": [], "create": [], "renewal": []}
-        return self
-
-    async def renew(self):
-        began = time.monotonic()
-        for count, number in enumerate(cycle(self.numbers)):
-            await asyncio.sleep(began + count * _RENEWAL_SECONDS / len(self.numbers) - time.monotonic())
-            asked = time.perf_counter()
-            await self.workers.renew(number, _REPORT)
-            self.seconds["renewal"].append(time.perf_counter() - asked)
-
-    async def create(self):
-        began = time.perf_counter()
-        await self.spares.take("template", "default", _NEED.snapshot_id)
-        number, _ = await self.workers.place(_NEED, ())
-        self.seconds["placement"].append(time.perf_counter() - began)
-        sandbox = a_sandbox(intent=Intent.CREATE, placement=Placement(number, 1, _NEED.snapshot_id))
-        async with self.replica.lock(sandbox.id):
-            await self.sandboxes.add(sandbox)
-            async with self.replica.lock(f"grant {sandbox.id}"):
-                await self.sandboxes.get(sandbox.id)
-            await self.sandboxes.save(replace(sandbox, intent=None), Event(NOW, "info", "Sandbox created"))
-        self.seconds["create"].append(time.perf_counter() - began)
-
-    async def run(self, creates):
-        renewing = asyncio.create_task(self.renew())
-        for _ in range(creates):
-            await self.create()
-        renewing.cancel()
-        await asyncio.wait([renewing])
-        self.numbers = self.numbers[(turn := len(self.seconds["renewal"]) % len(self.numbers)) :] + self.numbers[:turn]
-
-    async def saturate(self, creates):
-        """Returns the creates a second, and the share of a core that this process took."""
-        await self.database.rows("UPDATE workers SET expires_at = localtimestamp + interval '120 s'")
-        began, used = time.perf_counter(), time.process_time()
-        await for_each_concurrently(range(creates), lambda _: self.create(), _AT_ONCE)
-        seconds = time.perf_counter() - began
-        return creates / seconds, (time.process_time() - used) / seconds
+        async with registered_replica(database) as coordinator:
+            cluster = SimulatedCluster(database, coordinator)
+            await cluster.populate(worker_count, record_count)
+            yield cluster
+    finally:
+        await database.close()
 
 
 async def measure(postgres, sizes=(10, 1000), records=100_000, creates=1000):
-    """Returns the times in ms, by the number of workers and the step, and the rates. The sizes take turns."""
+    """Measure a cluster of each size, and return the times and the rates.
+
+    The times are lists of milliseconds, by size and then by step. The rates are the results of `create_concurrently`,
+    by size and by whether the team had a quota.
+    """
     async with AsyncExitStack() as undo:
-        clusters = {size: await Simulation().open(postgres.new_database(), undo, size, records) for size in sizes}
+        clusters = {}
+        for size in sizes:
+            clusters[size] = await undo.enter_async_context(simulated_cluster(postgres.new_database(), size, records))
+
+        # The clusters alternate, so that a change in the machine's load affects them alike.
         for _ in range(_ROUNDS):
             for cluster in clusters.values():
-                await cluster.database.rows("UPDATE workers SET expires_at = localtimestamp + interval '120 s'")
-                await cluster.run(creates // _ROUNDS)
-        times = {
-            size: {step: [1000 * one for one in seconds] for step, seconds in cluster.seconds.items()}
-            for size, cluster in clusters.items()
-        }
+                await cluster.create_one_by_one(creates // _ROUNDS)
+        # These are copies, since the concurrent creates below would add their much longer times.
+        times = {size: deepcopy(cluster.milliseconds) for size, cluster in clusters.items()}
+
         rates = {}
         for quota in (None, 10**6):
             for size, cluster in clusters.items():
                 await TeamStore(cluster.database).amend_quota("t", {"running_sandboxes": quota})
-                rates[size, bool(quota)] = await cluster.saturate(creates // 2)
+                rates[size, quota is not None] = await cluster.create_concurrently(creates // 2)
         return times, rates
 
 
+def print_times(few_workers, many_workers):
+    print("| ms | 10 workers, p50 | p90 | 1,000 workers, p50 | p90 | Ratio of p50 | Of means |")
+    print("|---" * 7 + "|")
+    for step in few_workers:
+        few_p50, few_p90 = p50_and_p90(few_workers[step])
+        many_p50, many_p90 = p50_and_p90(many_workers[step])
+        ratio_of_means = statistics.mean(many_workers[step]) / statistics.mean(few_workers[step])
+        figures = [few_p50, few_p90, many_p50, many_p90, many_p50 / few_p50, ratio_of_means]
+        cells = " | ".join(f"{figure:.2f}" for figure in figures)
+        print(f"| {step} | {cells} |")
+
+
+def p50_and_p90(samples):
+    deciles = statistics.quantiles(samples, n=10)
+    return deciles[4], deciles[8]
+
+
 def main():
-    postgres = PostgresServer()
+    postgres = PostgresServer(fsync=True)
     try:
         times, rates = asyncio.run(measure(postgres))
     finally:
         postgres.close()
-    few, many = times.values()
-    print("| ms | 10 workers, p50 | p90 | 1,000 workers, p50 | p90 | Ratio of p50 | Of means |\n" + "|---" * 7 + "|")
-    for step in few:
-        figures = [statistics.quantiles(some[step], n=10)[at] for some in (few, many) for at in (4, 8)]
-        figures += [figures[2] / figures[0], statistics.mean(many[step]) / statistics.mean(few[step])]
-        print(f"| {step} | {' | '.join(f'{figure:.2f}' for figure in figures)} |")
-    for (size, has_quota), (rate, busy) in rates.items():
-        print(f"{size} workers, {'a' if has_quota else 'no'} quota: {rate:.0f} creates a second, {busy:.0%} of a core")
+    print_times(few_workers=times[10], many_workers=times[1000])
+    for (size, has_quota), (rate, core_share) in rates.items():
+        quota = "a quota" if has_quota else "no quota"
+        print(f"{size} workers, {quota}: {rate:.0f} creates a second, {core_share:.0%} of a core")
 
 
 if __name__ == "__main__":

@@ -24,8 +24,10 @@ class PostgresServer:
     so that a test run which is killed leaves nothing running.
     """
 
-    def __init__(self, host="127.0.0.1"):
+    def __init__(self, host="127.0.0.1", *, fsync=False):
+        """Only a benchmark needs `fsync`. Without it, commits still survive `crash`, though not a power cut."""
         self._host = host
+        self._fsync = "on" if fsync else "off"
         self._programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
         self._directory = Path(tempfile.mkdtemp(prefix="hullbox-postgres-", dir="/var/tmp"))
         self._database_numbers = count()
@@ -40,7 +42,7 @@ class PostgresServer:
 
     def start(self):
         """Start the server, or start it again after `crash`, and return once it accepts connections."""
-        options = ["-D", "data", "-p", str(self.port), "-h", self._host, "-k", ""]
+        options = ["-D", "data", "-p", str(self.port), "-h", self._host, "-k", "", "-c", f"fsync={self._fsync}"]
         with (self._directory / "log").open("a") as log:
             command = [*self._launcher, self._programs / "postgres", *options]
             self._process = subprocess.Popen(command, cwd=self._directory, stderr=log)

@@ -1,4 +1,4 @@
-"""The audit log's records."""
+"""Stores the audit log, which records sandboxes' egress and the changes to credentials and network policies."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,63 +9,95 @@ from sqlmodel import col, or_, select
 
 from hullbox.domain.egress import AuditQuery, AuditRecord
 from hullbox.store.database import Database
+from hullbox.store.mapping.egress import audit_record_from_row
 from hullbox.store.tables import AuditRow, TeamRow
 
-_MAX_DISTINCT = 20_000
-_DELETE_AT_ONCE = 10_000
+_MAX_DISTINCT_NEEDS = 20_000
+_DELETE_BATCH_SIZE = 10_000
 
 
 class AuditStore:
+    """Appends to the audit log, searches it, and deletes its old records."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def add(self, records: Sequence[AuditRecord]) -> None:
-        """One that is here already is passed over."""
+        """Append the records, skipping any that are stored already."""
         async with self._database.writing() as session:
             uids = [record.uid for record in records]
-            known = set(await session.exec(select(AuditRow.uid).where(col(AuditRow.uid).in_(uids))))
-            if rows := [asdict(record) for record in records if record.uid not in known]:
-                await session.exec(insert(AuditRow), params=rows)
+            stored_uids = set(await session.exec(select(AuditRow.uid).where(col(AuditRow.uid).in_(uids))))
+            new_rows = [asdict(record) for record in records if record.uid not in stored_uids]
+            if new_rows:
+                await session.exec(insert(AuditRow), params=new_rows)
 
     async def find(self, team_id: str, query: AuditQuery) -> list[tuple[int, AuditRecord]]:
-        """With their ids, oldest first: the first after `query.after` if that is given, and otherwise the last."""
-        own = col(AuditRow.team_id) == team_id
-        conditions: list[ColumnElement[bool]] = [
-            or_(own, col(AuditRow.team_id).is_(None)) if query.with_installation else own
-        ]
-        for name in ("sandbox_id", "kind", "action", "host"):
-            if wanted := getattr(query, name):
-                conditions.append(getattr(AuditRow, name) == wanted)
-        if query.since:
-            conditions.append(col(AuditRow.at) >= query.since)
-        if query.before is not None:
-            conditions.append(col(AuditRow.id) < query.before)
-        if query.after is not None:
-            conditions.append(col(AuditRow.id) > query.after)
+        """List one page of records with their ids, oldest first.
+
+        The page holds the first records after `query.after` if that is given, and otherwise the latest records.
+        """
+        statement = select(AuditRow).where(*_conditions(team_id, query))
         order = col(AuditRow.id).desc() if query.after is None else col(AuditRow.id).asc()
         async with self._database.reading() as session:
-            rows = await session.exec(select(AuditRow).where(*conditions).order_by(order).limit(query.limit))
-            found = [(row.id or 0, AuditRecord(**row.model_dump(exclude={"id"}))) for row in rows]
-        return sorted(found, key=lambda pair: pair[0])
+            rows = await session.exec(statement.order_by(order).limit(query.limit))
+            records_by_id = {row.id or 0: audit_record_from_row(row) for row in rows}
+        return sorted(records_by_id.items())
 
     async def needs(self, team_id: str, sandbox_id: str) -> list[tuple[str, str | None, str]]:
-        """Each different kind, host and entry that the sandbox's traffic has needed."""
-        statement = select(AuditRow.kind, AuditRow.host, AuditRow.needs).distinct().limit(_MAX_DISTINCT)
+        """List what a sandbox's traffic has needed, as distinct triples of a kind, a host and an allowlist entry."""
+        statement = (
+            select(AuditRow.kind, AuditRow.host, AuditRow.needs)
+            .where(AuditRow.sandbox_id == sandbox_id, AuditRow.team_id == team_id)
+            .distinct()
+            .limit(_MAX_DISTINCT_NEEDS)
+        )
         async with self._database.reading() as session:
-            rows = await session.exec(statement.where(AuditRow.sandbox_id == sandbox_id, AuditRow.team_id == team_id))
-            return [(kind, host, needs) for kind, host, needs in rows if needs]
+            return [(kind, host, entry) for kind, host, entry in await session.exec(statement) if entry]
 
     async def purge(self, before: datetime, keep_per_team: int) -> None:
-        """By team, so that no team's traffic pushes out another's records."""
-        doomed = [col(AuditRow.at) < before]
+        """Delete the records from before that time, and each team's oldest records beyond that number.
+
+        The number applies to each team, so that one team's traffic cannot push out another's records.
+        """
+        excess_conditions = []
         async with self._database.reading() as session:
             for team_id in await session.exec(select(TeamRow.id)):
-                own = col(AuditRow.team_id) == team_id
-                newest_first = select(AuditRow.id).where(own).order_by(col(AuditRow.id).desc())
-                if surplus := (await session.exec(newest_first.offset(keep_per_team).limit(1))).first():
-                    doomed.append(own & (col(AuditRow.id) <= surplus))
-        while doomed:
-            batch = select(AuditRow.id).where(doomed[-1]).limit(_DELETE_AT_ONCE)
+                of_team = col(AuditRow.team_id) == team_id
+                newest_first = select(AuditRow.id).where(of_team).order_by(col(AuditRow.id).desc())
+                newest_excess_id = (await session.exec(newest_first.offset(keep_per_team).limit(1))).first()
+                if newest_excess_id:
+                    excess_conditions.append(of_team & (col(AuditRow.id) <= newest_excess_id))
+        for condition in excess_conditions:
+            await self._delete_in_batches(condition)
+        await self._delete_in_batches(col(AuditRow.at) < before)
+
+    async def _delete_in_batches(self, condition: ColumnElement[bool]) -> None:
+        """Delete in many short transactions, so that other writers never wait for long."""
+        batch = select(AuditRow.id).where(condition).limit(_DELETE_BATCH_SIZE)
+        while True:
             async with self._database.writing() as session:
-                if not (await session.exec(delete(AuditRow).where(col(AuditRow.id).in_(batch)))).rowcount:
-                    doomed.pop()
+                result = await session.exec(delete(AuditRow).where(col(AuditRow.id).in_(batch)))
+                if not result.rowcount:
+                    return
+
+
+def _conditions(team_id: str, query: AuditQuery) -> list[ColumnElement[bool]]:
+    is_visible = col(AuditRow.team_id) == team_id
+    if query.with_installation:
+        is_visible = or_(is_visible, col(AuditRow.team_id).is_(None))
+    conditions = [is_visible]
+    if query.sandbox_id:
+        conditions.append(col(AuditRow.sandbox_id) == query.sandbox_id)
+    if query.kind:
+        conditions.append(col(AuditRow.kind) == query.kind)
+    if query.action:
+        conditions.append(col(AuditRow.action) == query.action)
+    if query.host:
+        conditions.append(col(AuditRow.host) == query.host)
+    if query.since:
+        conditions.append(col(AuditRow.at) >= query.since)
+    if query.before is not None:
+        conditions.append(col(AuditRow.id) < query.before)
+    if query.after is not None:
+        conditions.append(col(AuditRow.id) > query.after)
+    return conditions

@@ -1,4 +1,4 @@
-"""What the stores need of a database, whichever it is."""
+"""Defines what the stores need from a database, and brings a database's schema up to date."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,45 +10,62 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from hullbox.domain.errors import HostError
 
 SCHEMA = "0009"
-"""The last of the migrations."""
+"""This is the revision of the latest schema migration. Change it when you add one."""
 
 
 class Database(ABC):
-    """One that cannot be reached raises UnavailableError."""
+    """Opens transactions for the stores. Each raises UnavailableError if the database cannot be reached."""
 
     @abstractmethod
-    async def migrate(self) -> None: ...
+    async def migrate(self) -> None:
+        """Create the schema, or upgrade it to `SCHEMA`. A failure raises HostError."""
 
     @abstractmethod
     async def close(self) -> None: ...
 
     @abstractmethod
-    def reading(self) -> AbstractAsyncContextManager[AsyncSession]: ...
+    def reading(self) -> AbstractAsyncContextManager[AsyncSession]:
+        """Open a session that commits nothing."""
 
     @abstractmethod
     def writing(self, *, locks_its_rows: bool = False) -> AbstractAsyncContextManager[AsyncSession]:
-        """What the block did is on disk when it ends. Blocks take turns, but for those that lock what they read."""
+        """Open a transaction that is on disk when the block ends, or is rolled back if the block raises.
+
+        These transactions run one at a time, across all processes, so a block can safely check and then write. A block
+        that itself locks the rows which it depends on may set `locks_its_rows`. PostgreSQL then runs it beside others.
+        """
 
     @abstractmethod
     async def write(self, work: Callable[[Connection], None]) -> None:
-        """As `writing`, for work that locks its rows and that someone waits for."""
+        """Run the function in a transaction, as `writing(locks_its_rows=True)` would, but faster and without the ORM.
+
+        This is for writes that a client waits for. The function may run in another thread.
+        """
 
 
-def revision_of(connection: Connection) -> str | None:
+def schema_revision(connection: Connection) -> str | None:
+    """Return the revision of the database's schema, or None if it has no schema yet."""
     if not inspect(connection).has_table("alembic_version"):
         return None
-    found: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    return found
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
 
 
-def upgrade(connection: Connection, before_changing: Callable[[str], None]) -> None:
-    if (found := revision_of(connection)) == SCHEMA:
+def upgrade_schema(connection: Connection, before_upgrade: Callable[[str], None]) -> None:
+    """Run the schema migrations that the database lacks, in the caller's transaction.
+
+    If an existing schema is about to change, `before_upgrade` is first called with its revision.
+    """
+    revision = schema_revision(connection)
+    if revision == SCHEMA:
         return
     # Alembic takes long to import, and few starts need it.
     from hullbox.store.migrations import runner
 
-    if found:
-        if found not in runner.revisions():
-            raise HostError(f"The database has the schema {found}, from a newer Hullbox. Upgrade Hullbox to open it.")
-        before_changing(found)
+    if revision:
+        if revision not in runner.revisions():
+            raise HostError(
+                f"The database has the schema {revision}, from a newer Hullbox. Upgrade Hullbox to open it."
+            )
+        before_upgrade(revision)
     runner.upgrade(connection, SCHEMA)

@@ -6,6 +6,7 @@ from hullbox.store.database import Database
 from hullbox.store.tables import GuestHistoryRow
 
 Entries = list[dict[str, Any]]
+"""Samples and events are stored as JSON, in the form that the engine gives them."""
 
 
 class GuestHistoryStore:

@@ -1,4 +1,4 @@
-"""What the database knows of stored things, across all teams, and the deleting of old ones."""
+"""Lists the records of all teams that keep disk space in use, and deletes those that an operator prunes."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -6,112 +6,155 @@ from datetime import datetime
 
 from sqlalchemy import delete, func
 from sqlmodel import col, select
+from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.storage import Kind, StorageItem
 from hullbox.store.database import Database
 from hullbox.store.rules import retention
 from hullbox.store.tables import BuildLogRow, BuildRow, EventRow, LayerRow, SandboxRow, TagRow, TeamRow, TemplateRow
 
-_BATCH = 500
+_DELETE_BATCH_SIZE = 500
 
 
 @dataclass(frozen=True)
-class Holder:
-    """A record that keeps saved VMs."""
+class SnapshotHolder:
+    """Describes a build or a layer, whose record keeps snapshots from being deleted."""
 
     kind: Kind
     id: str
+    """`InventoryStore.drop` takes this id."""
     title: str
+    """This is the name that an operator sees."""
     saved_ids: frozenset[str]
+    """These are the ids of the snapshots that it keeps."""
     used_at: datetime
 
 
 class InventoryStore:
+    """Gives `hullbox df` and `hullbox prune` their view of the database, across all teams."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def holders(self) -> list[Holder]:
-        """List tagged builds, then layers, then builds without a tag. What several share counts for the first."""
-        return [*await self._tagged_builds_and_layers(), *await self._retained_builds()]
-
-    async def _retained_builds(self) -> list[Holder]:
-        """Identical builds share their saved memory, so one holder stands for them all and has that memory's id."""
-        builds = (
-            select(BuildRow, TemplateRow, TeamRow.name)
-            .select_from(BuildRow)
-            .join(TemplateRow, col(TemplateRow.id) == BuildRow.template_id)
-            .join(TeamRow)
-            .where(retention.RETAINED)
-            .order_by(col(BuildRow.retained_since))
-        )
-        last_used: dict[str, Holder] = {}
+    async def holders(self) -> list[SnapshotHolder]:
+        """List tagged builds, then layers, then builds without a tag. A shared snapshot counts for the first."""
         async with self._database.reading() as session:
-            for build, template, team in await session.exec(builds):
-                if build.memory_id and build.disk_id and build.retained_since:
-                    title = f"{team}/{template.name or template.id}:{build.id}"
-                    saved_ids = frozenset([build.disk_id, build.memory_id])
-                    holder = Holder(Kind.BUILDS, build.memory_id, title, saved_ids, build.retained_since)
-                    last_used[holder.id] = holder
-        return list(last_used.values())
-
-    async def _tagged_builds_and_layers(self) -> list[Holder]:
-        builds = (
-            select(BuildRow, TemplateRow, TeamRow.name, func.min(TagRow.tag))
-            .select_from(BuildRow)
-            .join(TemplateRow, col(TemplateRow.id) == BuildRow.template_id)
-            .join(TeamRow)
-            .join(TagRow, col(TagRow.build_id) == BuildRow.id)
-            .group_by(BuildRow.id, TemplateRow.id, TeamRow.name)
-        )
+            holders = await _tagged_builds(session)
+            holders += await _layers(session)
         async with self._database.reading() as session:
-            return [
-                Holder(
-                    Kind.SNAPSHOTS if build.is_snapshot else Kind.TEMPLATES,
-                    build.id,
-                    f"{team}/{template.name or template.id}:{tag}",
-                    frozenset(filter(None, (build.disk_id, build.memory_id))),
-                    max(build.created_at, template.last_spawned_at or build.created_at),
-                )
-                for build, template, team, tag in await session.exec(builds)
-            ] + [
-                Holder(Kind.LAYERS, layer.key, layer.key[:12], frozenset([layer.saved_id]), layer.used_at)
-                for layer in await session.exec(select(LayerRow))
-            ]
+            holders += await _retained_builds(session)
+        return holders
 
     async def logs(self) -> list[StorageItem]:
-        """Of deleted sandboxes, and of finished builds that have no tag. Each is named by its owner's id."""
-        of_sandboxes = (
+        """List the logs of deleted sandboxes, and of finished builds without a tag. Each has its owner's id as name."""
+        sandbox_logs = (
             select(SandboxRow.id, func.sum(func.length(EventRow.message)), SandboxRow.ended_at)
             .outerjoin(EventRow)
             .where(col(SandboxRow.ended_at).is_not(None))
             .group_by(SandboxRow.id)
         )
-        of_builds = (
+        build_logs = (
             select(BuildRow.id, func.sum(func.length(BuildLogRow.message)), BuildRow.finished_at)
             .join(BuildLogRow)
             .where(col(BuildRow.id).not_in(select(TagRow.build_id)))
             .group_by(BuildRow.id)
         )
         async with self._database.reading() as session:
-            rows = [*await session.exec(of_sandboxes), *await session.exec(of_builds)]
-        return [StorageItem(Kind.LOGS, name, size or 0, ended_at) for name, size, ended_at in rows if ended_at]
+            rows = list(await session.exec(sandbox_logs))
+            rows += await session.exec(build_logs)
+        return [StorageItem(Kind.LOGS, owner_id, size or 0, ended_at) for owner_id, size, ended_at in rows if ended_at]
 
     async def drop(self, kind: Kind, ids: Collection[str]) -> None:
-        for batch in (list(ids)[start : start + _BATCH] for start in range(0, len(ids), _BATCH)):
+        """Delete holders or logs of one kind, in several transactions. The caller then collects the snapshots."""
+        all_ids = list(ids)
+        for start in range(0, len(all_ids), _DELETE_BATCH_SIZE):
+            batch = all_ids[start : start + _DELETE_BATCH_SIZE]
             async with self._database.writing() as session:
                 if kind == Kind.LAYERS:
                     await session.exec(delete(LayerRow).where(col(LayerRow.key).in_(batch)))
                 elif kind == Kind.BUILDS:
-                    await retention.release(session, retention.RETAINED & col(BuildRow.memory_id).in_(batch))
+                    await retention.release(session, retention.IS_RETAINED & col(BuildRow.memory_id).in_(batch))
                 elif kind == Kind.LOGS:
                     await session.exec(delete(SandboxRow).where(col(SandboxRow.id).in_(batch)))
                     await session.exec(delete(BuildLogRow).where(col(BuildLogRow.build_id).in_(batch)))
                 else:
-                    doomed = col(BuildRow.id).in_(batch)
-                    owners = list(await session.exec(select(BuildRow.template_id).where(doomed)))
-                    await session.exec(delete(BuildRow).where(doomed))
-                    needed = select(BuildRow.template_id).where(
-                        ~col(BuildRow.is_snapshot) | col(BuildRow.disk_id).is_not(None)
-                    )
-                    emptied = col(TemplateRow.id).in_(owners) & col(TemplateRow.id).not_in(needed)
-                    await session.exec(delete(TemplateRow).where(emptied))
+                    await _delete_builds(session, batch)
+
+
+async def _tagged_builds(session: AsyncSession) -> list[SnapshotHolder]:
+    statement = (
+        select(BuildRow, TemplateRow, TeamRow.name, func.min(TagRow.tag))
+        .select_from(BuildRow)
+        .join(TemplateRow, col(TemplateRow.id) == BuildRow.template_id)
+        .join(TeamRow)
+        .join(TagRow, col(TagRow.build_id) == BuildRow.id)
+        .group_by(BuildRow.id, TemplateRow.id, TeamRow.name)
+    )
+    return [
+        SnapshotHolder(
+            kind=Kind.SNAPSHOTS if build.is_snapshot else Kind.TEMPLATES,
+            id=build.id,
+            title=_title(team_name, template, first_tag),
+            saved_ids=_snapshot_ids(build),
+            used_at=max(build.created_at, template.last_spawned_at or build.created_at),
+        )
+        for build, template, team_name, first_tag in await session.exec(statement)
+    ]
+
+
+async def _layers(session: AsyncSession) -> list[SnapshotHolder]:
+    return [
+        SnapshotHolder(
+            kind=Kind.LAYERS,
+            id=layer.key,
+            title=layer.key[:12],
+            saved_ids=frozenset([layer.saved_id]),
+            used_at=layer.used_at,
+        )
+        for layer in await session.exec(select(LayerRow))
+    ]
+
+
+async def _retained_builds(session: AsyncSession) -> list[SnapshotHolder]:
+    """List the builds that have lost their tags.
+
+    Identical builds share the snapshot of their memory. So the one that was used last stands for them all, under the
+    id of that snapshot.
+    """
+    statement = (
+        select(BuildRow, TemplateRow, TeamRow.name)
+        .select_from(BuildRow)
+        .join(TemplateRow, col(TemplateRow.id) == BuildRow.template_id)
+        .join(TeamRow)
+        .where(retention.IS_RETAINED)
+        .order_by(col(BuildRow.retained_since))
+    )
+    by_memory_id: dict[str, SnapshotHolder] = {}
+    for build, template, team_name in await session.exec(statement):
+        if build.memory_id and build.disk_id and build.retained_since:
+            by_memory_id[build.memory_id] = SnapshotHolder(
+                kind=Kind.BUILDS,
+                id=build.memory_id,
+                title=_title(team_name, template, build.id),
+                saved_ids=_snapshot_ids(build),
+                used_at=build.retained_since,
+            )
+    return list(by_memory_id.values())
+
+
+async def _delete_builds(session: AsyncSession, build_ids: list[str]) -> None:
+    """Delete these builds, and each of their templates that is left with nothing but released snapshots."""
+    is_selected = col(BuildRow.id).in_(build_ids)
+    template_ids = list(await session.exec(select(BuildRow.template_id).where(is_selected)))
+    await session.exec(delete(BuildRow).where(is_selected))
+    still_needed = select(BuildRow.template_id).where(~col(BuildRow.is_snapshot) | col(BuildRow.disk_id).is_not(None))
+    is_left_empty = col(TemplateRow.id).in_(template_ids) & col(TemplateRow.id).not_in(still_needed)
+    await session.exec(delete(TemplateRow).where(is_left_empty))
+
+
+def _title(team_name: str, template: TemplateRow, tag_or_build_id: str) -> str:
+    return f"{team_name}/{template.name or template.id}:{tag_or_build_id}"
+
+
+def _snapshot_ids(build: BuildRow) -> frozenset[str]:
+    return frozenset(snapshot_id for snapshot_id in (build.disk_id, build.memory_id) if snapshot_id)

@@ -1,80 +1,154 @@
-"""Sandboxes' records."""
+"""Stores the records of sandboxes, and their logs of events."""
 
-import hashlib
-import json
 from collections.abc import Callable
-from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
-from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, literal, tuple_, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, update
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from hullbox.domain.cluster import Placement
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import UnavailableError
-from hullbox.domain.lifecycle import Downtime, Intent, LifecyclePolicy, State
-from hullbox.domain.machine import BASE_DISK, Machine, Size, Startup
-from hullbox.domain.sandbox import EndReason, Event, Idempotency, Ingress, Sandbox, SandboxQuery, TeamEvent
-from hullbox.domain.volume import Mount
+from hullbox.domain.lifecycle import Intent, LifecyclePolicy, State
+from hullbox.domain.machine import BASE_DISK
+from hullbox.domain.sandbox import EndReason, Event, Sandbox, SandboxQuery, TeamEvent
 from hullbox.store.database import Database
-from hullbox.store.rules import quotas
-from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow, UtcTime
+from hullbox.store.mapping.sandboxes import (
+    all_columns,
+    event_from_row,
+    label_digest,
+    mutable_columns,
+    policy_from_json,
+    sandbox_from_row,
+)
+from hullbox.store.queries import paginate
+from hullbox.store.rules import events, quotas
+from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
 
-MAX_EVENTS = 1000
-_MOVED = "The sandbox has moved to another worker meanwhile. Try again."
-_POLICY, _REST, _NETWORK = TypeAdapter(LifecyclePolicy), TypeAdapter(Downtime), TypeAdapter(NetworkPolicy)
-_ADD, _ADD_LABEL, _ADD_EVENT = insert(SandboxRow), insert(LabelRow), insert(EventRow)
+_MOVED_MESSAGE = "The sandbox has moved to another worker meanwhile. Try again."
+
+# A create waits for these statements, so they are built only once.
+_INSERT_SANDBOX = insert(SandboxRow)
+_INSERT_LABEL = insert(LabelRow)
+_INSERT_EVENT = insert(EventRow)
 _COUNT_SPAWN = (
     update(TemplateRow)
     .where(col(TemplateRow.id) == bindparam("template"))
     .values(spawn_count=TemplateRow.spawn_count + 1)
 )
-_NOT_ENDED = col(SandboxRow.ended_at).is_(None)
-_IS_BUILDER = col(SandboxRow.build_id).is_not(None)
+
+_NOT_DELETED = col(SandboxRow.ended_at).is_(None)
+_BELONGS_TO_BUILD = col(SandboxRow.build_id).is_not(None)
 _MAY_HAVE_VM = or_(SandboxRow.state != State.SUSPENDED, col(SandboxRow.intent).is_not(None))
-_VISIBLE: tuple[ColumnElement[bool], ...] = (
-    _NOT_ENDED,
-    or_(col(SandboxRow.intent).is_(None), col(SandboxRow.intent).not_in([Intent.CREATE, Intent.DELETE])),
+# This is `Sandbox.is_visible` in SQL.
+_IS_VISIBLE = _NOT_DELETED & or_(
+    col(SandboxRow.intent).is_(None), col(SandboxRow.intent).not_in([Intent.CREATE, Intent.DELETE])
 )
 
 
 class SandboxStore:
+    """Reads and writes sandboxes and their events. An event is stored in one transaction with the change it reports.
+
+    A `worker` argument is a lease number in a cluster, and None on a single machine.
+    """
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.on_event: Callable[[str], None] = lambda team_id: None
+        """This is called with a team's id after an event of that team has been committed."""
 
     async def add(self, sandbox: Sandbox, event: Event | None = None) -> None:
-        """A create waits for this, so it goes past the ORM."""
+        """Insert a new sandbox, within its team's quota. A create waits for this, so it bypasses the ORM."""
 
-        def add(connection: Connection) -> None:
-            quotas.admit_vm(connection, sandbox, is_new=not sandbox.build_id)
-            connection.execute(_ADD, _row(sandbox))
+        def insert_rows(connection: Connection) -> None:
+            quotas.require_room_for_vm(connection, sandbox, is_new=not sandbox.build_id)
+            connection.execute(_INSERT_SANDBOX, all_columns(sandbox))
             if sandbox.metadata:
-                labels = [{"sandbox_id": sandbox.id, "digest": _digest(*pair)} for pair in sandbox.metadata.items()]
-                connection.execute(_ADD_LABEL, labels)
+                labels = [
+                    {"sandbox_id": sandbox.id, "digest": label_digest(key, value)}
+                    for key, value in sandbox.metadata.items()
+                ]
+                connection.execute(_INSERT_LABEL, labels)
             if event:
-                connection.execute(_ADD_EVENT, {"sandbox_id": sandbox.id, "team_id": sandbox.team_id, **vars(event)})
+                connection.execute(_INSERT_EVENT, {"sandbox_id": sandbox.id, "team_id": sandbox.team_id, **vars(event)})
             if sandbox.template_id != BASE_DISK and not sandbox.build_id:
                 spawn = {"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}
                 connection.execute(_COUNT_SPAWN, spawn)
 
-        await self._database.write(add)
+        await self._database.write(insert_rows)
         if event:
             self.on_event(sandbox.team_id)
 
+    async def save(self, sandbox: Sandbox, event: Event | None) -> None:
+        """Write what can change of a sandbox. In a cluster, raise UnavailableError if its row has a later epoch."""
+        is_saved = await self._update(sandbox.id, mutable_columns(sandbox), event, _has_no_later_epoch(sandbox))
+        if sandbox.placement.epoch and not is_saved:
+            raise UnavailableError(_MOVED_MESSAGE)
+
+    async def save_getting_vm(self, sandbox: Sandbox) -> None:
+        """Save a suspended sandbox that is about to get a VM again, if its team's quota has room for that."""
+        async with self._database.writing(locks_its_rows=True) as session:
+            connection = await session.connection()
+            await connection.run_sync(quotas.require_room_for_vm, sandbox, is_new=False)
+            row = update(SandboxRow).where(col(SandboxRow.id) == sandbox.id, _has_no_later_epoch(sandbox))
+            result = await session.exec(row.values(mutable_columns(sandbox)))
+            if not result.rowcount:
+                raise UnavailableError(_MOVED_MESSAGE)
+
+    async def note(self, sandbox_id: str, event: Event) -> None:
+        """Add an event to a sandbox's log, unless its record is gone."""
+        # This update changes nothing. It locks the row, and finds the sandbox's team.
+        await self._update(sandbox_id, {"id": sandbox_id}, event)
+
+    async def mark_deleting(self, sandbox_id: str, reason: EndReason, event: Event) -> None:
+        """Record the intent to delete a sandbox, which hides it from clients at once."""
+        await self._update(sandbox_id, {"intent": Intent.DELETE, "end_reason": reason}, event)
+
+    async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> None:
+        """Record that a delete has finished. The record stays for a while, to say why the sandbox is gone."""
+        columns: dict[str, Any] = {
+            "state": State.DELETED,
+            "intent": None,
+            "ended_at": ended_at,
+            # These may hold the user's secrets, in variables, header rules and commands.
+            "env": {},
+            "network": {},
+            "startup": {},
+            # These would keep its worker's row and its snapshots from being deleted.
+            "worker": None,
+            "saved_id": None,
+            "saving_id": None,
+        }
+        await self._update(sandbox_id, columns, event=None)
+
+    async def remove(self, sandbox_id: str) -> None:
+        """Delete a sandbox's record and its log, leaving no trace."""
+        async with self._database.writing(locks_its_rows=True) as session:
+            await session.exec(delete(SandboxRow).where(col(SandboxRow.id) == sandbox_id))
+
+    async def remove_ended_before(self, moment: datetime) -> None:
+        """Delete the records and logs of the sandboxes that were deleted before this time."""
+        async with self._database.writing(locks_its_rows=True) as session:
+            await session.exec(delete(SandboxRow).where(col(SandboxRow.ended_at) < moment))
+
     async def get(self, sandbox_id: str) -> Sandbox | None:
+        """Return a sandbox's record, whatever its team and its state, and even if it has been deleted."""
         async with self._database.reading() as session:
             row = await session.get(SandboxRow, sandbox_id)
-        return _sandbox(row) if row else None
+        return sandbox_from_row(row) if row else None
+
+    async def with_idempotency_key(self, team_id: str, key: str) -> Sandbox | None:
+        """Return the sandbox that the team created with this key, even if it has been deleted since."""
+        statement = select(SandboxRow).where(SandboxRow.team_id == team_id, SandboxRow.idempotency_key == key)
+        sandboxes = await self._fetch(statement)
+        return sandboxes[0] if sandboxes else None
 
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
-        statement = select(SandboxRow).where(SandboxRow.team_id == team_id, *_VISIBLE, ~_IS_BUILDER)
-        for pair in query.metadata.items():
-            labelled = select(LabelRow.sandbox_id).where(LabelRow.digest == _digest(*pair))
-            statement = statement.where(col(SandboxRow.id).in_(labelled))
+        """List one page of the sandboxes that the team can see."""
+        statement = select(SandboxRow).where(SandboxRow.team_id == team_id, _IS_VISIBLE, ~_BELONGS_TO_BUILD)
+        for key, value in query.metadata.items():
+            ids_with_label = select(LabelRow.sandbox_id).where(LabelRow.digest == label_digest(key, value))
+            statement = statement.where(col(SandboxRow.id).in_(ids_with_label))
         if query.template:
             statement = statement.where(SandboxRow.template_id == query.template)
         if query.owner_paused is not None:
@@ -83,223 +157,119 @@ class SandboxStore:
             statement = statement.where(SandboxRow.state == query.state)
         if query.started_since:
             statement = statement.where(SandboxRow.started_at >= query.started_since)
-        order = (col(SandboxRow.started_at), col(SandboxRow.id))
-        if query.after:
-            position, last = tuple_(*order), tuple_(literal(query.after[0], UtcTime), literal(query.after[1]))
-            statement = statement.where(position > last if query.oldest_first else position < last)
-        statement = statement.order_by(*(column.asc() if query.oldest_first else column.desc() for column in order))
-        return await self._all(statement.limit(query.limit))
-
-    async def with_idempotency_key(self, team_id: str, key: str) -> Sandbox | None:
-        keyed = select(SandboxRow).where(SandboxRow.team_id == team_id, SandboxRow.idempotency_key == key)
-        return next(iter(await self._all(keyed)), None)
-
-    async def access_tokens(self) -> dict[str, str]:
-        """Of every visible sandbox, by its id."""
-        async with self._database.reading() as session:
-            return dict((await session.exec(select(SandboxRow.id, SandboxRow.access_token).where(*_VISIBLE))).all())
-
-    async def events(self, sandbox_id: str) -> list[Event]:
-        async with self._database.reading() as session:
-            rows = await session.exec(
-                select(EventRow).where(EventRow.sandbox_id == sandbox_id).order_by(col(EventRow.id))
-            )
-            return list(map(_event, rows))
-
-    async def team_events(self, team_id: str, after: int, limit: int) -> list[TeamEvent]:
-        later = select(EventRow).where(EventRow.team_id == team_id, col(EventRow.id) > after)
-        async with self._database.reading() as session:
-            rows = await session.exec(later.order_by(col(EventRow.id)).limit(limit))
-            return [TeamEvent(row.id or 0, row.sandbox_id, _event(row)) for row in rows]
-
-    async def last_event_number(self, team_id: str) -> int:
-        async with self._database.reading() as session:
-            return (await session.exec(select(func.max(EventRow.id)).where(EventRow.team_id == team_id))).one() or 0
-
-    async def census(self) -> list[tuple[str, str, int]]:
-        """How many there are of each team's name and state."""
-        counted = select(TeamRow.name, SandboxRow.state, func.count()).join(TeamRow).where(*_VISIBLE, ~_IS_BUILDER)
-        async with self._database.reading() as session:
-            return list(await session.exec(counted.group_by(TeamRow.name, SandboxRow.state)))
+        page = paginate(
+            statement,
+            col(SandboxRow.started_at),
+            col(SandboxRow.id),
+            after=query.after,
+            limit=query.limit,
+            oldest_first=query.oldest_first,
+        )
+        return await self._fetch(page)
 
     async def soonest_due(self, limit: int) -> list[Sandbox]:
-        due = col(SandboxRow.due_at)
-        return await self._all(select(SandboxRow).where(*_VISIBLE, due.is_not(None)).order_by(due).limit(limit))
-
-    async def unended(self, worker: int | None) -> dict[str, State | None]:
-        """The state of each on that worker, or None where a change is under way. One machine's worker is None."""
-        own = select(SandboxRow.id, SandboxRow.state, SandboxRow.intent).where(_NOT_ENDED, SandboxRow.worker == worker)
-        async with self._database.reading() as session:
-            return {name: None if intent else State(state) for name, state, intent in await session.exec(own)}
-
-    async def changing_nowhere(self) -> list[str]:
-        strays = select(SandboxRow.id).where(col(SandboxRow.intent).is_not(None), col(SandboxRow.worker).is_(None))
-        async with self._database.reading() as session:
-            return list(await session.exec(strays))
+        """List the visible sandboxes whose timeout or retention passes first, in that order."""
+        due_at = col(SandboxRow.due_at)
+        statement = select(SandboxRow).where(_IS_VISIBLE, due_at.is_not(None))
+        return await self._fetch(statement.order_by(due_at).limit(limit))
 
     async def builders(self) -> list[Sandbox]:
-        return await self._all(select(SandboxRow).where(*_VISIBLE, _IS_BUILDER))
+        """List the sandboxes in which templates are being built."""
+        return await self._fetch(select(SandboxRow).where(_IS_VISIBLE, _BELONGS_TO_BUILD))
 
-    async def policies_of_vms(self, worker: int | None) -> dict[str, LifecyclePolicy]:
-        """Of the sandboxes that are running or paused, by id."""
-        has_vm = select(SandboxRow.id, SandboxRow.policy).where(*_VISIBLE, SandboxRow.state != State.SUSPENDED)
+    async def access_tokens(self) -> dict[str, str]:
+        """Return the access token of every visible sandbox, by the sandbox's id."""
         async with self._database.reading() as session:
-            rows = await session.exec(has_vm.where(SandboxRow.worker == worker))
-            return {sandbox_id: _POLICY.validate_python(policy) for sandbox_id, policy in rows}
+            rows = await session.exec(select(SandboxRow.id, SandboxRow.access_token).where(_IS_VISIBLE))
+            return dict(rows.all())
 
-    async def with_vms(self, team_id: str | None) -> dict[str, int | None]:
-        """The workers of those that have a VM or may be getting one, of one team or of all."""
-        statement = select(SandboxRow.id, SandboxRow.worker).where(
-            _NOT_ENDED, _MAY_HAVE_VM, *([SandboxRow.team_id == team_id] if team_id else [])
+    async def census(self) -> list[tuple[str, str, int]]:
+        """Count the sandboxes that teams can see. Each entry is a team's name, a state and the count."""
+        statement = (
+            select(TeamRow.name, SandboxRow.state, func.count())
+            .join(TeamRow)
+            .where(_IS_VISIBLE, ~_BELONGS_TO_BUILD)
+            .group_by(TeamRow.name, SandboxRow.state)
         )
         async with self._database.reading() as session:
-            return dict((await session.exec(statement)).all())
+            return list(await session.exec(statement))
 
-    async def save(self, sandbox: Sandbox, event: Event | None) -> None:
-        is_found = await self._update(sandbox.id, event, _is_current(sandbox), **changeable(sandbox))
-        if sandbox.placement.epoch and not is_found:
-            raise UnavailableError(_MOVED)
-
-    async def save_getting_vm(self, sandbox: Sandbox) -> None:
-        """Within its team's quota."""
-        async with self._database.writing(locks_its_rows=True) as session:
-            await (await session.connection()).run_sync(quotas.admit_vm, sandbox, is_new=False)
-            own = update(SandboxRow).where(col(SandboxRow.id) == sandbox.id, _is_current(sandbox))
-            if not (await session.exec(own.values(changeable(sandbox)))).rowcount:
-                raise UnavailableError(_MOVED)
-
-    async def note(self, sandbox_id: str, event: Event) -> None:
-        await self._update(sandbox_id, event, id=sandbox_id)
-
-    async def mark_deleting(self, sandbox_id: str, reason: EndReason, event: Event) -> None:
-        await self._update(sandbox_id, event, intent=Intent.DELETE, end_reason=reason)
-
-    async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> None:
-        """The record stays for a while to say why, without the user's variables and header rules."""
-        emptied: dict[str, Any] = {"env": {}, "network": {}, "startup": {}}
-        emptied |= dict.fromkeys(("worker", "saved_id", "saving_id"))
-        await self._update(sandbox_id, None, state=State.DELETED, intent=None, ended_at=ended_at, **emptied)
-
-    async def remove(self, sandbox_id: str) -> None:
-        async with self._database.writing(locks_its_rows=True) as session:
-            await session.exec(delete(SandboxRow).where(col(SandboxRow.id) == sandbox_id))
-
-    async def remove_ended_before(self, moment: datetime) -> None:
-        async with self._database.writing(locks_its_rows=True) as session:
-            await session.exec(delete(SandboxRow).where(col(SandboxRow.ended_at) < moment))
-
-    async def _all(self, statement: SelectOfScalar[SandboxRow]) -> list[Sandbox]:
+    async def unended(self, worker: int | None) -> dict[str, State | None]:
+        """Return the state of each sandbox on the worker that is not deleted, or None where a change is under way."""
+        statement = select(SandboxRow.id, SandboxRow.state, SandboxRow.intent)
         async with self._database.reading() as session:
-            return [_sandbox(row) for row in await session.exec(statement)]
+            rows = await session.exec(statement.where(_NOT_DELETED, SandboxRow.worker == worker))
+            return {sandbox_id: None if intent else State(state) for sandbox_id, state, intent in rows}
 
-    async def _update(self, sandbox_id: str, event: Event | None, *only: ColumnElement[bool], **values: Any) -> bool:
+    async def changing_nowhere(self) -> list[str]:
+        """List the ids of a cluster's sandboxes that have a change under way, but are on no worker."""
+        statement = select(SandboxRow.id).where(col(SandboxRow.intent).is_not(None), col(SandboxRow.worker).is_(None))
+        async with self._database.reading() as session:
+            return list(await session.exec(statement))
+
+    async def policies_of_vms(self, worker: int | None) -> dict[str, LifecyclePolicy]:
+        """Return the lifecycle policy of each running or paused sandbox on the worker, by the sandbox's id."""
+        statement = select(SandboxRow.id, SandboxRow.policy).where(
+            _IS_VISIBLE, SandboxRow.state != State.SUSPENDED, SandboxRow.worker == worker
+        )
+        async with self._database.reading() as session:
+            rows = await session.exec(statement)
+            return {sandbox_id: policy_from_json(policy) for sandbox_id, policy in rows}
+
+    async def with_vms(self, team_id: str | None) -> dict[str, int | None]:
+        """Return the worker of each sandbox that has a VM or may be getting one, for one team or for all."""
+        statement = select(SandboxRow.id, SandboxRow.worker).where(_NOT_DELETED, _MAY_HAVE_VM)
+        if team_id:
+            statement = statement.where(SandboxRow.team_id == team_id)
+        async with self._database.reading() as session:
+            rows = await session.exec(statement)
+            return dict(rows.all())
+
+    async def events(self, sandbox_id: str) -> list[Event]:
+        """Return a sandbox's log, oldest first."""
+        statement = select(EventRow).where(EventRow.sandbox_id == sandbox_id).order_by(col(EventRow.id))
+        async with self._database.reading() as session:
+            return [event_from_row(row) for row in await session.exec(statement)]
+
+    async def team_events(self, team_id: str, after: int, limit: int) -> list[TeamEvent]:
+        """List the team's events whose numbers are higher than `after`, oldest first."""
+        statement = select(EventRow).where(EventRow.team_id == team_id, col(EventRow.id) > after)
+        async with self._database.reading() as session:
+            rows = await session.exec(statement.order_by(col(EventRow.id)).limit(limit))
+            return [TeamEvent(row.id or 0, row.sandbox_id, event_from_row(row)) for row in rows]
+
+    async def last_event_number(self, team_id: str) -> int:
+        """Return the number of the team's latest event, or 0 if it has none."""
+        async with self._database.reading() as session:
+            result = await session.exec(select(func.max(EventRow.id)).where(EventRow.team_id == team_id))
+            return result.one() or 0
+
+    async def _fetch(self, statement: SelectOfScalar[SandboxRow]) -> list[Sandbox]:
+        async with self._database.reading() as session:
+            return [sandbox_from_row(row) for row in await session.exec(statement)]
+
+    async def _update(
+        self, sandbox_id: str, columns: dict[str, Any], event: Event | None, *conditions: ColumnElement[bool]
+    ) -> bool:
+        """Set the columns and log the event, if the row exists and meets the conditions. Say whether it did."""
+        statement = (
+            update(SandboxRow)
+            .where(col(SandboxRow.id) == sandbox_id, *conditions)
+            .values(columns)
+            .returning(col(SandboxRow.team_id), col(SandboxRow.build_id))
+        )
         async with self._database.writing(locks_its_rows=True) as session:
-            changing = update(SandboxRow).where(col(SandboxRow.id) == sandbox_id, *only).values(**values)
-            owner = (await session.exec(changing.returning(col(SandboxRow.team_id), col(SandboxRow.build_id)))).first()
-            team_id = owner[0] if owner and not owner[1] else None
-            if event and team_id:
-                await quotas.lock_team(session, team_id)
-            if event and owner:
-                session.add(EventRow(sandbox_id=sandbox_id, team_id=team_id, **asdict(event)))
-                own = col(EventRow.sandbox_id) == sandbox_id
-                newest_first = select(EventRow.id).where(own).order_by(col(EventRow.id).desc())
-                surplus = newest_first.offset(MAX_EVENTS).limit(1).scalar_subquery()
-                await session.exec(delete(EventRow).where(own, col(EventRow.id) <= surplus))
-        if event and team_id:
-            self.on_event(team_id)
-        return owner is not None
+            row = (await session.exec(statement)).first()
+            if row is None:
+                return False
+            team_to_notify = None if row.build_id else row.team_id
+            if event:
+                await events.append(session, sandbox_id, team_to_notify, event)
+        if event and team_to_notify:
+            self.on_event(team_to_notify)
+        return True
 
 
-def _is_current(sandbox: Sandbox) -> ColumnElement[bool]:
+def _has_no_later_epoch(sandbox: Sandbox) -> ColumnElement[bool]:
+    """Match the row only if the sandbox has not moved to another worker since this record was read."""
     return col(SandboxRow.epoch) <= sandbox.placement.epoch
-
-
-def _event(row: EventRow) -> Event:
-    return Event(**row.model_dump(exclude={"id", "sandbox_id", "team_id"}))
-
-
-def _digest(key: str, value: str) -> str:
-    return hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:32]
-
-
-def changeable(sandbox: Sandbox) -> dict[str, Any]:
-    return {
-        "state": sandbox.state,
-        "intent": sandbox.intent,
-        "policy": _POLICY.dump_python(sandbox.policy, mode="json"),
-        "rest": _REST.dump_python(sandbox.downtime, mode="json") if sandbox.downtime else None,
-        "network": _NETWORK.dump_python(sandbox.network, mode="json"),
-        "parked": sandbox.owner_pause is not None,
-        "due_at": sandbox.due_at,
-        "created_at": sandbox.created_at,
-        "started_at": sandbox.started_at,
-        "expires_at": sandbox.expires_at,
-        "worker": sandbox.placement.worker,
-        "epoch": sandbox.placement.epoch,
-        "saved_id": sandbox.placement.snapshot_id,
-        "saved_at": sandbox.placement.snapshot_at,
-        "is_saved": sandbox.placement.is_snapshot_current,
-        "saving_id": sandbox.placement.pending_snapshot_id,
-    }
-
-
-def _row(sandbox: Sandbox) -> dict[str, Any]:
-    return dict(
-        id=sandbox.id,
-        team_id=sandbox.team_id,
-        template_id=sandbox.template_id,
-        template_name=sandbox.template_name,
-        disk=sandbox.machine.disk,
-        vcpus=sandbox.machine.size.vcpus,
-        memory_mib=sandbox.machine.size.memory_mib,
-        disk_mib=sandbox.disk_mib,
-        user=sandbox.user,
-        workdir=sandbox.workdir,
-        labels=sandbox.metadata,
-        env=sandbox.env,
-        access_token=sandbox.access_token,
-        ingress=asdict(sandbox.ingress),
-        inherited_credentials=list(sandbox.inherited_credentials),
-        idempotency_key=sandbox.idempotency.key if sandbox.idempotency else None,
-        request_digest=sandbox.idempotency.request_digest if sandbox.idempotency else None,
-        mounts=list(map(asdict, sandbox.mounts)),
-        startup=asdict(sandbox.startup),
-        build_id=sandbox.build_id,
-        **changeable(sandbox),
-    )
-
-
-def _sandbox(row: SandboxRow) -> Sandbox:
-    return Sandbox(
-        id=row.id,
-        team_id=row.team_id,
-        template_id=row.template_id,
-        template_name=row.template_name,
-        machine=Machine(row.disk, Size(row.vcpus, row.memory_mib)),
-        disk_mib=row.disk_mib,
-        user=row.user,
-        workdir=row.workdir,
-        state=State(row.state),
-        intent=Intent(row.intent) if row.intent else None,
-        policy=_POLICY.validate_python(row.policy),
-        downtime=_REST.validate_python(row.rest) if row.rest else None,
-        created_at=row.created_at,
-        started_at=row.started_at,
-        expires_at=row.expires_at,
-        metadata=row.labels,
-        env=row.env,
-        access_token=row.access_token,
-        ingress=_ingress(row.ingress or {}),
-        # One from before there was a gateway had no network, and does not gain one.
-        network=_NETWORK.validate_python(row.network or {"internet": False}),
-        inherited_credentials=tuple(row.inherited_credentials or ()),
-        idempotency=Idempotency(row.idempotency_key, row.request_digest or "") if row.idempotency_key else None,
-        mounts=tuple(Mount(**mount) for mount in row.mounts or ()),
-        startup=Startup(**row.startup or {}),
-        build_id=row.build_id,
-        placement=Placement(row.worker, row.epoch, row.saved_id, row.saved_at, row.is_saved, row.saving_id),
-    )
-
-
-def _ingress(stored: dict[str, Any]) -> Ingress:
-    return replace(Ingress(**stored), tls_ports=tuple(stored.get("tls_ports", ())))

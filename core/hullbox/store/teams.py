@@ -1,123 +1,149 @@
-"""Teams and their keys."""
+"""Stores teams, their quotas and their API keys."""
 
 import uuid
 from dataclasses import asdict
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, func, true
+from sqlalchemy import ColumnElement, true
 from sqlmodel import col, delete, or_, select
 
 from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError
 from hullbox.domain.team import ApiKey, Quota, Team, Usage
 from hullbox.store.database import Database
+from hullbox.store.mapping.teams import key_from_row, key_to_row, team_from_row
+from hullbox.store.queries import count_rows
 from hullbox.store.rules import quotas
 from hullbox.store.tables import ApiKeyRow, AuditRow, CredentialRow, SandboxRow, TeamRow
 
-MAX_TEAMS, MAX_KEYS_OF_TEAM = 10_000, 1000
+MAX_TEAMS = 10_000
+MAX_KEYS_PER_TEAM = 1000
 
 
 class TeamStore:
+    """Reads and writes teams and API keys, and reports what a team uses of its quota."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def set_first_key(self, team_name: str, key_id: str, key_hash: str, hint: str) -> None:
-        """Add the admin key, and its team if that is missing. It replaces any other key with the same id."""
-        now = datetime.now(UTC)
-        async with self._database.writing() as session:
-            if (known := await session.get(ApiKeyRow, key_id)) and known.key_hash == key_hash:
-                known.hint = hint
-                return
-            team = (await session.exec(select(TeamRow).where(TeamRow.name == team_name))).first()
-            if team is None:
-                session.add(team := TeamRow(id=str(uuid.uuid4()), name=team_name, created_at=now))
-                await session.flush()
-            await session.exec(delete(ApiKeyRow).where(col(ApiKeyRow.key_hash) == key_hash))
-            await session.merge(_key_row(ApiKey(key_id, team.id, team_name, key_id, hint, True, now), key_hash))
+    # Teams
 
     async def add(self, team: Team) -> None:
         async with self._database.writing() as session:
-            if (await session.exec(select(TeamRow.id).where(TeamRow.name == team.name))).first():
+            same_name = await session.exec(select(TeamRow.id).where(TeamRow.name == team.name))
+            if same_name.first():
                 raise ConflictError(f"A team named {team.name} exists already")
-            if (await session.exec(select(func.count()).select_from(TeamRow))).one() >= MAX_TEAMS:
+            if await count_rows(session, select(TeamRow.id)) >= MAX_TEAMS:
                 raise InvalidError(f"There may be {MAX_TEAMS} teams")
             session.add(TeamRow(**asdict(team)))
 
     async def teams(self, reference: str | None = None) -> list[Team]:
-        """All, or the one with that id or name."""
-        named = true() if reference is None else or_(TeamRow.id == reference, TeamRow.name == reference)
+        """List all teams in the order of their names, or only the one whose id or name is `reference`."""
+        condition = true() if reference is None else or_(TeamRow.id == reference, TeamRow.name == reference)
         async with self._database.reading() as session:
-            rows = await session.exec(select(TeamRow).where(named).order_by(col(TeamRow.name)))
-            return [Team(row.id, row.name, row.quota or {}, row.created_at) for row in rows]
+            rows = await session.exec(select(TeamRow).where(condition).order_by(col(TeamRow.name)))
+            return [team_from_row(row) for row in rows]
 
     async def name_of(self, team_id: str) -> str:
         async with self._database.reading() as session:
-            return (await session.get_one(TeamRow, team_id)).name
-
-    async def amend_quota(self, team_id: str, changes: dict[str, int | None]) -> Quota:
-        async with self._database.writing() as session:
-            if (row := await session.get(TeamRow, team_id, with_for_update=True)) is None:
-                raise NotFoundError("The team has just been deleted")
-            row.quota = {name: limit for name, limit in ((row.quota or {}) | changes).items() if limit is not None}
-            return row.quota
-
-    async def usage(self, team_id: str) -> Usage:
-        async with self._database.reading() as session:
-            return await (await session.connection()).run_sync(quotas.usage, team_id)
-
-    async def check_room(self, team_id: str, wanted: Usage) -> None:
-        async with self._database.reading() as session:
-            await quotas.admit_in(session, team_id, wanted)
+            team = await session.get_one(TeamRow, team_id)
+            return team.name
 
     async def remove(self, team_id: str) -> None:
-        """With its keys, credentials and logs."""
+        """Delete a team with its keys, credentials and logs. It must have no sandboxes, templates or volumes left."""
         async with self._database.writing() as session:
+            # The lock keeps a create from adding a sandbox after the count.
             await session.get(TeamRow, team_id, with_for_update=True)
-            used = await (await session.connection()).run_sync(quotas.usage, team_id)
-            if left := [
-                f"{count} {name}" for name in ("sandboxes", "templates", "volumes") if (count := getattr(used, name))
-            ]:
-                raise ConflictError(f"The team still has {', '.join(left)}. Delete them first.")
+            used = await quotas.usage(session, team_id)
+            counts = {"sandboxes": used.sandboxes, "templates": used.templates, "volumes": used.volumes}
+            remaining = [f"{count} {name}" for name, count in counts.items() if count]
+            if remaining:
+                raise ConflictError(f"The team still has {', '.join(remaining)}. Delete them first.")
             if used.running_sandboxes:
                 raise ConflictError("A build of the team's is still ending. Try again shortly.")
             for table in (SandboxRow, ApiKeyRow, CredentialRow, AuditRow):
                 await session.exec(delete(table).where(col(table.team_id) == team_id))
             await session.exec(delete(TeamRow).where(col(TeamRow.id) == team_id))
 
-    async def add_key(self, key: ApiKey, key_hash: str) -> None:
-        """When the team's list is full, keys that no longer work make room."""
-        own = col(ApiKeyRow.team_id) == key.team_id
-        dead = or_(col(ApiKeyRow.revoked_at).is_not(None), col(ApiKeyRow.expires_at) < key.created_at)
+    # Quotas
+
+    async def amend_quota(self, team_id: str, changes: dict[str, int | None]) -> Quota:
+        """Set the named limits, remove those that are None, and return the whole quota."""
         async with self._database.writing() as session:
-            await quotas.admit_in(session, key.team_id, Usage())
-            if (await session.exec(select(func.count()).where(own))).one() >= MAX_KEYS_OF_TEAM:
-                # The first key's record is what keeps it revoked.
-                spent = delete(ApiKeyRow).where(own, dead, col(ApiKeyRow.id).startswith("key_"))
-                if not (await session.exec(spent)).rowcount:
-                    raise InvalidError(f"A team may have {MAX_KEYS_OF_TEAM} keys. Revoke one first.")
-            session.add(_key_row(key, key_hash))
+            row = await session.get(TeamRow, team_id, with_for_update=True)
+            if row is None:
+                raise NotFoundError("The team has just been deleted")
+            limits = (row.quota or {}) | changes
+            row.quota = {name: limit for name, limit in limits.items() if limit is not None}
+            return row.quota
+
+    async def usage(self, team_id: str) -> Usage:
+        async with self._database.reading() as session:
+            return await quotas.usage(session, team_id)
+
+    async def check_room(self, team_id: str, wanted: Usage) -> None:
+        """Raise QuotaError if the team has no room now. This reserves nothing, so the later write checks again."""
+        async with self._database.reading() as session:
+            await quotas.require_room(session, team_id, wanted)
+
+    # API keys
+
+    async def set_first_key(self, team_name: str, key_id: str, key_hash: str, hint: str) -> None:
+        """Store the installation's first admin key, and add its team if that is missing.
+
+        A different key with the same id is replaced. If this key is stored already, it stays as it is, even if revoked.
+        """
+        now = datetime.now(UTC)
+        async with self._database.writing() as session:
+            stored_key = await session.get(ApiKeyRow, key_id)
+            if stored_key and stored_key.key_hash == key_hash:
+                stored_key.hint = hint
+                return
+            team = (await session.exec(select(TeamRow).where(TeamRow.name == team_name))).first()
+            if team is None:
+                team = TeamRow(id=str(uuid.uuid4()), name=team_name, created_at=now)
+                session.add(team)
+                await session.flush()
+            await session.exec(delete(ApiKeyRow).where(col(ApiKeyRow.key_hash) == key_hash))
+            key = ApiKey(
+                id=key_id, team_id=team.id, team_name=team_name, name=key_id, hint=hint, is_admin=True, created_at=now
+            )
+            await session.merge(key_to_row(key, key_hash))
+
+    async def add_key(self, key: ApiKey, key_hash: str) -> None:
+        """Add a key. If the team has as many as it may, its revoked and expired keys are deleted to make room."""
+        of_team = col(ApiKeyRow.team_id) == key.team_id
+        is_unusable = or_(col(ApiKeyRow.revoked_at).is_not(None), col(ApiKeyRow.expires_at) < key.created_at)
+        # Only the first key's id lacks this prefix. Its row must stay, or the next start would make it valid again.
+        is_not_first_key = col(ApiKeyRow.id).startswith("key_")
+        async with self._database.writing() as session:
+            # Asking for nothing locks the team, and checks that it still exists.
+            await quotas.require_room(session, key.team_id, Usage())
+            if await count_rows(session, select(ApiKeyRow.id).where(of_team)) >= MAX_KEYS_PER_TEAM:
+                result = await session.exec(delete(ApiKeyRow).where(of_team, is_unusable, is_not_first_key))
+                if not result.rowcount:
+                    raise InvalidError(f"A team may have {MAX_KEYS_PER_TEAM} keys. Revoke one first.")
+            session.add(key_to_row(key, key_hash))
 
     async def key_with_hash(self, key_hash: str) -> ApiKey | None:
-        return next(iter(await self._keys(col(ApiKeyRow.key_hash) == key_hash)), None)
+        """Return the key with this hash, even if it has expired or been revoked."""
+        keys = await self._fetch_keys(col(ApiKeyRow.key_hash) == key_hash)
+        return keys[0] if keys else None
 
     async def key(self, key_id: str) -> ApiKey | None:
-        return next(iter(await self._keys(col(ApiKeyRow.id) == key_id)), None)
+        keys = await self._fetch_keys(col(ApiKeyRow.id) == key_id)
+        return keys[0] if keys else None
 
     async def keys(self, team_id: str | None) -> list[ApiKey]:
-        return await self._keys(col(ApiKeyRow.team_id) == team_id if team_id else true())
+        """List the keys of one team, or of all teams, oldest first."""
+        return await self._fetch_keys(col(ApiKeyRow.team_id) == team_id if team_id else true())
 
     async def change_key(self, key_id: str, **values: datetime | str | None) -> None:
+        """Set the named fields of a key, if the key exists."""
         async with self._database.writing() as session:
             if row := await session.get(ApiKeyRow, key_id):
                 row.sqlmodel_update(values)
 
-    async def _keys(self, condition: ColumnElement[bool]) -> list[ApiKey]:
+    async def _fetch_keys(self, condition: ColumnElement[bool]) -> list[ApiKey]:
         statement = select(ApiKeyRow, TeamRow.name).join(TeamRow).where(condition).order_by(col(ApiKeyRow.created_at))
         async with self._database.reading() as session:
-            return [
-                ApiKey(team_name=team, **row.model_dump(exclude={"key_hash"}))
-                for row, team in await session.exec(statement)
-            ]
-
-
-def _key_row(key: ApiKey, key_hash: str) -> ApiKeyRow:
-    return ApiKeyRow(key_hash=key_hash, **{name: value for name, value in asdict(key).items() if name != "team_name"})
+            return [key_from_row(row, team_name) for row, team_name in await session.exec(statement)]

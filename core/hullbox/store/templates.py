@@ -1,292 +1,284 @@
-"""Templates' records, with their builds and tags."""
+"""Stores the records of templates, with their builds, their tags and the sizes of their pools."""
 
-import secrets
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import Any
 
-from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, delete, func, literal, tuple_, union, update
-from sqlmodel import col, or_, select
-from sqlmodel.ext.asyncio.session import AsyncSession
+from sqlalchemy import ColumnElement, delete, func, union, update
+from sqlmodel import and_, col, or_, select
+from sqlmodel.sql.expression import Select
 
-from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError, TooManyBuildsError
-from hullbox.domain.team import Usage, sandbox_usage
+from hullbox.domain.errors import NotFoundError, TooManyBuildsError
 from hullbox.domain.template import Build, BuildStatus, Page, TaggedBuild, Template, TemplateReference
 from hullbox.store.database import Database
-from hullbox.store.rules import quotas, retention
-from hullbox.store.tables import BuildRow, LayerRow, PoolRow, TagRow, TeamRow, TemplateRow, UtcTime
+from hullbox.store.mapping.templates import build_from_row, template_from_row
+from hullbox.store.queries import SelectT, count_rows, paginate
+from hullbox.store.rules import builds as build_rules
+from hullbox.store.rules import retention
+from hullbox.store.tables import BuildRow, LayerRow, PoolRow, TagRow, TeamRow, TemplateRow
 
-MAX_TEMPLATES, MAX_TAGS, MAX_UNFINISHED = 100_000, 10_000, 200
-_BUILD = TypeAdapter(Build)
+MAX_UNFINISHED = 200
+"""A team may have this many builds that are waiting or running."""
+_EVERYTHING = Page(limit=2**31 - 1)
+_TEMPLATES_WITH_TEAM_NAMES = select(TemplateRow, TeamRow.name).join(TeamRow)
 
 
 class TemplateStore:
+    """Reads and writes templates, builds and tags. A user's snapshot is a build here, with `is_snapshot` set."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
+    # Templates
+
     async def get(self, team_id: str, reference: TemplateReference, *, or_public: bool = False) -> Template | None:
-        """By its id, or else its name. The tag is not looked at."""
-        own = col(TemplateRow.team_id) == team_id
-        by_id, by_name = col(TemplateRow.id) == reference.name, col(TemplateRow.name) == reference.name
-        statement = (
-            select(TemplateRow, TeamRow.name)
-            .join(TeamRow)
-            .where(or_(own, col(TemplateRow.is_public)) if or_public else own)
-            .where(or_(by_id, by_name) & (TeamRow.name == reference.team) if reference.team else by_id | by_name & own)
-            .order_by(own.desc(), by_id.desc())
-        )
-        async with self._database.reading() as session:
-            return next((_template(*row) for row in await session.exec(statement)), None)
+        """Find the team's template by its id or its name. The reference's tag is ignored.
+
+        With `or_public`, another team's public template is found too, by its id or as `team/name`. The team's own
+        template is preferred, and after that a match by id.
+        """
+        of_team = col(TemplateRow.team_id) == team_id
+        by_id = col(TemplateRow.id) == reference.name
+        by_name = col(TemplateRow.name) == reference.name
+        is_allowed = or_(of_team, col(TemplateRow.is_public)) if or_public else of_team
+        if reference.team:
+            matches = and_(or_(by_id, by_name), TeamRow.name == reference.team)
+        else:
+            matches = or_(by_id, and_(by_name, of_team))
+        statement = _TEMPLATES_WITH_TEAM_NAMES.where(is_allowed, matches).order_by(of_team.desc(), by_id.desc())
+        templates = await self._fetch_templates(statement)
+        return templates[0] if templates else None
 
     async def by_id(self, template_id: str) -> Template | None:
-        statement = select(TemplateRow, TeamRow.name).join(TeamRow).where(TemplateRow.id == template_id)
-        async with self._database.reading() as session:
-            return next((_template(*row) for row in await session.exec(statement)), None)
-
-    async def built(self, team_id: str, page: Page) -> list[Template]:
-        """Those that are more than snapshots."""
-        has_builds = col(TemplateRow.id).in_(select(BuildRow.template_id).where(~col(BuildRow.is_snapshot)))
-        statement = select(TemplateRow, TeamRow.name).join(TeamRow).where(TemplateRow.team_id == team_id, has_builds)
-        async with self._database.reading() as session:
-            return [_template(*row) for row in await session.exec(_paged(statement, TemplateRow, page))]
+        """Return a template, whichever team owns it."""
+        templates = await self._fetch_templates(_TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.id == template_id))
+        return templates[0] if templates else None
 
     async def of_team(self, team_id: str, page: Page) -> list[Template]:
-        statement = select(TemplateRow, TeamRow.name).join(TeamRow).where(TemplateRow.team_id == team_id)
-        async with self._database.reading() as session:
-            return [_template(*row) for row in await session.exec(_paged(statement, TemplateRow, page))]
+        """List all of the team's templates, including those that hold only snapshots."""
+        statement = _TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.team_id == team_id)
+        return await self._fetch_templates(_newest_first(statement, TemplateRow, page))
+
+    async def built(self, team_id: str, page: Page) -> list[Template]:
+        """List the team's templates that have a build from a recipe, and not only snapshots."""
+        has_builds = col(TemplateRow.id).in_(select(BuildRow.template_id).where(~col(BuildRow.is_snapshot)))
+        statement = _TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.team_id == team_id, has_builds)
+        return await self._fetch_templates(_newest_first(statement, TemplateRow, page))
+
+    async def publish(self, template_id: str, is_public: bool) -> None:
+        """Set whether other teams may use the template."""
+        async with self._database.writing() as session:
+            await build_rules.update_template(session, template_id, is_public=is_public)
+
+    async def remove(self, template_id: str) -> None:
+        """Delete a template with its builds, tags, layers and pool sizes."""
+        async with self._database.writing() as session:
+            await session.exec(delete(TemplateRow).where(col(TemplateRow.id) == template_id))
+            await session.exec(delete(PoolRow).where(col(PoolRow.template_id) == template_id))
+
+    # Pools
 
     async def pool_sizes(self) -> dict[tuple[str, str], int]:
+        """Return the pool sizes that admins have set, by template id and tag."""
         async with self._database.reading() as session:
             return {(row.template_id, row.tag): row.size for row in await session.exec(select(PoolRow))}
 
     async def set_pool_size(self, template_id: str, tag: str, size: int | None) -> None:
+        """Fix the size of a pool, or with None leave it to the engine again."""
         async with self._database.writing() as session:
             await session.exec(delete(PoolRow).where(col(PoolRow.template_id) == template_id, col(PoolRow.tag) == tag))
             if size is not None:
                 session.add(PoolRow(template_id=template_id, tag=tag, size=size))
 
-    async def publish(self, template_id: str, is_public: bool) -> None:
-        async with self._database.writing() as session:
-            await _touch(session, template_id, is_public=is_public)
-
-    async def remove(self, template_id: str) -> None:
-        async with self._database.writing() as session:
-            await session.exec(delete(TemplateRow).where(col(TemplateRow.id) == template_id))
-            await session.exec(delete(PoolRow).where(col(PoolRow.template_id) == template_id))
+    # Builds
 
     async def add_build(self, team_id: str, name: str | None, build: Build) -> tuple[Template, Build]:
-        """To the team's template of that name or id, or to a new one. A ready build takes its tags.
+        """Add a build to the team's template of that name or id, or to a new one. Return both as they were saved.
 
-        If the build names a template id, the template has or gets that.
+        If the build has a `template_id`, the template must have that id, or gets it. A ready build takes its tags.
         """
         async with self._database.writing() as session:
-            own = col(TemplateRow.team_id) == team_id
-            named = select(TemplateRow).where(own, or_(TemplateRow.name == name, TemplateRow.id == name))
-            row = (await session.exec(named)).first() if name else None
-            if build.template_id and (row.id if row else None) != build.template_id:
-                if row:
-                    raise ConflictError(f"The template {name} has the id {row.id}. Delete it, to give it another.")
-                if await session.get(TemplateRow, build.template_id):
-                    raise ConflictError(f"The id {build.template_id} belongs to a template of another name or team")
-            if row is None:
-                await quotas.admit_in(session, team_id, Usage(templates=1))
-                if await _count(session, select(TemplateRow.id).where(own)) >= MAX_TEMPLATES:
-                    raise InvalidError(f"A team may have {MAX_TEMPLATES} templates and snapshots. Delete some.")
-                new_id, key, now = build.template_id or secrets.token_hex(10), secrets.token_hex(32), build.created_at
-                row = TemplateRow(id=new_id, team_id=team_id, name=name, upload_key=key, created_at=now, updated_at=now)
-                session.add(row)
-                await session.flush()
-            unfinished = select(BuildRow.id).join(TemplateRow).where(own, retention.UNFINISHED)
-            if not build.is_snapshot and await _count(session, unfinished) >= MAX_UNFINISHED:
-                raise TooManyBuildsError(f"A team may have {MAX_UNFINISHED} builds that are not finished")
-            session.add(BuildRow(**asdict(build := replace(build, template_id=row.id))))
+            template_row = await build_rules.find_or_add_template(session, team_id, name, build)
+            if not build.is_snapshot:
+                team_builds = select(BuildRow.id).join(TemplateRow).where(TemplateRow.team_id == team_id)
+                if await count_rows(session, team_builds.where(retention.IS_UNFINISHED)) >= MAX_UNFINISHED:
+                    raise TooManyBuildsError(f"A team may have {MAX_UNFINISHED} builds that are not finished")
+            build = replace(build, template_id=template_row.id)
+            session.add(BuildRow(**asdict(build)))
             await session.flush()
             if build.status == BuildStatus.READY:
-                await _tag(session, build, build.wanted_tags)
-            return _template(row, (await session.get_one(TeamRow, team_id)).name), build
+                await build_rules.assign_tags(session, build, build.wanted_tags)
+            team = await session.get_one(TeamRow, team_id)
+            return template_from_row(template_row, team.name), build
 
     async def start_build(self, team_id: str, build: Build) -> tuple[Build, list[str]]:
         """Mark a waiting build as running, within its team's quota. The build must have its `recipe_digest`.
 
-        It follows an identical build if one is running. Returns it as saved, and the ids of the builds that it
+        It follows an identical build if one is running. Return it as saved, and the ids of the builds that it
         replaces, which the caller has to cancel. Those are the other running builds that want one of its tags.
         """
         async with self._database.writing() as session:
-            row = await session.get(BuildRow, build.id)
-            if row is None or row.status != BuildStatus.WAITING:
-                raise InvalidError(f"Build {build.id} has been started already")
-            running = select(BuildRow).where(
-                BuildRow.template_id == build.template_id, BuildRow.status == BuildStatus.BUILDING
-            )
-            replaced = []
-            for other in await session.exec(running):
-                if other.recipe_digest == build.recipe_digest:
-                    if other.follows_id is None:
-                        build = replace(build, follows_id=other.id)
-                elif set(other.wanted_tags) & set(build.wanted_tags):
-                    replaced.append(other.id)
-                    other.recipe_digest = None  # It is about to fail, so no later build may follow it.
-            if build.follows_id is None:
-                await quotas.admit_in(session, team_id, sandbox_usage(build.machine.size, is_new=False), replaced)
-            build = replace(build, status=BuildStatus.BUILDING)
-            row.sqlmodel_update(asdict(build))
-            return build, replaced
+            return await build_rules.start(session, team_id, build)
+
+    async def advance(self, build: Build, *before: BuildStatus) -> bool:
+        """Save a build if its stored status is one of `before`, and say whether it was. A ready one takes its tags."""
+        async with self._database.writing() as session:
+            return await build_rules.save_if_status(session, build, before)
 
     async def share_result(self, follower: Build) -> bool:
-        """Make a build ready with the disk and memory of the build that it follows, unless those are gone."""
+        """Make a running build ready with the disk and memory of the build that it follows, and say whether it was.
+
+        That fails if the other build has no disk, or if this one is no longer running.
+        """
         async with self._database.writing() as session:
             original = await session.get(BuildRow, follower.follows_id)
             if original is None or original.disk_id is None:
                 return False
-            own = {"id": follower.id, "created_at": follower.created_at, "follows_id": follower.follows_id}
-            ready = _BUILD.validate_python(original.model_dump() | own | {"finished_at": datetime.now(UTC)})
-            return await _advance(session, ready, [BuildStatus.BUILDING])
+            ready_build = replace(
+                build_from_row(original),
+                id=follower.id,
+                created_at=follower.created_at,
+                finished_at=datetime.now(UTC),
+                follows_id=follower.follows_id,
+            )
+            return await build_rules.save_if_status(session, ready_build, [BuildStatus.BUILDING])
 
-    async def advance(self, build: Build, *before: BuildStatus) -> bool:
-        """Save it, unless it is gone or has another status. One that becomes ready takes its tags."""
+    async def replace_memory(self, build: Build) -> None:
+        """Record that a build's memory has been saved again, unless the build has been released meanwhile."""
+        row = update(BuildRow).where(col(BuildRow.id) == build.id, col(BuildRow.disk_id).is_not(None))
         async with self._database.writing() as session:
-            return await _advance(session, build, before)
+            await session.exec(row.values(memory_id=build.memory_id, lineage=build.lineage, source_id=build.source_id))
 
     async def renew_retention(self, build_id: str) -> None:
         """Let a build that has no tag begin its retention again."""
-        retained = update(BuildRow).where(col(BuildRow.id) == build_id, retention.RETAINED)
+        row = update(BuildRow).where(col(BuildRow.id) == build_id, retention.IS_RETAINED)
         async with self._database.writing() as session:
-            await session.exec(retained.values(retained_since=datetime.now(UTC)))
+            await session.exec(row.values(retained_since=datetime.now(UTC)))
 
     async def release_builds(self, *, unused_since: datetime) -> None:
         """End the retention of the builds that have had no tag and no use since then."""
         async with self._database.writing() as session:
             await retention.release(session, col(BuildRow.retained_since) < unused_since)
 
-    async def replace_memory(self, build: Build) -> None:
-        held = update(BuildRow).where(col(BuildRow.id) == build.id, col(BuildRow.disk_id).is_not(None))
-        async with self._database.writing() as session:
-            await session.exec(held.values(memory_id=build.memory_id, lineage=build.lineage, source_id=build.source_id))
-
     async def build(self, template_id: str, build_id: str) -> Build | None:
-        return next(
-            iter(await self._builds(Page(1), BuildRow.template_id == template_id, BuildRow.id == build_id)), None
-        )
+        """Return a build, if it belongs to this template."""
+        of_template = col(BuildRow.template_id) == template_id
+        builds = await self._fetch_builds(Page(limit=1), of_template, col(BuildRow.id) == build_id)
+        return builds[0] if builds else None
 
     async def builds(
         self, template_id: str, page: Page, statuses: Collection[BuildStatus] = (), tags: Collection[str] = ()
     ) -> list[Build]:
-        conditions = [col(BuildRow.status).in_(statuses)] if statuses else []
+        """List a template's builds. `statuses` and `tags` narrow the list, unless they are empty."""
+        conditions = [col(BuildRow.template_id) == template_id]
+        if statuses:
+            conditions.append(col(BuildRow.status).in_(statuses))
         if tags:
             conditions.append(col(BuildRow.id).in_(select(TagRow.build_id).where(col(TagRow.tag).in_(tags))))
-        return await self._builds(page, BuildRow.template_id == template_id, *conditions)
+        return await self._fetch_builds(page, *conditions)
 
     async def count_builds(self, template_id: str) -> int:
         async with self._database.reading() as session:
-            return await _count(session, select(BuildRow.id).where(BuildRow.template_id == template_id))
+            return await count_rows(session, select(BuildRow.id).where(BuildRow.template_id == template_id))
 
     async def unfinished(self) -> list[Build]:
-        return await self._builds(Page(2**31 - 1), retention.UNFINISHED)
+        """List the builds of all teams that are waiting or running."""
+        return await self._fetch_builds(_EVERYTHING, retention.IS_UNFINISHED)
+
+    # Tags
 
     async def tagged(
         self, template: Template, tag: str | None = None, *, build_id: str | None = None
     ) -> list[TaggedBuild]:
         """List the template's tags, newest first. `tag` and `build_id` narrow the list."""
         statement = select(BuildRow, TagRow).join(TagRow).where(TagRow.template_id == template.id)
-        statement = statement.where(TagRow.tag == tag) if tag else statement
-        statement = statement.where(TagRow.build_id == build_id) if build_id else statement
+        if tag:
+            statement = statement.where(TagRow.tag == tag)
+        if build_id:
+            statement = statement.where(TagRow.build_id == build_id)
         async with self._database.reading() as session:
             rows = await session.exec(statement.order_by(col(TagRow.created_at).desc(), col(TagRow.tag)))
-            return [TaggedBuild(template, _build(build), row.tag, row.created_at) for build, row in rows]
+            return [
+                TaggedBuild(template, build_from_row(build_row), tag_row.tag, tag_row.created_at)
+                for build_row, tag_row in rows
+            ]
+
+    async def tag(self, build: Build, tags: Collection[str]) -> None:
+        """Point the tags at a build, which must still have its disk."""
+        async with self._database.writing() as session:
+            row = await session.get(BuildRow, build.id)
+            if row is None or row.disk_id is None:
+                raise NotFoundError("That build has just been replaced or deleted")
+            await build_rules.assign_tags(session, build, tags)
+
+    async def untag(self, template_id: str, tags: Collection[str]) -> None:
+        """Remove the tags. A build that is left without any begins its retention."""
+        async with self._database.writing() as session:
+            await session.exec(delete(TagRow).where(col(TagRow.template_id) == template_id, col(TagRow.tag).in_(tags)))
+            await retention.review(session, template_id)
+            await build_rules.update_template(session, template_id)
+
+    # Snapshots
 
     async def snapshots(
         self, team_id: str, page: Page, source_id: str | None, template_id: str | None, tag: str | None
     ) -> list[TaggedBuild]:
-        """Each once, under its first tag."""
-        conditions: list[Any] = [TemplateRow.team_id == team_id, col(BuildRow.is_snapshot)]
-        for column, wanted in ((BuildRow.source_id, source_id), (TemplateRow.id, template_id), (TagRow.tag, tag)):
-            conditions += [column == wanted] if wanted else []
+        """List the snapshots that the team has taken, each once, under its alphabetically first tag.
+
+        `source_id`, `template_id` and `tag` narrow the list, unless they are None.
+        """
         statement = (
             select(TemplateRow, TeamRow.name, BuildRow, func.min(TagRow.tag))
             .select_from(BuildRow)
             .join(TemplateRow, col(TemplateRow.id) == BuildRow.template_id)
             .join(TeamRow)
             .join(TagRow, col(TagRow.build_id) == BuildRow.id)
-            .where(*conditions)
+            .where(TemplateRow.team_id == team_id, col(BuildRow.is_snapshot))
             .group_by(BuildRow.id, TemplateRow.id, TeamRow.name)
         )
+        if source_id:
+            statement = statement.where(BuildRow.source_id == source_id)
+        if template_id:
+            statement = statement.where(TemplateRow.id == template_id)
+        if tag:
+            statement = statement.where(TagRow.tag == tag)
         async with self._database.reading() as session:
-            rows = await session.exec(_paged(statement, BuildRow, page))
-            return [TaggedBuild(_template(one, team), _build(row), tag, row.created_at) for one, team, row, tag in rows]
-
-    async def tag(self, build: Build, tags: Collection[str]) -> None:
-        async with self._database.writing() as session:
-            if (row := await session.get(BuildRow, build.id)) is None or row.disk_id is None:
-                raise NotFoundError("That build has just been replaced or deleted")
-            await _tag(session, build, tags)
-
-    async def untag(self, template_id: str, tags: Collection[str]) -> None:
-        async with self._database.writing() as session:
-            await session.exec(delete(TagRow).where(col(TagRow.template_id) == template_id, col(TagRow.tag).in_(tags)))
-            await retention.review(session, template_id)
-            await _touch(session, template_id)
+            rows = await session.exec(_newest_first(statement, BuildRow, page))
+            return [
+                TaggedBuild(
+                    template=template_from_row(template_row, team_name),
+                    build=build_from_row(build_row),
+                    tag=first_tag,
+                    tagged_at=build_row.created_at,
+                )
+                for template_row, team_name, build_row, first_tag in rows
+            ]
 
     async def saved_ids(self, *, without_template: str = "") -> set[str]:
-        """Of the saved VMs that builds and layers need."""
-        parts = [
-            select(column).where(owner != without_template)
-            for column, owner in (
-                (BuildRow.disk_id, BuildRow.template_id),
-                (BuildRow.memory_id, BuildRow.template_id),
-                (LayerRow.saved_id, LayerRow.template_id),
-            )
-        ]
+        """Return the ids of the snapshots that builds and layers need, apart from those of one template if given."""
+        snapshot_ids = union(
+            select(BuildRow.disk_id).where(BuildRow.template_id != without_template),
+            select(BuildRow.memory_id).where(BuildRow.template_id != without_template),
+            select(LayerRow.saved_id).where(LayerRow.template_id != without_template),
+        ).subquery()
         async with self._database.reading() as session:
-            return set(filter(None, await session.exec(select(union(*parts).subquery().c[0]))))
+            return {snapshot_id for snapshot_id in await session.exec(select(snapshot_ids.c[0])) if snapshot_id}
 
     async def saved_ids_only_of(self, template_id: str) -> set[str]:
-        return await self.saved_ids() - await self.saved_ids(without_template=template_id)
+        """Return the ids of the snapshots that this template needs and no other does."""
+        needed_by_any = await self.saved_ids()
+        needed_by_others = await self.saved_ids(without_template=template_id)
+        return needed_by_any - needed_by_others
 
-    async def _builds(self, page: Page, *conditions: ColumnElement[bool] | bool) -> list[Build]:
+    async def _fetch_templates(self, statement: Select[TemplateRow, str]) -> list[Template]:
         async with self._database.reading() as session:
-            return list(map(_build, await session.exec(_paged(select(BuildRow).where(*conditions), BuildRow, page))))
+            return [template_from_row(row, team_name) for row, team_name in await session.exec(statement)]
+
+    async def _fetch_builds(self, page: Page, *conditions: ColumnElement[bool]) -> list[Build]:
+        statement = _newest_first(select(BuildRow).where(*conditions), BuildRow, page)
+        async with self._database.reading() as session:
+            return [build_from_row(row) for row in await session.exec(statement)]
 
 
-async def _advance(session: AsyncSession, build: Build, before: Collection[BuildStatus]) -> bool:
-    current = update(BuildRow).where(col(BuildRow.id) == build.id, col(BuildRow.status).in_(before))
-    if not (await session.exec(current.values(**asdict(build)))).rowcount:
-        return False
-    await _tag(session, build, build.wanted_tags if build.status == BuildStatus.READY else ())
-    return True
-
-
-async def _tag(session: AsyncSession, build: Build, tags: Collection[str]) -> None:
-    for tag in tags:
-        await session.merge(
-            TagRow(template_id=build.template_id, tag=tag, build_id=build.id, created_at=datetime.now(UTC))
-        )
-    if await _count(session, select(TagRow.tag).where(TagRow.template_id == build.template_id)) > MAX_TAGS:
-        raise InvalidError(f"A template may have {MAX_TAGS} tags. Remove some.")
-    await retention.review(session, build.template_id)
-    await _touch(session, build.template_id)
-
-
-async def _touch(session: AsyncSession, template_id: str, **values: object) -> None:
-    one = update(TemplateRow).where(col(TemplateRow.id) == template_id)
-    await session.exec(one.values(updated_at=datetime.now(UTC), **values))
-
-
-async def _count(session: AsyncSession, statement: Any) -> int:
-    return (await session.exec(select(func.count()).select_from(statement.subquery()))).one()
-
-
-def _paged(statement: Any, table: type[TemplateRow | BuildRow], page: Page) -> Any:
-    order = (col(table.created_at), col(table.id))
-    if page.after:
-        statement = statement.where(tuple_(*order) < tuple_(literal(page.after[0], UtcTime), literal(page.after[1])))
-    return statement.order_by(*(column.desc() for column in order)).limit(page.limit)
-
-
-def _template(row: TemplateRow, team_name: str) -> Template:
-    return Template(team_name=team_name, **row.model_dump())
-
-
-def _build(row: BuildRow) -> Build:
-    return _BUILD.validate_python(row.model_dump())
+def _newest_first(statement: SelectT, table: type[TemplateRow | BuildRow], page: Page) -> SelectT:
+    return paginate(statement, col(table.created_at), col(table.id), after=page.after, limit=page.limit)

@@ -1,3 +1,5 @@
+"""Tests how the destinations in egress rules are parsed, normalised and matched."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,9 +11,25 @@ ADVICE = (
     "is not an address, a range or a host name. "
     "Write it as 192.0.2.7, 192.0.2.0/24, example.com, *.example.com or example.com:5432"
 )
+MALFORMED_NAMES = [
+    "",
+    ".",
+    "a..test",
+    "a.test..",
+    "a b.test",
+    "a.test\0",
+    "[a.test]",
+    "a%2etest",
+    "\ud800.test",
+    "a.test:",
+]
+MALFORMED_WILDCARDS = ["*.", "*a.test", "a.*.test"]
+MALFORMED_ADDRESSES = ["1.2.3", "010.0.0.1", "0x7f000001", "2130706433", "1.2.3.4/33", "fe80::1%\nx"]
+TOO_LONG_NAMES = ["a" * 64 + ".test", "a." * 127 + "b"]
 
 
 def error_of(*texts, **options):
+    """Return the message with which a list named `allow`, of at most three entries, is refused."""
     with pytest.raises(InvalidError) as caught:
         normalised(texts, "allow", 3, **options)
     return str(caught.value)
@@ -39,11 +57,7 @@ def test_what_people_write_is_normalised(written, canonical):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        *("", ".", "a..test", "a.test..", "a b.test", "a.test\0", "[a.test]", "a%2etest", "\ud800.test", "a.test:"),
-        *("*.", "*a.test", "a.*.test", "1.2.3", "010.0.0.1", "0x7f000001", "2130706433", "1.2.3.4/33", "fe80::1%\nx"),
-        *("a" * 64 + ".test", "a." * 127 + "b"),
-    ],
+    MALFORMED_NAMES + MALFORMED_WILDCARDS + MALFORMED_ADDRESSES + TOO_LONG_NAMES,
     ids=lambda text: ascii(text[:20]),
 )
 def test_an_invalid_entry_is_named(text):
@@ -69,7 +83,7 @@ def test_a_port_must_be_in_range(text):
         ("https://a.test?key=x@hunter2", "example.com"),
     ],
 )
-def test_a_url_is_told_what_to_write_and_its_password_is_not_quoted(url, host):
+def test_the_error_for_a_url_says_what_to_write_and_does_not_quote_its_password(url, host):
     assert error_of(url) == f"allow[0]: That is a URL. Write only its host, as {host!r}"
 
 
@@ -84,16 +98,16 @@ def test_a_list_is_limited_in_length_and_kind():
 
 
 @given(st.lists(st.sampled_from([*"aZ0.:*/-_@% üß", "test", "1.2.3.4", "::", "://", "*.", ":443", "/32"]), max_size=6))
-def test_any_text_is_refused_or_normalised_once_and_for_all(parts):
+def test_any_text_is_refused_or_has_a_canonical_form_that_parses_to_itself(parts):
     try:
-        once = parse_destination("".join(parts))
+        destination = parse_destination("".join(parts))
     except InvalidError:
         return
-    assert parse_destination(str(once)) == once
+    assert parse_destination(str(destination)) == destination
 
 
 @pytest.mark.parametrize("text", ["a.test\n", "a\0.test", "[a.test]", "x@a.test", "a%.test", "\u212a.test", " a.test"])
-def test_a_name_from_the_wire_is_not_repaired(text):
+def test_a_name_that_arrives_in_traffic_is_not_repaired(text):
     assert canonical_name(text) is None
     assert canonical_name("A.Test.") == "a.test"
 
@@ -104,13 +118,13 @@ def test_a_wildcard_matches_on_label_boundaries():
 
 
 @pytest.mark.parametrize(
-    ("outer", "covered"),
+    ("pattern", "covered"),
     [
         ("a.test", ["a.test", "a.test:443"]),
         ("a.test:8443", ["a.test:8443"]),
         ("*.a.test", ["x.a.test", "*.a.test", "*.x.a.test"]),
     ],
 )
-def test_a_pattern_covers_only_narrower_ones(outer, covered):
-    inners = ["a.test", "a.test:443", "a.test:8443", "x.a.test", "*.a.test", "*.x.a.test", "*.test", "*", "192.0.2.7"]
-    assert [inner for inner in inners if parse_destination(outer).covers(parse_destination(inner))] == covered
+def test_a_pattern_covers_only_narrower_ones(pattern, covered):
+    others = ["a.test", "a.test:443", "a.test:8443", "x.a.test", "*.a.test", "*.x.a.test", "*.test", "*", "192.0.2.7"]
+    assert [other for other in others if parse_destination(pattern).covers(parse_destination(other))] == covered

@@ -1,4 +1,4 @@
-"""What a Dockerfile's instructions ask of a build, without a VM."""
+"""Tests what a Dockerfile's instructions ask of a build, without running any of them."""
 
 import pytest
 from hypothesis import given
@@ -10,24 +10,27 @@ from hullbox.domain.dockerfile.parsing import parse
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.image import ImageConfig, ImageReference
 
-IMAGE = ImageConfig({"PATH": "/bin", "VERSION": "1.2.3"}, "node", "/app")
+IMAGE = ImageConfig(env={"PATH": "/bin", "VERSION": "1.2.3"}, user="node", workdir="/app")
 INSTRUCTIONS = ["FROM", "ARG", "ENV", "RUN", "COPY", "ADD", "USER", "CMD", "WORKDIR", "SHELL", "ONBUILD", "ENTRYPOINT"]
 PIECES = [*"ab0 =\"'\\$[],{}-\n/#%*:", "<<a", "${a", "--from=", "--mount=", "--chmod=", "target=", "type=cache,", "[]"]
 
 
 def evaluate(text, image=IMAGE, **arguments):
     """Return the last stage's operations and its final state."""
-    dockerfile, states = parse(text, arguments), {}
+    dockerfile = parse(text, arguments)
+    states = {}
     for index in dockerfile.needed_stages():
         evaluator = StageEvaluator(dockerfile, index, states.get(dockerfile.stages[index].base, image))
-        operations = [one for instruction in evaluator.instructions for one in evaluator.evaluate(instruction)]
+        operations = []
+        for instruction in evaluator.instructions:
+            operations += evaluator.evaluate(instruction)
         states[index] = evaluator.state
     return operations, evaluator.state
 
 
 def test_a_command_has_the_images_settings_and_arguments_do_not_stay():
     text = "FROM a\nARG A=x B\nENV C=$A${VERSION%.*}\nARG C=ignored VERSION=2\nRUN go $C\n"
-    (run,), state = evaluate(text, B="$given", UNDECLARED="1", https_proxy="p")
+    [run], state = evaluate(text, B="$given", UNDECLARED="1", https_proxy="p")
     env = {"PATH": "/bin", "VERSION": "2", "A": "x", "B": "$given", "C": "x1.2", "https_proxy": "p"}
     assert run == ops.RunCommand(("/bin/sh", "-c", "go $C"), env, "node", "/app")
     assert state.image_env == IMAGE.env | {"C": "x1.2"}
@@ -45,14 +48,15 @@ RUN --mount=from=mounted,target=/m true
 COPY --from=other:1 /a /b
 """
     assert parse(text, {}).needed_stages() == [0, 1, 3, 4]
-    origins = [source.origin for source in ops.sources_of(evaluate(text)[0])]
+    operations, _ = evaluate(text)
+    origins = [source.origin for source in ops.sources_of(operations)]
     assert origins == [0, 3, ImageReference.parse("other:1")]
 
 
 def test_a_copied_here_document_expands_unless_its_name_is_quoted():
     text = "# escape=`\nFROM a\nCOPY <<-one `\n <<'two' d\n\t'$VERSION' \\$1\none\n$VERSION\ntwo\n"
     copies, _ = evaluate(text)
-    assert [one.source for one in copies] == [
+    assert [copy.source for copy in copies] == [
         ops.InlineFile("one", "'1.2.3' $1\n"),
         ops.InlineFile("two", "$VERSION\n"),
     ]
@@ -70,8 +74,9 @@ def test_a_copied_here_document_expands_unless_its_name_is_quoted():
         ('CMD b\nFROM first\nENTRYPOINT ["a"]', "a"),
     ],
 )
-def test_the_start_command_is_dockers(lines, command):
-    assert evaluate(f"FROM a AS first\n{lines}")[1].start_command == command
+def test_the_start_command_is_what_docker_would_run(lines, command):
+    _, state = evaluate(f"FROM a AS first\n{lines}")
+    assert state.start_command == command
 
 
 @pytest.mark.parametrize(
@@ -109,7 +114,7 @@ def test_any_dockerfile_gives_operations_or_an_error_that_names_a_line(lines):
         except InvalidError as error:
             assert str(error).startswith("line ")  # noqa: PT017
         else:
-            assert all(isinstance(one, ops.Operation) for one in operations)
+            assert all(isinstance(operation, ops.Operation) for operation in operations)
 
 
 @pytest.mark.parametrize(

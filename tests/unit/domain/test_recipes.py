@@ -1,3 +1,5 @@
+"""Tests the expansion of variables in a recipe's steps, and the parsing and rewriting of image references."""
+
 import subprocess
 
 import pytest
@@ -30,9 +32,8 @@ PARTS = [
 
 @given(st.lists(st.sampled_from(PARTS), max_size=5).map("".join))
 def test_variables_expand_as_in_a_shell(text):
-    assert expand(text, VARIABLES, 1000) == subprocess.check_output(
-        ["sh", "-c", f'printf %s "{text}"'], env=VARIABLES, text=True
-    )
+    shell_output = subprocess.check_output(["sh", "-c", f'printf %s "{text}"'], env=VARIABLES, text=True)
+    assert expand(text, VARIABLES, 1000) == shell_output
 
 
 def test_expansion_runs_nothing_and_is_bounded():
@@ -55,7 +56,7 @@ def test_references_have_one_full_form(text, full):
 
 
 @pytest.mark.parametrize("text", ["", "-x", "Python", "a b", "dir:/etc", "a/../b", "user:secret@host.io/app", "a:"])
-def test_what_is_no_reference_is_refused_without_its_password(text):
+def test_an_invalid_reference_is_refused_without_quoting_its_password(text):
     with pytest.raises(InvalidError, match="is not an image") as refusal:
         ImageReference.parse(text)
     assert "secret" not in str(refusal.value)
@@ -71,19 +72,28 @@ def test_a_reference_that_parses_parses_again_to_itself(text):
 
 
 def test_the_longest_prefix_of_whole_parts_rewrites():
-    written = {
+    settings = {
         "docker.io": "m.test/hub/",
         "docker.io/library/python": "p.test/py",
         "docker.io/library/node:20": "n.test/n:22",
     }
-    rules = {parse_prefix(old): parse_prefix(new) for old, new in written.items()}
-    assert [
-        str(ImageReference.parse(name).rewritten(rules)) for name in ("python:3", "python3", "node:20", "node:20.1")
-    ] == [*("p.test/py:3", "m.test/hub/library/python3:latest", "n.test/n:22", "m.test/hub/library/node:20.1")]
-    assert [parse_registry(text) for text in ("R.test/", "http://localhost")] == [
-        "https://r.test:443",
-        "http://localhost:80",
-    ]
+    rules = {parse_prefix(old): parse_prefix(new) for old, new in settings.items()}
+
+    def rewrite(text):
+        return str(ImageReference.parse(text).rewritten(rules))
+
+    assert rewrite("python:3") == "p.test/py:3"
+    assert rewrite("python3") == "m.test/hub/library/python3:latest"
+    assert rewrite("node:20") == "n.test/n:22"
+    assert rewrite("node:20.1") == "m.test/hub/library/node:20.1"
+
+
+def test_a_registry_gets_its_default_scheme_and_port():
+    assert parse_registry("R.test/") == "https://r.test:443"
+    assert parse_registry("http://localhost") == "http://localhost:80"
+
+
+def test_a_prefix_must_name_its_registry():
     with pytest.raises(ValueError, match="full name"):
         parse_prefix("python")
 
@@ -91,8 +101,7 @@ def test_the_longest_prefix_of_whole_parts_rewrites():
 def test_carriage_returns_from_a_dockerfile_change_nothing():
     def recipe(end):
         steps = [{"type": "RUN", "args": [f"a \\{end}\n b{end}"]}, {"type": "ENV", "args": ["A", f"1{end}"]}]
-        return BuildStart.model_validate(
-            {"fromImage": f"node{end}", "steps": steps, "startCmd": f"go{end}"}
-        ).to_recipe()
+        request = {"fromImage": f"node{end}", "steps": steps, "startCmd": f"go{end}"}
+        return BuildStart.model_validate(request).to_recipe()
 
     assert recipe("\r") == recipe("")

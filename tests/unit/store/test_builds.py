@@ -1,4 +1,4 @@
-"""The records of builds, on both databases: their retention, their quota, and identical builds."""
+"""Tests the records of builds on both databases: their retention, their quota, and identical builds."""
 
 import asyncio
 from dataclasses import replace
@@ -18,14 +18,15 @@ from tests.harness.records import MACHINE, NOW, a_sandbox
 
 
 async def start(store, build_id, recipe=None, tag="default"):
-    """Start a build of the template `app`. Returns it, and the ids of the builds that it replaces."""
+    """Start a build of the template `app`. Return it, and the ids of the builds that it replaces."""
     _, build = await store.add_build("t", "app", Build(build_id, "", BuildStatus.WAITING, MACHINE, (tag,), NOW))
     return await store.start_build("t", replace(build, recipe_digest=recipe or build_id))
 
 
 async def finish(store, build):
-    saved = {"disk_id": f"disk {build.id}", "memory_id": f"memory {build.id}"}
-    assert await store.advance(replace(build, status=BuildStatus.READY, finished_at=NOW, **saved), build.status)
+    snapshots = {"disk_id": f"disk {build.id}", "memory_id": f"memory {build.id}"}
+    ready_build = replace(build, status=BuildStatus.READY, finished_at=NOW, **snapshots)
+    assert await store.advance(ready_build, build.status)
 
 
 async def run_build(store, build_id):
@@ -35,11 +36,13 @@ async def run_build(store, build_id):
 
 
 async def kept_builds(store):
-    return {saved_id.removeprefix("disk ") for saved_id in await store.saved_ids() if saved_id.startswith("disk ")}
+    """Return the ids of the builds that still have their disks."""
+    snapshot_ids = await store.saved_ids()
+    return {snapshot_id.removeprefix("disk ") for snapshot_id in snapshot_ids if snapshot_id.startswith("disk ")}
 
 
 def test_a_build_without_a_tag_is_kept_until_it_has_gone_unused(on_database):
-    async def work(database, *_):
+    async def scenario(database, *_):
         store = TemplateStore(database)
         builds = {name: await run_build(store, name) for name in ("unused", "used", "tagged again", "current")}
         await store.tag(builds["tagged again"], ["v1"])
@@ -53,57 +56,65 @@ def test_a_build_without_a_tag_is_kept_until_it_has_gone_unused(on_database):
         await store.remove(builds["used"].template_id)
         assert await store.saved_ids() == set()
 
-    on_database(work)
+    on_database(scenario)
 
 
 def test_a_template_keeps_only_the_untagged_builds_that_were_used_last(on_database):
-    async def work(database, *_):
-        store, names = TemplateStore(database), [str(number) for number in range(MAX_RETAINED_BUILDS + 3)]
+    async def scenario(database, *_):
+        store = TemplateStore(database)
+        names = [str(number) for number in range(MAX_RETAINED_BUILDS + 3)]
         for name in names:
             await run_build(store, name)
             await store.renew_retention("0")
         assert set(names) - await kept_builds(store) == {"1", "2"}
 
-    on_database(work)
+    on_database(scenario)
 
 
 def test_identical_builds_that_race_have_one_result_and_are_pruned_together(on_database):
-    async def work(*handles):
-        store, inventory = TemplateStore(handles[0]), InventoryStore(handles[0])
-        started = await asyncio.gather(*(start(TemplateStore(one), str(n), "same") for n, one in enumerate(handles)))
+    async def scenario(*databases):
+        store = TemplateStore(databases[0])
+        inventory = InventoryStore(databases[0])
+        starts = [start(TemplateStore(database), str(number), "same") for number, database in enumerate(databases)]
+        started = await asyncio.gather(*starts)
         assert [replaced for _, replaced in started] == [[]] * 4
-        (original,) = [build for build, _ in started if build.follows_id is None]
+        [original] = [build for build, _ in started if build.follows_id is None]
         followers = [build for build, _ in started if build.follows_id == original.id]
         assert [await store.share_result(follower) for follower in followers] == [False] * 3
         await finish(store, original)
         assert [await store.share_result(follower) for follower in followers] == [True] * 3
-        assert (await kept_builds(store), await store.unfinished()) == ({original.id}, [])
+        assert await kept_builds(store) == {original.id}
+        assert await store.unfinished() == []
 
         await run_build(store, "later")
-        (holder,) = [holder for holder in await inventory.holders() if holder.kind == Kind.BUILDS]
+        [holder] = [holder for holder in await inventory.holders() if holder.kind == Kind.BUILDS]
         await inventory.drop(Kind.BUILDS, [holder.id])
         assert await kept_builds(store) == {"later"}
 
-    on_database(work)
+    on_database(scenario)
 
 
 def test_a_different_build_replaces_those_with_its_tag_and_none_follows_a_replaced_one(on_database):
-    async def work(database, *_):
+    async def scenario(database, *_):
         store = TemplateStore(database)
         first, _ = await start(store, "first", "one")
         await start(store, "other tag", tag="v1")
-        assert (await start(store, "second", "two"))[1] == ["first"]
+        _, replaced = await start(store, "second", "two")
+        assert replaced == ["first"]
         third, replaced = await start(store, "third", "one")
-        assert (third.follows_id, sorted(replaced)) == (None, ["first", "second"])
+        assert third.follows_id is None
+        assert sorted(replaced) == ["first", "second"]
         with pytest.raises(InvalidError, match="has been started already"):
             await store.start_build("t", first)
 
-    on_database(work)
+    on_database(scenario)
 
 
 def test_a_running_build_has_its_share_of_the_quota_reserved(on_database):
-    async def work(database, *_):
-        store, sandboxes, teams = TemplateStore(database), SandboxStore(database), TeamStore(database)
+    async def scenario(database, *_):
+        store = TemplateStore(database)
+        sandboxes = SandboxStore(database)
+        teams = TeamStore(database)
         await teams.amend_quota("t", {"running_sandboxes": 1})
         build, _ = await start(store, "running", "same")
         await start(store, "follower", "same")
@@ -112,12 +123,13 @@ def test_a_running_build_has_its_share_of_the_quota_reserved(on_database):
                 await refused
         assert (await store.build(build.template_id, "refused")).status == BuildStatus.WAITING
 
-        await sandboxes.add(own_vm := a_sandbox(build_id=build.id))
+        build_sandbox = a_sandbox(build_id=build.id)
+        await sandboxes.add(build_sandbox)
         assert await teams.usage("t") == Usage(running_sandboxes=1, vcpus=2, memory_mib=512, templates=1)
-        await sandboxes.mark_deleted(own_vm.id, NOW)
+        await sandboxes.mark_deleted(build_sandbox.id, NOW)
         replacement, _ = await start(store, "replacement")
         assert await store.advance(replace(build, status=BuildStatus.FAILED), BuildStatus.BUILDING)
         await finish(store, replacement)
         await sandboxes.add(a_sandbox())
 
-    on_database(work)
+    on_database(scenario)

@@ -1,4 +1,4 @@
-"""What replicas settle through PostgreSQL."""
+"""Tests what replicas settle through PostgreSQL: locks, leases, placement, snapshots, warm VMs and rate limits."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -23,177 +23,233 @@ from hullbox.store.teams import TeamStore
 from tests.cluster import placement
 from tests.harness.records import NOW, a_report, a_sandbox, a_worker
 
-SMALL = PlacementRequest(512, None, True)
-OVERDUE = "UPDATE {} SET expires_at = localtimestamp - interval '1 s' WHERE id = $1"
+SMALL_VM = PlacementRequest(memory_mib=512, snapshot_id=None, memory=True)
+LEASE_SECONDS = 120
 
 
 @pytest.fixture
 def on_replicas(postgres):
-    """Runs a function with two replicas' handles on a new database with the team `t`."""
+    """Give a function that runs an async scenario with two replicas' connections to a new database with a team `t`."""
 
-    async def run(work):
+    async def run(scenario):
         url = postgres.new_database()
+        databases = [SharedDatabase(url), SharedDatabase(url)]
         async with AsyncExitStack() as undo:
-            for handle in (handles := [SharedDatabase(url), SharedDatabase(url)]):
-                undo.push_async_callback(handle.close)
-            await handles[0].migrate()
-            await TeamStore(handles[0]).add(Team("t", "team", {}, NOW))
-            await asyncio.wait_for(work(*handles), 120)
+            for database in databases:
+                undo.push_async_callback(database.close)
+            await databases[0].migrate()
+            await TeamStore(databases[0]).add(Team("t", "team", {}, NOW))
+            await asyncio.wait_for(scenario(*databases), 120)
 
-    return lambda work: asyncio.run(run(work))
+    return lambda scenario: asyncio.run(run(scenario))
+
+
+async def expire_lease(database, table, row_id):
+    await database.execute(f"UPDATE {table} SET expires_at = localtimestamp - interval '1 s' WHERE id = $1", row_id)
 
 
 def test_a_lock_keeps_others_out_through_a_restart_of_the_database(on_replicas, postgres):
-    async def work(first, second):
-        async def count(replica):
-            for _ in range(20):
-                async with replica.lock("counter"):
-                    seen = counter[0]
-                    await asyncio.sleep(0.001)
-                    counter[0] = seen + 1
+    counter = 0
 
-        async with registered_replica(first) as one, registered_replica(second) as other:
-            counter, missed = [0], asyncio.Event()
-            await asyncio.gather(*map(count, (one, other) * 2))
-            assert counter == [80]
-            other.listen(Topic.MISSED, lambda _: missed.set())
-            async with one.lock("kept"), one.pin("pinned"):
-                async with one.lock("abandoned"):
+    async def increment_under_lock(replica):
+        nonlocal counter
+        for _ in range(20):
+            async with replica.lock("counter"):
+                value = counter
+                await asyncio.sleep(0.001)
+                counter = value + 1
+
+    async def scenario(first_database, second_database):
+        async with registered_replica(first_database) as first, registered_replica(second_database) as second:
+            await asyncio.gather(*(increment_under_lock(replica) for replica in (first, second, first, second)))
+            assert counter == 80
+
+            has_reconnected = asyncio.Event()
+            second.listen(Topic.MISSED, lambda _: has_reconnected.set())
+            async with first.lock("kept"), first.pin("pinned"):
+                # This lock cannot be released during the outage, so a later heartbeat has to do it.
+                async with first.lock("abandoned"):
                     await asyncio.to_thread(postgres.crash)
-                missed.clear()
+                has_reconnected.clear()
                 postgres.start()
-                await missed.wait()
-                async with other.lock("abandoned"):
-                    assert await other.pins() == {"pinned"}
+                await has_reconnected.wait()
+                async with second.lock("abandoned"):
+                    assert await second.pins() == {"pinned"}
                 with pytest.raises(BusyError):
-                    await other.lock("kept", or_yield=True).__aenter__()
-            assert await first.rows("SELECT FROM holds") == []
+                    await second.lock("kept", or_yield=True).__aenter__()
+            assert await first_database.fetch_rows("SELECT FROM holds") == []
 
-    on_replicas(work)
+    on_replicas(scenario)
 
 
-def test_a_replica_that_is_given_up_loses_its_locks_and_can_write_no_more(on_replicas):
-    async def work(first, second):
-        dead, living = ReplicaStore(first), ReplicaStore(second)
-        for store in (dead, living):
-            await store.enlist()
-        assert [await store.hold("a", 1, None, will_wait=True) for store in (dead, living)] == [True, False]
-        assert not await living.bury_dead()
-        await second.rows(OVERDUE.format("replicas"), dead.name)
-        assert await living.bury_dead()
-        assert await living.hold("a", 2, None, will_wait=True)
-        for attempt in (SandboxStore(first).add(a_sandbox()), dead.hold("b", 2, None, will_wait=True)):
-            with pytest.raises(UnavailableError):
-                await attempt
-        assert (first.is_fenced.is_set(), second.is_fenced.is_set()) == (True, False)
+def test_a_replica_that_is_declared_dead_loses_its_locks_and_can_write_no_more(on_replicas):
+    async def scenario(dead_database, live_database):
+        dead = ReplicaStore(dead_database)
+        live = ReplicaStore(live_database)
+        await dead.enlist()
+        await live.enlist()
+        assert await dead.hold("a", 1, None, will_wait=True)
+        assert not await live.hold("a", 1, None, will_wait=True)
+        assert not await live.bury_dead()
 
-    on_replicas(work)
+        await expire_lease(live_database, "replicas", dead.name)
+        assert await live.bury_dead()
+        assert await live.hold("a", 2, None, will_wait=True)
+        with pytest.raises(UnavailableError):
+            await SandboxStore(dead_database).add(a_sandbox())
+        with pytest.raises(UnavailableError):
+            await dead.hold("b", 2, None, will_wait=True)
+        assert dead_database.is_fenced.is_set()
+        assert not live_database.is_fenced.is_set()
+
+    on_replicas(scenario)
 
 
 def test_placement_weighs_room_caches_and_the_kind_of_cpu(on_replicas):
-    async def work(database, _):
-        async def place(need, *avoided):
-            number, _ = await workers.place(need, avoided)
+    async def scenario(database, _):
+        workers = WorkerStore(database, LEASE_SECONDS)
+        snapshots = RemoteSnapshotIndex(database)
+
+        async def choose(request, avoided=()):
+            """Return the worker that is chosen, and give its room back."""
+            number, _ = await workers.place(request, avoided)
             await workers.recount(number)
             return number
 
-        workers, saved = WorkerStore(database, 120), RemoteSnapshotIndex(database)
         with pytest.raises(UnavailableError):
-            await place(SMALL)
-        large, cached = await a_worker(workers, limit_mib=8192), await a_worker(workers, limit_mib=5000)
-        alien = await a_worker(workers, limit_mib=9000, fit="cpu-2")
+            await choose(SMALL_VM)
+        large = await a_worker(workers, limit_mib=8192)
+        with_cache = await a_worker(workers, limit_mib=5000)
+        other_cpu = await a_worker(workers, limit_mib=9000, fit="cpu-2")
+        # These three have the most memory, and none of them may be chosen.
         await a_worker(workers, limit_mib=99_000, is_draining=True)
         await a_worker(workers, limit_mib=99_000, limit_vms=0)
-        await database.rows(OVERDUE.format("workers"), await a_worker(workers, limit_mib=99_000))
-        for name, fit in (("warm", "cpu-1"), ("foreign", "cpu-3")):
-            await saved.add(RemoteSnapshot(name, fit, 1), cached)
-        warm = replace(SMALL, snapshot_id="warm")
-        assert [await place(SMALL), await place(warm), await place(warm, cached)] == [alien, cached, large]
-        assert await place(replace(warm, memory_mib=6000)) == large
-        assert await place(replace(warm, memory_mib=8500, memory=False)) == alien
-        for need, error in (
-            (replace(warm, memory_mib=8500), NoCapacityError),
-            (replace(SMALL, snapshot_id="foreign"), UnusableSnapshotError),
-            (replace(SMALL, snapshot_id="deleted"), NotFoundError),
-        ):
-            with pytest.raises(error):
-                await place(need)
+        await expire_lease(database, "workers", await a_worker(workers, limit_mib=99_000))
+        await snapshots.add(RemoteSnapshot("cached", "cpu-1", size_bytes=1), with_cache)
+        await snapshots.add(RemoteSnapshot("incompatible", "cpu-3", size_bytes=1), with_cache)
 
-        # A cache is worth no more than half the room, and what is placed counts at once.
+        from_snapshot = replace(SMALL_VM, snapshot_id="cached")
+        assert await choose(SMALL_VM) == other_cpu
+        assert await choose(from_snapshot) == with_cache
+        assert await choose(from_snapshot, avoided=[with_cache]) == large
+        assert await choose(replace(from_snapshot, memory_mib=6000)) == large
+        assert await choose(replace(from_snapshot, memory_mib=8500, memory=False)) == other_cpu
+        with pytest.raises(NoCapacityError):
+            await choose(replace(from_snapshot, memory_mib=8500))
+        with pytest.raises(UnusableSnapshotError):
+            await choose(replace(SMALL_VM, snapshot_id="incompatible"))
+        with pytest.raises(NotFoundError):
+            await choose(replace(SMALL_VM, snapshot_id="deleted"))
+
+        # A worker with the snapshot loses once it has less than half the free memory of another.
         for _ in range(2):
-            await SandboxStore(database).add(a_sandbox(placement=Placement(cached, 1)))
-        assert (await workers.renew(cached, a_report(5000))).sandboxes == 2
-        assert await place(warm) == large
-        assert [(await workers.place(replace(SMALL, memory_mib=8000), ()))[0] for _ in range(2)] == [alien, large]
+            await SandboxStore(database).add(a_sandbox(placement=Placement(worker=with_cache, epoch=1)))
+        renewal = await workers.renew(with_cache, a_report(limit_mib=5000))
+        assert renewal.sandboxes == 2
+        assert await choose(from_snapshot) == large
 
-    on_replicas(work)
+        # The room that a placement has reserved counts at once.
+        for expected in (other_cpu, large):
+            number, _ = await workers.place(replace(SMALL_VM, memory_mib=8000), ())
+            assert number == expected
+
+    on_replicas(scenario)
 
 
 def test_a_lease_stands_until_it_is_given_up_and_an_old_epoch_writes_nothing(on_replicas):
-    async def work(database, _):
-        workers, sandboxes = WorkerStore(database, 120), SandboxStore(database)
-        late, lost = await a_worker(workers), await a_worker(workers)
-        await sandboxes.add(sandbox := a_sandbox(placement=Placement(lost, 1)))
-        for number in (late, lost):
-            await database.rows(OVERDUE.format("workers"), number)
+    async def scenario(database, _):
+        workers = WorkerStore(database, LEASE_SECONDS)
+        sandboxes = SandboxStore(database)
+        late = await a_worker(workers)
+        lost = await a_worker(workers)
+        sandbox = a_sandbox(placement=Placement(worker=lost, epoch=1))
+        await sandboxes.add(sandbox)
+        await expire_lease(database, "workers", late)
+        await expire_lease(database, "workers", lost)
+
         assert await workers.renew(late, a_report())
-        await WorkerStore(database, 12).renew(late, a_report())
-        assert await database.value("SELECT max(expires_at) > localtimestamp + interval '1 min' FROM workers")
+        # A replica with a shorter setting does not shorten the lease.
+        await WorkerStore(database, lease_seconds=12).renew(late, a_report())
+        assert await database.fetch_value("SELECT max(expires_at) > localtimestamp + interval '1 min' FROM workers")
         assert list(await workers.give_up_overdue()) == [lost]
         assert await workers.renew(lost, a_report()) is None
-        assert [await workers.join("w", "a:1", number) for number in (late, lost)] == [late, lost + 1]
+        assert await workers.join("w", "a:1", late) == late
+        assert await workers.join("w", "a:1", lost) == lost + 1
         await workers.remove(lost)
         assert await workers.lost() == [lost]
 
-        await sandboxes.save(moved := replace(sandbox, placement=Placement(late, 3)), None)
-        for write in (sandboxes.save(sandbox, None), sandboxes.save_getting_vm(sandbox)):
-            with pytest.raises(UnavailableError, match="moved"):
-                await write
+        moved = replace(sandbox, placement=Placement(worker=late, epoch=3))
+        await sandboxes.save(moved, None)
+        with pytest.raises(UnavailableError, match="moved"):
+            await sandboxes.save(sandbox, None)
+        with pytest.raises(UnavailableError, match="moved"):
+            await sandboxes.save_getting_vm(sandbox)
         await workers.remove(lost)
-        assert (await sandboxes.get(sandbox.id), await workers.lost()) == (moved, [])
+        assert await sandboxes.get(sandbox.id) == moved
+        assert await workers.lost() == []
 
-    on_replicas(work)
+    on_replicas(scenario)
 
 
-def test_a_pack_outlives_its_saved_vm_while_another_needs_it(on_replicas):
-    async def work(database, _):
-        saved, sandboxes = RemoteSnapshotIndex(database), SandboxStore(database)
-        for name, packs in (("old", ("old",)), ("new", ("old", "new")), ("pinned", ("pinned",))):
-            await saved.add(RemoteSnapshot(name, "", 1, packs), None)
-        await sandboxes.add(sandbox := a_sandbox(placement=Placement(None, 1, "new", pending_snapshot_id="coming")))
+def test_a_pack_outlives_its_snapshot_while_another_needs_it(on_replicas):
+    async def scenario(database, _):
+        snapshots = RemoteSnapshotIndex(database)
+        sandboxes = SandboxStore(database)
+        packs_by_snapshot = {"old": ("old",), "new": ("old", "new"), "pinned": ("pinned",)}
+        for snapshot_id, packs in packs_by_snapshot.items():
+            await snapshots.add(RemoteSnapshot(snapshot_id, fit="", size_bytes=1, packs=packs), None)
+        sandbox = a_sandbox(placement=Placement(epoch=1, snapshot_id="new", pending_snapshot_id="pending"))
+        await sandboxes.add(sandbox)
+
         async with registered_replica(database) as replica, replica.pin("pinned"):
-            assert [one.id for one in await saved.drop_unnamed()] == ["old"]
-            assert await saved.unknown(["old", "new", "pinned", "coming", "stray"]) == {"old": True, "stray": False}
+            assert [removed.id for removed in await snapshots.drop_unnamed()] == ["old"]
+            is_pack_needed = await snapshots.unknown(["old", "new", "pinned", "pending", "stray"])
+            assert is_pack_needed == {"old": True, "stray": False}
         with pytest.raises(NotFoundError):
-            await sandboxes.add(a_sandbox(placement=Placement(None, 1, "old")))
+            await sandboxes.add(a_sandbox(placement=Placement(epoch=1, snapshot_id="old")))
+
         await sandboxes.mark_deleted(sandbox.id, NOW)
-        assert {one.id: set(one.packs) for one in await saved.drop_unnamed()} == {
-            "new": {"old", "new"},
-            "pinned": {"pinned"},
-        }
-        assert await saved.unknown(["old"]) == {"old": False}
+        removed_packs = {removed.id: set(removed.packs) for removed in await snapshots.drop_unnamed()}
+        assert removed_packs == {"new": {"old", "new"}, "pinned": {"pinned"}}
+        assert await snapshots.unknown(["old"]) == {"old": False}
 
-    on_replicas(work)
+    on_replicas(scenario)
 
 
-def test_a_spare_vm_and_a_request_of_a_rate_limit_are_each_taken_once(on_replicas):
-    async def work(*handles):
-        workers = WorkerStore(handles[0], 120)
-        stocks, windows = [WarmVmStore(one, workers) for one in handles], list(map(RateLimitStore, handles))
-        open_one, draining = await a_worker(workers), await a_worker(workers, is_draining=True)
-        for number in range(8):
-            await stocks[0].add(WarmVm(str(number), "base", "", None, open_one if number < 6 else draining, number > 0))
-        taken = await asyncio.gather(*(stock.take("base", "", None) for stock in stocks * 6))
-        assert sorted(spare.id for spare in taken if spare) == list("12345")
+def test_each_ready_warm_vm_on_a_worker_that_accepts_vms_is_claimed_once(on_replicas):
+    async def scenario(*databases):
+        workers = WorkerStore(databases[0], LEASE_SECONDS)
+        stores = [WarmVmStore(database, workers) for database in databases]
+        accepting = await a_worker(workers)
+        draining = await a_worker(workers, is_draining=True)
+        await stores[0].add(WarmVm("starting", "base", "", None, accepting, is_ready=False))
+        for vm_id in "12345":
+            await stores[0].add(WarmVm(vm_id, "base", "", None, accepting, is_ready=True))
+        for vm_id in "67":
+            await stores[0].add(WarmVm(vm_id, "base", "", None, draining, is_ready=True))
+        claimed = await asyncio.gather(*(store.take("base", "", None) for store in stores * 6))
+        assert sorted(vm.id for vm in claimed if vm) == list("12345")
 
-        narrow, wide = {"a": RateLimit(5, 3600)}, {"b": RateLimit(7, 3600)}
-        waits = await asyncio.gather(*(one.charge(narrow | wide) for one in windows * 6))
-        assert (waits.count(0), 3000 < max(waits) <= 3600) == (5, True)
-        assert [bool(await windows[0].charge(wide)) for _ in range(3)] == [False, False, True]
-        await handles[0].rows("UPDATE windows SET began_at = began_at - interval '1 hour'")
-        assert await windows[1].charge(narrow | wide) == 0
+    on_replicas(scenario)
 
-    on_replicas(work)
+
+def test_a_request_counts_against_all_its_rate_limits_or_against_none(on_replicas):
+    async def scenario(*databases):
+        stores = [RateLimitStore(database) for database in databases]
+        strict = {"a": RateLimit(requests=5, seconds=3600)}
+        lenient = {"b": RateLimit(requests=7, seconds=3600)}
+        wait_seconds = await asyncio.gather(*(store.charge(strict | lenient) for store in stores * 6))
+        assert wait_seconds.count(0) == 5
+        assert 3000 < max(wait_seconds) <= 3600
+
+        # The seven refused requests have not counted, so the lenient limit has two left.
+        assert await stores[0].charge(lenient) == 0
+        assert await stores[0].charge(lenient) == 0
+        assert await stores[0].charge(lenient) > 0
+        await databases[0].execute("UPDATE windows SET began_at = began_at - interval '1 hour'")
+        assert await stores[1].charge(strict | lenient) == 0
+
+    on_replicas(scenario)
 
 
 def test_the_benchmark_of_placement_runs(postgres):

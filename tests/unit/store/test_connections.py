@@ -42,7 +42,7 @@ async def open_database(url):
 
 
 async def sql_session_id(database):
-    return await database.value("SELECT pg_backend_pid()")
+    return await database.fetch_value("SELECT pg_backend_pid()")
 
 
 async def orm_session_id(database):
@@ -78,7 +78,7 @@ def test_an_outage_fails_every_statement_and_no_connection_from_before_it_is_reu
             for database in (busy, idle):
                 await asyncio.gather(sql_session_id(database), sql_session_id(database), orm_session_id(database))
             async with busy.connection():
-                interrupted = asyncio.create_task(busy.rows("SELECT pg_sleep(600)"))
+                interrupted = asyncio.create_task(busy.fetch_rows("SELECT pg_sleep(600)"))
                 await asyncio.to_thread(postgres.crash)
             try:
                 # There are more attempts than connections, so a failure that kept its place in the pool would show.
@@ -175,7 +175,7 @@ def test_a_block_that_fails_keeps_its_error_and_leaves_no_transaction_open(datab
         async with database.connection() as connection:
             is_lost = asyncio.Event()
             connection.add_termination_listener(lambda _: is_lost.set())
-            await database.rows("SELECT pg_terminate_backend($1)", connection.get_server_pid())
+            await database.fetch_rows("SELECT pg_terminate_backend($1)", connection.get_server_pid())
             await is_lost.wait()
             raise KeyError("the block's own error")
 
@@ -183,7 +183,7 @@ def test_a_block_that_fails_keeps_its_error_and_leaves_no_transaction_open(datab
         async with open_database(database_url) as database:
             with pytest.raises(InvalidError, match="NUL"):
                 await fail_in_a_transaction(database)
-            assert await database.rows("SELECT FROM cluster") == []
+            assert await database.fetch_rows("SELECT FROM cluster") == []
             with pytest.raises(KeyError, match="own error"):
                 await fail_after_losing_the_connection(database)
             await assert_no_connection_has_leaked(database)

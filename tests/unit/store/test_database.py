@@ -1,6 +1,9 @@
+"""Tests how a SQLite database is opened and upgraded, and when it is refused."""
+
 import asyncio
+import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from sqlalchemy import create_engine
@@ -14,70 +17,50 @@ from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.templates import TemplateStore
 
 
-def migrate(path):
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "db"
+
+
+def migrate(path, then=None):
+    """Open and upgrade the database as a server does at its start. Then run the async function on it, if given."""
+
     async def run():
         database = Sqlite(path)
         try:
             await database.migrate()
+            if then:
+                await then(database)
         finally:
             await database.close()
 
     asyncio.run(run())
 
 
-def test_the_schema_is_that_of_the_last_migration():
-    assert runner.revisions()[0] == SCHEMA
+@contextmanager
+def editing(path):
+    """Open the file directly, in a transaction that commits when the block ends."""
+    with closing(sqlite3.connect(path)) as connection, connection:
+        yield connection
 
 
-def test_a_database_from_a_newer_release_is_refused(tmp_path):
-    migrate(path := tmp_path / "db")
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(HostError, match="from a newer Hullbox"):
-        migrate(path)
+def dump(path):
+    with closing(sqlite3.connect(path)) as connection:
+        return list(connection.iterdump())
 
 
-def test_a_damaged_database_is_refused_and_kept(tmp_path):
-    (path := tmp_path / "db").write_text("not a database" * 100)
-    with pytest.raises(HostError, match="file is not a database"):
-        migrate(path)
-    assert path.read_text() == "not a database" * 100
-
-
-def test_snapshots_become_builds_of_their_templates(tmp_path):
-    with (engine := create_engine(f"sqlite:///{(path := tmp_path / 'db')}")).begin() as connection:
-        runner.upgrade(connection, "0004")
+def create_schema(path, revision):
+    engine = create_engine(f"sqlite:///{path}")
+    with engine.begin() as connection:
+        runner.upgrade(connection, revision)
     engine.dispose()
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("INSERT INTO teams VALUES ('t', 'default', '2026-01-01 00:00:00')")
-        rest = """'i1', 'base', 2, 512, 9, 'me', '/w', '{"A": "1"}', '2026-01-01 00:00:00'"""
-        for saved_id, tag in (("one", "v1"), ("two", "default"), ("replaced", None)):
-            database.execute(f"INSERT INTO snapshots VALUES (?, 't', 'id', 'name', ?, {rest})", [saved_id, tag])
-
-    async def read():
-        await (database := Sqlite(path)).migrate()
-        store = TemplateStore(database)
-        try:
-            return await store.tagged(
-                await store.get("t", TemplateReference.parse("default/name"))
-            ), await store.saved_ids()
-        finally:
-            await database.close()
-
-    tagged, saved_ids = asyncio.run(read())
-    assert ({found.tag: found.build.memory_id for found in tagged}, saved_ids) == (
-        {"v1": "one", "default": "two"},
-        {"one", "two"},
-    )
-    assert (tagged[0].build.context, tagged[0].build.is_snapshot) == (CommandDefaults("me", "/w", {"A": "1"}), True)
 
 
-def old_database(path):
-    with (engine := create_engine(f"sqlite:///{path}")).begin() as connection:
-        runner.upgrade(connection, "0002")
-    engine.dispose()
-    with closing(sqlite3.connect(path)) as database, database:
-        database.executescript("""
+def create_old_database(path):
+    """Create a database with the schema 0002, which holds one running sandbox and one event."""
+    create_schema(path, "0002")
+    with editing(path) as connection:
+        connection.executescript("""
             INSERT INTO teams VALUES ('t', 'default', '2026-01-01 00:00:00');
             INSERT INTO sandboxes (id, team_id, template_id, template_name, disk, vcpus, memory_mib, disk_mib, state,
                 started_at, expires_at, labels, env, access_token)
@@ -87,39 +70,72 @@ def old_database(path):
         """)
 
 
-def dump(path):
-    with closing(sqlite3.connect(path)) as database:
-        return list(database.iterdump())
+def test_the_schema_is_that_of_the_last_migration():
+    assert runner.revisions()[0] == SCHEMA
 
 
-def test_an_upgrade_first_copies_the_database_and_keeps_its_records(tmp_path):
-    old_database(path := tmp_path / "db")
-    before = dump(path)
+def test_a_database_from_a_newer_release_is_refused(path):
     migrate(path)
+    with editing(path) as connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(HostError, match="from a newer Hullbox"):
+        migrate(path)
+
+
+def test_a_damaged_database_is_refused_and_kept(path):
+    path.write_text("not a database" * 100)
+    with pytest.raises(HostError, match="file is not a database"):
+        migrate(path)
+    assert path.read_text() == "not a database" * 100
+
+
+def test_snapshots_become_builds_of_their_templates(path):
+    create_schema(path, "0004")
+    with editing(path) as connection:
+        connection.execute("INSERT INTO teams VALUES ('t', 'default', '2026-01-01 00:00:00')")
+        other_values = """'i1', 'base', 2, 512, 9, 'me', '/w', '{"A": "1"}', '2026-01-01 00:00:00'"""
+        add_snapshot = f"INSERT INTO snapshots VALUES (?, 't', 'id', 'name', ?, {other_values})"
+        connection.executemany(add_snapshot, [("one", "v1"), ("two", "default"), ("replaced", None)])
+
+    async def check(database):
+        store = TemplateStore(database)
+        template = await store.get("t", TemplateReference.parse("default/name"))
+        tagged_builds = await store.tagged(template)
+        assert {tagged.tag: tagged.build.memory_id for tagged in tagged_builds} == {"v1": "one", "default": "two"}
+        assert await store.saved_ids() == {"one", "two"}
+        assert tagged_builds[0].build.context == CommandDefaults("me", "/w", {"A": "1"})
+        assert tagged_builds[0].build.is_snapshot
+
+    migrate(path, then=check)
+
+
+def test_an_upgrade_first_copies_the_database_and_keeps_its_records(path):
+    create_old_database(path)
+    old_contents = dump(path)
+
+    async def check(database):
+        store = SandboxStore(database)
+        [sandbox] = await store.soonest_due(10)
+        assert sandbox.is_running
+        assert sandbox.env == {"A": "b"}
+        assert sandbox.due_at.day == 2
+        assert [event.message for event in await store.events("s")] == ["Sandbox created"]
+
     migrate(path)
-    assert [copy.name for copy in tmp_path.glob("db.*")] == ["db.schema-0002"]
-    assert dump(tmp_path / "db.schema-0002") == before != dump(path)
-
-    async def read():
-        store = SandboxStore(database := Sqlite(path))
-        found = await store.soonest_due(10), await store.events("s")
-        await database.close()
-        return found
-
-    (sandbox,), (event,) = asyncio.run(read())
-    assert (sandbox.is_running, sandbox.env, sandbox.due_at.day, event.message) == (
-        True,
-        {"A": "b"},
-        2,
-        "Sandbox created",
-    )
+    migrate(path, then=check)
+    assert [backup.name for backup in path.parent.glob("db.*")] == ["db.schema-0002"]
+    assert dump(path.with_name("db.schema-0002")) == old_contents
+    assert dump(path) != old_contents
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can mount the small disk")
 def test_without_room_for_the_copy_nothing_is_upgraded(small_disk):
-    old_database(path := small_disk / "db")
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE sandboxes SET access_token = ?", ["x" * 5_000_000])
-    before = dump(path)
+    path = small_disk / "db"
+    create_old_database(path)
+    with editing(path) as connection:
+        connection.execute("UPDATE sandboxes SET access_token = ?", ["x" * 5_000_000])
+    old_contents = dump(path)
     with pytest.raises(HostError, match=r"Cannot copy the database .* disk is full"):
         migrate(path)
-    assert (dump(path), list(small_disk.glob("db.*"))) == (before, [])
+    assert dump(path) == old_contents
+    assert list(small_disk.glob("db.*")) == []

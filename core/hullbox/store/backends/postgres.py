@@ -1,103 +1,105 @@
-"""A database that several processes can share."""
+"""Keeps the records in PostgreSQL, which several processes can share."""
 
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from typing import TypeVar
 
 import asyncpg
 from sqlalchemy import Connection, func, inspect, select
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.exc import TimeoutError as NoConnectionError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError, InvalidError, NotFoundError, UnavailableError
-from hullbox.store.database import Database, revision_of, upgrade
+from hullbox.store.database import Database, schema_revision, upgrade_schema
 from hullbox.store.tables import ClusterRow
 
 log = logging.getLogger(__name__)
-_CONNECTIONS = 16
+T = TypeVar("T")
+
 CONNECT_SECONDS = 5
 STATEMENT_SECONDS = 30
 POOL_WAIT_SECONDS = 30
-_MIGRATION_SECONDS = 3600
-_TAKE_TURN = select(func.pg_advisory_xact_lock(0x68756C6C626F78))
-_NUL_IN_TEXT, _BROKEN_REFERENCE = "22021", "23503"
-# Connections, authorisation, a missing database, a read-only one, deadlocks, resources, shutdowns and I/O.
-_PASSING_STATES = ("08", "28", "3D", "25", "40", "53", "57", "58")
-_FAILURES = (DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+"""A caller waits at most this long for a free connection."""
+_MAINTENANCE_STATEMENT_SECONDS = 3600
+_POOL_SIZE = 16
 
+# This lock is held until the transaction ends. Its number is "hullbox" in ASCII.
+_TAKE_WRITE_LOCK = select(func.pg_advisory_xact_lock(0x68756C6C626F78))
 
-@contextmanager
-def translated() -> Iterator[None]:
-    try:
-        yield
-    except (*_FAILURES, NoConnectionError) as error:
-        cause = error.orig if isinstance(error, DBAPIError) else error
-        if (state := getattr(cause, "sqlstate", None)) == _NUL_IN_TEXT:
-            raise InvalidError("A name or an id holds a NUL character") from None
-        if state == _BROKEN_REFERENCE and "fk_sandboxes_saved_id" in str(cause):
-            raise NotFoundError("The snapshot was not found") from None
-        if state == _BROKEN_REFERENCE and re.search(r"fk_\w+_(worker|replica|saved_id)", str(cause)):
-            raise UnavailableError("The cluster has changed meanwhile. Try again.") from None
-        if state and not state.startswith(_PASSING_STATES):
-            raise
-        # The cause may name the database's host, which is not for every client to know.
-        log.warning("The database failed: %r", cause)
-        raise UnavailableError("The database is not answering. Try again shortly.") from cause
+_DRIVER_ERRORS = (DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+# These are SQLSTATE codes, and classes of them.
+_NUL_IN_TEXT = "22021"
+_FOREIGN_KEY_VIOLATION = "23503"
+_TRANSIENT_CLASSES = (
+    "08",  # The connection failed.
+    "28",  # The login was refused.
+    "3D",  # The database does not exist.
+    "25",  # The database is read-only, as after a failover.
+    "40",  # The transaction was rolled back, as in a deadlock.
+    "53",  # The server is out of memory, disk space or connections.
+    "57",  # The server is shutting down, or has ended the session.
+    "58",  # The server had an I/O error.
+)
 
 
 class Postgres(Database):
+    """Opens transactions on PostgreSQL, through SQLAlchemy's connection pool. It connects at its first use."""
+
     def __init__(self, url: str, name: str = "hullbox") -> None:
-        # The driver reads the URL itself, and so knows its sslmode and the rest. A client that has vanished
-        # in the middle of a transaction must not keep its locks.
-        session = {"application_name": name, "timezone": "UTC", "idle_in_transaction_session_timeout": "60s"}
-        self._connect = partial(asyncpg.connect, url, server_settings=session)
+        """`name` is the `application_name` under which PostgreSQL lists the sessions."""
+        session_settings = {
+            "application_name": name,
+            "timezone": "UTC",
+            # A client that has vanished in the middle of a transaction must not keep its locks.
+            "idle_in_transaction_session_timeout": "60s",
+        }
+        # The driver reads the URL instead of SQLAlchemy, because it understands `sslmode` and libpq's other options.
+        self._connect = partial(asyncpg.connect, url, server_settings=session_settings)
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self.connect,
-            pool_size=_CONNECTIONS,
+            pool_size=_POOL_SIZE,
             max_overflow=0,
             pool_timeout=POOL_WAIT_SECONDS,
             pool_pre_ping=True,
+            # Parameters hold users' variables and tokens, and must stay out of error messages.
             hide_parameters=True,
         )
 
     async def connect(self) -> asyncpg.Connection:
+        """Open a new connection, which the caller owns. The pool gets its connections here too."""
         return await self._connect(timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS)
 
     async def is_a_clusters(self) -> bool:
-        def look(connection: Connection) -> bool:
+        """Say whether this database belongs to a cluster, rather than to a single machine or to nothing yet."""
+
+        def has_cluster_row(connection: Connection) -> bool:
             return inspect(connection).has_table("cluster") and bool(connection.execute(select(ClusterRow)).first())
 
-        async with self.at_start() as run:
-            return bool(await run(look))
+        return await self.run_maintenance(has_cluster_row)
 
     async def is_empty(self) -> bool:
-        async with self.at_start() as run:
-            return await run(revision_of) is None
+        """Say whether this database has no Hullbox schema yet."""
+        return await self.run_maintenance(schema_revision) is None
 
     async def migrate(self) -> None:
-        def migrate(connection: Connection) -> None:
-            connection.execute(_TAKE_TURN)
-            upgrade(connection, partial(log.info, "Upgrading the database from the schema %s"))
+        def upgrade(connection: Connection) -> None:
+            connection.execute(_TAKE_WRITE_LOCK)
+            upgrade_schema(connection, partial(log.info, "Upgrading the database from the schema %s"))
 
-        async with self.at_start() as run:
-            await run(migrate)
+        await self.run_maintenance(upgrade)
 
     async def close(self) -> None:
         await self._engine.dispose()
 
-    async def write(self, work: Callable[[Connection], None]) -> None:
-        with translated():
-            async with self._engine.begin() as connection:
-                await connection.run_sync(work)
-
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[AsyncSession]:
-        with translated():
+        with translate_errors():
             async with AsyncSession(self._engine, expire_on_commit=False) as session:
                 yield session
 
@@ -105,21 +107,56 @@ class Postgres(Database):
     async def writing(self, *, locks_its_rows: bool = False) -> AsyncIterator[AsyncSession]:
         async with self.reading() as session, session.begin():
             if not locks_its_rows:
-                await (await session.connection()).execute(_TAKE_TURN)
+                connection = await session.connection()
+                await connection.execute(_TAKE_WRITE_LOCK)
             yield session
 
-    @asynccontextmanager
-    async def at_start(self) -> AsyncIterator[Callable[[Callable[[Connection], object]], Awaitable[object]]]:
-        """One long transaction, whose failure is the operator's to mend."""
-        patient = partial(self._connect, timeout=CONNECT_SECONDS, command_timeout=_MIGRATION_SECONDS)
-        engine = create_async_engine("postgresql+asyncpg://", async_creator=patient, hide_parameters=True)
+    async def write(self, work: Callable[[Connection], None]) -> None:
+        with translate_errors():
+            async with self._engine.begin() as connection:
+                await connection.run_sync(work)
+
+    async def run_maintenance(self, work: Callable[[Connection], T]) -> T:
+        """Run the function in one transaction that may take long, for start-up or an operator's command.
+
+        It has a connection of its own, which is closed afterwards. A failure raises HostError with its cause, since it
+        is the operator who has to fix it.
+        """
+        connect = partial(self._connect, timeout=CONNECT_SECONDS, command_timeout=_MAINTENANCE_STATEMENT_SECONDS)
+        engine = create_async_engine("postgresql+asyncpg://", async_creator=connect, hide_parameters=True)
         try:
             async with engine.begin() as connection:
-                yield connection.run_sync
-        except _FAILURES as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            raise HostError(
-                f"Cannot use the database that database_url names: {str(cause) or 'it does not answer'}"
-            ) from None
+                return await connection.run_sync(work)
+        except _DRIVER_ERRORS as error:
+            reason = str(_driver_error(error)) or "it does not answer"
+            raise HostError(f"Cannot use the database that database_url names: {reason}") from None
         finally:
             await engine.dispose()
+
+
+@contextmanager
+def translate_errors() -> Iterator[None]:
+    """Turn the expected failures of PostgreSQL in the block into Hullbox's errors. Any other is a bug, and passes."""
+    try:
+        yield
+    except (*_DRIVER_ERRORS, PoolTimeoutError) as error:
+        cause = _driver_error(error)
+        sqlstate = getattr(cause, "sqlstate", None)
+        if sqlstate == _NUL_IN_TEXT:
+            raise InvalidError("A name or an id holds a NUL character") from None
+        if sqlstate == _FOREIGN_KEY_VIOLATION:
+            # Another replica has just deleted a snapshot, a worker or a replica that the new row refers to.
+            if "fk_sandboxes_saved_id" in str(cause):
+                raise NotFoundError("The snapshot was not found") from None
+            if re.search(r"fk_\w+_(worker|replica|saved_id)", str(cause)):
+                raise UnavailableError("The cluster has changed meanwhile. Try again.") from None
+        if sqlstate and not sqlstate.startswith(_TRANSIENT_CLASSES):
+            raise
+        # The cause may name the database's host, which clients should not learn, so only the log gets it.
+        log.warning("The database failed: %r", cause)
+        raise UnavailableError("The database is not answering. Try again shortly.") from cause
+
+
+def _driver_error(error: BaseException) -> BaseException | None:
+    """Return the error without SQLAlchemy's wrapper, if it has one."""
+    return error.orig if isinstance(error, DBAPIError) else error

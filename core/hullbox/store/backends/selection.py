@@ -1,4 +1,4 @@
-"""Chooses the database."""
+"""Chooses a single machine's database from its settings."""
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
@@ -8,4 +8,7 @@ from hullbox.store.database import Database
 
 
 def database_of(settings: Settings) -> Database:
-    return Postgres(settings.database_url) if settings.database_url else Sqlite(Layout(settings.data_dir).database)
+    """Return the PostgreSQL database that the settings name, or else the SQLite file in the data directory."""
+    if settings.database_url:
+        return Postgres(settings.database_url)
+    return Sqlite(Layout(settings.data_dir).database)

@@ -10,9 +10,9 @@ from typing import Any
 import asyncpg
 
 from hullbox.domain.errors import UnavailableError
-from hullbox.store.backends.postgres import POOL_WAIT_SECONDS, Postgres, translated
+from hullbox.store.backends.postgres import POOL_WAIT_SECONDS, Postgres, translate_errors
 
-NAME_PREFIX = "hullbox replica "
+APPLICATION_NAME_PREFIX = "hullbox replica "
 """A replica's sessions have this and its id as their `application_name`, by which another replica can end them."""
 _SQL_POOL_SIZE = 8
 _IS_ALIVE = "SELECT NOT is_dead FROM replicas WHERE id = $1"
@@ -30,8 +30,8 @@ class SharedDatabase(Postgres):
     def __init__(self, url: str) -> None:
         self.replica = secrets.token_hex(8)
         """This is the replica's id, which is new at each start."""
-        super().__init__(url, NAME_PREFIX + self.replica)
-        self.is_enlisted = False
+        super().__init__(url, APPLICATION_NAME_PREFIX + self.replica)
+        self.has_lease = False
         """This is true once the replica has a lease. From then on, each new connection checks that it still does."""
         self.is_fenced = asyncio.Event()
         """This is set when the replica learns that the others have declared it dead. Its process must then exit."""
@@ -52,7 +52,7 @@ class SharedDatabase(Postgres):
         """
         connection = await super().connect()
         try:
-            if self.is_enlisted and not await connection.fetchval(_IS_ALIVE, self.replica):
+            if self.has_lease and not await connection.fetchval(_IS_ALIVE, self.replica):
                 self.is_fenced.set()
                 raise UnavailableError("This replica has lost its lease, and is stopping. Try again.")
         except BaseException:
@@ -66,24 +66,28 @@ class SharedDatabase(Postgres):
         pool.terminate()
         await super().close()
 
-    async def rows(self, statement: str, *values: object) -> list[Any]:
-        """Run one statement, which commits by itself, and return its rows."""
+    async def execute(self, statement: str, *values: object) -> None:
+        """Run one statement, which commits by itself."""
+        await self.fetch_rows(statement, *values)
+
+    async def fetch_rows(self, statement: str, *values: object) -> list[Any]:
+        """Run one statement, and return its rows."""
         async with self.connection() as connection:
             return list(await connection.fetch(statement, *values))
 
-    async def column(self, statement: str, *values: object) -> list[Any]:
+    async def fetch_column(self, statement: str, *values: object) -> list[Any]:
         """Run one statement, and return the first column of its rows."""
-        return [row[0] for row in await self.rows(statement, *values)]
+        return [row[0] for row in await self.fetch_rows(statement, *values)]
 
-    async def value(self, statement: str, *values: object) -> Any:
+    async def fetch_value(self, statement: str, *values: object) -> Any:
         """Run one statement, and return the first value of its first row, or None if it gives no row."""
-        rows = await self.rows(statement, *values)
+        rows = await self.fetch_rows(statement, *values)
         return rows[0][0] if rows else None
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[asyncpg.Connection]:
         """Lend out a connection, on which each statement commits by itself unless the block sends BEGIN."""
-        with translated():
+        with translate_errors():
             pool = await self._initialised_pool()
             async with pool.acquire(timeout=POOL_WAIT_SECONDS) as connection:
                 try:

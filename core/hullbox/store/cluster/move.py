@@ -1,4 +1,4 @@
-"""Makes one machine's records a cluster's."""
+"""Turns a single machine's records into a cluster's, for `hullbox cluster move`."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -11,57 +11,67 @@ from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import HostError
 from hullbox.domain.sandbox import Sandbox
 from hullbox.store.backends.postgres import Postgres
-from hullbox.store.sandboxes import changeable
-from hullbox.store.tables import AuditRow, ClusterRow, EventRow, PackRow, SandboxRow, SnapshotRow, TeamRow
+from hullbox.store.mapping.sandboxes import mutable_columns
+from hullbox.store.tables import AuditRow, ClusterRow, EventRow, PackRow, RemoteSnapshotRow, SandboxRow, TeamRow
 
-_BATCH = 2000
+_COPY_BATCH_SIZE = 2000
+_SET_LAST_ID = text("SELECT setval(pg_get_serial_sequence(:table, 'id'), :last_id)")
 
 
 async def require_unused(database: Postgres) -> None:
-    def look(connection: Connection) -> None:
+    """Raise HostError if an installation has used this database, which shows in its having a team."""
+
+    def check(connection: Connection) -> None:
         if connection.execute(select(TeamRow)).first():
             raise HostError("The database that database_url names is in use. Move into an empty one.")
 
-    async with database.at_start() as run:
-        await run(look)
+    await database.run_maintenance(check)
 
 
 async def move(
     database: Postgres,
     source: Path | None,
     cluster_id: str,
-    saved: Mapping[str, RemoteSnapshot],
+    snapshots: Mapping[str, RemoteSnapshot],
     sandboxes: Sequence[Sandbox],
 ) -> None:
-    """In one transaction. With no source, the records are in that database already."""
+    """Make the database a cluster's, in one transaction, so that a move which fails can be repeated.
 
-    def fill(connection: Connection) -> None:
+    `source` is the machine's SQLite file, or None if its records are in this database already. `snapshots` are those
+    that have been uploaded to the bucket, and `sandboxes` have the placements that point at them.
+    """
+
+    def write_records(connection: Connection) -> None:
         if source:
-            _copy(source, connection)
-        for one in saved.values():
-            facts = {"id": one.id, "fit": one.fit, "size_bytes": one.size_bytes, "created_at": datetime.now(UTC)}
-            connection.execute(insert(SnapshotRow), facts)
-            for pack in one.packs:
-                connection.execute(insert(PackRow), {"saved_id": one.id, "pack": pack})
+            _copy_all_tables(source, connection)
+        for snapshot in snapshots.values():
+            _add_snapshot(connection, snapshot)
         for sandbox in sandboxes:
-            connection.execute(update(SandboxRow).where(col(SandboxRow.id) == sandbox.id).values(changeable(sandbox)))
+            row = update(SandboxRow).where(col(SandboxRow.id) == sandbox.id)
+            connection.execute(row.values(mutable_columns(sandbox)))
         connection.execute(insert(ClusterRow), {"id": cluster_id})
 
-    async with database.at_start() as run:
-        await run(fill)
+    await database.run_maintenance(write_records)
 
 
-def _copy(source: Path, target: Connection) -> None:
-    engine = create_engine(URL.create("sqlite", database=str(source)), hide_parameters=True)
+def _add_snapshot(connection: Connection, snapshot: RemoteSnapshot) -> None:
+    row = {"id": snapshot.id, "fit": snapshot.fit, "size_bytes": snapshot.size_bytes, "created_at": datetime.now(UTC)}
+    connection.execute(insert(RemoteSnapshotRow), row)
+    for pack in snapshot.packs:
+        connection.execute(insert(PackRow), {"saved_id": snapshot.id, "pack": pack})
+
+
+def _copy_all_tables(sqlite_path: Path, target: Connection) -> None:
+    engine = create_engine(URL.create("sqlite", database=str(sqlite_path)), hide_parameters=True)
     try:
-        with engine.connect() as origin:
+        with engine.connect() as source:
+            # In this order, every table comes after those that its foreign keys refer to.
             for table in SQLModel.metadata.sorted_tables:
-                for rows in origin.execute(select(table)).mappings().partitions(_BATCH):
-                    target.execute(insert(table), list(map(dict, rows)))
-            # Followers know events and audit records by their numbers, so none is given out again.
-            for name, last in origin.execute(text("SELECT name, seq FROM sqlite_sequence")):
-                if last and name in (EventRow.__tablename__, AuditRow.__tablename__):
-                    counted = text("SELECT setval(pg_get_serial_sequence(:name, 'id'), :last)")
-                    target.execute(counted, {"name": name, "last": last})
+                for batch in source.execute(select(table)).mappings().partitions(_COPY_BATCH_SIZE):
+                    target.execute(insert(table), [dict(row) for row in batch])
+            # Readers follow events and audit records by their ids, so PostgreSQL must count on from SQLite's last.
+            for table_name, last_id in source.execute(text("SELECT name, seq FROM sqlite_sequence")):
+                if last_id and table_name in (EventRow.__tablename__, AuditRow.__tablename__):
+                    target.execute(_SET_LAST_ID, {"table": table_name, "last_id": last_id})
     finally:
         engine.dispose()

@@ -1,4 +1,4 @@
-"""What the bucket holds, and what of it each worker has in its cache."""
+"""Keeps the index of the snapshots in a cluster's bucket, and of the workers that have each in their cache."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,6 +9,9 @@ from hullbox.domain.storage import Kind, StorageItem
 from hullbox.store.cluster.database import SharedDatabase
 
 BATCH = 200
+"""One call of `drop_unnamed` removes at most this many snapshots."""
+
+# $1 to $4 are the snapshot's id, fit, size and packs. $5 is the worker that has it in its cache, or NULL.
 _ADD = """
     WITH added AS (
         INSERT INTO saved (id, fit, size_bytes, created_at) VALUES ($1, $2, $3, localtimestamp) ON CONFLICT DO NOTHING
@@ -18,34 +21,38 @@ _ADD = """
     INSERT INTO cached (worker, saved_id, shuffle) SELECT id, $1, random() FROM workers WHERE id = $5
     ON CONFLICT DO NOTHING
 """
-_NOT_COMING = """
-    NOT EXISTS (SELECT FROM holds WHERE pin = {0}) AND NOT EXISTS (SELECT FROM sandboxes WHERE saving_id = {0})
+# No replica has pinned the snapshot, and no sandbox is being saved under its id.
+_NOT_IN_PROGRESS = """
+    NOT EXISTS (SELECT FROM holds WHERE pin = {id}) AND NOT EXISTS (SELECT FROM sandboxes WHERE saving_id = {id})
 """
-# One statement sees one moment, and a name passes from a pin to a record without a gap.
-_DROP_UNNAMED = f"""
-    WITH doomed AS (
-        SELECT id FROM saved WHERE {_NOT_COMING.format("saved.id")}
+# This must be a single statement, which sees the database at a single moment. A replica writes the record that refers
+# to a snapshot before it releases its pin, so at every moment one of the two protects the snapshot.
+_DELETE_UNREFERENCED = f"""
+    WITH unreferenced AS (
+        SELECT id FROM saved WHERE {_NOT_IN_PROGRESS.format(id="saved.id")}
             AND NOT EXISTS (SELECT FROM sandboxes WHERE saved_id = saved.id)
             AND NOT EXISTS (SELECT FROM builds WHERE disk_id = saved.id)
             AND NOT EXISTS (SELECT FROM builds WHERE memory_id = saved.id)
             AND NOT EXISTS (SELECT FROM layers WHERE saved_id = saved.id)
         LIMIT {BATCH} FOR UPDATE SKIP LOCKED
     )
-    DELETE FROM saved WHERE id IN (SELECT id FROM doomed) RETURNING
+    DELETE FROM saved WHERE id IN (SELECT id FROM unreferenced) RETURNING
         id,
         ARRAY(SELECT pack FROM packs WHERE saved_id = saved.id),
         ARRAY(SELECT worker FROM cached WHERE saved_id = saved.id)
 """
-_UNKNOWN = f"""
+_FIND_UNRECORDED = f"""
     SELECT name, EXISTS (SELECT FROM packs WHERE pack = name) FROM unnest($1::text[]) name
-    WHERE {_NOT_COMING.format("name")} AND NOT EXISTS (SELECT FROM saved WHERE id = name)
+    WHERE {_NOT_IN_PROGRESS.format(id="name")} AND NOT EXISTS (SELECT FROM saved WHERE id = name)
 """
-_NOTE_CACHED = """
+# $1 is the worker, and $2 are the ids of all the snapshots in its cache.
+_SET_CACHED = """
     WITH evicted AS (DELETE FROM cached WHERE worker = $1 AND saved_id <> ALL($2::text[]))
     INSERT INTO cached (worker, saved_id, shuffle) SELECT $1, id, random() FROM saved WHERE id = ANY($2::text[])
     ON CONFLICT DO NOTHING
 """
-_ITEMS = """
+# The last column is the sandbox that the snapshot counts for, or NULL.
+_LIST_WITH_SANDBOXES = """
     SELECT id, size_bytes, created_at, (
         SELECT min(id) FROM sandboxes WHERE saved_id = saved.id AND saved_at IS NOT NULL
             AND saved.id NOT IN (SELECT disk_id FROM builds WHERE disk_id IS NOT NULL)
@@ -54,39 +61,55 @@ _ITEMS = """
 
 
 @dataclass(frozen=True)
-class Dropped:
+class RemovedSnapshot:
+    """Describes a snapshot that has left the index, and whose objects and cached copies the caller now deletes."""
+
     id: str
     packs: list[str]
+    """These are the packs that it needed. Other snapshots may still need some of them."""
     workers: list[int]
-    """Those that have it in their cache."""
+    """These workers have it in their cache."""
 
 
 class RemoteSnapshotIndex:
+    """Records which snapshots the bucket holds, and finds those that nothing needs. It never touches the bucket."""
+
     def __init__(self, database: SharedDatabase) -> None:
         self._database = database
 
-    async def add(self, stored: RemoteSnapshot, worker: int | None) -> None:
-        await self._database.rows(_ADD, stored.id, stored.fit, stored.size_bytes, stored.packs, worker)
+    async def add(self, snapshot: RemoteSnapshot, worker: int | None) -> None:
+        """Record an uploaded snapshot, and that this worker has it in its cache. It is safe to repeat."""
+        await self._database.execute(_ADD, snapshot.id, snapshot.fit, snapshot.size_bytes, snapshot.packs, worker)
 
-    async def has_memory(self, saved_id: str | None) -> bool:
-        return bool(await self._database.value("SELECT fit FROM saved WHERE id = $1", saved_id))
+    async def has_memory(self, snapshot_id: str | None) -> bool:
+        """Say whether the snapshot exists, and holds memory as well as a disk."""
+        return bool(await self._database.fetch_value("SELECT fit FROM saved WHERE id = $1", snapshot_id))
 
-    async def drop_unnamed(self) -> list[Dropped]:
-        """Up to BATCH of them."""
-        return [Dropped(*row) for row in await self._database.rows(_DROP_UNNAMED)]
+    async def drop_unnamed(self) -> list[RemovedSnapshot]:
+        """Remove up to BATCH snapshots that no sandbox, build, layer or pin refers to, and return them."""
+        rows = await self._database.fetch_rows(_DELETE_UNREFERENCED)
+        return [RemovedSnapshot(snapshot_id, packs, workers) for snapshot_id, packs, workers in rows]
 
-    async def unknown(self, saved_ids: Collection[str]) -> dict[str, bool]:
-        """Those that have no record and will get none, each with whether its pack is still needed."""
-        return dict(await self._database.rows(_UNKNOWN, list(saved_ids)))
+    async def unknown(self, snapshot_ids: Collection[str]) -> dict[str, bool]:
+        """Return those of the ids that are not in the index and are not about to be.
 
-    async def note_cached(self, worker: int | None, saved_ids: Collection[str]) -> None:
-        await self._database.rows(_NOTE_CACHED, worker, list(saved_ids))
+        Each maps to whether another snapshot still needs the pack of that name.
+        """
+        return dict(await self._database.fetch_rows(_FIND_UNRECORDED, list(snapshot_ids)))
+
+    async def note_cached(self, worker: int | None, snapshot_ids: Collection[str]) -> None:
+        """Record that the worker's cache holds these snapshots and no others."""
+        await self._database.execute(_SET_CACHED, worker, list(snapshot_ids))
 
     async def items(self) -> list[StorageItem]:
-        """What a sandbox was last saved as counts for it, unless that is a snapshot too."""
+        """List every snapshot with its size. A sandbox's latest counts for that sandbox, unless a build has it too."""
+        rows = await self._database.fetch_rows(_LIST_WITH_SANDBOXES)
         return [
             StorageItem(
-                Kind.SANDBOXES if sandbox_id else Kind.SNAPSHOTS, sandbox_id or name, size, at.replace(tzinfo=UTC)
+                kind=Kind.SANDBOXES if sandbox_id else Kind.SNAPSHOTS,
+                name=sandbox_id or snapshot_id,
+                size_bytes=size_bytes,
+                used_at=created_at.replace(tzinfo=UTC),
             )
-            for name, size, at, sandbox_id in await self._database.rows(_ITEMS)
+            for snapshot_id, size_bytes, created_at, sandbox_id in rows
         ]

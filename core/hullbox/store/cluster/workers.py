@@ -1,173 +1,183 @@
-"""Workers' leases, and the choice of one for a VM."""
+"""Stores the leases and the capacity of a cluster's workers.
+
+A worker joins, gets a lease number, and then renews its lease with a report of its state. Once it has started a VM it
+is prepared, and gets sandboxes. If it leaves, or a replica finds its lease overdue, it is marked as lost. Its row is
+removed after its sandboxes have been moved or deleted.
+"""
 
 import json
-import random
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
 from hullbox.domain.cluster import PlacementRequest
-from hullbox.domain.errors import NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.domain.storage import WorkerStatus
 from hullbox.store.cluster.database import SharedDatabase
+from hullbox.store.cluster.placement import WorkerChooser
 
-_COUNTED = """(
+# This gives the memory and the number of VMs that the sandboxes on the worker $1 leave of its limits.
+_FREE_CAPACITY = """(
     SELECT {limit_mib} - coalesce(sum(memory_mib), 0), {limit_vms} - count(*) FROM sandboxes WHERE worker = $1
 )"""
-# It reads a few rows, however many workers there are: some that have the saved VM, and the emptiest.
-_PLACE = """
-    WITH drawn AS (
-        (SELECT worker FROM cached WHERE saved_id = $2 AND shuffle >= $4 ORDER BY shuffle LIMIT 4)
-        UNION ALL
-        (SELECT worker FROM cached WHERE saved_id = $2 AND shuffle < $4 ORDER BY shuffle DESC LIMIT 4)
-    ), candidates AS (
-        SELECT found.* FROM drawn, LATERAL (
-            SELECT id, 2 * free_mib AS score FROM workers WHERE id = drawn.worker AND {suits} LIMIT 1
-        ) found
-        UNION ALL
-        (SELECT id, free_mib FROM workers WHERE {suits} ORDER BY free_mib DESC LIMIT 8)
-    )
-    UPDATE workers SET free_mib = free_mib - $1, free_vms = free_vms - 1
-    WHERE id = (SELECT id FROM candidates ORDER BY score DESC, random() LIMIT 1)
-    RETURNING id, address
-"""
 
 
 @dataclass(frozen=True)
 class Report:
-    """What a worker says of itself at each renewal."""
+    """Holds what a worker says about itself at each renewal of its lease."""
 
     status: WorkerStatus
     fit: str
+    """This names the worker's VMM and CPU. It can restore the memory of snapshots that have the same `fit`."""
     lineage: str
+    """This is a hash of the worker's host, guest kernel and agent, as in `Build.lineage`."""
     limit_mib: int
+    """The memory sizes of its VMs may add up to this much. It is 0 while the worker's disk is short of room."""
     limit_vms: int
     is_draining: bool
 
 
 @dataclass(frozen=True)
 class Renewed:
+    """Holds what a worker is told when its lease has been renewed."""
+
     is_prepared: bool
+    """This says whether the worker has started a VM since it joined, and so may get sandboxes."""
     sandboxes: int
+    """The database places this many sandboxes on the worker."""
 
 
 class WorkerStore:
+    """Reads and writes the workers' rows. A `number` argument is a worker's lease number."""
+
     def __init__(self, database: SharedDatabase, lease_seconds: int) -> None:
         self._database = database
-        self._lease_end = f"localtimestamp + interval '{lease_seconds:d} s'"
-        # After the setting is lowered, a worker that has missed our reply still counts on the old end.
-        self._renewed_end = f"greatest(expires_at, {self._lease_end})"
-        # It has renewed its lease in the last third of one.
-        self._answers = f"NOT is_lost AND expires_at > localtimestamp + interval '{lease_seconds * 2 // 3:d} s'"
-        self.is_open = f"is_prepared AND NOT is_draining AND {self._answers}"
+        self._lease_end_sql = f"localtimestamp + interval '{lease_seconds:d} s'"
+        # A lease is never shortened. After the setting is lowered, a worker that has missed our reply still counts on
+        # the old end.
+        self._renewed_lease_end_sql = f"greatest(expires_at, {self._lease_end_sql})"
+        # A worker is responsive if it has renewed its lease within the last third of a lease's length.
+        two_thirds = lease_seconds * 2 // 3
+        self._is_responsive_sql = f"NOT is_lost AND expires_at > localtimestamp + interval '{two_thirds:d} s'"
+        self.accepts_vms_sql = f"is_prepared AND NOT is_draining AND {self._is_responsive_sql}"
+        """This SQL condition on the table `workers` matches those that may be given a new VM."""
+        self._chooser = WorkerChooser(database, self.accepts_vms_sql)
 
     async def join(self, name: str, address: str, number: int) -> int:
-        """Returns that number if its lease still stands, or else a new one. A restored database reuses numbers."""
-        again = f"""
-            UPDATE workers SET address = $2, expires_at = {self._renewed_end}, is_prepared = false
+        """Continue the worker's lease with this number if that still stands, or else begin one. Return its number.
+
+        The name must match too, because a database that was restored from a backup uses numbers again.
+        """
+        continue_lease = f"""
+            UPDATE workers SET address = $2, expires_at = {self._renewed_lease_end_sql}, is_prepared = false
             WHERE id = $3::bigint AND name = $1 AND NOT is_lost RETURNING id
         """
-        anew = f"""
+        if await self._database.fetch_value(continue_lease, name, address, number):
+            return number
+        begin_lease = f"""
             INSERT INTO workers (
                 name, address, expires_at, fit, lineage, limit_mib, limit_vms, free_mib, free_vms,
                 is_prepared, is_draining, is_lost
-            ) VALUES ($1, $2, {self._lease_end}, '', '', 0, 0, 0, 0, false, false, false) RETURNING id
+            ) VALUES ($1, $2, {self._lease_end_sql}, '', '', 0, 0, 0, 0, false, false, false) RETURNING id
         """
-        database = self._database
-        return int(await database.value(again, name, address, number) or await database.value(anew, name, address))
+        return int(await self._database.fetch_value(begin_lease, name, address))
 
     async def renew(self, number: int, report: Report) -> Renewed | None:
-        """None if it has been given up for lost. Until then even a lease that has run out is renewed."""
-        renewal = f"""
+        """Renew a lease, store the report, and count the worker's free capacity anew.
+
+        Return None if the worker has been marked as lost. Until then, even a lease that has run out is renewed.
+        """
+        free_capacity = _FREE_CAPACITY.format(limit_mib="$5::bigint", limit_vms="$6::int")
+        statement = f"""
             UPDATE workers SET
-                expires_at = {self._renewed_end}, status = $2, fit = $3, lineage = $4, limit_mib = $5, limit_vms = $6,
-                is_draining = $7, (free_mib, free_vms) = {_COUNTED.format(limit_mib="$5::bigint", limit_vms="$6::int")}
+                expires_at = {self._renewed_lease_end_sql}, status = $2, fit = $3, lineage = $4,
+                limit_mib = $5, limit_vms = $6, is_draining = $7, (free_mib, free_vms) = {free_capacity}
             WHERE id = $1 AND NOT is_lost RETURNING is_prepared, limit_vms - free_vms
         """
-        facts = (report.fit, report.lineage, report.limit_mib, report.limit_vms, report.is_draining)
-        rows = await self._database.rows(renewal, number, json.dumps(asdict(report.status)), *facts)
-        return Renewed(*rows[0]) if rows else None
+        rows = await self._database.fetch_rows(
+            statement,
+            number,
+            json.dumps(asdict(report.status)),
+            report.fit,
+            report.lineage,
+            report.limit_mib,
+            report.limit_vms,
+            report.is_draining,
+        )
+        if not rows:
+            return None
+        is_prepared, sandboxes = rows[0]
+        return Renewed(is_prepared, sandboxes)
 
     async def mark_prepared(self, number: int) -> bool:
-        """Returns whether that is news."""
-        marked = "UPDATE workers SET is_prepared = true WHERE id = $1 AND NOT is_prepared RETURNING true"
-        return bool(await self._database.value(marked, number))
+        """Record that the worker has started a VM, and say whether that had not been recorded yet."""
+        statement = "UPDATE workers SET is_prepared = true WHERE id = $1 AND NOT is_prepared RETURNING true"
+        return bool(await self._database.fetch_value(statement, number))
+
+    async def place(self, request: PlacementRequest, avoided: Collection[int]) -> tuple[int, str]:
+        """Choose a worker for a VM and reserve room there, as `placement` describes. Return its number and address."""
+        return await self._chooser.place(request, avoided)
 
     async def recount(self, number: int) -> None:
-        counted = _COUNTED.format(limit_mib="limit_mib", limit_vms="limit_vms")
-        await self._database.rows(f"UPDATE workers SET (free_mib, free_vms) = {counted} WHERE id = $1", number)
+        """Count the worker's free capacity anew from its sandboxes, which gives back any unused reservation."""
+        free_capacity = _FREE_CAPACITY.format(limit_mib="limit_mib", limit_vms="limit_vms")
+        await self._database.execute(f"UPDATE workers SET (free_mib, free_vms) = {free_capacity} WHERE id = $1", number)
 
     async def give_up(self, number: int) -> None:
-        await self._database.rows("UPDATE workers SET is_lost = true WHERE id = $1", number)
+        """Mark the worker as lost, which ends its lease for good."""
+        await self._database.execute("UPDATE workers SET is_lost = true WHERE id = $1", number)
 
     async def give_up_overdue(self) -> dict[int, str]:
-        """Returns their names."""
-        overdue = "UPDATE workers SET is_lost = true WHERE expires_at < localtimestamp AND NOT is_lost"
-        return dict(await self._database.rows(f"{overdue} RETURNING id, name"))
+        """Mark the workers whose leases have run out as lost, and return their names by number."""
+        statement = """
+            UPDATE workers SET is_lost = true WHERE expires_at < localtimestamp AND NOT is_lost RETURNING id, name
+        """
+        return dict(await self._database.fetch_rows(statement))
 
     async def lost(self) -> list[int]:
-        return await self._database.column("SELECT id FROM workers WHERE is_lost")
+        """List the numbers of the lost workers that have not been removed yet."""
+        return await self._database.fetch_column("SELECT id FROM workers WHERE is_lost")
 
     async def remove(self, number: int) -> None:
-        """Unless a sandbox is still on it."""
-        removed = "DELETE FROM workers WHERE id = $1 AND NOT EXISTS (SELECT FROM sandboxes WHERE worker = $1)"
-        await self._database.rows(removed, number)
+        """Delete the worker's row, unless a sandbox is still on it."""
+        statement = "DELETE FROM workers WHERE id = $1 AND NOT EXISTS (SELECT FROM sandboxes WHERE worker = $1)"
+        await self._database.execute(statement, number)
 
     async def addresses(self, numbers: Collection[int]) -> dict[int, str]:
-        """Of those that are not lost."""
-        found = "SELECT id, address FROM workers WHERE id = ANY($1) AND NOT is_lost"
-        return dict(await self._database.rows(found, list(numbers)))
+        """Return the addresses of those of the workers that are not lost, by number."""
+        statement = "SELECT id, address FROM workers WHERE id = ANY($1) AND NOT is_lost"
+        return dict(await self._database.fetch_rows(statement, list(numbers)))
 
     async def answering(self, limit: int, first: int | None = None) -> dict[int, str]:
-        """The addresses of some that have started a VM."""
-        found = f"SELECT id, address FROM workers WHERE is_prepared AND {self._answers}"
-        return dict(await self._database.rows(f"{found} ORDER BY id = $2 DESC, id DESC LIMIT $1", limit, first or 0))
+        """Return the addresses of some prepared and responsive workers, by number.
+
+        The worker `first` leads if it is among them, and the newest leases follow.
+        """
+        statement = f"""
+            SELECT id, address FROM workers WHERE is_prepared AND {self._is_responsive_sql}
+            ORDER BY id = $2 DESC, id DESC LIMIT $1
+        """
+        return dict(await self._database.fetch_rows(statement, limit, first or 0))
 
     async def count_open(self, limit: int) -> int:
-        some = f"SELECT FROM workers WHERE {self.is_open} LIMIT $1"
-        return int(await self._database.value(f"SELECT count(*) FROM ({some}) found", limit))
+        """Count the workers that accept new VMs, up to the limit."""
+        statement = f"SELECT count(*) FROM (SELECT FROM workers WHERE {self.accepts_vms_sql} LIMIT $1) accepting"
+        return int(await self._database.fetch_value(statement, limit))
 
     async def is_draining(self, number: int) -> bool:
-        return bool(await self._database.value("SELECT is_draining FROM workers WHERE id = $1", number))
+        return bool(await self._database.fetch_value("SELECT is_draining FROM workers WHERE id = $1", number))
 
     async def lineages(self) -> set[str]:
-        return set(await self._database.column("SELECT DISTINCT lineage FROM workers WHERE NOT is_lost"))
+        """Return the lineages of all the workers that are not lost."""
+        return set(await self._database.fetch_column("SELECT DISTINCT lineage FROM workers WHERE NOT is_lost"))
 
     async def statuses(self) -> list[WorkerStatus]:
-        found = f"""
+        """List what each worker that is not lost last reported, with the state that its lease gives it now."""
+        statement = f"""
             SELECT status, CASE
-                WHEN NOT ({self._answers}) THEN 'unavailable' WHEN is_draining THEN 'draining'
-                WHEN is_prepared THEN 'ready' ELSE 'starting'
+                WHEN NOT ({self._is_responsive_sql}) THEN 'unavailable'
+                WHEN is_draining THEN 'draining'
+                WHEN is_prepared THEN 'ready'
+                ELSE 'starting'
             END FROM workers WHERE status IS NOT NULL AND NOT is_lost ORDER BY name, id
         """
-        rows = await self._database.rows(found)
+        rows = await self._database.fetch_rows(statement)
         return [replace(WorkerStatus(**json.loads(status)), state=state) for status, state in rows]
-
-    async def place(self, need: PlacementRequest, avoided: Collection[int]) -> tuple[int, str]:
-        """Takes the room on the worker with the most free memory. That of one with the saved VM counts double."""
-        fit = await self._fit_of(need.snapshot_id) if need.snapshot_id and need.memory else ""
-        suits = f"{self.is_open} AND free_mib >= $1 AND free_vms > 0 AND id <> ALL($3::int[])"
-        statement = _PLACE.format(suits=f"{suits} AND fit = $5" if fit else suits)
-        values = (need.memory_mib, need.snapshot_id, list(avoided), random.random(), *filter(None, [fit]))
-        for number, address in await self._database.rows(statement, *values):
-            return number, address
-        raise await self._why_none(need, fit)
-
-    async def _fit_of(self, saved_id: str) -> str:
-        if (fit := await self._database.value("SELECT fit FROM saved WHERE id = $1", saved_id)) is None:
-            raise NotFoundError("The snapshot was not found")
-        return str(fit)
-
-    async def _why_none(self, need: PlacementRequest, fit: str) -> Exception:
-        counts = f"""
-            SELECT count(*) FILTER (WHERE {self.is_open}), count(*) FILTER (WHERE $1 IN ('', fit)),
-                count(*) FILTER (WHERE {self.is_open} AND $1 IN ('', fit))
-            FROM workers WHERE NOT is_lost
-        """
-        ((are_open, that_fit, both),) = await self._database.rows(counts, fit)
-        if are_open and not that_fit:
-            return UnusableSnapshotError("no worker has the kind of CPU and the VMM that its memory was saved on")
-        if not both:
-            return UnavailableError("No worker that could run it is ready. Try again shortly.")
-        return NoCapacityError(
-            f"No worker has room for a sandbox of {need.memory_mib} MiB. Kill or suspend one, or add a worker."
-        )

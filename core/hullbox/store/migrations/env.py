@@ -1,4 +1,4 @@
-"""Alembic runs this, on the connection that `Database.migrate` passes."""
+"""Runs the schema migrations on the connection that `runner.upgrade` passes. Alembic loads this module itself."""
 
 from alembic import context
 

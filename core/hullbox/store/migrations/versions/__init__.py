@@ -1,1 +1,1 @@
-"""One module for each version of the schema."""
+"""Holds one migration script for each revision of the schema."""

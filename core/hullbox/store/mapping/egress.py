@@ -1,0 +1,53 @@
+"""Converts credentials and audit records to rows and back."""
+
+from dataclasses import asdict
+
+from pydantic import TypeAdapter
+
+from hullbox.domain.credential import Credential, CredentialTerms
+from hullbox.domain.egress import AuditRecord, Scope
+from hullbox.store.tables import AuditRow, CredentialRow
+
+INSTALLATION_OWNER = ""
+"""A credential in the installation's scope has this in its column `owner`."""
+_TERMS = TypeAdapter(CredentialTerms)
+
+
+def credential_to_row(credential: Credential) -> CredentialRow:
+    return CredentialRow(
+        id=credential.id,
+        scope=credential.scope,
+        owner=credential.sandbox_id or credential.team_id or INSTALLATION_OWNER,
+        team_id=credential.team_id,
+        name=credential.name,
+        version=credential.version,
+        sealed=credential.sealed,
+        terms=_TERMS.dump_python(credential.terms, mode="json"),
+        labels=credential.metadata,
+        created_at=credential.created_at,
+        updated_at=credential.updated_at,
+    )
+
+
+def credential_from_row(row: CredentialRow) -> Credential:
+    return Credential(
+        id=row.id,
+        scope=Scope(row.scope),
+        team_id=row.team_id,
+        sandbox_id=row.owner if row.scope == Scope.SANDBOX else None,
+        name=row.name,
+        version=row.version,
+        sealed=row.sealed,
+        terms=_TERMS.validate_python(row.terms),
+        metadata=row.labels,
+        created_at=row.created_at,
+        updated_at=row.updated_at,
+    )
+
+
+def audit_record_to_row(record: AuditRecord) -> AuditRow:
+    return AuditRow(**asdict(record))
+
+
+def audit_record_from_row(row: AuditRow) -> AuditRecord:
+    return AuditRecord(**row.model_dump(exclude={"id"}))

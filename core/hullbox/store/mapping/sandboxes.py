@@ -1,0 +1,127 @@
+"""Converts sandboxes and their events to rows and back."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from hullbox.domain.cluster import Placement
+from hullbox.domain.egress import NetworkPolicy
+from hullbox.domain.lifecycle import Downtime, Intent, LifecyclePolicy, State
+from hullbox.domain.machine import Machine, Size, Startup
+from hullbox.domain.sandbox import Event, Idempotency, Ingress, Sandbox
+from hullbox.domain.volume import Mount
+from hullbox.store.tables import EventRow, SandboxRow
+
+_POLICY = TypeAdapter(LifecyclePolicy)
+_DOWNTIME = TypeAdapter(Downtime)
+_NETWORK = TypeAdapter(NetworkPolicy)
+
+
+def all_columns(sandbox: Sandbox) -> dict[str, Any]:
+    """Return the values with which a sandbox's row is inserted."""
+    return {
+        "id": sandbox.id,
+        "team_id": sandbox.team_id,
+        "template_id": sandbox.template_id,
+        "template_name": sandbox.template_name,
+        "disk": sandbox.machine.disk,
+        "vcpus": sandbox.machine.size.vcpus,
+        "memory_mib": sandbox.machine.size.memory_mib,
+        "disk_mib": sandbox.disk_mib,
+        "user": sandbox.user,
+        "workdir": sandbox.workdir,
+        "labels": sandbox.metadata,
+        "env": sandbox.env,
+        "access_token": sandbox.access_token,
+        "ingress": asdict(sandbox.ingress),
+        "inherited_credentials": list(sandbox.inherited_credentials),
+        "idempotency_key": sandbox.idempotency.key if sandbox.idempotency else None,
+        "request_digest": sandbox.idempotency.request_digest if sandbox.idempotency else None,
+        "mounts": [asdict(mount) for mount in sandbox.mounts],
+        "startup": asdict(sandbox.startup),
+        "build_id": sandbox.build_id,
+        **mutable_columns(sandbox),
+    }
+
+
+def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
+    """Return the values that can change during a sandbox's life. Saving a sandbox writes only these."""
+    return {
+        "state": sandbox.state,
+        "intent": sandbox.intent,
+        "policy": _POLICY.dump_python(sandbox.policy, mode="json"),
+        "rest": _DOWNTIME.dump_python(sandbox.downtime, mode="json") if sandbox.downtime else None,
+        "network": _NETWORK.dump_python(sandbox.network, mode="json"),
+        "parked": sandbox.owner_pause is not None,
+        "due_at": sandbox.due_at,
+        "created_at": sandbox.created_at,
+        "started_at": sandbox.started_at,
+        "expires_at": sandbox.expires_at,
+        "worker": sandbox.placement.worker,
+        "epoch": sandbox.placement.epoch,
+        "saved_id": sandbox.placement.snapshot_id,
+        "saved_at": sandbox.placement.snapshot_at,
+        "is_saved": sandbox.placement.is_snapshot_current,
+        "saving_id": sandbox.placement.pending_snapshot_id,
+    }
+
+
+def sandbox_from_row(row: SandboxRow) -> Sandbox:
+    return Sandbox(
+        id=row.id,
+        team_id=row.team_id,
+        template_id=row.template_id,
+        template_name=row.template_name,
+        machine=Machine(row.disk, Size(row.vcpus, row.memory_mib)),
+        disk_mib=row.disk_mib,
+        user=row.user,
+        workdir=row.workdir,
+        state=State(row.state),
+        intent=Intent(row.intent) if row.intent else None,
+        policy=policy_from_json(row.policy),
+        downtime=_DOWNTIME.validate_python(row.rest) if row.rest else None,
+        created_at=row.created_at,
+        started_at=row.started_at,
+        expires_at=row.expires_at,
+        metadata=row.labels,
+        env=row.env,
+        access_token=row.access_token,
+        ingress=_ingress_from_json(row.ingress or {}),
+        # A sandbox that was stored without a network policy has had no network, and must not gain one.
+        network=_NETWORK.validate_python(row.network or {"internet": False}),
+        inherited_credentials=tuple(row.inherited_credentials or ()),
+        idempotency=Idempotency(row.idempotency_key, row.request_digest or "") if row.idempotency_key else None,
+        mounts=tuple(Mount(**mount) for mount in row.mounts or ()),
+        startup=Startup(**(row.startup or {})),
+        build_id=row.build_id,
+        placement=Placement(
+            worker=row.worker,
+            epoch=row.epoch,
+            snapshot_id=row.saved_id,
+            snapshot_at=row.saved_at,
+            is_snapshot_current=row.is_saved,
+            pending_snapshot_id=row.saving_id,
+        ),
+    )
+
+
+def policy_from_json(stored: Mapping[str, Any]) -> LifecyclePolicy:
+    return _POLICY.validate_python(stored)
+
+
+def event_from_row(row: EventRow) -> Event:
+    return Event(**row.model_dump(exclude={"id", "sandbox_id", "team_id"}))
+
+
+def label_digest(key: str, value: str) -> str:
+    """Return the hash under which one entry of a sandbox's metadata is indexed."""
+    return hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:32]
+
+
+def _ingress_from_json(stored: dict[str, Any]) -> Ingress:
+    # JSON gives the tuple back as a list.
+    return replace(Ingress(**stored), tls_ports=tuple(stored.get("tls_ports", ())))

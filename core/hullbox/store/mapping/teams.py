@@ -1,0 +1,25 @@
+"""Converts teams, API keys and volumes to rows and back."""
+
+from dataclasses import asdict
+
+from hullbox.domain.team import ApiKey, Team
+from hullbox.domain.volume import Volume
+from hullbox.store.tables import ApiKeyRow, TeamRow, VolumeRow
+
+
+def team_from_row(row: TeamRow) -> Team:
+    return Team(id=row.id, name=row.name, quota=row.quota or {}, created_at=row.created_at)
+
+
+def key_to_row(key: ApiKey, key_hash: str) -> ApiKeyRow:
+    columns = asdict(key)
+    del columns["team_name"]
+    return ApiKeyRow(key_hash=key_hash, **columns)
+
+
+def key_from_row(row: ApiKeyRow, team_name: str) -> ApiKey:
+    return ApiKey(team_name=team_name, **row.model_dump(exclude={"key_hash"}))
+
+
+def volume_from_row(row: VolumeRow) -> Volume:
+    return Volume(**row.model_dump())

@@ -1,0 +1,67 @@
+"""Defines the schema, with one class for each table. SQLite and PostgreSQL have the same tables.
+
+    teams      Teams, their API keys and their volumes.
+    sandboxes  Sandboxes, their labels, their events and their guests' history.
+    templates  Templates, builds, tags, build logs, cached layers and the sizes of pools.
+    egress     Credentials and the audit log.
+    cluster    What only a cluster fills: replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
+
+Any change here needs a schema migration, and a test compares the two. A JSON column holds a domain value under the
+names of its fields, so those names are part of the stored format too.
+
+Tables and columns keep the names that they were released with. These differ from the words that the code uses:
+
+    saved, saved_id  A snapshot, and its id.
+    rest             A sandbox's downtime.
+    parked           A sandbox is in an owner pause.
+    labels           The metadata of a sandbox or a credential.
+    spares           Warm VMs.
+    holds            Locks and pins.
+
+Every table is imported here, because foreign keys and `SQLModel.metadata` are complete only once all are defined.
+"""
+
+from hullbox.store.tables.cluster import (
+    CachedSnapshotRow,
+    ClusterRow,
+    LockRow,
+    PackRow,
+    RateLimitWindowRow,
+    RemoteSnapshotRow,
+    ReplicaRow,
+    WarmVmRow,
+    WorkerRow,
+)
+from hullbox.store.tables.columns import UtcTime
+from hullbox.store.tables.egress import AuditRow, CredentialRow
+from hullbox.store.tables.sandboxes import EventRow, GuestHistoryRow, LabelRow, SandboxRow
+from hullbox.store.tables.teams import ApiKeyRow, TeamRow, VolumeRow
+from hullbox.store.tables.templates import BuildLogRow, BuildRow, LayerRow, PoolRow, TagRow, TemplateRow
+
+__all__ = [
+    "ApiKeyRow",
+    "AuditRow",
+    "BuildLogRow",
+    "BuildRow",
+    "CachedSnapshotRow",
+    "ClusterRow",
+    "CredentialRow",
+    "EventRow",
+    "GuestHistoryRow",
+    "LabelRow",
+    "LayerRow",
+    "LockRow",
+    "PackRow",
+    "PoolRow",
+    "RateLimitWindowRow",
+    "RemoteSnapshotRow",
+    "ReplicaRow",
+    "SandboxRow",
+    "TagRow",
+    "TeamRow",
+    "TemplateRow",
+    "UtcTime",
+    "VolumeRow",
+    "WarmVmRow",
+    "WorkerRow",
+]
