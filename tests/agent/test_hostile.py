@@ -161,7 +161,7 @@ def test_a_visitor_is_never_connected_to_the_agents_own_port(ask):
 
 def test_visitors_cannot_use_up_the_owners_connections(ask):
     async def crowd(agent):
-        agent.dialer.visitors = ports.MAX_VISITORS
+        agent.dialer.port_connections = ports.MAX_PORT_CONNECTIONS
         with pytest.raises(RefusedError, match="ports already have"):
             async with ports.connect(agent.dialer, 8000, loopback=False):
                 pass

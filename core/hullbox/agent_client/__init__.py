@@ -1,6 +1,14 @@
-"""The host's client for the guest agent.
+"""Implements the host's client for the agent, which is the daemon in each VM (`hullbox.guest.agent`).
 
-The guest is hostile, so every reply is bounded in size and time and checked against a model before use.
-The worker uses this client to bring a VM up, and the engine to serve requests, each with its own way to
-get a socket in the VM's network namespace.
+`client.Agent` stands for one guest. It groups the operations by subject, in `processes`, `filesystem`, `transfer` and
+`history`. Each operation opens a connection of its own through a `connection.Dialer`. The worker uses this client to
+bring a VM up, and the engine to serve requests. Each gives the dialer its own way to get a socket in the VM's network
+namespace.
+
+Three modules build on those operations. `ports` connects to the servers in a guest. `scripts` runs the commands of a
+template's build and start, and `docker_steps` those of a Dockerfile.
+
+The guest is untrusted, since root in it can replace the agent. So every reply is bounded in size and time, and is
+checked against a `connection.Reply` model before use. The field names of those models, and of the dataclasses that are
+sent as requests, are part of the protocol.
 """

@@ -1,4 +1,4 @@
-"""Everything that the host can ask of one guest."""
+"""Gathers everything that the host can ask of one guest in a single object."""
 
 import asyncio
 import os
@@ -23,15 +23,19 @@ _CLOCK_ATTEMPTS = 5
 
 
 class Greeting(Reply):
+    """Tells the agent's protocol version and the release of the guest's kernel."""
+
     version: Annotated[int, Field(ge=1, lt=2**31)]
     kernel: Annotated[str, Field(max_length=65)] = ""
 
 
-class _Boot(Reply):
+class _BootReply(Reply):
     has_booted: bool
 
 
 class Agent:
+    """Sends requests to one guest's agent. It holds no connection between requests."""
+
     def __init__(self, dialer: Dialer) -> None:
         self.dialer = dialer
         self.processes = Processes(dialer)
@@ -40,34 +44,39 @@ class Agent:
         self.history = History(dialer)
 
     async def hello(self) -> int:
-        """The agent's protocol version."""
-        return (await self.dialer.ask("hello", {}, Greeting)).version
+        """Check that the agent answers, and return its protocol version."""
+        greeting = await self.dialer.ask("hello", {}, Greeting)
+        return greeting.version
 
     async def identify(self, identity: GuestIdentity, trusted_certificate: str) -> Greeting:
         """Set the clock, the entropy and the names. No user code may run in a restored VM before this."""
-        began = time.monotonic()
-        fresh = {"unix_nanoseconds": time.time_ns(), "entropy": os.urandom(_ENTROPY_BYTES).hex()}
-        told = asdict(identity) | fresh | {"trusted_certificate": trusted_certificate}
-        greeting = await self.dialer.ask("identify", told, Greeting)
-        if time.monotonic() - began > _CLOCK_TOLERANCE_SECONDS:
+        started_at = time.monotonic()
+        request = asdict(identity) | {
+            "unix_nanoseconds": time.time_ns(),
+            "entropy": os.urandom(_ENTROPY_BYTES).hex(),
+            "trusted_certificate": trusted_certificate,
+        }
+        greeting = await self.dialer.ask("identify", request, Greeting)
+        if time.monotonic() - started_at > _CLOCK_TOLERANCE_SECONDS:
             await self.set_clock()
         return greeting
 
     async def set_clock(self) -> None:
-        """The clock ends up behind by as long as the request took to arrive, so a slow one is sent again."""
+        """Set the guest's clock. It ends up behind by the request's delay, so a slow request is sent again."""
         for _ in range(_CLOCK_ATTEMPTS):
-            began = time.monotonic()
+            started_at = time.monotonic()
             await self.dialer.ask("set_clock", {"unix_nanoseconds": time.time_ns()}, Reply)
-            if time.monotonic() - began <= _CLOCK_TOLERANCE_SECONDS:
+            if time.monotonic() - started_at <= _CLOCK_TOLERANCE_SECONDS:
                 return
 
     async def await_boot(self, timeout_seconds: float) -> bool:
-        """Wait until the guest's enabled systemd units have started. Returns False if that takes too long."""
+        """Wait until the guest's enabled systemd units have started. Return False if that takes too long."""
         if await self.hello() < protocol.FIRST_WITH_SYSTEMD:
             return True
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_seconds + protocol.PING_INTERVAL_SECONDS):
-                return (await self.dialer.ask("await_boot", {"timeout_seconds": timeout_seconds}, _Boot)).has_booted
+                reply = await self.dialer.ask("await_boot", {"timeout_seconds": timeout_seconds}, _BootReply)
+                return reply.has_booted
         return False
 
     async def flush(self) -> None:

@@ -1,4 +1,4 @@
-"""One connection to an agent, for one operation."""
+"""Opens connections to a guest, and exchanges frames with its agent under limits of size and time."""
 
 import asyncio
 import socket
@@ -6,7 +6,7 @@ import ssl
 import struct
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
-from functools import cache, partial
+from functools import cache
 from typing import Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -17,7 +17,10 @@ from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedEr
 
 
 class RemoteSocket(Protocol):
-    """Stands for a socket where the VM is on another machine."""
+    """Takes the place of a socket when the VM is on another machine.
+
+    Its transport offers `close_gently` and `start_tls` through `get_extra_info`, so that the worker does them.
+    """
 
     async def connect(self, port: int, protocol: asyncio.Protocol) -> asyncio.Transport: ...
 
@@ -25,13 +28,16 @@ class RemoteSocket(Protocol):
 
 
 SocketSource = Callable[[], Awaitable[socket.socket | RemoteSocket]]
-"""Makes an unconnected TCP socket in the VM's network namespace."""
+"""A function of this type makes an unconnected TCP socket in the VM's network namespace."""
 
 SILENCE_TIMEOUT_SECONDS = 60.0
 MAX_CONNECTIONS = 2048
 _MAX_ERROR_CHARACTERS = 8192
 _BUFFER_BYTES = 128 * 1024
+_PAUSE_AFTER_PING_SECONDS = 0.01
+# These are values of SO_LINGER.
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_FIN_ON_CLOSE = struct.pack("ii", 0, 0)
 
 
 class AgentError(HullboxError):
@@ -39,16 +45,16 @@ class AgentError(HullboxError):
 
 
 class NotListeningError(AgentError):
-    pass
+    """The guest did not accept a connection to that port."""
 
 
 class Reply(BaseModel):
-    """A message from the agent. Fields that a newer agent added are ignored."""
+    """Describes a message from the agent, which is checked against it. Fields that a newer agent added are ignored."""
 
     model_config = ConfigDict(frozen=True)
 
 
-class _Refusal(Reply):
+class _ErrorReply(Reply):
     code: Code
     message: str
 
@@ -57,6 +63,7 @@ ReplyT = TypeVar("ReplyT", bound=Reply)
 
 
 def parse(model: type[ReplyT], payload: bytes) -> ReplyT:
+    """Check a message from the agent against a model. One that does not fit raises AgentError."""
     try:
         return model.model_validate_json(payload)
     except ValidationError:
@@ -66,7 +73,8 @@ def parse(model: type[ReplyT], payload: bytes) -> ReplyT:
 @cache
 def _unverified_tls() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
     return context
 
 
@@ -84,30 +92,35 @@ class Reader(asyncio.StreamReader):
 
 
 class Connection:
+    """Carries one operation to the agent, or the bytes of a port. It ends in a reset, unless it is closed gently."""
+
     def __init__(
         self,
         reader: Reader,
         writer: asyncio.StreamWriter,
         timeout_seconds: float,
-        large_frames: asyncio.Lock,
+        large_frame_lock: asyncio.Lock,
     ) -> None:
-        self._large_frames = large_frames
+        self._large_frame_lock = large_frame_lock
         self.reader = reader
         self.writer = writer
         self.timeout_seconds = timeout_seconds
         self.received_bytes = 0
 
     def close_gently(self) -> None:
-        """End with a FIN when the time comes. Servers that are not our agent log a reset as an error."""
-        if tell_line := self.writer.get_extra_info("close_gently"):
-            tell_line()
+        """End with a FIN when the connection is closed. Servers other than the agent log a reset as an error."""
+        if close_remotely := self.writer.get_extra_info("close_gently"):
+            close_remotely()
         elif not self.writer.is_closing():
-            self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(8))
+            self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _FIN_ON_CLOSE)
 
     async def start_tls(self) -> None:
-        """The tap leads to that guest and nowhere else, so its certificate is not checked. Raises OSError."""
-        if ask_line := self.writer.get_extra_info("start_tls"):
-            await asyncio.wait_for(ask_line(), self.timeout_seconds)
+        """Switch to TLS, or raise OSError.
+
+        The VM's tap device leads to that guest and nowhere else, so its certificate is not checked.
+        """
+        if start_tls_remotely := self.writer.get_extra_info("start_tls"):
+            await asyncio.wait_for(start_tls_remotely(), self.timeout_seconds)
         else:
             await self.writer.start_tls(_unverified_tls(), ssl_handshake_timeout=self.timeout_seconds)
 
@@ -125,33 +138,35 @@ class Connection:
         await self._write(protocol.frame(Kind.DATA))
 
     async def receive(self, *expected: Kind) -> tuple[Kind, bytes]:
-        """The next frame. A ping is passed over unless it is expected. An ERROR frame is raised."""
+        """Return the next frame. A ping is skipped unless it is expected, and an ERROR frame raises RefusedError."""
         while True:
             async with self.deadline():
                 kind, length = protocol.parse_header(await self.reader.readexactly(protocol.HEADER.size))
-                # One at a time for each guest, or it could hold a large frame in every connection.
-                async with self._large_frames if length > protocol.MAX_DATA_BYTES else nullcontext():
+                # Large frames are read one at a time for each guest, or it could hold one in every connection.
+                async with self._large_frame_lock if length > protocol.MAX_DATA_BYTES else nullcontext():
                     payload = await self.reader.readexactly(length)
             self.received_bytes += length
             # Buffered frames are read without waiting, so a flood would keep the event loop to itself.
-            await asyncio.sleep(0.01 if kind == Kind.PING else 0)
+            await asyncio.sleep(_PAUSE_AFTER_PING_SECONDS if kind == Kind.PING else 0)
             if kind == Kind.ERROR:
-                refusal = parse(_Refusal, payload)
-                raise RefusedError(refusal.code, refusal.message[:_MAX_ERROR_CHARACTERS])
+                error_reply = parse(_ErrorReply, payload)
+                raise RefusedError(error_reply.code, error_reply.message[:_MAX_ERROR_CHARACTERS])
             if kind in expected:
                 return kind, payload
             if kind != Kind.PING:
                 raise AgentError(f"The sandbox's agent sent an unexpected {kind.name} frame")
 
     async def reply(self, model: type[ReplyT], *, timeout_seconds: float | None = None) -> ReplyT:
-        """The next message. Pings do not extend the wait beyond the timeout."""
+        """Return the next message. Pings do not extend the wait beyond the timeout."""
         async with self.deadline(timeout_seconds):
-            return parse(model, (await self.receive(Kind.MESSAGE))[1])
+            _, payload = await self.receive(Kind.MESSAGE)
+            return parse(model, payload)
 
-    async def data(self) -> bytes:
-        """The next piece of a file, which is empty at its end. Pings do not extend the wait."""
+    async def receive_data(self) -> bytes:
+        """Return the next piece of a file, which is empty at its end. Pings do not extend the wait."""
         async with self.deadline():
-            return (await self.receive(Kind.DATA))[1]
+            _, payload = await self.receive(Kind.DATA)
+            return payload
 
     async def _write(self, data: bytes) -> None:
         async with self.deadline():
@@ -162,7 +177,7 @@ class Connection:
 
     @asynccontextmanager
     async def deadline(self, timeout_seconds: float | None = None) -> AsyncIterator[None]:
-        """Bound the block in time, and blame the agent for its I/O failures."""
+        """Bound the block in time, and turn its timeout or any failure of its I/O into AgentError."""
         seconds = timeout_seconds or self.timeout_seconds
         try:
             async with asyncio.timeout(seconds):
@@ -179,93 +194,105 @@ class Dialer:
     """Opens connections to one guest, and can fail them all at once."""
 
     def __init__(self, sockets: SocketSource, timeout_seconds: float = SILENCE_TIMEOUT_SECONDS) -> None:
-        self._sockets = sockets
+        self._make_socket = sockets
         self._timeout_seconds = timeout_seconds
-        self._open: set[Connection] = set()
-        self.visitors = 0
-        """How many of the connections are for ports."""
-        self.listing = asyncio.Lock()
-        """Held for a directory listing, which can take much memory."""
-        self._large_frames = asyncio.Lock()
-        self._dialing: set[asyncio.Timeout] = set()
-        self._failures = 0
-        self._failure: Callable[[], Exception] = AgentError
+        self._connections: set[Connection] = set()
+        self.port_connections = 0
+        """This many of the connections are to the guest's own servers. `ports` keeps the count."""
+        self.listing_lock = asyncio.Lock()
+        """This is held during a directory listing, which can take much memory."""
+        self._large_frame_lock = asyncio.Lock()
+        self._dial_deadlines: set[asyncio.Timeout] = set()
+        self._failure_count = 0
+        self._make_error: Callable[[], Exception] = AgentError
 
     def fail(self, failure: Callable[[], Exception]) -> None:
-        """A VM that is gone resets nothing, so its connections would hang without this. Later ones are let be."""
-        self._failures += 1
-        self._failure = failure
-        for deadline in self._dialing:
+        """Make every current connection raise the error that `failure` returns. Later connections are not affected.
+
+        A VM that is gone resets nothing, so its connections would hang without this.
+        """
+        self._failure_count += 1
+        self._make_error = failure
+        for deadline in self._dial_deadlines:
             if not deadline.expired():
                 deadline.reschedule(0)
-        for connection in self._open:
+        for connection in self._connections:
             connection.reader.set_exception(failure())
             connection.writer.transport.abort()
 
     async def ask(self, operation: str, arguments: Message, model: type[ReplyT]) -> ReplyT:
+        """Do an operation that has one request and one reply."""
         async with self.open(operation, arguments) as connection:
             return await connection.reply(model)
 
     @asynccontextmanager
     async def open(self, operation: str, arguments: Message) -> AsyncIterator[Connection]:
+        """Connect to the agent and send it a request. The block reads the replies."""
         async with self.connect(protocol.PORT) as connection:
             await connection.send({"op": operation, **arguments})
             yield connection
 
     @asynccontextmanager
     async def connect(self, port: int) -> AsyncIterator[Connection]:
-        if len(self._open) + len(self._dialing) >= MAX_CONNECTIONS:
+        """Connect to a port of the guest's, for the length of the block."""
+        if len(self._connections) + len(self._dial_deadlines) >= MAX_CONNECTIONS:
             raise RefusedError(Code.EXHAUSTED, f"this sandbox already has {MAX_CONNECTIONS} open requests")
-        raw = await self._fresh_socket()
-        failures = self._failures
+        guest_socket = await self._fresh_socket()
+        failures_before = self._failure_count
         try:
-            connection = await self._connect(raw, port)
-            self._open.add(connection)
+            connection = await self._connect(guest_socket, port)
+            self._connections.add(connection)
             try:
-                if failures != self._failures:
+                if failures_before != self._failure_count:
                     raise AgentError
                 yield connection
             finally:
-                self._open.remove(connection)
+                self._connections.remove(connection)
                 connection.writer.transport.abort()
         except AgentError:
-            if failures != self._failures:
-                raise self._failure() from None
+            if failures_before != self._failure_count:
+                raise self._make_error() from None
             raise
 
     async def _fresh_socket(self) -> socket.socket | RemoteSocket:
-        """One that was asked for before a failure may belong to the VM that is gone."""
+        """Get a socket. One that was asked for before a call of `fail` may belong to the VM that is gone."""
         while True:
-            failures = self._failures
-            raw = await self._sockets()
-            if failures == self._failures:
-                return raw
-            raw.close()
+            failures_before = self._failure_count
+            guest_socket = await self._make_socket()
+            if failures_before == self._failure_count:
+                return guest_socket
+            guest_socket.close()
 
-    async def _connect(self, raw: socket.socket | RemoteSocket, port: int) -> Connection:
+    async def _connect(self, guest_socket: socket.socket | RemoteSocket, port: int) -> Connection:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._timeout_seconds) as deadline:
-                self._dialing.add(deadline)
+                self._dial_deadlines.add(deadline)
                 try:
-                    streams = asyncio.StreamReaderProtocol(reader := Reader(_BUFFER_BYTES))
-                    connect = partial(_connect_here, raw) if isinstance(raw, socket.socket) else raw.connect
-                    transport = await connect(port, streams)
-                    writer = asyncio.StreamWriter(transport, streams, reader, loop)
+                    reader = Reader(_BUFFER_BYTES)
+                    stream_protocol = asyncio.StreamReaderProtocol(reader)
+                    if isinstance(guest_socket, socket.socket):
+                        transport = await _connect_local_socket(guest_socket, port, stream_protocol)
+                    else:
+                        transport = await guest_socket.connect(port, stream_protocol)
+                    writer = asyncio.StreamWriter(transport, stream_protocol, reader, loop)
                 finally:
-                    self._dialing.remove(deadline)
+                    self._dial_deadlines.remove(deadline)
         except BaseException as error:
-            raw.close()
+            guest_socket.close()
             if isinstance(error, OSError):
                 raise NotListeningError("The sandbox's agent does not accept connections") from None
             raise
-        return Connection(reader, writer, self._timeout_seconds, self._large_frames)
+        return Connection(reader, writer, self._timeout_seconds, self._large_frame_lock)
 
 
-async def _connect_here(raw: socket.socket, port: int, streams: asyncio.Protocol) -> asyncio.Transport:
+async def _connect_local_socket(
+    guest_socket: socket.socket, port: int, stream_protocol: asyncio.Protocol
+) -> asyncio.Transport:
     loop = asyncio.get_running_loop()
-    raw.setblocking(False)
+    guest_socket.setblocking(False)
     # A reset leaves no TIME_WAIT on either side, so a busy sandbox cannot run out of ports.
-    raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-    await loop.sock_connect(raw, (protocol.GUEST_ADDRESS, port))
-    return (await loop.create_connection(lambda: streams, sock=raw))[0]
+    guest_socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+    await loop.sock_connect(guest_socket, (protocol.GUEST_ADDRESS, port))
+    transport, _ = await loop.create_connection(lambda: stream_protocol, sock=guest_socket)
+    return transport

@@ -1,4 +1,4 @@
-"""Paths in the guest, and watches on them."""
+"""Describes, lists, changes and watches the paths in a guest."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -20,10 +20,12 @@ Mode = Annotated[int, Field(ge=0, le=0xFFFF)]
 
 
 class Entry(Reply):
+    """Describes one file, directory or link in the guest."""
+
     path: GuestPath
     mode: Mode
     target_mode: Mode
-    """Of what a link leads to, or 0 if it dangles. For anything else, the same as `mode`."""
+    """For a link, this is the mode of its target, or 0 if it dangles. For anything else, it equals `mode`."""
     link_target: GuestPath | None
     size: Annotated[int, Field(ge=0, lt=2**63)]
     owner: str
@@ -33,14 +35,18 @@ class Entry(Reply):
 
 
 class Changed(Reply):
+    """Reports one change in a watched directory."""
+
     name: GuestPath
-    """From the watched directory."""
+    """The path is relative to the watched directory."""
     change: Change
     entry: Entry | None
 
 
 @dataclass(frozen=True)
 class Watch:
+    """Says which directory to watch, and how."""
+
     path: str
     user: str | None
     recursive: bool
@@ -50,7 +56,7 @@ class Watch:
 
 @dataclass(frozen=True)
 class Watching:
-    """From now on, no change is missed."""
+    """Marks the start of a watch's events. From then on, no change is missed."""
 
 
 class _Batch(Reply):
@@ -58,11 +64,13 @@ class _Batch(Reply):
     changes: list[Changed] = Field(default_factory=list)
 
 
-class _Watcher(Reply):
+class _WatcherReply(Reply):
     watcher_id: Annotated[str, Field(max_length=100)]
 
 
 class Filesystem:
+    """Asks the agent about paths. `user` decides where a relative path starts, and who owns what is created."""
+
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
 
@@ -76,15 +84,18 @@ class Filesystem:
         return await self._dialer.ask("move", {"source": source, "destination": destination, "user": user}, Entry)
 
     async def remove(self, path: str, user: str | None) -> None:
+        """Remove a path and everything below it. A path that is missing is no error."""
         async with self._dialer.open("remove", {"path": path, "user": user}) as connection:
             await connection.reply(Reply, timeout_seconds=_LONG_TIMEOUT_SECONDS)
 
     async def list_directory(self, path: str, user: str | None, depth: int) -> list[Entry]:
         arguments = {"path": path, "user": user, "depth": depth}
-        async with self._dialer.listing, self._dialer.open("list_directory", arguments) as connection:
-            return [entry for batch in await _batches(connection) for entry in batch.entries]
+        async with self._dialer.listing_lock, self._dialer.open("list_directory", arguments) as connection:
+            batches = await _read_batches(connection)
+            return [entry for batch in batches for entry in batch.entries]
 
     async def watch(self, watch: Watch, idle_seconds: float) -> AsyncGenerator[Watching | Changed | Idle]:
+        """Yield `Watching`, and then each change as it happens, for as long as the caller reads."""
         async with self._dialer.open("watch", asdict(watch) | {"ping_seconds": idle_seconds}) as connection:
             await connection.reply(Reply)
             yield Watching()
@@ -93,24 +104,32 @@ class Filesystem:
                 events: list[Changed] | list[Idle] = [Idle()] if kind == Kind.PING else parse(_Batch, payload).changes
                 for event in events:
                     yield event
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(0)  # A large batch must not keep the event loop to itself.
 
     async def create_watcher(self, watch: Watch) -> str:
-        return (await self._dialer.ask("create_watcher", asdict(watch), _Watcher)).watcher_id
+        """Start a watch that collects its changes in the agent, and return its id for `poll_watcher`."""
+        reply = await self._dialer.ask("create_watcher", asdict(watch), _WatcherReply)
+        return reply.watcher_id
 
     async def poll_watcher(self, watcher_id: str) -> list[Changed]:
+        """Return the changes since the last poll."""
         async with self._dialer.open("poll_watcher", {"watcher_id": watcher_id}) as connection:
-            return [change for batch in await _batches(connection) for change in batch.changes]
+            batches = await _read_batches(connection)
+            return [change for batch in batches for change in batch.changes]
 
     async def remove_watcher(self, watcher_id: str) -> None:
         await self._dialer.ask("remove_watcher", {"watcher_id": watcher_id}, Reply)
 
 
-async def _batches(connection: Connection) -> list[_Batch]:
-    """Up to the empty one that ends them."""
-    batches, count = [], 0
+async def _read_batches(connection: Connection) -> list[_Batch]:
+    """Read the batches of entries or changes, up to the empty one that ends them."""
+    batches: list[_Batch] = []
+    count = 0
     async with connection.deadline(_LONG_TIMEOUT_SECONDS):
-        while (batch := await connection.reply(_Batch)).entries or batch.changes:
+        while True:
+            batch = await connection.reply(_Batch)
+            if not batch.entries and not batch.changes:
+                return batches
             batches.append(batch)
             count += len(batch.entries) + len(batch.changes)
             if count > MAX_LISTED_ENTRIES or connection.received_bytes > _MAX_LISTED_BYTES:
@@ -118,4 +137,3 @@ async def _batches(connection: Connection) -> list[_Batch]:
                     Code.INVALID,
                     f"the listing is over {MAX_LISTED_ENTRIES} entries or {_MAX_LISTED_BYTES} bytes; use less depth",
                 )
-    return batches

@@ -1,4 +1,7 @@
-"""What a guest says of its own recent past. It is shown to the sandbox's owner, and decides nothing."""
+"""Fetches the metrics and events that a guest has recorded.
+
+The guest could lie about them, so they are only shown to the sandbox's owner, and decide nothing.
+"""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -11,7 +14,7 @@ from hullbox.guest.protocol import MAX_EVENTS
 Bytes = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class _Timed(Reply):
+class _Timestamped(Reply):
     unix_seconds: Annotated[float, Field(ge=0, lt=2**37)]
 
     @property
@@ -19,7 +22,9 @@ class _Timed(Reply):
         return datetime.fromtimestamp(self.unix_seconds, UTC)
 
 
-class Sample(_Timed):
+class Sample(_Timestamped):
+    """Gives the guest's use of CPU, memory and disk at one moment."""
+
     cpu_percent: Annotated[float, Field(ge=0, le=100)]
     memory_total: Bytes
     memory_used: Bytes
@@ -28,29 +33,36 @@ class Sample(_Timed):
     disk_used: Bytes
 
 
-class GuestEvent(_Timed):
+class GuestEvent(_Timestamped):
+    """Reports the start or end of a process, or a line that a program added to the sandbox's log."""
+
     message: Annotated[str, Field(max_length=1000)]
     fields: Annotated[dict[str, str], Field(max_length=16)]
 
 
-class _Samples(Reply):
+class _SamplesReply(Reply):
     samples: Annotated[list[Sample], Field(min_length=1, max_length=10_000)]
 
 
-class _Events(Reply):
+class _EventsReply(Reply):
     events: Annotated[list[GuestEvent], Field(max_length=MAX_EVENTS)]
 
 
 class History:
+    """Asks the agent for its recent metrics and events."""
+
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
 
     async def samples(self) -> list[Sample]:
-        """One every 5 s for the last hour, and one a minute for the day before that."""
-        return (await self._dialer.ask("metrics", {"history": True}, _Samples)).samples
+        """Return one sample every 5 s for the last hour, and one a minute for the day before that."""
+        reply = await self._dialer.ask("metrics", {"history": True}, _SamplesReply)
+        return reply.samples
 
     async def sample_now(self) -> Sample:
-        return (await self._dialer.ask("metrics", {"history": False}, _Samples)).samples[-1]
+        reply = await self._dialer.ask("metrics", {"history": False}, _SamplesReply)
+        return reply.samples[-1]
 
     async def events(self) -> list[GuestEvent]:
-        return (await self._dialer.ask("events", {}, _Events)).events
+        reply = await self._dialer.ask("events", {}, _EventsReply)
+        return reply.events

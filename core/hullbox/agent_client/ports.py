@@ -1,4 +1,4 @@
-"""TCP connections to whatever listens in the guest."""
+"""Opens TCP connections to the servers that listen in a guest."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,49 +7,54 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from hullbox.agent_client.connection import MAX_CONNECTIONS, Connection, Dialer, NotListeningError, Reply
 from hullbox.domain.errors import HullboxError
 from hullbox.guest import protocol
-from hullbox.guest.protocol import RefusedError
+from hullbox.guest.protocol import Code, RefusedError
 
-# Half of all, so that visitors cannot lock the owner out of commands and files.
-MAX_VISITORS = MAX_CONNECTIONS // 2
+# Ports get half of all connections, so that their clients cannot lock the owner out of commands and files.
+MAX_PORT_CONNECTIONS = MAX_CONNECTIONS // 2
 # A server that was just started may be a moment from listening.
 _RETRY_DELAYS_SECONDS = (0, 0.1, 0.2, 0.4)
 
 
 class PortClosedError(HullboxError):
-    pass
+    """Nothing in the guest accepts a connection on that port."""
 
 
 @asynccontextmanager
 async def connect(dialer: Dialer, port: int, *, loopback: bool) -> AsyncIterator[Connection]:
-    """With `loopback`, a listener on the guest's 127.0.0.1 or ::1 is reached too, through the agent."""
-    if dialer.visitors >= MAX_VISITORS:
-        raise RefusedError(protocol.Code.EXHAUSTED, f"this sandbox's ports already have {MAX_VISITORS} connections")
-    dialer.visitors += 1
+    """Connect to a port for the length of the block, or raise PortClosedError.
+
+    With `loopback`, a server on the guest's 127.0.0.1 or ::1 is reached too, through the agent.
+    """
+    if dialer.port_connections >= MAX_PORT_CONNECTIONS:
+        raise RefusedError(Code.EXHAUSTED, f"this sandbox's ports already have {MAX_PORT_CONNECTIONS} connections")
+    dialer.port_connections += 1
     try:
-        async with AsyncExitStack() as held:
+        async with AsyncExitStack() as cleanup:
             for delay in _RETRY_DELAYS_SECONDS:
                 await asyncio.sleep(delay)
-                if connection := await _attempt(dialer, port, loopback, held):
+                connection = await _try_to_connect(dialer, port, loopback, cleanup)
+                if connection:
                     yield connection
-                    # Not after an error: a visitor who left resets the connection, so the guest lets go too.
+                    # An error skips this. A client that has left must cause a reset, so that the guest lets go too.
                     connection.close_gently()
                     return
     finally:
-        dialer.visitors -= 1
+        dialer.port_connections -= 1
     raise PortClosedError(f"Nothing listens on port {port}")
 
 
-async def _attempt(dialer: Dialer, port: int, loopback: bool, held: AsyncExitStack) -> Connection | None:
-    # The agent obeys whatever comes from the host's address, so a visitor's bytes must never reach it.
+async def _try_to_connect(dialer: Dialer, port: int, loopback: bool, cleanup: AsyncExitStack) -> Connection | None:
+    """Try the guest's own address, and then the agent. A connection that is made stays open until `cleanup` ends."""
+    # The agent obeys whatever comes from the host's address, so a client's bytes must never reach it.
     # Only the agent knows whether port 22 is an sshd that takes empty passwords.
     if port not in (protocol.PORT, protocol.SSH_PORT):
         with suppress(NotListeningError):
-            return await held.enter_async_context(dialer.connect(port))
+            return await cleanup.enter_async_context(dialer.connect(port))
     if loopback:
         with suppress(RefusedError):
             async with AsyncExitStack() as attempt:
                 connection = await attempt.enter_async_context(dialer.open("dial", {"port": port}))
                 await connection.reply(Reply)
-                held.push_async_exit(attempt.pop_all())
+                cleanup.push_async_exit(attempt.pop_all())
                 return connection
     return None

@@ -1,4 +1,4 @@
-"""Processes in the guest."""
+"""Starts, follows and controls the processes in a guest."""
 
 import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -16,23 +16,29 @@ Pid = Annotated[int, Field(ge=1, lt=2**31)]
 
 @dataclass(frozen=True)
 class ById:
+    """Selects a process by the id of its `Command`."""
+
     id: str
 
 
 Selector = int | str | ById
-"""A pid, a tag or a command's id."""
+"""A process is selected by its pid, its tag or its command's id."""
 
 _INPUT_TIMEOUT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class TerminalSize:
+    """Gives the size of a terminal in characters."""
+
     columns: int
     rows: int
 
 
 @dataclass(frozen=True)
 class Command:
+    """Describes a process to start. A `cwd` or a `user` of None stands for the sandbox's default."""
+
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
@@ -47,34 +53,43 @@ class Command:
 
 
 class Started(Reply):
+    """Reports a process's pid. It is the first event of every stream."""
+
     pid: Pid
 
 
 @dataclass(frozen=True)
 class Output:
+    """Holds one chunk of what a process wrote."""
+
     channel: Channel
     data: bytes
-    """Ends inside a UTF-8 character only where the process's own output does."""
+    """The data ends inside a UTF-8 character only where the process's own output does."""
     number: int = 0
     """Each process's chunks are numbered from 0."""
 
 
 @dataclass(frozen=True)
 class Idle:
-    """Nothing has happened for `idle_seconds`, and the agent is alive."""
+    """Reports that nothing has happened for `idle_seconds`, and the agent is alive."""
 
 
 class Ended(Reply):
+    """Reports how a process ended. It is the last event of a stream."""
+
     code: Annotated[int, Field(ge=-64, le=255)]
-    """The exit status, or minus the number of the fatal signal."""
+    """This is the exit status, or minus the number of the fatal signal."""
     timed_out: bool
     chunks: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """The process wrote this many chunks of output in all."""
 
 
 Event = Started | Output | Idle | Ended
 
 
 class Running(Reply):
+    """Describes a running process in a listing."""
+
     id: Annotated[str, Field(max_length=100)] = ""
     pid: Pid
     tag: str | None
@@ -88,6 +103,8 @@ class _Listing(Reply):
 
 
 class Processes:
+    """Asks the agent to start, follow, signal and write to processes."""
+
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
 
@@ -97,19 +114,24 @@ class Processes:
 
     def attach(self, process: Selector, idle_seconds: float = PING_INTERVAL_SECONDS) -> AsyncGenerator[Event]:
         """Follow a process from now on."""
-        return self._follow("attach", _select(process) | {"ping_seconds": idle_seconds})
+        return self._follow("attach", _selection(process) | {"ping_seconds": idle_seconds})
 
     async def launch(self, command: Command, digest: str) -> int:
-        """Start a process whose output is kept for `read`. Returns its pid. The same id needs the same digest."""
-        return (await self._dialer.ask("launch", asdict(command) | {"kept": digest}, Started)).pid
+        """Start a process whose output is kept for `read`, and return its pid.
+
+        `digest` stands for the request. Repeating a command's id with another digest is refused.
+        """
+        started = await self._dialer.ask("launch", asdict(command) | {"kept": digest}, Started)
+        return started.pid
 
     def read(self, command_id: str, position: int) -> AsyncGenerator[Event]:
-        """Follow from the chunk with that number. Those that are no longer kept are passed over."""
+        """Follow a process from the chunk with that number. Chunks that are no longer kept are skipped."""
         arguments = {"position": position, "ping_seconds": PING_INTERVAL_SECONDS}
-        return self._follow("attach", _select(ById(command_id)) | arguments)
+        return self._follow("attach", _selection(ById(command_id)) | arguments)
 
     async def running(self) -> list[Running]:
-        return (await self._dialer.ask("list_processes", {}, _Listing)).processes
+        listing = await self._dialer.ask("list_processes", {}, _Listing)
+        return listing.processes
 
     async def signal(self, process: Selector, number: int, *, whole_group: bool = False) -> None:
         await self._ask("signal", process, signal=number, whole_group=whole_group)
@@ -121,20 +143,26 @@ class Processes:
         await self._ask("resize", process, size=asdict(size))
 
     async def send_input(self, process: Selector, data: bytes, *, terminal: bool | None) -> None:
-        """Returns when the process has taken the data. None is whichever input it has."""
-        async with self._dialer.open("input", _select(process) | {"terminal": terminal}) as connection:
+        """Write to a process's input, and return when it has taken the data.
+
+        `terminal` says whether the data is for a terminal or for stdin. None means whichever the process has.
+        """
+        async with self._dialer.open("input", _selection(process) | {"terminal": terminal}) as connection:
             await connection.send_data(data)
             await connection.end_data()
             await connection.reply(Reply, timeout_seconds=_INPUT_TIMEOUT_SECONDS)
 
     async def _ask(self, operation: str, process: Selector, **arguments: object) -> None:
-        await self._dialer.ask(operation, _select(process) | arguments, Reply)
+        await self._dialer.ask(operation, _selection(process) | arguments, Reply)
 
     async def _follow(self, operation: str, arguments: Message) -> AsyncGenerator[Event]:
         async with self._dialer.open(operation, arguments) as connection:
             yield await connection.reply(Started)
-            while not isinstance(event := await _next_event(connection), Ended):
+            event = await _next_event(connection)
+            while not isinstance(event, Ended):
                 yield event
+                event = await _next_event(connection)
+        # The connection is closed first, because a caller may stop reading at the last event.
         yield event
 
 
@@ -151,7 +179,7 @@ async def _next_event(connection: Connection) -> Output | Idle | Ended:
         raise AgentError(f"The sandbox's agent broke the protocol: {error}") from None
 
 
-def _select(process: Selector) -> Message:
+def _selection(process: Selector) -> Message:
     if isinstance(process, ById):
         return {"process": {"id": process.id}}
     return {"process": {"pid" if isinstance(process, int) else "tag": process}}

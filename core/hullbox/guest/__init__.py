@@ -1,9 +1,19 @@
-"""Runs inside the VM, on the standard library alone, and imports nothing else of Hullbox.
+"""Holds the code that runs inside a VM. It uses the standard library alone, and imports nothing else of Hullbox.
 
-`init` prepares the system and then becomes the agent. The agent is the kernel's first process, so no signal and no
-out-of-memory kill can end it. On a disk that asks for systemd, `systemd` starts that in a PID namespace, where it is
-process 1 for every command and service. On other disks the agent is process 1 for them too, and reaps their orphans.
+Three programs start here, each through a launcher on the tools drive (see `hullbox.images.tools`):
 
-The host dials one TCP connection for each operation (`protocol`), and each gets a thread. Processes and their output
-live in the agent, so a connection can be dropped at any time.
+- `init` is the kernel's first process. It prepares the system with `boot`, and then becomes the agent.
+- `builds.steps` does one step of a template's build. The steps of a Dockerfile are in `dockerfile`.
+- `containers` wraps `runc`, so that Docker's containers trust the gateway's certificate authority.
+
+The agent is the daemon that serves the host. `agent` accepts the connections, and `processes` and `files` hold most of
+the operations. `protocol` and `fuse` define the wire formats, which the host imports too. The host's client is
+`hullbox.agent_client`.
+
+Because the agent is the kernel's first process, no signal and no out-of-memory kill can end it. On a disk that asks for
+systemd, `boot.systemd` starts that in a PID namespace, where it is process 1 for every command and service. On other
+disks the agent is process 1 for them too, and reaps their orphans.
+
+Every module that `init` imports costs boot time and stays in each guest's memory. Do not add heavy imports such as
+`asyncio`, `dataclasses`, `hashlib`, `logging` or `shutil` to the agent.
 """

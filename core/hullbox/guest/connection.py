@@ -1,4 +1,4 @@
-"""One end of a connection, for code that may block."""
+"""Sends and receives the frames of `protocol` on a blocking socket."""
 
 import select
 import socket
@@ -7,54 +7,65 @@ import time
 from hullbox.guest import protocol
 from hullbox.guest.protocol import Kind, Message, ProtocolError
 
+_LONGEST_POLL_SECONDS = 86400
+
 
 class Connection:
+    """Wraps one end of a connection between the host and the agent. Its methods block."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        self._last_sent = time.monotonic()
+        self._last_sent_at = time.monotonic()
 
     def send(self, message: Message) -> None:
         self.socket.sendall(protocol.message_frame(message))
-        self._last_sent = time.monotonic()
+        self._last_sent_at = time.monotonic()
 
     def ping_if_due(self, interval_seconds: float = protocol.PING_INTERVAL_SECONDS) -> None:
-        if time.monotonic() - self._last_sent >= interval_seconds:
+        """Show the peer that this end is alive, if it has sent no message and no ping for that long."""
+        if time.monotonic() - self._last_sent_at >= interval_seconds:
             self.socket.sendall(protocol.frame(Kind.PING))
-            self._last_sent = time.monotonic()
+            self._last_sent_at = time.monotonic()
 
     def send_data(self, data: bytes) -> None:
         self.socket.sendall(protocol.frame(Kind.DATA, data))
 
     def receive(self) -> Message:
-        return protocol.parse_message(self._receive(Kind.MESSAGE))
+        """Return the next frame, which must be a message."""
+        return protocol.parse_message(self._receive_payload(Kind.MESSAGE))
 
     def receive_data(self) -> bytes:
-        """An empty result is the end of the data. A connection that breaks before it raises."""
-        return self._receive(Kind.DATA)
+        """Return the next piece of data, which is empty at the end. If the connection breaks before that, raise."""
+        return self._receive_payload(Kind.DATA)
 
     def receive_frame(self) -> tuple[Kind, bytes]:
-        kind, length = protocol.parse_header(self._exactly(protocol.HEADER.size))
-        return kind, self._exactly(length)
+        """Return the kind and the payload of the next frame."""
+        kind, length = protocol.parse_header(self._read_exactly(protocol.HEADER.size))
+        return kind, self._read_exactly(length)
 
-    def _receive(self, expected: Kind) -> bytes:
+    def _receive_payload(self, expected: Kind) -> bytes:
         kind, payload = self.receive_frame()
         if kind != expected:
             raise ProtocolError(f"expected {expected.name}, got {kind.name}")
         return payload
 
-    def _exactly(self, count: int) -> bytes:
+    def _read_exactly(self, count: int) -> bytes:
         data = b""
         while len(data) < count:
-            if not (more := self.socket.recv(count - len(data), socket.MSG_WAITALL)):
+            piece = self.socket.recv(count - len(data), socket.MSG_WAITALL)
+            if not piece:
                 raise ConnectionResetError
-            data += more
+            data += piece
         return data
 
 
-def readable(descriptors: list[int], timeout_seconds: float | None) -> list[int]:
+def wait_readable(descriptors: list[int], timeout_seconds: float | None) -> list[int]:
+    """Wait until some of the descriptors can be read or have been closed, and return those.
+
+    A very long wait may return nothing before its timeout, because poll takes at most 2**31 ms. So call it in a loop.
+    """
     poller = select.poll()
     for descriptor in descriptors:
         poller.register(descriptor, select.POLLIN)
-    # poll takes at most 2**31 ms, and its callers all look again when it returns empty.
-    timeout_ms = None if timeout_seconds is None else min(max(timeout_seconds, 0), 86400) * 1000
+    timeout_ms = None if timeout_seconds is None else min(max(timeout_seconds, 0), _LONGEST_POLL_SECONDS) * 1000
     return [descriptor for descriptor, _ in poller.poll(timeout_ms)]

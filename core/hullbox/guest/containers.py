@@ -1,7 +1,9 @@
-"""Stands in for `runc` under Docker, so that containers and image builds trust the gateway's certificate authority.
+"""Wraps `runc` under Docker, so that containers and image builds trust the gateway's certificate authority.
 
-It adds certificate files under /dev, which no image layer keeps, and the variables that name them. A variable that
-the container has already is left alone. Then it runs the real `runc`.
+It adds certificate files under the container's /dev, which no image layer keeps, and the variables that name them. A
+variable that the container has already is left alone. Then it runs the real `runc`.
+
+A "bundle" in this module is runc's word for the directory that describes one container.
 """
 
 import contextlib
@@ -13,14 +15,15 @@ from typing import Any
 from hullbox.guest import trust
 from hullbox.guest.protocol import DEFAULT_PATH
 
-_INSIDE = "/dev/hullbox"
-_BUNDLE, _AUTHORITY = "ca-certificates.crt", "gateway.crt"
+_MOUNT_POINT = "/dev/hullbox"
+_ALL_ROOTS_FILE = "ca-certificates.crt"
+_GATEWAY_CERTIFICATE_FILE = "gateway.crt"
 _VARIABLES = {
-    **dict.fromkeys(trust.BUNDLE_VARIABLES, f"{_INSIDE}/{_BUNDLE}"),
-    "NODE_EXTRA_CA_CERTS": f"{_INSIDE}/{_AUTHORITY}",
+    **dict.fromkeys(trust.CA_BUNDLE_VARIABLES, f"{_MOUNT_POINT}/{_ALL_ROOTS_FILE}"),
+    "NODE_EXTRA_CA_CERTS": f"{_MOUNT_POINT}/{_GATEWAY_CERTIFICATE_FILE}",
 }
-# A container that sets this to 0 is left as it is.
-_SWITCH = "HULLBOX_TRUST"
+# A container that has this in its environment is left as it is.
+_OPT_OUT = "HULLBOX_TRUST=0"
 
 
 def main() -> None:
@@ -35,54 +38,68 @@ def main() -> None:
 
 
 def _prepare_container(bundle: str) -> None:
-    config = _load(f"{bundle}/config.json")
+    config_path = f"{bundle}/config.json"
+    config = _read_json(config_path)
     mounts = config["mounts"]
-    has_own_dev = any(mount["destination"] == "/dev" and mount.get("type") == "tmpfs" for mount in mounts)
-    if not has_own_dev or not _add_variables(config["process"]):
+    has_private_dev = any(mount["destination"] == "/dev" and mount.get("type") == "tmpfs" for mount in mounts)
+    if not has_private_dev or _has_opted_out(config["process"]):
         return
-    root = os.path.join(bundle, config["root"]["path"])
-    image_roots = b"".join(trust.read(root + path) for path in trust.BUNDLES if _is_inside(root, path))
-    files = {_BUNDLE: trust.read(trust.BUNDLES[0]) + b"\n" + image_roots, _AUTHORITY: trust.read(trust.OWN_FILE)}
-    # The bundle is removed with its container.
-    folder = os.path.abspath(f"{bundle}/hullbox")
-    os.makedirs(folder, exist_ok=True)
-    os.chmod(folder, 0o755)
+    _add_variables(config["process"])
+    directory = _write_certificates(bundle, image_root=os.path.join(bundle, config["root"]["path"]))
+    mounts.append({"destination": _MOUNT_POINT, "type": "bind", "source": directory, "options": ["bind", "ro"]})
+    _write_json(config_path, config)
+
+
+def _prepare_exec(process_path: str) -> None:
+    """Give `docker exec` the same variables, if the container has the certificates."""
+    process = _read_json(process_path)
+    # containerd runs runc with the container's bundle as its working directory.
+    if os.path.isdir("hullbox") and not _has_opted_out(process):
+        _add_variables(process)
+        _write_json(process_path, process)
+
+
+def _write_certificates(bundle: str, image_root: str) -> str:
+    """Write the certificate files into the bundle, which is removed with its container. Return their directory."""
+    image_certificates = b"".join(
+        trust.read_or_empty(image_root + path) for path in trust.CA_BUNDLES if _is_file_of_image(image_root, path)
+    )
+    files = {
+        _ALL_ROOTS_FILE: trust.read_or_empty(trust.MAIN_CA_BUNDLE) + b"\n" + image_certificates,
+        _GATEWAY_CERTIFICATE_FILE: trust.read_or_empty(trust.GATEWAY_CERTIFICATE),
+    }
+    directory = os.path.abspath(f"{bundle}/hullbox")
+    os.makedirs(directory, exist_ok=True)
+    os.chmod(directory, 0o755)
     for name, content in files.items():
-        with open(f"{folder}/{name}", "wb") as file:
+        with open(f"{directory}/{name}", "wb") as file:
             file.write(content)
             os.fchmod(file.fileno(), 0o644)
-    mounts.append({"destination": _INSIDE, "type": "bind", "source": folder, "options": ["bind", "ro"]})
-    _save(f"{bundle}/config.json", config)
+    return directory
 
 
-def _prepare_exec(path: str) -> None:
-    """Give `docker exec` the same variables. containerd runs runc in the container's bundle."""
-    process = _load(path)
-    if os.path.isdir("hullbox") and _add_variables(process):
-        _save(path, process)
+def _has_opted_out(process: dict[str, Any]) -> bool:
+    return _OPT_OUT in (process.get("env") or [])
 
 
-def _add_variables(process: dict[str, Any]) -> bool:
-    """Returns False if the container has turned this off."""
+def _add_variables(process: dict[str, Any]) -> None:
     env = process.get("env") or []
-    if f"{_SWITCH}=0" in env:
-        return False
-    present = {entry.partition("=")[0] for entry in env}
-    process["env"] = env + [f"{name}={value}" for name, value in _VARIABLES.items() if name not in present]
-    return True
+    names_in_use = {entry.partition("=")[0] for entry in env}
+    process["env"] = env + [f"{name}={value}" for name, value in _VARIABLES.items() if name not in names_in_use]
 
 
-def _is_inside(root: str, path: str) -> bool:
-    """An image's link must not lead to a file of the sandbox's."""
-    return os.path.realpath(root + path).startswith(os.path.realpath(root) + "/") and os.path.isfile(root + path)
+def _is_file_of_image(image_root: str, path: str) -> bool:
+    """Tell whether the image has this file. A link in the image must not lead to a file of the sandbox's."""
+    is_inside = os.path.realpath(image_root + path).startswith(os.path.realpath(image_root) + "/")
+    return is_inside and os.path.isfile(image_root + path)
 
 
-def _load(path: str) -> Any:
+def _read_json(path: str) -> Any:
     with open(path, "rb") as file:
         return json.load(file)
 
 
-def _save(path: str, content: object) -> None:
+def _write_json(path: str, content: object) -> None:
     with open(f"{path}.new", "w") as file:
         json.dump(content, file)
     os.rename(f"{path}.new", path)

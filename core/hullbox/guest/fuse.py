@@ -1,17 +1,23 @@
-"""What both ends of a volume's connection know of FUSE. Each request and each reply travels whole in a DATA frame."""
+"""Defines the parts of FUSE's wire format that both the agent and the host's volume server use.
+
+Each request and each reply travels whole in a DATA frame.
+"""
 
 import struct
 from enum import IntEnum
 
 REQUEST = struct.Struct("IIQqIII2x?x")
-"""Length, operation, serial number, node, uid, gid and pid. In its padding we say whether it is sent again."""
+"""A request's header holds its length, operation, serial number, node, uid, gid and pid, and the resent flag."""
 RESENT_OFFSET = 38
+"""The agent sets this byte, which is padding for the kernel, when it sends a request again."""
 REPLY = struct.Struct("IiQ")
-"""Length, the negated error code, and the request's serial number."""
+"""A reply's header holds its length, the negated error code, and the request's serial number."""
 MAX_TRANSFER_BYTES = 128 * 1024
 
 
 class Op(IntEnum):
+    """Numbers the FUSE operations that volumes handle, as the kernel does."""
+
     LOOKUP = 1
     FORGET = 2
     GETATTR = 3

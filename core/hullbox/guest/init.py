@@ -1,20 +1,19 @@
-"""The kernel's first process. It prepares what programs expect of a Linux system, and then runs the agent."""
+"""Runs as the kernel's first process. It prepares what programs expect of a Linux system, and then runs the agent."""
 
-import contextlib
 import ctypes
 import os
 import resource
 
-from hullbox.guest import libc, protocol
-from hullbox.guest.agent.identity import set_host_name
+from hullbox.guest import libc
 from hullbox.guest.agent.server import Agent
-from hullbox.guest.boot import cgroups, kernel, network, system_files
+from hullbox.guest.boot import cgroups, kernel, network, root_filesystem, system_files
 from hullbox.guest.boot.systemd import Systemd
 
-_RESOLVER_FILE = "/etc/resolv.conf"
-_SET_NAME = 15
-_MOST_ARENAS = -8
-_LOCK_PAGES_ONCE_TOUCHED = 1 | 2 | 4
+_PR_SET_NAME = 15
+_M_ARENA_MAX = -8
+_MCL_CURRENT = 1
+_MCL_FUTURE = 2
+_MCL_ONFAULT = 4
 
 
 def main() -> None:
@@ -23,9 +22,9 @@ def main() -> None:
     kernel.mount_filesystems()
     # Under systemd, /proc comes to show a namespace that lacks the agent. Relative paths still reach this one.
     os.chdir("/proc")
-    kernel.show_agent()
-    furnish_root("sandbox")
-    kernel.enable_features()
+    kernel.expose_agent_status()
+    root_filesystem.prepare(host_name="sandbox")
+    kernel.configure_devices_and_limits()
     network.configure()
     events_listener = network.listen_for_events()
 
@@ -35,20 +34,10 @@ def main() -> None:
         with cgroups.as_root_cgroup():
             systemd = Systemd()
         command_cgroup = cgroups.create_under_systemd()
-    libc.call("mallopt", _MOST_ARENAS, 1)  # Each thread's own arena would keep its own peak for good.
-    libc.call("mlockall", _LOCK_PAGES_ONCE_TOUCHED)
-    libc.call("prctl", _SET_NAME, ctypes.c_char_p(b"hullbox-agent"))
+
+    # With a malloc arena for each thread, each would keep its own peak of memory for good.
+    libc.call("mallopt", _M_ARENA_MAX, 1)
+    # Each of the agent's pages stays in memory once it has been touched.
+    libc.call("mlockall", _MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT)
+    libc.call("prctl", _PR_SET_NAME, ctypes.c_char_p(b"hullbox-agent"))
     Agent(command_cgroup, events_listener, systemd).run()
-
-
-def furnish_root(host_name: str) -> None:
-    """Add what every boot needs to the root filesystem: the kernel's modules, a resolver and a host name."""
-    os.makedirs("/etc", exist_ok=True)
-    with contextlib.suppress(OSError):
-        os.makedirs("/run/lock")
-        os.chmod("/run/lock", 0o1777)
-    kernel.offer_modules()
-    if os.path.islink(_RESOLVER_FILE):
-        os.unlink(_RESOLVER_FILE)
-    kernel.try_write(_RESOLVER_FILE, f"nameserver {protocol.HOST_ADDRESS}\n")
-    set_host_name(host_name)

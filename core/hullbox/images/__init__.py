@@ -1,6 +1,13 @@
-"""Builds what a VM boots from: the kernel, the initrd, the tools drive and the base disk.
+"""Builds what a VM boots from: the kernel, the initrd, the tools drive and the disks of the built-in templates.
 
-Set-up downloads Debian's packages into one folder, and builds from that folder alone. So the way that
-works without a network is the only way. Results go into a cache that every installation on the host
-shares, and so they hold no key or certificate authority.
+`catalog` decides which of these the settings call for, and builds them in order. Each is an entry of the `cache`, whose
+name holds a hash of its recipe. So changing a script or a list of packages makes the next set-up build it again.
+
+- `kernel`, `initrd`, `tools` and `firecracker` make what every VM needs.
+- `base` makes the base disk. `interpreter` makes the code interpreter's disk from it, by way of `layering`.
+- `debian` and `wheels` download the packages that those install.
+
+Set-up first downloads into one directory, and then builds from that directory alone. So a build without a network takes
+the same path as any other. Every installation on the host shares the cache, so its images hold no key and no
+certificate authority.
 """

@@ -1,4 +1,4 @@
-"""The disks of the built-in templates: Debian with what code written for E2B assumes."""
+"""Builds the disk of the `base` template, which is Debian with the programs that code written for E2B assumes."""
 
 import json
 import shlex
@@ -14,17 +14,53 @@ from hullbox.images import debian
 from hullbox.images.cache import Report, recipe_key
 
 DISK_BYTES = 12 * GIB
-_CHECKSUM = "checksum.json"
+_CHECKSUM_FILE = "checksum.json"
 PACKAGES = (
-    *("apt", "ca-certificates", "debian-archive-keyring", "mawk", "mount", "netbase", "sudo", "tzdata"),
-    *("python3", "python-is-python3", "python3-dev", "python3-pip", "python3-setuptools", "python3-venv"),
-    *("nodejs", "npm", "yarnpkg"),
-    *("build-essential", "pkgconf", "git", "gh", "openssh-client"),
-    *("curl", "wget", "iproute2", "socat", "procps", "psmisc"),
-    *("file", "jq", "less", "ncurses-term", "unzip", "zip"),
-    *("systemd", "systemd-sysv", "dbus", "openssh-server", "kmod", "fuse3", "iptables", "nftables", "iputils-ping"),
+    "apt",
+    "ca-certificates",
+    "debian-archive-keyring",
+    "mawk",
+    "mount",
+    "netbase",
+    "sudo",
+    "tzdata",
+    "python3",
+    "python-is-python3",
+    "python3-dev",
+    "python3-pip",
+    "python3-setuptools",
+    "python3-venv",
+    "nodejs",
+    "npm",
+    "yarnpkg",
+    "build-essential",
+    "pkgconf",
+    "git",
+    "gh",
+    "openssh-client",
+    "curl",
+    "wget",
+    "iproute2",
+    "socat",
+    "procps",
+    "psmisc",
+    "file",
+    "jq",
+    "less",
+    "ncurses-term",
+    "unzip",
+    "zip",
+    "systemd",
+    "systemd-sysv",
+    "dbus",
+    "openssh-server",
+    "kmod",
+    "fuse3",
+    "iptables",
+    "nftables",
+    "iputils-ping",
 )
-_CUSTOMISE = Path(__file__).with_name("base.sh")
+_CUSTOMIZE_SCRIPT = Path(__file__).with_name("base.sh")
 _ADOPT_SOURCE = Path(__file__).with_name("adopt_python_packages.py")
 ADOPT_PROGRAM = "/usr/lib/hullbox/adopt-python-packages"
 _DPKG_OPTIONS = (
@@ -39,11 +75,20 @@ _DPKG_OPTIONS = (
 
 
 def key(packages: Sequence[str]) -> str:
-    files = (_CUSTOMISE.read_bytes(), _ADOPT_SOURCE.read_bytes(), system_files.CONTENTS)
-    return recipe_key(*packages, *_DPKG_OPTIONS, str(DISK_BYTES), _CHECKSUM, *files)
+    """Return the hash of everything that decides what the disk holds."""
+    return recipe_key(
+        *packages,
+        *_DPKG_OPTIONS,
+        str(DISK_BYTES),
+        _CHECKSUM_FILE,
+        _CUSTOMIZE_SCRIPT.read_bytes(),
+        _ADOPT_SOURCE.read_bytes(),
+        system_files.CONTENTS,
+    )
 
 
 def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, report: Report) -> None:
+    """Install the packages from the local repository, and write the disk and its checksum to `out`."""
     tree = scratch / "root"
     debian.bootstrap(
         repository,
@@ -53,7 +98,7 @@ def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, r
         report,
         *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
         f'--customize-hook=install -D {shlex.quote(str(_ADOPT_SOURCE))} "$1{ADOPT_PROGRAM}"',
-        f'--customize-hook=chroot "$1" sh <{shlex.quote(str(_CUSTOMISE))}',
+        f'--customize-hook=chroot "$1" sh <{shlex.quote(str(_CUSTOMIZE_SCRIPT))}',
     )
     # mmdebstrap leaves the host's names and the build's own apt settings in the tree.
     for leftover in ("resolv.conf", "hostname", "apt/apt.conf.d/99mmdebstrap", "dpkg/dpkg.cfg.d/99mmdebstrap"):
@@ -66,8 +111,14 @@ def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, r
     (tree / ".e2b").write_text(f"ENV_ID=base\nTEMPLATE_ID=base\nBUILD_ID={build_id}\n")
     report("Packing the disk")
     debian.make_disk(tree, out / "disk", DISK_BYTES)
-    (out / _CHECKSUM).write_text(json.dumps(asdict(checksums.of(out / "disk"))))
+    write_checksum(out / "disk")
+
+
+def write_checksum(disk: Path) -> None:
+    """Store a built-in disk's checksum beside it, so that no installation has to read the whole disk for it."""
+    disk.with_name(_CHECKSUM_FILE).write_text(json.dumps(asdict(checksums.of(disk))))
 
 
 def checksum_of(disk: Path) -> checksums.Checksum:
-    return checksums.Checksum(**json.loads(disk.with_name(_CHECKSUM).read_bytes()))
+    """Return the checksum that was stored with a built-in disk."""
+    return checksums.Checksum(**json.loads(disk.with_name(_CHECKSUM_FILE).read_bytes()))

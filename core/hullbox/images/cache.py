@@ -1,4 +1,4 @@
-"""A folder of finished build results, each named for the recipe that made it."""
+"""Keeps finished build results in a directory, each under a name that holds the hash of its recipe."""
 
 import fcntl
 import hashlib
@@ -10,15 +10,16 @@ from pathlib import Path
 from hullbox.host import files
 
 Report = Callable[[str], None]
-"""Takes a line that says what a step is doing now."""
+"""A function of this type takes a line that says what a step is doing now."""
 
 Progress = Callable[[str], AbstractContextManager[Report]]
-"""Shows a step with that title while its context is open."""
+"""A function of this type takes a step's title, and shows the step while the context that it returns is open."""
 
 _FORMAT_VERSION = 1
 
 
 def recipe_key(*parts: str | bytes) -> str:
+    """Return a short hash of everything that decides a result."""
     digest = hashlib.sha256(str(_FORMAT_VERSION).encode())
     for part in parts:
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
@@ -27,14 +28,15 @@ def recipe_key(*parts: str | bytes) -> str:
 
 @dataclass(frozen=True)
 class Entry:
-    """One result. Its folder exists only once it is complete, and never changes afterwards."""
+    """Describes one result and how to build it. Its directory exists only once it is complete, and never changes."""
 
     path: Path
     title: str
     build: Callable[[Path, Path, Report], None]
-    """Takes the folder to fill, a scratch folder and a reporter."""
+    """This function takes the directory to fill, a scratch directory and a `Report`."""
 
     def ensure(self, progress: Progress) -> None:
+        """Build the result unless it exists. The caller must hold the cache's lock."""
         if self.path.exists():
             return
         partial = self.path.with_name(self.path.name + ".partial")
@@ -53,8 +55,9 @@ class Entry:
 def locked(cache_dir: Path, progress: Progress) -> Iterator[None]:
     """Let one set-up at a time write the cache, and clear away what a killed one left."""
     cache_dir.mkdir(parents=True, exist_ok=True)
-    (cache_dir / "lock").touch(0o600)
-    with (cache_dir / "lock").open() as lock:
+    lock_path = cache_dir / "lock"
+    lock_path.touch(0o600)
+    with lock_path.open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

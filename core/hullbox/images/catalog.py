@@ -1,4 +1,4 @@
-"""Which images the settings call for, where they are, and the order in which to make them."""
+"""Decides which images the settings call for, says where they are, and builds the missing ones in order."""
 
 import re
 from collections.abc import Collection
@@ -15,16 +15,17 @@ from hullbox.host.packages import QEMU_PROGRAM
 from hullbox.images import base, cache, debian, firecracker, interpreter, kernel, tools, wheels
 from hullbox.images.cache import Entry, Progress, Report, recipe_key
 
-_DISKS = (BASE_DISK, INTERPRETER_DISK)
+_ENTRY_KINDS = ("kernel", "own-kernel", "runtime", "tools", "firecracker", BASE_DISK, INTERPRETER_DISK)
+_ENTRY_NAME = re.compile(rf"({'|'.join(_ENTRY_KINDS)})-[0-9a-f]{{16}}")
+# The kernel and the runtime are built from the same download as the base disk.
 _BASE_DOWNLOADS = (*kernel.PACKAGES, *tools.PACKAGES, *base.PACKAGES)
-_ENTRY = re.compile(rf"(kernel|own-kernel|runtime|tools|firecracker|{'|'.join(_DISKS)})-[0-9a-f]{{16}}")
 _BASE_BUILD_BYTES = 5 * files.GIB
 _SMALL_BUILD_BYTES = files.GIB
 
 
 @dataclass(frozen=True)
 class Images:
-    """Finished files. None of them changes while it has its name."""
+    """Gives the paths of the files that every VM boots from. A file never changes while it has its path."""
 
     kernel: Path
     initrd: Path
@@ -33,55 +34,70 @@ class Images:
 
 
 class Catalog:
+    """Lists the cache entries that one configuration needs. Creating it builds and downloads nothing.
+
+    The `templates` that its methods take name the built-in templates that are wanted besides `base`.
+    """
+
     def __init__(self, settings: Settings, release: firecracker.Release = firecracker.PINNED) -> None:
         self._settings = settings
         self._release = release
-        self._variant = variant = interpreter.VARIANTS[settings.code_interpreter]
-        self._packages = {BASE_DISK: _BASE_DOWNLOADS, INTERPRETER_DISK: (*_BASE_DOWNLOADS, *variant.packages)}
+        self._variant = interpreter.VARIANTS[settings.code_interpreter]
+
+        self._packages = {BASE_DISK: _BASE_DOWNLOADS, INTERPRETER_DISK: (*_BASE_DOWNLOADS, *self._variant.packages)}
         self._repositories = {
-            name: settings.downloads / f"debian-{recipe_key(debian.SUITE, *packages)}"
-            for name, packages in self._packages.items()
+            disk_name: settings.downloads / f"debian-{recipe_key(debian.SUITE, *packages)}"
+            for disk_name, packages in self._packages.items()
         }
-        self._wheels = variant.lock and settings.downloads / f"wheels-{recipe_key(variant.lock.read_bytes())}"
-        self._archive = settings.downloads / release.archive_name
+        self._wheels: Path | None = None
+        if self._variant.lock:
+            self._wheels = settings.downloads / f"wheels-{recipe_key(self._variant.lock.read_bytes())}"
+        self._firecracker_archive = settings.downloads / release.archive_name
 
-        def entry(name: str, *recipe: str) -> Path:
-            return settings.cache_dir / f"{name}-{recipe_key(debian.SUITE, *recipe)}"
-
-        repository = self._repositories[BASE_DISK]
+        base_repository = self._repositories[BASE_DISK]
         self.kernel = Entry(
-            entry("kernel", *kernel.PACKAGES), "Unpacking the kernel", partial(kernel.build, repository)
+            path=self._entry_path("kernel", *kernel.PACKAGES),
+            title="Unpacking the kernel",
+            build=partial(kernel.build, base_repository),
         )
         self.runtime = Entry(
-            entry("runtime", *tools.PACKAGES),
-            "Unpacking the agent's interpreter",
-            partial(tools.build_runtime, repository),
+            path=self._entry_path("runtime", *tools.PACKAGES),
+            title="Unpacking the agent's interpreter",
+            build=partial(tools.build_runtime, base_repository),
         )
         self._tools = Entry(
-            entry("tools", self.kernel.path.name, self.runtime.path.name, tools.key()),
-            "Building the tools drive and initrd",
-            partial(tools.build_drive, self.runtime.path, self.kernel.path),
+            path=self._entry_path("tools", self.kernel.path.name, self.runtime.path.name, tools.key()),
+            title="Building the tools drive and initrd",
+            build=partial(tools.build_drive, self.runtime.path, self.kernel.path),
         )
         base_disk = Entry(
-            entry(BASE_DISK, base.key(base.PACKAGES)),
-            f"Building the {BASE_DISK} disk",
-            partial(base.build, base.PACKAGES, repository),
+            path=self._entry_path(BASE_DISK, base.key(base.PACKAGES)),
+            title=f"Building the {BASE_DISK} disk",
+            build=partial(base.build, base.PACKAGES, base_repository),
         )
+        interpreter_repository = self._repositories[INTERPRETER_DISK]
         interpreter_disk = Entry(
-            entry(INTERPRETER_DISK, interpreter.key(variant, base_disk.path.name)),
-            f"Building the {INTERPRETER_DISK} disk ({settings.code_interpreter})",
-            partial(
-                interpreter.build, variant, base_disk.path / "disk", self._repositories[INTERPRETER_DISK], self._wheels
+            path=self._entry_path(INTERPRETER_DISK, interpreter.key(self._variant, base_disk.path.name)),
+            title=f"Building the {INTERPRETER_DISK} disk ({settings.code_interpreter})",
+            build=partial(
+                interpreter.build, self._variant, base_disk.path / "disk", interpreter_repository, self._wheels
             ),
         )
         self._disks = {BASE_DISK: base_disk, INTERPRETER_DISK: interpreter_disk}
         self._firecracker = Entry(
-            entry("firecracker", release.sha256), "Unpacking Firecracker", self._unpack_firecracker
+            path=self._entry_path("firecracker", release.sha256),
+            title="Unpacking Firecracker",
+            build=self._unpack_firecracker,
         )
+        # VMs boot the operator's own kernel if there is one. The tools drive still has the modules of Debian's.
         self._boot_kernel = self.kernel
         if settings.kernel_path:
-            digest = files.sha256(_existing(settings.kernel_path, "kernel_path"))
-            self._boot_kernel = Entry(entry("own-kernel", digest), "Unpacking your kernel", self._unpack_own_kernel)
+            digest = files.sha256(_require_file(settings.kernel_path, "kernel_path"))
+            self._boot_kernel = Entry(
+                path=self._entry_path("own-kernel", digest),
+                title="Unpacking your kernel",
+                build=self._unpack_own_kernel,
+            )
 
     @property
     def images(self) -> Images:
@@ -93,94 +109,112 @@ class Catalog:
         )
 
     def disk(self, name: str) -> Path:
-        """Of a built-in template. It may not be built yet."""
+        """Return the path of a built-in template's disk, which may not be built yet."""
         return self._disks[name].path / "disk"
 
     @property
     def qemu(self) -> Path:
-        named = self._settings.qemu_path
-        return _existing(named, "qemu_path") if named else programs.require(QEMU_PROGRAM)
+        """This is the QEMU program that the settings name, or else the host's."""
+        if self._settings.qemu_path:
+            return _require_file(self._settings.qemu_path, "qemu_path")
+        return programs.require(QEMU_PROGRAM)
 
     @property
     def firecracker_and_jailer(self) -> tuple[Path, Path]:
-        named, jailer = self._settings.firecracker_path, self._settings.jailer_path
-        if named is None and jailer is None:
+        """These are the two programs that the settings name, or else those of the pinned release."""
+        firecracker_path = self._settings.firecracker_path
+        jailer_path = self._settings.jailer_path
+        if firecracker_path is None and jailer_path is None:
             return self._firecracker.path / "firecracker", self._firecracker.path / "jailer"
-        if named is None or jailer is None:
+        if firecracker_path is None or jailer_path is None:
             raise HostError("Set both firecracker_path and jailer_path, to programs of the same release.")
-        return _existing(named, "firecracker_path"), _existing(jailer, "jailer_path")
+        return _require_file(firecracker_path, "firecracker_path"), _require_file(jailer_path, "jailer_path")
 
     def missing(self, templates: Collection[str] = ()) -> list[Entry]:
-        entries = [
-            self.kernel,
-            self.runtime,
-            self._tools,
-            *(disk for name, disk in self._disks.items() if name == BASE_DISK or name in templates),
-        ]
+        """Return the entries that are needed and not built yet, in the order in which to build them."""
+        needed = []
+        has_own_firecracker = self._settings.firecracker_path or self._settings.jailer_path
+        if choose_vmm(self._settings) == "firecracker" and not has_own_firecracker:
+            needed.append(self._firecracker)
         if self._boot_kernel is not self.kernel:
-            entries.insert(0, self._boot_kernel)
-        named = self._settings.firecracker_path or self._settings.jailer_path
-        if choose_vmm(self._settings) == "firecracker" and not named:
-            entries.insert(0, self._firecracker)
-        return [entry for entry in entries if not entry.path.exists()]
+            needed.append(self._boot_kernel)
+        needed += [self.kernel, self.runtime, self._tools]
+        needed += [disk for name, disk in self._disks.items() if name == BASE_DISK or name in templates]
+        return [entry for entry in needed if not entry.path.exists()]
 
     def entries(self) -> set[Path]:
-        return {path for path in self._settings.cache_dir.glob("*") if _ENTRY.fullmatch(path.name)}
+        """Return every finished entry in the cache, whichever release or settings it was built for."""
+        return {path for path in self._settings.cache_dir.glob("*") if _ENTRY_NAME.fullmatch(path.name)}
 
     def outdated(self) -> list[Path]:
-        """What an earlier release, or other settings, left in the cache."""
-        entries = (self.kernel, self.runtime, self._tools, self._firecracker, self._boot_kernel, *self._disks.values())
-        return sorted(self.entries() - {entry.path for entry in entries})
+        """Return the entries that an earlier release, or other settings, left in the cache."""
+        current = (self.kernel, self.runtime, self._tools, self._firecracker, self._boot_kernel, *self._disks.values())
+        return sorted(self.entries() - {entry.path for entry in current})
 
     def download(self, progress: Progress, templates: Collection[str] = ()) -> None:
         """Fetch everything that a build on another machine needs."""
         with cache.locked(self._settings.cache_dir, progress):
-            for name in sorted({BASE_DISK, *templates}):
-                self._download_packages(name, progress)
+            for disk_name in sorted({BASE_DISK, *templates}):
+                self._download_packages(disk_name, progress)
             if self._settings.vmm != "qemu":
                 self._download_firecracker(progress)
 
     def build(self, progress: Progress, templates: Collection[str] = ()) -> None:
+        """Build the missing entries, and first download what each needs."""
         if not self.missing(templates):
             return
         with cache.locked(self._settings.cache_dir, progress):
-            missing, names = self.missing(templates), {entry: name for name, entry in self._disks.items()}
-            sizes = {BASE_DISK: _BASE_BUILD_BYTES, INTERPRETER_DISK: self._variant.build_bytes}
-            needed = max((sizes[names[entry]] for entry in missing if entry in names), default=_SMALL_BUILD_BYTES)
-            files.require_space(self._settings.cache_dir, needed, "building images", "HULLBOX_CACHE_DIR")
+            missing = self.missing(templates)  # Another set-up may have built some while this one waited.
+            needed_bytes = self._space_to_build(missing)
+            files.require_space(self._settings.cache_dir, needed_bytes, "building images", "HULLBOX_CACHE_DIR")
             for entry in missing:
-                if entry is self._firecracker:
-                    self._download_firecracker(progress)
-                elif entry in (self.kernel, self.runtime, *names):
-                    self._download_packages(names.get(entry, BASE_DISK), progress)
+                self._download_inputs(entry, progress)
                 entry.ensure(progress)
 
-    def _download_packages(self, name: str, progress: Progress) -> None:
-        """Fetch what that disk is built from, unless it is in the downloads folder."""
-        if not (repository := self._repositories[name]).exists():
+    def _entry_path(self, kind: str, *recipe: str) -> Path:
+        return self._settings.cache_dir / f"{kind}-{recipe_key(debian.SUITE, *recipe)}"
+
+    def _space_to_build(self, entries: list[Entry]) -> int:
+        """Return the free bytes that the largest of these builds needs."""
+        disk_bytes = {BASE_DISK: _BASE_BUILD_BYTES, INTERPRETER_DISK: self._variant.build_bytes}
+        sizes = [disk_bytes[name] for name, disk in self._disks.items() if disk in entries]
+        return max(sizes, default=_SMALL_BUILD_BYTES)
+
+    def _download_inputs(self, entry: Entry, progress: Progress) -> None:
+        if entry is self._firecracker:
+            self._download_firecracker(progress)
+        elif entry is self._disks[INTERPRETER_DISK]:
+            self._download_packages(INTERPRETER_DISK, progress)
+        elif entry in (self.kernel, self.runtime, self._disks[BASE_DISK]):
+            self._download_packages(BASE_DISK, progress)
+
+    def _download_packages(self, disk_name: str, progress: Progress) -> None:
+        """Fetch what that disk is built from, unless it is in the downloads directory."""
+        repository = self._repositories[disk_name]
+        if not repository.exists():
             files.require_space(repository.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
             with progress("Downloading Debian's packages") as report:
-                debian.download(self._settings, self._packages[name], repository, report)
-        if name == INTERPRETER_DISK and self._variant.lock and self._wheels and not self._wheels.exists():
+                debian.download(self._settings, self._packages[disk_name], repository, report)
+        if disk_name == INTERPRETER_DISK and self._variant.lock and self._wheels and not self._wheels.exists():
             files.require_space(self._wheels.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
             with progress("Downloading Python packages") as report:
                 wheels.download(self._variant.lock, self._wheels, report)
 
     def _download_firecracker(self, progress: Progress) -> None:
-        if not self._archive.exists():
+        if not self._firecracker_archive.exists():
             url = self._settings.firecracker_url or self._release.url
             with progress(f"Downloading Firecracker {self._release.version}") as report:
-                firecracker.download(self._release, url, self._archive, report)
+                firecracker.download(self._release, url, self._firecracker_archive, report)
 
     def _unpack_firecracker(self, out: Path, scratch: Path, report: Report) -> None:
-        firecracker.unpack(self._release, self._archive, out)
+        firecracker.unpack(self._release, self._firecracker_archive, out)
 
     def _unpack_own_kernel(self, out: Path, scratch: Path, report: Report) -> None:
         assert self._settings.kernel_path is not None
         kernel.extract_elf(self._settings.kernel_path, out / "vmlinux")
 
 
-def _existing(path: Path, setting: str) -> Path:
+def _require_file(path: Path, setting: str) -> Path:
     if not path.is_file():
         raise HostError(f"The setting {setting} names {path}, which is not a file.")
     return path

@@ -1,4 +1,4 @@
-"""The pinned Firecracker release."""
+"""Downloads and unpacks the pinned release of Firecracker."""
 
 import http.client
 import shutil
@@ -19,6 +19,8 @@ _DOWNLOAD_TIMEOUT_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Release:
+    """Names a release of Firecracker, and the hash that its archive must have."""
+
     version: str
     sha256: str
 
@@ -61,6 +63,7 @@ def download(release: Release, url: str, archive: Path, report: Report) -> None:
 
 
 def unpack(release: Release, archive: Path, out: Path) -> None:
+    """Check the archive's hash, and write the `firecracker` and `jailer` programs to `out`."""
     _verify(release, archive, str(archive))
     suffix = f"v{release.version}-x86_64"
     with tarfile.open(archive) as tar:
@@ -72,10 +75,10 @@ def unpack(release: Release, archive: Path, out: Path) -> None:
             (out / program).chmod(0o755)
 
 
-def _verify(release: Release, archive: Path, what: str) -> None:
-    found = files.sha256(archive)
-    if found != release.sha256:
+def _verify(release: Release, archive: Path, description: str) -> None:
+    actual_sha256 = files.sha256(archive)
+    if actual_sha256 != release.sha256:
         raise HostError(
-            f"{what} has the SHA-256 {found}, and Firecracker {release.version} has {release.sha256}. "
+            f"{description} has the SHA-256 {actual_sha256}, and Firecracker {release.version} has {release.sha256}. "
             f"It was not used. Fetch it again from {release.url}."
         )

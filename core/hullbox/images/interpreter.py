@@ -1,43 +1,51 @@
-"""The code interpreter's disk, which is base's disk with more packages.
+"""Builds the code interpreter's disk, which is base's disk with more packages.
 
 The interpreter's own code is not on it. That comes from the tools drive.
 """
 
-import json
 import shlex
 import uuid
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from hullbox.domain.machine import INTERPRETER_DISK
-from hullbox.host import checksums
 from hullbox.host.files import GIB
-from hullbox.images import layering
+from hullbox.images import base, layering
 from hullbox.images.cache import Report, recipe_key
 
 _SCRIPT = Path(__file__).with_name("interpreter.sh")
-_CHECKSUM = "checksum.json"
-"""It has the name and the format that `base.checksum_of` reads."""
 
 
 @dataclass(frozen=True)
 class Variant:
-    """What one size of the interpreter adds to base."""
+    """Says what one size of the code interpreter adds to `base`."""
 
     packages: tuple[str, ...]
-    """Debian's packages."""
+    """These packages come from Debian."""
     lock: Path | None
-    """The hash-locked list of packages from PyPI."""
+    """This file lists the packages that come from PyPI, with their hashes."""
     build_bytes: int
-    """The free space that a build needs in the cache."""
+    """A build needs this much free space in the cache."""
 
 
 SMALL = Variant(
     packages=(
-        *("python3-ipykernel", "python3-jupyter-client", "python3-tornado"),
-        *("python3-matplotlib", "python3-numpy", "python3-pandas", "python3-scipy", "libopenblas0-pthread"),
-        *("python3-bs4", "python3-openpyxl", "python3-pil", "python3-requests", "python3-seaborn", "python3-yaml"),
-        *("esbuild", "fonts-noto-cjk"),
+        "python3-ipykernel",
+        "python3-jupyter-client",
+        "python3-tornado",
+        "python3-matplotlib",
+        "python3-numpy",
+        "python3-pandas",
+        "python3-scipy",
+        "libopenblas0-pthread",
+        "python3-bs4",
+        "python3-openpyxl",
+        "python3-pil",
+        "python3-requests",
+        "python3-seaborn",
+        "python3-yaml",
+        "esbuild",
+        "fonts-noto-cjk",
     ),
     lock=None,
     build_bytes=4 * GIB,
@@ -45,9 +53,13 @@ SMALL = Variant(
 FULL = Variant(
     packages=(
         *SMALL.packages,
-        *("r-cran-irkernel", "r-recommended", "default-jdk-headless"),
+        "r-cran-irkernel",
+        "r-recommended",
+        "default-jdk-headless",
         # The wheels of OpenCV and kaleido load these libraries.
-        *("libgl1", "libglib2.0-0t64", "libnss3"),
+        "libgl1",
+        "libglib2.0-0t64",
+        "libnss3",
     ),
     lock=Path(__file__).with_name("interpreter-pypi.lock"),
     build_bytes=7 * GIB,
@@ -56,6 +68,7 @@ VARIANTS = {"full": FULL, "small": SMALL}
 
 
 def key(variant: Variant, base_key: str) -> str:
+    """Return the hash of everything that decides what the disk holds."""
     lock = variant.lock.read_bytes() if variant.lock else b""
     return recipe_key(base_key, *variant.packages, lock, _SCRIPT.read_bytes())
 
@@ -63,6 +76,7 @@ def key(variant: Variant, base_key: str) -> str:
 def build(
     variant: Variant, base_disk: Path, repository: Path, wheels: Path | None, out: Path, scratch: Path, report: Report
 ) -> None:
+    """Run interpreter.sh in a copy of the base disk, and write the result and its checksum to `out`."""
     build_id = uuid.uuid5(uuid.NAMESPACE_OID, key(variant, base_disk.parent.name))
     variables = {
         "inputs": layering.INPUTS,
@@ -71,7 +85,9 @@ def build(
         "build_id": str(build_id),
     }
     script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()) + _SCRIPT.read_text()
-    inputs = {"debian": repository} | ({"wheels": wheels} if wheels else {})
+    inputs = {"debian": repository}
+    if wheels:
+        inputs["wheels"] = wheels
     layering.extend(base_disk, out / "disk", script, inputs, scratch, report)
     report("Computing the disk's checksum")
-    (out / _CHECKSUM).write_text(json.dumps(asdict(checksums.of(out / "disk"))))
+    base.write_checksum(out / "disk")

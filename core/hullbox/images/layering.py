@@ -15,15 +15,15 @@ from hullbox.images import debian
 from hullbox.images.cache import Report
 
 INPUTS = "/run/inputs"
-"""The script finds each of its input folders under this one, read-only."""
+"""The script finds each of its input directories under this one, read-only."""
 
-# The arguments are the disk to mount if there is one, the root folder, and a name and a folder for each input.
-_ENTER = f"""
+# The arguments are the disk to mount if there is one, the root directory, and a name and a directory for each input.
+_RUN_IN_CHROOT = f"""
 disk=$1 root=$2
 shift 2
 [ -z "$disk" ] || mount -t ext4 -o loop,noatime,noinit_itable "$disk" "$root"
 mount -t proc proc "$root/proc"
-for folder in dev run tmp; do mount -t tmpfs -o mode=755 tmpfs "$root/$folder"; done
+for directory in dev run tmp; do mount -t tmpfs -o mode=755 tmpfs "$root/$directory"; done
 chmod 1777 "$root/tmp"
 cp -a /dev/null /dev/zero /dev/random /dev/urandom "$root/dev"
 ln -s /proc/self/fd "$root/dev/fd"
@@ -46,7 +46,8 @@ fi
 
 def extend(parent: Path, disk: Path, script: str, inputs: Mapping[str, Path], scratch: Path, report: Report) -> None:
     """Make `disk` from `parent` by running the shell script there as root. A killed build leaves nothing mounted."""
-    root, can_mount = scratch / "root", has_loop_devices()
+    root = scratch / "root"
+    can_mount = has_loop_devices()
     root.mkdir()
     report("Copying the disk that it is built on")
     if can_mount:
@@ -55,11 +56,16 @@ def extend(parent: Path, disk: Path, script: str, inputs: Mapping[str, Path], sc
         _unpack(parent, root)
     (scratch / "script").mkdir()
     (scratch / "script/run").write_text(script)
-    folders = {**inputs, "script": scratch / "script"}
+    arguments: list[str | Path] = [disk if can_mount else "", root]
+    for name, directory in {**inputs, "script": scratch / "script"}.items():
+        arguments += [name, directory]
     programs.run(
-        *debian.CONTAINED,
-        *("sh", "-euc", _ENTER, "sh", disk if can_mount else "", root),
-        *(part for name, folder in folders.items() for part in (name, folder)),
+        *debian.IN_NAMESPACES,
+        "sh",
+        "-euc",
+        _RUN_IN_CHROOT,
+        "sh",
+        *arguments,
         timeout_seconds=debian.STEP_TIMEOUT_SECONDS,
         on_line=report,
         label="Installing into the disk",
@@ -77,19 +83,24 @@ def has_loop_devices() -> bool:
 
 
 def _unpack(disk: Path, root: Path) -> None:
-    """debugfs drops the set-uid, set-gid and sticky bits as it unpacks, so they are taken from its listings."""
+    """Copy a disk's files into a directory without mounting it."""
     programs.run("debugfs", "-R", "rdump / .", disk, cwd=root, timeout_seconds=debian.STEP_TIMEOUT_SECONDS)
+    _restore_special_mode_bits(disk, root)
+
+
+def _restore_special_mode_bits(disk: Path, root: Path) -> None:
+    """Set the set-uid, set-gid and sticky bits from debugfs's listings, because it drops them as it unpacks."""
     commands = root.with_name("listings")
-    commands.write_text("".join(f'ls -p "/{Path(folder).relative_to(root)}"\n' for folder, _, _ in os.walk(root)))
-    folder = root
+    commands.write_text("".join(f'ls -p "/{Path(path).relative_to(root)}"\n' for path, _, _ in os.walk(root)))
+    directory = root
 
     def restore_mode(line: str) -> None:
-        nonlocal folder
+        nonlocal directory
         if line.startswith("debugfs: ls -p "):
-            folder = root / line.removeprefix('debugfs: ls -p "/').removesuffix('"')
-        elif line.startswith("/"):  # As in /inode/mode/uid/gid/name/size/
+            directory = root / line.removeprefix('debugfs: ls -p "/').removesuffix('"')
+        elif line.startswith("/"):  # An entry reads /inode/mode/uid/gid/name/size/.
             _, _, mode, _, _, name, *_ = line.split("/")
             if int(mode, 8) & (stat.S_ISUID | stat.S_ISGID | stat.S_ISVTX):
-                (folder / name).chmod(stat.S_IMODE(int(mode, 8)))
+                (directory / name).chmod(stat.S_IMODE(int(mode, 8)))
 
     programs.run("debugfs", "-f", commands, disk, on_line=restore_mode, timeout_seconds=debian.STEP_TIMEOUT_SECONDS)

@@ -1,6 +1,7 @@
-"""The read-only tools drive: the agent, an interpreter of its own, BusyBox, bash and the kernel's modules.
+"""Builds the read-only tools drive, which holds the agent, a Python of its own, BusyBox, bash and the kernel's modules.
 
-It depends on nothing in the guest's root disk, so any Linux image can be a template.
+The drive depends on nothing in the guest's root disk, so any Linux image can be a template. It is built in two parts:
+the runtime comes from Debian and rarely changes, and the drive adds Hullbox's own code to that.
 """
 
 from importlib.resources import files as package_files
@@ -14,53 +15,52 @@ from hullbox.images.cache import Report, recipe_key
 
 PACKAGES = ("python3-minimal", "libpython3-stdlib", "busybox-static", "bash-static", "ca-certificates")
 _DRIVE_BYTES = 512 * files.MIB
-_LAUNCHER = f"""import sys
-sys.path.append("{TOOLS}/agent")
-from hullbox.%s import main
-main()
-"""
+_COMPILE_TIMEOUT_SECONDS = 1800
+# Each of these programs calls the `main` of a module. Disks and templates store their paths, so those must stay.
+_LAUNCHERS = {
+    "init": "hullbox.guest.init",
+    "step": "hullbox.guest.builds.steps",
+    "interpreter": "hullbox.interpreter.server",
+    "containers/prepare": "hullbox.guest.containers",
+}
+# The SDKs' ready checks use these programs. Where an image lacks one, a BusyBox applet stands in for it.
+_FALLBACK_APPLETS = {"ss": "netstat", "pgrep": "pidof", "sleep": "sleep", "grep": "grep"}
+# These empty files make the mount points for the agent's /proc entries.
+_MOUNT_POINT_FILES = ("process/status", "process/fdinfo/empty")
 # Only these of runc's commands start a process. The others need not wait for Python.
-_RUNC = f"""#!{BUSYBOX} sh
+_RUNC_WRAPPER = f"""#!{BUSYBOX} sh
 case " $* " in
 *" --bundle "* | *" --process "*) exec {" ".join(PYTHON)} {TOOLS}/containers/prepare "$@" ;;
 esac
 PATH={DEFAULT_PATH} exec runc "$@"
 """
-_SCRIPTS = {
-    "init": _LAUNCHER % "guest.init",
-    "step": _LAUNCHER % "guest.builds.steps",
-    "interpreter": _LAUNCHER % "interpreter.server",
-    "containers/prepare": _LAUNCHER % "guest.containers",
-    "containers/runc": _RUNC,
-    # Mount points.
-    "process/status": "",
-    "process/fdinfo/empty": "",
-    # For the SDKs' ready checks, where an image lacks these programs.
-    **{
-        f"fallback/{name}": f'#!{BUSYBOX} sh\nexec {BUSYBOX} {applet} "$@"\n'
-        for name, applet in {"ss": "netstat", "pgrep": "pidof", "sleep": "sleep", "grep": "grep"}.items()
-    },
-}
 
 
 def _contents() -> dict[str, str]:
-    """Our own files, by their place on the drive."""
-    contents = dict(_SCRIPTS)
+    """Return the text of each of Hullbox's own files, by its path on the drive."""
+    contents = {}
+    for path, module in _LAUNCHERS.items():
+        contents[path] = f'import sys\nsys.path.append("{TOOLS}/agent")\nfrom {module} import main\nmain()\n'
+    contents["containers/runc"] = _RUNC_WRAPPER
+    for path in _MOUNT_POINT_FILES:
+        contents[path] = ""
+    for program, applet in _FALLBACK_APPLETS.items():
+        contents[f"fallback/{program}"] = f'#!{BUSYBOX} sh\nexec {BUSYBOX} {applet} "$@"\n'
     for package in ("guest", "interpreter"):
-        folder = Path(str(package_files(f"hullbox.{package}")))
-        for source in sorted(folder.rglob("*")):
+        directory = Path(str(package_files(f"hullbox.{package}")))
+        for source in sorted(directory.rglob("*")):
             if source.suffix in (".py", ".js", ".bash"):
-                contents[f"agent/hullbox/{package}/{source.relative_to(folder)}"] = source.read_text()
+                contents[f"agent/hullbox/{package}/{source.relative_to(directory)}"] = source.read_text()
     return contents
 
 
 def key() -> str:
-    """Changes with the agent and the initrd."""
+    """Return a hash that changes with the guest's code and with the initrd."""
     return recipe_key(initrd.SCRIPT.read_text(), *initrd.MODULES, *chain(*_contents().items()))
 
 
 def build_runtime(repository: Path, out: Path, scratch: Path, report: Report) -> None:
-    """The part of the drive that comes from Debian."""
+    """Write the part of the drive that comes from Debian to `out`."""
     tree = scratch / "root"
     debian.bootstrap(repository, tree, "extract", PACKAGES, report)
     (out / "usr/bin").mkdir(parents=True)
@@ -80,6 +80,7 @@ def build_runtime(repository: Path, out: Path, scratch: Path, report: Report) ->
 
 
 def build_drive(runtime: Path, kernel: Path, out: Path, scratch: Path, report: Report) -> None:
+    """Write the tools drive and the initrd to `out`."""
     tree = scratch / "root"
     programs.run("cp", "--archive", "--link", runtime, tree)
     programs.run("cp", "--archive", "--link", kernel / "modules", tree / "modules")
@@ -96,9 +97,10 @@ def build_drive(runtime: Path, kernel: Path, out: Path, scratch: Path, report: R
     (out / "initrd").write_bytes(archive)
 
 
-def _compile(tree: Path, folder: Path) -> None:
-    """The drive is read-only, so without this every boot would compile the same modules."""
+def _compile(tree: Path, directory: Path) -> None:
+    """Compile modules with the drive's own Python. The drive is read-only, so every boot would otherwise do it."""
     loader = (tree / "lib/ld-linux-x86-64.so.2", "--library-path", tree / "lib")
     python = (tree / "usr/bin/python3", "-I", "-S", "-B")
     options = ("-qf", "--invalidation-mode", "unchecked-hash", "-s", tree, "-p", TOOLS)
-    programs.run(*loader, *python, "-m", "compileall", *options, folder, timeout_seconds=1800, label="compileall")
+    command = (*loader, *python, "-m", "compileall", *options, directory)
+    programs.run(*command, timeout_seconds=_COMPILE_TIMEOUT_SECONDS, label="compileall")

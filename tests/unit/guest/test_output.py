@@ -53,7 +53,7 @@ def test_readers_see_every_chunk_in_order_unless_they_stalled(steps):
             assert data == (chunk(expected[step]) if expected[step] < log.end else None)
             expected[step] += data is not None
             last_read[step] = now
-        assert log.size <= CAPACITY_BYTES + 2 * CHUNK_BYTES
+        assert log.size_bytes <= CAPACITY_BYTES + 2 * CHUNK_BYTES
 
 
 def test_a_lone_slow_reader_holds_the_process_and_misses_nothing():

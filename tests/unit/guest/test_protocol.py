@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hullbox.guest import protocol
 from hullbox.guest.accounts import Account
-from hullbox.guest.agent.identity import with_own_names
+from hullbox.guest.agent.identity import updated_hosts_file
 from hullbox.guest.protocol import HEADER, Kind, ProtocolError, RefusedError
 
 ACCOUNT = Account("user", 1000, 1000, "/home/user")
@@ -50,8 +50,8 @@ def test_impossible_paths_are_refused(path):
 
 
 def test_a_new_host_name_replaces_the_old_and_keeps_users_lines():
-    first = with_own_names("10.0.0.1 db # not localhost\n", "one")
-    assert with_own_names(first, "two").splitlines() == [
+    first = updated_hosts_file("10.0.0.1 db # not localhost\n", "one")
+    assert updated_hosts_file(first, "two").splitlines() == [
         "127.0.0.1\tlocalhost",
         "::1\tlocalhost",
         "10.0.0.1 db # not localhost",

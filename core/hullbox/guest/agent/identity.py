@@ -1,4 +1,4 @@
-"""Makes a restored VM itself: its clock, its randomness and its names."""
+"""Gives a restored VM its own clock, entropy and names, in place of those in the snapshot that it shares."""
 
 import contextlib
 import fcntl
@@ -11,9 +11,9 @@ from hullbox.guest.protocol import EVENTS_ADDRESS
 
 _RNDADDENTROPY = 0x40085203
 _RNDRESEEDCRNG = 0x5207
-_OWN_ADDRESS = "127.0.1.1"
+_HOST_NAME_ADDRESS = "127.0.1.1"
 _EVENTS_LINE = f"{EVENTS_ADDRESS}\tevents.e2b.local"
-_VARIABLES_FOLDER = "/run/e2b"
+_VARIABLES_DIRECTORY = "/run/e2b"
 _PUBLISHED_VARIABLES = ("E2B_SANDBOX", "E2B_SANDBOX_ID", "E2B_TEMPLATE_ID")
 
 
@@ -22,17 +22,18 @@ def set_clock(unix_nanoseconds: int) -> None:
 
 
 def reseed(entropy: bytes) -> None:
-    """Clones share the kernel generator's state until this has run."""
+    """Reseed the kernel's random generator. Until then, all clones of a snapshot share its state."""
     with open("/dev/urandom", "wb", buffering=0) as device:
         fcntl.ioctl(device, _RNDADDENTROPY, struct.pack("ii", len(entropy) * 8, len(entropy)) + entropy)
         fcntl.ioctl(device, _RNDRESEEDCRNG)
 
 
 def set_host_name(name: str) -> None:
+    """Set the host name in the kernel and in /etc, and give the VM a new machine id."""
     socket.sethostname(name)
     # The disk is the user's. If it is full, or these files are locked, the VM must still come up.
     with contextlib.suppress(OSError):
-        _overwrite("/etc/hosts", with_own_names(_read("/etc/hosts"), name))
+        _overwrite("/etc/hosts", updated_hosts_file(_read("/etc/hosts"), name))
         _overwrite("/etc/hostname", name + "\n")
         _overwrite("/etc/machine-id", os.urandom(16).hex() + "\n")
 
@@ -40,17 +41,26 @@ def set_host_name(name: str) -> None:
 def publish_variables(env: dict[str, str]) -> None:
     """Write the variables that name the sandbox to files, for the processes that the agent did not start."""
     with contextlib.suppress(OSError):
-        os.makedirs(_VARIABLES_FOLDER, exist_ok=True)
+        os.makedirs(_VARIABLES_DIRECTORY, exist_ok=True)
         for name in _PUBLISHED_VARIABLES:
-            _overwrite(f"{_VARIABLES_FOLDER}/.{name}", env.get(name, ""))
+            _overwrite(f"{_VARIABLES_DIRECTORY}/.{name}", env.get(name, ""))
 
 
-def with_own_names(hosts: str, name: str) -> str:
+def updated_hosts_file(hosts: str, name: str) -> str:
     """Return /etc/hosts with `localhost`, this host name and E2B's names, and with the lines that users added."""
-    kept = [line for line in hosts.splitlines() if line.split()[:1] != [_OWN_ADDRESS] and line != _EVENTS_LINE]
-    have = {line.split()[0] for line in kept if "localhost" in line.partition("#")[0].split()[1:]}
-    added = [f"{address}\tlocalhost" for address in ("127.0.0.1", "::1") if address not in have]
-    return "\n".join([*added, *kept, _EVENTS_LINE, f"{_OWN_ADDRESS}\t{name} e2b.local", ""])
+    kept_lines = [line for line in hosts.splitlines() if not _is_generated(line)]
+    localhost_addresses = {line.split()[0] for line in kept_lines if "localhost" in _names_in(line)}
+    added_lines = [f"{address}\tlocalhost" for address in ("127.0.0.1", "::1") if address not in localhost_addresses]
+    return "\n".join([*added_lines, *kept_lines, _EVENTS_LINE, f"{_HOST_NAME_ADDRESS}\t{name} e2b.local", ""])
+
+
+def _is_generated(hosts_line: str) -> bool:
+    return hosts_line.split()[:1] == [_HOST_NAME_ADDRESS] or hosts_line == _EVENTS_LINE
+
+
+def _names_in(hosts_line: str) -> list[str]:
+    without_comment = hosts_line.partition("#")[0]
+    return without_comment.split()[1:]
 
 
 def _read(path: str) -> str:
@@ -63,6 +73,7 @@ def _read(path: str) -> str:
 
 def _overwrite(path: str, text: str) -> None:
     # Truncating first would make ext4 write the file out at once, which a create would wait for.
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "w", errors="surrogateescape") as file:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
+    with open(descriptor, "w", errors="surrogateescape") as file:
         file.write(text)
         file.truncate()

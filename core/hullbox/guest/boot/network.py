@@ -3,12 +3,9 @@
 import os
 import socket
 import sys
-import threading
 
-from hullbox.guest import libc, protocol
+from hullbox.guest import libc, protocol, threads
 from hullbox.guest.boot.kernel import try_write
-
-_NEW_NETWORK_NAMESPACE = 0x40000000
 
 
 def configure() -> None:
@@ -20,19 +17,19 @@ def configure() -> None:
         "link set eth0 up",
         f"route add default via {protocol.HOST_ADDRESS}",
     ):
-        if not _ip(command):
+        if not _run_ip(command):
             sys.exit(f"hullbox: `ip {command}` failed")
 
 
 def listen_for_events() -> socket.socket | None:
-    """Listen on port 80 of the events address. Returns None if the kernel has no veth driver.
+    """Listen on port 80 of the events address. Return None if the kernel has no veth driver.
 
     The socket is in a network namespace of its own, so that users' servers can still bind port 80 on every address.
     """
     listeners = []
 
     def listen_in_new_namespace() -> None:
-        libc.call("unshare", _NEW_NETWORK_NAMESPACE)
+        libc.call("unshare", libc.CLONE_NEWNET)
         try_write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")
         commands = (
             "link add events type veth",
@@ -41,20 +38,21 @@ def listen_for_events() -> socket.socket | None:
             "link set veth0 up",
             "route add default dev veth0",
         )
-        if all(map(_ip, commands)):
+        if all(map(_run_ip, commands)):
             listeners.append(socket.create_server((protocol.EVENTS_ADDRESS, 80)))
 
-    thread = threading.Thread(target=listen_in_new_namespace)
-    thread.start()
-    thread.join()
+    # A network namespace belongs to a thread, so the rest of the agent stays where it is.
+    threads.start(listen_in_new_namespace).join()
     if not listeners:
         return None
     try_write("/proc/sys/net/ipv6/conf/events/disable_ipv6", "1")
-    _ip("link set events up")
-    _ip(f"route add {protocol.EVENTS_ADDRESS} dev events src {protocol.GUEST_ADDRESS}")
+    _run_ip("link set events up")
+    _run_ip(f"route add {protocol.EVENTS_ADDRESS} dev events src {protocol.GUEST_ADDRESS}")
     return listeners[0]
 
 
-def _ip(command: str) -> bool:
+def _run_ip(command: str) -> bool:
+    """Run BusyBox's `ip`, and tell whether it succeeded."""
     pid = os.posix_spawn(protocol.BUSYBOX, ["ip", *command.split()], {})
-    return os.waitpid(pid, 0)[1] == 0
+    _, wait_status = os.waitpid(pid, 0)
+    return wait_status == 0

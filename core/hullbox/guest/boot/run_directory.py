@@ -4,13 +4,32 @@ import contextlib
 import os
 import stat
 
+from hullbox.guest import libc
 from hullbox.guest.boot import kernel
 
 _RUN = "/run"
 # These describe one boot, and would mislead the next.
 _TRANSIENT_NAMES = {
-    *("systemd", "log", "udev", "credentials", "mount", "user", "utmp", "nologin", "dbus", "blkid", "netns", "e2b"),
-    *("docker", "containerd", "containers", "libpod", "runc", "crun", "buildkit", "k3s"),
+    "systemd",
+    "log",
+    "udev",
+    "credentials",
+    "mount",
+    "user",
+    "utmp",
+    "nologin",
+    "dbus",
+    "blkid",
+    "netns",
+    "e2b",
+    "docker",
+    "containerd",
+    "containers",
+    "libpod",
+    "runc",
+    "crun",
+    "buildkit",
+    "k3s",
 }
 _COPY_BYTES = 1024 * 1024
 
@@ -20,9 +39,10 @@ class RunDirectory:
 
     def __init__(self) -> None:
         os.makedirs(_RUN, exist_ok=True)
-        # Relative to the agent's working directory, which is its /proc.
-        self._on_disk = f"self/fd/{os.open(_RUN, os.O_PATH)}"
-        kernel.mount("tmpfs", _RUN, kernel.NOSUID | kernel.NODEV, "mode=755,size=20%")
+        # The descriptor still reaches the disk's /run after the mount. The agent's working directory is its /proc.
+        descriptor = os.open(_RUN, os.O_PATH)
+        self._on_disk = f"self/fd/{descriptor}"
+        kernel.mount("tmpfs", _RUN, libc.MS_NOSUID | libc.MS_NODEV, "mode=755,size=20%")
         _mirror(self._on_disk, _RUN, _TRANSIENT_NAMES)
 
     def save(self) -> None:
@@ -30,14 +50,14 @@ class RunDirectory:
         _mirror(_RUN, self._on_disk, _TRANSIENT_NAMES)
 
 
-def _mirror(source: str, target: str, skipped: set[str]) -> None:
-    """Make one directory hold what another does. A file that cannot be copied is left out."""
+def _mirror(source: str, target: str, skipped_names: set[str]) -> None:
+    """Make one directory hold what another does. Mount points and files that cannot be copied are left out."""
     device = os.stat(source).st_dev
-    wanted = {name for name in os.listdir(source) if name not in skipped and not name.endswith(".pid")}
-    for name in set(os.listdir(target)) - wanted:
+    source_names = {name for name in os.listdir(source) if name not in skipped_names and not name.endswith(".pid")}
+    for name in set(os.listdir(target)) - source_names:
         with contextlib.suppress(OSError):
             _remove(f"{target}/{name}")
-    for name in wanted:
+    for name in source_names:
         with contextlib.suppress(OSError):
             status = os.lstat(f"{source}/{name}")
             if status.st_dev == device:
@@ -65,7 +85,7 @@ def _copy(source: str, target: str, status: os.stat_result) -> None:
 
 
 def _remove(path: str) -> None:
-    # Not shutil, whose imports would take the guest's memory for good.
+    # shutil would do this too, but its imports would take the guest's memory for good.
     if _is_directory(path):
         for name in os.listdir(path):
             _remove(f"{path}/{name}")

@@ -1,7 +1,9 @@
-"""The configuration files that make a disk behave as one of E2B's does.
+"""Writes the configuration files that make a disk behave as one of E2B's does.
 
 Set-up writes them into `base`, and a build writes them into its image. Nothing rewrites them at boot, so users may
 change them, and a disk that lacks them boots with the agent as process 1.
+
+Any change to the texts here changes `CONTENTS`, after which set-up builds the disks of the built-in templates again.
 """
 
 import json
@@ -13,7 +15,7 @@ from hullbox.guest.protocol import DEFAULT_PATH, TOOLS
 
 SYSTEMD = "/lib/systemd/systemd"
 PROFILE = "/etc/profile.d/zz-hullbox.sh"
-_INIT_CHOICE = "/etc/hullbox/init.json"
+_INIT_CONFIG = "/etc/hullbox/init.json"
 _UNITS = "/etc/systemd/system"
 
 _PROFILE_TEXT = r"""# As on E2B, a command's shell has a prompt and reads ~/.bashrc.
@@ -31,6 +33,7 @@ if [ -n "${BASH_VERSION-}" ]; then
     fi
 fi
 """
+_PROFILE_HOOK = 'for file in /etc/profile.d/*.sh; do . "$file"; done; unset file'
 _SSHD_CONFIG = "/etc/ssh/sshd_config"
 _SSHD_TEXT = "\nPermitRootLogin yes\nPermitEmptyPasswords yes\nPasswordAuthentication yes\n"
 _MANAGER_TEXT = f"""[Manager]
@@ -52,15 +55,15 @@ ConditionPathExistsGlob=!/etc/ssh/ssh_host_*_key
 Type=oneshot
 ExecStart=/usr/bin/ssh-keygen -q -t ed25519 -N "" -f /etc/ssh/ssh_host_ed25519_key
 """
-# Docker then finds the `runc` of `hullbox.guest.containers`.
+# With this PATH, Docker finds the `runc` wrapper of `hullbox.guest.containers`.
 _CONTAINER_ENGINE_TEXT = f"[Service]\nEnvironment=PATH={TOOLS}/containers:{DEFAULT_PATH}\n"
 _SYSTEMD_FILES = {
-    _INIT_CHOICE: json.dumps({"format_version": 1, "init": "systemd"}) + "\n",
+    _INIT_CONFIG: json.dumps({"format_version": 1, "init": "systemd"}) + "\n",
     "/etc/systemd/system.conf.d/hullbox.conf": _MANAGER_TEXT,
     # Each sandbox gets a new machine id, under which journalctl would not find a journal on the disk.
     "/etc/systemd/journald.conf.d/hullbox.conf": "[Journal]\nStorage=volatile\nRuntimeMaxUse=16M\nReadKMsg=no\n",
-    "/etc/sysctl.d/99-zz-hullbox.conf": "".join(f"{name} = {value}\n" for name, value in kernel.SETTINGS.items()),
-    # In place of the rule that empties /tmp at boot.
+    "/etc/sysctl.d/99-zz-hullbox.conf": "".join(f"{name} = {value}\n" for name, value in kernel.SYSCTLS.items()),
+    # This replaces the rule that empties /tmp at boot.
     "/etc/tmpfiles.d/tmp.conf": "d /tmp 1777 root root -\n",
     f"{_UNITS}/hullbox-ssh-key.service": _SSH_KEY_UNIT,
     f"{_UNITS}/docker.service.d/hullbox.conf": _CONTAINER_ENGINE_TEXT,
@@ -87,24 +90,24 @@ _SYSTEMD_LINKS = {
     **{f"/etc/systemd/system-generators/systemd-{name}-generator": "/dev/null" for name in _MASKED_GENERATORS.split()},
     # The masked systemd-user-sessions would have to lift the ban on logins that this sets.
     "/etc/tmpfiles.d/systemd-nologin.conf": "/dev/null",
-    # It still starts when a program asks for it.
+    # systemd-logind does not start at boot, but it still starts when a program asks for it.
     f"{_UNITS}/multi-user.target.wants/systemd-logind.service": "/dev/null",
     f"{_UNITS}/multi-user.target.wants/hullbox-ssh-key.service": "../hullbox-ssh-key.service",
 }
 
 CONTENTS = repr((_PROFILE_TEXT, _SSHD_TEXT, _SYSTEMD_FILES, _SYSTEMD_LINKS))
-"""Everything that this module writes, for the key under which a disk is cached."""
+"""This describes the files above. It is part of the key under which the base disk is cached."""
 
 
 def has_chosen_init() -> bool:
     """Tell whether a build has chosen this disk's init already, or its user has."""
-    return os.path.exists(_INIT_CHOICE)
+    return os.path.exists(_INIT_CONFIG)
 
 
 def boots_systemd() -> bool:
     """Tell whether this disk asks for systemd, and still has it."""
     try:
-        with open(_INIT_CHOICE, "rb") as file:
+        with open(_INIT_CONFIG, "rb") as file:
             return json.load(file)["init"] == "systemd" and os.access(SYSTEMD, os.X_OK)
     except (OSError, ValueError, LookupError, TypeError):
         return False
@@ -112,11 +115,19 @@ def boots_systemd() -> bool:
 
 def configure_shell(root: str = "") -> None:
     """Give login shells E2B's variables. `root` is where the disk's files are, unless they are at /."""
-    _write(root + PROFILE, _PROFILE_TEXT)
+    add_profile_script(PROFILE, _PROFILE_TEXT, hook=_PROFILE_HOOK, root=root)
+
+
+def add_profile_script(path: str, text: str, *, hook: str, root: str = "") -> None:
+    """Write a script in /etc/profile.d for login shells to read.
+
+    Most images' /etc/profile reads that directory. One that does not gets `hook`, a line that runs the script.
+    """
+    _write(root + path, text)
     with open(f"{root}/etc/profile", "a+b") as profile:
         profile.seek(0)
         if b"/etc/profile.d" not in profile.read():
-            profile.write(b'\nfor file in /etc/profile.d/*.sh; do . "$file"; done; unset file\n')
+            profile.write(f"\n{hook}\n".encode())
 
 
 def configure_systemd(root: str = "") -> None:
@@ -124,18 +135,19 @@ def configure_systemd(root: str = "") -> None:
     for path, text in _SYSTEMD_FILES.items():
         _write(root + path, text)
     for path, target in _SYSTEMD_LINKS.items():
-        _make_room(root + path)
+        _clear_path(root + path)
         os.symlink(target, root + path)
     # Container images use this to keep newly installed services from starting.
-    _make_room(f"{root}/usr/sbin/policy-rc.d")
-    if os.path.exists(sshd_config := root + _SSHD_CONFIG):
+    _clear_path(f"{root}/usr/sbin/policy-rc.d")
+    sshd_config = root + _SSHD_CONFIG
+    if os.path.exists(sshd_config):
         with open(sshd_config, "a") as file:
             file.write(_SSHD_TEXT)
 
 
 def refuse_empty_passwords() -> bool:
-    """Undo the sshd settings of `configure_systemd`. Returns whether they were there."""
-    content = trust.read(_SSHD_CONFIG)
+    """Undo the sshd settings of `configure_systemd`. Return whether they were there."""
+    content = trust.read_or_empty(_SSHD_CONFIG)
     if _SSHD_TEXT.encode() not in content:
         return False
     with open(_SSHD_CONFIG, "wb") as file:
@@ -144,12 +156,13 @@ def refuse_empty_passwords() -> bool:
 
 
 def _write(path: str, text: str) -> None:
-    _make_room(path)
+    _clear_path(path)
     with open(path, "w") as file:
         file.write(text)
 
 
-def _make_room(path: str) -> None:
+def _clear_path(path: str) -> None:
+    """Remove the file or link at a path if there is one, and create the directories above it."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if os.path.lexists(path):
         os.unlink(path)

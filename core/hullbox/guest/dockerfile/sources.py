@@ -1,6 +1,6 @@
 """Finds and packs the files that a Dockerfile's COPY names, in a build's context or in a stage.
 
-The command line uses this on the project's folder, and a guest uses it on its own disk.
+The command line uses this on the project's directory, and a guest uses it on its own disk.
 """
 
 import errno
@@ -15,15 +15,19 @@ _MAX_LINKS = 40
 
 
 class Match(NamedTuple):
-    """A file that a source names. Both paths are relative to the tree's root, which is the empty string."""
+    """Names one file of a `SourceTree`. Both paths are relative to the tree's root, which is the empty string."""
 
     name: str
+    """The pattern reached the file by this path."""
     real: str
-    """Where it is once links have been followed."""
+    """The file is at this path once links have been followed."""
 
 
 class SourceTree:
-    """A folder that stands for a root filesystem: neither `..` nor a link leads out of it."""
+    """Treats a directory as a root filesystem: neither `..` nor a link leads out of it.
+
+    A path for which `is_hidden` is true is treated as missing.
+    """
 
     def __init__(self, root: str, is_hidden: Callable[[str], bool] = lambda path: False) -> None:
         self._root = root
@@ -34,11 +38,15 @@ class SourceTree:
         return os.path.join(self._root, real)
 
     def find(self, pattern: str, *, recursive: bool = False) -> list[Match]:
-        """List what a path or a pattern names. A plain path that does not exist raises FileNotFoundError."""
-        name = posixpath.normpath("/" + pattern.lstrip("/"))[1:]
-        if (real := self._resolve(name)) is not None:
+        """List what a path or a pattern names. A plain path that does not exist raises FileNotFoundError.
+
+        With `recursive`, `**` matches any number of directories.
+        """
+        name = normalize(pattern)
+        real = self._resolve(name)
+        if real is not None:
             return [Match(name, real)]
-        if not set(name) & set("*?["):
+        if not any(wildcard in name for wildcard in "*?["):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", pattern)
         return sorted(set(self._glob(Match("", ""), name.split("/"), recursive)))
 
@@ -48,86 +56,115 @@ class SourceTree:
         out: IO[bytes],
         prepare: Callable[[tarfile.TarInfo, str], tarfile.TarInfo | None],
     ) -> None:
-        """Write a tar stream with each match under its own name, and with the directories above and below it."""
-        packed = {""}
+        """Write a tar stream with each match under its own name, and with the directories above and below it.
+
+        `prepare` gets each header with its file's path. It returns the header to write, or None to leave the file out.
+        """
+        packed_names = {""}
         with tarfile.open(fileobj=out, mode="w|", bufsize=64 * 1024) as archive:
-            for entry in (entry for match in matches for entry in (*self._above(match), *self._below(match))):
-                if entry.name in packed:
+            for entry in self._with_parents_and_descendants(matches):
+                if entry.name in packed_names:
                     continue
-                packed.add(entry.name)
+                packed_names.add(entry.name)
                 path = self.path(entry.real)
-                found = archive.gettarinfo(path, entry.name)  # A socket gives None.
-                if (member := found and prepare(found, path)) and member.isreg():
+                header = archive.gettarinfo(path, entry.name)  # A socket gives None.
+                member = prepare(header, path) if header else None
+                if member is None:
+                    continue
+                if member.isreg():
                     with open(path, "rb") as content:
                         archive.addfile(member, content)
-                elif member:
+                else:
                     archive.addfile(member)
 
-    def _above(self, match: Match) -> Iterator[Match]:
+    def _with_parents_and_descendants(self, matches: Sequence[Match]) -> Iterator[Match]:
+        for match in matches:
+            yield from [*self._parents(match), *self._walk(match)]
+
+    def _parents(self, match: Match) -> Iterator[Match]:
         parts = match.name.split("/")
-        for name in ("/".join(parts[:count]) for count in range(1, len(parts))):
+        for count in range(1, len(parts)):
+            name = "/".join(parts[:count])
             yield Match(name, self._resolve(name) or "")
 
-    def _below(self, match: Match) -> Iterator[Match]:
+    def _walk(self, match: Match) -> Iterator[Match]:
         yield match
         for child in self._children(match):
-            yield from self._below(child)
+            yield from self._walk(child)
 
     def _children(self, match: Match) -> list[Match]:
         path = self.path(match.real)
-        names = sorted(os.listdir(path)) if os.path.isdir(path) and not os.path.islink(path) else []
+        if not os.path.isdir(path) or os.path.islink(path):
+            return []
+        names = sorted(os.listdir(path))
         children = (Match(posixpath.join(match.name, name), posixpath.join(match.real, name)) for name in names)
         return [child for child in children if not self._is_hidden(child.real)]
 
-    def _glob(self, folder: Match, parts: list[str], recursive: bool) -> Iterator[Match]:
-        if not parts:
-            yield folder
-        elif recursive and parts[0] == "**":
-            yield from self._glob(folder, parts[1:], recursive)
-            for child in self._children(folder):
-                yield from self._glob(child, parts, recursive)
+    def _glob(self, start: Match, pattern_parts: list[str], recursive: bool) -> Iterator[Match]:
+        if not pattern_parts:
+            yield start
+        elif recursive and pattern_parts[0] == "**":
+            yield from self._glob(start, pattern_parts[1:], recursive)
+            for child in self._children(start):
+                yield from self._glob(child, pattern_parts, recursive)
         else:
-            for child in self._children(folder):
-                if _name_matches(posixpath.basename(child.name), parts[0]):
+            for child in self._children(start):
+                if _name_matches(posixpath.basename(child.name), pattern_parts[0]):
                     real = self._resolve(child.real)
-                    yield from self._glob(child if real is None else Match(child.name, real), parts[1:], recursive)
+                    # A link that leads nowhere is matched as the link itself.
+                    match = child if real is None else Match(child.name, real)
+                    yield from self._glob(match, pattern_parts[1:], recursive)
 
     def _resolve(self, name: str) -> str | None:
         """Follow every link in a path. Return None if it leads to nothing, or to something hidden."""
-        real, pending, links = "", name.split("/"), 0
-        while pending:
-            part = pending.pop(0)
-            if part in ("", ".", ".."):
-                real = posixpath.dirname(real) if part == ".." else real
+        real = ""
+        pending_parts = name.split("/")
+        links_followed = 0
+        while pending_parts:
+            part = pending_parts.pop(0)
+            if part in ("", "."):
                 continue
-            step = posixpath.join(real, part)
-            if not os.path.lexists(self.path(step)) or self._is_hidden(step) or links > _MAX_LINKS:
+            if part == "..":
+                real = posixpath.dirname(real)
+                continue
+            candidate = posixpath.join(real, part)
+            path = self.path(candidate)
+            if not os.path.lexists(path) or self._is_hidden(candidate) or links_followed > _MAX_LINKS:
                 return None
-            if os.path.islink(self.path(step)):
-                target = os.readlink(self.path(step))
-                pending[:0] = target.split("/")
-                real = "" if target.startswith("/") else real
-                links += 1
+            if os.path.islink(path):
+                target = os.readlink(path)
+                pending_parts = target.split("/") + pending_parts
+                if target.startswith("/"):
+                    real = ""
+                links_followed += 1
             else:
-                real = step
+                real = candidate
         return real
 
 
+def normalize(path: str) -> str:
+    """Return a path relative to a tree's root, with no `.` or `..` in it. A `..` at the root stays at the root."""
+    return posixpath.normpath("/" + path.lstrip("/"))[1:]
+
+
 def is_excluded(path: str, patterns: Sequence[str]) -> bool:
-    """Say whether `COPY --exclude` leaves a relative path out. The last pattern that matches it decides."""
+    """Tell whether `COPY --exclude` leaves a relative path out. The last pattern that matches it decides."""
     for pattern in reversed(patterns):
-        if _leads(posixpath.normpath(pattern.removeprefix("!")).strip("/").split("/"), path.split("/")):
+        pattern_parts = posixpath.normpath(pattern.removeprefix("!")).strip("/").split("/")
+        if _matches_prefix(pattern_parts, path.split("/")):
             return not pattern.startswith("!")
     return False
 
 
-def _leads(pattern: list[str], path: list[str]) -> bool:
-    """Say whether a pattern matches a path, or one of the directories above it."""
-    if not pattern or not path:
-        return not pattern
+def _matches_prefix(pattern: list[str], path: list[str]) -> bool:
+    """Tell whether a pattern matches a path, or one of the directories above it."""
+    if not pattern:
+        return True
+    if not path:
+        return False
     if pattern[0] == "**":
-        return _leads(pattern[1:], path) or _leads(pattern, path[1:])
-    return _name_matches(path[0], pattern[0]) and _leads(pattern[1:], path[1:])
+        return _matches_prefix(pattern[1:], path) or _matches_prefix(pattern, path[1:])
+    return _name_matches(path[0], pattern[0]) and _matches_prefix(pattern[1:], path[1:])
 
 
 def _name_matches(name: str, pattern: str) -> bool:

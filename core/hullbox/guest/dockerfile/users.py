@@ -4,13 +4,13 @@ import contextlib
 from typing import NamedTuple
 
 from hullbox.guest import accounts
-from hullbox.guest.builds.unpacking import StepError
+from hullbox.guest.builds.errors import StepError
 
 DEFAULT_USER = "user"
 
 
 class Credentials(NamedTuple):
-    """The ids and the home directory with which a command runs."""
+    """Holds the ids and the home directory with which a command runs."""
 
     uid: int
     gid: int
@@ -18,40 +18,50 @@ class Credentials(NamedTuple):
     home: str
 
 
-def credentials(text: str) -> Credentials:
-    """Resolve a USER. A number needs no account, and is then in root's group."""
-    user, _, group = text.partition(":")
-    name = accounts.user_names().get(int(user)) if user.isdecimal() else user or "root"
-    if name is None:
-        found = Credentials(int(user), 0, [0], "/" if int(user) else "/root")
-    else:
-        account = _account(name)
-        found = Credentials(account.uid, account.gid, account.groups(), account.home)
-    return found._replace(gid=_gid(group), groups=[_gid(group)]) if group else found
+def resolve_user(user_and_group: str) -> Credentials:
+    """Resolve a USER. If it names a group, the command is in that group alone."""
+    user, _, group = user_and_group.partition(":")
+    credentials = _credentials_of(user or "root")
+    if not group:
+        return credentials
+    gid = _resolve_group(group)
+    return credentials._replace(gid=gid, groups=[gid])
 
 
-def owner(text: str) -> tuple[int, int]:
+def resolve_owner(user_and_group: str) -> tuple[int, int]:
     """Resolve a `--chown` to a uid and a gid. A number without a group stands for both."""
-    if text.isdecimal():
-        return int(text), int(text)
-    found = credentials(text)
-    return found.uid, found.gid
+    if user_and_group.isdecimal():
+        return int(user_and_group), int(user_and_group)
+    credentials = resolve_user(user_and_group)
+    return credentials.uid, credentials.gid
 
 
-def _account(name: str) -> accounts.Account:
+def _credentials_of(user: str) -> Credentials:
+    """Look up a name or a number. A number needs no account, and is then in root's group."""
+    name = accounts.user_names().get(int(user)) if user.isdecimal() else user
+    if name is None:
+        uid = int(user)
+        return Credentials(uid=uid, gid=0, groups=[0], home="/" if uid else "/root")
+    account = _find_account(name)
+    return Credentials(uid=account.uid, gid=account.gid, groups=account.groups(), home=account.home)
+
+
+def _find_account(name: str) -> accounts.Account:
     """Find an account. `user` is added when a Dockerfile names it, since every template ends up with it."""
     return accounts.add_account(name) if name == DEFAULT_USER else accounts.find_account(name)
 
 
-def _gid(group: str) -> int:
+def _resolve_group(group: str) -> int:
     if group.isdecimal():
         return int(group)
     if group == DEFAULT_USER and group not in accounts.group_names().values():
-        return _account(group).gid
+        return _find_account(group).gid
+    # `group_names` would miss a group that shares its gid with an earlier one.
     with contextlib.suppress(FileNotFoundError), open("/etc/group", errors="replace") as file:
-        for row in (line.split(":") for line in file):
+        for line in file:
+            row = line.split(":")
             if row[0] == group and len(row) > 2:
                 return int(row[2])
-    if group != "root":
-        raise StepError(f"There is no group {group!r}")
-    return 0
+    if group == "root":
+        return 0
+    raise StepError(f"There is no group {group!r}")

@@ -1,93 +1,117 @@
-"""Operations on paths. The agent is root: the user decides only home and ownership."""
+"""Implements the operations that describe, list, create, move and remove paths."""
 
 import contextlib
 import os
 import stat
 from collections.abc import Iterator
 
+from hullbox.guest.accounts import Account
 from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
-from hullbox.guest.files.entries import Describer
-from hullbox.guest.files.transfer import make_directories
+from hullbox.guest.files.entries import EntryDescriber
 from hullbox.guest.protocol import Code, Message, RefusedError
 
 _BATCH_ENTRIES = 200
 
 
-def describe(link: Connection, request: Message, defaults: Defaults) -> None:
-    link.send(Describer().describe(defaults.locate(request)[1]))
+def describe(connection: Connection, request: Message, defaults: Defaults) -> None:
+    _, path = defaults.locate(request)
+    connection.send(EntryDescriber().describe(path))
 
 
-def make_directory(link: Connection, request: Message, defaults: Defaults) -> None:
+def make_directory(connection: Connection, request: Message, defaults: Defaults) -> None:
+    """Create a directory and those above it. A directory that exists already is an error."""
     account, path = defaults.locate(request)
     if os.path.isdir(path):
         raise RefusedError(Code.EXISTS, f"directory '{path}' already exists")
-    make_directories(path, account)
-    link.send(Describer().describe(path))
+    ensure_directory(path, account)
+    connection.send(EntryDescriber().describe(path))
 
 
-def move(link: Connection, request: Message, defaults: Defaults) -> None:
+def move(connection: Connection, request: Message, defaults: Defaults) -> None:
+    """Rename a path, and create the directories above its destination."""
     account, source = defaults.locate(request, "source")
     _, destination = defaults.locate(request, "destination")
-    os.lstat(source)
-    make_directories(os.path.dirname(destination), account)
+    os.lstat(source)  # A missing source must fail before any directory is created.
+    ensure_directory(os.path.dirname(destination), account)
     os.rename(source, destination)
-    link.send(Describer().describe(destination))
+    connection.send(EntryDescriber().describe(destination))
 
 
-def remove(link: Connection, request: Message, defaults: Defaults) -> None:
-    """Recursive, and content with a path that is missing."""
-    pending = [defaults.locate(request)[1]]
-    if pending == ["/"]:
+def remove(connection: Connection, request: Message, defaults: Defaults) -> None:
+    """Remove a path and everything below it. A path that is missing is no error."""
+    _, root = defaults.locate(request)
+    if root == "/":
         raise RefusedError(Code.INVALID, "refusing to remove '/'")
-    while pending:
-        link.ping_if_due()
+    # A directory stays on the stack until it is empty.
+    stack = [root]
+    while stack:
+        connection.ping_if_due()
+        path = stack[-1]
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if not stat.S_ISDIR(os.lstat(pending[-1]).st_mode):
-                os.unlink(pending[-1])
-            elif names := os.listdir(pending[-1]):
-                pending.extend([os.path.join(pending[-1], name) for name in names])
+            if not stat.S_ISDIR(os.lstat(path).st_mode):
+                os.unlink(path)
+            elif names := os.listdir(path):
+                stack.extend([os.path.join(path, name) for name in names])
                 continue
             else:
-                os.rmdir(pending[-1])
-        pending.pop()
-    link.send({})
+                os.rmdir(path)
+        stack.pop()
+    connection.send({})
 
 
-def list_directory(link: Connection, request: Message, defaults: Defaults) -> None:
-    """Send batches of entries, and last an empty one."""
-    describer, batch = Describer(), []
-    for path in walk(existing_directory(request, defaults), request["depth"]):
+def list_directory(connection: Connection, request: Message, defaults: Defaults) -> None:
+    """Send a directory's entries in batches. An empty batch marks the end."""
+    describer = EntryDescriber()
+    batch = []
+    for path in _walk(require_directory(request, defaults), request["depth"]):
         with contextlib.suppress(FileNotFoundError):
             batch.append(describer.describe(path))
         if len(batch) == _BATCH_ENTRIES:
-            link.send({"entries": batch})
+            connection.send({"entries": batch})
             batch = []
     if batch:
-        link.send({"entries": batch})
-    link.send({"entries": []})
+        connection.send({"entries": batch})
+    connection.send({"entries": []})
 
 
-def existing_directory(request: Message, defaults: Defaults) -> str:
+def require_directory(request: Message, defaults: Defaults) -> str:
+    """Return the absolute form of the request's path, or raise if that is not a directory."""
     _, path = defaults.locate(request)
     if not stat.S_ISDIR(os.stat(path).st_mode):
         raise RefusedError(Code.INVALID, f"path '{path}' is not a directory")
     return path
 
 
-def walk(root: str, depth: int) -> Iterator[str]:
-    """Depth first and sorted by name. Only `root` may be a link to a directory."""
-    levels = [_children(root)]
+def ensure_directory(path: str, owner: Account) -> None:
+    """Create the missing directories of an absolute path, and give those to the owner."""
+    missing = []
+    while not os.path.isdir(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    for directory in reversed(missing):
+        try:
+            os.mkdir(directory, 0o755)
+            os.chown(directory, owner.uid, owner.gid)
+        except FileExistsError:
+            if not os.path.isdir(directory):
+                raise RefusedError(Code.INVALID, f"path '{directory}' exists and is not a directory") from None
+
+
+def _walk(root: str, depth: int) -> Iterator[str]:
+    """Yield the paths below a directory, depth first and sorted by name. No link is followed, except `root` itself."""
+    levels = [_sorted_entries(root)]
     while levels:
-        if (entry := next(levels[-1], None)) is None:
+        entry = next(levels[-1], None)
+        if entry is None:
             levels.pop()
             continue
         yield entry.path
         if len(levels) < depth and entry.is_dir(follow_symlinks=False):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                levels.append(_children(entry.path))
+                levels.append(_sorted_entries(entry.path))
 
 
-def _children(directory: str) -> Iterator[os.DirEntry[str]]:
+def _sorted_entries(directory: str) -> Iterator[os.DirEntry[str]]:
     with os.scandir(directory) as entries:
         return iter(sorted(entries, key=lambda entry: os.fsencode(entry.name)))

@@ -1,76 +1,74 @@
-"""Reads and writes whole files. The agent is root: the user decides only home and ownership."""
+"""Implements the operations that read and write the content of a file."""
 
 import os
 import stat
 
 from hullbox.guest import protocol
-from hullbox.guest.accounts import Account
 from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files.entries import replace_metadata
+from hullbox.guest.files.filesystem import ensure_directory
 from hullbox.guest.protocol import Code, Message, RefusedError
 
+_UNLIMITED_BYTES = 1 << 63
 
-def read_file(link: Connection, request: Message, defaults: Defaults) -> None:
-    """Describe the file, learn which part the host wants, and send that."""
+
+def read_file(connection: Connection, request: Message, defaults: Defaults) -> None:
+    """Describe the file, learn which range of it the host wants, and send that."""
     _, path = defaults.locate(request)
-    descriptor, status = _open_regular(path, os.O_RDONLY)
+    descriptor, status = _open_regular_file(path, os.O_RDONLY)
     try:
         # Files of /proc and /sys have no blocks, and their stated size is not their length.
-        exact = status.st_blocks > 0
-        link.send({"path": path, "size": status.st_size, "size_is_exact": exact, "modified_ns": status.st_mtime_ns})
-        wanted = link.receive()
-        if wanted["offset"]:
-            os.lseek(descriptor, wanted["offset"], os.SEEK_SET)
-        left = 1 << 63 if wanted["length"] is None else wanted["length"]
-        while left and (data := os.read(descriptor, min(left, protocol.MAX_DATA_BYTES))):
-            link.send_data(data)
-            left -= len(data)
-        link.send_data(b"")
+        size_is_exact = status.st_blocks > 0
+        connection.send(
+            {"path": path, "size": status.st_size, "size_is_exact": size_is_exact, "modified_ns": status.st_mtime_ns}
+        )
+        byte_range = connection.receive()
+        if byte_range["offset"]:
+            os.lseek(descriptor, byte_range["offset"], os.SEEK_SET)
+        bytes_left = _UNLIMITED_BYTES if byte_range["length"] is None else byte_range["length"]
+        while bytes_left:
+            data = os.read(descriptor, min(bytes_left, protocol.MAX_DATA_BYTES))
+            if not data:
+                break
+            connection.send_data(data)
+            bytes_left -= len(data)
+        connection.send_data(b"")
     finally:
         os.close(descriptor)
 
 
-def write_file(link: Connection, request: Message, defaults: Defaults) -> None:
-    """Write in place, so that a watcher sees one file created and written."""
+def write_file(connection: Connection, request: Message, defaults: Defaults) -> None:
+    """Write the host's data to a file. It writes in place, so that a watcher sees one file created and written."""
     account, path = defaults.locate(request)
-    make_directories(os.path.dirname(path), account)
-    descriptor, _ = _open_regular(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    ensure_directory(os.path.dirname(path), account)
+    descriptor, _ = _open_regular_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     failure = None
     try:
         os.fchown(descriptor, account.uid, account.gid)
         replace_metadata(descriptor, request["metadata"])
-        link.send({"path": path})
-        while data := link.receive_data():
+        connection.send({"path": path})
+        while data := connection.receive_data():
             # After a failure keep reading: the host looks for the answer only when it has sent everything.
-            try:
-                while data and failure is None:
-                    data = data[os.write(descriptor, data) :]
-            except OSError as error:
-                failure = OSError(error.errno, error.strerror, path)
+            if failure is None:
+                try:
+                    _write_all(descriptor, data)
+                except OSError as error:
+                    failure = OSError(error.errno, error.strerror, path)
     finally:
         os.close(descriptor)
     if failure:
         raise failure
-    link.send({})
+    connection.send({})
 
 
-def make_directories(path: str, account: Account) -> None:
-    """Make the missing directories of an absolute path, owned by the user."""
-    missing = []
-    while not os.path.isdir(path):
-        missing.append(path)
-        path = os.path.dirname(path)
-    for directory in reversed(missing):
-        try:
-            os.mkdir(directory, 0o755)
-            os.chown(directory, account.uid, account.gid)
-        except FileExistsError:
-            if not os.path.isdir(directory):
-                raise RefusedError(Code.INVALID, f"path '{directory}' exists and is not a directory") from None
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        written_bytes = os.write(descriptor, data)
+        data = data[written_bytes:]
 
 
-def _open_regular(path: str, flags: int) -> tuple[int, os.stat_result]:
+def _open_regular_file(path: str, flags: int) -> tuple[int, os.stat_result]:
     # O_NONBLOCK keeps a FIFO from holding the thread for ever.
     descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o644)
     status = os.fstat(descriptor)

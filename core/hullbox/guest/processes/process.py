@@ -1,115 +1,245 @@
-"""One process that the host started: its pipes, its deadline and its end. It outlives every connection."""
+"""Follows one process that the host has started, from its start to its end, whatever happens to connections.
+
+Three kinds of thread share a `Process`:
+
+- The pump reads the process's pipes into its `OutputLog`, enforces its timeout, and decides when it has ended.
+- Each reader serves one connection, and sends it the chunks of the log.
+- The agent's main thread reaps the process, and reports its status.
+
+They wake each other through eventfds, which can be polled together with pipes and sockets.
+"""
 
 import contextlib
-import fcntl
 import os
 import select
 import signal
-import struct
-import termios
 import threading
 import time
 from collections.abc import Callable
 
-from hullbox.guest import protocol
-from hullbox.guest.connection import Connection, readable
+from hullbox.guest import protocol, threads
+from hullbox.guest.connection import Connection, wait_readable
 from hullbox.guest.processes.output import FellBehindError, OutputLog, split_utf8
+from hullbox.guest.processes.stdio import Stdio, set_terminal_size
 from hullbox.guest.protocol import Channel, Code, Kind, Message, RefusedError
 
+# Each leaves room for the 3 bytes of an incomplete character from the read before.
 _READ_BYTES = {Channel.STDOUT: 32 * 1024 - 3, Channel.STDERR: 32 * 1024 - 3, Channel.PTY: 16 * 1024 - 3}
-KEPT_BYTES = 1024 * 1024
+_KEPT_LOG_BYTES = 1024 * 1024
 _FIRST_READER_SECONDS = 10
 _RECHECK_SECONDS = 1.0
-# What is read once a killed process is gone: enough for its full pipes, though its children write on.
+# Once a killed process is gone, this many reads empty its full pipes, even though its children may write on.
 _READS_AFTER_KILL = 40
-# Most commands are brief and say little, and a thread of their own would be much of their cost.
-# So the first reader pumps, while its sends surely fit the socket's buffer and its host need not be pinged.
-_BRIEF_SECONDS, _BRIEF_BYTES = 0.5, 8 * 1024
+# Most commands are brief and say little, and a thread of their own would be much of their cost. So the first reader
+# also runs the pump, for as long as its sends surely fit the socket's buffer and its host need not be pinged.
+_INLINE_PUMP_SECONDS = 0.5
+_INLINE_PUMP_BYTES = 8 * 1024
 
 
 class Process:
-    def __init__(
-        self, request: Message, pid: int, visible_pid: int, outputs: dict[int, Channel], input_fd: int | None
-    ) -> None:
+    """Holds the pipes, the output, the deadline and the exit status of one process."""
+
+    def __init__(self, request: Message, agent_pid: int, visible_pid: int, stdio: Stdio) -> None:
         self.id: str = request["id"]
-        self.own_pid = pid
-        """Its number for the agent."""
+        self.agent_pid = agent_pid
+        """The agent knows the process by this pid."""
         self.pid = visible_pid
-        """Its number for commands and for the host, which differs under systemd."""
-        self.tag: str | None = request.get("tag")
+        """Commands and the host know the process by this pid, which differs from `agent_pid` under systemd."""
         self.summary = {name: request.get(name) for name in ("id", "tag", "argv", "env", "cwd")} | {"pid": visible_pid}
-        self.has_terminal = Channel.PTY in outputs.values()
+        """The host gets this when it lists processes."""
+        self.has_terminal = Channel.PTY in stdio.outputs.values()
         self.ended_at: float | None = None
         self.on_end: Callable[[], None] = lambda: None
-        """Not called if its first reader has seen it to its end."""
-        self.kept: str | None = request.get("kept")
-        """Set if it is read by its id, maybe long after: a digest of its request."""
-        self.log = OutputLog(KEPT_BYTES, time.monotonic() + _FIRST_READER_SECONDS) if self.kept else OutputLog()
+        """The pump's thread calls this at the end. It is not called if the first reader ran the pump to the end."""
+        self.request_digest: str | None = request.get("kept")
+        self.is_kept = bool(self.request_digest)
+        """A kept process is read by its id, maybe long after its end. Its digest tells a retry from a reused id."""
+        if self.is_kept:
+            self.log = OutputLog(_KEPT_LOG_BYTES, awaits_reader_until=time.monotonic() + _FIRST_READER_SECONDS)
+        else:
+            self.log = OutputLog()
+
         timeout_ms = request.get("timeout_ms")
         self._deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
-        self._outputs = outputs
-        self._tails = dict.fromkeys(outputs, b"")
-        """For each output that is open, the start of a character that is not complete yet."""
-        self._reads_left = _READS_AFTER_KILL
-        self._input = input_fd
-        self._status: int | None = None
-        self._signalled = False
+        self._outputs = stdio.outputs
+        self._open_outputs = dict.fromkeys(stdio.outputs, b"")
+        """This maps each output that is still open to the start of a character that is not complete yet."""
+        self._reads_left_after_kill = _READS_AFTER_KILL
+        self._input = stdio.input
+        self._wait_status: int | None = None
+        self._was_signalled = False
         self._timed_out = False
         self._lock = threading.Lock()
-        self._input_turn = threading.Lock()
+        self._input_lock = threading.Lock()
         self._pump_wakeup = os.eventfd(0, os.EFD_CLOEXEC)
         self._pump_waits_for_room = False
         self._reader_wakeups: set[int] = set()
 
     def drop_output(self) -> None:
+        """Free the log's memory, unless a reader is attached."""
         with self._lock:
-            self.log.drop()
+            self.log.clear_unless_attached()
 
-    def reaped(self, status: int) -> None:
+    def set_wait_status(self, wait_status: int) -> None:
+        """Record that the process has been reaped. It ends once the pump has read the rest of its output."""
         with self._lock:
-            self._status = status
+            self._wait_status = wait_status
             os.eventfd_write(self._pump_wakeup, 1)
 
     def send_signal(self, number: int, *, whole_group: bool) -> None:
+        """Signal the process or its process group. Its group can be signalled until its output has ended."""
         with self._lock:
-            if self._status is None or (whole_group and self.ended_at is None):
+            if self._wait_status is None or (whole_group and self.ended_at is None):
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(-self.own_pid if whole_group else self.own_pid, number)
+                    os.kill(-self.agent_pid if whole_group else self.agent_pid, number)
             if self.ended_at is None:
-                self._signalled = True
+                self._was_signalled = True
                 os.eventfd_write(self._pump_wakeup, 1)
 
-    def pump_on_own_thread(self) -> None:
-        def pump() -> None:
-            while self.ended_at is None:
-                self._pump(None)
-            self.on_end()
+    def start_pump_thread(self) -> None:
+        threads.start_until_done(self._pump_to_end)
 
-        threading.Thread(target=pump, daemon=True).start()
+    def follow(
+        self,
+        connection: Connection,
+        position: int | None,
+        ping_seconds: float,
+        *,
+        is_first_reader: bool = False,
+        skip_dropped: bool = False,
+    ) -> None:
+        """Send the pid, the output from `position` on, and the exit status, unless the host hangs up first.
 
-    def _pump(self, until: float | None) -> None:
-        """Wait once, and collect output. It ends when the process is gone, and its pipes closed or it was signalled."""
-        now, tails = time.monotonic(), self._tails
-        if self._deadline is not None and now >= self._deadline:
-            self._deadline, self._timed_out = None, True
-            self.send_signal(signal.SIGKILL, whole_group=bool(self.kept))
+        Output that has been dropped is an error, unless `skip_dropped` is set.
+        """
+        wakeup = os.eventfd(0, os.EFD_CLOEXEC)
         with self._lock:
-            finishing = self._status is not None and (self._signalled or os.WIFSIGNALED(self._status))
-            room = self.log.make_room(now) or finishing
-            self._pump_waits_for_room = not room
-        moments = [moment for moment in (self._deadline, until, None if room else now + _RECHECK_SECONDS) if moment]
-        timeout = 0 if finishing else min(moments) - now if moments else None
-        ready = readable([self._pump_wakeup, *(tails if room else ())], timeout)
+            reader = self.log.attach(position, time.monotonic())
+            self._reader_wakeups.add(wakeup)
+        runs_pump = is_first_reader
+        hand_over_at = time.monotonic() + min(_INLINE_PUMP_SECONDS, ping_seconds / 2)
+        try:
+            connection.send({"pid": self.pid})
+            while True:
+                if runs_pump and (self.log.size_bytes > _INLINE_PUMP_BYTES or time.monotonic() >= hand_over_at):
+                    self.start_pump_thread()
+                    runs_pump = False
+                with self._lock:
+                    if skip_dropped:
+                        self.log.skip_dropped(reader)
+                    chunk = self.log.read(reader, time.monotonic())
+                    has_ended = self.ended_at is not None
+                    self._wake_waiting_pump()
+                if chunk is not None:
+                    connection.socket.sendall(chunk)
+                elif has_ended:
+                    code = os.waitstatus_to_exitcode(self._wait_status or 0)
+                    connection.send({"code": code, "timed_out": self._timed_out, "chunks": self.log.end})
+                    return
+                elif runs_pump:
+                    self._pump_once(return_by=hand_over_at)
+                elif not _wait_for_output(connection, wakeup, ping_seconds):
+                    return
+        except FellBehindError:
+            raise RefusedError(Code.EXHAUSTED, "this reader fell too far behind the process's output") from None
+        finally:
+            with self._lock:
+                self.log.detach(reader)
+                self._reader_wakeups.remove(wakeup)
+                self._wake_waiting_pump()
+            os.close(wakeup)
+            if runs_pump and self.ended_at is None:
+                self.start_pump_thread()
+
+    def write_input(self, connection: Connection, data: bytes, terminal: bool | None) -> None:
+        """Write to the process's input, and wait until it has taken all the data or the host hangs up.
+
+        `terminal` says whether the host means a terminal or stdin. None means whichever the process has.
+        """
+        if terminal not in (None, self.has_terminal):
+            problem = "has no terminal; use stdin" if terminal else "has a terminal; send input to that"
+            raise RefusedError(Code.FAILED, f"process {self.pid} {problem}")
+        while not self._input_lock.acquire(timeout=protocol.PING_INTERVAL_SECONDS):
+            connection.ping_if_due()
+        try:
+            unwritten = memoryview(data)
+            while True:
+                with self._lock:
+                    if self._input is None:
+                        raise RefusedError(Code.FAILED, f"stdin of process {self.pid} is not enabled or is closed")
+                    poller = select.poll()
+                    poller.register(self._input, select.POLLOUT)
+                    try:
+                        written_bytes = os.write(self._input, unwritten)
+                        unwritten = unwritten[written_bytes:]
+                    except BlockingIOError:
+                        pass
+                    except OSError:
+                        raise RefusedError(Code.FAILED, f"process {self.pid} has closed its input") from None
+                if not unwritten:
+                    return
+                poller.poll(_RECHECK_SECONDS * 1000)
+                connection.ping_if_due()
+        finally:
+            self._input_lock.release()
+
+    def close_stdin(self) -> None:
+        if self.has_terminal:
+            raise RefusedError(Code.FAILED, "a terminal's input cannot be closed; send Ctrl+D (0x04) instead")
+        with self._lock:
+            self._close_input()
+
+    def resize(self, size: Message) -> None:
+        with self._lock:
+            if not self.has_terminal or self._input is None:
+                raise RefusedError(Code.FAILED, f"process {self.pid} has no terminal")
+            set_terminal_size(self._input, size)
+
+    def _pump_to_end(self) -> None:
+        while self.ended_at is None:
+            self._pump_once(return_by=None)
+        self.on_end()
+
+    def _pump_once(self, return_by: float | None) -> None:
+        """Wait for one event, collect the output that is there, and end the process if it is over.
+
+        A process is over when it has been reaped and its pipes have closed. Its children may hold those open, so a
+        process that was signalled is also over once it has been reaped and its pipes are empty.
+        """
+        now = time.monotonic()
+        if self._deadline is not None and now >= self._deadline:
+            self._deadline = None
+            self._timed_out = True
+            self.send_signal(signal.SIGKILL, whole_group=self.is_kept)
+        with self._lock:
+            was_killed = self._wait_status is not None and (self._was_signalled or os.WIFSIGNALED(self._wait_status))
+            has_room = self.log.make_room(now) or was_killed
+            self._pump_waits_for_room = not has_room
+
+        descriptors = [self._pump_wakeup]
+        wake_times = [moment for moment in (self._deadline, return_by) if moment]
+        if has_room:
+            descriptors += self._open_outputs
+        else:
+            wake_times.append(now + _RECHECK_SECONDS)
+        if was_killed:
+            wake_times.append(now)
+        ready = wait_readable(descriptors, min(wake_times) - now if wake_times else None)
         for descriptor in ready:
             if descriptor == self._pump_wakeup:
                 os.eventfd_read(descriptor)
             else:
-                self._collect(descriptor, tails)
-        self._reads_left -= finishing
-        if (self._status is not None and not tails) or (finishing and not (ready and self._reads_left)):
-            self._finish(tails)
+                self._collect_output(descriptor)
 
-    def _collect(self, descriptor: int, tails: dict[int, bytes]) -> None:
+        is_over = self._wait_status is not None and not self._open_outputs
+        if was_killed:
+            self._reads_left_after_kill -= 1
+            if not ready or not self._reads_left_after_kill:
+                is_over = True
+        if is_over:
+            self._finish()
+
+    def _collect_output(self, descriptor: int) -> None:
         channel = self._outputs[descriptor]
         try:
             data = os.read(descriptor, _READ_BYTES[channel])
@@ -118,20 +248,21 @@ class Process:
         except OSError:
             data = b""  # A terminal reports its end as EIO.
         if data:
-            whole, tails[descriptor] = split_utf8(tails[descriptor] + data)
-            self._publish(channel, whole)
+            complete, incomplete = split_utf8(self._open_outputs[descriptor] + data)
+            self._open_outputs[descriptor] = incomplete
+            self._append_to_log(channel, complete)
         else:
-            self._publish(channel, tails.pop(descriptor))
+            self._append_to_log(channel, self._open_outputs.pop(descriptor))
 
-    def _publish(self, channel: Channel, data: bytes) -> None:
+    def _append_to_log(self, channel: Channel, data: bytes) -> None:
         if data:
             with self._lock:
                 self.log.append(protocol.frame(Kind.OUTPUT, protocol.OUTPUT_HEADER.pack(self.log.end, channel) + data))
                 self._wake_readers()
 
-    def _finish(self, tails: dict[int, bytes]) -> None:
-        for descriptor, tail in tails.items():
-            self._publish(self._outputs[descriptor], tail)
+    def _finish(self) -> None:
+        for descriptor, incomplete in self._open_outputs.items():
+            self._append_to_log(self._outputs[descriptor], incomplete)
         with self._lock:
             self.ended_at = time.monotonic()
             self._pump_waits_for_room = False
@@ -139,114 +270,33 @@ class Process:
             for descriptor in (self._pump_wakeup, *self._outputs):
                 os.close(descriptor)
             self._close_input()
-            self.summary |= {"argv": None, "env": None}  # They may be large, and it may be remembered for long.
+            # These may be large, and the table may remember the process for a long time.
+            self.summary |= {"argv": None, "env": None}
+
+    # The caller of each method below holds `_lock`.
 
     def _wake_readers(self) -> None:
         for wakeup in self._reader_wakeups:
             os.eventfd_write(wakeup, 1)
 
-    def follow(
-        self,
-        link: Connection,
-        position: int | None,
-        ping_seconds: float,
-        *,
-        is_first: bool = False,
-        with_gaps: bool = False,
-    ) -> None:
-        """Send the pid, the output from `position` on, and the end, unless the host hangs up first."""
-        wakeup = os.eventfd(0, os.EFD_CLOEXEC)
-        with self._lock:
-            reader = self.log.attach(position, time.monotonic())
-            self._reader_wakeups.add(wakeup)
-        pumps, until = is_first, time.monotonic() + min(_BRIEF_SECONDS, ping_seconds / 2)
-        try:
-            link.send({"pid": self.pid})
-            while True:
-                if pumps and (self.log.size > _BRIEF_BYTES or time.monotonic() >= until):
-                    self.pump_on_own_thread()
-                    pumps = False
-                with self._lock:
-                    if with_gaps:
-                        self.log.catch_up(reader)
-                    chunk = self.log.read(reader, time.monotonic())
-                    ended = self.ended_at is not None
-                    self._offer_room()
-                if chunk is not None:
-                    link.socket.sendall(chunk)
-                elif ended:
-                    code = os.waitstatus_to_exitcode(self._status or 0)
-                    return link.send({"code": code, "timed_out": self._timed_out, "chunks": self.log.end})
-                elif pumps:
-                    self._pump(until)
-                elif not (ready := readable([wakeup, link.socket.fileno()], ping_seconds)):
-                    link.socket.sendall(protocol.frame(Kind.PING))
-                elif ready == [wakeup]:
-                    os.eventfd_read(wakeup)
-                else:
-                    return None
-        except FellBehindError:
-            raise RefusedError(Code.EXHAUSTED, "this reader fell too far behind the process's output") from None
-        finally:
-            with self._lock:
-                self.log.detach(reader)
-                self._reader_wakeups.remove(wakeup)
-                self._offer_room()
-            os.close(wakeup)
-            if pumps and self.ended_at is None:
-                self.pump_on_own_thread()
-
-    def _offer_room(self) -> None:
+    def _wake_waiting_pump(self) -> None:
         if self._pump_waits_for_room:
             self._pump_waits_for_room = False
             os.eventfd_write(self._pump_wakeup, 1)
-
-    def write_input(self, link: Connection, data: bytes, terminal: bool | None) -> None:
-        """Wait until the process has taken it all, or the host hangs up."""
-        if terminal not in (None, self.has_terminal):
-            kinds = "has no terminal; use stdin" if terminal else "has a terminal; send input to that"
-            raise RefusedError(Code.FAILED, f"process {self.pid} {kinds}")
-        while not self._input_turn.acquire(timeout=protocol.PING_INTERVAL_SECONDS):
-            link.ping_if_due()
-        try:
-            rest = memoryview(data)
-            while True:
-                with self._lock:
-                    if self._input is None:
-                        raise RefusedError(Code.FAILED, f"stdin of process {self.pid} is not enabled or is closed")
-                    poller = select.poll()
-                    poller.register(self._input, select.POLLOUT)
-                    try:
-                        rest = rest[os.write(self._input, rest) :]
-                    except BlockingIOError:
-                        pass
-                    except OSError:
-                        raise RefusedError(Code.FAILED, f"process {self.pid} has closed its input") from None
-                if not rest:
-                    return
-                poller.poll(_RECHECK_SECONDS * 1000)
-                link.ping_if_due()
-        finally:
-            self._input_turn.release()
-
-    def close_stdin(self) -> None:
-        if self.has_terminal:
-            raise RefusedError(Code.FAILED, "a terminal's input cannot be closed; send Ctrl+D (0x04) instead")
-        with self._lock:
-            self._close_input()
 
     def _close_input(self) -> None:
         if self._input is not None:
             os.close(self._input)
             self._input = None
 
-    def resize(self, size: Message) -> None:
-        with self._lock:
-            if not self.has_terminal or self._input is None:
-                raise RefusedError(Code.FAILED, f"process {self.pid} has no terminal")
-            set_terminal_size(self._input, size)
 
-
-def set_terminal_size(terminal: int, size: Message) -> None:
-    rows, columns = (min(size[name], 0xFFFF) for name in ("rows", "columns"))
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+def _wait_for_output(connection: Connection, wakeup: int, ping_seconds: float) -> bool:
+    """Wait until a reader is woken, or else ping its host. Return False if the host has hung up."""
+    ready = wait_readable([wakeup, connection.socket.fileno()], ping_seconds)
+    if not ready:
+        connection.socket.sendall(protocol.frame(Kind.PING))
+        return True
+    if ready == [wakeup]:
+        os.eventfd_read(wakeup)
+        return True
+    return False

@@ -11,10 +11,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from hullbox.guest import libc
 from hullbox.guest.accounts import Account
 
-_RESET_IDS, _SET_SIGNAL_DEFAULTS, _SET_SIGNAL_MASK, _NEW_SESSION, _SET_CGROUP = 0x1, 0x4, 0x8, 0x80, 0x100
-_SYS_SETGROUPS, _SYS_SETRESUID, _SYS_SETRESGID = 116, 117, 119
-_OPAQUE_BYTES = 512
-_SIGSET_BYTES = 128
+# These are glibc's POSIX_SPAWN_* flags.
+_RESETIDS = 0x1
+_SETSIGDEF = 0x4
+_SETSIGMASK = 0x8
+_SETSID = 0x80
+_SETCGROUP = 0x100
+
+# These are numbers of system calls on x86-64.
+_SYS_SETGROUPS = 116
+_SYS_SETRESUID = 117
+_SYS_SETRESGID = 119
+
+# This is more than either of posix_spawn's opaque structures needs.
+_STRUCTURE_BYTES = 512
+_ALL_SIGNALS = b"\xff" * 128
+
+
+def find_program(name: str, search_path: str) -> str:
+    """Look a program up as a shell does. A name that has a slash, or that is not found, is returned as it is."""
+    if "/" not in name:
+        for directory in search_path.split(":"):
+            candidate = os.path.join(directory, name)
+            if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
+                return candidate
+    return name
 
 
 def spawn(
@@ -26,17 +47,17 @@ def spawn(
     cgroup: int,
     stdio: Sequence[int] | str,
 ) -> int:
-    """Return the pid. `stdio` is three descriptors, or the path of a terminal to control."""
+    """Start the program and return its pid. `stdio` is three descriptors, or the path of its controlling terminal."""
     call = libc.call_returning_errno
-    attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
-    actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
+    attributes = ctypes.create_string_buffer(_STRUCTURE_BYTES)
+    actions = ctypes.create_string_buffer(_STRUCTURE_BYTES)
     pid = ctypes.c_int()
     call("posix_spawnattr_init", attributes)
     call("posix_spawn_file_actions_init", actions)
     try:
-        flags = _RESET_IDS | _SET_SIGNAL_DEFAULTS | _SET_SIGNAL_MASK | _NEW_SESSION | _SET_CGROUP
+        flags = _RESETIDS | _SETSIGDEF | _SETSIGMASK | _SETSID | _SETCGROUP
         call("posix_spawnattr_setflags", attributes, flags)
-        call("posix_spawnattr_setsigdefault", attributes, b"\xff" * _SIGSET_BYTES)
+        call("posix_spawnattr_setsigdefault", attributes, _ALL_SIGNALS)
         call("posix_spawnattr_setcgroup_np", attributes, cgroup)
         if isinstance(stdio, str):
             call("posix_spawn_file_actions_addopen", actions, 0, stdio.encode(), os.O_RDWR, 0)
@@ -44,9 +65,9 @@ def spawn(
         for target, source in enumerate(stdio):
             call("posix_spawn_file_actions_adddup2", actions, source, target)
         call("posix_spawn_file_actions_addchdir_np", actions, os.fsencode(cwd))
-        variables = _strings(f"{name}={value}" for name, value in env.items())
+        variables = _c_strings(f"{name}={value}" for name, value in env.items())
         _set_real_ids(account.uid, account.gid, account.groups())
-        call("posix_spawn", ctypes.byref(pid), os.fsencode(program), actions, attributes, _strings(argv), variables)
+        call("posix_spawn", ctypes.byref(pid), os.fsencode(program), actions, attributes, _c_strings(argv), variables)
     finally:
         _set_real_ids(0, 0, [])
         call("posix_spawn_file_actions_destroy", actions)
@@ -54,13 +75,17 @@ def spawn(
 
 
 def _set_real_ids(uid: int, gid: int, groups: Sequence[int]) -> None:
-    """Raw system calls change this thread alone. It stays root in effect, and the child takes the real ids."""
+    """Set the ids that the child takes on. This thread's effective ids stay root's.
+
+    These are raw system calls, because the C library's wrappers would change every thread.
+    """
     libc.call("syscall", _SYS_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups))
     libc.call("syscall", _SYS_SETRESGID, gid, -1, -1)
     libc.call("syscall", _SYS_SETRESUID, uid, -1, -1)
 
 
-def _strings(texts: Iterable[str]) -> object:
+def _c_strings(texts: Iterable[str]) -> object:
+    """Return a NULL-terminated array of C strings."""
     encoded = [os.fsencode(text) for text in texts]
     if any(b"\0" in text for text in encoded):
         raise ValueError("a command or variable cannot hold a NUL character")
