@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 from openapi_spec_validator import validate
 
-from hullbox.e2b.envd.app import Envd
-from hullbox.e2b.rest.router import RestRouter
+from hullbox.e2b.envd.app import EnvdApp
+from hullbox.e2b.rest.router import rest_router
 from tests.harness import contract
 from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
@@ -31,9 +31,7 @@ MAKE_THEIR_OWN = [("PUT", "/v1/uploads/{sha256}"), ("POST", "/v1/templates/{temp
 def routes():
     """Of both APIs, from their own tables: method, path, and whether it is for admins."""
     e2b = [
-        route
-        for router in (RestRouter(mock.Mock(), "", None).router, Envd(mock.Mock())._router)
-        for route in router.routes
+        route for router in (rest_router(mock.Mock(), "", None), EnvdApp(mock.Mock()).router) for route in router.routes
     ]
     return [(method, path, one["x-admin"]) for method, path, one in contract.operations()] + [
         (method, route.path_format, False)

@@ -13,9 +13,9 @@ from tests.harness.waiting import PATIENCE_SECONDS
 
 @cache
 def document():
-    from hullbox.api import app, openapi
+    from hullbox.api.app import ApiApp
 
-    return json.loads(json.dumps(openapi.document(app.GROUPS)))
+    return json.loads(json.dumps(ApiApp(engine=None, domain="").openapi()))
 
 
 def operations():

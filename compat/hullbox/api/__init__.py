@@ -1,1 +1,15 @@
-"""The native API. Each module lists its operations, and the routes and the OpenAPI document follow from them."""
+"""Serves the native API under /v1, as a FastAPI application.
+
+Each module in `routes` has an `APIRouter` for one kind of resource, with the models of its bodies and replies. To add a
+route, copy one there: `routes/network.py` is a short example. A new module's router also goes into `app.ROUTERS`.
+
+- `routing` has the route class that every router uses. It checks the API key before anything else is read.
+- `dependencies` has what a route can ask for, such as the engine and the caller.
+- `models` has the base classes of bodies, queries and replies, and `streams` has the replies that are streamed.
+- `errors` gives errors their JSON shape. A route raises an error from `hullbox.domain.errors`, never an HTTP status.
+- `openapi` completes the document that FastAPI generates for /v1/openapi.json.
+- `monitoring` serves the Prometheus metrics and the probes, which are outside /v1 and do not use FastAPI.
+
+Every route and dependency is `async def`. FastAPI would run a plain `def` in a thread, and the engine belongs to the
+event loop.
+"""

@@ -1,91 +1,119 @@
-"""The ASGI application for /v1."""
+"""Assembles the FastAPI application for /v1."""
 
-from collections.abc import Collection, Iterable
-from functools import cache, partial
+from importlib.metadata import version
+from typing import Any
 
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.routing import iter_route_contexts
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
-from hullbox.api.errors import http_error
-from hullbox.api.openapi import document
-from hullbox.api.operations import Access, Call, Operation, key_of
+from hullbox.api import openapi
+from hullbox.api.errors import error_response
 from hullbox.api.routes import (
     audit,
+    builds,
     commands,
     credentials,
     events,
     files,
     installation,
+    metrics_and_logs,
     network,
     sandboxes,
     teams,
     templates,
 )
-from hullbox.domain.errors import ForbiddenError, InvalidError
+from hullbox.domain.errors import InvalidError
 from hullbox.engine.engine import Engine
-from hullbox.web import request_tracking
-from hullbox.web.bodies import read_json, read_query
+from hullbox.web.bodies import describe_problem
+from hullbox.web.errors import ErrorMiddleware
 
-GROUPS = [
-    module.api
-    for module in (sandboxes, commands, files, network, events, templates, credentials, audit, teams, installation)
-]
-_document = cache(partial(document, GROUPS))
+ROUTERS = (
+    sandboxes.router,
+    metrics_and_logs.router,
+    commands.router,
+    files.router,
+    network.router,
+    events.router,
+    templates.router,
+    builds.router,
+    credentials.router,
+    audit.router,
+    teams.router,
+    installation.router,
+)
 
 
-class ApiApp:
+class ApiApp(FastAPI):
+    """Serves the native API with the given engine. `domain` is the one under which sandboxes' ports are reached."""
+
     def __init__(self, engine: Engine, domain: str) -> None:
-        self._engine = engine
-        self._domain = domain
-        by_path: dict[str, dict[str, Operation]] = {}
-        for operation in (one for group in GROUPS for one in group.all):
-            by_path.setdefault(operation.path, {})[operation.method] = operation
-        routes = [Route(path, _Endpoint(partial(self._serve, own)), methods=list(own)) for path, own in by_path.items()]
-        self._router = Router([*routes, Route("/v1/openapi.json", _describe)], redirect_slashes=False)
+        super().__init__(
+            title="Hullbox",
+            version=version("hullbox"),
+            # This turns off FastAPI's own route for the document, which logs and metrics could not name. It also
+            # turns off the pages that show the document, which load their scripts from a CDN.
+            openapi_url=None,
+            redirect_slashes=False,
+            responses=openapi.ERROR_RESPONSES,
+            generate_unique_id_function=lambda route: route.name,
+            exception_handlers={HTTPException: _report_routing_error, RequestValidationError: _report_bad_parameter},
+            # FastAPI's telemetry would record paths and queries, which may hold secrets.
+            telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        )
+        self.state.engine = engine
+        self.state.domain = domain
+        self.add_middleware(ErrorMiddleware, make_reply=error_response)
+        for router in ROUTERS:
+            self.include_router(router)
+        self.add_api_route("/v1/openapi.json", _serve_document, include_in_schema=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = self  # Makes the router raise its 404 and 405, instead of sending plain text.
-        await request_tracking.answering_errors(self._router, http_error, scope, receive, send)
+        if scope["method"] != "HEAD":
+            await super().__call__(scope, receive, send)
+            return
+        # FastAPI does not answer HEAD. It gets a copy of the scope, since the server reads the method from the
+        # original to leave the body out. The request's log line needs the route from the copy.
+        as_get = {**scope, "method": "GET"}
+        try:
+            await super().__call__(as_get, receive, send)
+        finally:
+            scope["route"] = as_get.get("route")
 
-    async def _serve(self, by_method: dict[str, Operation], scope: Scope, receive: Receive, send: Send) -> None:
-        operation = by_method["GET" if scope["method"] == "HEAD" else scope["method"]]
-        request, teams = Request(scope, receive), self._engine.teams
-        key = await teams.identify(key_of(request))
-        request_tracking.note_caller(key, request.path_params.get("id", ""))
-        if operation.access == Access.ADMIN and not key.is_admin:
-            raise ForbiddenError("Only an admin key may do this. `hullbox env` on the server prints the first one.")
-        caller = await teams.caller(key, request.headers.get("hullbox-team"))
-        arguments = {}
-        query = operation.model("query")
-        _refuse_unknown(request.query_params, query.model_fields if query else (), operation.prefixes)
-        if query:
-            arguments["query"] = read_query(request.query_params, query)
-        if body := operation.model("body"):
-            arguments["body"] = await read_json(request, body)
-        result = await operation.handler(Call(request, self._engine, self._domain, key, caller), **arguments)
-        if operation.model("return"):
-            result = JSONResponse(result.model_dump(mode="json"), operation.status)
-        await (result or Response(status_code=operation.status))(scope, receive, send)
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            openapi.complete(super().openapi(), self.routes)
+        return super().openapi()
 
 
-def _refuse_unknown(names: Iterable[str], known: Collection[str], prefixes: tuple[str, ...]) -> None:
-    """A misspelt filter would list everything."""
-    for name in names:
-        if name not in known and not name.startswith(prefixes):
-            raise InvalidError(f"{name[:100]}: not a query parameter here. There are: {', '.join(known) or 'none'}.")
+async def _serve_document(request: Request) -> Response:
+    """Answer with the OpenAPI document. This is the only route that needs no key."""
+    return JSONResponse(request.app.openapi())
 
 
-class _Endpoint:
-    """Starlette takes a function for a handler of requests, and anything else for an application."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
+async def _report_routing_error(request: Request, error: HTTPException) -> Response:
+    """Answer a request for an unknown path, or with a method that its path does not have."""
+    if error.status_code == 405:
+        error = HTTPException(405, headers={"Allow": ", ".join(_allowed_methods(request))})
+    return error_response(error)
 
 
-async def _describe(request: Request) -> Response:
-    return JSONResponse(_document())
+def _allowed_methods(request: Request) -> list[str]:
+    """List the methods of all routes with the request's path. FastAPI would name only those of the first."""
+    methods: set[str] = set()
+    for route in iter_route_contexts(request.app.routes):
+        if route.path == request.scope["route"].path:
+            methods.update(route.methods or ())
+    if "GET" in methods:
+        methods.add("HEAD")
+    return sorted(methods)
+
+
+async def _report_bad_parameter(request: Request, error: RequestValidationError) -> Response:
+    """Answer with 400 and the name of the first bad parameter, where FastAPI would answer 422."""
+    problem = error.errors()[0]
+    source, *location = problem["loc"]
+    return error_response(InvalidError(describe_problem(location, problem["msg"], f"The {source}")))

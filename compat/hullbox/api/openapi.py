@@ -1,88 +1,87 @@
-"""The OpenAPI document."""
+"""Adds to the OpenAPI document what FastAPI cannot infer from the routes' signatures."""
 
-import re
-from collections.abc import Callable, Sequence
-from importlib.metadata import version
-from typing import Any, Literal
+import operator
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
 
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from fastapi.routing import iter_route_contexts
+from starlette.routing import BaseRoute
 
 from hullbox.api.errors import Error
-from hullbox.api.operations import Access, Operation, Operations
+from hullbox.api.models import Reply
+from hullbox.api.routing import ApiRoute
 
 Json = dict[str, Any]
-Mode = Literal["validation", "serialization"]
-_TEXT, _BYTES = {"type": "string"}, {"schema": {"type": "string", "format": "binary"}}
-_HEADERS = {
-    "Hullbox-Team": "With an admin key, the team to act as.",
-    "Idempotency-Key": "Repeating a request with the same one repeats its reply, and not its effect.",
-    "Last-Event-ID": "Go on after this event.",
+Responses = dict[int | str, Json]
+
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+_EVENT_STREAM = "text/event-stream"
+_SECURITY_SCHEMES = {
+    "key": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+    "bearer": {"type": "http", "scheme": "bearer"},
+}
+_TEAM_HEADER = {
+    "name": "Hullbox-Team",
+    "in": "header",
+    "description": "With an admin key, this names the team to act as.",
+    "schema": {"type": "string"},
 }
 
 
-def document(groups: Sequence[Operations]) -> Json:
-    models: list[tuple[type[BaseModel], Mode]] = [(Error, "serialization")]
-    for operation in (operation for group in groups for operation in group.all):
-        events = operation.gives.values() if isinstance(operation.gives, dict) else ()
-        models += [(model, "serialization") for model in (operation.model("return"), *events) if model]
-        models += [(body, "validation")] if (body := operation.model("body")) else []
-    references, schemas = models_json_schema(list(dict.fromkeys(models)), ref_template="#/components/schemas/{model}")
-    paths: Json = {}
-    for group in groups:
-        for operation in group.all:
-            described = _operation(operation, lambda model, mode: references[model, mode]) | {"tags": [group.tag]}
-            paths.setdefault(operation.path, {})[operation.method.lower()] = described
-    keys = {
-        "key": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
-        "bearer": {"type": "http", "scheme": "bearer"},
-    }
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "Hullbox", "version": version("hullbox")},
-        "security": [{name: []} for name in keys],
-        "paths": paths,
-        "components": {"schemas": schemas["$defs"], "securitySchemes": keys},
-    }
+def _reference(model: type[Reply]) -> Json:
+    return {"$ref": f"#/components/schemas/{model.__name__}"}
 
 
-def _operation(operation: Operation, refer: Callable[[type[BaseModel], Mode], Json]) -> Json:
-    success: Json = {"description": "Success"}
-    if reply := operation.model("return"):
-        success["content"] = {"application/json": {"schema": refer(reply, "serialization")}}
-    elif isinstance(operation.gives, str):
-        success["content"] = {operation.gives: _BYTES}
-    elif operation.gives:
-        events = {name: refer(model, "serialization") for name, model in operation.gives.items()}
-        success["content"] = {"text/event-stream": {"schema": _TEXT, "x-events": events}}
-    failure = {"description": "Failure", "content": {"application/json": {"schema": refer(Error, "serialization")}}}
-    summary, _, rest = operation.description.partition(". ")
-    admin = "Only for an admin key." if operation.access == Access.ADMIN else ""
-    described: Json = {
-        "operationId": operation.handler.__name__,
-        "summary": summary.removesuffix("."),
-        "description": " ".join(f"{rest} {admin}".split()),
-        "parameters": _parameters(operation),
-        "responses": {str(operation.status): success, "4XX": failure, "5XX": failure},
-        "x-admin": bool(admin),
-    }
-    if "exit" in (operation.gives or ()):
-        described["responses"]["204"] = {"description": "The client has had the last event"}
-    if body := operation.model("body"):
-        is_needed = any(field.is_required() for field in body.model_fields.values())
-        content = {"application/json": {"schema": refer(body, "validation")}}
-        return described | {"requestBody": {"required": is_needed, "content": content}}
-    return described | ({"requestBody": {"content": {operation.takes: _BYTES}}} if operation.takes else {})
+# `Error` gets into the document as a part of other replies. Naming it as a `model` here would slow the start.
+_FAILURE = {"description": "Failure", "content": {"application/json": {"schema": _reference(Error)}}}
+ERROR_RESPONSES: Responses = {"4XX": _FAILURE, "5XX": _FAILURE}
 
 
-def _parameters(operation: Operation) -> list[Json]:
-    found: list[Json] = [
-        {"name": name, "in": "path", "required": True, "schema": _TEXT}
-        for name in re.findall(r"{(\w+)}", operation.path)
-    ]
-    if query := operation.model("query"):
-        schema = query.model_json_schema(ref_template="#/components/schemas/{model}")
-        for name, own in schema["properties"].items():
-            found.append({"name": name, "in": "query", "required": name in schema.get("required", ()), "schema": own})
-    headers = ("Hullbox-Team", *operation.headers)
-    return found + [{"name": name, "in": "header", "description": _HEADERS[name], "schema": _TEXT} for name in headers]
+def binary_request(media_type: str) -> Json:
+    """Return the `openapi_extra` of a route that reads its body as bytes."""
+    return {"requestBody": {"content": {media_type: _BYTES}}}
+
+
+def binary_response(media_type: str) -> Responses:
+    """Return the `responses` of a route that answers with bytes."""
+    return {200: {"content": {media_type: _BYTES}}}
+
+
+def event_stream_response(events: Mapping[str, type[Reply]]) -> Responses:
+    """Return the `responses` of a route that streams events. `events` gives each event's data by the event's name."""
+    references = {name: _reference(model) for name, model in events.items()}
+    content = {_EVENT_STREAM: {"schema": {"type": "string"}, "x-events": references}}
+    # The union makes FastAPI put the events' schemas into the document.
+    return {200: {"model": reduce(operator.or_, events.values()), "content": content}}
+
+
+def complete(document: Json, routes: Sequence[BaseRoute]) -> None:
+    """Change FastAPI's document, in place, to describe what `ApiRoute` does for every route."""
+    document["security"] = [{name: []} for name in _SECURITY_SCHEMES]
+    document["components"]["securitySchemes"] = _SECURITY_SCHEMES
+    for context in iter_route_contexts(routes):
+        route = context.original_route
+        if isinstance(route, ApiRoute) and route.include_in_schema:
+            for method in route.methods or ():
+                _complete_operation(document["paths"][route.path_format][method.lower()], route)
+
+
+def _complete_operation(operation: Json, route: ApiRoute) -> None:
+    docstring = " ".join(route.description.split())
+    summary, _, description = docstring.partition(". ")
+    if route.is_admin_only:
+        description += " Only an admin key may do this."
+    operation["summary"] = summary.removesuffix(".")
+    operation["description"] = description.strip()
+    operation["x-admin"] = route.is_admin_only
+    operation.setdefault("parameters", []).append(_TEAM_HEADER)
+
+    if route.body_model:
+        # An empty body counts as `{}`, so a body is needed only if one of its fields is.
+        fields = route.body_model.model_fields.values()
+        operation["requestBody"]["required"] = any(field.is_required() for field in fields)
+
+    content = operation["responses"].get("200", {}).get("content", {})
+    if content.keys() - {"application/json"}:
+        content.pop("application/json", None)  # FastAPI lists JSON beside any other media type.

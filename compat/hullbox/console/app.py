@@ -1,6 +1,7 @@
 """Serves the console's files.
 
-The key is in the tab's own storage and travels in a header. With no cookie, other origins have nothing to use.
+The console keeps the API key in the tab's own storage and sends it in a header. It sets no cookie, so a page of
+another origin cannot act for the user.
 """
 
 import hashlib
@@ -10,14 +11,14 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route, Router
 
-_TYPES = {
+_MEDIA_TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
     ".css": "text/css",
     ".svg": "image/svg+xml",
     ".txt": "text/plain",
 }
-_HEADERS = {
+_SECURITY_HEADERS = {
     # The terminal writes style elements. Trusted types keep any string from becoming markup.
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
     "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -32,18 +33,23 @@ _HEADERS = {
 
 
 def console() -> Router:
-    top = Path(__file__).with_name("static")
-    contents = {str(path.relative_to(top)): path.read_bytes() for path in top.rglob("*") if path.suffix in _TYPES}
+    """Read the console's files into memory, and return the ASGI application that serves them."""
+    static = Path(__file__).with_name("static")
+    paths = [path for path in static.rglob("*") if path.suffix in _MEDIA_TYPES]
+    contents = {str(path.relative_to(static)): path.read_bytes() for path in paths}
 
-    async def enter(request: Request) -> Response:
+    async def redirect(request: Request) -> Response:
         return RedirectResponse("/console/")
 
-    async def serve(request: Request) -> Response:
-        if (content := contents.get(name := request.path_params["name"] or "index.html")) is None:
-            return Response("The console has no such file.", 404, _HEADERS, "text/plain")
-        headers = _HEADERS | {"etag": f'"{hashlib.sha256(content).hexdigest()[:32]}"'}
-        if request.headers.get("if-none-match") == headers["etag"]:
+    async def serve_file(request: Request) -> Response:
+        name = request.path_params["name"] or "index.html"
+        content = contents.get(name)
+        if content is None:
+            return Response("The console has no such file.", 404, _SECURITY_HEADERS, "text/plain")
+        etag = f'"{hashlib.sha256(content).hexdigest()[:32]}"'
+        headers = _SECURITY_HEADERS | {"etag": etag}
+        if request.headers.get("if-none-match") == etag:
             return Response(status_code=304, headers=headers)
-        return Response(content, headers=headers, media_type=_TYPES[Path(name).suffix])
+        return Response(content, headers=headers, media_type=_MEDIA_TYPES[Path(name).suffix])
 
-    return Router([Route("/", enter), Route("/console", enter), Route("/console/{name:path}", serve)])
+    return Router([Route("/", redirect), Route("/console", redirect), Route("/console/{name:path}", serve_file)])

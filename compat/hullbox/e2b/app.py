@@ -1,4 +1,4 @@
-"""The ASGI application for everything that E2B clients send."""
+"""Assembles the ASGI application for the server's main port."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,23 +8,29 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hullbox.domain.errors import InvalidError
-from hullbox.e2b import errors
 from hullbox.e2b.dispatch import ENVD_PORT, ToEnvd, ToPort, ToRest, dispatch
-from hullbox.e2b.envd.app import Envd
+from hullbox.e2b.envd.app import EnvdApp
+from hullbox.e2b.errors import error_response, sandbox_error_response
 from hullbox.e2b.ports import Ports
-from hullbox.e2b.rest.router import RestRouter
+from hullbox.e2b.rest.router import rest_router
 from hullbox.engine.engine import Engine
 from hullbox.web import request_tracking
+from hullbox.web.errors import ErrorMiddleware
 
-_TARGET = "hullbox.target"
+_TARGET_SCOPE_KEY = "hullbox.target"
 
 
 class E2bApp:
+    """Sends each request to E2B's REST routes, to envd, to a sandbox's port, or to another application.
+
+    `others` are the applications that share the port, each under the first segment of its paths. A request for a
+    sandbox's own host name or port goes to that sandbox, whatever its path.
+    """
+
     def __init__(self, engine: Engine, domain: str, public_url: str | None, others: Mapping[str, ASGIApp]) -> None:
-        """`others` share the port, by the first part of a path. Sandboxes' own names and ports come before them."""
-        self._others = others
-        self._rest = RestRouter(engine, domain, public_url).router
-        self._envd = Envd(engine)
+        self._others = {segment: ErrorMiddleware(app, error_response) for segment, app in others.items()}
+        self._rest = ErrorMiddleware(rest_router(engine, domain, public_url), error_response)
+        self._envd = EnvdApp(engine)
         self._ports = Ports(engine)
         # Browsers may call envd from any page. It is guarded by tokens, never by cookies.
         self._envd_with_cors = CORSMiddleware(
@@ -32,31 +38,34 @@ class E2bApp:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = self  # Makes Starlette's routers raise their 405, instead of sending plain text.
+        scope["app"] = self  # This makes Starlette's routers raise their 405, instead of sending plain text.
         try:
-            target = scope[_TARGET] = dispatch(scope["path"], Headers(scope=scope))
+            target = dispatch(scope["path"], Headers(scope=scope))
         except InvalidError as error:
-            await errors.http_error(error)(scope, receive, send)
+            await error_response(error)(scope, receive, send)
             return
         match target:
-            case ToRest() if other := self._others.get(scope["path"][1:].partition("/")[0]):
-                await _answering_errors(other, None, scope, receive, send)
             case ToRest():
-                await _answering_errors(self._rest, None, scope, receive, send)
+                first_segment = scope["path"][1:].partition("/")[0]
+                app = self._others.get(first_segment, self._rest)
+                await app(scope, receive, send)
             case ToEnvd():
+                scope[_TARGET_SCOPE_KEY] = target
                 await self._envd_with_cors(scope, receive, send)
             case ToPort():
-                request_tracking.note(route=request_tracking.PORT_ROUTE)
-                await _answering_errors(partial(self._ports, target), target, scope, receive, send)
+                request_tracking.add_log_fields(route=request_tracking.PORT_ROUTE)
+                await _serve_sandbox(partial(self._ports, target), target, scope, receive, send)
 
     async def _serve_envd(self, scope: Scope, receive: Receive, send: Send) -> None:
-        target: ToEnvd = scope[_TARGET]
-        port = ToPort(target.sandbox_id or "", ENVD_PORT)
-        await _answering_errors(partial(self._envd, target.sandbox_id), port, scope, receive, send)
+        target: ToEnvd = scope[_TARGET_SCOPE_KEY]
+        envd_port = ToPort(target.sandbox_id or "", ENVD_PORT)
+        await _serve_sandbox(partial(self._envd, target.sandbox_id), envd_port, scope, receive, send)
 
 
-async def _answering_errors(app: ASGIApp, port: ToPort | None, scope: Scope, receive: Receive, send: Send) -> None:
-    def answer(error: Exception) -> ASGIApp:
-        return errors.sandbox_error(error, port, Headers(scope=scope)) if port else errors.http_error(error)
+async def _serve_sandbox(app: ASGIApp, target: ToPort, scope: Scope, receive: Receive, send: Send) -> None:
+    """Run an application that stands for one of a sandbox's ports, and report its errors as E2B's proxy would."""
 
-    await request_tracking.answering_errors(app, answer, scope, receive, send)
+    def make_reply(error: Exception) -> ASGIApp:
+        return sandbox_error_response(error, target, Headers(scope=scope))
+
+    await ErrorMiddleware(app, make_reply)(scope, receive, send)

@@ -1,12 +1,11 @@
-"""Queries, and bodies: JSON within a limit, and streams that may be gzipped."""
+"""Reads a request's query and body: JSON up to a size limit, or a stream of bytes that may be gzipped."""
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator
-from datetime import datetime
+from collections.abc import AsyncIterator, Iterable
 from typing import TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
@@ -19,14 +18,8 @@ _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
-class Body(BaseModel):
-    """Unknown fields are ignored."""
-
-    model_config = ConfigDict(strict=True)
-
-
 async def read_json(request: Request, model: type[ModelT]) -> ModelT:
-    """An empty body is an empty object."""
+    """Read and validate a JSON body, whatever its Content-Type says. An empty body counts as `{}`."""
     body = bytearray()
     async for chunk in decoded_stream(request):
         body += chunk
@@ -39,25 +32,33 @@ async def read_json(request: Request, model: type[ModelT]) -> ModelT:
 
 
 def read_query(parameters: QueryParams, model: type[ModelT]) -> ModelT:
-    """An empty value is an absent one, and a repeated name is a comma-joined list."""
-    joined = {name: ",".join(parameters.getlist(name)) for name in parameters}
+    """Validate a query, after `flatten_query`."""
     try:
-        return model.model_validate({name: value for name, value in joined.items() if value})
+        return model.model_validate(flatten_query(parameters))
     except ValidationError as error:
         raise InvalidError(describe(error, "The query")) from None
 
 
-def timestamp(moment: datetime) -> str:
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+def flatten_query(parameters: QueryParams) -> dict[str, str]:
+    """Give each parameter one value. Repeated values are joined with commas, and an empty value counts as absent."""
+    joined = {name: ",".join(parameters.getlist(name)) for name in parameters}
+    return {name: value for name, value in joined.items() if value}
 
 
 def describe(error: ValidationError, whole: str) -> str:
-    first = error.errors(include_input=False)[0]
-    place = ".".join(str(part)[:100] for part in first["loc"])
-    return f"{place or whole}: {first['msg'].removeprefix('Value error, ')}"
+    """Describe the first problem that pydantic found. `whole` names the input, for a problem with all of it."""
+    problem = error.errors(include_input=False)[0]
+    return describe_problem(problem["loc"], problem["msg"], whole)
+
+
+def describe_problem(location: Iterable[int | str], message: str, whole: str) -> str:
+    """Name the bad field and its problem, as in `quota.vcpus: Input should be a valid integer`."""
+    field = ".".join(str(part)[:100] for part in location)
+    return f"{field or whole}: {message.removeprefix('Value error, ')}"
 
 
 def decoded_stream(request: Request) -> AsyncIterator[bytes]:
+    """Return the body's chunks, with any Content-Encoding undone."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding in ("", "identity"):
         return request.stream()
@@ -67,18 +68,19 @@ def decoded_stream(request: Request) -> AsyncIterator[bytes]:
 
 
 async def inflate(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Yields bounded pieces, however far the input expands."""
+    """Decompress gzip. The output comes in chunks of a bounded size, however far the input expands."""
     inflater = zlib.decompressobj(_GZIP_WINDOW)
     try:
-        async for chunk in chunks:
-            more = bool(chunk)
-            while more:
+        async for compressed in chunks:
+            has_more = bool(compressed)
+            while has_more:
                 if inflater.eof:
                     inflater = zlib.decompressobj(_GZIP_WINDOW)  # A gzip file may have several members.
-                piece = inflater.decompress(chunk, _INFLATED_CHUNK_BYTES)
-                chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-                more = bool(chunk) or (len(piece) == _INFLATED_CHUNK_BYTES and not inflater.eof)
-                yield piece
+                inflated = inflater.decompress(compressed, _INFLATED_CHUNK_BYTES)
+                compressed = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                may_hold_output = len(inflated) == _INFLATED_CHUNK_BYTES and not inflater.eof
+                has_more = bool(compressed) or may_hold_output
+                yield inflated
                 await asyncio.sleep(0)
     except zlib.error:
         raise InvalidError("The body is not valid gzip") from None

@@ -1,4 +1,4 @@
-"""Binds the server's ports."""
+"""Binds the server's ports, and explains a failure in terms that an operator can act on."""
 
 import errno
 import socket
@@ -10,17 +10,23 @@ _BACKLOG = 2048
 
 
 def bind(address: Address, named_by: str = "--listen HOST:PORT") -> list[socket.socket]:
-    """`localhost` means IPv4 and IPv6 loopback, as far as the host has them. Port 0 picks a free one."""
+    """Listen on every IP address that the host name stands for, all with the same port.
+
+    `localhost` means IPv4 and IPv6 loopback, as far as the machine has them. Port 0 picks a free port.
+    `named_by` is the flag or setting that an error tells the operator to change.
+    """
     listeners: list[socket.socket] = []
     try:
-        for family, host in _hosts(address):
+        for family, host in _resolve(address):
             port = listeners[0].getsockname()[1] if listeners else address.port
+            is_dual_stack = host == "::"
             try:
                 listeners.append(
-                    socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+                    socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=is_dual_stack)
                 )
             except OSError as error:
-                if not (listeners and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)):
+                machine_lacks_address = error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+                if not listeners or not machine_lacks_address:
                     raise
     except (OSError, ValueError) as error:
         for listener in listeners:
@@ -34,8 +40,8 @@ def bind(address: Address, named_by: str = "--listen HOST:PORT") -> list[socket.
     return listeners
 
 
-def _hosts(address: Address) -> list[tuple[socket.AddressFamily, str]]:
+def _resolve(address: Address) -> list[tuple[socket.AddressFamily, str]]:
     if address.host == "localhost":
         return [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")]
-    found = socket.getaddrinfo(address.host, None, type=socket.SOCK_STREAM)
-    return sorted({(family, str(where[0])) for family, _, _, _, where in found})
+    results = socket.getaddrinfo(address.host, None, type=socket.SOCK_STREAM)
+    return sorted({(family, str(socket_address[0])) for family, _, _, _, socket_address in results})

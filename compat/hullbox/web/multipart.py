@@ -1,4 +1,4 @@
-"""multipart/form-data as a stream of events, with nothing spooled to memory or disk."""
+"""Parses multipart/form-data into a stream of events, without spooling any part to memory or disk."""
 
 import re
 from collections.abc import AsyncIterator
@@ -18,21 +18,25 @@ _ESCAPE = re.compile(rb'\\([\\"])|%(22|0[1-9A-F]|1[0-9A-F])')
 
 @dataclass(frozen=True)
 class PartStart:
+    """Reports that a part begins. Its content follows as `bytes` events."""
+
     name: str
     filename: str | None
-    """As sent, folders included."""
+    """This is the name as the client sent it, with any directories."""
 
 
 @dataclass(frozen=True)
 class PartEnd:
-    pass
+    """Reports that all of a part's content has arrived."""
 
 
 Event = PartStart | bytes | PartEnd
 
 
 async def parse(content_type: str, chunks: AsyncIterator[bytes]) -> AsyncIterator[Event]:
-    boundary = parse_options_header(content_type)[1].get(b"boundary")
+    """Yield a `PartStart`, the content and a `PartEnd` for each part of a body, as its chunks arrive."""
+    _, options = parse_options_header(content_type)
+    boundary = options.get(b"boundary")
     if not boundary:
         raise InvalidError("The multipart content type names no boundary")
     try:
@@ -49,6 +53,8 @@ async def parse(content_type: str, chunks: AsyncIterator[bytes]) -> AsyncIterato
 
 
 class _Collector:
+    """Turns the callbacks of the library's parser into a list of events."""
+
     def __init__(self, boundary: bytes) -> None:
         self.events: list[Event] = []
         self.is_complete = False
@@ -58,11 +64,11 @@ class _Collector:
             {
                 "on_header_field": self._on_header,
                 "on_header_value": self._on_header,
-                "on_header_end": lambda: self._headers.extend(b"\n"),
+                "on_header_end": self._on_header_end,
                 "on_headers_finished": self._on_headers_finished,
-                "on_part_data": lambda data, start, end: self.events.append(bytes(data[start:end])),
-                "on_part_end": lambda: self.events.append(PartEnd()),
-                "on_end": lambda: setattr(self, "is_complete", True),
+                "on_part_data": self._on_part_data,
+                "on_part_end": self._on_part_end,
+                "on_end": self._on_end,
             },
             max_header_size=MAX_PART_HEADER_BYTES,
         )
@@ -70,17 +76,30 @@ class _Collector:
     def _on_header(self, data: bytes, start: int, end: int) -> None:
         self._headers += data[start:end]
 
+    def _on_header_end(self) -> None:
+        self._headers += b"\n"
+
     def _on_headers_finished(self) -> None:
         lines = bytes(self._headers).split(b"\n")
         self._headers.clear()
         disposition = next((line for line in lines if line.lower().startswith(b"content-disposition")), b"")
         # The library's own parser cuts a file name that looks like a Windows path.
         parameters = {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(disposition)}
-        filename = parameters.get(b"filename")
-        self.events.append(PartStart(_text(parameters.get(b"name", b"")), _text(filename) if filename else None))
+        name = _decode_name(parameters.get(b"name", b""))
+        filename = _decode_name(parameters.get(b"filename", b""))
+        self.events.append(PartStart(name, filename or None))
+
+    def _on_part_data(self, data: bytes, start: int, end: int) -> None:
+        self.events.append(bytes(data[start:end]))
+
+    def _on_part_end(self) -> None:
+        self.events.append(PartEnd())
+
+    def _on_end(self) -> None:
+        self.is_complete = True
 
 
-def _text(raw: bytes) -> str:
+def _decode_name(raw: bytes) -> str:
     try:
         return _ESCAPE.sub(lambda match: match[1] or bytes.fromhex(match[2].decode()), raw).decode()
     except UnicodeDecodeError:

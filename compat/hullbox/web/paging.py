@@ -1,32 +1,25 @@
-"""Tokens that lead from one page of a list to the next."""
+"""Makes and reads the tokens that lead from one page of a list to the next.
+
+A token holds the time and the id of the page's last item, so any front-end process can continue the list.
+"""
 
 import base64
 import re
 from datetime import datetime
-from typing import Annotated
-
-from pydantic import BaseModel, Field
 
 from hullbox.domain.errors import InvalidError
 
 
-def token(moment: datetime, last_id: str) -> str:
-    return base64.urlsafe_b64encode(f"{moment.isoformat()} {last_id}".encode()).decode()
+def make_token(last_time: datetime, last_id: str) -> str:
+    return base64.urlsafe_b64encode(f"{last_time.isoformat()} {last_id}".encode()).decode()
 
 
-def parse_token(text: str, id_shape: re.Pattern[str], parameter: str) -> tuple[datetime, str]:
+def parse_token(token: str, id_pattern: re.Pattern[str], parameter: str) -> tuple[datetime, str]:
+    """Return the time and the id in a token. An error names `parameter` as the one that held it."""
     try:
-        moment, last_id = base64.urlsafe_b64decode(text).decode().split(" ")
-        if not id_shape.fullmatch(last_id) or not moment.endswith("+00:00"):
+        last_time, last_id = base64.urlsafe_b64decode(token).decode().split(" ")
+        if not id_pattern.fullmatch(last_id) or not last_time.endswith("+00:00"):
             raise ValueError
-        return datetime.fromisoformat(moment), last_id
+        return datetime.fromisoformat(last_time), last_id
     except ValueError:
         raise InvalidError(f"{parameter}: not a token that this server gave out") from None
-
-
-class Cursor(BaseModel):
-    limit: Annotated[int, Field(ge=1, le=1000)] = 100
-    after: Annotated[str | None, Field(description="The `next` of the page before.")] = None
-
-    def position(self, id_shape: re.Pattern[str]) -> tuple[datetime, str] | None:
-        return parse_token(self.after, id_shape, "after") if self.after else None

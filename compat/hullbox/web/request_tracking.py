@@ -1,4 +1,4 @@
-"""What every request gets: an id, a line in the log, a count, and time to finish when the server stops."""
+"""Gives every request an id, a line in the log, metrics, and time to finish when the server stops."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 
 from starlette.datastructures import Headers
@@ -15,92 +16,96 @@ from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.domain.team import ApiKey
 
 log = logging.getLogger(__name__)
-_GIVEN_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+_CLIENT_REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 _QUIET_ROUTES = ("/health", "/livez", "/readyz")
+_STATUS_WITHOUT_REPLY = 499
 PORT_ROUTE = "(port)"
-"""Stands for any request to a sandbox's port. Its path is the user's, and may hold a secret."""
+"""This route stands for any request to a sandbox's port, whose path is the user's and may hold a secret."""
 
-facts: ContextVar[dict[str, str] | None] = ContextVar("facts", default=None)
-"""Of the request that the running code serves. Each line of the log carries them."""
+facts: ContextVar[dict[str, str] | None] = ContextVar("log_fields", default=None)
+"""These fields describe the request that the running code serves. Every line of the log carries them."""
 Observer = Callable[[str, str, int, float], None]
-"""Takes the method, the route, the status and the seconds until the reply began."""
+"""An observer is told each request's method, route and status, and the seconds until its reply began."""
 
 
-def note(**more: str) -> None:
-    if (known := facts.get()) is not None:
-        known.update(more)
+def add_log_fields(**fields: str) -> None:
+    """Add fields to every later log line of the current request."""
+    log_fields = facts.get()
+    if log_fields is not None:
+        log_fields.update(fields)
 
 
-def note_caller(key: ApiKey, named: str) -> None:
-    """`named` is the id in the path, which is kept only if it is a sandbox's."""
-    note(team=key.team_name, key_id=key.id, **({"sandbox_id": named} if SANDBOX_ID.fullmatch(named) else {}))
+def log_caller(key: ApiKey, id_in_path: str) -> None:
+    """Add the caller to the current request's log lines. The id in the path is added only if it is a sandbox's."""
+    add_log_fields(team=key.team_name, key_id=key.id)
+    if SANDBOX_ID.fullmatch(id_in_path):
+        add_log_fields(sandbox_id=id_in_path)
 
 
 class Requests:
+    """Wraps an ASGI application, and tracks each request from its arrival to its end."""
+
     def __init__(self, app: ASGIApp, observe: Observer, level: int) -> None:
         self._app = app
         self._observe = observe
-        self._level = level
-        self._finite: set[asyncio.Event] = set()
+        self._log_level = level
+        # There is one event for each request that a shutdown should wait for. It is set when the wait may end.
+        self._unfinished: set[asyncio.Event] = set()
 
     async def settle(self, timeout_seconds: float) -> None:
-        """Wait for the requests under way, but not for streams, which may never end."""
-        if waits := [asyncio.create_task(one.wait()) for one in self._finite]:
-            for wait in (await asyncio.wait(waits, timeout=timeout_seconds))[1]:
-                wait.cancel()
+        """Wait for the requests that are under way, but not for streams, which may never end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_seconds):
+                for finished in list(self._unfinished):
+                    await finished.wait()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        given, began, status, seconds = Headers(scope=scope).get("x-request-id", ""), time.monotonic(), 499, 0.0
-        known = {"request_id": given if _GIVEN_ID.fullmatch(given) else secrets.token_hex(8)}
-        self._finite.add(over := asyncio.Event())
+        started_at = time.monotonic()
+        status = _STATUS_WITHOUT_REPLY
+        seconds_to_reply = 0.0
+        request_id = _request_id(scope)
+        log_fields = {"request_id": request_id}
+        finished = asyncio.Event()
+        self._unfinished.add(finished)
 
-        async def marking_send(message: Message) -> None:
-            nonlocal status, seconds
+        async def send_and_track(message: Message) -> None:
+            nonlocal status, seconds_to_reply
             if message["type"] == "http.response.start":
-                status, seconds, headers = message["status"], time.monotonic() - began, message.get("headers", [])
-                if known.get("route") != PORT_ROUTE:
-                    message["headers"] = [*headers, (b"x-request-id", known["request_id"].encode())]
-                if not any(name.lower() == b"content-length" for name, _ in headers):
-                    self._end(over)
+                status = message["status"]
+                seconds_to_reply = time.monotonic() - started_at
+                headers = message.get("headers", [])
+                if log_fields.get("route") != PORT_ROUTE:
+                    message["headers"] = [*headers, (b"x-request-id", request_id.encode())]
+                is_stream = not any(name.lower() == b"content-length" for name, _ in headers)
+                if is_stream:
+                    self._stop_waiting_for(finished)
             await send(message)
 
-        token = facts.set(known)
+        token = facts.set(log_fields)
         try:
-            await self._app(scope, receive, marking_send)
+            await self._app(scope, receive, send_and_track)
         finally:
-            self._end(over)
-            # The route and never the path or the query, where a careless client may have put a key.
-            route = known.pop("route", None) or getattr(scope.get("route"), "path_format", "(unknown)")
-            method, seconds = (
-                scope["method"] if scope["method"] in _METHODS else "OTHER",
-                seconds or time.monotonic() - began,
-            )
-            self._observe(method, route, status, seconds)
-            if log.isEnabledFor(level := logging.DEBUG if route in _QUIET_ROUTES else self._level):
-                own = {"method": method, "route": route, "status": status, "duration_ms": round(seconds * 1000, 1)}
-                log.log(level, "%s %s %d", method, route, status, extra={"facts": own})
+            self._stop_waiting_for(finished)
+            # Record the route and never the path or the query, where a careless client may have put a key.
+            route = log_fields.pop("route", None) or getattr(scope.get("route"), "path_format", "(unknown)")
+            method = scope["method"] if scope["method"] in _METHODS else "OTHER"
+            self._record(method, route, status, seconds_to_reply or time.monotonic() - started_at)
             facts.reset(token)
 
-    def _end(self, over: asyncio.Event) -> None:
-        over.set()
-        self._finite.discard(over)
+    def _stop_waiting_for(self, finished: asyncio.Event) -> None:
+        finished.set()
+        self._unfinished.discard(finished)
+
+    def _record(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._observe(method, route, status, seconds)
+        level = logging.DEBUG if route in _QUIET_ROUTES else self._log_level
+        if log.isEnabledFor(level):
+            fields = {"method": method, "route": route, "status": status, "duration_ms": round(seconds * 1000, 1)}
+            log.log(level, "%s %s %d", method, route, status, extra={"facts": fields})
 
 
-async def answering_errors(
-    app: ASGIApp, answer: Callable[[Exception], ASGIApp], scope: Scope, receive: Receive, send: Send
-) -> None:
-    started = False
-
-    async def tracked_send(message: Message) -> None:
-        nonlocal started
-        started = True
-        await send(message)
-
-    try:
-        await app(scope, receive, tracked_send)
-    except Exception as error:
-        response = answer(error)
-        # Once a reply has begun, leaving it unfinished is the only way to tell the client.
-        if not started:
-            await response(scope, receive, send)
+def _request_id(scope: Scope) -> str:
+    """Return the client's own id for the request if that is safe to log, or else a new one."""
+    client_id = Headers(scope=scope).get("x-request-id", "")
+    return client_id if _CLIENT_REQUEST_ID.fullmatch(client_id) else secrets.token_hex(8)

@@ -1,7 +1,7 @@
-"""Reads the rest of a request's body before its reply ends.
+"""Reads the rest of a request's body before its reply ends, if the application has not.
 
-A client that is still sending sees a reset, not the error that it was sent. And Hypercorn waits for ever
-on a body that nobody reads.
+Otherwise a client that is still sending would see a reset, and not the error that it was sent. Hypercorn would also
+wait for ever on a body that nobody reads.
 """
 
 import asyncio
@@ -9,23 +9,25 @@ from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_DRAIN_SECONDS = 30
+from hullbox.tasks.background import BackgroundTasks
+
+MAX_READ_REST_SECONDS = 30
 BODY_SILENCE_SECONDS = 300
 
 
-_discarding: set[asyncio.Task[None]] = set()
+class UnreadBodyMiddleware:
+    """Wraps an ASGI application, so that it may answer without reading a body, and never waits for one for ever."""
 
-
-class Draining:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        self._tasks = BackgroundTasks()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             # Only a WebSocket request with a body gets here, and closing it answers 403.
             await send({"type": "websocket.close"})
             return
-        exchange = _Exchange(receive, send)
+        exchange = _Exchange(receive, send, self._tasks)
         try:
             await self._app(scope, exchange.receive, exchange.send)
         finally:
@@ -33,42 +35,51 @@ class Draining:
 
 
 class _Exchange:
-    def __init__(self, receive: Receive, send: Send) -> None:
+    """Stands between the server and the application for one request, and knows how much of the body has been read."""
+
+    def __init__(self, receive: Receive, send: Send, tasks: BackgroundTasks) -> None:
         self._receive = receive
         self._send = send
-        self._body_is_over = False
-        self._disconnected = False
+        self._tasks = tasks
+        self._body_has_ended = False
+        self._is_disconnected = False
 
     async def receive(self) -> Message:
-        if self._disconnected:
+        if self._is_disconnected:
             return {"type": "http.disconnect"}
         try:
-            async with asyncio.timeout(None if self._body_is_over else BODY_SILENCE_SECONDS):
+            async with asyncio.timeout(None if self._body_has_ended else BODY_SILENCE_SECONDS):
                 message = await self._receive()
         except TimeoutError:
             self.abandon_body()
             return {"type": "http.disconnect"}
-        self._body_is_over = not message.get("more_body")
-        self._disconnected = message["type"] == "http.disconnect"
+        self._body_has_ended = not message.get("more_body")
+        self._is_disconnected = message["type"] == "http.disconnect"
         return message
 
     async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.body" and not message.get("more_body") and not self._body_is_over:
+        ends_reply = message["type"] == "http.response.body" and not message.get("more_body")
+        if ends_reply and not self._body_has_ended:
             with suppress(TimeoutError):
-                async with asyncio.timeout(MAX_DRAIN_SECONDS):
-                    while not self._body_is_over:
+                async with asyncio.timeout(MAX_READ_REST_SECONDS):
+                    while not self._body_has_ended:
                         await self.receive()
             self.abandon_body()
         await self._send(message)
 
     def abandon_body(self) -> None:
-        """Hypercorn closes a connection whose body was not read, which ends the task that this starts."""
-        if not self._body_is_over:
-            self._body_is_over = self._disconnected = True
-            _discarding.add(task := asyncio.create_task(self._discard()))
-            task.add_done_callback(_discarding.remove)
+        """Discard the rest of the body in the background, and treat the client as gone.
 
-    async def _discard(self) -> None:
-        with suppress(TimeoutError):
-            while (await asyncio.wait_for(self._receive(), BODY_SILENCE_SECONDS))["type"] != "http.disconnect":
-                pass
+        Hypercorn closes a connection whose body was not read, which ends the task that this starts.
+        """
+        if not self._body_has_ended:
+            self._body_has_ended = True
+            self._is_disconnected = True
+            self._tasks.start(self._discard_until_disconnect())
+
+    async def _discard_until_disconnect(self) -> None:
+        with suppress(TimeoutError, ConnectionError):
+            while True:
+                message = await asyncio.wait_for(self._receive(), BODY_SILENCE_SECONDS)
+                if message["type"] == "http.disconnect":
+                    return

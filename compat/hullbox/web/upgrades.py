@@ -1,7 +1,7 @@
 """Lets an application take over a connection whose request asks to change protocol.
 
-Such a request arrives as plain HTTP with an `Upgrade` in its scope. The application may answer as usual,
-or take the connection. So a proxied WebSocket passes byte for byte, with its pings and extensions.
+Such a request reaches the application as plain HTTP, with an `Upgrade` in its scope. The application may answer as
+usual, or take the connection. A proxied WebSocket therefore passes byte for byte, with its pings and extensions.
 """
 
 import asyncio
@@ -19,52 +19,54 @@ _EXTENSION = "hullbox.upgrade"
 
 @dataclass(frozen=True)
 class Upgrade:
+    """Gives the application the client's connection, to use for the new protocol."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     early_data: bytearray
-    """What the client has already sent after its request."""
+    """This holds what the client has already sent after its request."""
 
 
 def upgrade_of(scope: Scope) -> Upgrade | None:
+    """Return the connection of a request that asks to change protocol, or None for any other request."""
     return cast(Upgrade | None, scope.get("extensions", {}).get(_EXTENSION))
 
 
 def tokens(headers: Iterable[tuple[bytes, bytes]], name: bytes) -> set[bytes]:
-    """The items of a comma-separated header, in lower case."""
-    return {item.strip().lower() for found, value in headers if found.lower() == name for item in value.split(b",")}
+    """Return the items of a comma-separated header, in lower case."""
+    values = [value for header, value in headers if header.lower() == name]
+    return {item.strip().lower() for value in values for item in value.split(b",")}
 
 
 def asks_to_upgrade(request: h11.Request) -> bool:
-    has_body = tokens(request.headers, b"transfer-encoding") or tokens(request.headers, b"content-length") - {b"0"}
+    """Tell whether a request without a body asks for a protocol other than HTTP/2."""
     protocols = tokens(request.headers, b"upgrade") - {b"h2c"}
-    return bool(protocols) and b"upgrade" in tokens(request.headers, b"connection") and not has_body
+    if not protocols or b"upgrade" not in tokens(request.headers, b"connection"):
+        return False
+    is_chunked = bool(tokens(request.headers, b"transfer-encoding"))
+    has_length = bool(tokens(request.headers, b"content-length") - {b"0"})
+    return not is_chunked and not has_length
 
 
 async def serve(
     app: ASGIApp, request: h11.Request, http: h11.Connection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """Run the application for one request. The connection is closed afterwards."""
-    http.next_event()  # The end of the empty body.
+    """Run the application for one request that asks to upgrade. The caller closes the connection afterwards."""
+    http.next_event()  # This is the end of the empty body.
     early_data = bytearray(http.trailing_data[0])
-    path, _, query = request.target.partition(b"?")
-    scope = {
-        "type": "http",
-        "http_version": request.http_version.decode(),
-        "method": request.method.decode(),
-        "scheme": "https" if writer.get_extra_info("ssl_object") else "http",
-        "path": unquote(path.decode()),
-        "raw_path": path,
-        "query_string": query,
-        "root_path": "",
-        "headers": list(request.headers),
-        "extensions": {_EXTENSION: Upgrade(reader, writer, early_data)},
-    }
-    messages: list[Message] = [{"type": "http.request"}]
+    scope = _make_scope(request, Upgrade(reader, writer, early_data))
+    has_given_body = False
 
     async def receive() -> Message:
-        if messages:
-            return messages.pop()
-        while len(early_data) <= _MAX_EARLY_BYTES and (data := await reader.read(_MAX_EARLY_BYTES)):
+        nonlocal has_given_body
+        if not has_given_body:
+            has_given_body = True
+            return {"type": "http.request"}
+        # Only reading shows that the client has gone, and what is read belongs to the new protocol.
+        while len(early_data) <= _MAX_EARLY_BYTES:
+            data = await reader.read(_MAX_EARLY_BYTES)
+            if not data:
+                break
             early_data.extend(data)
         return {"type": "http.disconnect"}
 
@@ -80,3 +82,19 @@ async def serve(
         await writer.drain()
 
     await app(scope, receive, send)
+
+
+def _make_scope(request: h11.Request, upgrade: Upgrade) -> Scope:
+    path, _, query = request.target.partition(b"?")
+    return {
+        "type": "http",
+        "http_version": request.http_version.decode(),
+        "method": request.method.decode(),
+        "scheme": "https" if upgrade.writer.get_extra_info("ssl_object") else "http",
+        "path": unquote(path.decode()),
+        "raw_path": path,
+        "query_string": query,
+        "root_path": "",
+        "headers": list(request.headers),
+        "extensions": {_EXTENSION: upgrade},
+    }

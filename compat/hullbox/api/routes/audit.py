@@ -1,36 +1,40 @@
-"""The audit log."""
+"""Serves the audit log, which records sandboxes' egress and changes to policies and credentials."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
+from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from hullbox.api.operations import Call, Operations, Query, Reply, Time
+from hullbox.api.dependencies import CallerDep, EngineDep
+from hullbox.api.models import QueryParameters, Reply, Time
+from hullbox.api.routing import ApiRoute
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import AuditQuery
 from hullbox.domain.sandbox import SANDBOX_ID
 
-api = Operations("Audit")
-Position = Annotated[int | None, Field(ge=0, lt=2**63)]
+router = APIRouter(tags=["Audit"], route_class=ApiRoute)
+
+Action = Literal["allow", "deny", "inject", "create", "update", "rotate", "revoke", "expire", "rotate-key"]
+RecordId = Annotated[int | None, Field(ge=0, lt=2**63)]
+Since = Annotated[AwareDatetime | None, Field(ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9998, 1, 1, tzinfo=UTC))]
 
 
-class Search(Query):
+class AuditFilter(QueryParameters):
+    """Selects records of the audit log."""
+
     sandbox_id: Annotated[str | None, Field(pattern=f"^{SANDBOX_ID.pattern}$")] = None
     kind: Literal["dns", "connection", "request", "credential", "policy"] | None = None
-    action: (
-        Literal["allow", "deny", "inject", "create", "update", "rotate", "revoke", "expire", "rotate-key"] | None
-    ) = None
+    action: Action | None = None
     host: str | None = None
-    since: Annotated[
-        AwareDatetime | None, Field(ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9998, 1, 1, tzinfo=UTC))
-    ] = None
-    after: Position = None
-    before: Position = None
+    since: Since = None
+    after: RecordId = None
+    before: RecordId = None
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
 
 
 class AuditRecord(Reply):
-    """Each kind has more fields."""
+    """Describes one record of the audit log. Each kind of record has more fields than these."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -42,41 +46,49 @@ class AuditRecord(Reply):
     host: str | None
     count: int
     needs: str | None
-    """The entry of an allowlist that lets this traffic through, if any can."""
+    """This is the entry of an allowlist that would let the traffic through, if any can."""
 
 
 class AuditRecords(Reply):
+    """Lists records of the audit log, oldest first."""
+
     records: list[AuditRecord]
 
 
-@api("GET /v1/audit")
-async def search_audit(call: Call, query: Search) -> AuditRecords:
+@router.get("/v1/audit")
+async def search_audit(query: Annotated[AuditFilter, Query()], engine: EngineDep, caller: CallerDep) -> AuditRecords:
     """Search the audit log. It gives the last records before `before`, or the first after `after`, oldest first."""
-    query.host = query.host and (canonical_name(query.host) or query.host)
-    found = await call.engine.audit.find(
-        call.team_id, AuditQuery(with_installation=call.caller.is_admin, **dict(query))
-    )
-    shared = AuditRecord.model_fields.keys() - {"id"}
-    return AuditRecords(
-        records=[
-            AuditRecord(**{"id": number, **{name: getattr(record, name) for name in shared}, **record.details})
-            for number, record in found
-        ]
-    )
+    if query.host:
+        query.host = canonical_name(query.host) or query.host
+    audit_query = AuditQuery(with_installation=caller.is_admin, **dict(query))
+    common_fields = AuditRecord.model_fields.keys() - {"id"}
+    records = []
+    for record_id, record in await engine.audit.find(caller.team_id, audit_query):
+        common = {name: getattr(record, name) for name in common_fields}
+        records.append(AuditRecord.model_validate({"id": record_id, **common, **record.details}))
+    return AuditRecords(records=records)
 
 
-class OneSandbox(Query):
+class SuggestionQuery(QueryParameters):
+    """Names the sandbox for which a policy is suggested."""
+
     sandbox_id: str
 
 
 class Suggestion(Reply):
+    """Describes a network policy that can be sent as it is to `PUT /v1/sandboxes/{id}/network`."""
+
     default: Literal["deny"] = "deny"
     allow: list[str]
 
 
-@api("GET /v1/audit/suggestion")
-async def suggest_policy(call: Call, query: OneSandbox) -> Suggestion:
+@router.get("/v1/audit/suggestion")
+async def suggest_policy(
+    query: Annotated[SuggestionQuery, Query()], engine: EngineDep, caller: CallerDep
+) -> Suggestion:
     """Give the smallest policy that allows a sandbox's traffic so far."""
-    if not (allow := await call.engine.audit.suggest(call.team_id, query.sandbox_id)):
-        await call.engine.sandboxes.log(call.team_id, query.sandbox_id)  # Tells an unknown sandbox from a quiet one.
+    allow = await engine.audit.suggest(caller.team_id, query.sandbox_id)
+    if not allow:
+        # This raises for an unknown sandbox, which would otherwise look like one without traffic.
+        await engine.sandboxes.log(caller.team_id, query.sandbox_id)
     return Suggestion(allow=allow)

@@ -1,4 +1,4 @@
-"""Commands, which outlive the request that started them and are read as server-sent events."""
+"""Serves commands, which outlive the request that started them and whose output is read as server-sent events."""
 
 import base64
 import hashlib
@@ -8,193 +8,273 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Annotated, Literal
 
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
-from starlette.responses import Response
 
 from hullbox.agent_client import processes
 from hullbox.agent_client.processes import ById, Ended, Output, Processes, TerminalSize
+from hullbox.api.dependencies import CallerDep, EngineDep, IdempotencyKey, LastEventId, SandboxId
 from hullbox.api.errors import Error
-from hullbox.api.operations import Body, Call, Operations, Query, Reply
-from hullbox.api.routes.events import Position
-from hullbox.api.streams import Sent, Stream, event_stream
+from hullbox.api.models import QueryParameters, Reply, RequestBody
+from hullbox.api.openapi import binary_request, event_stream_response
+from hullbox.api.routes.events import EventQuery
+from hullbox.api.routing import ApiRoute
+from hullbox.api.streams import Event, EventMessage, Ping, event_stream
 from hullbox.domain.errors import ConflictError, KeyReusedError, NotFoundError
+from hullbox.engine.engine import Engine
 from hullbox.engine.limits import check_env
+from hullbox.engine.teams import Caller
 from hullbox.guest.protocol import Channel, Code, RefusedError
 
-api = Operations("Commands")
-_LAST_ID = "exit"
+router = APIRouter(tags=["Commands"], route_class=ApiRoute)
+
+_SHELL = ["/bin/bash", "-l", "-c"]
+_TERMINAL_ENV = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
+_EXIT_EVENT_ID = "exit"
 
 
-class Terminal(Body):
+class Terminal(RequestBody):
+    """Gives the size of a command's terminal."""
+
     columns: Annotated[int, Field(ge=1, le=65535)] = 80
     rows: Annotated[int, Field(ge=1, le=65535)] = 24
 
 
-class NewCommand(Body):
+class NewCommand(RequestBody):
+    """Describes a command to start."""
+
     command: Annotated[str, Field(min_length=1)]
-    """It is run by `bash -l -c`."""
+    """The command is run by `bash -l -c`."""
     cwd: str | None = None
     user: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
     stdin: bool = False
-    """Whether it reads what is sent to its `input`."""
+    """If this is true, the command reads what is sent to its `input` route."""
     terminal: Terminal | None = None
     timeout_seconds: Annotated[int | None, Field(ge=1, le=10 * 365 * 86400)] = None
 
+    def to_command(self, command_id: str) -> processes.Command:
+        return processes.Command(
+            argv=[*_SHELL, self.command],
+            env=(_TERMINAL_ENV | self.env) if self.terminal else self.env,
+            cwd=self.cwd,
+            user=self.user,
+            stdin=self.stdin,
+            terminal=TerminalSize(self.terminal.columns, self.terminal.rows) if self.terminal else None,
+            timeout_ms=self.timeout_seconds * 1000 if self.timeout_seconds else None,
+            id=command_id,
+        )
+
 
 class Command(Reply):
+    """Describes a command that has been started."""
+
     id: str
     pid: int
     command: str
 
 
-@api("POST /v1/sandboxes/{id}/commands", 201, headers=("Idempotency-Key",))
-async def start_command(call: Call, body: NewCommand) -> Command:
-    """Start a command. It runs on whether anyone reads it or not."""
+@router.post("/v1/sandboxes/{id}/commands", status_code=201)
+async def start_command(
+    sandbox_id: SandboxId,
+    body: NewCommand,
+    engine: EngineDep,
+    caller: CallerDep,
+    idempotency_key: IdempotencyKey = None,
+) -> Command:
+    """Start a command. It keeps running whether or not anyone reads its output."""
     check_env(body.env)
-    once = call.idempotency(body)
-    command = processes.Command(
-        ["/bin/bash", "-l", "-c", body.command],
-        ({"TERM": "xterm-256color", "LANG": "C.UTF-8"} if body.terminal else {}) | body.env,
-        body.cwd,
-        body.user,
-        body.stdin,
-        TerminalSize(body.terminal.columns, body.terminal.rows) if body.terminal else None,
-        timeout_ms=body.timeout_seconds and body.timeout_seconds * 1000,
-        id=hashlib.sha256(once.key.encode()).hexdigest()[:32] if once else uuid.uuid4().hex,
-    )
-    agent = await call.engine.sandboxes.agent(*call.sandbox)
+    idempotency = body.idempotency(idempotency_key)
+    # The agent starts each id only once, and refuses an id that comes again with another digest.
+    if idempotency:
+        command_id = hashlib.sha256(idempotency.key.encode()).hexdigest()[:32]
+        request_digest = idempotency.request_digest
+    else:
+        command_id = uuid.uuid4().hex
+        request_digest = command_id
+    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
     try:
-        pid = await agent.processes.launch(command, once.request_digest if once else command.id)
+        pid = await agent.processes.launch(body.to_command(command_id), request_digest)
     except RefusedError as error:
         if error.code == Code.EXISTS:
             raise KeyReusedError("This Idempotency-Key was used for a different command. Use a new key.") from None
         raise
-    return Command(id=command.id, pid=pid, command=body.command)
+    return Command(id=command_id, pid=pid, command=body.command)
 
 
 class Commands(Reply):
+    """Lists the commands that are running in a sandbox."""
+
     commands: list[Command]
 
 
-@api("GET /v1/sandboxes/{id}/commands")
-async def list_commands(call: Call) -> Commands:
+@router.get("/v1/sandboxes/{id}/commands")
+async def list_commands(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep) -> Commands:
     """List the commands that are running, those of E2B's clients too."""
-    running = await (await call.engine.sandboxes.agent(*call.sandbox)).processes.running()
-    return Commands(commands=[Command(id=one.id, pid=one.pid, command=_text(one.argv)) for one in running])
+    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
+    commands = [
+        Command(id=process.id, pid=process.pid, command=_command_line(process.argv))
+        for process in await agent.processes.running()
+    ]
+    return Commands(commands=commands)
 
 
-class Reading(Position):
+class OutputQuery(EventQuery):
+    """Says where a command's output starts, and how it is encoded."""
+
     encoding: Literal["text", "base64"] = "text"
-    """As text, bytes that are not UTF-8 become U+FFFD."""
+    """With `text`, bytes that are not UTF-8 become U+FFFD."""
 
 
 class CommandOutput(Reply):
+    """Holds a piece of a command's output."""
+
     data: str
 
 
 class CommandGap(Reply):
-    """Output that is no longer kept was passed over."""
+    """Reports that output was skipped, because it is no longer kept."""
 
     missed_events: int
 
 
 class CommandExit(Reply):
+    """Reports how a command ended."""
+
     code: int
-    """128 and the signal's number, if one ended it."""
+    """If a signal ended the command, this is 128 plus the signal's number."""
     signal: int | None
     timed_out: bool
 
 
-@api(
-    "GET /v1/sandboxes/{id}/commands/{command_id}/events",
-    headers=("Last-Event-ID",),
-    gives={
-        "stdout": CommandOutput,
-        "stderr": CommandOutput,
-        "gap": CommandGap,
-        "exit": CommandExit,
-        "interrupted": Error,
-    },
+_EVENTS: dict[str, type[Reply]] = {
+    "stdout": CommandOutput,
+    "stderr": CommandOutput,
+    "gap": CommandGap,
+    "exit": CommandExit,
+    "interrupted": Error,
+}
+
+
+@router.get(
+    "/v1/sandboxes/{id}/commands/{command_id}/events",
+    responses=event_stream_response(_EVENTS) | {204: {"description": "The client has had the last event"}},
 )
-async def follow_command(call: Call, query: Reading) -> Stream | Response:
+async def follow_command(
+    sandbox_id: SandboxId,
+    command_id: str,
+    query: Annotated[OutputQuery, Query()],
+    request: Request,
+    engine: EngineDep,
+    caller: CallerDep,
+    last_event_id: LastEventId = None,
+) -> Response:
     """Follow a command's output, from its start or after the given id."""
-    if call.request.headers.get("last-event-id") == _LAST_ID:
-        await call.engine.sandboxes.get(*call.sandbox)
+    if last_event_id == _EXIT_EVENT_ID:
+        await engine.sandboxes.get(caller.team_id, sandbox_id)
         return Response(status_code=204)  # This is what stops a browser from reconnecting.
 
-    async def events(position: int) -> AsyncGenerator[Sent | str | None]:
-        async with _command(call) as (guest, command), aclosing(guest.read(command.id, position)) as found:
-            async for event in found:
+    async def follow(next_chunk: int) -> AsyncGenerator[EventMessage]:
+        # The agent numbers chunks from 0, and an event's id is the number of the chunk that follows it.
+        async with (
+            _open_command(engine, caller, sandbox_id, command_id) as (guest_processes, command),
+            aclosing(guest_processes.read(command.id, next_chunk)) as events,
+        ):
+            async for event in events:
                 if not isinstance(event, Output | Ended):
-                    yield None
+                    yield Ping()
                     continue
-                if (number := event.number if isinstance(event, Output) else event.chunks) > position:
-                    yield Sent("gap", CommandGap(missed_events=number - position), str(number))
-                position = number + 1
-                yield _output(event, query.encoding) if isinstance(event, Output) else _exit(event)
+                chunk_number = event.number if isinstance(event, Output) else event.chunks
+                if chunk_number > next_chunk:
+                    yield Event("gap", CommandGap(missed_events=chunk_number - next_chunk), str(chunk_number))
+                next_chunk = chunk_number + 1
+                yield _output_event(event, query.encoding) if isinstance(event, Output) else _exit_event(event)
 
-    return event_stream(call, events(query.of(call) or 0))
+    return event_stream(request, follow(query.start_after(last_event_id) or 0))
 
 
-class Feeding(Query):
+class InputQuery(QueryParameters):
+    """Says whether more input will follow."""
+
     close: bool = False
-    """Then end its input."""
+    """If this is true, the command's input ends after this body."""
 
 
-@api("POST /v1/sandboxes/{id}/commands/{command_id}/input", 204, takes="application/octet-stream")
-async def send_input(call: Call, query: Feeding) -> None:
+@router.post(
+    "/v1/sandboxes/{id}/commands/{command_id}/input",
+    status_code=204,
+    openapi_extra=binary_request("application/octet-stream"),
+)
+async def send_input(
+    sandbox_id: SandboxId,
+    command_id: str,
+    query: Annotated[InputQuery, Query()],
+    request: Request,
+    engine: EngineDep,
+    caller: CallerDep,
+) -> None:
     """Write to a command's input or terminal. It answers when the command has taken it."""
-    async with _command(call) as (guest, command):
-        async for piece in call.request.stream():
-            if piece:
-                await guest.send_input(command, piece, terminal=None)
+    async with _open_command(engine, caller, sandbox_id, command_id) as (guest_processes, command):
+        async for chunk in request.stream():
+            if chunk:
+                await guest_processes.send_input(command, chunk, terminal=None)
         if query.close:
-            await guest.close_stdin(command)
+            await guest_processes.close_stdin(command)
 
 
-class Signal(Body):
+class Signal(RequestBody):
+    """Names a signal by its number."""
+
     signal: Annotated[int, Field(ge=1, le=64)] = signal.SIGTERM.value
 
 
-@api("POST /v1/sandboxes/{id}/commands/{command_id}/signal", 204)
-async def signal_command(call: Call, body: Signal) -> None:
+@router.post("/v1/sandboxes/{id}/commands/{command_id}/signal", status_code=204)
+async def signal_command(
+    sandbox_id: SandboxId, command_id: str, body: Signal, engine: EngineDep, caller: CallerDep
+) -> None:
     """Send a signal to a command, and to the processes that it has started."""
-    async with _command(call) as (guest, command):
-        await guest.signal(command, body.signal, whole_group=True)
+    async with _open_command(engine, caller, sandbox_id, command_id) as (guest_processes, command):
+        await guest_processes.signal(command, body.signal, whole_group=True)
 
 
-@api("POST /v1/sandboxes/{id}/commands/{command_id}/resize", 204)
-async def resize_terminal(call: Call, body: Terminal) -> None:
+@router.post("/v1/sandboxes/{id}/commands/{command_id}/resize", status_code=204)
+async def resize_terminal(
+    sandbox_id: SandboxId, command_id: str, body: Terminal, engine: EngineDep, caller: CallerDep
+) -> None:
     """Resize a command's terminal."""
-    async with _command(call) as (guest, command):
-        await guest.resize(command, TerminalSize(body.columns, body.rows))
+    async with _open_command(engine, caller, sandbox_id, command_id) as (guest_processes, command):
+        await guest_processes.resize(command, TerminalSize(body.columns, body.rows))
 
 
 @asynccontextmanager
-async def _command(call: Call) -> AsyncIterator[tuple[Processes, ById]]:
-    command = ById(call.path("command_id")[:100])
+async def _open_command(
+    engine: Engine, caller: Caller, sandbox_id: str, command_id: str
+) -> AsyncIterator[tuple[Processes, ById]]:
+    """Give the block a sandbox's processes and the command's selector, and reword the agent's refusals in it."""
+    command = ById(command_id[:100])
     try:
-        yield (await call.engine.sandboxes.agent(*call.sandbox)).processes, command
+        agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
+        yield agent.processes, command
     except RefusedError as error:
         if error.code == Code.NOT_FOUND:
             raise NotFoundError(f"Command {command.id!r} was not found, or has ended") from None
-        raise ConflictError(str(error)) if error.code == Code.FAILED else error from None
+        if error.code == Code.FAILED:
+            raise ConflictError(str(error)) from None
+        raise
 
 
-def _text(argv: list[str]) -> str:
-    return argv[3] if argv[:-1] == ["/bin/bash", "-l", "-c"] else " ".join(argv)
+def _command_line(argv: list[str]) -> str:
+    return argv[-1] if argv[:-1] == _SHELL else " ".join(argv)
 
 
-def _output(output: Output, encoding: str) -> Sent:
+def _output_event(output: Output, encoding: str) -> Event:
+    name = "stderr" if output.channel == Channel.STDERR else "stdout"
     data = base64.b64encode(output.data).decode() if encoding == "base64" else output.data.decode(errors="replace")
-    return Sent(
-        "stderr" if output.channel == Channel.STDERR else "stdout", CommandOutput(data=data), str(output.number + 1)
-    )
+    return Event(name, CommandOutput(data=data), str(output.number + 1))
 
 
-def _exit(end: Ended) -> Sent:
-    killer = -end.code if end.code < 0 else None
-    return Sent(
-        "exit", CommandExit(code=128 + killer if killer else end.code, signal=killer, timed_out=end.timed_out), _LAST_ID
-    )
+def _exit_event(end: Ended) -> Event:
+    # The agent reports death by a signal as the negative of the signal's number.
+    signal_number = -end.code if end.code < 0 else None
+    code = 128 + signal_number if signal_number else end.code
+    return Event("exit", CommandExit(code=code, signal=signal_number, timed_out=end.timed_out), _EXIT_EVENT_ID)

@@ -1,27 +1,37 @@
-"""The credential store. No reply holds a value."""
+"""Serves the credentials that the gateway adds to sandboxes' requests. No reply ever holds a credential's value."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
+from fastapi import APIRouter, Path
 from pydantic import Field
 
-from hullbox.api.operations import Access, Body, Call, Operations, Reply, Time
+from hullbox.api.dependencies import CallerDep, EngineDep
+from hullbox.api.models import Reply, RequestBody, Time
+from hullbox.api.routing import ADMIN_ONLY, ApiRoute
 from hullbox.domain import credential as domain
 from hullbox.domain.credential import VALUE_MARK, CredentialTerms, HeaderFormat
 from hullbox.domain.egress import Binding, RateLimit, Scope
 from hullbox.domain.errors import InvalidError
 from hullbox.engine.egress.credentials import CredentialRequest
 
-api = Operations("Credentials")
+router = APIRouter(tags=["Credentials"], route_class=ApiRoute)
+
+IdOrName = Annotated[str, Path(alias="credential")]
+FormatKind = Literal["bearer", "basic", "custom"]
+_FORMAT_FIELDS = {"format", "username", "header", "template"}
+_NO_BINDING = Binding(hosts=())
 
 
-class CredentialFields(Body):
+class CredentialFields(RequestBody):
+    """Holds the parts of a credential that can be changed."""
+
     value: str | None = None
     hosts: list[str] = Field(default_factory=list)
     methods: list[str] = Field(default_factory=list)
     paths: list[str] = Field(default_factory=list)
     websocket: bool = False
-    format: Literal["bearer", "basic", "custom"] | None = None
+    format: FormatKind | None = None
     username: str | None = None
     header: str | None = None
     template: str | None = None
@@ -29,51 +39,62 @@ class CredentialFields(Body):
     metadata: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, credential: domain.Credential) -> "CredentialFields":
-        binding, form = credential.terms.binding or Binding(()), credential.terms.format
+    def from_domain(cls, credential: domain.Credential) -> "CredentialFields":
+        binding = credential.terms.binding or _NO_BINDING
+        header_format = credential.terms.format
         return cls(
             hosts=list(binding.hosts),
             methods=list(binding.methods),
             paths=list(binding.paths),
             websocket=binding.websocket,
-            format=form.kind if form else None,
-            username=form.username if form and form.kind == "basic" else None,
-            header=form.header if form and form.kind == "custom" else None,
-            template=form.template if form and form.kind == "custom" else None,
+            format=header_format.kind if header_format else None,
+            username=header_format.username if header_format and header_format.kind == "basic" else None,
+            header=header_format.header if header_format and header_format.kind == "custom" else None,
+            template=header_format.template if header_format and header_format.kind == "custom" else None,
             rate_limit=credential.terms.rate_limit,
             metadata=credential.metadata,
         )
 
-    def terms(self) -> CredentialTerms:
+    def to_terms(self) -> CredentialTerms:
         binding = Binding(tuple(self.hosts), tuple(self.methods), tuple(self.paths), self.websocket)
-        return CredentialTerms(None if binding == Binding(()) else binding, self._format(), self.rate_limit)
+        return CredentialTerms(None if binding == _NO_BINDING else binding, self._header_format(), self.rate_limit)
 
-    def amend(self, stored: domain.Credential) -> domain.Credential:
-        """Only what was sent changes. The four fields of the format change together."""
-        sent = self.model_fields_set | (_FORMAT_FIELDS if self.model_fields_set & _FORMAT_FIELDS else set())
-        merged = CredentialFields.of(stored).model_copy(update={name: getattr(self, name) for name in sent})
-        return replace(stored, terms=merged.terms(), metadata=merged.metadata)
+    def apply_to(self, stored: domain.Credential) -> domain.Credential:
+        """Change the fields that the client has sent. The four fields of the header's format change together."""
+        changed_fields = set(self.model_fields_set)
+        if changed_fields & _FORMAT_FIELDS:
+            changed_fields |= _FORMAT_FIELDS
+        changes = {name: getattr(self, name) for name in changed_fields}
+        merged = CredentialFields.from_domain(stored).model_copy(update=changes)
+        return replace(stored, terms=merged.to_terms(), metadata=merged.metadata)
 
-    def _format(self) -> HeaderFormat | None:
-        is_custom, is_basic = self.header is not None or self.template is not None, self.username is not None
-        kind = self.format or ("custom" if is_custom else "basic" if is_basic else None)
-        if (is_custom and kind != "custom") or (is_basic and kind != "basic"):
+    def _header_format(self) -> HeaderFormat | None:
+        """Return the format that is named, or else the one that the other fields imply."""
+        has_custom_fields = self.header is not None or self.template is not None
+        has_username = self.username is not None
+        kind = self.format
+        if kind is None and has_custom_fields:
+            kind = "custom"
+        elif kind is None and has_username:
+            kind = "basic"
+        if (has_custom_fields and kind != "custom") or (has_username and kind != "basic"):
             raise InvalidError("username is only for the format basic, and header and template only for custom")
         if kind is None:
             return None
         return HeaderFormat(kind, self.header or "Authorization", self.username or "", self.template or VALUE_MARK)
 
 
-_FORMAT_FIELDS = {"format", "username", "header", "template"}
-
-
 class NewCredential(CredentialFields):
+    """Describes a credential to store."""
+
     name: str
     scope: Scope | None = None
     sandbox_id: str | None = None
 
 
 class Credential(Reply):
+    """Describes a stored credential, without its value."""
+
     id: str
     name: str
     scope: Scope
@@ -83,7 +104,7 @@ class Credential(Reply):
     methods: list[str]
     paths: list[str]
     websocket: bool
-    format: Literal["bearer", "basic", "custom"] | None
+    format: FormatKind | None
     username: str | None
     header: str | None
     template: str | None
@@ -93,53 +114,65 @@ class Credential(Reply):
     updated_at: Time
 
     @classmethod
-    def of(cls, credential: domain.Credential) -> "Credential":
-        return cls.model_validate(vars(credential) | dict(CredentialFields.of(credential)))
+    def from_domain(cls, credential: domain.Credential) -> "Credential":
+        return cls.model_validate(vars(credential) | dict(CredentialFields.from_domain(credential)))
 
 
 class Credentials(Reply):
+    """Lists credentials."""
+
     credentials: list[Credential]
 
 
 class Resealed(Reply):
+    """Says how many credentials were encrypted under the new key."""
+
     resealed: int
 
 
-@api("GET /v1/credentials")
-async def list_credentials(call: Call) -> Credentials:
+@router.get("/v1/credentials")
+async def list_credentials(engine: EngineDep, caller: CallerDep) -> Credentials:
     """List the credentials of the installation, the team and its sandboxes."""
-    return Credentials(credentials=list(map(Credential.of, await call.engine.credentials.visible_to(call.team_id))))
+    credentials = await engine.credentials.visible_to(caller.team_id)
+    return Credentials(credentials=[Credential.from_domain(credential) for credential in credentials])
 
 
-@api("POST /v1/credentials", 201)
-async def create_credential(call: Call, body: NewCredential) -> Credential:
+@router.post("/v1/credentials", status_code=201)
+async def create_credential(body: NewCredential, engine: EngineDep, caller: CallerDep) -> Credential:
     """Store a credential. The scope `installation` needs an admin key."""
-    scope = body.scope or (Scope.TEAM if body.sandbox_id is None else Scope.SANDBOX)
-    asked = CredentialRequest(body.name, body.value, scope, body.sandbox_id, body.terms(), body.metadata)
-    return Credential.of(await call.engine.credentials.create(call.caller, asked))
-
-
-@api("POST /v1/credentials/rotate-key", access=Access.ADMIN)
-async def rotate_key(call: Call) -> Resealed:
-    """Encrypt every credential under a new key."""
-    return Resealed(resealed=await call.engine.credentials.rotate_key())
-
-
-@api("GET /v1/credentials/{credential}")
-async def get_credential(call: Call) -> Credential:
-    """Show a credential. A team's may be named by its name."""
-    return Credential.of(await call.engine.credentials.get(call.team_id, call.path("credential")))
-
-
-@api("PATCH /v1/credentials/{credential}")
-async def change_credential(call: Call, body: CredentialFields) -> Credential:
-    """Change a credential. A value makes a new version."""
-    return Credential.of(
-        await call.engine.credentials.update(call.caller, call.path("credential"), body.value, body.amend)
+    default_scope = Scope.TEAM if body.sandbox_id is None else Scope.SANDBOX
+    credential_request = CredentialRequest(
+        name=body.name,
+        value=body.value,
+        scope=body.scope or default_scope,
+        sandbox_id=body.sandbox_id,
+        terms=body.to_terms(),
+        metadata=body.metadata,
     )
+    return Credential.from_domain(await engine.credentials.create(caller, credential_request))
 
 
-@api("DELETE /v1/credentials/{credential}", 204)
-async def revoke_credential(call: Call) -> None:
+@router.post("/v1/credentials/rotate-key", dependencies=[ADMIN_ONLY])
+async def rotate_key(engine: EngineDep) -> Resealed:
+    """Encrypt every credential under a new key."""
+    return Resealed(resealed=await engine.credentials.rotate_key())
+
+
+@router.get("/v1/credentials/{credential}")
+async def get_credential(id_or_name: IdOrName, engine: EngineDep, caller: CallerDep) -> Credential:
+    """Show a credential. One with the scope `team` may be given by its name."""
+    return Credential.from_domain(await engine.credentials.get(caller.team_id, id_or_name))
+
+
+@router.patch("/v1/credentials/{credential}")
+async def change_credential(
+    id_or_name: IdOrName, body: CredentialFields, engine: EngineDep, caller: CallerDep
+) -> Credential:
+    """Change a credential. A value makes a new version."""
+    return Credential.from_domain(await engine.credentials.update(caller, id_or_name, body.value, body.apply_to))
+
+
+@router.delete("/v1/credentials/{credential}", status_code=204)
+async def revoke_credential(id_or_name: IdOrName, engine: EngineDep, caller: CallerDep) -> None:
     """Delete a credential, and close the connections that have used it."""
-    await call.engine.credentials.revoke(call.caller, call.path("credential"))
+    await engine.credentials.revoke(caller, id_or_name)

@@ -1,21 +1,29 @@
-"""A team's lifecycle events."""
+"""Serves the stream of lifecycle events of a team's sandboxes."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated, Literal, get_args
 
+from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
+from hullbox.api.dependencies import CallerDep, EngineDep, LastEventId
 from hullbox.api.errors import Error
-from hullbox.api.operations import Call, Operations, Query, Reply, Time
-from hullbox.api.streams import PING_SECONDS, Sent, Stream, event_stream
+from hullbox.api.models import QueryParameters, Reply, Time
+from hullbox.api.openapi import event_stream_response
+from hullbox.api.routing import ApiRoute
+from hullbox.api.streams import Event, EventMessage, Ping, Position, Stream, event_stream
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import EventKind
 
-api = Operations("Events")
+router = APIRouter(tags=["Events"], route_class=ApiRoute)
+
+_PING_SECONDS = 5
 
 
 class LogEntry(Reply):
+    """Describes one thing that has happened to a sandbox."""
+
     at: Time
     kind: EventKind
     level: Literal["debug", "info", "warn", "error"]
@@ -24,39 +32,50 @@ class LogEntry(Reply):
 
 
 class SandboxEvent(LogEntry):
+    """Describes one thing that has happened to one of the team's sandboxes."""
+
     sandbox_id: str
 
 
-class Position(Query):
+class EventQuery(QueryParameters):
+    """Says where a stream of events starts."""
+
     after: Annotated[int | None, Field(ge=0, lt=2**63)] = None
-    """As Last-Event-ID, which comes first."""
+    """The stream goes on after the event with this id. The header Last-Event-ID takes precedence."""
 
-    def of(self, call: Call) -> int | None:
-        if not (text := call.request.headers.get("last-event-id")):
+    def start_after(self, last_event_id: str | None) -> int | None:
+        """Return the id after which the client wants events, or None if it has given none."""
+        if not last_event_id:
             return self.after
-        if not (text.isascii() and text.isdecimal() and len(text) < 19):
-            raise InvalidError(f"Last-Event-ID: {text[:50]!r} is not the id of an event")
-        return int(text)
+        if not (last_event_id.isascii() and last_event_id.isdecimal() and len(last_event_id) < 19):
+            raise InvalidError(f"Last-Event-ID: {last_event_id[:50]!r} is not the id of an event")
+        return int(last_event_id)
 
 
-@api(
-    "GET /v1/events",
-    headers=("Last-Event-ID",),
-    gives={**dict.fromkeys(get_args(EventKind), SandboxEvent), "interrupted": Error},
-)
-async def follow_events(call: Call, query: Position) -> Stream:
+_EVENTS: dict[str, type[Reply]] = {**dict.fromkeys(get_args(EventKind), SandboxEvent), "interrupted": Error}
+
+
+@router.get("/v1/events", responses=event_stream_response(_EVENTS))
+async def follow_events(
+    query: Annotated[EventQuery, Query()],
+    request: Request,
+    engine: EngineDep,
+    caller: CallerDep,
+    last_event_id: LastEventId = None,
+) -> Stream:
     """Follow the team's lifecycle events. They begin now, or after the given id, and 0 gives all that are kept."""
-    given = query.of(call)
-    after = await call.engine.events.last_number(call.team_id) if given is None else given
 
-    async def events() -> AsyncGenerator[Sent | str | None]:
-        yield str(after)
-        async with aclosing(call.engine.events.follow(call.team_id, after, PING_SECONDS)) as found:
-            async for one in found:
-                if one is None:
-                    yield None
+    async def follow(after: int) -> AsyncGenerator[EventMessage]:
+        yield Position(str(after))
+        async with aclosing(engine.events.follow(caller.team_id, after, _PING_SECONDS)) as team_events:
+            async for team_event in team_events:
+                if team_event is None:
+                    yield Ping()
                 else:
-                    data = SandboxEvent(sandbox_id=one.sandbox_id, **vars(one.event))
-                    yield Sent(data.kind, data, str(one.number))
+                    data = SandboxEvent(sandbox_id=team_event.sandbox_id, **vars(team_event.event))
+                    yield Event(data.kind, data, str(team_event.number))
 
-    return event_stream(call, events())
+    after = query.start_after(last_event_id)
+    if after is None:
+        after = await engine.events.last_number(caller.team_id)
+    return event_stream(request, follow(after))

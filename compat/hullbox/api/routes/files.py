@@ -1,34 +1,54 @@
-"""A sandbox's files. A relative path starts in the user's home."""
+"""Serves a sandbox's files, one at a time or as tar files."""
 
 import stat
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
+from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from hullbox.agent_client import filesystem, scripts
-from hullbox.api.operations import Call, Operations, Query, Reply, Time
+from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
+from hullbox.api.models import QueryParameters, Reply, Time
+from hullbox.api.openapi import binary_request, binary_response
+from hullbox.api.routing import ApiRoute
 from hullbox.api.streams import Stream
 from hullbox.domain.errors import InvalidError
 from hullbox.web.bodies import decoded_stream
 
-api = Operations("Files")
-_BYTES, _TAR = "application/octet-stream", "application/x-tar"
+router = APIRouter(tags=["Files"], route_class=ApiRoute)
+
+EntryType = Literal["file", "directory", "other"]
+_ENTRY_TYPES: dict[int, EntryType] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}
+_BYTES = "application/octet-stream"
+_TAR = "application/x-tar"
+_AS_ATTACHMENT = {"content-disposition": "attachment"}
 _EPOCH = datetime.fromtimestamp(0, UTC)
-Type = Literal["file", "directory", "other"]
-_TYPES: dict[int, Type] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}
+# A guest can give a file any time, and a `datetime` cannot hold them all.
+_LATEST_SECONDS = 2**37
 
 
-class Place(Query):
+class PathQuery(QueryParameters):
+    """Names a path and the user who acts on it. A relative path starts in that user's home directory."""
+
     path: str
     user: str | None = None
 
 
+class ListingQuery(PathQuery):
+    """Names a path to describe, and how many levels of a directory to list."""
+
+    path: str = "."
+    depth: Annotated[int, Field(ge=0, le=100)] = 1
+
+
 class Entry(Reply):
+    """Describes a file, a directory or a link."""
+
     path: str
-    type: Type
-    """Of a link, that of its target."""
+    type: EntryType
+    """For a link, this is the type of its target."""
     link_target: str | None
     size_bytes: int
     mode: int
@@ -36,83 +56,96 @@ class Entry(Reply):
     modified_at: Time
 
     @classmethod
-    def of(cls, entry: filesystem.Entry) -> "Entry":
+    def from_agent(cls, entry: filesystem.Entry) -> "Entry":
+        modified_seconds = min(max(entry.modified_ns // 10**9, 0), _LATEST_SECONDS)
         return cls(
             path=entry.path,
-            type=_TYPES.get(stat.S_IFMT(entry.target_mode), "other"),
+            type=_ENTRY_TYPES.get(stat.S_IFMT(entry.target_mode), "other"),
             link_target=entry.link_target,
             size_bytes=entry.size,
             mode=stat.S_IMODE(entry.mode),
             owner=entry.owner,
-            modified_at=_EPOCH + timedelta(seconds=min(max(entry.modified_ns // 10**9, 0), 2**37)),
+            modified_at=_EPOCH + timedelta(seconds=modified_seconds),
         )
 
 
 class Listing(Entry):
+    """Describes a path and, if it is a directory, what it holds."""
+
     entries: list[Entry]
 
 
-class Depth(Place):
-    path: str = "."
-    depth: Annotated[int, Field(ge=0, le=100)] = 1
-
-
-@api("GET /v1/sandboxes/{id}/entries")
-async def list_entries(call: Call, query: Depth) -> Listing:
+@router.get("/v1/sandboxes/{id}/entries")
+async def list_entries(
+    sandbox_id: SandboxId, query: Annotated[ListingQuery, Query()], engine: EngineDep, caller: CallerDep
+) -> Listing:
     """Describe a path, and what a directory holds."""
-    guest = (await call.engine.sandboxes.agent(*call.sandbox)).filesystem
-    own = Entry.of(await guest.describe(query.path, query.user))
-    inside = (
-        await guest.list_directory(own.path, query.user, query.depth) if query.depth and own.type == "directory" else []
-    )
-    return Listing(**dict(own), entries=list(map(Entry.of, inside)))
+    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
+    entry = Entry.from_agent(await agent.filesystem.describe(query.path, query.user))
+    children = []
+    if query.depth and entry.type == "directory":
+        children = await agent.filesystem.list_directory(entry.path, query.user, query.depth)
+    return Listing(**dict(entry), entries=[Entry.from_agent(child) for child in children])
 
 
-@api("GET /v1/sandboxes/{id}/files", gives=_BYTES)
-async def read_file(call: Call, query: Place) -> Stream:
+@router.get("/v1/sandboxes/{id}/files", responses=binary_response(_BYTES))
+async def read_file(
+    sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], engine: EngineDep, caller: CallerDep
+) -> Stream:
     """Download a file."""
-    agent = await call.engine.sandboxes.agent(*call.sandbox)
+    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
 
-    async def pieces() -> AsyncGenerator[bytes]:
+    async def download() -> AsyncGenerator[bytes]:
         async with agent.transfers.download(query.path, query.user) as source:
-            if (length := source.file.size if source.file.size_is_exact else None) is not None:
+            length = source.file.size if source.file.size_is_exact else None
+            if length is not None:
                 stream.headers["content-length"] = str(length)
-            async for piece in source.chunks(0, length):
-                yield piece
+            async for chunk in source.chunks(0, length):
+                yield chunk
 
-    stream = Stream(pieces(), _BYTES, {"content-disposition": "attachment"})
+    stream = Stream(download(), _BYTES, _AS_ATTACHMENT)
     return stream
 
 
-@api("PUT /v1/sandboxes/{id}/files", takes=_BYTES)
-async def write_file(call: Call, query: Place) -> Entry:
+@router.put("/v1/sandboxes/{id}/files", openapi_extra=binary_request(_BYTES))
+async def write_file(
+    sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], request: Request, engine: EngineDep, caller: CallerDep
+) -> Entry:
     """Upload a file. Missing directories are made."""
-    agent = await call.engine.sandboxes.agent(*call.sandbox)
+    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
     async with agent.transfers.upload(query.path, query.user, {}) as file:
-        async for piece in decoded_stream(call.request):
-            await file.write(piece)
-    return Entry.of(await agent.filesystem.describe(file.path, query.user))
+        async for chunk in decoded_stream(request):
+            await file.write(chunk)
+    return Entry.from_agent(await agent.filesystem.describe(file.path, query.user))
 
 
-@api("DELETE /v1/sandboxes/{id}/files", 204)
-async def delete_file(call: Call, query: Place) -> None:
+@router.delete("/v1/sandboxes/{id}/files", status_code=204)
+async def delete_file(
+    sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], engine: EngineDep, caller: CallerDep
+) -> None:
     """Delete a file, or a directory with all that it holds."""
-    await (await call.engine.sandboxes.agent(*call.sandbox)).filesystem.remove(query.path, query.user)
+    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
+    await agent.filesystem.remove(query.path, query.user)
 
 
-@api("GET /v1/sandboxes/{id}/archive", gives=_TAR)
-async def read_archive(call: Call, query: Place) -> Stream:
+@router.get("/v1/sandboxes/{id}/archive", responses=binary_response(_TAR))
+async def read_archive(
+    sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], engine: EngineDep, caller: CallerDep
+) -> Stream:
     """Download a file or a directory as a tar file. A link at the path itself is followed."""
-    agent = await call.engine.sandboxes.agent(*call.sandbox)
+    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
     entry = await agent.filesystem.describe(query.path, query.user)
-    if (path := entry.link_target or entry.path) == "/":
+    path = entry.link_target or entry.path
+    if path == "/":
         raise InvalidError("The root holds /proc and /dev, so name a directory in it")
-    return Stream(scripts.pack(agent, path), _TAR, {"content-disposition": "attachment"})
+    return Stream(scripts.pack(agent, path), _TAR, _AS_ATTACHMENT)
 
 
-@api("PUT /v1/sandboxes/{id}/archive", 204, takes=_TAR)
-async def write_archive(call: Call, query: Place) -> None:
+@router.put("/v1/sandboxes/{id}/archive", status_code=204, openapi_extra=binary_request(_TAR))
+async def write_archive(
+    sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], request: Request, engine: EngineDep, caller: CallerDep
+) -> None:
     """Unpack a tar file in a directory that exists. The user owns the files, but root keeps the archive's owners."""
-    agent = await call.engine.sandboxes.agent(*call.sandbox)
-    folder = await agent.filesystem.describe(query.path, query.user)
-    await scripts.unpack(agent, folder.path, query.user, decoded_stream(call.request))
+    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
+    directory = await agent.filesystem.describe(query.path, query.user)
+    await scripts.unpack(agent, directory.path, query.user, decoded_stream(request))

@@ -1,31 +1,38 @@
-"""The server, its pools, its workers and its disk."""
+"""Serves what belongs to the whole installation: the server's version, its warm pools, its workers and its disk."""
 
 from importlib.metadata import version
 from typing import Annotated
 
+from fastapi import APIRouter
 from pydantic import Field
 
-from hullbox.api.operations import Access, Body, Call, Operations, Reply, Time
+from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep
+from hullbox.api.models import Reply, RequestBody, Time
+from hullbox.api.routing import ADMIN_ONLY, ApiRoute
 from hullbox.domain.storage import Kind, WorkerStatus
 from hullbox.engine.disk_usage import CACHES
 from hullbox.engine.pools import service
 
-api = Operations("Installation")
+router = APIRouter(tags=["Installation"], route_class=ApiRoute)
 
 
 class Server(Reply):
+    """Describes the server."""
+
     version: str
     vmm: str
     domain: str
 
 
-@api("GET /v1/server")
-async def get_server(call: Call) -> Server:
+@router.get("/v1/server")
+async def get_server(engine: EngineDep, domain: DomainDep) -> Server:
     """Show the server's version, VMM and domain."""
-    return Server(version=version("hullbox"), vmm=await call.engine.vmm(), domain=call.domain)
+    return Server(version=version("hullbox"), vmm=await engine.vmm(), domain=domain)
 
 
 class Pool(Reply):
+    """Describes a template's pool of warm VMs."""
+
     template_id: str
     template_name: str | None
     tag: str | None
@@ -36,13 +43,14 @@ class Pool(Reply):
     min_size: int
 
     @classmethod
-    def of(cls, pool: service.Pool) -> "Pool":
-        origin = pool.origin
+    def from_engine(cls, pool: service.Pool) -> "Pool":
+        source = pool.origin
         return cls(
-            template_id=origin.template_id,
-            template_name=origin.name or None,
-            tag=origin.tagged.tag if origin.tagged else None,
-            **vars(origin.machine.size),
+            template_id=source.template_id,
+            template_name=source.name or None,
+            tag=source.tagged.tag if source.tagged else None,
+            vcpus=source.machine.size.vcpus,
+            memory_mib=source.machine.size.memory_mib,
             ready=pool.ready,
             target=pool.demand.target,
             min_size=pool.demand.floor,
@@ -50,82 +58,106 @@ class Pool(Reply):
 
 
 class Pools(Reply):
+    """Lists pools of warm VMs."""
+
     pools: list[Pool]
 
 
-@api("GET /v1/pools")
-async def list_pools(call: Call) -> Pools:
+@router.get("/v1/pools")
+async def list_pools(engine: EngineDep, caller: CallerDep) -> Pools:
     """List the pools of the built-in templates and of the team's."""
-    found = await call.engine.pools.all()
-    return Pools(
-        pools=[Pool.of(p) for p in found if not p.origin.tagged or p.origin.tagged.template.team_id == call.team_id]
-    )
+    pools = []
+    for pool in await engine.pools.all():
+        tagged_build = pool.origin.tagged  # A built-in template has none.
+        if tagged_build is None or tagged_build.template.team_id == caller.team_id:
+            pools.append(Pool.from_engine(pool))
+    return Pools(pools=pools)
 
 
-class PoolSize(Body):
+class PoolSize(RequestBody):
+    """Sets the least number of warm VMs that a pool keeps."""
+
     min_size: Annotated[int | None, Field(ge=0, le=10_000)]
-    """Null is the default."""
+    """Null restores the default."""
 
 
-@api("PUT /v1/pools/{template}", access=Access.ADMIN)
-async def resize_pool(call: Call, body: PoolSize) -> Pool:
-    """Set how many spare VMs a template keeps at least."""
-    origin = await call.engine.templates.resolve(call.team_id, call.path("template"))
-    return Pool.of(await call.engine.pools.resize(origin, body.min_size))
+@router.put("/v1/pools/{template}", dependencies=[ADMIN_ONLY])
+async def resize_pool(template: str, body: PoolSize, engine: EngineDep, caller: CallerDep) -> Pool:
+    """Set how many warm VMs a template keeps at least."""
+    source = await engine.templates.resolve(caller.team_id, template)
+    return Pool.from_engine(await engine.pools.resize(source, body.min_size))
 
 
 class Workers(Reply):
+    """Lists the machines that run VMs."""
+
     workers: list[WorkerStatus]
 
 
-@api("GET /v1/workers", access=Access.ADMIN)
-async def list_workers(call: Call) -> Workers:
+@router.get("/v1/workers", dependencies=[ADMIN_ONLY])
+async def list_workers(engine: EngineDep) -> Workers:
     """List the machines that run VMs."""
-    return Workers(workers=await call.engine.workers())
+    return Workers(workers=await engine.workers())
 
 
-class Hold(Body):
+class Hold(RequestBody):
+    """Says how long no VM may start after a drain has succeeded."""
+
     hold_seconds: Annotated[int, Field(ge=0, le=3600)] = 0
 
 
 class Drained(Reply):
+    """Reports which sandboxes a drain has suspended, and which it could not."""
+
     suspended: list[str]
     failed: dict[str, str]
-    """Why, by sandbox id."""
+    """This gives the reason for each failure, by sandbox id."""
 
 
-@api("POST /v1/drain", access=Access.ADMIN)
-async def drain(call: Call, body: Hold) -> Drained:
+@router.post("/v1/drain", dependencies=[ADMIN_ONLY])
+async def drain(body: Hold, engine: EngineDep) -> Drained:
     """Suspend every team's sandboxes. No VM starts meanwhile, nor for `hold_seconds` after a success."""
-    return Drained(**vars(await call.engine.drain(body.hold_seconds)))
+    result = await engine.drain(body.hold_seconds)
+    return Drained(suspended=result.suspended, failed=result.failed)
 
 
 class Share(Reply):
+    """Says how much disk space one kind of item takes."""
+
     kind: Kind
     count: int
     size_bytes: int
-    """Without the blocks that are shared with anything else."""
+    """The size leaves out blocks that are shared with anything else."""
 
 
 class Storage(Reply):
+    """Lists the use of disk space, by kind of item."""
+
     kinds: list[Share]
 
 
-@api("GET /v1/storage", access=Access.ADMIN)
-async def get_storage(call: Call) -> Storage:
+@router.get("/v1/storage", dependencies=[ADMIN_ONLY])
+async def get_storage(engine: EngineDep) -> Storage:
     """Show what takes up disk space, in all teams."""
-    items = await call.engine.disk_usage.items()
-    sizes = {kind: [item.size_bytes for item in items if item.kind == kind] for kind in Kind}
-    return Storage(kinds=[Share(kind=kind, count=len(own), size_bytes=sum(own)) for kind, own in sizes.items()])
+    items = await engine.disk_usage.items()
+    shares = []
+    for kind in Kind:
+        sizes = [item.size_bytes for item in items if item.kind == kind]
+        shares.append(Share(kind=kind, count=len(sizes), size_bytes=sum(sizes)))
+    return Storage(kinds=shares)
 
 
-class Pruning(Body):
+class Pruning(RequestBody):
+    """Selects the items to delete, by their kind and by how long they have gone unused."""
+
     kinds: tuple[Kind, ...] = CACHES
     unused_seconds: Annotated[int, Field(ge=0, le=100 * 365 * 86400)] = 86400
     dry_run: bool = False
 
 
 class PrunedItem(Reply):
+    """Describes an item that was deleted, or that would be after a dry run."""
+
     kind: Kind
     name: str
     size_bytes: int
@@ -133,11 +165,13 @@ class PrunedItem(Reply):
 
 
 class Pruned(Reply):
+    """Lists the items that were deleted, or that would be after a dry run."""
+
     items: list[PrunedItem]
 
 
-@api("POST /v1/storage/prune", access=Access.ADMIN)
-async def prune(call: Call, body: Pruning) -> Pruned:
+@router.post("/v1/storage/prune", dependencies=[ADMIN_ONLY])
+async def prune(body: Pruning, engine: EngineDep) -> Pruned:
     """Delete what has gone unused, in all teams. Snapshots and imported images go only if `kinds` names them."""
-    items = await call.engine.disk_usage.prune(body.kinds, body.unused_seconds, dry_run=body.dry_run)
+    items = await engine.disk_usage.prune(body.kinds, body.unused_seconds, dry_run=body.dry_run)
     return Pruned(items=[PrunedItem(**vars(item)) for item in items])

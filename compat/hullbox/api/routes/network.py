@@ -1,32 +1,38 @@
-"""A sandbox's network policy."""
+"""Serves a sandbox's network policy, which says where its egress may go."""
 
 from dataclasses import replace
 from typing import Literal
 
+from fastapi import APIRouter
 from pydantic import Field
 
-from hullbox.api.operations import Body, Call, Operations, Reply
+from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
+from hullbox.api.models import Reply, RequestBody
+from hullbox.api.routing import ApiRoute
 from hullbox.domain.destinations import normalised
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import ConflictError
+from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.egress.validation import MAX_ENTRIES, header_rules
 
-api = Operations("Network")
+router = APIRouter(tags=["Network"], route_class=ApiRoute)
 
 
-class NewPolicy(Body):
+class NewPolicy(RequestBody):
+    """Describes a whole network policy to put in force."""
+
     default: Literal["allow", "deny"]
-    """It is required, so that an empty body opens nothing."""
+    """This field is required, so that an empty body opens nothing."""
     allow: list[str] = Field(default_factory=list)
     deny: list[str] = Field(default_factory=list)
     tls_passthrough: list[str] = Field(default_factory=list)
     headers: dict[str, dict[str, str]] = Field(default_factory=dict)
     version: int | None = None
-    """The version that this replaces. If the policy has another by now, it is left as it is."""
+    """This is the version to replace. If the policy has another version by now, it is left as it is."""
 
-    def replacing(self, before: NetworkPolicy) -> NetworkPolicy:
+    def apply_to(self, current: NetworkPolicy) -> NetworkPolicy:
         return replace(
-            before,
+            current,
             internet=self.default == "allow",
             allow=normalised(self.allow, "allow", MAX_ENTRIES),
             deny=normalised(self.deny, "deny", MAX_ENTRIES),
@@ -36,6 +42,8 @@ class NewPolicy(Body):
 
 
 class Policy(Reply):
+    """Describes the network policy that is in force."""
+
     default: Literal["allow", "deny"]
     allow: list[str]
     deny: list[str]
@@ -44,7 +52,7 @@ class Policy(Reply):
     version: int
 
     @classmethod
-    def of(cls, policy: NetworkPolicy) -> "Policy":
+    def from_domain(cls, policy: NetworkPolicy) -> "Policy":
         return cls(
             default="allow" if policy.internet else "deny",
             allow=list(policy.allow),
@@ -55,19 +63,21 @@ class Policy(Reply):
         )
 
 
-@api("GET /v1/sandboxes/{id}/network")
-async def get_network(call: Call) -> Policy:
+@router.get("/v1/sandboxes/{id}/network")
+async def get_network(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep) -> Policy:
     """Show a sandbox's network policy."""
-    return Policy.of((await call.engine.sandboxes.get(*call.sandbox)).network)
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    return Policy.from_domain(sandbox.network)
 
 
-@api("PUT /v1/sandboxes/{id}/network")
-async def set_network(call: Call, body: NewPolicy) -> Policy:
+@router.put("/v1/sandboxes/{id}/network")
+async def set_network(sandbox_id: SandboxId, body: NewPolicy, engine: EngineDep, caller: CallerDep) -> Policy:
     """Replace a sandbox's network policy. Connections that it forbids are closed when this answers."""
 
-    def amend(before: NetworkPolicy) -> NetworkPolicy:
-        if body.version not in (None, before.version):
-            raise ConflictError(f"The policy is at version {before.version} by now. Read it again.")
-        return body.replacing(before)
+    def make_policy(sandbox: Sandbox) -> NetworkPolicy:
+        if body.version not in (None, sandbox.network.version):
+            raise ConflictError(f"The policy is at version {sandbox.network.version} by now. Read it again.")
+        return body.apply_to(sandbox.network)
 
-    return Policy.of((await call.engine.sandboxes.set_network(*call.sandbox, lambda one: amend(one.network))).network)
+    sandbox = await engine.sandboxes.set_network(caller.team_id, sandbox_id, make_policy)
+    return Policy.from_domain(sandbox.network)

@@ -1,32 +1,37 @@
-"""Sandboxes, from creating to deleting."""
+"""Serves a sandbox's lifecycle: create, list, change, pause, suspend, wake, fork, snapshot and delete."""
 
 import secrets
 from typing import Annotated, Literal, cast
 
-from pydantic import Field
+from fastapi import APIRouter, Query
+from pydantic import ConfigDict, Field
 
-from hullbox.api.errors import Error, explained
-from hullbox.api.operations import Body, Call, Operations, Query, Reply, Time
-from hullbox.api.routes.events import LogEntry
+from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, SandboxId
+from hullbox.api.errors import Error, error_body
+from hullbox.api.models import PageQuery, Reply, RequestBody, Time
 from hullbox.api.routes.network import NewPolicy
+from hullbox.api.routing import ApiRoute
 from hullbox.domain import sandbox as core
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
+from hullbox.engine.engine import Engine
 from hullbox.web import paging
 
-api = Operations("Sandboxes")
-_FILTER = "metadata."
-_MAX_FILTERS = 100
+router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)
+
 LiveState = Literal["running", "paused", "suspended"]
-Seconds = int | None
+_METADATA_PREFIX = "metadata."
+_MAX_METADATA_FILTERS = 100
 
 
 class Sandbox(Reply):
+    """Describes a sandbox."""
+
     id: str
     state: LiveState
     cause: Cause | None
-    """Why it is not running."""
+    """This says why the sandbox is not running."""
     memory: Memory | None
     wakes_on_use: bool
     template_id: str
@@ -37,9 +42,9 @@ class Sandbox(Reply):
     metadata: dict[str, str]
     volumes: dict[str, str]
     domain: str
-    """Its ports are at `https://{port}-{id}.{domain}`."""
+    """The sandbox's ports are at `https://{port}-{id}.{domain}`."""
     ports_token: str | None
-    """What visitors of private ports send as `E2b-Traffic-Access-Token`."""
+    """Visitors of private ports must send this as `E2b-Traffic-Access-Token`."""
     on_timeout: OnTimeout
     idle_suspend_seconds: int
     created_at: Time
@@ -48,13 +53,13 @@ class Sandbox(Reply):
     retained_until: Time | None
 
     @classmethod
-    def of(cls, call: Call, sandbox: core.Sandbox) -> "Sandbox":
-        rest = None if sandbox.state == State.RUNNING else sandbox.downtime
+    def from_domain(cls, sandbox: core.Sandbox, engine: Engine, domain: str) -> "Sandbox":
+        downtime = None if sandbox.state == State.RUNNING else sandbox.downtime
         return cls(
             id=sandbox.id,
             state=cast(LiveState, sandbox.state.value),
-            cause=rest.cause if rest else None,
-            memory=rest.memory if rest else None,
+            cause=downtime.cause if downtime else None,
+            memory=downtime.memory if downtime else None,
             wakes_on_use=sandbox.wakes_on_use,
             template_id=sandbox.template_id,
             template_name=sandbox.template_name or None,
@@ -63,212 +68,208 @@ class Sandbox(Reply):
             disk_mib=sandbox.disk_mib,
             metadata=sandbox.metadata,
             volumes={mount.path: mount.name for mount in sandbox.mounts},
-            domain=call.domain,
+            domain=domain,
             ports_token=sandbox.ingress.token,
             on_timeout=sandbox.policy.on_timeout,
-            idle_suspend_seconds=call.engine.idleness.period_of(sandbox.policy),
+            idle_suspend_seconds=engine.idleness.period_of(sandbox.policy),
             created_at=sandbox.created_at,
-            stopped_at=rest.since if rest else None,
+            stopped_at=downtime.since if downtime else None,
             timeout_at=sandbox.timeout_at,
             retained_until=sandbox.owner_pause.delete_at if sandbox.owner_pause else None,
         )
 
 
-class NewSandbox(Body):
+class NewSandbox(RequestBody):
+    """Describes a sandbox to create."""
+
     template: Annotated[str, Field(max_length=1024)] = "base"
-    """A template's or a snapshot's name or id."""
-    timeout_seconds: Seconds = None
-    """Null is no limit."""
+    """This is the name or the id of a template or a snapshot."""
+    timeout_seconds: int | None = None
+    """Null means that the sandbox has no timeout."""
     on_timeout: OnTimeout = OnTimeout.DELETE
-    idle_suspend_seconds: Seconds = None
-    """0 is never, and null the server's setting."""
+    idle_suspend_seconds: int | None = None
+    """The sandbox is suspended after it has been idle for this long. 0 means never, and null the server's setting."""
     metadata: dict[str, str] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
     network: NewPolicy | None = None
     volumes: dict[str, str] = Field(default_factory=dict)
-    """Volumes' names, by the path at which each is mounted."""
+    """This maps each path to the name of the volume that is mounted there."""
     private_ports: bool = False
     memory: bool = True
-    """With false, a snapshot boots from its disk."""
+    """If this is false, a snapshot's memory is not used, and the sandbox boots from its disk."""
 
 
-@api("POST /v1/sandboxes", 201, headers=("Idempotency-Key",))
-async def create_sandbox(call: Call, body: NewSandbox) -> Sandbox:
+@router.post("/v1/sandboxes", status_code=201)
+async def create_sandbox(
+    body: NewSandbox, engine: EngineDep, caller: CallerDep, domain: DomainDep, idempotency_key: IdempotencyKey = None
+) -> Sandbox:
     """Create a sandbox. It can run commands when this answers."""
-    request = core.SandboxRequest(
-        body.template,
-        LifecyclePolicy(body.timeout_seconds, body.on_timeout, idle_seconds=body.idle_suspend_seconds),
-        body.metadata,
-        body.env,
-        core.Ingress(token=secrets.token_hex(32) if body.private_ports else None),
-        body.network.replacing(NetworkPolicy()) if body.network else NetworkPolicy(),
-        idempotency=call.idempotency(body),
+    sandbox_request = core.SandboxRequest(
+        template=body.template,
+        policy=LifecyclePolicy(body.timeout_seconds, body.on_timeout, idle_seconds=body.idle_suspend_seconds),
+        metadata=body.metadata,
+        env=body.env,
+        ingress=core.Ingress(token=secrets.token_hex(32) if body.private_ports else None),
+        network=body.network.apply_to(NetworkPolicy()) if body.network else NetworkPolicy(),
+        idempotency=body.idempotency(idempotency_key),
         memory=body.memory,
         mounts=tuple(body.volumes.items()),
     )
-    return Sandbox.of(call, await call.engine.sandboxes.create(call.team_id, request))
+    sandbox = await engine.sandboxes.create(caller.team_id, sandbox_request)
+    return Sandbox.from_domain(sandbox, engine, domain)
 
 
-class Filter(paging.Cursor):
+class SandboxFilter(PageQuery):
+    """Selects sandboxes by their state, their template and any number of `metadata.KEY=VALUE` parameters."""
+
+    model_config = ConfigDict(extra="allow")
+    extra_prefixes = (_METADATA_PREFIX,)
+
     state: LiveState | None = None
     template: str | None = None
 
+    def metadata_filters(self) -> dict[str, str]:
+        parameters = self.model_extra or {}
+        if len(parameters) > _MAX_METADATA_FILTERS:
+            raise InvalidError(f"A query may filter by {_MAX_METADATA_FILTERS} metadata entries")
+        return {name.removeprefix(_METADATA_PREFIX): value for name, value in parameters.items()}
+
 
 class SandboxPage(Reply):
+    """Lists one page of sandboxes."""
+
     sandboxes: list[Sandbox]
     next: str | None
 
 
-@api("GET /v1/sandboxes", prefixes=(_FILTER,))
-async def list_sandboxes(call: Call, query: Filter) -> SandboxPage:
+@router.get("/v1/sandboxes")
+async def list_sandboxes(
+    query: Annotated[SandboxFilter, Query()], engine: EngineDep, caller: CallerDep, domain: DomainDep
+) -> SandboxPage:
     """List the team's sandboxes. The last started come first. Each `metadata.KEY=VALUE` in the query filters too."""
-    given = call.request.query_params.items()
-    if (
-        len(metadata := {name.removeprefix(_FILTER): text for name, text in given if name.startswith(_FILTER)})
-        > _MAX_FILTERS
-    ):
-        raise InvalidError(f"A query may filter by {_MAX_FILTERS} metadata entries")
-    state, after = State(query.state) if query.state else None, query.position(core.SANDBOX_ID)
-    wanted = core.SandboxQuery(query.limit + 1, metadata, query.template, state=state, after=after)
-    page = (found := await call.engine.sandboxes.find(call.team_id, wanted))[: query.limit]
-    following = paging.token(page[-1].started_at, page[-1].id) if len(found) > len(page) else None
-    return SandboxPage(sandboxes=[Sandbox.of(call, one) for one in page], next=following)
+    sandbox_query = core.SandboxQuery(
+        limit=query.limit + 1,  # The extra sandbox shows whether another page follows.
+        metadata=query.metadata_filters(),
+        template=query.template,
+        state=State(query.state) if query.state else None,
+        after=query.position(core.SANDBOX_ID),
+    )
+    sandboxes = await engine.sandboxes.find(caller.team_id, sandbox_query)
+    page = sandboxes[: query.limit]
+    return SandboxPage(
+        sandboxes=[Sandbox.from_domain(sandbox, engine, domain) for sandbox in page],
+        next=paging.make_token(page[-1].started_at, page[-1].id) if len(sandboxes) > len(page) else None,
+    )
 
 
-@api("GET /v1/sandboxes/{id}")
-async def get_sandbox(call: Call) -> Sandbox:
+@router.get("/v1/sandboxes/{id}")
+async def get_sandbox(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep, domain: DomainDep) -> Sandbox:
     """Show a sandbox."""
-    return Sandbox.of(call, await call.engine.sandboxes.get(*call.sandbox))
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    return Sandbox.from_domain(sandbox, engine, domain)
 
 
-class SandboxChanges(Body):
-    timeout_seconds: Seconds = None
-    """From now. Null is no limit."""
-    idle_suspend_seconds: Seconds = None
+class SandboxChanges(RequestBody):
+    """Holds the settings of a sandbox that can be changed."""
+
+    timeout_seconds: int | None = None
+    """The timeout counts from now. Null means that the sandbox has none."""
+    idle_suspend_seconds: int | None = None
 
 
-@api("PATCH /v1/sandboxes/{id}")
-async def change_sandbox(call: Call, body: SandboxChanges) -> Sandbox:
-    """Set a sandbox's timeout or idle period. What is left out stays."""
-    names = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
-    if not (changes := {names[name]: getattr(body, name) for name in body.model_fields_set}):
-        return await get_sandbox(call)
-    return Sandbox.of(call, await call.engine.sandboxes.set_policy(*call.sandbox, **changes))
+@router.patch("/v1/sandboxes/{id}")
+async def change_sandbox(
+    sandbox_id: SandboxId, body: SandboxChanges, engine: EngineDep, caller: CallerDep, domain: DomainDep
+) -> Sandbox:
+    """Set a sandbox's timeout or idle period. A field that is left out keeps its value."""
+    policy_fields = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
+    changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set}
+    if changes:
+        sandbox = await engine.sandboxes.set_policy(caller.team_id, sandbox_id, **changes)
+    else:
+        sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    return Sandbox.from_domain(sandbox, engine, domain)
 
 
-@api("DELETE /v1/sandboxes/{id}", 204)
-async def delete_sandbox(call: Call) -> None:
+@router.delete("/v1/sandboxes/{id}", status_code=204)
+async def delete_sandbox(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep) -> None:
     """Delete a sandbox, in any state."""
-    await call.engine.sandboxes.kill(*call.sandbox)
+    await engine.sandboxes.kill(caller.team_id, sandbox_id)
 
 
-class WithMemory(Body):
+@router.post("/v1/sandboxes/{id}/pause")
+async def pause_sandbox(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep, domain: DomainDep) -> Sandbox:
+    """Freeze a sandbox. Its memory stays on the host."""
+    sandbox = await engine.sandboxes.pause(caller.team_id, sandbox_id)
+    return Sandbox.from_domain(sandbox, engine, domain)
+
+
+class WithMemory(RequestBody):
+    """Says whether the sandbox's memory is included, or only its disk."""
+
     memory: bool = True
 
 
-@api("POST /v1/sandboxes/{id}/pause")
-async def pause_sandbox(call: Call) -> Sandbox:
-    """Freeze a sandbox. Its memory stays on the host."""
-    return Sandbox.of(call, await call.engine.sandboxes.pause(*call.sandbox))
-
-
-@api("POST /v1/sandboxes/{id}/suspend")
-async def suspend_sandbox(call: Call, body: WithMemory) -> Sandbox:
+@router.post("/v1/sandboxes/{id}/suspend")
+async def suspend_sandbox(
+    sandbox_id: SandboxId, body: WithMemory, engine: EngineDep, caller: CallerDep, domain: DomainDep
+) -> Sandbox:
     """Save a sandbox to disk, and end its VM."""
-    return Sandbox.of(call, await call.engine.sandboxes.suspend(*call.sandbox, memory=body.memory))
+    sandbox = await engine.sandboxes.suspend(caller.team_id, sandbox_id, memory=body.memory)
+    return Sandbox.from_domain(sandbox, engine, domain)
 
 
-@api("POST /v1/sandboxes/{id}/wake")
-async def wake_sandbox(call: Call, body: WithMemory) -> Sandbox:
+@router.post("/v1/sandboxes/{id}/wake")
+async def wake_sandbox(
+    sandbox_id: SandboxId, body: WithMemory, engine: EngineDep, caller: CallerDep, domain: DomainDep
+) -> Sandbox:
     """Run a sandbox again. Without its memory, it boots from its disk."""
-    return Sandbox.of(call, await call.engine.sandboxes.wake(*call.sandbox, memory=body.memory))
+    sandbox = await engine.sandboxes.wake(caller.team_id, sandbox_id, memory=body.memory)
+    return Sandbox.from_domain(sandbox, engine, domain)
 
 
-class NewForks(Body):
+class NewForks(RequestBody):
+    """Says how many copies of a sandbox to make, and gives their timeout."""
+
     count: int = 1
-    timeout_seconds: Seconds = None
+    timeout_seconds: int | None = None
 
 
 class Forks(Reply):
+    """Lists the copies that were made, and an error for each one that was not."""
+
     sandboxes: list[Sandbox]
     errors: list[Error]
 
 
-@api("POST /v1/sandboxes/{id}/fork", 201)
-async def fork_sandbox(call: Call, body: NewForks) -> Forks:
+@router.post("/v1/sandboxes/{id}/fork", status_code=201)
+async def fork_sandbox(
+    sandbox_id: SandboxId, body: NewForks, engine: EngineDep, caller: CallerDep, domain: DomainDep
+) -> Forks:
     """Copy a running sandbox, memory included. Each copy succeeds or fails alone, and if all fail, so does this."""
-    forks = await call.engine.sandboxes.fork(*call.sandbox, body.count, body.timeout_seconds)
-    made = [Sandbox.of(call, fork) for fork in forks if isinstance(fork, core.Sandbox)]
-    failures = [fork for fork in forks if isinstance(fork, HullboxError)]
-    if not made:
+    results = await engine.sandboxes.fork(caller.team_id, sandbox_id, body.count, body.timeout_seconds)
+    forks = [Sandbox.from_domain(result, engine, domain) for result in results if isinstance(result, core.Sandbox)]
+    failures = [result for result in results if isinstance(result, HullboxError)]
+    if not forks:
         raise failures[0]
-    return Forks(sandboxes=made, errors=[explained(failure)[1] for failure in failures])
+    return Forks(sandboxes=forks, errors=[error_body(failure) for failure in failures])
 
 
 class NewSnapshot(WithMemory):
+    """Describes a snapshot to take."""
+
     name: Annotated[str | None, Field(max_length=1024)] = None
 
 
 class Snapshot(Reply):
+    """Describes a snapshot that has been taken."""
+
     template: str
-    """What to create a sandbox from."""
+    """Give this as `template` to create a sandbox from the snapshot."""
 
 
-@api("POST /v1/sandboxes/{id}/snapshots", 201)
-async def snapshot_sandbox(call: Call, body: NewSnapshot) -> Snapshot:
+@router.post("/v1/sandboxes/{id}/snapshots", status_code=201)
+async def snapshot_sandbox(sandbox_id: SandboxId, body: NewSnapshot, engine: EngineDep, caller: CallerDep) -> Snapshot:
     """Save a running sandbox as a template."""
-    made = await call.engine.snapshots.create(*call.sandbox, body.name, memory=body.memory)
-    return Snapshot(template=f"{made.template.name or made.template.id}:{made.tag}")
-
-
-class Log(Reply):
-    entries: list[LogEntry]
-
-
-@api("GET /v1/sandboxes/{id}/logs")
-async def get_sandbox_log(call: Call) -> Log:
-    """Show what has happened to a sandbox, also a deleted one. While it runs, its commands are there too."""
-    return Log(entries=[LogEntry(**vars(event)) for event in await call.engine.sandboxes.log(*call.sandbox)])
-
-
-class Window(Query):
-    seconds: Annotated[int, Field(ge=0, le=2 * 86400)] = 3600
-    """How far back to go. 0 takes one sample now."""
-
-
-class MetricSample(Reply):
-    at: Time
-    cpu_percent: float
-    memory_used_bytes: int
-    memory_total_bytes: int
-    disk_used_bytes: int
-    disk_total_bytes: int
-
-
-class Metrics(Reply):
-    samples: list[MetricSample]
-
-
-@api("GET /v1/sandboxes/{id}/metrics")
-async def get_sandbox_metrics(call: Call, query: Window) -> Metrics:
-    """Show a sandbox's use of CPU, memory and disk, as its guest reports it. A paused one has its earlier samples."""
-    sandbox = await call.engine.sandboxes.get(*call.sandbox)
-    if query.seconds:
-        samples = await call.engine.guest_history.samples(sandbox)
-    else:
-        current = await call.engine.guest_history.sample_now(sandbox)
-        samples = [current] if current else []
-    return Metrics(
-        samples=[
-            MetricSample(
-                at=one.at,
-                cpu_percent=one.cpu_percent,
-                memory_used_bytes=one.memory_used,
-                memory_total_bytes=one.memory_total,
-                disk_used_bytes=one.disk_used,
-                disk_total_bytes=one.disk_total,
-            )
-            for one in samples
-            if samples[-1].unix_seconds - one.unix_seconds <= query.seconds
-        ]
-    )
+    snapshot = await engine.snapshots.create(caller.team_id, sandbox_id, body.name, memory=body.memory)
+    return Snapshot(template=f"{snapshot.template.name or snapshot.template.id}:{snapshot.tag}")

@@ -1,22 +1,28 @@
-"""Teams, their quotas and their keys."""
+"""Serves teams, their quotas and their API keys."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
+from fastapi import APIRouter, Path, Query
 from pydantic import AwareDatetime, Field
 
-from hullbox.api.operations import Access, Body, Call, Operations, Query, Reply, Time
+from hullbox.api.dependencies import CallerDep, EngineDep
+from hullbox.api.models import QueryParameters, Reply, RequestBody, Time
+from hullbox.api.routing import ADMIN_ONLY, ApiRequest, ApiRoute
 from hullbox.domain import team as domain
+from hullbox.engine.engine import Engine
 
-api = Operations("Teams and keys")
+router = APIRouter(tags=["Teams and keys"], route_class=ApiRoute)
+
+NameOrId = Annotated[str, Path(alias="team")]
 Limit = Annotated[int | None, Field(ge=0, lt=2**53)]
 Expiry = Annotated[AwareDatetime | None, Field(ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9998, 1, 1, tzinfo=UTC))]
-Status = Literal["active", "expired", "revoked"]
-Label = Annotated[str, Field(max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]
+KeyStatus = Literal["active", "expired", "revoked"]
+KeyName = Annotated[str, Field(max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
-class Quota(Body):
-    """Null is no limit."""
+class Quota(RequestBody):
+    """Limits what a team may have. Null means no limit."""
 
     sandboxes: Limit = None
     running_sandboxes: Limit = None
@@ -27,136 +33,170 @@ class Quota(Body):
 
 
 class Team(Reply):
+    """Describes a team, with its quota and how much of that it uses."""
+
     id: str
     name: str
     quota: Quota
     usage: domain.Usage
     created_at: Time
 
-    @classmethod
-    async def of(cls, call: Call, team: domain.Team) -> "Team":
-        return cls(**vars(team), usage=await call.engine.teams.usage(team.id))
+
+async def _describe_team(engine: Engine, team: domain.Team) -> Team:
+    return Team(**vars(team), usage=await engine.teams.usage(team.id))
 
 
 class Key(Reply):
+    """Describes an API key, without its secret."""
+
     id: str
     team: str
     name: str
     hint: str
-    """Its last four characters."""
+    """These are the last four characters of the secret."""
     admin: bool
-    status: Status
+    status: KeyStatus
     created_at: Time
     expires_at: Time | None
     revoked_at: Time | None
 
     @classmethod
-    def of(cls, key: domain.ApiKey) -> "Key":
-        has_expired = key.expires_at and key.expires_at <= datetime.now(UTC)
-        status: Status = "revoked" if key.revoked_at else "expired" if has_expired else "active"
-        return cls(**vars(key), team=key.team_name, admin=key.is_admin, status=status)
+    def from_domain(cls, key: domain.ApiKey) -> "Key":
+        return cls(**vars(key), team=key.team_name, admin=key.is_admin, status=_key_status(key))
+
+
+def _key_status(key: domain.ApiKey) -> KeyStatus:
+    if key.revoked_at:
+        return "revoked"
+    if key.expires_at and key.expires_at <= datetime.now(UTC):
+        return "expired"
+    return "active"
 
 
 class Me(Reply):
+    """Describes the caller's key, and the team that the caller acts as."""
+
     key: Key
     team: Team
 
 
-@api("GET /v1/me")
-async def get_me(call: Call) -> Me:
+@router.get("/v1/me")
+async def get_me(request: ApiRequest, engine: EngineDep, caller: CallerDep) -> Me:
     """Show the caller's key and team."""
-    return Me(key=Key.of(call.key), team=await Team.of(call, await call.engine.teams.get(call.team_id)))
+    team = await engine.teams.get(caller.team_id)
+    return Me(key=Key.from_domain(request.key), team=await _describe_team(engine, team))
 
 
-class TeamChanges(Body):
+class TeamChanges(RequestBody):
+    """Holds the settings of a team that can be changed."""
+
     quota: Quota = Quota()
 
 
 class NewTeam(TeamChanges):
+    """Describes a team to create."""
+
     name: str
 
 
 class Teams(Reply):
+    """Lists teams."""
+
     teams: list[Team]
 
 
-@api("POST /v1/teams", 201, Access.ADMIN)
-async def create_team(call: Call, body: NewTeam) -> Team:
+@router.post("/v1/teams", status_code=201, dependencies=[ADMIN_ONLY])
+async def create_team(body: NewTeam, engine: EngineDep) -> Team:
     """Create a team."""
-    return await Team.of(call, await call.engine.teams.create(body.name, body.quota.model_dump(exclude_none=True)))
+    team = await engine.teams.create(body.name, body.quota.model_dump(exclude_none=True))
+    return await _describe_team(engine, team)
 
 
-@api("GET /v1/teams", access=Access.ADMIN)
-async def list_teams(call: Call) -> Teams:
+@router.get("/v1/teams", dependencies=[ADMIN_ONLY])
+async def list_teams(engine: EngineDep) -> Teams:
     """List the teams."""
-    return Teams(teams=[await Team.of(call, team) for team in await call.engine.teams.all()])
+    return Teams(teams=[await _describe_team(engine, team) for team in await engine.teams.all()])
 
 
-@api("GET /v1/teams/{team}", access=Access.ADMIN)
-async def get_team(call: Call) -> Team:
+@router.get("/v1/teams/{team}", dependencies=[ADMIN_ONLY])
+async def get_team(name_or_id: NameOrId, engine: EngineDep) -> Team:
     """Show a team, by its name or id."""
-    return await Team.of(call, await call.engine.teams.get(call.path("team")))
+    team = await engine.teams.get(name_or_id)
+    return await _describe_team(engine, team)
 
 
-@api("PATCH /v1/teams/{team}", access=Access.ADMIN)
-async def change_team(call: Call, body: TeamChanges) -> Team:
-    """Change a team's quota. What is left out stays, and a lower quota takes nothing away."""
-    team = await call.engine.teams.get(call.path("team"))
-    return await Team.of(call, await call.engine.teams.amend_quota(team, body.quota.model_dump(exclude_unset=True)))
+@router.patch("/v1/teams/{team}", dependencies=[ADMIN_ONLY])
+async def change_team(name_or_id: NameOrId, body: TeamChanges, engine: EngineDep) -> Team:
+    """Change a team's quota. A limit that is left out keeps its value, and a lower quota takes nothing away."""
+    team = await engine.teams.get(name_or_id)
+    team = await engine.teams.amend_quota(team, body.quota.model_dump(exclude_unset=True))
+    return await _describe_team(engine, team)
 
 
-@api("DELETE /v1/teams/{team}", 204, Access.ADMIN)
-async def delete_team(call: Call) -> None:
+@router.delete("/v1/teams/{team}", status_code=204, dependencies=[ADMIN_ONLY])
+async def delete_team(name_or_id: NameOrId, engine: EngineDep) -> None:
     """Delete a team, with its keys, credentials and logs. It must have no sandbox, template or volume."""
-    await call.engine.teams.delete(await call.engine.teams.get(call.path("team")))
+    team = await engine.teams.get(name_or_id)
+    await engine.teams.delete(team)
 
 
-class KeyChanges(Body):
-    name: Label = ""
+class KeyChanges(RequestBody):
+    """Holds the settings of an API key that can be changed."""
+
+    name: KeyName = ""
     expires_at: Expiry = None
 
 
 class NewKey(KeyChanges):
+    """Describes an API key to create."""
+
     team: str | None = None
-    """Null is the caller's."""
+    """Null means the caller's team."""
     admin: bool = False
 
 
 class KeyWithSecret(Key):
+    """Describes an API key that has just been created."""
+
     key: str
-    """It is never shown again."""
+    """This is the secret. It is never shown again."""
 
 
-class OfTeam(Query):
+class KeyFilter(QueryParameters):
+    """Selects the keys of one team."""
+
     team: str | None = None
 
 
 class Keys(Reply):
+    """Lists API keys."""
+
     keys: list[Key]
 
 
-@api("POST /v1/keys", 201, Access.ADMIN)
-async def create_key(call: Call, body: NewKey) -> KeyWithSecret:
+@router.post("/v1/keys", status_code=201, dependencies=[ADMIN_ONLY])
+async def create_key(body: NewKey, engine: EngineDep, caller: CallerDep) -> KeyWithSecret:
     """Create a key."""
-    team = await call.engine.teams.get(body.team or call.team_id)
-    key, secret = await call.engine.teams.create_key(team, body.name, body.expires_at, is_admin=body.admin)
-    return KeyWithSecret(**dict(Key.of(key)), key=secret)
+    team = await engine.teams.get(body.team or caller.team_id)
+    key, secret = await engine.teams.create_key(team, body.name, body.expires_at, is_admin=body.admin)
+    return KeyWithSecret(**dict(Key.from_domain(key)), key=secret)
 
 
-@api("GET /v1/keys", access=Access.ADMIN)
-async def list_keys(call: Call, query: OfTeam) -> Keys:
+@router.get("/v1/keys", dependencies=[ADMIN_ONLY])
+async def list_keys(query: Annotated[KeyFilter, Query()], engine: EngineDep) -> Keys:
     """List the keys of all teams, or of one."""
-    team_id = (await call.engine.teams.get(query.team)).id if query.team else None
-    return Keys(keys=list(map(Key.of, await call.engine.teams.keys(team_id))))
+    team = await engine.teams.get(query.team) if query.team else None
+    keys = await engine.teams.keys(team.id if team else None)
+    return Keys(keys=[Key.from_domain(key) for key in keys])
 
 
-@api("PATCH /v1/keys/{key_id}", access=Access.ADMIN)
-async def change_key(call: Call, body: KeyChanges) -> Key:
-    """Change a key's name or expiry. Null is no expiry."""
-    return Key.of(await call.engine.teams.change_key(call.path("key_id"), **body.model_dump(exclude_unset=True)))
+@router.patch("/v1/keys/{key_id}", dependencies=[ADMIN_ONLY])
+async def change_key(key_id: str, body: KeyChanges, engine: EngineDep) -> Key:
+    """Change a key's name or expiry. With an expiry of null, the key never expires."""
+    return Key.from_domain(await engine.teams.change_key(key_id, **body.model_dump(exclude_unset=True)))
 
 
-@api("DELETE /v1/keys/{key_id}", access=Access.ADMIN)
-async def revoke_key(call: Call) -> Key:
+@router.delete("/v1/keys/{key_id}", dependencies=[ADMIN_ONLY])
+async def revoke_key(key_id: str, engine: EngineDep) -> Key:
     """Revoke a key, for good. Its open event streams end."""
-    return Key.of(await call.engine.teams.revoke_key(call.path("key_id")))
+    return Key.from_domain(await engine.teams.revoke_key(key_id))

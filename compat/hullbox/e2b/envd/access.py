@@ -1,4 +1,4 @@
-"""Which sandbox an envd request is for, and whether it may use it."""
+"""Finds the sandbox that an envd request is for, and checks the request's access token or signed URL."""
 
 import asyncio
 import base64
@@ -21,6 +21,8 @@ _WRONG_SIGNATURE = "invalid signature"
 
 @dataclass(frozen=True)
 class SignedUrl:
+    """Holds the parts of a link that allows one file to be read or written without the access token."""
+
     signature: str
     path: str
     operation: str
@@ -28,36 +30,44 @@ class SignedUrl:
     expiry: str
 
     @classmethod
-    def of(cls, request: Request) -> "SignedUrl | None":
+    def from_request(cls, request: Request) -> "SignedUrl | None":
         query = request.query_params
         if request.scope["path"] != "/files" or not query.get("signature"):
             return None
-        operation = "write" if request.method == "POST" else "read"
         expiry = query.get("signature_expiration", "")
         if expiry and not re.fullmatch(r"-?[0-9]{1,18}", expiry):
             raise UnauthenticatedError(_WRONG_SIGNATURE)
-        return cls(query["signature"], query.get("path", ""), operation, query.get("username", ""), expiry)
+        return cls(
+            signature=query["signature"],
+            path=query.get("path", ""),
+            operation="write" if request.method == "POST" else "read",
+            user=query.get("username", ""),
+            expiry=expiry,
+        )
 
-    def signer_among(self, tokens: Mapping[str, str]) -> str | None:
-        """The id of the sandbox whose token made the signature. E2B's scheme is a plain hash, not an HMAC."""
-        start = hashlib.sha256(f"{self.path}:{self.operation}:{self.user}:".encode())
-        end, signature = f":{self.expiry}" if self.expiry else "", self.signature.encode()
+    def find_signer(self, tokens: Mapping[str, str]) -> str | None:
+        """Return the id of the sandbox whose token made the signature. E2B's scheme is a plain hash, not an HMAC."""
+        hashed_prefix = hashlib.sha256(f"{self.path}:{self.operation}:{self.user}:".encode())
+        suffix = f":{self.expiry}" if self.expiry else ""
+        signature = self.signature.encode()
         for sandbox_id, token in tokens.items():
-            digest = start.copy()
-            digest.update(f"{token}{end}".encode())
-            if hmac.compare_digest(b"v1_" + base64.b64encode(digest.digest()).rstrip(b"="), signature):
+            digest = hashed_prefix.copy()
+            digest.update(f"{token}{suffix}".encode())
+            expected = b"v1_" + base64.b64encode(digest.digest()).rstrip(b"=")
+            if hmac.compare_digest(expected, signature):
                 return sandbox_id
         return None
 
 
 async def authorise(sandboxes: SandboxService, sandbox_id: str | None, request: Request) -> tuple[Sandbox, bool]:
-    """Also returns whether the caller has proved its right. Only `/health` needs no proof."""
+    """Return the request's sandbox, and whether the caller is authenticated. Only for `/health` may that be false."""
     token = request.headers.get("x-access-token", "")
-    # A wrong token is never rescued by a signature.
-    if not token and (signed := SignedUrl.of(request)):
-        return await _by_signature(sandboxes, sandbox_id, signed), True
+    # A signature counts only if there is no token, so it never makes up for a wrong one.
+    signed_url = None if token else SignedUrl.from_request(request)
+    if signed_url:
+        return await _authorise_signed_url(sandboxes, sandbox_id, signed_url), True
     if sandbox_id is None:
-        # A token begins with its sandbox's id, so a dead sandbox still gets its 502.
+        # A token begins with its sandbox's id, so a sandbox that is gone still gets its 502.
         sandbox_id = token.partition(".")[0]
         if not SANDBOX_ID.fullmatch(sandbox_id):
             raise UnauthenticatedError(_WRONG_TOKEN)
@@ -65,19 +75,22 @@ async def authorise(sandboxes: SandboxService, sandbox_id: str | None, request: 
     if hmac.compare_digest(token.encode(), sandbox.access_token.encode()):
         return sandbox, True
     if sandbox.owner_pause:
-        raise ForbiddenError(_WRONG_TOKEN) if sandbox.wakes_on_use else SandboxNotFoundError(sandbox_id)
+        if sandbox.wakes_on_use:
+            raise ForbiddenError(_WRONG_TOKEN)
+        raise SandboxNotFoundError(sandbox_id)
     if request.scope["path"] != "/health":
         raise UnauthenticatedError(_WRONG_TOKEN)
     return sandbox, False
 
 
-async def _by_signature(sandboxes: SandboxService, sandbox_id: str | None, signed: SignedUrl) -> Sandbox:
+async def _authorise_signed_url(sandboxes: SandboxService, sandbox_id: str | None, signed_url: SignedUrl) -> Sandbox:
     if sandbox_id is None:
         # With one URL for all sandboxes, a signed link names none of them.
-        sandbox_id = await asyncio.to_thread(signed.signer_among, await sandboxes.access_tokens())
+        tokens = await sandboxes.access_tokens()
+        sandbox_id = await asyncio.to_thread(signed_url.find_signer, tokens)
     sandbox = await sandboxes.for_use(sandbox_id) if sandbox_id else None
-    if sandbox is None or not signed.signer_among({sandbox.id: sandbox.access_token}):
+    if sandbox is None or not signed_url.find_signer({sandbox.id: sandbox.access_token}):
         raise UnauthenticatedError(_WRONG_SIGNATURE)
-    if signed.expiry and int(signed.expiry) < int(time.time()):
+    if signed_url.expiry and int(signed_url.expiry) < int(time.time()):
         raise UnauthenticatedError("signature is already expired")
     return sandbox

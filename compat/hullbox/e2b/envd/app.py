@@ -1,4 +1,4 @@
-"""Routes an envd request, once its sandbox is known."""
+"""Authorises an envd request, wakes its sandbox, and routes it to its handler."""
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
@@ -6,8 +6,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from hullbox.e2b.envd import call
 from hullbox.e2b.envd.access import authorise
+from hullbox.e2b.envd.call import Call, current_call
 from hullbox.e2b.envd.download import Download
 from hullbox.e2b.envd.filesystem import FilesystemService
 from hullbox.e2b.envd.process import ProcessService
@@ -20,66 +20,61 @@ from hullbox.web import request_tracking
 
 # Input for a process travels as base64 in one message.
 MAX_RPC_BYTES = 32 * 1024 * 1024
-_START = "/process.Process/Start"
+_START_PATH = "/process.Process/Start"
 _DEADLINE_GRACE_MS = 10_000
+_MAX_CONNECT_TIMEOUT_MS = 10**10 - 1
 _MIB = 1024 * 1024
 
 
-class Envd:
+class EnvdApp:
+    """Answers envd's routes for every sandbox. It is called as an ASGI application is, after the sandbox's id."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        processes = ProcessASGIApplication(ProcessService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
-        filesystem = FilesystemASGIApplication(FilesystemService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
         routes = [
-            *(
-                Route(f"{app.path}/{method.name}", app, methods=["POST"])
-                for app, service in ((processes, ProcessService), (filesystem, FilesystemService))
-                for method in service.desc().methods
-            ),
+            *_rpc_routes(),
             Route("/files", Download(), methods=["GET"]),
             Route("/files", upload, methods=["POST"]),
             Route("/health", self._health),
             Route("/envs", self._envs),
             Route("/metrics", self._metrics),
         ]
-        self._router = Router(routes, redirect_slashes=False, default=no_route)
+        self.router = Router(routes, redirect_slashes=False, default=no_route)
 
     async def __call__(self, sandbox_id: str | None, scope: Scope, receive: Receive, send: Send) -> None:
-        sandbox, proved = await authorise(self._engine.sandboxes, sandbox_id, Request(scope))
-        request_tracking.note(sandbox_id=sandbox.id)
-        if not proved:
+        sandbox, is_authenticated = await authorise(self._engine.sandboxes, sandbox_id, Request(scope))
+        request_tracking.add_log_fields(sandbox_id=sandbox.id)
+        if not is_authenticated:
             # Only /health gets here. It may not wake the sandbox, or keep it awake.
             await Response(status_code=204)(scope, receive, send)
             return
         if not sandbox.is_running:
             sandbox = await self._engine.sandboxes.wake_for_use(sandbox.id)
-        this = call.Call(sandbox, self._engine.guests.agent(sandbox.id, wake=True), Headers(raw=list(scope["headers"])))
-        if scope["path"] == _START:
-            # The agent enforces this deadline, so that the process is dead before the client hears of it.
-            # connectrpc's own remains as a backstop.
-            del (rewritten := MutableHeaders(scope=scope))["connect-timeout-ms"]
-            if this.timeout_ms:
-                rewritten["connect-timeout-ms"] = str(min(this.timeout_ms + _DEADLINE_GRACE_MS, 10**10 - 1))
-        token = call.current.set(this)
+        agent = self._engine.guests.agent(sandbox.id, wake=True)
+        # The call has a copy of the headers, so that it keeps the client's own deadline.
+        call = Call(sandbox, agent, Headers(raw=list(scope["headers"])))
+        if scope["path"] == _START_PATH:
+            _postpone_rpc_deadline(scope, call.timeout_ms)
+        token = current_call.set(call)
         try:
-            await self._router(scope, receive, send)
+            await self.router(scope, receive, send)
         finally:
-            call.current.reset(token)
+            current_call.reset(token)
 
     async def _health(self, request: Request) -> Response:
-        await call.current.get().agent.hello()
+        await current_call.get().agent.hello()
         return Response(status_code=204)
 
     async def _envs(self, request: Request) -> Response:
-        return JSONResponse(self._engine.sandboxes.env_of(call.current.get().sandbox))
+        return JSONResponse(self._engine.sandboxes.env_of(current_call.get().sandbox))
 
     async def _metrics(self, request: Request) -> Response:
-        this = call.current.get()
-        sample = await this.agent.history.sample_now()
+        call = current_call.get()
+        sample = await call.agent.history.sample_now()
         return JSONResponse(
             {
                 "ts": int(sample.unix_seconds),
-                "cpu_count": this.sandbox.machine.size.vcpus,
+                "cpu_count": call.sandbox.machine.size.vcpus,
                 "cpu_used_pct": sample.cpu_percent,
                 "mem_total": sample.memory_total,
                 "mem_used": sample.memory_used,
@@ -90,3 +85,26 @@ class Envd:
                 "disk_total": sample.disk_total,
             }
         )
+
+
+def _rpc_routes() -> list[Route]:
+    """Give each method of the two Connect services a route of its own, so that logs and metrics name it."""
+    process_app = ProcessASGIApplication(ProcessService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
+    filesystem_app = FilesystemASGIApplication(FilesystemService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
+    routes = []
+    for app, service in ((process_app, ProcessService), (filesystem_app, FilesystemService)):
+        for method in service.desc().methods:
+            routes.append(Route(f"{app.path}/{method.name}", app, methods=["POST"]))
+    return routes
+
+
+def _postpone_rpc_deadline(scope: Scope, timeout_ms: int | None) -> None:
+    """Make connectrpc's deadline for a command later than the client's.
+
+    The agent enforces the client's deadline, so that the process is dead before the client hears of it. connectrpc's
+    own remains in case the agent does not answer.
+    """
+    headers = MutableHeaders(scope=scope)
+    del headers["connect-timeout-ms"]
+    if timeout_ms:
+        headers["connect-timeout-ms"] = str(min(timeout_ms + _DEADLINE_GRACE_MS, _MAX_CONNECT_TIMEOUT_MS))

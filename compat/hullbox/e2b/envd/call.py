@@ -1,4 +1,4 @@
-"""What a handler knows about the envd request that it serves."""
+"""Tells a handler about the envd request that it serves."""
 
 import base64
 from collections.abc import Iterator, Mapping
@@ -20,52 +20,58 @@ _SHORTEST_KEEPALIVE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Call:
+    """Holds an authorised request's sandbox, the client for that sandbox's agent, and the request's headers."""
+
     sandbox: Sandbox
     agent: Agent
     headers: Mapping[str, str]
 
     @property
     def user(self) -> str | None:
-        """An RPC names its user as Basic credentials with no password."""
+        """Return the user that the request acts as. An RPC names it as Basic credentials with no password."""
         scheme, _, credentials = self.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "basic":
             return None
         try:
-            return base64.b64decode(credentials, validate=True).decode().partition(":")[0] or None
+            decoded = base64.b64decode(credentials, validate=True).decode()
         except ValueError:
             raise UnauthenticatedError("The Authorization header is not valid Basic credentials") from None
+        return decoded.partition(":")[0] or None
 
     @property
     def timeout_ms(self) -> int | None:
-        return self._number("connect-timeout-ms") or None
+        return self._integer_header("connect-timeout-ms") or None
 
     @property
     def keepalive_seconds(self) -> float:
-        """The SDK's read timeout equals the deadline, so silence must never last that long."""
-        asked = self._number("keepalive-ping-interval") or PING_INTERVAL_SECONDS
-        within_deadline = self.timeout_ms / 3000 if self.timeout_ms else PING_INTERVAL_SECONDS
-        return max(min(asked, within_deadline, PING_INTERVAL_SECONDS), _SHORTEST_KEEPALIVE_SECONDS)
+        """Return how often a quiet stream sends a keep-alive.
 
-    def _number(self, header: str) -> int:
+        The SDK's read timeout equals the deadline, so silence must never last that long.
+        """
+        requested = self._integer_header("keepalive-ping-interval") or PING_INTERVAL_SECONDS
+        third_of_deadline = self.timeout_ms / 3000 if self.timeout_ms else PING_INTERVAL_SECONDS
+        return max(min(requested, third_of_deadline, PING_INTERVAL_SECONDS), _SHORTEST_KEEPALIVE_SECONDS)
+
+    def _integer_header(self, header: str) -> int:
         text = self.headers.get(header, "0")
         if not (text.isascii() and text.isdecimal() and len(text) <= 15):
             raise InvalidError(f"The header {header} is not a whole number")
         return int(text)
 
 
-current: ContextVar[Call] = ContextVar("call")
-"""connectrpc gives its handlers no way to the ASGI scope."""
+current_call: ContextVar[Call] = ContextVar("call")
+"""Handlers find their call here, since connectrpc gives them no way to reach the ASGI scope."""
 
 
 @contextmanager
-def rpc() -> Iterator[Call]:
-    """The body of an RPC handler."""
+def handling_rpc() -> Iterator[Call]:
+    """Give the body of an RPC handler its call, and turn any error in it into a Connect error."""
     try:
-        yield current.get()
+        yield current_call.get()
     except Exception as error:
         raise rpc_error(error) from error
 
 
 def oneof(field: str, value: object) -> Any:
-    """mypy cannot infer the literal type that a generated constructor asks for."""
+    """Make a protobuf `Oneof`. It is typed as Any, since mypy cannot infer the literal type that constructors want."""
     return Oneof(field, value)

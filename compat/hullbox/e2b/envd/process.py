@@ -1,4 +1,4 @@
-"""envd's process service."""
+"""Implements envd's process service with a sandbox's agent."""
 
 import signal
 from collections.abc import AsyncIterator
@@ -20,15 +20,17 @@ from hullbox.agent_client.processes import (
     TerminalSize,
 )
 from hullbox.domain.errors import InvalidError
-from hullbox.e2b.envd.call import oneof, rpc
+from hullbox.e2b.envd.call import handling_rpc, oneof
 from hullbox.e2b.generated import process_pb as pb
 from hullbox.e2b.generated.process_connect import Process
 from hullbox.engine.limits import check_env
 
 
 class ProcessService(Process):
+    """Answers the RPCs that start, follow, feed and signal a sandbox's commands."""
+
     async def start(self, request: pb.StartRequest, ctx: object, /) -> AsyncIterator[pb.StartResponse]:
-        with rpc() as call:
+        with handling_rpc() as call:
             if request.process is None or not request.process.cmd:
                 raise InvalidError("The request names no command")
             check_env(request.process.envs)
@@ -46,51 +48,52 @@ class ProcessService(Process):
                 async for event in events:
                     if isinstance(event, Ended) and event.timed_out:
                         raise ConnectError(Code.DEADLINE_EXCEEDED, "context deadline exceeded")
-                    yield pb.StartResponse(event=_event(event))
+                    yield pb.StartResponse(event=_process_event(event))
 
     async def connect(self, request: pb.ConnectRequest, ctx: object, /) -> AsyncIterator[pb.ConnectResponse]:
-        with rpc() as call:
-            following = call.agent.processes.attach(_selector(request.process), call.keepalive_seconds)
-            async with aclosing(following) as events:
+        with handling_rpc() as call:
+            process = _selector(request.process)
+            async with aclosing(call.agent.processes.attach(process, call.keepalive_seconds)) as events:
                 async for event in events:
-                    yield pb.ConnectResponse(event=_event(event))
+                    yield pb.ConnectResponse(event=_process_event(event))
 
     async def list(self, request: pb.ListRequest, ctx: object, /) -> pb.ListResponse:
-        with rpc() as call:
-            return pb.ListResponse(processes=[_info(process) for process in await call.agent.processes.running()])
+        with handling_rpc() as call:
+            processes = await call.agent.processes.running()
+            return pb.ListResponse(processes=[_process_info(process) for process in processes])
 
     async def send_signal(self, request: pb.SendSignalRequest, ctx: object, /) -> pb.SendSignalResponse:
-        with rpc() as call:
+        with handling_rpc() as call:
             if request.signal not in (pb.Signal.SIGKILL, pb.Signal.SIGTERM):
                 raise InvalidError("The signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM")
             await call.agent.processes.signal(_selector(request.process), request.signal.value)
             return pb.SendSignalResponse()
 
     async def send_input(self, request: pb.SendInputRequest, ctx: object, /) -> pb.SendInputResponse:
-        with rpc() as call:
-            await _deliver(call.agent.processes, _selector(request.process), request.input)
+        with handling_rpc() as call:
+            await _send_input(call.agent.processes, _selector(request.process), request.input)
             return pb.SendInputResponse()
 
     async def stream_input(
         self, request: AsyncIterator[pb.StreamInputRequest], ctx: object, /
     ) -> pb.StreamInputResponse:
-        with rpc() as call:
+        with handling_rpc() as call:
             process = None
             async for message in request:
                 event = message.event.value if message.event else None
                 if isinstance(event, pb.StreamInputRequest.StartEvent):
                     process = event.process
                 elif isinstance(event, pb.StreamInputRequest.DataEvent):
-                    await _deliver(call.agent.processes, _selector(process), event.input)
+                    await _send_input(call.agent.processes, _selector(process), event.input)
             return pb.StreamInputResponse()
 
     async def close_stdin(self, request: pb.CloseStdinRequest, ctx: object, /) -> pb.CloseStdinResponse:
-        with rpc() as call:
+        with handling_rpc() as call:
             await call.agent.processes.close_stdin(_selector(request.process))
             return pb.CloseStdinResponse()
 
     async def update(self, request: pb.UpdateRequest, ctx: object, /) -> pb.UpdateResponse:
-        with rpc() as call:
+        with handling_rpc() as call:
             if request.pty:
                 await call.agent.processes.resize(_selector(request.process), _terminal_size(request.pty))
             return pb.UpdateResponse()
@@ -102,13 +105,13 @@ def _selector(process: pb.ProcessSelector | None) -> Selector:
     return process.selector.value
 
 
-async def _deliver(processes: Processes, process: Selector, given: pb.ProcessInput | None) -> None:
-    if given is None or given.input is None:
+async def _send_input(processes: Processes, process: Selector, message: pb.ProcessInput | None) -> None:
+    if message is None or message.input is None:
         raise InvalidError("The request has no input: it needs stdin or pty")
-    await processes.send_input(process, given.input.value, terminal=given.input.field == "pty")
+    await processes.send_input(process, message.input.value, terminal=message.input.field == "pty")
 
 
-def _info(process: Running) -> pb.ProcessInfo:
+def _process_info(process: Running) -> pb.ProcessInfo:
     config = pb.ProcessConfig(cmd=process.argv[0], args=process.argv[1:], envs=process.env, cwd=process.cwd)
     return pb.ProcessInfo(config=config, pid=process.pid, tag=process.tag)
 
@@ -117,25 +120,32 @@ def _terminal_size(pty: pb.PTY) -> TerminalSize:
     return TerminalSize(pty.size.cols, pty.size.rows) if pty.size else TerminalSize(80, 24)
 
 
-def _event(event: Event) -> pb.ProcessEvent:
+def _process_event(event: Event) -> pb.ProcessEvent:
     match event:
         case Started():
             return pb.ProcessEvent(event=oneof("start", pb.ProcessEvent.StartEvent(pid=event.pid)))
         case Output():
-            return pb.ProcessEvent(event=oneof("data", _data(event)))
+            return pb.ProcessEvent(event=oneof("data", _data_event(event)))
         case Idle():
             return pb.ProcessEvent(event=oneof("keepalive", pb.ProcessEvent.KeepAlive()))
         case Ended():
-            return pb.ProcessEvent(event=oneof("end", _end(event.code)))
+            return pb.ProcessEvent(event=oneof("end", _end_event(event.code)))
 
 
-def _data(output: Output) -> pb.ProcessEvent.DataEvent:
+def _data_event(output: Output) -> pb.ProcessEvent.DataEvent:
     return pb.ProcessEvent.DataEvent(output=oneof(output.channel.name.lower(), output.data))
 
 
-def _end(code: int) -> pb.ProcessEvent.EndEvent:
-    """In the words of Go's os/exec, which clients show and match on."""
-    status = f"exit status {code}" if code >= 0 else f"signal: {(signal.strsignal(-code) or str(-code)).lower()}"
+def _end_event(code: int) -> pb.ProcessEvent.EndEvent:
+    """Describe a process's end in the words of Go's os/exec, which clients show and match on.
+
+    A negative code is the negative of the number of the signal that ended the process.
+    """
+    if code >= 0:
+        status = f"exit status {code}"
+    else:
+        signal_name = signal.strsignal(-code) or str(-code)
+        status = f"signal: {signal_name.lower()}"
     return pb.ProcessEvent.EndEvent(
         exit_code=max(code, -1), exited=code >= 0, status=status, error=status if code else None
     )

@@ -1,0 +1,11 @@
+"""Serves E2B's REST API, with which clients manage sandboxes, templates, snapshots, volumes and secrets.
+
+`router` has the table of all routes, and checks the API key. Each row names a method of a class such as
+`sandboxes.SandboxRoutes`, which takes the request and the caller's team, calls the engine, and returns the reply. To
+add a route, add a method to such a class and a row to the table.
+
+The larger request bodies and replies are in `schemas`, `build_schemas` and `network`, and `models` has their base.
+`listing` has the filters and the paging of lists.
+
+These routes use Starlette without FastAPI, because E2B's own document defines them, and none is generated here.
+"""

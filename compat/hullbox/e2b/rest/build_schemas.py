@@ -1,4 +1,4 @@
-"""The JSON with which E2B's clients describe a build."""
+"""Defines the JSON with which E2B's clients describe a build, and turns it into a recipe."""
 
 import re
 from typing import Annotated, Literal
@@ -8,15 +8,19 @@ from pydantic import AfterValidator, Field
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.machine import Size, Startup
 from hullbox.domain.recipe import Copy, Recipe, RegistryLogin, Run, SetEnv, SetUser, SetWorkdir, Step
-from hullbox.e2b.errors import refuse_unsupported
-from hullbox.web.bodies import Body
+from hullbox.e2b.rest.models import RequestBody, refuse_unsupported
 
 _DEFAULT_IMAGE = "e2bdev/base"
+_DEFAULT_VCPUS = 2
+_DEFAULT_MEMORY_MIB = 1024
+_OPTIONAL_OCTAL_MODE = re.compile(r"(0*[0-7]{1,4})?")
 # Clients parse a Dockerfile themselves, and some leave its carriage returns in.
 Text = Annotated[str, AfterValidator(lambda text: text.replace("\r\n", "\n").removesuffix("\r"))]
 
 
-class NewBuild(Body):
+class NewBuild(RequestBody):
+    """Names a template and gives its size, in the first of the two requests that begin a build."""
+
     name: Annotated[str | None, Field(max_length=1024)] = None
     alias: Annotated[str | None, Field(max_length=1024)] = None
     tags: list[str] | None = None
@@ -27,7 +31,10 @@ class NewBuild(Body):
     min_free_disk_mib: Annotated[int | None, Field(alias="minFreeDiskMb")] = None
 
     def size(self) -> Size:
-        size = Size(2 if self.vcpus is None else self.vcpus, 1024 if self.memory_mib is None else self.memory_mib)
+        size = Size(
+            vcpus=_DEFAULT_VCPUS if self.vcpus is None else self.vcpus,
+            memory_mib=_DEFAULT_MEMORY_MIB if self.memory_mib is None else self.memory_mib,
+        )
         refuse_unsupported(
             {
                 "maxCpuCount": self.max_vcpus not in (None, size.vcpus),
@@ -38,7 +45,9 @@ class NewBuild(Body):
         return size
 
 
-class _Password(Body):
+class _PasswordLogin(RequestBody):
+    """Logs in to a registry with a user name and a password."""
+
     type: Literal["registry"]
     username: str
     password: str
@@ -47,7 +56,9 @@ class _Password(Body):
         return RegistryLogin("basic", self.username, self.password)
 
 
-class _Aws(Body):
+class _AwsLogin(RequestBody):
+    """Logs in to Amazon's registry with an access key."""
+
     type: Literal["aws"]
     key_id: Annotated[str, Field(alias="awsAccessKeyId")]
     secret: Annotated[str, Field(alias="awsSecretAccessKey")]
@@ -57,7 +68,9 @@ class _Aws(Body):
         return RegistryLogin("ecr", self.key_id.strip(), self.secret.strip(), self.region.strip())
 
 
-class _Gcp(Body):
+class _GcpLogin(RequestBody):
+    """Logs in to Google's registry with a service account."""
+
     type: Literal["gcp"]
     account: Annotated[str, Field(alias="serviceAccountJson")]
 
@@ -65,7 +78,9 @@ class _Gcp(Body):
         return RegistryLogin("basic", "_json_key", self.account.removeprefix("\ufeff"))
 
 
-class _Step(Body):
+class _Step(RequestBody):
+    """Describes one step of a build as an instruction and its arguments."""
+
     type: str
     args: list[Text] | None = None
     files_hash: Annotated[str | None, Field(alias="filesHash", pattern=r"^([0-9a-f]{64})?$")] = None
@@ -75,15 +90,16 @@ class _Step(Body):
         match self.type.upper(), self.args or []:
             case "RUN", [command, *user] if len(user) <= 1:
                 return Run(command, *user)
-            case "ENV" | "ARG", pairs if pairs and not len(pairs) % 2:
+            case "ENV" | "ARG", pairs if pairs and len(pairs) % 2 == 0:
                 return SetEnv(tuple(zip(pairs[::2], pairs[1::2], strict=True)))
             case "USER", [name]:
                 return SetUser(name.strip())
             case "WORKDIR", [path]:
                 return SetWorkdir(path)
-            case "COPY" | "ADD", [source, target, *rest] if self.files_hash:
-                owner, mode, *_ = *rest, "", ""
-                if re.fullmatch(r"(0*[0-7]{1,4})?", mode):
+            case "COPY" | "ADD", [source, target, *options] if self.files_hash:
+                owner = options[0] if options else ""
+                mode = options[1] if len(options) > 1 else ""
+                if _OPTIONAL_OCTAL_MODE.fullmatch(mode):
                     return Copy(source, target, self.files_hash, owner, int(mode, 8) if mode else None)
         raise InvalidError(
             f"Step {number}, {self.type[:50]!r}, is not RUN [command, user], ENV [name, value, ...], USER [name], "
@@ -91,24 +107,36 @@ class _Step(Body):
         )
 
 
-class BuildStart(Body):
+_Login = Annotated[_PasswordLogin | _AwsLogin | _GcpLogin, Field(discriminator="type")]
+
+
+class BuildStart(RequestBody):
+    """Gives a build's base image and its steps, in the request that starts it."""
+
     image: Annotated[Text | None, Field(alias="fromImage")] = None
     template: Annotated[Text | None, Field(alias="fromTemplate")] = None
-    registry: Annotated[
-        Annotated[_Password | _Aws | _Gcp, Field(discriminator="type")] | None, Field(alias="fromImageRegistry")
-    ] = None
+    registry: Annotated[_Login | None, Field(alias="fromImageRegistry")] = None
     force: bool | None = None
     steps: list[_Step] | None = None
     start: Annotated[Text | None, Field(alias="startCmd")] = None
     ready: Annotated[Text | None, Field(alias="readyCmd")] = None
 
     def to_recipe(self) -> Recipe:
-        steps = list(enumerate(self.steps or (), 1))
+        default_image = None if self.template else _DEFAULT_IMAGE
         return Recipe(
-            image=self.image or (None if self.template else _DEFAULT_IMAGE),
+            image=self.image or default_image,
             template=self.template or None,
-            steps=tuple(step.to_step(number) for number, step in steps),
+            steps=tuple(step.to_step(number) for number, step in enumerate(self.steps or (), 1)),
             startup=Startup(self.start or "", self.ready or ""),
             login=self.registry.to_login() if self.registry else None,
-            fresh_from=0 if self.force else next((number for number, step in steps if step.force), None),
+            fresh_from=self._first_forced_step(),
         )
+
+    def _first_forced_step(self) -> int | None:
+        """Return the number of the first step that may not come from the cache. 0 stands for the whole build."""
+        if self.force:
+            return 0
+        for number, step in enumerate(self.steps or (), 1):
+            if step.force:
+                return number
+        return None

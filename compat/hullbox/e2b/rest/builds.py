@@ -1,4 +1,4 @@
-"""E2B's REST routes for building a template."""
+"""Serves E2B's REST routes for building a template."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -11,88 +11,115 @@ from starlette.responses import JSONResponse, Response
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.template import Build, LogQuery, Template
 from hullbox.e2b.rest.build_schemas import BuildStart, NewBuild
-from hullbox.e2b.rest.metrics_and_logs import LEVELS
-from hullbox.e2b.rest.schemas import Json
-from hullbox.e2b.rest.templates import STATUS, names
+from hullbox.e2b.rest.models import Json, LogLevel, levels_from
+from hullbox.e2b.rest.templates import BUILD_STATUS_NAMES, template_identity
 from hullbox.engine.engine import Engine
-from hullbox.web.bodies import read_json, read_query, timestamp
+from hullbox.web.bodies import read_json, read_query
+from hullbox.web.timestamps import timestamp
 
-_PAGE = 100
-_LINES_IN_REASON = 20
+_MAX_LOG_PAGE_SIZE = 100
+_LINES_IN_FAILURE_REASON = 20
 
 
-class _LogQuery(BaseModel):
+class _BuildLogQuery(BaseModel):
+    """Selects lines of a build's log. `status` pages by `offset`, and `logs` by `cursor`, a time in milliseconds."""
+
     offset: Annotated[int, Field(alias="logsOffset", ge=0, lt=2**31)] = 0
-    limit: Annotated[int, Field(ge=0, le=_PAGE)] = _PAGE
-    level: Literal["debug", "info", "warn", "error"] = "debug"
+    limit: Annotated[int, Field(ge=0, le=_MAX_LOG_PAGE_SIZE)] = _MAX_LOG_PAGE_SIZE
+    level: LogLevel = "debug"
     cursor: Annotated[int | None, Field(ge=0, lt=2**47)] = None
     direction: Literal["forward", "backward"] = "forward"
 
-    @property
-    def levels(self) -> tuple[str, ...]:
-        return LEVELS[LEVELS.index(self.level) :]
+    def cursor_time(self) -> datetime | None:
+        if self.cursor is None:
+            return None
+        # Lines have microseconds. Going backward starts at the end of the cursor's millisecond, to include them all.
+        milliseconds = self.cursor + 0.999 if self.direction == "backward" else self.cursor
+        return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
-class Building:
+class BuildRoutes:
+    """Takes a client through a build: `create`, `upload_link` and `upload` for each COPY, `start`, then `status`."""
+
     def __init__(self, engine: Engine, public_url: str | None) -> None:
         self._builds = engine.builds
         self._templates = engine.templates
         self._public_url = public_url
 
-    async def request(self, request: Request, team_id: str) -> Response:
+    async def create(self, request: Request, team_id: str) -> Response:
+        """Create a build that waits for its steps, and its template if that is new."""
         body = await read_json(request, NewBuild)
-        if not (name := body.name or body.alias):
+        name = body.name or body.alias
+        if not name:
             raise InvalidError("name: a template needs one")
         template, build = await self._builds.request(team_id, name, body.tags or (), body.size())
-        return JSONResponse(names(template) | {"buildID": build.id, "tags": build.wanted_tags}, 202)
+        return JSONResponse(template_identity(template) | {"buildID": build.id, "tags": build.wanted_tags}, 202)
 
     async def upload_link(self, request: Request, team_id: str) -> Response:
-        template, digest = await self._templates.get(team_id, request.path_params["id"]), request.path_params["hash"]
-        present, permit = self._builds.uploads.has(team_id, digest), self._builds.uploads.permit(template, digest)
-        scheme = request.headers.get("x-forwarded-proto", request.url.scheme).partition(",")[0]
-        # However the client has come here, it can come that way again.
-        origin = self._public_url or f"{scheme}://{request.headers.get('host', '')}"
-        url = f"{origin}/templates/{template.id}/files/{digest}?{urlencode({'permit': permit})}"
-        return JSONResponse({"present": present, "url": url}, 201)
+        """Say whether the team has uploaded the files with this hash, and give a signed link to upload them."""
+        template = await self._templates.get(team_id, request.path_params["id"])
+        digest = request.path_params["hash"]
+        is_present = self._builds.uploads.has(team_id, digest)
+        query = urlencode({"permit": self._builds.uploads.permit(template, digest)})
+        url = f"{self._origin(request)}/templates/{template.id}/files/{digest}?{query}"
+        return JSONResponse({"present": is_present, "url": url}, 201)
 
     async def upload(self, request: Request) -> Response:
-        """The link is its own proof."""
-        path, permit = request.path_params, request.query_params.get("permit", "")
-        await self._builds.upload(path["id"], path["hash"], permit, request.stream())
+        """Store an upload. The permit in the link takes the place of an API key."""
+        permit = request.query_params.get("permit", "")
+        await self._builds.upload(request.path_params["id"], request.path_params["hash"], permit, request.stream())
         return Response()
 
     async def start(self, request: Request, team_id: str) -> Response:
-        recipe, (template, build) = (
-            (await read_json(request, BuildStart)).to_recipe(),
-            await self._find(request, team_id),
-        )
+        body = await read_json(request, BuildStart)
+        recipe = body.to_recipe()
+        template, build = await self._find_build(request, team_id)
         await self._builds.start(template, build.id, recipe)
         return Response(status_code=202)
 
     async def status(self, request: Request, team_id: str) -> Response:
-        query, (template, build) = read_query(request.query_params, _LogQuery), await self._find(request, team_id)
-        # A client stops at the first answer that says the build has ended, so that one has all the rest.
-        limit = None if build.finished_at and query.limit == _PAGE else query.limit
-        entries = await self._entries(build, LogQuery(limit, query.offset, query.levels))
-        reply: Json = {"templateID": template.id, "buildID": build.id, "status": STATUS[build.status], "logs": []}
+        query = read_query(request.query_params, _BuildLogQuery)
+        template, build = await self._find_build(request, team_id)
+        # A client stops at the first answer that says the build has ended, so that answer has the rest of the log.
+        limit = None if build.finished_at and query.limit == _MAX_LOG_PAGE_SIZE else query.limit
+        entries = await self._log_entries(build, LogQuery(limit, query.offset, levels_from(query.level)))
+        reply: Json = {
+            "templateID": template.id,
+            "buildID": build.id,
+            "status": BUILD_STATUS_NAMES[build.status],
+            "logs": [],
+        }
         if failure := build.failure:
-            last = await self._entries(build, LogQuery(_LINES_IN_REASON, step=failure.step, newest_first=True))
-            reply["reason"] = {"message": failure.message, "step": failure.step, "logEntries": last[::-1]}
-        return JSONResponse(reply | {"logEntries": entries})
+            last_lines = LogQuery(_LINES_IN_FAILURE_REASON, step=failure.step, newest_first=True)
+            last_entries = await self._log_entries(build, last_lines)
+            reply["reason"] = {"message": failure.message, "step": failure.step, "logEntries": last_entries[::-1]}
+        reply["logEntries"] = entries
+        return JSONResponse(reply)
 
     async def logs(self, request: Request, team_id: str) -> Response:
-        query, (_, build) = read_query(request.query_params, _LogQuery), await self._find(request, team_id)
-        backward = query.direction == "backward"
-        bound = None if query.cursor is None else datetime.fromtimestamp((query.cursor + 0.999 * backward) / 1000, UTC)
-        wanted = LogQuery(query.limit, levels=query.levels, newest_first=backward, bound=bound)
-        return JSONResponse({"logs": await self._entries(build, wanted)})
+        query = read_query(request.query_params, _BuildLogQuery)
+        _, build = await self._find_build(request, team_id)
+        log_query = LogQuery(
+            limit=query.limit,
+            levels=levels_from(query.level),
+            newest_first=query.direction == "backward",
+            bound=query.cursor_time(),
+        )
+        return JSONResponse({"logs": await self._log_entries(build, log_query)})
 
-    async def _entries(self, build: Build, query: LogQuery) -> list[Json]:
+    def _origin(self, request: Request) -> str:
+        """Return the start of a URL for this server. Without a public URL, it is the one that the client has used."""
+        if self._public_url:
+            return self._public_url
+        scheme = request.headers.get("x-forwarded-proto", request.url.scheme).partition(",")[0]
+        return f"{scheme}://{request.headers.get('host', '')}"
+
+    async def _log_entries(self, build: Build, query: LogQuery) -> list[Json]:
         return [
             {"timestamp": timestamp(line.at), "level": line.level, "message": line.message, "step": line.step}
             for line in await self._builds.log(build.id, query)
         ]
 
-    async def _find(self, request: Request, team_id: str) -> tuple[Template, Build]:
+    async def _find_build(self, request: Request, team_id: str) -> tuple[Template, Build]:
         template = await self._templates.get(team_id, request.path_params["id"])
         return template, await self._builds.get(template, request.path_params["build"])

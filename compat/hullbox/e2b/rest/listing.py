@@ -1,23 +1,27 @@
-"""The queries of E2B's lists: their filters and their paging."""
+"""Defines the queries of E2B's lists, with their filters and their paging."""
 
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Protocol, TypeVar
 from urllib.parse import unquote
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
 from hullbox.domain.template import Page
+from hullbox.e2b.rest.models import CommaSeparated
 from hullbox.web import paging
 
-MAX_PAGE = 100
-MAX_FILTERS = 100
-CommaSeparated = BeforeValidator(lambda text: text.split(","))
+MAX_PAGE_SIZE = 100
+MAX_METADATA_FILTERS = 100
+MAX_UNPAGED = 10_000
+"""The first generation of E2B's lists has no paging, and gives at most this many items."""
 
 
-class Created(Protocol):
+class Pageable(Protocol):
+    """Describes an item of a list that is ordered by creation time and id."""
+
     @property
     def id(self) -> str: ...
 
@@ -25,29 +29,36 @@ class Created(Protocol):
     def created_at(self) -> datetime: ...
 
 
-CreatedT = TypeVar("CreatedT", bound=Created)
+ItemT = TypeVar("ItemT", bound=Pageable)
 
 
-class Paged(BaseModel):
-    """The engine is asked for one more than a page, to learn whether another page follows."""
+class PageQuery(BaseModel):
+    """Selects one page of a list. The engine is asked for one item more, to learn whether another page follows."""
 
-    limit: Annotated[int, Field(ge=1)] = MAX_PAGE
+    limit: Annotated[int, Field(ge=1)] = MAX_PAGE_SIZE
     next_token: Annotated[str | None, Field(alias="nextToken")] = None
 
     @property
     def page_size(self) -> int:
-        return min(self.limit, MAX_PAGE)
+        return min(self.limit, MAX_PAGE_SIZE)
 
-    def page(self, id_shape: re.Pattern[str]) -> Page:
-        return Page(self.page_size + 1, parse_token(self.next_token, id_shape) if self.next_token else None)
+    def position(self, id_pattern: re.Pattern[str]) -> tuple[datetime, str] | None:
+        """Return the time and the id of the previous page's last item."""
+        return paging.parse_token(self.next_token, id_pattern, "nextToken") if self.next_token else None
 
-    def cut(self, found: list[CreatedT]) -> tuple[list[CreatedT], dict[str, str]]:
-        """The page, and the headers that lead to the next."""
-        page = found[: self.page_size]
-        return page, next_page(page[-1].created_at, page[-1].id) if len(found) > len(page) else {}
+    def to_page(self, id_pattern: re.Pattern[str]) -> Page:
+        return Page(self.page_size + 1, self.position(id_pattern))
+
+    def cut_page(self, items: list[ItemT]) -> tuple[list[ItemT], dict[str, str]]:
+        """Return the items that belong on this page, and the headers that lead to the next page."""
+        page = items[: self.page_size]
+        headers = next_page_headers(page[-1].created_at, page[-1].id) if len(items) > len(page) else {}
+        return page, headers
 
 
-class ListQuery(Paged):
+class SandboxListQuery(PageQuery):
+    """Selects and orders sandboxes."""
+
     state: Annotated[set[Literal["running", "paused"]], CommaSeparated] = {"running", "paused"}
     order: Literal["asc", "desc"] = "desc"
     template: str | None = None
@@ -57,28 +68,24 @@ class ListQuery(Paged):
     ] = None
     metadata: str = ""
 
-    def for_engine(self) -> SandboxQuery:
+    def to_sandbox_query(self) -> SandboxQuery:
+        wants_both_states = len(self.state) > 1
         return SandboxQuery(
             limit=self.page_size + 1,
             metadata=parse_metadata(self.metadata),
             template=self.template,
-            owner_paused=None if len(self.state) > 1 else "paused" in self.state,
+            owner_paused=None if wants_both_states else "paused" in self.state,
             started_since=self.started_after,
             oldest_first=self.order == "asc",
-            after=parse_token(self.next_token, SANDBOX_ID) if self.next_token else None,
+            after=self.position(SANDBOX_ID),
         )
 
 
-class SnapshotListQuery(Paged):
-    sandbox_id: Annotated[str | None, Field(alias="sandboxID")] = None
-    name: str | None = None
-
-
 def parse_metadata(text: str) -> dict[str, str]:
-    """Clients percent-encode each key and value twice, inside a query string of their own."""
+    """Parse a filter on metadata. Clients percent-encode each key and value twice, in a query string of their own."""
     pairs = [pair.partition("=") for pair in text.split("&") if pair]
-    if len(pairs) > MAX_FILTERS or not all(equals for _, equals, _ in pairs):
-        raise InvalidError(f"metadata: expected at most {MAX_FILTERS} pairs, as key=value&key=value")
+    if len(pairs) > MAX_METADATA_FILTERS or not all(equals_sign for _, equals_sign, _ in pairs):
+        raise InvalidError(f"metadata: expected at most {MAX_METADATA_FILTERS} pairs, as key=value&key=value")
     return {_unquote_twice(key): _unquote_twice(value) for key, _, value in pairs}
 
 
@@ -86,9 +93,5 @@ def _unquote_twice(text: str) -> str:
     return unquote(unquote(text))
 
 
-def next_page(moment: datetime, last_id: str) -> dict[str, str]:
-    return {"X-Next-Token": paging.token(moment, last_id)}
-
-
-def parse_token(token: str, id_shape: re.Pattern[str]) -> tuple[datetime, str]:
-    return paging.parse_token(token, id_shape, "nextToken")
+def next_page_headers(last_time: datetime, last_id: str) -> dict[str, str]:
+    return {"X-Next-Token": paging.make_token(last_time, last_id)}

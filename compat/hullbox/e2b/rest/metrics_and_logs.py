@@ -1,4 +1,4 @@
-"""E2B's REST routes for a sandbox's metrics and logs."""
+"""Serves E2B's REST routes for a sandbox's metrics and logs."""
 
 import asyncio
 import json
@@ -13,84 +13,98 @@ from starlette.responses import JSONResponse, Response
 from hullbox.agent_client.history import Sample
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.sandbox import Event, Sandbox
-from hullbox.e2b.rest.listing import CommaSeparated
-from hullbox.e2b.rest.schemas import Json
+from hullbox.e2b.rest.models import CommaSeparated, Json, LogLevel, levels_from
 from hullbox.engine.engine import Engine
-from hullbox.web.bodies import read_query, timestamp
+from hullbox.web.bodies import read_query
+from hullbox.web.timestamps import timestamp
 
-LEVELS = ("debug", "info", "warn", "error")
-Count = Annotated[int, Field(ge=0)]
-
-
-class _Interval(BaseModel):
-    start: Count = 0
-    end: Count = 2**63
+_NonNegative = Annotated[int, Field(ge=0)]
 
 
-class _Many(BaseModel):
+class _MetricsQuery(BaseModel):
+    """Selects a period, in Unix seconds."""
+
+    start: _NonNegative = 0
+    end: _NonNegative = 2**63
+
+
+class _LatestMetricsQuery(BaseModel):
+    """Names the sandboxes to measure."""
+
     sandbox_ids: Annotated[set[str], CommaSeparated, Field(max_length=100)]
 
 
 class _LogQuery(BaseModel):
-    start: Count = 0
-    limit: Count = 1000
+    """Selects a sandbox's log from a time in Unix milliseconds."""
+
+    start: _NonNegative = 0
+    limit: _NonNegative = 1000
 
 
 class _LogQueryV2(BaseModel):
-    cursor: Count | None = None
+    """Selects a sandbox's log in either direction from `cursor`, a time in Unix milliseconds."""
+
+    cursor: _NonNegative | None = None
     limit: Annotated[int, Field(ge=0, le=1000)] = 1000
     direction: Literal["forward", "backward"] = "forward"
-    level: Literal["debug", "info", "warn", "error"] = "debug"
+    level: LogLevel = "debug"
     search: Annotated[str, Field(max_length=256)] = ""
 
+    def matches(self, event: Event) -> bool:
+        if event.level not in levels_from(self.level) or self.search not in event.message:
+            return False
+        if self.cursor is None:
+            return True
+        if self.direction == "forward":
+            return _unix_milliseconds(event.at) >= self.cursor
+        return _unix_milliseconds(event.at) <= self.cursor
 
-class Observing:
+
+class MetricsAndLogRoutes:
+    """Shows sandboxes' use of resources, and what has happened to them."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
     async def metrics(self, request: Request, team_id: str) -> Response:
-        interval = read_query(request.query_params, _Interval)
+        query = read_query(request.query_params, _MetricsQuery)
         sandbox = await self._engine.sandboxes.get(team_id, request.path_params["id"])
         samples = await self._engine.guest_history.samples(sandbox)
-        within = (sample for sample in samples if interval.start <= int(sample.unix_seconds) <= interval.end)
-        return JSONResponse([_metric(sandbox, sample) for sample in within])
+        selected = [sample for sample in samples if query.start <= int(sample.unix_seconds) <= query.end]
+        return JSONResponse([_sample_json(sandbox, sample) for sample in selected])
 
     async def latest_metrics(self, request: Request, team_id: str) -> Response:
-        """A sandbox that is gone, or does not answer, is left out."""
-        found = {}
+        """Measure several sandboxes now. One that is gone, or does not answer, is left out."""
+        query = read_query(request.query_params, _LatestMetricsQuery)
+        samples_by_id = {}
 
         async def measure(sandbox_id: str) -> None:
             with suppress(HullboxError):
                 sandbox = await self._engine.sandboxes.get(team_id, sandbox_id)
                 if sample := await self._engine.guest_history.sample_now(sandbox):
-                    found[sandbox_id] = _metric(sandbox, sample)
+                    samples_by_id[sandbox_id] = _sample_json(sandbox, sample)
 
-        await asyncio.gather(*map(measure, read_query(request.query_params, _Many).sandbox_ids))
-        return JSONResponse({"sandboxes": found})
+        await asyncio.gather(*(measure(sandbox_id) for sandbox_id in query.sandbox_ids))
+        return JSONResponse({"sandboxes": samples_by_id})
 
     async def logs(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, _LogQuery)
         events = await self._engine.sandboxes.log(team_id, request.path_params["id"])
-        entries = [_entry(event) for event in events if milliseconds(event.at) >= query.start][: query.limit]
-        # The CLI reads `line` as one flat JSON object.
-        flat = ({**entry["fields"], "level": entry["level"], "message": entry["message"]} for entry in entries)
-        lines = [{"timestamp": e["timestamp"], "line": json.dumps(line)} for e, line in zip(entries, flat, strict=True)]
+        selected = [event for event in events if _unix_milliseconds(event.at) >= query.start][: query.limit]
+        lines = [_log_line(event) for event in selected]
+        entries = [_log_entry(event) for event in selected]
         return JSONResponse({"logs": lines, "logEntries": entries})
 
     async def logs_v2(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, _LogQueryV2)
-        step = 1 if query.direction == "forward" else -1
-        entries = [
-            _entry(event)
-            for event in (await self._engine.sandboxes.log(team_id, request.path_params["id"]))[::step]
-            if (query.cursor is None or (milliseconds(event.at) - query.cursor) * step >= 0)
-            and LEVELS.index(event.level) >= LEVELS.index(query.level)
-            and query.search in event.message
-        ]
-        return JSONResponse({"logs": entries[: query.limit]})
+        events = await self._engine.sandboxes.log(team_id, request.path_params["id"])
+        if query.direction == "backward":
+            events = events[::-1]
+        selected = [event for event in events if query.matches(event)][: query.limit]
+        return JSONResponse({"logs": [_log_entry(event) for event in selected]})
 
 
-def _metric(sandbox: Sandbox, sample: Sample) -> Json:
+def _sample_json(sandbox: Sandbox, sample: Sample) -> Json:
     return {
         "timestamp": timestamp(sample.at.replace(microsecond=0)),
         "timestampUnix": int(sample.unix_seconds),
@@ -104,9 +118,16 @@ def _metric(sandbox: Sandbox, sample: Sample) -> Json:
     }
 
 
-def milliseconds(at: datetime) -> int:
-    return int(at.replace(microsecond=0).timestamp()) * 1000 + at.microsecond // 1000
+def _unix_milliseconds(moment: datetime) -> int:
+    """Round a time down to milliseconds, without the rounding error of a float."""
+    return int(moment.replace(microsecond=0).timestamp()) * 1000 + moment.microsecond // 1000
 
 
-def _entry(event: Event) -> Json:
+def _log_entry(event: Event) -> Json:
     return {"timestamp": timestamp(event.at), "level": event.level, "message": event.message, "fields": event.fields}
+
+
+def _log_line(event: Event) -> Json:
+    """Describe an event for E2B's command line, which reads `line` as one flat JSON object."""
+    line = {**event.fields, "level": event.level, "message": event.message}
+    return {"timestamp": timestamp(event.at), "line": json.dumps(line)}

@@ -1,194 +1,127 @@
-"""The table of E2B's REST routes, and those for sandboxes."""
+"""Holds the table of E2B's REST routes, and checks the API key before a route runs."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
-from functools import partial
 
 from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 
-from hullbox.domain.errors import ConflictError, UnavailableError
-from hullbox.domain.lifecycle import OnTimeout
-from hullbox.domain.sandbox import SandboxQuery
+from hullbox.domain.errors import UnavailableError
 from hullbox.e2b.errors import no_route
-from hullbox.e2b.rest import listing, schemas
-from hullbox.e2b.rest.builds import Building
-from hullbox.e2b.rest.metrics_and_logs import Observing
-from hullbox.e2b.rest.network import NetworkUpdate
-from hullbox.e2b.rest.secrets import Secrets
-from hullbox.e2b.rest.snapshots import Copying
-from hullbox.e2b.rest.templates import Templates
-from hullbox.e2b.rest.volumes import VolumeContent, Volumes
-from hullbox.engine import limits
+from hullbox.e2b.rest.builds import BuildRoutes
+from hullbox.e2b.rest.metrics_and_logs import MetricsAndLogRoutes
+from hullbox.e2b.rest.sandboxes import SandboxRoutes
+from hullbox.e2b.rest.secrets import SecretRoutes
+from hullbox.e2b.rest.snapshots import SnapshotRoutes
+from hullbox.e2b.rest.templates import TemplateRoutes
+from hullbox.e2b.rest.volume_content import VolumeContentRoutes
+from hullbox.e2b.rest.volumes import VolumeRoutes
 from hullbox.engine.engine import Engine
 from hullbox.web import request_tracking
-from hullbox.web.bodies import read_json, read_query
 
-Handler = Callable[[Request, str], Awaitable[Response]]
-"""Takes the request and the id of the caller's team."""
-
-
-# The first generation of the list has no paging.
-_MAX_UNPAGED = 10_000
+TeamHandler = Callable[[Request, str], Awaitable[Response]]
+"""A handler takes the request and the id of the caller's team."""
 
 
-class _Reference(StringConvertor):
+class _ReferenceConvertor(StringConvertor):
+    """Matches a reference to a template in a path. It may hold one slash, as in `team/name`."""
+
     regex = "[^/]+(?:/[^/]+)?"
 
 
-register_url_convertor("reference", _Reference())
+register_url_convertor("reference", _ReferenceConvertor())
 
 
-class RestRouter:
-    def __init__(self, engine: Engine, domain: str, public_url: str | None) -> None:
-        self._engine = engine
-        self._sandboxes = engine.sandboxes
-        self._domain = domain
-        observing, copying, secrets = Observing(engine), Copying(engine, domain), Secrets(engine)
-        templates, building, volumes = Templates(engine), Building(engine, public_url), Volumes(engine)
-        keyed: list[tuple[str, str, Handler]] = [
-            ("POST", "/sandboxes", partial(self._create, schemas.NewSandbox)),
-            ("POST", "/v2/sandboxes", partial(self._create, schemas.NewSandboxV2)),
-            ("GET", "/sandboxes", self._list_running),
-            ("GET", "/v2/sandboxes", self._list),
-            ("GET", "/sandboxes/metrics", observing.latest_metrics),
-            ("GET", "/sandboxes/{id}", self._get),
-            ("DELETE", "/sandboxes/{id}", self._kill),
-            ("POST", "/sandboxes/{id}/timeout", self._set_timeout),
-            ("POST", "/sandboxes/{id}/refreshes", self._refresh),
-            ("POST", "/sandboxes/{id}/connect", partial(self._connect, schemas.Connect)),
-            ("POST", "/v2/sandboxes/{id}/connect", partial(self._connect, schemas.ConnectV2)),
-            ("POST", "/sandboxes/{id}/resume", partial(self._connect, schemas.Resume)),
-            ("POST", "/sandboxes/{id}/pause", self._pause),
-            ("PUT", "/sandboxes/{id}/paused-retention", self._set_retention),
-            ("POST", "/sandboxes/{id}/fork", copying.fork),
-            ("POST", "/sandboxes/{id}/snapshots", copying.create_snapshot),
-            ("PUT", "/sandboxes/{id}/network", self._set_network),
-            ("POST", "/secrets", secrets.create),
-            ("GET", "/secrets", secrets.list),
-            ("GET", "/secrets/{id}", secrets.get),
-            ("POST", "/secrets/{id}", secrets.update),
-            ("DELETE", "/secrets/{id}", secrets.delete),
-            ("GET", "/snapshots", copying.list_snapshots),
-            ("GET", "/sandboxes/{id}/metrics", observing.metrics),
-            ("GET", "/sandboxes/{id}/logs", observing.logs),
-            ("GET", "/v2/sandboxes/{id}/logs", observing.logs_v2),
-            ("POST", "/volumes", volumes.create),
-            ("GET", "/volumes", volumes.list),
-            ("GET", "/volumes/{id}", volumes.get),
-            ("DELETE", "/volumes/{id}", volumes.delete),
-            ("POST", "/v3/templates", building.request),
-            ("GET", "/templates/{id}/files/{hash}", building.upload_link),
-            ("POST", "/v2/templates/{id}/builds/{build}", building.start),
-            ("GET", "/templates/{id}/builds/{build}/status", building.status),
-            ("GET", "/templates/{id}/builds/{build}/logs", building.logs),
-            ("GET", "/templates", templates.list_all),
-            ("GET", "/v2/templates", templates.list_page),
-            # A reference may hold a slash, so the order of these matters.
-            ("POST", "/templates/tags", templates.assign_tags),
-            ("DELETE", "/templates/tags", templates.remove_tags),
-            ("GET", "/templates/aliases/{reference:reference}", templates.alias),
-            ("GET", "/templates/{reference:reference}/tags", templates.tags),
-            ("GET", "/templates/{reference:reference}/builds", templates.builds),
-            *(
-                (method, f"{generation}/templates/{{reference:reference}}", handler)
-                for generation in ("", "/v2")
-                for method, handler in (("GET", templates.get), ("PATCH", templates.update))
-            ),
-            ("DELETE", "/templates/{reference:reference}", templates.delete),
-        ]
-        routes = [Route(path, self._with_team(handler), methods=[method]) for method, path, handler in keyed]
-        routes += [
-            Route("/templates/{id}/files/{hash}", building.upload, methods=["PUT"]),
-            *VolumeContent(engine).routes,
-        ]
-        self.router = Router([Route("/health", self._health), *routes], redirect_slashes=False, default=no_route)
+def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
+    """Return the ASGI application that serves all of E2B's REST routes."""
+    sandboxes = SandboxRoutes(engine, domain)
+    snapshots = SnapshotRoutes(engine, domain)
+    metrics_and_logs = MetricsAndLogRoutes(engine)
+    secrets = SecretRoutes(engine)
+    volumes = VolumeRoutes(engine)
+    volume_content = VolumeContentRoutes(engine)
+    builds = BuildRoutes(engine, public_url)
+    templates = TemplateRoutes(engine)
 
-    def _with_team(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
-        async def endpoint(request: Request) -> Response:
-            key = await self._engine.teams.identify(request.headers.get("x-api-key"))
-            request_tracking.note_caller(key, request.path_params.get("id", ""))
-            return await handler(request, key.team_id)
+    # The first route that matches wins, so a fixed path comes before a pattern that would match it too.
+    with_api_key: list[tuple[str, str, TeamHandler]] = [
+        ("POST", "/sandboxes", sandboxes.create),
+        ("POST", "/v2/sandboxes", sandboxes.create_v2),
+        ("GET", "/sandboxes", sandboxes.list_running),
+        ("GET", "/v2/sandboxes", sandboxes.list_page),
+        ("GET", "/sandboxes/metrics", metrics_and_logs.latest_metrics),
+        ("GET", "/sandboxes/{id}", sandboxes.get),
+        ("DELETE", "/sandboxes/{id}", sandboxes.kill),
+        ("POST", "/sandboxes/{id}/timeout", sandboxes.set_timeout),
+        ("POST", "/sandboxes/{id}/refreshes", sandboxes.refresh),
+        ("POST", "/sandboxes/{id}/connect", sandboxes.connect),
+        ("POST", "/v2/sandboxes/{id}/connect", sandboxes.connect_v2),
+        ("POST", "/sandboxes/{id}/resume", sandboxes.resume),
+        ("POST", "/sandboxes/{id}/pause", sandboxes.pause),
+        ("PUT", "/sandboxes/{id}/paused-retention", sandboxes.set_retention),
+        ("POST", "/sandboxes/{id}/fork", snapshots.fork),
+        ("POST", "/sandboxes/{id}/snapshots", snapshots.create),
+        ("PUT", "/sandboxes/{id}/network", sandboxes.set_network),
+        ("POST", "/secrets", secrets.create),
+        ("GET", "/secrets", secrets.list_page),
+        ("GET", "/secrets/{id}", secrets.get),
+        ("POST", "/secrets/{id}", secrets.update),
+        ("DELETE", "/secrets/{id}", secrets.delete),
+        ("GET", "/snapshots", snapshots.list_page),
+        ("GET", "/sandboxes/{id}/metrics", metrics_and_logs.metrics),
+        ("GET", "/sandboxes/{id}/logs", metrics_and_logs.logs),
+        ("GET", "/v2/sandboxes/{id}/logs", metrics_and_logs.logs_v2),
+        ("POST", "/volumes", volumes.create),
+        ("GET", "/volumes", volumes.list_all),
+        ("GET", "/volumes/{id}", volumes.get),
+        ("DELETE", "/volumes/{id}", volumes.delete),
+        ("POST", "/v3/templates", builds.create),
+        ("GET", "/templates/{id}/files/{hash}", builds.upload_link),
+        ("POST", "/v2/templates/{id}/builds/{build}", builds.start),
+        ("GET", "/templates/{id}/builds/{build}/status", builds.status),
+        ("GET", "/templates/{id}/builds/{build}/logs", builds.logs),
+        ("GET", "/templates", templates.list_all),
+        ("GET", "/v2/templates", templates.list_page),
+        # A reference may hold a slash, so the order of these matters.
+        ("POST", "/templates/tags", templates.assign_tags),
+        ("DELETE", "/templates/tags", templates.remove_tags),
+        ("GET", "/templates/aliases/{reference:reference}", templates.look_up_alias),
+        ("GET", "/templates/{reference:reference}/tags", templates.list_tags),
+        ("GET", "/templates/{reference:reference}/builds", templates.list_builds),
+        ("GET", "/templates/{reference:reference}", templates.get),
+        ("PATCH", "/templates/{reference:reference}", templates.update),
+        ("GET", "/v2/templates/{reference:reference}", templates.get),
+        ("PATCH", "/v2/templates/{reference:reference}", templates.update),
+        ("DELETE", "/templates/{reference:reference}", templates.delete),
+    ]
+    # These check a signed link or a volume's token themselves.
+    with_own_check = [
+        Route("/templates/{id}/files/{hash}", builds.upload, methods=["PUT"]),
+        Route("/volumecontent/{id}/path", volume_content.describe, methods=["GET"]),
+        Route("/volumecontent/{id}/path", volume_content.change, methods=["PATCH"]),
+        Route("/volumecontent/{id}/path", volume_content.remove, methods=["DELETE"]),
+        Route("/volumecontent/{id}/dir", volume_content.list_directory, methods=["GET"]),
+        Route("/volumecontent/{id}/dir", volume_content.make_directory, methods=["POST"]),
+        Route("/volumecontent/{id}/file", volume_content.write_file, methods=["PUT"]),
+        Route("/volumecontent/{id}/file", volume_content.read_file, methods=["GET"]),
+    ]
 
-        return endpoint
-
-    async def _health(self, request: Request) -> Response:
-        if reason := await self._engine.why_unhealthy():
+    async def health(request: Request) -> Response:
+        if reason := await engine.why_unhealthy():
             raise UnavailableError(reason)
         return JSONResponse({"status": "ok"})
 
-    async def _create(self, shape: type[schemas.NewSandbox], request: Request, team_id: str) -> Response:
-        body = await read_json(request, shape)
-        asked = body.to_request(request.headers.get("idempotency-key"))
-        if request.headers.get("hullbox-pool") == "skip":
-            asked = replace(asked, from_pool=False)
-        sandbox = await self._sandboxes.create(team_id, asked)
-        return JSONResponse(schemas.connection(sandbox, self._domain), 201)
+    routes = [Route("/health", health)]
+    for method, path, handler in with_api_key:
+        routes.append(Route(path, _require_api_key(engine, handler), methods=[method]))
+    return Router([*routes, *with_own_check], redirect_slashes=False, default=no_route)
 
-    async def _list(self, request: Request, team_id: str) -> Response:
-        query = read_query(request.query_params, listing.ListQuery)
-        found = await self._sandboxes.find(team_id, query.for_engine())
-        page = found[: query.page_size]
-        headers = listing.next_page(page[-1].started_at, page[-1].id) if len(found) > len(page) else {}
-        return JSONResponse([schemas.listed(sandbox) for sandbox in page], headers=headers)
 
-    async def _list_running(self, request: Request, team_id: str) -> Response:
-        metadata = listing.parse_metadata(request.query_params.get("metadata", ""))
-        found = await self._sandboxes.find(team_id, SandboxQuery(_MAX_UNPAGED, metadata, owner_paused=False))
-        return JSONResponse([schemas.listed(sandbox) for sandbox in found])
+def _require_api_key(engine: Engine, handler: TeamHandler) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        key = await engine.teams.identify(request.headers.get("x-api-key"))
+        request_tracking.log_caller(key, request.path_params.get("id", ""))
+        return await handler(request, key.team_id)
 
-    async def _get(self, request: Request, team_id: str) -> Response:
-        sandbox = await self._sandboxes.get(team_id, request.path_params["id"])
-        return JSONResponse(schemas.detail(sandbox, self._domain))
-
-    async def _kill(self, request: Request, team_id: str) -> Response:
-        await self._sandboxes.kill(team_id, request.path_params["id"])
-        return Response(status_code=204)
-
-    async def _set_timeout(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, schemas.NewTimeout)
-        await self._sandboxes.set_lifetime(team_id, request.path_params["id"], body.timeout, extend_only=False)
-        return Response(status_code=204)
-
-    async def _refresh(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, schemas.Refresh)
-        await self._sandboxes.set_lifetime(team_id, request.path_params["id"], body.duration, extend_only=True)
-        return Response(status_code=204)
-
-    async def _connect(self, shape: type[schemas.Connect], request: Request, team_id: str) -> Response:
-        body = await read_json(request, shape)
-        sandbox = await self._sandboxes.get(team_id, request.path_params["id"])
-        limits.check_size(sandbox.machine.size, body.vcpus, body.memory_mib)
-        sandbox, resumed = await self._sandboxes.connect(
-            team_id, sandbox.id, body.timeout, memory=body.memory is not False, only_paused=shape is schemas.Resume
-        )
-        pauses_at_timeout = sandbox.policy.on_timeout != OnTimeout.DELETE
-        if isinstance(body, schemas.Resume) and body.auto_pause not in (None, pauses_at_timeout):
-            on_timeout = OnTimeout.SUSPEND if body.auto_pause else OnTimeout.DELETE
-            await self._sandboxes.set_policy(team_id, sandbox.id, on_timeout=on_timeout)
-        return JSONResponse(schemas.connection(sandbox, self._domain), 201 if resumed else 200)
-
-    async def _pause(self, request: Request, team_id: str) -> Response:
-        body, sandbox_id = await read_json(request, schemas.Pause), request.path_params["id"]
-        memory, strict = body.memory is not False, bool(body.require_healthy_guest)
-        try:
-            await self._sandboxes.suspend(team_id, sandbox_id, memory=memory, require_agent=strict)
-        except ConflictError:
-            raise ConflictError(f"Sandbox {sandbox_id!r} is already paused") from None
-        return Response(status_code=204)
-
-    async def _set_network(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, NetworkUpdate)
-        await self._sandboxes.set_network(
-            team_id,
-            request.path_params["id"],
-            lambda sandbox: body.to_policy(body.allow_internet_access, sandbox.network),
-        )
-        return Response(status_code=204)
-
-    async def _set_retention(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, schemas.Retention)
-        await self._sandboxes.set_policy(team_id, request.path_params["id"], retention_seconds=body.seconds)
-        return Response(status_code=204)
+    return endpoint

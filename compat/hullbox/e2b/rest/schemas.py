@@ -1,8 +1,8 @@
-"""The JSON of E2B's sandbox routes."""
+"""Defines the JSON of E2B's sandbox routes: first the request bodies, and then the functions that write replies."""
 
 import re
 import secrets
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
@@ -10,34 +10,42 @@ from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
-from hullbox.domain.template import TaggedBuild
 from hullbox.e2b.dispatch import ENVD_PORT
-from hullbox.e2b.errors import refuse_unsupported
-from hullbox.e2b.rest.network import EgressOptions, described
-from hullbox.web.bodies import Body, timestamp
+from hullbox.e2b.rest.models import Json, RequestBody, refuse_unsupported
+from hullbox.e2b.rest.network import EgressOptions, egress_fields
+from hullbox.web.timestamps import timestamp
 
 # Clients switch features on by this number.
 ENVD_VERSION = "0.6.4"
 _CLIENT_ID = "hullbox"
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 
-Json = dict[str, Any]
-# Python code passes timeouts such as 600.0.
-_WHOLE_FLOATS = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
-Seconds = Annotated[int, Field(lt=2**63), _WHOLE_FLOATS]
+
+def _accept_whole_float(value: object) -> object:
+    """Turn a timeout such as 600.0, which Python code often passes, into an integer."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Seconds = Annotated[int, Field(lt=2**63), BeforeValidator(_accept_whole_float)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
-class AutoResume(Body):
+class AutoResume(RequestBody):
+    """Says whether a request to a paused sandbox wakes it."""
+
     enabled: bool = False
 
 
-class VolumeMount(Body):
+class VolumeMount(RequestBody):
+    """Names a volume, and the path at which a new sandbox mounts it."""
+
     name: str
     path: str
 
 
 class Network(EgressOptions):
+    """Holds a new sandbox's egress options, and those for visitors of its ports."""
+
     public: Annotated[bool | None, Field(alias="allowPublicTraffic")] = None
     host_mask: Annotated[str | None, Field(alias="maskRequestHost", max_length=300)] = None
     loopback: Annotated[bool | None, Field(alias="exposeLocalhostPorts")] = None
@@ -56,7 +64,9 @@ class Network(EgressOptions):
         )
 
 
-class NewSandbox(Body):
+class NewSandbox(RequestBody):
+    """Describes a sandbox to create."""
+
     template: Annotated[str, Field(alias="templateID", max_length=1024)]
     timeout: Seconds = 15
     secure: bool | None = None
@@ -71,26 +81,20 @@ class NewSandbox(Body):
     auto_resume: Annotated[AutoResume | None, Field(alias="autoResume")] = None
     paused_retention: Annotated[int | None, Field(alias="pausedRetentionSeconds")] = None
     memory: bool | None = None
-    """Not E2B's."""
+    """This field is Hullbox's own. If it is false, a sandbox that is made from a snapshot boots from its disk."""
     mcp: Json | None = None
     iam: Json | None = None
     volume_mounts: Annotated[list[VolumeMount] | None, Field(alias="volumeMounts")] = None
 
     def to_request(self, idempotency_key: str | None) -> SandboxRequest:
-        refuse_unsupported(
-            {
-                "mcp": self.mcp is not None,
-                "iam": self.iam and self.iam.get("tokens"),
-            }
-        )
+        refuse_unsupported({"mcp": self.mcp is not None, "iam": (self.iam or {}).get("tokens")})
         network = self.network or Network()
         ingress = network.to_ingress()
         if ingress.token and not self.secure:
             raise InvalidError("network.allowPublicTraffic can be false only when secure is true")
-        asked = self.model_dump(by_alias=True, exclude_defaults=True)
         return SandboxRequest(
             template=self.template,
-            policy=self._policy(),
+            policy=self._lifecycle_policy(),
             metadata=self.metadata or {},
             env=self.env or {},
             ingress=ingress,
@@ -99,10 +103,15 @@ class NewSandbox(Body):
             memory_mib=self.memory_mib,
             memory=self.memory is not False,
             mounts=tuple((mount.path, mount.name) for mount in self.volume_mounts or ()),
-            idempotency=None if idempotency_key is None else Idempotency.of(idempotency_key, asked),
+            idempotency=self._idempotency(idempotency_key),
         )
 
-    def _policy(self) -> LifecyclePolicy:
+    def _idempotency(self, key: str | None) -> Idempotency | None:
+        if key is None:
+            return None
+        return Idempotency.of(key, self.model_dump(by_alias=True, exclude_defaults=True))
+
+    def _lifecycle_policy(self) -> LifecyclePolicy:
         suspend = OnTimeout.SUSPEND_DISK if self.auto_pause_memory is False else OnTimeout.SUSPEND
         return LifecyclePolicy(
             lifetime_seconds=self.timeout,
@@ -113,15 +122,21 @@ class NewSandbox(Body):
 
 
 class NewSandboxV2(NewSandbox):
+    """Describes a sandbox to create, with the defaults of the newer route."""
+
     timeout: Seconds = 300
     secure: bool | None = True
 
 
-class NewTimeout(Body):
+class NewTimeout(RequestBody):
+    """Sets a sandbox's timeout, which counts from now."""
+
     timeout: Seconds
 
 
-class Connect(Body):
+class Connect(RequestBody):
+    """Asks to use a sandbox, which is woken if it is paused."""
+
     timeout: Seconds
     memory: bool | None = None
     vcpus: Annotated[int | None, Field(alias="cpuCount")] = None
@@ -129,94 +144,115 @@ class Connect(Body):
 
 
 class ConnectV2(Connect):
+    """Asks to use a sandbox, with the default timeout of the newer route."""
+
     timeout: Seconds = 300
 
 
 class Resume(Connect):
+    """Asks to wake a paused sandbox, and may change what happens at its timeout."""
+
     timeout: Seconds = 15
     auto_pause: Annotated[bool | None, Field(alias="autoPause")] = None
 
 
-class Pause(Body):
+class Pause(RequestBody):
+    """Says how to pause a sandbox."""
+
     memory: bool | None = None
     require_healthy_guest: Annotated[bool | None, Field(alias="requireHealthyGuest")] = None
 
 
-class Retention(Body):
+class Retention(RequestBody):
+    """Sets how long a paused sandbox is kept."""
+
     seconds: Annotated[int | None, Field(alias="pausedRetentionSeconds")]
 
 
-class Fork(Body):
+class Fork(RequestBody):
+    """Says how many copies of a sandbox to make, and gives their timeout."""
+
     timeout: Seconds = 15
     count: int = 1
 
 
-class NewSnapshot(Body):
+class NewSnapshot(RequestBody):
+    """Describes a snapshot to take."""
+
     name: Annotated[str | None, Field(max_length=1024)] = None
     memory: bool | None = None
 
 
-class Refresh(Body):
+class Refresh(RequestBody):
+    """Asks that a sandbox live for at least this many more seconds."""
+
     duration: Annotated[int, Field(ge=0, le=3600)] = 15
 
 
 def sandbox_env(sandbox: Sandbox) -> dict[str, str]:
+    """Return the environment variables that E2B sets in every sandbox."""
     return {"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sandbox.id, "E2B_TEMPLATE_ID": sandbox.template_id}
 
 
-def _common(sandbox: Sandbox) -> Json:
-    return {
-        "sandboxID": sandbox.id,
-        "templateID": sandbox.template_id,
-        "clientID": _CLIENT_ID,
-        "envdVersion": ENVD_VERSION,
-    } | ({"alias": sandbox.template_name} if sandbox.template_name else {})
+def sandbox_connection(sandbox: Sandbox, domain: str) -> Json:
+    """Describe a sandbox in the reply to a create or a connect, with all that a client needs to use it."""
+    reply = _identity_fields(sandbox) | _access_fields(sandbox, domain)
+    if sandbox.ingress.token:
+        reply["trafficAccessToken"] = sandbox.ingress.token
+    return reply
 
 
-def _access(sandbox: Sandbox, domain: str) -> Json:
-    # Always with a token, even for `secure: false`: a reconnected client sends nothing else that names it.
-    return {"domain": domain, "envdAccessToken": sandbox.access_token}
-
-
-def connection(sandbox: Sandbox, domain: str) -> Json:
-    traffic = {"trafficAccessToken": sandbox.ingress.token} if sandbox.ingress.token else {}
-    return _common(sandbox) | _access(sandbox, domain) | traffic
-
-
-def listed(sandbox: Sandbox) -> Json:
-    parked = sandbox.owner_pause
-    return _common(sandbox) | {
+def sandbox_summary(sandbox: Sandbox) -> Json:
+    """Describe a sandbox in a list. To E2B's clients it is paused only if its owner has paused it."""
+    owner_pause = sandbox.owner_pause
+    return _identity_fields(sandbox) | {
         "startedAt": timestamp(sandbox.started_at),
-        "endAt": timestamp(parked.since if parked else sandbox.expires_at),
+        "endAt": timestamp(owner_pause.since if owner_pause else sandbox.expires_at),
         "cpuCount": sandbox.machine.size.vcpus,
         "memoryMB": sandbox.machine.size.memory_mib,
         "diskSizeMB": sandbox.disk_mib,
-        "state": "paused" if parked else "running",
+        "state": "paused" if owner_pause else "running",
         "metadata": sandbox.metadata,
         "volumeMounts": [{"name": mount.name, "path": mount.path} for mount in sandbox.mounts],
         # Newer clients raise if these two are absent.
         "pausedRetentionSeconds": sandbox.policy.retention_seconds,
-        "expiresAt": timestamp(parked.delete_at) if parked and parked.delete_at else None,
+        "expiresAt": timestamp(owner_pause.delete_at) if owner_pause and owner_pause.delete_at else None,
     }
 
 
-def detail(sandbox: Sandbox, domain: str) -> Json:
+def sandbox_details(sandbox: Sandbox, domain: str) -> Json:
+    """Describe a sandbox in full, in the reply to a GET of it."""
+    reply = sandbox_summary(sandbox) | _access_fields(sandbox, domain)
     on_timeout = "kill" if sandbox.policy.on_timeout == OnTimeout.DELETE else "pause"
-    lifecycle = {"onTimeout": on_timeout, "autoResume": sandbox.policy.wake_on_traffic}
-    extra: Json = {"lifecycle": lifecycle, "allowInternetAccess": sandbox.network.internet}
-    ingress, egress = sandbox.ingress, described(sandbox.network)
-    if egress or ingress != Ingress():
-        network = {
-            "allowPublicTraffic": ingress.token is None,
-            "exposeLocalhostPorts": ingress.loopback,
-            "maskRequestHost": ingress.host_mask,
-            "httpsPorts": ingress.tls_ports or None,
-        }
-        extra["network"] = {name: value for name, value in network.items() if value is not None} | egress
-    return listed(sandbox) | _access(sandbox, domain) | extra
+    reply["lifecycle"] = {"onTimeout": on_timeout, "autoResume": sandbox.policy.wake_on_traffic}
+    reply["allowInternetAccess"] = sandbox.network.internet
+    egress = egress_fields(sandbox.network)
+    if egress or sandbox.ingress != Ingress():
+        reply["network"] = _ingress_fields(sandbox.ingress) | egress
+    return reply
 
 
-def snapshot_info(snapshot: TaggedBuild) -> Json:
-    template = snapshot.template
-    names = [f"{template.team_name}/{template.name}"] if template.name else []
-    return {"snapshotID": f"{names[0] if names else template.id}:{snapshot.tag}", "names": names}
+def _identity_fields(sandbox: Sandbox) -> Json:
+    fields = {
+        "sandboxID": sandbox.id,
+        "templateID": sandbox.template_id,
+        "clientID": _CLIENT_ID,
+        "envdVersion": ENVD_VERSION,
+    }
+    if sandbox.template_name:
+        fields["alias"] = sandbox.template_name
+    return fields
+
+
+def _access_fields(sandbox: Sandbox, domain: str) -> Json:
+    # There is a token even for `secure: false`, since a reconnected client sends nothing else that names the sandbox.
+    return {"domain": domain, "envdAccessToken": sandbox.access_token}
+
+
+def _ingress_fields(ingress: Ingress) -> Json:
+    fields: Json = {"allowPublicTraffic": ingress.token is None, "exposeLocalhostPorts": ingress.loopback}
+    if ingress.host_mask is not None:
+        fields["maskRequestHost"] = ingress.host_mask
+    if ingress.tls_ports:
+        fields["httpsPorts"] = ingress.tls_ports
+    return fields

@@ -1,4 +1,4 @@
-"""E2B's secrets, which are the credentials of a team's own scope."""
+"""Serves E2B's REST routes for secrets. A secret is a credential whose scope is a team."""
 
 import re
 from dataclasses import replace
@@ -11,71 +11,77 @@ from starlette.responses import JSONResponse, Response
 from hullbox.domain.credential import Credential
 from hullbox.domain.egress import Scope
 from hullbox.domain.errors import NotFoundError
-from hullbox.e2b.errors import refuse_unsupported
-from hullbox.e2b.rest import listing
-from hullbox.e2b.rest.network import placeholder
+from hullbox.e2b.rest.listing import PageQuery
+from hullbox.e2b.rest.models import Json, RequestBody, refuse_unsupported
+from hullbox.e2b.rest.network import secret_placeholder
 from hullbox.engine.egress.credentials import CredentialRequest
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
-from hullbox.web.bodies import Body, read_json, read_query, timestamp
+from hullbox.web.bodies import read_json, read_query
+from hullbox.web.timestamps import timestamp
 
-_ID = re.compile(r"sec_[0-9a-f]+")
+_SECRET_ID = re.compile(r"sec_[0-9a-f]+")
 
 
-class _Update(Body):
+class _SecretUpdate(RequestBody):
     value: str
     metadata: dict[str, str] | None = None
 
 
-class _New(_Update):
+class _NewSecret(_SecretUpdate):
     name: str
     randomized: Annotated[bool | None, Field(alias="randomizedPlaceholder")] = None
 
 
-class Secrets:
+class SecretRoutes:
+    """Manages a team's secrets. Even an admin's key acts here only for its own team."""
+
     def __init__(self, engine: Engine) -> None:
         self._credentials = engine.credentials
 
     async def create(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, _New)
+        body = await read_json(request, _NewSecret)
         refuse_unsupported({"randomizedPlaceholder": body.randomized})
-        asked = CredentialRequest(body.name, body.value, metadata=body.metadata or {})
-        return JSONResponse(_secret(await self._credentials.create(Caller(team_id, is_admin=False), asked)), 201)
+        credential_request = CredentialRequest(body.name, body.value, metadata=body.metadata or {})
+        secret = await self._credentials.create(Caller(team_id, is_admin=False), credential_request)
+        return JSONResponse(_secret_json(secret), 201)
 
-    async def list(self, request: Request, team_id: str) -> Response:
-        query = read_query(request.query_params, listing.Paged)
-        found = [
-            secret for secret in reversed(await self._credentials.visible_to(team_id)) if secret.scope == Scope.TEAM
-        ]
-        if query.next_token:
-            after = listing.parse_token(query.next_token, _ID)
-            found = [secret for secret in found if (secret.created_at, secret.id) < after]
-        page, headers = query.cut(found)
-        return JSONResponse([_secret(secret) for secret in page], headers=headers)
+    async def list_page(self, request: Request, team_id: str) -> Response:
+        query = read_query(request.query_params, PageQuery)
+        credentials = await self._credentials.visible_to(team_id)
+        secrets = [credential for credential in reversed(credentials) if credential.scope == Scope.TEAM]
+        if position := query.position(_SECRET_ID):
+            secrets = [secret for secret in secrets if (secret.created_at, secret.id) < position]
+        page, headers = query.cut_page(secrets)
+        return JSONResponse([_secret_json(secret) for secret in page], headers=headers)
 
     async def get(self, request: Request, team_id: str) -> Response:
-        return JSONResponse(_secret(await self._find(request, team_id)))
+        secret = await self._find_secret(request, team_id)
+        return JSONResponse(_secret_json(secret))
 
     async def update(self, request: Request, team_id: str) -> Response:
-        body, secret = await read_json(request, _Update), await self._find(request, team_id)
+        body = await read_json(request, _SecretUpdate)
+        secret = await self._find_secret(request, team_id)
 
-        def amend(stored: Credential) -> Credential:
+        def set_metadata(stored: Credential) -> Credential:
             return stored if body.metadata is None else replace(stored, metadata=body.metadata)
 
-        caller = Caller(team_id, is_admin=False)
-        return JSONResponse(_secret(await self._credentials.update(caller, secret.id, body.value, amend)))
+        secret = await self._credentials.update(Caller(team_id, is_admin=False), secret.id, body.value, set_metadata)
+        return JSONResponse(_secret_json(secret))
 
     async def delete(self, request: Request, team_id: str) -> Response:
-        await self._credentials.revoke(Caller(team_id, is_admin=False), (await self._find(request, team_id)).id)
+        secret = await self._find_secret(request, team_id)
+        await self._credentials.revoke(Caller(team_id, is_admin=False), secret.id)
         return Response(status_code=204)
 
-    async def _find(self, request: Request, team_id: str) -> Credential:
-        if (found := await self._credentials.get(team_id, request.path_params["id"])).scope != Scope.TEAM:
-            raise NotFoundError(f"Secret {found.id!r} was not found")
-        return found
+    async def _find_secret(self, request: Request, team_id: str) -> Credential:
+        credential = await self._credentials.get(team_id, request.path_params["id"])
+        if credential.scope != Scope.TEAM:
+            raise NotFoundError(f"Secret {credential.id!r} was not found")
+        return credential
 
 
-def _secret(credential: Credential) -> dict[str, object]:
+def _secret_json(credential: Credential) -> Json:
     return {
         "secretID": credential.id,
         "name": credential.name,
@@ -84,5 +90,5 @@ def _secret(credential: Credential) -> dict[str, object]:
         "createdAt": timestamp(credential.created_at),
         "updatedAt": timestamp(credential.updated_at),
         "randomizedPlaceholder": False,
-        "placeholder": placeholder(credential.name),
+        "placeholder": secret_placeholder(credential.name),
     }

@@ -1,47 +1,68 @@
-"""E2B's REST routes for snapshots and forks."""
+"""Serves E2B's REST routes for snapshots and forks."""
 
+from typing import Annotated
+
+from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import NotFoundError, SandboxPausedError
 from hullbox.domain.ids import UUID
 from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.template import TemplateReference
+from hullbox.domain.template import TaggedBuild, TemplateReference
 from hullbox.e2b.errors import error_body
-from hullbox.e2b.rest import listing, schemas
+from hullbox.e2b.rest import schemas
+from hullbox.e2b.rest.listing import PageQuery
+from hullbox.e2b.rest.models import Json
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
 
 
-class Copying:
+class _SnapshotListQuery(PageQuery):
+    sandbox_id: Annotated[str | None, Field(alias="sandboxID")] = None
+    name: str | None = None
+
+
+class SnapshotRoutes:
+    """Copies a running sandbox, either into new sandboxes or into a snapshot from which more can be created."""
+
     def __init__(self, engine: Engine, domain: str) -> None:
         self._engine = engine
         self._domain = domain
 
     async def fork(self, request: Request, team_id: str) -> Response:
         body = await read_json(request, schemas.Fork)
-        forks = await self._engine.sandboxes.fork(team_id, request.path_params["id"], body.count, body.timeout)
-        results = [
-            {"sandbox": schemas.connection(fork, self._domain)}
-            if isinstance(fork, Sandbox)
-            else {"error": error_body(fork)}
-            for fork in forks
-        ]
-        return JSONResponse(results, 201)
+        results = await self._engine.sandboxes.fork(team_id, request.path_params["id"], body.count, body.timeout)
+        reply = []
+        for result in results:
+            if isinstance(result, Sandbox):
+                reply.append({"sandbox": schemas.sandbox_connection(result, self._domain)})
+            else:
+                reply.append({"error": error_body(result)})
+        return JSONResponse(reply, 201)
 
-    async def create_snapshot(self, request: Request, team_id: str) -> Response:
-        body, sandbox_id = await read_json(request, schemas.NewSnapshot), request.path_params["id"]
+    async def create(self, request: Request, team_id: str) -> Response:
+        body = await read_json(request, schemas.NewSnapshot)
+        sandbox_id = request.path_params["id"]
+        with_memory = body.memory is not False
         try:
-            snapshot = await self._engine.snapshots.create(
-                team_id, sandbox_id, body.name, memory=body.memory is not False
-            )
+            snapshot = await self._engine.snapshots.create(team_id, sandbox_id, body.name, memory=with_memory)
         except SandboxPausedError as error:
-            raise NotFoundError(str(error)) from None  # Though for a fork it is 409.
-        return JSONResponse(schemas.snapshot_info(snapshot), 201)
+            # E2B answers 404 here, though it answers 409 to a fork of a paused sandbox.
+            raise NotFoundError(str(error)) from None
+        return JSONResponse(_snapshot_json(snapshot), 201)
 
-    async def list_snapshots(self, request: Request, team_id: str) -> Response:
-        query = read_query(request.query_params, listing.SnapshotListQuery)
-        named = TemplateReference.parse(query.name) if query.name else None
-        found = await self._engine.snapshots.find(team_id, query.page(UUID), query.sandbox_id, named)
-        page, headers = query.cut([snapshot.build for snapshot in found])
-        return JSONResponse([schemas.snapshot_info(snapshot) for snapshot in found[: len(page)]], headers=headers)
+    async def list_page(self, request: Request, team_id: str) -> Response:
+        query = read_query(request.query_params, _SnapshotListQuery)
+        reference = TemplateReference.parse(query.name) if query.name else None
+        snapshots = await self._engine.snapshots.find(team_id, query.to_page(UUID), query.sandbox_id, reference)
+        builds, headers = query.cut_page([snapshot.build for snapshot in snapshots])
+        return JSONResponse([_snapshot_json(snapshot) for snapshot in snapshots[: len(builds)]], headers=headers)
+
+
+def _snapshot_json(snapshot: TaggedBuild) -> Json:
+    template = snapshot.template
+    if not template.name:
+        return {"snapshotID": f"{template.id}:{snapshot.tag}", "names": []}
+    full_name = f"{template.team_name}/{template.name}"
+    return {"snapshotID": f"{full_name}:{snapshot.tag}", "names": [full_name]}

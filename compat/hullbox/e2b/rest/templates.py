@@ -1,6 +1,7 @@
-"""E2B's REST routes for templates and their tags."""
+"""Serves E2B's REST routes for templates and their tags. `builds` has the routes that build one."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import Annotated, Literal
 
 from starlette.requests import Request
@@ -18,157 +19,190 @@ from hullbox.domain.template import (
     Template,
     TemplateReference,
 )
-from hullbox.e2b.rest import listing
-from hullbox.e2b.rest.schemas import ENVD_VERSION, Json
+from hullbox.e2b.rest.listing import MAX_UNPAGED, PageQuery
+from hullbox.e2b.rest.models import CommaSeparated, Json, RequestBody
+from hullbox.e2b.rest.schemas import ENVD_VERSION
 from hullbox.engine.engine import Engine
-from hullbox.web.bodies import Body, read_json, read_query, timestamp
+from hullbox.web.bodies import read_json, read_query
+from hullbox.web.timestamps import timestamp
 
-STATUS = {status: status.value for status in BuildStatus} | {BuildStatus.FAILED: "error"}
-_MAX_UNPAGED = 10_000
+BUILD_STATUS_NAMES = {status: status.value for status in BuildStatus} | {BuildStatus.FAILED: "error"}
+"""This gives E2B's name for each status of a build."""
 
 
-class _Tagging(Body):
+class _NewTags(RequestBody):
     target: str
     tags: list[str]
 
 
-class _Untagging(Body):
+class _TagsToRemove(RequestBody):
     name: str
     tags: list[str]
 
 
-class _Update(Body):
+class _TemplateUpdate(RequestBody):
     public: bool | None = None
 
 
-class _BuildQuery(listing.Paged):
-    statuses: Annotated[frozenset[Literal["waiting", "building", "ready", "error"]], listing.CommaSeparated] = (
-        frozenset()
-    )
-    tags: Annotated[frozenset[str], listing.CommaSeparated] = frozenset()
+class _BuildListQuery(PageQuery):
+    statuses: Annotated[frozenset[Literal["waiting", "building", "ready", "error"]], CommaSeparated] = frozenset()
+    tags: Annotated[frozenset[str], CommaSeparated] = frozenset()
 
 
-class Templates:
+class TemplateRoutes:
+    """Lists, shows, publishes, tags and deletes a team's templates."""
+
     def __init__(self, engine: Engine) -> None:
         self._templates = engine.templates
         self._builds = engine.builds
 
     async def list_all(self, request: Request, team_id: str) -> Response:
-        return JSONResponse([await self._row(one) for one in await self._templates.built(team_id, Page(_MAX_UNPAGED))])
+        templates = await self._templates.built(team_id, Page(MAX_UNPAGED))
+        return JSONResponse([await self._describe(template) for template in templates])
 
     async def list_page(self, request: Request, team_id: str) -> Response:
-        query = read_query(request.query_params, listing.Paged)
-        page, headers = query.cut(await self._templates.built(team_id, query.page(TEMPLATE_ID)))
-        return JSONResponse([await self._row(template) for template in page], headers=headers)
+        query = read_query(request.query_params, PageQuery)
+        templates = await self._templates.built(team_id, query.to_page(TEMPLATE_ID))
+        page, headers = query.cut_page(templates)
+        return JSONResponse([await self._describe(template) for template in page], headers=headers)
 
     async def get(self, request: Request, team_id: str) -> Response:
-        template = await self._find(request, team_id)
+        template = await self._find_template(request, team_id)
         builds, headers = await self._page_of_builds(request, template)
-        return JSONResponse(await self._row(template) | {"builds": builds}, headers=headers)
+        reply = await self._describe(template)
+        reply["builds"] = builds
+        return JSONResponse(reply, headers=headers)
 
-    async def builds(self, request: Request, team_id: str) -> Response:
-        builds, headers = await self._page_of_builds(request, await self._find(request, team_id))
+    async def list_builds(self, request: Request, team_id: str) -> Response:
+        template = await self._find_template(request, team_id)
+        builds, headers = await self._page_of_builds(request, template)
         return JSONResponse(builds, headers=headers)
 
     async def update(self, request: Request, team_id: str) -> Response:
-        body, template = await read_json(request, _Update), await self._find(request, team_id)
+        body = await read_json(request, _TemplateUpdate)
+        template = await self._find_template(request, team_id)
         if body.public is not None:
             await self._templates.publish(template, body.public)
-        return JSONResponse({"names": names(template)["names"]})
+        return JSONResponse({"names": template_identity(template)["names"]})
 
     async def delete(self, request: Request, team_id: str) -> Response:
-        await self._builds.delete_template(await self._find(request, team_id))
+        template = await self._find_template(request, team_id)
+        await self._builds.delete_template(template)
         return Response(status_code=204)
 
-    async def alias(self, request: Request, team_id: str) -> Response:
-        """A template exists once a build of it has started, since Harbor asks for its id to wait for that build.
+    async def look_up_alias(self, request: Request, team_id: str) -> Response:
+        """Give the id of the template with a name, which is how clients ask whether it exists.
 
-        One whose builds have all failed does not exist, or nobody would build it again. With no tag, any will do.
+        A template exists once a build of it has started, since Harbor asks for its id to wait for that build. One whose
+        builds have all failed does not exist, or nobody would build it again. If the name has no tag, any tag will do.
         """
-        text = request.path_params["reference"]
+        reference = request.path_params["reference"]
         with suppress(InvalidError, NotFoundError):
-            template = await self._templates.get(team_id, text, or_public=True)
-            tags = await self._tags_of(template, with_running=template.team_id == team_id)
-            wanted = TemplateReference.parse(text).tag
-            if (wanted in tags) if wanted else tags:
+            template = await self._templates.get(team_id, reference, or_public=True)
+            tags = await self._tags_by_name(template, with_running=template.team_id == team_id)
+            wanted_tag = TemplateReference.parse(reference).tag
+            exists = wanted_tag in tags if wanted_tag else bool(tags)
+            if exists:
                 return JSONResponse({"templateID": template.id, "public": template.is_public})
         # What is left is a built-in template, a build's id, or an error that names the cause.
-        origin = await self._templates.resolve(team_id, text)
-        return JSONResponse(
-            {"templateID": origin.template_id, "public": not origin.tagged or origin.tagged.template.is_public}
-        )
+        source = await self._templates.resolve(team_id, reference)
+        is_public = source.tagged.template.is_public if source.tagged else True
+        return JSONResponse({"templateID": source.template_id, "public": is_public})
 
-    async def tags(self, request: Request, team_id: str) -> Response:
-        tags = await self._tags_of(await self._find(request, team_id), with_running=True)
+    async def list_tags(self, request: Request, team_id: str) -> Response:
+        template = await self._find_template(request, team_id)
+        tags = await self._tags_by_name(template, with_running=True)
         return JSONResponse(list(tags.values()))
 
     async def assign_tags(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, _Tagging)
+        body = await read_json(request, _NewTags)
         build, tags = await self._templates.assign_tags(team_id, body.target, body.tags)
         return JSONResponse({"buildID": build.id, "tags": tags}, 201)
 
     async def remove_tags(self, request: Request, team_id: str) -> Response:
-        body = await read_json(request, _Untagging)
+        body = await read_json(request, _TagsToRemove)
         await self._templates.remove_tags(team_id, body.name, body.tags)
         return Response(status_code=204)
 
-    async def _find(self, request: Request, team_id: str) -> Template:
+    async def _find_template(self, request: Request, team_id: str) -> Template:
         return await self._templates.get(team_id, request.path_params["reference"])
 
-    async def _tags_of(self, template: Template, *, with_running: bool) -> dict[str, Json]:
-        """E2B gives a build its tags when it starts, so a running build is shown in place of a finished one."""
-        # The running builds are read first, so that one which finishes between the two reads is not missed.
-        running = await self._templates.running_builds(template) if with_running else []
-        entries = [(tag, build.id, build.created_at) for build in running for tag in build.wanted_tags]
-        entries += [(found.tag, found.build.id, found.tagged_at) for found in await self._templates.tagged(template)]
+    async def _tags_by_name(self, template: Template, *, with_running: bool) -> dict[str, Json]:
+        """Describe a template's tags.
+
+        E2B gives a build its tags when it starts, so a running build is shown in place of a finished one.
+        """
         tags: dict[str, Json] = {}
-        for tag, build_id, created_at in entries:
-            tags.setdefault(tag, {"tag": tag, "buildID": build_id, "createdAt": timestamp(created_at)})
+        # The running builds are read first, so that one which finishes between the two reads is not missed.
+        if with_running:
+            for build in await self._templates.running_builds(template):
+                for tag in build.wanted_tags:
+                    tags.setdefault(tag, _tag_json(tag, build, build.created_at))
+        for tagged in await self._templates.tagged(template):
+            tags.setdefault(tagged.tag, _tag_json(tagged.tag, tagged.build, tagged.tagged_at))
         return tags
 
     async def _page_of_builds(self, request: Request, template: Template) -> tuple[list[Json], dict[str, str]]:
-        query = read_query(request.query_params, _BuildQuery)
-        statuses = [status for status, word in STATUS.items() if word in query.statuses]
-        page, headers = query.cut(await self._templates.builds(template.id, query.page(UUID), statuses, query.tags))
-        tagged = await self._templates.tagged(template)
-        return [_build(build, tagged) for build in page], headers
+        """Describe the builds that the request's query selects, and return the headers that lead to the next page."""
+        query = read_query(request.query_params, _BuildListQuery)
+        statuses = [status for status, name in BUILD_STATUS_NAMES.items() if name in query.statuses]
+        builds = await self._templates.builds(template.id, query.to_page(UUID), statuses, query.tags)
+        page, headers = query.cut_page(builds)
+        tagged_builds = await self._templates.tagged(template)
+        return [_build_json(build, tagged_builds) for build in page], headers
 
-    async def _row(self, template: Template) -> Json:
-        """With the fields of both generations of the list."""
-        tagged, latest = await self._templates.tagged(template), await self._templates.builds(template.id, Page(1))
-        default = [found.build for found in tagged if found.tag == DEFAULT_TAG]
-        shown = next((_build(build, tagged) for build in (*default, *(t.build for t in tagged), *latest)), {})
-        return {
-            **names(template),
-            **{name: shown.get(name, 0) for name in ("cpuCount", "memoryMB", "diskSizeMB")},
-            "buildID": shown.get("buildID", ""),
-            "buildStatus": shown.get("status", "waiting"),
+    async def _describe(self, template: Template) -> Json:
+        """Describe a template, with the fields of both generations of E2B's list."""
+        tagged_builds = await self._templates.tagged(template)
+        newest_builds = await self._templates.builds(template.id, Page(1))
+        default_builds = [tagged.build for tagged in tagged_builds if tagged.tag == DEFAULT_TAG]
+        # One build stands for the template: that of the default tag, or else of any tag, or else the newest.
+        candidates = default_builds or [tagged.build for tagged in tagged_builds] or newest_builds
+        main_build = _build_json(candidates[0], tagged_builds) if candidates else {}
+        description = {
+            **template_identity(template),
+            "cpuCount": main_build.get("cpuCount", 0),
+            "memoryMB": main_build.get("memoryMB", 0),
+            "diskSizeMB": main_build.get("diskSizeMB", 0),
+            "buildID": main_build.get("buildID", ""),
+            "buildStatus": main_build.get("status", "waiting"),
             "buildCount": await self._templates.count_builds(template.id),
             "createdAt": timestamp(template.created_at),
             "updatedAt": timestamp(template.updated_at),
             "createdBy": None,
-            "lastSpawnedAt": template.last_spawned_at and timestamp(template.last_spawned_at),
+            "lastSpawnedAt": timestamp(template.last_spawned_at) if template.last_spawned_at else None,
             "spawnCount": template.spawn_count,
             "envdVersion": ENVD_VERSION,
             "isDefault": False,
-        } | ({"defaultBuild": shown} if default else {})
+        }
+        if default_builds:
+            description["defaultBuild"] = main_build
+        return description
 
 
-def names(template: Template) -> Json:
+def template_identity(template: Template) -> Json:
+    """Return the fields that name a template. E2B's `aliases` are bare names, and its `names` include the team."""
     aliases = [template.name] if template.name else []
-    full = [f"{template.team_name}/{alias}" for alias in aliases]
-    return {"templateID": template.id, "public": template.is_public, "aliases": aliases, "names": full}
+    names = [f"{template.team_name}/{alias}" for alias in aliases]
+    return {"templateID": template.id, "public": template.is_public, "aliases": aliases, "names": names}
 
 
-def _build(build: Build, tagged: list[TaggedBuild]) -> Json:
-    return {
+def _tag_json(tag: str, build: Build, created_at: datetime) -> Json:
+    return {"tag": tag, "buildID": build.id, "createdAt": timestamp(created_at)}
+
+
+def _build_json(build: Build, tagged_builds: list[TaggedBuild]) -> Json:
+    description = {
         "buildID": build.id,
-        "status": STATUS[build.status],
+        "status": BUILD_STATUS_NAMES[build.status],
         "createdAt": timestamp(build.created_at),
         "updatedAt": timestamp(build.finished_at or build.created_at),
         "cpuCount": build.machine.size.vcpus,
         "memoryMB": build.machine.size.memory_mib,
         "diskSizeMB": build.disk_mib,
         "envdVersion": ENVD_VERSION,
-        "tags": [found.tag for found in tagged if found.build.id == build.id],
-    } | ({"finishedAt": timestamp(build.finished_at)} if build.finished_at else {})
+        "tags": [tagged.tag for tagged in tagged_builds if tagged.build.id == build.id],
+    }
+    if build.finished_at:
+        description["finishedAt"] = timestamp(build.finished_at)
+    return description

@@ -1,0 +1,154 @@
+"""Defines the route class of every router in the native API, which checks a request before FastAPI handles it.
+
+FastAPI by itself reads a whole body before it runs any dependency, so it would take one from a caller who has no key.
+It also ignores unknown query parameters, and validates a body as Python objects, which a strict model would refuse
+wherever JSON has no type of its own, as for an enum or a time. `ApiRoute` therefore does these steps first, in order:
+
+1. It checks the API key, and that it is an admin's if the route has `dependencies=[ADMIN_ONLY]`.
+2. It refuses unknown query parameters.
+3. It reads and validates the JSON body, if the route takes one.
+"""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastapi import Depends, Request, Response
+from fastapi.dependencies.models import Dependant
+from fastapi.routing import APIRoute
+from starlette.datastructures import MutableHeaders, QueryParams
+
+from hullbox.api.models import QueryParameters, RequestBody
+from hullbox.domain.errors import ForbiddenError, InvalidError
+from hullbox.domain.team import ApiKey
+from hullbox.engine.engine import Engine
+from hullbox.engine.teams import Caller
+from hullbox.web import request_tracking
+from hullbox.web.bodies import flatten_query, read_json
+
+
+class ApiRequest(Request):
+    """Carries a request that has passed `ApiRoute`'s checks, and gives FastAPI the checked query and body."""
+
+    def __init__(
+        self, request: Request, key: ApiKey, caller: Caller, query: QueryParams, body: RequestBody | None
+    ) -> None:
+        super().__init__(request.scope, request.receive)
+        self.engine: Engine = request.app.state.engine
+        self.key = key
+        self.caller = caller
+        self._checked_query = query
+        self._checked_body = body
+        if body is not None:
+            # FastAPI calls `json` only for this type, and `curl -d` sends another.
+            MutableHeaders(scope=self.scope)["content-type"] = "application/json"
+
+    @property
+    def query_params(self) -> QueryParams:
+        return self._checked_query
+
+    async def body(self) -> bytes:
+        if self._checked_body is None:
+            return await super().body()
+        return b"{}"  # FastAPI only looks at whether this is empty, and then calls `json`.
+
+    async def json(self) -> Any:
+        if self._checked_body is None:
+            return await super().json()
+        return self._checked_body
+
+
+async def identify(request: Request) -> ApiKey:
+    """Return the key that the request has sent as X-API-Key or as a bearer token. Raise if it is not valid now."""
+    secret = request.headers.get("x-api-key")
+    if not secret:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        secret = token.strip() if scheme.lower() == "bearer" else None
+    engine: Engine = request.app.state.engine
+    return await engine.teams.identify(secret)
+
+
+def _check_is_admin(key: ApiKey) -> None:
+    if not key.is_admin:
+        raise ForbiddenError("Only an admin key may do this. `hullbox env` on the server prints the first one.")
+
+
+async def _require_admin(request: ApiRequest) -> None:
+    _check_is_admin(request.key)
+
+
+ADMIN_ONLY = Depends(_require_admin)
+"""Put this in a route's `dependencies` to refuse every key that is not an admin's."""
+
+
+class ApiRoute(APIRoute):
+    """Authenticates a request and checks its query and body, and then lets FastAPI call the route's function."""
+
+    @property
+    def is_admin_only(self) -> bool:
+        return ADMIN_ONLY in self.dependencies
+
+    @property
+    def body_model(self) -> type[RequestBody] | None:
+        if self.body_field is None:
+            return None
+        model = self.body_field.field_info.annotation
+        if not (isinstance(model, type) and issubclass(model, RequestBody)):
+            raise TypeError(f"The body of the route {self.name} must be one parameter, whose type is a RequestBody")
+        return model
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        fastapi_handler = super().get_route_handler()
+        is_admin_only = self.is_admin_only
+        body_model = self.body_model
+        known_query = _KnownQuery()
+        known_query.add_parameters_of(self.dependant)
+
+        async def handle(request: Request) -> Response:
+            key = await identify(request)
+            request_tracking.log_caller(key, request.path_params.get("id", ""))
+            if is_admin_only:
+                _check_is_admin(key)
+            engine: Engine = request.app.state.engine
+            caller = await engine.teams.caller(key, request.headers.get("hullbox-team"))
+            query = known_query.check(request.query_params)
+            body = await read_json(request, body_model) if body_model else None
+            response = await fastapi_handler(ApiRequest(request, key, caller, query, body))
+            if response.status_code == 204:
+                del response.headers["content-type"]  # FastAPI labels even an empty reply as JSON.
+            return response
+
+        return handle
+
+
+@dataclass
+class _KnownQuery:
+    """Lists the query parameters that a route takes."""
+
+    names: list[str] = field(default_factory=list)
+    prefixes: tuple[str, ...] = ()
+
+    def add_parameters_of(self, dependant: Dependant) -> None:
+        """Add the parameters of a route's function, and of all its dependencies."""
+        for parameter in dependant.query_params:
+            model = parameter.field_info.annotation
+            if isinstance(model, type) and issubclass(model, QueryParameters):
+                self.names.extend(model.model_fields)
+                self.prefixes += model.extra_prefixes
+            else:
+                self.names.append(parameter.alias)
+        for dependency in dependant.dependencies:
+            self.add_parameters_of(dependency)
+
+    def check(self, query: QueryParams) -> QueryParams:
+        """Refuse unknown parameters, since a misspelt filter would list everything. Give the others one value each."""
+        if not query:
+            return query
+        values = flatten_query(query)
+        for name in query:
+            if name.startswith(self.prefixes):
+                values[name] = query[name]  # The last value counts here, even if it is empty.
+            elif name not in self.names:
+                known_names = ", ".join(self.names) or "none"
+                raise InvalidError(f"{name[:100]}: not a query parameter here. There are: {known_names}.")
+        return QueryParams(values)
