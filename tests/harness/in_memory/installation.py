@@ -107,9 +107,12 @@ class Installation:
         self._engine_context = AsyncExitStack()
         self._files_at_crash = None
 
+    async def open_engine(self):
+        self.engine = await self._engine_context.enter_async_context(LocalEngine.open(self.settings, extra_env))
+
     async def start_engine(self):
         """Start the engine, and return when it has done all that it does at once, such as filling its pools."""
-        self.engine = await self._engine_context.enter_async_context(LocalEngine.open(self.settings, extra_env))
+        await self.open_engine()
         await self.engine.start()
         await self.clock.settle()
 

@@ -70,9 +70,11 @@ async def state_of(installation, sandbox):
     """Return the sandbox's state in this model, after checking that its record and the worker agree."""
     state = await installation.state(sandbox)
     assert installation.worker.state_of(sandbox.id) == state
-    if state == SUSPENDED and not (await installation.get(sandbox)).owner_pause:
-        return DRAINED
-    return str(state)
+    return DELETED if state == DELETED else state_in(await installation.get(sandbox))
+
+
+def state_in(record):
+    return DRAINED if record.state == SUSPENDED and not record.owner_pause else str(record.state)
 
 
 async def bring_to(installation, sandbox, state):
