@@ -241,7 +241,6 @@ async def test_the_engine_is_not_ready_until_its_worker_and_its_gateway_are(stop
     assert installation.engine.why_unready is None
 
 
-@pytest.mark.xfail(strict=True, reason="The record keeps the timeout that was stored with the intent to wake")
 async def test_a_wake_that_a_crash_prevents_does_not_lengthen_the_timeout(installation, clock, worker):
     sandbox = await installation.create(lifetime_seconds=100)
     await installation.suspend(sandbox)

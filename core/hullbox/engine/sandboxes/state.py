@@ -145,6 +145,7 @@ class StateSync:
 
     async def _recover(self, worker: WorkerHandle | None, sandbox: Sandbox) -> Sandbox:
         """Return a sandbox that no worker has to its last durable snapshot. Without one, delete it as lost."""
+        sandbox = transitions.after_failed_wake(sandbox)
         placement = sandbox.placement
         memory = await self._storage.fallback_memory(placement)
         if memory is None:

@@ -4,7 +4,16 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from hullbox.domain.cluster import Placement
-from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Downtime, LifecyclePolicy, Memory, State, VmStatus
+from hullbox.domain.lifecycle import (
+    UNREQUESTED_CAUSES,
+    Cause,
+    Downtime,
+    Intent,
+    LifecyclePolicy,
+    Memory,
+    State,
+    VmStatus,
+)
 from hullbox.domain.sandbox import NEVER, Event, Sandbox
 
 _MIN_FRESH_LIFETIME_SECONDS = 300
@@ -47,11 +56,25 @@ def postponed(sandbox: Sandbox, delay: timedelta) -> Sandbox:
     return replace(sandbox, downtime=replace(pause, delete_at=pause.delete_at + delay))
 
 
+def after_failed_wake(sandbox: Sandbox) -> Sandbox:
+    """Return the record with its timeout stopped again, if it has the intent to end an owner pause.
+
+    That intent is stored with a timeout that counts from the wake, but `remaining_seconds` counts from the pause.
+    """
+    pause = sandbox.owner_pause
+    if sandbox.intent != Intent.WAKE or pause is None or sandbox.expires_at == NEVER:
+        return sandbox
+    lifetime = sandbox.expires_at - sandbox.started_at
+    return replace(sandbox, started_at=pause.since, expires_at=pause.since + lifetime)
+
+
 def with_status(sandbox: Sandbox, status: VmStatus, now: datetime) -> tuple[Sandbox, Event | None]:
     """Return the record that agrees with the worker's status, and an event if anything has changed.
 
     The worker must hold something of the sandbox.
     """
+    if status.state != State.RUNNING:
+        sandbox = after_failed_wake(sandbox)
     updated = replace(sandbox, state=status.state, intent=None)
     if status.state == State.RUNNING:
         event = None if sandbox.state == State.RUNNING else Event(now, "info", "Sandbox woke", kind="woke")
