@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness.in_memory", "tests.contract.worker_contract")
+pytest.register_assert_rewrite("tests.harness.in_memory")
 
 from tests.harness.asynchronous import entered, run_async_test  # noqa: E402
 from tests.harness.in_memory.clock import virtual_time  # noqa: E402

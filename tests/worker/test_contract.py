@@ -1,7 +1,11 @@
-"""Checks what both VMM drivers must do. `tests/run` runs these tests on QEMU, and again on Firecracker in the lab."""
+"""Checks what both VMM drivers must do, and runs the worker's contract tests on real VMs.
+
+`tests/run` runs these tests on QEMU. It runs those of the drivers again on Firecracker, in the lab.
+"""
 
 import asyncio
 import os
+import signal
 import time
 from pathlib import Path
 from unittest import mock
@@ -18,14 +22,17 @@ from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine, Size
 from hullbox.host import files
 from hullbox.worker.daemon import assemble
+from hullbox.worker.sandboxes.lifespan import manage_sandboxes
+from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.snapshots.built_in import TemplateSnapshots
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm import console
 from hullbox.worker.vm.cgroups import Cgroups
 from hullbox.worker.vm.network import FIRST_VM_UID
+from tests.contract.worker_contract import MAX_SANDBOXES, WorkerContract, WorkerUnderTest, serve_real_worker
+from tests.harness.asynchronous import entered
 from tests.harness.waiting import wait_until
 
-pytestmark = pytest.mark.lab
 SIZE = Size(vcpus=2, memory_mib=256)
 
 
@@ -73,9 +80,14 @@ class Rig:
 
 
 @pytest.fixture(scope="module")
-def _rig(new_data_dir):
+def runner():
     with asyncio.Runner() as runner:
-        yield Rig(new_data_dir(), runner)
+        yield runner
+
+
+@pytest.fixture(scope="module")
+def _rig(new_data_dir, runner):
+    return Rig(new_data_dir(), runner)
 
 
 @pytest.fixture
@@ -86,6 +98,7 @@ def rig(_rig):
     _rig.assert_empty()
 
 
+@pytest.mark.lab
 def test_other_kernel_arguments_outdate_the_templates_memory(rig, tmp_path):
     def lineage():
         return TemplateSnapshots(rig.vm_manager, tmp_path, rig.templates.disks).lineage
@@ -95,6 +108,7 @@ def test_other_kernel_arguments_outdate_the_templates_memory(rig, tmp_path):
     assert changed != lineage() == rig.templates.lineage
 
 
+@pytest.mark.lab
 def test_memory_disk_and_processes_survive_restore_save_and_restore(rig):
     first = rig.restore("first")
     assert rig.sh(first, "cksum </dev/shm/secret") == rig.secret
@@ -115,6 +129,7 @@ def test_memory_disk_and_processes_survive_restore_save_and_restore(rig):
     assert rig.sh(second, "echo >/run/ask; cat /run/answer /root/note") == "remembered\non disk"
 
 
+@pytest.mark.lab
 def test_clones_get_their_own_name_clock_and_randomness_and_leave_the_snapshot_alone(rig):
     before = time.time()
     describe = "cat /proc/sys/kernel/hostname; date +%s.%N; cat /proc/sys/kernel/random/uuid; cksum </dev/shm/secret"
@@ -132,6 +147,7 @@ def test_clones_get_their_own_name_clock_and_randomness_and_leave_the_snapshot_a
     assert first.resources.uid != second.resources.uid
 
 
+@pytest.mark.lab
 def test_a_paused_vm_does_nothing_until_it_is_resumed(rig):
     vm = rig.restore("paused")
     rig.wait(rig.vm_manager.pause(vm))
@@ -141,6 +157,7 @@ def test_a_paused_vm_does_nothing_until_it_is_resumed(rig):
     assert rig.sh(vm, "echo back") == "back"
 
 
+@pytest.mark.lab
 def test_the_vmm_is_confined(rig):
     vm = rig.restore("confined")
     process = psutil.Process(vm.resources.pid)
@@ -173,6 +190,7 @@ def test_the_vmm_is_confined(rig):
     assert limits == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
 
 
+@pytest.mark.lab
 def test_a_flooded_console_is_bounded(rig):
     vm = rig.restore("noisy")
     rig.sh(vm, f"yes 0123456789 | head -c {console.MAX_BYTES + 8000} >/dev/ttyS0; echo the end >/dev/ttyS0")
@@ -186,12 +204,14 @@ def test_a_flooded_console_is_bounded(rig):
     assert log.stat().st_size == console.MAX_BYTES
 
 
+@pytest.mark.lab
 def test_spawning_the_same_id_twice_runs_it_once(rig):
     vm = rig.restore("idempotent")
     outputs = [rig.sh(vm, "echo ran >>/run/count; cat /run/count", id="same") for _ in range(2)]
     assert [*outputs, rig.sh(vm, "cat /run/count")] == ["ran", "ran", "ran"]
 
 
+@pytest.mark.lab
 def test_another_vm_manager_adopts_a_vm_and_ends_the_rest(rig):
     kept = rig.restore("kept")
     unfinished = rig.restore("unfinished")
@@ -221,6 +241,7 @@ def test_another_vm_manager_adopts_a_vm_and_ends_the_rest(rig):
     assert rig.sh(rig.vms[0], "cat /run/note") == "mine"
 
 
+@pytest.mark.lab
 def test_a_vm_of_another_vmm_or_release_is_neither_adopted_nor_harmed(rig):
     vm = rig.restore("foreign")
     record = vm.resources.directory / "vm.json"
@@ -233,12 +254,14 @@ def test_a_vm_of_another_vmm_or_release_is_neither_adopted_nor_harmed(rig):
     assert rig.sh(vm, "echo unharmed") == "unharmed"
 
 
+@pytest.mark.lab
 def test_the_memory_limit_has_room_for_a_full_guest_that_writes_a_lot(rig):
     vm = rig.restore("heavy")
     fill = "mount -o remount,size=90% /dev/shm; head -c 120M /dev/zero >/dev/shm/fill"
     assert rig.sh(vm, f"{fill}; dd if=/dev/zero of=/root/big bs=1M count=600 conv=fsync status=none; echo ok") == "ok"
 
 
+@pytest.mark.lab
 def test_a_failed_restore_says_why_and_leaves_nothing(rig):
     broken = rig.storage.root / "broken"
     broken.mkdir()
@@ -249,3 +272,24 @@ def test_a_failed_restore_says_why_and_leaves_nothing(rig):
     with pytest.raises(VmError, match=r"(?s)The VM did not restore: .*(load|state)"):
         rig.restore("broken", broken)
     rig.assert_empty()
+
+
+@pytest.fixture(scope="class")
+def manager(_rig, runner):
+    settings = load_settings(data_dir=_rig.settings.data_dir, max_sandboxes=MAX_SANDBOXES)
+    vm_manager, templates = assemble(settings)
+    manager = SandboxManager(vm_manager, templates, _rig.storage, settings, transfer=None)
+    with entered(runner, manage_sandboxes(manager)):
+        yield manager
+
+
+class TestRealWorker(WorkerContract):
+    @pytest.fixture
+    def subject(self, manager, rig, runner):
+        def kill_vm(sandbox_id):
+            os.kill(manager.running[sandbox_id].vm.resources.pid, signal.SIGKILL)
+
+        with entered(runner, serve_real_worker(manager)) as channel:
+            subject = WorkerUnderTest(channel, Machine(BASE_DISK, SIZE), kill_vm)
+            yield subject
+            runner.run(subject.remove_everything())

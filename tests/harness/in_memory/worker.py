@@ -124,7 +124,7 @@ class InMemoryWorker(Process):
     async def perform(self, method, request, effect):
         if method in _FENCED:
             if request.epoch < self._epochs.get(request.sandbox_id, 0):
-                raise UnavailableError("The sandbox has left this worker since that call was made. Try again.")
+                raise UnavailableError("The sandbox has left this worker since that request was made. Try again.")
             self._epochs[request.sandbox_id] = request.epoch
         if method not in _LOCKED:
             return await super().perform(method, request, effect)
