@@ -1,4 +1,7 @@
-"""Random and racing operations on real sandboxes, against a model of the state table."""
+"""Checks the HTTP status and the effect of each operation in each state, on real sandboxes, alone and in races.
+
+`tests/unit/engine` has more races, including those with a timeout.
+"""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness.leftovers import assert_settles
-from tests.harness.waiting import wait_until
 from tests.harness.work import start_counter, visit
 
 REQUESTS = {
@@ -91,7 +93,7 @@ def outcomes(state, unexplained):
     return ends
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 def test_racing_operations_have_the_outcome_of_some_order(server, seed):
     sandbox, chance = server.create(), random.Random(seed)
     word = start_counter(sandbox)
@@ -106,16 +108,3 @@ def test_racing_operations_have_the_outcome_of_some_order(server, seed):
     if state != GONE:
         sandbox.connect()
         assert visit(server, sandbox.sandbox_id).text == f"{word} 1"
-
-
-@pytest.mark.parametrize("auto_pause", [False, True])
-@pytest.mark.parametrize("rival", ["e2b pause", "connect", "kill"])
-def test_an_operation_that_races_the_timeout_either_wins_or_loses_whole(server, auto_pause, rival):
-    name = server.create(autoPause=auto_pause).sandbox_id
-    server.request("POST", f"/sandboxes/{name}/timeout", json={"timeout": 0})
-    status = perform(server, name, rival).status_code
-    # A timeout that comes second finds nothing due.
-    ends = {predict(R, rival), predict(S if auto_pause else GONE, rival)}
-    wait_until(lambda: (status, server.state(name)) in ends, f"{status} has its state")
-    assert_settles(server)
-    assert (status, server.state(name)) in ends

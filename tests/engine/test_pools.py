@@ -1,17 +1,14 @@
+"""Checks claims of real warm VMs. `tests/unit/engine` has the rules for the sizes of pools."""
+
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import pytest
 from e2b import Sandbox, SandboxException, Volume
-from hypothesis import given
-from hypothesis import strategies as st
 
-from hullbox.engine.pools.sizing import PoolSizer
-from tests.harness.building import RawBuild
 from tests.harness.leftovers import assert_settles
 from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.waiting import wait_until
@@ -46,19 +43,6 @@ def answers(name):
     with suppress(SandboxException):
         return sh(Sandbox.connect(name), "echo $E2B_SANDBOX_ID") == name
     return False
-
-
-@given(st.integers(0, 3), st.integers(0, 6), st.lists(st.sampled_from(["hit", "miss", "period"]), max_size=40))
-def test_demand_stays_within_its_bounds_and_returns_to_its_floor(floor, ceiling, events):
-    demand = PoolSizer(floor, ceiling)
-    for event in events:
-        before = demand.target
-        demand.end_period() if event == "period" else demand.note(hit=event == "hit")
-        assert floor <= demand.target <= max(floor, ceiling)
-        assert demand.target <= before if event != "miss" else demand.target >= before
-    for _ in range(5):
-        demand.end_period()
-    assert (demand.target, demand.is_over) == (floor, floor == 0)
 
 
 @in_the_lab_by_hand
@@ -106,35 +90,6 @@ def test_a_claim_outlasts_a_crash_and_spare_vms_do_not(spare):
         assert sh(from_pool(spare), "echo fine") == "fine"
         spare.stop()
         assert_settles(spare.start(pool_size=0))
-
-
-@pytest.mark.manual
-def test_pools_grow_shrink_follow_a_rebuild_and_give_way(spare):
-    def is_pooled_after_a_create(template_id):
-        spare.create(templateID="made").kill()
-        return pools(spare).get(template_id, (0, 0))[1]
-
-    spare.start(pool_size=1, pool_max_size=3, pool_idle_seconds=8, max_sandboxes=5)
-    for word in ("old", "new"):
-        built = RawBuild(spare).start(f"echo {word} >word")
-        assert built.outcome() is None
-        if word == "old":
-            wait_until(partial(is_pooled_after_a_create, built.template_id), "the template has a pool")
-            stale = spares(full(spare))
-        sandbox = spare.create(templateID="made")
-        assert sh(sandbox, "cat word") == word
-        sandbox.kill()
-    wait_until(lambda: list(pools(spare)) == ["base"] and len(stale & spares(spare)) <= 1, "the idle pool is gone")
-
-    made = [spare.create() for _ in range(3)]
-    assert pools(spare)["base"][1] > 1
-    wait_until(lambda: len(spares(spare)) == 2, "spare VMs take the room that is left")
-    assert [
-        spare.request("POST", f"/sandboxes/{made[0].sandbox_id}/fork", json={"count": 3}).text.count("sandboxID")
-    ] == [2]
-    wait_until(lambda: not spares(spare), "they have given way")
-    spare.kill_sandboxes()
-    wait_until(lambda: pools(spare) == {"base": (1, 1)}, "the pool has shrunk")
 
 
 def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(spare):

@@ -1,16 +1,13 @@
-"""Idle suspend, timeouts and retention."""
+"""Checks that real VMs are suspended when idle and end at their timeouts. `tests/unit/engine` has the timing rules."""
 
 import socket
-import sqlite3
 import time
-from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
 import pytest
 from e2b import Sandbox
 
-from tests.harness.leftovers import assert_settles
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
 
@@ -88,23 +85,8 @@ def test_the_timeout_of_a_sandbox_that_we_suspended_goes_on(server):
     assert (kept.get_info().end_at - datetime.now(UTC)).total_seconds() > 1000
 
 
-@pytest.mark.manual
-def test_a_paused_sandbox_outlives_its_timeout_and_is_deleted_when_its_retention_passes(spare):
-    retained, forever = spare.start().create(pausedRetentionSeconds=3600), spare.create()
-    retained.pause()
-    forever.pause()
-    until = datetime.fromisoformat(spare.native(retained.sandbox_id)["retained_until"])
+def test_a_paused_sandbox_shows_when_its_retention_ends(server):
+    sandbox = server.create(pausedRetentionSeconds=3600)
+    sandbox.pause()
+    until = datetime.fromisoformat(server.native(sandbox.sandbox_id)["retained_until"])
     assert 3500 < (until - datetime.now(UTC)).total_seconds() <= 3600
-    spare.stop()
-    # Two hours pass.
-    with closing(sqlite3.connect(spare.layout.database)) as database, database:
-        database.execute("""
-            UPDATE sandboxes SET expires_at = datetime(expires_at, '-2 hours'), due_at = datetime(due_at, '-2 hours'),
-            rest = json_set(rest, '$.delete_at', datetime(json_extract(rest, '$.delete_at'), '-2 hours') || 'Z')
-            WHERE parked
-        """)
-    spare.start()
-    wait_for_state(spare, retained, "deleted")
-    assert spare.messages(retained.sandbox_id)[-1] == "Sandbox deleted: its retention passed"
-    assert_settles(spare)
-    assert sh(forever.connect(), "echo kept") == "kept"

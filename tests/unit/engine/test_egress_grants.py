@@ -1,3 +1,5 @@
+"""Checks how credentials and header rules are validated, and combined into a sandbox's grant for the gateway."""
+
 from datetime import UTC, datetime
 from itertools import product
 

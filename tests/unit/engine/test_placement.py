@@ -1,4 +1,4 @@
-"""A sandbox's place in a cluster, and the fences that its epoch sets."""
+"""Checks when a cluster's sandbox leaves its worker, and which requests its epoch makes a worker refuse."""
 
 from dataclasses import replace
 
@@ -17,7 +17,9 @@ _NAMES = st.sampled_from([None, "a", "b"])
 
 
 @given(_NAMES, _NAMES, _NAMES, st.booleans(), st.sampled_from([State.RUNNING, State.PAUSED, State.SUSPENDED]))
-def test_it_leaves_its_worker_only_when_the_bucket_has_it_as_it_is(saved_id, saving_id, stored_id, is_saved, state):
+def test_a_sandbox_leaves_its_worker_only_when_the_bucket_has_it_as_it_is(
+    saved_id, saving_id, stored_id, is_saved, state
+):
     place = Placement(7, 3, saved_id, None, is_saved and bool(saved_id), saving_id)
     after = transitions.place_after(place, VmStatus(state, stored=stored_id and RemoteSnapshot(stored_id, "", 0)), NOW)
     is_current = stored_id in {saving_id, saved_id if place.is_snapshot_current else None} - {None}
@@ -28,12 +30,12 @@ def test_it_leaves_its_worker_only_when_the_bucket_has_it_as_it_is(saved_id, sav
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 5))))
-def test_a_worker_refuses_exactly_the_orders_older_than_one_it_has_seen(orders):
-    fences, newest = FencingTokens(), {"a": 0, "b": 0}
-    for name, epoch in orders:
+def test_a_worker_refuses_exactly_the_requests_older_than_one_it_has_seen(requests):
+    tokens, newest = FencingTokens(), {"a": 0, "b": 0}
+    for name, epoch in requests:
         if epoch < newest[name]:
             with pytest.raises(UnavailableError):
-                fences.admit(name, epoch)
+                tokens.admit(name, epoch)
         else:
-            fences.admit(name, epoch)
+            tokens.admit(name, epoch)
             newest[name] = epoch

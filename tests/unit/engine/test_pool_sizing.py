@@ -1,0 +1,25 @@
+"""Checks the rule for a pool's size on arbitrary sequences of creates."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hullbox.engine.pools.sizing import PoolSizer
+
+
+@given(st.integers(0, 3), st.integers(0, 6), st.lists(st.sampled_from(["hit", "miss", "period"]), max_size=40))
+def test_the_target_stays_within_its_bounds_and_returns_to_its_floor(floor, ceiling, events):
+    sizer = PoolSizer(floor, ceiling)
+    for event in events:
+        before = sizer.target
+        if event == "period":
+            sizer.end_period()
+        else:
+            sizer.note(hit=event == "hit")
+        assert floor <= sizer.target <= max(floor, ceiling)
+        if event == "miss":
+            assert sizer.target >= before
+        else:
+            assert sizer.target <= before
+    for _ in range(5):
+        sizer.end_period()
+    assert (sizer.target, sizer.is_over) == (floor, floor == 0)
