@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
-from hullbox.bench.results import Measure
-from hullbox.cli.local.doctor import tuning
+from hullbox.bench.results import Measurement
+from hullbox.cli.local.doctor import tuning_findings
 from hullbox.config.layout import Layout
 from hullbox.server import data_directory
 from hullbox.worker.vm.cgroups import Cgroups
@@ -17,10 +17,10 @@ from tests.harness.waiting import wait_until
 
 
 def test_percentiles_are_samples_and_ratios_are_of_like_ranks():
-    summary = Measure("id", "title", samples=[*range(100, 0, -1)], baseline=[10, 20]).summary()
+    summary = Measurement("id", "title", samples=[*range(100, 0, -1)], baseline=[10, 20]).summary()
     assert [summary[rank] for rank in ("p50", "p90", "p99")] == [50, 90, 99]
     assert summary["ratio"] == {"p50": 5, "p90": 4.5, "p99": 4.95}
-    assert Measure("id", "title", "MiB/s", [*range(1, 101)]).summary()["p90"] == 11
+    assert Measurement("id", "title", "MiB/s", [*range(1, 101)]).summary()["p90"] == 11
 
 
 def test_every_part_runs_with_its_baseline_and_leaves_nothing(spare):
@@ -50,7 +50,7 @@ def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vm
         cgroups = Cgroups(layout.name)
         wait_until(lambda: sum(not name.startswith("template") for name in cgroups.names()) > 2, "that has sandboxes")
         killed.kill()
-    wait_until(lambda: data_directory.holder(layout) is None, "its server has stopped")
+    wait_until(lambda: data_directory.server_pid(layout) is None, "its server has stopped")
     assert cgroups.names()
     (theirs := Layout(layout.root.parent.with_name("hullbox-bench-of-an-operator") / "data")).root.mkdir(parents=True)
     shutil.copy(layout.format_file, theirs.format_file)
@@ -75,4 +75,6 @@ def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vm
 )
 def test_doctor_finds_each_untuned_part_of_a_host(changes, release, found):
     host = {"/proc/mounts": "none /cg cgroup2 rw,favordynmods 0 0", "/cg/cgroup.controllers": "cpu memory"} | changes
-    assert [found in one.text for one in tuning(lambda path: host.get(path, ""), release)] == [True] * bool(found)
+    assert [found in one.text for one in tuning_findings(lambda path: host.get(path, ""), release)] == [True] * bool(
+        found
+    )

@@ -181,7 +181,7 @@ class Tripwire:
 
 def restart(server, **options):
     server.stop(signal.SIGKILL)
-    wait_until(lambda: data_directory.holder(server.layout) is None, "the worker is gone too")
+    wait_until(lambda: data_directory.server_pid(server.layout) is None, "the worker is gone too")
     assert "Traceback" not in server.log, server.log
     server.serve(**options)
     assert_settles(server)

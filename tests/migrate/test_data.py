@@ -11,9 +11,9 @@ from operator import itemgetter
 
 from e2b import Sandbox, Volume
 
-from hullbox.client.remote import Remote
-from hullbox.migrate.progress import ProgressFile, Run
-from hullbox.migrate.waking import awake
+from hullbox.client.api import ApiClient
+from hullbox.migrate.progress import MigrationRun, ProgressFile
+from hullbox.migrate.resuming import keep_running
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
@@ -130,8 +130,8 @@ def test_later_runs_catch_up_and_spare_what_was_done_here(server, spare, tmp_pat
     original.pause()
     spare.stop()
     source, run = (
-        Remote(spare.start(max_lifetime_seconds=8).url, spare.key),
-        Run(ProgressFile(tmp_path / "j", "", ""), False, print),
+        ApiClient(spare.start(max_lifetime_seconds=8).url, spare.key),
+        MigrationRun(ProgressFile(tmp_path / "j", "", ""), False, print),
     )
-    with awake(source, source.get(f"/sandboxes/{original.sandbox_id}"), run):
+    with keep_running(source, source.get(f"/sandboxes/{original.sandbox_id}"), run):
         assert wait_until(lambda: {spare.state(original.sandbox_id)} - {"running"}, "it is stopped") == {"suspended"}

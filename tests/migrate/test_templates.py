@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hullbox.domain.errors import InvalidError
-from hullbox.migrate import building, dockerfile, projects
-from hullbox.migrate.context import Context
+from hullbox.migrate import building, projects, step_plan
+from hullbox.migrate.step_context import StepContext
 from tests.harness.teams import key_of_another_team
 from tests.harness.work import sh
 from tests.interpreter import cells
@@ -74,13 +74,13 @@ def test_a_project_reads_the_same_however_it_was_saved(tmp_path, how):
         "dockerfile": {"text": FILES["e2b.Dockerfile"], "arguments": {}, "sets_defaults": False},
         "files": {"7": ["a.txt", "private-not.txt", "src"]},
     }
-    assert [one for one in Context(path.parent).paths("../..") if "." in one[1:] and "e2b" not in one] == (
+    assert [one for one in StepContext(path.parent).paths("../..") if "." in one[1:] and "e2b" not in one] == (
         ["a.txt", "private-not.txt", "src/main.py"]
     )
 
 
 def test_templates_build_turns_a_dockerfile_into_an_sdks_steps():
-    plan = dockerfile.parse(FILES["e2b.Dockerfile"], {})
+    plan = step_plan.parse(FILES["e2b.Dockerfile"], {})
     copy = {"type": "copy", "target": "${PLACE}/", "owner": "user", "mode": None}
     assert plan.image == "e2bdev/base:latest"
     assert plan.steps[2:] == [
@@ -102,7 +102,7 @@ def test_templates_build_turns_a_dockerfile_into_an_sdks_steps():
     ],
 )
 def test_the_start_command_is_dockers(lines, command):
-    assert dockerfile.parse(f"FROM a\n{lines}", {}).start_command == command
+    assert step_plan.parse(f"FROM a\n{lines}", {}).start_command == command
 
 
 @pytest.mark.parametrize(
@@ -119,13 +119,13 @@ def test_the_start_command_is_dockers(lines, command):
 )
 def test_what_steps_cannot_express_names_its_line(line, cause):
     with pytest.raises(InvalidError, match=f"line 2: .*{cause}"):
-        dockerfile.parse(f"FROM a\n{line}\n", {})
+        step_plan.parse(f"FROM a\n{line}\n", {})
 
 
 @given(st.lists(st.tuples(st.sampled_from(INSTRUCTIONS), st.text("ab =\"'\\$[],{}-\n"))))
 def test_any_dockerfile_gives_a_plan_or_a_clear_error(lines):
     try:
-        plan = dockerfile.parse("FROM a\n" + "\n".join(map(" ".join, lines)), {})
+        plan = step_plan.parse("FROM a\n" + "\n".join(map(" ".join, lines)), {})
     except InvalidError as error:
         assert str(error).startswith("line ")  # noqa: PT017
     else:

@@ -21,7 +21,7 @@ from pathlib import Path
 import dns.message
 import dns.rrset
 
-from hullbox.bench.results import Effort, Measure
+from hullbox.bench.results import Effort, Measurement
 from hullbox.bench.target import Target, helper
 from hullbox.config.settings import Settings
 from hullbox.domain.egress import Grant, NetworkPolicy
@@ -42,14 +42,14 @@ _PORTS = {"passthrough": (9000, 9001), "tls": (443, 9443)}
 _SOCAT = ("setpriv", "--pdeathsig", "KILL", "socat", "-b", "262144")
 
 
-def gateway(target: Target, effort: Effort) -> Iterator[Measure]:
+def gateway(target: Target, effort: Effort) -> Iterator[Measurement]:
     with helper("gateway", str(4 * effort.transfer_mib), str(effort.slow_rounds)) as line:
         found = json.loads(line)
     for kind, title, baseline in (
         ("passthrough", "Gateway, passing a stream through", "socat relaying it"),
         ("tls", "Gateway, terminating TLS", "socat terminating it"),
     ):
-        yield Measure(f"gateway-{kind}", title, "MiB/s", found[kind][0], baseline, found[kind][1])
+        yield Measurement(f"gateway-{kind}", title, "MiB/s", found[kind][0], baseline, found[kind][1])
 
 
 def _serve(listener: socket.socket, tls: ssl.SSLContext | None, mib: int) -> None:

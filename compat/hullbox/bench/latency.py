@@ -10,7 +10,7 @@ from datetime import datetime
 
 from e2b import Sandbox, Template
 
-from hullbox.bench.results import Effort, Measure, milliseconds
+from hullbox.bench.results import Effort, Measurement, milliseconds
 from hullbox.bench.target import PATIENCE_SECONDS, Target, helper
 from hullbox.domain.errors import HostError
 from hullbox.host import programs
@@ -35,11 +35,11 @@ def _timed_create(
     return (time.perf_counter() - began) * 1000, sandbox
 
 
-def creates(target: Target, effort: Effort) -> Iterator[Measure]:
+def creates(target: Target, effort: Effort) -> Iterator[Measurement]:
     nothing = "the same call, to a server that does nothing"
-    spaced = Measure("create", "Create from a full pool", baseline_title=nothing)
-    burst = Measure("create-back-to-back", f"Create, {_BACK_TO_BACK} back to back", baseline_title=nothing)
-    with helper("nothing") as url:
+    spaced = Measurement("create", "Create from a full pool", baseline_title=nothing)
+    burst = Measurement("create-back-to-back", f"Create, {_BACK_TO_BACK} back to back", baseline_title=nothing)
+    with helper("null_server") as url:
         idle = Target(url, target.key)
         for number in range(effort.rounds + 1):
             target.await_pool()
@@ -60,8 +60,10 @@ def creates(target: Target, effort: Effort) -> Iterator[Measure]:
         yield burst
 
 
-def first_commands(target: Target, effort: Effort) -> Iterator[Measure]:
-    pooled = Measure("first-echo", "Create from the pool, and a first echo", baseline_title="gVisor's `runsc do echo`")
+def first_commands(target: Target, effort: Effort) -> Iterator[Measurement]:
+    pooled = Measurement(
+        "first-echo", "Create from the pool, and a first echo", baseline_title="gVisor's `runsc do echo`"
+    )
     for _ in range(effort.rounds):
         target.await_pool()
         with suppress(OSError, subprocess.CalledProcessError):
@@ -73,7 +75,7 @@ def first_commands(target: Target, effort: Effort) -> Iterator[Measure]:
     yield pooled
     if target.settings:
         own = "the VMM's start and load, and that echo timed in the guest"
-        fresh = Measure("first-echo-no-pool", "Create with no pool, and a first echo", baseline_title=own)
+        fresh = Measurement("first-echo-no-pool", "Create with no pool, and a first echo", baseline_title=own)
         for _ in range(effort.rounds):
             target.await_pool()
             with ExitStack() as made:
@@ -89,8 +91,8 @@ def first_commands(target: Target, effort: Effort) -> Iterator[Measure]:
         yield fresh
 
 
-def commands(target: Target, effort: Effort) -> Iterator[Measure]:
-    measure = Measure("echo", 'commands.run("echo hi")', baseline_title="`bash -l -c 'echo hi'` timed in the guest")
+def commands(target: Target, effort: Effort) -> Iterator[Measurement]:
+    measure = Measurement("echo", 'commands.run("echo hi")', baseline_title="`bash -l -c 'echo hi'` timed in the guest")
     with target.create() as sandbox:
         target.await_pool()
         echo(sandbox)
@@ -102,11 +104,11 @@ def commands(target: Target, effort: Effort) -> Iterator[Measure]:
         status = sandbox.commands.run("grep -s RssAnon /.hullbox/process/status || grep RssAnon /proc/1/status").stdout
     yield measure
     if target.settings:
-        yield Measure("agent-memory", "The guest agent's anonymous memory", "MiB", [int(status.split()[1]) / 1024])
+        yield Measurement("agent-memory", "The guest agent's anonymous memory", "MiB", [int(status.split()[1]) / 1024])
 
 
-def suspends(target: Target, effort: Effort) -> Iterator[Measure]:
-    measure = Measure("suspend", "Suspend of an idle sandbox of 2 GiB", baseline_title="the same with 512 MiB")
+def suspends(target: Target, effort: Effort) -> Iterator[Measurement]:
+    measure = Measurement("suspend", "Suspend of an idle sandbox of 2 GiB", baseline_title="the same with 512 MiB")
     name = f"bench-{secrets.token_hex(6)}"
     built = Template.build(Template().from_base_image(), name, memory_mb=2048, **target.options)
     try:

@@ -21,7 +21,7 @@ def milliseconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 @dataclass
-class Measure:
+class Measurement:
     id: str
     title: str
     unit: str = "ms"

@@ -11,7 +11,7 @@ from e2b import AuthenticationException, BuildException, SandboxException
 
 from hullbox.bench import latency
 from hullbox.bench.gateway import gateway
-from hullbox.bench.results import Effort, Measure
+from hullbox.bench.results import Effort, Measurement
 from hullbox.bench.scale import scale
 from hullbox.bench.target import Target
 from hullbox.bench.transfers import transfers
@@ -20,7 +20,7 @@ from hullbox.host import kvm, programs
 from hullbox.images.cache import Progress
 from hullbox.worker.capacity import host_memory_mib
 
-_PARTS: dict[str, Callable[[Target, Effort], Iterator[Measure]]] = {
+_PARTS: dict[str, Callable[[Target, Effort], Iterator[Measurement]]] = {
     "create": latency.creates,
     "first-echo": latency.first_commands,
     "echo": latency.commands,

@@ -15,7 +15,7 @@ from pathlib import Path
 from e2b import Sandbox, SandboxException
 
 from hullbox.bench.latency import echo
-from hullbox.bench.results import Effort, Measure, milliseconds
+from hullbox.bench.results import Effort, Measurement, milliseconds
 from hullbox.bench.target import PATIENCE_SECONDS, Target
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
@@ -44,13 +44,15 @@ _INHERITED = (
 _OWN = {"listen": "localhost:0", "egress_deny": "0.0.0.0/0", "preload_templates": "base", "memory_overcommit": 100}
 
 
-def scale(target: Target, effort: Effort) -> Iterator[Measure]:
+def scale(target: Target, effort: Effort) -> Iterator[Measurement]:
     assert target.settings
     with _own_server(target.settings) as (own, pid):
         yield _memory(own, pid, effort.running)
         few, many = effort.stored
         measures = [
-            Measure(f"stored-{verb.lower()}", f"{verb}, with {many:,} stored", baseline_title=f"the same with {few:,}")
+            Measurement(
+                f"stored-{verb.lower()}", f"{verb}, with {many:,} stored", baseline_title=f"the same with {few:,}"
+            )
             for verb in ("Create", "Get", "List")
         ]
         for added, is_baseline in ((few, True), (many - few, False)):
@@ -72,7 +74,7 @@ def _round(own: Target) -> tuple[float, float, float]:
         return creating, milliseconds(sandbox.get_info), listing
 
 
-def _memory(own: Target, pid: int, count: int) -> Measure:
+def _memory(own: Target, pid: int, count: int) -> Measurement:
     def anonymous_mib() -> float:
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
         return sum(proc_field(f"{process}/status", "RssAnon") for process in (pid, *children)) / 1024
@@ -84,7 +86,7 @@ def _memory(own: Target, pid: int, count: int) -> Measure:
         for _ in range(count - 1):
             echo(made.enter_context(own.create(from_pool=False)))
         each = (anonymous_mib() - before) / (count - 1)
-    return Measure("server-memory", f"Server memory for each idle sandbox, at {count}", "MiB", [each])
+    return Measurement("server-memory", f"Server memory for each idle sandbox, at {count}", "MiB", [each])
 
 
 async def _store_copies(own: Target, model_id: str, count: int) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 
 from e2b import Sandbox
 
-from hullbox.bench.results import Effort, Measure, milliseconds
+from hullbox.bench.results import Effort, Measurement, milliseconds
 from hullbox.bench.target import PATIENCE_SECONDS, Target, helper
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
@@ -27,10 +27,10 @@ _LISTEN = f"""
 """
 
 
-def transfers(target: Target, effort: Effort) -> Iterator[Measure]:
+def transfers(target: Target, effort: Effort) -> Iterator[Measurement]:
     data, raw = os.urandom(effort.transfer_mib * MIB), "raw TCP to and from a file in the same guest"
     up, down = (
-        Measure(verb.lower(), f"{verb} of {effort.transfer_mib} MiB", "MiB/s", baseline_title=raw)
+        Measurement(verb.lower(), f"{verb} of {effort.transfer_mib} MiB", "MiB/s", baseline_title=raw)
         for verb in ("Upload", "Download")
     )
     settings = None if os.geteuid() else target.settings
@@ -52,7 +52,7 @@ def transfers(target: Target, effort: Effort) -> Iterator[Measure]:
                 up.baseline.append(speed(partial(_send, settings, sandbox, data)))
                 run("sync")
                 down.baseline.append(speed(partial(_receive, settings, sandbox, len(data))))
-    with helper("nothing") as url:
+    with helper("null_server") as url:
         write = partial(Target(url, target.key).create().files.write, _FILE, data)
         ceiling = statistics.median(speed(write) for _ in range(effort.slow_rounds))
     up.note = f"To a server that discards it, the SDK sends {ceiling:.0f} MiB/s"

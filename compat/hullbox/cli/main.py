@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from hullbox.cli.options import connect, installation_options, yes_option
-from hullbox.cli.tables import plain
+from hullbox.cli.output import plain
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK

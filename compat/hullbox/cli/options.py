@@ -14,7 +14,7 @@ from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError
 
 if TYPE_CHECKING:
-    from hullbox.client.remote import Remote
+    from hullbox.client.api import ApiClient
 
 CommandT = TypeVar("CommandT", bound=Callable[..., None])
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -27,21 +27,21 @@ def installation_options(command: CommandT) -> CommandT:
     return config(data_dir(command))
 
 
-def connect(url: str | None = None, team: str | None = None, **flags: Any) -> "Remote":
+def connect(url: str | None = None, team: str | None = None, **flags: Any) -> "ApiClient":
     """A flag that names this machine's installation beats HULLBOX_URL."""
-    from hullbox.client.remote import Remote
+    from hullbox.client.api import ApiClient
 
     key, team = os.environ.get("HULLBOX_API_KEY"), team or os.environ.get("HULLBOX_TEAM")
     if url := url or (None if any(flags.values()) else os.environ.get("HULLBOX_URL")):
         if not key:
             raise HostError(f"Set HULLBOX_API_KEY to a key for {url}.")
-        return Remote(url, key, team=team)
+        return ApiClient(url, key, team=team)
     settings, key = load_settings(**flags), None if os.environ.get("HULLBOX_URL") else key
-    return Remote(endpoint_of(settings).local_url, key or key_of(settings), team=team, is_local=True)
+    return ApiClient(endpoint_of(settings).local_url, key or key_of(settings), team=team, is_local=True)
 
 
 def with_remote(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets a `Remote` first."""
+    """The command gets a `ApiClient` first."""
 
     @installation_options
     @click.option("--url", help="A server, with its key in HULLBOX_API_KEY. [default: HULLBOX_URL, or this machine's]")

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-from hullbox.cli.tables import plain
+from hullbox.cli.output import plain
 
 Report = Callable[[str], None]
 

@@ -5,12 +5,12 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from hullbox.client.remote import Remote
+from hullbox.client.api import ApiClient
 from hullbox.domain.errors import HostError
 
 
 class Command:
-    def __init__(self, remote: Remote, sandbox_id: str, **fields: Any) -> None:
+    def __init__(self, remote: ApiClient, sandbox_id: str, **fields: Any) -> None:
         self._remote = remote
         path, once = f"/v1/sandboxes/{sandbox_id}/commands", {"Idempotency-Key": uuid.uuid4().hex}
         self._path = f"{path}/{remote.call('POST', path, fields, headers=once)['id']}"

@@ -8,16 +8,16 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
+from hullbox.client.api import ApiClient, ApiError, path_segment
 from hullbox.client.archives import pieces
-from hullbox.client.remote import RefusalError, Remote, part
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import BuildError, InvalidError
 from hullbox.domain.template import TemplateReference
 from hullbox.guest.dockerfile.sources import Match
-from hullbox.migrate import dockerfile
-from hullbox.migrate.context import Context
+from hullbox.migrate import step_plan
 from hullbox.migrate.docker_context import DockerContext
 from hullbox.migrate.projects import Project, read_text
+from hullbox.migrate.step_context import StepContext
 
 Json = dict[str, Any]
 Say = Callable[[str], None]
@@ -32,12 +32,12 @@ def request_for(project: Project, arguments: Mapping[str, str]) -> Json:
     # Scripts read these two fields. They are empty for a file that an SDK's steps cannot express.
     as_steps: Json = {"image": None, "steps": []}
     with suppress(InvalidError):
-        plan = dockerfile.parse(read_text(project.dockerfile), arguments)
-        as_steps = {"image": plan.image, "steps": _with_sources(plan, Context(project.folder))}
+        plan = step_plan.parse(read_text(project.dockerfile), arguments)
+        as_steps = {"image": plan.image, "steps": _with_sources(plan, StepContext(project.folder))}
     return request | as_steps | {"files": names}
 
 
-def build(remote: Remote, project: Project, arguments: Mapping[str, str], say: Say, *, cache: bool = True) -> Json:
+def build(remote: ApiClient, project: Project, arguments: Mapping[str, str], say: Say, *, cache: bool = True) -> Json:
     """Build a project's Dockerfile as Docker would, and return the finished build."""
     request, context, files = _docker_plan(project, arguments)
     request["dockerfile"]["uploads"] = {
@@ -48,17 +48,17 @@ def build(remote: Remote, project: Project, arguments: Mapping[str, str], say: S
 
 
 def build_as_steps(
-    remote: Remote, project: Project, arguments: Mapping[str, str], say: Say, *, cache: bool = True
+    remote: ApiClient, project: Project, arguments: Mapping[str, str], say: Say, *, cache: bool = True
 ) -> Json:
     """Build a Dockerfile as the steps of an SDK's template, or as Docker would if steps cannot express it."""
     text = read_text(project.dockerfile)
     try:
-        plan = dockerfile.parse(text, arguments)
+        plan = step_plan.parse(text, arguments)
     except InvalidError as reason:
         request_for(project, arguments)  # A file that Docker would refuse too gets that error alone.
         say(f"Building it as Docker would, because of {reason}")
         return build(remote, project, arguments, say, cache=cache)
-    request, context = _settings_of(project), Context(project.folder)
+    request, context = _settings_of(project), StepContext(project.folder)
     try:
         steps = _with_sources(plan, context)
     except InvalidError as error:
@@ -81,7 +81,7 @@ def unused_settings(project: Project, arguments: Mapping[str, str]) -> list[str]
     return notes
 
 
-def follow(remote: Remote, started: Json, say: Say) -> Json:
+def follow(remote: ApiClient, started: Json, say: Say) -> Json:
     """Pass on a build's log. Return the finished build, or raise why it failed."""
     path, offset = f"/v1/templates/{started['template_id']}/builds/{started['id']}", 0
     while True:
@@ -96,7 +96,7 @@ def follow(remote: Remote, started: Json, say: Say) -> Json:
         time.sleep(0 if found["finished_at"] else _POLL_SECONDS)
 
 
-def _with_sources(plan: dockerfile.Plan, context: Context) -> list[Json]:
+def _with_sources(plan: step_plan.Plan, context: StepContext) -> list[Json]:
     """Return the plan's steps, with one copy for each source that a pattern stands for."""
     steps: list[Json] = []
     for step in plan.steps:
@@ -121,12 +121,12 @@ def _docker_plan(project: Project, arguments: Mapping[str, str]) -> tuple[Json, 
     return request, context, files
 
 
-def _start_and_follow(remote: Remote, request: Json, say: Say) -> Json:
+def _start_and_follow(remote: ApiClient, request: Json, say: Say) -> Json:
     body = {name: value for name, value in request.items() if name != "name"}
-    return follow(remote, remote.call("POST", f"/v1/templates/{part(request['name'])}/builds", body), say)
+    return follow(remote, remote.call("POST", f"/v1/templates/{path_segment(request['name'])}/builds", body), say)
 
 
-def _upload(remote: Remote, pack: Callable[[IO[bytes]], None], what: str, say: Say) -> str:
+def _upload(remote: ApiClient, pack: Callable[[IO[bytes]], None], what: str, say: Say) -> str:
     """Upload what `pack` writes, unless the server has it. Return its hash."""
     with tempfile.TemporaryFile(dir="/var/tmp") as file:
         pack(file)
@@ -135,7 +135,7 @@ def _upload(remote: Remote, pack: Callable[[IO[bytes]], None], what: str, say: S
         digest = hashlib.file_digest(file, "sha256").hexdigest()
         try:
             remote.get(f"/v1/uploads/{digest}")
-        except RefusalError:
+        except ApiError:
             say(f"Uploading {what} ({size >> 10} KiB)")
             remote.call("PUT", f"/v1/uploads/{digest}", content=pieces(file))
     return digest

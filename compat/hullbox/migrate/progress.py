@@ -42,7 +42,7 @@ class ProgressFile:
 
 
 @dataclass
-class Outcome:
+class CopyResult:
     """Of one volume or sandbox."""
 
     kind: str
@@ -57,7 +57,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Run:
+class MigrationRun:
     journal: ProgressFile
     dry_run: bool
     report: Callable[[str], None]

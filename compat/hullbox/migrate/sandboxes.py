@@ -12,13 +12,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import IO
 
+from hullbox.client.api import ApiClient, ApiError, path_segment
 from hullbox.client.archives import pieces
-from hullbox.client.remote import RefusalError, Remote, part
 from hullbox.domain.errors import HostError
-from hullbox.migrate.hosted import Guest, Json
-from hullbox.migrate.progress import Outcome, Run
+from hullbox.migrate.e2b_api import Guest, Json
+from hullbox.migrate.progress import CopyResult, MigrationRun
+from hullbox.migrate.resuming import keep_running
 from hullbox.migrate.volumes import AT_ONCE
-from hullbox.migrate.waking import awake
 
 _LABEL = "migrated_from"
 _BATCH_FILES, _BATCH_BYTES = 200, 64 * 1024 * 1024
@@ -65,8 +65,10 @@ class Choice:
     wake_paused: bool
 
 
-def copy_sandbox(source: Remote, target: Remote, sandbox_id: str, choice: Choice, run: Run, outcome: Outcome) -> None:
-    sandbox, key = source.get(f"/sandboxes/{part(sandbox_id)}"), f"sandbox {sandbox_id}"
+def copy_sandbox(
+    source: ApiClient, target: ApiClient, sandbox_id: str, choice: Choice, run: MigrationRun, outcome: CopyResult
+) -> None:
+    sandbox, key = source.get(f"/sandboxes/{path_segment(sandbox_id)}"), f"sandbox {sandbox_id}"
     if sandbox["state"] == "paused" and not choice.wake_paused:
         raise HostError("It is paused, and only a running sandbox can be read. --wake-paused resumes it for the copy.")
     template, outcome.target = choice.template or _template(target, sandbox), _copy_of(target, sandbox_id)
@@ -78,7 +80,7 @@ def copy_sandbox(source: Remote, target: Remote, sandbox_id: str, choice: Choice
     if sandbox["state"] == "paused" and run.dry_run:
         return outcome.left_behind.append("Its files were not counted, since a dry run resumes nothing")
 
-    with awake(source, sandbox, run) as running:
+    with keep_running(source, sandbox, run) as running:
         run.report("Listing its files")
         guest = Guest(source, running)
         theirs = _movable(_listing(guest, choice.paths), choice.paths, sandbox, outcome)
@@ -123,27 +125,27 @@ def copy_sandbox(source: Remote, target: Remote, sandbox_id: str, choice: Choice
     return None
 
 
-def _count(entries: list[_Entry], outcome: Outcome) -> None:
+def _count(entries: list[_Entry], outcome: CopyResult) -> None:
     outcome.copied_files += sum(entry.type == "f" for entry in entries)
     outcome.copied_bytes += sum(entry.size for entry in entries if entry.type == "f")
 
 
-def _template(target: Remote, sandbox: Json) -> str:
+def _template(target: ApiClient, sandbox: Json) -> str:
     names = list(filter(None, (sandbox["templateID"], (sandbox.get("alias") or "").rpartition("/")[2])))
     for name in names:
-        with suppress(RefusalError):
-            target.get(f"/templates/aliases/{part(name)}")
+        with suppress(ApiError):
+            target.get(f"/templates/aliases/{path_segment(name)}")
             return str(name)
     raise HostError(f"Its template {names[-1]} is not here. Migrate that first, or name another with --template.")
 
 
-def _copy_of(target: Remote, sandbox_id: str) -> str | None:
+def _copy_of(target: ApiClient, sandbox_id: str) -> str | None:
     """Its forks have the label too, and are younger."""
     found = target.pages("/v1/sandboxes", "sandboxes", **{f"metadata.{_LABEL}": sandbox_id})
     return min(((one["created_at"], one["id"]) for one in found), default=("", None))[1]
 
 
-def _create(target: Remote, sandbox: Json, template: str) -> str:
+def _create(target: ApiClient, sandbox: Json, template: str) -> str:
     """With its network rules and what a timeout does to it, so that it is no more open or fragile than it was."""
     kept = {name: sandbox.get(name) for name in ("network", "volumeMounts")}
     metadata = (sandbox.get("metadata") or {}) | {_LABEL: sandbox["sandboxID"]}
@@ -174,7 +176,7 @@ def _listing(guest: Guest, paths: Sequence[str]) -> dict[str, _Entry]:
     return entries
 
 
-def _movable(entries: dict[str, _Entry], paths: Sequence[str], sandbox: Json, outcome: Outcome) -> dict[str, _Entry]:
+def _movable(entries: dict[str, _Entry], paths: Sequence[str], sandbox: Json, outcome: CopyResult) -> dict[str, _Entry]:
     if not entries.keys() & set(paths):
         raise HostError(f"It has no {' or '.join(paths)}.")
     outcome.left_behind += [f"{path} does not exist" for path in paths if path not in entries]
@@ -203,7 +205,7 @@ def _batches(entries: list[_Entry]) -> Iterator[list[_Entry]]:
     yield from [batch] if batch else []
 
 
-def _transfer(guest: Guest, target: Remote, own_id: str, batch: list[_Entry], outcome: Outcome) -> list[_Entry]:
+def _transfer(guest: Guest, target: ApiClient, own_id: str, batch: list[_Entry], outcome: CopyResult) -> list[_Entry]:
     """Returns those that were still there."""
     sent = []
     with ExitStack() as stack, ThreadPoolExecutor(AT_ONCE) as pool:
@@ -216,7 +218,7 @@ def _transfer(guest: Guest, target: Remote, own_id: str, batch: list[_Entry], ou
                 return None
             try:
                 (content := scratch()).writelines(guest.read(entry.path))
-            except RefusalError as error:
+            except ApiError as error:
                 if error.status != 404:
                     raise
                 return None

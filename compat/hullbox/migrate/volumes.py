@@ -4,15 +4,15 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from hullbox.client.remote import Remote
+from hullbox.client.api import ApiClient
 from hullbox.domain.errors import HostError
-from hullbox.migrate.hosted import Json, Volume, is_garbled
-from hullbox.migrate.progress import Outcome, Run
+from hullbox.migrate.e2b_api import Json, Volume, is_garbled
+from hullbox.migrate.progress import CopyResult, MigrationRun
 
 AT_ONCE = 8
 
 
-def copy_volume(source: Remote, target: Remote, volume: Json, run: Run, outcome: Outcome) -> None:
+def copy_volume(source: ApiClient, target: ApiClient, volume: Json, run: MigrationRun, outcome: CopyResult) -> None:
     theirs, name, journal = Volume(source, volume["volumeID"]), volume["name"], run.journal
     own_id = next((one["volumeID"] for one in target.get("/volumes") if one["name"] == name), None)
     present = {entry["path"]: entry for entry in Volume(target, own_id).walk()} if own_id else {}

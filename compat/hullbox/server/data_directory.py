@@ -40,7 +40,7 @@ def claimed(layout: Layout) -> Iterator[int]:
         yield lock.fileno()
 
 
-def holder(layout: Layout) -> int | None:
+def server_pid(layout: Layout) -> int | None:
     """The pid of the server that has the data directory, if one has."""
     with suppress(FileNotFoundError), layout.lock_file.open("rb") as lock:
         try:
@@ -51,10 +51,10 @@ def holder(layout: Layout) -> int | None:
 
 
 def stop_server(layout: Layout, timeout_seconds: float) -> None:
-    if pid := holder(layout):
+    if pid := server_pid(layout):
         os.kill(pid, signal.SIGTERM)
         deadline = time.monotonic() + timeout_seconds
-        while holder(layout) == pid:
+        while server_pid(layout) == pid:
             if time.monotonic() > deadline:
                 raise HostError(f"The server (pid {pid}) did not stop in {timeout_seconds:g} s.")
             time.sleep(0.1)

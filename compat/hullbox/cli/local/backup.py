@@ -82,7 +82,7 @@ def backup_command(settings: Settings, archive: Path) -> None:
 
 def require_stopped(layout: Layout) -> None:
     cgroups = Cgroups(layout.name)
-    if data_directory.holder(layout) or any(map(cgroups.pids, cgroups.names())):
+    if data_directory.server_pid(layout) or any(map(cgroups.pids, cgroups.names())):
         raise HostError(
             "The server or its sandboxes are still running. With the server up, run `sudo hullbox drain --stop` first."
         )

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from hullbox.cli.options import installation_options, json_option, with_remote
-from hullbox.cli.tables import show, size
-from hullbox.client.remote import Remote
+from hullbox.cli.output import show, size
+from hullbox.client.api import ApiClient
 from hullbox.config.settings import load_settings
 
 _MIB = 1024 * 1024
@@ -18,7 +18,7 @@ _MIB = 1024 * 1024
 @click.command()
 @with_remote
 @json_option
-def workers(remote: Remote, as_json: bool) -> None:
+def workers(remote: ApiClient, as_json: bool) -> None:
     """List the machines that run VMs."""
     show(
         remote.get("/v1/workers")["workers"],

@@ -122,7 +122,7 @@ def _read(path: str) -> str:
     return ""
 
 
-def tuning(read: Callable[[str], str], release: str) -> Iterator[Finding]:
+def tuning_findings(read: Callable[[str], str], release: str) -> Iterator[Finding]:
     """What Firecracker's makers advise for a host."""
     cgroup2 = [line for line in read("/proc/mounts").splitlines() if " cgroup2 " in line]
     if not cgroup2 or "cpu" not in read(f"{cgroup2[0].split()[1]}/cgroup.controllers").split():
@@ -149,7 +149,7 @@ def tuning(read: Callable[[str], str], release: str) -> Iterator[Finding]:
 
 
 def _tuning(settings: Settings) -> Iterator[Finding]:
-    yield from list(tuning(_read, platform.release())) or [Finding("ok", "The host is tuned for Firecracker")]
+    yield from list(tuning_findings(_read, platform.release())) or [Finding("ok", "The host is tuned for Firecracker")]
 
 
 _CHECKS: tuple[Callable[[Settings], Iterator[Finding]], ...] = (

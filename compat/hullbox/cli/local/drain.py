@@ -6,7 +6,7 @@ import click
 
 from hullbox.cli.options import connect
 from hullbox.cli.progress import step
-from hullbox.client.remote import NoServerError
+from hullbox.client.api import NoServerError
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hullbox.cli.options import installation_options, json_option
-from hullbox.cli.tables import print_table
+from hullbox.cli.output import print_table
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import InvalidError

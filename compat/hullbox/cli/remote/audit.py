@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hullbox.cli.options import json_option, with_remote
-from hullbox.client.remote import NoServerError, Remote
+from hullbox.client.api import ApiClient, NoServerError
 
 _POLL_SECONDS = 1
 _PAGE = 1000
@@ -26,7 +26,7 @@ _LEADING = ("at", "sandbox_id", "action", "kind", "host")
 @click.option("--suggest", metavar="SANDBOX", help="Print the smallest allowlist for that sandbox's traffic so far.")
 @json_option
 def audit(
-    remote: Remote,
+    remote: ApiClient,
     sandbox: str | None,
     action: str | None,
     host: str | None,

@@ -9,7 +9,7 @@ import click
 
 from hullbox.cli.local.env import endpoint_of, key_of
 from hullbox.cli.options import installation_options, json_option
-from hullbox.cli.tables import print_table
+from hullbox.cli.output import print_table
 from hullbox.config.endpoint import parse_public_url
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError

@@ -13,7 +13,7 @@ from hullbox.cli.options import with_remote
 from hullbox.cli.progress import Report, quiet_step
 from hullbox.cli.remote.sandboxes import resolve
 from hullbox.client import archives
-from hullbox.client.remote import RefusalError, Remote
+from hullbox.client.api import ApiClient, ApiError
 from hullbox.domain.errors import HostError
 
 _IN_SANDBOX = re.compile(r"(i[a-z0-9]{3,20}):(.*)", re.DOTALL)
@@ -26,7 +26,7 @@ _SCRATCH = "/var/tmp"
 @click.option("--user", "-u", help="Who owns what is copied in, and in whose home a relative path starts.")
 @click.argument("source")
 @click.argument("target")
-def cp(remote: Remote, source: str, target: str, user: str | None) -> None:
+def cp(remote: ApiClient, source: str, target: str, user: str | None) -> None:
     """Copy a file or a directory into or out of a sandbox, as `cp -r` does. One side is SANDBOX:PATH."""
     origin, goal = _IN_SANDBOX.fullmatch(source), _IN_SANDBOX.fullmatch(target)
     if (inside := origin or goal) is None or (origin and goal):
@@ -37,7 +37,7 @@ def cp(remote: Remote, source: str, target: str, user: str | None) -> None:
 
 
 class _Place:
-    def __init__(self, remote: Remote, base: str, path: str, user: str | None) -> None:
+    def __init__(self, remote: ApiClient, base: str, path: str, user: str | None) -> None:
         self._remote = remote
         self._base = base
         self._path = path
@@ -67,7 +67,7 @@ class _Place:
         real = Path(source).resolve(strict=True)
         try:
             is_folder = self._describe(self._path)["type"] == "directory"
-        except RefusalError as error:
+        except ApiError as error:
             if error.status != 404 or (self._path.endswith("/") and not real.is_dir()):
                 raise
             is_folder = False

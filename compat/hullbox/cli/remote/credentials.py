@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from hullbox.cli.options import json_option, with_remote
-from hullbox.cli.tables import print_table
-from hullbox.client.remote import Remote, part
+from hullbox.cli.output import print_table
+from hullbox.client.api import ApiClient, path_segment
 
 _MAX_INPUT_BYTES = 1024 * 1024
 _SECONDS = {"s": 1, "second": 1, "m": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
@@ -38,7 +38,7 @@ def _read_value() -> str:
 
 
 def _path(credential: str) -> str:
-    return f"/v1/credentials/{part(credential)}"
+    return f"/v1/credentials/{path_segment(credential)}"
 
 
 @click.group()
@@ -65,7 +65,9 @@ def credentials() -> None:
     "--inherit", is_flag=True, help="Read no value: only narrow the credential of this name in a wider scope."
 )
 @json_option
-def add(remote: Remote, sandbox: str | None, installation: bool, inherit: bool, as_json: bool, **fields: Any) -> None:
+def add(
+    remote: ApiClient, sandbox: str | None, installation: bool, inherit: bool, as_json: bool, **fields: Any
+) -> None:
     """Store a credential. Its value is asked for, or read from standard input."""
     fields |= {"sandbox_id": sandbox, "scope": "installation" if installation else None}
     made = remote.call("POST", "/v1/credentials", fields | {"value": None if inherit else _read_value()})
@@ -76,7 +78,7 @@ def add(remote: Remote, sandbox: str | None, installation: bool, inherit: bool, 
 @credentials.command("list")
 @with_remote
 @json_option
-def list_credentials(remote: Remote, as_json: bool) -> None:
+def list_credentials(remote: ApiClient, as_json: bool) -> None:
     """List credentials, without their values."""
     found = remote.get("/v1/credentials")["credentials"]
     if as_json:
@@ -93,7 +95,7 @@ def list_credentials(remote: Remote, as_json: bool) -> None:
 @credentials.command()
 @with_remote
 @click.argument("credential")
-def rotate(remote: Remote, credential: str) -> None:
+def rotate(remote: ApiClient, credential: str) -> None:
     """Give a credential a new value, from the next request on. Name it by its id, or a team's by its name."""
     changed = remote.call("PATCH", _path(credential), {"value": _read_value()})
     click.echo(f"{changed['name']} is at version {changed['version']}.")
@@ -102,7 +104,7 @@ def rotate(remote: Remote, credential: str) -> None:
 @credentials.command()
 @with_remote
 @click.argument("credential")
-def revoke(remote: Remote, credential: str) -> None:
+def revoke(remote: ApiClient, credential: str) -> None:
     """Delete a credential, and close the connections that have used it."""
     remote.call("DELETE", _path(credential))
     click.echo("Revoked.")
@@ -110,7 +112,7 @@ def revoke(remote: Remote, credential: str) -> None:
 
 @credentials.command("rotate-key")
 @with_remote
-def rotate_key(remote: Remote) -> None:
+def rotate_key(remote: ApiClient) -> None:
     """Encrypt every credential under a new key, and forget the old key."""
     count = remote.call("POST", "/v1/credentials/rotate-key")["resealed"]
     click.echo(f"Encrypted {count} credential(s) under a new key.")

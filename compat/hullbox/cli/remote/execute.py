@@ -20,8 +20,8 @@ import click
 from hullbox.cli.options import Duration, json_option, pairs_option, with_remote
 from hullbox.cli.progress import quiet_step
 from hullbox.cli.remote.sandboxes import resolve
+from hullbox.client.api import ApiClient, ApiError, ConnectionLostError
 from hullbox.client.commands import Command
-from hullbox.client.remote import CutOffError, RefusalError, Remote
 from hullbox.domain.errors import HostError
 
 _INPUT_BYTES = 256 * 1024
@@ -53,7 +53,7 @@ _env_option = pairs_option("--env", "-e", help="An environment variable.")
 @json_option
 @click.argument("command", nargs=-1)
 def run(
-    remote: Remote,
+    remote: ApiClient,
     command: tuple[str, ...],
     volume: dict[str, str],
     allow: tuple[str, ...],
@@ -101,7 +101,7 @@ def run(
 @json_option
 @click.argument("sandbox")
 @click.argument("command", nargs=-1, required=True)
-def execute(remote: Remote, sandbox: str, command: tuple[str, ...], as_json: bool, **fields: Any) -> None:
+def execute(remote: ApiClient, sandbox: str, command: tuple[str, ...], as_json: bool, **fields: Any) -> None:
     """Run a command in a sandbox, and exit as it does. One argument is a shell script, and several are words."""
     sys.exit(_execute(remote, resolve(remote, sandbox), _script(command), as_json, **fields))
 
@@ -111,7 +111,7 @@ def execute(remote: Remote, sandbox: str, command: tuple[str, ...], as_json: boo
 @_user_option
 @_cwd_option
 @click.argument("sandbox")
-def shell(remote: Remote, sandbox: str, **fields: Any) -> None:
+def shell(remote: ApiClient, sandbox: str, **fields: Any) -> None:
     """Open a terminal in a sandbox."""
     if not sys.stdin.isatty():
         raise HostError("A shell needs a terminal. To feed it a script, use `hullbox exec -i SANDBOX bash`.")
@@ -138,7 +138,7 @@ def _script(words: tuple[str, ...]) -> str:
     return words[0] if len(words) == 1 else shlex.join(words)
 
 
-def _execute(remote: Remote, sandbox_id: str, script: str, as_json: bool, **fields: Any) -> int:
+def _execute(remote: ApiClient, sandbox_id: str, script: str, as_json: bool, **fields: Any) -> int:
     command, output = (
         Command(remote, sandbox_id, command=script, **fields),
         {"stdout": bytearray(), "stderr": bytearray()},
@@ -173,8 +173,8 @@ def _feed(command: Command) -> None:
     try:
         while data := os.read(0, _INPUT_BYTES):
             command.send(data)
-    except (CutOffError, RefusalError) as error:
-        if isinstance(error, RefusalError) and error.status < 500:
+    except (ConnectionLostError, ApiError) as error:
+        if isinstance(error, ApiError) and error.status < 500:
             raise
         # A part of it may have arrived, so going on could give the command a damaged input.
         click.echo("Error: Some of the input was lost, so the command is killed.", err=True)

@@ -12,13 +12,13 @@ from pathlib import Path
 import click
 
 from hullbox.cli.options import json_option, pairs_option, with_remote
+from hullbox.cli.output import Json, plain, show, size
 from hullbox.cli.progress import step
 from hullbox.cli.remote.templates import build_arg_option, say
-from hullbox.cli.tables import Json, plain, show, size
-from hullbox.client.remote import NoServerError, RefusalError, Remote
+from hullbox.client.api import ApiClient, ApiError, NoServerError
 from hullbox.domain.errors import HostError, HullboxError, InvalidError
-from hullbox.migrate import building, hosted, projects
-from hullbox.migrate.progress import Outcome, ProgressFile, Run
+from hullbox.migrate import building, e2b_api, projects
+from hullbox.migrate.progress import CopyResult, MigrationRun, ProgressFile
 from hullbox.migrate.sandboxes import Choice, copy_sandbox
 from hullbox.migrate.volumes import copy_volume
 
@@ -41,7 +41,7 @@ def migrate() -> None:
 @build_arg_option
 @_dry_run_option
 @json_option
-def templates(remote: Remote, folder: Path, arguments: dict[str, str], dry_run: bool, as_json: bool) -> None:
+def templates(remote: ApiClient, folder: Path, arguments: dict[str, str], dry_run: bool, as_json: bool) -> None:
     """Build each e2b.toml and e2b.Dockerfile project under FOLDER, with its name and its template id."""
     if not (paths := list(projects.find(folder))):
         raise HostError(f"{folder} holds no e2b.toml or e2b.Dockerfile. For templates in code, see docs/migration.md.")
@@ -98,7 +98,7 @@ def templates(remote: Remote, folder: Path, arguments: dict[str, str], dry_run: 
 @_dry_run_option
 @json_option
 def data(
-    remote: Remote,
+    remote: ApiClient,
     source_url: str,
     volumes: tuple[str, ...],
     no_volumes: bool,
@@ -118,23 +118,25 @@ def data(
         raise click.UsageError(f"--path {wrong[0]} is not an absolute path below the root.")
     if (team := remote.get("/v1/me"))["team"]["name"] != team["key"]["team"]:
         raise HostError("This uses E2B's routes, which know no --team. Set HULLBOX_API_KEY to a key of that team.")
-    source = Remote(source_url, _source_key())
+    source = ApiClient(source_url, _source_key())
     journal = ProgressFile(state, source.url, f"{remote.url} as {team['team']['name']}")
     choice = Choice(["/" + posixpath.normpath(path).lstrip("/") for path in paths], template, wake_paused)
-    jobs: list[tuple[Outcome, Callable[[Run, Outcome], None]]] = []
+    jobs: list[tuple[CopyResult, Callable[[MigrationRun, CopyResult], None]]] = []
     try:
         found = {} if no_volumes else {volume["name"]: volume for volume in source.get("/volumes")}
-        chosen = sandbox_ids or [one["sandboxID"] for one in (hosted.sandboxes(source, metadata) if paths else ())]
-    except RefusalError as error:
+        chosen = sandbox_ids or [one["sandboxID"] for one in (e2b_api.sandboxes(source, metadata) if paths else ())]
+    except ApiError as error:
         raise HostError(f"The source refused: {error}") from None
     if unknown := set(volumes) - found.keys():
         raise HostError(f"The source has no volume named {unknown.pop()!r}.")
-    jobs += [(Outcome("volume", name), partial(copy_volume, source, remote, found[name])) for name in volumes or found]
-    jobs += [(Outcome("sandbox", name), partial(copy_sandbox, source, remote, name, choice)) for name in chosen]
+    jobs += [
+        (CopyResult("volume", name), partial(copy_volume, source, remote, found[name])) for name in volumes or found
+    ]
+    jobs += [(CopyResult("sandbox", name), partial(copy_sandbox, source, remote, name, choice)) for name in chosen]
     for outcome, work in jobs:
         try:
             with step(plain(f"{'Checking' if dry_run else 'Copying'} the {outcome.kind} {outcome.source}")) as report:
-                work(Run(journal, dry_run, report), outcome)
+                work(MigrationRun(journal, dry_run, report), outcome)
         except HullboxError as error:
             outcome.error = str(error)
     _tell([outcome for outcome, _ in jobs], dry_run, as_json)
@@ -148,7 +150,7 @@ def _source_key() -> str:
     return str(click.prompt("The source's API key", hide_input=True, err=True))
 
 
-def _tell(outcomes: list[Outcome], dry_run: bool, as_json: bool) -> None:
+def _tell(outcomes: list[CopyResult], dry_run: bool, as_json: bool) -> None:
     columns: dict[str, Callable[[Json], object]] = {
         **{name.upper(): itemgetter(name) for name in ("kind", "source", "target", "files")},
         "TO COPY" if dry_run else "COPIED": lambda one: f"{one['copied_files']} ({size(one['copied_bytes'])})",

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from hullbox.cli.options import Duration, json_option, pairs_option, with_remote
+from hullbox.cli.output import Json, plain, show, when
 from hullbox.cli.progress import quiet_step
-from hullbox.cli.tables import Json, plain, show, when
-from hullbox.client.remote import RefusalError, Remote, part
+from hullbox.client.api import ApiClient, ApiError, path_segment
 from hullbox.domain.errors import HostError
 from hullbox.domain.sandbox import SANDBOX_ID
 
@@ -22,14 +22,14 @@ _sandboxes_argument = click.argument("sandboxes", nargs=-1, required=True)
 _memory_option = click.option("--memory/--no-memory", default=True, help="With its memory, or only its disk.")
 
 
-def resolve(remote: Remote, text: str) -> str:
+def resolve(remote: ApiClient, text: str) -> str:
     """An id, or its start."""
     if SANDBOX_ID.fullmatch(text) or len(text) < _SHORTEST_PREFIX:
-        return part(text)
+        return path_segment(text)
     matches = [one["id"] for one in remote.pages("/v1/sandboxes", "sandboxes") if one["id"].startswith(text)]
     if len(matches) > 1:
         raise HostError(f"{text} is the start of {len(matches)} sandboxes' ids. Give more of it.")
-    return part(matches[0] if matches else text)
+    return path_segment(matches[0] if matches else text)
 
 
 @click.command()
@@ -39,7 +39,7 @@ def resolve(remote: Remote, text: str) -> str:
 @pairs_option("--metadata", "-m", help="Only those with this entry.")
 @click.option("--quiet", "-q", is_flag=True, help="Print only ids.")
 @json_option
-def ps(remote: Remote, metadata: dict[str, str], quiet: bool, as_json: bool, **filters: Any) -> None:
+def ps(remote: ApiClient, metadata: dict[str, str], quiet: bool, as_json: bool, **filters: Any) -> None:
     """List sandboxes."""
     found = remote.pages("/v1/sandboxes", "sandboxes", **filters, **{f"metadata.{n}": v for n, v in metadata.items()})
     if quiet and not as_json:
@@ -69,7 +69,7 @@ def _shortened(text: str) -> str:
 @click.argument("sandbox", required=False)
 @click.option("--follow", "-f", is_flag=True, help="Go on printing entries as they come.")
 @json_option
-def logs(remote: Remote, sandbox: str | None, follow: bool, as_json: bool) -> None:
+def logs(remote: ApiClient, sandbox: str | None, follow: bool, as_json: bool) -> None:
     """Show what has happened to a sandbox. With none, follow the lifecycle events of all the team's."""
 
     def say(entry: Json) -> None:
@@ -93,14 +93,14 @@ def logs(remote: Remote, sandbox: str | None, follow: bool, as_json: bool) -> No
         time.sleep(_POLL_SECONDS)
 
 
-def _each(remote: Remote, sandboxes: tuple[str, ...], title: str, as_json: bool, act: Callable[[str], Json]) -> None:
+def _each(remote: ApiClient, sandboxes: tuple[str, ...], title: str, as_json: bool, act: Callable[[str], Json]) -> None:
     """One that fails does not keep the rest from their turn."""
     done = []
     for text in sandboxes:
         try:
             with quiet_step(f"{title} {plain(text)}"):
                 done.append(act(resolve(remote, text)))
-        except RefusalError as error:
+        except ApiError as error:
             click.echo(f"Error: {plain(error)}", err=True)
         else:
             click.echo("" if as_json else f"{done[-1]['id']} {done[-1]['state']}\n", nl=False)
@@ -113,7 +113,7 @@ def _each(remote: Remote, sandboxes: tuple[str, ...], title: str, as_json: bool,
 @with_remote
 @_sandboxes_argument
 @json_option
-def pause(remote: Remote, sandboxes: tuple[str, ...], as_json: bool) -> None:
+def pause(remote: ApiClient, sandboxes: tuple[str, ...], as_json: bool) -> None:
     """Freeze sandboxes, with their memory on the host."""
     _each(remote, sandboxes, "Pausing", as_json, lambda name: remote.call("POST", f"/v1/sandboxes/{name}/pause"))
 
@@ -123,7 +123,7 @@ def pause(remote: Remote, sandboxes: tuple[str, ...], as_json: bool) -> None:
 @_sandboxes_argument
 @_memory_option
 @json_option
-def suspend(remote: Remote, sandboxes: tuple[str, ...], as_json: bool, **body: bool) -> None:
+def suspend(remote: ApiClient, sandboxes: tuple[str, ...], as_json: bool, **body: bool) -> None:
     """Save sandboxes to disk, and end their VMs."""
     _each(remote, sandboxes, "Saving", as_json, lambda name: remote.call("POST", f"/v1/sandboxes/{name}/suspend", body))
 
@@ -133,7 +133,7 @@ def suspend(remote: Remote, sandboxes: tuple[str, ...], as_json: bool, **body: b
 @_sandboxes_argument
 @_memory_option
 @json_option
-def wake(remote: Remote, sandboxes: tuple[str, ...], as_json: bool, **body: bool) -> None:
+def wake(remote: ApiClient, sandboxes: tuple[str, ...], as_json: bool, **body: bool) -> None:
     """Run paused or suspended sandboxes again."""
     _each(remote, sandboxes, "Waking", as_json, lambda name: remote.call("POST", f"/v1/sandboxes/{name}/wake", body))
 
@@ -142,7 +142,7 @@ def wake(remote: Remote, sandboxes: tuple[str, ...], as_json: bool, **body: bool
 @with_remote
 @_sandboxes_argument
 @json_option
-def rm(remote: Remote, sandboxes: tuple[str, ...], as_json: bool) -> None:
+def rm(remote: ApiClient, sandboxes: tuple[str, ...], as_json: bool) -> None:
     """Delete sandboxes."""
 
     def delete(name: str) -> Json:
@@ -158,7 +158,7 @@ def rm(remote: Remote, sandboxes: tuple[str, ...], as_json: bool) -> None:
 @click.option("--count", "-n", type=int, default=1, help="How many copies.")
 @click.option("--lifetime", "timeout_seconds", type=Duration(), help="Delete the copies after this. [default: never]")
 @json_option
-def fork(remote: Remote, sandbox: str, as_json: bool, **body: int) -> None:
+def fork(remote: ApiClient, sandbox: str, as_json: bool, **body: int) -> None:
     """Copy a running sandbox, memory included, and print the copies' ids."""
     with quiet_step("Forking"):
         made = remote.call("POST", f"/v1/sandboxes/{resolve(remote, sandbox)}/fork", body)
@@ -173,7 +173,7 @@ def fork(remote: Remote, sandbox: str, as_json: bool, **body: int) -> None:
 @click.argument("name", required=False)
 @_memory_option
 @json_option
-def snapshot(remote: Remote, sandbox: str, as_json: bool, **body: object) -> None:
+def snapshot(remote: ApiClient, sandbox: str, as_json: bool, **body: object) -> None:
     """Save a running sandbox as a template, and print what to call it by."""
     with quiet_step("Saving"):
         made = remote.call("POST", f"/v1/sandboxes/{resolve(remote, sandbox)}/snapshots", body)

@@ -3,9 +3,9 @@
 import click
 
 from hullbox.cli.options import Duration, json_option, with_remote, yes_option
+from hullbox.cli.output import Json, show, size, when
 from hullbox.cli.progress import quiet_step
-from hullbox.cli.tables import Json, show, size, when
-from hullbox.client.remote import Remote
+from hullbox.client.api import ApiClient
 
 _OWN_WORK = ("snapshots", "images")
 
@@ -13,7 +13,7 @@ _OWN_WORK = ("snapshots", "images")
 @click.command()
 @with_remote
 @json_option
-def df(remote: Remote, as_json: bool) -> None:
+def df(remote: ApiClient, as_json: bool) -> None:
     """Show what takes up the server's disk. Blocks that several things share are not counted."""
     with quiet_step("Measuring"):
         kinds = remote.get("/v1/storage")["kinds"]
@@ -37,7 +37,7 @@ def df(remote: Remote, as_json: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
 @yes_option
 @json_option
-def prune(remote: Remote, kinds: tuple[str, ...], unused_for: int, dry_run: bool, yes: bool, as_json: bool) -> None:
+def prune(remote: ApiClient, kinds: tuple[str, ...], unused_for: int, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Delete what has gone unused, in all teams. Snapshots and imported images go only if they are named."""
 
     def items(*, dry_run: bool) -> list[Json]:

@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 from hullbox.cli.options import Duration, json_option, with_remote
-from hullbox.cli.tables import Json, show, when
-from hullbox.client.remote import Remote, part
+from hullbox.cli.output import Json, show, when
+from hullbox.client.api import ApiClient, path_segment
 from hullbox.domain.team import Usage
 
 _LIMITS = [field.name for field in fields(Usage)]
@@ -48,7 +48,7 @@ def teams() -> None:
 @teams.command("list")
 @with_remote
 @json_option
-def list_teams(remote: Remote, as_json: bool) -> None:
+def list_teams(remote: ApiClient, as_json: bool) -> None:
     """List the teams, with what each uses of its quota."""
     _show_teams(remote.get("/v1/teams")["teams"], as_json)
 
@@ -58,7 +58,7 @@ def list_teams(remote: Remote, as_json: bool) -> None:
 @click.argument("name")
 @_quota_options
 @json_option
-def create_team(remote: Remote, name: str, as_json: bool, **limits: str | None) -> None:
+def create_team(remote: ApiClient, name: str, as_json: bool, **limits: str | None) -> None:
     """Create a team."""
     team = remote.call("POST", "/v1/teams", {"name": name, "quota": _quota(limits)})
     click.echo(
@@ -71,18 +71,18 @@ def create_team(remote: Remote, name: str, as_json: bool, **limits: str | None) 
 @click.argument("name")
 @_quota_options
 @json_option
-def set_quota(remote: Remote, name: str, as_json: bool, **limits: str | None) -> None:
+def set_quota(remote: ApiClient, name: str, as_json: bool, **limits: str | None) -> None:
     """Change a team's quota."""
-    team = remote.call("PATCH", f"/v1/teams/{part(name)}", {"quota": _quota(limits)})
+    team = remote.call("PATCH", f"/v1/teams/{path_segment(name)}", {"quota": _quota(limits)})
     click.echo(json.dumps(team)) if as_json else _show_teams([team], as_json)
 
 
 @teams.command("rm")
 @with_remote
 @click.argument("name")
-def delete_team(remote: Remote, name: str) -> None:
+def delete_team(remote: ApiClient, name: str) -> None:
     """Delete a team that has no sandbox, template or volume, with its keys and credentials."""
-    remote.call("DELETE", f"/v1/teams/{part(name)}")
+    remote.call("DELETE", f"/v1/teams/{path_segment(name)}")
     click.echo("Deleted.")
 
 
@@ -122,7 +122,7 @@ def _show_keys(found: list[Json], as_json: bool) -> None:
 @keys.command("list")
 @with_remote
 @json_option
-def list_keys(remote: Remote, as_json: bool) -> None:
+def list_keys(remote: ApiClient, as_json: bool) -> None:
     """List the keys of all teams, or with --team of one."""
     _show_keys(remote.get("/v1/keys", team=remote.team)["keys"], as_json)
 
@@ -133,7 +133,7 @@ def list_keys(remote: Remote, as_json: bool) -> None:
 @click.option("--admin", is_flag=True, help="It may manage teams, keys and the installation, and act as any team.")
 @click.option("--expires", "expires_at", callback=_expiry, metavar="30d|DATE", help="When it stops working, in UTC.")
 @json_option
-def create_key(remote: Remote, as_json: bool, **body: Any) -> None:
+def create_key(remote: ApiClient, as_json: bool, **body: Any) -> None:
     """Create a key, and print it. It is not shown again."""
     key = remote.call("POST", "/v1/keys", body)
     click.echo(json.dumps(key) if as_json else key["key"])
@@ -146,9 +146,9 @@ def create_key(remote: Remote, as_json: bool, **body: Any) -> None:
 @click.argument("key_id")
 @click.argument("expires_at", callback=_expiry, metavar="30d|DATE|never")
 @json_option
-def expire(remote: Remote, key_id: str, as_json: bool, **body: Any) -> None:
+def expire(remote: ApiClient, key_id: str, as_json: bool, **body: Any) -> None:
     """Set when a key stops working."""
-    key = remote.call("PATCH", f"/v1/keys/{part(key_id)}", body)
+    key = remote.call("PATCH", f"/v1/keys/{path_segment(key_id)}", body)
     click.echo(json.dumps(key)) if as_json else _show_keys([key], as_json)
 
 
@@ -156,7 +156,7 @@ def expire(remote: Remote, key_id: str, as_json: bool, **body: Any) -> None:
 @with_remote
 @click.argument("key_id")
 @json_option
-def revoke(remote: Remote, key_id: str, as_json: bool) -> None:
+def revoke(remote: ApiClient, key_id: str, as_json: bool) -> None:
     """Revoke a key, for good."""
-    key = remote.call("DELETE", f"/v1/keys/{part(key_id)}")
+    key = remote.call("DELETE", f"/v1/keys/{path_segment(key_id)}")
     click.echo(json.dumps(key)) if as_json else _show_keys([key], as_json)

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from hullbox.cli.options import json_option, pairs_option, with_remote
-from hullbox.cli.tables import Json, plain, show, when
-from hullbox.client.remote import Remote, part
+from hullbox.cli.output import Json, plain, show, when
+from hullbox.client.api import ApiClient, path_segment
 from hullbox.domain.errors import HostError
 from hullbox.migrate import building
 from hullbox.migrate.projects import Project
@@ -28,7 +28,7 @@ def templates() -> None:
 @templates.command("list")
 @with_remote
 @json_option
-def list_templates(remote: Remote, as_json: bool) -> None:
+def list_templates(remote: ApiClient, as_json: bool) -> None:
     """List the team's templates and snapshots."""
 
     def latest(template: Json) -> Json:
@@ -68,7 +68,7 @@ def list_templates(remote: Remote, as_json: bool) -> None:
 @click.option("--no-cache", is_flag=True, help="Run every step again.")
 @json_option
 def build(
-    remote: Remote,
+    remote: ApiClient,
     folder: Path,
     dockerfile: Path | None,
     arguments: dict[str, str],
@@ -87,9 +87,9 @@ def build(
 @templates.command()
 @with_remote
 @click.argument("template")
-def logs(remote: Remote, template: str) -> None:
+def logs(remote: ApiClient, template: str) -> None:
     """Print the log of a template's last build, until that has ended."""
-    if not (builds := remote.get(f"/v1/templates/{part(template)}")["builds"]):
+    if not (builds := remote.get(f"/v1/templates/{path_segment(template)}")["builds"]):
         raise HostError(f"{template} has no build.")
     building.follow(remote, builds[0], lambda line: click.echo(plain(line.expandtabs())))
 
@@ -99,11 +99,13 @@ def logs(remote: Remote, template: str) -> None:
 @click.argument("template")
 @click.argument("size", metavar="SIZE|default")
 @json_option
-def pool(remote: Remote, template: str, size: str, as_json: bool) -> None:
+def pool(remote: ApiClient, template: str, size: str, as_json: bool) -> None:
     """Keep at least SIZE spare VMs of a template ready. It needs an admin key."""
     if size != "default" and not (size.isascii() and size.isdecimal()):
         raise click.UsageError("SIZE is a whole number, or default.")
-    changed = remote.call("PUT", f"/v1/pools/{part(template)}", {"min_size": None if size == "default" else int(size)})
+    changed = remote.call(
+        "PUT", f"/v1/pools/{path_segment(template)}", {"min_size": None if size == "default" else int(size)}
+    )
     click.echo(
         json.dumps(changed) if as_json else f"The pool keeps {changed['min_size']}, and has {changed['ready']} ready."
     )
@@ -112,7 +114,7 @@ def pool(remote: Remote, template: str, size: str, as_json: bool) -> None:
 @templates.command()
 @with_remote
 @click.argument("template")
-def rm(remote: Remote, template: str) -> None:
+def rm(remote: ApiClient, template: str) -> None:
     """Delete a template or a snapshot, with all of its tags."""
-    remote.call("DELETE", f"/v1/templates/{part(template)}")
+    remote.call("DELETE", f"/v1/templates/{path_segment(template)}")
     click.echo("Deleted.")

@@ -24,11 +24,11 @@ class NoServerError(HostError):
     pass
 
 
-class CutOffError(NoServerError):
+class ConnectionLostError(NoServerError):
     """The server may have had the request, or a part of it."""
 
 
-class RefusalError(HostError):
+class ApiError(HostError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -40,14 +40,14 @@ class Event:
     data: dict[str, Any]
 
 
-def part(text: str) -> str:
+def path_segment(text: str) -> str:
     """Of a path."""
     if text.strip(". ") == "" or "/" in text:
         raise HostError(f"{text!r} is not a name or an id.")
     return quote(text, safe=":", errors="replace")
 
 
-class Remote:
+class ApiClient:
     def __init__(self, url: str, key: str, *, team: str | None = None, is_local: bool = False) -> None:
         self.url = _checked(url)
         self.team = team
@@ -79,9 +79,9 @@ class Remote:
         while True:
             try:
                 return self.call(method, path, body, **options)
-            except (NoServerError, RefusalError) as error:
-                was_heard = isinstance(error, CutOffError | RefusalError)
-                is_final = isinstance(error, RefusalError) and error.status not in (502, 503, 504)
+            except (NoServerError, ApiError) as error:
+                was_heard = isinstance(error, ConnectionLostError | ApiError)
+                is_final = isinstance(error, ApiError) and error.status not in (502, 503, 504)
                 if is_final or (was_heard and not repeatable) or time.monotonic() > deadline:
                     raise
             time.sleep(0.5)
@@ -114,13 +114,13 @@ class Remote:
                 method, url + path, params=given, headers=own, content=content, timeout=timeout
             ) as reply:
                 if reply.status_code >= 300:
-                    raise RefusalError(reply.status_code, _message(reply, url))
+                    raise ApiError(reply.status_code, _message(reply, url))
                 yield reply
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             trust = " Name its authority's certificate in SSL_CERT_FILE." if "CERTIFICATE" in str(error) else self._hint
             raise NoServerError(f"No server answered at {url}: {error}.{trust}") from None
         except httpx.RequestError as error:
-            raise CutOffError(f"The connection to {url} broke: {error or type(error).__name__}") from None
+            raise ConnectionLostError(f"The connection to {url} broke: {error or type(error).__name__}") from None
         except UnicodeEncodeError:
             raise HostError("An argument is not UTF-8 text.") from None
 
@@ -135,8 +135,8 @@ class Remote:
                         last_id, lost_at, is_waiting = fields.get("id", last_id), 0, False
                         if (name := fields.get("event")) != "interrupted":
                             yield Event(name, json.loads(fields["data"])) if name else None
-            except (NoServerError, RefusalError) as error:
-                status = error.status if isinstance(error, RefusalError) else 503
+            except (NoServerError, ApiError) as error:
+                status = error.status if isinstance(error, ApiError) else 503
                 lost_at = 0 if status == 409 else lost_at or time.monotonic()
                 if status == 409:
                     yield None if is_waiting else Event("waiting", {})

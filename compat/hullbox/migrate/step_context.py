@@ -16,7 +16,7 @@ from hullbox.migrate.projects import read_text
 _WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
-class Context:
+class StepContext:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         lines = read_text(ignore).split("\n") if (ignore := folder / ".dockerignore").exists() else []

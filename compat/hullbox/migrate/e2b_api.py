@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from hullbox.client.remote import Remote
+from hullbox.client.api import ApiClient
 from hullbox.domain.errors import HostError
 
 Json = dict[str, Any]
@@ -17,7 +17,7 @@ _AS_ROOT = "Basic " + base64.b64encode(b"root:").decode()
 _MAX_OUTPUT_BYTES = 1024 * 1024 * 1024
 
 
-def sandboxes(server: Remote, metadata: dict[str, str]) -> Iterator[Json]:
+def sandboxes(server: ApiClient, metadata: dict[str, str]) -> Iterator[Json]:
     twice = ("=".join(quote(quote(text, safe=""), safe="") for text in pair) for pair in metadata.items())
     query: Json = {"metadata": "&".join(twice) or None, "state": "running,paused"}
     while True:
@@ -29,7 +29,7 @@ def sandboxes(server: Remote, metadata: dict[str, str]) -> Iterator[Json]:
 
 
 class Guest:
-    def __init__(self, server: Remote, sandbox: Json) -> None:
+    def __init__(self, server: ApiClient, sandbox: Json) -> None:
         """Takes what the server says of one sandbox."""
         self._server = server
         host, sandbox_id = urlsplit(server.url).netloc, sandbox["sandboxID"]
@@ -87,7 +87,7 @@ def is_garbled(entry: Json) -> bool:
 
 
 class Volume:
-    def __init__(self, server: Remote, volume_id: str) -> None:
+    def __init__(self, server: ApiClient, volume_id: str) -> None:
         self._server = server
         self._path = f"/volumecontent/{volume_id}"
         token, domain = map(server.get(f"/volumes/{volume_id}").get, ("token", "domain"))

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from hullbox.client.remote import RefusalError, Remote
+from hullbox.client.api import ApiClient, ApiError
 from hullbox.domain.errors import HostError
-from hullbox.migrate.hosted import Json
-from hullbox.migrate.progress import Run
+from hullbox.migrate.e2b_api import Json
+from hullbox.migrate.progress import MigrationRun
 
 AWAKE_SECONDS = 3600
 
 
 @contextmanager
-def awake(source: Remote, sandbox: Json, run: Run) -> Iterator[Json]:
+def keep_running(source: ApiClient, sandbox: Json, run: MigrationRun) -> Iterator[Json]:
     """One that we resumed is paused again, by a later run if this one is killed."""
     path, key, over = f"/sandboxes/{sandbox['sandboxID']}", f"resumed {sandbox['sandboxID']}", threading.Event()
     if run.dry_run or not (sandbox["state"] == "paused" or run.journal.get(key)):
@@ -34,7 +34,7 @@ def awake(source: Remote, sandbox: Json, run: Run) -> Iterator[Json]:
         run.journal.set(key, False)
 
 
-def _keep_alive(source: Remote, path: str, over: threading.Event) -> None:
+def _keep_alive(source: ApiClient, path: str, over: threading.Event) -> None:
     """A source may cap a sandbox's life. It is then paused in time, which fails this run and lets the next go on."""
     granted = 0.0
     while not over.wait(granted / 10):
@@ -47,9 +47,9 @@ def _keep_alive(source: Remote, path: str, over: threading.Event) -> None:
     return None
 
 
-def _pause(source: Remote, path: str) -> None:
+def _pause(source: ApiClient, path: str) -> None:
     try:
         source.insist("POST", f"{path}/pause", repeatable=True)
-    except RefusalError as error:
+    except ApiError as error:
         if error.status != 409:
             raise
