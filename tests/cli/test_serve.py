@@ -22,7 +22,8 @@ NOBODY = pwd.getpwnam("nobody")
 
 def hullbox_with(prelude, *arguments):
     """Run the command after a line of Python that changes who we are, or what the host seems to be."""
-    script = f"from hullbox.cli import main, serve, setup, env, doctor; {prelude}; main.main()"
+    imports = "import hullbox.cli.local.doctor, hullbox.cli.local.serve, hullbox.server.standalone"
+    script = f"from hullbox.cli import main; {imports}; {prelude}; main.main()"
     return subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import IO, Any
 
 from hullbox.client.api import ApiClient, ApiError, path_segment
-from hullbox.client.archives import pieces
+from hullbox.client.archives import read_chunks
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import BuildError, InvalidError
 from hullbox.domain.template import TemplateReference
@@ -85,7 +85,7 @@ def follow(remote: ApiClient, started: Json, say: Say) -> Json:
     """Pass on a build's log. Return the finished build, or raise why it failed."""
     path, offset = f"/v1/templates/{started['template_id']}/builds/{started['id']}", 0
     while True:
-        found: Json = remote.insist("GET", path, query={"offset": offset}, repeatable=True)
+        found: Json = remote.call_with_retries("GET", path, query={"offset": offset}, is_idempotent=True)
         for line in (lines := found.pop("log")):
             say(line["message"])
         offset += len(lines)
@@ -137,5 +137,5 @@ def _upload(remote: ApiClient, pack: Callable[[IO[bytes]], None], what: str, say
             remote.get(f"/v1/uploads/{digest}")
         except ApiError:
             say(f"Uploading {what} ({size >> 10} KiB)")
-            remote.call("PUT", f"/v1/uploads/{digest}", content=pieces(file))
+            remote.call("PUT", f"/v1/uploads/{digest}", content=read_chunks(file))
     return digest

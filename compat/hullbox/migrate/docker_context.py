@@ -9,7 +9,7 @@ from typing import IO
 
 from e2b_dockerfile_utils import PatternMatcher
 
-from hullbox.client.archives import as_root
+from hullbox.client.archives import prepare_for_guest
 from hullbox.domain.dockerfile import operations as ops
 from hullbox.domain.dockerfile.evaluation import StageEvaluator, StageState
 from hullbox.domain.dockerfile.expansion import UNKNOWN
@@ -81,4 +81,4 @@ class DockerContext:
 
 def _normalised(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
     member.mtime = int(member.mtime)
-    return as_root(member)
+    return prepare_for_guest(member)

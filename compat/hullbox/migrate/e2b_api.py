@@ -17,11 +17,11 @@ _AS_ROOT = "Basic " + base64.b64encode(b"root:").decode()
 _MAX_OUTPUT_BYTES = 1024 * 1024 * 1024
 
 
-def sandboxes(server: ApiClient, metadata: dict[str, str]) -> Iterator[Json]:
+def list_sandboxes(server: ApiClient, metadata: dict[str, str]) -> Iterator[Json]:
     twice = ("=".join(quote(quote(text, safe=""), safe="") for text in pair) for pair in metadata.items())
     query: Json = {"metadata": "&".join(twice) or None, "state": "running,paused"}
     while True:
-        with server.open("GET", "/v2/sandboxes", query=query) as reply:
+        with server.stream("GET", "/v2/sandboxes", query=query) as reply:
             page, query["nextToken"] = json.loads(reply.read()), reply.headers.get("x-next-token")
         yield from page
         if not query["nextToken"]:
@@ -41,7 +41,7 @@ class Guest:
 
     def read(self, path: str) -> Iterator[bytes]:
         query = {"path": path, "username": "root"}
-        with self._server.open("GET", "/files", query=query, headers=self._headers, origin=self._origin) as reply:
+        with self._server.stream("GET", "/files", query=query, headers=self._headers, origin=self._origin) as reply:
             yield from reply.iter_bytes()
 
     def run(self, script: str, *arguments: str) -> bytes:
@@ -54,7 +54,7 @@ class Guest:
         own = {"Content-Type": "application/connect+json", "Authorization": _AS_ROOT, "Keepalive-Ping-Interval": "50"}
         options: Json = {"headers": self._headers | own, "origin": self._origin}
         content, end = _ENVELOPE.pack(0, len(message)) + message, None
-        with self._server.open("POST", "/process.Process/Start", content=content, **options) as reply:
+        with self._server.stream("POST", "/process.Process/Start", content=content, **options) as reply:
             for event in _events(reply.iter_bytes()):
                 end = event.get("end", end)
                 for name, data in event.get("data", {}).items():
@@ -104,7 +104,7 @@ class Volume:
                 pending += [entry["path"]] if entry["type"] == "directory" and not is_garbled(entry) else []
 
     def read(self, path: str) -> Iterator[bytes]:
-        with self._server.open("GET", f"{self._path}/file", query={"path": path}, **self._options) as reply:
+        with self._server.stream("GET", f"{self._path}/file", query={"path": path}, **self._options) as reply:
             yield from reply.iter_bytes()
 
     def change(self, entry: Json) -> None:

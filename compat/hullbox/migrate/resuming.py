@@ -49,7 +49,7 @@ def _keep_alive(source: ApiClient, path: str, over: threading.Event) -> None:
 
 def _pause(source: ApiClient, path: str) -> None:
     try:
-        source.insist("POST", f"{path}/pause", repeatable=True)
+        source.call_with_retries("POST", f"{path}/pause", is_idempotent=True)
     except ApiError as error:
         if error.status != 409:
             raise

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from hullbox.client.api import ApiClient, ApiError, path_segment
-from hullbox.client.archives import pieces
+from hullbox.client.archives import read_chunks
 from hullbox.domain.errors import HostError
 from hullbox.migrate.e2b_api import Guest, Json
 from hullbox.migrate.progress import CopyResult, MigrationRun
@@ -59,14 +59,19 @@ class _Entry:
 
 
 @dataclass(frozen=True)
-class Choice:
+class SandboxCopyOptions:
     paths: Sequence[str]
     template: str | None
     wake_paused: bool
 
 
 def copy_sandbox(
-    source: ApiClient, target: ApiClient, sandbox_id: str, choice: Choice, run: MigrationRun, outcome: CopyResult
+    source: ApiClient,
+    target: ApiClient,
+    sandbox_id: str,
+    choice: SandboxCopyOptions,
+    run: MigrationRun,
+    outcome: CopyResult,
 ) -> None:
     sandbox, key = source.get(f"/sandboxes/{path_segment(sandbox_id)}"), f"sandbox {sandbox_id}"
     if sandbox["state"] == "paused" and not choice.wake_paused:
@@ -141,7 +146,7 @@ def _template(target: ApiClient, sandbox: Json) -> str:
 
 def _copy_of(target: ApiClient, sandbox_id: str) -> str | None:
     """Its forks have the label too, and are younger."""
-    found = target.pages("/v1/sandboxes", "sandboxes", **{f"metadata.{_LABEL}": sandbox_id})
+    found = target.list_all("/v1/sandboxes", "sandboxes", **{f"metadata.{_LABEL}": sandbox_id})
     return min(((one["created_at"], one["id"]) for one in found), default=("", None))[1]
 
 
@@ -237,5 +242,7 @@ def _transfer(guest: Guest, target: ApiClient, own_id: str, batch: list[_Entry],
                     member.size = content.tell()
                     content.seek(0)
                 archive.addfile(member, content)
-        target.call("PUT", f"/v1/sandboxes/{own_id}/archive", query={"path": "/", "user": "root"}, content=pieces(file))
+        target.call(
+            "PUT", f"/v1/sandboxes/{own_id}/archive", query={"path": "/", "user": "root"}, content=read_chunks(file)
+        )
     return sent

@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 from typing import IO
 
-from hullbox.client.archives import as_root
+from hullbox.client.archives import prepare_for_guest
 from hullbox.domain.errors import InvalidError
 from hullbox.migrate.projects import read_text
 
@@ -72,7 +72,7 @@ def relative(source: str) -> str:
 
 def _normalised(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     member.mtime = int(member.mtime)
-    return as_root(member)
+    return prepare_for_guest(member)
 
 
 def _rule(line: str) -> tuple[re.Pattern[str], bool]:

@@ -1,11 +1,11 @@
-"""`hullbox worker`: joins a cluster, then supervises the processes that run this machine's VMs."""
+"""Joins a cluster and runs this machine's VMs for it, as `hullbox worker` does."""
 
 import asyncio
 import logging
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 
-from hullbox.cli.local.setup import set_up
 from hullbox.config.address import Address
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
@@ -16,107 +16,155 @@ from hullbox.host import certificates, files, kvm, lease, privileges
 from hullbox.host.lease import LeaseFile
 from hullbox.rpc import mutual_tls
 from hullbox.rpc.cluster import ClusterClient
-from hullbox.rpc.generated import cluster_pb2 as pb
-from hullbox.server import data_directory, logs
-from hullbox.server.child import ChildConfig
-from hullbox.server.standalone import allow_many_files, tell_systemd
-from hullbox.server.supervisor import Child, supervise
-from hullbox.web import listener
+from hullbox.rpc.generated.cluster_pb2 import JoinReply, JoinRequest
+from hullbox.rpc.mutual_tls import TlsCredentials
+from hullbox.server import data_directory, host_preparation, logs, process
+from hullbox.server.child_protocol import ChildConfig, settings_without_database
+from hullbox.server.listeners import bind_metrics, descriptors_of
+from hullbox.server.supervisor import ChildProcess, supervise
 from hullbox.worker.daemon import assemble
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm.cgroups import Cgroups
 
 log = logging.getLogger(__name__)
+_JOIN_RETRY_SECONDS = 1
 
 
-def worker_command(settings: Settings, *, yes: bool) -> None:
+def run_cluster_worker(settings: Settings, *, set_up: Callable[[], None]) -> None:
+    """Prepare the host, join the cluster, and supervise the children until a signal arrives.
+
+    `set_up` installs and builds whatever the host lacks. It is called once the data directory is ours.
+    """
     logs.configure(settings, "supervisor")
     privileges.require_root("worker")
     settings.require("A worker", "api_address", "worker_host", "cluster_tls_dir", "s3_url", "volumes_dir")
     assert settings.cluster_tls_dir
-    if (vmm := kvm.choose_vmm(settings)) == "qemu" and settings.vmm == "auto":
-        raise HostError(
-            f"This host has no usable KVM ({kvm.why_no_kvm()}), and emulation is not a security boundary. "
-            "To be a worker all the same, pass --vmm qemu. `hullbox doctor` says how to get KVM."
-        )
-    if not settings.volumes.is_dir():
-        raise HostError(f"volumes_dir names {settings.volumes}, which is not there. Mount the shared filesystem first.")
-    allow_many_files()
-    papers, layout = mutual_tls.TlsCredentials.read(settings.cluster_tls_dir), Layout(settings.data_dir)
-    if layout.key_file.exists() or layout.state.exists():
-        raise HostError(f"{layout.root} is a server's data directory. A worker needs one of its own: pass --data-dir.")
-    with ExitStack() as undo:
-        lock = undo.enter_context(data_directory.claimed(layout))
-        address = Address.parse(settings.metrics_listen) if settings.metrics_listen else None
-        bound = listener.bind(address, "the setting metrics_listen") if address else []
-        probes = [undo.enter_context(one).fileno() for one in bound]
-        set_up(settings, yes=yes)
-        storage = undo.enter_context(data_directory.hosting(settings, layout))
-        assemble(settings)  # Its copying could outlast a lease.
-        descriptor = os.open(layout.lease_file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        undo.callback(os.close, descriptor)
-        before, held = Membership.of(layout), LeaseFile(descriptor)
-        asked_at, welcome = asyncio.run(_join(settings, papers, before))
-        if (membership := Membership(cluster_id=welcome.cluster_id, lease=welcome.lease)) != before:
-            _give_up_sandboxes(layout, storage)
-            files.write_atomically(layout.cluster_file, membership.model_dump_json())
-        held.extend(asked_at, welcome.lease_seconds)
+    vmm = _choose_vmm(settings)
+    _require_shared_volumes(settings)
+    process.raise_open_file_limit()
+    credentials = TlsCredentials.read(settings.cluster_tls_dir)
+    layout = Layout(settings.data_dir)
+    _refuse_server_directory(layout)
 
-        def child(role: str, descriptors: list[int], **particular: object) -> Child:
-            orders = ChildConfig(
-                settings=settings.model_dump(mode="json") | {"database_url": None},
-                endpoint=Endpoint.model_validate_json(welcome.endpoint),
-                port=Address.parse(settings.cluster_listen).port,
-                membership=membership,
-                lease_file=descriptor,
-            )
-            return Child(role, orders.model_copy(update=particular), descriptors)
+    with ExitStack() as undo:
+        lock_descriptor = undo.enter_context(data_directory.lock(layout))
+        probe_listeners = undo.enter_context(bind_metrics(settings))
+        set_up()
+        storage = undo.enter_context(host_preparation.prepare_for_vms(settings, layout))
+        # This copies the guest's images into the storage, which could outlast a lease, so it comes before the join.
+        assemble(settings)
+
+        lease_descriptor = os.open(layout.lease_file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        undo.callback(os.close, lease_descriptor)
+        lease_file = LeaseFile(lease_descriptor)
+        join_reply = _take_lease(settings, credentials, storage, lease_file)
 
         def announce() -> None:
             if vmm == "qemu":
                 log.warning(kvm.EMULATION_WARNING)
-            log.info("This is worker %d of its cluster, on %s", welcome.lease, vmm)
-            tell_systemd("READY=1")
+            log.info("This is worker %d of its cluster, on %s", join_reply.lease, vmm)
+            process.notify_systemd_ready()
 
-        children = [
-            child("watchdog", [descriptor]),
-            child("worker", [lock], tls_pem=certificates.certificate_of(welcome.egress_authority)),
-            child("gateway", [], tls_pem=welcome.egress_authority),
-            child("relay", [descriptor, *probes], metrics_listeners=probes),
-        ]
+        children = _children(settings, join_reply, lock_descriptor, lease_descriptor, descriptors_of(probe_listeners))
         asyncio.run(supervise(children, announce))
-        if held.is_revoked:
-            _give_up_sandboxes(layout, storage)
-            raise HostError("The cluster has given this worker up for lost. Start it again, and it joins anew.")
+
+        if lease_file.is_revoked:
+            _discard_sandboxes(layout, storage)
+            raise HostError("The cluster has given this worker up for lost. Start it again to join as a new worker.")
+
+
+def _choose_vmm(settings: Settings) -> str:
+    """Return the VMM to use. A worker never falls back to emulation unless the operator asked for it."""
+    vmm = kvm.choose_vmm(settings)
+    if vmm == "qemu" and settings.vmm == "auto":
+        raise HostError(
+            f"This host has no usable KVM ({kvm.why_no_kvm()}), and emulation is not a security boundary. "
+            "To run a worker anyway, pass --vmm qemu. `hullbox doctor` says how to get KVM."
+        )
+    return vmm
+
+
+def _require_shared_volumes(settings: Settings) -> None:
+    if not settings.volumes.is_dir():
+        raise HostError(
+            f"The setting volumes_dir names {settings.volumes}, which is not there. Mount the shared filesystem first."
+        )
+
+
+def _refuse_server_directory(layout: Layout) -> None:
+    if layout.key_file.exists() or layout.state.exists():
+        raise HostError(f"{layout.root} is a server's data directory. Give the worker one of its own with --data-dir.")
+
+
+def _take_lease(settings: Settings, credentials: TlsCredentials, storage: Storage, lease_file: LeaseFile) -> JoinReply:
+    """Join the cluster and record the lease. Sandboxes from an earlier lease are discarded before the new one holds."""
+    layout = Layout(settings.data_dir)
+    previous_membership = Membership.of(layout)
+    asked_at, join_reply = asyncio.run(_join(settings, credentials, previous_membership))
+    membership = _membership_from(join_reply)
+    if membership != previous_membership:
+        _discard_sandboxes(layout, storage)
+        files.write_atomically(layout.cluster_file, membership.model_dump_json())
+    lease_file.extend(asked_at, join_reply.lease_seconds)
+    return join_reply
 
 
 async def _join(
-    settings: Settings, papers: mutual_tls.TlsCredentials, before: Membership | None
-) -> tuple[float, pb.JoinReply]:
-    """Waits for as long as no replica answers. Also returns when it asked."""
-    request = pb.JoinRequest(
+    settings: Settings, credentials: TlsCredentials, previous_membership: Membership | None
+) -> tuple[float, JoinReply]:
+    """Ask to join until a replica answers. Return the time at which the last request was sent, and its reply."""
+    request = JoinRequest(
         name=settings.worker_name or os.uname().nodename,
         address=str(Address(settings.worker_host or "", Address.parse(settings.cluster_listen).port)),
-        cluster_id=before.cluster_id if before else "",
-        lease=(before.lease or 0) if before else 0,
     )
+    if previous_membership:
+        request.cluster_id = previous_membership.cluster_id
+        request.lease = previous_membership.lease or 0
     last_failure = ""
-    async with papers.channel(settings.api_address or "", mutual_tls.API) as channel:
+    async with credentials.channel(settings.api_address or "", mutual_tls.API) as channel:
         while True:
+            asked_at = lease.now()
             try:
-                return lease.now(), await ClusterClient(channel).join(request)
+                return asked_at, await ClusterClient(channel).join(request)
             except UnavailableError as error:
                 if str(error) != last_failure:
                     log.warning("Cannot join through %s, and will go on trying: %s", settings.api_address, error)
                 last_failure = str(error)
-            await asyncio.sleep(1)
+            await asyncio.sleep(_JOIN_RETRY_SECONDS)
 
 
-def _give_up_sandboxes(layout: Layout, storage: Storage) -> None:
-    """They may be running elsewhere by now."""
+def _membership_from(join_reply: JoinReply) -> Membership:
+    return Membership(cluster_id=join_reply.cluster_id, lease=join_reply.lease)
+
+
+def _children(
+    settings: Settings, join_reply: JoinReply, lock_descriptor: int, lease_descriptor: int, probe_descriptors: list[int]
+) -> list[ChildProcess]:
+    """Describe the four child processes. They stop in reverse order, so the relay drains while the rest still run."""
+    common_config = ChildConfig(
+        settings=settings_without_database(settings),
+        endpoint=Endpoint.model_validate_json(join_reply.endpoint),
+        port=Address.parse(settings.cluster_listen).port,
+        membership=_membership_from(join_reply),
+        lease_file=lease_descriptor,
+    )
+    egress_ca = join_reply.egress_authority
+    worker_config = common_config.model_copy(update={"tls_pem": certificates.certificate_of(egress_ca)})
+    gateway_config = common_config.model_copy(update={"tls_pem": egress_ca})
+    relay_config = common_config.model_copy(update={"metrics_listeners": probe_descriptors})
+    return [
+        ChildProcess("watchdog", common_config, [lease_descriptor]),
+        ChildProcess("worker", worker_config, [lock_descriptor]),
+        ChildProcess("gateway", gateway_config),
+        ChildProcess("relay", relay_config, [lease_descriptor, *probe_descriptors]),
+    ]
+
+
+def _discard_sandboxes(layout: Layout, storage: Storage) -> None:
+    """Kill and delete every sandbox here. Its lease has ended, so it may be running on another worker by now."""
     cgroups = Cgroups(layout.name)
     for name in cgroups.names():
         cgroups.remove(name)
-    for folder in (*storage.vms.iterdir(), *storage.suspended.iterdir()):
-        log.warning("Removing %s, which is from a lease that has ended", folder.name)
-        files.remove_tree(folder)
+    for directory in [*storage.vms.iterdir(), *storage.suspended.iterdir()]:
+        log.warning("Removing %s, which is from a lease that has ended", directory.name)
+        files.remove_tree(directory)

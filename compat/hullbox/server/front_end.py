@@ -1,9 +1,8 @@
-"""Wires the front end: the engine, and all that is served before it."""
+"""Puts the HTTP applications in front of an engine. A standalone server and a cluster's replica both use it."""
 
 import logging
-import socket
 import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from starlette.types import ASGIApp
@@ -14,28 +13,31 @@ from hullbox.config.settings import Settings
 from hullbox.console.app import console
 from hullbox.e2b.app import E2bApp
 from hullbox.engine.engine import Engine
+from hullbox.server.listeners import Listeners
 from hullbox.web.request_tracking import Requests
 from hullbox.web.server import serving
 
 
 @asynccontextmanager
-async def fronting(
-    engine: Engine,
-    settings: Settings,
-    domain: str,
-    tls: ssl.SSLContext,
-    listeners: Sequence[socket.socket],
-    metrics_listeners: Sequence[socket.socket],
+async def serve_front_end(
+    engine: Engine, settings: Settings, domain: str, tls_context: ssl.SSLContext, listeners: Listeners
 ) -> AsyncIterator[None]:
+    """Serve the APIs, the console and the metrics. At the end, give the requests under way time to finish."""
     monitoring = Monitoring(engine)
-    others: dict[str, ASGIApp] = {
-        "v1": ApiApp(engine, domain),
-        **dict.fromkeys(("", "console"), console()),
-        **dict.fromkeys(("livez", "readyz"), monitoring.probes),
+    native_api = ApiApp(engine, domain)
+    console_app = console()
+    # The E2B application sees every request first, and passes these on by the first segment of their path.
+    apps_by_segment: dict[str, ASGIApp] = {
+        "v1": native_api,
+        "": console_app,
+        "console": console_app,
+        "livez": monitoring.probes,
+        "readyz": monitoring.probes,
     }
-    level = logging.INFO if settings.log_format == "json" else logging.DEBUG
-    requests = Requests(E2bApp(engine, domain, settings.public_url, others), monitoring.observe, level)
-    async with serving(monitoring.app, metrics_listeners, tls), serving(requests, listeners, tls):
+    e2b_app = E2bApp(engine, domain, settings.public_url, apps_by_segment)
+    request_log_level = logging.INFO if settings.log_format == "json" else logging.DEBUG
+    requests = Requests(e2b_app, monitoring.observe, request_log_level)
+    async with serving(monitoring.app, listeners.metrics, tls_context), serving(requests, listeners.api, tls_context):
         try:
             yield
         finally:

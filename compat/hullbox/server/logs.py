@@ -1,4 +1,4 @@
-"""The server's log, on standard error."""
+"""Writes a server process's log to standard error, as text or as JSON, with API keys removed."""
 
 import json
 import logging
@@ -8,38 +8,52 @@ from datetime import UTC, datetime
 from hullbox.config.settings import Settings
 from hullbox.web.request_tracking import facts
 
-_KEY = re.compile(r"e2b_[0-9a-f]{40}")
+_API_KEY = re.compile(r"e2b_[0-9a-f]{40}")
 
 
-class _Text(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        known = facts.get()
-        return _KEY.sub("(a key)", super().format(record)) + (f" [{known['request_id']}]" if known else "")
-
-
-class _Json(logging.Formatter):
-    def __init__(self, role: str) -> None:
-        super().__init__()
-        self._role = role
-
-    def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "process": self._role,
-            "message": record.getMessage(),
-            **(facts.get() or {}),
-            **getattr(record, "facts", {}),
-            **({"exception": self.formatException(record.exc_info)} if record.exc_info else {}),
-        }
-        return _KEY.sub("(a key)", json.dumps(line))
-
-
-def configure(settings: Settings, role: str) -> None:
-    handler, text = logging.StreamHandler(), _Text("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
-    handler.setFormatter(_Json(role) if settings.log_format == "json" else text)
+def configure(settings: Settings, process_name: str) -> None:
+    """Set up logging for this process. Each line of a JSON log carries `process_name`."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter(process_name) if settings.log_format == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(capture=True)
     logging.getLogger("hullbox").setLevel(settings.log_level.upper())
-    # It warns of every malformed upload, which the client is told of anyway.
+    # This library warns of every malformed upload, which the client is told of anyway.
     logging.getLogger("python_multipart").setLevel(logging.ERROR)
+
+
+class _TextFormatter(logging.Formatter):
+    """Formats a record for people, and appends the id of the request that is being served."""
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = _without_keys(super().format(record))
+        request_fields = facts.get()
+        return f"{line} [{request_fields['request_id']}]" if request_fields else line
+
+
+class _JsonFormatter(logging.Formatter):
+    """Formats a record as one JSON object, with the fields of the request that is being served."""
+
+    def __init__(self, process_name: str) -> None:
+        super().__init__()
+        self._process_name = process_name
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "process": self._process_name,
+            "message": record.getMessage(),
+        }
+        fields |= facts.get() or {}
+        fields |= getattr(record, "facts", {})
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        return _without_keys(json.dumps(fields))
+
+
+def _without_keys(line: str) -> str:
+    return _API_KEY.sub("(a key)", line)

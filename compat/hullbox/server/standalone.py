@@ -1,63 +1,49 @@
-"""`hullbox serve`: takes the port and the data directory, then supervises the processes that do the work."""
+"""Runs a whole server on one machine, as `hullbox serve` does."""
 
 import asyncio
 import logging
-import os
-import resource
-import socket
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import ExitStack
 
-import click
-
-from hullbox.cli.local.env import export_lines, key_of
-from hullbox.cli.local.setup import set_up
-from hullbox.config.address import Address
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.membership import Membership
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.host import certificates, files, kvm, privileges
-from hullbox.server import data_directory, logs, tls
-from hullbox.server.child import ChildConfig
-from hullbox.server.supervisor import Child, supervise
-from hullbox.web import listener
+from hullbox.server import data_directory, host_preparation, logs, process, tls
+from hullbox.server.child_protocol import ChildConfig, settings_without_database
+from hullbox.server.listeners import Listeners, bind_front_end, descriptors_of
+from hullbox.server.supervisor import ChildProcess, supervise
 
 log = logging.getLogger(__name__)
 
 
-def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss: bool) -> None:
+def run_standalone(
+    settings: Settings, *, accept_loss: bool, set_up: Callable[[], None], on_ready: Callable[[Endpoint], None]
+) -> None:
+    """Take the data directory and the ports, prepare the host, and supervise the children until a signal arrives.
+
+    `set_up` installs and builds whatever the host lacks. That can take minutes, so it is called only once the data
+    directory and the ports are ours. With `accept_loss`, the server starts even if its database or storage is missing.
+    """
     logs.configure(settings, "supervisor")
     privileges.require_root("serve")
-    vmm = kvm.choose_vmm(settings)
-    if vmm == "qemu" and settings.vmm == "auto" and not settings.address.is_loopback:
-        raise HostError(
-            f"This host has no usable KVM ({kvm.why_no_kvm()}), and emulation is not a security boundary. "
-            f"To serve {settings.listen} all the same, pass --vmm qemu. `hullbox doctor` says how to get KVM."
-        )
-    allow_many_files()
-
+    vmm = _choose_vmm(settings)
+    process.raise_open_file_limit()
     layout = Layout(settings.data_dir)
-    if Membership.of(layout):
-        raise HostError(f"{layout.root} belongs to a cluster. Pass --role api, run `hullbox worker`, or name another.")
-    if settings.volumes_dir:
-        raise HostError("volumes_dir is for a cluster. One machine keeps its volumes in its data directory.")
+    _refuse_cluster_configuration(settings, layout)
+
     with ExitStack() as undo:
-        lock = undo.enter_context(data_directory.claimed(layout))
-        listeners = [undo.enter_context(bound) for bound in listener.bind(settings.address)]
-        metrics = [undo.enter_context(bound).fileno() for bound in bind_metrics(settings)]
-        set_up(settings, yes=yes)
-        storage = undo.enter_context(data_directory.furnished(settings, layout, accept_loss=accept_loss))
-        endpoint = Endpoint.of(replace(settings.address, port=listeners[0].getsockname()[1]), settings.public_url)
-        tls_pem, endpoint.trust_bundle = tls.prepare(settings, layout, endpoint)
-        orders = ChildConfig(
-            settings=settings.model_dump(mode="json") | {"database_url": None},
-            endpoint=endpoint,
-            first_key=data_directory.first_key(layout),
-            port=listeners[0].getsockname()[1],
-        )
-        authority, descriptors = tls.egress_authority(layout), [bound.fileno() for bound in listeners]
+        lock_descriptor = undo.enter_context(data_directory.lock(layout))
+        listeners = undo.enter_context(bind_front_end(settings))
+        set_up()
+        storage = undo.enter_context(host_preparation.prepare_standalone(settings, layout, accept_loss=accept_loss))
+
+        endpoint = listeners.endpoint(settings)
+        certificate = tls.server_certificate(settings, layout, endpoint)
+        endpoint.trust_bundle = certificate.trust_bundle
+        children = _children(settings, endpoint, listeners, certificate, lock_descriptor)
         files.write_if_changed(layout.endpoint_file, endpoint.model_dump_json())
 
         def announce() -> None:
@@ -65,47 +51,67 @@ def serve_command(settings: Settings, *, yes: bool, print_env: bool, accept_loss
                 log.warning(kvm.EMULATION_WARNING)
             log.info("Hullbox is serving %s on %s", endpoint.url, vmm)
             log.info("Its console is at %s/console/", endpoint.url)
-            tell_systemd("READY=1")
-            if print_env:
-                click.echo(
-                    f"\nPoint an E2B client at it with these variables:\n\n{export_lines(endpoint, key_of(settings))}\n"
-                )
+            process.notify_systemd_ready()
+            on_ready(endpoint)
 
-        children = [
-            Child("worker", orders.model_copy(update={"tls_pem": certificates.certificate_of(authority)}), [lock]),
-            Child("gateway", orders.model_copy(update={"tls_pem": authority}), []),
-            Child(
-                "front",
-                orders.model_copy(
-                    update={
-                        "tls_pem": tls_pem,
-                        "listeners": descriptors,
-                        "metrics_listeners": metrics,
-                        "settings": settings.model_dump(mode="json"),
-                    }
-                ),
-                descriptors + metrics,
-            ),
-        ]
         asyncio.run(supervise(children, announce))
-        if left := len(list(storage.vms.iterdir())):
-            log.info("%d sandbox(es) keep running, and the next start adopts them", left)
+
+        running_count = len(list(storage.vms.iterdir()))
+        if running_count:
+            log.info("%d sandbox(es) keep running, and the next start adopts them", running_count)
 
 
-def allow_many_files() -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+def _choose_vmm(settings: Settings) -> str:
+    """Return the VMM to use. Falling back to emulation is refused if other machines can reach the server."""
+    vmm = kvm.choose_vmm(settings)
+    if vmm == "qemu" and settings.vmm == "auto" and not settings.address.is_loopback:
+        raise HostError(
+            f"This host has no usable KVM ({kvm.why_no_kvm()}), and emulation is not a security boundary. "
+            f"To listen on {settings.listen} anyway, pass --vmm qemu. `hullbox doctor` says how to get KVM."
+        )
+    return vmm
 
 
-def bind_metrics(settings: Settings) -> list[socket.socket]:
-    if settings.metrics_listen is None:
-        return []
-    bound = listener.bind(address := Address.parse(settings.metrics_listen), "the setting metrics_listen")
-    log.info("Metrics are at http://%s/metrics", replace(address, port=bound[0].getsockname()[1]).local)
-    return bound
+def _refuse_cluster_configuration(settings: Settings, layout: Layout) -> None:
+    if Membership.of(layout):
+        raise HostError(
+            f"The data directory {layout.root} belongs to a cluster. "
+            "Pass --role api, run `hullbox worker`, or choose another directory with --data-dir."
+        )
+    if settings.volumes_dir:
+        raise HostError(
+            "The setting volumes_dir is only for a cluster. A standalone server keeps volumes in its data directory."
+        )
 
 
-def tell_systemd(state: str) -> None:
-    if path := os.environ.get("NOTIFY_SOCKET"):
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-            manager.sendto(state.encode(), "\0" + path[1:] if path.startswith("@") else path)
+def _children(
+    settings: Settings,
+    endpoint: Endpoint,
+    listeners: Listeners,
+    certificate: tls.ServerCertificate,
+    lock_descriptor: int,
+) -> list[ChildProcess]:
+    """Describe the three child processes. Each gets only the private keys and the descriptors that it needs."""
+    layout = Layout(settings.data_dir)
+    common_config = ChildConfig(
+        settings=settings_without_database(settings),
+        endpoint=endpoint,
+        first_key=data_directory.ensure_first_key(layout),
+        port=listeners.api_port,
+    )
+    egress_ca = tls.egress_certificate_authority(layout)
+    worker_config = common_config.model_copy(update={"tls_pem": certificates.certificate_of(egress_ca)})
+    gateway_config = common_config.model_copy(update={"tls_pem": egress_ca})
+    front_end_config = common_config.model_copy(
+        update={
+            "settings": settings.model_dump(mode="json"),
+            "tls_pem": certificate.pem,
+            "listeners": descriptors_of(listeners.api),
+            "metrics_listeners": descriptors_of(listeners.metrics),
+        }
+    )
+    return [
+        ChildProcess("worker", worker_config, [lock_descriptor]),
+        ChildProcess("gateway", gateway_config),
+        ChildProcess("front", front_end_config, front_end_config.listeners + front_end_config.metrics_listeners),
+    ]

@@ -1,6 +1,7 @@
-"""Starts the server's processes, restarts one that dies, and stops them in order."""
+"""Starts a server's child processes, restarts any that dies, and stops them in order."""
 
 import asyncio
+import itertools
 import logging
 import os
 import signal
@@ -9,89 +10,122 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from hullbox.domain.errors import HostError
-from hullbox.server.child import READY, ChildConfig
+from hullbox.server.child_protocol import READY, ChildConfig, Role
+from hullbox.tasks.background import BackgroundTasks
 
 log = logging.getLogger(__name__)
 _STOP_TIMEOUT_SECONDS = 60
-"""Beyond the grace for requests, or the time for a drain."""
+"""A child has this long to exit, on top of the time that the settings give it for its requests or for a drain."""
 _RESTART_DELAYS_SECONDS = (0, 1, 2, 5, 10)
-_MAX_REPORT_BYTES = 64 * 1024
+"""The supervisor waits this long before each attempt to restart a child. The last delay repeats."""
+_MAX_ERROR_BYTES = 64 * 1024
 
 
-class Child:
-    def __init__(self, role: str, orders: ChildConfig, descriptors: Sequence[int]) -> None:
+class ChildProcess:
+    """Runs one role in a process of its own, and in a new process whenever that one dies.
+
+    The process inherits `descriptors` under the same numbers, so its configuration can refer to them.
+    """
+
+    def __init__(self, role: Role, config: ChildConfig, descriptors: Sequence[int] = ()) -> None:
         self.role = role
-        self._orders = orders
+        self._config = config
         self._descriptors = descriptors
-        self._hidden = ("HULLBOX_DATABASE_URL", *(() if role == "worker" else ("AWS_",)))
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self) -> None:
-        """Returns when the process is ready. Raises with its own explanation if it exits first."""
-        self._process = process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "hullbox.server.child", self.role),
+        """Start the process, and return when it is ready. If it exits first, raise the reason that it gave."""
+        command = [sys.executable, "-P", "-m", "hullbox.server.child", self.role]
+        process = await asyncio.create_subprocess_exec(
+            *command,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             pass_fds=self._descriptors,
             cwd="/",
-            # Its settings are in its orders. Only the front end may know the database, and the worker the bucket.
-            env={name: value for name, value in os.environ.items() if not name.startswith(self._hidden)},
-            # Ctrl+C reaches us alone, so that we decide the order of stopping.
+            env=self._environment(),
+            # Ctrl+C then reaches only the supervisor, which decides the order of stopping.
             start_new_session=True,
         )
+        self._process = process
         assert process.stdin
         assert process.stdout
-        process.stdin.write(self._orders.model_dump_json().encode() + b"\n")
-        if (report := await process.stdout.readline()) != READY:
-            await process.wait()
-            report += await process.stdout.read(_MAX_REPORT_BYTES)
-            cause = report.decode(errors="replace").strip().removeprefix("Error: ")
-            raise HostError(cause or f"The {self.role} process exited with status {process.returncode} as it started.")
+        process.stdin.write(self._config.model_dump_json().encode() + b"\n")
+        output = await process.stdout.readline()
+        if output == READY:
+            return
+        await process.wait()
+        output += await process.stdout.read(_MAX_ERROR_BYTES)
+        reason = output.decode(errors="replace").strip()
+        raise HostError(reason or f"The {self.role} process exited with status {process.returncode} as it started.")
 
     async def keep_running(self) -> None:
+        """Restart the process whenever it exits. This runs until it is cancelled."""
         while True:
             assert self._process
-            log.error("The %s process exited with status %d. Restarting it.", self.role, await self._process.wait())
-            for attempt in range(sys.maxsize):
-                await asyncio.sleep(_RESTART_DELAYS_SECONDS[min(attempt, len(_RESTART_DELAYS_SECONDS) - 1)])
-                try:
-                    await self.start()
-                    break
-                except (HostError, OSError) as error:
-                    log.error("%s", error)
+            status = await self._process.wait()
+            log.error("The %s process exited with status %d. Restarting it.", self.role, status)
+            await self._restart()
 
     async def stop(self) -> None:
-        if self._process:
-            with suppress(ProcessLookupError):
-                self._process.terminate()
-            grace = self._orders.settings["drain_timeout_seconds" if self.role == "relay" else "shutdown_grace_seconds"]
+        """Ask the process to exit, and kill it if it takes too long."""
+        if not self._process:
+            return
+        with suppress(ProcessLookupError):
+            self._process.terminate()
+        grace_setting = "drain_timeout_seconds" if self.role == "relay" else "shutdown_grace_seconds"
+        try:
+            await asyncio.wait_for(self._process.wait(), _STOP_TIMEOUT_SECONDS + self._config.settings[grace_setting])
+        except TimeoutError:
+            self._process.kill()
+            await self._process.wait()
+
+    async def _restart(self) -> None:
+        for delay in itertools.chain(_RESTART_DELAYS_SECONDS, itertools.repeat(_RESTART_DELAYS_SECONDS[-1])):
+            await asyncio.sleep(delay)
             try:
-                await asyncio.wait_for(self._process.wait(), _STOP_TIMEOUT_SECONDS + grace)
-            except TimeoutError:
-                self._process.kill()
-                await self._process.wait()
+                await self.start()
+            except (HostError, OSError) as error:
+                log.error("%s", error)
+            else:
+                return
+
+    def _environment(self) -> dict[str, str]:
+        """Return our environment without the secrets that this role does not need.
+
+        Only the front end may know the database, and it gets the URL in its configuration. Only the worker may know
+        the credentials for the bucket.
+        """
+        hidden_prefixes = ("HULLBOX_DATABASE_URL",) if self.role == "worker" else ("HULLBOX_DATABASE_URL", "AWS_")
+        return {name: value for name, value in os.environ.items() if not name.startswith(hidden_prefixes)}
 
 
-async def supervise(children: Sequence[Child], on_ready: Callable[[], None]) -> None:
-    """Run until a signal arrives. A process that fails at the first start is fatal."""
-    starting: list[asyncio.Task[None]] = []
+async def supervise(children: Sequence[ChildProcess], on_ready: Callable[[], None]) -> None:
+    """Start the children together, keep them running until a signal arrives, and stop them in reverse order.
 
-    async def run() -> None:
-        starting.extend(asyncio.create_task(child.start()) for child in children)
-        await asyncio.gather(*starting)
+    If a child fails at its first start, or supervising it fails, this stops the others and raises that error.
+    """
+    tasks = BackgroundTasks()
+
+    async def run_children() -> None:
+        await asyncio.gather(*(tasks.start_awaited(child.start()) for child in children))
         on_ready()
-        await asyncio.gather(*(child.keep_running() for child in children))
+        await asyncio.gather(*(tasks.start_awaited(child.keep_running()) for child in children))
 
-    running = asyncio.create_task(run())
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    # A signal cancels this task and not the current one, so that a second signal cannot interrupt the stopping.
+    supervision = asyncio.create_task(run_children())
+    for signal_number in _stop_signals():
+        asyncio.get_running_loop().add_signal_handler(signal_number, supervision.cancel)
     try:
         with suppress(asyncio.CancelledError):
-            await running
+            await supervision
         log.info("Stopping")
     finally:
-        for task in starting:
-            task.cancel()
+        await tasks.cancel_all()
         for child in reversed(children):
             await child.stop()
+
+
+def _stop_signals() -> list[signal.Signals]:
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # The server was started with nohup.
+        return [signal.SIGINT, signal.SIGTERM]
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]

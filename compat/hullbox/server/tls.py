@@ -1,7 +1,8 @@
-"""Gets the certificate that the server shows, and the bundle that its clients trust."""
+"""Provides the certificate that the server shows to clients, and the certificate authority that its gateway uses."""
 
 import os
 import ssl
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,51 +12,75 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.host import certificates, files
 
-_BUNDLE = "bundle.pem"
+_BUNDLE_NAME = "bundle.pem"
 _SYSTEM_ROOTS = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem")
 
 
-def prepare(settings: Settings, layout: Layout, endpoint: Endpoint) -> tuple[str, Path | None]:
-    """Returns the key and chain in PEM, and the trust bundle if clients need one."""
+@dataclass(frozen=True)
+class ServerCertificate:
+    """Holds what the front end needs to serve TLS, and what its clients need to trust it."""
+
+    pem: str = field(repr=False)
+    """The private key and the certificate chain."""
+    trust_bundle: Path | None
+    """The file of roots that clients must trust. It is None if the operator supplied the certificate."""
+
+
+def server_certificate(settings: Settings, layout: Layout, endpoint: Endpoint) -> ServerCertificate:
+    """Return the operator's certificate, or else issue one from the server's own certificate authority."""
     if settings.tls_cert_path or settings.tls_key_path:
-        return _operators_certificate(settings), None
+        return ServerCertificate(pem=_read_operator_certificate(settings), trust_bundle=None)
     names = certificates.Names(endpoint.domain_name, endpoint.host)
     layout.tls.mkdir(exist_ok=True)
-    # One for each set of names, so that going back to an earlier public_url needs no new trust.
-    stored = layout.tls / f"authority-v1-{names.fingerprint}.pem"
-    if not stored.exists():
-        files.write_atomically(stored, certificates.new_authority(names), mode=0o600)
+    # Each set of names has its own certificate authority, so going back to an earlier public_url needs no new trust.
+    ca_file = layout.tls / f"authority-v1-{names.fingerprint}.pem"
+    if not ca_file.exists():
+        files.write_atomically(ca_file, certificates.new_authority(names), mode=0o600)
     try:
-        authority = stored.read_text()
-        issued, public = certificates.issue(authority, names), certificates.certificate_of(authority)
+        ca_pem = ca_file.read_text()
+        server_pem = certificates.issue(ca_pem, names)
+        ca_certificate = certificates.certificate_of(ca_pem)
     except ValueError:
-        raise HostError(f"{stored} is damaged. Delete it, and give remote clients the new ca.pem.") from None
-    files.write_if_changed(layout.tls / "ca.pem", public)
-    files.write_if_changed(layout.tls / _BUNDLE, f"{_host_roots()}\n{public}")
-    return issued, layout.tls / _BUNDLE
+        raise HostError(
+            f"The certificate authority in {ca_file} is damaged. Delete it, and give remote clients the new ca.pem."
+        ) from None
+    trust_bundle = layout.tls / _BUNDLE_NAME
+    files.write_if_changed(layout.tls / "ca.pem", ca_certificate)
+    files.write_if_changed(trust_bundle, f"{_read_host_roots()}\n{ca_certificate}")
+    return ServerCertificate(pem=server_pem, trust_bundle=trust_bundle)
 
 
-def egress_authority(layout: Layout) -> str:
-    """The key and certificate with which the gateway terminates guests' TLS."""
+def egress_certificate_authority(layout: Layout) -> str:
+    """Return the key and certificate with which the gateway terminates guests' TLS, creating them on first use."""
     layout.tls.mkdir(exist_ok=True)
-    if not (stored := layout.tls / "egress-authority-v1.pem").exists():
-        files.write_atomically(stored, certificates.new_authority(None), mode=0o600)
+    ca_file = layout.tls / "egress-authority-v1.pem"
+    if not ca_file.exists():
+        files.write_atomically(ca_file, certificates.new_authority(None), mode=0o600)
     try:
-        certificates.issue_for(authority := stored.read_text(), ["trial"], timedelta(days=2))
+        ca_pem = ca_file.read_text()
+        certificates.issue_for(ca_pem, ["trial"], timedelta(days=2))  # This only checks that it can sign.
     except ValueError:
-        raise HostError(f"{stored} is damaged. Delete it. Guests then trust a new one from their next wake.") from None
-    return authority
+        raise HostError(
+            f"The certificate authority in {ca_file} is damaged. Delete it, and the server creates a new one, "
+            "which each sandbox trusts from its next wake."
+        ) from None
+    return ca_pem
 
 
-def _host_roots() -> str:
-    """SSL_CERT_FILE replaces a client's roots, so the bundle must bring them along."""
-    chosen = os.environ.get("SSL_CERT_FILE", "")
-    # After `hullbox env`, that variable names a bundle of ours.
-    candidates = _SYSTEM_ROOTS if chosen.endswith(f"/tls/{_BUNDLE}") else (chosen, *_SYSTEM_ROOTS)
-    return next((Path(path).read_text(errors="ignore") for path in candidates if os.path.isfile(path)), "")
+def _read_host_roots() -> str:
+    """Return the roots that this host trusts. SSL_CERT_FILE replaces a client's roots, so our bundle includes them."""
+    candidates = list(_SYSTEM_ROOTS)
+    configured_path = os.environ.get("SSL_CERT_FILE", "")
+    # After `hullbox env`, that variable names one of our own bundles.
+    if not configured_path.endswith(f"/tls/{_BUNDLE_NAME}"):
+        candidates.insert(0, configured_path)
+    for path in candidates:
+        if os.path.isfile(path):
+            return Path(path).read_text(errors="ignore")
+    return ""
 
 
-def _operators_certificate(settings: Settings) -> str:
+def _read_operator_certificate(settings: Settings) -> str:
     if not (settings.tls_cert_path and settings.tls_key_path):
         raise HostError("Set both tls_cert_path and tls_key_path, or neither.")
     pem = "\n".join(path.read_text(errors="ignore") for path in (settings.tls_cert_path, settings.tls_key_path))

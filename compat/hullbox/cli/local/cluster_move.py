@@ -1,4 +1,7 @@
-"""`hullbox cluster move`. The machine's own files stay as they are, and a move that is interrupted can be repeated."""
+"""Does the work of `hullbox cluster move`.
+
+The machine's own files stay as they are. The records are copied last, so an interrupted move can be repeated.
+"""
 
 import asyncio
 import uuid
@@ -21,7 +24,7 @@ from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.sandboxes import transitions
 from hullbox.host import files, privileges, programs
-from hullbox.server import data_directory
+from hullbox.server import data_directory, host_preparation
 from hullbox.store.backends.postgres import Postgres
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.cluster import move
@@ -37,111 +40,139 @@ from hullbox.worker.storage.filesystem import Storage
 _TIMEOUT_SECONDS = 48 * 3600
 
 
-def move_command(settings: Settings, shared_dir: Path, owner: tuple[int, int]) -> None:
+def move_into_cluster(settings: Settings, shared_dir: Path, owner: tuple[int, int]) -> None:
+    """Copy a stopped installation into a new cluster. The copied files get `owner` as their uid and gid."""
     privileges.require_root("cluster move")
     settings.require("A move", "database_url", "s3_url", "volumes_dir")
-    layout, shared = Layout(settings.data_dir), Layout(shared_dir.resolve())
+    layout = Layout(settings.data_dir)
+    shared_layout = Layout(shared_dir.resolve())
     if not layout.state.exists():
-        raise HostError(f"{layout.root} holds no installation. Name its folder with --data-dir.")
-    for folder in (shared.root, settings.volumes):
-        if not folder.is_dir() or folder.is_relative_to(layout.root):
-            raise HostError(f"{folder} is not a folder outside {layout.root}. Mount the cluster's claim there.")
+        raise HostError(f"{layout.root} holds no installation. Name the data directory with --data-dir.")
+    for directory in (shared_layout.root, settings.volumes):
+        if not directory.is_dir() or directory.is_relative_to(layout.root):
+            raise HostError(
+                f"{directory} is not a directory outside {layout.root}. Mount the cluster's shared filesystem there."
+            )
     backup.require_stopped(layout)
     with ExitStack() as undo:
-        undo.enter_context(data_directory.claimed(layout))
-        if not (layout.storage_image.exists() or Storage(layout).vms.exists()):
+        undo.enter_context(data_directory.lock(layout))
+        if not host_preparation.has_storage(layout):
             raise HostError(f"The storage of {layout.root} is not there. Put it back first.")
-        undo.callback((storage := Storage(layout)).detach)
+        storage = Storage(layout)
+        undo.callback(storage.detach)
         storage.attach(None)
-        count = asyncio.run(_move(settings, layout, shared, storage, owner))
+        count = asyncio.run(_copy_installation(settings, layout, shared_layout, storage, owner))
     click.echo(f"Moved {layout.root}, with {count} sandbox(es). Start the cluster, and do not serve from here again.")
     if images := ImportedImages(settings).all():
         click.echo(f"Import these again on each worker: {', '.join(image.reference for image in images)}")
 
 
-async def _move(settings: Settings, layout: Layout, shared: Layout, storage: Storage, owner: tuple[int, int]) -> int:
-    target, is_a_file = Postgres(settings.database_url or ""), layout.database.exists()
-    # Time stands still for what is moved, or the cluster's first start would end it.
-    age = backup.age_of(layout) if is_a_file else timedelta()
-    source: Database = Sqlite(layout.database) if is_a_file else target
+async def _copy_installation(
+    settings: Settings, layout: Layout, shared_layout: Layout, storage: Storage, owner: tuple[int, int]
+) -> int:
+    """Copy the snapshots, the files and the records, and return the number of sandboxes."""
+    target = Postgres(settings.database_url or "")
+    # A machine that already uses PostgreSQL has no SQLite file, and its database becomes the cluster's in place.
+    uses_sqlite = layout.database.exists()
+    # Deadlines are postponed by the time since the server stopped, or the cluster's first start would end sandboxes.
+    time_stopped = backup.time_since_last_write(layout) if uses_sqlite else timedelta()
+    source: Database = Sqlite(layout.database) if uses_sqlite else target
     try:
-        if not is_a_file and await target.is_empty():
+        if not uses_sqlite and await target.is_empty():
             raise HostError(f"{layout.database} is not there, and the database that database_url names is empty.")
         await source.migrate()
         await target.migrate()
         if await target.is_a_clusters():
             raise HostError("The database that database_url names is a cluster's already. Move into an empty one.")
-        if is_a_file:
+        if uses_sqlite:
             await move.require_unused(target)
-        sandboxes = await _suspended(SandboxStore(source))
-        cluster_id = _furnish(shared)
-        # The same at each attempt, so that a second one leaves no more objects than the first.
-        own_ids = {sandbox.id: str(uuid.uuid5(uuid.UUID(cluster_id), sandbox.id)) for sandbox in sandboxes}
-        folders = {name: storage.snapshots / name for name in await TemplateStore(source).saved_ids()}
-        folders |= {saved_id: storage.suspended / name for name, saved_id in own_ids.items()}
-        saved = _upload(SnapshotTransfer(Bucket(settings, cluster_id), storage), folders)
-        _copy_files(layout, shared, settings.volumes, owner)
+        sandboxes = await _load_suspended_sandboxes(SandboxStore(source))
+        cluster_id = _prepare_shared_directory(shared_layout)
+
+        directories = {name: storage.snapshots / name for name in await TemplateStore(source).saved_ids()}
+        for sandbox in sandboxes:
+            directories[_snapshot_id_of(sandbox, cluster_id)] = storage.suspended / sandbox.id
+        snapshots = _upload_snapshots(SnapshotTransfer(Bucket(settings, cluster_id), storage), directories)
+        _copy_files(layout, shared_layout, settings.volumes, owner)
+
         now = datetime.now(UTC)
-        placed = [
-            replace(
-                transitions.postponed(one, age),
-                placement=Placement(None, 1, own_ids[one.id], now, is_snapshot_current=True),
-            )
-            for one in sandboxes
-        ]
+        moved_sandboxes = []
+        for sandbox in sandboxes:
+            placement = Placement(None, 1, _snapshot_id_of(sandbox, cluster_id), now, is_snapshot_current=True)
+            moved_sandboxes.append(replace(transitions.postponed(sandbox, time_stopped), placement=placement))
         with step("Copying the records"):
-            await move.move(target, layout.database if is_a_file else None, cluster_id, saved, placed)
-        return len(placed)
+            await move.move(target, layout.database if uses_sqlite else None, cluster_id, snapshots, moved_sandboxes)
+        return len(moved_sandboxes)
     finally:
         await source.close()
         await target.close()
 
 
-async def _suspended(store: SandboxStore) -> list[Sandbox]:
+def _snapshot_id_of(sandbox: Sandbox, cluster_id: str) -> str:
+    """Return an id that is the same at each attempt, so that a second one leaves no more objects than the first."""
+    return str(uuid.uuid5(uuid.UUID(cluster_id), sandbox.id))
+
+
+async def _load_suspended_sandboxes(store: SandboxStore) -> list[Sandbox]:
+    """Return every sandbox that has not ended. Refuse to go on if any of them is not suspended."""
     states = await store.unended(None)
-    if awake := [name for name, state in states.items() if state != State.SUSPENDED]:
-        raise HostError(f"Sandbox {awake[0]} is not suspended. Start the server, and run `sudo hullbox drain --stop`.")
-    return [sandbox for name in states if (sandbox := await store.get(name))]
+    for sandbox_id, state in states.items():
+        if state != State.SUSPENDED:
+            raise HostError(
+                f"Sandbox {sandbox_id} is not suspended. Start the server, and run `sudo hullbox drain --stop`."
+            )
+    sandboxes = [await store.get(sandbox_id) for sandbox_id in states]
+    return [sandbox for sandbox in sandboxes if sandbox]
 
 
-def _furnish(shared: Layout) -> str:
-    """Returns the cluster's id."""
-    membership = Membership.of(shared)
-    if shared.endpoint_file.exists() or shared.lock_file.exists():
-        raise HostError(f"A server has run in {shared.root}. Name an empty folder with --shared-dir.")
-    data_directory.ensure_format(shared)
+def _prepare_shared_directory(shared_layout: Layout) -> str:
+    """Make the directory a new cluster's, and return the cluster's id. A repeated move keeps the id."""
+    membership = Membership.of(shared_layout)
+    if shared_layout.endpoint_file.exists() or shared_layout.lock_file.exists():
+        raise HostError(f"A server has run in {shared_layout.root}. Name an empty directory with --shared-dir.")
+    data_directory.ensure_format(shared_layout)
     membership = membership or Membership(cluster_id=str(uuid.uuid4()))
-    files.write_atomically(shared.cluster_file, membership.model_dump_json())
+    files.write_atomically(shared_layout.cluster_file, membership.model_dump_json())
     return membership.cluster_id
 
 
-def _upload(exports: SnapshotTransfer, folders: dict[str, Path]) -> dict[str, RemoteSnapshot]:
-    saved = {}
-    with step(f"Uploading {len(folders)} saved VM(s)") as report:
-        exports.bucket.check()
-        for number, (saved_id, folder) in enumerate(folders.items(), 1):
-            report(f"{number} of {len(folders)}")
+def _upload_snapshots(transfer: SnapshotTransfer, directories: dict[str, Path]) -> dict[str, RemoteSnapshot]:
+    """Upload each directory under its snapshot id."""
+    snapshots = {}
+    with step(f"Uploading {len(directories)} snapshot(s)") as report:
+        transfer.bucket.check()
+        for number, (snapshot_id, directory) in enumerate(directories.items(), 1):
+            report(f"{number} of {len(directories)}")
             try:
-                saved[saved_id] = summary(folder, exports.send(folder, saved_id, None, folder / checksum_cache.FOLDER))
+                upload = transfer.send(directory, snapshot_id, None, directory / checksum_cache.FOLDER)
+                snapshots[snapshot_id] = summary(directory, upload)
             except UnusableSnapshotError as error:
-                raise HostError(f"Cannot move {folder}: {error}. Delete what it belongs to, and move again.") from None
-    return saved
+                raise HostError(
+                    f"Cannot move {directory}: {error}. Delete the sandbox or template that it belongs to, "
+                    "and move again."
+                ) from None
+    return snapshots
 
 
-def _copy_files(layout: Layout, shared: Layout, volumes: Path, owner: tuple[int, int]) -> None:
-    def copy(source: Path, folder: Path) -> None:
-        if source.is_dir():
-            files.remove_tree(folder / source.name)
-        options = ("--recursive", "--no-dereference", "--preserve=mode,timestamps", "--sparse=always")
-        programs.run("cp", *options, source, folder, timeout_seconds=_TIMEOUT_SECONDS)
-
+def _copy_files(layout: Layout, shared_layout: Layout, volumes_dir: Path, owner: tuple[int, int]) -> None:
     with step("Copying the keys and the volumes") as report:
-        for source in filter(Path.exists, (layout.keys, layout.tls, layout.key_file, layout.uploads)):
-            copy(source, shared.root)
-        for source in (path for path in layout.volumes.iterdir() if not path.suffix):
+        for source in (layout.keys, layout.tls, layout.key_file, layout.uploads):
+            if source.exists():
+                _copy_into(source, shared_layout.root)
+        for source in layout.volumes.iterdir():
+            if source.suffix:  # A volume's own directory has none.
+                continue
             report(source.name)
-            copy(source, volumes)
-            index.share(str(volumes / source.name))
-        for folder in (shared.root, volumes):
-            data_directory.give(folder, *owner)
-            programs.run("sync", "--file-system", folder, timeout_seconds=_TIMEOUT_SECONDS)
+            _copy_into(source, volumes_dir)
+            index.share(str(volumes_dir / source.name))
+        for directory in (shared_layout.root, volumes_dir):
+            host_preparation.change_owner(directory, *owner)
+            programs.run("sync", "--file-system", directory, timeout_seconds=_TIMEOUT_SECONDS)
+
+
+def _copy_into(source: Path, directory: Path) -> None:
+    """Copy a file or a tree into a directory, replacing what an earlier attempt left there."""
+    if source.is_dir():
+        files.remove_tree(directory / source.name)
+    options = ("--recursive", "--no-dereference", "--preserve=mode,timestamps", "--sparse=always")
+    programs.run("cp", *options, source, directory, timeout_seconds=_TIMEOUT_SECONDS)

@@ -1,49 +1,42 @@
-"""`hullbox env`."""
+"""Defines `hullbox env`, which prints the environment variables that E2B's clients need."""
 
 import os
 import shlex
 from pathlib import Path
 
+import click
+
+from hullbox.cli.connection import connect, local_key, read_endpoint, url_from_environment
+from hullbox.cli.options import installation_options
 from hullbox.config.endpoint import Endpoint
-from hullbox.config.layout import Layout
-from hullbox.config.settings import Settings
-from hullbox.domain.errors import HostError
+from hullbox.config.settings import load_settings
 
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
-def endpoint_of(settings: Settings) -> Endpoint:
-    try:
-        return Endpoint.model_validate_json(_read(path := Layout(settings.data_dir).endpoint_file))
-    except ValueError:
-        raise HostError(f"{path} is damaged. Restart the server, which writes it again.") from None
+@click.command()
+@installation_options
+def env(config: Path | None, data_dir: Path | None) -> None:
+    """Print the environment variables that point an E2B client at the server.
+
+    They describe this host's server, or the one at HULLBOX_URL if that is set. To set them in your shell, run:
+
+    \b
+        eval "$(hullbox env)"
+    """
+    if url_from_environment(config=config, data_dir=data_dir):
+        client = connect()
+        endpoint = Endpoint(url=client.url, local_url=client.url, domain=client.get("/v1/server")["domain"])
+        key = os.environ["HULLBOX_API_KEY"].strip()
+    else:
+        settings = load_settings(config=config, data_dir=data_dir)
+        endpoint = read_endpoint(settings)
+        key = local_key(settings)
+    click.echo(format_exports(endpoint, key))
 
 
-def key_of(settings: Settings) -> str:
-    return _read(Layout(settings.data_dir).key_file).strip()
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except FileNotFoundError:
-        raise HostError(
-            f"No server has run in {path.parent}. Start one with `sudo hullbox serve`, or name its --data-dir. "
-            "For a server elsewhere, set HULLBOX_URL and HULLBOX_API_KEY."
-        ) from None
-    except PermissionError:
-        raise HostError(
-            f"{path} is closed to you: the key belongs to whoever first started the server. "
-            "Run this with sudo, or set HULLBOX_API_KEY to a key of your own."
-        ) from None
-
-
-def local_exports(settings: Settings) -> str:
-    key = None if os.environ.get("HULLBOX_URL") else os.environ.get("HULLBOX_API_KEY")
-    return export_lines(endpoint_of(settings), key or key_of(settings))
-
-
-def export_lines(endpoint: Endpoint, key: str) -> str:
+def format_exports(endpoint: Endpoint, key: str) -> str:
+    """Return the shell commands that point an E2B client at a server."""
     # With any of these unset, a client would send some of its requests to E2B's cloud.
     variables = {
         "E2B_API_KEY": key,

@@ -1,30 +1,53 @@
-"""`hullbox setup`. Every step looks before it acts, so it can be interrupted and run again."""
+"""Defines `hullbox setup`. Every step first checks whether it is needed, so it can be interrupted and run again."""
 
 import platform
 import sys
 from collections.abc import Collection
+from typing import Any
 
 import click
 
+from hullbox.cli.options import install_option, installation_options, vmm_option
 from hullbox.cli.progress import step
-from hullbox.config.settings import Settings
+from hullbox.config.settings import Settings, load_settings
 from hullbox.domain.errors import HostError
+from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK
 from hullbox.host import packages, privileges
 from hullbox.images.catalog import Catalog
 
 
-def set_up_command(settings: Settings, *, yes: bool, download_only: bool, templates: Collection[str]) -> None:
+@click.command()
+@installation_options
+@vmm_option
+@install_option
+@click.option(
+    "--download-only", is_flag=True, help="Only fill the downloads directory, to set up a machine with no network."
+)
+@click.option(
+    "--template",
+    "templates",
+    type=click.Choice([BASE_DISK, INTERPRETER_DISK]),
+    multiple=True,
+    help="Also build this built-in template. `base` is always built.",
+)
+def setup(yes: bool, download_only: bool, templates: tuple[str, ...], **flags: Any) -> None:
+    """Install host packages, and build the kernel and disk images that VMs boot.
+
+    This needs root. It skips whatever is already done, so it is safe to run again.
+    """
+    settings = load_settings(**flags)
     privileges.require_root("setup")
     if download_only:
         _install_packages(settings, yes)
         Catalog(settings).download(step, {*templates, *settings.preload_templates})
         click.echo(f"Copy {settings.downloads} to the other machine, and set HULLBOX_DOWNLOADS_DIR to it there.")
     else:
-        set_up(settings, yes=yes, templates=templates)
+        set_up_host(settings, yes=yes, templates=templates)
         click.echo("Set-up is complete. Start the server with `sudo hullbox serve`.")
 
 
-def set_up(settings: Settings, *, yes: bool, templates: Collection[str] = ()) -> None:
+def set_up_host(settings: Settings, *, yes: bool, templates: Collection[str] = ()) -> None:
+    """Install the packages, create the accounts and build the images. With `yes`, install without asking."""
     catalog = Catalog(settings)
     _install_packages(settings, yes)
     for account in (settings.user, settings.gateway_user):
@@ -35,12 +58,17 @@ def set_up(settings: Settings, *, yes: bool, templates: Collection[str] = ()) ->
 def _install_packages(settings: Settings, yes: bool) -> None:
     if platform.machine() != "x86_64":
         raise HostError(f"Hullbox runs on x86_64 Linux, and this machine is {platform.machine()}.")
-    if not (missing := packages.missing_packages(settings)):
+    missing = packages.missing_packages(settings)
+    if not missing:
         return
     names = " ".join(missing)
     if not packages.can_install():
         raise HostError(f"Install your system's equivalents of these Debian packages, and run this again: {names}")
-    if not yes and not (sys.stdin.isatty() and click.confirm(f"Install {names} with apt?", default=True, err=True)):
+    if not yes and not _confirm_installation(names):
         raise HostError(f"These packages are missing: {names}. Install them, or run this again with --yes.")
     with step(f"Installing {names}") as report:
         packages.install(missing, report)
+
+
+def _confirm_installation(names: str) -> bool:
+    return sys.stdin.isatty() and click.confirm(f"Install {names} with apt?", default=True, err=True)

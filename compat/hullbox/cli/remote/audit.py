@@ -1,32 +1,43 @@
-"""`hullbox audit`."""
+"""Defines `hullbox audit`, which prints the gateway's audit log."""
 
 import json
 import time
-from typing import Any
+from collections.abc import Iterator
 
 import click
 
-from hullbox.cli.options import json_option, with_remote
-from hullbox.client.api import ApiClient, NoServerError
+from hullbox.cli.connection import with_client
+from hullbox.cli.options import json_option
+from hullbox.cli.output import print_json
+from hullbox.client.api import ApiClient, Json, NoServerError
 
 _POLL_SECONDS = 1
-_PAGE = 1000
-_LEADING = ("at", "sandbox_id", "action", "kind", "host")
+_PAGE_SIZE = 1000
+_UNNAMED_FIELDS = ("at", "sandbox_id", "action", "kind", "host")
+"""A line starts with the values of these fields. The other fields follow as NAME=VALUE."""
+_HIDDEN_FIELDS = ("id", "needs")
 
 
 @click.command()
-@with_remote
-@click.option("--sandbox", metavar="ID", help="Only this sandbox's records.")
-@click.option("--action", metavar="allow|deny|inject|...", help="Only records of this action.")
-@click.option("--host", help="Only records of this host.")
+@with_client
+@click.option("--sandbox", metavar="ID", help="Show only this sandbox's records.")
+@click.option("--action", metavar="allow|deny|inject|...", help="Show only records with this action.")
+@click.option("--host", help="Show only records about this host.")
 @click.option(
-    "--limit", "-n", type=click.IntRange(1, _PAGE), default=100, show_default=True, help="How many of the latest."
+    "--limit",
+    "-n",
+    type=click.IntRange(1, _PAGE_SIZE),
+    default=100,
+    show_default=True,
+    help="Show this many of the latest records.",
 )
-@click.option("--follow", "-f", is_flag=True, help="Go on printing records as they come.")
-@click.option("--suggest", metavar="SANDBOX", help="Print the smallest allowlist for that sandbox's traffic so far.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing new records as they arrive.")
+@click.option(
+    "--suggest", metavar="SANDBOX", help="Instead, print the smallest allowlist that covers this sandbox's traffic."
+)
 @json_option
 def audit(
-    remote: ApiClient,
+    client: ApiClient,
     sandbox: str | None,
     action: str | None,
     host: str | None,
@@ -35,38 +46,57 @@ def audit(
     suggest: str | None,
     as_json: bool,
 ) -> None:
-    """Show what the gateway allowed, denied and injected, and the changes to credentials and policies."""
+    """Show the audit log of the sandboxes' outgoing traffic.
+
+    It records what the gateway allowed and denied, where it injected a credential, and each change to a credential or
+    a network policy.
+    """
     if suggest is not None:
-        policy = remote.get("/v1/audit/suggestion", sandbox_id=suggest)
-        for line in [json.dumps(policy)] if as_json else policy["allow"]:
-            click.echo(line)
+        _print_suggestion(client, suggest, as_json)
         return
-    filters, last = {"sandbox_id": sandbox, "action": action, "host": host}, 0
-    records = remote.get("/v1/audit", limit=limit, **filters)["records"]
+    filters = {"sandbox_id": sandbox, "action": action, "host": host}
+    for record in _read_records(client, filters, limit, follow):
+        click.echo(json.dumps(record) if as_json else _format_record(record))
+
+
+def _print_suggestion(client: ApiClient, sandbox_id: str, as_json: bool) -> None:
+    policy = client.get("/v1/audit/suggestion", sandbox_id=sandbox_id)
+    if as_json:
+        print_json(policy)
+        return
+    for destination in policy["allow"]:
+        click.echo(destination)
+
+
+def _read_records(client: ApiClient, filters: Json, limit: int, follow: bool) -> Iterator[Json]:
+    """Yield the latest records. With `follow`, keep yielding new ones, even after the server has restarted."""
+    last_id = 0
+    records = client.get("/v1/audit", limit=limit, **filters)["records"]
     while True:
-        for record in records:
-            click.echo(json.dumps(record) if as_json else _line(record))
-            last = record["id"]
+        yield from records
         if not follow:
             return
-        if len(records) < _PAGE:
+        if records:
+            last_id = records[-1]["id"]
+        if len(records) < _PAGE_SIZE:
             time.sleep(_POLL_SECONDS)
         try:
-            records = remote.get("/v1/audit", after=last, limit=_PAGE, **filters)["records"]
+            records = client.get("/v1/audit", after=last_id, limit=_PAGE_SIZE, **filters)["records"]
         except NoServerError:
             records = []
 
 
-def _line(record: dict[str, Any]) -> str:
-    """Guests choose names and paths, so anything unusual is quoted and escaped."""
+def _format_record(record: Json) -> str:
+    words = [_format_value(record[name]) for name in _UNNAMED_FIELDS]
+    for name, value in record.items():
+        is_usual_count = name == "count" and value == 1
+        if value and name not in _UNNAMED_FIELDS + _HIDDEN_FIELDS and not is_usual_count:
+            words.append(f"{name}={_format_value(value)}")
+    return " ".join(words)
 
-    def safe(value: object) -> str:
-        text = str(value or "-")
-        return text if text.isascii() and text.isprintable() and not {" ", '"'} & set(text) else json.dumps(text)
 
-    rest = {
-        name: value
-        for name, value in record.items()
-        if name not in (*_LEADING, "id", "needs") and (name, value) != ("count", 1)
-    }
-    return " ".join([*(safe(record[name]) for name in _LEADING), *(f"{n}={safe(v)}" for n, v in rest.items() if v)])
+def _format_value(value: object) -> str:
+    """Guests choose host names and paths, so anything but one plain word is quoted and escaped."""
+    text = str(value or "-")
+    is_plain_word = text.isascii() and text.isprintable() and " " not in text and '"' not in text
+    return text if is_plain_word else json.dumps(text)

@@ -1,84 +1,110 @@
-"""`hullbox cp`."""
+"""Defines `hullbox cp`. Files travel as a tar archive, which keeps their modes, times and links."""
 
 import posixpath
 import re
 import tarfile
-import tempfile
 from pathlib import Path
-from typing import Any
 
 import click
 
-from hullbox.cli.options import with_remote
+from hullbox.cli.connection import with_client
 from hullbox.cli.progress import Report, quiet_step
-from hullbox.cli.remote.sandboxes import resolve
+from hullbox.cli.remote.sandboxes import resolve_sandbox
 from hullbox.client import archives
-from hullbox.client.api import ApiClient, ApiError
+from hullbox.client.api import ApiClient, ApiError, Json
 from hullbox.domain.errors import HostError
 
-_IN_SANDBOX = re.compile(r"(i[a-z0-9]{3,20}):(.*)", re.DOTALL)
-# /tmp may be small, or in memory.
-_SCRATCH = "/var/tmp"
+_SANDBOX_AND_PATH = re.compile(r"(?P<sandbox>i[a-z0-9]{3,20}):(?P<path>.*)", re.DOTALL)
 
 
 @click.command()
-@with_remote
-@click.option("--user", "-u", help="Who owns what is copied in, and in whose home a relative path starts.")
+@with_client
+@click.option("--user", "-u", help="Give copied files to this guest user, and start relative paths in its home.")
 @click.argument("source")
 @click.argument("target")
-def cp(remote: ApiClient, source: str, target: str, user: str | None) -> None:
-    """Copy a file or a directory into or out of a sandbox, as `cp -r` does. One side is SANDBOX:PATH."""
-    origin, goal = _IN_SANDBOX.fullmatch(source), _IN_SANDBOX.fullmatch(target)
-    if (inside := origin or goal) is None or (origin and goal):
-        raise click.UsageError("One side, and only one, must be SANDBOX:PATH.")
-    place = _Place(remote, f"/v1/sandboxes/{resolve(remote, inside[1])}", inside[2] or ".", user)
+def cp(client: ApiClient, source: str, target: str, user: str | None) -> None:
+    """Copy a file or a directory into or out of a sandbox, as `cp -r` does.
+
+    Either SOURCE or TARGET has the form SANDBOX:PATH, and the other is a path on this machine.
+    """
+    remote_source = _SANDBOX_AND_PATH.fullmatch(source)
+    remote_target = _SANDBOX_AND_PATH.fullmatch(target)
+    remote = remote_source or remote_target
+    if not remote or (remote_source and remote_target):
+        raise click.UsageError("Exactly one of SOURCE and TARGET must be SANDBOX:PATH.")
+    guest_path = _GuestPath(client, resolve_sandbox(client, remote["sandbox"]), remote["path"] or ".", user)
     with quiet_step("Copying") as report:
-        place.download(target, report) if origin else place.upload(source, report)
+        if remote_source:
+            guest_path.download(target, report)
+        else:
+            guest_path.upload(source, report)
 
 
-class _Place:
-    def __init__(self, remote: ApiClient, base: str, path: str, user: str | None) -> None:
-        self._remote = remote
-        self._base = base
+class _GuestPath:
+    """Copies to and from one path in a sandbox, as one of the guest's users."""
+
+    def __init__(self, client: ApiClient, sandbox_id: str, path: str, user: str | None) -> None:
+        self._client = client
+        self._route = f"/v1/sandboxes/{sandbox_id}"
         self._path = path
         self._user = user
 
     def download(self, target: str, report: Report) -> None:
-        entry, path = self._describe(self._path), Path(target)
-        if path.is_dir():
-            # The name is the user's own where that has one. What the guest says could lead anywhere.
-            name = posixpath.basename(posixpath.normpath(self._path))
-            path = path if self._path.endswith("/.") or name in (".", "..", "~") else path / name
-        elif target.endswith("/") and entry["type"] != "directory":
-            raise HostError(f"{target} is not a directory.")
+        entry = self._stat(self._path)
+        destination = self._local_destination(target, is_directory=entry["type"] == "directory")
         query = {"path": self._path, "user": self._user}
-        if entry["type"] == "file" and not entry["size_bytes"]:  # As those in /proc say, and tar believes.
-            with self._remote.open("GET", f"{self._base}/files", query=query) as reply, path.open("wb") as copy:
-                return copy.writelines(reply.iter_bytes())
-        with tempfile.TemporaryFile(dir=_SCRATCH) as file:
-            with self._remote.open("GET", f"{self._base}/archive", query=query) as reply:
-                for piece in reply.iter_bytes():
-                    file.write(piece)
+        # A file in /proc claims to be empty, and tar believes it. So a file of size 0 is read directly.
+        if entry["type"] == "file" and not entry["size_bytes"]:
+            with self._client.stream("GET", f"{self._route}/files", query=query) as reply:
+                with destination.open("wb") as copy:
+                    copy.writelines(reply.iter_bytes())
+                return
+        with archives.temporary_file() as file:
+            with self._client.stream("GET", f"{self._route}/archive", query=query) as reply:
+                for chunk in reply.iter_bytes():
+                    file.write(chunk)
                     report(f"{file.tell() >> 20} MiB")
             file.seek(0)
-            return archives.extract(file, path)
+            archives.extract(file, destination)
 
     def upload(self, source: str, report: Report) -> None:
-        real = Path(source).resolve(strict=True)
-        try:
-            is_folder = self._describe(self._path)["type"] == "directory"
-        except ApiError as error:
-            if error.status != 404 or (self._path.endswith("/") and not real.is_dir()):
-                raise
-            is_folder = False
-        folder, name = (self._path, Path(source).name) if is_folder else posixpath.split(self._path.rstrip("/"))
-        is_content = is_folder and (source.endswith("/.") or name in ("", ".."))
-        query = {"path": self._describe(folder or ".")["path"], "user": self._user}
-        with tempfile.TemporaryFile(dir=_SCRATCH) as file:
+        local_path = Path(source).resolve(strict=True)
+        directory, members = self._plan_upload(source, local_path)
+        query = {"path": self._stat(directory or ".")["path"], "user": self._user}
+        with archives.temporary_file() as file:
             with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
-                for path, called in [(one, one.name) for one in real.iterdir()] if is_content else [(real, name)]:
-                    archive.add(path, called, filter=archives.as_root)
-            self._remote.call("PUT", f"{self._base}/archive", query=query, content=archives.pieces(file, report))
+                for name, path in members.items():
+                    archive.add(path, name, filter=archives.prepare_for_guest)
+            self._client.call("PUT", f"{self._route}/archive", query=query, content=archives.read_chunks(file, report))
 
-    def _describe(self, path: str) -> Any:
-        return self._remote.get(f"{self._base}/entries", path=path, user=self._user, depth=0)
+    def _local_destination(self, target: str, *, is_directory: bool) -> Path:
+        """Return where the download goes. Only the user's arguments decide that, and never the guest's reply."""
+        destination = Path(target)
+        if destination.is_dir():
+            name = posixpath.basename(posixpath.normpath(self._path))
+            copies_contents = self._path.endswith("/.") or name in (".", "..", "~")
+            return destination if copies_contents else destination / name
+        if target.endswith("/") and not is_directory:
+            raise HostError(f"{target} is not a directory.")
+        return destination
+
+    def _plan_upload(self, source: str, local_path: Path) -> tuple[str, dict[str, Path]]:
+        """Return the guest's directory to unpack into, and the local paths by the names that they get there."""
+        try:
+            target_is_directory = self._stat(self._path)["type"] == "directory"
+        except ApiError as error:
+            needs_existing_directory = self._path.endswith("/") and not local_path.is_dir()
+            if error.status != 404 or needs_existing_directory:
+                raise
+            target_is_directory = False
+        if not target_is_directory:
+            directory, name = posixpath.split(self._path.rstrip("/"))
+            return directory, {name: local_path}
+        name = Path(source).name
+        if source.endswith("/.") or name in ("", ".."):
+            return self._path, {child.name: child for child in local_path.iterdir()}
+        return self._path, {name: local_path}
+
+    def _stat(self, path: str) -> Json:
+        entry: Json = self._client.get(f"{self._route}/entries", path=path, user=self._user, depth=0)
+        return entry

@@ -1,180 +1,224 @@
-"""`hullbox ps`, `logs`, `pause`, `suspend`, `wake`, `fork`, `snapshot` and `rm`."""
+"""Defines the commands that list sandboxes and change their state, such as `hullbox ps` and `hullbox suspend`."""
 
 import json
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import click
 
-from hullbox.cli.options import Duration, json_option, pairs_option, with_remote
-from hullbox.cli.output import Json, plain, show, when
+from hullbox.cli.connection import with_client
+from hullbox.cli.options import Duration, json_option, pairs_option
+from hullbox.cli.output import Columns, format_relative_time, print_json, print_records
 from hullbox.cli.progress import quiet_step
-from hullbox.client.api import ApiClient, ApiError, path_segment
+from hullbox.client.api import ApiClient, ApiError, Json, path_segment
+from hullbox.client.error_text import printable
+from hullbox.client.events import follow_events
 from hullbox.domain.errors import HostError
 from hullbox.domain.sandbox import SANDBOX_ID
 
-_SHORTEST_PREFIX = 4
+_MIN_PREFIX_LENGTH = 4
 _POLL_SECONDS = 1
-_METADATA_CHARACTERS = 60
+_MAX_METADATA_CHARACTERS = 60
+_COLUMNS: Columns = {
+    "ID": lambda sandbox: sandbox["id"],
+    "TEMPLATE": lambda sandbox: sandbox["template_name"] or sandbox["template_id"],
+    "STATE": lambda sandbox: _format_state(sandbox["state"], sandbox["cause"]),
+    "CPUS": lambda sandbox: sandbox["vcpus"],
+    "MEMORY": lambda sandbox: f"{sandbox['memory_mib']} MiB",
+    "CREATED": lambda sandbox: format_relative_time(sandbox["created_at"]),
+    "TIMEOUT": lambda sandbox: format_relative_time(sandbox["timeout_at"]),
+    "METADATA": lambda sandbox: _format_metadata(sandbox["metadata"]),
+}
 _sandboxes_argument = click.argument("sandboxes", nargs=-1, required=True)
-_memory_option = click.option("--memory/--no-memory", default=True, help="With its memory, or only its disk.")
+_save_memory_option = click.option(
+    "--memory/--no-memory", default=True, help="Save the memory as well as the disk, or only the disk."
+)
 
 
-def resolve(remote: ApiClient, text: str) -> str:
-    """An id, or its start."""
-    if SANDBOX_ID.fullmatch(text) or len(text) < _SHORTEST_PREFIX:
-        return path_segment(text)
-    matches = [one["id"] for one in remote.pages("/v1/sandboxes", "sandboxes") if one["id"].startswith(text)]
+def resolve_sandbox(client: ApiClient, id_or_prefix: str) -> str:
+    """Return the id of the sandbox that a user means, quoted for a URL. The server reports one that does not exist."""
+    if SANDBOX_ID.fullmatch(id_or_prefix) or len(id_or_prefix) < _MIN_PREFIX_LENGTH:
+        return path_segment(id_or_prefix)
+    sandboxes = client.list_all("/v1/sandboxes", "sandboxes")
+    matches = [sandbox["id"] for sandbox in sandboxes if sandbox["id"].startswith(id_or_prefix)]
     if len(matches) > 1:
-        raise HostError(f"{text} is the start of {len(matches)} sandboxes' ids. Give more of it.")
-    return path_segment(matches[0] if matches else text)
+        raise HostError(f"{id_or_prefix} is the start of {len(matches)} sandboxes' ids. Give more of the id.")
+    return path_segment(matches[0] if matches else id_or_prefix)
 
 
 @click.command()
-@with_remote
-@click.option("--state", type=click.Choice(["running", "paused", "suspended"]))
-@click.option("--template", "-t", help="Only those of this template.")
-@pairs_option("--metadata", "-m", help="Only those with this entry.")
-@click.option("--quiet", "-q", is_flag=True, help="Print only ids.")
+@with_client
+@click.option("--state", type=click.Choice(["running", "paused", "suspended"]), help="List only those in this state.")
+@click.option("--template", "-t", help="List only those created from this template.")
+@pairs_option("--metadata", "-m", help="List only those with this entry in their metadata.")
+@click.option("--quiet", "-q", is_flag=True, help="Print only the ids.")
 @json_option
-def ps(remote: ApiClient, metadata: dict[str, str], quiet: bool, as_json: bool, **filters: Any) -> None:
-    """List sandboxes."""
-    found = remote.pages("/v1/sandboxes", "sandboxes", **filters, **{f"metadata.{n}": v for n, v in metadata.items()})
+def ps(
+    client: ApiClient, state: str | None, template: str | None, metadata: dict[str, str], quiet: bool, as_json: bool
+) -> None:
+    """List the team's sandboxes.
+
+    Other commands take a sandbox's id, or at least its first four characters.
+    """
+    metadata_filters = {f"metadata.{name}": value for name, value in metadata.items()}
+    sandboxes = list(client.list_all("/v1/sandboxes", "sandboxes", state=state, template=template, **metadata_filters))
     if quiet and not as_json:
-        return click.echo("".join(f"{one['id']}\n" for one in found), nl=False)
-    return show(
-        found,
-        as_json,
-        {
-            "ID": lambda one: one["id"],
-            "TEMPLATE": lambda one: one["template_name"] or one["template_id"],
-            "STATE": lambda one: one["state"] + (f" ({one['cause']})" if one["cause"] not in (None, "request") else ""),
-            "CPUS": lambda one: one["vcpus"],
-            "MEMORY": lambda one: f"{one['memory_mib']} MiB",
-            "CREATED": lambda one: when(one["created_at"]),
-            "TIMEOUT": lambda one: when(one["timeout_at"]),
-            "METADATA": lambda one: _shortened(" ".join(map("=".join, one["metadata"].items()))),
-        },
-    )
+        for sandbox in sandboxes:
+            click.echo(sandbox["id"])
+    else:
+        print_records(sandboxes, _COLUMNS, as_json=as_json)
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _METADATA_CHARACTERS else text[: _METADATA_CHARACTERS - 3] + "..."
+def _format_state(state: str, cause: str | None) -> str:
+    return state if cause in (None, "request") else f"{state} ({cause})"
+
+
+def _format_metadata(metadata: dict[str, str]) -> str:
+    text = " ".join(f"{name}={value}" for name, value in metadata.items())
+    if len(text) <= _MAX_METADATA_CHARACTERS:
+        return text
+    return text[: _MAX_METADATA_CHARACTERS - 3] + "..."
 
 
 @click.command()
-@with_remote
+@with_client
 @click.argument("sandbox", required=False)
-@click.option("--follow", "-f", is_flag=True, help="Go on printing entries as they come.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing new entries until the sandbox is deleted.")
 @json_option
-def logs(remote: ApiClient, sandbox: str | None, follow: bool, as_json: bool) -> None:
-    """Show what has happened to a sandbox. With none, follow the lifecycle events of all the team's."""
+def logs(client: ApiClient, sandbox: str | None, follow: bool, as_json: bool) -> None:
+    """Show what has happened to a sandbox.
 
-    def say(entry: Json) -> None:
-        fields = [f"{name}={json.dumps(value)}" for name, value in entry["fields"].items()]
-        words = [f"{entry['at'][:19]}Z", entry.get("sandbox_id"), entry["level"], entry["message"], *fields]
-        click.echo(json.dumps(entry) if as_json else plain(" ".join(filter(None, words))))
-
+    With no SANDBOX, this prints the lifecycle events of all the team's sandboxes as they happen.
+    """
     if sandbox is None:
-        remote.get("/v1/me")
-        for event in filter(None, remote.events("/v1/events")):
-            say(event.data)
-        return
-    path, seen = f"/v1/sandboxes/{resolve(remote, sandbox)}/logs", set[str]()
+        client.get("/v1/me")  # This fails at once if there is no server. The stream would wait for one.
+        entries: Iterator[Json] = (event.data for event in follow_events(client, "/v1/events"))
+    else:
+        entries = _read_log(client, resolve_sandbox(client, sandbox), follow)
+    for entry in entries:
+        click.echo(json.dumps(entry) if as_json else _format_log_entry(entry))
+
+
+def _read_log(client: ApiClient, sandbox_id: str, follow: bool) -> Iterator[Json]:
+    """Yield each entry once. Entries have no ids, so they are told apart by their content."""
+    seen = set()
     while True:
-        entries = {json.dumps(entry): entry for entry in remote.get(path)["entries"]}
-        for entry in (entry for text, entry in entries.items() if text not in seen):
-            say(entry)
-        if not follow or any(entry["kind"] == "deleted" for entry in entries.values()):
+        entries = client.get(f"/v1/sandboxes/{sandbox_id}/logs")["entries"]
+        for entry in entries:
+            content = json.dumps(entry)
+            if content not in seen:
+                seen.add(content)
+                yield entry
+        if not follow or any(entry["kind"] == "deleted" for entry in entries):
             return
-        seen |= entries.keys()
         time.sleep(_POLL_SECONDS)
 
 
-def _each(remote: ApiClient, sandboxes: tuple[str, ...], title: str, as_json: bool, act: Callable[[str], Json]) -> None:
-    """One that fails does not keep the rest from their turn."""
-    done = []
-    for text in sandboxes:
-        try:
-            with quiet_step(f"{title} {plain(text)}"):
-                done.append(act(resolve(remote, text)))
-        except ApiError as error:
-            click.echo(f"Error: {plain(error)}", err=True)
-        else:
-            click.echo("" if as_json else f"{done[-1]['id']} {done[-1]['state']}\n", nl=False)
-    if as_json:
-        click.echo(json.dumps(done))
-    sys.exit(int(len(done) < len(sandboxes)))
+def _format_log_entry(entry: Json) -> str:
+    words = [f"{entry['at'][:19]}Z", entry.get("sandbox_id"), entry["level"], entry["message"]]
+    words += [f"{name}={json.dumps(value)}" for name, value in entry["fields"].items()]
+    return printable(" ".join(word for word in words if word))
 
 
 @click.command()
-@with_remote
+@with_client
 @_sandboxes_argument
 @json_option
-def pause(remote: ApiClient, sandboxes: tuple[str, ...], as_json: bool) -> None:
-    """Freeze sandboxes, with their memory on the host."""
-    _each(remote, sandboxes, "Pausing", as_json, lambda name: remote.call("POST", f"/v1/sandboxes/{name}/pause"))
+def pause(client: ApiClient, sandboxes: tuple[str, ...], as_json: bool) -> None:
+    """Freeze sandboxes, and keep them in the host's memory."""
+    _change_each(client, sandboxes, "Pausing", as_json, _post_action(client, "pause"))
 
 
 @click.command()
-@with_remote
+@with_client
 @_sandboxes_argument
-@_memory_option
+@_save_memory_option
 @json_option
-def suspend(remote: ApiClient, sandboxes: tuple[str, ...], as_json: bool, **body: bool) -> None:
-    """Save sandboxes to disk, and end their VMs."""
-    _each(remote, sandboxes, "Saving", as_json, lambda name: remote.call("POST", f"/v1/sandboxes/{name}/suspend", body))
+def suspend(client: ApiClient, sandboxes: tuple[str, ...], memory: bool, as_json: bool) -> None:
+    """Save sandboxes to disk, and stop their VMs."""
+    _change_each(client, sandboxes, "Saving", as_json, _post_action(client, "suspend", {"memory": memory}))
 
 
 @click.command()
-@with_remote
+@with_client
 @_sandboxes_argument
-@_memory_option
+@click.option("--memory/--no-memory", default=True, help="Restore the saved memory, or boot afresh from the disk.")
 @json_option
-def wake(remote: ApiClient, sandboxes: tuple[str, ...], as_json: bool, **body: bool) -> None:
-    """Run paused or suspended sandboxes again."""
-    _each(remote, sandboxes, "Waking", as_json, lambda name: remote.call("POST", f"/v1/sandboxes/{name}/wake", body))
+def wake(client: ApiClient, sandboxes: tuple[str, ...], memory: bool, as_json: bool) -> None:
+    """Resume paused or suspended sandboxes."""
+    _change_each(client, sandboxes, "Waking", as_json, _post_action(client, "wake", {"memory": memory}))
 
 
 @click.command()
-@with_remote
+@with_client
 @_sandboxes_argument
 @json_option
-def rm(remote: ApiClient, sandboxes: tuple[str, ...], as_json: bool) -> None:
+def rm(client: ApiClient, sandboxes: tuple[str, ...], as_json: bool) -> None:
     """Delete sandboxes."""
 
-    def delete(name: str) -> Json:
-        remote.call("DELETE", f"/v1/sandboxes/{name}")
-        return {"id": name, "state": "deleted"}
+    def delete(sandbox_id: str) -> Json:
+        client.call("DELETE", f"/v1/sandboxes/{sandbox_id}")
+        return {"id": sandbox_id, "state": "deleted"}
 
-    _each(remote, sandboxes, "Deleting", as_json, delete)
+    _change_each(client, sandboxes, "Deleting", as_json, delete)
+
+
+def _post_action(client: ApiClient, action: str, body: Json | None = None) -> Callable[[str], Json]:
+    return lambda sandbox_id: client.call("POST", f"/v1/sandboxes/{sandbox_id}/{action}", body)
+
+
+def _change_each(
+    client: ApiClient, sandboxes: tuple[str, ...], title: str, as_json: bool, change: Callable[[str], Json]
+) -> None:
+    """Change each sandbox and print its new state. If the server refuses one, do the rest and exit with status 1."""
+    changed = []
+    for id_or_prefix in sandboxes:
+        try:
+            with quiet_step(f"{title} {printable(id_or_prefix)}"):
+                sandbox = change(resolve_sandbox(client, id_or_prefix))
+        except ApiError as error:
+            click.echo(f"Error: {printable(error)}", err=True)
+            continue
+        changed.append(sandbox)
+        if not as_json:
+            click.echo(f"{sandbox['id']} {sandbox['state']}")
+    if as_json:
+        print_json(changed)
+    sys.exit(0 if len(changed) == len(sandboxes) else 1)
 
 
 @click.command()
-@with_remote
+@with_client
 @click.argument("sandbox")
-@click.option("--count", "-n", type=int, default=1, help="How many copies.")
-@click.option("--lifetime", "timeout_seconds", type=Duration(), help="Delete the copies after this. [default: never]")
+@click.option("--count", "-n", type=int, default=1, show_default=True, help="Make this many copies.")
+@click.option("--lifetime", type=Duration(), help="Delete the copies after this long, such as 15m. [default: never]")
 @json_option
-def fork(remote: ApiClient, sandbox: str, as_json: bool, **body: int) -> None:
-    """Copy a running sandbox, memory included, and print the copies' ids."""
+def fork(client: ApiClient, sandbox: str, count: int, lifetime: int | None, as_json: bool) -> None:
+    """Make running copies of a sandbox, with its memory and its disk, and print their ids."""
+    body = {"count": count, "timeout_seconds": lifetime}
     with quiet_step("Forking"):
-        made = remote.call("POST", f"/v1/sandboxes/{resolve(remote, sandbox)}/fork", body)
-    click.echo(json.dumps(made["sandboxes"]) if as_json else "\n".join(one["id"] for one in made["sandboxes"]))
-    if errors := made["errors"]:
+        result = client.call("POST", f"/v1/sandboxes/{resolve_sandbox(client, sandbox)}/fork", body)
+    if as_json:
+        print_json(result["sandboxes"])
+    else:
+        click.echo("\n".join(copy["id"] for copy in result["sandboxes"]))
+    if errors := result["errors"]:
         raise HostError(f"{len(errors)} of the copies failed: {errors[0]['message']}")
 
 
 @click.command()
-@with_remote
+@with_client
 @click.argument("sandbox")
 @click.argument("name", required=False)
-@_memory_option
+@_save_memory_option
 @json_option
-def snapshot(remote: ApiClient, sandbox: str, as_json: bool, **body: object) -> None:
-    """Save a running sandbox as a template, and print what to call it by."""
+def snapshot(client: ApiClient, sandbox: str, name: str | None, memory: bool, as_json: bool) -> None:
+    """Save a running sandbox as a template, so that new sandboxes can start from it.
+
+    This prints the name to pass to `hullbox run --template`.
+    """
+    body = {"name": name, "memory": memory}
     with quiet_step("Saving"):
-        made = remote.call("POST", f"/v1/sandboxes/{resolve(remote, sandbox)}/snapshots", body)
-    click.echo(json.dumps(made) if as_json else made["template"])
+        result = client.call("POST", f"/v1/sandboxes/{resolve_sandbox(client, sandbox)}/snapshots", body)
+    click.echo(json.dumps(result) if as_json else result["template"])

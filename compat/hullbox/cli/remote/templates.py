@@ -1,4 +1,4 @@
-"""`hullbox templates`."""
+"""Defines `hullbox templates`. Its builds use `hullbox.migrate`, which knows how to send a Dockerfile to a server."""
 
 import json
 from pathlib import Path
@@ -6,18 +6,37 @@ from typing import Any
 
 import click
 
-from hullbox.cli.options import json_option, pairs_option, with_remote
-from hullbox.cli.output import Json, plain, show, when
-from hullbox.client.api import ApiClient, path_segment
+from hullbox.cli.connection import with_client
+from hullbox.cli.options import json_option, pairs_option
+from hullbox.cli.output import Columns, format_relative_time, print_json, print_records, print_status
+from hullbox.client.api import ApiClient, Json, path_segment
+from hullbox.client.error_text import printable
 from hullbox.domain.errors import HostError
 from hullbox.migrate import building
 from hullbox.migrate.projects import Project
 
-build_arg_option = pairs_option("--build-arg", "arguments", help="A value for one of the Dockerfile's ARGs.")
+build_arg_option = pairs_option("--build-arg", "arguments", help="Give a value to one of the Dockerfile's ARGs.")
 
 
-def say(line: str) -> None:
-    click.echo(plain(line.expandtabs()), err=True)
+def _latest_build(template: Json) -> Json:
+    return next(iter(template["builds"]), {})
+
+
+def _format_build_status(template: Json) -> str | None:
+    latest = _latest_build(template)
+    return "snapshot" if latest.get("snapshot") else latest.get("status")
+
+
+_COLUMNS: Columns = {
+    "ID": lambda template: template["id"],
+    "NAME": lambda template: template["name"],
+    "TAGS": lambda template: ",".join(template["tags"]),
+    "LAST BUILD": _format_build_status,
+    "CPUS": lambda template: _latest_build(template).get("vcpus"),
+    "MEMORY": lambda template: f"{_latest_build(template).get('memory_mib', 0)} MiB",
+    "STARTS": lambda template: template["spawn_count"],
+    "CREATED": lambda template: format_relative_time(template["created_at"]),
+}
 
 
 @click.group()
@@ -26,95 +45,102 @@ def templates() -> None:
 
 
 @templates.command("list")
-@with_remote
+@with_client
 @json_option
-def list_templates(remote: ApiClient, as_json: bool) -> None:
+def list_templates(client: ApiClient, as_json: bool) -> None:
     """List the team's templates and snapshots."""
-
-    def latest(template: Json) -> Json:
-        return next(iter(template["builds"]), {})
-
-    show(
-        remote.pages("/v1/templates", "templates"),
-        as_json,
-        {
-            "ID": lambda one: one["id"],
-            "NAME": lambda one: one["name"],
-            "TAGS": lambda one: ",".join(one["tags"]),
-            "LAST BUILD": lambda one: "snapshot" if latest(one).get("snapshot") else latest(one).get("status"),
-            "CPUS": lambda one: latest(one).get("vcpus"),
-            "MEMORY": lambda one: f"{latest(one).get('memory_mib', 0)} MiB",
-            "STARTS": lambda one: one["spawn_count"],
-            "CREATED": lambda one: when(one["created_at"]),
-        },
-    )
+    print_records(client.list_all("/v1/templates", "templates"), _COLUMNS, as_json=as_json)
     if not as_json:
-        click.echo(f"Built in: {', '.join(remote.get('/v1/templates', limit=1)['built_in'])}", err=True)
+        built_in = client.get("/v1/templates", limit=1)["built_in"]
+        click.echo(f"Built in: {', '.join(built_in)}", err=True)
 
 
 @templates.command()
-@with_remote
+@with_client
 @click.argument("name")
-@click.argument("folder", default=".", type=click.Path(path_type=Path, exists=True, file_okay=False))
-@click.option(
-    "--file", "-f", "dockerfile", type=click.Path(path_type=Path), help="[default: FOLDER/e2b.Dockerfile or Dockerfile]"
+@click.argument(
+    "directory", metavar="[DIRECTORY]", default=".", type=click.Path(path_type=Path, exists=True, file_okay=False)
 )
-@click.option("--start", "start_command", default="", help="What runs when it boots. [default: its CMD]")
-@click.option("--ready", "ready_command", default="", help="A command that succeeds once it is ready.")
-@click.option("--vcpus", type=int, default=2, show_default=True)
-@click.option("--memory-mib", type=int, default=1024, show_default=True)
+@click.option(
+    "--file",
+    "-f",
+    "dockerfile",
+    type=click.Path(path_type=Path),
+    help="Build this Dockerfile. [default: e2b.Dockerfile or Dockerfile in DIRECTORY]",
+)
+@click.option(
+    "--start", "start_command", default="", help="Run this command when the template boots. [default: its CMD]"
+)
+@click.option("--ready", "ready_command", default="", help="Count the template as ready once this command succeeds.")
+@click.option("--vcpus", type=int, default=2, show_default=True, help="Give each sandbox this many virtual CPUs.")
+@click.option("--memory-mib", type=int, default=1024, show_default=True, help="Give each sandbox this much memory.")
 @build_arg_option
-@click.option("--docker", "as_docker", is_flag=True, help="Build it as Docker would, and not as an SDK's steps.")
-@click.option("--no-cache", is_flag=True, help="Run every step again.")
+@click.option(
+    "--docker",
+    "as_docker",
+    is_flag=True,
+    help="Follow Docker's rules for the Dockerfile, instead of those of E2B's SDK.",
+)
+@click.option("--no-cache", is_flag=True, help="Run every step again, even if its result is cached.")
 @json_option
 def build(
-    remote: ApiClient,
-    folder: Path,
+    client: ApiClient,
+    directory: Path,
     dockerfile: Path | None,
     arguments: dict[str, str],
     as_docker: bool,
     no_cache: bool,
     as_json: bool,
-    **fields: Any,
+    **template_fields: Any,
 ) -> None:
-    """Build a template from a Dockerfile."""
-    project = Project(folder, dockerfile or Project.dockerfile_in(folder), **fields)
-    builder = building.build if as_docker else building.build_as_steps
-    built = builder(remote, project, arguments, say, cache=not no_cache)
-    click.echo(json.dumps(built) if as_json else built["template_id"])
+    """Build the template NAME from a Dockerfile, and print its id.
+
+    The Dockerfile takes its files from DIRECTORY, which is the current directory by default.
+    """
+    project = Project(directory, dockerfile or Project.dockerfile_in(directory), **template_fields)
+    build_project = building.build if as_docker else building.build_as_steps
+    finished_build = build_project(client, project, arguments, print_status, cache=not no_cache)
+    click.echo(json.dumps(finished_build) if as_json else finished_build["template_id"])
 
 
 @templates.command()
-@with_remote
+@with_client
 @click.argument("template")
-def logs(remote: ApiClient, template: str) -> None:
-    """Print the log of a template's last build, until that has ended."""
-    if not (builds := remote.get(f"/v1/templates/{path_segment(template)}")["builds"]):
+def logs(client: ApiClient, template: str) -> None:
+    """Print the log of a template's latest build.
+
+    If that build is still running, this follows the log until it ends.
+    """
+    builds = client.get(f"/v1/templates/{path_segment(template)}")["builds"]
+    if not builds:
         raise HostError(f"{template} has no build.")
-    building.follow(remote, builds[0], lambda line: click.echo(plain(line.expandtabs())))
+    building.follow(client, builds[0], lambda line: click.echo(printable(line.expandtabs())))
 
 
 @templates.command()
-@with_remote
+@with_client
 @click.argument("template")
 @click.argument("size", metavar="SIZE|default")
 @json_option
-def pool(remote: ApiClient, template: str, size: str, as_json: bool) -> None:
-    """Keep at least SIZE spare VMs of a template ready. It needs an admin key."""
+def pool(client: ApiClient, template: str, size: str, as_json: bool) -> None:
+    """Keep at least SIZE warm VMs of a template.
+
+    A warm VM is started in advance, so that creating a sandbox does not wait for one. This needs an admin key.
+    """
     if size != "default" and not (size.isascii() and size.isdecimal()):
         raise click.UsageError("SIZE is a whole number, or default.")
-    changed = remote.call(
-        "PUT", f"/v1/pools/{path_segment(template)}", {"min_size": None if size == "default" else int(size)}
-    )
-    click.echo(
-        json.dumps(changed) if as_json else f"The pool keeps {changed['min_size']}, and has {changed['ready']} ready."
-    )
+    min_size = None if size == "default" else int(size)
+    updated_pool = client.call("PUT", f"/v1/pools/{path_segment(template)}", {"min_size": min_size})
+    if as_json:
+        print_json(updated_pool)
+    else:
+        click.echo(f"The pool keeps {updated_pool['min_size']}, and has {updated_pool['ready']} ready.")
 
 
 @templates.command()
-@with_remote
+@with_client
 @click.argument("template")
-def rm(remote: ApiClient, template: str) -> None:
+def rm(client: ApiClient, template: str) -> None:
     """Delete a template or a snapshot, with all of its tags."""
-    remote.call("DELETE", f"/v1/templates/{path_segment(template)}")
+    client.call("DELETE", f"/v1/templates/{path_segment(template)}")
     click.echo("Deleted.")
