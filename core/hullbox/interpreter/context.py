@@ -1,4 +1,4 @@
-"""One kernel, and the running of one cell at a time in it."""
+"""Owns one Jupyter kernel, and runs one cell at a time in it."""
 
 import asyncio
 import contextlib
@@ -17,14 +17,16 @@ from jupyter_client.manager import AsyncKernelManager
 from hullbox.interpreter import languages, variables
 from hullbox.interpreter.lines import Line, error_line, line_of
 
-_RUNTIME = "/dev/shm/.code-interpreter"
+_RUNTIME_DIRECTORY = "/dev/shm/.code-interpreter"
 _START_SECONDS = 300
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _INTERRUPT_AGAIN_SECONDS = 3
 _MAX_WAITING_MESSAGES = 100_000
 
 
-class RefusalError(Exception):
+class RequestError(Exception):
+    """A request cannot be served. The client gets the message, with this HTTP status."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -32,52 +34,64 @@ class RefusalError(Exception):
 
 @dataclass
 class Cell:
+    """Holds one piece of code to run, with its environment variables."""
+
     code: str
     env: dict[str, str]
+    """These variables apply to this cell alone."""
     sandbox_env: dict[str, str] = field(default_factory=dict)
+    """These variables are the sandbox's own, and stay set after the cell."""
     is_silent: bool = False
+    """A silent cell is neither counted nor kept in the kernel's history."""
     is_abandoned: bool = False
-    """Its caller has hung up."""
+    """The client has hung up, so the cell is interrupted or never starts."""
 
 
-class _Specs(KernelSpecManager):  # type: ignore[misc]
+class _KernelSpecs(KernelSpecManager):  # type: ignore[misc]
+    """Makes Jupyter start the kernel that `languages` chooses, for a kernel name of the form `for-LANGUAGE`."""
+
     def get_kernel_spec(self, kernel_name: str) -> Any:
         return languages.kernel_for(kernel_name.removeprefix("for-"))
 
 
 class Context:
-    """Its kernel starts at the first need, and again after it has died."""
+    """Runs cells that share their state. Its kernel starts when it is first needed, and again after it has died."""
 
     def __init__(self, context_id: str, language: str, cwd: str) -> None:
-        self.id, self.language, self.cwd = context_id, language, cwd
+        self.id = context_id
+        self.language = language
+        self.cwd = cwd
         self._manager: Any = None
         self._client: Any = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._is_closed = False
         self._sandbox_env: dict[str, str] = {}
-        """What a kernel that is not ours has been given."""
+        """A kernel of R or Java has been given these variables of the sandbox."""
 
     def describe(self) -> dict[str, str]:
         return {"id": self.id, "language": self.language, "cwd": self.cwd}
 
     async def restart(self) -> None:
+        """Replace the kernel with a new one, even while a cell runs."""
         await self._kill()
-        async with self._turn:
+        async with self._lock:
             await self._stop()
             await self._start({})
 
     async def close(self) -> None:
+        """End the kernel for good."""
         self._is_closed = True
         await self.reset()
 
     async def reset(self) -> None:
         """End the kernel. The next cell starts another."""
         await self._kill()
-        async with self._turn:
+        async with self._lock:
             await self._stop()
 
     async def run(self, cell: Cell, send: Callable[[Line], Awaitable[None]]) -> None:
-        async with self._turn:
+        """Run a cell after those before it, and send each line of its output. A kernel's failure is an error line."""
+        async with self._lock:
             try:
                 if self._manager and not await self._manager.is_alive():
                     await self._stop()
@@ -86,12 +100,12 @@ class Context:
                 if self.language in variables.LANGUAGES:
                     await self._run_with_variables(cell, send)
                 elif not cell.is_abandoned:
-                    await self._follow(self._submit(cell), cell, send)
-            except RefusalError as error:
+                    await self._forward_output(self._submit(cell), cell, send)
+            except RequestError as error:
                 await send(error_line("KernelError", str(error)))
 
     async def _run_with_variables(self, cell: Cell, send: Callable[[Line], Awaitable[None]]) -> None:
-        """Set the variables with a silent cell before it, and take back its own with one after it."""
+        """Run a cell between two silent ones, which set its variables and then restore what they replaced."""
 
         async def run_silently(code: str) -> None:
             async def send_errors(line: Line) -> None:
@@ -99,37 +113,47 @@ class Context:
                     await send(line)
 
             silent = Cell(code, {}, is_silent=True)
-            await self._follow(self._submit(silent), silent, send_errors)
+            await self._forward_output(self._submit(silent), silent, send_errors)
 
         changed = cell.sandbox_env if cell.sandbox_env != self._sandbox_env else {}
         if changed or cell.env:
-            await run_silently(variables.setting(self.language, changed, cell.env))
+            await run_silently(variables.code_to_set(self.language, changed, cell.env))
             self._sandbox_env = cell.sandbox_env
         if not cell.is_abandoned:
-            await self._follow(self._submit(cell), cell, send)
+            await self._forward_output(self._submit(cell), cell, send)
         if cell.env:
-            await run_silently(variables.restoring(self.language))
+            await run_silently(variables.code_to_restore(self.language))
 
     def _submit(self, cell: Cell) -> str:
-        options = {"silent": cell.is_silent, "store_history": not cell.is_silent, "user_expressions": {}}
-        content = {"code": cell.code, "allow_stdin": False, "stop_on_error": False} | options
-        ours = {"sandbox": socket.gethostname(), "sandbox_env": cell.sandbox_env, "env": cell.env}
-        message = self._client.session.msg("execute_request", content, metadata={"hullbox": ours})
+        """Send a cell to the kernel, and return the id of the request."""
+        content = {
+            "code": cell.code,
+            "allow_stdin": False,
+            "stop_on_error": False,
+            "silent": cell.is_silent,
+            "store_history": not cell.is_silent,
+            "user_expressions": {},
+        }
+        # The built-in kernels read this. The host name tells them when they have been copied to another sandbox.
+        metadata = {"sandbox": socket.gethostname(), "sandbox_env": cell.sandbox_env, "env": cell.env}
+        message = self._client.session.msg("execute_request", content, metadata={"hullbox": metadata})
         self._client.shell_channel.send(message)
         return str(message["header"]["msg_id"])
 
-    async def _follow(self, request_id: str, cell: Cell, send: Callable[[Line], Awaitable[None]]) -> None:
-        has_failed, interrupt_at = False, 0.0
+    async def _forward_output(self, request_id: str, cell: Cell, send: Callable[[Line], Awaitable[None]]) -> None:
+        """Send the lines of a submitted cell until the kernel is idle. Only its first error is sent."""
+        has_failed = False
+        interrupt_at = 0.0
         while True:
             # A kernel ignores an interrupt until the cell has begun, and a cell may catch one.
             if cell.is_abandoned and time.monotonic() >= interrupt_at:
                 interrupt_at = time.monotonic() + _INTERRUPT_AGAIN_SECONDS
                 await self._manager.interrupt_kernel()
             try:
-                message = await self._client.get_iopub_msg(timeout=_LOOK_SECONDS)
+                message = await self._client.get_iopub_msg(timeout=_POLL_SECONDS)
             except queue.Empty:
                 if not await self._manager.is_alive():
-                    raise RefusalError(
+                    raise RequestError(
                         500, "The kernel ended or ran out of memory. The next cell starts afresh."
                     ) from None
                 continue
@@ -137,24 +161,32 @@ class Context:
                 continue
             if message["content"].get("execution_state") == "idle":
                 break
-            if (line := line_of(message)) and not (has_failed and line["type"] == "error"):
-                has_failed |= line["type"] == "error"
-                await send(line)
+            line = line_of(message)
+            if line is None:
+                continue
+            if line["type"] == "error":
+                if has_failed:
+                    continue
+                has_failed = True
+            await send(line)
+        # The replies on the shell channel say nothing new, but they would pile up.
         while await self._client.shell_channel.msg_ready():
             await self._client.get_shell_msg()
 
     async def _start(self, env: dict[str, str]) -> None:
         if self._is_closed:
-            raise RefusalError(404, "The context was removed")
+            raise RequestError(404, "The context was removed")
         self._sandbox_env = {}
-        os.makedirs(_RUNTIME, 0o700, exist_ok=True)
-        place = os.path.join(_RUNTIME, self.id)
+        os.makedirs(_RUNTIME_DIRECTORY, 0o700, exist_ok=True)
+        socket_path = os.path.join(_RUNTIME_DIRECTORY, self.id)
         # The kernels of R and Java cannot use Jupyter's Unix sockets.
-        address = {"transport": "ipc", "ip": place} if self.language in languages.OWN else {"ip": "127.0.0.1"}
+        address = (
+            {"transport": "ipc", "ip": socket_path} if self.language in languages.BUILT_IN else {"ip": "127.0.0.1"}
+        )
         self._manager = AsyncKernelManager(
             kernel_name=f"for-{self.language}",
-            kernel_spec_manager=_Specs(),
-            connection_file=f"{place}.json",
+            kernel_spec_manager=_KernelSpecs(),
+            connection_file=f"{socket_path}.json",
             **address,
         )
         try:
@@ -165,16 +197,19 @@ class Context:
             await self._client.wait_for_ready(timeout=_START_SECONDS)
         except (RuntimeError, OSError) as error:
             await self._stop()
-            raise RefusalError(500, f"The {self.language} kernel did not start: {error}") from None
+            raise RequestError(500, f"The {self.language} kernel did not start: {error}") from None
 
     async def _kill(self) -> None:
-        """Ends a cell that is running, so that the turn is free."""
+        """Kill the kernel's process, so that a cell that is running ends and releases the lock."""
         if self._manager and self._manager.has_kernel:
             with contextlib.suppress(OSError, RuntimeError):
                 await self._manager.provisioner.kill()
 
     async def _stop(self) -> None:
-        manager, client, self._manager, self._client = self._manager, self._client, None, None
+        manager = self._manager
+        client = self._client
+        self._manager = None
+        self._client = None
         if client:
             for channel in (client.shell_channel, client.iopub_channel):
                 channel.stop()

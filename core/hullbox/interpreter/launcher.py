@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Literal
 
 PORT = 49999
 _LOG = Path("/var/log/code-interpreter.log")
@@ -27,7 +28,8 @@ def start() -> None:
     """Copy the server's log to the output until it is ready. Exit with status 1 if it never is."""
     with _LOCK.open("w") as lock, _LOG.open("a+", errors="replace") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)  # The holder gives up after _READY_SECONDS.
-        starter, deadline = None, time.monotonic() + _READY_SECONDS
+        starter = None
+        deadline = time.monotonic() + _READY_SECONDS
         while True:
             health = _health()
             has_failed = starter is not None and bool(starter.poll())
@@ -44,7 +46,7 @@ def start() -> None:
 
 
 def callers_environment() -> dict[str, str]:
-    """The variables of the command that asked systemd for the server, such as a template's own."""
+    """Return the variables of the command that asked systemd for the server, such as a template's own."""
     return dict(json.loads(_ENVIRONMENT.read_text())) if _ENVIRONMENT.exists() else {}
 
 
@@ -62,7 +64,7 @@ def _spawn() -> subprocess.Popen[bytes]:
         )
 
 
-def _health() -> str:
+def _health() -> Literal["ready", "starting", "absent"]:
     connection = http.client.HTTPConnection("127.0.0.1", PORT, timeout=_HEALTH_SECONDS)
     try:
         connection.request("GET", "/health")

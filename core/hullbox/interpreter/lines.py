@@ -1,14 +1,16 @@
-"""Jupyter's messages as the lines that E2B's clients read. Free of I/O."""
+"""Converts Jupyter's messages to the JSON lines that E2B's clients read. It does no I/O."""
 
 import json
 from datetime import UTC, datetime
 from typing import Any
 
 Line = dict[str, Any]
-DATA_TYPE, JSON_TYPE, CHART_TYPE = "hullbox/data", "hullbox/json", "hullbox/chart"
-"""Our Python kernel sends these as JSON text, and they go into the line as they are."""
+# The Python kernel sends these formats as JSON text, and they go into the line as they are.
+DATA_TYPE = "hullbox/data"
+JSON_TYPE = "hullbox/json"
+CHART_TYPE = "hullbox/chart"
 OMITTED_TYPE = "hullbox/omitted"
-"""Says why a result lacks one of those formats. Clients find it in `extra`."""
+"""This format says why a result lacks one of those above. Clients find it in `extra`."""
 _FIELD_OF_JSON_TEXT = {DATA_TYPE: "data", JSON_TYPE: "json", CHART_TYPE: "chart"}
 _FIELD_OF_TYPE = {
     "text/plain": "text",
@@ -27,10 +29,11 @@ _FIELD_OF_TYPE = {
 
 
 class _JsonText(str):
-    """A value that is already encoded."""
+    """Marks a value that is already encoded as JSON."""
 
 
 def encode(line: Line) -> str:
+    """Return the line as a JSON object with a newline."""
     fields = (
         f'"{name}": {value if isinstance(value, _JsonText) else json.dumps(value)}' for name, value in line.items()
     )
@@ -38,6 +41,7 @@ def encode(line: Line) -> str:
 
 
 def line_of(message: dict[str, Any]) -> Line | None:
+    """Return the line for a kernel's message, or None if clients have no use for it."""
     content = message["content"]
     match message["msg_type"]:
         case "execute_input":
@@ -56,9 +60,20 @@ def error_line(name: str, value: str, traceback: str = "") -> Line:
 
 
 def _formats(bundle: dict[str, Any]) -> Line:
-    found = {field: bundle[kind] for kind, field in _FIELD_OF_TYPE.items() if kind in bundle}
-    if isinstance(text := found.get("text"), str) and len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        found["text"] = text[1:-1]
-    found |= {field: _JsonText(bundle[kind]) for kind, field in _FIELD_OF_JSON_TEXT.items() if kind in bundle}
-    extra = {kind: value for kind, value in bundle.items() if kind not in _FIELD_OF_TYPE | _FIELD_OF_JSON_TEXT}
-    return found | ({"extra": extra} if extra else {})
+    """Return a result's fields, from Jupyter's bundle of values by MIME type."""
+    fields = {field: bundle[mime_type] for mime_type, field in _FIELD_OF_TYPE.items() if mime_type in bundle}
+    if isinstance(fields.get("text"), str):
+        fields["text"] = _without_quotes(fields["text"])
+    for mime_type, field in _FIELD_OF_JSON_TEXT.items():
+        if mime_type in bundle:
+            fields[field] = _JsonText(bundle[mime_type])
+    known_types = _FIELD_OF_TYPE | _FIELD_OF_JSON_TEXT
+    extra = {mime_type: value for mime_type, value in bundle.items() if mime_type not in known_types}
+    if extra:
+        fields["extra"] = extra
+    return fields
+
+
+def _without_quotes(text: str) -> str:
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if is_quoted else text

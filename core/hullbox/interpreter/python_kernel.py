@@ -1,4 +1,4 @@
-"""IPython's kernel, with the sandbox's variables, randomness of its own, and DataFrames and charts as data."""
+"""Extends IPython's kernel with the sandbox's variables, fresh random seeds, and DataFrames and charts as data."""
 
 import io
 import os
@@ -21,27 +21,30 @@ class _Kernel(IPythonKernel):  # type: ignore[misc]
         formats.add_to(self.shell.display_formatter)
 
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
-        ours = parent["metadata"]["hullbox"]
-        if self._sandbox != ours["sandbox"]:
-            # It is a copy, of the template or of another sandbox. Python does the same after os.fork.
-            self._sandbox = ours["sandbox"]
+        metadata = parent["metadata"]["hullbox"]
+        if self._sandbox != metadata["sandbox"]:
+            # This VM is a copy, of the template or of another sandbox. Python reseeds after os.fork too.
+            self._sandbox = metadata["sandbox"]
             random.seed()
             if "numpy.random" in sys.modules:
                 sys.modules["numpy.random"].seed()
-        if self._sandbox_env != ours["sandbox_env"]:
-            self._sandbox_env = ours["sandbox_env"]
+        if self._sandbox_env != metadata["sandbox_env"]:
+            self._sandbox_env = metadata["sandbox_env"]
             os.environ.update(self._sandbox_env)
-        before = {name: os.environ.get(name) for name in ours["env"]}
-        os.environ.update(ours["env"])
+        replaced_values = {name: os.environ.get(name) for name in metadata["env"]}
+        os.environ.update(metadata["env"])
         try:
             await super().execute_request(stream, ident, parent)
         finally:
-            for name, value in before.items():
-                os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+            for name, value in replaced_values.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
 
 
 def warm_up() -> None:
-    """Do once, before the template is saved, what the first cells would wait for."""
+    """Do once, before the template's snapshot is taken, what the first cells would wait for."""
     import pandas
     from matplotlib import pyplot
 
@@ -54,7 +57,10 @@ def warm_up() -> None:
 
 
 def main(language: str) -> None:
-    options = ["--HistoryManager.enabled=False", "--InteractiveShell.colors=NoColor"]
-    options.append("--PlainTextFormatter.max_seq_length=0")  # Long collections are printed in full.
-    libraries.change_at_import()
+    options = [
+        "--HistoryManager.enabled=False",
+        "--InteractiveShell.colors=NoColor",
+        "--PlainTextFormatter.max_seq_length=0",  # Long collections are printed in full.
+    ]
+    libraries.patch_on_import()
     IPKernelApp.launch_instance([*sys.argv[1:], *options], kernel_class=_Kernel)

@@ -1,6 +1,7 @@
-"""The program `/.hullbox/interpreter`. With no argument it is the server, and `start` starts it in the background.
+"""Implements the program `/.hullbox/interpreter`.
 
-Templates and sandboxes store these two command lines, so both must keep their meaning.
+With no argument it is the server, and with `start` it starts the server in the background. Templates and sandboxes
+store these two command lines, so both must keep their meaning.
 """
 
 import os
@@ -10,8 +11,8 @@ import sys
 from hullbox.interpreter import launcher
 
 _WARM_UP_FAILED_STATUS = 3
-"""jupyter.service does not restart the server after this one."""
-_WAITING_CONNECTIONS = 4096
+"""jupyter.service does not restart the server after this exit status."""
+_BACKLOG = 4096
 
 
 def main() -> None:
@@ -26,7 +27,7 @@ def main() -> None:
 def _run() -> None:
     # The port opens first, so a request that comes during the warm-up waits and is not refused.
     try:
-        listener = socket.create_server(("0.0.0.0", launcher.PORT), backlog=_WAITING_CONNECTIONS)
+        listener = socket.create_server(("0.0.0.0", launcher.PORT), backlog=_BACKLOG)
     except OSError as error:
         sys.exit(f"The code interpreter cannot listen on port {launcher.PORT}: {error.strerror}")
     listener.setblocking(False)
@@ -40,13 +41,13 @@ def _run() -> None:
 
     async def serve() -> None:
         interpreter = routes.Interpreter()
-        if not await warming.warm_up(interpreter.default("python")):
+        if not await warming.warm_up(interpreter.default_context("python")):
             return
-        interpreter.default("javascript")
+        interpreter.default_context("javascript")
         routes.serve(interpreter, listener)
         if notify_path:
             _tell_systemd_ready(notify_path)
-        await asyncio.Future()
+        await asyncio.Future()  # The server runs until it is killed.
 
     asyncio.run(serve())
     sys.exit(_WARM_UP_FAILED_STATUS)

@@ -37,7 +37,7 @@ class TooLargeError(ValueError):
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
-    """`isinstance` for classes of a library, without importing the library."""
+    """Tell whether the value is of one of a library's classes, without importing the library."""
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in names))
 
@@ -47,7 +47,7 @@ def dumps(plain: object) -> str:
     text = json.dumps(plain)
     if "Infinity" not in text:
         return text
-    return _STRING_OR_INFINITY.sub(lambda found: "1e999" if found[0] == "Infinity" else found[0], text)
+    return _STRING_OR_INFINITY.sub(lambda match: "1e999" if match[0] == "Infinity" else match[0], text)
 
 
 def to_plain(value: Any, describe: Callable[[Any], str] | None = None) -> Any:
@@ -61,11 +61,11 @@ def to_plain(value: Any, describe: Callable[[Any], str] | None = None) -> Any:
         return value if abs(value) <= _LARGEST_INTEGER else str(Decimal(value))
 
     if isinstance(value, Mapping):
-        return _object(value.items(), describe)
+        return _json_object(value.items(), describe)
     if isinstance(value, list | tuple | range | deque | MappingView):
         return [to_plain(item, describe) for item in value]  # type: ignore[union-attr]
     if isinstance(value, Set):
-        return [to_plain(item, describe) for item in _in_order(value)]
+        return [to_plain(item, describe) for item in _sorted_if_possible(value)]
     if isinstance(value, enum.Enum):
         return to_plain(value.value, describe)
     if is_instance(value, "numpy", "generic", "ndarray"):
@@ -75,17 +75,17 @@ def to_plain(value: Any, describe: Callable[[Any], str] | None = None) -> Any:
     if is_instance(value, "pandas", "DataFrame"):
         return columns_of(value)
     if is_instance(value, "pandas", "Series"):
-        return _object(zip(value.index, value, strict=True), describe)
+        return _json_object(zip(value.index, value, strict=True), describe)
     if is_instance(value, "pandas", "Index") or is_instance(value, "pandas.api.extensions", "ExtensionArray"):
         return [to_plain(item, describe) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _object(((field.name, getattr(value, field.name)) for field in dataclasses.fields(value)), describe)
+        return _json_object(((field.name, getattr(value, field.name)) for field in dataclasses.fields(value)), describe)
     return _from_scalar(value, describe)
 
 
 def columns_of(frame: Any) -> dict[str, list[Any]]:
-    """A DataFrame as lists by the column's name. An object in a cell that is not data is given as its text."""
-    names = _distinct([(str(name), isinstance(name, str)) for name in frame.columns])
+    """Return a DataFrame as a list for each column's name. An object that is not data is given as its text."""
+    names = _distinct_names([(str(name), isinstance(name, str)) for name in frame.columns])
     columns = (column for _, column in frame.items())
     return {name: [to_plain(cell, str) for cell in column] for name, column in zip(names, columns, strict=True)}
 
@@ -119,7 +119,8 @@ def _is_missing_in_pandas(value: object) -> bool:
 
 
 def _from_numpy(value: Any, describe: Callable[[Any], str] | None) -> Any:
-    numpy, kind = sys.modules["numpy"], value.dtype.kind
+    numpy = sys.modules["numpy"]
+    kind = value.dtype.kind
     if value is getattr(sys.modules.get("numpy.ma"), "masked", None):
         return None
     if isinstance(value, numpy.ndarray):
@@ -160,7 +161,7 @@ def _from_timedelta64(value: Any) -> str | int:
 
 
 def _duration(count: int, digits: int) -> str:
-    """An ISO 8601 duration of `count` units, each of which is 10 ** -digits seconds."""
+    """Return an ISO 8601 duration of `count` units, each of which is 10 ** -digits seconds."""
     seconds, fraction = divmod(abs(count), 10**digits)
     minutes, seconds = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)
@@ -169,20 +170,20 @@ def _duration(count: int, digits: int) -> str:
     return f"{'-' if count < 0 else ''}P{days}DT{hours}H{minutes}M{seconds}{decimals}S"
 
 
-def _in_order(items: Iterable[Any]) -> list[Any]:
+def _sorted_if_possible(items: Iterable[Any]) -> list[Any]:
     try:
         return sorted(items)
     except (TypeError, ArithmeticError):
         return list(items)
 
 
-def _object(items: Iterable[tuple[Any, Any]], describe: Callable[[Any], str] | None) -> dict[str, Any]:
+def _json_object(items: Iterable[tuple[Any, Any]], describe: Callable[[Any], str] | None) -> dict[str, Any]:
     pairs = list(items)
-    names = _distinct([(_name_of(key), isinstance(key, str)) for key, _ in pairs])
+    names = _distinct_names([(_key_text(key), isinstance(key, str)) for key, _ in pairs])
     return {name: to_plain(item, describe) for name, (_, item) in zip(names, pairs, strict=True)}
 
 
-def _name_of(key: Any) -> str:
+def _key_text(key: Any) -> str:
     plain = to_plain(key, str)
     if isinstance(plain, str):
         return plain
@@ -191,19 +192,22 @@ def _name_of(key: Any) -> str:
     return json.dumps(plain, ensure_ascii=False)
 
 
-def _distinct(names: list[tuple[str, bool]]) -> list[str]:
-    """Add the position to a name that is taken. Each comes with whether it was a string, and those choose first."""
+def _distinct_names(names: list[tuple[str, bool]]) -> list[str]:
+    """Make names unique, by adding its position to a name that is taken.
+
+    Each name comes with whether its key was a string. Those keys have the first claim to their names.
+    """
     wanted = {name for name, _ in names}
     if len(wanted) == len(names):
         return [name for name, _ in names]
     chosen: dict[int, str] = {}
-    given: set[str] = set()
+    used: set[str] = set()
     for position in sorted(range(len(names)), key=lambda position: not names[position][1]):
         name = names[position][0]
-        if name in given:
+        if name in used:
             while name in wanted:
                 name += f".{position}"
             wanted.add(name)
-        given.add(name)
+        used.add(name)
         chosen[position] = name
     return [chosen[position] for position in range(len(names))]
