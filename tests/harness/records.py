@@ -8,7 +8,7 @@ from hullbox.domain.lifecycle import LifecyclePolicy, State
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.sandbox import NEVER, Ingress, Sandbox, new_sandbox_id
 from hullbox.domain.storage import WorkerStatus
-from hullbox.store.cluster.workers import Report
+from hullbox.store.cluster.workers import WorkerReport
 
 NOW = datetime(2030, 1, 2, 3, 4, 5, 678901, UTC)
 MACHINE = Machine("base", Size(vcpus=2, memory_mib=512))
@@ -55,7 +55,9 @@ def a_report(limit_mib=4096, **changes):
         disk_bytes=1,
         free_disk_bytes=1,
     )
-    report = Report(status=status, fit="cpu-1", lineage="l", limit_mib=limit_mib, limit_vms=1000, is_draining=False)
+    report = WorkerReport(
+        status=status, fit="cpu-1", lineage="l", limit_mib=limit_mib, limit_vms=1000, is_draining=False
+    )
     return replace(report, **changes)
 
 

@@ -68,7 +68,7 @@ class DiskUsage:
         # The storage knows snapshots only by their ids. Each is listed under the first record that refers to it.
         unlisted = {item.name: item for item in stored if item.kind == Kind.SNAPSHOTS}
         for holder in await self._store.holders():
-            snapshots = [unlisted.pop(snapshot_id) for snapshot_id in holder.saved_ids if snapshot_id in unlisted]
+            snapshots = [unlisted.pop(snapshot_id) for snapshot_id in holder.snapshot_ids if snapshot_id in unlisted]
             if snapshots:
                 size_bytes = sum(snapshot.size_bytes for snapshot in snapshots)
                 entries.append(_Entry(StorageItem(holder.kind, holder.title, size_bytes, holder.used_at), holder.id))
@@ -82,5 +82,5 @@ class DiskUsage:
                 worker = await self._workers.any()
                 await worker.client.discard(kind, key)
         else:
-            await self._store.drop(kind, keys)
+            await self._store.remove(kind, keys)
             await self._snapshots.collect()

@@ -22,7 +22,7 @@ from hullbox.rpc import wire
 from hullbox.rpc.gateway import GatewayClient
 from hullbox.rpc.handoff import HandoffClient
 from hullbox.rpc.worker import WorkerClient
-from hullbox.store.backends.selection import database_of
+from hullbox.store.backends.selection import select_database
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.templates import TemplateStore
 from hullbox.tasks.background import BackgroundTasks
@@ -42,7 +42,7 @@ class LocalEngine(Engine):
     async def open(cls, settings: Settings, extra_env: ExtraEnv) -> AsyncIterator[Engine]:
         """Yield an engine whose database is open and up to date. Call `start` before using its sandboxes."""
         layout = Layout(settings.data_dir)
-        database = database_of(settings)
+        database = select_database(settings)
         async with AsyncExitStack() as undo:
             undo.push_async_callback(database.close)
             worker_channel = await undo.enter_async_context(wire.local_channel(layout.worker_socket))

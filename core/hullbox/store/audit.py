@@ -43,7 +43,7 @@ class AuditStore:
             records_by_id = {row.id or 0: audit_record_from_row(row) for row in rows}
         return sorted(records_by_id.items())
 
-    async def needs(self, team_id: str, sandbox_id: str) -> list[tuple[str, str | None, str]]:
+    async def needed_entries(self, team_id: str, sandbox_id: str) -> list[tuple[str, str | None, str]]:
         """List what a sandbox's traffic has needed, as distinct triples of a kind, a host and an allowlist entry."""
         statement = (
             select(AuditRow.kind, AuditRow.host, AuditRow.needs)

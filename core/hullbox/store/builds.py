@@ -44,7 +44,7 @@ class BuildStore:
             rows = await session.exec(statement.offset(query.offset).limit(query.limit))
             return [log_line_from_row(row) for row in rows]
 
-    async def keep_layer(self, template_id: str, layer: Layer) -> None:
+    async def put_layer(self, template_id: str, layer: Layer) -> None:
         """Put a layer in the cache, in place of any other with its key."""
         async with self._database.writing() as session:
             if await session.get(TemplateRow, template_id):
@@ -62,8 +62,8 @@ class BuildStore:
             row.used_at = datetime.now(UTC)
             return layer_from_row(row)
 
-    async def drop_layers(self, *, saved_id: str | None = None, unused_since: datetime | None = None) -> None:
+    async def remove_layers(self, *, snapshot_id: str | None = None, unused_since: datetime | None = None) -> None:
         """Remove the layers that have not been used since the given time, or else those with the given snapshot."""
-        condition = col(LayerRow.used_at) < unused_since if unused_since else col(LayerRow.saved_id) == saved_id
+        condition = col(LayerRow.used_at) < unused_since if unused_since else col(LayerRow.saved_id) == snapshot_id
         async with self._database.writing() as session:
             await session.exec(delete(LayerRow).where(condition))

@@ -25,7 +25,7 @@ class SnapshotHolder:
     """`InventoryStore.drop` takes this id."""
     title: str
     """This is the name that an operator sees."""
-    saved_ids: frozenset[str]
+    snapshot_ids: frozenset[str]
     """These are the ids of the snapshots that it keeps."""
     used_at: datetime
 
@@ -64,7 +64,7 @@ class InventoryStore:
             rows += await session.exec(build_logs)
         return [StorageItem(Kind.LOGS, owner_id, size or 0, ended_at) for owner_id, size, ended_at in rows if ended_at]
 
-    async def drop(self, kind: Kind, ids: Collection[str]) -> None:
+    async def remove(self, kind: Kind, ids: Collection[str]) -> None:
         """Delete holders or logs of one kind, in several transactions. The caller then collects the snapshots."""
         all_ids = list(ids)
         for start in range(0, len(all_ids), _DELETE_BATCH_SIZE):
@@ -95,7 +95,7 @@ async def _tagged_builds(session: AsyncSession) -> list[SnapshotHolder]:
             kind=Kind.SNAPSHOTS if build.is_snapshot else Kind.TEMPLATES,
             id=build.id,
             title=_title(team_name, template, first_tag),
-            saved_ids=_snapshot_ids(build),
+            snapshot_ids=_snapshot_ids(build),
             used_at=max(build.created_at, template.last_spawned_at or build.created_at),
         )
         for build, template, team_name, first_tag in await session.exec(statement)
@@ -108,7 +108,7 @@ async def _layers(session: AsyncSession) -> list[SnapshotHolder]:
             kind=Kind.LAYERS,
             id=layer.key,
             title=layer.key[:12],
-            saved_ids=frozenset([layer.saved_id]),
+            snapshot_ids=frozenset([layer.saved_id]),
             used_at=layer.used_at,
         )
         for layer in await session.exec(select(LayerRow))
@@ -136,7 +136,7 @@ async def _retained_builds(session: AsyncSession) -> list[SnapshotHolder]:
                 kind=Kind.BUILDS,
                 id=build.memory_id,
                 title=_title(team_name, template, build.id),
-                saved_ids=_snapshot_ids(build),
+                snapshot_ids=_snapshot_ids(build),
                 used_at=build.retained_since,
             )
     return list(by_memory_id.values())

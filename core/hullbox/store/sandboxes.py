@@ -85,7 +85,7 @@ class SandboxStore:
         if sandbox.placement.epoch and not is_saved:
             raise UnavailableError(_MOVED_MESSAGE)
 
-    async def save_getting_vm(self, sandbox: Sandbox) -> None:
+    async def save_within_quota(self, sandbox: Sandbox) -> None:
         """Save a suspended sandbox that is about to get a VM again, if its team's quota has room for that."""
         async with self._database.writing(locks_its_rows=True) as session:
             connection = await session.connection()
@@ -95,7 +95,7 @@ class SandboxStore:
             if not result.rowcount:
                 raise UnavailableError(_MOVED_MESSAGE)
 
-    async def note(self, sandbox_id: str, event: Event) -> None:
+    async def add_event(self, sandbox_id: str, event: Event) -> None:
         """Add an event to a sandbox's log, unless its record is gone."""
         # This update changes nothing. It locks the row, and finds the sandbox's team.
         await self._update(sandbox_id, {"id": sandbox_id}, event)
@@ -173,7 +173,7 @@ class SandboxStore:
         statement = select(SandboxRow).where(_IS_VISIBLE, due_at.is_not(None))
         return await self._fetch(statement.order_by(due_at).limit(limit))
 
-    async def builders(self) -> list[Sandbox]:
+    async def build_sandboxes(self) -> list[Sandbox]:
         """List the sandboxes in which templates are being built."""
         return await self._fetch(select(SandboxRow).where(_IS_VISIBLE, _BELONGS_TO_BUILD))
 
@@ -201,13 +201,13 @@ class SandboxStore:
             rows = await session.exec(statement.where(_NOT_DELETED, SandboxRow.worker == worker))
             return {sandbox_id: None if intent else State(state) for sandbox_id, state, intent in rows}
 
-    async def changing_nowhere(self) -> list[str]:
+    async def unplaced_with_intent(self) -> list[str]:
         """List the ids of a cluster's sandboxes that have a change under way, but are on no worker."""
         statement = select(SandboxRow.id).where(col(SandboxRow.intent).is_not(None), col(SandboxRow.worker).is_(None))
         async with self._database.reading() as session:
             return list(await session.exec(statement))
 
-    async def policies_of_vms(self, worker: int | None) -> dict[str, LifecyclePolicy]:
+    async def lifecycle_policies(self, worker: int | None) -> dict[str, LifecyclePolicy]:
         """Return the lifecycle policy of each running or paused sandbox on the worker, by the sandbox's id."""
         statement = select(SandboxRow.id, SandboxRow.policy).where(
             _IS_VISIBLE, SandboxRow.state != State.SUSPENDED, SandboxRow.worker == worker
@@ -216,7 +216,7 @@ class SandboxStore:
             rows = await session.exec(statement)
             return {sandbox_id: policy_from_json(policy) for sandbox_id, policy in rows}
 
-    async def with_vms(self, team_id: str | None) -> dict[str, int | None]:
+    async def workers_by_sandbox(self, team_id: str | None) -> dict[str, int | None]:
         """Return the worker of each sandbox that has a VM or may be getting one, for one team or for all."""
         statement = select(SandboxRow.id, SandboxRow.worker).where(_NOT_DELETED, _MAY_HAVE_VM)
         if team_id:

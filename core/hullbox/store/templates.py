@@ -120,12 +120,12 @@ class TemplateStore:
         async with self._database.writing() as session:
             return await build_rules.start(session, team_id, build)
 
-    async def advance(self, build: Build, *before: BuildStatus) -> bool:
+    async def save_build_if_status(self, build: Build, *before: BuildStatus) -> bool:
         """Save a build if its stored status is one of `before`, and say whether it was. A ready one takes its tags."""
         async with self._database.writing() as session:
             return await build_rules.save_if_status(session, build, before)
 
-    async def share_result(self, follower: Build) -> bool:
+    async def copy_followed_result(self, follower: Build) -> bool:
         """Make a running build ready with the disk and memory of the build that it follows, and say whether it was.
 
         That fails if the other build has no disk, or if this one is no longer running.
@@ -264,7 +264,7 @@ class TemplateStore:
         async with self._database.reading() as session:
             return {snapshot_id for snapshot_id in await session.exec(select(snapshot_ids.c[0])) if snapshot_id}
 
-    async def saved_ids_only_of(self, template_id: str) -> set[str]:
+    async def exclusive_snapshot_ids(self, template_id: str) -> set[str]:
         """Return the ids of the snapshots that this template needs and no other does."""
         needed_by_any = await self.saved_ids()
         needed_by_others = await self.saved_ids(without_template=template_id)

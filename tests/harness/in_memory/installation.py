@@ -22,7 +22,7 @@ from hullbox.domain.team import Team
 from hullbox.engine.local import LocalEngine
 from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import gateway_pb2_grpc, worker_pb2_grpc
-from hullbox.store.backends.selection import database_of
+from hullbox.store.backends.selection import select_database
 from hullbox.store.teams import TeamStore
 from tests.harness.in_memory.calls import CallTracker
 from tests.harness.in_memory.clock import START
@@ -71,7 +71,7 @@ def new_database():
     """Return the content of a database with two teams. It is made once, since the schema migrations are slow."""
 
     async def make(settings):
-        database = database_of(settings)
+        database = select_database(settings)
         await database.migrate()
         for team_id, name in ((TEAM, "default"), (OTHER_TEAM, "other")):
             await TeamStore(database).add(Team(team_id, name, {}, START))
@@ -185,7 +185,7 @@ class Installation:
     @asynccontextmanager
     async def database(self):
         """Open the database a second time, for a store."""
-        database = database_of(self.settings)
+        database = select_database(self.settings)
         try:
             yield database
         finally:

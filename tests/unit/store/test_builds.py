@@ -26,7 +26,7 @@ async def start(store, build_id, recipe=None, tag="default"):
 async def finish(store, build):
     snapshots = {"disk_id": f"disk {build.id}", "memory_id": f"memory {build.id}"}
     ready_build = replace(build, status=BuildStatus.READY, finished_at=NOW, **snapshots)
-    assert await store.advance(ready_build, build.status)
+    assert await store.save_build_if_status(ready_build, build.status)
 
 
 async def run_build(store, build_id):
@@ -80,15 +80,15 @@ def test_identical_builds_that_race_have_one_result_and_are_pruned_together(on_d
         assert [replaced for _, replaced in started] == [[]] * 4
         [original] = [build for build, _ in started if build.follows_id is None]
         followers = [build for build, _ in started if build.follows_id == original.id]
-        assert [await store.share_result(follower) for follower in followers] == [False] * 3
+        assert [await store.copy_followed_result(follower) for follower in followers] == [False] * 3
         await finish(store, original)
-        assert [await store.share_result(follower) for follower in followers] == [True] * 3
+        assert [await store.copy_followed_result(follower) for follower in followers] == [True] * 3
         assert await kept_builds(store) == {original.id}
         assert await store.unfinished() == []
 
         await run_build(store, "later")
         [holder] = [holder for holder in await inventory.holders() if holder.kind == Kind.BUILDS]
-        await inventory.drop(Kind.BUILDS, [holder.id])
+        await inventory.remove(Kind.BUILDS, [holder.id])
         assert await kept_builds(store) == {"later"}
 
     on_database(scenario)
@@ -128,7 +128,7 @@ def test_a_running_build_has_its_share_of_the_quota_reserved(on_database):
         assert await teams.usage("t") == Usage(running_sandboxes=1, vcpus=2, memory_mib=512, templates=1)
         await sandboxes.mark_deleted(build_sandbox.id, NOW)
         replacement, _ = await start(store, "replacement")
-        assert await store.advance(replace(build, status=BuildStatus.FAILED), BuildStatus.BUILDING)
+        assert await store.save_build_if_status(replace(build, status=BuildStatus.FAILED), BuildStatus.BUILDING)
         await finish(store, replacement)
         await sandboxes.add(a_sandbox())
 

@@ -86,19 +86,19 @@ def test_a_replica_that_is_declared_dead_loses_its_locks_and_can_write_no_more(o
     async def scenario(dead_database, live_database):
         dead = ReplicaStore(dead_database)
         live = ReplicaStore(live_database)
-        await dead.enlist()
-        await live.enlist()
-        assert await dead.hold("a", 1, None, will_wait=True)
-        assert not await live.hold("a", 1, None, will_wait=True)
-        assert not await live.bury_dead()
+        await dead.register()
+        await live.register()
+        assert await dead.try_lock("a", 1, None, will_wait=True)
+        assert not await live.try_lock("a", 1, None, will_wait=True)
+        assert not await live.remove_dead()
 
         await expire_lease(live_database, "replicas", dead.name)
-        assert await live.bury_dead()
-        assert await live.hold("a", 2, None, will_wait=True)
+        assert await live.remove_dead()
+        assert await live.try_lock("a", 2, None, will_wait=True)
         with pytest.raises(UnavailableError):
             await SandboxStore(dead_database).add(a_sandbox())
         with pytest.raises(UnavailableError):
-            await dead.hold("b", 2, None, will_wait=True)
+            await dead.try_lock("b", 2, None, will_wait=True)
         assert dead_database.is_fenced.is_set()
         assert not live_database.is_fenced.is_set()
 
@@ -171,22 +171,22 @@ def test_a_lease_stands_until_it_is_given_up_and_an_old_epoch_writes_nothing(on_
         # A replica with a shorter setting does not shorten the lease.
         await WorkerStore(database, lease_seconds=12).renew(late, a_report())
         assert await database.fetch_value("SELECT max(expires_at) > localtimestamp + interval '1 min' FROM workers")
-        assert list(await workers.give_up_overdue()) == [lost]
+        assert list(await workers.mark_overdue_lost()) == [lost]
         assert await workers.renew(lost, a_report()) is None
         assert await workers.join("w", "a:1", late) == late
         assert await workers.join("w", "a:1", lost) == lost + 1
         await workers.remove(lost)
-        assert await workers.lost() == [lost]
+        assert await workers.lost_numbers() == [lost]
 
         moved = replace(sandbox, placement=Placement(worker=late, epoch=3))
         await sandboxes.save(moved, None)
         with pytest.raises(UnavailableError, match="moved"):
             await sandboxes.save(sandbox, None)
         with pytest.raises(UnavailableError, match="moved"):
-            await sandboxes.save_getting_vm(sandbox)
+            await sandboxes.save_within_quota(sandbox)
         await workers.remove(lost)
         assert await sandboxes.get(sandbox.id) == moved
-        assert await workers.lost() == []
+        assert await workers.lost_numbers() == []
 
     on_replicas(scenario)
 
@@ -202,16 +202,16 @@ def test_a_pack_outlives_its_snapshot_while_another_needs_it(on_replicas):
         await sandboxes.add(sandbox)
 
         async with registered_replica(database) as replica, replica.pin("pinned"):
-            assert [removed.id for removed in await snapshots.drop_unnamed()] == ["old"]
-            is_pack_needed = await snapshots.unknown(["old", "new", "pinned", "pending", "stray"])
+            assert [removed.id for removed in await snapshots.remove_unreferenced()] == ["old"]
+            is_pack_needed = await snapshots.find_unrecorded(["old", "new", "pinned", "pending", "stray"])
             assert is_pack_needed == {"old": True, "stray": False}
         with pytest.raises(NotFoundError):
             await sandboxes.add(a_sandbox(placement=Placement(epoch=1, snapshot_id="old")))
 
         await sandboxes.mark_deleted(sandbox.id, NOW)
-        removed_packs = {removed.id: set(removed.packs) for removed in await snapshots.drop_unnamed()}
+        removed_packs = {removed.id: set(removed.packs) for removed in await snapshots.remove_unreferenced()}
         assert removed_packs == {"new": {"old", "new"}, "pinned": {"pinned"}}
-        assert await snapshots.unknown(["old"]) == {"old": False}
+        assert await snapshots.find_unrecorded(["old"]) == {"old": False}
 
     on_replicas(scenario)
 

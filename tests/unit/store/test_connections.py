@@ -195,7 +195,7 @@ def test_a_replica_hears_notifications_and_renews_its_lease_while_its_pool_is_fu
     async def scenario():
         async with open_database(database_url) as listener, open_database(database_url) as sender:
             store = ReplicaStore(listener)
-            await store.enlist()
+            await store.register()
             notifications = asyncio.Queue()
             async with asyncio.timeout(TOO_LONG_SECONDS), AsyncExitStack() as undo:
                 await fill_sql_pool(listener, undo)

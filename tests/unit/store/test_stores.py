@@ -107,7 +107,7 @@ def test_a_reader_that_follows_a_teams_events_skips_none(on_database):
         sandbox = a_sandbox()
         await store.add(sandbox)
         for number in range(25):
-            await store.note(sandbox.id, Event(NOW, "info", str(number)))
+            await store.add_event(sandbox.id, Event(NOW, "info", str(number)))
 
     async def scenario(reader, *writers):
         writes = asyncio.gather(*(write_events(SandboxStore(database)) for database in writers * 3))
@@ -132,7 +132,7 @@ def test_builds_keep_their_snapshots_until_they_are_replaced_or_pruned(on_databa
             build = Build(name, "", BuildStatus.READY, MACHINE, ("v1",), NOW, NOW, is_snapshot=True, disk_id=name)
             template, _ = await templates.add_build("t", "app", build)
             await builds.add_lines(name, 0, [LogLine(NOW, "info", "1", name)])
-        await builds.keep_layer(template.id, Layer("key", "layer", "base", 1, CommandDefaults()))
+        await builds.put_layer(template.id, Layer("key", "layer", "base", 1, CommandDefaults()))
 
         assert await templates.saved_ids() == {"new", "layer"}
         assert await templates.unfinished() == []
@@ -141,7 +141,7 @@ def test_builds_keep_their_snapshots_until_they_are_replaced_or_pruned(on_databa
         assert [item.name for item in await inventory.logs()] == ["old"]
         assert [holder.title for holder in await inventory.holders()] == ["team/app:v1", "key"]
 
-        await inventory.drop(Kind.SNAPSHOTS, ["new"])
+        await inventory.remove(Kind.SNAPSHOTS, ["new"])
         assert await templates.saved_ids() == set()
         await TeamStore(database).remove("t")
         assert await TeamStore(database).teams() == []

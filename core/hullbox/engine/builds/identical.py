@@ -58,5 +58,5 @@ class IdenticalBuilds:
             build_log.step = original.failure.step
             raise BuildError(original.failure.message)
         await build_log.flush()
-        if not await self._store.share_result(build):
+        if not await self._store.copy_followed_result(build):
             raise BuildError(f"The result of build {build.follows_id} has been deleted. Build again.")

@@ -78,7 +78,7 @@ class BuildJob:
         try:
             return await starting
         except UnusableSnapshotError as error:
-            await self.services.store.drop_layers(saved_id=layer.snapshot_id)
+            await self.services.store.remove_layers(snapshot_id=layer.snapshot_id)
             raise BuildError(f"A cached layer was damaged, and is dropped. Build again. ({error})") from None
 
     @asynccontextmanager
@@ -139,7 +139,7 @@ class BuildDisk:
         sandbox = await self._running_sandbox()
         async with job.services.snapshots.take(None, sandbox.id, memory=False, flush=True) as (_, snapshot_id):
             layer = replace(self.layer, key=key, snapshot_id=snapshot_id, context=context)
-            await job.services.store.keep_layer(job.template.id, layer)
+            await job.services.store.put_layer(job.template.id, layer)
             self.layer = await job.pin(layer)
 
     async def stop(self) -> None:

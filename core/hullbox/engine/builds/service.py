@@ -137,7 +137,7 @@ class BuildService:
                 if self._services.settings.database_url:
                     raise
                 # The disk may be full, and then only freeing the template's space lets the database write again.
-                await self._services.snapshots.force_delete(await self._store.saved_ids_only_of(template.id))
+                await self._services.snapshots.force_delete(await self._store.exclusive_snapshot_ids(template.id))
                 await self._store.remove(template.id)
             try:
                 await self._services.snapshots.collect()
@@ -155,7 +155,7 @@ class BuildService:
         """Delete old builds, layers and uploads, and fail the builds of a server that has died."""
         now = datetime.now(UTC)
         unfinished = await self._store.unfinished()
-        build_sandboxes = await self._sandboxes.builders()
+        build_sandboxes = await self._sandboxes.build_sandboxes()
         # The pins are read last, because a pin is taken before its record is written and released after it.
         pinned = await self._coordinator.pins()
         for build in unfinished:
@@ -168,7 +168,7 @@ class BuildService:
             if sandbox.build_id not in pinned:
                 await self._services.sandboxes.remove(sandbox)
         await self._store.release_builds(unused_since=now - BUILD_RETENTION)
-        await self._services.store.drop_layers(unused_since=now - _KEEP_LAYERS)
+        await self._services.store.remove_layers(unused_since=now - _KEEP_LAYERS)
         # On a single machine, an unfinished upload from before this process started cannot be under way.
         abandoned_before = now - _STALLED_UPLOAD if self._coordinator.has_other_replicas else self._started_at
         await asyncio.to_thread(self.uploads.purge, abandoned_before.timestamp())
@@ -235,7 +235,7 @@ class BuildService:
             build_log.write(f"Built in {(datetime.now(UTC) - build.created_at).total_seconds():.0f} s")
             await build_log.flush()
             ready = replace(finished, status=BuildStatus.READY, finished_at=datetime.now(UTC))
-            await self._store.advance(ready, BuildStatus.BUILDING)
+            await self._store.save_build_if_status(ready, BuildStatus.BUILDING)
 
     async def _report_failure(self, build: Build, build_log: BuildLog, message: str) -> None:
         build_log.end_output()
@@ -246,4 +246,4 @@ class BuildService:
 
     async def _fail(self, build: Build, failure: BuildFailure) -> None:
         failed = replace(build, status=BuildStatus.FAILED, failure=failure, finished_at=datetime.now(UTC))
-        await self._store.advance(failed, build.status)
+        await self._store.save_build_if_status(failed, build.status)

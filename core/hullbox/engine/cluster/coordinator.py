@@ -64,7 +64,7 @@ class ClusterCoordinator(Coordinator):
         return await self._store.pins()
 
     async def other_replicas(self) -> set[str]:
-        return await self._store.names() - {self.name}
+        return await self._store.replica_ids() - {self.name}
 
     def notify_others(self, topic: Topic, text: str = "") -> None:
         if len(self._unsent) >= _MAX_UNSENT:
@@ -108,7 +108,7 @@ class ClusterCoordinator(Coordinator):
                     while True:
                         await send_heartbeat(self._last_token + 1, self._tokens_in_use)
                         # No replica can renew while the database is down, so each gets a whole lease afterwards.
-                        if self.connected_seconds > LEASE_SECONDS and await self._store.bury_dead():
+                        if self.connected_seconds > LEASE_SECONDS and await self._store.remove_dead():
                             log.warning("A replica has stopped renewing its lease. The others take up its work.")
                             self.notify(Topic.MISSED)
                         await asyncio.sleep(_HEARTBEAT_SECONDS)
@@ -118,7 +118,7 @@ class ClusterCoordinator(Coordinator):
     async def unregister(self) -> None:
         """End this replica's lease, so that the others take up its work at once."""
         with suppress(HullboxError):  # Then the lease runs out by itself.
-            await self._store.resign()
+            await self._store.unregister()
             await self._store.notify([f"{self.name} 0 {Topic.MISSED} "])
 
     def _on_notification(self, notification: str) -> None:
@@ -140,7 +140,7 @@ class ClusterCoordinator(Coordinator):
         try:
             released = asyncio.Event()
             self._released[key] = released
-            while not await self._store.hold(key, token, pin, will_wait=not or_yield):
+            while not await self._store.try_lock(key, token, pin, will_wait=not or_yield):
                 if or_yield:
                     raise BusyError("Another replica is working on that. Try again shortly.")
                 with suppress(TimeoutError):

@@ -92,7 +92,7 @@ class ClusterWorkerDirectory(WorkerDirectory):
         if last and not last.is_dropped.is_set() and await last.is_reachable():
             return last
         self._last_any = None
-        for number, address in (await self._store.answering(_MAX_WORKERS_TRIED)).items():
+        for number, address in (await self._store.responsive_addresses(_MAX_WORKERS_TRIED)).items():
             worker = self._handle_for(number, address)
             if worker and worker is not last and await worker.is_reachable():
                 self._last_any = worker
@@ -103,7 +103,7 @@ class ClusterWorkerDirectory(WorkerDirectory):
         first = None
         with suppress(SandboxNotFoundError):
             first = (await self._sandboxes.get(sandbox_id or "")).placement.worker
-        addresses = await self._store.answering(_SAMPLE_SIZE, first)
+        addresses = await self._store.responsive_addresses(_SAMPLE_SIZE, first)
         workers = [self._handle_for(number, address) for number, address in addresses.items()]
         return [worker for worker in workers if worker]
 
@@ -133,7 +133,7 @@ class ClusterWorkerDirectory(WorkerDirectory):
         await self._recount(worker.number or 0)
 
     async def count_accepting(self) -> int:
-        return await self._store.count_open(_SAMPLE_SIZE)
+        return await self._store.count_accepting(_SAMPLE_SIZE)
 
     async def lineages(self) -> Collection[str]:
         now = time.monotonic()

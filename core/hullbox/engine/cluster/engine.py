@@ -40,7 +40,7 @@ _CHECK_FOR_LOST_WORKERS_SECONDS = 2
 async def registered_replica(database: SharedDatabase) -> AsyncIterator[ClusterCoordinator]:
     """Register this process as a replica, and keep its lease until the block ends."""
     store = ReplicaStore(database)
-    await store.enlist()
+    await store.register()
     coordinator = ClusterCoordinator(store)
     controllers = Controllers()
     controllers.run_until_done("renew this replica's lease", coordinator.keep_lease)

@@ -16,7 +16,7 @@ from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.templates.built_in import preload, prepare_unlisted
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.engine.workers.monitor import WorkerMonitor, WorkerTasks
-from hullbox.store.cluster.workers import Renewed, Report, WorkerStore
+from hullbox.store.cluster.workers import LeaseRenewal, WorkerReport, WorkerStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import BackgroundTasks, for_each_concurrently
 from hullbox.tasks.controllers import Controllers
@@ -75,7 +75,7 @@ class WorkerRegistry:
         self._coordinator.notify(Topic.WORKERS_CHANGED)
         return number
 
-    async def renew(self, number: int, report: Report) -> Renewed | None:
+    async def renew(self, number: int, report: WorkerReport) -> LeaseRenewal | None:
         """Extend a worker's lease. Return None if the cluster has given that worker up."""
         renewed = await self._store.renew(number, report)
         if renewed is None:
@@ -88,7 +88,7 @@ class WorkerRegistry:
         return renewed
 
     async def leave(self, number: int) -> None:
-        await self._store.give_up(number)
+        await self._store.mark_lost(number)
         log.info("Worker %d has left", number)
         self._coordinator.notify(Topic.WORKERS_CHANGED)
 
@@ -99,10 +99,10 @@ class WorkerRegistry:
         """Give up the workers whose leases have ended, and recover their sandboxes."""
         # No worker can renew its lease while the database is down, so each gets a whole lease after it is back.
         if self._coordinator.connected_seconds > self._settings.lease_seconds:
-            for number, name in (await self._store.give_up_overdue()).items():
+            for number, name in (await self._store.mark_overdue_lost()).items():
                 log.error("Worker %s (%d) is lost: its lease has ended", name, number)
                 self._coordinator.notify(Topic.WORKERS_CHANGED)
-        for number in await self._store.lost():
+        for number in await self._store.lost_numbers():
             with suppress(BusyError):
                 async with self._coordinator.lock(f"bury {number}", or_yield=True):
                     sandbox_ids = list(await self._sandboxes.unended(number))

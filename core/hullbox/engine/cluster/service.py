@@ -13,7 +13,7 @@ from hullbox.rpc import mutual_tls, wire
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.rpc.generated import cluster_pb2_grpc
 from hullbox.store.cluster.rate_limits import RateLimitStore
-from hullbox.store.cluster.workers import Report
+from hullbox.store.cluster.workers import WorkerReport
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -49,7 +49,7 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
         async with _call_from_worker(context):
             status = request.status
             memory_limit_mib = status.memory_limit_mib if status.has_disk_room else 0
-            report = Report(
+            report = WorkerReport(
                 wire.status_from(status),
                 request.description.fit,
                 request.description.lineage,

@@ -78,7 +78,7 @@ class RemoteSnapshotStorage(SnapshotStorage):
         self.collect_timer.set_in(_COLLECT_DELAY_SECONDS)
 
     async def collect(self) -> None:
-        dropped = await self._index.drop_unnamed()
+        dropped = await self._index.remove_unreferenced()
         for snapshot in dropped:
             self._objects_to_delete |= {snapshot.id, *snapshot.packs}
             for worker_number in snapshot.workers:
@@ -108,13 +108,13 @@ class RemoteSnapshotStorage(SnapshotStorage):
     async def check_cache(self, worker: WorkerHandle) -> None:
         """Record which snapshots the worker has cached, and have it delete those that the cluster no longer has."""
         cached = await worker.client.snapshot_ids()
-        await self._index.note_cached(worker.number, cached)
-        for snapshot_id in await self._index.unknown(cached):
+        await self._index.set_cached(worker.number, cached)
+        for snapshot_id in await self._index.find_unrecorded(cached):
             await worker.client.delete_snapshot(snapshot_id)
 
     async def _delete_unrecorded(self, snapshot_ids: set[str], existing_keys: set[str] | None = None) -> None:
         keys = []
-        for snapshot_id, is_pack_needed in (await self._index.unknown(snapshot_ids)).items():
+        for snapshot_id, is_pack_needed in (await self._index.find_unrecorded(snapshot_ids)).items():
             keys.append(f"{SAVED}/{snapshot_id}{INDEX}")
             if not is_pack_needed:
                 keys.append(f"{SAVED}/{snapshot_id}{PACK}")

@@ -43,7 +43,7 @@ class AuditLog:
     async def suggest(self, team_id: str, sandbox_id: str) -> list[str]:
         """Return the smallest allowlist for what the sandbox has tried to reach, as far as one could allow it."""
         await self._catch_up(sandbox_id)
-        needs = await self._store.needs(team_id, sandbox_id)
+        needs = await self._store.needed_entries(team_id, sandbox_id)
         # A refused lookup does not tell the port, so it counts only for a host without any connection.
         connected = {host for kind, host, _ in needs if kind != "dns"}
         return sorted({entry for kind, host, entry in needs if kind != "dns" or host not in connected})

@@ -87,7 +87,7 @@ class EgressService:
             if sandbox:
                 by_worker[sandbox.placement.worker].append(sandbox.id)
             else:
-                for sandbox_id, number in (await self._sandboxes.with_vms(team_id)).items():
+                for sandbox_id, number in (await self._sandboxes.workers_by_sandbox(team_id)).items():
                     by_worker[number].append(sandbox_id)
             await for_each_concurrently(by_worker, send_to, _WORKERS_AT_ONCE)
         except HullboxError as error:
@@ -99,8 +99,8 @@ class EgressService:
     async def resend_grants(self, worker: WorkerHandle) -> None:
         """Bring all of one gateway's grants up to date, after it has restarted or has missed a change."""
         states = await self._sandboxes.unended(worker.number)
-        with_vms = {sandbox_id for sandbox_id, state in states.items() if state != State.SUSPENDED}
-        await self._send_grants(worker, with_vms | await worker.gateway.sandbox_ids())
+        workers_by_sandbox = {sandbox_id for sandbox_id, state in states.items() if state != State.SUSPENDED}
+        await self._send_grants(worker, workers_by_sandbox | await worker.gateway.sandbox_ids())
 
     async def _send_grants(self, worker: WorkerHandle, sandbox_ids: Iterable[str]) -> None:
         await for_each_concurrently(sandbox_ids, partial(self._send_grant, worker), _SANDBOXES_AT_ONCE)
@@ -126,7 +126,7 @@ class EgressService:
                 closed = NetworkPolicy(internet=False, version=sandbox.network.version)
                 await worker.gateway.attach(sandbox_id, parent_id, Grant(sandbox.team_id, closed))
                 event = Event(datetime.now(UTC), "error", f"The sandbox's network is closed. {error}")
-                await self._sandboxes.note(sandbox_id, event)
+                await self._sandboxes.add_event(sandbox_id, event)
 
     async def _credentials_for(self, team_id: str, sandbox: Sandbox | None) -> list[Credential]:
         if sandbox is None:

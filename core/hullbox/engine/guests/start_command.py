@@ -23,4 +23,4 @@ class StartCommand:
         try:
             await scripts.start_up(self._guests.agent(sandbox.id), sandbox.startup, self._timeout_seconds)
         except (HullboxError, RefusedError) as error:
-            await self._store.note(sandbox.id, Event(datetime.now(UTC), "warn", f"After the boot: {error}"))
+            await self._store.add_event(sandbox.id, Event(datetime.now(UTC), "warn", f"After the boot: {error}"))

@@ -112,7 +112,7 @@ class PoolRefiller:
 
     async def remove_dead_vms(self, worker: WorkerHandle) -> None:
         """Forget the warm VMs that the worker has lost, or has ended to make room."""
-        expected = [warm_vm for warm_vm in await self._registry.on(worker.number) if warm_vm.is_ready]
+        expected = [warm_vm for warm_vm in await self._registry.on_worker(worker.number) if warm_vm.is_ready]
         if not expected:
             return
         states = await worker.client.states()
@@ -123,10 +123,10 @@ class PoolRefiller:
 
     async def remove_warm_vms(self, worker_number: int | None) -> None:
         """Return when that worker has no warm VM. They come back unless it is drained or the server is stopping."""
-        await asyncio.gather(*map(self._remove, await self._registry.on(worker_number)))
+        await asyncio.gather(*map(self._remove, await self._registry.on_worker(worker_number)))
         if worker_number is None and self._additions:
             await asyncio.wait(list(self._additions))
-            await asyncio.gather(*map(self._remove, await self._registry.on(worker_number)))
+            await asyncio.gather(*map(self._remove, await self._registry.on_worker(worker_number)))
         self._coordinator.notify(Topic.POOLS_CHANGED)
 
     def _counts_for(self, pool: Pool, warm_vm: WarmVm) -> bool:

@@ -12,7 +12,7 @@ class WarmVmRegistry(Protocol):
     async def all(self) -> list[WarmVm]:
         """Return all the warm VMs, oldest first."""
 
-    async def on(self, worker: int | None) -> list[WarmVm]: ...
+    async def on_worker(self, worker: int | None) -> list[WarmVm]: ...
 
     async def add(self, warm_vm: WarmVm, /) -> None:
         """Register a VM before it is started, so that the reconciler leaves it alone."""
@@ -35,7 +35,7 @@ class InMemoryWarmVmRegistry:
     async def all(self) -> list[WarmVm]:
         return list(self._warm_vms.values())
 
-    async def on(self, worker: int | None) -> list[WarmVm]:
+    async def on_worker(self, worker: int | None) -> list[WarmVm]:
         return await self.all()
 
     async def add(self, warm_vm: WarmVm) -> None:

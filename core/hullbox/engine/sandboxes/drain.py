@@ -60,7 +60,7 @@ class Drainer:
     async def drain_worker(self, number: int | None) -> DrainResult:
         """Drain one worker of a cluster. Its builds are left to finish, because they cannot go on elsewhere."""
         await self._pools.remove_warm_vms(number)
-        build_sandbox_ids = {sandbox.id for sandbox in await self._store.builders()}
+        build_sandbox_ids = {sandbox.id for sandbox in await self._store.build_sandboxes()}
         sandbox_ids = (await self._store.unended(number)).keys() - build_sandbox_ids
         return await self._suspend_all(sandbox_ids, number)
 

@@ -46,7 +46,7 @@ class IdleController:
 
     async def suspend_idle(self, worker: WorkerHandle) -> None:
         periods = {}
-        for sandbox_id, policy in (await self._store.policies_of_vms(worker.number)).items():
+        for sandbox_id, policy in (await self._store.lifecycle_policies(worker.number)).items():
             if period := self.period_of(policy):
                 periods[sandbox_id] = period
         if not periods:

@@ -43,7 +43,7 @@ class Reconciler:
         recorded = await self._store.unended(worker.number)
         actual = await worker.client.states()
         # This is read last, because a warm VM is registered before it starts.
-        warm_ids = {warm_vm.id for warm_vm in await self._warm_vms.on(worker.number)}
+        warm_ids = {warm_vm.id for warm_vm in await self._warm_vms.on_worker(worker.number)}
         differing = []
         for sandbox_id in (recorded.keys() | actual.keys()) - warm_ids:
             state = actual.get(sandbox_id)
@@ -53,7 +53,7 @@ class Reconciler:
 
     async def reconcile_unplaced(self) -> None:
         """Finish the interrupted changes to a cluster's sandboxes that are on no worker."""
-        await self._reconcile_each(None, await self._store.changing_nowhere())
+        await self._reconcile_each(None, await self._store.unplaced_with_intent())
 
     async def reconcile_one(self, sandbox_id: str, worker: WorkerHandle | None = None) -> None:
         """Repair one sandbox. `worker` is one that may hold something of it, whatever its record says."""

@@ -74,7 +74,7 @@ class StateSync:
         worker = await self._records.worker_of(intended)
         try:
             if before.state == State.SUSPENDED:
-                await self._records.store.save_getting_vm(intended)
+                await self._records.store.save_within_quota(intended)
             else:
                 await self._records.store.save(intended, None)
             try:

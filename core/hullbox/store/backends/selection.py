@@ -7,7 +7,7 @@ from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.database import Database
 
 
-def database_of(settings: Settings) -> Database:
+def select_database(settings: Settings) -> Database:
     """Return the PostgreSQL database that the settings name, or else the SQLite file in the data directory."""
     if settings.database_url:
         return Postgres(settings.database_url)

@@ -67,21 +67,21 @@ class ReplicaStore:
 
     # Leases
 
-    async def enlist(self) -> None:
+    async def register(self) -> None:
         """Take out this replica's lease."""
         statement = f"INSERT INTO replicas (id, expires_at, is_dead) VALUES ($1, {_LEASE_END}, false)"
         await self._database.execute(statement, self.name)
         self._database.has_lease = True
 
-    async def resign(self) -> None:
+    async def unregister(self) -> None:
         """Give up this replica's lease, and with it all its locks and pins."""
         await self._database.execute(_DELETE_REPLICA, self.name)
 
-    async def names(self) -> set[str]:
+    async def replica_ids(self) -> set[str]:
         """Return the ids of all replicas, including dead ones that have not been removed yet."""
         return set(await self._database.fetch_column("SELECT id FROM replicas"))
 
-    async def bury_dead(self) -> bool:
+    async def remove_dead(self) -> bool:
         """Remove the replicas whose leases have run out, and say whether there were any.
 
         A replica's locks are released only once its sessions have ended, so that it can no longer write. One whose
@@ -96,7 +96,7 @@ class ReplicaStore:
 
     # Locks and pins
 
-    async def hold(self, key: str, token: int, pin: str | None, *, will_wait: bool) -> bool:
+    async def try_lock(self, key: str, token: int, pin: str | None, *, will_wait: bool) -> bool:
         """Try to take a lock, or a pin if `pin` is given, and say whether this replica now has it.
 
         With `will_wait`, the holder learns at its release that another replica waits. If this replica is the holder

@@ -9,7 +9,7 @@ from hullbox.domain.storage import Kind, StorageItem
 from hullbox.store.cluster.database import SharedDatabase
 
 BATCH = 200
-"""One call of `drop_unnamed` removes at most this many snapshots."""
+"""One call of `remove_unreferenced` removes at most this many snapshots."""
 
 # $1 to $4 are the snapshot's id, fit, size and packs. $5 is the worker that has it in its cache, or NULL.
 _ADD = """
@@ -85,19 +85,19 @@ class RemoteSnapshotIndex:
         """Say whether the snapshot exists, and holds memory as well as a disk."""
         return bool(await self._database.fetch_value("SELECT fit FROM saved WHERE id = $1", snapshot_id))
 
-    async def drop_unnamed(self) -> list[RemovedSnapshot]:
+    async def remove_unreferenced(self) -> list[RemovedSnapshot]:
         """Remove up to BATCH snapshots that no sandbox, build, layer or pin refers to, and return them."""
         rows = await self._database.fetch_rows(_DELETE_UNREFERENCED)
         return [RemovedSnapshot(snapshot_id, packs, workers) for snapshot_id, packs, workers in rows]
 
-    async def unknown(self, snapshot_ids: Collection[str]) -> dict[str, bool]:
+    async def find_unrecorded(self, snapshot_ids: Collection[str]) -> dict[str, bool]:
         """Return those of the ids that are not in the index and are not about to be.
 
         Each maps to whether another snapshot still needs the pack of that name.
         """
         return dict(await self._database.fetch_rows(_FIND_UNRECORDED, list(snapshot_ids)))
 
-    async def note_cached(self, worker: int | None, snapshot_ids: Collection[str]) -> None:
+    async def set_cached(self, worker: int | None, snapshot_ids: Collection[str]) -> None:
         """Record that the worker's cache holds these snapshots and no others."""
         await self._database.execute(_SET_CACHED, worker, list(snapshot_ids))
 

@@ -27,7 +27,7 @@ class WarmVmStore:
         """List every warm VM, oldest first."""
         return await self._fetch(f"SELECT {_COLUMNS} FROM spares ORDER BY created_at")
 
-    async def on(self, worker: int | None) -> list[WarmVm]:
+    async def on_worker(self, worker: int | None) -> list[WarmVm]:
         """List the warm VMs on one worker."""
         return await self._fetch(f"SELECT {_COLUMNS} FROM spares WHERE worker = $1", worker)
 

@@ -21,7 +21,7 @@ _FREE_CAPACITY = """(
 
 
 @dataclass(frozen=True)
-class Report:
+class WorkerReport:
     """Holds what a worker says about itself at each renewal of its lease."""
 
     status: WorkerStatus
@@ -36,7 +36,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Renewed:
+class LeaseRenewal:
     """Holds what a worker is told when its lease has been renewed."""
 
     is_prepared: bool
@@ -80,7 +80,7 @@ class WorkerStore:
         """
         return int(await self._database.fetch_value(begin_lease, name, address))
 
-    async def renew(self, number: int, report: Report) -> Renewed | None:
+    async def renew(self, number: int, report: WorkerReport) -> LeaseRenewal | None:
         """Renew a lease, store the report, and count the worker's free capacity anew.
 
         Return None if the worker has been marked as lost. Until then, even a lease that has run out is renewed.
@@ -105,7 +105,7 @@ class WorkerStore:
         if not rows:
             return None
         is_prepared, sandboxes = rows[0]
-        return Renewed(is_prepared, sandboxes)
+        return LeaseRenewal(is_prepared, sandboxes)
 
     async def mark_prepared(self, number: int) -> bool:
         """Record that the worker has started a VM, and say whether that had not been recorded yet."""
@@ -121,18 +121,18 @@ class WorkerStore:
         free_capacity = _FREE_CAPACITY.format(limit_mib="limit_mib", limit_vms="limit_vms")
         await self._database.execute(f"UPDATE workers SET (free_mib, free_vms) = {free_capacity} WHERE id = $1", number)
 
-    async def give_up(self, number: int) -> None:
+    async def mark_lost(self, number: int) -> None:
         """Mark the worker as lost, which ends its lease for good."""
         await self._database.execute("UPDATE workers SET is_lost = true WHERE id = $1", number)
 
-    async def give_up_overdue(self) -> dict[int, str]:
+    async def mark_overdue_lost(self) -> dict[int, str]:
         """Mark the workers whose leases have run out as lost, and return their names by number."""
         statement = """
             UPDATE workers SET is_lost = true WHERE expires_at < localtimestamp AND NOT is_lost RETURNING id, name
         """
         return dict(await self._database.fetch_rows(statement))
 
-    async def lost(self) -> list[int]:
+    async def lost_numbers(self) -> list[int]:
         """List the numbers of the lost workers that have not been removed yet."""
         return await self._database.fetch_column("SELECT id FROM workers WHERE is_lost")
 
@@ -146,7 +146,7 @@ class WorkerStore:
         statement = "SELECT id, address FROM workers WHERE id = ANY($1) AND NOT is_lost"
         return dict(await self._database.fetch_rows(statement, list(numbers)))
 
-    async def answering(self, limit: int, first: int | None = None) -> dict[int, str]:
+    async def responsive_addresses(self, limit: int, first: int | None = None) -> dict[int, str]:
         """Return the addresses of some prepared and responsive workers, by number.
 
         The worker `first` leads if it is among them, and the newest leases follow.
@@ -157,7 +157,7 @@ class WorkerStore:
         """
         return dict(await self._database.fetch_rows(statement, limit, first or 0))
 
-    async def count_open(self, limit: int) -> int:
+    async def count_accepting(self, limit: int) -> int:
         """Count the workers that accept new VMs, up to the limit."""
         statement = f"SELECT count(*) FROM (SELECT FROM workers WHERE {self.accepts_vms_sql} LIMIT $1) accepting"
         return int(await self._database.fetch_value(statement, limit))
