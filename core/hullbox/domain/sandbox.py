@@ -170,7 +170,7 @@ class Sandbox:
     """This is set for a sandbox in which a template is being built. Its team does not see such a sandbox."""
     placement: Placement = field(default_factory=Placement)
 
-    def is_of(self, team_id: str) -> bool:
+    def is_usable_by(self, team_id: str) -> bool:
         """Say whether this team may use the sandbox, which it may not if the sandbox belongs to a build."""
         return self.team_id == team_id and self.build_id is None
 

@@ -38,8 +38,8 @@ class Coordinator:
         self._pins: Counter[str] = Counter()
         self._listeners: defaultdict[str, list[Callable[[str], object]]] = defaultdict(list)
 
-    def lock(self, key: str, *, or_yield: bool = False) -> AbstractAsyncContextManager[None]:
-        """Hold the lock of that name. With `or_yield`, raise BusyError instead of waiting for another replica."""
+    def lock(self, key: str, *, fail_if_busy: bool = False) -> AbstractAsyncContextManager[None]:
+        """Hold the lock of that name. With `fail_if_busy`, raise BusyError instead of waiting for another replica."""
         return self._locks[key]
 
     @asynccontextmanager

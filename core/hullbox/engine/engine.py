@@ -212,7 +212,7 @@ class Engine(ABC):
 
     async def _begin_serving(self) -> None:
         await self.pools.open()
-        self._controllers.run_until_done("lead the pools", self._pool_refiller.lead)
+        self._controllers.run_until_done("lead the pools", self._pool_refiller.run_as_leader)
         self._phase = "serving"
 
     async def _purge(self) -> None:
@@ -227,9 +227,9 @@ class Engine(ABC):
         await self._waker.wake_for_use(sandbox_id, verify=True)
 
     def _on_sandbox_saved(self, sandbox: Sandbox) -> None:
-        self._expiry.note(sandbox)
-        self.idleness.note(sandbox)
+        self._expiry.schedule(sandbox)
+        self.idleness.schedule(sandbox)
 
     def _on_sandbox_deleted(self, sandbox: Sandbox) -> None:
         self._waker.forget_failure(sandbox.id)
-        self.volumes.note_deleted(sandbox)
+        self.volumes.on_sandbox_deleted(sandbox)

@@ -24,7 +24,7 @@ MAX_PERIOD_SECONDS = 100 * 365 * 86400
 
 
 def check_metadata(metadata: Mapping[str, str]) -> None:
-    size = sum(_size(f"{key}{value}", f"The metadata entry {key[:100]!r}") for key, value in metadata.items())
+    size = sum(_size_bytes(f"{key}{value}", f"The metadata entry {key[:100]!r}") for key, value in metadata.items())
     if len(metadata) > MAX_METADATA_ENTRIES or size > MAX_METADATA_BYTES:
         raise InvalidError(f"Metadata may have {MAX_METADATA_ENTRIES} entries and {MAX_METADATA_BYTES} bytes at most")
 
@@ -35,7 +35,7 @@ def check_env(env: Mapping[str, str]) -> None:
         what = f"The environment variable {name[:100]!r}"
         if not name or "=" in name:
             raise InvalidError(f"{what} needs a name that is not empty and has no '='")
-        size = _size(f"{name}={value}", what)
+        size = _size_bytes(f"{name}={value}", what)
         if size > MAX_VARIABLE_BYTES:
             raise InvalidError(f"{what} is over Linux's limit of {MAX_VARIABLE_BYTES} bytes. Write it to a file.")
         total += size
@@ -67,7 +67,7 @@ def check_recipe(recipe: Recipe) -> None:
     parts = {f"Step {number}": astuple(step) for number, step in enumerate(recipe.steps, 1)}
     parts["The start or ready command"] = astuple(recipe.startup)
     for what, values in parts.items():
-        if any(isinstance(value, str) and _size(value, what) > MAX_VARIABLE_BYTES - 100 for value in values):
+        if any(isinstance(value, str) and _size_bytes(value, what) > MAX_VARIABLE_BYTES - 100 for value in values):
             raise InvalidError(f"{what} is over Linux's limit of 128 KiB for a command. Copy it in as a script.")
 
 
@@ -82,7 +82,7 @@ def check_policy(policy: LifecyclePolicy) -> None:
         raise InvalidError("A sandbox that drops its memory at its timeout cannot also resume on traffic")
 
 
-def _size(text: str, what: str) -> int:
+def _size_bytes(text: str, what: str) -> int:
     """Return the text's size in bytes, or raise if Linux could not pass it to a program."""
     if "\0" in text:
         raise InvalidError(f"{what} holds a NUL character")

@@ -70,7 +70,7 @@ class LocalEngine(Engine):
     def why_unready(self) -> str | None:
         if reason := super().why_unready:
             return reason
-        if process := self._monitor.process_that_is_down:
+        if process := self._monitor.unavailable_process:
             return f"The server's {process} is down"
         if self._dependencies.maintenance.is_on:
             return "The server is being drained"

@@ -21,7 +21,8 @@ def test_a_sandbox_leaves_its_worker_only_when_the_bucket_has_it_as_it_is(
     saved_id, saving_id, stored_id, is_saved, state
 ):
     place = Placement(7, 3, saved_id, None, is_saved and bool(saved_id), saving_id)
-    after = transitions.place_after(place, VmStatus(state, stored=stored_id and RemoteSnapshot(stored_id, "", 0)), NOW)
+    status = VmStatus(state, stored=stored_id and RemoteSnapshot(stored_id, "", 0))
+    after = transitions.placement_after(place, status, NOW)
     is_current = stored_id in {saving_id, saved_id if place.is_snapshot_current else None} - {None}
     if state == State.SUSPENDED and is_current:
         assert replace(after, snapshot_at=None) == Placement(None, 4, stored_id, is_snapshot_current=True)

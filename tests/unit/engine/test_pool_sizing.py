@@ -14,7 +14,7 @@ def test_the_target_stays_within_its_bounds_and_returns_to_its_floor(floor, ceil
         if event == "period":
             sizer.end_period()
         else:
-            sizer.note(hit=event == "hit")
+            sizer.record_create(hit=event == "hit")
         assert floor <= sizer.target <= max(floor, ceiling)
         if event == "miss":
             assert sizer.target >= before
@@ -22,4 +22,4 @@ def test_the_target_stays_within_its_bounds_and_returns_to_its_floor(floor, ceil
             assert sizer.target <= before
     for _ in range(5):
         sizer.end_period()
-    assert (sizer.target, sizer.is_over) == (floor, floor == 0)
+    assert (sizer.target, sizer.is_unused) == (floor, floor == 0)

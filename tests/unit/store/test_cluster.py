@@ -76,7 +76,7 @@ def test_a_lock_keeps_others_out_through_a_restart_of_the_database(on_replicas, 
                 async with second.lock("abandoned"):
                     assert await second.pins() == {"pinned"}
                 with pytest.raises(BusyError):
-                    await second.lock("kept", or_yield=True).__aenter__()
+                    await second.lock("kept", fail_if_busy=True).__aenter__()
             assert await first_database.fetch_rows("SELECT FROM holds") == []
 
     on_replicas(scenario)

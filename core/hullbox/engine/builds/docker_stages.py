@@ -36,7 +36,7 @@ _MAX_TITLE_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
-class _Finished:
+class _FinishedStage:
     """A stage or an image that later stages can start from or copy from."""
 
     layer: Layer
@@ -50,7 +50,7 @@ class StageBuilder:
         self._job = job
         self._docker = docker
         self._dockerfile = docker.dockerfile
-        self._finished: dict[Origin, _Finished] = {}
+        self._finished: dict[Origin, _FinishedStage] = {}
         self._source: BuildDisk | None = None
         self._step_number = 0
 
@@ -59,7 +59,7 @@ class StageBuilder:
         *earlier, last = await asyncio.to_thread(self._dockerfile.needed_stages)
         for index in earlier:
             disk, state = await self._build_stage(index)
-            self._finished[index] = _Finished(disk.layer, state)
+            self._finished[index] = _FinishedStage(disk.layer, state)
             await self._keep_as_source(disk)
         disk, state = await self._build_stage(last)
         await self._keep_as_source(None)
@@ -154,7 +154,7 @@ class StageBuilder:
             await disk.save(key, CommandDefaults(env={_IMAGE_CONFIG: json.dumps(asdict(config))}))
         stored = ImageConfig(**json.loads(disk.layer.context.env[_IMAGE_CONFIG]))
         config = replace(stored, shell=tuple(stored.shell), triggers=tuple(stored.triggers))
-        self._finished[image] = _Finished(disk.layer, config)
+        self._finished[image] = _FinishedStage(disk.layer, config)
         return disk
 
     async def _built_in_disk(self, built_in: SandboxSource) -> BuildDisk:

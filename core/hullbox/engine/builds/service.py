@@ -47,7 +47,7 @@ _STOPPED = "The server stopped during the build. Build again: the steps that had
 
 
 @dataclass
-class _Running:
+class _RunningBuild:
     task: asyncio.Task[None]
     why_cancelled: str = _STOPPED
 
@@ -71,7 +71,7 @@ class BuildService:
         self._coordinator = dependencies.coordinator
         self._tasks = dependencies.tasks
         self._coordinator.listen(Topic.CANCEL_BUILD, self._on_cancel)
-        self._running: dict[str, _Running] = {}
+        self._running: dict[str, _RunningBuild] = {}
         self._slots = asyncio.Semaphore(services.settings.max_builds)
         # A team queues for the slots with no more builds than fit in them, so it cannot keep the others out.
         self._team_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
@@ -118,7 +118,7 @@ class BuildService:
                     build, replaced_ids = await self._store.start_build(template.team_id, build)
                     self._cancel(replaced_ids, f"Build {build.id}, with the same tag, has replaced this one")
                     running = self._run(template, build, recipe, pin.pop_all())
-                    self._running[build.id] = _Running(self._tasks.start(running))
+                    self._running[build.id] = _RunningBuild(self._tasks.start(running))
                     await asyncio.sleep(0)  # A task that is cancelled before its first step would keep its pin.
 
         limits.check_recipe(recipe)

@@ -51,13 +51,13 @@ class ClusterCoordinator(Coordinator):
         return 0 if self._connected_at is None else time.monotonic() - self._connected_at
 
     @asynccontextmanager
-    async def lock(self, key: str, *, or_yield: bool = False) -> AsyncIterator[None]:
-        async with super().lock(key), self._hold_row(key, None, or_yield):
+    async def lock(self, key: str, *, fail_if_busy: bool = False) -> AsyncIterator[None]:
+        async with super().lock(key), self._hold_row(key, None, fail_if_busy):
             yield
 
     @asynccontextmanager
     async def pin(self, name: str) -> AsyncIterator[None]:
-        async with self._hold_row(f"pin {self.name} {self._last_token}", name, or_yield=True):
+        async with self._hold_row(f"pin {self.name} {self._last_token}", name, fail_if_busy=True):
             yield
 
     async def pins(self) -> set[str]:
@@ -132,7 +132,7 @@ class ClusterCoordinator(Coordinator):
             released.set()
 
     @asynccontextmanager
-    async def _hold_row(self, key: str, pin: str | None, or_yield: bool) -> AsyncIterator[None]:
+    async def _hold_row(self, key: str, pin: str | None, fail_if_busy: bool) -> AsyncIterator[None]:
         """Hold the row of a lock or a pin. If a write's outcome is unknown, the next heartbeat releases the row."""
         self._last_token += 1
         token = self._last_token
@@ -140,8 +140,8 @@ class ClusterCoordinator(Coordinator):
         try:
             released = asyncio.Event()
             self._released[key] = released
-            while not await self._store.try_lock(key, token, pin, will_wait=not or_yield):
-                if or_yield:
+            while not await self._store.try_lock(key, token, pin, will_wait=not fail_if_busy):
+                if fail_if_busy:
                     raise BusyError("Another replica is working on that. Try again shortly.")
                 with suppress(TimeoutError):
                     await asyncio.wait_for(released.wait(), _POLL_LOCK_SECONDS)

@@ -129,7 +129,7 @@ class ClusterWorkerDirectory(WorkerDirectory):
         assert refusal
         raise refusal
 
-    async def note_freed(self, worker: WorkerHandle) -> None:
+    async def recount_capacity(self, worker: WorkerHandle) -> None:
         await self._recount(worker.number or 0)
 
     async def count_accepting(self) -> int:

@@ -104,7 +104,7 @@ class WorkerRegistry:
                 self._coordinator.notify(Topic.WORKERS_CHANGED)
         for number in await self._store.lost_numbers():
             with suppress(BusyError):
-                async with self._coordinator.lock(f"bury {number}", or_yield=True):
+                async with self._coordinator.lock(f"bury {number}", fail_if_busy=True):
                     sandbox_ids = list(await self._sandboxes.unended(number))
                     await for_each_concurrently(sandbox_ids, self._reconciler.reconcile_one, _AT_ONCE)
                     await self._store.remove(number)
@@ -114,7 +114,7 @@ class WorkerRegistry:
     async def _monitor(self, number: int) -> None:
         """Monitor a worker until it is lost or moves, unless another replica does."""
         with suppress(HullboxError):  # Its next renewal tries again.
-            async with self._coordinator.lock(f"tend {number}", or_yield=True):
+            async with self._coordinator.lock(f"tend {number}", fail_if_busy=True):
                 worker = await self._workers.get(number)
                 if worker is None:
                     return

@@ -50,7 +50,7 @@ class RemoteSnapshotStorage(SnapshotStorage):
         return replace(placement, pending_snapshot_id=str(uuid.uuid4()))
 
     async def record_status(self, placement: Placement, status: VmStatus, worker: WorkerHandle) -> Placement:
-        placement = transitions.place_after(placement, status, datetime.now(UTC))
+        placement = transitions.placement_after(placement, status, datetime.now(UTC))
         if status.stored and placement.worker is None:
             await self._index.add(status.stored, worker.number)
         return placement
@@ -74,7 +74,7 @@ class RemoteSnapshotStorage(SnapshotStorage):
         """Do nothing, because the record of a sandbox or a warm VM refers to the snapshot that it starts from."""
         return nullcontext()
 
-    def note_unreferenced(self) -> None:
+    def on_snapshot_released(self) -> None:
         self.collect_timer.set_in(_COLLECT_DELAY_SECONDS)
 
     async def collect(self) -> None:
@@ -99,7 +99,7 @@ class RemoteSnapshotStorage(SnapshotStorage):
     async def sweep(self) -> None:
         """List the whole bucket, and delete the objects that have no record. One replica does so at a time."""
         with suppress(BusyError):
-            async with self._coordinator.lock("sweep", or_yield=True):
+            async with self._coordinator.lock("sweep", fail_if_busy=True):
                 keys = set(await asyncio.to_thread(self._bucket.keys, SAVED))
                 snapshot_ids = list({key.rpartition("/")[2].partition(".")[0] for key in keys})
                 for start in range(0, len(snapshot_ids), _SWEEP_BATCH):

@@ -37,12 +37,12 @@ class AuditLog:
 
     async def find(self, team_id: str, query: AuditQuery) -> list[tuple[int, AuditRecord]]:
         """Return the matching records, each with its number."""
-        await self._catch_up(query.sandbox_id)
+        await self._collect_latest(query.sandbox_id)
         return await self._store.find(team_id, query)
 
     async def suggest(self, team_id: str, sandbox_id: str) -> list[str]:
         """Return the smallest allowlist for what the sandbox has tried to reach, as far as one could allow it."""
-        await self._catch_up(sandbox_id)
+        await self._collect_latest(sandbox_id)
         needs = await self._store.needed_entries(team_id, sandbox_id)
         # A refused lookup does not tell the port, so it counts only for a host without any connection.
         connected = {host for kind, host, _ in needs if kind != "dns"}
@@ -71,7 +71,7 @@ class AuditLog:
         oldest = datetime.now(UTC) - timedelta(days=self._settings.audit_retention_days)
         await self._store.purge(oldest, self._settings.audit_max_records)
 
-    async def _catch_up(self, sandbox_id: str | None) -> None:
+    async def _collect_latest(self, sandbox_id: str | None) -> None:
         """Collect from the gateways first, so that a query sees the traffic of a moment ago."""
 
         async def collect_from(worker: WorkerHandle) -> None:

@@ -162,11 +162,11 @@ class CredentialService:
         credential = replace(credential, terms=validation.checked_terms(credential.terms))
         if credential.scope == Scope.INSTALLATION and credential.terms.binding is None:
             raise InvalidError("The installation's credentials need hosts, or any team could send them anywhere")
-        by_name = grants.chains(await self._store.applying_to(caller.team_id, None, ()))
+        by_name = grants.group_by_name(await self._store.applying_to(caller.team_id, None, ()))
         wider = [
             other
             for other in by_name.get(credential.name, [])
-            if grants.nearness(other.scope) < grants.nearness(credential.scope)
+            if grants.scope_precedence(other.scope) < grants.scope_precedence(credential.scope)
         ]
         grants.require_narrower(credential.terms, wider)
         if value is not None:

@@ -20,7 +20,7 @@ def reference_to(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Effective:
+class _MergedCredential:
     """The credentials of one name in all scopes, merged into the one that applies."""
 
     secret: ResolvedCredential
@@ -28,15 +28,15 @@ class _Effective:
     """This is None if no scope binds the credential to any host."""
 
 
-def nearness(scope: Scope) -> int:
+def scope_precedence(scope: Scope) -> int:
     """Return a number that is higher for a scope that is nearer to the sandbox."""
     return list(Scope).index(scope)
 
 
-def chains(credentials: Iterable[Credential]) -> dict[str, list[Credential]]:
+def group_by_name(credentials: Iterable[Credential]) -> dict[str, list[Credential]]:
     """Group credentials by name, each group from the widest scope to the nearest. They must come oldest first."""
     by_name: dict[str, list[Credential]] = {}
-    for credential in sorted(credentials, key=lambda credential: nearness(credential.scope)):
+    for credential in sorted(credentials, key=lambda credential: scope_precedence(credential.scope)):
         by_name.setdefault(credential.name, []).append(credential)
     return by_name
 
@@ -53,20 +53,20 @@ def require_narrower(terms: CredentialTerms, wider: Sequence[Credential]) -> Non
     for credential in wider:
         if not (terms.binding and credential.terms.binding):
             continue
-        if beyond := _beyond(terms.binding, credential.terms.binding):
+        if excess := _find_excess(terms.binding, credential.terms.binding):
             raise InvalidError(
-                f"The {credential.scope}'s credential {credential.name} is not bound to {beyond}, "
+                f"The {credential.scope}'s credential {credential.name} is not bound to {excess}, "
                 "and a nearer scope can only narrow that"
             )
 
 
 def grant_for(team_id: str, policy: NetworkPolicy, credentials: Iterable[Credential], unseal: Unseal) -> Grant:
-    effective = _effective(credentials, unseal)
+    effective = _merge_scopes(credentials, unseal)
     rules = {
-        host: tuple(_fill_or_miss(host, header, text, effective) for header, text in headers.items())
+        host: tuple(_injection_for(host, header, text, effective) for header, text in headers.items())
         for host, headers in policy.headers.items()
     }
-    nearest_first = sorted(effective.values(), key=lambda merged: nearness(merged.secret.scope))[::-1]
+    nearest_first = sorted(effective.values(), key=lambda merged: scope_precedence(merged.secret.scope))[::-1]
     bound = [
         Injection(merged.format.header, merged.format.fill(merged.secret.value), (merged.secret,))
         for merged in nearest_first
@@ -77,33 +77,33 @@ def grant_for(team_id: str, policy: NetworkPolicy, credentials: Iterable[Credent
 
 def check_references(policy: NetworkPolicy, credentials: Iterable[Credential], unseal: Unseal) -> None:
     """Raise if a header rule refers to a credential that does not exist, or that may not be used there."""
-    effective = _effective(credentials, unseal)
+    effective = _merge_scopes(credentials, unseal)
     for host, headers in policy.headers.items():
         for header, text in headers.items():
             _fill(host, header, text, effective)
 
 
-def _effective(credentials: Iterable[Credential], unseal: Unseal) -> dict[str, _Effective]:
+def _merge_scopes(credentials: Iterable[Credential], unseal: Unseal) -> dict[str, _MergedCredential]:
     by_name = {}
-    for name, chain in chains(credentials).items():
+    for name, chain in group_by_name(credentials).items():
         holder = next((credential for credential in reversed(chain) if credential.sealed), None)
         value = unseal(holder) if holder else None
         if holder and value is not None:
             bindings = tuple(credential.terms.binding for credential in chain if credential.terms.binding)
             limits = {credential.id: credential.terms.rate_limit for credential in chain if credential.terms.rate_limit}
             secret = ResolvedCredential(holder.id, name, holder.scope, holder.version, value, bindings, limits)
-            by_name[name] = _Effective(secret, format_of([credential.terms for credential in chain]))
+            by_name[name] = _MergedCredential(secret, format_of([credential.terms for credential in chain]))
     return by_name
 
 
-def _fill_or_miss(host: str, header: str, text: str, effective: dict[str, _Effective]) -> Injection:
+def _injection_for(host: str, header: str, text: str, effective: dict[str, _MergedCredential]) -> Injection:
     try:
         return _fill(host, header, text, effective)
     except InvalidError:
         return Injection(header, "", missing=", ".join(REFERENCE.findall(text)))
 
 
-def _fill(host: str, header: str, text: str, effective: dict[str, _Effective]) -> Injection:
+def _fill(host: str, header: str, text: str, effective: dict[str, _MergedCredential]) -> Injection:
     where = f"The rule for {header} at {host}"
     secrets = []
     for name in dict.fromkeys(REFERENCE.findall(text)):
@@ -127,7 +127,7 @@ def _covers(binding: Binding, host: str) -> bool:
     return any(parse_destination(own).covers(parse_destination(host)) for own in binding.hosts)
 
 
-def _beyond(inner: Binding, outer: Binding) -> str | None:
+def _find_excess(inner: Binding, outer: Binding) -> str | None:
     """Return something that the inner binding allows and the outer one does not.
 
     Leaving out methods or paths asks for no more, because a request must fit every scope's binding.

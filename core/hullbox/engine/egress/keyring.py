@@ -20,7 +20,7 @@ _NONCE_BYTES = 12
 _KEY_BYTES = 32
 
 
-class _Stored(BaseModel):
+class _KeyringFile(BaseModel):
     format_version: int = Field(default=_FORMAT_VERSION, le=_FORMAT_VERSION)
     keys: dict[str, str] = {}
     """The keys in hexadecimal, by their ids. New values are sealed with the last one."""
@@ -40,7 +40,7 @@ class Keyring:
     def _load(self) -> None:
         path = self._path
         try:
-            stored = _Stored.model_validate_json(path.read_bytes()) if path.exists() else _Stored()
+            stored = _KeyringFile.model_validate_json(path.read_bytes()) if path.exists() else _KeyringFile()
             keys = {bytes.fromhex(key_id): bytes.fromhex(key) for key_id, key in stored.keys.items()}
             if any((len(key_id), len(key)) != (_ID_BYTES, _KEY_BYTES) for key_id, key in keys.items()):
                 raise ValueError
@@ -82,7 +82,9 @@ class Keyring:
         self._store(dict(list(self._keys.items())[-1:]))
 
     def _store(self, keys: dict[bytes, bytes]) -> None:
-        stored = _Stored(format_version=_FORMAT_VERSION, keys={key_id.hex(): key.hex() for key_id, key in keys.items()})
+        stored = _KeyringFile(
+            format_version=_FORMAT_VERSION, keys={key_id.hex(): key.hex() for key_id, key in keys.items()}
+        )
         try:
             files.write_atomically(self._path, stored.model_dump_json(), mode=0o600)
         except OSError as error:

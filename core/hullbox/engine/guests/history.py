@@ -36,13 +36,13 @@ class GuestHistory:
 
     async def samples(self, sandbox: Sandbox) -> list[Sample]:
         stored, _ = await self._stored(sandbox.id)
-        current = await _ask(sandbox, self._guests.agent(sandbox.id).history.samples)
-        return _joined(stored, current, _MAX_SAMPLES)
+        current = await _read_from_guest(sandbox, self._guests.agent(sandbox.id).history.samples)
+        return _merge_entries(stored, current, _MAX_SAMPLES)
 
     async def events(self, sandbox: Sandbox) -> list[GuestEvent]:
         _, stored = await self._stored(sandbox.id)
-        current = await _ask(sandbox, self._guests.agent(sandbox.id).history.events)
-        return _joined(stored, current, MAX_EVENTS)
+        current = await _read_from_guest(sandbox, self._guests.agent(sandbox.id).history.events)
+        return _merge_entries(stored, current, MAX_EVENTS)
 
     async def sample_now(self, sandbox: Sandbox) -> Sample | None:
         """Take one sample. There is none if the sandbox is not running or does not answer."""
@@ -50,7 +50,7 @@ class GuestHistory:
         async def take() -> list[Sample]:
             return [await self._guests.agent(sandbox.id).history.sample_now()]
 
-        return next(iter(await _ask(sandbox, take)), None)
+        return next(iter(await _read_from_guest(sandbox, take)), None)
 
     async def save(self, sandbox: Sandbox) -> None:
         """Store what a running guest has recorded. A failure is only logged, because the pause matters more."""
@@ -70,7 +70,7 @@ class GuestHistory:
         return list(map(Sample.model_validate, samples)), list(map(GuestEvent.model_validate, events))
 
 
-async def _ask(sandbox: Sandbox, read: Callable[[], Awaitable[list[Entry]]]) -> list[Entry]:
+async def _read_from_guest(sandbox: Sandbox, read: Callable[[], Awaitable[list[Entry]]]) -> list[Entry]:
     """Return nothing if the guest does not answer. The rest of a log matters most when the guest is in trouble."""
     if sandbox.is_running:
         with suppress(HullboxError, RefusedError, TimeoutError):
@@ -79,7 +79,7 @@ async def _ask(sandbox: Sandbox, read: Callable[[], Awaitable[list[Entry]]]) -> 
     return []
 
 
-def _joined(stored: list[Entry], current: list[Entry], limit: int) -> list[Entry]:
+def _merge_entries(stored: list[Entry], current: list[Entry], limit: int) -> list[Entry]:
     """A guest that woke with its memory still has the stored entries, and one that booted again does not."""
     earlier = [entry for entry in stored if not current or entry.unix_seconds < current[0].unix_seconds]
     return (earlier + current)[-limit:]

@@ -46,19 +46,19 @@ class PoolRefiller:
         self._first_unreplaced_take_at = 0.0
         self.timer = WakeupTimer()
 
-    async def lead(self) -> None:
+    async def run_as_leader(self) -> None:
         """Become the leader as soon as no other replica is, and stay it until cancelled."""
         async with self._coordinator.lock("pools"):
             self._is_leader = True
             self.timer.set_in()
             await asyncio.Future()
 
-    def note_take(self, pool: Pool, *, hit: bool) -> None:
+    def record_take(self, pool: Pool, *, hit: bool) -> None:
         """Count a create towards the pool's demand, and refill after a short pause."""
         now = _now()
         if now >= self._table.period_ends_at + 1:  # No pool could shrink, so no period has been running.
             self._table.start_period(now)
-        pool.demand.note(hit=hit)
+        pool.demand.record_create(hit=hit)
         self._last_take_at = now
         if not self._first_unreplaced_take_at:
             self._first_unreplaced_take_at = now

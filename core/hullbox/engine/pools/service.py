@@ -63,7 +63,7 @@ class PoolService:
             self.hits += 1
         else:
             self.misses += 1
-        self._refiller.note_take(pool, hit=warm_vm is not None)
+        self._refiller.record_take(pool, hit=warm_vm is not None)
         self._coordinator.notify_others(Topic.POOL_TAKE, f"{template_id} {tag} {'hit' if warm_vm else 'miss'}")
         return warm_vm
 
@@ -83,14 +83,14 @@ class PoolService:
 
     def _on_take_by_other_replica(self, notification: str) -> None:
         template_id, tag, result = notification.split(" ")
-        self._tasks.start(self._note_take(template_id, tag, hit=result == "hit"))
+        self._tasks.start(self._record_take(template_id, tag, hit=result == "hit"))
 
-    async def _note_take(self, template_id: str, tag: str, *, hit: bool) -> None:
+    async def _record_take(self, template_id: str, tag: str, *, hit: bool) -> None:
         if not self._table.is_enabled:
             return
         pool = self._table.pools.get((template_id, tag)) or await self._table.load(template_id, tag)
         if pool:
-            self._refiller.note_take(pool, hit=hit)
+            self._refiller.record_take(pool, hit=hit)
 
 
 def _why_no_pool(source: SandboxSource) -> str | None:

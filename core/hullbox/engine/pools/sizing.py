@@ -19,7 +19,7 @@ class PoolSizer:
     def __post_init__(self) -> None:
         self.target = self.floor
 
-    def note(self, *, hit: bool) -> None:
+    def record_create(self, *, hit: bool) -> None:
         """Count a create, which has either found a warm VM or not."""
         self._takes += 1
         if hit:
@@ -42,6 +42,6 @@ class PoolSizer:
         self.target = floor
 
     @property
-    def is_over(self) -> bool:
+    def is_unused(self) -> bool:
         """Whether the pool wants no VM and has not been used in this period, so that it can be forgotten."""
         return not self.target and not self._takes

@@ -98,7 +98,7 @@ class PoolTable:
         self.start_period(now)
         for key, pool in list(self.pools.items()):
             pool.demand.end_period()
-            if pool.demand.is_over:
+            if pool.demand.is_unused:
                 del self.pools[key]
 
     def _min_size(self, source: SandboxSource) -> int:

@@ -81,7 +81,7 @@ class SandboxDeleter:
             self._records.reconcile_later(sandbox)
             raise
         if sandbox.placement.snapshot_id:
-            self._storage.note_unreferenced()
+            self._storage.on_snapshot_released()
         if worker:
-            await self._workers.note_freed(worker)
+            await self._workers.recount_capacity(worker)
         self._on_deleted(sandbox)

@@ -37,7 +37,7 @@ class ExpiryController:
         self._retry_at: dict[str, datetime] = {}
         self.timer = WakeupTimer()
 
-    def note(self, sandbox: Sandbox) -> None:
+    def schedule(self, sandbox: Sandbox) -> None:
         """Make sure that the timer fires when this sandbox is due."""
         if sandbox.due_at:
             self.timer.set(sandbox.due_at)
@@ -50,7 +50,7 @@ class ExpiryController:
             self.timer.set(min(self._retry_at.values()))
         for sandbox in await self._store.soonest_due(len(self._in_progress) + len(self._retry_at) + _BATCH):
             if not _is_due(sandbox):
-                self.note(sandbox)
+                self.schedule(sandbox)
                 return
             if sandbox.id not in self._in_progress and sandbox.id not in self._retry_at:
                 self._in_progress.add(sandbox.id)
@@ -62,7 +62,7 @@ class ExpiryController:
             # If another replica has the lock, it is most likely doing the same.
             with suppress(BusyError):
                 with suppress(SandboxNotFoundError):
-                    async with self._state.locked(None, sandbox_id, or_yield=True) as sandbox:
+                    async with self._state.locked(None, sandbox_id, fail_if_busy=True) as sandbox:
                         if _is_due(sandbox):
                             await self._apply_policy(sandbox)
                 is_done = True

@@ -38,7 +38,7 @@ class IdleController:
         """Return the idle period in seconds. With 0, the sandbox is never suspended for being idle."""
         return self._default_period_seconds if policy.idle_seconds is None else policy.idle_seconds
 
-    def note(self, sandbox: Sandbox) -> None:
+    def schedule(self, sandbox: Sandbox) -> None:
         """Make sure that this sandbox's worker is asked in time."""
         period = self.period_of(sandbox.policy)
         if period and sandbox.state != State.SUSPENDED:

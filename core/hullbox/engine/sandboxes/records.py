@@ -37,16 +37,18 @@ class SandboxRecords:
         sandbox = await self.store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
         if sandbox is None or not sandbox.is_visible:
             raise SandboxNotFoundError(sandbox_id)
-        if team_id is not None and not sandbox.is_of(team_id):
+        if team_id is not None and not sandbox.is_usable_by(team_id):
             raise SandboxNotFoundError(sandbox_id)
         return sandbox
 
     @asynccontextmanager
-    async def locked(self, team_id: str | None, sandbox_id: str, *, or_yield: bool = False) -> AsyncIterator[Sandbox]:
+    async def locked(
+        self, team_id: str | None, sandbox_id: str, *, fail_if_busy: bool = False
+    ) -> AsyncIterator[Sandbox]:
         """Take the sandbox's lock and yield its record, which may still have the intent of an interrupted change."""
         if not SANDBOX_ID.fullmatch(sandbox_id):
             raise SandboxNotFoundError(sandbox_id)
-        async with self._coordinator.lock(sandbox_id, or_yield=or_yield):
+        async with self._coordinator.lock(sandbox_id, fail_if_busy=fail_if_busy):
             yield await self.get(team_id, sandbox_id)
 
     async def save(self, sandbox: Sandbox, event: Event | None) -> Sandbox:

@@ -126,7 +126,7 @@ class SandboxService:
     async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
         """Return the server's events and the guest's, oldest first. The log outlasts the sandbox."""
         sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
-        if sandbox is None or not sandbox.is_of(team_id):
+        if sandbox is None or not sandbox.is_usable_by(team_id):
             raise SandboxNotFoundError(sandbox_id)
         events = await self._store.events(sandbox_id)
         for reported in await self._history.events(sandbox):

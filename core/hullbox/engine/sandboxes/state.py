@@ -47,9 +47,11 @@ class StateSync:
         self._deleter = deleter
 
     @asynccontextmanager
-    async def locked(self, team_id: str | None, sandbox_id: str, *, or_yield: bool = False) -> AsyncIterator[Sandbox]:
+    async def locked(
+        self, team_id: str | None, sandbox_id: str, *, fail_if_busy: bool = False
+    ) -> AsyncIterator[Sandbox]:
         """Take the sandbox's lock, resolve any change that was interrupted, and yield the record."""
-        async with self._records.locked(team_id, sandbox_id, or_yield=or_yield) as sandbox:
+        async with self._records.locked(team_id, sandbox_id, fail_if_busy=fail_if_busy) as sandbox:
             if sandbox.intent:
                 sandbox = await self.refresh(sandbox)
             yield sandbox
@@ -128,9 +130,9 @@ class StateSync:
         try:
             if sandbox.placement.worker is None:
                 # It has been uploaded, so the worker's copy and the previous snapshot can go.
-                self._storage.note_unreferenced()
+                self._storage.on_snapshot_released()
                 await worker.client.stop(sandbox.id, sandbox.placement.epoch)
-                await self._workers.note_freed(worker)
+                await self._workers.recount_capacity(worker)
                 return sandbox
             # Its VM died, or its worker died during a suspend, so only that worker's disk has it.
             placement = self._storage.placement_for_suspend(sandbox.placement)
@@ -157,7 +159,7 @@ class StateSync:
         if placement.is_snapshot_current:
             unchanged = replace(sandbox, intent=None, placement=transitions.without_worker(placement))
             return await self._records.save(unchanged, None)
-        rolled_back, event = transitions.back_at_snapshot(sandbox, memory, datetime.now(UTC))
+        rolled_back, event = transitions.rolled_back_to_snapshot(sandbox, memory, datetime.now(UTC))
         log.error("%s: %s", sandbox.id, event.message)
         await self._guests.disconnect(sandbox.id, event.message)
         return await self._records.save(rolled_back, event)

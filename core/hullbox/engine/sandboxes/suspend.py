@@ -45,10 +45,10 @@ class SandboxSuspender:
         the worker leaves the sandbox running if it has been used within that time.
         """
         if cause not in UNREQUESTED_CAUSES:
-            if _is_suspended_unasked(sandbox) and sandbox.placement.worker is not None:
+            if _is_suspended_by_server(sandbox) and sandbox.placement.worker is not None:
                 sandbox = _require_durable(await self._state.refresh(sandbox))
-            if _is_suspended_unasked(sandbox):
-                return await self._hand_to_owner(sandbox, cause, memory)
+            if _is_suspended_by_server(sandbox):
+                return await self._convert_to_owner_pause(sandbox, cause, memory)
             # Asking the guest counts as use, which is why an idle sandbox's history is not stored.
             await self._history.save(sandbox)
 
@@ -63,7 +63,7 @@ class SandboxSuspender:
         )
         return _require_durable(suspended)
 
-    async def _hand_to_owner(self, sandbox: Sandbox, cause: Cause, memory: bool) -> Sandbox:
+    async def _convert_to_owner_pause(self, sandbox: Sandbox, cause: Cause, memory: bool) -> Sandbox:
         """Turn a suspend that the server made into one that the owner has asked for.
 
         To its owner the sandbox was running. Only its record changes, because its guest has written out its cache.
@@ -78,7 +78,7 @@ class SandboxSuspender:
         return await self._records.save(replace(sandbox, downtime=downtime), event)
 
 
-def _is_suspended_unasked(sandbox: Sandbox) -> bool:
+def _is_suspended_by_server(sandbox: Sandbox) -> bool:
     return sandbox.state == State.SUSPENDED and sandbox.downtime is not None and not sandbox.owner_pause
 
 

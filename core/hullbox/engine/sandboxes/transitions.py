@@ -104,7 +104,7 @@ def is_superseded(status: VmStatus, placement: Placement) -> bool:
     return placement.is_snapshot_current and status.stored is not None and status.stored.id != placement.snapshot_id
 
 
-def place_after(placement: Placement, status: VmStatus, now: datetime) -> Placement:
+def placement_after(placement: Placement, status: VmStatus, now: datetime) -> Placement:
     """Return the placement in a cluster. A sandbox leaves its worker once object storage has its current state."""
     if status.stored and status.state == State.SUSPENDED:
         if status.stored.id == placement.pending_snapshot_id:
@@ -121,7 +121,7 @@ def without_worker(placement: Placement) -> Placement:
     )
 
 
-def back_at_snapshot(sandbox: Sandbox, memory: Memory, now: datetime) -> tuple[Sandbox, Event]:
+def rolled_back_to_snapshot(sandbox: Sandbox, memory: Memory, now: datetime) -> tuple[Sandbox, Event]:
     """Return the record of a sandbox whose worker is lost, set back to its last durable snapshot."""
     assert sandbox.placement.snapshot_at
     downtime = replace(sandbox.owner_pause or new_downtime(sandbox.policy, Cause.CRASH, now), memory=memory)

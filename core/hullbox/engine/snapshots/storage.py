@@ -53,7 +53,7 @@ class SnapshotStorage(ABC):
         """Keep a snapshot from being collected while a VM starts from it."""
 
     @abstractmethod
-    def note_unreferenced(self) -> None:
+    def on_snapshot_released(self) -> None:
         """Take note that a sandbox's record has stopped referring to some snapshot."""
 
     @abstractmethod
@@ -108,7 +108,7 @@ class LocalSnapshotStorage(SnapshotStorage):
                 self._kept_only_by_pin.discard(snapshot_id)
                 self.collect_timer.set_in()
 
-    def note_unreferenced(self) -> None:
+    def on_snapshot_released(self) -> None:
         """Do nothing, because a sandbox has its own copy of the snapshot that it started from."""
 
     async def collect(self) -> None:

@@ -17,7 +17,7 @@ INTERPRETER = SandboxSource(
     Machine(INTERPRETER_DISK, Size(vcpus=2, memory_mib=2048)),
     startup=INTERPRETER_STARTUP,
 )
-BUILT_IN = {origin.name: origin for origin in (BASE, INTERPRETER)}
+BUILT_IN = {source.name: source for source in (BASE, INTERPRETER)}
 
 
 async def preload(worker: WorkerHandle, names: Sequence[str]) -> None:

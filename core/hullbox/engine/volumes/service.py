@@ -137,7 +137,7 @@ class VolumeService:
             self._session_holders.remove(volume.holder)
             volume.close()
 
-    def note_deleted(self, sandbox: Sandbox) -> None:
+    def on_sandbox_deleted(self, sandbox: Sandbox) -> None:
         """Have the volumes of a deleted sandbox swept."""
         if sandbox.mounts:
             self._unswept.update(mount.volume_id for mount in sandbox.mounts)

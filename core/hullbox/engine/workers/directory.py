@@ -89,7 +89,7 @@ class WorkerDirectory(ABC):
         """
 
     @abstractmethod
-    async def note_freed(self, worker: WorkerHandle) -> None:
+    async def recount_capacity(self, worker: WorkerHandle) -> None:
         """Count a worker's free room again, because a sandbox has left it."""
 
     @abstractmethod
@@ -131,7 +131,7 @@ class LocalWorkerDirectory(WorkerDirectory):
     async def place(self, request: PlacementRequest, start_on: Callable[[WorkerHandle], Awaitable[T]]) -> T:
         return await start_on(self._worker)
 
-    async def note_freed(self, worker: WorkerHandle) -> None:
+    async def recount_capacity(self, worker: WorkerHandle) -> None:
         """Do nothing, because only the worker itself counts its room."""
 
     async def count_accepting(self) -> int:

@@ -30,7 +30,7 @@ class WorkerMonitor:
         self._is_up: dict[str, asyncio.Event] = {}
 
     @property
-    def process_that_is_down(self) -> str | None:
+    def unavailable_process(self) -> str | None:
         for process, is_up in self._is_up.items():
             if not is_up.is_set():
                 return process
