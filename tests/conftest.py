@@ -99,6 +99,10 @@ def without_pools(server):
     """Restarts `server` with no warm VMs, for a test that compares all that it holds before and after."""
     server.stop()
     server.start(pool_size=0)
+    # The server's processes connect to each other when they first need to, and keep those connections.
+    sandbox = server.create()
+    sandbox.commands.run("true")
+    sandbox.kill()
     yield
     log = server.log
     server.stop()
