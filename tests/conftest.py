@@ -125,23 +125,23 @@ def shared_sandbox(shared_server):
 
 
 @pytest.fixture(scope="session")
-def _spare(new_data_dir):
+def _own_server(new_data_dir):
     return Server(new_data_dir())
 
 
 @pytest.fixture
-def spare(_spare):
+def own_server(_own_server):
     """A stopped server that the test may start, kill and restart. Its snapshot is kept between tests."""
-    yield _spare
-    if _spare.process is None or _spare.process.poll() is not None:
-        _spare.stop()
-        if not _spare.has_contents():
+    yield _own_server
+    if _own_server.process is None or _own_server.process.poll() is not None:
+        _own_server.stop()
+        if not _own_server.has_contents():
             return
-        _spare.start()
+        _own_server.start()
     try:
-        _spare.kill_sandboxes()
+        _own_server.kill_sandboxes()
     finally:
-        _spare.stop()
+        _own_server.stop()
 
 
 @pytest.fixture(scope="session")

@@ -159,7 +159,7 @@ def test_a_visitor_is_never_connected_to_the_agents_own_port(ask):
         ask(visit, b"")
 
 
-def test_visitors_cannot_use_up_the_owners_connections(ask):
+def test_port_connections_cannot_use_up_the_owners_connections(ask):
     async def crowd(agent):
         agent.dialer.port_connections = ports.MAX_PORT_CONNECTIONS
         with pytest.raises(RefusedError, match="ports already have"):

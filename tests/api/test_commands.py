@@ -77,20 +77,22 @@ def test_a_first_reader_misses_nothing_and_one_that_fell_behind_is_told(server, 
     )
 
 
-def test_streams_go_on_after_a_crash_and_a_suspend(spare):
-    with spare.start().as_default():
-        sandbox = spare.create()
-        path = start(spare, sandbox, "for n in $(seq 100); do echo $n; sleep 0.02; done; read; echo $REPLY", stdin=True)
-        with following(spare, "/v1/events") as news, following(spare, f"{path}/events") as events:
+def test_streams_go_on_after_a_crash_and_a_suspend(own_server):
+    with own_server.start().as_default():
+        sandbox = own_server.create()
+        path = start(
+            own_server, sandbox, "for n in $(seq 100); do echo $n; sleep 0.02; done; read; echo $REPLY", stdin=True
+        )
+        with following(own_server, "/v1/events") as news, following(own_server, f"{path}/events") as events:
             (last_news, _, _), before = next(news), [next(events)]
-            spare.stop(signal.SIGKILL)
+            own_server.stop(signal.SIGKILL)
             with suppress(httpx.TransportError):
                 before += events
-        spare.start().native(sandbox.sandbox_id, "suspend")
-        assert spare.request("GET", f"{path}/events").json()["code"] == "conflict"
-        spare.native(sandbox.sandbox_id, "wake")
-        spare.request("POST", f"{path}/input", content=b"101\n")
-        after = read(spare, path, last_id=before[-1][0])
+        own_server.start().native(sandbox.sandbox_id, "suspend")
+        assert own_server.request("GET", f"{path}/events").json()["code"] == "conflict"
+        own_server.native(sandbox.sandbox_id, "wake")
+        own_server.request("POST", f"{path}/input", content=b"101\n")
+        after = read(own_server, path, last_id=before[-1][0])
         assert (text(before + after).split(), after[-1]) == (list(map(str, range(1, 102))), SUCCESS)
-        with following(spare, "/v1/events", last_id=last_news) as news:
+        with following(own_server, "/v1/events", last_id=last_news) as news:
             assert [next(news)[1] for _ in range(3)] == [None, "suspended", "woke"]

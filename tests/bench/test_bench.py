@@ -23,28 +23,28 @@ def test_percentiles_are_samples_and_ratios_are_of_like_ranks():
     assert Measurement("id", "title", "MiB/s", [*range(1, 101)]).summary()["p90"] == 11
 
 
-def test_every_part_runs_with_its_baseline_and_leaves_nothing(spare):
-    done = hullbox("bench", "--brief", "--json", data_dir=spare.start(pool_size=1).layout.root)
+def test_every_part_runs_with_its_baseline_and_leaves_nothing(own_server):
+    done = hullbox("bench", "--brief", "--json", data_dir=own_server.start(pool_size=1).layout.root)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert (report["skipped"], report["setup"]["vmm"].split()[0], len(report["measures"])) == ({}, "qemu", 15)
     assert [one["id"] for one in report["measures"] if not one["baseline"]] == ["agent-memory", "server-memory"]
-    assert (spare.sandbox_ids(), spare.request("GET", "/templates").json()) == ([], [])
-    assert list(spare.layout.root.parent.glob("hullbox-bench-*")) == []
+    assert (own_server.sandbox_ids(), own_server.request("GET", "/templates").json()) == ([], [])
+    assert list(own_server.layout.root.parent.glob("hullbox-bench-*")) == []
 
-    with mock.patch.dict("os.environ", E2B_API_KEY=spare.key):
-        done = hullbox("bench", "--brief", "--url", spare.url, "--only", "echo", "--only", "gateway")
+    with mock.patch.dict("os.environ", E2B_API_KEY=own_server.key):
+        done = hullbox("bench", "--brief", "--url", own_server.url, "--only", "echo", "--only", "gateway")
     assert ('commands.run("echo hi")' in done.stdout, "Not measured: gateway" in done.stdout) == (True, True)
     with mock.patch.dict("os.environ", E2B_API_KEY="e2b_" + "0" * 40):
-        assert "API key is not valid" in hullbox("bench", "--brief", "--url", spare.url).stderr
+        assert "API key is not valid" in hullbox("bench", "--brief", "--url", own_server.url).stderr
 
 
 @pytest.mark.manual
-def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vms(spare):
+def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vms(own_server):
     def scratch():
-        return [Layout(folder / "data") for folder in spare.layout.root.parent.glob("hullbox-bench-*")]
+        return [Layout(folder / "data") for folder in own_server.layout.root.parent.glob("hullbox-bench-*")]
 
-    arguments, settings = ["bench", "--brief", "--only", "scale"], {"data_dir": spare.start().layout.root}
+    arguments, settings = ["bench", "--brief", "--only", "scale"], {"data_dir": own_server.start().layout.root}
     with subprocess.Popen([HULLBOX, *arguments], env=environment(settings)) as killed:
         (layout,) = wait_until(scratch, "it has a server")
         cgroups = Cgroups(layout.name)

@@ -49,18 +49,21 @@ def two_machines():
 
 
 @pytest.mark.manual
-def test_a_client_on_another_machine_uses_commands_signed_urls_and_ports(spare, two_machines, tmp_path):
+def test_a_client_on_another_machine_uses_commands_signed_urls_and_ports(own_server, two_machines, tmp_path):
     here, there = two_machines
-    spare.start(wrapper=here, listen="0.0.0.0:8443", public_url="https://Boxes.Corp.test:8443/")
+    own_server.start(wrapper=here, listen="0.0.0.0:8443", public_url="https://Boxes.Corp.test:8443/")
     try:
-        assert spare.env["E2B_SANDBOX_URL"] == "https://boxes.corp.test:8443"
+        assert own_server.env["E2B_SANDBOX_URL"] == "https://boxes.corp.test:8443"
         (hosts := tmp_path / "hosts").write_text("192.0.2.1 boxes.corp.test\n")
         with_hosts = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts]
-        variables = spare.env | {"SSL_CERT_FILE": str(spare.layout.tls / "ca.pem"), "PATH": os.environ["PATH"]}
+        variables = own_server.env | {
+            "SSL_CERT_FILE": str(own_server.layout.tls / "ca.pem"),
+            "PATH": os.environ["PATH"],
+        }
         command = [*there, *with_hosts, sys.executable, "-c", REMOTE_CLIENT]
         done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
     finally:
-        spare.stop()
+        own_server.stop()
     assert done.stdout == "command\nsigned\nsigned boxes.corp.test:8443\n", done.stderr
 
 
@@ -86,7 +89,7 @@ def test_a_silent_or_broken_handshake_holds_up_nobody(server):
         assert server.is_healthy()
 
 
-def test_the_operators_certificate_is_served(spare, tmp_path):
+def test_the_operators_certificate_is_served(own_server, tmp_path):
     names = certificates.Names("mine.localhost", "localhost")
     authority = certificates.new_authority(names)
     key, marker, rest = certificates.issue(authority, names).partition("-----BEGIN CERTIFICATE")
@@ -95,14 +98,15 @@ def test_the_operators_certificate_is_served(spare, tmp_path):
 
     mismatched = {"tls_cert_path": tmp_path / "chain", "tls_key_path": tmp_path / "other", "listen": "localhost:0"}
     assert (
-        "are not a certificate chain and its key" in hullbox("serve", data_dir=spare.layout.root, **mismatched).stderr
+        "are not a certificate chain and its key"
+        in hullbox("serve", data_dir=own_server.layout.root, **mismatched).stderr
     )
-    spare.start(tls_cert_path=tmp_path / "chain", tls_key_path=tmp_path / "key")
+    own_server.start(tls_cert_path=tmp_path / "chain", tls_key_path=tmp_path / "key")
 
-    assert "SSL_CERT_FILE" not in spare.env
+    assert "SSL_CERT_FILE" not in own_server.env
     context = ssl.create_default_context(cadata=certificates.certificate_of(authority))
     with context.wrap_socket(
-        socket.create_connection(("localhost", spare.port)), server_hostname="a.mine.localhost"
+        socket.create_connection(("localhost", own_server.port)), server_hostname="a.mine.localhost"
     ) as tls:
         tls.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert tls.recv(12) == b"HTTP/1.1 200"

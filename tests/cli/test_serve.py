@@ -80,32 +80,32 @@ def test_it_listens_on_loopback_only(server):
     assert listening <= {"127.0.0.1", "::1"}
 
 
-def test_the_key_belongs_to_whoever_ran_sudo_and_lasts(spare, monkeypatch):
-    replaced = spare.start().key
-    spare.stop()
-    spare.layout.key_file.unlink()
+def test_the_key_belongs_to_whoever_ran_sudo_and_lasts(own_server, monkeypatch):
+    replaced = own_server.start().key
+    own_server.stop()
+    own_server.layout.key_file.unlink()
     monkeypatch.setenv("SUDO_UID", str(NOBODY.pw_uid))
     monkeypatch.setenv("SUDO_GID", str(NOBODY.pw_gid))
-    key = spare.start().key
-    status = spare.layout.key_file.stat()
+    key = own_server.start().key
+    status = own_server.layout.key_file.stat()
     assert (status.st_uid, stat.S_IMODE(status.st_mode)) == (NOBODY.pw_uid, 0o600)
-    reveal = f"from hullbox.host.privileges import *; drop_root('nobody', [Path({str(spare.layout.root)!r})])"
-    assert parse_exports(hullbox_with(reveal, "env", "--data-dir", spare.layout.root).stdout) == spare.env
+    reveal = f"from hullbox.host.privileges import *; drop_root('nobody', [Path({str(own_server.layout.root)!r})])"
+    assert parse_exports(hullbox_with(reveal, "env", "--data-dir", own_server.layout.root).stdout) == own_server.env
 
-    assert spare.stop() == 0
-    assert spare.start().key == key
-    assert [spare.request("GET", "/v2/sandboxes", key=each).status_code for each in (key, replaced)] == [200, 401]
+    assert own_server.stop() == 0
+    assert own_server.start().key == key
+    assert [own_server.request("GET", "/v2/sandboxes", key=each).status_code for each in (key, replaced)] == [200, 401]
 
 
-def test_a_stopped_server_holds_nothing_and_two_servers_do_not_meet(spare, server, shared_sandbox):
-    spare.start()
-    assert spare.sandbox_ids() == []
-    assert spare.request("GET", "/v2/sandboxes", key=server.key).status_code == 401
-    assert "not a security boundary" in spare.log or os.environ["HULLBOX_VMM"] != "qemu"
-    assert spare.stop() == 0
-    assert not os.path.ismount(spare.layout.storage)
-    assert not spare.layout.runtime.exists()
-    assert not any(entrance.parent.exists() for entrance in Cgroups(spare.layout.name).entrances("."))
+def test_a_stopped_server_holds_nothing_and_two_servers_do_not_meet(own_server, server, shared_sandbox):
+    own_server.start()
+    assert own_server.sandbox_ids() == []
+    assert own_server.request("GET", "/v2/sandboxes", key=server.key).status_code == 401
+    assert "not a security boundary" in own_server.log or os.environ["HULLBOX_VMM"] != "qemu"
+    assert own_server.stop() == 0
+    assert not os.path.ismount(own_server.layout.storage)
+    assert not own_server.layout.runtime.exists()
+    assert not any(entrance.parent.exists() for entrance in Cgroups(own_server.layout.name).entrances("."))
     assert shared_sandbox.commands.run("echo undisturbed").stdout == "undisturbed\n"
 
 
@@ -136,17 +136,17 @@ def test_no_disk_space(small_disk):
     assert_fails_with(hullbox("serve", "--data-dir", small_disk), "Not enough disk space", "HULLBOX_DATA_DIR")
 
 
-def test_a_vm_that_will_not_boot(spare, tmp_path):
+def test_a_vm_that_will_not_boot(own_server, tmp_path):
     (kernel := tmp_path / "vmlinux").write_bytes(b"\x7fELF" + bytes(1000))
     catalog = Catalog(load_settings(kernel_path=kernel))
     try:
-        done = hullbox("serve", "--data-dir", spare.layout.root, "--listen", "localhost:0", kernel_path=kernel)
+        done = hullbox("serve", "--data-dir", own_server.layout.root, "--listen", "localhost:0", kernel_path=kernel)
     finally:
         catalog.images.kernel.unlink()
         catalog.images.kernel.parent.rmdir()
     assert_fails_with(done, "The VM did not boot", "hullbox doctor", "kernel_path")
-    assert Cgroups(spare.layout.name).names() == set()
-    assert not os.path.ismount(spare.layout.storage)
+    assert Cgroups(own_server.layout.name).names() == set()
+    assert not os.path.ismount(own_server.layout.storage)
 
 
 def test_emulation_beyond_loopback_must_be_asked_for(tmp_path):

@@ -99,7 +99,7 @@ def test_workers_fail_and_each_sandbox_returns_or_is_reported_lost(cluster):
     assert cluster.host_of(cluster.create().sandbox_id) is other
     pod.launch().await_ready()
     wait_until(
-        lambda: not pod.shelf("suspended") and cluster.state(unsaved.sandbox_id) == "suspended", "it is put away"
+        lambda: not pod.stored_in("suspended") and cluster.state(unsaved.sandbox_id) == "suspended", "it is put away"
     )
     assert sh(unsaved, "cat file") == "kept"
     assert any("Its memory was lost" in message for message in cluster.messages(unsaved.sandbox_id))
@@ -161,7 +161,7 @@ def test_a_drained_nodes_sandboxes_wake_on_the_other_and_return_when_that_pod_is
             await_on(cluster, sandbox, other)
             work.assert_goes_on(sandbox, visits=1, text="first")
             wait_until(lambda: cluster.state(paused.sandbox_id) == "suspended", "the paused one is saved")
-            wait_until(lambda: not pod.shelf("vms"), "its spare VM has gone too")
+            wait_until(lambda: not pod.stored_in("vms"), "its warm VM has gone too")
             assert [worker["state"] for worker in cluster.listed()] == ["draining", "ready"]
             assert cluster.host_of(cluster.create().sandbox_id) is other
         finally:
@@ -192,12 +192,12 @@ def test_what_an_earlier_stay_left_on_a_worker_is_not_taken_for_the_sandbox(clus
     aside.rename(pod.storage / "suspended" / sandbox.sandbox_id)
     placed = "worker = (SELECT id FROM workers WHERE name = $2), epoch = epoch + 1, intent = 'wake'"
     cluster.sql(f"UPDATE sandboxes SET {placed} WHERE id = $1", sandbox.sandbox_id, pod.name)
-    assert (sh(sandbox.connect(), "cat file"), pod.shelf("suspended")) == ("new", [])
+    assert (sh(sandbox.connect(), "cat file"), pod.stored_in("suspended")) == ("new", [])
 
 
 def test_a_create_passes_over_a_silent_worker_and_its_spare_vm(cluster):
     query = "SELECT name, address FROM spares JOIN workers ON workers.id = worker WHERE is_ready"
-    ((name, address),) = wait_until(lambda: cluster.sql(query), "there is a spare VM")
+    ((name, address),) = wait_until(lambda: cluster.sql(query), "there is a warm VM")
     (pod,) = (one for one in cluster.workers if one.name == name)
     with cluster.network.cut(f"ip daddr {pod.address} tcp dport {address.rpartition(':')[2]} drop"):
         # By the third, the silent worker is the emptier.
@@ -231,7 +231,7 @@ def test_without_replicas_vms_are_frozen_and_then_go_on_and_an_empty_worker_stop
     sandbox = cluster.create_on(pod)
     word = start_counter(sandbox)
     cluster.kubernetes.run("kubectl", "cordon", other.name)
-    wait_until(lambda: cluster.listed()[1]["state"] == "draining" and not other.shelf("vms"), "the other is empty")
+    wait_until(lambda: cluster.listed()[1]["state"] == "draining" and not other.stored_in("vms"), "the other is empty")
     for replica in cluster.replicas:
         replica.stop(signal.SIGKILL)
     assert other.stop() == 0
@@ -260,7 +260,7 @@ def test_an_outage_of_s3_gives_503_and_harms_nothing(cluster):
         resting.kill()
     sandbox.pause()
     assert visit(cluster, sandbox.connect().sandbox_id).text == f"{word} 2"
-    wait_until(lambda: not pod.shelf("suspended"), "the crashed one has left its worker")
+    wait_until(lambda: not pod.stored_in("suspended"), "the crashed one has left its worker")
     assert sh(crashed, "cat file") == "kept"
 
 

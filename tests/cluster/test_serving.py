@@ -36,7 +36,7 @@ def test_the_conformance_suite_passes(cluster, client):
     print(outcome.table)
     wait_until(lambda: not cluster.s3.objects("saved"), "the bucket holds nothing that was deleted")
     for pod in cluster.workers:
-        wait_until(lambda pod=pod: not pod.shelf("snapshots") + pod.shelf("suspended"), "nor do the workers")
+        wait_until(lambda pod=pod: not pod.stored_in("snapshots") + pod.stored_in("suspended"), "nor do the workers")
 
 
 def test_each_process_has_only_what_it_needs(cluster):
@@ -138,13 +138,13 @@ if not os.fork():
 
 
 def test_pools_quotas_and_rate_limits_hold_across_the_cluster(cluster):
-    def spares():
+    def warm_vms():
         return sorted(name for (name,) in cluster.sql("SELECT id FROM spares WHERE is_ready"))
 
     one, other = map(cluster.through, cluster.replicas)
     one.api("PUT /pools/base", min_size=3)
     wait_until(lambda: [pool["ready"] for pool in other.api("GET /pools")["pools"]] == [3], "the pool is full")
-    waiting = spares()
+    waiting = warm_vms()
     assert sum(worker["vms"] for worker in cluster.listed()) <= 3
     key = key_of_another_team(cluster, "few")
     one.api("PATCH /teams/few", quota={"running_sandboxes": 2})
@@ -159,7 +159,7 @@ def test_pools_quotas_and_rate_limits_hold_across_the_cluster(cluster):
     for sandbox in cluster.api("GET /sandboxes", key=key)["sandboxes"]:
         cluster.api(f"DELETE /sandboxes/{sandbox['id']}", key=key)
     other.api("PUT /pools/base", min_size=None)
-    wait_until(lambda: len(spares()) == 1, "the pool has shrunk")
+    wait_until(lambda: len(warm_vms()) == 1, "the pool has shrunk")
 
     guests = [cluster.create_on(pod) for pod in cluster.workers]
     credential = one.add_credential("key", "a.test", rate_limit={"requests": 5, "seconds": 3600})
@@ -197,7 +197,7 @@ def test_the_bucket_holds_only_changes_and_damage_in_it_is_refused(cluster):
 
     cluster.s3.put(pack, sound[:-9] + bytes([sound[-9] ^ 1]) + sound[-8:])
     for pod in cluster.workers:
-        for folder in pod.shelf("snapshots"):
+        for folder in pod.stored_in("snapshots"):
             files.remove_tree(folder)
     assert "does not match its checksum" in cluster.native(sandbox.sandbox_id, "wake", expect=409)["message"]
     cluster.s3.put(pack, sound)
@@ -208,5 +208,5 @@ def test_the_bucket_holds_only_changes_and_damage_in_it_is_refused(cluster):
     # Each of these is over a quarter of a worker's cache.
     pod = cluster.host_of(sandbox.sandbox_id)
     snapshots = [sandbox.create_snapshot().snapshot_id for _ in range(5)]
-    assert 0 < len(pod.shelf("snapshots")) < 5
+    assert 0 < len(pod.stored_in("snapshots")) < 5
     assert sh(cluster.create(templateID=snapshots[0]), "head -n 1 text") == word

@@ -29,9 +29,9 @@ def test_every_case_passes(server, client):
 
 
 @pytest.mark.parametrize("client", ["python-latest", pytest.param("python-pinned", marks=pytest.mark.manual)])
-def test_every_case_passes_without_pools(spare, client):
-    assert_passes(spare.start(pool_size=0), client, without=["code-interpreter"])
-    assert "Traceback" not in spare.log
+def test_every_case_passes_without_pools(own_server, client):
+    assert_passes(own_server.start(pool_size=0), client, without=["code-interpreter"])
+    assert "Traceback" not in own_server.log
 
 
 @pytest.mark.parametrize("client", ["python-pinned", pytest.param("python-latest", marks=pytest.mark.manual), "js"])

@@ -131,7 +131,7 @@ def serve_in_guest(sandbox, handler):
 
 
 @pytest.mark.usefixtures("without_pools")
-def test_visitors_who_leave_a_server_that_never_reads_leak_nothing(server, sandbox):
+def test_clients_that_leave_a_server_that_never_reads_leak_nothing(server, sandbox):
     to_port = serve_in_guest(sandbox, "held.append(c)")
     before = holdings(server)
 

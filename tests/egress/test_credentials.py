@@ -227,7 +227,7 @@ def test_no_copy_of_a_credential_is_in_the_guest_on_disk_in_a_log_or_in_a_reply(
     assert [canary.decode() in text for text in (listings, server.log, *replies)] == [False] * 8
     assert decoy not in replies[4]
     folders = (server.layout.state, server.layout.keys, server.layout.gateway_state)
-    saved = [path for shelf in ("suspended", "snapshots") for path in server.layout.storage.glob(f"{shelf}/*/*")]
+    saved = [path for kind in ("suspended", "snapshots") for path in server.layout.storage.glob(f"{kind}/*/*")]
     stored = [path for folder in folders for path in folder.iterdir()] + saved
     assert [path for path in stored if holds(path, canary)] == []
     # The search can find what is there.

@@ -188,10 +188,10 @@ def restart(server, **options):
 
 
 @pytest.fixture
-def tripwire(spare, tmp_path):
-    tripwire = Tripwire(spare, tmp_path / "tripwire")
+def tripwire(own_server, tmp_path):
+    tripwire = Tripwire(own_server, tmp_path / "tripwire")
     yield tripwire
-    spare.stop()
+    own_server.stop()
     tripwire.listener.close()
 
 
@@ -209,66 +209,66 @@ OPERATIONS = [
 ]
 
 
-def test_a_kill_after_each_step_of_each_operation(spare, tripwire):
+def test_a_kill_after_each_step_of_each_operation(own_server, tripwire):
     # Refilling a pool would add its own steps to those of the operation.
     settings = {"variables": tripwire.variables, "pool_size": 0}
-    files_before = holdings(spare.start(**settings))["files"]
-    (lane,) = lanes_on(spare, 1)
+    files_before = holdings(own_server.start(**settings))["files"]
+    (lane,) = lanes_on(own_server, 1)
     for operation, state, expected in OPERATIONS:
         seen = []
         while True:
             lane.reach(state)
             if operation == "delete snapshot":
                 lane.do("snapshot")
-            assert_settles(spare)
+            assert_settles(own_server)
             step = tripwire.kill_during(partial(lane.do, operation), after_steps=len(seen) + 1)
             if step is None:
                 break
             seen.append(step)
-            restart(spare, **settings)
+            restart(own_server, **settings)
             lane.check()
             if lane.state in ("paused", "suspended"):
                 lane.reach("running")
         print(operation, seen)
         assert set(seen) >= expected | {"Sqlite.writing"}
         lane.check_snapshots()
-    assert_only_caches_remain(spare, files_before)
+    assert_only_caches_remain(own_server, files_before)
 
 
-def test_a_kill_after_each_step_of_a_create_from_the_pool(spare, tripwire):
+def test_a_kill_after_each_step_of_a_create_from_the_pool(own_server, tripwire):
     settings = {"variables": tripwire.variables, "pool_size": 1, "pool_max_size": 1}
-    spare.start(**settings)
+    own_server.start(**settings)
     acknowledged = []
     seen = []
 
     def create_and_use():
-        reply = spare.request("POST", "/sandboxes", json={"templateID": "base", "envVars": {"OWNER": "ada"}})
+        reply = own_server.request("POST", "/sandboxes", json={"templateID": "base", "envVars": {"OWNER": "ada"}})
         acknowledged.append(reply.json()["sandboxID"])
         # The reply comes before the VM has its identity, and this request waits for that.
-        spare.request("GET", f"/v1/sandboxes/{acknowledged[0]}/files", params={"path": "/etc/hostname"})
+        own_server.request("GET", f"/v1/sandboxes/{acknowledged[0]}/files", params={"path": "/etc/hostname"})
 
     while True:
-        wait_until(lambda: spare.api("GET /pools")["pools"][0]["ready"] == 1, "the pool is full")
+        wait_until(lambda: own_server.api("GET /pools")["pools"][0]["ready"] == 1, "the pool is full")
         step = tripwire.kill_during(create_and_use, after_steps=len(seen) + 1)
         if step is None:
             break
         seen.append(step)
-        restart(spare, **settings)
-        assert set(acknowledged) <= set(spare.sandbox_ids())
-        for sandbox_id in spare.sandbox_ids():
-            with spare.as_default():
+        restart(own_server, **settings)
+        assert set(acknowledged) <= set(own_server.sandbox_ids())
+        for sandbox_id in own_server.sandbox_ids():
+            with own_server.as_default():
                 assert sh(Sandbox.connect(sandbox_id), "echo $OWNER $E2B_SANDBOX_ID") == f"ada {sandbox_id}"
-        spare.kill_sandboxes()
+        own_server.kill_sandboxes()
         acknowledged.clear()
     print(seen)
     assert set(seen) >= {"WorkerClient.claim", "Sqlite.write", "Agent.identify"}
-    spare.kill_sandboxes()
-    assert_settles(spare)
+    own_server.kill_sandboxes()
+    assert_settles(own_server)
 
 
-def test_a_hundred_kills_at_random_moments_under_mixed_load(spare):
-    files_before = holdings(spare.start(pool_size=0))["files"]
-    lanes, chance, cut_short = lanes_on(spare, 3), random.Random(100), set()
+def test_a_hundred_kills_at_random_moments_under_mixed_load(own_server):
+    files_before = holdings(own_server.start(pool_size=0))["files"]
+    lanes, chance, cut_short = lanes_on(own_server, 3), random.Random(100), set()
 
     def work(lane, chance, answers):
         with suppress(httpx.TransportError):
@@ -283,20 +283,20 @@ def test_a_hundred_kills_at_random_moments_under_mixed_load(spare):
             # Some kills wait for answers, or on a slow host no lane would get past its first operation.
             answered = all(answers.acquire(timeout=PATIENCE_SECONDS) for _ in range(chance.choice([0, 0, 1, 3])))
             time.sleep(0.02 + chance.random() ** 3)
-            kill(spare)
+            kill(own_server)
             for future in working:
                 future.result()
             assert answered
             cut_short |= {lane.unanswered for lane in lanes}
-            restart(spare, pool_size=0)
+            restart(own_server, pool_size=0)
             list(pool.map(Lane.check, lanes))
             # One that was saved without an answer belongs to no lane.
             known = {lanes[0].seed}.union(*(lane.snapshots for lane in lanes))
-            for snapshot_id in set(spare.snapshot_ids()) - known:
-                spare.request("DELETE", f"/templates/{snapshot_id}")
+            for snapshot_id in set(own_server.snapshot_ids()) - known:
+                own_server.request("DELETE", f"/templates/{snapshot_id}")
 
     assert cut_short >= {"create", "suspend", "wake", "snapshot", "fork", "delete"}
     for lane in lanes:
         lane.reach("running")
         lane.check_snapshots()
-    assert_only_caches_remain(spare, files_before)
+    assert_only_caches_remain(own_server, files_before)

@@ -62,31 +62,31 @@ def test_a_guest_that_only_prints_a_panic_runs_on(server, sandbox):
     assert server.messages(sandbox.sandbox_id) == ["Sandbox created"]
 
 
-def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(spare):
-    hung, doomed = spare.start().create(), spare.create()
-    spare.stop()
-    spare.start(boot_timeout_seconds=15)
+def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(own_server):
+    hung, doomed = own_server.start().create(), own_server.create()
+    own_server.stop()
+    own_server.start(boot_timeout_seconds=15)
     name = hung.sandbox_id
     sh(hung, "echo kept >note; sync")
     with pytest.raises(httpcore.ReadTimeout):
         hung.commands.run("ip link set eth0 down", user="root", timeout=2)
-    reply = spare.request("POST", f"/sandboxes/{name}/pause", json={"memory": False})
-    assert (reply.status_code, "does not answer" in reply.text, spare.state(name)) == (503, True, "running")
-    spare.request("POST", "/v1/drain")
-    spare.native(doomed.connect().sandbox_id, "pause")
+    reply = own_server.request("POST", f"/sandboxes/{name}/pause", json={"memory": False})
+    assert (reply.status_code, "does not answer" in reply.text, own_server.state(name)) == (503, True, "running")
+    own_server.request("POST", "/v1/drain")
+    own_server.native(doomed.connect().sandbox_id, "pause")
 
     with ThreadPoolExecutor(5) as pool:
-        visits = [pool.submit(visit, spare, name) for _ in range(5)]
-        wait_until((spare.layout.storage / "vms" / name).exists, "its restore has begun")
-        for victim in (spare.create(), doomed):
-            spare.vmm(victim.sandbox_id).kill()
-            wait_until(lambda: spare.state(victim.sandbox_id) == "suspended", "a death is noticed")  # noqa: B023
+        visits = [pool.submit(visit, own_server, name) for _ in range(5)]
+        wait_until((own_server.layout.storage / "vms" / name).exists, "its restore has begun")
+        for victim in (own_server.create(), doomed):
+            own_server.vmm(victim.sandbox_id).kill()
+            wait_until(lambda: own_server.state(victim.sandbox_id) == "suspended", "a death is noticed")  # noqa: B023
         assert not any(future.done() for future in visits)
         assert [future.result().status_code for future in visits] == [503] * 5
-    assert (visit(spare, name).status_code, spare.log.count("Cannot wake sandbox")) == (503, 1)
-    assert (spare.native(name)["cause"], "did not restore" in spare.messages(name)[-1]) == ("refused", True)
-    spare.stop()
-    spare.start().request("POST", f"/sandboxes/{name}/connect", json={"timeout": 600, "memory": False})
+    assert (visit(own_server, name).status_code, own_server.log.count("Cannot wake sandbox")) == (503, 1)
+    assert (own_server.native(name)["cause"], "did not restore" in own_server.messages(name)[-1]) == ("refused", True)
+    own_server.stop()
+    own_server.start().request("POST", f"/sandboxes/{name}/connect", json={"timeout": 600, "memory": False})
     assert hung.files.read("note") == "kept\n"
 
 
@@ -204,7 +204,7 @@ def test_an_unfit_snapshot_and_a_drained_sandbox_boot_from_their_disks_when_aske
     sandbox.files.write("note", "kept")
     snapshot_id = sandbox.create_snapshot().snapshot_id
     server.request("POST", "/v1/drain")
-    snapshot, suspended = (next(server.layout.storage.glob(f"{shelf}/*")) for shelf in ("snapshots", "suspended"))
+    snapshot, suspended = (next(server.layout.storage.glob(f"{kind}/*")) for kind in ("snapshots", "suspended"))
     with claiming(snapshot, "run", "platform", "cpu", value="Z80"):
         assert server.create(templateID=snapshot_id, memory=False).files.read("note") == "kept"
     os.truncate(suspended / "state", 1)

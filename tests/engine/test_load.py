@@ -53,20 +53,20 @@ def mixed_work(server, seed, seconds):
 
 @pytest.mark.manual
 @pytest.mark.timeout(1800)
-def test_a_soak_ends_with_flat_memory_and_descriptors(spare):
+def test_a_soak_ends_with_flat_memory_and_descriptors(own_server):
     def measured_after(seconds, seed):
         with ThreadPoolExecutor(2) as pool:
-            rounds = sum(pool.map(lambda n: mixed_work(spare, seed + n, seconds), range(2)))
-        wait_until(lambda: spare.request("GET", "/v1/pools").json()["pools"][0]["ready"] == 2, "the pool is full")
-        processes = [psutil.Process(spare.child(role).pid) for role in ROLES]
+            rounds = sum(pool.map(lambda n: mixed_work(own_server, seed + n, seconds), range(2)))
+        wait_until(lambda: own_server.request("GET", "/v1/pools").json()["pools"][0]["ready"] == 2, "the pool is full")
+        processes = [psutil.Process(own_server.child(role).pid) for role in ROLES]
         mib = [(one.memory_info().rss - one.memory_info().shared) >> 20 for one in processes]
         descriptors = [len(os.listdir(f"/proc/{one.pid}/fd")) for one in processes]
         print(f"After {rounds} more sandboxes, {ROLES} have {mib} MiB and {descriptors} descriptors")
         return sum(mib), sum(descriptors)
 
-    with spare.start(pool_size=2, pool_max_size=2).as_default():
+    with own_server.start(pool_size=2, pool_max_size=2).as_default():
         (first_mib, first_count), *_, (last_mib, last_count) = [measured_after(120, 2 * n) for n in range(5)]
     assert (last_mib - first_mib <= 16, last_count - first_count <= 8) == (True, True)
-    assert "Traceback" not in spare.log
-    spare.stop()
-    assert_settles(spare.start())
+    assert "Traceback" not in own_server.log
+    own_server.stop()
+    assert_settles(own_server.start())

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox, SandboxException, Volume
 
-from tests.harness.leftovers import assert_settles
+from tests.harness.leftovers import assert_settles, warm_vm_ids
 from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
@@ -27,12 +27,8 @@ def full(server):
     return server
 
 
-def spares(server):
-    return {cell.parent.name for cell in server.layout.storage.glob("vms/*/spare")}
-
-
 def from_pool(server, **fields):
-    waiting = spares(full(server))
+    waiting = warm_vm_ids(full(server))
     sandbox = server.create(**fields)
     assert sandbox.sandbox_id in waiting
     return sandbox
@@ -46,68 +42,70 @@ def answers(name):
 
 
 @in_the_lab_by_hand
-def test_a_pooled_sandbox_is_itself_from_its_first_command(spare, where):
-    with spare.start(pool_size=2).as_default():
+def test_a_pooled_sandbox_is_itself_from_its_first_command(own_server, where):
+    with own_server.start(pool_size=2).as_default():
         Volume.create("data").write_file("/word", "mounted")
-        one = from_pool(spare, envVars={"OWN": "one"})
+        one = from_pool(own_server, envVars={"OWN": "one"})
         before = time.time()
         clock, *first = sh(one, "echo $EPOCHREALTIME $OWN $E2B_SANDBOX_ID $HOSTNAME $SRANDOM$SRANDOM").split()
         assert before - 1 < float(clock) < time.time() + 1
         assert first[:3] == ["one", one.sandbox_id, one.sandbox_id]
-        two = from_pool(spare, volumeMounts=[{"name": "data", "path": "/v"}])
+        two = from_pool(own_server, volumeMounts=[{"name": "data", "path": "/v"}])
         word, drawn = sh(two, "echo $(</v/word)$OWN $SRANDOM$SRANDOM").split()
         assert (word, drawn != first[3]) == ("mounted", True)
-        logged = spare.request("GET", f"/v2/sandboxes/{one.sandbox_id}/logs").json()["logs"]
+        logged = own_server.request("GET", f"/v2/sandboxes/{one.sandbox_id}/logs").json()["logs"]
         assert [entry["message"] for entry in logged] == ["Sandbox created", "Process started", "Process ended"]
-        assert sorted(spare.sandbox_ids()) == sorted([one.sandbox_id, two.sandbox_id])
-        spare.kill_sandboxes()
-    assert spare.cli("templates", "pool", "base", 1).stdout.startswith("The pool keeps 1")
-    spare.stop()
-    assert pools(full(spare.start(pool_size=2))) == {"base": (1, 1)}
-    assert spare.api("PUT /pools/base", min_size=None)["target"] == 2
-    full(spare).stop()
-    assert not spare.layout.storage.is_mount()
+        assert sorted(own_server.sandbox_ids()) == sorted([one.sandbox_id, two.sandbox_id])
+        own_server.kill_sandboxes()
+    assert own_server.cli("templates", "pool", "base", 1).stdout.startswith("The pool keeps 1")
+    own_server.stop()
+    assert pools(full(own_server.start(pool_size=2))) == {"base": (1, 1)}
+    assert own_server.api("PUT /pools/base", min_size=None)["target"] == 2
+    full(own_server).stop()
+    assert not own_server.layout.storage.is_mount()
 
 
-def test_a_claim_outlasts_a_crash_and_spare_vms_do_not(spare):
-    with spare.start(pool_size=1).as_default():
-        (name,) = spares(full(spare))
-        spare.vmm(name).suspend()  # So that the create cannot have waited for the guest.
+def test_a_claim_outlasts_a_crash_and_warm_vms_do_not(own_server):
+    with own_server.start(pool_size=1).as_default():
+        (name,) = warm_vm_ids(full(own_server))
+        own_server.vmm(name).suspend()  # So that the create cannot have waited for the guest.
         assert (
-            spare.request("POST", "/v2/sandboxes", json={"templateID": "base", "envVars": {"OWN": "kept"}}).json()[
+            own_server.request("POST", "/v2/sandboxes", json={"templateID": "base", "envVars": {"OWN": "kept"}}).json()[
                 "sandboxID"
             ]
             == name
         )
-        (left,) = wait_until(lambda: spares(full(spare)) - {name}, "the pool is refilled")
-        spare.stop(signal.SIGKILL)
-        spare.vmm(name).resume()
-        spare.start(pool_size=1)
+        (left,) = wait_until(lambda: warm_vm_ids(full(own_server)) - {name}, "the pool is refilled")
+        own_server.stop(signal.SIGKILL)
+        own_server.vmm(name).resume()
+        own_server.start(pool_size=1)
         assert sh(Sandbox.connect(name), "echo $OWN") == "kept"
-        (dying,) = spares(full(spare)) - {left}
-        spare.vmm(dying).kill()
-        wait_until(lambda: spares(spare) - {dying, left}, "the dead one is replaced")
-        assert sh(from_pool(spare), "echo fine") == "fine"
-        spare.stop()
-        assert_settles(spare.start(pool_size=0))
+        (dying,) = warm_vm_ids(full(own_server)) - {left}
+        own_server.vmm(dying).kill()
+        wait_until(lambda: warm_vm_ids(own_server) - {dying, left}, "the dead one is replaced")
+        assert sh(from_pool(own_server), "echo fine") == "fine"
+        own_server.stop()
+        assert_settles(own_server.start(pool_size=0))
 
 
-def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(spare):
+def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(own_server):
     def create(_):
-        return spare.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})
+        return own_server.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})
 
     with ThreadPoolExecutor(50) as crowd:
-        replies = list(crowd.map(create, [full(spare.start(pool_size=2, max_sandboxes=20))] * 50))
+        replies = list(crowd.map(create, [full(own_server.start(pool_size=2, max_sandboxes=20))] * 50))
     assert (
         sorted((reply.status_code, "retry-after" in reply.headers) for reply in replies)
         == [(201, False)] * 20 + [(429, True)] * 30
     )
-    names = set(spare.sandbox_ids())
+    names = set(own_server.sandbox_ids())
     assert len(names) == 20
 
     def heard_and_woken():
-        counters = [Path(f"/proc/{spare.vmm(name).pid}/net/dev").read_text() for name in names]
-        return counters, sum(spare.child(role).num_ctx_switches().voluntary for role in ("front", "worker", "gateway"))
+        counters = [Path(f"/proc/{own_server.vmm(name).pid}/net/dev").read_text() for name in names]
+        return counters, sum(
+            own_server.child(role).num_ctx_switches().voluntary for role in ("front", "worker", "gateway")
+        )
 
     def is_left_alone():
         """For longer than any of the guest's own periods: no packet, and fewer wake-ups than sandboxes."""
@@ -120,24 +118,24 @@ def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(s
 
 
 @pytest.mark.manual
-def test_creates_drains_and_dying_spare_vms_in_any_order_leave_only_working_sandboxes(spare):
+def test_creates_drains_and_dying_warm_vms_in_any_order_leave_only_working_sandboxes(own_server):
     def create():
-        reply = spare.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})
+        reply = own_server.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})
         assert reply.status_code in (201, 429, 503), reply.text
         return reply.json().get("sandboxID")
 
-    with spare.start(pool_size=2, pool_max_size=2, max_sandboxes=3).as_default(), ThreadPoolExecutor(4) as crowd:
+    with own_server.start(pool_size=2, pool_max_size=2, max_sandboxes=3).as_default(), ThreadPoolExecutor(4) as crowd:
         for with_drain in (False, True):
-            doomed = spare.vmm(min(spares(full(spare))))
+            doomed = own_server.vmm(min(warm_vm_ids(full(own_server))))
             made = [crowd.submit(create) for _ in range(3)]
             if with_drain:
-                assert spare.request("POST", "/v1/drain", json={}).status_code == 200
+                assert own_server.request("POST", "/v1/drain", json={}).status_code == 200
             else:
                 doomed.kill()
             names = set(filter(None, (one.result() for one in made)))
-            assert (names, with_drain or len(names) > 1) == (set(spare.sandbox_ids()), True)
+            assert (names, with_drain or len(names) > 1) == (set(own_server.sandbox_ids()), True)
             for name in names:
                 wait_until(lambda name=name: answers(name), "it runs a command", 60)
-            spare.kill_sandboxes()
-        spare.stop()
-        assert_settles(spare.start(pool_size=0))
+            own_server.kill_sandboxes()
+        own_server.stop()
+        assert_settles(own_server.start(pool_size=0))

@@ -62,60 +62,60 @@ def test_a_failed_create_leaves_nothing_behind(server):
         ({"min_free_disk_mib": 10**12}, 0, "Not enough disk space"),
     ],
 )
-def test_no_capacity_is_429_with_the_reason(spare, settings, admitted, reason):
-    with spare.start(**settings).as_default():
+def test_no_capacity_is_429_with_the_reason(own_server, settings, admitted, reason):
+    with own_server.start(**settings).as_default():
         for _ in range(admitted):
             Sandbox.create()
         with pytest.raises(RateLimitException, match=reason):
             Sandbox.create()
-    assert len(spare.sandbox_ids()) == admitted
-    assert_settles(spare)
+    assert len(own_server.sandbox_ids()) == admitted
+    assert_settles(own_server)
 
 
-def test_killing_any_of_the_servers_processes_harms_no_vm(spare):
-    with spare.start().as_default():
+def test_killing_any_of_the_servers_processes_harms_no_vm(own_server):
+    with own_server.start().as_default():
         sandbox = Sandbox.create()
     sandbox.files.write("/dev/shm/note", "in memory")
 
     for role in ("worker", "gateway", "front"):
-        (victim := spare.child(role)).kill()
-        wait_until(lambda: spare.child(role) not in (None, victim) and spare.is_healthy(), "it is back")  # noqa: B023
+        (victim := own_server.child(role)).kill()
+        wait_until(lambda: own_server.child(role) not in (None, victim) and own_server.is_healthy(), "it is back")  # noqa: B023
         assert sandbox.files.read("/dev/shm/note") == "in memory"
     for number in (signal.SIGKILL, signal.SIGTERM):
-        spare.stop(number)
-        spare.start()
+        own_server.stop(number)
+        own_server.start()
         assert sandbox.commands.run("cat /dev/shm/note").stdout == "in memory"
 
 
-def test_a_damaged_template_snapshot_is_built_again_at_the_next_start(spare):
-    spare.start()
-    os.truncate(next(spare.layout.storage.glob("templates/*/state")), 100)
-    spare.stop()
-    with spare.start().as_default():
+def test_a_damaged_template_snapshot_is_built_again_at_the_next_start(own_server):
+    own_server.start()
+    os.truncate(next(own_server.layout.storage.glob("templates/*/state")), 100)
+    own_server.stop()
+    with own_server.start().as_default():
         assert Sandbox.create().commands.run("echo rebuilt").stdout == "rebuilt\n"
 
 
-def test_a_stopping_server_says_so_to_a_running_command(spare):
-    with spare.start().as_default():
+def test_a_stopping_server_says_so_to_a_running_command(own_server):
+    with own_server.start().as_default():
         command = Sandbox.create().commands.run("sleep 600", background=True, timeout=0)
-    spare.stop()
+    own_server.stop()
     with pytest.raises(TimeoutException, match="The server is stopping"):
         command.wait()
 
 
-def test_a_restart_finishes_or_undoes_what_was_under_way(spare):
-    with spare.start().as_default():
+def test_a_restart_finishes_or_undoes_what_was_under_way(own_server):
+    with own_server.start().as_default():
         creating, deleting, unknown, expired = (Sandbox.create().sandbox_id for _ in range(4))
-    spare.stop(signal.SIGKILL)
-    with closing(sqlite3.connect(spare.layout.database)) as database, database:
+    own_server.stop(signal.SIGKILL)
+    with closing(sqlite3.connect(own_server.layout.database)) as database, database:
         database.execute("UPDATE sandboxes SET intent = 'create' WHERE id = ?", [creating])
         database.execute("UPDATE sandboxes SET intent = 'delete', end_reason = 'killed' WHERE id = ?", [deleting])
         database.execute("DELETE FROM sandboxes WHERE id = ?", [unknown])
         database.execute("UPDATE sandboxes SET expires_at = started_at, due_at = started_at WHERE id = ?", [expired])
 
-    spare.start()
+    own_server.start()
 
-    wait_until(lambda: records(spare)[expired] == "expired", "the overdue one has ended")
-    assert spare.sandbox_ids() == []
-    assert_settles(spare)
-    assert [records(spare).get(name) for name in (creating, deleting, expired)] == [None, "killed", "expired"]
+    wait_until(lambda: records(own_server)[expired] == "expired", "the overdue one has ended")
+    assert own_server.sandbox_ids() == []
+    assert_settles(own_server)
+    assert [records(own_server).get(name) for name in (creating, deleting, expired)] == [None, "killed", "expired"]

@@ -80,16 +80,18 @@ def test_a_suspend_reads_and_stores_what_changed_and_no_more(server, sandbox):
 
 
 @pytest.mark.manual
-def test_a_fork_of_a_hundred_runs_on_in_every_copy_that_there_is_room_for(spare):
-    source = spare.start(memory_overcommit=100, max_sandboxes=100).create()
+def test_a_fork_of_a_hundred_runs_on_in_every_copy_that_there_is_room_for(own_server):
+    source = own_server.start(memory_overcommit=100, max_sandboxes=100).create()
     word = start_counter(source)
-    results = spare.request("POST", f"/sandboxes/{source.sandbox_id}/fork", json={"count": 100, "timeout": 1200}).json()
+    results = own_server.request(
+        "POST", f"/sandboxes/{source.sandbox_id}/fork", json={"count": 100, "timeout": 1200}
+    ).json()
     copies = {result["sandbox"]["sandboxID"] for result in results if "sandbox" in result}
     assert (len(copies), [result["error"]["code"] for result in results if "error" in result]) == (99, [429])
 
     def visit_and_kill(name):
-        return visit(spare, name).text, spare.request("DELETE", f"/sandboxes/{name}").status_code
+        return visit(own_server, name).text, own_server.request("DELETE", f"/sandboxes/{name}").status_code
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(visit_and_kill, copies)) == {(f"{word} 1", 204)}
-    wait_until(lambda: not any(spare.layout.storage.glob("snapshots/*")), "the fork's snapshot is collected")
+    wait_until(lambda: not any(own_server.layout.storage.glob("snapshots/*")), "the fork's snapshot is collected")

@@ -41,11 +41,11 @@ def test_an_idle_sandbox_is_suspended_looks_running_and_wakes_at_its_next_use(se
 
 
 @pytest.mark.manual
-def test_each_kind_of_use_keeps_a_sandbox_awake(spare):
-    with spare.start(idle_suspend_seconds=4).as_default():
+def test_each_kind_of_use_keeps_a_sandbox_awake(own_server):
+    with own_server.start(idle_suspend_seconds=4).as_default():
         kinds = ("cpu", "packets", "stream", "silent connection", "requests", "exempt")
         used = {kind: Sandbox.create(timeout=1200) for kind in kinds}
-    set_idle(spare, used["exempt"], 0)
+    set_idle(own_server, used["exempt"], 0)
     sh(used["cpu"], "while :; do :; done >/dev/null 2>&1 &")
     sh(used["packets"], "while sleep 2; do echo >/dev/udp/169.254.72.1/9; done >/dev/null 2>&1 &")
     stream = used["stream"].commands.run("sleep 1000", background=True, timeout=0)
@@ -55,22 +55,22 @@ def test_each_kind_of_use_keeps_a_sandbox_awake(spare):
     def is_suspended(sandbox):
         assert used["requests"].is_running()
         time.sleep(0.5)
-        return spare.state(sandbox.sandbox_id) == "suspended"
+        return own_server.state(sandbox.sandbox_id) == "suspended"
 
-    with socket.create_connection(("localhost", spare.port)) as connection:
+    with socket.create_connection(("localhost", own_server.port)) as connection:
         connection.sendall(f"GET / HTTP/1.1\r\nHost: 8000-{used['silent connection'].sandbox_id}.x\r\n\r\n".encode())
-        before = {kind: spare.messages(sandbox.sandbox_id) for kind, sandbox in used.items()}
+        before = {kind: own_server.messages(sandbox.sandbox_id) for kind, sandbox in used.items()}
         # Two whole periods pass while others are made and suspended, one of them after a pause.
         for cause in ("idle", "request"):
-            unused = spare.create()
+            unused = own_server.create()
             if cause == "request":
-                spare.native(unused.sandbox_id, "pause")
+                own_server.native(unused.sandbox_id, "pause")
             wait_until(partial(is_suspended, unused), "an unused one is suspended")
-            assert spare.native(unused.sandbox_id)["cause"] == cause
-        assert {kind: spare.messages(sandbox.sandbox_id) for kind, sandbox in used.items()} == before
+            assert own_server.native(unused.sandbox_id)["cause"] == cause
+        assert {kind: own_server.messages(sandbox.sandbox_id) for kind, sandbox in used.items()} == before
     stream.disconnect()
-    wait_for_state(spare, used["stream"], "suspended")
-    wait_for_state(spare, used["silent connection"], "suspended")
+    wait_for_state(own_server, used["stream"], "suspended")
+    wait_for_state(own_server, used["silent connection"], "suspended")
 
 
 def test_the_timeout_of_a_sandbox_that_we_suspended_goes_on(server):

@@ -76,7 +76,7 @@ def test_sshd_takes_empty_passwords(shared_sandbox):
 def test_no_byte_of_a_visitor_reaches_sshd(server, sandbox, upgrade):
     table = "table inet t { chain c { type filter hook input priority 0; tcp dport 22 counter; }; }"
     sh(sandbox, f"nft '{table}'", user="root")
-    with socket.create_connection(("localhost", server.port)) as visitor:
-        visitor.sendall(f"GET / HTTP/1.1\r\nHost: 22-{sandbox.sandbox_id}.hullbox.localhost\r\n{upgrade}\r\n".encode())
-        assert visitor.recv(4096).startswith(b"HTTP/1.1 502")
+    with socket.create_connection(("localhost", server.port)) as client:
+        client.sendall(f"GET / HTTP/1.1\r\nHost: 22-{sandbox.sandbox_id}.hullbox.localhost\r\n{upgrade}\r\n".encode())
+        assert client.recv(4096).startswith(b"HTTP/1.1 502")
     assert "counter packets 0 " in sh(sandbox, "nft list table inet t", user="root")

@@ -52,7 +52,7 @@ def relay(port):
         listener.shutdown()
 
 
-def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(server, spare, tmp_path):
+def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(server, own_server, tmp_path):
     def cut(data):
         if b"cut here" in data:
             raise ConnectionResetError
@@ -60,21 +60,21 @@ def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(se
 
     def migrate(*options, status=0, path="/home/user/work"):
         arguments = ("--from", url, "--path", path, "--state", tmp_path / "state", "--json", *options)
-        done = server.cli("migrate", "data", *arguments, source_key=spare.key, status=status)
+        done = server.cli("migrate", "data", *arguments, source_key=own_server.key, status=status)
         assert "memory" in done.stderr
         return json.loads(done.stdout)
 
-    with spare.start().as_default():
+    with own_server.start().as_default():
         (volume := Volume.create("data")).write_file(
             "/deep/big", big := os.urandom(300_000), mode=0o640, uid=7, force=True
         )
         volume.write_file("/last", "cut here")
         mounts, network = [{"name": "data", "path": "/data"}], {"denyOut": ["0.0.0.0/0"], "allowOut": ["a.test"]}
-        original = spare.create(metadata={"user": "é"}, volumeMounts=mounts, network=network, autoPause=True)
+        original = own_server.create(metadata={"user": "é"}, volumeMounts=mounts, network=network, autoPause=True)
         expected = sh(original, f"({FILL}) >/dev/null; {DESCRIBE}")
         original.pause()
 
-    with relay(spare.port) as (url, faults):
+    with relay(own_server.port) as (url, faults):
         planned, paused = migrate("--dry-run", status=1)
         assert (planned["copied_bytes"], "--wake-paused" in paused["error"]) == (300_008, True)
         assert (server.request("GET", "/volumes").json(), (tmp_path / "state").exists()) == ([], False)
@@ -103,19 +103,19 @@ def test_volumes_and_directories_move_through_faults_and_the_source_keeps_all(se
     )
     assert copy.files.read("/data/deep/big", format="bytes") == big
 
-    assert spare.state(original.sandbox_id) == "suspended"
-    with spare.as_default():
+    assert own_server.state(original.sandbox_id) == "suspended"
+    with own_server.as_default():
         assert (sh(original.connect(), DESCRIBE), volume.read_file("/last")) == (expected, "cut here")
 
 
-def test_later_runs_catch_up_and_spare_what_was_done_here(server, spare, tmp_path):
+def test_later_runs_catch_up_and_spare_what_was_done_here(server, own_server, tmp_path):
     def migrate(path, state="state", status=0):
-        arguments = ("--from", spare.url, "--path", path, "--state", tmp_path / state, "--json")
-        return json.loads(server.cli("migrate", "data", *arguments, source_key=spare.key, status=status).stdout)
+        arguments = ("--from", own_server.url, "--path", path, "--state", tmp_path / state, "--json")
+        return json.loads(server.cli("migrate", "data", *arguments, source_key=own_server.key, status=status).stdout)
 
-    with spare.start().as_default():
+    with own_server.start().as_default():
         Volume.create("data").write_file("/a", "a")
-        original = spare.create()
+        original = own_server.create()
         sh(original, "mkdir -p q/r/m; echo 1 | tee q/r/{ours,theirs,mode}; sudo mount -t tmpfs none q/r/m")
     _, moved = migrate("/home/user/q/r")
     assert moved["left_behind"] == ["/home/user/q/r/m is another filesystem. Give it a --path of its own"]
@@ -128,10 +128,12 @@ def test_later_runs_catch_up_and_spare_what_was_done_here(server, spare, tmp_pat
 
     # The source lets it live for 8 s at a time, and the copy takes longer.
     original.pause()
-    spare.stop()
+    own_server.stop()
     source, run = (
-        ApiClient(spare.start(max_lifetime_seconds=8).url, spare.key),
+        ApiClient(own_server.start(max_lifetime_seconds=8).url, own_server.key),
         MigrationRun(ProgressFile(tmp_path / "j", "", ""), False, print),
     )
     with keep_running(source, source.get(f"/sandboxes/{original.sandbox_id}"), run):
-        assert wait_until(lambda: {spare.state(original.sandbox_id)} - {"running"}, "it is stopped") == {"suspended"}
+        assert wait_until(lambda: {own_server.state(original.sandbox_id)} - {"running"}, "it is stopped") == {
+            "suspended"
+        }

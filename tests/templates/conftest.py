@@ -43,9 +43,9 @@ def registry(world):
 
 
 @pytest.fixture
-def server(world, spare):
-    """Stopped. It borrows the data directory of `spare`, which has its snapshot already."""
-    server = BuildServer(spare.layout.root, world)
+def server(world, own_server):
+    """Stopped. It borrows the data directory of `own_server`, which has its snapshot already."""
+    server = BuildServer(own_server.layout.root, world)
     yield server
     try:
         if server.process and server.process.poll() is None:

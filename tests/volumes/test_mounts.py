@@ -33,31 +33,31 @@ def stored(server, volume):
     return list((server.layout.volumes / volume.volume_id / "data").iterdir())
 
 
-def test_open_files_survive_a_suspend_a_fork_and_a_kill_of_the_server(spare):
-    with spare.start().as_default():
+def test_open_files_survive_a_suspend_a_fork_and_a_kill_of_the_server(own_server):
+    with own_server.start().as_default():
         volume = Volume.create("data")
-        sh(source := mounting(spare, data="/v"), HOLDER)
+        sh(source := mounting(own_server, data="/v"), HOLDER)
         copy_line(source, "first")
-        spare.native(source.sandbox_id, "suspend")
-        assert servers(spare) == []
-        spare.native(source.sandbox_id, "wake")
+        own_server.native(source.sandbox_id, "suspend")
+        assert servers(own_server) == []
+        own_server.native(source.sandbox_id, "wake")
         copy_line(source, "woken")
-        (forked,) = spare.request("POST", f"/sandboxes/{source.sandbox_id}/fork", json={"timeout": 600}).json()
+        (forked,) = own_server.request("POST", f"/sandboxes/{source.sandbox_id}/fork", json={"timeout": 600}).json()
         source.kill()
         fork = Sandbox.connect(forked["sandbox"]["sandboxID"])
         copy_line(fork, "fork")
-        spare.stop(signal.SIGKILL)
-        spare.start()
+        own_server.stop(signal.SIGKILL)
+        own_server.start()
         copy_line(fork, "restarted")
         assert volume.read_file("/log") == "first 1\nwoken 2\nfork 3\nrestarted 4\n"
 
         # A snapshot's sandbox has only the volumes that it asks for.
-        plain = spare.create(templateID=fork.create_snapshot().snapshot_id)
+        plain = own_server.create(templateID=fork.create_snapshot().snapshot_id)
         assert sh(plain, "ls -A /v; grep -c fuse.hullbox /proc/mounts || true") == "0"
-        assert len(stored(spare, volume)) == 2
+        assert len(stored(own_server, volume)) == 2
         fork.kill()
-        wait_until(lambda: len(stored(spare, volume)) == 1, "the removed file is freed")
-        assert_settles(spare)
+        wait_until(lambda: len(stored(own_server, volume)) == 1, "the removed file is freed")
+        assert_settles(own_server)
 
 
 def test_appends_are_neither_lost_nor_doubled_when_their_server_is_killed(server):
@@ -116,16 +116,16 @@ def test_nothing_leads_out_of_a_volume_and_its_server_sees_no_other(server):
     assert sh(sandbox, "ls -A /v") == ""
 
 
-def test_a_quota_holds_for_both_ways_in_and_a_mount_does_not_keep_a_sandbox_awake(spare):
-    with spare.start(volume_quota_mib=2, idle_suspend_seconds=3).as_default():
+def test_a_quota_holds_for_both_ways_in_and_a_mount_does_not_keep_a_sandbox_awake(own_server):
+    with own_server.start(volume_quota_mib=2, idle_suspend_seconds=3).as_default():
         volume = Volume.create("data")
         volume.write_file("/kept", "as it was")
-        sandbox = mounting(spare, data="/v")
+        sandbox = mounting(own_server, data="/v")
         assert "No space left" in sh(sandbox, "head -c 3M /dev/zero 2>&1 >/v/big; truncate -s 1M /v/big")
         with pytest.raises(VolumeException, match="quota"):
             volume.write_file("/kept", bytes(1 << 20), force=True)
         assert volume.read_file("/kept") == "as it was"
         volume.remove("/big")
         volume.write_file("/kept", bytes(1 << 20), force=True)
-        wait_until(lambda: spare.state(sandbox.sandbox_id) == "suspended", "it is idle")
+        wait_until(lambda: own_server.state(sandbox.sandbox_id) == "suspended", "it is idle")
         assert sh(sandbox, "stat -c %s /v/kept") == str(1 << 20)

@@ -8,7 +8,7 @@ from e2b import RateLimitException, Sandbox, SandboxException
 
 from hullbox.host import files, programs
 from hullbox.worker.storage.filesystem import Storage, allocated_bytes
-from tests.harness.leftovers import assert_settles
+from tests.harness.leftovers import assert_settles, warm_vm_ids
 from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.server import Server, hullbox, purge
 from tests.harness.waiting import wait_until
@@ -47,7 +47,7 @@ def test_a_guest_that_fills_the_disk_is_frozen_and_harms_nothing(small_disk):
     server, leave_free = small_disk
     writer = Sandbox.create(timeout=1200)
     bystander = Sandbox.create(timeout=1200)
-    wait_until(lambda: list(server.layout.storage.glob("vms/*/spare")), "the pool is full")
+    wait_until(lambda: warm_vm_ids(server), "the pool is full")
     leave_free(600)
     wait_until(lambda: len(os.listdir(server.layout.storage / "vms")) == 2, "the warm VM has been evicted")
     writer.commands.run("(head -c 400M /dev/zero >big && sync && touch done) >/dev/null 2>&1 &")

@@ -107,7 +107,7 @@ class Pod:
         """A worker's, which is mounted only in its pod."""
         return Path(f"/proc/{self.child('worker').pid}/root{Layout(self.data_dir).storage}")
 
-    def shelf(self, name):
+    def stored_in(self, name):
         return list((self.storage / name).iterdir())
 
     def stop(self, number=signal.SIGTERM):
