@@ -8,6 +8,7 @@ import uvloop
 from starlette.responses import StreamingResponse
 
 from hullbox.host import certificates
+from hullbox.tasks import controllers
 from hullbox.web import server
 from hullbox.web.upgrades import upgrade_of
 
@@ -78,3 +79,27 @@ def test_bytes_sent_before_an_upgrade_is_answered_are_kept(monkeypatch):
         writer.close()
 
     with_one_slot(monkeypatch, client)
+
+
+def test_an_accept_loop_that_fails_is_logged_and_started_again(monkeypatch, caplog):
+    class FailsOnce(socket.socket):
+        has_failed = False
+
+        def accept(self):
+            if not self.has_failed:
+                self.has_failed = True
+                raise RuntimeError("a bug")
+            return super().accept()
+
+    async def run():
+        with FailsOnce(fileno=socket.create_server(("127.0.0.1", 0)).detach()) as listener:
+            async with server.serving(app, [listener], TLS), asyncio.timeout(60):
+                reader, writer = await asyncio.open_connection(*listener.getsockname())
+                writer.write(GET)
+                assert await reader.readexactly(12) == b"HTTP/1.1 200"
+                writer.close()
+
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(controllers, "RETRY_SECONDS", 0)
+    uvloop.run(run())
+    assert "Will accept connections again: a bug" in caplog.text
