@@ -14,7 +14,7 @@ from hullbox.console.app import console
 from hullbox.e2b.app import E2bApp
 from hullbox.engine.engine import Engine
 from hullbox.server.listeners import Listeners
-from hullbox.web.request_tracking import Requests
+from hullbox.web.request_tracking import RequestTracker
 from hullbox.web.server import serving
 
 
@@ -36,11 +36,11 @@ async def serve_front_end(
     }
     e2b_app = E2bApp(engine, domain, settings.public_url, apps_by_segment)
     request_log_level = logging.INFO if settings.log_format == "json" else logging.DEBUG
-    requests = Requests(e2b_app, monitoring.observe, request_log_level)
-    async with serving(monitoring.app, listeners.metrics, tls_context), serving(requests, listeners.api, tls_context):
+    tracker = RequestTracker(e2b_app, monitoring.observe, request_log_level)
+    async with serving(monitoring.app, listeners.metrics, tls_context), serving(tracker, listeners.api, tls_context):
         try:
             yield
         finally:
             engine.begin_stopping()
-            await requests.settle(settings.shutdown_grace_seconds)
+            await tracker.wait_for_requests(settings.shutdown_grace_seconds)
             engine.end_streams()

@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 
 from hullbox.config.settings import Settings
-from hullbox.web.request_tracking import facts
+from hullbox.web.request_tracking import request_log_fields
 
 _API_KEY = re.compile(r"e2b_[0-9a-f]{40}")
 
@@ -30,7 +30,7 @@ class _TextFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         line = _without_keys(super().format(record))
-        request_fields = facts.get()
+        request_fields = request_log_fields.get()
         return f"{line} [{request_fields['request_id']}]" if request_fields else line
 
 
@@ -48,8 +48,8 @@ class _JsonFormatter(logging.Formatter):
             "process": self._process_name,
             "message": record.getMessage(),
         }
-        fields |= facts.get() or {}
-        fields |= getattr(record, "facts", {})
+        fields |= request_log_fields.get() or {}
+        fields |= getattr(record, "log_fields", {})
         if record.exc_info:
             fields["exception"] = self.formatException(record.exc_info)
         return _without_keys(json.dumps(fields))

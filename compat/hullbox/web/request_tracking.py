@@ -23,7 +23,7 @@ _STATUS_WITHOUT_REPLY = 499
 PORT_ROUTE = "(port)"
 """This route stands for any request to a sandbox's port, whose path is the user's and may hold a secret."""
 
-facts: ContextVar[dict[str, str] | None] = ContextVar("log_fields", default=None)
+request_log_fields: ContextVar[dict[str, str] | None] = ContextVar("log_fields", default=None)
 """These fields describe the request that the running code serves. Every line of the log carries them."""
 Observer = Callable[[str, str, int, float], None]
 """An observer is told each request's method, route and status, and the seconds until its reply began."""
@@ -31,7 +31,7 @@ Observer = Callable[[str, str, int, float], None]
 
 def add_log_fields(**fields: str) -> None:
     """Add fields to every later log line of the current request."""
-    log_fields = facts.get()
+    log_fields = request_log_fields.get()
     if log_fields is not None:
         log_fields.update(fields)
 
@@ -43,7 +43,7 @@ def log_caller(key: ApiKey, id_in_path: str) -> None:
         add_log_fields(sandbox_id=id_in_path)
 
 
-class Requests:
+class RequestTracker:
     """Wraps an ASGI application, and tracks each request from its arrival to its end."""
 
     def __init__(self, app: ASGIApp, observe: Observer, level: int) -> None:
@@ -53,7 +53,7 @@ class Requests:
         # There is one event for each request that a shutdown should wait for. It is set when the wait may end.
         self._unfinished: set[asyncio.Event] = set()
 
-    async def settle(self, timeout_seconds: float) -> None:
+    async def wait_for_requests(self, timeout_seconds: float) -> None:
         """Wait for the requests that are under way, but not for streams, which may never end."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_seconds):
@@ -82,7 +82,7 @@ class Requests:
                     self._stop_waiting_for(finished)
             await send(message)
 
-        token = facts.set(log_fields)
+        token = request_log_fields.set(log_fields)
         try:
             await self._app(scope, receive, send_and_track)
         finally:
@@ -91,7 +91,7 @@ class Requests:
             route = log_fields.pop("route", None) or getattr(scope.get("route"), "path_format", "(unknown)")
             method = scope["method"] if scope["method"] in _METHODS else "OTHER"
             self._record(method, route, status, seconds_to_reply or time.monotonic() - started_at)
-            facts.reset(token)
+            request_log_fields.reset(token)
 
     def _stop_waiting_for(self, finished: asyncio.Event) -> None:
         finished.set()
@@ -102,7 +102,7 @@ class Requests:
         level = logging.DEBUG if route in _QUIET_ROUTES else self._log_level
         if log.isEnabledFor(level):
             fields = {"method": method, "route": route, "status": status, "duration_ms": round(seconds * 1000, 1)}
-            log.log(level, "%s %s %d", method, route, status, extra={"facts": fields})
+            log.log(level, "%s %s %d", method, route, status, extra={"log_fields": fields})
 
 
 def _request_id(scope: Scope) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from hullbox.api.app import ApiApp
 from hullbox.e2b.app import E2bApp
-from hullbox.web.request_tracking import Requests
+from hullbox.web.request_tracking import RequestTracker
 from tests.harness import contract
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory.installation import OTHER_TEAM, TEAM
@@ -58,7 +58,7 @@ def anonymous(_native_app, installation, runner, observed):
         observed.append((method, route, status))
 
     _native_app.state.engine = installation.engine
-    app = Requests(E2bApp(installation.engine, DOMAIN, None, {"v1": _native_app}), observe, logging.DEBUG)
+    app = RequestTracker(E2bApp(installation.engine, DOMAIN, None, {"v1": _native_app}), observe, logging.DEBUG)
     with entered(runner, httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=f"http://{DOMAIN}")) as http:
         yield Client(http, key=None)
 
