@@ -3,6 +3,7 @@
 A sandbox may be hostile, so nothing that it sends can be written outside the destination.
 """
 
+import io
 import os
 import shutil
 import stat
@@ -17,7 +18,7 @@ from hullbox.domain.errors import HostError
 _CHUNK_BYTES = 256 * 1024
 
 
-def temporary_file() -> IO[bytes]:
+def temporary_file() -> io.BufferedRandom:
     """Open a nameless file that can hold a large archive. It is not in /tmp, which may be small or in memory."""
     return tempfile.TemporaryFile(dir="/var/tmp")
 

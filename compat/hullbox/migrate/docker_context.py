@@ -1,4 +1,4 @@
-"""The files that a Dockerfile takes from its project's folder, chosen as Docker chooses them."""
+"""Chooses and packs the local files that a Dockerfile needs, by Docker's rules."""
 
 import gzip
 import os
@@ -20,21 +20,21 @@ from hullbox.migrate.projects import read_text
 
 
 class DockerContext:
-    """A project's folder, without what its `.dockerignore` leaves out."""
+    """Gives access to a project's directory, without what its `.dockerignore` leaves out."""
 
-    def __init__(self, folder: Path, dockerfile: Path) -> None:
-        self._folder = folder
-        candidates = (dockerfile.with_name(f"{dockerfile.name}.dockerignore"), folder / ".dockerignore")
+    def __init__(self, directory: Path, dockerfile: Path) -> None:
+        self._directory = directory
+        candidates = (dockerfile.with_name(f"{dockerfile.name}.dockerignore"), directory / ".dockerignore")
         ignore_file = next(filter(Path.exists, candidates), None)
         lines = read_text(ignore_file).split("\n") if ignore_file else []
         try:
             self._matcher = PatternMatcher(lines)
         except ValueError as error:
             raise InvalidError(f"{ignore_file} has a pattern that cannot be read: {error}") from None
-        self._tree = SourceTree(str(folder), self._is_hidden)
+        self._tree = SourceTree(str(directory), self._is_hidden)
 
     def files_by_line(self, dockerfile: Dockerfile) -> dict[int, list[Match]]:
-        """Evaluate a Dockerfile without its images, and list what each instruction takes from the folder."""
+        """Evaluate a Dockerfile without its images, and list what each instruction takes from the directory."""
         states: dict[int, StageState] = {}
         files: dict[int, list[Match]] = {}
         for index in dockerfile.needed_stages():
@@ -44,19 +44,20 @@ class DockerContext:
                 for source in ops.sources_of(evaluator.evaluate(instruction)):
                     if isinstance(source, ops.ContextFiles):
                         recursive = any(flag.startswith("--parents") for flag in instruction.flags)
+                        matches = files.setdefault(instruction.start_line, [])
                         with located(instruction):
-                            found = [self._find(instruction.name, one, recursive) for one in source.patterns]
-                        files.setdefault(instruction.start_line, []).extend(one for some in found for one in some)
+                            for pattern in source.patterns:
+                                matches += self._find(instruction.name, pattern, recursive)
             states[index] = evaluator.state
         return files
 
     def pack(self, matches: Sequence[Match], file: IO[bytes]) -> None:
-        """Write a gzipped tar file. The same files give the same bytes, and so a cached layer."""
+        """Write a gzipped tar file. The same files give the same bytes, so that the server can reuse a cached layer."""
         try:
             with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
-                self._tree.pack(matches, packed, _normalised)  # type: ignore[arg-type]
+                self._tree.pack(matches, packed, _normalise_member)  # type: ignore[arg-type]
         except OSError as error:
-            raise InvalidError(f"Cannot pack {error.filename or self._folder}: {error.strerror or error}") from None
+            raise InvalidError(f"Cannot pack {error.filename or self._directory}: {error.strerror or error}") from None
 
     def _find(self, instruction: str, pattern: str, recursive: bool) -> list[Match]:
         try:
@@ -64,21 +65,21 @@ class DockerContext:
             return self._tree.find("." if pattern == UNKNOWN else pattern, recursive=recursive)
         except FileNotFoundError:
             raise InvalidError(
-                f"{instruction} {pattern}: {self._folder} has no such file, or .dockerignore leaves it out"
+                f"{instruction} {pattern}: {self._directory} has no such file, or .dockerignore leaves it out"
             ) from None
         except OSError as error:
             raise InvalidError(f"Cannot read {error.filename}: {error.strerror}") from None
 
     def _is_hidden(self, path: str) -> bool:
-        """An ignored directory stays if an exception keeps something inside it."""
+        """Apply `.dockerignore`. An ignored directory stays if an exception keeps something inside it."""
         if not self._matcher.matches(path):
             return False
-        inside = self._folder / path
-        if not self._matcher.may_match_under(path) or inside.is_symlink() or not inside.is_dir():
+        local_path = self._directory / path
+        if not self._matcher.may_match_under(path) or local_path.is_symlink() or not local_path.is_dir():
             return True
-        return all(self._is_hidden(f"{path}/{name}") for name in os.listdir(inside))
+        return all(self._is_hidden(f"{path}/{name}") for name in os.listdir(local_path))
 
 
-def _normalised(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+def _normalise_member(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
     member.mtime = int(member.mtime)
     return prepare_for_guest(member)

@@ -1,4 +1,4 @@
-"""What a migration has done, kept in a file so that another run can go on from it."""
+"""Records what a migration has done, in a file from which a later run continues."""
 
 import json
 import threading
@@ -13,37 +13,48 @@ _FORMAT_VERSION = 1
 
 
 class ProgressFile:
-    """Lines of JSON: a head, and then keys with their values. A line that a crash cut short is dropped."""
+    """Maps keys to JSON values, and keeps them in a file that is only appended to. Several threads may share it.
+
+    The first line names the source and the target. Each later line is `[key, value]`, and the last one for a key
+    counts. A final line that a crash cut short is dropped.
+    """
 
     def __init__(self, path: Path, source: str, target: str) -> None:
         self._path = path
-        self._head = {"format_version": _FORMAT_VERSION, "from": source, "to": target}
-        self._turn = threading.Lock()
+        self._header = {"format_version": _FORMAT_VERSION, "from": source, "to": target}
+        self._lock = threading.Lock()
         content = path.read_bytes() if path.exists() else b""
-        *lines, rest = content.split(b"\n")
-        self._length = len(content) - len(rest)
+        *lines, unfinished_line = content.split(b"\n")
+        self._valid_bytes = len(content) - len(unfinished_line)
         try:
-            is_ours = not content or json.loads(lines[0]) == self._head
-            self._known: dict[str, Any] = dict(map(json.loads, lines[1:]))
+            is_this_migration = not content or json.loads(lines[0]) == self._header
+            self._values: dict[str, Any] = dict(json.loads(line) for line in lines[1:])
         except (ValueError, TypeError, IndexError):
-            is_ours = False
-        if not is_ours:
-            raise HostError(f"{path} is not the record of a migration from {source} to {target}. Name another --state.")
+            is_this_migration = False
+        if not is_this_migration:
+            raise HostError(
+                f"{path} is not the record of a migration from {source} to {target}. Name another file with --state."
+            )
 
     def get(self, key: str) -> Any:
-        return self._known.get(key)
+        """Return the key's value, or None if it has none."""
+        return self._values.get(key)
 
     def set(self, key: str, value: object) -> None:
-        with self._turn, self._path.open("ab") as file:
-            lines = [[key, value]] if self._length else [self._head, [key, value]]
-            file.truncate(self._length)
-            self._length += file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
-            self._known[key] = value
+        with self._lock, self._path.open("ab") as file:
+            records = [[key, value]] if self._valid_bytes else [self._header, [key, value]]
+            text = "".join(f"{json.dumps(record)}\n" for record in records)
+            file.truncate(self._valid_bytes)
+            self._valid_bytes += file.write(text.encode())
+            self._values[key] = value
 
 
 @dataclass
 class CopyResult:
-    """Of one volume or sandbox."""
+    """Says how the copy of one volume or sandbox went. Its fields are those of `hullbox migrate data --json`.
+
+    The copy fills it in as it goes, so it is still true if the copy fails. A dry run counts what it would copy.
+    """
 
     kind: str
     source: str
@@ -51,13 +62,15 @@ class CopyResult:
     files: int = 0
     copied_files: int = 0
     copied_bytes: int = 0
-    """In a dry run, what would be."""
     left_behind: list[str] = field(default_factory=list)
+    """One sentence for each thing that was not copied."""
     error: str | None = None
 
 
 @dataclass(frozen=True)
 class MigrationRun:
-    journal: ProgressFile
+    """Holds what every copy needs from the command that runs it. `report` shows the user what is happening."""
+
+    progress: ProgressFile
     dry_run: bool
     report: Callable[[str], None]

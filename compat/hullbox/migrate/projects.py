@@ -1,5 +1,6 @@
 """Finds and reads template projects: an `e2b.toml`, an `e2b.Dockerfile`, or both."""
 
+import codecs
 import os
 import re
 import tomllib
@@ -18,7 +19,7 @@ MAX_FILE_BYTES = 1024 * 1024
 _CONFIG = re.compile(r"e2b(\..+)?\.toml")
 _DOCKERFILE = "e2b.Dockerfile"
 _ALIASES = {"name": "template_name", "id": "template_id"}
-_PASSED_OVER = {"node_modules", "site-packages", "__pycache__"}
+_SKIPPED_DIRECTORIES = {"node_modules", "site-packages", "__pycache__"}
 
 
 def read_text(path: Path) -> str:
@@ -28,7 +29,9 @@ def read_text(path: Path) -> str:
             raw = file.read(MAX_FILE_BYTES + 1)
         if len(raw) > MAX_FILE_BYTES:
             raise InvalidError(f"{path} is over {MAX_FILE_BYTES} bytes")
-        return re.sub(r"\r\n?", "\n", raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return re.sub(r"\r\n?", "\n", text)
     except OSError as error:
         raise InvalidError(f"Cannot read {path}: {error.strerror}") from None
     except UnicodeError:
@@ -36,6 +39,8 @@ def read_text(path: Path) -> str:
 
 
 class _Config(BaseModel):
+    """Holds the keys of an `e2b.toml` that are used, with E2B's defaults."""
+
     template_id: str = ""
     template_name: str = ""
     dockerfile: str = ""
@@ -47,9 +52,9 @@ class _Config(BaseModel):
 
 @dataclass(frozen=True)
 class Project:
-    """A Dockerfile, the folder that it takes files from, and the settings of its template."""
+    """Describes one template: its Dockerfile, the directory from which that takes files, and its settings."""
 
-    folder: Path
+    directory: Path
     dockerfile: Path
     name: str
     template_id: str = ""
@@ -64,14 +69,14 @@ class Project:
     """One sentence for each key of its `e2b.toml` that is not used."""
 
     @staticmethod
-    def dockerfile_in(folder: Path) -> Path:
-        """Return the Dockerfile that a folder's project uses when it names none."""
-        own = _in_any_case(folder / _DOCKERFILE)
-        return own if own.exists() else _in_any_case(folder / "Dockerfile")
+    def dockerfile_in(directory: Path) -> Path:
+        """Return the Dockerfile that a directory's project uses when it names none."""
+        e2b_dockerfile = _in_any_case(directory / _DOCKERFILE)
+        return e2b_dockerfile if e2b_dockerfile.exists() else _in_any_case(directory / "Dockerfile")
 
     @classmethod
     def read(cls, path: Path) -> "Project":
-        """Read the project of a file that `find` gave."""
+        """Read a project from its `e2b.toml` or its `e2b.Dockerfile`, as `find` lists them."""
         has_config = path.suffix == ".toml"
         settings, notes = _settings(_read_toml(path)) if has_config else ({}, [])
         try:
@@ -83,13 +88,14 @@ class Project:
             notes.append(
                 f"The template_id {given_id[:100]!r} is not kept, since an id has 16 to 32 letters and digits."
             )
-        # Newer names begin with their team's, which is not ours.
+        # Newer names have the form "team/name", and that team exists only on E2B.
         name = config.template_name.strip().lower().rpartition("/")[2]
-        folder, dockerfile = _locate(path.parent, config.dockerfile) if has_config else (path.parent, path)
+        directory, dockerfile = _locate(path.parent, config.dockerfile) if has_config else (path.parent, path)
+        directory_name = re.sub(r"[^a-z0-9_-]+", "-", path.parent.resolve().name.lower())
         return cls(
-            folder,
+            directory,
             dockerfile,
-            name=name or given_id or re.sub(r"[^a-z0-9_-]+", "-", path.parent.resolve().name.lower()),
+            name=name or given_id or directory_name,
             template_id=given_id if TEMPLATE_ID.fullmatch(given_id) else "",
             start_command=config.start_cmd,
             ready_command=config.ready_cmd,
@@ -102,15 +108,19 @@ class Project:
 
 
 def find(top: Path) -> list[Path]:
-    """List one file for each project under a folder: its `e2b.toml`, or an `e2b.Dockerfile` that none of those uses."""
-    configs, found = [], []
-    for folder, folders, names in os.walk(top):
-        folders[:] = sorted(name for name in folders if name not in _PASSED_OVER and not name.startswith(".git"))
-        here = [Path(folder, name) for name in sorted(names) if _is_config(Path(folder, name))]
-        configs += here
-        found += here + [Path(folder, name) for name in names if name.lower() == _DOCKERFILE.lower()]
-    used = {os.path.realpath(_dockerfile_of(config)) for config in configs}
-    return [path for path in found if path in configs or os.path.realpath(path) not in used]
+    """List one file for each project under a directory: its `e2b.toml`, or an `e2b.Dockerfile` that none uses."""
+    configs = []
+    candidates = []
+    for directory, subdirectories, file_names in os.walk(top):
+        subdirectories[:] = sorted(
+            name for name in subdirectories if name not in _SKIPPED_DIRECTORIES and not name.startswith(".git")
+        )
+        configs_here = [Path(directory, name) for name in sorted(file_names) if _is_config(Path(directory, name))]
+        dockerfiles_here = [Path(directory, name) for name in file_names if name.lower() == _DOCKERFILE.lower()]
+        configs += configs_here
+        candidates += configs_here + dockerfiles_here
+    used_dockerfiles = {os.path.realpath(_dockerfile_of(config)) for config in configs}
+    return [path for path in candidates if path in configs or os.path.realpath(path) not in used_dockerfiles]
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -124,12 +134,16 @@ def _settings(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Return the settings at the top of a file or under `[template]`, and a note for every other key."""
     entries = []
     for key, value in document.items():
-        entries += [(f"{key}.{k}", v) for k, v in value.items()] if isinstance(value, dict) else [(key, value)]
+        if isinstance(value, dict):
+            entries += [(f"{key}.{inner_key}", inner_value) for inner_key, inner_value in value.items()]
+        else:
+            entries.append((key, value))
     settings: dict[str, Any] = {}
     notes = []
     # E2B's own spelling comes first, and so wins.
     for key, value in sorted(entries, key=lambda entry: entry[0] not in _Config.model_fields):
-        name = _ALIASES.get(key.removeprefix("template."), key.removeprefix("template."))
+        bare_key = key.removeprefix("template.")
+        name = _ALIASES.get(bare_key, bare_key)
         if name not in _Config.model_fields:
             notes.append(f"The key {key[:100]} has no effect here.")
         elif settings.setdefault(name, value) != value:
@@ -154,23 +168,27 @@ def _dockerfile_of(config: Path) -> Path:
         return Project.dockerfile_in(config.parent)
 
 
-def _locate(folder: Path, written: str) -> tuple[Path, Path]:
-    """Return the build's context and the Dockerfile that an `e2b.toml` in this folder names."""
+def _locate(directory: Path, written: str) -> tuple[Path, Path]:
+    """Return the build's context and the Dockerfile that an `e2b.toml` in this directory names."""
     if "\0" in written:
-        raise InvalidError(f"The dockerfile of the project in {folder} holds a NUL character")
-    if not (relative := written.strip().replace("\\", "/")):
-        return folder, Project.dockerfile_in(folder)
-    if not os.path.exists(dockerfile := _in_any_case(folder / relative)):
-        # With `e2b template build --config sub/e2b.toml`, paths start from the folder in which that ran.
-        for root in folder.resolve().parents:
-            if (root / relative).is_relative_to(folder.resolve()) and os.path.exists(root / relative):
+        raise InvalidError(f"The dockerfile of the project in {directory} holds a NUL character")
+    relative = written.strip().replace("\\", "/")
+    if not relative:
+        return directory, Project.dockerfile_in(directory)
+    dockerfile = _in_any_case(directory / relative)
+    if not os.path.exists(dockerfile):
+        # With `e2b template build --config sub/e2b.toml`, paths start from the directory in which that ran.
+        for root in directory.resolve().parents:
+            if (root / relative).is_relative_to(directory.resolve()) and os.path.exists(root / relative):
                 return root, root / relative
-    return folder, dockerfile
+    return directory, dockerfile
 
 
 def _in_any_case(path: Path) -> Path:
-    """Find a file as macOS and Windows do, on which many projects were written."""
+    """Find a file whatever the case of its name, since many projects were written on macOS or Windows."""
     with suppress(OSError):
         if not path.exists():
-            return next((one for one in sorted(path.parent.iterdir()) if one.name.lower() == path.name.lower()), path)
+            for sibling in sorted(path.parent.iterdir()):
+                if sibling.name.lower() == path.name.lower():
+                    return sibling
     return path

@@ -1,65 +1,28 @@
-"""Copies directories of a sandbox into a new one. Both sides list their files with checksums, before and after."""
+"""Copies directories of a sandbox at the source, the original, into a new sandbox at the target, its copy.
 
-import base64
-import gzip
-import os
-import posixpath
-import tarfile
-import tempfile
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
-from typing import IO
+Both list their files with checksums, before the transfer to see what is needed, and after it to check the result.
+"""
 
-from hullbox.client.api import ApiClient, ApiError, path_segment
-from hullbox.client.archives import read_chunks
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from hullbox.client.api import ApiClient, ApiError, Json, path_segment
 from hullbox.domain.errors import HostError
-from hullbox.migrate.e2b_api import Guest, Json
+from hullbox.migrate import guest_files
+from hullbox.migrate.e2b_api import Guest
+from hullbox.migrate.guest_files import ANCESTOR, FILE, MOUNT_POINT, TAR_TYPES, GuestEntry
 from hullbox.migrate.progress import CopyResult, MigrationRun
 from hullbox.migrate.resuming import keep_running
-from hullbox.migrate.volumes import AT_ONCE
 
-_LABEL = "migrated_from"
-_BATCH_FILES, _BATCH_BYTES = 200, 64 * 1024 * 1024
-_ABOVE, _MOUNT = "A", "M"
-"""Types of our own: a directory that leads to a chosen one, and one that another filesystem is mounted on."""
-_TYPES = {_ABOVE: tarfile.DIRTYPE, "f": tarfile.REGTYPE, "d": tarfile.DIRTYPE, "l": tarfile.SYMTYPE}
-# It only reads. Volumes are filesystems of their own, and so are left out. The output is text, as clients expect.
-_LIST = r"""
-    set -eo pipefail
-    for path; do
-        above=$path
-        while above=${above%/*}; [ -n "$above" ]; do
-            [ ! -d "$above" ] || find -H "$above" -maxdepth 0 -printf 'EA %D %m %U %G 0 %T@\0%p\0\0'
-        done
-        [ -e "$path" ] || continue
-        find -H "$path" -xdev -printf 'E%y %D %m %U %G %s %T@\0%p\0%l\0'
-        find -H "$path" -xdev -type f -print0 | xargs -0r sha256sum -z
-    done | gzip -1 | base64
-"""
-_OWN_LINKS = 'set -e; while (($#)); do chown -h "$1" "$2"; shift 2; done'  # The server's tar leaves them root's.
-
-
-@dataclass(frozen=True)
-class _Entry:
-    path: str
-    type: str
-    mode: int
-    uid: int
-    gid: int
-    link: str
-    sha256: str
-    size: int = field(compare=False)
-    mtime: int = field(compare=False)
-
-    @property
-    def fingerprint(self) -> str:
-        return f"{self.type} {self.mode:o} {self.uid} {self.gid} {self.sha256 or self.link}"
+_ORIGINAL_ID_KEY = "migrated_from"
+"""A copy has the id of its original under this key of its metadata."""
 
 
 @dataclass(frozen=True)
 class SandboxCopyOptions:
+    """Holds what the user has chosen for every sandbox. Without a `template`, a copy gets that of its original."""
+
     paths: Sequence[str]
     template: str | None
     wake_paused: bool
@@ -69,180 +32,156 @@ def copy_sandbox(
     source: ApiClient,
     target: ApiClient,
     sandbox_id: str,
-    choice: SandboxCopyOptions,
+    options: SandboxCopyOptions,
     run: MigrationRun,
-    outcome: CopyResult,
+    result: CopyResult,
 ) -> None:
-    sandbox, key = source.get(f"/sandboxes/{path_segment(sandbox_id)}"), f"sandbox {sandbox_id}"
-    if sandbox["state"] == "paused" and not choice.wake_paused:
+    """Copy what has changed in a sandbox since the last run. The first run creates the copy and leaves it suspended."""
+    sandbox = source.get(f"/sandboxes/{path_segment(sandbox_id)}")
+    if sandbox["state"] == "paused" and not options.wake_paused:
         raise HostError("It is paused, and only a running sandbox can be read. --wake-paused resumes it for the copy.")
-    template, outcome.target = choice.template or _template(target, sandbox), _copy_of(target, sandbox_id)
-    if outcome.target and run.journal.get(key) is None:
+    template = options.template or _find_template(target, sandbox)
+    result.target = _find_copy(target, sandbox_id)
+    progress_key = f"sandbox {sandbox_id}"
+    if result.target and run.progress.get(progress_key) is None:
         raise HostError(
-            f"Its copy {outcome.target} is not this migration's. Name that one's --state, or delete the copy."
+            f"Its copy {result.target} is not this migration's. "
+            "Name the other migration's file with --state, or delete the copy."
         )
-    known: dict[str, str] = run.journal.get(key) if outcome.target else {}
+    # This has the fingerprint of each path that is known to be copied. It is empty until one run has succeeded.
+    copied: dict[str, str] = run.progress.get(progress_key) if result.target else {}
+    is_first_copy = not copied
     if sandbox["state"] == "paused" and run.dry_run:
-        return outcome.left_behind.append("Its files were not counted, since a dry run resumes nothing")
+        result.left_behind.append("Its files were not counted, since a dry run resumes nothing")
+        return
 
-    with keep_running(source, sandbox, run) as running:
+    with keep_running(source, sandbox, run) as running_sandbox:
         run.report("Listing its files")
-        guest = Guest(source, running)
-        theirs = _movable(_listing(guest, choice.paths), choice.paths, sandbox, outcome)
-        outcome.files = sum(entry.type == "f" for entry in theirs.values())
-        # What has not changed at the source since it was copied is left alone, whatever became of it here.
-        changed = [entry for entry in theirs.values() if known.get(entry.path) != entry.fingerprint]
+        original = Guest(source, running_sandbox)
+        original_entries = _list_copyable(original, options.paths, sandbox, result)
+        result.files = sum(entry.type == FILE for entry in original_entries)
+        # What has not changed at the source since it was copied is left alone, whatever has become of it here.
+        changed = [entry for entry in original_entries if copied.get(entry.path) != entry.fingerprint]
         if run.dry_run:
-            return _count(changed, outcome)
-        if not outcome.target:
-            run.journal.set(key, {})
-            outcome.target = _create(target, sandbox, template)
-        if not known:
-            target.call("PATCH", f"/v1/sandboxes/{outcome.target}", {"timeout_seconds": None})
-        ours = Guest(target, target.call("POST", f"/sandboxes/{outcome.target}/connect", {"timeout": 1}))
-        present = _listing(ours, choice.paths)
-        wanted = [
-            one for one in changed if present.get(one.path) != one and not (one.type == _ABOVE and one.path in present)
-        ]
-        sent: list[_Entry] = []
-        for batch in _batches(wanted):
-            sent += (arrived := _transfer(guest, target, outcome.target, batch, outcome))
-            if links := [word for one in batch if one.type == "l" for word in (f"{one.uid}:{one.gid}", one.path)]:
-                ours.run(_OWN_LINKS, *links)
-            _count(arrived, outcome)
-            run.report(f"{outcome.copied_files} of up to {outcome.files} files")
+            _count_as_copied(changed, result)
+            return
+        if not result.target:
+            run.progress.set(progress_key, {})
+            result.target = _create_copy(target, sandbox, template)
+        if is_first_copy:
+            target.call("PATCH", f"/v1/sandboxes/{result.target}", {"timeout_seconds": None})
+        copy = Guest(target, target.call("POST", f"/sandboxes/{result.target}/connect", {"timeout": 1}))
+        copy_entries = guest_files.list_entries(copy, options.paths)
+        needed = [entry for entry in changed if _needs_sending(entry, copy_entries)]
+        sent = _send(original, copy, target, needed, run, result)
 
     run.report("Comparing checksums")
-    present = _listing(ours, choice.paths) if sent else present
-    same = {path: entry.fingerprint for path, entry in theirs.items() if present.get(path) == entry}
-    if wrong := [entry.path for entry in sent if entry.path not in same]:
-        run.journal.set(key, known and known | same)
+    if sent:
+        copy_entries = guest_files.list_entries(copy, options.paths)
+    identical = {entry.path: entry.fingerprint for entry in original_entries if copy_entries.get(entry.path) == entry}
+    differing = [entry.path for entry in sent if entry.path not in identical]
+    if differing:
+        run.progress.set(progress_key, {} if is_first_copy else copied | identical)
         raise HostError(
-            f"{len(wrong)} copies differ, such as {wrong[0]}. If it is being written, stop that and run this again."
+            f"{len(differing)} copies differ, such as {differing[0]}. "
+            "If it is being written, stop that and run this again."
         )
-    if own := sum(path not in same and known.get(path) == entry.fingerprint for path, entry in theirs.items()):
-        outcome.left_behind.append(
-            f"{own} entries that have changed here, and not at the source, were left as they are"
+    edited_count = sum(
+        entry.path not in identical and copied.get(entry.path) == entry.fingerprint for entry in original_entries
+    )
+    if edited_count:
+        result.left_behind.append(
+            f"{edited_count} entries that have changed here, and not at the source, were left as they are"
         )
-    run.journal.set(key, known | same)
-    if not known:  # Later on, it may be in use.
-        target.call("POST", f"/v1/sandboxes/{outcome.target}/suspend")
-    return None
+    run.progress.set(progress_key, copied | identical)
+    if is_first_copy:  # After that, the copy may be in use.
+        target.call("POST", f"/v1/sandboxes/{result.target}/suspend")
 
 
-def _count(entries: list[_Entry], outcome: CopyResult) -> None:
-    outcome.copied_files += sum(entry.type == "f" for entry in entries)
-    outcome.copied_bytes += sum(entry.size for entry in entries if entry.type == "f")
-
-
-def _template(target: ApiClient, sandbox: Json) -> str:
-    names = list(filter(None, (sandbox["templateID"], (sandbox.get("alias") or "").rpartition("/")[2])))
-    for name in names:
+def _find_template(target: ApiClient, sandbox: Json) -> str:
+    """Return the id or else the name of the original's template, whichever the target knows."""
+    name_without_team = (sandbox.get("alias") or "").rpartition("/")[2]
+    candidates = [candidate for candidate in (sandbox["templateID"], name_without_team) if candidate]
+    for candidate in candidates:
         with suppress(ApiError):
-            target.get(f"/templates/aliases/{path_segment(name)}")
-            return str(name)
-    raise HostError(f"Its template {names[-1]} is not here. Migrate that first, or name another with --template.")
+            target.get(f"/templates/aliases/{path_segment(candidate)}")
+            return str(candidate)
+    raise HostError(f"Its template {candidates[-1]} is not here. Migrate that first, or name another with --template.")
 
 
-def _copy_of(target: ApiClient, sandbox_id: str) -> str | None:
-    """Its forks have the label too, and are younger."""
-    found = target.list_all("/v1/sandboxes", "sandboxes", **{f"metadata.{_LABEL}": sandbox_id})
-    return min(((one["created_at"], one["id"]) for one in found), default=("", None))[1]
+def _find_copy(target: ApiClient, sandbox_id: str) -> str | None:
+    """Return the id of the copy that an earlier run made. Its forks have the same metadata, so it is the oldest."""
+    matches = list(target.list_all("/v1/sandboxes", "sandboxes", **{f"metadata.{_ORIGINAL_ID_KEY}": sandbox_id}))
+    if not matches:
+        return None
+    return str(min(matches, key=lambda match: (match["created_at"], match["id"]))["id"])
 
 
-def _create(target: ApiClient, sandbox: Json, template: str) -> str:
-    """With its network rules and what a timeout does to it, so that it is no more open or fragile than it was."""
-    kept = {name: sandbox.get(name) for name in ("network", "volumeMounts")}
-    metadata = (sandbox.get("metadata") or {}) | {_LABEL: sandbox["sandboxID"]}
-    own = {"templateID": template, "metadata": metadata, "allow_internet_access": sandbox.get("allowInternetAccess")}
-    if (lifecycle := sandbox.get("lifecycle") or {}).get("onTimeout") == "pause":
-        own |= {"autoPause": True, "autoResume": {"enabled": bool(lifecycle.get("autoResume"))}}
-    return str(target.call("POST", "/v2/sandboxes", kept | own)["sandboxID"])
+def _create_copy(target: ApiClient, sandbox: Json, template: str) -> str:
+    """Create a sandbox with the original's network rules, volumes and behaviour at a timeout, and return its id."""
+    request = {
+        "templateID": template,
+        "metadata": (sandbox.get("metadata") or {}) | {_ORIGINAL_ID_KEY: sandbox["sandboxID"]},
+        "network": sandbox.get("network"),
+        "allow_internet_access": sandbox.get("allowInternetAccess"),
+        "volumeMounts": sandbox.get("volumeMounts"),
+    }
+    lifecycle = sandbox.get("lifecycle") or {}
+    if lifecycle.get("onTimeout") == "pause":
+        request["autoPause"] = True
+        request["autoResume"] = {"enabled": bool(lifecycle.get("autoResume"))}
+    return str(target.call("POST", "/v2/sandboxes", request)["sandboxID"])
 
 
-def _listing(guest: Guest, paths: Sequence[str]) -> dict[str, _Entry]:
-    """Each directory comes before what it holds."""
-    fields = iter(os.fsdecode(gzip.decompress(base64.b64decode(guest.run(_LIST, *paths)))).split("\0")[:-1])
-    rows, sums = [], {}
-    for text in fields:
-        if text.startswith("E"):
-            rows.append((text[1:].split(), next(fields), next(fields)))
-        else:
-            sums[text[66:]] = text[:64]
-    entries: dict[str, _Entry] = {}
-    devices = {path: device for (_, device, *_), path, _ in rows}
-    for (kind, device, mode, uid, gid, size, mtime), path, link in sorted(rows, key=lambda row: row[1]):
-        is_mount = kind == "d" and path not in paths and device != devices.get(posixpath.dirname(path))
-        if kind != _ABOVE or path not in entries:
-            owner, changed_at = (int(mode, 8), int(uid), int(gid)), max(int(float(mtime)), 0)
-            entries[path] = _Entry(
-                path, _MOUNT if is_mount else kind, *owner, link, sums.get(path, ""), int(size), changed_at
-            )
-    return entries
-
-
-def _movable(entries: dict[str, _Entry], paths: Sequence[str], sandbox: Json, outcome: CopyResult) -> dict[str, _Entry]:
-    if not entries.keys() & set(paths):
+def _list_copyable(original: Guest, paths: Sequence[str], sandbox: Json, result: CopyResult) -> list[GuestEntry]:
+    """Return the original's entries that can be copied, and note the others in the result."""
+    entries = guest_files.list_entries(original, paths)
+    if not any(path in entries for path in paths):
         raise HostError(f"It has no {' or '.join(paths)}.")
-    outcome.left_behind += [f"{path} does not exist" for path in paths if path not in entries]
-    movable, volumes = {}, [mount["path"] for mount in sandbox.get("volumeMounts") or ()]
+    result.left_behind += [f"{path} does not exist" for path in paths if path not in entries]
+    volume_paths = [mount["path"] for mount in sandbox.get("volumeMounts") or ()]
+    copyable = []
     for path, entry in entries.items():
-        if entry.type == _MOUNT:
-            outcome.left_behind += (
-                [] if path in volumes else [f"{path} is another filesystem. Give it a --path of its own"]
-            )
-        elif entry.type not in _TYPES:
-            outcome.left_behind.append(f"{path} is a socket, a pipe or a device")
-        elif entry.type == "f" and path != path.encode(errors="replace").decode():
-            outcome.left_behind.append(f"{path!r} has a name that is not UTF-8, which the API cannot ask for")
+        if entry.type == MOUNT_POINT:
+            if path not in volume_paths:
+                result.left_behind.append(f"{path} is another filesystem. Give it a --path of its own")
+        elif entry.type not in TAR_TYPES:
+            result.left_behind.append(f"{path} is a socket, a pipe or a device")
+        elif entry.type == FILE and not _is_utf8(path):
+            result.left_behind.append(f"{path!r} has a name that is not UTF-8, which the API cannot ask for")
         else:
-            movable[path] = entry
-    return movable
+            copyable.append(entry)
+    return copyable
 
 
-def _batches(entries: list[_Entry]) -> Iterator[list[_Entry]]:
-    batch: list[_Entry] = []
+def _is_utf8(path: str) -> bool:
+    return path == path.encode(errors="replace").decode()
+
+
+def _needs_sending(entry: GuestEntry, copy_entries: dict[str, GuestEntry]) -> bool:
+    if entry.type == ANCESTOR:  # One that exists keeps the owner and the mode that its template gave it.
+        return entry.path not in copy_entries
+    return copy_entries.get(entry.path) != entry
+
+
+def _send(
+    original: Guest, copy: Guest, target: ApiClient, entries: list[GuestEntry], run: MigrationRun, result: CopyResult
+) -> list[GuestEntry]:
+    """Transfer entries to the copy, and return those that still existed."""
+    assert result.target
+    all_sent = []
+    for batch in guest_files.in_batches(entries):
+        sent = guest_files.transfer(original, target, result.target, batch)
+        result.left_behind += [f"{entry.path} was deleted during the copy" for entry in batch if entry not in sent]
+        guest_files.restore_link_owners(copy, sent)
+        _count_as_copied(sent, result)
+        run.report(f"{result.copied_files} of up to {result.files} files")
+        all_sent += sent
+    return all_sent
+
+
+def _count_as_copied(entries: Iterable[GuestEntry], result: CopyResult) -> None:
     for entry in entries:
-        batch.append(entry)
-        if len(batch) >= _BATCH_FILES or sum(one.size for one in batch) >= _BATCH_BYTES:
-            yield batch
-            batch = []
-    yield from [batch] if batch else []
-
-
-def _transfer(guest: Guest, target: ApiClient, own_id: str, batch: list[_Entry], outcome: CopyResult) -> list[_Entry]:
-    """Returns those that were still there."""
-    sent = []
-    with ExitStack() as stack, ThreadPoolExecutor(AT_ONCE) as pool:
-
-        def scratch() -> IO[bytes]:
-            return stack.enter_context(tempfile.TemporaryFile(dir="/var/tmp"))
-
-        def fetch(entry: _Entry) -> IO[bytes] | None:
-            if entry.type != "f":
-                return None
-            try:
-                (content := scratch()).writelines(guest.read(entry.path))
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                return None
-            return content
-
-        with tarfile.open(fileobj=(file := scratch()), mode="w", format=tarfile.GNU_FORMAT) as archive:
-            for entry, content in zip(batch, pool.map(fetch, batch), strict=True):
-                if entry.type == "f" and content is None:
-                    outcome.left_behind.append(f"{entry.path} was deleted during the copy")
-                    continue
-                sent.append(entry)
-                member = tarfile.TarInfo(entry.path.lstrip("/"))
-                member.type, member.linkname, member.mtime = _TYPES[entry.type], entry.link, entry.mtime
-                member.mode, member.uid, member.gid = entry.mode, entry.uid, entry.gid
-                if content:
-                    member.size = content.tell()
-                    content.seek(0)
-                archive.addfile(member, content)
-        target.call(
-            "PUT", f"/v1/sandboxes/{own_id}/archive", query={"path": "/", "user": "root"}, content=read_chunks(file)
-        )
-    return sent
+        if entry.type == FILE:
+            result.copied_files += 1
+            result.copied_bytes += entry.size

@@ -24,7 +24,7 @@ def found(top, files):
     write(top, files)
     read = map(projects.Project.read, projects.find(top))
     return [
-        (one.name, str(one.folder.relative_to(top)), str(one.dockerfile.resolve().relative_to(top))) for one in read
+        (one.name, str(one.directory.relative_to(top)), str(one.dockerfile.resolve().relative_to(top))) for one in read
     ]
 
 
