@@ -1,1 +1,17 @@
-"""`hullbox bench`: times a server through the stock SDK, each figure beside a baseline from the same run."""
+"""Measures a server through E2B's own SDK, for `hullbox bench`.
+
+A bare time says more about the host than about Hullbox. So each measurement has a baseline: the same work without
+Hullbox, or a smaller case of it. The two are sampled alternately in one run, and the report gives their ratio.
+
+`run` lists the parts of the benchmark and builds the report. A part is a function that takes a `target.Target` and a
+`results.Effort`, and yields `results.Measurement`s:
+
+- `latency` times creating a sandbox, running a command and suspending.
+- `transfers` times uploads and downloads.
+- `gateway` measures the gateway's throughput, with no VM.
+- `scale` measures what grows with the number of sandboxes, on a server that `scratch_server` starts.
+
+`null_server` is the baseline for the cost of the SDK and of HTTP. `subprocesses` runs it in a process of its own.
+
+Results are compared between releases, so a change here must not alter what is timed.
+"""

@@ -1,7 +1,10 @@
-"""The gateway's throughput, apart from any VM. As a program it takes MiB and rounds, and prints samples in JSON.
+"""Measures the gateway's throughput, with no VM. The baseline is socat in the gateway's place.
 
-It runs the gateway's own code in a network namespace with no way out, between curl on a sandbox's link and a
-server of its own.
+The work needs network namespaces of its own, so this module runs as a child process, which takes MIB and ROUNDS and
+prints the samples as JSON. That process has no route to any real network. In it, curl downloads by two paths:
+
+    a sandbox's namespace:  curl -> the gateway's own code -> the origin server
+    the outer namespace:    curl -> socat                  -> the origin server
 """
 
 import asyncio
@@ -14,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -22,7 +25,8 @@ import dns.message
 import dns.rrset
 
 from hullbox.bench.results import Effort, Measurement
-from hullbox.bench.target import Target, helper
+from hullbox.bench.subprocesses import run_module
+from hullbox.bench.target import Target
 from hullbox.config.settings import Settings
 from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.gateway.listeners import SandboxListeners
@@ -36,117 +40,143 @@ from hullbox.host import certificates, linux, programs
 from hullbox.host.files import MIB
 from hullbox.worker.vm.network import TAP_NAME, Namespace
 
-_NAME, _ADDRESS = "bench.test", "198.51.100.10"
-_PORTS = {"passthrough": (9000, 9001), "tls": (443, 9443)}
-"""Of the server, and of socat in front of it."""
+_ORIGIN_NAME = "bench.test"
+_ORIGIN_ADDRESS = "198.51.100.10"
+# The gateway has two modes: it passes a stream through, or it terminates TLS.
+_MODES = ("passthrough", "tls")
+_ORIGIN_PORTS = {"passthrough": 9000, "tls": 443}
+_SOCAT_PORTS = {"passthrough": 9001, "tls": 9443}
 _SOCAT = ("setpriv", "--pdeathsig", "KILL", "socat", "-b", "262144")
 
 
-def gateway(target: Target, effort: Effort) -> Iterator[Measurement]:
-    with helper("gateway", str(4 * effort.transfer_mib), str(effort.slow_rounds)) as line:
-        found = json.loads(line)
-    for kind, title, baseline in (
+def measure_gateway(target: Target, effort: Effort) -> Iterator[Measurement]:
+    """Measure both of the gateway's modes. This runs the installed code, and does not call the target."""
+    with run_module("gateway", str(4 * effort.transfer_mib), str(effort.slow_rounds)) as line:
+        speeds = json.loads(line)
+    for mode, title, baseline_title in (
         ("passthrough", "Gateway, passing a stream through", "socat relaying it"),
         ("tls", "Gateway, terminating TLS", "socat terminating it"),
     ):
-        yield Measurement(f"gateway-{kind}", title, "MiB/s", found[kind][0], baseline, found[kind][1])
+        yield Measurement(
+            f"gateway-{mode}", title, "MiB/s", speeds[mode]["gateway"], baseline_title, speeds[mode]["socat"]
+        )
 
 
-def _serve(listener: socket.socket, tls: ssl.SSLContext | None, mib: int) -> None:
+def main() -> None:
+    mib, rounds = map(int, sys.argv[1:])
+    ca_pem = certificates.new_authority(None)
+    with tempfile.TemporaryDirectory(prefix="hullbox-bench-") as directory:
+        _start_outer_namespace(Path(directory), ca_pem, mib)
+        speeds = asyncio.run(_measure(Path(directory), ca_pem, Namespace.create(), mib, rounds))
+    print(json.dumps(speeds), flush=True)
+
+
+def _start_outer_namespace(directory: Path, ca_pem: str, mib: int) -> None:
+    """Move this process into a new network namespace. In it, start a DNS server, the origin servers and socat."""
+    linux.unshare(linux.CLONE_NEWNET)
+    programs.run("sh", "-c", f"ip link set lo up && ip address add {_ORIGIN_ADDRESS} dev lo")
+    origin_pem = certificates.issue_for(ca_pem, [_ORIGIN_NAME], timedelta(days=2))
+    (directory / "roots.pem").write_text(certificates.certificate_of(ca_pem))
+    (directory / "origin.pem").write_text(origin_pem)
+
+    forking = multiprocessing.get_context("fork")
+    dns_socket = socket.socket(type=socket.SOCK_DGRAM)
+    dns_socket.bind((_ORIGIN_ADDRESS, 53))
+    forking.Process(target=_serve_dns, args=[dns_socket], daemon=True).start()
+    for mode in _MODES:
+        tls_context = certificates.server_context(origin_pem) if mode == "tls" else None
+        listener = socket.create_server((_ORIGIN_ADDRESS, _ORIGIN_PORTS[mode]))
+        forking.Process(target=_serve_downloads, args=[listener, tls_context, mib], daemon=True).start()
+        protocol = "OPENSSL" if mode == "tls" else "TCP"
+        tls_options = f",verify=0,cert={directory}/origin.pem" if mode == "tls" else ""
+        listening_end = f"{protocol}-LISTEN:{_SOCAT_PORTS[mode]},fork,reuseaddr{tls_options}"
+        connecting_end = f"{protocol}:{_ORIGIN_ADDRESS}:{_ORIGIN_PORTS[mode]}{tls_options}"
+        subprocess.Popen([*_SOCAT, listening_end, connecting_end], stderr=subprocess.DEVNULL)
+
+
+def _serve_dns(dns_socket: socket.socket) -> None:
+    """Answer every query with the origin's address."""
+    linux.die_with_parent(os.getppid())
+    while True:
+        query, sender = dns_socket.recvfrom(512)
+        reply = dns.message.make_response(dns.message.from_wire(query))
+        reply.answer.append(dns.rrset.from_text(f"{_ORIGIN_NAME}.", 3600, "IN", "A", _ORIGIN_ADDRESS))
+        dns_socket.sendto(reply.to_wire(), sender)
+
+
+def _serve_downloads(listener: socket.socket, tls_context: ssl.SSLContext | None, mib: int) -> None:
+    """Answer every request with this many MiB of random bytes."""
     linux.die_with_parent(os.getppid())
     block = os.urandom(MIB)
     while True:
-        with suppress(OSError), listener.accept()[0] as raw, tls.wrap_socket(raw, True) if tls else raw as client:
+        with (
+            suppress(OSError),
+            listener.accept()[0] as connection,
+            tls_context.wrap_socket(connection, server_side=True) if tls_context else connection as client,
+        ):
             client.recv(65536)
             client.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % (mib * MIB))
             for _ in range(mib):
                 client.sendall(block)
 
 
-def _resolve(server: socket.socket) -> None:
-    linux.die_with_parent(os.getppid())
-    while True:
-        wire, sender = server.recvfrom(512)
-        reply = dns.message.make_response(dns.message.from_wire(wire))
-        reply.answer.append(dns.rrset.from_text(f"{_NAME}.", 3600, "IN", "A", _ADDRESS))
-        server.sendto(reply.to_wire(), sender)
-
-
-def _start_outside(scratch: Path, authority: str, mib: int) -> None:
-    linux.unshare(linux.CLONE_NEWNET)
-    programs.run("sh", "-c", f"ip link set lo up && ip address add {_ADDRESS} dev lo")
-    (scratch / "roots.pem").write_text(certificates.certificate_of(authority))
-    (scratch / "own.pem").write_text(pem := certificates.issue_for(authority, [_NAME], timedelta(days=2)))
-    (resolver := socket.socket(type=socket.SOCK_DGRAM)).bind((_ADDRESS, 53))
-    start = multiprocessing.get_context("fork").Process
-    start(target=_resolve, args=[resolver], daemon=True).start()
-    for kind, (port, relayed) in _PORTS.items():
-        tls = certificates.server_context(pem) if kind == "tls" else None
-        start(target=_serve, args=[socket.create_server((_ADDRESS, port)), tls, mib], daemon=True).start()
-        family, options = ("OPENSSL", f",verify=0,cert={scratch}/own.pem") if tls else ("TCP", "")
-        ends = f"{family}-LISTEN:{relayed},fork,reuseaddr{options}", f"{family}:{_ADDRESS}:{port}{options}"
-        subprocess.Popen([*_SOCAT, *ends], stderr=subprocess.DEVNULL)
-
-
-async def _download(scratch: Path, namespace: Namespace | None, kind: str, mib: int) -> float:
-    port = _PORTS[kind][namespace is None]
-    command = [
-        *("curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--retry", "3", "--retry-connrefused"),
-        *(
-            "--output",
-            "/dev/null",
-            "--write-out",
-            "%{size_download} %{speed_download}",
-            "--cacert",
-            f"{scratch}/roots.pem",
-        ),
-        *("--resolve", f"{_NAME}:{port}:{_ADDRESS}", f"{'https' if kind == 'tls' else 'http'}://{_NAME}:{port}/"),
-    ]
-    with ExitStack() as inside:
-        if namespace:
-            inside.enter_context(namespace.entered())
-        curl = subprocess.Popen(command, stdout=subprocess.PIPE)  # noqa: ASYNC220
-    size, speed = map(float, (await asyncio.to_thread(curl.communicate))[0].split())
-    if size != mib * MIB:
-        sys.exit(f"A download had {size:.0f} bytes instead of {mib * MIB}.")
-    return speed / MIB
-
-
-async def _measure(scratch: Path, authority: str, link: Namespace, mib: int, rounds: int) -> object:
-    settings = Settings(egress_resolvers=(_ADDRESS,), egress_extra_roots_path=scratch / "roots.pem", egress_proxy=None)
-    listeners, limit = link.take_listeners(), settings.egress_mib_per_second * MIB
-    with link.entered():
-        programs.run("ip", "route", "add", _ADDRESS, "dev", TAP_NAME)
-        diverting = f"ip daddr {_ADDRESS} meta l4proto tcp dnat to {HOST_ADDRESS}:{listeners[-1].getsockname()[1]}"
-        programs.run("nft", f"table ip bench {{ chain out {{ type nat hook output priority -100; {diverting}; }}; }}")
-        asking = socket.socket(type=socket.SOCK_DGRAM)
-    with closing(GatewayState(scratch / "ledger.db")) as ledger, asking:
-        commons = SharedServices(
-            OperatorRules(allow_private=[_ADDRESS]),
+async def _measure(
+    directory: Path, ca_pem: str, namespace: Namespace, mib: int, rounds: int
+) -> dict[str, dict[str, list[float]]]:
+    """Run the gateway for a sandbox's namespace, and return the speeds of each mode through it and through socat."""
+    settings = Settings(
+        egress_resolvers=(_ORIGIN_ADDRESS,), egress_extra_roots_path=directory / "roots.pem", egress_proxy=None
+    )
+    listeners = namespace.take_listeners()
+    with namespace.entered():
+        _redirect_to_gateway(listeners[-1].getsockname()[1])
+        dns_client = socket.socket(type=socket.SOCK_DGRAM)
+    with closing(GatewayState(directory / "gateway.db")) as state, dns_client:
+        services = SharedServices(
+            OperatorRules(allow_private=[_ORIGIN_ADDRESS]),
             UpstreamDialer(settings),
-            LeafCertificateCache(authority),
-            ledger,
-            limit,
+            LeafCertificateCache(ca_pem),
+            state,
+            settings.egress_mib_per_second * MIB,
         )
-        policy = NetworkPolicy(internet=False, allow=(_NAME, f"{_NAME}:{_PORTS['passthrough'][0]}"))
-        served = SandboxListeners(PolicyEnforcer(commons, "bench", "", Grant("bench", policy)), listeners)
-        asking.settimeout(30)
-        asking.sendto(dns.message.make_query(_NAME, "A").to_wire(), (HOST_ADDRESS, 53))
-        await asyncio.to_thread(asking.recv, 512)
-        found: dict[str, tuple[list[float], list[float]]] = {kind: ([], []) for kind in _PORTS}
-        for kind in [*_PORTS] * rounds:
-            for samples, namespace in zip(found[kind], (link, None), strict=True):
-                samples.append(await _download(scratch, namespace, kind, mib))
-        await served.close()
-    return found
+        policy = NetworkPolicy(internet=False, allow=(_ORIGIN_NAME, f"{_ORIGIN_NAME}:{_ORIGIN_PORTS['passthrough']}"))
+        gateway = SandboxListeners(PolicyEnforcer(services, "bench", "", Grant("bench", policy)), listeners)
+        # The gateway allows an address only once the sandbox has looked up an allowed name that leads to it.
+        dns_client.settimeout(30)
+        dns_client.sendto(dns.message.make_query(_ORIGIN_NAME, "A").to_wire(), (HOST_ADDRESS, 53))
+        await asyncio.to_thread(dns_client.recv, 512)
+
+        speeds: dict[str, dict[str, list[float]]] = {mode: {"gateway": [], "socat": []} for mode in _MODES}
+        for _ in range(rounds):
+            for mode in _MODES:
+                speeds[mode]["gateway"].append(await _download(directory, namespace, mode, mib))
+                speeds[mode]["socat"].append(await _download(directory, None, mode, mib))
+        await gateway.close()
+    return speeds
 
 
-def main() -> None:
-    (mib, rounds), authority = map(int, sys.argv[1:]), certificates.new_authority(None)
-    with tempfile.TemporaryDirectory(prefix="hullbox-bench-") as scratch:
-        _start_outside(Path(scratch), authority, mib)
-        found = asyncio.run(_measure(Path(scratch), authority, Namespace.create(), mib, rounds))
-    print(json.dumps(found), flush=True)
+def _redirect_to_gateway(gateway_port: int) -> None:
+    """Send this namespace's own connections to the origin through the gateway, as it does those of a guest."""
+    programs.run("ip", "route", "add", _ORIGIN_ADDRESS, "dev", TAP_NAME)
+    rule = f"ip daddr {_ORIGIN_ADDRESS} meta l4proto tcp dnat to {HOST_ADDRESS}:{gateway_port}"
+    programs.run("nft", f"table ip bench {{ chain out {{ type nat hook output priority -100; {rule}; }}; }}")
+
+
+async def _download(directory: Path, namespace: Namespace | None, mode: str, mib: int) -> float:
+    """Download once, from the sandbox's namespace or else through socat, and return curl's speed in MiB/s."""
+    port = _ORIGIN_PORTS[mode] if namespace else _SOCAT_PORTS[mode]
+    scheme = "https" if mode == "tls" else "http"
+    command = ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--retry", "3", "--retry-connrefused"]
+    command += ["--output", "/dev/null", "--write-out", "%{size_download} %{speed_download}"]
+    command += ["--cacert", f"{directory}/roots.pem", "--resolve", f"{_ORIGIN_NAME}:{port}:{_ORIGIN_ADDRESS}"]
+    command.append(f"{scheme}://{_ORIGIN_NAME}:{port}/")
+    with namespace.entered() if namespace else nullcontext():
+        curl = subprocess.Popen(command, stdout=subprocess.PIPE)  # noqa: ASYNC220
+    output, _ = await asyncio.to_thread(curl.communicate)
+    size_bytes, bytes_per_second = map(float, output.split())
+    if size_bytes != mib * MIB:
+        sys.exit(f"A download had {size_bytes:.0f} bytes instead of {mib * MIB}.")
+    return bytes_per_second / MIB
 
 
 if __name__ == "__main__":

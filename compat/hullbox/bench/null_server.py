@@ -1,4 +1,7 @@
-"""A server that answers a create or an upload and does nothing, on Hullbox's own HTTP stack. It prints its URL."""
+"""Answers a create or an upload at once and does nothing else, on Hullbox's own HTTP server.
+
+It is the baseline that shows what the SDK and HTTP cost by themselves. Run as a program, it prints its URL.
+"""
 
 import asyncio
 import socket

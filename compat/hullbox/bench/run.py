@@ -1,4 +1,4 @@
-"""Which parts run, and on what hardware."""
+"""Runs the parts of the benchmark in order, and builds the report."""
 
 import os
 import platform
@@ -10,55 +10,65 @@ import httpx
 from e2b import AuthenticationException, BuildException, SandboxException
 
 from hullbox.bench import latency
-from hullbox.bench.gateway import gateway
+from hullbox.bench.gateway import measure_gateway
 from hullbox.bench.results import Effort, Measurement
-from hullbox.bench.scale import scale
+from hullbox.bench.scale import measure_scale
 from hullbox.bench.target import Target
-from hullbox.bench.transfers import transfers
+from hullbox.bench.transfers import measure_transfers
 from hullbox.domain.errors import HostError
 from hullbox.host import kvm, programs
 from hullbox.images.cache import Progress
 from hullbox.worker.capacity import host_memory_mib
 
 _PARTS: dict[str, Callable[[Target, Effort], Iterator[Measurement]]] = {
-    "create": latency.creates,
-    "first-echo": latency.first_commands,
-    "echo": latency.commands,
-    "transfers": transfers,
-    "suspend": latency.suspends,
-    "gateway": gateway,
-    "scale": scale,
+    "create": latency.measure_create,
+    "first-echo": latency.measure_first_command,
+    "echo": latency.measure_command,
+    "transfers": measure_transfers,
+    "suspend": latency.measure_suspend,
+    "gateway": measure_gateway,
+    "scale": measure_scale,
 }
 
 
 def run(target: Target, effort: Effort, only: Collection[str], progress: Progress) -> dict[str, Any]:
-    if unknown := set(only) - _PARTS.keys():
-        raise HostError(f"The benchmark has no part {unknown.pop()!r}. It has {', '.join(_PARTS)}.")
-    measures, skipped = [], {}
-    for name in [name for name in _PARTS if name in (only or _PARTS)]:
+    """Run the parts named in `only`, or all if it is empty, and return the report.
+
+    Once there is a result to report, a part that fails is listed as skipped instead of ending the run.
+    """
+    for name in only:
+        if name not in _PARTS:
+            raise HostError(f"The benchmark has no part {name!r}. It has {', '.join(_PARTS)}.")
+    summaries: list[dict[str, Any]] = []
+    skipped = {}
+    for name, measure in _PARTS.items():
+        if only and name not in only:
+            continue
         try:
-            if reason := _why_not(name, target):
+            if reason := _reason_to_skip(name, target):
                 skipped[name] = reason
                 continue
             with progress(f"Measuring {name}"):
-                measures += [measure.summary() for measure in _PARTS[name](target, effort)]
+                summaries += [measurement.summary() for measurement in measure(target, effort)]
         except (AuthenticationException, BuildException, SandboxException, httpx.HTTPError, HostError) as error:
-            if not measures:
+            if not summaries:
                 raise HostError(f"Cannot measure {name} at {target.url}: {error}") from None
             skipped[name] = f"It failed: {error}"
-    return {"format_version": 1, "setup": _setup(target), "measures": measures, "skipped": skipped}
+    return {"format_version": 1, "setup": _describe_setup(target), "measures": summaries, "skipped": skipped}
 
 
-def _why_not(name: str, target: Target) -> str | None:
-    if name in ("gateway", "scale") and (target.settings is None or os.geteuid()):
+def _reason_to_skip(name: str, target: Target) -> str | None:
+    if name in ("gateway", "scale") and (target.settings is None or os.geteuid() != 0):
         return "It needs root on the server's own machine"
     if name in ("create", "first-echo") and target.settings and not target.pools():
         return "It needs a pool, and the server's pool_size is 0"
-    return "It needs socat" if name == "gateway" and not programs.find("socat") else None
+    if name == "gateway" and not programs.find("socat"):
+        return "It needs socat"
+    return None
 
 
-def _setup(target: Target) -> dict[str, Any]:
-    """The hardware is that of this machine, which for another server is only the client's."""
+def _describe_setup(target: Target) -> dict[str, Any]:
+    """Describe this machine and its software. If the server is elsewhere, that is only the client's hardware."""
     return {
         "url": target.url,
         "is_local": target.settings is not None,

@@ -1,4 +1,4 @@
-"""Files into and out of a sandbox."""
+"""Times uploading a file to a sandbox and downloading it. The baseline is plain TCP to socat in the same guest."""
 
 import asyncio
 import os
@@ -10,8 +10,9 @@ from functools import partial
 
 from e2b import Sandbox
 
-from hullbox.bench.results import Effort, Measurement, milliseconds
-from hullbox.bench.target import PATIENCE_SECONDS, Target, helper
+from hullbox.bench.results import Effort, Measurement, time_ms
+from hullbox.bench.subprocesses import run_module
+from hullbox.bench.target import TIMEOUT_SECONDS, Target
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
@@ -19,72 +20,79 @@ from hullbox.guest.protocol import GUEST_ADDRESS
 from hullbox.host.files import MIB
 from hullbox.rpc.handoff import HandoffClient
 
-_FILE, _IN_PORT, _OUT_PORT = "/home/user/bench.bin", 9001, 9002
-_LISTEN = f"""
-    socat -b 262144 -u TCP-LISTEN:{_IN_PORT},fork,reuseaddr CREATE:{_FILE} >/dev/null 2>&1 &
-    socat -b 262144 -U TCP-LISTEN:{_OUT_PORT},fork,reuseaddr OPEN:{_FILE} >/dev/null 2>&1 &
-    until [ "$(ss -tln | grep -cE ':({_IN_PORT}|{_OUT_PORT}) ')" = 2 ]; do sleep 0.1; done
+_FILE = "/home/user/bench.bin"
+_UPLOAD_PORT = 9001
+_DOWNLOAD_PORT = 9002
+_START_SOCAT = f"""
+    socat -b 262144 -u TCP-LISTEN:{_UPLOAD_PORT},fork,reuseaddr CREATE:{_FILE} >/dev/null 2>&1 &
+    socat -b 262144 -U TCP-LISTEN:{_DOWNLOAD_PORT},fork,reuseaddr OPEN:{_FILE} >/dev/null 2>&1 &
+    until [ "$(ss -tln | grep -cE ':({_UPLOAD_PORT}|{_DOWNLOAD_PORT}) ')" = 2 ]; do sleep 0.1; done
 """
+_BASELINE_TITLE = "raw TCP to and from a file in the same guest"
 
 
-def transfers(target: Target, effort: Effort) -> Iterator[Measurement]:
-    data, raw = os.urandom(effort.transfer_mib * MIB), "raw TCP to and from a file in the same guest"
-    up, down = (
-        Measurement(verb.lower(), f"{verb} of {effort.transfer_mib} MiB", "MiB/s", baseline_title=raw)
-        for verb in ("Upload", "Download")
+def measure_transfers(target: Target, effort: Effort) -> Iterator[Measurement]:
+    """Measure both directions. The baseline needs root on the server's host, in order to connect to the guest."""
+    data = os.urandom(effort.transfer_mib * MIB)
+    upload = Measurement("upload", f"Upload of {effort.transfer_mib} MiB", "MiB/s", baseline_title=_BASELINE_TITLE)
+    download = Measurement(
+        "download", f"Download of {effort.transfer_mib} MiB", "MiB/s", baseline_title=_BASELINE_TITLE
     )
-    settings = None if os.geteuid() else target.settings
+    local_settings = target.settings if os.geteuid() == 0 else None
 
-    def speed(work: Callable[[], object]) -> float:
-        return effort.transfer_mib * 1000 / milliseconds(work)
+    def mib_per_second(transfer: Callable[..., object], *arguments: object) -> float:
+        return effort.transfer_mib * 1000 / time_ms(transfer, *arguments)
 
     with target.create() as sandbox:
-        run = partial(sandbox.commands.run, timeout=PATIENCE_SECONDS)
-        if settings:
-            run(_LISTEN)
+        run = partial(sandbox.commands.run, timeout=TIMEOUT_SECONDS)
+        if local_settings:
+            run(_START_SOCAT)
         for _ in range(effort.slow_rounds):
             run(f"rm -f {_FILE}; sync")
-            up.samples.append(speed(partial(sandbox.files.write, _FILE, data)))
+            upload.samples.append(mib_per_second(sandbox.files.write, _FILE, data))
             run("sync")
-            down.samples.append(speed(partial(_download, sandbox, len(data))))
-            if settings:
+            download.samples.append(mib_per_second(_download_with_sdk, sandbox, len(data)))
+            if local_settings:
                 run(f"rm -f {_FILE}; sync")
-                up.baseline.append(speed(partial(_send, settings, sandbox, data)))
+                upload.baseline.append(mib_per_second(_upload_with_tcp, local_settings, sandbox, data))
                 run("sync")
-                down.baseline.append(speed(partial(_receive, settings, sandbox, len(data))))
-    with helper("null_server") as url:
-        write = partial(Target(url, target.key).create().files.write, _FILE, data)
-        ceiling = statistics.median(speed(write) for _ in range(effort.slow_rounds))
-    up.note = f"To a server that discards it, the SDK sends {ceiling:.0f} MiB/s"
-    yield from (up, down)
+                download.baseline.append(mib_per_second(_download_with_tcp, local_settings, sandbox, len(data)))
+
+    with run_module("null_server") as url:
+        write = Target(url, target.key).create().files.write
+        sdk_limit = statistics.median(mib_per_second(write, _FILE, data) for _ in range(effort.slow_rounds))
+    upload.note = f"To a server that discards it, the SDK sends {sdk_limit:.0f} MiB/s"
+    yield upload
+    yield download
 
 
-def _download(sandbox: Sandbox, expected: int) -> None:
-    _check(len(sandbox.files.read(_FILE, format="bytes")), expected)
+def _download_with_sdk(sandbox: Sandbox, expected_bytes: int) -> None:
+    _check_size(len(sandbox.files.read(_FILE, format="bytes")), expected_bytes)
 
 
-def _send(settings: Settings, sandbox: Sandbox, data: bytes) -> None:
-    with _connected(settings, sandbox, _IN_PORT) as connection:
+def _upload_with_tcp(settings: Settings, sandbox: Sandbox, data: bytes) -> None:
+    with _connect_to_guest(settings, sandbox, _UPLOAD_PORT) as connection:
         connection.sendall(data)
         connection.shutdown(socket.SHUT_WR)
-        connection.recv(1)
+        connection.recv(1)  # socat closes the connection once it has written everything.
 
 
-def _receive(settings: Settings, sandbox: Sandbox, expected: int) -> None:
-    with _connected(settings, sandbox, _OUT_PORT) as connection, connection.makefile("rb") as stream:
-        _check(len(stream.read(expected + 1)), expected)
+def _download_with_tcp(settings: Settings, sandbox: Sandbox, expected_bytes: int) -> None:
+    with _connect_to_guest(settings, sandbox, _DOWNLOAD_PORT) as connection, connection.makefile("rb") as stream:
+        _check_size(len(stream.read(expected_bytes + 1)), expected_bytes)
 
 
-def _check(count: int, expected: int) -> None:
-    if count != expected:
-        raise HostError(f"A download had {count} bytes instead of {expected}.")
+def _check_size(received_bytes: int, expected_bytes: int) -> None:
+    if received_bytes != expected_bytes:
+        raise HostError(f"A download had {received_bytes} bytes instead of {expected_bytes}.")
 
 
 @contextmanager
-def _connected(settings: Settings, sandbox: Sandbox, port: int) -> Iterator[socket.socket]:
+def _connect_to_guest(settings: Settings, sandbox: Sandbox, port: int) -> Iterator[socket.socket]:
+    """Connect with a socket that the worker has created in the sandbox's network namespace."""
     with closing(HandoffClient(Layout(settings.data_dir).handoff_socket)) as worker:
         (connection,) = asyncio.run(worker.sockets(sandbox.sandbox_id))
     with connection:
-        connection.settimeout(PATIENCE_SECONDS)
+        connection.settimeout(TIMEOUT_SECONDS)
         connection.connect((GUEST_ADDRESS, port))
         yield connection
