@@ -27,7 +27,7 @@ from hullbox.server.front_end import serve_front_end
 from hullbox.server.listeners import Listeners, bind_front_end
 from hullbox.store.cluster.database import SharedDatabase
 from hullbox.store.cluster.replicas import ReplicaStore
-from hullbox.tasks.background import BackgroundTasks
+from hullbox.tasks.controllers import Controllers
 
 log = logging.getLogger(__name__)
 
@@ -84,9 +84,9 @@ async def _serve(
         await database.migrate()
         replica = await undo.enter_async_context(registered_replica(database))
 
-        tasks = BackgroundTasks()
-        undo.push_async_callback(tasks.cancel_all)
-        tasks.start(_exit_when_fenced(database))
+        controllers = Controllers()
+        undo.push_async_callback(controllers.stop)
+        controllers.run_until_done("watch for being fenced", lambda: _exit_when_fenced(database))
 
         # Replicas that start together must not each create the cluster's id and keys.
         async with replica.lock("start"):
