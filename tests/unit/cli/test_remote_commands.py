@@ -1,0 +1,179 @@
+"""The commands that call a server send the right requests. The server here is a table of replies, with no socket."""
+
+import base64
+import io
+import json
+import signal
+import tarfile
+from functools import partial
+
+import httpx
+import pytest
+from click.testing import CliRunner
+
+from hullbox.cli.main import hullbox
+from hullbox.domain.errors import HostError
+
+ID = "i" + "a" * 20
+OTHER_ID = "i" + "a" * 19 + "b"
+
+
+class FakeServer:
+    """Answers from `replies`, which maps "METHOD /path" to a JSON value or a response, and records each request."""
+
+    def __init__(self):
+        self.replies = {}
+        self.requests = {}
+
+    def handle(self, request):
+        route = f"{request.method} {request.url.path}"
+        self.requests[route] = request
+        reply = self.replies.get(route, httpx.Response(404, json={"message": f"{route} was not found"}))
+        return reply if isinstance(reply, httpx.Response) else httpx.Response(200, json=reply)
+
+    def body_of(self, route):
+        return json.loads(self.requests[route].content)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    server = FakeServer()
+    monkeypatch.setattr(httpx, "Client", partial(httpx.Client, transport=httpx.MockTransport(server.handle)))
+    monkeypatch.setattr(signal, "signal", lambda number, handler: None)
+    monkeypatch.setenv("HULLBOX_URL", "http://hullbox.test")
+    monkeypatch.setenv("HULLBOX_API_KEY", "e2b_" + "0" * 40)
+    return server
+
+
+def cli(*arguments, status=0, **options):
+    result = CliRunner().invoke(hullbox, list(map(str, arguments)), catch_exceptions=False, **options)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def event_stream(*events):
+    return httpx.Response(200, text="".join(f"event: {name}\ndata: {json.dumps(data)}\n\n" for name, data in events))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "route", "body"),
+    [
+        (f"suspend --no-memory {ID}", f"POST /v1/sandboxes/{ID}/suspend", {"memory": False}),
+        (f"wake {ID}", f"POST /v1/sandboxes/{ID}/wake", {"memory": True}),
+        (f"fork -n 2 --lifetime 2m {ID}", f"POST /v1/sandboxes/{ID}/fork", {"count": 2, "timeout_seconds": 120}),
+        (f"snapshot {ID} saved", f"POST /v1/sandboxes/{ID}/snapshots", {"name": "saved", "memory": True}),
+        (
+            "teams set a --vcpus 4 --volumes none",
+            "PATCH /v1/teams/a",
+            {"quota": {"vcpus": 4, "volumes": None}},
+        ),
+        (
+            "keys create ci --expires 2030-01-31",
+            "POST /v1/keys",
+            {"name": "ci", "admin": False, "expires_at": "2030-01-31T00:00:00+00:00"},
+        ),
+        ("keys expire k never", "PATCH /v1/keys/k", {"expires_at": None}),
+        ("templates pool base default", "PUT /v1/pools/base", {"min_size": None}),
+        ("prune logs -y", "POST /v1/storage/prune", {"unused_seconds": 86400, "dry_run": False, "kinds": ["logs"]}),
+    ],
+)
+def test_flags_become_the_request(server, arguments, route, body):
+    server.replies[route] = {"sandboxes": [], "errors": [], "items": []}
+    cli(*arguments.split(), "--json")
+    assert server.body_of(route) == body
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("run --timeout 5s", "need a command"),
+        ("run --lifetime 5", "is not a duration"),
+        ("ps -m label", "does not have the form NAME=VALUE"),
+        ("cp a b", "must be SANDBOX:PATH"),
+        ("keys create --expires 2030-13-01", "a date such as"),
+        ("keys create --expires 9999999999w", "a date such as"),
+        ("teams set a --vcpus many", "a whole number"),
+        ("credentials add a --rate-limit often", "is not a rate"),
+        ("migrate data --from http://source.test --path /..", "is not an absolute path below the root"),
+    ],
+)
+def test_a_bad_argument_is_refused_before_any_request(server, arguments, reason):
+    assert reason in cli(*arguments.split(), status=2).stderr
+    assert server.requests == {}
+
+
+def test_run_exits_as_its_command_does_and_deletes_the_sandbox(server):
+    server.replies = {
+        "POST /v1/sandboxes": {"id": ID},
+        f"POST /v1/sandboxes/{ID}/commands": {"id": "c"},
+        f"GET /v1/sandboxes/{ID}/commands/c/events": event_stream(
+            ("stdout", {"data": base64.b64encode(b"hi").decode()}), ("exit", {"code": 3, "timed_out": False})
+        ),
+        f"DELETE /v1/sandboxes/{ID}": {},
+    }
+    flags = ["--json", "--lifetime", "1m", "--timeout", "5s", "-e", "A=b", "-v", "data=/mnt", "--allow", "example.com"]
+    result = cli("run", *flags, "echo", "a b", status=3)
+    assert json.loads(result.stdout) == {"code": 3, "timed_out": False, "stdout": "hi", "stderr": ""}
+    assert server.body_of("POST /v1/sandboxes") == {
+        "template": "base",
+        "timeout_seconds": 60,
+        "env": {"A": "b"},
+        "metadata": {},
+        "volumes": {"/mnt": "data"},
+        "network": {"default": "deny", "allow": ["example.com"]},
+    }
+    assert server.body_of(f"POST /v1/sandboxes/{ID}/commands") == {
+        "command": "echo 'a b'",
+        "timeout_seconds": 5,
+        "user": None,
+        "cwd": None,
+        "stdin": False,
+    }
+    assert f"DELETE /v1/sandboxes/{ID}" in server.requests
+
+
+def test_one_sandbox_that_is_refused_does_not_stop_the_rest(server):
+    server.replies[f"DELETE /v1/sandboxes/{OTHER_ID}"] = {}
+    result = cli("rm", ID, OTHER_ID, status=1)
+    assert result.stdout == f"{OTHER_ID} deleted\n"
+    assert "was not found" in result.stderr
+
+
+def test_a_prefix_must_name_one_sandbox(server):
+    server.replies["GET /v1/sandboxes"] = {"sandboxes": [{"id": ID}, {"id": OTHER_ID}], "next": None}
+    with pytest.raises(HostError, match="iaaa is the start of 2 sandboxes' ids"):
+        cli("rm", "iaaa")
+
+
+def test_a_guest_cannot_steer_the_terminal_through_the_audit_log(server):
+    record = {"id": 1, "at": "now", "sandbox_id": ID, "action": "deny", "kind": "dns", "host": "a\x1b[2J", "count": 1}
+    server.replies["GET /v1/audit"] = {"records": [record | {"path": "/a b"}]}
+    assert cli("audit").stdout == f'now {ID} deny dns "a\\u001b[2J" path="/a b"\n'
+
+
+def test_a_credential_is_read_from_standard_input_however_it_was_saved(server):
+    server.replies["POST /v1/credentials"] = {"id": "c", "name": "token", "hosts": ["example.com"]}
+    cli("credentials", "add", "token", "--rate-limit", "5/10s", input="secret\r\n".encode("utf-16"))
+    body = server.body_of("POST /v1/credentials")
+    assert body["value"] == "secret"
+    assert body["rate_limit"] == {"requests": 5, "seconds": 10}
+
+
+@pytest.mark.parametrize(("source", "names"), [("app", ["app", "app/a"]), ("app/.", ["a"])])
+def test_cp_sends_a_directory_or_its_content(server, tmp_path, source, names):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/a").write_text("a")
+    server.replies[f"GET /v1/sandboxes/{ID}/entries"] = {"type": "directory", "path": "/srv"}
+    server.replies[f"PUT /v1/sandboxes/{ID}/archive"] = {}
+    cli("cp", f"{tmp_path}/{source}", f"{ID}:/srv")
+    request = server.requests[f"PUT /v1/sandboxes/{ID}/archive"]
+    assert request.url.params["path"] == "/srv"
+    with tarfile.open(fileobj=io.BytesIO(request.content)) as archive:
+        assert archive.getnames() == names
+
+
+def test_cp_reads_a_file_that_claims_to_be_empty(server, tmp_path):
+    server.replies[f"GET /v1/sandboxes/{ID}/entries"] = {"type": "file", "size_bytes": 0}
+    server.replies[f"GET /v1/sandboxes/{ID}/files"] = httpx.Response(200, text="Linux")
+    cli("cp", f"{ID}:/proc/version", tmp_path)
+    assert (tmp_path / "version").read_text() == "Linux"

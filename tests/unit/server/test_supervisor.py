@@ -1,0 +1,123 @@
+"""The supervisor starts, restarts and stops its children. A small script stands in for each child's role."""
+
+import asyncio
+import os
+import signal
+import sys
+
+import pytest
+
+from hullbox.config.endpoint import Endpoint
+from hullbox.domain.errors import HostError
+from hullbox.server import supervisor
+from hullbox.server.child_protocol import ChildConfig
+from hullbox.server.supervisor import ChildProcess, supervise
+
+CHILD = """#!/bin/bash
+role=${!#}
+read -r config
+cd "$(dirname "$0")"
+echo "$*" >$role.arguments
+env >$role.environment
+if [ -e $role.refuses ]; then rm $role.refuses; echo "The $role cannot start."; exit 1; fi
+trap 'echo $role >>stopped; exit' TERM
+echo $$ >>$role.pids
+echo ready
+while read -r -t 0.01 || [ $? -gt 128 ]; do :; done
+"""
+
+
+@pytest.fixture
+def directory(tmp_path, monkeypatch):
+    """The directory in which the children record what happens to them."""
+    program = tmp_path / "child"
+    program.write_text(CHILD)
+    program.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(program))
+    monkeypatch.setattr(supervisor, "_RESTART_DELAYS_SECONDS", (0,))
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    yield tmp_path
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+def children(*roles):
+    endpoint = Endpoint(url="http://localhost:1", local_url="http://localhost:1", domain="localhost")
+    config = ChildConfig(settings={"shutdown_grace_seconds": 0}, endpoint=endpoint, port=1)
+    return [ChildProcess(role, config) for role in roles]
+
+
+def words(path):
+    return path.read_text().split() if path.exists() else []
+
+
+def supervise_during(scenario, *roles):
+    """Supervise these roles, run the scenario once they are ready, and then stop them as SIGTERM does."""
+
+    async def run():
+        ready = asyncio.Event()
+        supervision = asyncio.create_task(supervise(children(*roles), ready.set))
+        async with asyncio.timeout(20):
+            await ready.wait()
+            try:
+                await scenario()
+            finally:
+                signal.raise_signal(signal.SIGTERM)
+                await supervision
+
+    asyncio.run(run())
+
+
+async def nothing():
+    pass
+
+
+def test_a_signal_stops_the_children_in_reverse_order(directory):
+    supervise_during(nothing, "worker", "gateway", "front")
+    assert words(directory / "stopped") == ["front", "gateway", "worker"]
+
+
+def test_a_child_is_started_by_a_command_line_that_ends_with_its_role(directory):
+    supervise_during(nothing, "gateway")
+    assert words(directory / "gateway.arguments") == ["-P", "-m", "hullbox.server.child", "gateway"]
+
+
+def test_no_child_inherits_the_database_url_and_only_the_worker_inherits_the_bucket_keys(directory, monkeypatch):
+    monkeypatch.setenv("HULLBOX_DATABASE_URL", "database-secret")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "bucket-secret")
+    supervise_during(nothing, "worker", "front")
+    worker = (directory / "worker.environment").read_text()
+    front = (directory / "front.environment").read_text()
+    assert "bucket-secret" in worker
+    assert "bucket-secret" not in front
+    assert "database-secret" not in worker + front
+
+
+def test_a_child_that_dies_is_restarted_until_it_starts(directory, caplog):
+    async def kill_the_gateway():
+        (directory / "gateway.refuses").touch()
+        os.kill(int(words(directory / "gateway.pids")[0]), signal.SIGKILL)
+        while len(words(directory / "gateway.pids")) < 2:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    supervise_during(kill_the_gateway, "worker", "gateway")
+    assert caplog.messages == ["The gateway process exited with status -9. Restarting it.", "The gateway cannot start."]
+    assert len(words(directory / "worker.pids")) == 1
+
+
+def test_a_child_that_fails_at_the_first_start_stops_the_server_with_its_reason(directory):
+    (directory / "front.refuses").touch()
+    with pytest.raises(HostError, match=r"^The front cannot start\.$"):
+        asyncio.run(supervise(children("worker", "front"), pytest.fail))
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in words(directory / "worker.pids"))
+
+
+def test_a_bug_in_supervising_a_child_is_logged_and_stops_the_server(directory, monkeypatch, caplog):
+    async def fail(child):
+        raise RuntimeError("a bug")
+
+    monkeypatch.setattr(ChildProcess, "keep_running", fail)
+    with pytest.raises(RuntimeError, match="a bug"):
+        asyncio.run(supervise(children("worker"), lambda: None))
+    assert [str(record.exc_info[1]) for record in caplog.records] == ["a bug"]
+    assert words(directory / "stopped") == ["worker"]
