@@ -85,7 +85,7 @@ class Monitoring:
 
     async def _sandbox_metrics(self) -> list[Metric]:
         sandboxes = GaugeMetricFamily("hullbox_sandboxes", "Sandboxes that exist", labels=["team", "state"])
-        for team, state, count in await self._engine.census():
+        for team, state, count in await self._engine.count_by_team_and_state():
             sandboxes.add_metric([team, state], count)
         return [sandboxes]
 
@@ -93,13 +93,13 @@ class Monitoring:
         # If two pools have the same labels, only the last is shown, since a scrape must not repeat a series.
         pools_by_labels = {}
         for pool in await self._engine.pools.all():
-            tag = pool.origin.tagged.tag if pool.origin.tagged else ""
-            pools_by_labels[pool.origin.template_id, tag] = pool
+            tag = pool.source.tagged.tag if pool.source.tagged else ""
+            pools_by_labels[pool.source.template_id, tag] = pool
         ready = GaugeMetricFamily("hullbox_pool_ready", "Warm VMs that are ready", labels=["template_id", "tag"])
         target = GaugeMetricFamily("hullbox_pool_target", "Warm VMs that are wanted", labels=["template_id", "tag"])
         for labels, pool in pools_by_labels.items():
             ready.add_metric(labels, pool.ready)
-            target.add_metric(labels, pool.demand.target)
+            target.add_metric(labels, pool.sizer.target)
         return [ready, target]
 
     async def _worker_metrics(self) -> list[Metric]:

@@ -20,7 +20,7 @@ class Ports:
         self._engine = engine
 
     async def __call__(self, target: ToPort, scope: Scope, receive: Receive, send: Send) -> None:
-        sandbox = await self._engine.sandboxes.for_use(target.sandbox_id)
+        sandbox = await self._engine.sandboxes.get_for_traffic(target.sandbox_id)
         if not sandbox.wakes_on_use and not sandbox.intent:
             raise SandboxNotFoundError(sandbox.id)
         ingress = sandbox.ingress

@@ -115,7 +115,7 @@ def _has_database(settings: Settings, layout: Layout) -> bool:
     # This import is slow, and a supervisor that uses SQLite never opens the database.
     from hullbox.store.backends.postgres import Postgres
 
-    if asyncio.run(Postgres(settings.database_url).is_a_clusters()):
+    if asyncio.run(Postgres(settings.database_url).belongs_to_cluster()):
         raise HostError("The database that database_url names belongs to a cluster. To run a replica, pass --role api.")
     return not asyncio.run(Postgres(settings.database_url).is_empty())
 

@@ -140,7 +140,7 @@ async def _open_cluster(layout: Layout, store: ReplicaStore, accept_loss: bool) 
             f"The database that database_url names is not that of the cluster whose files are in {layout.root}. "
             "Name the right database, or restore it. A new cluster needs an empty data directory."
         )
-    if not membership and await store.is_used():
+    if not membership and await store.has_teams():
         if cluster_id is None:
             raise HostError(
                 "The database that database_url names belongs to a standalone server. "
@@ -151,7 +151,7 @@ async def _open_cluster(layout: Layout, store: ReplicaStore, accept_loss: bool) 
                 f"{layout.root} lacks the cluster's keys. Every replica must share one data directory. "
                 "To start with new keys and lose every credential, pass --accept-loss."
             )
-    cluster_id = cluster_id or await store.found_cluster()
+    cluster_id = cluster_id or await store.create_cluster()
     data_directory.ensure_format(layout)
     for directory in (layout.keys, layout.uploads):
         directory.mkdir(mode=0o700, exist_ok=True)

@@ -92,7 +92,7 @@ class Engine(ABC):
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._wake_for_connection)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
-        self.census = self._store.census
+        self.count_by_team_and_state = self._store.count_by_team_and_state
         self.workers = workers.statuses
         egress = EgressService(dependencies, self._store, credential_store, keyring)
         pool_table = PoolTable(settings, template_store)
@@ -108,7 +108,7 @@ class Engine(ABC):
         self._waker = SandboxWaker(dependencies, records, state, suspender, start_command)
         self._reconciler = Reconciler(dependencies, self._store, state, deleter)
         self._expiry = ExpiryController(self._store, state, suspender, deleter, tasks)
-        self.idleness = IdleController(dependencies, self._store, state, suspender)
+        self.idle_controller = IdleController(dependencies, self._store, state, suspender)
         self._drainer = Drainer(dependencies.maintenance, self._store, state, suspender, self._pool_refiller)
         creator = SandboxCreator(
             dependencies, records, deleter, self._reconciler, self.guests, start_command, egress, self.pools, self.teams
@@ -154,7 +154,7 @@ class Engine(ABC):
             WorkerTask.RECONCILE: self._reconciler.reconcile,
             WorkerTask.SEND_GRANTS: egress.resend_grants,
             WorkerTask.COLLECT_AUDIT: self.audit.collect,
-            WorkerTask.SUSPEND_IDLE: self.idleness.suspend_idle,
+            WorkerTask.SUSPEND_IDLE: self.idle_controller.suspend_idle,
             WorkerTask.CHECK_WARM_VMS: self._pool_refiller.remove_dead_vms,
         }
 
@@ -228,7 +228,7 @@ class Engine(ABC):
 
     def _on_sandbox_saved(self, sandbox: Sandbox) -> None:
         self._expiry.schedule(sandbox)
-        self.idleness.schedule(sandbox)
+        self.idle_controller.schedule(sandbox)
 
     def _on_sandbox_deleted(self, sandbox: Sandbox) -> None:
         self._waker.forget_failure(sandbox.id)

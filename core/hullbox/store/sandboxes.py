@@ -183,7 +183,7 @@ class SandboxStore:
             rows = await session.exec(select(SandboxRow.id, SandboxRow.access_token).where(_IS_VISIBLE))
             return dict(rows.all())
 
-    async def census(self) -> list[tuple[str, str, int]]:
+    async def count_by_team_and_state(self) -> list[tuple[str, str, int]]:
         """Count the sandboxes that teams can see. Each entry is a team's name, a state and the count."""
         statement = (
             select(TeamRow.name, SandboxRow.state, func.count())
@@ -194,7 +194,7 @@ class SandboxStore:
         async with self._database.reading() as session:
             return list(await session.exec(statement))
 
-    async def unended(self, worker: int | None) -> dict[str, State | None]:
+    async def states_on_worker(self, worker: int | None) -> dict[str, State | None]:
         """Return the state of each sandbox on the worker that is not deleted, or None where a change is under way."""
         statement = select(SandboxRow.id, SandboxRow.state, SandboxRow.intent)
         async with self._database.reading() as session:

@@ -59,7 +59,7 @@ class TemplateStore:
         statement = _TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.team_id == team_id)
         return await self._fetch_templates(_newest_first(statement, TemplateRow, page))
 
-    async def built(self, team_id: str, page: Page) -> list[Template]:
+    async def with_builds(self, team_id: str, page: Page) -> list[Template]:
         """List the team's templates that have a build from a recipe, and not only snapshots."""
         has_builds = col(TemplateRow.id).in_(select(BuildRow.template_id).where(~col(BuildRow.is_snapshot)))
         statement = _TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.team_id == team_id, has_builds)
@@ -254,7 +254,7 @@ class TemplateStore:
                 for template_row, team_name, build_row, first_tag in rows
             ]
 
-    async def saved_ids(self, *, without_template: str = "") -> set[str]:
+    async def referenced_snapshot_ids(self, *, without_template: str = "") -> set[str]:
         """Return the ids of the snapshots that builds and layers need, apart from those of one template if given."""
         snapshot_ids = union(
             select(BuildRow.disk_id).where(BuildRow.template_id != without_template),
@@ -266,8 +266,8 @@ class TemplateStore:
 
     async def exclusive_snapshot_ids(self, template_id: str) -> set[str]:
         """Return the ids of the snapshots that this template needs and no other does."""
-        needed_by_any = await self.saved_ids()
-        needed_by_others = await self.saved_ids(without_template=template_id)
+        needed_by_any = await self.referenced_snapshot_ids()
+        needed_by_others = await self.referenced_snapshot_ids(without_template=template_id)
         return needed_by_any - needed_by_others
 
     async def _fetch_templates(self, statement: Select[TemplateRow, str]) -> list[Template]:

@@ -260,7 +260,7 @@ class Installation:
 
     async def pools(self):
         """Return each pool's ready VMs and its target size, by the name of its template."""
-        return {pool.origin.name: (pool.ready, pool.demand.target) for pool in await self.engine.pools.all()}
+        return {pool.source.name: (pool.ready, pool.sizer.target) for pool in await self.engine.pools.all()}
 
     async def assert_consistent(self):
         """Check that no change is left unfinished, and that the records, the worker and the gateway agree."""

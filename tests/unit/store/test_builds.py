@@ -37,7 +37,7 @@ async def run_build(store, build_id):
 
 async def kept_builds(store):
     """Return the ids of the builds that still have their disks."""
-    snapshot_ids = await store.saved_ids()
+    snapshot_ids = await store.referenced_snapshot_ids()
     return {snapshot_id.removeprefix("disk ") for snapshot_id in snapshot_ids if snapshot_id.startswith("disk ")}
 
 
@@ -54,7 +54,7 @@ def test_a_build_without_a_tag_is_kept_until_it_has_gone_unused(on_database):
         await store.release_builds(unused_since=datetime.now(UTC))
         assert await kept_builds(store) == {"tagged again", "current"}
         await store.remove(builds["used"].template_id)
-        assert await store.saved_ids() == set()
+        assert await store.referenced_snapshot_ids() == set()
 
     on_database(scenario)
 

@@ -102,7 +102,7 @@ def test_snapshots_become_builds_of_their_templates(path):
         template = await store.get("t", TemplateReference.parse("default/name"))
         tagged_builds = await store.tagged(template)
         assert {tagged.tag: tagged.build.memory_id for tagged in tagged_builds} == {"v1": "one", "default": "two"}
-        assert await store.saved_ids() == {"one", "two"}
+        assert await store.referenced_snapshot_ids() == {"one", "two"}
         assert tagged_builds[0].build.context == CommandDefaults("me", "/w", {"A": "1"})
         assert tagged_builds[0].build.is_snapshot
 

@@ -63,7 +63,7 @@ def test_sandboxes_come_back_whole_and_in_pages(on_database):
             query = replace(query, after=(page[-1].started_at, page[-1].id))
         assert sorted(listed, key=attrgetter("id")) == sorted(labelled, key=attrgetter("id"))
         assert await store.soonest_due(9) == [expired]
-        assert await store.census() == [("team", "running", 6)]
+        assert await store.count_by_team_and_state() == [("team", "running", 6)]
 
         await store.mark_deleted(expired.id, NOW)
         assert [item.name for item in await InventoryStore(database).logs()] == [expired.id]
@@ -134,7 +134,7 @@ def test_builds_keep_their_snapshots_until_they_are_replaced_or_pruned(on_databa
             await builds.add_lines(name, 0, [LogLine(NOW, "info", "1", name)])
         await builds.put_layer(template.id, Layer("key", "layer", "base", 1, CommandDefaults()))
 
-        assert await templates.saved_ids() == {"new", "layer"}
+        assert await templates.referenced_snapshot_ids() == {"new", "layer"}
         assert await templates.unfinished() == []
         assert [tagged.build.id for tagged in await templates.snapshots("t", Page(9), None, None, None)] == ["new"]
         assert await builds.lines("new", LogQuery(limit=None)) == [LogLine(NOW, "info", "1", "new")]
@@ -142,7 +142,7 @@ def test_builds_keep_their_snapshots_until_they_are_replaced_or_pruned(on_databa
         assert [holder.title for holder in await inventory.holders()] == ["team/app:v1", "key"]
 
         await inventory.remove(Kind.SNAPSHOTS, ["new"])
-        assert await templates.saved_ids() == set()
+        assert await templates.referenced_snapshot_ids() == set()
         await TeamStore(database).remove("t")
         assert await TeamStore(database).teams() == []
 

@@ -44,7 +44,7 @@ class Pool(Reply):
 
     @classmethod
     def from_engine(cls, pool: service.Pool) -> "Pool":
-        source = pool.origin
+        source = pool.source
         return cls(
             template_id=source.template_id,
             template_name=source.name or None,
@@ -52,8 +52,8 @@ class Pool(Reply):
             vcpus=source.machine.size.vcpus,
             memory_mib=source.machine.size.memory_mib,
             ready=pool.ready,
-            target=pool.demand.target,
-            min_size=pool.demand.floor,
+            target=pool.sizer.target,
+            min_size=pool.sizer.floor,
         )
 
 
@@ -68,7 +68,7 @@ async def list_pools(engine: EngineDep, caller: CallerDep) -> Pools:
     """List the pools of the built-in templates and of the team's."""
     pools = []
     for pool in await engine.pools.all():
-        tagged_build = pool.origin.tagged  # A built-in template has none.
+        tagged_build = pool.source.tagged  # A built-in template has none.
         if tagged_build is None or tagged_build.template.team_id == caller.team_id:
             pools.append(Pool.from_engine(pool))
     return Pools(pools=pools)

@@ -71,7 +71,7 @@ class Sandbox(Reply):
             domain=domain,
             ports_token=sandbox.ingress.token,
             on_timeout=sandbox.policy.on_timeout,
-            idle_suspend_seconds=engine.idleness.period_of(sandbox.policy),
+            idle_suspend_seconds=engine.idle_controller.period_of(sandbox.policy),
             created_at=sandbox.created_at,
             stopped_at=downtime.since if downtime else None,
             timeout_at=sandbox.timeout_at,

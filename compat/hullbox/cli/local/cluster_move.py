@@ -82,14 +82,14 @@ async def _copy_installation(
             raise HostError(f"{layout.database} is not there, and the database that database_url names is empty.")
         await source.migrate()
         await target.migrate()
-        if await target.is_a_clusters():
+        if await target.belongs_to_cluster():
             raise HostError("The database that database_url names is a cluster's already. Move into an empty one.")
         if uses_sqlite:
             await move.require_unused(target)
         sandboxes = await _load_suspended_sandboxes(SandboxStore(source))
         cluster_id = _prepare_shared_directory(shared_layout)
 
-        directories = {name: storage.snapshots / name for name in await TemplateStore(source).saved_ids()}
+        directories = {name: storage.snapshots / name for name in await TemplateStore(source).referenced_snapshot_ids()}
         for sandbox in sandboxes:
             directories[_snapshot_id_of(sandbox, cluster_id)] = storage.suspended / sandbox.id
         snapshots = _upload_snapshots(SnapshotTransfer(Bucket(settings, cluster_id), storage), directories)
@@ -115,7 +115,7 @@ def _snapshot_id_of(sandbox: Sandbox, cluster_id: str) -> str:
 
 async def _load_suspended_sandboxes(store: SandboxStore) -> list[Sandbox]:
     """Return every sandbox that has not ended. Refuse to go on if any of them is not suspended."""
-    states = await store.unended(None)
+    states = await store.states_on_worker(None)
     for sandbox_id, state in states.items():
         if state != State.SUSPENDED:
             raise HostError(

@@ -71,7 +71,7 @@ async def authorise(sandboxes: SandboxService, sandbox_id: str | None, request: 
         sandbox_id = token.partition(".")[0]
         if not SANDBOX_ID.fullmatch(sandbox_id):
             raise UnauthenticatedError(_WRONG_TOKEN)
-    sandbox = await sandboxes.for_use(sandbox_id)
+    sandbox = await sandboxes.get_for_traffic(sandbox_id)
     if hmac.compare_digest(token.encode(), sandbox.access_token.encode()):
         return sandbox, True
     if sandbox.owner_pause:
@@ -88,7 +88,7 @@ async def _authorise_signed_url(sandboxes: SandboxService, sandbox_id: str | Non
         # With one URL for all sandboxes, a signed link names none of them.
         tokens = await sandboxes.access_tokens()
         sandbox_id = await asyncio.to_thread(signed_url.find_signer, tokens)
-    sandbox = await sandboxes.for_use(sandbox_id) if sandbox_id else None
+    sandbox = await sandboxes.get_for_traffic(sandbox_id) if sandbox_id else None
     if sandbox is None or not signed_url.find_signer({sandbox.id: sandbox.access_token}):
         raise UnauthenticatedError(_WRONG_SIGNATURE)
     if signed_url.expiry and int(signed_url.expiry) < int(time.time()):

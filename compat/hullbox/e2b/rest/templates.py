@@ -57,12 +57,12 @@ class TemplateRoutes:
         self._builds = engine.builds
 
     async def list_all(self, request: Request, team_id: str) -> Response:
-        templates = await self._templates.built(team_id, Page(MAX_UNPAGED))
+        templates = await self._templates.with_builds(team_id, Page(MAX_UNPAGED))
         return JSONResponse([await self._describe(template) for template in templates])
 
     async def list_page(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, PageQuery)
-        templates = await self._templates.built(team_id, query.to_page(TEMPLATE_ID))
+        templates = await self._templates.with_builds(team_id, query.to_page(TEMPLATE_ID))
         page, headers = query.cut_page(templates)
         return JSONResponse([await self._describe(template) for template in page], headers=headers)
 

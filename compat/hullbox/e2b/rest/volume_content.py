@@ -59,18 +59,18 @@ class VolumeContentRoutes:
 
     async def describe(self, request: Request) -> Response:
         async with self._open(request) as (volume, query):
-            entry = await volume.do(query.path, lambda content: content.describe(query.path))
+            entry = await volume.run(query.path, lambda content: content.describe(query.path))
             return JSONResponse(_entry_json(entry))
 
     async def change(self, request: Request) -> Response:
         async with self._open(request) as (volume, query):
             body = await read_json(request, _OwnershipFields)
-            entry = await volume.do(query.path, lambda content: content.change(query.path, body.ownership))
+            entry = await volume.run(query.path, lambda content: content.change(query.path, body.ownership))
             return JSONResponse(_entry_json(entry))
 
     async def remove(self, request: Request) -> Response:
         async with self._open(request) as (volume, query):
-            await volume.do(query.path, lambda content: content.remove(query.path))
+            await volume.run(query.path, lambda content: content.remove(query.path))
             return Response(status_code=204)
 
     async def list_directory(self, request: Request) -> Response:
@@ -79,11 +79,11 @@ class VolumeContentRoutes:
             def list_entries(content: Content) -> Response:
                 return JSONResponse([_entry_json(entry) for entry in content.listing(query.path, query.depth)])
 
-            return await volume.do(query.path, list_entries)
+            return await volume.run(query.path, list_entries)
 
     async def make_directory(self, request: Request) -> Response:
         async with self._open(request) as (volume, query):
-            entry = await volume.do(
+            entry = await volume.run(
                 query.path, lambda content: content.make_folder(query.path, query.ownership, force=query.force)
             )
             return JSONResponse(_entry_json(entry), 201)
@@ -112,10 +112,10 @@ class _FileDownload:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with self._open_volume(Request(scope)) as (volume, query), while_connected(receive):
-            size, chunks = await volume.do(query.path, lambda content: content.read(query.path))
+            size, chunks = await volume.run(query.path, lambda content: content.read(query.path))
             headers = [(b"content-type", b"application/octet-stream"), (b"content-length", b"%d" % size)]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
-            while chunk := await volume.do(query.path, lambda _: next(chunks, b"")):
+            while chunk := await volume.run(query.path, lambda _: next(chunks, b"")):
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         await send({"type": "http.response.body"})
 

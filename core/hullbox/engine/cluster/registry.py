@@ -105,7 +105,7 @@ class WorkerRegistry:
         for number in await self._store.lost_numbers():
             with suppress(BusyError):
                 async with self._coordinator.lock(f"bury {number}", fail_if_busy=True):
-                    sandbox_ids = list(await self._sandboxes.unended(number))
+                    sandbox_ids = list(await self._sandboxes.states_on_worker(number))
                     await for_each_concurrently(sandbox_ids, self._reconciler.reconcile_one, _AT_ONCE)
                     await self._store.remove(number)
                     self._coordinator.notify(Topic.POOLS_CHANGED)

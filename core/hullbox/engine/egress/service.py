@@ -98,7 +98,7 @@ class EgressService:
 
     async def resend_grants(self, worker: WorkerHandle) -> None:
         """Bring all of one gateway's grants up to date, after it has restarted or has missed a change."""
-        states = await self._sandboxes.unended(worker.number)
+        states = await self._sandboxes.states_on_worker(worker.number)
         workers_by_sandbox = {sandbox_id for sandbox_id, state in states.items() if state != State.SUSPENDED}
         await self._send_grants(worker, workers_by_sandbox | await worker.gateway.sandbox_ids())
 

@@ -58,7 +58,7 @@ class PoolRefiller:
         now = _now()
         if now >= self._table.period_ends_at + 1:  # No pool could shrink, so no period has been running.
             self._table.start_period(now)
-        pool.demand.record_create(hit=hit)
+        pool.sizer.record_create(hit=hit)
         self._last_take_at = now
         if not self._first_unreplaced_take_at:
             self._first_unreplaced_take_at = now
@@ -130,8 +130,8 @@ class PoolRefiller:
         self._coordinator.notify(Topic.POOLS_CHANGED)
 
     def _counts_for(self, pool: Pool, warm_vm: WarmVm) -> bool:
-        is_current = warm_vm.is_ready and warm_vm.snapshot_id == pool.origin.snapshot_id
-        is_surplus = self._is_leader and pool.ready >= pool.demand.target
+        is_current = warm_vm.is_ready and warm_vm.snapshot_id == pool.source.snapshot_id
+        is_surplus = self._is_leader and pool.ready >= pool.sizer.target
         return is_current and not is_surplus
 
     def _emptiest_pool(self, being_filled: list[Pool], now: float) -> Pool | None:
@@ -141,13 +141,13 @@ class PoolRefiller:
             return pool.ready + len([other for other in being_filled if other is pool])
 
         def priority(pool: Pool) -> tuple[float, float]:
-            return max(pool.next_attempt_at, now), expected_vms(pool) / pool.demand.target
+            return max(pool.next_attempt_at, now), expected_vms(pool) / pool.sizer.target
 
-        short = [pool for pool in self._table.pools.values() if expected_vms(pool) < pool.demand.target]
+        short = [pool for pool in self._table.pools.values() if expected_vms(pool) < pool.sizer.target]
         return min(short, key=priority, default=None)
 
     async def _add_warm_vm(self, pool: Pool) -> None:
-        source = pool.origin
+        source = pool.source
         try:
             async with self._storage.in_use(source.snapshot_id):
                 request = PlacementRequest(source.machine.size.memory_mib, source.snapshot_id, memory=True)
@@ -163,7 +163,7 @@ class PoolRefiller:
             # A template that hangs holds up every pool, so each of its failures doubles the wait.
             pool.next_attempt_at = _now() + min(_MIN_BACKOFF_SECONDS * 2**pool.failures, _MAX_BACKOFF_SECONDS)
             if isinstance(error, NoCapacityError):  # The creates that were refused have raised the target too.
-                pool.demand.target = max(pool.demand.floor, pool.ready)
+                pool.sizer.target = max(pool.sizer.floor, pool.ready)
 
     async def _start_on(self, source: SandboxSource, worker: WorkerHandle) -> None:
         template_id, tag = key_of(source)

@@ -18,8 +18,8 @@ PoolKey = tuple[str, str]
 class Pool:
     """The warm VMs of one template and tag: what they start from, how many are wanted and how many are ready."""
 
-    origin: SandboxSource
-    demand: PoolSizer
+    source: SandboxSource
+    sizer: PoolSizer
     ready: int = 0
     failures: int = 0
     """How many of its VMs have failed to start in a row."""
@@ -28,8 +28,8 @@ class Pool:
 
     def use_source(self, source: SandboxSource) -> None:
         """Follow a rebuild. The VMs of the old build are then removed, and its failures are forgotten."""
-        if self.origin.snapshot_id != source.snapshot_id:
-            self.origin = source
+        if self.source.snapshot_id != source.snapshot_id:
+            self.source = source
             self.failures = 0
             self.next_attempt_at = 0
 
@@ -66,9 +66,9 @@ class PoolTable:
         return self.get_or_add(source_of(builds[0])) if builds else None
 
     async def set_min_size(self, pool: Pool, size: int | None) -> None:
-        await self._store.set_pool_size(*key_of(pool.origin), size)
+        await self._store.set_pool_size(*key_of(pool.source), size)
         self._admin_sizes = await self._store.pool_sizes()
-        pool.demand.reset(self._min_size(pool.origin))
+        pool.sizer.reset(self._min_size(pool.source))
 
     async def reload(self) -> None:
         """Catch up with the sizes that admins have set, and with rebuilt and deleted templates."""
@@ -76,10 +76,10 @@ class PoolTable:
         for key in {key_of(BASE), *self._admin_sizes} - self.pools.keys():
             await self.load(*key)
         for key, pool in list(self.pools.items()):
-            min_size = self._min_size(pool.origin)
-            if pool.demand.floor != min_size:
-                pool.demand.reset(min_size)
-            if tagged := pool.origin.tagged:
+            min_size = self._min_size(pool.source)
+            if pool.sizer.floor != min_size:
+                pool.sizer.reset(min_size)
+            if tagged := pool.source.tagged:
                 builds = await self._store.tagged(tagged.template, tagged.tag)
                 if builds and not builds[0].build.is_snapshot:
                     pool.use_source(source_of(builds[0]))
@@ -89,7 +89,7 @@ class PoolTable:
     @property
     def can_shrink(self) -> bool:
         """Whether the end of a period could shrink or remove any pool. If not, no timer is set for it."""
-        return any(pool.demand.target > pool.demand.floor or not pool.demand.floor for pool in self.pools.values())
+        return any(pool.sizer.target > pool.sizer.floor or not pool.sizer.floor for pool in self.pools.values())
 
     def start_period(self, now: float) -> None:
         self.period_ends_at = now + self._settings.pool_idle_seconds
@@ -97,8 +97,8 @@ class PoolTable:
     def end_period(self, now: float) -> None:
         self.start_period(now)
         for key, pool in list(self.pools.items()):
-            pool.demand.end_period()
-            if pool.demand.is_unused:
+            pool.sizer.end_period()
+            if pool.sizer.is_unused:
                 del self.pools[key]
 
     def _min_size(self, source: SandboxSource) -> int:

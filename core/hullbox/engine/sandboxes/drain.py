@@ -49,7 +49,7 @@ class Drainer:
         try:
             await self._pools.remove_warm_vms(None)
             # Suspended sandboxes are included, because one may be about to wake.
-            sandbox_ids = [*self._maintenance.unrecorded_claims, *await self._store.unended(None)]
+            sandbox_ids = [*self._maintenance.unrecorded_claims, *await self._store.states_on_worker(None)]
             result = await self._suspend_all(sandbox_ids, None)
             if not result.failed:
                 seconds_until_open = hold_seconds
@@ -61,7 +61,7 @@ class Drainer:
         """Drain one worker of a cluster. Its builds are left to finish, because they cannot go on elsewhere."""
         await self._pools.remove_warm_vms(number)
         build_sandbox_ids = {sandbox.id for sandbox in await self._store.build_sandboxes()}
-        sandbox_ids = (await self._store.unended(number)).keys() - build_sandbox_ids
+        sandbox_ids = (await self._store.states_on_worker(number)).keys() - build_sandbox_ids
         return await self._suspend_all(sandbox_ids, number)
 
     async def _suspend_all(self, sandbox_ids: Iterable[str], worker_number: int | None) -> DrainResult:

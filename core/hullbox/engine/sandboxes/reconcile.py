@@ -40,7 +40,7 @@ class Reconciler:
 
     async def reconcile(self, worker: WorkerHandle) -> None:
         """Compare the worker's sandboxes with their records, and repair each one that differs."""
-        recorded = await self._store.unended(worker.number)
+        recorded = await self._store.states_on_worker(worker.number)
         actual = await worker.client.states()
         # This is read last, because a warm VM is registered before it starts.
         warm_ids = {warm_vm.id for warm_vm in await self._warm_vms.on_worker(worker.number)}

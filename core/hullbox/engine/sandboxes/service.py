@@ -100,7 +100,7 @@ class SandboxService:
                 query = replace(query, template=source.template_id)
         return await self._store.find(team_id, query)
 
-    async def for_use(self, sandbox_id: str) -> Sandbox:
+    async def get_for_traffic(self, sandbox_id: str) -> Sandbox:
         """Return the record for a caller that will show the sandbox's own token.
 
         While PostgreSQL is unreachable, the record may be out of date.

@@ -115,7 +115,7 @@ class LocalSnapshotStorage(SnapshotStorage):
         stored = await self._worker.client.snapshot_ids()
         # A snapshot is recorded only while it is pinned. One with no pin now and no record afterwards never gets one.
         pinned_before = await self._coordinator.pins()
-        for snapshot_id in stored - await self._templates.saved_ids():
+        for snapshot_id in stored - await self._templates.referenced_snapshot_ids():
             if snapshot_id in await self._coordinator.pins():
                 self._kept_only_by_pin.add(snapshot_id)
             elif snapshot_id in pinned_before:

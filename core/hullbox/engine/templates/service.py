@@ -34,7 +34,7 @@ class TemplateService:
         self._store = store
         self._teams = teams
         self._snapshots = snapshots
-        self.built = store.built
+        self.with_builds = store.with_builds
         self.of_team = store.of_team
         self.builds = store.builds
         self.count_builds = store.count_builds

@@ -160,14 +160,14 @@ class VolumeService:
 
     async def _release_ended(self, volume_id: str) -> None:
         async with self.open(volume_id) as volume:
-            holders = await volume.do("/", lambda content: content.tree.holders()) - self._session_holders
+            holders = await volume.run("/", lambda content: content.tree.holders()) - self._session_holders
             others = await self._coordinator.other_replicas()
             for holder in holders:
                 if holder.partition("@")[2] in others:  # That is an upload which another replica is serving.
                     continue
                 sandbox = await self._sandboxes.get(holder)
                 if sandbox is None or sandbox.state == State.DELETED:
-                    await volume.do("/", partial(Content.release, holder=holder))
+                    await volume.run("/", partial(Content.release, holder=holder))
 
     @asynccontextmanager
     async def _temporary_directory(self, volume_id: str) -> AsyncIterator[Path]:
@@ -186,7 +186,7 @@ class VolumeService:
         if directory.exists():
             with suppress(errors.HullboxError):
                 async with self.open(directory.name) as volume:
-                    await volume.do("/", lambda content: content.tree.erase())
+                    await volume.run("/", lambda content: content.tree.erase())
             # The files go first, because on a full disk the record can be deleted only then.
             await asyncio.to_thread(shutil.rmtree, directory / index.DATA, ignore_errors=True)
             await self._store.remove(volume_id)

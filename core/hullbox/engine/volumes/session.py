@@ -35,7 +35,7 @@ class VolumeSession:
         self._opening = thread.submit(lambda: Content(open_tree()))
         self.holder = f"upload-{secrets.token_hex(8)}@{replica}"
 
-    async def do(self, path: str, work: Callable[[Content], T]) -> T:
+    async def run(self, path: str, work: Callable[[Content], T]) -> T:
         """Call `work` on the session's thread, and turn its OSError into an error that names the path."""
         if "\0" in path or len(path.encode(errors="replace")) > _MAX_PATH_BYTES:
             raise InvalidError(f"A path has up to {_MAX_PATH_BYTES} bytes, and no NUL character")
@@ -52,18 +52,18 @@ class VolumeSession:
     async def write(self, path: str, chunks: AsyncIterable[bytes], ownership: Ownership, *, force: bool) -> Entry:
         """Write a file atomically. It is whole and on disk when this returns, and until then it is as it was."""
         try:
-            number = await self.do(path, lambda content: content.begin_file(self.holder, path, force=force))
+            number = await self.run(path, lambda content: content.begin_file(self.holder, path, force=force))
             buffer = bytearray()
             async for chunk in chunks:
                 buffer += chunk
                 if len(buffer) >= CHUNK_BYTES:
-                    await self.do(path, partial(Content.append, number=number, data=bytes(buffer)))
+                    await self.run(path, partial(Content.append, number=number, data=bytes(buffer)))
                     buffer.clear()
-            await self.do(path, partial(Content.append, number=number, data=bytes(buffer)))
-            return await self.do(path, lambda content: content.finish_file(number, path, ownership, force=force))
+            await self.run(path, partial(Content.append, number=number, data=bytes(buffer)))
+            return await self.run(path, lambda content: content.finish_file(number, path, ownership, force=force))
         finally:
             with suppress(errors.HullboxError):  # A later sweep releases the unfinished file.
-                await self.do("/", lambda content: content.release(self.holder))
+                await self.run("/", lambda content: content.release(self.holder))
 
     def close(self) -> None:
         self._thread.submit(lambda: self._opening.result().tree.close())

@@ -75,7 +75,7 @@ class Postgres(Database):
         """Open a new connection, which the caller owns. The pool gets its connections here too."""
         return await self._connect(timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS)
 
-    async def is_a_clusters(self) -> bool:
+    async def belongs_to_cluster(self) -> bool:
         """Say whether this database belongs to a cluster, rather than to a single machine or to nothing yet."""
 
         def has_cluster_row(connection: Connection) -> bool:

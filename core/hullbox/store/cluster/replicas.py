@@ -57,11 +57,11 @@ class ReplicaStore:
         cluster_id: str | None = await self._database.fetch_value("SELECT id FROM cluster")
         return cluster_id
 
-    async def found_cluster(self) -> str:
+    async def create_cluster(self) -> str:
         """Make the database a new cluster's, and return that cluster's id."""
         return str(await self._database.fetch_value("INSERT INTO cluster VALUES ($1) RETURNING id", str(uuid.uuid4())))
 
-    async def is_used(self) -> bool:
+    async def has_teams(self) -> bool:
         """Say whether an installation has used the database, which shows in its having a team."""
         return bool(await self._database.fetch_value("SELECT true FROM teams LIMIT 1"))
 
