@@ -1,6 +1,30 @@
-"""The way out of every sandbox: DNS, policy, TLS and credentials, in one process without privileges.
+"""Carries all egress from sandboxes: it answers DNS, enforces network policy, and injects credentials.
 
-A sandbox's namespace redirects all its TCP and DNS to three listeners, which the worker makes and hands over.
-A `Link` serves them under the sandbox's `Grant`, and a `Flow` is one connection. What is allowed is decided by
-`policy`, `screening` and `scrubbing`, which are free of I/O. `http1`, `http2` and `relay` move the bytes.
+The gateway is a process without privileges. A sandbox has no route to anywhere. Its network namespace redirects all
+TCP and DNS to three listening sockets, which the worker makes and hands to the gateway. So the socket on which
+traffic arrives says which sandbox sent it, and a sandbox without a gateway has no network.
+
+The engine attaches a sandbox with a `Grant`, which holds its network policy and the credentials that it may use.
+Traffic then takes this path:
+
+    listeners -> dns    answers lookups, and remembers which addresses it gave out for each name
+              -> proxy  serves each TCP connection, as a tunnel or request by request
+
+Both ask `policy` for every decision, and `audit` records the decisions. `daemon` wires the process together and
+serves the engine's calls. `image_pull_proxy` is a separate process, which applies the address rules to image pulls.
+
+State is of three kinds, which is what lets sandboxes be divided among gateway processes:
+
+- A sandbox's own state is reachable only from its `SandboxListeners`: its connections, compiled policy, token
+  buckets, DNS cache and audit summaries. The process that holds a sandbox's listeners holds all of this.
+- Whatever spans sandboxes or must survive a restart is in `GatewayState`, an SQLite file that several processes can
+  open: audit records, credentials' rate limits, and the DNS answers that a fork inherits. In a cluster the
+  cluster's database counts the rate limits.
+- The rest of `SharedServices` is fixed at start or is a cache, so each process can have its own.
+
+One thing is not shared: a process signals only the audit records that it wrote itself, so the engine has to watch
+each process.
+
+A task that serves a guest ends with its connection, and `guest_tasks` logs its failure. The only other background
+work is the purge of `GatewayState`, which `daemon` runs as a controller, and the auditor's flush timer.
 """

@@ -1,9 +1,9 @@
-"""Runs the gateway, and takes the engine's orders over gRPC."""
+"""Wires the gateway process together, and serves the engine's calls over gRPC."""
 
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
 from typing import Any
 
@@ -29,19 +29,22 @@ from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 from hullbox.rpc.handoff import HandoffClient
 from hullbox.tasks.background import BackgroundTasks
+from hullbox.tasks.controllers import Controllers
 from hullbox.tasks.locks import KeyedLocks
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _GRANT = TypeAdapter(Grant)
-_NEWS_SECONDS = 0.25
+_BATCHING_SECONDS = 0.25
 _PURGE_SECONDS = 3600
 
 
 class GatewayService(gateway_pb2_grpc.GatewayServicer):
-    def __init__(self, commons: SharedServices, worker: HandoffClient) -> None:
-        self._commons = commons
+    """Serves the engine's calls, which proto/gateway.proto describes, and holds each attached sandbox's listeners."""
+
+    def __init__(self, services: SharedServices, worker: HandoffClient) -> None:
+        self._services = services
         self._worker = worker
-        self._links: dict[str, SandboxListeners] = {}
+        self._sandboxes: dict[str, SandboxListeners] = {}
         self._locks = KeyedLocks()
         self._tasks = BackgroundTasks()
 
@@ -61,79 +64,77 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
         return pb.Empty()
 
     async def List(self, request: pb.Empty, context: Context) -> pb.ListReply:
-        return pb.ListReply(sandbox_ids=self._links)
+        return pb.ListReply(sandbox_ids=self._sandboxes)
 
     async def Collect(self, request: pb.CollectRequest, context: Context) -> pb.CollectReply:
-        for link in self._links.values() if request.with_summaries else ():
-            link.checkpoint.auditor.flush()
+        if request.with_summaries:
+            for listeners in self._sandboxes.values():
+                listeners.enforcer.auditor.flush()
         try:
-            unsent = self._commons.ledger.unsent(request.received_through)
+            batch = self._services.state.next_records(request.received_through)
         except sqlite3.Error as error:
             await context.abort(grpc.StatusCode.OUT_OF_RANGE, f"The gateway cannot read its audit records: {error}")
-        return pb.CollectReply(records=[record for _, record in unsent], through=unsent[-1][0] if unsent else 0)
+        last_number = batch[-1][0] if batch else 0
+        return pb.CollectReply(records=[record for _, record in batch], through=last_number)
 
     async def Watch(self, request: pb.Empty, context: Context) -> AsyncIterator[pb.Empty]:
-        has_news = self._commons.ledger.has_news
+        has_new_records = self._services.state.has_new_records
         while True:
-            has_news.clear()
+            has_new_records.clear()
             yield pb.Empty()
-            await has_news.wait()
-            await asyncio.sleep(_NEWS_SECONDS)
+            await has_new_records.wait()
+            await asyncio.sleep(_BATCHING_SECONDS)
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self._detach, list(self._links)))
+        await asyncio.gather(*map(self._detach, list(self._sandboxes)))
 
-    async def _attach(self, sandbox_id: str, parent_id: str, encoded: bytes) -> None:
+    async def _attach(self, sandbox_id: str, parent_id: str, grant_json: bytes) -> None:
         async with self._locks[sandbox_id]:
-            grant = _GRANT.validate_json(encoded)
-            # First, since the worker may be slow to answer, or down.
-            if link := self._links.get(sandbox_id):
-                await link.adopt(grant)
+            grant = _GRANT.validate_json(grant_json)
+            # The grant is applied first, since the worker may be slow to answer, or down.
+            if sandbox_id in self._sandboxes:
+                await self._sandboxes[sandbox_id].update_grant(grant)
             try:
-                listeners = await self._worker.sockets(sandbox_id)
+                sockets = await self._worker.sockets(sandbox_id)
             except SandboxNotFoundError:
                 await self._detach(sandbox_id)
                 return
-            # The worker has none to give while we hold those of the sandbox's present VM.
-            if listeners:
+            # The worker sends no sockets while we already hold those of the sandbox's current VM.
+            if sockets:
                 await self._detach(sandbox_id)
-                self._links[sandbox_id] = SandboxListeners(
-                    PolicyEnforcer(self._commons, sandbox_id, parent_id, grant), listeners
-                )
+                enforcer = PolicyEnforcer(self._services, sandbox_id, parent_id, grant)
+                self._sandboxes[sandbox_id] = SandboxListeners(enforcer, sockets)
 
     async def _detach(self, sandbox_id: str) -> None:
-        if link := self._links.pop(sandbox_id, None):
-            await link.close()
+        listeners = self._sandboxes.pop(sandbox_id, None)
+        if listeners:
+            await listeners.close()
 
 
 @asynccontextmanager
 async def running(
     settings: Settings,
-    outside: UpstreamDialer,
+    dialer: UpstreamDialer,
     endpoint: Endpoint,
     own_port: int,
     authority_pem: str,
     *,
     in_cluster: bool,
 ) -> AsyncIterator[None]:
+    """Run the gateway until the context ends. `endpoint` and `own_port` are Hullbox's, which no guest may reach."""
     layout = Layout(settings.data_dir)
-    names = filter(None, map(canonical_name, (endpoint.domain_name, endpoint.host)))
-    own_names = [pattern for name in names for pattern in (name, f"*.{name}")]
-    operator = OperatorRules(
-        settings.egress_deny, settings.egress_allow_private, settings.egress_tls_passthrough, own_names, own_port
-    )
+    operator = _operator_rules(settings, endpoint, own_port)
     async with AsyncExitStack() as undo:
-        ledger = undo.enter_context(closing(GatewayState(layout.gateway_ledger)))
+        state = undo.enter_context(closing(GatewayState(layout.gateway_ledger)))
         worker = undo.enter_context(closing(HandoffClient(layout.listeners_socket)))
-        commons = SharedServices(
-            operator, outside, LeafCertificateCache(authority_pem), ledger, settings.egress_mib_per_second * MIB
-        )
+        certificates = LeafCertificateCache(authority_pem)
+        services = SharedServices(operator, dialer, certificates, state, settings.egress_mib_per_second * MIB)
         if in_cluster:
             relay = await undo.enter_async_context(wire.local_channel(layout.relay_socket))
-            commons = replace(commons, cluster=ClusterClient(relay))
-        service = GatewayService(commons, worker)
+            services = replace(services, cluster=ClusterClient(relay))
+        service = GatewayService(services, worker)
         undo.push_async_callback(service.close)
-        undo.callback(asyncio.create_task(_purge_forever(ledger)).cancel)
+        await undo.enter_async_context(purging(state))
         server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
         gateway_pb2_grpc.add_GatewayServicer_to_server(service, server)
         server.add_insecure_port(f"unix:{layout.gateway_socket}")
@@ -143,8 +144,27 @@ async def running(
         yield
 
 
-async def _purge_forever(ledger: GatewayState) -> None:
-    while True:
-        with suppress(sqlite3.Error):
-            ledger.purge()
-        await asyncio.sleep(_PURGE_SECONDS)
+@asynccontextmanager
+async def purging(state: GatewayState) -> AsyncIterator[None]:
+    """Purge the state regularly until the context ends. A purge that fails is logged and tried again."""
+
+    async def purge() -> None:
+        state.purge()
+
+    controllers = Controllers()
+    controllers.repeat(_PURGE_SECONDS, "purge the gateway's state", purge)
+    try:
+        yield
+    finally:
+        await controllers.stop()
+
+
+def _operator_rules(settings: Settings, endpoint: Endpoint, own_port: int) -> OperatorRules:
+    own_names = []
+    for host in (endpoint.domain_name, endpoint.host):
+        name = canonical_name(host)
+        if name:
+            own_names += [name, f"*.{name}"]
+    return OperatorRules(
+        settings.egress_deny, settings.egress_allow_private, settings.egress_tls_passthrough, own_names, own_port
+    )

@@ -1,6 +1,7 @@
-"""What the gateway must remember across its own restart: unsent audit records, DNS answers and spent requests.
+"""Stores what must outlast a gateway process: unsent audit records, DNS answers and the use of rate limits.
 
-Each write is one small transaction that is not synced, so it is made on the event loop and outlasts the process.
+Each write is one small transaction that is not synced to disk. So it is quick enough to run on the event loop, and it
+survives a crash of the process, though not one of the host.
 """
 
 import asyncio
@@ -15,11 +16,15 @@ from pydantic import TypeAdapter
 from hullbox.domain.egress import MAX_WINDOW_SECONDS, AuditRecord, RateLimit
 from hullbox.domain.errors import HostError
 
+DnsAnswer = tuple[str, str, float]
+"""This is a name, one of its addresses, and the time at which a sandbox was given that address."""
+
 FORMAT_VERSION = 1
-FACT_SECONDS = 24 * 3600
-_MAX_UNSENT = 200_000
-_BATCH = 1000
+DNS_ANSWER_SECONDS = 24 * 3600
+_MAX_UNSENT_RECORDS = 200_000
+_RECORDS_PER_BATCH = 1000
 _RECORD = TypeAdapter(AuditRecord)
+# `unsent` holds audit records, `facts` holds DNS answers, and `windows` holds each rate limit's current window.
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
@@ -33,15 +38,19 @@ _SCHEMA = f"""
 
 
 class StateError(Exception):
-    """Nothing was written."""
+    """A write failed, and nothing of it was stored."""
 
 
 class OverLimitError(Exception):
+    """A credential has reached its rate limit, and nothing was stored or charged."""
+
     def __init__(self, retry_seconds: int) -> None:
         self.retry_seconds = retry_seconds
 
 
 class GatewayState:
+    """Reads and writes the gateway's SQLite file. It caches nothing, so several processes can share the file."""
+
     def __init__(self, path: Path) -> None:
         try:
             self._database = sqlite3.connect(path, timeout=0.1)
@@ -50,62 +59,71 @@ class GatewayState:
             self._database.executescript(_SCHEMA)
         except sqlite3.Error as error:
             raise HostError(f"Cannot open {path}: {error}. Deleting it loses only the newest audit records.") from None
-        self.has_news = asyncio.Event()
+        self.has_new_records = asyncio.Event()
 
     def close(self) -> None:
         self._database.close()
 
-    def write(self, records: Iterable[AuditRecord], charged: Mapping[str, RateLimit] | None = None) -> None:
-        """Keep the records and charge every limit for one request, or do none of it."""
+    def write_records(self, records: Iterable[AuditRecord], limits: Mapping[str, RateLimit] | None = None) -> None:
+        """Store the records and charge one request to every limit, or raise and do none of it."""
         try:
             with self._database as database:
-                (unsent,) = database.execute(
+                # The lock comes before the reads, so that two processes cannot both spend a limit's last request.
+                database.execute("BEGIN IMMEDIATE")
+                (backlog,) = database.execute(
                     "SELECT (SELECT max(number) FROM unsent) - (SELECT min(number) FROM unsent)"
                 ).fetchone()
-                if (unsent or 0) >= _MAX_UNSENT:
+                if (backlog or 0) >= _MAX_UNSENT_RECORDS:
                     raise StateError("too many audit records wait for the server")
-                if waits := [wait for owner, limit in (charged or {}).items() if (wait := self._charge(owner, limit))]:
-                    raise OverLimitError(max(waits))
+                if limits:
+                    retry_seconds = max(self._charge(credential_id, limit) for credential_id, limit in limits.items())
+                    if retry_seconds:
+                        raise OverLimitError(retry_seconds)
                 rows = [(_RECORD.dump_json(record),) for record in records]
                 database.executemany("INSERT INTO unsent (record) VALUES (?)", rows)
         except sqlite3.Error as error:
             raise StateError(str(error)) from None
-        self.has_news.set()
+        self.has_new_records.set()
 
-    def unsent(self, received_through: int) -> list[tuple[int, bytes]]:
+    def next_records(self, received_through: int) -> list[tuple[int, bytes]]:
+        """Delete the records that the engine has received, and return the next batch with each record's number."""
         with self._database as database:
             database.execute("DELETE FROM unsent WHERE number <= ?", [received_through])
-            return database.execute("SELECT number, record FROM unsent ORDER BY number LIMIT ?", [_BATCH]).fetchall()
+            query = "SELECT number, record FROM unsent ORDER BY number LIMIT ?"
+            return database.execute(query, [_RECORDS_PER_BATCH]).fetchall()
 
-    def facts(self, sandbox_id: str, limit: int) -> list[tuple[str, str, float]]:
-        """Names, addresses and times, oldest first."""
+    def dns_answers(self, sandbox_id: str, limit: int) -> list[DnsAnswer]:
+        """Return the sandbox's latest answers, oldest first."""
         query = "SELECT name, address, at FROM facts WHERE sandbox = ? AND at > ? ORDER BY at DESC LIMIT ?"
-        return self._database.execute(query, [sandbox_id, time.time() - FACT_SECONDS, limit]).fetchall()[::-1]
+        newest_first = self._database.execute(query, [sandbox_id, time.time() - DNS_ANSWER_SECONDS, limit]).fetchall()
+        return newest_first[::-1]
 
-    def change_facts(
-        self, sandbox_id: str, learned: Iterable[tuple[str, str, float]], forgotten: Iterable[tuple[str, str]]
+    def update_dns_answers(
+        self, sandbox_id: str, added: Iterable[DnsAnswer], removed: Iterable[tuple[str, str]]
     ) -> None:
+        """Store some answers, and delete others, which are given by name and address."""
         try:
             with self._database as database:
-                rows = [(sandbox_id, *fact) for fact in learned]
+                rows = [(sandbox_id, *answer) for answer in added]
                 database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?)", rows)
-                keys = [(sandbox_id, *key) for key in forgotten]
+                keys = [(sandbox_id, *key) for key in removed]
                 database.executemany("DELETE FROM facts WHERE (sandbox, name, address) = (?, ?, ?)", keys)
         except sqlite3.Error as error:
             raise StateError(str(error)) from None
 
     def purge(self) -> None:
+        """Delete the DNS answers and the rate limit windows that have expired."""
         with self._database as database:
-            database.execute("DELETE FROM facts WHERE at < ?", [time.time() - FACT_SECONDS])
+            database.execute("DELETE FROM facts WHERE at < ?", [time.time() - DNS_ANSWER_SECONDS])
             database.execute("DELETE FROM windows WHERE began < ?", [time.time() - MAX_WINDOW_SECONDS])
 
     def _charge(self, credential_id: str, limit: RateLimit) -> int:
-        """Returns the seconds to wait, or 0 if it was charged. A window begins at its first request."""
+        """Charge one request and return 0, or return the seconds to wait. A window begins at its first request."""
         now = time.time()
-        found = self._database.execute(
-            "SELECT began, spent FROM windows WHERE credential = ?", [credential_id]
-        ).fetchone()
-        began, spent = found if found and now < found[0] + limit.seconds else (now, 0)
+        query = "SELECT began, spent FROM windows WHERE credential = ?"
+        window = self._database.execute(query, [credential_id]).fetchone()
+        is_current = window and now < window[0] + limit.seconds
+        began, spent = window if is_current else (now, 0)
         if spent >= limit.requests:
             return math.ceil(began + limit.seconds - now)
         self._database.execute("INSERT OR REPLACE INTO windows VALUES (?, ?, ?)", [credential_id, began, spent + 1])

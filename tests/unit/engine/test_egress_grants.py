@@ -12,7 +12,7 @@ from hullbox.domain.egress import Binding, Injection, NetworkPolicy, RateLimit, 
 from hullbox.domain.errors import InvalidError
 from hullbox.engine.egress.grants import check_references, grant_for, require_narrower
 from hullbox.engine.egress.validation import check_value, checked_terms, credential_name, header_rules
-from hullbox.gateway.policy.http_requests import Request, choose
+from hullbox.gateway.policy.http_requests import Request, choose_injections
 from hullbox.gateway.policy.rules import CompiledPolicy, OperatorRules
 
 INSTALLATION, TEAM, SANDBOX = Scope
@@ -110,7 +110,7 @@ def test_no_nearer_terms_or_rules_take_a_credential_beyond_its_binding(team, tea
     places = product(["a.test", "x.a.test", "b.test"], [80, 443, 8443], [b"GET", b"DELETE"], [b"/v1/x", b"/admin"])
     for name, port, method, path in places:
         usable = [injection for injection in judge.injections(name, port) if not injection.missing]
-        for found in choose(Request(method, path, b"", []), name, port, usable):
+        for found in choose_injections(Request(method, path, b"", []), name, port, usable):
             if "canary" in found.value:
                 assert (name, port, method, path) == ("x.a.test", 443, b"GET", b"/v1/x")
                 assert (found.header, found.value) == ("Authorization", "Bearer canary")

@@ -3,14 +3,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hullbox.domain.egress import Binding, Injection, ResolvedCredential, Scope
-from hullbox.gateway.policy.http_requests import Request, check_syntax, choose, end_to_end, host_of, outgoing
+from hullbox.gateway.policy.http_requests import (
+    HEADER_FILTER,
+    Request,
+    check_syntax,
+    choose_injections,
+    host_of,
+    upstream_headers,
+)
 from hullbox.gateway.policy.refusal import RefusalError
 
 AMBIGUOUS = (400, "its path has dot segments or backslashes, and a credential is bound to paths")
 INJECTED = [(b"Authorization", b"Bearer canary"), (b"Accept-Encoding", b"identity")]
 
 
-def bound(header="Authorization", **terms):
+def credential(header="Authorization", **terms):
     secret = ResolvedCredential("id", "key", Scope.INSTALLATION, 1, "canary", (Binding(("a.test",), **terms),), {})
     return Injection(header, "Bearer canary", (secret,))
 
@@ -19,8 +26,8 @@ def request(target="/", headers=(), method="GET", authority="a.test", is_websock
     return Request(method.encode(), target.encode("latin-1"), authority.encode(), list(headers), is_websocket)
 
 
-def sent(asked, *injections, name="a.test", port=443):
-    return outgoing(asked, injections, choose(asked, name, port, injections))
+def headers_sent(asked, *injections, name="a.test", port=443):
+    return upstream_headers(asked, injections, choose_injections(asked, name, port, injections))
 
 
 def refusal_of(function, *arguments):
@@ -38,14 +45,17 @@ def refusal_of(function, *arguments):
     ],
 )
 def test_dot_segments_are_refused_where_paths_are_bound(rest):
-    assert refusal_of(sent, request("/ok/" + rest), bound(paths=("/ok",))) == AMBIGUOUS
-    assert sent(request("/ok/" + rest), bound()) == INJECTED
+    assert refusal_of(headers_sent, request("/ok/" + rest), credential(paths=("/ok",))) == AMBIGUOUS
+    assert headers_sent(request("/ok/" + rest), credential()) == INJECTED
 
 
 @given(st.lists(st.sampled_from([".", "%2e", "%2E", "%252e", "%25%32%65"]), min_size=2, max_size=2), st.data())
 def test_dot_segments_are_refused_in_any_mix_of_encodings(dots, data):
     before, after = (data.draw(st.sampled_from(["/", "%2f", "%252F", "\\", "%5c"])) for _ in range(2))
-    assert refusal_of(sent, request(f"/ok/x{before}{''.join(dots)}{after}y"), bound(paths=("/ok",))) == AMBIGUOUS
+    assert (
+        refusal_of(headers_sent, request(f"/ok/x{before}{''.join(dots)}{after}y"), credential(paths=("/ok",)))
+        == AMBIGUOUS
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,23 +72,23 @@ def test_dot_segments_are_refused_in_any_mix_of_encodings(dots, data):
 )
 def test_honest_paths_get_the_credential_as_they_are(target):
     check_syntax(asked := request(target))
-    assert sent(asked, bound(paths=("/ok",))) == INJECTED
+    assert headers_sent(asked, credential(paths=("/ok",))) == INJECTED
 
 
 def test_a_credential_goes_only_to_its_host_port_method_and_path():
-    narrow = [bound(methods=("GET",), paths=("/ok",))]
-    assert choose(request("/ok/x"), "a.test", 443, narrow) == narrow
+    narrow = [credential(methods=("GET",), paths=("/ok",))]
+    assert choose_injections(request("/ok/x"), "a.test", 443, narrow) == narrow
     for asked in (request("/okay"), request("/OK"), request("//ok"), request("/x?/ok"), request("/ok", method="PUT")):
-        assert choose(asked, "a.test", 443, narrow) == []
+        assert choose_injections(asked, "a.test", 443, narrow) == []
     for name, port in (("b.test", 443), ("a.test", 80), ("a.test", 8443)):
-        assert choose(request("/ok"), name, port, narrow) == []
+        assert choose_injections(request("/ok"), name, port, narrow) == []
 
 
 @pytest.mark.parametrize("query", ["_method", "a=1&%5Fmethod", "_%6dethod", ".method", "X-HTTP-Method-Override"])
 def test_a_query_cannot_override_a_bound_method(query):
-    refusal = refusal_of(sent, request(f"/?{query}=DELETE"), bound(methods=("GET",)))
+    refusal = refusal_of(headers_sent, request(f"/?{query}=DELETE"), credential(methods=("GET",)))
     assert refusal == (400, "its query overrides the method, and a credential is bound to methods")
-    assert sent(request("/?payment_method=card"), bound(methods=("GET",))) == INJECTED
+    assert headers_sent(request("/?payment_method=card"), credential(methods=("GET",))) == INJECTED
 
 
 @pytest.mark.parametrize(
@@ -89,40 +99,43 @@ def test_a_query_cannot_override_a_bound_method(query):
     ],
 )
 def test_override_headers_are_removed(name):
-    assert sent(request(headers=[(name, b"x"), (b"Content-Length", b"0")])) == [(b"Content-Length", b"0")]
+    assert headers_sent(request(headers=[(name, b"x"), (b"Content-Length", b"0")])) == [(b"Content-Length", b"0")]
 
 
 def test_the_guest_can_neither_add_a_key_nor_strip_ours():
     own = [(b"authorization", b"a"), (b"Authorization", b"b"), (b"X_Api_Key", b"c"), (b"Range", b"bytes=0-3")]
-    assert sent(request(headers=own), bound()) == INJECTED
-    assert sent(request(headers=[*own, (b"Connection", b"close, Authorization")]), bound()) == INJECTED
-    assert sent(request(headers=own), bound(paths=("/ok",))) == INJECTED[1:]
-    assert sent(request(headers=own)) == own
+    assert headers_sent(request(headers=own), credential()) == INJECTED
+    assert headers_sent(request(headers=[*own, (b"Connection", b"close, Authorization")]), credential()) == INJECTED
+    assert headers_sent(request(headers=own), credential(paths=("/ok",))) == INJECTED[1:]
+    assert headers_sent(request(headers=own)) == own
 
 
 def test_a_header_rule_cannot_undo_the_checks_on_a_credential():
     rules = [Injection(name, "x") for name in ("X-HTTP-Method-Override", "Range", "accept_encoding", "X.Rewrite.URL")]
-    assert sent(request(), *rules, bound()) == INJECTED
+    assert headers_sent(request(), *rules, credential()) == INJECTED
 
 
 def test_the_nearest_injection_has_its_header_to_itself():
-    assert sent(request(), Injection("X_Key", "near"), bound("x-key")) == [(b"X_Key", b"near"), INJECTED[1]]
+    assert headers_sent(request(), Injection("X_Key", "near"), credential("x-key")) == [
+        (b"X_Key", b"near"),
+        INJECTED[1],
+    ]
 
 
 def test_connection_cannot_hide_how_a_body_is_encoded():
     headers = [(b"Content-Encoding", b"gzip"), (b"Content-Length", b"9")]
     naming = (b"Connection", b"content-encoding, content-length, x-hop")
-    assert end_to_end([naming, (b"X-Hop", b"1"), *headers]) == headers
+    assert HEADER_FILTER.end_to_end([naming, (b"X-Hop", b"1"), *headers]) == headers
 
 
 def test_a_websocket_needs_a_credential_that_is_enabled_for_it():
     asked = request(is_websocket=True)
-    assert refusal_of(sent, asked, bound()) == (403, "the credential key is not enabled for WebSockets")
-    assert sent(asked, bound(websocket=True)) == INJECTED
+    assert refusal_of(headers_sent, asked, credential()) == (403, "the credential key is not enabled for WebSockets")
+    assert headers_sent(asked, credential(websocket=True)) == INJECTED
 
 
 def test_a_rule_whose_credential_is_gone_refuses_the_request():
-    refusal = refusal_of(sent, request(), Injection("X-Key", "", missing="key"))
+    refusal = refusal_of(headers_sent, request(), Injection("X-Key", "", missing="key"))
     assert refusal == (403, "a header rule needs the credential key, which is gone")
 
 

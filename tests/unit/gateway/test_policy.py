@@ -6,24 +6,24 @@ from hypothesis import strategies as st
 
 from hullbox.domain.egress import Grant, Injection, NetworkPolicy
 from hullbox.gateway.policy.addresses import special_kind
-from hullbox.gateway.policy.rules import Action, Attempt, CompiledPolicy, OperatorRules, Protocol, entry_for
+from hullbox.gateway.policy.rules import Action, Attempt, CompiledPolicy, OperatorRules, Protocol, allowlist_entry_for
 
 # These are only ever compared. Nothing here opens a socket.
 PUBLIC, OTHER, PRIVATE = "11.0.0.1", "12.0.0.1", "10.0.0.1"
 DENY, PASS, INSPECT = Action.DENY, Action.PASS, Action.INSPECT
 
 
-def judge_of(operator=None, ruled=(), **policy):
-    rules = {host: (Injection("X-Rule", host),) for host in ruled}
-    return CompiledPolicy(operator or OperatorRules(), Grant("team", NetworkPolicy(**policy), rules))
+def compile_policy(operator=None, header_rules=(), **policy_fields):
+    rules = {host: (Injection("X-Rule", host),) for host in header_rules}
+    return CompiledPolicy(operator or OperatorRules(), Grant("team", NetworkPolicy(**policy_fields), rules))
 
 
 def attempt(name=None, port=443, resolved=(), address=PUBLIC, is_on_host=False):
     return Attempt(IPv4Address(address), port, is_on_host, resolved, name)
 
 
-def decide(judge, *arguments, **options):
-    verdict = judge.connection(attempt(*arguments, **options))
+def decide(policy, *arguments, **options):
+    verdict = policy.decide_connection(attempt(*arguments, **options))
     return verdict.action, verdict.rule
 
 
@@ -65,7 +65,9 @@ rarely = st.just(()) | entries
 @settings(max_examples=200)
 @given(rarely, rarely, rarely, entries, entries, st.booleans())
 def test_the_first_match_decides(operator_deny, allow_private, own, allow, deny, internet):
-    judge = judge_of(OperatorRules(operator_deny, allow_private, (), own), allow=allow, deny=deny, internet=internet)
+    policy = compile_policy(
+        OperatorRules(operator_deny, allow_private, (), own), allow=allow, deny=deny, internet=internet
+    )
 
     def has(rules, *things):
         return any(MEMBERS[rule] & set(things) for rule in rules)
@@ -81,77 +83,87 @@ def test_the_first_match_decides(operator_deny, allow_private, own, allow, deny,
                 (has(deny, address) or not internet, "denied"),
                 (True, "allowed"),
             ]
-            verdict = judge.connection(attempt(name, 443, [name], address, is_on_host))
+            verdict = policy.decide_connection(attempt(name, 443, [name], address, is_on_host))
             outcome = "allowed" if verdict.action != DENY else "final" if verdict.is_final else "denied"
             assert outcome == next(result for matches, result in steps if matches), (name, address)
 
 
 def test_the_operator_cannot_open_the_server_or_the_link():
-    judge = judge_of(OperatorRules(allow_private=["0.0.0.0/0"], own_port=3000))
-    assert decide(judge, port=3000, is_on_host=True) == (DENY, "host")
-    assert decide(judge, address="169.254.72.1") == (DENY, "host")
-    assert decide(judge, port=3001, is_on_host=True) == (PASS, "default")
+    policy = compile_policy(OperatorRules(allow_private=["0.0.0.0/0"], own_port=3000))
+    assert decide(policy, port=3000, is_on_host=True) == (DENY, "host")
+    assert decide(policy, address="169.254.72.1") == (DENY, "host")
+    assert decide(policy, port=3001, is_on_host=True) == (PASS, "default")
 
 
 def test_a_private_range_can_be_opened_at_one_port():
-    judge = judge_of(OperatorRules(allow_private=["10.0.0.0/8:5432"]))
-    assert decide(judge, port=5432, address=PRIVATE) == (PASS, "default")
-    assert decide(judge, port=22, address=PRIVATE) == (DENY, "private")
-    assert judge.bar_address(IPv4Address(PRIVATE), None, False) is None
+    policy = compile_policy(OperatorRules(allow_private=["10.0.0.0/8:5432"]))
+    assert decide(policy, port=5432, address=PRIVATE) == (PASS, "default")
+    assert decide(policy, port=22, address=PRIVATE) == (DENY, "private")
+    assert policy.address_denial(IPv4Address(PRIVATE), None, False) is None
 
 
 def test_a_name_counts_only_at_an_address_that_we_resolved_for_it():
-    judge = judge_of(internet=False, allow=("a.test",))
-    assert decide(judge, "a.test", resolved=["a.test"]) == (INSPECT, "allow:a.test")
-    assert decide(judge, "a.test") == decide(judge, "a.test", resolved=["b.test"]) == (DENY, "attribution")
+    policy = compile_policy(internet=False, allow=("a.test",))
+    assert decide(policy, "a.test", resolved=["a.test"]) == (INSPECT, "allow:a.test")
+    assert decide(policy, "a.test") == decide(policy, "a.test", resolved=["b.test"]) == (DENY, "attribution")
 
 
 def test_a_header_rule_needs_attribution_and_allows_nothing():
-    assert decide(judge_of(ruled=["a.test"]), "a.test") == (DENY, "attribution")
-    assert decide(judge_of(ruled=["a.test"]), "a.test", resolved=["a.test"]) == (INSPECT, "default")
-    assert decide(judge_of(ruled=["a.test"], internet=False), "a.test", resolved=["a.test"]) == (DENY, "default")
+    assert decide(compile_policy(header_rules=["a.test"]), "a.test") == (DENY, "attribution")
+    assert decide(compile_policy(header_rules=["a.test"]), "a.test", resolved=["a.test"]) == (INSPECT, "default")
+    assert decide(compile_policy(header_rules=["a.test"], internet=False), "a.test", resolved=["a.test"]) == (
+        DENY,
+        "default",
+    )
 
 
 @pytest.mark.parametrize(("name", "port"), [("b.test", 443), (None, 443), (None, 80), (None, 22), ("a.test", 8443)])
 def test_allowing_a_name_allows_neither_its_address_nor_its_other_ports(name, port):
-    judge = judge_of(internet=False, allow=("a.test", "a.test:5432"))
-    assert decide(judge, name, port, ["a.test"]) == (DENY, "default")
-    assert decide(judge, None, 5432, ["a.test"]) == (PASS, "allow:a.test:5432")
-    assert decide(judge, None, 5432) == (DENY, "default")
+    policy = compile_policy(internet=False, allow=("a.test", "a.test:5432"))
+    assert decide(policy, name, port, ["a.test"]) == (DENY, "default")
+    assert decide(policy, None, 5432, ["a.test"]) == (PASS, "allow:a.test:5432")
+    assert decide(policy, None, 5432) == (DENY, "default")
 
 
 def test_a_wildcard_allows_only_names_below_it():
-    judge = judge_of(deny=("0.0.0.0/1", "128.0.0.0/1"), allow=("*.a.test",))
-    assert [judge.lookup(name).action for name in ("x.a.test", "xa.test", "a.test")] == [PASS, DENY, DENY]
+    policy = compile_policy(deny=("0.0.0.0/1", "128.0.0.0/1"), allow=("*.a.test",))
+    assert [policy.decide_lookup(name).action for name in ("x.a.test", "xa.test", "a.test")] == [PASS, DENY, DENY]
 
 
 def test_a_denied_name_wins_and_needs_no_attribution():
-    judge = judge_of(allow=("b.test", "0.0.0.0/0"), deny=("b.test",))
-    assert decide(judge, "b.test") == decide(judge, None, 22, ["b.test"]) == (DENY, "deny:b.test")
-    assert judge.lookup("b.test").rule == "deny:b.test"
-    assert decide(judge, "a.test", resolved=["a.test", "b.test"]) == (PASS, "allow:0.0.0.0/0")
+    policy = compile_policy(allow=("b.test", "0.0.0.0/0"), deny=("b.test",))
+    assert decide(policy, "b.test") == decide(policy, None, 22, ["b.test"]) == (DENY, "deny:b.test")
+    assert policy.decide_lookup("b.test").rule == "deny:b.test"
+    assert decide(policy, "a.test", resolved=["a.test", "b.test"]) == (PASS, "allow:0.0.0.0/0")
 
 
 def test_encrypted_dns_needs_a_rule_of_its_own():
-    assert decide(judge_of(allow=("*",)), "dns.google") == decide(judge_of(), port=853) == (DENY, "encrypted-dns")
-    assert decide(judge_of(allow=("dns.google",)), "dns.google", 443, ["dns.google"]) == (INSPECT, "allow:dns.google")
+    assert (
+        decide(compile_policy(allow=("*",)), "dns.google")
+        == decide(compile_policy(), port=853)
+        == (DENY, "encrypted-dns")
+    )
+    assert decide(compile_policy(allow=("dns.google",)), "dns.google", 443, ["dns.google"]) == (
+        INSPECT,
+        "allow:dns.google",
+    )
 
 
 def test_passthrough_allows_nothing_and_is_not_for_plain_http():
-    judge = judge_of(internet=False, allow=("a.test",), passthrough=("a.test", "b.test"))
+    policy = compile_policy(internet=False, allow=("a.test",), passthrough=("a.test", "b.test"))
     cases = [("a.test", 443), ("a.test", 80), ("b.test", 443)]
-    assert [decide(judge, name, port, [name])[0] for name, port in cases] == [PASS, INSPECT, DENY]
+    assert [decide(policy, name, port, [name])[0] for name, port in cases] == [PASS, INSPECT, DENY]
 
 
 def test_the_closest_header_rule_applies_whether_or_not_it_names_its_port():
-    judge = judge_of(ruled=["*.a.test:443", "*.x.a.test", "y.x.a.test"])
-    found = [judge.injections(name, 443)[0].value for name in ("y.x.a.test", "z.x.a.test", "z.a.test")]
+    policy = compile_policy(header_rules=["*.a.test:443", "*.x.a.test", "y.x.a.test"])
+    found = [policy.injections(name, 443)[0].value for name in ("y.x.a.test", "z.x.a.test", "z.a.test")]
     assert found == ["y.x.a.test", "*.x.a.test", "*.a.test:443"]
 
 
 def test_another_port_is_tls_only_where_something_is_bound_to_it():
-    judge = judge_of(ruled=["a.test:8443"])
-    assert [judge.protocol(attempt(None, 8443, [name])) for name in ("a.test", "b.test")] == [
+    policy = compile_policy(header_rules=["a.test:8443"])
+    assert [policy.protocol_of(attempt(None, 8443, [name])) for name in ("a.test", "b.test")] == [
         Protocol.TLS,
         Protocol.OPAQUE,
     ]
@@ -159,16 +171,16 @@ def test_another_port_is_tls_only_where_something_is_bound_to_it():
 
 @pytest.mark.parametrize("deny", ["0.0.0.0/0", "11.0.0.0/8"])
 def test_only_allowed_names_are_resolved_again(deny):
-    judge = judge_of(allow=("a.test", "db.test:5432", "*.b.test:5432"), deny=(deny,))
-    assert judge.names_worth_resolving(attempt("a.test")) == ["a.test"]
-    assert judge.names_worth_resolving(attempt("b.test")) == []
-    assert judge.names_worth_resolving(attempt(port=5432)) == ["db.test"]
-    assert judge.names_worth_resolving(attempt(port=5432, address=PRIVATE)) == []
+    policy = compile_policy(allow=("a.test", "db.test:5432", "*.b.test:5432"), deny=(deny,))
+    assert policy.names_worth_resolving(attempt("a.test")) == ["a.test"]
+    assert policy.names_worth_resolving(attempt("b.test")) == []
+    assert policy.names_worth_resolving(attempt(port=5432)) == ["db.test"]
+    assert policy.names_worth_resolving(attempt(port=5432, address=PRIVATE)) == []
 
 
 @pytest.mark.parametrize("port", [80, 443, 22])
 @pytest.mark.parametrize(("name", "resolved"), [("a.test", ["a.test"]), (None, ["a.test"]), (None, [])])
 def test_the_suggested_entry_lets_the_attempt_through(name, resolved, port):
     tried = attempt(name, port, resolved)
-    assert judge_of(internet=False).connection(tried).action == DENY
-    assert judge_of(internet=False, allow=(entry_for(tried),)).connection(tried).action != DENY
+    assert compile_policy(internet=False).decide_connection(tried).action == DENY
+    assert compile_policy(internet=False, allow=(allowlist_entry_for(tried),)).decide_connection(tried).action != DENY

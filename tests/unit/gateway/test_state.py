@@ -12,7 +12,7 @@ from hullbox.domain.egress import Grant, NetworkPolicy, RateLimit, ResolvedCrede
 from hullbox.domain.errors import HostError
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.dns.cache import DnsCache
-from hullbox.gateway.state import FACT_SECONDS, GatewayState, OverLimitError, StateError
+from hullbox.gateway.state import DNS_ANSWER_SECONDS, GatewayState, OverLimitError, StateError
 from hullbox.gateway.token_bucket import TokenBucket
 
 GRANT = Grant("team", NetworkPolicy(version=7))
@@ -28,59 +28,59 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
-def ledger():
-    with closing(GatewayState(":memory:")) as ledger:
-        yield ledger
+def state():
+    with closing(GatewayState(":memory:")) as state:
+        yield state
 
 
-def records(ledger):
+def records(state):
     found, through = [], 0
-    while batch := ledger.unsent(through):
+    while batch := state.next_records(through):
         found += [json.loads(record) for _, record in batch]
         through = batch[-1][0]
     return found
 
 
-def inject(ledger, **limits):
+def inject(state, **limits):
     """Returns the seconds to wait, or 0."""
     secret = ResolvedCredential("id", "key", Scope.TEAM, 3, "canary", (), limits)
     try:
-        Auditor(ledger, "box", GRANT).inject("a.test", "a.test", [secret], {"path": "/\n" + "x" * 400}, limits)
+        Auditor(state, "box", GRANT).record_injection("a.test", "a.test", [secret], {"path": "/\n" + "x" * 400}, limits)
     except OverLimitError as error:
         return error.retry_seconds
     return 0
 
 
-def test_a_refused_request_is_charged_at_no_scope(ledger):
+def test_a_refused_request_is_charged_at_no_scope(state):
     wide, near = RateLimit(3, 60), RateLimit(1, 10)
-    assert [inject(ledger, wide=wide, near=near) for _ in range(3)] == [0, 10, 10]
-    assert [inject(ledger, wide=wide, sibling=RateLimit(9, 10)) for _ in range(3)] == [0, 0, 60]
-    assert len(records(ledger)) == 3
+    assert [inject(state, wide=wide, near=near) for _ in range(3)] == [0, 10, 10]
+    assert [inject(state, wide=wide, sibling=RateLimit(9, 10)) for _ in range(3)] == [0, 0, 60]
+    assert len(records(state)) == 3
 
 
-def test_the_wait_is_that_of_the_slowest_limit(ledger):
-    assert [inject(ledger, wide=RateLimit(1, 10), near=RateLimit(1, 60)) for _ in range(2)] == [0, 60]
+def test_the_wait_is_that_of_the_slowest_limit(state):
+    assert [inject(state, wide=RateLimit(1, 10), near=RateLimit(1, 60)) for _ in range(2)] == [0, 60]
 
 
-def test_a_limit_of_zero_lets_nothing_through(ledger):
-    assert inject(ledger, own=RateLimit(0, 5)) == 5
+def test_a_limit_of_zero_lets_nothing_through(state):
+    assert inject(state, own=RateLimit(0, 5)) == 5
 
 
 def test_limits_and_records_outlast_a_restart(tmp_path, clock):
-    with closing(GatewayState(tmp_path / "ledger")) as ledger:
-        inject(ledger, own=RateLimit(1, 60))
-    with closing(GatewayState(tmp_path / "ledger")) as ledger:
+    with closing(GatewayState(tmp_path / "state.db")) as state:
+        inject(state, own=RateLimit(1, 60))
+    with closing(GatewayState(tmp_path / "state.db")) as state:
         clock.now += 59.5
-        ledger.purge()
-        assert inject(ledger, own=RateLimit(1, 60)) == 1
+        state.purge()
+        assert inject(state, own=RateLimit(1, 60)) == 1
         clock.now += 0.5
-        assert inject(ledger, own=RateLimit(1, 60)) == 0
-        assert len(records(ledger)) == 2
+        assert inject(state, own=RateLimit(1, 60)) == 0
+        assert len(records(state)) == 2
 
 
-def test_an_injection_is_recorded_without_its_value(ledger):
-    inject(ledger)
-    (record,) = records(ledger)
+def test_an_injection_is_recorded_without_its_value(state):
+    inject(state)
+    (record,) = records(state)
     assert "canary" not in str(record)
     assert record["details"] == {
         "path": "/\n" + "x" * 298,
@@ -92,17 +92,17 @@ def test_an_injection_is_recorded_without_its_value(ledger):
     }
 
 
-def test_an_injection_that_cannot_be_recorded_fails_and_is_not_charged(ledger, monkeypatch):
-    monkeypatch.setattr("hullbox.gateway.state._MAX_UNSENT", 1)
-    inject(ledger)
-    inject(ledger)
+def test_an_injection_that_cannot_be_recorded_fails_and_is_not_charged(state, monkeypatch):
+    monkeypatch.setattr("hullbox.gateway.state._MAX_UNSENT_RECORDS", 1)
+    inject(state)
+    inject(state)
     with pytest.raises(StateError, match=r"^too many audit records wait for the server$"):
-        inject(ledger, own=RateLimit(1, 60))
-    records(ledger)
-    assert inject(ledger, own=RateLimit(1, 60)) == 0
+        inject(state, own=RateLimit(1, 60))
+    records(state)
+    assert inject(state, own=RateLimit(1, 60)) == 0
 
 
-def test_a_newer_or_damaged_ledger_is_refused(tmp_path):
+def test_a_newer_or_damaged_file_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "newer")) as database:
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(HostError, match=r"newer is from a newer Hullbox\. Upgrade Hullbox to open it\.$"):
@@ -113,9 +113,9 @@ def test_a_newer_or_damaged_ledger_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("hosts", "written"), [(3, 203), (1000, 401)])
-def test_a_flood_is_summarised_and_loses_no_count(ledger, hosts, written):
+def test_a_flood_is_summarised_and_loses_no_count(state, hosts, written):
     async def flood():
-        auditor = Auditor(ledger, "box", GRANT)
+        auditor = Auditor(state, "box", GRANT)
         for number in range(1500):
             auditor.record("dns", "deny", f"{number % hosts}.test", None, {"rule": "default"})
         auditor.record("dns", "allow", "a.test", None, {})
@@ -123,43 +123,41 @@ def test_a_flood_is_summarised_and_loses_no_count(ledger, hosts, written):
         auditor.flush()
 
     asyncio.run(flood())
-    found = records(ledger)
+    found = records(state)
     assert Counter(record["action"] for record in found) == {"deny": written, "allow": 1}
     assert sum(record["count"] for record in found) == 1501
 
 
-def test_an_allowance_refills_no_further_than_its_burst(clock):
-    allowance = TokenBucket(2, 3)
+def test_a_token_bucket_refills_no_further_than_its_burst(clock):
+    bucket = TokenBucket(2, 3)
     for seconds, expected in ((0, 3), (1, 2), (100, 3)):
         clock.now += seconds
-        assert sum(allowance.take() for _ in range(10)) == expected
+        assert sum(bucket.take() for _ in range(10)) == expected
 
 
-def test_facts_belong_to_one_sandbox_and_its_forks_for_a_day(ledger, clock):
-    (facts := DnsCache(ledger, "box", "")).learn("a.test", [ADDRESS])
+def test_answers_belong_to_one_sandbox_and_its_forks_for_a_day(state, clock):
+    (cache := DnsCache(state, "box", "")).learn("a.test", [ADDRESS])
     assert (
-        DnsCache(ledger, "box", "").names_of(ADDRESS)
-        == DnsCache(ledger, "fork", "box").names_of(ADDRESS)
-        == ("a.test",)
+        DnsCache(state, "box", "").names_of(ADDRESS) == DnsCache(state, "fork", "box").names_of(ADDRESS) == ("a.test",)
     )
-    assert DnsCache(ledger, "other", "").names_of(ADDRESS) == ()
-    clock.now += FACT_SECONDS
-    assert facts.names_of(ADDRESS) == ()
+    assert DnsCache(state, "other", "").names_of(ADDRESS) == ()
+    clock.now += DNS_ANSWER_SECONDS
+    assert cache.names_of(ADDRESS) == ()
 
 
-def test_a_restart_does_not_put_a_parents_older_facts_over_a_forks_own(ledger, clock):
-    DnsCache(ledger, "box", "").learn("a.test", [ADDRESS])
-    clock.now += FACT_SECONDS - 10
-    DnsCache(ledger, "fork", "box").learn("a.test", [ADDRESS])
-    restarted = DnsCache(ledger, "fork", "box")
+def test_a_restart_does_not_put_a_parents_older_answers_over_a_forks_own(state, clock):
+    DnsCache(state, "box", "").learn("a.test", [ADDRESS])
+    clock.now += DNS_ANSWER_SECONDS - 10
+    DnsCache(state, "fork", "box").learn("a.test", [ADDRESS])
+    restarted = DnsCache(state, "fork", "box")
     clock.now += 20
     assert restarted.names_of(ADDRESS) == ("a.test",)
 
 
-def test_the_facts_asked_for_least_recently_are_forgotten(ledger, monkeypatch):
-    monkeypatch.setattr("hullbox.gateway.dns.cache.MAX_FACTS", 2)
-    facts = DnsCache(ledger, "box", "")
+def test_the_answers_asked_for_least_recently_are_forgotten(state, monkeypatch):
+    monkeypatch.setattr("hullbox.gateway.dns.cache.MAX_ANSWERS", 2)
+    cache = DnsCache(state, "box", "")
     for name in ("a.test", "b.test", "a.test", "c.test"):
-        facts.learn(name, [ADDRESS])
-    assert facts.names_of(ADDRESS) == ("c.test", "a.test")
-    assert {name for name, _, _ in ledger.facts("box", 10)} == {"a.test", "c.test"}
+        cache.learn(name, [ADDRESS])
+    assert cache.names_of(ADDRESS) == ("c.test", "a.test")
+    assert {name for name, _, _ in state.dns_answers("box", 10)} == {"a.test", "c.test"}

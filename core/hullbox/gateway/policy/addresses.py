@@ -1,10 +1,10 @@
-"""Which addresses are not the public internet."""
+"""Tells the addresses of the public internet from all others."""
 
 import socket
 import struct
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
-_SPECIAL = {
+_KIND_BY_NETWORK = {
     ip_network(network): kind
     for kind, networks in {
         "an unspecified": "0.0.0.0/8",
@@ -19,24 +19,31 @@ _SPECIAL = {
     }.items()
     for network in networks.split()
 }
-_GET_ROUTE, _NEW_ROUTE, _REQUEST, _DESTINATION = 26, 24, 1, 1
-_UNICAST = 1
+# These are from <linux/netlink.h> and <linux/rtnetlink.h>.
+_RTM_NEWROUTE = 24
+_RTM_GETROUTE = 26
+_NLM_F_REQUEST = 1
+_RTA_DST = 1
+_RTN_UNICAST = 1
 
 
 def special_kind(address: IPv4Address | IPv6Address) -> str | None:
-    """With its article, or None for a public one. No IPv6 address is, so none can smuggle an IPv4 one."""
+    """Return the kind of address with its article, such as "a private", or None for a public address.
+
+    No IPv6 address counts as public, so none can smuggle in an IPv4 address.
+    """
     if isinstance(address, IPv6Address):
         return "an IPv6"
-    return next((kind for network, kind in _SPECIAL.items() if address in network), None)
+    return next((kind for network, kind in _KIND_BY_NETWORK.items() if address in network), None)
 
 
 def is_on_this_host(address: IPv4Address) -> bool:
-    """Asks the kernel each time, since a host gains addresses while it runs. It sends no packet.
+    """Ask the kernel whether the address is one of the host's, which can change at any time. No packet is sent.
 
-    It runs for every connection, and pyroute2's blocking calls may not be made in an event loop.
+    This speaks netlink itself, because it runs for every connection and pyroute2 may not block in an event loop.
     """
-    route = struct.pack("BB10xHH4s", socket.AF_INET, 32, 8, _DESTINATION, address.packed)
+    route = struct.pack("BB10xHH4s", socket.AF_INET, 32, 8, _RTA_DST, address.packed)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
-        netlink.send(struct.pack("IHHII", 16 + len(route), _GET_ROUTE, _REQUEST, 1, 0) + route)
-        kind, route_type = struct.unpack_from("4xH17xB", netlink.recv(4096))
-    return bool(kind == _NEW_ROUTE and route_type != _UNICAST)
+        netlink.send(struct.pack("IHHII", 16 + len(route), _RTM_GETROUTE, _NLM_F_REQUEST, 1, 0) + route)
+        reply_type, route_type = struct.unpack_from("4xH17xB", netlink.recv(4096))
+    return bool(reply_type == _RTM_NEWROUTE and route_type != _RTN_UNICAST)

@@ -1,4 +1,4 @@
-"""Checks one request, and works out what the server is sent in its place. Free of I/O."""
+"""Checks one HTTP request, and works out the headers that the server gets. Nothing here does I/O."""
 
 import re
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from urllib.parse import unquote
 from hullbox.domain.destinations import WEB_PORTS, canonical_name, parse_destination
 from hullbox.domain.egress import Binding, Injection
 from hullbox.gateway.policy.refusal import RefusalError
-from hullbox.gateway.proxy.redaction import Headers
+from hullbox.http_proxy.headers import HOP_BY_HOP, HeaderFilter, Headers
 
-TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_VALUE = re.compile(rb"[^\x00\r\n]*")
+_TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_HEADER_VALUE = re.compile(rb"[^\x00\r\n]*")
 _TARGET = re.compile(rb"/[!-~\x80-\xff]*|\*")
 _AUTHORITY = re.compile(r"([^:]+)(?::([0-9]{1,5}))?")
 _ADDRESS = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){3}")
@@ -21,19 +21,22 @@ def _names(text: str) -> frozenset[bytes]:
     return frozenset(text.encode().split())
 
 
-HOP_BY_HOP = _names("connection keep-alive proxy-connection te transfer-encoding upgrade http2-settings")
-_ROUTING = _names("""
+HEADER_FILTER = HeaderFilter(
+    hop_by_hop=HOP_BY_HOP | {b"http2-settings"},
+    # These say how to read the body, which the redactor has to know.
+    protected=_names("content-length content-encoding grpc-encoding"),
+)
+# With these a server could act on another host, path or method than the one that was checked.
+_ROUTING_HEADERS = _names("""
     host forwarded x-forwarded-host x-forwarded-server x-host x-http-host-override x-original-host x-original-url
     x-rewrite-url x-forwarded-prefix x-forwarded-uri proxy-authorization x-http-method x-http-method-override
     x-method-override x-original-uri x-original-method x-forwarded-method x-forwarded-path x-envoy-original-path
 """)
-_CREDENTIALS = _names("authorization x-api-key api-key apikey x-goog-api-key x-auth-token private-token")
-# A range or an encoding would hide an echo from the scrubber.
-_HIDING = _names("range if-range request-range accept-encoding grpc-accept-encoding")
-# These say how to read the body, so Connection cannot have them removed.
-_DESCRIBING = _names("content-length content-encoding grpc-encoding")
+_CREDENTIAL_HEADERS = _names("authorization x-api-key api-key apikey x-goog-api-key x-auth-token private-token")
+# A range or an encoding would hide an echoed credential from the redactor.
+_ECHO_HIDING_HEADERS = _names("range if-range request-range accept-encoding grpc-accept-encoding")
 _METHOD_OVERRIDE = re.compile(r"[?&;][ +]*([_.]method|x.http.method(.override)?|x.method.override)[=\[]", re.IGNORECASE)
-_AMBIGUOUS = re.compile(
+_AMBIGUOUS_PATH = re.compile(
     r"""
     [\\\x00] | %(u00)?(2e|2f|5c|25)
     | \xc0[\xae\xaf] | \xc1\x9c | \xe0\x80[\xae\xaf]  # Overlong UTF-8 for a dot or a slash.
@@ -45,6 +48,8 @@ _AMBIGUOUS = re.compile(
 
 @dataclass(frozen=True)
 class Request:
+    """Holds the head of a guest's request, in the same form for HTTP/1.1 and HTTP/2."""
+
     method: bytes
     target: bytes
     authority: bytes
@@ -57,46 +62,46 @@ class Request:
 
 
 def check_syntax(request: Request) -> None:
+    """Refuse a request that is malformed, or whose method opens a tunnel or echoes headers."""
     if request.method.upper() in (b"CONNECT", b"TRACE", b"TRACK"):
         raise RefusalError(403, f"the method {request.method.upper().decode()} is never forwarded")
-    if not TOKEN.fullmatch(request.method) or not _TARGET.fullmatch(request.target) or b"#" in request.target:
+    if not _TOKEN.fullmatch(request.method) or not _TARGET.fullmatch(request.target) or b"#" in request.target:
         raise RefusalError(400, "a request's target must be a path")
-    if not are_valid(request.headers):
+    if not are_well_formed(request.headers):
         raise RefusalError(400, "a header is malformed")
 
 
-def are_valid(headers: Headers) -> bool:
-    return all(TOKEN.fullmatch(name) and _VALUE.fullmatch(value) for name, value in headers)
+def are_well_formed(headers: Headers) -> bool:
+    return all(_TOKEN.fullmatch(name) and _HEADER_VALUE.fullmatch(value) for name, value in headers)
 
 
 def claimed_name(text: str) -> str | None:
-    """The canonical name, or None for an address."""
+    """Return the canonical form of the host that a guest named, or None if it gave an address."""
     if _ADDRESS.fullmatch(text):
         return None
-    if (name := canonical_name(text)) is None:
+    name = canonical_name(text)
+    if name is None:
         raise RefusalError(400, "it named a host in a form that is not valid")
     return name
 
 
 def host_of(request: Request, port: int) -> str | None:
-    if not (match := _AUTHORITY.fullmatch(request.authority.decode("latin-1"))):
+    """Return the name that the request claims. Refuse it if it names another port than that of its connection."""
+    match = _AUTHORITY.fullmatch(request.authority.decode("latin-1"))
+    if not match:
         raise RefusalError(400, "it named a host in a form that is not valid")
-    if (int(match[2]) != port) if match[2] else (port not in WEB_PORTS):
+    host, named_port = match.groups()
+    is_same_port = int(named_port) == port if named_port else port in WEB_PORTS
+    if not is_same_port:
         raise RefusalError(421, "the request names another port than its connection")
-    return claimed_name(match[1])
+    return claimed_name(host)
 
 
-def tokens(headers: Headers, field: bytes) -> set[bytes]:
-    return {part.strip().lower() for name, value in headers if name.lower() == field for part in value.split(b",")}
+def choose_injections(request: Request, name: str, port: int, bound: Sequence[Injection]) -> list[Injection]:
+    """Return those of the injections bound to the host that fit the request, at most one for each header.
 
-
-def end_to_end(headers: Headers) -> Headers:
-    dropped = HOP_BY_HOP | (tokens(headers, b"connection") - _DESCRIBING)
-    return [(name, value) for name, value in headers if name.lower() not in dropped]
-
-
-def choose(request: Request, name: str, port: int, bound: Sequence[Injection]) -> list[Injection]:
-    """Those that fit the request, one for each header. Any port but 80 has TLS that was verified for the name."""
+    A connection to any port but 80 has TLS that was verified for the name, so only port 80 gets no credentials.
+    """
     bindings = [binding for injection in bound for secret in injection.secrets for binding in secret.bindings]
     if any(binding.paths for binding in bindings) and _is_ambiguous(request.path):
         raise RefusalError(400, "its path has dot segments or backslashes, and a credential is bound to paths")
@@ -107,35 +112,52 @@ def choose(request: Request, name: str, port: int, bound: Sequence[Injection]) -
         if port == 80 and (injection.secrets or injection.missing):
             continue
         if injection.missing:
-            raise RefusalError(
-                403, f"a header rule needs the credential {injection.missing}, which is gone", "credential"
-            )
+            reason = f"a header rule needs the credential {injection.missing}, which is gone"
+            raise RefusalError(403, reason, "credential")
         if all(_fits(binding, request, name, port) for secret in injection.secrets for binding in secret.bindings):
-            chosen.setdefault(_as_read(injection.header.encode()), injection)
-    for secret in (secret for injection in chosen.values() for secret in injection.secrets):
-        if request.is_websocket and not (secret.bindings and all(binding.websocket for binding in secret.bindings)):
-            raise RefusalError(403, f"the credential {secret.name} is not enabled for WebSockets", "credential")
+            chosen.setdefault(_normalised(injection.header.encode()), injection)
+    if request.is_websocket:
+        for injection in chosen.values():
+            _require_websocket_bindings(injection)
     return list(chosen.values())
 
 
-def outgoing(request: Request, bound: Sequence[Injection], chosen: Sequence[Injection]) -> Headers:
-    """Without Host and framing. Where a credential is bound, the guest cannot send one of its own."""
+def upstream_headers(request: Request, bound: Sequence[Injection], chosen: Sequence[Injection]) -> Headers:
+    """Return the headers for the server, except Host and Transfer-Encoding, which the caller adds.
+
+    Where a credential is bound to the host, the guest cannot send a credential of its own.
+    """
     has_secrets = any(injection.secrets or injection.missing for injection in bound)
-    dropped = _ROUTING | HOP_BY_HOP | {_as_read(injection.header.encode()) for injection in bound}
-    dropped |= _CREDENTIALS | _HIDING if has_secrets else set()
-    kept = [
+    injected_names = {_normalised(injection.header.encode()) for injection in bound}
+    # Content-Length itself is kept below. It is listed here to drop a look-alike such as Content_Length.
+    dropped = _ROUTING_HEADERS.union(HEADER_FILTER.hop_by_hop, injected_names, [b"content-length"])
+    if has_secrets:
+        dropped |= _CREDENTIAL_HEADERS | _ECHO_HIDING_HEADERS
+    headers = [
         (name, value)
-        for name, value in end_to_end(request.headers)
-        if name.lower() == b"content-length" or ((read := _as_read(name)) not in dropped and read != b"content-length")
+        for name, value in HEADER_FILTER.end_to_end(request.headers)
+        if name.lower() == b"content-length" or _normalised(name) not in dropped
     ]
-    added = [(injection.header.encode(), injection.value.encode()) for injection in chosen]
-    # A team's header rules may no more undo the checks on an installation's credential than a guest may.
-    added = [field for field in added if not (has_secrets and _as_read(field[0]) in _ROUTING | _HIDING)]
-    return kept + added + [(b"Accept-Encoding", b"identity")] * has_secrets
+    for injection in chosen:
+        name = injection.header.encode()
+        # A team's header rules may no more undo the checks on an installation's credential than a guest may.
+        if has_secrets and _normalised(name) in _ROUTING_HEADERS | _ECHO_HIDING_HEADERS:
+            continue
+        headers.append((name, injection.value.encode()))
+    if has_secrets:
+        headers.append((b"Accept-Encoding", b"identity"))
+    return headers
 
 
-def _as_read(name: bytes) -> bytes:
-    """Many servers read an underscore in a header's name as a dash, and some any punctuation."""
+def _require_websocket_bindings(injection: Injection) -> None:
+    """A WebSocket's frames are not redacted, so each credential must have been enabled for them."""
+    for secret in injection.secrets:
+        if not (secret.bindings and all(binding.websocket for binding in secret.bindings)):
+            raise RefusalError(403, f"the credential {secret.name} is not enabled for WebSockets", "credential")
+
+
+def _normalised(name: bytes) -> bytes:
+    """Return a header's name as a server may read it. Many take an underscore for a dash, and some any punctuation."""
     return re.sub(rb"[^a-z0-9]", b"-", name.lower())
 
 
@@ -148,7 +170,7 @@ def _fits(binding: Binding, request: Request, name: str, port: int) -> bool:
 
 
 def _is_ambiguous(path: str) -> bool:
-    """Whether some server could take it for a path outside its own prefix. The path itself is never rewritten."""
+    """Say whether some server could take the path for one outside its own prefix. A path is never rewritten."""
     for _ in range(3):
         path = unquote(path, encoding="latin-1")
-    return bool(_AMBIGUOUS.search(path))
+    return bool(_AMBIGUOUS_PATH.search(path))

@@ -1,10 +1,15 @@
-"""How a refusal reads to the code in the guest."""
+"""Tells the code in a guest why the gateway refused its request, or could not serve it."""
 
 import json
 
+from hullbox.http_proxy.headers import Headers
+
 
 class RefusalError(Exception):
-    """The reason is ours, and never quotes a server or a credential."""
+    """The gateway does not forward a connection or a request.
+
+    The guest sees the reason, so it must never quote a server or a credential. `rule` is for the audit record.
+    """
 
     def __init__(self, status: int, reason: str, rule: str = "protocol", *, retry_seconds: int = 0) -> None:
         super().__init__(reason)
@@ -12,9 +17,13 @@ class RefusalError(Exception):
         self.rule = rule
         self._retry_seconds = retry_seconds
 
-    def reply(self, host: str) -> tuple[str, list[tuple[bytes, bytes]], bytes]:
-        """The sentence, the headers and the body. Some clients show only the status line, and some only the body."""
-        sentence = f"Hullbox {'could not reach' if self.status >= 500 else 'refused'} {host}: {self}"
+    def reply(self, host: str) -> tuple[str, Headers, bytes]:
+        """Return the reason phrase, the headers and the body of an HTTP response.
+
+        Each of them gives the reason, since some clients show only the status line, and some only the body.
+        """
+        verb = "could not reach" if self.status >= 500 else "refused"
+        sentence = f"Hullbox {verb} {host}: {self}"
         body = json.dumps({"error": sentence, "host": host, "rule": self.rule}).encode() + b"\n"
         headers = {"content-type": "application/json", "content-length": len(body), "x-hullbox-refusal": sentence}
         if self._retry_seconds:

@@ -1,7 +1,13 @@
-"""Whether a lookup or a connection is allowed. Free of I/O.
+"""Decides whether a lookup or a connection is allowed. Nothing here does I/O.
 
-The first match decides: the operator's deny list; the host, our own domain and private ranges; the sandbox's
-denied names; its allowlist; its denied addresses; and then its default.
+The first of these that matches decides:
+
+1. The operator's deny list.
+2. The host, Hullbox's own domain, and private ranges.
+3. The sandbox's denied names.
+4. The sandbox's allowlist.
+5. The sandbox's denied addresses.
+6. The sandbox's default, which is whether it has the internet.
 """
 
 from collections.abc import Collection, Iterable
@@ -14,8 +20,8 @@ from hullbox.domain.egress import Grant, Injection
 from hullbox.gateway.policy.addresses import special_kind
 from hullbox.guest.protocol import HOST_ADDRESS, PREFIX_LENGTH
 
-_OWN_LINK = IPv4Network(f"{HOST_ADDRESS}/{PREFIX_LENGTH}", strict=False)
-_EVERYWHERE = IPv4Network("0.0.0.0/0")
+_SANDBOX_NETWORK = IPv4Network(f"{HOST_ADDRESS}/{PREFIX_LENGTH}", strict=False)
+_EVERY_ADDRESS = IPv4Network("0.0.0.0/0")
 _DNS_OVER_TLS_PORT = 853
 _DNS_OVER_HTTPS = """
     dns.google dns.google.com cloudflare-dns.com *.cloudflare-dns.com one.one.one.one dns.quad9.net dns9.quad9.net
@@ -28,10 +34,12 @@ def _parsed(texts: Iterable[str]) -> tuple[Destination, ...]:
     return tuple(map(parse_destination, texts))
 
 
-_RESOLVERS = _parsed(_DNS_OVER_HTTPS.split())
+_DNS_OVER_HTTPS_HOSTS = _parsed(_DNS_OVER_HTTPS.split())
 
 
 class Action(Enum):
+    """Says what the gateway does with a lookup or a connection."""
+
     DENY = auto()
     PASS = auto()
     """Its bytes go through untouched."""
@@ -40,33 +48,42 @@ class Action(Enum):
 
 
 class Protocol(Enum):
+    """Says what the gateway expects a connection to carry."""
+
     HTTP = auto()
     TLS = auto()
     OPAQUE = auto()
+    """The gateway does not read it."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Holds a decision, and the rule that made it."""
+
     action: Action
     rule: str
     reason: str = ""
-    """For a denial, in words for whoever runs code in the guest."""
+    """This explains a denial to whoever runs code in the guest."""
     is_final: bool = False
-    """No allowlist could change it."""
+    """No entry in the sandbox's allowlist could change this denial."""
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """Describes a connection that a guest is trying to make."""
+
     address: IPv4Address
     port: int
     is_on_host: bool
-    resolved: Collection[str] = ()
-    """The names for which our resolver gave this sandbox the address."""
+    resolved_names: Collection[str] = ()
+    """Our resolver gave this sandbox the address for these names."""
     name: str | None = None
-    """What the guest says that it is talking to, in SNI or Host."""
+    """The guest claims, in SNI or a Host header, to be talking to this name."""
 
 
 class OperatorRules:
+    """Holds the rules that apply to every sandbox. `own_names` and `own_port` are those of Hullbox itself."""
+
     def __init__(
         self,
         deny: Iterable[str] = (),
@@ -75,156 +92,190 @@ class OperatorRules:
         own_names: Iterable[str] = (),
         own_port: int = 0,
     ) -> None:
-        self.deny, self.allow_private = _parsed(deny), _parsed(allow_private)
-        self.passthrough, self.own_names = _parsed(passthrough), _parsed(own_names)
+        self.deny = _parsed(deny)
+        self.allow_private = _parsed(allow_private)
+        self.passthrough = _parsed(passthrough)
+        self.own_names = _parsed(own_names)
         self.own_port = own_port
 
 
-def _final(rule: str, reason: str) -> Verdict:
-    return Verdict(Action.DENY, rule, reason, is_final=True)
-
-
-def _closes_everything(rules: Iterable[Destination]) -> bool:
-    networks = (rule.network for rule in rules if isinstance(rule.network, IPv4Network) and rule.port is None)
-    return _EVERYWHERE in collapse_addresses(networks)
-
-
-def _breadth(host: Destination) -> tuple[bool, int, bool]:
-    """An exact name comes first, and then the longest wildcard."""
-    name = host.name or ""
-    return name.startswith("*"), -len(name), host.port is None
+_NOT_ON_ALLOWLIST = Verdict(Action.DENY, "default", "it is not on the sandbox's allowlist")
+_ENCRYPTED_DNS = Verdict(Action.DENY, "encrypted-dns", "other DNS servers need a rule of their own")
 
 
 class CompiledPolicy:
-    """One version of one sandbox's policy."""
+    """Makes the decisions for one version of one sandbox's grant. A new grant gets a new object."""
 
     def __init__(self, operator: OperatorRules, grant: Grant) -> None:
         self.grant = grant
         self._operator = operator
-        self._allow, self._deny = _parsed(grant.policy.allow), _parsed(grant.policy.deny)
+        self._allow = _parsed(grant.policy.allow)
+        self._deny = _parsed(grant.policy.deny)
         self._passthrough = operator.passthrough + _parsed(grant.policy.passthrough)
-        self._is_open = grant.policy.internet and not _closes_everything(self._deny)
-        self._is_shut = _closes_everything(operator.deny)
-        ruled = [(parse_destination(host), injections) for host, injections in grant.rules.items()]
-        self._header_rules = sorted(ruled, key=lambda rule: _breadth(rule[0]))
+        self._allows_by_default = grant.policy.internet and not _covers_every_address(self._deny)
+        self._operator_denies_all = _covers_every_address(operator.deny)
+        header_rules = [(parse_destination(host), injections) for host, injections in grant.rules.items()]
+        self._header_rules = sorted(header_rules, key=lambda rule: _narrowest_first(rule[0]))
         self._credentials = [
             (_parsed(injection.secrets[0].bindings[-1].hosts), injection) for injection in grant.credentials
         ]
         self._denies_names = any(rule.name for rule in operator.deny + self._deny)
 
-    def lookup(self, name: str) -> Verdict:
-        if self._is_shut:
-            return _final("operator:0.0.0.0/0", "the server's operator has closed the network")
-        if barred := self._bar_name(name, None):
-            return barred
-        # The resolver holds back what only an allowlist or a wildcard permits, so the freest reason is the one given.
-        if self._is_open:
+    def decide_lookup(self, name: str) -> Verdict:
+        if self._operator_denies_all:
+            return _final_denial("operator:0.0.0.0/0", "the server's operator has closed the network")
+        if denial := self._name_denial(name, None):
+            return denial
+        # The resolver limits what only an allowlist or a wildcard permits, so the least limited rule is the one named.
+        if self._allows_by_default:
             return Verdict(Action.PASS, "default")
-        if rules := [rule for rule in self._allow if rule.has_name(name)]:
-            return Verdict(Action.PASS, f"allow:{min(rules, key=lambda rule: str(rule).startswith('*.'))}")
-        return _unlisted()
+        rules = [rule for rule in self._allow if rule.has_name(name)]
+        if rules:
+            exact_if_any = min(rules, key=lambda rule: str(rule).startswith("*."))
+            return Verdict(Action.PASS, f"allow:{exact_if_any}")
+        return _NOT_ON_ALLOWLIST
 
-    def bar_address(self, address: IPv4Address, port: int | None, is_on_host: bool) -> Verdict | None:
-        """What no policy of a sandbox can open. With no port, it is barred only if it is at every port."""
-        if rule := next((rule for rule in self._operator.deny if rule.has_address(address, port)), None):
-            return _final(f"operator:{rule}", "the server's operator has denied it")
-        if address in _OWN_LINK or (is_on_host and port == self._operator.own_port):
-            return _final("host", "it is the Hullbox server itself")
+    def decide_connection(self, attempt: Attempt) -> Verdict:
+        if denial := self.address_denial(attempt.address, attempt.port, attempt.is_on_host):
+            return denial
+        # A connection that claims no name is denied only if every name of its address is.
+        names = [attempt.name] if attempt.name else attempt.resolved_names
+        denials = [self._name_denial(name, attempt.port) for name in names]
+        if denials and all(denials) and denials[0]:
+            return denials[0]
+        if attempt.name is None:
+            return self._decide_without_name(attempt)
+        return self._decide_with_name(attempt, attempt.name)
+
+    def address_denial(self, address: IPv4Address, port: int | None, is_on_host: bool) -> Verdict | None:
+        """Return a denial if no sandbox's policy can allow the address. With no port, that must hold at every port."""
+        if rule := _first_with_address(self._operator.deny, address, port):
+            return _final_denial(f"operator:{rule}", "the server's operator has denied it")
+        if address in _SANDBOX_NETWORK or (is_on_host and port == self._operator.own_port):
+            return _final_denial("host", "it is the Hullbox server itself")
         kind = "the host's own" if is_on_host else special_kind(address)
         if kind and not any(rule.has_address(address, port or rule.port) for rule in self._operator.allow_private):
-            return _final(
-                "host" if is_on_host else "private", f"it is at {kind} address, which only the operator can open"
-            )
+            reason = f"it is at {kind} address, which only the operator can open"
+            return _final_denial("host" if is_on_host else "private", reason)
         return None
 
-    def protocol(self, attempt: Attempt) -> Protocol:
-        """By the port and the rules. Guessing from the first bytes would hang a server that speaks first."""
+    def protocol_of(self, attempt: Attempt) -> Protocol:
+        """Choose by the port and the rules. Waiting for the first bytes would hang a server that speaks first."""
         if attempt.port == 80:
             return Protocol.HTTP
-        is_bound = any(self.injections(name, attempt.port) for name in attempt.resolved)
-        return Protocol.TLS if attempt.port == 443 or is_bound else Protocol.OPAQUE
-
-    def connection(self, attempt: Attempt) -> Verdict:
-        name, port = attempt.name, attempt.port
-        if barred := self.bar_address(attempt.address, port, attempt.is_on_host):
-            return barred
-        bars = [self._bar_name(candidate, port) for candidate in ([name] if name else attempt.resolved)]
-        if bars and all(bars) and bars[0]:
-            return bars[0]
-        by_address = self._by_address(attempt)
-        if name is None:
-            if by_address.action == Action.DENY and self.protocol(attempt) == Protocol.OPAQUE:
-                for candidate in attempt.resolved:
-                    if (rule := self._by_name(candidate, port)) and not self._bar_name(candidate, port):
-                        return Verdict(Action.PASS, f"allow:{rule}")
-            return by_address
-        by_name, is_bound = self._by_name(name, port), bool(self.injections(name, port))
-        if by_name is None and (by_address.action == Action.DENY or not is_bound):
-            return by_address
-        if name not in attempt.resolved:
-            if by_address.action == Action.PASS and not is_bound:
-                return by_address
-            return _final("attribution", f"{attempt.address} is not an address of that name")
-        passes = port != 80 and any(rule.has_name(name) and rule.port in (None, port) for rule in self._passthrough)
-        return Verdict(Action.PASS if passes else Action.INSPECT, f"allow:{by_name}" if by_name else by_address.rule)
+        if attempt.port == 443 or self._address_has_injections(attempt):
+            return Protocol.TLS
+        return Protocol.OPAQUE
 
     def must_read_http(self, attempt: Attempt) -> bool:
-        """For a connection that may pass: whether a later request in it could name a host that has a rule."""
-        is_bound = any(self.injections(name, attempt.port) for name in attempt.resolved)
-        return attempt.port == 80 and (self._denies_names or is_bound)
+        """Say whether a connection that may pass must still be parsed, as a later request could name another host."""
+        return attempt.port == 80 and (self._denies_names or self._address_has_injections(attempt))
 
     def names_worth_resolving(self, attempt: Attempt) -> list[str]:
-        """A client may hold an address from before our records. Resolving again is safe only for an allowed name."""
-        if name := attempt.name:
-            matters = self._by_name(name, attempt.port) or self.injections(name, attempt.port)
-            candidates = [name] if matters and name not in attempt.resolved else []
-        elif self.protocol(attempt) == Protocol.OPAQUE and (verdict := self.connection(attempt)).action == Action.DENY:
-            rules = () if verdict.is_final else self._allow
-            candidates = [rule.name for rule in rules if rule.name and rule.port == attempt.port]
-        else:
-            candidates = []
-        return [name for name in candidates if "*" not in name and self.lookup(name).action == Action.PASS]
+        """Return the names that could change the verdict, if they turned out to have the attempt's address.
+
+        A client may hold an address that is older than our DNS cache. Only an allowed name is safe to resolve for it.
+        """
+        candidates = []
+        if attempt.name:
+            has_rule = self._allow_rule_for(attempt.name, attempt.port) or self.injections(attempt.name, attempt.port)
+            if has_rule and attempt.name not in attempt.resolved_names:
+                candidates = [attempt.name]
+        elif self.protocol_of(attempt) == Protocol.OPAQUE:
+            verdict = self.decide_connection(attempt)
+            if verdict.action == Action.DENY and not verdict.is_final:
+                candidates = [rule.name for rule in self._allow if rule.name and rule.port == attempt.port]
+        return [name for name in candidates if "*" not in name and self.decide_lookup(name).action == Action.PASS]
 
     def injections(self, name: str, port: int) -> list[Injection]:
-        """All that are bound to the host, the nearest first. `screening` sees which of them fit a request."""
-        ruled = next((found for host, found in self._header_rules if host.serves(name, port)), ())
-        return [*ruled, *(found for hosts, found in self._credentials if any(h.serves(name, port) for h in hosts))]
+        """Return all that are bound to the host: those of its narrowest header rule, and then its credentials."""
+        from_rule = next((injections for host, injections in self._header_rules if host.serves(name, port)), ())
+        from_credentials = (
+            injection for hosts, injection in self._credentials if any(host.serves(name, port) for host in hosts)
+        )
+        return [*from_rule, *from_credentials]
 
-    def _bar_name(self, name: str, port: int | None) -> Verdict | None:
-        def first(rules: Iterable[Destination]) -> Destination | None:
-            return next((rule for rule in rules if rule.has_name(name) and rule.port in (None, port)), None)
+    def _decide_without_name(self, attempt: Attempt) -> Verdict:
+        by_address = self._decide_by_address(attempt)
+        # A protocol such as SSH names no host, so the names that the guest looked up stand in for one.
+        if by_address.action == Action.DENY and self.protocol_of(attempt) == Protocol.OPAQUE:
+            for name in attempt.resolved_names:
+                rule = self._allow_rule_for(name, attempt.port)
+                if rule and not self._name_denial(name, attempt.port):
+                    return Verdict(Action.PASS, f"allow:{rule}")
+        return by_address
 
-        if rule := first(self._operator.deny):
-            return _final(f"operator:{rule}", "the server's operator has denied it")
-        if first(self._operator.own_names):
-            return _final("own-domain", "it is the Hullbox server itself, or another sandbox")
-        if rule := first(self._deny):
-            return _final(f"deny:{rule}", "the sandbox's network policy denies that name")
-        if first(_RESOLVERS) and not any(rule.name != "*" and rule.has_name(name) for rule in self._allow):
-            return Verdict(Action.DENY, "encrypted-dns", "other DNS servers need a rule of their own")
-        return None
+    def _decide_with_name(self, attempt: Attempt, name: str) -> Verdict:
+        by_address = self._decide_by_address(attempt)
+        allow_rule = self._allow_rule_for(name, attempt.port)
+        has_injections = bool(self.injections(name, attempt.port))
+        if allow_rule is None and (by_address.action == Action.DENY or not has_injections):
+            return by_address
+        # A name counts only at an address that our resolver gave for it.
+        if name not in attempt.resolved_names:
+            if by_address.action == Action.PASS and not has_injections:
+                return by_address
+            return _final_denial("attribution", f"{attempt.address} is not an address of that name")
+        is_passthrough = attempt.port != 80 and _first_with_name(self._passthrough, name, attempt.port) is not None
+        action = Action.PASS if is_passthrough else Action.INSPECT
+        return Verdict(action, f"allow:{allow_rule}" if allow_rule else by_address.rule)
 
-    def _by_name(self, name: str, port: int) -> Destination | None:
-        return next((rule for rule in self._allow if rule.serves(name, port)), None)
-
-    def _by_address(self, attempt: Attempt) -> Verdict:
-        address, port = attempt.address, attempt.port
-        if rule := next((rule for rule in self._allow if rule.has_address(address, port)), None):
+    def _decide_by_address(self, attempt: Attempt) -> Verdict:
+        if rule := _first_with_address(self._allow, attempt.address, attempt.port):
             return Verdict(Action.PASS, f"allow:{rule}")
-        if not self._is_open:
-            return _unlisted()
-        if rule := next((rule for rule in self._deny if rule.has_address(address, port)), None):
+        if not self._allows_by_default:
+            return _NOT_ON_ALLOWLIST
+        if rule := _first_with_address(self._deny, attempt.address, attempt.port):
             return Verdict(Action.DENY, f"deny:{rule}", "the sandbox's network policy denies its address")
-        if port == _DNS_OVER_TLS_PORT:
-            return Verdict(Action.DENY, "encrypted-dns", "other DNS servers need a rule of their own")
+        if attempt.port == _DNS_OVER_TLS_PORT:
+            return _ENCRYPTED_DNS
         return Verdict(Action.PASS, "default")
 
+    def _name_denial(self, name: str, port: int | None) -> Verdict | None:
+        if rule := _first_with_name(self._operator.deny, name, port):
+            return _final_denial(f"operator:{rule}", "the server's operator has denied it")
+        if _first_with_name(self._operator.own_names, name, port):
+            return _final_denial("own-domain", "it is the Hullbox server itself, or another sandbox")
+        if rule := _first_with_name(self._deny, name, port):
+            return _final_denial(f"deny:{rule}", "the sandbox's network policy denies that name")
+        is_dns_server = _first_with_name(_DNS_OVER_HTTPS_HOSTS, name, port)
+        if is_dns_server and not any(rule.name != "*" and rule.has_name(name) for rule in self._allow):
+            return _ENCRYPTED_DNS
+        return None
 
-def _unlisted() -> Verdict:
-    return Verdict(Action.DENY, "default", "it is not on the sandbox's allowlist")
+    def _allow_rule_for(self, name: str, port: int) -> Destination | None:
+        return next((rule for rule in self._allow if rule.serves(name, port)), None)
+
+    def _address_has_injections(self, attempt: Attempt) -> bool:
+        return any(self.injections(name, attempt.port) for name in attempt.resolved_names)
 
 
-def entry_for(attempt: Attempt) -> str:
-    """The narrowest entry of an allowlist that would let the attempt through."""
-    name = attempt.name or (None if attempt.port in WEB_PORTS else next(iter(attempt.resolved), None))
-    return name if name and attempt.port in WEB_PORTS else f"{name or attempt.address}:{attempt.port}"
+def allowlist_entry_for(attempt: Attempt) -> str:
+    """Return the narrowest entry of an allowlist that would let the attempt through."""
+    if attempt.port in WEB_PORTS:
+        return attempt.name or f"{attempt.address}:{attempt.port}"
+    name = attempt.name or next(iter(attempt.resolved_names), None)
+    return f"{name or attempt.address}:{attempt.port}"
+
+
+def _final_denial(rule: str, reason: str) -> Verdict:
+    return Verdict(Action.DENY, rule, reason, is_final=True)
+
+
+def _first_with_name(rules: Iterable[Destination], name: str, port: int | None) -> Destination | None:
+    return next((rule for rule in rules if rule.has_name(name) and rule.port in (None, port)), None)
+
+
+def _first_with_address(rules: Iterable[Destination], address: IPv4Address, port: int | None) -> Destination | None:
+    return next((rule for rule in rules if rule.has_address(address, port)), None)
+
+
+def _covers_every_address(rules: Iterable[Destination]) -> bool:
+    networks = (rule.network for rule in rules if isinstance(rule.network, IPv4Network) and rule.port is None)
+    return _EVERY_ADDRESS in collapse_addresses(networks)
+
+
+def _narrowest_first(host: Destination) -> tuple[bool, int, bool]:
+    """Return a sort key by which an exact name comes first, and then the longest wildcard."""
+    name = host.name or ""
+    return name.startswith("*"), -len(name), host.port is None

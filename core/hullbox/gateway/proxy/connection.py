@@ -1,40 +1,45 @@
-"""What an HTTP handler needs of the connection that it serves."""
+"""Defines what the HTTP handlers need from the TCP connection that they serve."""
 
 from typing import Protocol
 
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import RefusalError
-from hullbox.gateway.proxy.streams import Stream
+from hullbox.gateway.proxy.sockets import Stream
 
 MAX_HEADER_BYTES = 128 * 1024
 
 
 class ProxiedConnection(Protocol):
-    checkpoint: PolicyEnforcer
-    failure: RefusalError | None
-    """Why no request on this connection can be served."""
+    """Connects an HTTP handler to the policy and the server of one guest connection.
+
+    For each request, call `check_request`, `charge_cluster_limits` and `approve_request`, in that order.
+    """
+
+    enforcer: PolicyEnforcer
+    refusal: RefusalError | None
+    """If this is set, every request on the connection is refused with it."""
 
     @property
     def host(self) -> str:
-        """The name or address that the guest connected to."""
+        """This is the name or address that the guest connected to."""
 
     @property
     def authority(self) -> bytes:
-        """The canonical host, with its port if that is not the default."""
+        """This is the canonical host, with its port if that is not the default."""
 
     async def upstream(self) -> Stream:
-        """The one connection to the server, made again if it has ended. It raises what the guest is told."""
+        """Return the one connection to the server, and dial again if it has ended. A failure is a `RefusalError`."""
 
-    def drop_upstream(self) -> None: ...
+    def close_upstream(self) -> None: ...
 
-    async def charge(self, request: Request) -> None:
-        """Comes before `screen`."""
+    def check_request(self, request: Request) -> None:
+        """Refuse the request at once if the policy forbids it, so that a refused request dials nothing."""
 
-    def screen(self, request: Request) -> Approval:
-        """Send the request without awaiting anything after this, so that no change of policy comes between."""
+    async def charge_cluster_limits(self, request: Request) -> None:
+        """In a cluster, charge the request to its credentials' rate limits."""
 
-    def precheck(self, request: Request) -> None:
-        """Raise now if `screen` is sure to, so that a refused request dials nothing."""
+    def approve_request(self, request: Request) -> Approval:
+        """Approve the request. Await nothing between this and sending it, so that the policy cannot change."""
 
     def record_refusal(self, refusal: RefusalError) -> None: ...

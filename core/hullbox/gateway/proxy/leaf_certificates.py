@@ -1,4 +1,4 @@
-"""The certificates that guests are shown: one name each, so that no client reuses a connection for another."""
+"""Issues the certificates that the gateway shows to guests when it terminates TLS."""
 
 import ssl
 import time
@@ -9,21 +9,26 @@ from hullbox.host import certificates
 
 _LIFETIME = timedelta(days=30)
 _RENEW_AFTER_SECONDS = 7 * 86400
-_MAX_KEPT = 1024
+_MAX_CACHED = 1024
 
 
 class LeafCertificateCache:
-    def __init__(self, authority_pem: str) -> None:
-        self._authority = authority_pem
-        self._kept: dict[tuple[str, str], tuple[float, ssl.SSLContext]] = {}
+    """Keeps the most recently used certificates. Each has one name, so no client reuses a connection for another."""
 
-    async def context(self, host: str, protocol: str, minting: TokenBucket) -> ssl.SSLContext:
-        made_at, context = self._kept.pop((host, protocol), (0, None))
-        if context is None or not 0 <= time.time() - made_at < _RENEW_AFTER_SECONDS:
-            await minting.spend()
-            pem = certificates.issue_for(self._authority, [host], _LIFETIME)
-            made_at, context = time.time(), certificates.server_context(pem, protocol)
-        self._kept[host, protocol] = made_at, context
-        if len(self._kept) > _MAX_KEPT:
-            del self._kept[next(iter(self._kept))]
+    def __init__(self, authority_pem: str) -> None:
+        self._authority_pem = authority_pem
+        self._cached: dict[tuple[str, str], tuple[float, ssl.SSLContext]] = {}
+
+    async def context(self, host: str, protocol: str, issue_rate: TokenBucket) -> ssl.SSLContext:
+        """Return a TLS context for the host that offers that protocol. A new certificate is charged to `issue_rate`."""
+        issued_at, context = self._cached.pop((host, protocol), (0, None))
+        if context is None or not 0 <= time.time() - issued_at < _RENEW_AFTER_SECONDS:
+            await issue_rate.spend()
+            pem = certificates.issue_for(self._authority_pem, [host], _LIFETIME)
+            issued_at = time.time()
+            context = certificates.server_context(pem, protocol)
+        self._cached[host, protocol] = (issued_at, context)
+        if len(self._cached) > _MAX_CACHED:
+            least_recently_used = next(iter(self._cached))
+            del self._cached[least_recently_used]
         return context

@@ -1,8 +1,9 @@
-"""Takes echoes of secrets out of responses. Free of I/O."""
+"""Masks the credentials that a server echoes in a response, so that the guest never sees them. It does no I/O."""
 
 import base64
 import html
 import json
+import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -10,11 +11,10 @@ from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 from hullbox.gateway.policy.refusal import RefusalError
-
-Headers = list[tuple[bytes, bytes]]
+from hullbox.http_proxy.headers import Headers
 
 # Masking anything shorter would only damage responses.
-_SHORTEST_BYTES = 4
+_MIN_FORM_BYTES = 4
 _PIECE_BYTES = 64 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _AS_GO_ESCAPES = {code: f"\\u{code:04x}" for code in b"<>&"}
@@ -22,8 +22,9 @@ _AS_GO_ESCAPES = {code: f"\\u{code:04x}" for code in b"<>&"}
 
 @lru_cache(maxsize=256)
 def forms_of(secret: str) -> frozenset[bytes]:
-    """As it is, and as it looks in JSON, in HTML, in a URL, and at each offset inside base64."""
-    raw, texts = secret.encode(), set()
+    """Return the secret as it is, and as it looks in JSON, in HTML, in a URL, and at each offset inside base64."""
+    raw = secret.encode()
+    texts = set()
     # Many servers read a header's bytes as Latin-1.
     for text in (secret, raw.decode("latin-1")):
         texts |= {text, html.escape(text), html.escape(text, quote=False)}
@@ -33,22 +34,24 @@ def forms_of(secret: str) -> frozenset[bytes]:
     for offset in range(3):
         encoded = base64.b64encode(bytes(offset) + raw).decode()
         # The characters at each end also depend on the bytes beside it.
-        inner = encoded[-(-offset * 4 // 3) : (offset + len(raw)) * 4 // 3]
+        inner = encoded[math.ceil(offset * 4 / 3) : (offset + len(raw)) * 4 // 3]
         texts |= {inner, inner.replace("+", "-").replace("/", "_"), inner.replace("/", "\\/")}
         in_urls |= {quote(inner), quote(inner, safe="")}
     texts.add(base64.b64encode(raw).decode())
     for encoded in (*in_urls, "".join(f"%{byte:02X}" for byte in raw)):
         texts |= {encoded, re.sub("%..", lambda escape: escape[0].lower(), encoded)}
-    return frozenset(form for text in texts if len(form := text.encode()) >= _SHORTEST_BYTES)
+    forms = (text.encode() for text in texts)
+    return frozenset(form for form in forms if len(form) >= _MIN_FORM_BYTES)
 
 
-def _echoes(form: bytes, data: bytes) -> Iterator[tuple[int, int]]:
-    """The start and end of each, with those that overlap as one."""
+def _occurrences(form: bytes, data: bytes) -> Iterator[tuple[int, int]]:
+    """Yield the start and the end of each occurrence of the form. Those that overlap count as one."""
     start = data.find(form)
     while start >= 0:
         end = start + len(form)
-        if start < (following := data.find(form, start + 1)) < end:
-            # It repeats. Searching anew at each step would compare the whole form each time.
+        following = data.find(form, start + 1)
+        if start < following < end:
+            # The form overlaps itself. Searching anew at each step would compare the whole form each time.
             step = form[start - following :]
             while data.startswith(step, end):
                 end += len(step)
@@ -58,95 +61,113 @@ def _echoes(form: bytes, data: bytes) -> Iterator[tuple[int, int]]:
 
 
 class SecretRedactor:
-    """For one response. An echo becomes as many asterisks, so lengths stay true. With no secrets it changes nothing."""
+    """Masks secrets in one response. With no secrets it changes nothing.
+
+    Call `begin_response`, then `redact_body` for each chunk, and then `end_body`. An echo becomes as many asterisks
+    as it has bytes, so the body's length stays true.
+    """
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._forms = {form for secret in secrets for form in forms_of(secret)}
-        self._held = self._held_masked = b""
-        self._inflater: zlib._Decompress | None = None
+        # The end of the body so far is held back if it could be the start of an echo.
+        self._held = b""
+        self._held_masked = b""
+        self._decompressor: zlib._Decompress | None = None
         self._has_body = False
 
-    def fields(self, headers: Headers) -> Headers:
+    def begin_response(self, status: int, headers: Headers) -> Headers:
+        """Return the headers for the guest. Refuse a response whose body comes in a form that cannot be searched."""
         if not self._forms:
             return headers
-        # HTTP/2 turns a name to lower case.
+        if status == 206:
+            raise RefusalError(502, "the server sent a range, which could hold part of a credential")
+        encodings = _encodings(headers, b"content-encoding")
+        if encodings not in ([], [b"gzip"], [b"x-gzip"], [b"deflate"]) or _encodings(headers, b"grpc-encoding"):
+            raise RefusalError(502, "the server's reply is in an encoding that cannot be checked for credentials")
+        dropped = {b"accept-ranges"}
+        if encodings:
+            self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
+            dropped |= {b"content-encoding", b"content-length"}
+        return self.redact_headers([(name, value) for name, value in headers if name.lower() not in dropped])
+
+    def redact_headers(self, headers: Headers) -> Headers:
+        """Mask the values, and drop any header that has a secret in its name."""
+        if not self._forms:
+            return headers
+        # Names are compared in lower case, since HTTP/2 turns them to that.
         return [
             (name, self.mask(value))
             for name, value in headers
             if not any(form.lower() in name.lower() for form in self._forms)
         ]
 
-    def head(self, status: int, headers: Headers) -> Headers:
-        """Raises if the body will come in a form that cannot be searched."""
-        if not self._forms:
-            return headers
-        if status == 206:
-            raise RefusalError(502, "the server sent a range, which could hold part of a credential")
-
-        def codings(field: bytes) -> list[bytes]:
-            values = b",".join(value for name, value in headers if name.lower() == field).lower().split(b",")
-            return [coding for value in values if (coding := value.strip()) not in (b"", b"identity")]
-
-        content = codings(b"content-encoding")
-        if content not in ([], [b"gzip"], [b"x-gzip"], [b"deflate"]) or codings(b"grpc-encoding"):
-            raise RefusalError(502, "the server's reply is in an encoding that cannot be checked for credentials")
-        dropped = {b"accept-ranges"}
-        if content:
-            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-            dropped |= {b"content-encoding", b"content-length"}
-        return self.fields([(name, value) for name, value in headers if name.lower() not in dropped])
-
-    def body(self, data: bytes) -> Iterator[bytes]:
-        """Holds back only what could be the start of an echo, so that streams are not delayed."""
-        for piece in self._decoded(data):
+    def redact_body(self, data: bytes) -> Iterator[bytes]:
+        """Yield the masked chunk. Only what could be the start of an echo is held back, so streams are not delayed."""
+        for piece in self._decompressed(data):
             if not self._forms:
                 yield piece
                 continue
-            joined = self._held + piece
-            masked, cut = self._masked(joined, self._held_masked + piece), self._unfinished_from(joined)
-            self._held, self._held_masked = joined[cut:], masked[cut:]
+            original = self._held + piece
+            masked = self._masked(original, self._held_masked + piece)
+            cut = self._start_of_partial_echo(original)
+            self._held = original[cut:]
+            self._held_masked = masked[cut:]
             if cut:
                 yield masked[:cut]
 
-    def end(self) -> bytes:
-        if self._inflater and self._has_body and not self._inflater.eof:
+    def end_body(self) -> bytes:
+        """Return the bytes that were held back."""
+        if self._decompressor and self._has_body and not self._decompressor.eof:
             raise RefusalError(502, "the server's compressed reply was cut short")
         # Masking the start of an echo would tell a guest that its guess at that start was right.
         return self._held_masked
 
     def mask(self, data: bytes) -> bytes:
+        """Mask a value that is complete in itself."""
         return self._masked(data, data)
 
-    def _masked(self, original: bytes, shown: bytes) -> bytes:
+    def _masked(self, original: bytes, partly_masked: bytes) -> bytes:
         """Only the original is searched, or masking one secret would hide another that overlaps it."""
-        masked = bytearray(shown)
+        masked = bytearray(partly_masked)
         for form in self._forms:
-            for start, end in _echoes(form, original):
+            for start, end in _occurrences(form, original):
                 masked[start:end] = b"*" * (end - start)
         return bytes(masked)
 
-    def _unfinished_from(self, data: bytes) -> int:
-        cut, view = len(data), memoryview(data)
+    def _start_of_partial_echo(self, data: bytes) -> int:
+        """Return the first position from which the rest of the data is the start of a form, or else its length."""
+        earliest = len(data)
+        view = memoryview(data)
         for form in self._forms:
-            start = max(len(data) - len(form) + 1, 0)
-            while (start := data.find(form[:1], start, cut)) >= 0 and not form.startswith(view[start:]):
-                start += 1
-            cut = start if start >= 0 else cut
-        return cut
+            first_byte = form[:1]
+            start = data.find(first_byte, max(len(data) - len(form) + 1, 0), earliest)
+            while start >= 0 and not form.startswith(view[start:]):
+                start = data.find(first_byte, start + 1, earliest)
+            if start >= 0:
+                earliest = start
+        return earliest
 
-    def _decoded(self, data: bytes) -> Iterator[bytes]:
-        if self._inflater is None:
+    def _decompressed(self, data: bytes) -> Iterator[bytes]:
+        """Yield the data in pieces of a bounded size, however far it expands."""
+        if self._decompressor is None:
             yield data
             return
-        more = bool(data)
-        self._has_body |= more
-        while more:
-            if self._inflater.eof:
-                self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        has_more = bool(data)
+        self._has_body |= has_more
+        while has_more:
+            if self._decompressor.eof:  # A gzip body may have several members.
+                self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
             try:
-                piece = self._inflater.decompress(data, _PIECE_BYTES)
+                piece = self._decompressor.decompress(data, _PIECE_BYTES)
             except zlib.error:
                 raise RefusalError(502, "the server's compressed reply is damaged") from None
-            data = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
-            more = bool(data) or (len(piece) == _PIECE_BYTES and not self._inflater.eof)
+            data = self._decompressor.unused_data if self._decompressor.eof else self._decompressor.unconsumed_tail
+            has_more = bool(data) or (len(piece) == _PIECE_BYTES and not self._decompressor.eof)
             yield piece
+
+
+def _encodings(headers: Headers, wanted: bytes) -> list[bytes]:
+    """Return the encodings in a header, with any repeats, and without `identity`."""
+    joined = b",".join(value for name, value in headers if name.lower() == wanted)
+    encodings = [item.strip() for item in joined.lower().split(b",")]
+    return [encoding for encoding in encodings if encoding not in (b"", b"identity")]

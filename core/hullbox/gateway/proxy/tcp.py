@@ -1,9 +1,11 @@
-"""One TCP connection from a guest."""
+"""Serves one TCP connection from a guest: it learns the destination, and then relays, inspects or refuses."""
 
 import asyncio
 import socket
+import ssl
 import struct
 from contextlib import ExitStack, suppress
+from enum import Enum, auto
 from ipaddress import IPv4Address
 
 import h11
@@ -14,30 +16,41 @@ from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import RefusalError
-from hullbox.gateway.policy.rules import Action, Protocol
-from hullbox.gateway.proxy import client_hello, http1, http2, streams
-from hullbox.gateway.proxy.client_hello import Hello
-from hullbox.gateway.proxy.streams import Stream
-from hullbox.gateway.proxy.upstream import EITHER, HTTP1, HTTP2
+from hullbox.gateway.policy.rules import Action, Protocol, Verdict
+from hullbox.gateway.proxy import client_hello, http1, sockets
+from hullbox.gateway.proxy.client_hello import UNRECOGNISED, Hello
+from hullbox.gateway.proxy.http2 import session as http2
+from hullbox.gateway.proxy.sockets import Stream
+from hullbox.gateway.proxy.upstream import HTTP1_ONLY, HTTP2_ONLY, HTTP2_OR_HTTP1
+from hullbox.http_proxy.duplex import until_first_ends
 from hullbox.tasks.background import readable
 
 MAX_HTTP2_CONNECTIONS = 64
-_ORIGINAL_DESTINATION = 80
-_FIRST_WORD_SECONDS = 1
+_SO_ORIGINAL_DST = 80
+_FIRST_BYTE_SECONDS = 1
+# A hello is parsed again whenever more of it arrives. Parsing this much counts as one request.
+_HELLO_BYTES_PER_REQUEST = 4096
+
+
+class _Mode(Enum):
+    NOT_ADMITTED = auto()
+    """There is no verdict yet, or the connection was refused."""
+    RELAYED = auto()
+    INSPECTED = auto()
 
 
 class TcpConnection:
-    def __init__(self, checkpoint: PolicyEnforcer, guest: socket.socket) -> None:
-        self.checkpoint = checkpoint
-        self.failure: RefusalError | None = None
+    """Owns a guest's connection and the one to its server. The HTTP handlers see it as a `ProxiedConnection`."""
+
+    def __init__(self, enforcer: PolicyEnforcer, guest: socket.socket) -> None:
+        self.enforcer = enforcer
+        self.refusal: RefusalError | None = None
+        self.attempt = enforcer.new_attempt(*_original_destination(guest))
         self._guest = guest
-        port, address = struct.unpack_from("!2xH4s", guest.getsockopt(socket.SOL_IP, _ORIGINAL_DESTINATION, 16))
-        self.attempt = checkpoint.attempt(IPv4Address(address), port)
-        self._protocol = checkpoint.judge.protocol(self.attempt)
-        self._is_tunnel: bool | None = None
-        """None until the connection is let through."""
-        self._used: set[tuple[str, tuple[Binding, ...]]] = set()
-        """The credentials that it has carried, each with its bindings at the time."""
+        self._protocol = enforcer.policy.protocol_of(self.attempt)
+        self._mode = _Mode.NOT_ADMITTED
+        self._used_credentials: set[tuple[str, tuple[Binding, ...]]] = set()
+        """This has the id of each credential that the connection has carried, with its bindings at the time."""
         self._server: socket.socket | None = None
         self._server_stream: Stream | None = None
         self._undo = ExitStack()
@@ -51,167 +64,193 @@ class TcpConnection:
         return (self.host if self.attempt.port in WEB_PORTS else f"{self.host}:{self.attempt.port}").encode()
 
     async def run(self) -> None:
+        """Serve the connection to its end. After an error or a cancellation, both sides get a reset."""
         with self._undo:
-            self._undo.callback(self.drop_upstream)
+            self._undo.callback(self.close_upstream)
             try:
                 await self._serve()
             except BaseException as error:
-                for raw in filter(None, (self._guest, self._server)):
-                    streams.reset_on_close(raw)
+                sockets.reset_on_close(self._guest)
+                if self._server:
+                    sockets.reset_on_close(self._server)
                 if not isinstance(error, OSError | RefusalError | h11.ProtocolError):
                     raise
 
-    def is_revoked(self) -> bool:
-        """Whether the policy of this moment forbids what it was let through to do. That is recorded."""
-        if self._is_tunnel is None:
+    def check_revoked(self) -> bool:
+        """Return whether the current policy forbids what the connection was admitted to do, and if so record that."""
+        if self._mode == _Mode.NOT_ADMITTED:
             return False
-        judge, attempt = self.checkpoint.judge, self.attempt
-        verdict = judge.connection(attempt)
-        held = {
-            (secret.id, secret.bindings)
-            for found in judge.injections(self.host, attempt.port)
-            for secret in found.secrets
-        }
-        is_unwatched = self._protocol == Protocol.OPAQUE and judge.protocol(attempt) != Protocol.OPAQUE
+        verdict = self.enforcer.policy.decide_connection(self.attempt)
         if verdict.action == Action.DENY:
-            self.checkpoint.record(attempt, verdict)
-        elif self._is_tunnel and (verdict.action == Action.INSPECT or is_unwatched or judge.must_read_http(attempt)):
+            self.enforcer.record(self.attempt, verdict)
+        elif self._mode == _Mode.RELAYED and self._needs_inspection(verdict):
             self.record_refusal(RefusalError(403, "its requests are to be checked from now on", "update"))
-        elif not self._used <= held:
+        elif not self._used_credentials <= self._granted_credentials():
             self.record_refusal(RefusalError(403, "a credential that it used was revoked or bound anew", "update"))
         else:
             return False
         return True
 
     def record_refusal(self, refusal: RefusalError) -> None:
-        self.checkpoint.record_refusal(self.attempt, refusal)
+        self.enforcer.record_refusal(self.attempt, refusal)
 
-    def precheck(self, request: Request) -> None:
-        if self.failure:
-            raise self.failure
-        self.checkpoint.check(self.attempt, request)
+    def check_request(self, request: Request) -> None:
+        if self.refusal:
+            raise self.refusal
+        self.enforcer.check_request(self.attempt, request)
 
-    async def charge(self, request: Request) -> None:
-        await self.checkpoint.charge(self.attempt, request)
+    async def charge_cluster_limits(self, request: Request) -> None:
+        await self.enforcer.charge_cluster_limits(self.attempt, request)
 
-    def screen(self, request: Request) -> Approval:
-        approval = self.checkpoint.screen(self.attempt, request)
-        self._used |= {(secret.id, secret.bindings) for secret in approval.secrets}
+    def approve_request(self, request: Request) -> Approval:
+        approval = self.enforcer.approve_request(self.attempt, request)
+        self._used_credentials |= {(secret.id, secret.bindings) for secret in approval.secrets}
         return approval
 
-    async def upstream(self, protocols: tuple[str, ...] = HTTP1) -> Stream:
-        if self._server_stream is None or self._server_stream.is_spent:
-            self.drop_upstream()
-            outside = self.checkpoint.commons.outside
+    async def upstream(self, protocols: tuple[str, ...] = HTTP1_ONLY) -> Stream:
+        if self._server_stream is None or self._server_stream.is_stale:
+            self.close_upstream()
             try:
-                self._server = await outside.connect(self.attempt.address, self.attempt.port)
+                self._server = await self._dial()
                 if self._protocol == Protocol.TLS:
-                    self._server_stream = await outside.secure(self._server, self.host, protocols)
+                    dialer = self.enforcer.services.dialer
+                    self._server_stream = await dialer.start_tls(self._server, self.host, protocols)
                 else:
                     self._server_stream = await Stream.over(self._server)
             except RefusalError as refusal:
-                self.checkpoint.record_failure(self.attempt, refusal)
+                self.enforcer.record_upstream_failure(self.attempt, refusal)
                 raise
         return self._server_stream
 
-    def drop_upstream(self) -> None:
+    def close_upstream(self) -> None:
         if self._server_stream:
             self._server_stream.abort()
         if self._server:
             self._server.close()
-        self._server = self._server_stream = None
+        self._server_stream = None
+        self._server = None
+
+    def _needs_inspection(self, verdict: Verdict) -> bool:
+        policy = self.enforcer.policy
+        is_no_longer_opaque = self._protocol == Protocol.OPAQUE and policy.protocol_of(self.attempt) != Protocol.OPAQUE
+        return verdict.action == Action.INSPECT or is_no_longer_opaque or policy.must_read_http(self.attempt)
+
+    def _granted_credentials(self) -> set[tuple[str, tuple[Binding, ...]]]:
+        injections = self.enforcer.policy.injections(self.host, self.attempt.port)
+        return {(secret.id, secret.bindings) for injection in injections for secret in injection.secrets}
 
     async def _serve(self) -> None:
-        checkpoint, opening = self.checkpoint, Hello(is_recognised=False)
+        enforcer = self.enforcer
+        hello = UNRECOGNISED
         try:
             if self._protocol != Protocol.OPAQUE:
-                opening = await self._opening()
-            name = None if opening.name is None else http_requests.claimed_name(opening.name)
+                hello = await self._await_hello()
+            name = None if hello.name is None else http_requests.claimed_name(hello.name)
         except RefusalError as refusal:
             self.record_refusal(refusal)
-            self.failure = refusal
+            self.refusal = refusal
         else:
-            self.attempt = await checkpoint.attribute(self.attempt, name)
-            verdict = checkpoint.judge.connection(self.attempt)
+            self.attempt = await enforcer.with_claimed_name(self.attempt, name)
+            verdict = enforcer.policy.decide_connection(self.attempt)
             if verdict.action == Action.DENY:
-                checkpoint.record(self.attempt, verdict)
-                self.failure = RefusalError(403, verdict.reason, verdict.rule)
-            elif verdict.action == Action.PASS and not checkpoint.judge.must_read_http(self.attempt):
-                checkpoint.record(self.attempt, verdict)
-                await self._tunnel()
+                enforcer.record(self.attempt, verdict)
+                self.refusal = RefusalError(403, verdict.reason, verdict.rule)
+            elif verdict.action == Action.PASS and not enforcer.policy.must_read_http(self.attempt):
+                enforcer.record(self.attempt, verdict)
+                await self._relay()
                 return
-        self.drop_upstream()
-        self._is_tunnel = None if self.failure else False
+        await self._inspect_or_refuse(hello)
+
+    async def _relay(self) -> None:
+        self._mode = _Mode.RELAYED
+        if self._server is None:
+            self._server = await self._dial()
+        await sockets.relay(self._guest, self._server, self.enforcer.bandwidth)
+
+    async def _inspect_or_refuse(self, hello: Hello) -> None:
+        """Serve HTTP to the guest. On a refused connection, the response to its request says why."""
+        self.close_upstream()
+        if not self.refusal:
+            self._mode = _Mode.INSPECTED
         if self._protocol == Protocol.HTTP:
-            await http1.serve(self, self._own(await Stream.over(self._guest)))
-        elif opening.is_recognised:
-            await self._terminate(opening)
+            await http1.serve(self, await self._guest_stream())
+        elif hello.is_recognised:
+            await self._terminate_tls(hello)
         else:
-            streams.reset_on_close(self._guest)
+            sockets.reset_on_close(self._guest)
 
-    async def _tunnel(self) -> None:
-        self._is_tunnel = True
-        self._server = self._server or await self._connect()
-        await streams.relay(self._guest, self._server, self.checkpoint.bandwidth)
-
-    async def _connect(self) -> socket.socket:
-        return await self.checkpoint.commons.outside.connect(self.attempt.address, self.attempt.port)
-
-    async def _terminate(self, opening: Hello) -> None:
-        """The guest gets the version of HTTP that the server chose, so that none is translated into the other."""
-        checkpoint = self.checkpoint
-        offers_http1 = b"http/1.1" in opening.protocols or b"h2" not in opening.protocols
-        use_http2, upstream = not offers_http1, None
-        has_room = checkpoint.http2_connections < MAX_HTTP2_CONNECTIONS
-        if use_http2 and not has_room:
-            self.record_refusal(refusal := RefusalError(429, "the sandbox has too many HTTP/2 connections", "limit"))
-            raise refusal
-        if b"h2" in opening.protocols and has_room:
+    async def _terminate_tls(self, hello: Hello) -> None:
+        """Give the guest the version of HTTP that the server chose, so that neither is translated into the other."""
+        enforcer = self.enforcer
+        offers_http2 = b"h2" in hello.protocols
+        offers_http1 = b"http/1.1" in hello.protocols or not offers_http2
+        has_room_for_http2 = enforcer.http2_connections < MAX_HTTP2_CONNECTIONS
+        if not offers_http1 and not has_room_for_http2:
+            too_many = RefusalError(429, "the sandbox has too many HTTP/2 connections", "limit")
+            self.record_refusal(too_many)
+            raise too_many
+        use_http2 = not offers_http1
+        upstream = None
+        if offers_http2 and has_room_for_http2:
+            # The connection counts while the server is dialled, and afterwards only if it does use HTTP/2.
             with ExitStack() as counted:
-                checkpoint.http2_connections += 1
-                counted.callback(self._uncount)
-                if not self.failure:
+                enforcer.http2_connections += 1
+                counted.callback(self._uncount_http2_connection)
+                if not self.refusal:
                     try:
-                        upstream = await self.upstream(EITHER if offers_http1 else HTTP2)
+                        upstream = await self.upstream(HTTP2_OR_HTTP1 if offers_http1 else HTTP2_ONLY)
                         use_http2 = upstream.speaks_http2
                     except RefusalError as refusal:
-                        self.failure = refusal
+                        self.refusal = refusal
                 if use_http2:
                     self._undo.push(counted.pop_all())
-        context = await checkpoint.commons.leaves.context(
-            self.host, "h2" if use_http2 else "http/1.1", checkpoint.minting
-        )
-        guest = self._own(await Stream.over(self._guest, context))
-        await (http2.serve(self, guest, upstream) if use_http2 else http1.serve(self, guest))
+        protocol = "h2" if use_http2 else "http/1.1"
+        tls = await enforcer.services.certificates.context(self.host, protocol, enforcer.certificate_rate)
+        guest = await self._guest_stream(tls)
+        if use_http2:
+            await http2.serve(self, guest, upstream)
+        else:
+            await http1.serve(self, guest)
 
-    def _uncount(self) -> None:
-        self.checkpoint.http2_connections -= 1
+    def _uncount_http2_connection(self) -> None:
+        self.enforcer.http2_connections -= 1
 
-    def _own(self, stream: Stream) -> Stream:
+    async def _guest_stream(self, tls: ssl.SSLContext | None = None) -> Stream:
+        stream = await Stream.over(self._guest, tls)
         self._undo.callback(stream.abort)
         return stream
 
-    async def _opening(self) -> Hello:
-        """The guest's first words, which stay unread. Where its address alone lets it through, the server may begin."""
+    async def _dial(self) -> socket.socket:
+        return await self.enforcer.services.dialer.connect(self.attempt.address, self.attempt.port)
+
+    async def _await_hello(self) -> Hello:
+        """Return the guest's hello. If the guest is silent and its address alone is allowed, the server may begin."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(readable(self._guest), _FIRST_WORD_SECONDS)
-        if not self._has_spoken() and self.checkpoint.judge.connection(self.attempt).action == Action.PASS:
-            self._server = await self._connect()
-            await streams.first(readable(self._guest), readable(self._server))
-            if not self._has_spoken():
-                return Hello(is_recognised=False)
-        parse, seen = client_hello.parse_tls if self._protocol == Protocol.TLS else client_hello.parse_http, b""
+            await asyncio.wait_for(readable(self._guest), _FIRST_BYTE_SECONDS)
+        if self._guest_is_silent() and self.enforcer.policy.decide_connection(self.attempt).action == Action.PASS:
+            self._server = await self._dial()
+            await until_first_ends(readable(self._guest), readable(self._server))
+            if self._guest_is_silent():
+                return UNRECOGNISED
+        return await self._peek_hello()
+
+    async def _peek_hello(self) -> Hello:
+        """Parse the guest's first message, and leave it unread for whatever serves the connection."""
+        parse = client_hello.parse_tls if self._protocol == Protocol.TLS else client_hello.parse_http
+        seen = b""
         try:
             async with asyncio.timeout(http1.HEAD_SECONDS):
                 while len(seen) < client_hello.MAX_BYTES:
+                    # The socket then counts as readable only when it has more than we have seen, or has ended.
                     self._guest.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, len(seen) + 1)
                     await readable(self._guest)
-                    before, seen = seen, self._guest.recv(client_hello.MAX_BYTES, socket.MSG_PEEK)
-                    if seen == before:
+                    peeked = self._guest.recv(client_hello.MAX_BYTES, socket.MSG_PEEK)
+                    if peeked == seen:
                         raise ConnectionResetError
+                    seen = peeked
                     with suppress(client_hello.IncompleteError):
                         return parse(seen)
-                    await self.checkpoint.requests.spend(len(seen) / 4096)
+                    await self.enforcer.request_rate.spend(len(seen) / _HELLO_BYTES_PER_REQUEST)
             raise RefusalError(431, f"its first message is over {client_hello.MAX_BYTES} bytes")
         except client_hello.MalformedError as error:
             raise RefusalError(400, str(error)) from None
@@ -221,9 +260,15 @@ class TcpConnection:
         finally:
             self._guest.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
 
-    def _has_spoken(self) -> bool:
+    def _guest_is_silent(self) -> bool:
         try:
             self._guest.recv(1, socket.MSG_PEEK)
         except BlockingIOError:
-            return False
-        return True
+            return True
+        return False
+
+
+def _original_destination(guest: socket.socket) -> tuple[IPv4Address, int]:
+    """Return the address and the port that the guest dialled, before its namespace redirected the connection."""
+    port, address = struct.unpack_from("!2xH4s", guest.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16))
+    return IPv4Address(address), port

@@ -1,4 +1,4 @@
-"""The world beyond the host: its DNS, its certificates, and connections to it."""
+"""Connects the gateway to servers outside the host, directly or through the operator's proxy."""
 
 import asyncio
 import base64
@@ -18,17 +18,22 @@ from hullbox.config.settings import Settings
 from hullbox.domain.destinations import parse_destination
 from hullbox.domain.errors import HostError
 from hullbox.gateway.policy.refusal import RefusalError
-from hullbox.gateway.proxy.streams import Stream, prepare
+from hullbox.gateway.proxy.sockets import Stream, configure
 
 _CONNECT_SECONDS = 30
 _LOOKUP_SECONDS = 8
 _MAX_PROXY_REPLY_BYTES = 16 * 1024
-HTTP1, HTTP2, EITHER = _OFFERS = ("http/1.1",), ("h2",), ("h2", "http/1.1")
+# These are the lists of protocols that a TLS handshake can offer.
+HTTP1_ONLY = ("http/1.1",)
+HTTP2_ONLY = ("h2",)
+HTTP2_OR_HTTP1 = ("h2", "http/1.1")
 
 
 class UpstreamDialer:
+    """Dials servers, verifies their certificates, and holds the upstream DNS resolver."""
+
     def __init__(self, settings: Settings) -> None:
-        """Reads files that only root may be able to."""
+        """Call this before giving up root, since it reads files that may be root's alone."""
         self._proxy = urlsplit(settings.egress_proxy) if settings.egress_proxy else None
         self.resolver = dns.asyncresolver.Resolver(configure=False)
         if settings.egress_resolvers:
@@ -41,15 +46,16 @@ class UpstreamDialer:
             with suppress(dns.resolver.NoResolverConfiguration):  # Then every lookup fails.
                 self.resolver.read_resolv_conf("/etc/resolv.conf")
         self.resolver.lifetime = _LOOKUP_SECONDS
-        self._tls: dict[tuple[str, ...], ssl.SSLContext] = {
-            protocols: self._context(settings, protocols) for protocols in _OFFERS
+        self._tls_contexts: dict[tuple[str, ...], ssl.SSLContext] = {
+            protocols: self._tls_context(settings, protocols) for protocols in (HTTP1_ONLY, HTTP2_ONLY, HTTP2_OR_HTTP1)
         }
 
     @staticmethod
-    def _context(settings: Settings, protocols: tuple[str, ...]) -> ssl.SSLContext:
+    def _tls_context(settings: Settings, protocols: tuple[str, ...]) -> ssl.SSLContext:
         context = ssl.create_default_context()
         context.set_alpn_protocols(protocols)
-        if path := settings.egress_extra_roots_path:
+        path = settings.egress_extra_roots_path
+        if path:
             try:
                 context.load_verify_locations(path)
             except OSError:
@@ -57,41 +63,44 @@ class UpstreamDialer:
         return context
 
     async def connect(self, address: IPv4Address, port: int) -> socket.socket:
-        """To exactly the address that was checked, also through a proxy, which would resolve a name afresh."""
+        """Connect to exactly the address that was checked. A proxy gets the address too, as it could resolve anew."""
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 if self._proxy is None:
                     return await _dial(socket.AF_INET, (str(address), port))
-                return await self._through_proxy(f"{address}:{port}")
+                return await self._connect_through_proxy(f"{address}:{port}")
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no answer"
             where = "the operator's proxy" if self._proxy else "the connection"
             raise RefusalError(502, f"{where} failed ({cause})", "upstream") from None
 
-    async def secure(self, raw: socket.socket, name: str, protocols: tuple[str, ...]) -> Stream:
+    async def start_tls(self, raw: socket.socket, name: str, protocols: tuple[str, ...]) -> Stream:
+        """Start TLS on a connection, and verify the server's certificate for that name."""
         try:
-            return await Stream.over(raw, self._tls[protocols], name)
+            return await Stream.over(raw, self._tls_contexts[protocols], name)
         except ssl.SSLCertVerificationError as error:
             cause = re.sub(r"[^ -~]", "?", error.verify_message)
             raise RefusalError(502, f"its certificate is not valid ({cause})", "certificate") from None
         except OSError:
             raise RefusalError(502, "its TLS handshake failed", "upstream") from None
 
-    async def _through_proxy(self, target: str) -> socket.socket:
+    async def _connect_through_proxy(self, target: str) -> socket.socket:
         assert self._proxy
-        loop, head = asyncio.get_running_loop(), f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
+        loop = asyncio.get_running_loop()
+        head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
         if self._proxy.username:
             login = f"{unquote(self._proxy.username)}:{unquote(self._proxy.password or '')}"
             head += f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
-        found = await loop.getaddrinfo(self._proxy.hostname, self._proxy.port or 80, type=socket.SOCK_STREAM)
-        family, _, _, _, place = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        raw = await _dial(family, place)
+        candidates = await loop.getaddrinfo(self._proxy.hostname, self._proxy.port or 80, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(candidates, key=lambda entry: entry[0] != socket.AF_INET)  # IPv4 is preferred.
+        raw = await _dial(family, address)
         try:
             await loop.sock_sendall(raw, f"{head}\r\n".encode())
             reply = b""
-            # A byte at a time, since what follows is the server's.
+            # The reply is read a byte at a time, since whatever follows it is the server's.
             while not reply.endswith(b"\r\n\r\n") and len(reply) < _MAX_PROXY_REPLY_BYTES:
-                if not (byte := await loop.sock_recv(raw, 1)):
+                byte = await loop.sock_recv(raw, 1)
+                if not byte:
                     break
                 reply += byte
             status = re.match(rb"HTTP/1\.[01] ([0-9]{3})", reply)
@@ -104,10 +113,10 @@ class UpstreamDialer:
         return raw
 
 
-async def _dial(family: int, place: tuple[object, ...]) -> socket.socket:
-    raw = prepare(socket.socket(family))
+async def _dial(family: int, address: tuple[object, ...]) -> socket.socket:
+    raw = configure(socket.socket(family))
     try:
-        await asyncio.get_running_loop().sock_connect(raw, place)
+        await asyncio.get_running_loop().sock_connect(raw, address)
     except BaseException:
         raw.close()
         raise

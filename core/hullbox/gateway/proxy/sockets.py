@@ -1,21 +1,21 @@
-"""Sockets as streams, and the copying of bytes between two."""
+"""Sets sockets up, wraps them as streams, and relays bytes between two of them."""
 
 import asyncio
 import socket
 import ssl
 import struct
-from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from hullbox.gateway.token_bucket import TokenBucket
+from hullbox.http_proxy.duplex import until_all_end, until_first_ends
+from hullbox.http_proxy.streams import HALF_CLOSED_SECONDS, copy
 from hullbox.tasks.background import readable
 
 READ_BYTES = 64 * 1024
-HANDSHAKE_SECONDS = 30
+_HANDSHAKE_SECONDS = 30
 _RELAY_BYTES = 256 * 1024
-HALF_CLOSED_SECONDS = 300
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
@@ -29,6 +29,8 @@ class _Reader(asyncio.StreamReader):
 
 @dataclass(frozen=True)
 class Stream:
+    """Holds the reading and the writing side of one connection, with or without TLS."""
+
     reader: _Reader
     writer: asyncio.StreamWriter
 
@@ -36,25 +38,27 @@ class Stream:
     async def over(
         cls, raw: socket.socket, tls: ssl.SSLContext | None = None, server_name: str | None = None
     ) -> "Stream":
-        """On a copy of the socket. With TLS we are the client if there is a name, and otherwise the server."""
-        loop, reader = asyncio.get_running_loop(), _Reader(READ_BYTES)
-        protocol, copy = asyncio.StreamReaderProtocol(reader), raw.dup()
-        secure: dict[str, Any] = {}
+        """Open a stream on a duplicate of the socket. With TLS, we are the client if there is a server name."""
+        loop = asyncio.get_running_loop()
+        reader = _Reader(READ_BYTES)
+        protocol = asyncio.StreamReaderProtocol(reader)
+        duplicate = raw.dup()
+        tls_options: dict[str, Any] = {}
         if tls:
-            secure = {
+            tls_options = {
                 "ssl": tls,
-                "ssl_handshake_timeout": HANDSHAKE_SECONDS,
+                "ssl_handshake_timeout": _HANDSHAKE_SECONDS,
                 "ssl_shutdown_timeout": HALF_CLOSED_SECONDS,
             }
         try:
             if server_name:
                 transport, _ = await loop.create_connection(
-                    lambda: protocol, sock=copy, server_hostname=server_name, **secure
+                    lambda: protocol, sock=duplicate, server_hostname=server_name, **tls_options
                 )
             else:
-                transport, _ = await loop.connect_accepted_socket(lambda: protocol, copy, **secure)
+                transport, _ = await loop.connect_accepted_socket(lambda: protocol, duplicate, **tls_options)
         except BaseException:
-            copy.close()
+            duplicate.close()
             raise
         return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
@@ -64,21 +68,12 @@ class Stream:
         return tls is not None and tls.selected_alpn_protocol() == "h2"
 
     @property
-    def is_spent(self) -> bool:
-        """Between requests. A server that speaks then is only saying that it has waited long enough."""
+    def is_stale(self) -> bool:
+        """Say whether an idle connection is unfit for another request. A server that speaks then is about to close."""
         return self.writer.is_closing() or not self.reader.is_silent
 
-    def write(self, data: bytes) -> None:
-        if self.writer.is_closing():
-            raise ConnectionResetError
-        self.writer.write(data)
-
-    async def send(self, data: bytes) -> None:
-        self.write(data)
-        await self.writer.drain()
-
     async def finish(self) -> None:
-        """Close once what was written has gone out."""
+        """Close the stream once everything that was written has gone out."""
         # On Python 3.11 a TLS transport that is closed twice cannot be aborted afterwards.
         if not self.writer.is_closing():
             self.writer.close()
@@ -89,8 +84,8 @@ class Stream:
         self.writer.transport.abort()
 
 
-def prepare(raw: socket.socket) -> socket.socket:
-    """Keepalives end a connection whose peer has vanished, so none needs a limit on its silence."""
+def configure(raw: socket.socket) -> socket.socket:
+    """Set the options for a proxied socket. Keepalives find a peer that has vanished, so silence needs no limit."""
     raw.setblocking(False)
     raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -99,17 +94,18 @@ def prepare(raw: socket.socket) -> socket.socket:
 
 
 def reset_on_close(raw: socket.socket) -> None:
-    """So that the peer cannot take a cut for the end of the data."""
+    """Make closing the socket send a reset, so that the peer cannot take a cut for the end of the data."""
     with suppress(OSError):
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
 
 
 async def relay(one: socket.socket, other: socket.socket, bandwidth: TokenBucket) -> None:
-    """Until both have ended. One may end first, and the other then goes on while it has something to say."""
-    loop, deadlines = asyncio.get_running_loop(), list[asyncio.Timeout]()
+    """Copy both ways until both directions have ended. Once one has, the other goes on only while data flows."""
+    loop = asyncio.get_running_loop()
+    deadlines: list[asyncio.Timeout] = []
     half_closed = False
 
-    async def copy(source: socket.socket, target: socket.socket) -> None:
+    async def forward(source: socket.socket, target: socket.socket) -> None:
         nonlocal half_closed
         async with asyncio.timeout(None) as deadline:
             deadlines.append(deadline)
@@ -124,7 +120,7 @@ async def relay(one: socket.socket, other: socket.socket, bandwidth: TokenBucket
         for remaining in deadlines:
             remaining.reschedule(loop.time() + HALF_CLOSED_SECONDS)
 
-    await both(copy(one, other), copy(other, one))
+    await until_all_end(forward(one, other), forward(other, one))
 
 
 async def _receive(source: socket.socket) -> bytes:
@@ -135,36 +131,11 @@ async def _receive(source: socket.socket) -> bytes:
             await readable(source)
 
 
-async def tunnel(one: Stream, other: Stream, bandwidth: TokenBucket) -> None:
-    """Until either ends, since TLS has no half-close."""
+async def relay_streams(one: Stream, other: Stream, bandwidth: TokenBucket) -> None:
+    """Copy both ways until either stream ends, since TLS has no half-close."""
 
-    async def copy(source: Stream, target: Stream) -> None:
-        while data := await source.reader.read(READ_BYTES):
-            await target.send(data)
-            await bandwidth.spend(len(data))
+    async def forward(source: Stream, target: Stream) -> None:
+        await copy(source.reader, target.writer, READ_BYTES, bandwidth.spend)
         await target.finish()
 
-    await first(copy(one, other), copy(other, one))
-
-
-async def first(*work: Coroutine[Any, Any, object]) -> None:
-    """Run until one ends, and raise what it raised."""
-    await _run(work, asyncio.FIRST_COMPLETED)
-
-
-async def both(*work: Coroutine[Any, Any, object]) -> None:
-    """Run until all have ended, or one raises."""
-    await _run(work, asyncio.FIRST_EXCEPTION)
-
-
-async def _run(work: tuple[Coroutine[Any, Any, object], ...], until: str) -> None:
-    tasks = [asyncio.create_task(piece) for piece in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=until)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in tasks:
-        if task in done:
-            task.result()
+    await until_first_ends(forward(one, other), forward(other, one))
