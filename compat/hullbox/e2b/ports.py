@@ -1,4 +1,4 @@
-"""Requests for a server that listens inside a sandbox."""
+"""Forwards requests to a server that listens on a port inside a sandbox."""
 
 import hmac
 
@@ -10,12 +10,15 @@ from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, Unavaila
 from hullbox.domain.sandbox import Ingress
 from hullbox.e2b.dispatch import ToPort
 from hullbox.engine.engine import Engine
-from hullbox.web.proxy import Exchange, HeaderList, UpstreamError, end_to_end
+from hullbox.http_proxy.headers import Headers as RawHeaders
+from hullbox.web.proxy import Exchange, UpstreamError, forwarded_headers
 
 TOKEN_HEADER = "e2b-traffic-access-token"
 
 
 class Ports:
+    """Checks a request's access to a sandbox's port, wakes the sandbox if need be, and forwards the request."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
@@ -25,10 +28,7 @@ class Ports:
             raise SandboxNotFoundError(sandbox.id)
         ingress = sandbox.ingress
         if ingress.token:
-            if not (shown := Headers(scope=scope).get(TOKEN_HEADER)):
-                raise ForbiddenError(f"This sandbox is private, and the header {TOKEN_HEADER} is missing")
-            if not hmac.compare_digest(shown.encode(), ingress.token.encode()):
-                raise ForbiddenError(f"This sandbox is private, and the header {TOKEN_HEADER} is invalid")
+            _require_token(scope, ingress.token)
         try:
             await self._forward(ingress, target, scope, receive, send)
         except (VmError, UnusableSnapshotError):
@@ -45,14 +45,25 @@ class Ports:
                     raise UpstreamError("The port is listed in httpsPorts, and its server does not speak TLS") from None
             headers = _headers_for_guest(scope, ingress, target.port)
             if "e2b-sandbox-port" in Headers(scope=scope):
-                send = _marked(send)
+                send = _with_isolation_headers(send)
             await Exchange(connection.reader, connection.writer).run(scope, headers, receive, send)
 
 
-def _marked(send: Send) -> Send:
-    """Routed by headers, the reply has a URL of the API's. No cache may replay it as that, and it runs no script."""
+def _require_token(scope: Scope, expected: str) -> None:
+    given = Headers(scope=scope).get(TOKEN_HEADER)
+    if not given:
+        raise ForbiddenError(f"This sandbox is private, and the header {TOKEN_HEADER} is missing")
+    if not hmac.compare_digest(given.encode(), expected.encode()):
+        raise ForbiddenError(f"This sandbox is private, and the header {TOKEN_HEADER} is invalid")
 
-    async def marking_send(message: Message) -> None:
+
+def _with_isolation_headers(send: Send) -> Send:
+    """Mark the response to a request that was routed by headers, and so has one of the API's own URLs.
+
+    No cache may replay the response as the API's, and no browser may run a script in it.
+    """
+
+    async def send_with_headers(message: Message) -> None:
         if message["type"] == "http.response.start":
             message["headers"] += [
                 (b"vary", b"E2b-Sandbox-Id, E2b-Sandbox-Port"),
@@ -60,17 +71,17 @@ def _marked(send: Send) -> Send:
             ]
         await send(message)
 
-    return marking_send
+    return send_with_headers
 
 
-def _headers_for_guest(scope: Scope, ingress: Ingress, port: int) -> HeaderList:
+def _headers_for_guest(scope: Scope, ingress: Ingress, port: int) -> RawHeaders:
     received = Headers(scope=scope)
     host = received.get("host", f"localhost:{port}")
-    ours = {"host": host, "x-forwarded-proto": received.get("x-forwarded-proto", scope["scheme"])}
+    added = {"host": host, "x-forwarded-proto": received.get("x-forwarded-proto", scope["scheme"])}
     if ingress.host_mask:
-        ours |= {"host": ingress.host_mask.replace("${PORT}", str(port)), "x-forwarded-host": host}
+        added["host"] = ingress.host_mask.replace("${PORT}", str(port))
+        added["x-forwarded-host"] = host
     # Our server has answered any Expect already. The token is for us, not for code in the guest.
-    dropped = (name.encode() for name in (*ours, "expect", TOKEN_HEADER))
-    return [(name.encode(), value.encode("latin-1")) for name, value in ours.items()] + end_to_end(
-        scope["headers"], *dropped
-    )
+    dropped = [name.encode() for name in (*added, "expect", TOKEN_HEADER)]
+    encoded = [(name.encode(), value.encode("latin-1")) for name, value in added.items()]
+    return encoded + forwarded_headers(scope["headers"], *dropped)

@@ -1,7 +1,6 @@
-"""Carries one HTTP exchange to an untrusted server, streaming both ways, upgrades included."""
+"""Forwards one ASGI request to an untrusted HTTP/1.1 server. It streams both ways, and carries protocol upgrades."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 
 import h11
@@ -10,86 +9,99 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.agent_client.connection import Reader
 from hullbox.domain.errors import HullboxError
+from hullbox.http_proxy.duplex import cancel_and_wait
+from hullbox.http_proxy.headers import HOP_BY_HOP, HeaderFilter, Headers, overridden_length, tokens
+from hullbox.http_proxy.http1 import Http1Peer
+from hullbox.http_proxy.streams import HALF_CLOSED_SECONDS, copy
 from hullbox.web.server import MAX_HEADER_BYTES
-from hullbox.web.upgrades import Upgrade, tokens, upgrade_of
-
-HeaderList = list[tuple[bytes, bytes]]
+from hullbox.web.upgrades import Upgrade, upgrade_of
 
 _READ_BYTES = 256 * 1024
-_HALF_CLOSED_SECONDS = 300
-_HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+# Trailers are not forwarded, so neither is the header that announces them.
+_HEADER_FILTER = HeaderFilter(hop_by_hop=HOP_BY_HOP | {b"trailer"}, protected=frozenset({b"host", b"content-length"}))
 
 
 class UpstreamError(HullboxError):
     """The server hung up, or does not speak HTTP."""
 
 
-def end_to_end(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> HeaderList:
-    headers = list(headers)
-    unwanted = _HOP_BY_HOP | (tokens(headers, b"connection") - {b"host", b"content-length"}) | set(dropped)
-    if tokens(headers, b"transfer-encoding"):
-        unwanted.add(b"content-length")
-    return [(name, value) for name, value in headers if name.lower() not in unwanted]
+def forwarded_headers(headers: Headers, *also_dropped: bytes) -> Headers:
+    """Return those of a request's or a response's headers that the other side gets."""
+    return _HEADER_FILTER.end_to_end(headers, *also_dropped, *overridden_length(headers))
+
+
+class _ResetDetectingReader:
+    """Raises at a reset, which would otherwise look like the end of a body that has no length."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    async def read(self, max_bytes: int) -> bytes:
+        data = await self._reader.read(max_bytes)
+        if not data and self._reader.was_reset:
+            raise ConnectionResetError
+        return data
 
 
 class Exchange:
-    """No wait here has a deadline, since silence is normal for long polls. `server` drops a client that is lost."""
+    """Forwards one request and its response over a connection to the server.
+
+    No wait here has a deadline, since silence is normal for a long poll. `web.server` drops a client that is lost.
+    """
 
     def __init__(self, reader: Reader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
-        self._writer = writer
-        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEADER_BYTES)
+        self._server = Http1Peer(
+            h11.CLIENT,
+            _ResetDetectingReader(reader),
+            writer,
+            max_header_bytes=MAX_HEADER_BYTES,
+            chunk_bytes=_READ_BYTES,
+        )
 
-    async def run(self, scope: Scope, headers: HeaderList, receive: Receive, send: Send) -> None:
-        """`headers` are the end-to-end headers for the server to see."""
+    async def run(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        """Forward the request with these end-to-end headers in place of its own."""
         upgrade = upgrade_of(scope)
-        if upgrade:
-            framing = [(b"connection", b"Upgrade"), *(pair for pair in scope["headers"] if pair[0] == b"upgrade")]
-        else:
-            chunked = [(b"transfer-encoding", b"chunked")] if tokens(scope["headers"], b"transfer-encoding") else []
-            framing = [(b"connection", b"close"), *chunked]
-        target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-        await self._write(h11.Request(method=scope["method"], target=target, headers=headers + framing))
+        target = scope["raw_path"]
+        if scope["query_string"]:
+            target += b"?" + scope["query_string"]
+        headers = headers + _hop_by_hop_headers(scope["headers"], is_upgrade=upgrade is not None)
+        await self._send_to_server(h11.Request(method=scope["method"], target=target, headers=headers))
 
-        # A server may answer while the request is still arriving, so both go on at once.
-        requesting = asyncio.create_task(self._forward_request(receive))
-        answering = asyncio.create_task(self._forward_response(send))
+        # A server may respond while the request is still arriving, so both directions run at once.
+        request = asyncio.create_task(self._forward_request(receive))
+        response = asyncio.create_task(self._forward_response(send))
         try:
-            await asyncio.wait([requesting, answering], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([request, response], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            requesting.cancel()
-            answering.cancel()
-            await asyncio.gather(requesting, answering, return_exceptions=True)
-        if answering.cancelled():
+            await cancel_and_wait([request, response])
+        if response.cancelled():
             raise ClientDisconnect
-        if (switch := answering.result()) and upgrade:
+        switch = response.result()
+        if switch and upgrade:
             await self._tunnel(switch, upgrade)
         else:
             await send({"type": "http.response.body"})
 
     async def _forward_request(self, receive: Receive) -> None:
-        """Returns when the client hangs up."""
+        """Forward the request's body, and return when the client hangs up."""
         while (message := await receive())["type"] != "http.disconnect":
             if message.get("body"):
-                await self._write(h11.Data(message["body"]))
+                await self._send_to_server(h11.Data(message["body"]))
             if not message.get("more_body"):
-                await self._write(h11.EndOfMessage())
+                await self._send_to_server(h11.EndOfMessage())
 
-    async def _write(self, event: h11.Request | h11.Data | h11.EndOfMessage) -> None:
-        # A server that has stopped reading may have answered, so the reading side does the reporting.
+    async def _send_to_server(self, event: h11.Event) -> None:
+        # A server that has stopped reading may have responded, so the reading side reports any failure.
         with suppress(OSError, HullboxError, h11.LocalProtocolError):
-            if not self._writer.is_closing():
-                self._writer.write(self._http.send(event))
-                await self._writer.drain()
+            if not self._server.writer.is_closing():
+                await self._server.send(event)
 
     async def _forward_response(self, send: Send) -> h11.InformationalResponse | None:
-        """Returns the server's 101, if it switches protocols."""
+        """Forward the response, except for its end. If the server switches protocols, return its 101 instead."""
         while True:
             try:
-                if (event := self._http.next_event()) is h11.NEED_DATA:
-                    if not (data := await self._reader.read(_READ_BYTES)) and self._reader.was_reset:
-                        raise ConnectionResetError
-                    self._http.receive_data(data)
+                event = await self._server.receive()
             except (h11.RemoteProtocolError, OSError):
                 raise UpstreamError("The server on this port hung up, or does not speak HTTP/1.1") from None
             if isinstance(event, h11.InformationalResponse) and event.status_code == 101:
@@ -97,7 +109,7 @@ class Exchange:
             if event is h11.PAUSED:
                 raise UpstreamError("CONNECT is not carried to a sandbox's port")
             if isinstance(event, h11.Response):
-                headers = end_to_end(event.headers.raw_items(), b"date")  # Our own server adds a date.
+                headers = forwarded_headers(event.headers.raw_items(), b"date")  # Our own server adds a date.
                 await send({"type": "http.response.start", "status": event.status_code, "headers": headers})
             elif isinstance(event, h11.Data):
                 await send({"type": "http.response.body", "body": event.data, "more_body": True})
@@ -107,30 +119,38 @@ class Exchange:
             await asyncio.sleep(0)
 
     async def _tunnel(self, switch: h11.InformationalResponse, client: Upgrade) -> None:
+        """Pass the server's 101 on, and then copy bytes both ways."""
+        server = self._server
         lines = [b"HTTP/1.1 101 Switching Protocols", *(b"%s: %s" % pair for pair in switch.headers.raw_items())]
-        client.writer.write(b"\r\n".join(lines) + b"\r\n\r\n" + self._http.trailing_data[0])
-        self._writer.write(bytes(client.early_data))
-        # So that nothing is left in a buffer when the connection is dropped.
-        self._writer.transport.set_write_buffer_limits(0)
-        copies = [
-            asyncio.create_task(_copy(client.reader, self._writer)),
-            asyncio.create_task(_copy(self._reader, client.writer)),
+        client.writer.write(b"\r\n".join(lines) + b"\r\n\r\n" + server.unparsed)
+        server.writer.write(bytes(client.early_data))
+        # With no write buffer, nothing is left unsent when the connection is dropped.
+        server.writer.transport.set_write_buffer_limits(0)
+        directions = [
+            asyncio.create_task(_copy_and_half_close(client.reader, server.writer)),
+            asyncio.create_task(_copy_and_half_close(self._reader, client.writer)),
         ]
         try:
-            done, rest = await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
-            if rest and done.pop().result():
-                await asyncio.wait(rest, timeout=_HALF_CLOSED_SECONDS)
+            ended, still_open = await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
+            if still_open and ended.pop().result():
+                await asyncio.wait(still_open, timeout=HALF_CLOSED_SECONDS)
         finally:
-            for copy in copies:
-                copy.cancel()
+            await cancel_and_wait(directions)
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
-    """Returns whether the end was passed on, which leaves the other direction open."""
+def _hop_by_hop_headers(received: Headers, *, is_upgrade: bool) -> Headers:
+    """Return the headers that describe our own connection to the server."""
+    if is_upgrade:
+        return [(b"connection", b"Upgrade"), *((name, value) for name, value in received if name == b"upgrade")]
+    if tokens(received, b"transfer-encoding"):
+        return [(b"connection", b"close"), (b"transfer-encoding", b"chunked")]
+    return [(b"connection", b"close")]
+
+
+async def _copy_and_half_close(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
+    """Copy one direction. Return whether its end was passed on, which leaves the other direction open."""
     with suppress(OSError, HullboxError):
-        while (data := await reader.read(_READ_BYTES)) and not writer.is_closing():
-            writer.write(data)
-            await writer.drain()
+        await copy(reader, writer, _READ_BYTES)
         if writer.can_write_eof() and not writer.is_closing():
             writer.write_eof()
             return True

@@ -5,13 +5,14 @@ usual, or take the connection. A proxied WebSocket therefore passes byte for byt
 """
 
 import asyncio
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
 from urllib.parse import unquote
 
 import h11
 from starlette.types import ASGIApp, Message, Scope
+
+from hullbox.http_proxy.headers import tokens
 
 _MAX_EARLY_BYTES = 256 * 1024
 _EXTENSION = "hullbox.upgrade"
@@ -30,12 +31,6 @@ class Upgrade:
 def upgrade_of(scope: Scope) -> Upgrade | None:
     """Return the connection of a request that asks to change protocol, or None for any other request."""
     return cast(Upgrade | None, scope.get("extensions", {}).get(_EXTENSION))
-
-
-def tokens(headers: Iterable[tuple[bytes, bytes]], name: bytes) -> set[bytes]:
-    """Return the items of a comma-separated header, in lower case."""
-    values = [value for header, value in headers if header.lower() == name]
-    return {item.strip().lower() for value in values for item in value.split(b",")}
 
 
 def asks_to_upgrade(request: h11.Request) -> bool:
