@@ -78,6 +78,26 @@ def test_limits_and_records_outlast_a_restart(tmp_path, clock):
         assert len(records(state)) == 2
 
 
+def test_two_processes_cannot_both_spend_the_last_request_of_a_limit(tmp_path):
+    limit = RateLimit(1, 60)
+    with closing(GatewayState(tmp_path / "state.db")) as first, closing(GatewayState(tmp_path / "state.db")) as second:
+
+        class OvertakenLimit:
+            """Lets the second process try its request after the first has read the count, and before it writes."""
+
+            seconds = limit.seconds
+
+            @property
+            def requests(self):
+                with pytest.raises(StateError, match="database is locked"):
+                    inject(second, own=limit)
+                return limit.requests
+
+        assert inject(first, own=OvertakenLimit()) == 0
+        assert inject(second, own=limit) == 60
+        assert len(records(second)) == 1
+
+
 def test_an_injection_is_recorded_without_its_value(state):
     inject(state)
     (record,) = records(state)
