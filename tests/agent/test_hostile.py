@@ -150,7 +150,7 @@ def test_an_endless_listing_is_cut_off(ask, monkeypatch):
         ask(OPERATIONS[3], b"", BATCH)
 
 
-def test_a_visitor_is_never_connected_to_the_agents_own_port(ask):
+def test_a_port_connection_is_never_connected_to_the_agents_own_port(ask):
     async def visit(agent):
         async with ports.connect(agent.dialer, protocol.PORT, loopback=False):
             pass

@@ -105,7 +105,7 @@ def test_a_stopped_server_holds_nothing_and_two_servers_do_not_meet(own_server, 
     assert own_server.stop() == 0
     assert not os.path.ismount(own_server.layout.storage)
     assert not own_server.layout.runtime.exists()
-    assert not any(entrance.parent.exists() for entrance in Cgroups(own_server.layout.name).entrances("."))
+    assert not any(procs_file.parent.exists() for procs_file in Cgroups(own_server.layout.name).procs_files("."))
     assert shared_sandbox.commands.run("echo undisturbed").stdout == "undisturbed\n"
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hullbox.bucket import unpacking
-from hullbox.bucket.digests import Digests
+from hullbox.bucket.digests import DigestCache
 from hullbox.bucket.index import BLOCK_BYTES, Index
 from hullbox.bucket.objects import Bucket
 from hullbox.bucket.packing import Packer
@@ -48,13 +48,15 @@ def test_each_generation_of_a_file_comes_back_as_it_was(bucket_at, tmp_path_fact
             size = len(content[start : start + size // 3])
             content[start : start + size] = bytes(size) if is_zeros else chance.randbytes(size)
         (path := tmp_path_factory.mktemp("file") / "disk").write_bytes(content)
-        parent = Packer(bucket, Digests()).pack(name := str(uuid.uuid4()), [path], parent=parent, built=list(seeds)[:1])
+        parent = Packer(bucket, DigestCache()).pack(
+            name := str(uuid.uuid4()), [path], parent=parent, built=list(seeds)[:1]
+        )
         for number, some in enumerate(({}, seeds)):
             unpacking.unpack(
                 bucket, unpacking.index_of(bucket, name).files["disk"], copy := path.with_name(f"{number}"), some
             )
             assert copy.read_bytes() == content
-        seeds[path] = Digests().of(path)
+        seeds[path] = DigestCache().of(path)
 
 
 def test_holes_stay_holes_and_what_is_there_is_not_sent_again(bucket_at, tmp_path):
@@ -62,10 +64,10 @@ def test_holes_stay_holes_and_what_is_there_is_not_sent_again(bucket_at, tmp_pat
     with path.open("wb") as file:
         file.truncate(1024 * BLOCK_BYTES)
         file.write(os.urandom(8 * BLOCK_BYTES) + b"text" * BLOCK_BYTES)
-    first = Packer(bucket, Digests()).pack("1", [path], parent=None, built=[])
+    first = Packer(bucket, DigestCache()).pack("1", [path], parent=None, built=[])
     with path.open("r+b") as file:
         file.write(b"changed")
-    second = Packer(bucket, Digests()).pack("2", [path], parent=first, built=[])
+    second = Packer(bucket, DigestCache()).pack("2", [path], parent=first, built=[])
     assert {pack: round(size / BLOCK_BYTES) for pack, size in second.packs.items()} == {"saved/1": 8, "saved/2": 1}
     unpacking.unpack(bucket, second.files["disk"], tmp_path / "copy", {})
     assert (tmp_path / "copy").stat().st_blocks * 512 < 13 * BLOCK_BYTES

@@ -195,7 +195,7 @@ def test_what_an_earlier_stay_left_on_a_worker_is_not_taken_for_the_sandbox(clus
     assert (sh(sandbox.connect(), "cat file"), pod.stored_in("suspended")) == ("new", [])
 
 
-def test_a_create_passes_over_a_silent_worker_and_its_spare_vm(cluster):
+def test_a_create_passes_over_a_silent_worker_and_its_warm_vm(cluster):
     query = "SELECT name, address FROM spares JOIN workers ON workers.id = worker WHERE is_ready"
     ((name, address),) = wait_until(lambda: cluster.sql(query), "there is a warm VM")
     (pod,) = (one for one in cluster.workers if one.name == name)

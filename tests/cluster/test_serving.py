@@ -60,18 +60,20 @@ def test_a_peer_needs_the_clusters_certificate_for_its_role_and_the_right_lease(
     stranger = replace(of_api, certificate=foreign, key=foreign)
     ((lease,),) = cluster.sql("SELECT id FROM workers WHERE address = $1", f"{worker.address}:4856")
 
-    async def status(papers, pod, number=lease):
+    async def status(credentials, pod, number=lease):
         role = mutual_tls.WORKER if pod is worker else mutual_tls.API
         address = f"{pod.address}:4856"
-        async with papers.channel(address, role) if papers else grpc.aio.insecure_channel(address) as channel:
+        async with credentials.channel(address, role) if credentials else grpc.aio.insecure_channel(address) as channel:
             if pod is worker:
-                call = worker_pb2_grpc.WorkerStub(mutual_tls.stamped(channel, number)).List(worker_pb2.ListRequest())
+                call = worker_pb2_grpc.WorkerStub(mutual_tls.with_lease_header(channel, number)).List(
+                    worker_pb2.ListRequest()
+                )
             else:
                 call = cluster_pb2_grpc.ClusterStub(channel).Charge(cluster_pb2.ChargeRequest())
             return (await call.code()).name
 
     for pod, right, wrong in ((worker, of_api, of_worker), (replica, of_worker, of_api)):
-        statuses = [asyncio.run(status(papers, pod)) for papers in (right, wrong, stranger, None)]
+        statuses = [asyncio.run(status(credentials, pod)) for credentials in (right, wrong, stranger, None)]
         assert statuses == ["OK", "PERMISSION_DENIED", "UNAVAILABLE", "UNAVAILABLE"]
     assert asyncio.run(status(of_api, worker, lease + 1000)) == "UNAVAILABLE"
 

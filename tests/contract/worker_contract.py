@@ -62,7 +62,7 @@ class WorkerUnderTest:
         """Start the sandbox or a new one, and return its record."""
         sandbox = sandbox or self.new_record()
         epoch = sandbox.placement.epoch
-        await self.client.start(sandbox.id, sandbox.machine, IDENTITY, snapshot_id, True, spare=warm, epoch=epoch)
+        await self.client.start(sandbox.id, sandbox.machine, IDENTITY, snapshot_id, True, warm=warm, epoch=epoch)
         return sandbox
 
     async def remove_everything(self):

@@ -63,10 +63,10 @@ def test_a_suspend_reads_and_stores_what_changed_and_no_more(server, sandbox):
 
     def cost():
         """MiB that the worker read, and that the storage grew by, for one suspend and wake."""
-        storage.give_back()
+        storage.trim()
         read, free = proc_field(f"{worker.pid}/io", "rchar"), files.free_bytes(storage.root)
         sandbox.pause()
-        storage.give_back()
+        storage.trim()
         grown = free - files.free_bytes(storage.root)
         sandbox.connect()
         return (proc_field(f"{worker.pid}/io", "rchar") - read) / files.MIB, grown / files.MIB

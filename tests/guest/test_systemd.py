@@ -73,7 +73,7 @@ def test_sshd_takes_empty_passwords(shared_sandbox):
 
 
 @pytest.mark.parametrize("upgrade", ["", "Connection: Upgrade\r\nUpgrade: websocket\r\n"])
-def test_no_byte_of_a_visitor_reaches_sshd(server, sandbox, upgrade):
+def test_no_byte_from_outside_reaches_sshd(server, sandbox, upgrade):
     table = "table inet t { chain c { type filter hook input priority 0; tcp dport 22 counter; }; }"
     sh(sandbox, f"nft '{table}'", user="root")
     with socket.create_connection(("localhost", server.port)) as client:

@@ -13,7 +13,7 @@ import pytest
 import hullbox.interpreter
 from tests.harness.waiting import wait_until
 
-FOLDER = Path(hullbox.interpreter.__file__).parent
+DIRECTORY = Path(hullbox.interpreter.__file__).parent
 
 
 @contextmanager
@@ -51,13 +51,13 @@ def js(tmp_path):
     def request(code):
         return json.dumps({"code": code, "sandboxEnv": {}, "env": {}})
 
-    with child(["node", FOLDER / "javascript.js"], tmp_path, request) as run:
+    with child(["node", DIRECTORY / "javascript.js"], tmp_path, request) as run:
         yield run
 
 
 @pytest.fixture
 def bash(tmp_path):
-    with child(["bash", "-c", (FOLDER / "shell.bash").read_text(), "bash"], tmp_path, str) as run:
+    with child(["bash", "-c", (DIRECTORY / "shell.bash").read_text(), "bash"], tmp_path, str) as run:
         yield run
 
 

@@ -15,7 +15,7 @@ from hullbox.domain.image import ImageReference
 from hullbox.domain.recipe import RegistryLogin
 from hullbox.host import programs
 from hullbox.worker.oci import image
-from hullbox.worker.oci.confinement import confined
+from hullbox.worker.oci.confinement import open_confinement
 from hullbox.worker.oci.library import ImportedImages
 from hullbox.worker.oci.pulling import pull
 from tests.harness.images import PASSWORD, USER, oci_archive, tar_of
@@ -29,7 +29,7 @@ ARCHIVE = oci_archive(LAYER, env=["A=1"])
 
 
 def contents(folder):
-    with image.opened(folder) as found:
+    with image.open_image(folder) as found:
         return found.config.env, [tarfile.open(fileobj=layer, mode="r:").getnames() for layer in found.layers]
 
 
@@ -40,9 +40,9 @@ def pulled(world, registry, tmp_path):
         settings = load_settings(**ours | more, egress_resolvers=places.DNS, egress_extra_roots_path=world.roots)
 
         async def fetch():
-            async with confined(settings) as confinement:
+            async with open_confinement(settings) as confinement:
                 await pull(settings, confinement, ImageReference.parse(reference), login, lambda _: asyncio.sleep(0))
-                return contents(confinement.folder / image.FOLDER)
+                return contents(confinement.directory / image.DIRECTORY)
 
         try:
             return asyncio.run(fetch())
@@ -123,9 +123,9 @@ def test_an_aws_key_is_exchanged_for_a_login(pulled, world, registry):
 
 def test_the_tool_runs_without_root_and_without_a_network(tmp_path):
     async def look():
-        async with confined(load_settings(data_dir=tmp_path)) as confinement:
+        async with open_confinement(load_settings(data_dir=tmp_path)) as confinement:
             await confinement.run("sh", "-c", "id -u >seen; ip route show default >>seen; ls /root 2>>seen; true")
-            return (confinement.folder / "seen").read_text().splitlines()
+            return (confinement.directory / "seen").read_text().splitlines()
 
     uid, *rest = asyncio.run(look())
     assert (int(uid) > 2**30, rest) == (True, ["ls: cannot open directory '/root': Permission denied"])
@@ -144,7 +144,7 @@ def test_every_kind_of_archive_is_imported(tmp_path):
     library = ImportedImages(load_settings(data_dir=tmp_path / "data"))
     for name, env in (("oci", {"A": "1"}), ("docker gz", {"A": "1"}), ("root", {})):
         assert (done := images("import", tmp_path / name, "--as", "same:1")).returncode == 0, done.stderr
-        assert contents(library.folder_of(ImageReference.parse("same:1"))) == (env, [["etc/word"]])
+        assert contents(library.directory_of(ImageReference.parse("same:1"))) == (env, [["etc/word"]])
     for content, cause in (
         (b"text", "not a whole tar file"),
         (ARCHIVE[:700], "not a whole"),

@@ -181,11 +181,11 @@ def test_the_vmm_is_confined(rig):
         assert (shared.stat().st_uid, shared.stat().st_mode & 0o022) == (0, 0)
 
     limits = {}
-    for entrance in rig.cgroups.entrances("confined"):
-        assert str(vm.resources.pid) in entrance.read_text().split()
+    for procs_file in rig.cgroups.procs_files("confined"):
+        assert str(vm.resources.pid) in procs_file.read_text().split()
         for name in ("cpu.max", "cpu.cfs_quota_us", "memory.max", "memory.limit_in_bytes", "pids.max"):
-            if (entrance.parent / name).exists():
-                limits[name.partition(".")[0]] = int((entrance.parent / name).read_text().split()[0])
+            if (procs_file.parent / name).exists():
+                limits[name.partition(".")[0]] = int((procs_file.parent / name).read_text().split()[0])
     overhead_mib = {"firecracker": 128, "qemu": 384}[rig.vm_manager.platform.vmm]
     assert limits == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
 

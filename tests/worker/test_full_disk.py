@@ -113,11 +113,11 @@ def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(sma
     sh(sandbox, "head -c 100M /dev/zero >big; sync")
     sandbox.pause()
     sh(other, "rm big; sync")
-    Storage(server.layout).give_back()
+    Storage(server.layout).trim()
     for delete in (sandbox.kill, lambda: Sandbox.delete_snapshot(snapshot_id)):
         leave_free(10**6)
         wait_until(server.layout.reserve.exists, "the server has its reserve")
-        Storage(server.layout).give_back()
+        Storage(server.layout).trim()
         bytes_before = allocated_bytes(server.layout.storage_image.stat())
         leave_free(0)
         assert delete() is True

@@ -14,7 +14,7 @@ from hullbox.domain.errors import BuildError
 from hullbox.guest.protocol import Channel
 
 
-async def run(agent: Agent, command: RunCommand, on_line: scripts.Say) -> None:
+async def run(agent: Agent, command: RunCommand, on_line: scripts.LineHandler) -> None:
     """Run a command. If it fails, the error quotes its last lines."""
     last_lines: deque[str] = deque(maxlen=scripts.QUOTED_LINES + 1)
 

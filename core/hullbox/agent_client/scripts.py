@@ -20,7 +20,7 @@ from hullbox.domain.errors import BuildError, HullboxError, InvalidError
 from hullbox.domain.machine import Startup
 from hullbox.guest.protocol import BUSYBOX, PYTHON, TOOLS, Channel, Code, RefusedError
 
-Say = Callable[[str], None]
+LineHandler = Callable[[str], None]
 """A function of this type gets each line of a command's output."""
 
 MAX_LINE_BYTES = 2000
@@ -47,7 +47,7 @@ _WARM_UP_COMMAND = Command(["/bin/sh", "-c", "bash -l -c true; sync"], cwd="/")
 class Transcript:
     """Splits a command's output into clean lines of bounded length, passes each on, and remembers the last few."""
 
-    def __init__(self, on_line: Say | None = None) -> None:
+    def __init__(self, on_line: LineHandler | None = None) -> None:
         self.last_lines: deque[str] = deque(maxlen=QUOTED_LINES)
         self._on_line = on_line
         self._unfinished_lines: dict[Channel, bytes] = {}
@@ -78,7 +78,7 @@ def shell(script: str) -> Command:
     return Command(["/bin/bash", "-l", "-c", script])
 
 
-async def run(agent: Agent, command: Command, on_line: Say | None) -> None:
+async def run(agent: Agent, command: Command, on_line: LineHandler | None) -> None:
     """Run a template's command to its end. A failure raises BuildError, in E2B's wording."""
     transcript = Transcript(on_line)
     failure = f"failed to run command '{command.argv[-1][:_MAX_QUOTED_COMMAND_CHARACTERS]}'"
@@ -95,7 +95,7 @@ async def run(agent: Agent, command: Command, on_line: Say | None) -> None:
 async def step(
     agent: Agent,
     name: str,
-    on_line: Say | None = None,
+    on_line: LineHandler | None = None,
     data: AsyncIterable[bytes] | None = None,
     /,
     **arguments: object,
@@ -147,7 +147,7 @@ async def _join_small_pieces(pieces: AsyncIterable[bytes]) -> AsyncGenerator[byt
     yield bytes(pending)
 
 
-async def start_up(agent: Agent, startup: Startup, timeout_seconds: float, on_line: Say | None = None) -> None:
+async def start_up(agent: Agent, startup: Startup, timeout_seconds: float, on_line: LineHandler | None = None) -> None:
     """Run a template's start command, and return when its ready command passes. The start command runs on."""
 
     async def run_start_command() -> None:

@@ -20,7 +20,7 @@ _MAX_CACHED_FILES = 256
 _ZERO_BLOCK = bytes(BLOCK_BYTES)
 
 
-class Digests:
+class DigestCache:
     """Caches the block digests of the files that were used last. Any thread may use it.
 
     A file is known by its inode, so a hard link to one that has been read is not read again.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import zstandard
 
-from hullbox.bucket.digests import BlockDigests, Digests
+from hullbox.bucket.digests import BlockDigests, DigestCache
 from hullbox.bucket.index import BLOCK_BYTES, Block, Index, IndexedFile
 from hullbox.bucket.objects import INDEX, PACK, SAVED, SHARED, Bucket
 from hullbox.domain.errors import UnusableSnapshotError
@@ -24,7 +24,7 @@ _MIN_USED_SHARE = 0.25
 class Packer:
     """Uploads snapshots, and the shared files that they have in common. Any thread may use it."""
 
-    def __init__(self, bucket: Bucket, digests: Digests) -> None:
+    def __init__(self, bucket: Bucket, digests: DigestCache) -> None:
         self._bucket = bucket
         self._digests = digests
         self._shared_indexes: dict[str, Index] = {}

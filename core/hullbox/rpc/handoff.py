@@ -30,7 +30,7 @@ SocketFactory = Callable[[str], list[socket.socket]]
 
 
 @asynccontextmanager
-async def serving(path: Path, make_sockets: SocketFactory) -> AsyncIterator[None]:
+async def serve(path: Path, make_sockets: SocketFactory) -> AsyncIterator[None]:
     """Answer clients on a Unix socket at that path until the context ends."""
     loop = asyncio.get_running_loop()
     clients: set[socket.socket] = set()

@@ -96,7 +96,7 @@ async def require_role(context: "grpc.aio.ServicerContext[Any, Any]", role: str)
         await context.abort(grpc.StatusCode.PERMISSION_DENIED, f"This needs a certificate for {role}")
 
 
-def stamped(channel: grpc.aio.Channel, lease: int) -> grpc.aio.Channel:
+def with_lease_header(channel: grpc.aio.Channel, lease: int) -> grpc.aio.Channel:
     """Wrap a channel so that every call of a stub made from it names the lease. The result is only for making stubs.
 
     An address may have passed to another worker, whose relay then refuses the call.

@@ -170,7 +170,7 @@ def storage_item_from(message: pb.Item) -> StorageItem:
     )
 
 
-def status_from(message: pb.StatusReply) -> WorkerStatus:
+def worker_status_from(message: pb.StatusReply) -> WorkerStatus:
     return WorkerStatus(
         name=message.name,
         vmm=message.vmm,

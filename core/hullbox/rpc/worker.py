@@ -60,11 +60,11 @@ class WorkerClient:
         return reply.import_id
 
     async def load_image(
-        self, sandbox_id: str, image: ImageReference, login: RegistryLogin | None, say: Callable[[str], None]
+        self, sandbox_id: str, image: ImageReference, login: RegistryLogin | None, on_progress: Callable[[str], None]
     ) -> ImageConfig:
         """Make an image a sandbox's root filesystem, and return the image's settings.
 
-        `say` is called with each line of progress. There is no timeout, so the caller has to bound the time.
+        `on_progress` is called with each line of progress. There is no timeout, so the caller has to bound the time.
         """
         request = pb.LoadImageRequest(
             sandbox_id=sandbox_id, image=pb.Image(reference=str(image)), login=wire.login_message(login)
@@ -75,7 +75,7 @@ class WorkerClient:
                 async for reply in replies:
                     last_reply = reply
                     if reply.line:
-                        say(reply.line)
+                        on_progress(reply.line)
         return ImageConfig(
             env=dict(last_reply.env),
             user=last_reply.user,
@@ -92,12 +92,12 @@ class WorkerClient:
         snapshot_id: str | None,
         memory: bool,
         *,
-        spare: bool = False,
+        warm: bool = False,
         epoch: int = 0,
     ) -> VmStatus:
         """Start a sandbox from a snapshot, or else from the machine's built-in template. A failure leaves nothing.
 
-        Without `memory` it boots from the disk. With `spare` it becomes a warm VM, which is frozen until it is claimed,
+        Without `memory` it boots from the disk. With `warm` it becomes a warm VM, which is frozen until it is claimed,
         and which the worker ends whenever a sandbox needs its room.
         """
         request = pb.StartRequest(
@@ -106,7 +106,7 @@ class WorkerClient:
             identity=wire.identity_message(identity),
             snapshot_id=snapshot_id or "",
             memory=memory,
-            spare=spare,
+            spare=warm,
             epoch=epoch,
         )
         return await _request_change(self._stub.Start, request)

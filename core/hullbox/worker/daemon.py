@@ -81,17 +81,17 @@ async def running(settings: Settings, trusted_certificate: str, cluster_id: str 
         _remove_aws_variables()
     manager = SandboxManager(vm_manager, templates, storage, settings, transfer)
     images = ImageLoader(settings)
-    await asyncio.to_thread(images.library.drop_abandoned)
+    await asyncio.to_thread(images.library.remove_abandoned)
 
     async with AsyncExitStack() as undo:
         await undo.enter_async_context(manage_sandboxes(manager))
 
         # The front end or the relay asks for sockets to guests, and the gateway for the listeners of their egress.
         await undo.enter_async_context(
-            handoff.serving(layout.handoff_socket, lambda sandbox_id: [queries.new_tcp_socket(manager, sandbox_id)])
+            handoff.serve(layout.handoff_socket, lambda sandbox_id: [queries.new_tcp_socket(manager, sandbox_id)])
         )
         await undo.enter_async_context(
-            handoff.serving(layout.listeners_socket, partial(queries.take_egress_listeners, manager))
+            handoff.serve(layout.listeners_socket, partial(queries.take_egress_listeners, manager))
         )
         os.chown(layout.listeners_socket, pwd.getpwnam(settings.gateway_user).pw_uid, 0)
 

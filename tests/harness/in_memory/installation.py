@@ -317,6 +317,6 @@ async def installed(clock, database_content, **settings):
             (gateway_pb2_grpc.add_GatewayServicer_to_server, installation.gateway, layout.gateway_socket),
         ):
             await undo.enter_async_context(_serving(clock, add_to_server, servicer, path))
-        await undo.enter_async_context(handoff.serving(layout.handoff_socket, installation.worker.dial))
+        await undo.enter_async_context(handoff.serve(layout.handoff_socket, installation.worker.dial))
         undo.push_async_callback(installation.stop_engine)
         yield installation

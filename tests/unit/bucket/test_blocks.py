@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hullbox.bucket import unpacking
-from hullbox.bucket.digests import Digests
+from hullbox.bucket.digests import DigestCache
 from hullbox.bucket.index import BLOCK_BYTES
 from hullbox.bucket.packing import Packer
 from hullbox.domain.errors import UnusableSnapshotError
@@ -28,12 +28,12 @@ def write_disk(tmp_path_factory):
 
 
 def upload(bucket, snapshot_id, path, parent=None, built=()):
-    return Packer(bucket, Digests()).pack(snapshot_id, [path], parent=parent, built=built)
+    return Packer(bucket, DigestCache()).pack(snapshot_id, [path], parent=parent, built=built)
 
 
 def download(bucket, snapshot_id, path, seeds=()):
     file = unpacking.index_of(bucket, snapshot_id).files["disk"]
-    unpacking.unpack(bucket, file, path, {seed: Digests().of(seed) for seed in seeds})
+    unpacking.unpack(bucket, file, path, {seed: DigestCache().of(seed) for seed in seeds})
     return path.read_bytes()
 
 

@@ -47,7 +47,7 @@ async def serve_relay(directory):
 
     async with AsyncExitStack() as undo:
         undo.enter_context(host_end)
-        await undo.enter_async_context(handoff.serving(directory / "handoff", make_sockets))
+        await undo.enter_async_context(handoff.serve(directory / "handoff", make_sockets))
         client = undo.enter_context(closing(handoff.HandoffClient(directory / "handoff")))
         server = grpc.aio.server()
         cluster_pb2_grpc.add_RelayServicer_to_server(service.RelayService(client, mock.AsyncMock()), server)

@@ -91,7 +91,7 @@ class FakeCgroups:
     def pids(self, name):
         return self.pids_by_name.get(name, set())
 
-    def entrances(self, name):
+    def procs_files(self, name):
         return []
 
     def set_priority(self, name, *, low):

@@ -74,14 +74,14 @@ async def test_the_disk_guard_survives_a_bug_and_still_freezes_a_writer(host, mo
 
 async def test_freed_space_is_still_returned_after_a_bug(host, monkeypatch, caplog):
     monkeypatch.setattr(reclaimer, "_DELAY_SECONDS", 0)
-    give_back = mock.Mock()
-    host.storage.give_back = failing_once(give_back, RuntimeError("a bug"))
+    trim = mock.Mock()
+    host.storage.trim = failing_once(trim, RuntimeError("a bug"))
     host.storage.free_bytes = lambda: 100 * GIB
     manager = await host.start_worker()
     await stop_sandbox(manager, SANDBOX)
     await eventually(lambda: "Will return freed disk space to the host again: a bug" in caplog.text)
     await stop_sandbox(manager, SANDBOX)
-    await eventually(lambda: give_back.called)
+    await eventually(lambda: trim.called)
 
 
 async def test_a_volume_is_served_again_after_a_bug(host, monkeypatch, caplog):

@@ -68,7 +68,7 @@ def _write_backup(layout: Layout, archive: Path) -> None:
         # This returns the image's free blocks to the host. Mounting it also replays what a crash left in its log.
         try:
             storage.attach(None)
-            storage.give_back()
+            storage.trim()
         finally:
             storage.detach()
     members = (

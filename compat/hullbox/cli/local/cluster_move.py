@@ -34,7 +34,7 @@ from hullbox.store.templates import TemplateStore
 from hullbox.volumes import index
 from hullbox.worker.oci.library import ImportedImages
 from hullbox.worker.snapshots import checksum_cache
-from hullbox.worker.snapshots.transfer import SnapshotTransfer, summary
+from hullbox.worker.snapshots.transfer import SnapshotTransfer, describe_remote_copy
 from hullbox.worker.storage.filesystem import Storage
 
 _TIMEOUT_SECONDS = 48 * 3600
@@ -144,8 +144,8 @@ def _upload_snapshots(transfer: SnapshotTransfer, directories: dict[str, Path]) 
         for number, (snapshot_id, directory) in enumerate(directories.items(), 1):
             report(f"{number} of {len(directories)}")
             try:
-                upload = transfer.send(directory, snapshot_id, None, directory / checksum_cache.FOLDER)
-                snapshots[snapshot_id] = summary(directory, upload)
+                upload = transfer.upload(directory, snapshot_id, None, directory / checksum_cache.DIRECTORY)
+                snapshots[snapshot_id] = describe_remote_copy(directory, upload)
             except UnusableSnapshotError as error:
                 raise HostError(
                     f"Cannot move {directory}: {error}. Delete the sandbox or template that it belongs to, "

@@ -48,7 +48,7 @@ def import_image(archive: Path, reference: str, **flags: Any) -> None:
     if parsed_reference.is_base:
         raise InvalidError(f"{reference} always means the built-in template `base`. Choose another name.")
     imported_images = _open_imported_images("import", flags)
-    imported_images.drop_abandoned()
+    imported_images.remove_abandoned()
     with step(f"Importing {archive}"), click.open_file(archive, "rb") as file:
         image = asyncio.run(imported_images.add(file, parsed_reference))
     click.echo(f"Imported {image.reference} ({image.size_bytes >> 20} MiB).")

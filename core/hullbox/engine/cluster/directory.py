@@ -40,7 +40,7 @@ class RemoteWorkerHandle(WorkerHandle):
     def __init__(self, number: int, address: str, tls: mutual_tls.TlsCredentials) -> None:
         self.address = address
         self.channel = tls.channel(address, mutual_tls.WORKER)
-        channel_with_lease = mutual_tls.stamped(self.channel, number)
+        channel_with_lease = mutual_tls.with_lease_header(self.channel, number)
         super().__init__(number, WorkerClient(channel_with_lease), GatewayClient(channel_with_lease, is_local=False))
         self.relay = cluster_pb2_grpc.RelayStub(channel_with_lease)
         self.is_dropped = asyncio.Event()

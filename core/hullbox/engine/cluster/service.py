@@ -50,7 +50,7 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
             status = request.status
             memory_limit_mib = status.memory_limit_mib if status.has_disk_room else 0
             report = WorkerReport(
-                wire.status_from(status),
+                wire.worker_status_from(status),
                 request.description.fit,
                 request.description.lineage,
                 memory_limit_mib,

@@ -172,7 +172,7 @@ class PoolRefiller:
         self._starting_ids.add(warm_vm.id)
         try:
             await self._registry.add(warm_vm)
-            await worker.client.start(warm_vm.id, source.machine, identity, source.snapshot_id, memory=True, spare=True)
+            await worker.client.start(warm_vm.id, source.machine, identity, source.snapshot_id, memory=True, warm=True)
             if not await self._registry.mark_ready(warm_vm):
                 raise UnavailableError("It is no longer wanted")
         except HullboxError:

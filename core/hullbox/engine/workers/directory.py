@@ -141,7 +141,7 @@ class LocalWorkerDirectory(WorkerDirectory):
         return [await self._worker.lineage()]
 
     async def statuses(self) -> list[WorkerStatus]:
-        return [wire.status_from(await self._worker.client.status())]
+        return [wire.worker_status_from(await self._worker.client.status())]
 
     async def dial(self, sandbox_id: str) -> socket.socket:
         return (await self._handoff.sockets(sandbox_id))[0]

@@ -27,11 +27,11 @@ _LIST_TELLING_ENTRIES = rf"""
 
 
 async def convert_archive(confinement: Confinement, archive: IO[bytes]) -> None:
-    """Fill the confinement's `image.FOLDER` from an OCI or Docker archive or a root filesystem, compressed or not."""
+    """Fill the confinement's `image.DIRECTORY` from an OCI, Docker or root filesystem archive, compressed or not."""
     await _decompress(confinement, archive)
     entries = await _list_telling_entries(confinement)
     if entries & {"bin", "usr", "etc"}:
-        await asyncio.to_thread(_wrap_root_filesystem, confinement.folder)
+        await asyncio.to_thread(_wrap_root_filesystem, confinement.directory)
     elif "manifest.json" in entries:  # Newer Dockers write an OCI layout too, whose index may list absent platforms.
         await image.copy_with_skopeo(confinement, f"docker-archive:/tmp/{_TAR_FILE}")
     elif entries:
@@ -45,7 +45,7 @@ async def convert_archive(confinement: Confinement, archive: IO[bytes]) -> None:
 async def _decompress(confinement: Confinement, archive: IO[bytes]) -> None:
     """Copy the archive into the confinement as a plain tar file."""
     await confinement.run("sh", "-c", f"cat >{_INPUT}", stdin=archive)
-    with image.open_untrusted_file(confinement.folder / _INPUT) as file:
+    with image.open_untrusted_file(confinement.directory / _INPUT) as file:
         first_bytes = file.read(8)
     script = f"mv {_INPUT} {_TAR_FILE}"
     for magic, decompressor in _DECOMPRESSORS_BY_MAGIC.items():
@@ -70,7 +70,7 @@ async def _list_telling_entries(confinement: Confinement) -> set[str]:
 
 def _wrap_root_filesystem(work_directory: Path) -> None:
     """Make an image that has the tar file as its one layer, and an empty configuration."""
-    image_directory = work_directory / image.FOLDER
+    image_directory = work_directory / image.DIRECTORY
     image_directory.mkdir()
 
     layer_digest = files.sha256(work_directory / _TAR_FILE)

@@ -32,17 +32,17 @@ _BIND_AND_RUN = 'mount --bind "$1" /tmp && cd /tmp && shift && exec "$@"'
 
 
 class Confinement:
-    """Runs programs in namespaces of their own. They see `folder` as /tmp, and may write only so much there."""
+    """Runs programs in namespaces of their own. They see `directory` as /tmp, and may write only so much there."""
 
-    def __init__(self, settings: Settings, folder: Path, namespace: Namespace) -> None:
-        self.folder = folder
+    def __init__(self, settings: Settings, directory: Path, namespace: Namespace) -> None:
+        self.directory = directory
         self.namespace = namespace
         self._max_bytes = settings.build_max_archive_mib * files.MIB
         self._min_free_bytes = settings.min_free_disk_mib * files.MIB
 
     def write_file(self, name: str, content: bytes) -> str:
         """Write a file for the programs to read, and return the path at which they see it."""
-        path = self.folder / name
+        path = self.directory / name
         # A program may have left a link under this name, and root must not write through it.
         path.unlink(missing_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
@@ -88,7 +88,7 @@ class Confinement:
         uid = self.namespace.uid
         die_with_parent = ["setpriv", "--pdeathsig", "KILL"]
         new_namespaces = ["unshare", "--mount", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        mount_tmp = ["sh", "-c", _BIND_AND_RUN, "sh", str(self.folder)]
+        mount_tmp = ["sh", "-c", _BIND_AND_RUN, "sh", str(self.directory)]
         limit_file_size = ["prlimit", f"--fsize={self._max_bytes + files.MIB}"]
         drop_root = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "--no-new-privs"]
         drop_root += ["--pdeathsig", "KILL"]  # A change of uid clears that signal.
@@ -117,11 +117,11 @@ class Confinement:
 
     def _check_space(self) -> None:
         # An archive may be there beside what is unpacked from it, so the limit holds for each entry on its own.
-        for entry in self.folder.iterdir():
+        for entry in self.directory.iterdir():
             with suppress(FileNotFoundError):  # The program's files come and go.
                 if _tree_bytes(entry) > self._max_bytes:
                     raise self._too_large_error()
-        if files.free_bytes(self.folder) < self._min_free_bytes:
+        if files.free_bytes(self.directory) < self._min_free_bytes:
             raise NoCapacityError("The server's disk has no room for the image. Free some space.")
 
     def _too_large_error(self) -> TooLargeError:
@@ -130,7 +130,7 @@ class Confinement:
 
 
 @asynccontextmanager
-async def confined(settings: Settings) -> AsyncIterator[Confinement]:
+async def open_confinement(settings: Settings) -> AsyncIterator[Confinement]:
     """Provide a confinement with a new directory, and delete that afterwards.
 
     The directory is locked while it is in use, which tells it from one that a crash has left.

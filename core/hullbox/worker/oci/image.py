@@ -16,7 +16,7 @@ from hullbox.domain.errors import BuildError
 from hullbox.domain.image import ImageConfig
 from hullbox.worker.oci.confinement import Confinement, LineHandler
 
-FOLDER = "image"
+DIRECTORY = "image"
 """This is the name of the image's directory inside a confinement's."""
 MANIFEST = "manifest.json"
 MAX_JSON_BYTES = 4 * 1024 * 1024
@@ -75,9 +75,9 @@ async def copy_with_skopeo(
     env: dict[str, str] | None = None,
     on_line: LineHandler | None = None,
 ) -> None:
-    """Copy an image into the confinement's directory FOLDER. `source` starts with one of skopeo's transports."""
+    """Copy an image into the confinement's directory DIRECTORY. `source` starts with one of skopeo's transports."""
     command = ["skopeo", "--insecure-policy", "--override-os=linux", "--override-arch=amd64", "--tmpdir=/tmp"]
-    command += ["copy", "--dest-decompress", "--remove-signatures", *options, source, f"dir:/tmp/{FOLDER}"]
+    command += ["copy", "--dest-decompress", "--remove-signatures", *options, source, f"dir:/tmp/{DIRECTORY}"]
     # An empty file keeps skopeo from using the host's own configuration of registries.
     env = (env or {}) | {"CONTAINERS_REGISTRIES_CONF": confinement.write_file("registries.conf", b"")}
     try:
@@ -89,7 +89,7 @@ async def copy_with_skopeo(
 
 
 @contextmanager
-def opened(directory: Path) -> Iterator[Image]:
+def open_image(directory: Path) -> Iterator[Image]:
     """Open the image in a directory, or raise `BuildError`. It stays readable if the directory is removed meanwhile."""
     with ExitStack() as open_files:
         directory_fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

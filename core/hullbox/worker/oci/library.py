@@ -19,7 +19,7 @@ from hullbox.domain.image import ImageReference
 from hullbox.host import files, linux, programs
 from hullbox.worker.oci import image
 from hullbox.worker.oci.archives import convert_archive
-from hullbox.worker.oci.confinement import WORK_PREFIX, confined
+from hullbox.worker.oci.confinement import WORK_PREFIX, open_confinement
 
 _RECORD = "import.json"
 
@@ -41,11 +41,11 @@ class ImportedImages:
         self._settings = settings
         self._directory = Layout(settings.data_dir).images
 
-    def folder_of(self, reference: ImageReference) -> Path:
+    def directory_of(self, reference: ImageReference) -> Path:
         return self._directory / hashlib.sha256(str(reference).encode()).hexdigest()[:32]
 
     def find(self, reference: ImageReference) -> ImportedImage | None:
-        return _read_record(self.folder_of(reference))
+        return _read_record(self.directory_of(reference))
 
     def all(self) -> list[ImportedImage]:
         """List the imported images, sorted by their references."""
@@ -54,29 +54,29 @@ class ImportedImages:
 
     async def add(self, archive: IO[bytes], reference: ImageReference) -> ImportedImage:
         """Import an OCI or Docker archive or a root filesystem, compressed or not. It replaces an earlier import."""
-        async with confined(self._settings) as confinement:
-            image_directory = confinement.folder / image.FOLDER
+        async with open_confinement(self._settings) as confinement:
+            image_directory = confinement.directory / image.DIRECTORY
             try:
                 await convert_archive(confinement, archive)
-                with image.opened(image_directory) as content:
+                with image.open_image(image_directory) as content:
                     size_bytes = sum(os.fstat(layer.fileno()).st_size for layer in content.layers)
             except BuildError as error:
                 raise InvalidError(f"Cannot import {archive.name}: {error}") from None
             record = ImportedImage(
                 id=uuid.uuid4().hex, reference=str(reference), size_bytes=size_bytes, imported_at=datetime.now(UTC)
             )
-            await asyncio.to_thread(self._publish, image_directory, record, self.folder_of(reference))
+            await asyncio.to_thread(self._publish, image_directory, record, self.directory_of(reference))
         return record
 
     def remove(self, reference: ImageReference) -> None:
-        directory = self.folder_of(reference)
+        directory = self.directory_of(reference)
         if not directory.exists():
             raise NotFoundError(f"No image has been imported as {reference}.")
-        # Under its new name, `drop_abandoned` finds whatever a crash leaves of it.
+        # Under its new name, `remove_abandoned` finds whatever a crash leaves of it.
         renamed = directory.rename(self._directory / f"{WORK_PREFIX}{directory.name}")
         files.remove_tree(renamed)
 
-    def drop_abandoned(self) -> None:
+    def remove_abandoned(self) -> None:
         """Delete the temporary directories that a crash has left. Those that are in use are locked, and stay."""
         for directory in self._directory.glob(f"{WORK_PREFIX}*"):
             with suppress(BlockingIOError, FileNotFoundError):

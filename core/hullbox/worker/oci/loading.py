@@ -15,7 +15,7 @@ from hullbox.domain.recipe import RegistryLogin
 from hullbox.guest.protocol import RefusedError
 from hullbox.host.files import MIB
 from hullbox.worker.oci import image
-from hullbox.worker.oci.confinement import LineHandler, confined
+from hullbox.worker.oci.confinement import LineHandler, open_confinement
 from hullbox.worker.oci.library import ImportedImage, ImportedImages
 from hullbox.worker.oci.pulling import pull
 
@@ -38,12 +38,12 @@ class ImageLoader:
         async with AsyncExitStack() as undo:
             if imported := self.find_imported(reference):
                 await on_progress(f"Using {imported.reference}, as it was imported")
-                directory = self.library.folder_of(ImageReference.parse(imported.reference))
+                directory = self.library.directory_of(ImageReference.parse(imported.reference))
             else:
-                confinement = await undo.enter_async_context(confined(self._settings))
+                confinement = await undo.enter_async_context(open_confinement(self._settings))
                 await pull(self._settings, confinement, reference, login, on_progress)
-                directory = confinement.folder / image.FOLDER
-            content = undo.enter_context(image.opened(directory))
+                directory = confinement.directory / image.DIRECTORY
+            content = undo.enter_context(image.open_image(directory))
             await self._unpack_in_guest(agent, content.layers, on_progress)
             return content.config
 

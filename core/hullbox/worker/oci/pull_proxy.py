@@ -48,7 +48,7 @@ async def run_pull_proxy(settings: Settings, confinement: Confinement) -> AsyncI
                 listener = undo.enter_context(socket.create_server(address))
                 targets_by_descriptor[listener.fileno()] = registry
 
-        refusals = undo.enter_context((confinement.folder / "refusals").open("x+", errors="replace"))
+        refusals = undo.enter_context((confinement.directory / "refusals").open("x+", errors="replace"))
         process = subprocess.Popen(  # noqa: ASYNC220
             [sys.executable, "-P", "-m", "hullbox.gateway.image_pull_proxy"],
             stdin=subprocess.PIPE,

@@ -22,7 +22,7 @@ async def pull(
     login: RegistryLogin | None,
     on_progress: LineHandler,
 ) -> None:
-    """Pull an image into the confinement's `image.FOLDER`, from a mirror if one has it.
+    """Pull an image into the confinement's `image.DIRECTORY`, from a mirror if one has it.
 
     The login goes only to the registry that the user named, and never to a mirror or a rewritten address.
     """

@@ -55,7 +55,7 @@ async def _fetch_ecr_token(confinement: Confinement, login: RegistryLogin, env: 
     command += ["--data", "{}", "--output", "ecr.json", f"https://api.ecr.{login.region}.{domain}/"]
     await confinement.run(*command, env=env)
     try:
-        with image.open_untrusted_file(confinement.folder / "ecr.json") as file:
+        with image.open_untrusted_file(confinement.directory / "ecr.json") as file:
             reply = json.loads(file.read(image.MAX_JSON_BYTES))
         if "message" in reply:
             raise BuildError(f"AWS refuses the access key: {str(reply['message'])[:300]!r}")

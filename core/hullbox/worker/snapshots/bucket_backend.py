@@ -18,7 +18,12 @@ from hullbox.worker.capacity import Capacity
 from hullbox.worker.snapshots import checksum_cache
 from hullbox.worker.snapshots.backend import LocalSnapshotBackend
 from hullbox.worker.snapshots.local_store import LocalSnapshotStore
-from hullbox.worker.snapshots.transfer import SnapshotTransfer, read_local_index, summary, write_local_index
+from hullbox.worker.snapshots.transfer import (
+    SnapshotTransfer,
+    describe_remote_copy,
+    read_local_index,
+    write_local_index,
+)
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm.instance import Vm
 from hullbox.worker.vmm.driver import DISK
@@ -69,7 +74,7 @@ class BucketSnapshotBackend:
 
     def remote_copy_of(self, directory: Path) -> RemoteSnapshot | None:
         index = read_local_index(directory)
-        return summary(directory, index) if index else None
+        return describe_remote_copy(directory, index) if index else None
 
     async def start_vm(
         self, snapshot_id: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, warm: bool = False
@@ -96,8 +101,8 @@ class BucketSnapshotBackend:
             with suppress(UnusableSnapshotError):
                 parent = self._transfer.index_of(checked(UUID, parent_id))
         checksum_cache_parent = vm.resources.directory if vm else directory
-        earlier_versions = checksum_cache_parent / checksum_cache.FOLDER
-        index = self._transfer.send(directory, checked(UUID, snapshot_id), parent, earlier_versions)
+        earlier_versions = checksum_cache_parent / checksum_cache.DIRECTORY
+        index = self._transfer.upload(directory, checked(UUID, snapshot_id), parent, earlier_versions)
         write_local_index(directory, index)
         if snapshot_id not in self._cache:
             with suppress(OSError):
@@ -123,7 +128,7 @@ class BucketSnapshotBackend:
             index = await asyncio.to_thread(self._transfer.index_of, snapshot_id)
             await self._trim_cache(incoming_bytes=index.unshared_bytes)
             with self._capacity.reserve_disk_space(index.unshared_bytes, "fetching"):
-                await asyncio.to_thread(self._transfer.fetch, index, directory)
+                await asyncio.to_thread(self._transfer.download, index, directory)
         self._on_cache_change()
         return False
 

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from hullbox.host import checksums
 from hullbox.host.checksums import Checksum
 
-FOLDER = "baseline"
+DIRECTORY = "baseline"
 """This is the name of the cache's directory, inside the directory of a VM or of a recovered disk."""
 _INDEX = "checksums.json"
 _CHECKSUMS_BY_NAME = TypeAdapter(dict[str, Checksum])
@@ -29,7 +29,7 @@ class ChecksumCache:
     @classmethod
     def load_from(cls, parent: Path) -> "ChecksumCache":
         """Read the cache that `link_into` left in a directory. If it is missing or damaged, return an empty one."""
-        directory = parent / FOLDER
+        directory = parent / DIRECTORY
         try:
             return cls(directory, _CHECKSUMS_BY_NAME.validate_json((directory / _INDEX).read_bytes()))
         except (OSError, ValueError):
@@ -37,7 +37,7 @@ class ChecksumCache:
 
     def link_into(self, parent: Path) -> None:
         """Keep hard links to the files in a directory. The index comes last, so a crash leaves no half of a cache."""
-        directory = parent / FOLDER
+        directory = parent / DIRECTORY
         directory.mkdir()
         for name in self.checksums:
             (directory / name).hardlink_to(self.directory / name)

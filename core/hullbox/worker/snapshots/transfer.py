@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hullbox.bucket import unpacking
-from hullbox.bucket.digests import BlockDigests, Digests
+from hullbox.bucket.digests import BlockDigests, DigestCache
 from hullbox.bucket.index import Index, IndexedFile
 from hullbox.bucket.objects import Bucket
 from hullbox.bucket.packing import Packer
@@ -32,7 +32,7 @@ def write_local_index(directory: Path, index: Index) -> None:
     (directory / _LOCAL_INDEX).write_bytes(index.encode())
 
 
-def summary(directory: Path, index: Index) -> RemoteSnapshot:
+def describe_remote_copy(directory: Path, index: Index) -> RemoteSnapshot:
     """Return what the engine records about a snapshot that has been uploaded."""
     manifest = Manifest.read(directory)
     return RemoteSnapshot(
@@ -49,7 +49,7 @@ class SnapshotTransfer:
     def __init__(self, bucket: Bucket, storage: Storage) -> None:
         self.bucket = bucket
         self._storage = storage
-        self._digests = Digests()
+        self._digests = DigestCache()
         self._packer = Packer(bucket, self._digests)
 
     def share_disk(self, disk: Path) -> None:
@@ -57,7 +57,7 @@ class SnapshotTransfer:
         if disk in self._built_in_files():
             self._packer.share(disk)
 
-    def send(self, directory: Path, snapshot_id: str, parent: Index | None, ancestors: Path | None = None) -> Index:
+    def upload(self, directory: Path, snapshot_id: str, parent: Index | None, ancestors: Path | None = None) -> Index:
         """Verify a snapshot and upload it. `Packer.pack` explains `parent` and `ancestors`."""
         manifest = Manifest.read(directory)
         verify_files(directory, manifest.checksums)
@@ -68,7 +68,7 @@ class SnapshotTransfer:
         """Return a snapshot's index, from this host's cache if it is there, and otherwise from the bucket."""
         return read_local_index(self._storage.snapshots / snapshot_id) or unpacking.index_of(self.bucket, snapshot_id)
 
-    def fetch(self, index: Index, directory: Path) -> None:
+    def download(self, index: Index, directory: Path) -> None:
         """Download a snapshot. The directory appears when all of it is on disk."""
         relatives = self._cached_relatives(index)
         partial = directory.with_name(directory.name + ".partial")

@@ -102,7 +102,7 @@ class Storage:
             with reserve.open("wb") as file:
                 os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
 
-    def give_back(self) -> None:
+    def trim(self) -> None:
         """Return an image's free blocks to the disk under it. btrfs would take minutes, and pass over small ones."""
         if self._is_mounted_image:
             descriptor = os.open(self.root, os.O_RDONLY)

@@ -44,6 +44,6 @@ class SpaceReclaimer:
 
     async def _return_space(self) -> None:
         try:
-            await asyncio.to_thread(self._storage.give_back)
+            await asyncio.to_thread(self._storage.trim)
         except OSError as error:
             log.warning("Cannot return free space to the host: %s", error)

@@ -100,7 +100,7 @@ class Cgroups:
                 weight = default_weight // _LOW_PRIORITY_DIVISOR if low else default_weight
                 (parent / name / file_name).write_text(str(weight))
 
-    def entrances(self, name: str) -> list[Path]:
+    def procs_files(self, name: str) -> list[Path]:
         """Return the files by which a process with one thread joins a VM's cgroups: it writes 0 to each.
 
         On v1 that is `tasks`, since writing to `cgroup.procs` would take a global lock.

@@ -78,7 +78,7 @@ class VmResources:
         try:
             with self.namespace.entered():
                 self._child = subprocess.Popen(
-                    ["/bin/sh", "-c", _JOIN_CGROUPS_AND_RUN, "sh", *self._cgroups.entrances(self.name), "--", *argv],
+                    ["/bin/sh", "-c", _JOIN_CGROUPS_AND_RUN, "sh", *self._cgroups.procs_files(self.name), "--", *argv],
                     stdin=subprocess.DEVNULL,
                     stdout=console,
                     stderr=console,
