@@ -71,7 +71,7 @@ def test_a_gzip_bomb_comes_out_in_small_pieces():
 
 
 @pytest.mark.parametrize(
-    ("data", "message"), [(b"plain text", "not valid gzip"), (gzip.compress(b"x")[:-2], "cut short")]
+    ("data", "message"), [(b"plain text", "not valid gzip"), (gzip.compress(b"x", mtime=0)[:-2], "cut short")]
 )
 def test_broken_gzip_is_refused(data, message):
     with pytest.raises(InvalidError, match=message):
