@@ -1,9 +1,17 @@
-"""Volumes: folders of files that sandboxes and the content API share.
+"""Implements volumes: directories of files that outlive sandboxes, and that sandboxes and the content API share.
 
-A volume is a `tree`: an index of names, owners and links, and one numbered file for each file's bytes. No name
-or link that a user chose ever reaches the host's filesystem, so none can lead out of it. Numbers never change
-and are never given out twice, which lets a guest go on with its open files after a wake or a fork.
+On the host, a volume is an SQLite `index` of names, owners and links, and one numbered file for each file's bytes. No
+name or link that a user chose ever reaches the host's filesystem, so none can lead out of the volume. Inode numbers
+never change and are never reused, which lets a guest keep its open files after a wake or a fork.
 
-A guest mounts one with FUSE, and relays the kernel's requests to a `server`, which answers them (`fuse`).
-`content` does the same work by path. All of it needs only the standard library, so a server starts quickly.
+`tree` reads and changes a volume by inode number. There are two ways to reach it:
+
+- A guest mounts the volume with FUSE and sends its kernel's requests to a `server` process, which answers them with
+  `fuse`.
+- The engine works by path with `content`.
+
+A holder is a sandbox or an upload that has files open. A file that loses its last name is kept while any holder has
+it open.
+
+All of this needs only the standard library, so a server starts quickly.
 """

@@ -1,4 +1,4 @@
-"""A volume's folder and its index, which several processes use at once."""
+"""Creates and opens a volume's index, an SQLite database that several processes use at once."""
 
 import os
 import sqlite3
@@ -7,15 +7,19 @@ import time
 from contextlib import closing
 
 FORMAT_VERSION = 1
-INDEX, DATA = "index.db", "data"
+INDEX = "index.db"
+DATA = "data"
+"""This directory holds each file's bytes, under the file's inode number."""
 ROOT = 1
 BLOCK_BYTES = 4096
 FIRST_USER = 1000
-"""The uid and gid of `user` in most templates."""
+"""This is the uid and gid of `user` in most templates."""
 _BUSY_SECONDS = 60
 _ENTRY_BYTES = 512
 
-# A node costs its size, rounded down to blocks, and one block more.
+# `nodes` has the inodes, and `entries` their names. `holds` counts each holder's open files. `replies` has the latest
+# FUSE replies, for requests that are sent again. Triggers keep `usage` current: an inode costs its size, rounded down
+# to blocks, and one block more.
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 BEGIN;
@@ -44,44 +48,46 @@ COMMIT;
 
 
 class UnknownFormatError(Exception):
-    pass
+    """The volume was made by a newer Hullbox."""
 
 
-def create(folder: str, *, is_shared: bool = False) -> None:
-    """Its group may change it too, since every sandbox's server has a uid of its own."""
-    for path in (folder, f"{folder}/{DATA}"):
+def create(directory: str, *, is_shared: bool = False) -> None:
+    """Create an empty volume. Its group may change it too, since every sandbox's server has a uid of its own."""
+    for path in (directory, f"{directory}/{DATA}"):
         os.mkdir(path)
         os.chmod(path, 0o770)
-    os.close(os.open(f"{folder}/{INDEX}", os.O_CREAT | os.O_EXCL))
-    os.chmod(f"{folder}/{INDEX}", 0o660)
-    index = sqlite3.connect(f"{folder}/{INDEX}", isolation_level=None)
-    try:
-        index.executescript(_journal(is_shared) + _SCHEMA)
-        root = (ROOT, stat.S_IFDIR | 0o777, FIRST_USER, FIRST_USER, 1, 0, *[time.time_ns()] * 3, None)
+    index_path = f"{directory}/{INDEX}"
+    os.close(os.open(index_path, os.O_CREAT | os.O_EXCL))
+    os.chmod(index_path, 0o660)
+    with closing(sqlite3.connect(index_path, isolation_level=None)) as index:
+        index.executescript(_journal_pragma(is_shared) + _SCHEMA)
+        now = time.time_ns()
+        root = (ROOT, stat.S_IFDIR | 0o777, FIRST_USER, FIRST_USER, 1, 0, now, now, now, None)
         index.execute("INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", root)
-    finally:
-        index.close()
 
 
-def share(folder: str) -> None:
-    """Ready a copy of one machine's volume for a cluster."""
-    with closing(connect(folder)) as index:
-        index.executescript(_journal(is_shared=True))
+def share(directory: str) -> None:
+    """Prepare a copy of a single machine's volume for use by a cluster."""
+    with closing(connect(directory)) as index:
+        index.executescript(_journal_pragma(is_shared=True))
 
 
-def _journal(is_shared: bool) -> str:
-    """A write-ahead log needs shared memory, so several hosts must do with a rollback journal and file locks."""
-    return f"PRAGMA journal_mode = {'DELETE' if is_shared else 'WAL'};"
-
-
-def connect(folder: str) -> sqlite3.Connection:
-    os.stat(path := os.path.join(folder, INDEX))  # SQLite would make a missing one.
+def connect(directory: str) -> sqlite3.Connection:
+    """Open the index of the volume in that directory."""
+    path = os.path.join(directory, INDEX)
+    os.stat(path)  # This raises if the index is missing, where SQLite would create it.
     index = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
-        if (found := index.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
-            raise UnknownFormatError(f"The volume has the format {found}, from a newer Hullbox")
+        (version,) = index.execute("PRAGMA user_version").fetchone()
+        if version != FORMAT_VERSION:
+            raise UnknownFormatError(f"The volume has the format {version}, from a newer Hullbox")
         index.executescript("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA trusted_schema = OFF")
     except BaseException:
         index.close()
         raise
     return index
+
+
+def _journal_pragma(is_shared: bool) -> str:
+    """A write-ahead log needs shared memory, so a volume that several hosts share has a rollback journal instead."""
+    return f"PRAGMA journal_mode = {'DELETE' if is_shared else 'WAL'};"

@@ -1,22 +1,26 @@
-"""A volume's tree against a real folder, and its FUSE side against nonsense."""
+"""A volume behaves as a real directory does, and its FUSE server withstands any request."""
 
 import errno
 import os
+import socket
 import sqlite3
 import stat
 import struct
 import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hullbox.guest.connection import Connection
 from hullbox.guest.fuse import REPLY, REQUEST, Op
 from hullbox.volumes import index
 from hullbox.volumes.content import Content, Ownership
 from hullbox.volumes.fuse import Filesystem
+from hullbox.volumes.server import answer_requests
 from hullbox.volumes.tree import SpaceLimits, Tree
 
 PATHS = st.lists(st.sampled_from("ab"), min_size=1, max_size=2).map("/".join)
@@ -37,32 +41,44 @@ def new_tree():
 
 
 def on_tree(tree, verb, path, other, number):
-    def place(path):
-        above, _, name = path.rpartition("/")
-        return Content(tree).describe(above).node.id, name.encode()
+    def parent_and_name(path):
+        parent, _, name = path.rpartition("/")
+        return Content(tree).describe(parent).node.id, name.encode()
 
-    with tree.changing():
+    with tree.transaction():
+        parent, name = parent_and_name(path)
         if verb in ("mkdir", "make"):
-            tree.link(*place(path), tree.make(stat.S_IFDIR if verb == "mkdir" else stat.S_IFREG, 0, 0))
-        elif verb in ("unlink", "rmdir"):
-            tree.unlink(*place(path), is_folder=verb == "rmdir")
-        elif verb == "rename":
-            tree.rename(*place(path), *place(other), replace=True)
-        elif (node := tree.child(*place(path))).is_folder:
+            tree.link(parent, name, tree.make(stat.S_IFDIR if verb == "mkdir" else stat.S_IFREG, 0, 0))
+            return
+        if verb in ("unlink", "rmdir"):
+            tree.unlink(parent, name, is_directory=verb == "rmdir")
+            return
+        if verb == "rename":
+            tree.rename(parent, name, *parent_and_name(other), replace=True)
+            return
+        node = tree.child(parent, name)
+        if node.is_directory:
             raise IsADirectoryError
-        elif verb == "link":
-            tree.link(*place(other), node)
+        if verb == "link":
+            tree.link(*parent_and_name(other), node)
+        elif verb == "write":
+            tree.write(node.id, number, other.encode())
         else:
-            tree.write(node.id, number, other.encode()) if verb == "write" else tree.resize(node.id, number)
+            tree.resize(node.id, number)
 
 
-def on_folder(top, verb, path, other, number):
+def on_directory(top, verb, path, other, number):
     if verb == "write":
         with (top / path).open("r+b") as file:
             os.pwrite(file.fileno(), other.encode(), number)
+    elif verb == "make":
+        os.mknod(top / path)
+    elif verb == "resize":
+        os.truncate(top / path, number)
+    elif verb in ("rename", "link"):
+        getattr(os, verb)(top / path, top / other)
     else:
-        extra = {"rename": [top / other], "link": [top / other], "resize": [number]}.get(verb, [])
-        getattr(os, {"make": "mknod", "resize": "truncate"}.get(verb, verb))(top / path, *extra)
+        getattr(os, verb)(top / path)
 
 
 def succeeds(act, *arguments):
@@ -74,14 +90,16 @@ def succeeds(act, *arguments):
 
 
 @given(st.lists(STEPS, min_size=10, max_size=40))
-def test_it_behaves_as_a_folder_does_and_gives_all_its_space_back(steps):
+def test_it_behaves_as_a_directory_does_and_gives_all_its_space_back(steps):
     with new_tree() as (tree, scratch):
-        (top := scratch / "model").mkdir()
-        content, free = Content(tree), tree.space()
+        top = scratch / "model"
+        top.mkdir()
+        content = Content(tree)
+        free = tree.space()
         for step in steps:
-            assert succeeds(on_tree, tree, *step) == succeeds(on_folder, top, *step), step
+            assert succeeds(on_tree, tree, *step) == succeeds(on_directory, top, *step), step
         ours = {
-            e.path: e.node.is_folder or (tree.read(e.node.id, 0, 10_000), e.node.links)
+            e.path: e.node.is_directory or (tree.read(e.node.id, 0, 10_000), e.node.links)
             for e in content.listing("/", 99)
         }
         assert ours == {
@@ -106,35 +124,63 @@ def test_any_request_gets_a_reply_and_stays_in_the_volume_and_its_quota(requests
     with new_tree() as (tree, scratch):
         filesystem = Filesystem(tree, "holder", "mount")
         for one in [(Op.CREATE, bytes(16) + b"a\0", index.ROOT), *requests]:
-            assert REPLY.unpack_from(reply := filesystem.answer(request(*one)))[0] == len(reply)
-        assert (os.listdir(scratch), all(map(str.isdecimal, os.listdir(scratch / "volume/data")))) == (["volume"], True)
+            reply = filesystem.answer(request(*one))
+            assert REPLY.unpack_from(reply)[0] == len(reply)
+        assert os.listdir(scratch) == ["volume"]
+        assert all(name.isdecimal() for name in os.listdir(scratch / "volume/data"))
         assert sum(path.stat().st_size for path in scratch.glob("volume/data/*")) <= 1 << 20
 
 
 def test_a_request_that_is_sent_again_is_done_once():
     with new_tree() as (tree, _):
-        filesystem, making = Filesystem(tree, "holder", "mount"), bytes(8) + b"folder\0"
+        filesystem = Filesystem(tree, "holder", "mount")
+        making = bytes(8) + b"directory\0"
         first = filesystem.answer(request(Op.MKDIR, making))
         assert filesystem.answer(request(Op.MKDIR, making, is_resent=True)) == first
         assert REPLY.unpack(filesystem.answer(request(Op.MKDIR, making, unique=4, is_resent=True)))[1] == -errno.EEXIST
 
 
-def test_a_file_is_replaced_through_links_and_who_has_it_open_keeps_the_old_one():
+def test_a_file_is_replaced_through_links_and_whoever_has_it_open_keeps_the_old_one():
     def write(data, ownership):
-        content.append(number := content.begin_file("writer", "/link", force=True), data)
+        number = content.begin_file("writer", "/link", force=True)
+        content.append(number, data)
         return content.finish_file(number, "/link", ownership, force=True).node
 
     with new_tree() as (tree, _):
         content = Content(tree)
-        with tree.changing():
+        with tree.transaction():
             tree.link(index.ROOT, b"link", tree.make(stat.S_IFLNK | 0o777, 0, 0, b"/../file"))
         old = write(b"the old one", Ownership(5, 6, 0o640))
-        with tree.changing():
+        with tree.transaction():
             tree.hold("reader", old.id, 1)
         new = write(b"new", Ownership(uid=7))
         content.release("writer")
         assert (tree.read(old.id, 0, 99), b"".join(content.read("/file")[1])) == (b"the old one", b"new")
         assert (new.uid, new.gid, new.mode) == (7, 6, stat.S_IFREG | 0o640)
+
+
+@contextmanager
+def connection_with_one_request():
+    """Yield the server's end and the guest's, after the guest has sent one request and has finished sending."""
+    server_socket, guest_socket = socket.socketpair()
+    with server_socket, guest_socket:
+        guest = Connection(guest_socket)
+        guest.send_data(request(Op.GETATTR, b""))
+        guest_socket.shutdown(socket.SHUT_WR)
+        yield Connection(server_socket), guest
+
+
+def test_the_server_answers_until_the_guest_hangs_up():
+    with new_tree() as (tree, _), connection_with_one_request() as (server, guest):
+        answer_requests(server, Filesystem(tree, "holder", "mount"))
+        _, error_code, _ = REPLY.unpack_from(guest.receive_data())
+        assert error_code == 0
+
+
+def test_a_bug_ends_the_server_with_its_error():
+    filesystem = Mock(answer=Mock(side_effect=ValueError("a bug")))
+    with connection_with_one_request() as (server, _), pytest.raises(ValueError, match="a bug"):
+        answer_requests(server, filesystem)
 
 
 def test_a_volume_from_a_newer_release_is_refused():

@@ -84,7 +84,7 @@ class VolumeContentRoutes:
     async def make_directory(self, request: Request) -> Response:
         async with self._open(request) as (volume, query):
             entry = await volume.run(
-                query.path, lambda content: content.make_folder(query.path, query.ownership, force=query.force)
+                query.path, lambda content: content.make_directory(query.path, query.ownership, force=query.force)
             )
             return JSONResponse(_entry_json(entry), 201)
 
