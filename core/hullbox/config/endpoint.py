@@ -1,4 +1,4 @@
-"""Where clients find the server. `serve` records it, so that `hullbox env` needs neither root nor flags."""
+"""Works out the URL and the domain at which clients find the server."""
 
 import ipaddress
 import re
@@ -24,7 +24,7 @@ def is_ip_address(host: str) -> bool:
 
 
 def parse_public_url(text: str) -> str:
-    """Returns it as scheme://host[:port]."""
+    """Check the server's public URL, and return it as scheme://host[:port]."""
     try:
         parts = urlsplit(text.strip())
         host = (parts.hostname or "").rstrip(".").encode("idna").decode()
@@ -35,25 +35,29 @@ def parse_public_url(text: str) -> str:
         raise ValueError(f"{text!r} is not a URL such as https://sandboxes.example.com or http://192.0.2.7:4855")
     if parts.path.strip("/") or parts.query or parts.fragment:
         raise ValueError(f"{text!r} has a path, which E2B clients drop. Give Hullbox a host name of its own")
-    address = str(Address(host, parts.port or _DEFAULT_PORT[parts.scheme]))
-    return f"{parts.scheme}://{address.removesuffix(f':{_DEFAULT_PORT[parts.scheme]}')}"
+    default_port = _DEFAULT_PORT[parts.scheme]
+    authority = str(Address(host, parts.port or default_port)).removesuffix(f":{default_port}")
+    return f"{parts.scheme}://{authority}"
 
 
 class Endpoint(BaseModel):
+    """Says where clients find the server. `serve` stores it, so that `hullbox env` needs neither root nor flags."""
+
     format_version: int = 1
     url: str
     local_url: str
-    """Reaches the server from its own host, whatever stands in front of it."""
+    """This URL reaches the server from its own host, whatever stands in front of it."""
     domain: str
-    """Sandboxes' host names end in it. It has a port, where that is not 443."""
+    """Sandboxes' host names end in this. It includes the port, unless that is 443."""
     trust_bundle: Path | None = None
-    """The host's roots and the server's own authority, unless the operator brought a certificate."""
+    """This holds the host's roots and the server's certificate authority, unless the operator gave a certificate."""
 
     @classmethod
     def of(cls, address: Address, public_url: str | None) -> "Endpoint":
         url = public_url or f"http://{address.local}"
         parts = urlsplit(url)
-        host, port = parts.hostname or "", parts.port or _DEFAULT_PORT[parts.scheme]
+        host = parts.hostname or ""
+        port = parts.port or _DEFAULT_PORT[parts.scheme]
         name = host if public_url and _DOMAIN.fullmatch(host) and not is_ip_address(host) else DEFAULT_DOMAIN
         return cls(url=url, local_url=f"http://{address.local}", domain=name if port == 443 else f"{name}:{port}")
 

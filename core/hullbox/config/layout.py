@@ -1,4 +1,4 @@
-"""The files of one installation."""
+"""Names the files, directories and sockets of one installation."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,11 +10,13 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Layout:
+    """Gives the paths of the installation whose data directory is `root`. It creates nothing."""
+
     root: Path
 
     @property
     def format_file(self) -> Path:
-        """Holds FORMAT_VERSION, which covers the names in this class and the folders of `storage`."""
+        """This holds FORMAT_VERSION, which covers the names in this class and the directories of `storage`."""
         return self.root / "format"
 
     @property
@@ -31,12 +33,12 @@ class Layout:
 
     @property
     def tls(self) -> Path:
-        """The server's own certificate authorities. Their keys are root's alone."""
+        """This holds Hullbox's certificate authorities. Only root can read their keys."""
         return self.root / "tls"
 
     @property
     def state(self) -> Path:
-        """The service account's."""
+        """This holds the database, and belongs to the service account."""
         return self.root / "state"
 
     @property
@@ -45,7 +47,7 @@ class Layout:
 
     @property
     def keys(self) -> Path:
-        """The service account's too. It is apart from `state`, so that a copy of the database holds no key."""
+        """This belongs to the service account. It is apart from `state`, so a copy of the database holds no key."""
         return self.root / "keys"
 
     @property
@@ -54,21 +56,22 @@ class Layout:
 
     @property
     def volumes(self) -> Path:
-        """The service account's."""
+        """This holds a directory for each volume, and belongs to the service account."""
         return self.root / "volumes"
 
     @property
     def uploads(self) -> Path:
-        """The service account's cache of files for template builds."""
+        """This caches the files of template builds, and belongs to the service account."""
         return self.root / "uploads"
 
     @property
     def service_folders(self) -> tuple[Path, ...]:
+        """These are the directories that belong to the service account."""
         return self.state, self.keys, self.volumes, self.uploads
 
     @property
     def images(self) -> Path:
-        """Imported images, and those that are being pulled."""
+        """This holds imported images, and those that are being pulled."""
         return self.root / "images"
 
     @property
@@ -77,6 +80,7 @@ class Layout:
 
     @property
     def gateway_ledger(self) -> Path:
+        """This is the SQLite file of `hullbox.gateway.state`."""
         return self.gateway_state / "ledger.db"
 
     @property
@@ -89,22 +93,22 @@ class Layout:
 
     @property
     def reserve(self) -> Path:
-        """Takes up some space while there is plenty, to be given up when the disk is full."""
+        """This file takes up some space while there is plenty, to be given up when the disk is full."""
         return self.root / "reserve"
 
     @property
     def cluster_file(self) -> Path:
-        """Says which cluster the directory belongs to, and for a worker which lease it holds."""
+        """This says which cluster the directory belongs to, and for a worker which lease it holds."""
         return self.root / "cluster.json"
 
     @property
     def lease_file(self) -> Path:
-        """Until when a worker's VMs may run."""
+        """This says until when a worker's VMs may run."""
         return self.root / "lease"
 
     @property
     def contents(self) -> tuple[Path, ...]:
-        """What a server makes, once the directory is its own."""
+        """A server makes these, once the directory is its own."""
         own = (
             self.key_file,
             self.endpoint_file,
@@ -118,12 +122,12 @@ class Layout:
 
     @cached_property
     def name(self) -> str:
-        """Tells this installation's cgroups and sockets from those of others on the host."""
+        """This tells this installation's cgroups and sockets from those of others on the host."""
         return "hullbox-" + hashlib.sha256(bytes(self.root)).hexdigest()[:12]
 
     @property
     def runtime(self) -> Path:
-        """Outside the data directory, because a Unix socket's path holds only 107 bytes."""
+        """This holds the sockets. It is outside the data directory, because a socket's path has at most 107 bytes."""
         return Path("/run") / self.name
 
     @property
@@ -132,10 +136,12 @@ class Layout:
 
     @property
     def handoff_socket(self) -> Path:
+        """The worker hands out sockets here with which to connect to a guest."""
         return self.runtime / "handoff.sock"
 
     @property
     def listeners_socket(self) -> Path:
+        """The worker hands the gateway each sandbox's listening sockets here."""
         return self.runtime / "listeners.sock"
 
     @property
@@ -144,5 +150,5 @@ class Layout:
 
     @property
     def relay_socket(self) -> Path:
-        """The gateway's way to the cluster."""
+        """The gateway reaches the cluster through this."""
         return self.runtime / "relay" / "relay.sock"

@@ -1,112 +1,57 @@
-"""Every setting. A flag beats a HULLBOX_* variable, which beats the TOML file."""
+"""Defines and loads the settings. A flag overrides a HULLBOX_* variable, which overrides the TOML file."""
 
+import codecs
 import difflib
 import os
-import re
 import tomllib
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from hullbox.config import validators
 from hullbox.config.address import Address
 from hullbox.config.endpoint import parse_public_url
 from hullbox.config.layout import Layout
-from hullbox.domain.destinations import normalised
-from hullbox.domain.errors import HostError, InvalidError
-from hullbox.domain.image import parse_prefix, parse_registry
+from hullbox.domain.errors import HostError
+from hullbox.domain.image import parse_registry
 
 ENV_PREFIX = "HULLBOX_"
 CONFIG_VARIABLE = "HULLBOX_CONFIG"
 CLIENT_VARIABLES = ("HULLBOX_URL", "HULLBOX_API_KEY", "HULLBOX_TEAM", "HULLBOX_SOURCE_KEY")
-"""The command line reads these, and they are no settings."""
+"""The command line reads these, and they are not settings."""
 DEFAULT_CONFIG = Path("/etc/hullbox/hullbox.toml")
 MAX_CONFIG_BYTES = 1024 * 1024
-MAX_LIST_ENTRIES = 10_000
 
-
-def _url(text: str) -> str:
-    text = text.strip()
-    if not text.startswith(("http://", "https://")) or any(c.isspace() or c in '"#' for c in text):
-        raise ValueError(f"{text!r} is not an http:// or https:// URL")
-    return text.rstrip("/")
-
-
-def _proxy(text: str) -> str:
-    with suppress(ValueError):
-        parts = urlsplit(text.strip())
-        if parts.scheme == "http" and parts.hostname and parts.port != 0 and not parts.path.strip("/"):
-            return text.strip()
-    raise ValueError("it is not a URL such as http://proxy.example.com:3128 or http://user:password@192.0.2.7:3128")
-
-
-def _database_url(text: str) -> str:
-    if not (text := text.strip()).startswith(("postgresql://", "postgres://")):
-        raise ValueError("it is not a URL such as postgresql://user:password@db.example.com/hullbox")
-    return text
-
-
-def _s3_url(text: str) -> str:
-    if not re.fullmatch(
-        r"s3://[a-z0-9][a-z0-9.-]{1,62}(/[A-Za-z0-9_-][A-Za-z0-9_.-]*)*", text := text.strip().rstrip("/")
-    ):
-        raise ValueError(f"{text!r} is not a URL such as s3://bucket or s3://bucket/prefix")
-    return text
-
-
-def _entries(value: object) -> Sequence[str]:
-    """A list, or in a variable, entries parted by commas or spaces."""
-    entries = value.replace(",", " ").split() if isinstance(value, str) else value
-    if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
-        raise ValueError("it is not a list of strings")
-    return entries
-
-
-def _destinations(*, names: bool = True, addresses: bool = True) -> BeforeValidator:
-    def parse(value: object) -> tuple[str, ...]:
-        try:
-            return normalised(_entries(value), "entry", MAX_LIST_ENTRIES, names=names, addresses=addresses)
-        except InvalidError as error:
-            raise ValueError(str(error)) from None
-
-    return BeforeValidator(parse)
-
-
-def _prefixes(value: object) -> dict[str, str]:
-    """A table, or entries of the form `from=to`."""
-    pairs = value.items() if isinstance(value, dict) else [entry.partition("=")[::2] for entry in _entries(value)]
-    return {parse_prefix(str(old)): parse_prefix(str(new)) for old, new in pairs}
-
-
-_LIST = BeforeValidator(_entries)
-Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(_prefixes)]
+_LIST = BeforeValidator(validators.string_list)
+Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(validators.image_prefix_map)]
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
-Url = Annotated[str, AfterValidator(_url)]
+Url = Annotated[str, AfterValidator(validators.http_url)]
 
 
 class Settings(BaseSettings):
-    """docs/settings.md describes each field, and a test keeps the two in step."""
+    """Holds every setting. docs/settings.md describes each one, and a test keeps the two in step."""
 
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
 
+    # The server
     listen: Listen = "localhost:4855"
     public_url: Annotated[str, AfterValidator(parse_public_url)] | None = None
     tls_cert_path: AbsolutePath | None = None
     tls_key_path: AbsolutePath | None = None
     data_dir: AbsolutePath = Path("/var/lib/hullbox")
     cache_dir: AbsolutePath = Path("/var/cache/hullbox")
-    database_url: Annotated[Annotated[str, AfterValidator(_database_url)] | None, Field(repr=False)] = None
+    database_url: Annotated[Annotated[str, AfterValidator(validators.database_url)] | None, Field(repr=False)] = None
     user: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_-]{0,31}$")] = "hullbox"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
     metrics_listen: Listen | None = None
     shutdown_grace_seconds: Annotated[int, Field(ge=0, le=3600)] = 20
 
+    # VMs
     vmm: Literal["auto", "firecracker", "qemu"] = "auto"
     firecracker_path: AbsolutePath | None = None
     jailer_path: AbsolutePath | None = None
@@ -114,11 +59,13 @@ class Settings(BaseSettings):
     kernel_path: AbsolutePath | None = None
     boot_timeout_seconds: Annotated[int, Field(ge=1, le=3600)] = 120
 
+    # Downloads during set-up
     downloads_dir: AbsolutePath | None = None
     debian_mirror: Url | None = None
     debian_security_mirror: Url | None = None
     firecracker_url: Url | None = None
 
+    # Capacity and lifetimes
     storage_size_gib: Annotated[int, Field(ge=4, le=16_000)] | None = None
     min_free_disk_mib: Annotated[int, Field(ge=0)] = 1024
     max_sandboxes: Annotated[int, Field(ge=1)] = 1000
@@ -126,6 +73,7 @@ class Settings(BaseSettings):
     max_lifetime_seconds: Annotated[int, Field(ge=1, le=10 * 365 * 86400)] = 7 * 86400
     idle_suspend_seconds: Annotated[int, Field(ge=0, le=10 * 365 * 86400)] = 6 * 3600
 
+    # Warm VMs, templates and volumes
     pool_size: Annotated[int, Field(ge=0, le=10_000)] = 2
     pool_max_size: Annotated[int, Field(ge=0, le=10_000)] = 16
     pool_idle_seconds: Annotated[int, Field(ge=1, le=30 * 86400)] = 300
@@ -141,21 +89,23 @@ class Settings(BaseSettings):
     image_rewrites: Prefixes = {}
     volume_quota_mib: Annotated[int, Field(ge=1, le=2**30)] = 100 * 1024
 
-    egress_deny: Annotated[tuple[str, ...], NoDecode, _destinations()] = ()
-    egress_allow_private: Annotated[tuple[str, ...], NoDecode, _destinations(names=False)] = ()
-    egress_tls_passthrough: Annotated[tuple[str, ...], NoDecode, _destinations(addresses=False)] = ()
-    egress_resolvers: Annotated[tuple[str, ...], NoDecode, _destinations(names=False)] = ()
+    # Egress
+    egress_deny: Annotated[tuple[str, ...], NoDecode, validators.destination_list()] = ()
+    egress_allow_private: Annotated[tuple[str, ...], NoDecode, validators.destination_list(names=False)] = ()
+    egress_tls_passthrough: Annotated[tuple[str, ...], NoDecode, validators.destination_list(addresses=False)] = ()
+    egress_resolvers: Annotated[tuple[str, ...], NoDecode, validators.destination_list(names=False)] = ()
     egress_extra_roots_path: AbsolutePath | None = None
-    egress_proxy: Annotated[str, AfterValidator(_proxy)] | None = None
+    egress_proxy: Annotated[str, AfterValidator(validators.proxy_url)] | None = None
     egress_mib_per_second: Annotated[int, Field(ge=1, le=1_000_000)] = 2048
     audit_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
     audit_max_records: Annotated[int, Field(ge=1)] = 1_000_000
 
+    # Clusters
     role: Literal["all", "api"] = "all"
     cluster_listen: Listen = "0.0.0.0:4856"
     cluster_tls_dir: AbsolutePath | None = None
     lease_seconds: Annotated[int, Field(ge=12, le=3600)] = 120
-    s3_url: Annotated[str, AfterValidator(_s3_url)] | None = None
+    s3_url: Annotated[str, AfterValidator(validators.s3_url)] | None = None
     s3_endpoint: Url | None = None
     volumes_dir: AbsolutePath | None = None
     api_address: Listen | None = None
@@ -166,7 +116,9 @@ class Settings(BaseSettings):
     snapshot_cache_mib: Annotated[int, Field(ge=0)] = 50 * 1024
 
     def require(self, purpose: str, *names: str) -> None:
-        if missing := [f"{name} ({_variable(name)})" for name in names if getattr(self, name) is None]:
+        """Raise `HostError` unless all those settings are set. `purpose` is the subject of its message."""
+        missing = [f"{name} ({_variable_name(name)})" for name in names if getattr(self, name) is None]
+        if missing:
             raise HostError(f"{purpose} needs these settings: {', '.join(missing)}. docs/settings.md describes them.")
 
     @property
@@ -175,12 +127,12 @@ class Settings(BaseSettings):
 
     @property
     def gateway_user(self) -> str:
-        """The gateway parses what guests send, so it shares no account with the database."""
+        """The gateway has an account of its own, which cannot read the database, since it parses what guests send."""
         return f"{self.user[:24]}-gateway"
 
     @property
     def volume_room_bytes(self) -> tuple[int, int]:
-        """A volume's quota, and what it must leave free on the host."""
+        """These are a volume's quota, and the space that it must leave free on the host."""
         return self.volume_quota_mib << 20, self.min_free_disk_mib << 20
 
     @property
@@ -193,15 +145,18 @@ class Settings(BaseSettings):
 
 
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
-    """Read the settings. Flags that are None were not given."""
+    """Read the settings, or raise `HostError` for one that is unknown or wrong. A flag that is None was not given."""
     variables = {name: value for name, value in os.environ.items() if name.startswith(ENV_PREFIX) and value}
-    named = variables.pop(CONFIG_VARIABLE, None)
-    path = config or (Path(named) if named else None)
-    _refuse_unknown(variables, [*map(_variable, Settings.model_fields), *CLIENT_VARIABLES], "the environment")
-    in_file = _read_file(path or DEFAULT_CONFIG) if path or os.path.exists(DEFAULT_CONFIG) else {}
-    _refuse_unknown(in_file, list(Settings.model_fields), str(path or DEFAULT_CONFIG))
+    path_in_variable = variables.pop(CONFIG_VARIABLE, None)
+    named_path = config or path_in_variable
+    path = Path(named_path or DEFAULT_CONFIG)
+    _refuse_unknown(variables, [*map(_variable_name, Settings.model_fields), *CLIENT_VARIABLES], "the environment")
+    # Only the default file may be missing.
+    in_file = _read_file(path) if named_path or os.path.exists(path) else {}
+    _refuse_unknown(in_file, list(Settings.model_fields), str(path))
 
-    values = {name: value for name, value in in_file.items() if _variable(name) not in variables}
+    # Settings reads the environment itself, but lets these values override it.
+    values = {name: value for name, value in in_file.items() if _variable_name(name) not in variables}
     values |= {name: value for name, value in flags.items() if value is not None}
     try:
         return Settings(**values)
@@ -210,19 +165,18 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
         name = str(first["loc"][0])
         cause = first["msg"].removeprefix("Value error, ")
         got = "" if first["type"] == "value_error" else f", not {first['input']!r}"
-        raise HostError(f"The setting {name} ({_variable(name)}) is wrong: {cause}{got}.") from None
+        raise HostError(f"The setting {name} ({_variable_name(name)}) is wrong: {cause}{got}.") from None
 
 
-def _variable(name: str) -> str:
+def _variable_name(name: str) -> str:
     return ENV_PREFIX + name.upper()
 
 
 def _refuse_unknown(names: Iterable[str], known: list[str], source: str) -> None:
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name, known, 1) or difflib.get_close_matches(
-                name.lower().removeprefix(ENV_PREFIX.lower()), known, 1
-            )
+            without_prefix = name.lower().removeprefix(ENV_PREFIX.lower())
+            close = difflib.get_close_matches(name, known, 1) or difflib.get_close_matches(without_prefix, known, 1)
             hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them."
             raise HostError(f"{name!r} in {source} is not a setting. {hint}")
 
@@ -234,7 +188,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         if len(raw) > MAX_CONFIG_BYTES:
             raise HostError(f"The settings file {path} is over {MAX_CONFIG_BYTES} bytes.")
         # Windows editors add a byte-order mark, and some save as UTF-16.
-        return tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
     except OSError as error:
         raise HostError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     except UnicodeError:

@@ -1,7 +1,8 @@
-"""Certificate authorities, and the certificates that they issue.
+"""Makes certificate authorities, and issues their certificates.
 
-The server's own authority can vouch only for the server's names, so trusting it exposes no other site. The
-gateway's can vouch for any, and only guests trust it.
+Hullbox has two. The server's certificate authority can vouch only for the server's names, so trusting it exposes no
+other site. The gateway's can vouch for any name, and only guests trust it. Each is passed around as one PEM string,
+which holds its key and its certificate.
 """
 
 import hashlib
@@ -21,7 +22,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from hullbox.config.endpoint import is_ip_address
 
 _AUTHORITY_LIFETIME = timedelta(days=20 * 365)
-# A new one is made at each start. Apple's systems refuse any that lasts over 825 days.
+# The server gets a new certificate at each start. Apple's systems refuse any that lasts over 825 days.
 _LEAF_LIFETIME = timedelta(days=820)
 _BACKDATING = timedelta(days=1)
 _PEM = serialization.Encoding.PEM
@@ -33,9 +34,11 @@ _KEY_USES = (
 
 @dataclass(frozen=True)
 class Names:
+    """Holds the names that the server's certificate must cover."""
+
     domain: str
     host: str
-    """The name or address in the server's own URL."""
+    """This is the name or address in the server's own URL."""
 
     @property
     def fingerprint(self) -> str:
@@ -43,12 +46,11 @@ class Names:
 
 
 def new_authority(names: Names | None) -> str:
-    """Its key and certificate, in PEM. With no names it is unconstrained."""
+    """Return a new certificate authority as PEM. It can vouch only for those names, or with no names for any."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _name(f"Hullbox {'CA' if names else 'egress CA'} {os.urandom(4).hex()}")
-    certificate = _builder(subject, subject, key, _AUTHORITY_LIFETIME, "key_cert_sign", "crl_sign").add_extension(
-        x509.BasicConstraints(ca=True, path_length=0), critical=True
-    )
+    certificate = _builder(subject, subject, key, _AUTHORITY_LIFETIME, "key_cert_sign", "crl_sign")
+    certificate = certificate.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
     if names:
         certificate = certificate.add_extension(_constraints(names), critical=True)
     return _pem(key, certificate.sign(key, hashes.SHA256()))
@@ -60,17 +62,19 @@ def _constraints(names: Names) -> x509.NameConstraints:
     if is_ip_address(names.host):
         permitted.append(x509.IPAddress(ipaddress.ip_network(names.host)))
     else:
-        permitted += [x509.DNSName(names.host)] if names.host != names.domain else []
+        if names.host != names.domain:
+            permitted.append(x509.DNSName(names.host))
         excluded = [x509.IPAddress(ipaddress.ip_network(everything)) for everything in ("0.0.0.0/0", "::/0")]
     return x509.NameConstraints(permitted, excluded)
 
 
 def issue(authority: str, names: Names) -> str:
-    """A key and a certificate for the host, the domain and every sandbox under it, in PEM."""
+    """Return a key and a certificate, as PEM, for the host, the domain and every sandbox under it."""
     return issue_for(authority, [f"*.{names.domain}", names.domain, names.host], _LEAF_LIFETIME)
 
 
 def issue_for(authority: str, hosts: Iterable[str], lifetime: timedelta) -> str:
+    """Return a key and a certificate, as PEM, for those names or addresses."""
     issuer = x509.load_pem_x509_certificate(authority.encode())
     issuer_key = serialization.load_pem_private_key(authority.encode(), None)
     if not isinstance(issuer_key, ec.EllipticCurvePrivateKey):
@@ -91,7 +95,7 @@ def issue_for(authority: str, hosts: Iterable[str], lifetime: timedelta) -> str:
 
 
 def certificate_of(pem: str) -> str:
-    """Without the key."""
+    """Return only the certificate from PEM that also holds a key."""
     return x509.load_pem_x509_certificate(pem.encode()).public_bytes(_PEM).decode()
 
 
@@ -116,7 +120,7 @@ def _pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> str:
 
 
 def server_context(pem: str, protocol: str = "http/1.1") -> ssl.SSLContext:
-    """From a key and its chain. They pass through memory only, since `ssl` reads nothing but files."""
+    """Return a TLS context for a key and its chain. `ssl` reads only files, so they go through one in memory."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_alpn_protocols([protocol])

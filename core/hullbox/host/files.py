@@ -1,4 +1,4 @@
-"""Durable writes, reflinks and free space."""
+"""Writes files durably, clones them with reflinks, and checks free space."""
 
 import errno
 import fcntl
@@ -20,7 +20,7 @@ _ZEROS = bytes(_COPY_BYTES)
 
 
 def write_atomically(path: Path, content: str, *, mode: int = 0o644, owner: tuple[int, int] | None = None) -> None:
-    """After a crash the file holds the old content or the new."""
+    """Write a file so that after a crash it holds either the old content or the new."""
     partial = path.with_name(path.name + ".partial")
     partial.unlink(missing_ok=True)
     with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
@@ -35,12 +35,13 @@ def write_atomically(path: Path, content: str, *, mode: int = 0o644, owner: tupl
 
 
 def write_if_changed(path: Path, content: str) -> None:
-    """Lets a server start on a full disk."""
+    """Write a file only if its content differs, which lets a server start on a full disk."""
     if not path.exists() or path.read_bytes() != content.encode():
         write_atomically(path, content)
 
 
 def sync(path: Path) -> None:
+    """Return when the file or directory is on disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -49,9 +50,11 @@ def sync(path: Path) -> None:
 
 
 def publish(partial: Path, final: Path) -> None:
-    """Give a finished file, or a folder of files, its name once its content is on disk."""
-    for path in [*partial.iterdir(), partial] if partial.is_dir() else [partial]:
-        sync(path)
+    """Give a finished file, or a directory of files, its name once its content is on disk."""
+    if partial.is_dir():
+        for path in partial.iterdir():
+            sync(path)
+    sync(partial)
     partial.rename(final)
     sync(final.parent)
 
@@ -59,7 +62,7 @@ def publish(partial: Path, final: Path) -> None:
 def clone(source: Path, target: Path, *, mode: int = 0o600, uid: int = 0) -> None:
     """Make `target` a reflink of `source`, or a sparse copy where the filesystem has no reflinks.
 
-    Either may be in a folder that a VMM can write, so neither may be a link or a device.
+    Either may be in a directory that a VMM can write, so neither may be a link or a device.
     """
     with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as reader:
         if not stat.S_ISREG(os.fstat(reader.fileno()).st_mode):
@@ -116,7 +119,8 @@ def sha256(path: Path) -> str:
 
 
 def nearest_existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+    """Return the path if it exists, or else its nearest ancestor that does."""
+    return next(directory for directory in (path, *path.parents) if os.path.exists(directory))
 
 
 def free_bytes(path: Path) -> int:
@@ -124,6 +128,7 @@ def free_bytes(path: Path) -> int:
 
 
 def require_space(path: Path, needed_bytes: int, purpose: str, setting: str) -> None:
+    """Raise `HostError` unless that much is free. The message names the setting that moves the path."""
     free = free_bytes(path)
     if free < needed_bytes:
         raise HostError(

@@ -1,4 +1,4 @@
-"""Whether this host can run KVM guests, and so which VMM it gets."""
+"""Finds out whether this host can run KVM guests, and chooses its VMM accordingly."""
 
 import os
 from pathlib import Path
@@ -15,13 +15,14 @@ EMULATION_WARNING = (
 
 
 def cpu_info() -> dict[str, str]:
-    """The fields of the first processor in /proc/cpuinfo."""
+    """Return the fields of the first processor in /proc/cpuinfo."""
     first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
     return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
 
 
 def why_no_kvm() -> str | None:
-    # On a PVM host /dev/kvm opens and makes VMs, yet a stock kernel spins in them. Only the flag tells.
+    """Return the reason why KVM cannot be used, or None if it can."""
+    # On a PVM host /dev/kvm opens and makes VMs, yet a stock kernel hangs in them. Only the CPU flag shows it.
     if not {"vmx", "svm"} & set(cpu_info().get("flags", "").split()):
         return "the CPU offers no hardware virtualisation (no vmx or svm flag)"
     if not os.path.exists("/dev/kvm"):
@@ -30,7 +31,7 @@ def why_no_kvm() -> str | None:
 
 
 def choose_vmm(settings: Settings) -> VmmName:
-    """`auto` looks only at the host: a missing or broken Firecracker is an error, never a fallback."""
+    """Return the VMM to use. `auto` looks only at the host, so a broken Firecracker never leads to QEMU."""
     if settings.vmm != "auto":
         return settings.vmm
     return "qemu" if why_no_kvm() else "firecracker"

@@ -1,4 +1,4 @@
-"""System calls that Python 3.11 does not offer, and figures from /proc."""
+"""Makes the system calls that Python 3.11 does not offer, and reads figures from /proc."""
 
 import ctypes
 import os
@@ -10,8 +10,10 @@ CLONE_NEWNET = 0x40000000
 MS_BIND = 0x1000
 MS_REC = 0x4000
 MS_SLAVE = 0x80000
-_AT_CWD, _RENAME_EXCHANGE = -100, 2
-_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NO_NEW_PRIVS = 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -36,7 +38,7 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 
 def exchange(one: str, other: str) -> None:
     """Swap two names in one step."""
-    _check(_libc.renameat2(_AT_CWD, os.fsencode(one), _AT_CWD, os.fsencode(other), _RENAME_EXCHANGE), "rename")
+    _check(_libc.renameat2(_AT_FDCWD, os.fsencode(one), _AT_FDCWD, os.fsencode(other), _RENAME_EXCHANGE), "rename")
 
 
 def forbid_new_privileges() -> None:
@@ -44,14 +46,14 @@ def forbid_new_privileges() -> None:
 
 
 def die_with_parent(parent_pid: int) -> None:
-    """Call it after any change of uid, which would undo it."""
+    """Have this process killed when its parent ends. Call it after any change of uid, which would undo it."""
     _check(_libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0), "prctl")
     if os.getppid() != parent_pid:
         os._exit(1)
 
 
 def proc_field(file: str, name: str) -> int:
-    """From a file of `name: number` lines under /proc."""
+    """Return a number from a file of `name: number` lines under /proc, or 0 if it has no such line."""
     with open(f"/proc/{file}") as lines:
         match = re.search(rf"^{name}:\s*(\d+)", lines.read(), re.MULTILINE)
     return int(match[1]) if match else 0

@@ -1,7 +1,8 @@
-"""The host programs that Hullbox runs, and the Debian and Ubuntu packages that hold them."""
+"""Finds out which of the programs that Hullbox runs are missing, and installs their Debian or Ubuntu packages."""
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from hullbox.config.settings import Settings
@@ -10,7 +11,7 @@ from hullbox.host import programs
 from hullbox.host.kvm import choose_vmm
 
 QEMU_PROGRAM = "qemu-system-x86_64"
-_PACKAGE_OF = {
+_PACKAGE_BY_PROGRAM = {
     "apt-ftparchive": "apt-utils",
     "curl": "curl",
     "depmod": "kmod",
@@ -28,7 +29,7 @@ _PACKAGE_OF = {
 
 
 def missing_packages(settings: Settings) -> list[str]:
-    wanted = dict(_PACKAGE_OF)
+    wanted = dict(_PACKAGE_BY_PROGRAM)
     if choose_vmm(settings) == "qemu" and settings.qemu_path is None:
         wanted[QEMU_PROGRAM] = "qemu-system-x86"
     missing = {package for program, package in wanted.items() if programs.find(program) is None}
@@ -38,7 +39,7 @@ def missing_packages(settings: Settings) -> list[str]:
 
 
 def resolves_localhost_names() -> bool:
-    """Whether names under .localhost, such as the default domain's, resolve. Plain glibc does not do that.
+    """Say whether names under .localhost, such as the default domain's, resolve. With plain glibc they do not.
 
     This reads the configuration, because a lookup could wait for a network that is not there.
     """
@@ -55,16 +56,15 @@ def can_install() -> bool:
 
 
 def install(packages: list[str], on_line: Callable[[str], None]) -> None:
+    """Install the packages with apt, and pass each line of its output to `on_line`."""
+
+    def run(*command: str) -> None:
+        programs.run(*command, env={"DEBIAN_FRONTEND": "noninteractive"}, timeout_seconds=3600, on_line=on_line)
+
     apt = ("apt-get", "--yes", "-o", "DPkg::Lock::Timeout=300")
-    for command in (
-        # Finishes what an interrupted set-up left half installed.
-        ("dpkg", "--configure", "--pending"),
-        (*apt, "update"),
-        (*apt, "install", "--no-install-recommends", *packages),
-    ):
-        try:
-            programs.run(*command, env={"DEBIAN_FRONTEND": "noninteractive"}, timeout_seconds=3600, on_line=on_line)
-        except HostError:
-            # A held lock or one broken source need not stop the install, which reports for itself.
-            if "install" in command:
-                raise
+    # A held lock or one broken source need not stop the install, which reports its own failure.
+    with suppress(HostError):
+        run("dpkg", "--configure", "--pending")  # This finishes what an interrupted set-up left half installed.
+    with suppress(HostError):
+        run(*apt, "update")
+    run(*apt, "install", "--no-install-recommends", *packages)

@@ -1,4 +1,4 @@
-"""Runs host programs to completion, with a deadline and an error that quotes their last words."""
+"""Runs host programs to completion, with a deadline and an error that quotes the end of their output."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ _MAX_LINE_CHARACTERS = 4096
 
 
 def search_path() -> str:
-    """PATH with the sbin folders, which a user's own PATH often lacks."""
+    """Return PATH with the sbin directories added, which a user's own PATH often lacks."""
     return f"{os.environ.get('PATH') or _SYSTEM_PATH}:{_SYSTEM_PATH}"
 
 
@@ -41,7 +41,10 @@ def run(
     on_line: Callable[[str], None] | None = None,
     label: str | None = None,
 ) -> str:
-    """Return the program's output, both streams together. The program dies with the calling thread."""
+    """Run a program and return its output, both streams together, or raise `HostError` if it fails.
+
+    The program is killed if the calling thread ends. `label` names it in the error.
+    """
     label = label or Path(command[0]).name
     lines: deque[str] = deque(maxlen=_KEPT_LINES)
     with subprocess.Popen(
