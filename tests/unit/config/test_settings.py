@@ -1,3 +1,5 @@
+"""Settings are read from flags, variables and a file, and a wrong one is refused with its cause."""
+
 import re
 
 import pytest

@@ -1,3 +1,5 @@
+"""The name and the protocols are read from a client's first bytes, however those are cut or damaged."""
+
 import ssl
 from contextlib import suppress
 from itertools import pairwise
@@ -10,8 +12,10 @@ from hullbox.gateway.proxy.client_hello import MAX_BYTES, Hello, IncompleteError
 
 
 def real_hello(name="a.test", protocols=("h2", "http/1.1"), version=ssl.TLSVersion.TLSv1_3):
-    context, sent = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
-    context.check_hostname, context.maximum_version = False, version
+    sent = ssl.MemoryBIO()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.maximum_version = version
     context.set_alpn_protocols(protocols)
     with suppress(ssl.SSLWantReadError):
         context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
@@ -27,7 +31,7 @@ def records(message, cuts=()):
     return b"".join(b"\x16\3\1" + vector(2, message[start:end]) for start, end in pairwise(edges))
 
 
-def made_hello(*extensions, after=b""):
+def hello_message(*extensions, after=b""):
     listed = b"".join(kind.to_bytes(2) + vector(2, body) for kind, body in extensions)
     return b"\1" + vector(3, b"\3\3" + bytes(33) + vector(2, b"\x13\1") + b"\1\0" + vector(2, listed) + after)
 
@@ -36,7 +40,7 @@ def server_name(*names):
     return 0, vector(2, b"".join(b"\0" + vector(2, name) for name in names))
 
 
-REAL = real_hello()
+REAL_HELLO = real_hello()
 EXPECTED = Hello(name="a.test", protocols=(b"h2", b"http/1.1"))
 
 
@@ -46,21 +50,21 @@ def test_a_real_hello_gives_its_name_and_protocols(version):
     assert parse_tls(real_hello(None, (), version)) == Hello()
 
 
-@given(st.sets(st.integers(1, len(REAL) - 6)))
+@given(st.sets(st.integers(1, len(REAL_HELLO) - 6)))
 def test_a_hello_may_be_cut_into_records_anywhere(cuts):
-    assert parse_tls(records(REAL[5:], cuts) + b"\x14\3\3\0\1\1") == EXPECTED
+    assert parse_tls(records(REAL_HELLO[5:], cuts) + b"\x14\3\3\0\1\1") == EXPECTED
 
 
 @pytest.mark.parametrize("cuts", [(), (1, 2, 3, 4, 100)])
 def test_every_prefix_of_a_hello_is_incomplete(cuts):
-    whole = records(REAL[5:], cuts)
+    whole = records(REAL_HELLO[5:], cuts)
     for length in range(len(whole)):
         with pytest.raises(IncompleteError):
             parse_tls(whole[:length])
 
 
 def test_a_name_is_found_behind_large_extensions():
-    message = made_hello((51, bytes(30_000)), (0xFE0D, b"b.test"), server_name(b"a.test"))
+    message = hello_message((51, bytes(30_000)), (0xFE0D, b"b.test"), server_name(b"a.test"))
     assert parse_tls(records(message, [16_000])).name == "a.test"
 
 
@@ -68,16 +72,16 @@ def test_a_name_is_found_behind_large_extensions():
 @given(st.dictionaries(st.integers(0, 250), st.integers(0, 255), min_size=1, max_size=4))
 def test_a_damaged_hello_raises_only_our_errors(changes):
     with suppress(IncompleteError, MalformedError):
-        assert isinstance(parse_tls(bytes(changes.get(index, byte) for index, byte in enumerate(REAL))), Hello)
+        assert isinstance(parse_tls(bytes(changes.get(index, byte) for index, byte in enumerate(REAL_HELLO))), Hello)
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (records(made_hello(server_name(b"a.test"), server_name(b"b.test"))), "its TLS hello repeats an extension"),
-        (records(made_hello(server_name(b"a.test", b"b.test"))), "its TLS hello does not name exactly one host"),
-        (records(made_hello(server_name())), "its TLS hello has a field that is cut short"),
-        (records(made_hello(after=b"x")), "its TLS hello has bytes after its end"),
+        (records(hello_message(server_name(b"a.test"), server_name(b"b.test"))), "its TLS hello repeats an extension"),
+        (records(hello_message(server_name(b"a.test", b"b.test"))), "its TLS hello does not name exactly one host"),
+        (records(hello_message(server_name())), "its TLS hello has a field that is cut short"),
+        (records(hello_message(after=b"x")), "its TLS hello has bytes after its end"),
         (records(b"\2\0\0\0"), "its first TLS message is not a hello"),
         (b"\x16\3\1\0\0", "its TLS hello is not in handshake records"),
         (records(b"\1") + b"\x17\3\3\0\1x", "its TLS hello is not in handshake records"),

@@ -1,3 +1,5 @@
+"""A request gets only the credentials that are bound to it, and cannot get around the checks."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,7 +73,8 @@ def test_dot_segments_are_refused_in_any_mix_of_encodings(dots, data):
     ids=lambda target: target[:24],
 )
 def test_honest_paths_get_the_credential_as_they_are(target):
-    check_syntax(asked := request(target))
+    asked = request(target)
+    check_syntax(asked)
     assert headers_sent(asked, credential(paths=("/ok",))) == INJECTED
 
 

@@ -1,3 +1,5 @@
+"""Lookups and connections are allowed or denied by the first rule that matches."""
+
 from ipaddress import IPv4Address, ip_address
 
 import pytest

@@ -1,3 +1,5 @@
+"""A credential that a server echoes is masked, in any encoding and however the response is cut."""
+
 import base64
 import gzip
 import html
@@ -18,13 +20,13 @@ GZIPPED = [(b"Content-Encoding", b"gzip")]
 cuts = st.sets(st.integers(0, 120), max_size=12)
 
 
-def redact(secrets, data, at=(), headers=()):
-    redactor, edges = SecretRedactor(secrets), sorted({0, *(cut for cut in at if cut < len(data)), len(data)})
+def redact(secrets, data, cut_at=(), headers=()):
+    """Return what the guest gets of a body that arrives in chunks, cut at those positions."""
+    edges = sorted({0, *(cut for cut in cut_at if cut < len(data)), len(data)})
+    redactor = SecretRedactor(secrets)
     redactor.begin_response(200, list(headers))
-    return (
-        b"".join(piece for start, end in pairwise(edges) for piece in redactor.redact_body(data[start:end]))
-        + redactor.end_body()
-    )
+    pieces = [piece for start, end in pairwise(edges) for piece in redactor.redact_body(data[start:end])]
+    return b"".join(pieces) + redactor.end_body()
 
 
 def refusal_of(function, *arguments):
@@ -85,7 +87,8 @@ def test_a_long_secret_that_repeats_is_masked_throughout():
 
 @given(st.binary(max_size=20), st.integers(0, len(SECRET) - 1))
 def test_only_a_possible_start_of_an_echo_is_held_back(before, length):
-    redactor, data = SecretRedactor([SECRET]), before + b"\n" + SECRET[:length].encode()
+    redactor = SecretRedactor([SECRET])
+    data = before + b"\n" + SECRET[:length].encode()
     assert b"".join(redactor.redact_body(data)) == before + b"\n"
     assert b"".join(redactor.redact_body(b"\n")) == SECRET[:length].encode() + b"\n"
     assert redactor.end_body() == b""
@@ -115,7 +118,8 @@ def test_headers_are_masked_and_lose_what_is_no_longer_true():
 
 @given(st.sampled_from([(b"gzip", gzip.compress), (b"deflate", zlib.compress)]), st.integers(0, 30), cuts)
 def test_compressed_members_are_searched_as_one_body(coding, split, at):
-    (name, compress), raw = coding, SECRET.encode()
+    name, compress = coding
+    raw = SECRET.encode()
     data = compress(b"[" + raw[:split]) + compress(raw[split:] + b"]")
     assert redact([SECRET], data, at, [(b"content-encoding", name)]) == b"[" + b"*" * len(raw) + b"]"
 

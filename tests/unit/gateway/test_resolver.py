@@ -1,3 +1,5 @@
+"""The resolver answers under the policy, and lets nothing but allowed names reach the upstream server."""
+
 import asyncio
 from contextlib import closing
 from ipaddress import IPv4Address
@@ -26,12 +28,15 @@ OPERATOR = OperatorRules(deny=["*.denied.test"], allow_private=[ADDRESS])
 
 
 class ResolverUnderTest:
-    """A resolver, and the stand-in for its upstream."""
+    """Sends queries to a real resolver, and also plays the upstream server that it asks."""
 
     def __init__(self, state, runner, policy):
-        self.asked, self.failure = [], None
+        self.asked = []
+        self.failure = None
         self.zone = {"A": [ADDRESS], "TXT": ["text"], "SRV": ["0 0 1 a.test."]}
-        compiled, self._runner = CompiledPolicy(OPERATOR, grant := Grant("team", policy)), runner
+        self._runner = runner
+        grant = Grant("team", policy)
+        compiled = CompiledPolicy(OPERATOR, grant)
         self.cache = DnsCache(state, "box", "")
         self._resolver = Resolver(self, lambda: compiled, self.cache, Auditor(state, "box", grant))
 
@@ -94,7 +99,8 @@ def test_a_denial_says_why(resolver_for):
 def test_under_an_allowlist_other_types_are_empty_and_stay_here(resolver_for, kind):
     resolver = resolver_for("a.test", "*.b.test")
     for name in ("a.test", "_http._tcp.a.test", "_x.b.test"):
-        assert ((reply := resolver.ask(name, kind)).rcode(), reply.answer) == (NOERROR, [])
+        reply = resolver.ask(name, kind)
+        assert (reply.rcode(), reply.answer) == (NOERROR, [])
     assert resolver.asked == []
 
 
@@ -103,7 +109,8 @@ def test_an_allowlist_takes_no_records_from_a_sandbox_that_has_the_internet(reso
 
 
 def test_a_second_question_fails_the_query(resolver_for):
-    resolver, query = resolver_for("a.test"), dns.message.make_query("a.test", "A")
+    resolver = resolver_for("a.test")
+    query = dns.message.make_query("a.test", "A")
     query.question += dns.message.make_query("b.test", "A").question
     assert (dns.message.from_wire(resolver.answer(query.to_wire())).rcode(), resolver.asked) == (FORMERR, [])
 
@@ -158,7 +165,8 @@ damaged = st.dictionaries(st.integers(0, len(QUERY) - 1), st.integers(0, 255), m
 @given(wire=damaged | st.binary(max_size=100))
 def test_any_bytes_get_nothing_or_a_valid_reply(resolver_for, wire):
     resolver = resolver_for("a.test")
-    if (reply := resolver.answer(wire)) is not None:
+    reply = resolver.answer(wire)
+    if reply is not None:
         assert len(reply) <= 512
         assert reply[:2] == wire[:2]
         assert dns.message.from_wire(reply).flags & dns.flags.QR

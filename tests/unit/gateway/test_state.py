@@ -1,3 +1,5 @@
+"""Rate limits, audit records and DNS answers are kept in the gateway's state, and outlast its process."""
+
 import asyncio
 import json
 import sqlite3
@@ -13,7 +15,6 @@ from hullbox.domain.errors import HostError
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.state import DNS_ANSWER_SECONDS, GatewayState, OverLimitError, StateError
-from hullbox.gateway.token_bucket import TokenBucket
 
 GRANT = Grant("team", NetworkPolicy(version=7))
 ADDRESS = IPv4Address("192.0.2.7")
@@ -34,7 +35,8 @@ def state():
 
 
 def records(state):
-    found, through = [], 0
+    found = []
+    through = 0
     while batch := state.next_records(through):
         found += [json.loads(record) for _, record in batch]
         through = batch[-1][0]
@@ -42,7 +44,7 @@ def records(state):
 
 
 def inject(state, **limits):
-    """Returns the seconds to wait, or 0."""
+    """Record one use of a credential under those limits. Return the seconds to wait, or 0."""
     secret = ResolvedCredential("id", "key", Scope.TEAM, 3, "canary", (), limits)
     try:
         Auditor(state, "box", GRANT).record_injection("a.test", "a.test", [secret], {"path": "/\n" + "x" * 400}, limits)
@@ -52,7 +54,8 @@ def inject(state, **limits):
 
 
 def test_a_refused_request_is_charged_at_no_scope(state):
-    wide, near = RateLimit(3, 60), RateLimit(1, 10)
+    wide = RateLimit(3, 60)
+    near = RateLimit(1, 10)
     assert [inject(state, wide=wide, near=near) for _ in range(3)] == [0, 10, 10]
     assert [inject(state, wide=wide, sibling=RateLimit(9, 10)) for _ in range(3)] == [0, 0, 60]
     assert len(records(state)) == 3
@@ -148,15 +151,9 @@ def test_a_flood_is_summarised_and_loses_no_count(state, hosts, written):
     assert sum(record["count"] for record in found) == 1501
 
 
-def test_a_token_bucket_refills_no_further_than_its_burst(clock):
-    bucket = TokenBucket(2, 3)
-    for seconds, expected in ((0, 3), (1, 2), (100, 3)):
-        clock.now += seconds
-        assert sum(bucket.take() for _ in range(10)) == expected
-
-
 def test_answers_belong_to_one_sandbox_and_its_forks_for_a_day(state, clock):
-    (cache := DnsCache(state, "box", "")).learn("a.test", [ADDRESS])
+    cache = DnsCache(state, "box", "")
+    cache.learn("a.test", [ADDRESS])
     assert (
         DnsCache(state, "box", "").names_of(ADDRESS) == DnsCache(state, "fork", "box").names_of(ADDRESS) == ("a.test",)
     )

@@ -1,3 +1,5 @@
+"""A token bucket holds its user to its rate."""
+
 import asyncio
 from types import SimpleNamespace
 
@@ -29,3 +31,10 @@ def test_a_long_rest_saves_up_no_more_than_the_burst(clock):
     lookups = token_bucket.TokenBucket(per_second=1, burst=3)
     clock.now += 1000
     assert [lookups.take() for _ in range(5)] == [True, True, True, False, False]
+
+
+def test_tokens_come_back_at_the_rate(clock):
+    lookups = token_bucket.TokenBucket(per_second=2, burst=3)
+    for seconds, expected in ((0, 3), (1, 2), (100, 3)):
+        clock.now += seconds
+        assert sum(lookups.take() for _ in range(10)) == expected

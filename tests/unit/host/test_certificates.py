@@ -1,3 +1,5 @@
+"""The server's certificate authority vouches for the server's names, and for no others."""
+
 import ssl
 from contextlib import suppress
 
@@ -11,13 +13,14 @@ BY_ADDRESS = Names("hullbox.localhost", "192.0.2.7")
 
 
 def handshake(authority, leaf, name):
-    """As a strict client that trusts the authority. Returns the agreed protocol."""
+    """Connect as a strict client that trusts the certificate authority, and return the agreed protocol."""
     context = ssl.create_default_context(cadata=certificates.certificate_of(authority))
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     context.set_alpn_protocols(["h2", "http/1.1"])
-    there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
-    client = context.wrap_bio(back, there, server_hostname=name)
-    server = certificates.server_context(leaf).wrap_bio(there, back, server_side=True)
+    to_server = ssl.MemoryBIO()
+    to_client = ssl.MemoryBIO()
+    client = context.wrap_bio(to_client, to_server, server_hostname=name)
+    server = certificates.server_context(leaf).wrap_bio(to_server, to_client, server_side=True)
     for peer in (client, server, client, server):
         with suppress(ssl.SSLWantReadError):
             peer.do_handshake()
