@@ -90,7 +90,7 @@ def test_a_silent_or_broken_handshake_holds_up_nobody(server):
 
 
 def test_the_operators_certificate_is_served(own_server, tmp_path):
-    names = certificates.Names("mine.localhost", "localhost")
+    names = certificates.ServerNames("mine.localhost", "localhost")
     authority = certificates.new_authority(names)
     key, marker, rest = certificates.issue(authority, names).partition("-----BEGIN CERTIFICATE")
     for name, text in (("key", key), ("chain", marker + rest), ("other", authority)):

@@ -113,7 +113,7 @@ def test_no_credential_is_sent_unless_its_use_is_recorded(server, guest, world):
     server.add_credential("key", "a.test")
     guest.allow("a.test")
     guest.resolve("a.test")
-    with closing(sqlite3.connect(server.layout.gateway_ledger)) as ledger:
+    with closing(sqlite3.connect(server.layout.gateway_database)) as ledger:
         ledger.execute("BEGIN IMMEDIATE")
         assert (guest.https("a.test", address=A).status, world.requests) == (503, [])
     assert guest.https("a.test").status == 200

@@ -81,7 +81,7 @@ def change_owner(root: Path, uid: int, gid: int) -> None:
 
 def _create_service_directories(settings: Settings, layout: Layout) -> None:
     account = pwd.getpwnam(settings.user)
-    for directory in layout.service_folders:
+    for directory in layout.service_directories:
         directory.mkdir(mode=0o700, exist_ok=True)
         # Volumes are large, so they are walked only after a move to another host or account.
         if directory == layout.volumes and _belongs_to(directory, account):

@@ -49,7 +49,7 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
     from hullbox.server.front_end import serve_front_end
 
     tls_context = server_context(config.tls_pem)
-    privileges.drop_root(settings.user, Layout(settings.data_dir).service_folders)
+    privileges.drop_root(settings.user, Layout(settings.data_dir).service_directories)
 
     @asynccontextmanager
     async def service() -> AsyncIterator[None]:

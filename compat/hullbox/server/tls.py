@@ -30,7 +30,7 @@ def server_certificate(settings: Settings, layout: Layout, endpoint: Endpoint) -
     """Return the operator's certificate, or else issue one from the server's own certificate authority."""
     if settings.tls_cert_path or settings.tls_key_path:
         return ServerCertificate(pem=_read_operator_certificate(settings), trust_bundle=None)
-    names = certificates.Names(endpoint.domain_name, endpoint.host)
+    names = certificates.ServerNames(endpoint.domain_name, endpoint.host)
     layout.tls.mkdir(exist_ok=True)
     # Each set of names has its own certificate authority, so going back to an earlier public_url needs no new trust.
     ca_file = layout.tls / f"authority-v1-{names.fingerprint}.pem"

@@ -65,7 +65,7 @@ class Layout:
         return self.root / "uploads"
 
     @property
-    def service_folders(self) -> tuple[Path, ...]:
+    def service_directories(self) -> tuple[Path, ...]:
         """These are the directories that belong to the service account."""
         return self.state, self.keys, self.volumes, self.uploads
 
@@ -79,7 +79,7 @@ class Layout:
         return self.root / "gateway"
 
     @property
-    def gateway_ledger(self) -> Path:
+    def gateway_database(self) -> Path:
         """This is the SQLite file of `hullbox.gateway.state`."""
         return self.gateway_state / "ledger.db"
 
@@ -118,7 +118,7 @@ class Layout:
             self.cluster_file,
             self.lease_file,
         )
-        return *own, *self.service_folders, self.storage, self.storage_image
+        return *own, *self.service_directories, self.storage, self.storage_image
 
     @cached_property
     def name(self) -> str:

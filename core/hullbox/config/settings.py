@@ -131,7 +131,7 @@ class Settings(BaseSettings):
         return f"{self.user[:24]}-gateway"
 
     @property
-    def volume_room_bytes(self) -> tuple[int, int]:
+    def volume_space_limits(self) -> tuple[int, int]:
         """These are a volume's quota, and the space that it must leave free on the host."""
         return self.volume_quota_mib << 20, self.min_free_disk_mib << 20
 

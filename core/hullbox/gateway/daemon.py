@@ -125,7 +125,7 @@ async def running(
     layout = Layout(settings.data_dir)
     operator = _operator_rules(settings, endpoint, own_port)
     async with AsyncExitStack() as undo:
-        state = undo.enter_context(closing(GatewayState(layout.gateway_ledger)))
+        state = undo.enter_context(closing(GatewayState(layout.gateway_database)))
         worker = undo.enter_context(closing(HandoffClient(layout.listeners_socket)))
         certificates = LeafCertificateCache(authority_pem)
         services = SharedServices(operator, dialer, certificates, state, settings.egress_mib_per_second * MIB)

@@ -33,7 +33,7 @@ _KEY_USES = (
 
 
 @dataclass(frozen=True)
-class Names:
+class ServerNames:
     """Holds the names that the server's certificate must cover."""
 
     domain: str
@@ -45,7 +45,7 @@ class Names:
         return hashlib.sha256(f"{self.domain} {self.host}".encode()).hexdigest()[:12]
 
 
-def new_authority(names: Names | None) -> str:
+def new_authority(names: ServerNames | None) -> str:
     """Return a new certificate authority as PEM. It can vouch only for those names, or with no names for any."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _name(f"Hullbox {'CA' if names else 'egress CA'} {os.urandom(4).hex()}")
@@ -56,7 +56,7 @@ def new_authority(names: Names | None) -> str:
     return _pem(key, certificate.sign(key, hashes.SHA256()))
 
 
-def _constraints(names: Names) -> x509.NameConstraints:
+def _constraints(names: ServerNames) -> x509.NameConstraints:
     permitted: list[x509.GeneralName] = [x509.DNSName(names.domain)]
     excluded: list[x509.GeneralName] | None = None
     if is_ip_address(names.host):
@@ -68,7 +68,7 @@ def _constraints(names: Names) -> x509.NameConstraints:
     return x509.NameConstraints(permitted, excluded)
 
 
-def issue(authority: str, names: Names) -> str:
+def issue(authority: str, names: ServerNames) -> str:
     """Return a key and a certificate, as PEM, for the host, the domain and every sandbox under it."""
     return issue_for(authority, [f"*.{names.domain}", names.domain, names.host], _LEAF_LIFETIME)
 

@@ -44,12 +44,12 @@ class LeaseFile:
         return self._read(_DEADLINE, 0) == _REVOKED
 
     @property
-    def guard(self) -> int:
+    def watchdog_pid(self) -> int:
         """This is the pid of the newest watchdog."""
         return int(self._read(_WATCHDOG_PID, _DEADLINE.size))
 
-    @guard.setter
-    def guard(self, pid: int) -> None:
+    @watchdog_pid.setter
+    def watchdog_pid(self, pid: int) -> None:
         os.pwrite(self._descriptor, _WATCHDOG_PID.pack(pid), _DEADLINE.size)
 
     def _write_deadline(self, deadline: float) -> None:

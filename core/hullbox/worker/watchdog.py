@@ -26,11 +26,11 @@ def guard(lease: LeaseFile, cgroups: Cgroups, on_ready: Callable[[], None]) -> N
     supervisor_pid = os.getppid()
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     os.nice(-20)
-    lease.guard = os.getpid()
+    lease.watchdog_pid = os.getpid()
     on_ready()
 
     was_held: bool | None = None
-    while lease.guard == os.getpid():
+    while lease.watchdog_pid == os.getpid():
         if signal.sigtimedwait([signal.SIGTERM], _CHECK_INTERVAL_SECONDS):
             _signal_all_vms(cgroups, signal.SIGSTOP)
             return

@@ -308,7 +308,7 @@ async def installed(clock, database_content, **settings):
 
         installation = Installation(clock, _settings(directory / "data", **settings), tracker)
         layout = installation.layout
-        for service_directory in layout.service_folders:
+        for service_directory in layout.service_directories:
             service_directory.mkdir(parents=True)
         layout.database.write_bytes(database_content)
 

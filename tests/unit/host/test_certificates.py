@@ -6,10 +6,10 @@ from contextlib import suppress
 import pytest
 
 from hullbox.host import certificates
-from hullbox.host.certificates import Names
+from hullbox.host.certificates import ServerNames
 
-LOCAL = Names("hullbox.localhost", "localhost")
-BY_ADDRESS = Names("hullbox.localhost", "192.0.2.7")
+LOCAL = ServerNames("hullbox.localhost", "localhost")
+BY_ADDRESS = ServerNames("hullbox.localhost", "192.0.2.7")
 
 
 def handshake(authority, leaf, name):
@@ -45,6 +45,6 @@ def test_the_certificate_covers_the_server_and_its_sandboxes(names, name):
 @pytest.mark.parametrize("foreign", ["bank.test", "192.0.2.8", "2001:db8::1"])
 def test_the_authority_cannot_vouch_for_other_sites(own, foreign):
     authority = certificates.new_authority(own)
-    forged = certificates.issue(authority, Names(own.domain, foreign))
+    forged = certificates.issue(authority, ServerNames(own.domain, foreign))
     with pytest.raises(ssl.SSLCertVerificationError, match="subtree violation"):
         handshake(authority, forged, foreign)

@@ -12,7 +12,7 @@ from hullbox.tasks import controllers
 from hullbox.web import server
 from hullbox.web.upgrades import upgrade_of
 
-NAMES = certificates.Names("hullbox.localhost", "localhost")
+NAMES = certificates.ServerNames("hullbox.localhost", "localhost")
 TLS = certificates.server_context(certificates.issue(certificates.new_authority(NAMES), NAMES))
 GET = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"
 WEBSOCKET = b"GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"

@@ -109,7 +109,7 @@ class VolumeMounts:
             "folder": str(self._settings.volumes / volume_id),
             "uid": vm.resources.uid,
             "worker_pid": os.getpid(),
-            "room": SpaceLimits(*self._settings.volume_room_bytes),
+            "room": SpaceLimits(*self._settings.volume_space_limits),
             "holder": vm.resources.name,
             "volume_id": volume_id,
             "path": mount_path,
