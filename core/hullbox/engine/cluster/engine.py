@@ -127,5 +127,7 @@ class ClusterEngine(Engine):
     async def close(self) -> None:
         await self._server.stop(1)
         await self._registry.stop()
+        await self._controllers.stop()
+        await self._rescheduler.stop()
         await super().close()
         await self._workers.close()

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from hullbox.domain.errors import HullboxError, NoCapacityError, UnavailableError
 from hullbox.domain.lifecycle import Cause, State
 from hullbox.engine.sandboxes.service import SandboxService
-from hullbox.tasks.background import for_each_concurrently
+from hullbox.tasks.background import BackgroundTasks, for_each_concurrently
 from hullbox.tasks.timer import WakeupTimer
 
 _AT_ONCE = 8
@@ -18,28 +18,35 @@ class Rescheduler:
 
     def __init__(self, sandboxes: SandboxService) -> None:
         self._sandboxes = sandboxes
-        self._attempts_left: dict[str, int] = {}
+        self._tasks = BackgroundTasks()
+        self._waiting: dict[str, int] = {}
+        """The number of attempts that each waiting sandbox has left, by its id."""
         self.timer = WakeupTimer()
 
     def add(self, sandbox_ids: Collection[str]) -> None:
         if sandbox_ids:
-            self._attempts_left |= dict.fromkeys(sandbox_ids, _MAX_ATTEMPTS)
+            self._waiting |= dict.fromkeys(sandbox_ids, _MAX_ATTEMPTS)
             self.timer.set_in()
 
     async def wake_waiting(self) -> None:
-        await for_each_concurrently(list(self._attempts_left), self._wake, _AT_ONCE)
-        if self._attempts_left:
-            self.timer.set_in(_RETRY_SECONDS)
+        """Start one task for the sandboxes that wait, so that a slow wake does not hold up those that come later."""
+        batch = list(self._waiting.items())
+        self._waiting.clear()
+        self._tasks.start(for_each_concurrently(batch, lambda entry: self._wake(*entry), _AT_ONCE))
 
-    async def _wake(self, sandbox_id: str) -> None:
-        attempts_left = self._attempts_left.pop(sandbox_id, 1) - 1
+    async def stop(self) -> None:
+        """Start no more wakes. Those that have begun still reach their end."""
+        await self._tasks.cancel_all()
+
+    async def _wake(self, sandbox_id: str, attempts_left: int) -> None:
         try:
             sandbox = await self._sandboxes.get(None, sandbox_id)
             cause = sandbox.downtime.cause if sandbox.downtime else None
             if sandbox.state == State.SUSPENDED and cause in (Cause.DRAIN, Cause.CRASH):
                 await self._sandboxes.wake_for_use(sandbox_id)
         except (UnavailableError, NoCapacityError):
-            if attempts_left:
-                self._attempts_left.setdefault(sandbox_id, attempts_left)
+            if attempts_left > 1:
+                self._waiting.setdefault(sandbox_id, attempts_left - 1)
+                self.timer.set_in(_RETRY_SECONDS)
         except HullboxError:
             pass  # The sandbox is gone, or its own log says why it cannot wake.
