@@ -237,7 +237,7 @@ def test_no_copy_of_a_credential_is_in_the_guest_on_disk_in_a_log_or_in_a_reply(
     }
 
 
-def test_the_nearest_scope_wins_and_can_only_narrow(server, guest, new_guest, world):
+def test_the_narrowest_scope_wins_and_can_only_narrow(server, guest, new_guest, world):
     shared = server.add_credential("key", "a.test", "e.test", scope="installation")
     other_team, sibling = key_of_another_team(server), new_guest()
     guest.policy("allow")

@@ -24,7 +24,7 @@ from hullbox.host import files
 from hullbox.worker.daemon import assemble
 from hullbox.worker.sandboxes.lifespan import manage_sandboxes
 from hullbox.worker.sandboxes.manager import SandboxManager
-from hullbox.worker.snapshots.built_in import TemplateSnapshots
+from hullbox.worker.snapshots.built_in import BuiltInSnapshots
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm import console
 from hullbox.worker.vm.cgroups import Cgroups
@@ -101,7 +101,7 @@ def rig(_rig):
 @pytest.mark.lab
 def test_other_kernel_arguments_outdate_the_templates_memory(rig, tmp_path):
     def lineage():
-        return TemplateSnapshots(rig.vm_manager, tmp_path, rig.templates.disks).lineage
+        return BuiltInSnapshots(rig.vm_manager, tmp_path, rig.templates.disks).lineage
 
     with mock.patch.object(rig.vm_manager.driver, "kernel_arguments", "quiet"):
         changed = lineage()

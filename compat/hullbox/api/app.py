@@ -22,6 +22,7 @@ from hullbox.api.routes import (
     installation,
     metrics_and_logs,
     network,
+    pools,
     sandboxes,
     teams,
     templates,
@@ -43,6 +44,7 @@ ROUTERS = (
     credentials.router,
     audit.router,
     teams.router,
+    pools.router,
     installation.router,
 )
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Path
 
-from hullbox.api.routing import ApiRequest
+from hullbox.api.request_checks import ApiRequest
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
 

@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute
 
 from hullbox.api.errors import Error
 from hullbox.api.models import Reply
-from hullbox.api.routing import ApiRoute
+from hullbox.api.request_checks import ApiRoute
 
 Json = dict[str, Any]
 Responses = dict[int | str, Json]

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.api.errors import error_body
 from hullbox.api.models import Reply
-from hullbox.api.routing import identify
+from hullbox.api.request_checks import identify
 from hullbox.web.streaming import while_connected
 
 # What a guest wrote must never become a page of this origin, nor wait in a cache or in a proxy's buffer.

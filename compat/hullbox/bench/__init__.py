@@ -4,7 +4,7 @@ A bare time says more about the host than about Hullbox. So each measurement has
 Hullbox, or a smaller case of it. The two are sampled alternately in one run, and the report gives their ratio.
 
 `run` lists the parts of the benchmark and builds the report. A part is a function that takes a `target.Target` and a
-`results.Effort`, and yields `results.Measurement`s:
+`results.SampleSizes`, and yields `results.Measurement`s:
 
 - `latency` times creating a sandbox, running a command and suspending.
 - `transfers` times uploads and downloads.

@@ -24,7 +24,7 @@ from pathlib import Path
 import dns.message
 import dns.rrset
 
-from hullbox.bench.results import Effort, Measurement
+from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.subprocesses import run_module
 from hullbox.bench.target import Target
 from hullbox.config.settings import Settings
@@ -49,9 +49,9 @@ _SOCAT_PORTS = {"passthrough": 9001, "tls": 9443}
 _SOCAT = ("setpriv", "--pdeathsig", "KILL", "socat", "-b", "262144")
 
 
-def measure_gateway(target: Target, effort: Effort) -> Iterator[Measurement]:
+def measure_gateway(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
     """Measure both of the gateway's modes. This runs the installed code, and does not call the target."""
-    with run_module("gateway", str(4 * effort.transfer_mib), str(effort.slow_rounds)) as line:
+    with run_module("gateway", str(4 * sizes.transfer_mib), str(sizes.slow_rounds)) as line:
         speeds = json.loads(line)
     for mode, title, baseline_title in (
         ("passthrough", "Gateway, passing a stream through", "socat relaying it"),

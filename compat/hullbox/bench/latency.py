@@ -13,7 +13,7 @@ from datetime import datetime
 
 from e2b import Sandbox, Template
 
-from hullbox.bench.results import Effort, Measurement, time_ms
+from hullbox.bench.results import Measurement, SampleSizes, time_ms
 from hullbox.bench.subprocesses import run_module
 from hullbox.bench.target import TIMEOUT_SECONDS, Target
 from hullbox.domain.errors import HostError
@@ -34,17 +34,17 @@ def echo(sandbox: Sandbox) -> None:
         raise HostError(f"`echo hi` printed {output[:100]!r}.")
 
 
-def measure_create(target: Target, effort: Effort) -> Iterator[Measurement]:
+def measure_create(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
     """Time creating a sandbox, one at a time and in bursts."""
     with run_module("null_server") as url:
         null_target = Target(url, target.key)
-        yield _create_from_full_pool(target, null_target, effort)
-        yield _create_in_bursts(target, null_target, effort)
+        yield _create_from_full_pool(target, null_target, sizes)
+        yield _create_in_bursts(target, null_target, sizes)
 
 
-def _create_from_full_pool(target: Target, null_target: Target, effort: Effort) -> Measurement:
+def _create_from_full_pool(target: Target, null_target: Target, sizes: SampleSizes) -> Measurement:
     measurement = Measurement("create", "Create from a full pool", baseline_title=_NULL_SERVER_BASELINE)
-    for round_number in range(effort.rounds + 1):
+    for round_number in range(sizes.rounds + 1):
         target.wait_for_full_pool()
         baseline_ms = time_ms(null_target.create)
         with ExitStack() as cleanup:
@@ -56,35 +56,35 @@ def _create_from_full_pool(target: Target, null_target: Target, effort: Effort) 
     return measurement
 
 
-def _create_in_bursts(target: Target, null_target: Target, effort: Effort) -> Measurement:
+def _create_in_bursts(target: Target, null_target: Target, sizes: SampleSizes) -> Measurement:
     measurement = Measurement(
         "create-back-to-back",
         f"Create, {_BURST_SIZE} back to back",
         baseline_title=_NULL_SERVER_BASELINE,
         note="The pool runs empty at first, and grows from round to round",
     )
-    for _ in range(effort.slow_rounds):
+    for _ in range(sizes.slow_rounds):
         target.wait_for_full_pool()
         measurement.baseline += [time_ms(null_target.create) for _ in range(_BURST_SIZE)]
         with ExitStack() as cleanup:
-            for _ in range(min(_BURST_SIZE, effort.rounds)):
+            for _ in range(min(_BURST_SIZE, sizes.rounds)):
                 create_ms, _ = _timed_create(target, cleanup)
                 measurement.samples.append(create_ms)
     return measurement
 
 
-def measure_first_command(target: Target, effort: Effort) -> Iterator[Measurement]:
+def measure_first_command(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
     """Time a create together with the first command, with a warm VM and without one."""
-    yield _first_command_with_pool(target, effort)
+    yield _first_command_with_pool(target, sizes)
     if target.settings:
-        yield _first_command_without_pool(target, effort)
+        yield _first_command_without_pool(target, sizes)
 
 
-def _first_command_with_pool(target: Target, effort: Effort) -> Measurement:
+def _first_command_with_pool(target: Target, sizes: SampleSizes) -> Measurement:
     measurement = Measurement(
         "first-echo", "Create from the pool, and a first echo", baseline_title="gVisor's `runsc do echo`"
     )
-    for _ in range(effort.rounds):
+    for _ in range(sizes.rounds):
         target.wait_for_full_pool()
         with suppress(OSError, subprocess.CalledProcessError):
             if target.settings and programs.find("runsc") and os.geteuid() == 0:
@@ -98,13 +98,13 @@ def _first_command_with_pool(target: Target, effort: Effort) -> Measurement:
     return measurement
 
 
-def _first_command_without_pool(target: Target, effort: Effort) -> Measurement:
+def _first_command_without_pool(target: Target, sizes: SampleSizes) -> Measurement:
     measurement = Measurement(
         "first-echo-no-pool",
         "Create with no pool, and a first echo",
         baseline_title="the VMM's start and load, and that echo timed in the guest",
     )
-    for _ in range(effort.rounds):
+    for _ in range(sizes.rounds):
         target.wait_for_full_pool()
         with ExitStack() as cleanup:
             total_ms, sandbox = _timed_create(target, cleanup, with_echo=True, from_pool=False)
@@ -117,7 +117,7 @@ def _first_command_without_pool(target: Target, effort: Effort) -> Measurement:
     return measurement
 
 
-def measure_command(target: Target, effort: Effort) -> Iterator[Measurement]:
+def measure_command(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
     """Time a command in a sandbox that is already running, and then read how much memory its agent uses."""
     measurement = Measurement(
         "echo", 'commands.run("echo hi")', baseline_title="`bash -l -c 'echo hi'` timed in the guest"
@@ -125,7 +125,7 @@ def measure_command(target: Target, effort: Effort) -> Iterator[Measurement]:
     with target.create() as sandbox:
         target.wait_for_full_pool()
         echo(sandbox)
-        for _ in range(effort.rounds):
+        for _ in range(sizes.rounds):
             measurement.samples.append(time_ms(echo, sandbox))
             started_at, ended_at = map(float, sandbox.commands.run(_ECHO_TIMED_IN_GUEST).stdout.split())
             measurement.baseline.append((ended_at - started_at) * 1000)
@@ -136,13 +136,13 @@ def measure_command(target: Target, effort: Effort) -> Iterator[Measurement]:
         yield Measurement("agent-memory", "The guest agent's anonymous memory", "MiB", [agent_kib / 1024])
 
 
-def measure_suspend(target: Target, effort: Effort) -> Iterator[Measurement]:
+def measure_suspend(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
     """Time suspending a large sandbox against a small one, which shows what unused memory costs."""
     measurement = Measurement("suspend", "Suspend of an idle sandbox of 2 GiB", baseline_title="the same with 512 MiB")
     large_template = f"bench-{secrets.token_hex(6)}"
     build = Template.build(Template().from_base_image(), large_template, memory_mb=2048, **target.sdk_options)
     try:
-        for _ in range(min(3 * effort.slow_rounds, effort.rounds)):
+        for _ in range(min(3 * sizes.slow_rounds, sizes.rounds)):
             measurement.samples.append(_timed_suspend(target, large_template))
             measurement.baseline.append(_timed_suspend(target, "base"))
     finally:

@@ -10,7 +10,7 @@ PERCENTILES = (50, 90, 99)
 
 
 @dataclass(frozen=True)
-class Effort:
+class SampleSizes:
     """Says how many samples to take, and how large to make each case."""
 
     rounds: int
@@ -25,8 +25,8 @@ class Effort:
     """The server's memory is measured with this many running sandboxes."""
 
 
-FULL = Effort(rounds=40, slow_rounds=5, transfer_mib=256, few_stored=1000, many_stored=10_000, running=50)
-BRIEF = Effort(rounds=2, slow_rounds=1, transfer_mib=4, few_stored=20, many_stored=200, running=3)
+FULL = SampleSizes(rounds=40, slow_rounds=5, transfer_mib=256, few_stored=1000, many_stored=10_000, running=50)
+BRIEF = SampleSizes(rounds=2, slow_rounds=1, transfer_mib=4, few_stored=20, many_stored=200, running=3)
 
 
 @dataclass

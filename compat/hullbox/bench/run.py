@@ -11,7 +11,7 @@ from e2b import AuthenticationException, BuildException, SandboxException
 
 from hullbox.bench import latency
 from hullbox.bench.gateway import measure_gateway
-from hullbox.bench.results import Effort, Measurement
+from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
 from hullbox.bench.target import Target
 from hullbox.bench.transfers import measure_transfers
@@ -20,7 +20,7 @@ from hullbox.host import kvm, programs
 from hullbox.images.cache import Progress
 from hullbox.worker.capacity import host_memory_mib
 
-_PARTS: dict[str, Callable[[Target, Effort], Iterator[Measurement]]] = {
+_PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "create": latency.measure_create,
     "first-echo": latency.measure_first_command,
     "echo": latency.measure_command,
@@ -31,7 +31,7 @@ _PARTS: dict[str, Callable[[Target, Effort], Iterator[Measurement]]] = {
 }
 
 
-def run(target: Target, effort: Effort, only: Collection[str], progress: Progress) -> dict[str, Any]:
+def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Progress) -> dict[str, Any]:
     """Run the parts named in `only`, or all if it is empty, and return the report.
 
     Once there is a result to report, a part that fails is listed as skipped instead of ending the run.
@@ -49,7 +49,7 @@ def run(target: Target, effort: Effort, only: Collection[str], progress: Progres
                 skipped[name] = reason
                 continue
             with progress(f"Measuring {name}"):
-                summaries += [measurement.summary() for measurement in measure(target, effort)]
+                summaries += [measurement.summary() for measurement in measure(target, sizes)]
         except (AuthenticationException, BuildException, SandboxException, httpx.HTTPError, HostError) as error:
             if not summaries:
                 raise HostError(f"Cannot measure {name} at {target.url}: {error}") from None

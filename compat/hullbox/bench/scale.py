@@ -13,7 +13,7 @@ from pathlib import Path
 from e2b import Sandbox
 
 from hullbox.bench.latency import echo
-from hullbox.bench.results import Effort, Measurement, time_ms
+from hullbox.bench.results import Measurement, SampleSizes, time_ms
 from hullbox.bench.scratch_server import scratch_server
 from hullbox.bench.target import Target
 from hullbox.config.layout import Layout
@@ -27,22 +27,22 @@ from hullbox.worker.storage.filesystem import Storage
 _REQUESTS = ("Create", "Get", "List")
 
 
-def measure_scale(target: Target, effort: Effort) -> Iterator[Measurement]:
+def measure_scale(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
     """Measure the server's memory for each running sandbox, and its requests with few and with many suspended ones."""
     assert target.settings
     with scratch_server(target.settings) as (server, pid):
-        yield _memory_per_sandbox(server, pid, effort.running)
+        yield _memory_per_sandbox(server, pid, sizes.running)
 
-        _add_suspended_sandboxes(server, effort.few_stored)
-        rounds_with_few = [_time_requests(server) for _ in range(effort.rounds)]
-        _add_suspended_sandboxes(server, effort.many_stored - effort.few_stored)
-        rounds_with_many = [_time_requests(server) for _ in range(effort.rounds)]
+        _add_suspended_sandboxes(server, sizes.few_stored)
+        rounds_with_few = [_time_requests(server) for _ in range(sizes.rounds)]
+        _add_suspended_sandboxes(server, sizes.many_stored - sizes.few_stored)
+        rounds_with_many = [_time_requests(server) for _ in range(sizes.rounds)]
         for request in _REQUESTS:
             yield Measurement(
                 f"stored-{request.lower()}",
-                f"{request}, with {effort.many_stored:,} stored",
+                f"{request}, with {sizes.many_stored:,} stored",
                 samples=[times[request] for times in rounds_with_many],
-                baseline_title=f"the same with {effort.few_stored:,}",
+                baseline_title=f"the same with {sizes.few_stored:,}",
                 baseline=[times[request] for times in rounds_with_few],
             )
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from e2b import Sandbox
 
-from hullbox.bench.results import Effort, Measurement, time_ms
+from hullbox.bench.results import Measurement, SampleSizes, time_ms
 from hullbox.bench.subprocesses import run_module
 from hullbox.bench.target import TIMEOUT_SECONDS, Target
 from hullbox.config.layout import Layout
@@ -31,23 +31,21 @@ _START_SOCAT = f"""
 _BASELINE_TITLE = "raw TCP to and from a file in the same guest"
 
 
-def measure_transfers(target: Target, effort: Effort) -> Iterator[Measurement]:
+def measure_transfers(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
     """Measure both directions. The baseline needs root on the server's host, in order to connect to the guest."""
-    data = os.urandom(effort.transfer_mib * MIB)
-    upload = Measurement("upload", f"Upload of {effort.transfer_mib} MiB", "MiB/s", baseline_title=_BASELINE_TITLE)
-    download = Measurement(
-        "download", f"Download of {effort.transfer_mib} MiB", "MiB/s", baseline_title=_BASELINE_TITLE
-    )
+    data = os.urandom(sizes.transfer_mib * MIB)
+    upload = Measurement("upload", f"Upload of {sizes.transfer_mib} MiB", "MiB/s", baseline_title=_BASELINE_TITLE)
+    download = Measurement("download", f"Download of {sizes.transfer_mib} MiB", "MiB/s", baseline_title=_BASELINE_TITLE)
     local_settings = target.settings if os.geteuid() == 0 else None
 
     def mib_per_second(transfer: Callable[..., object], *arguments: object) -> float:
-        return effort.transfer_mib * 1000 / time_ms(transfer, *arguments)
+        return sizes.transfer_mib * 1000 / time_ms(transfer, *arguments)
 
     with target.create() as sandbox:
         run = partial(sandbox.commands.run, timeout=TIMEOUT_SECONDS)
         if local_settings:
             run(_START_SOCAT)
-        for _ in range(effort.slow_rounds):
+        for _ in range(sizes.slow_rounds):
             run(f"rm -f {_FILE}; sync")
             upload.samples.append(mib_per_second(sandbox.files.write, _FILE, data))
             run("sync")
@@ -60,7 +58,7 @@ def measure_transfers(target: Target, effort: Effort) -> Iterator[Measurement]:
 
     with run_module("null_server") as url:
         write = Target(url, target.key).create().files.write
-        sdk_limit = statistics.median(mib_per_second(write, _FILE, data) for _ in range(effort.slow_rounds))
+        sdk_limit = statistics.median(mib_per_second(write, _FILE, data) for _ in range(sizes.slow_rounds))
     upload.note = f"To a server that discards it, the SDK sends {sdk_limit:.0f} MiB/s"
     yield upload
     yield download

@@ -22,7 +22,7 @@ _CLOCK_TOLERANCE_SECONDS = 0.3
 _CLOCK_ATTEMPTS = 5
 
 
-class Greeting(Reply):
+class HelloReply(Reply):
     """Tells the agent's protocol version and the release of the guest's kernel."""
 
     version: Annotated[int, Field(ge=1, lt=2**31)]
@@ -45,10 +45,10 @@ class Agent:
 
     async def hello(self) -> int:
         """Check that the agent answers, and return its protocol version."""
-        greeting = await self.dialer.ask("hello", {}, Greeting)
-        return greeting.version
+        hello = await self.dialer.ask("hello", {}, HelloReply)
+        return hello.version
 
-    async def identify(self, identity: GuestIdentity, trusted_certificate: str) -> Greeting:
+    async def identify(self, identity: GuestIdentity, trusted_certificate: str) -> HelloReply:
         """Set the clock, the entropy and the names. No user code may run in a restored VM before this."""
         started_at = time.monotonic()
         request = asdict(identity) | {
@@ -56,10 +56,10 @@ class Agent:
             "entropy": os.urandom(_ENTROPY_BYTES).hex(),
             "trusted_certificate": trusted_certificate,
         }
-        greeting = await self.dialer.ask("identify", request, Greeting)
+        hello = await self.dialer.ask("identify", request, HelloReply)
         if time.monotonic() - started_at > _CLOCK_TOLERANCE_SECONDS:
             await self.set_clock()
-        return greeting
+        return hello
 
     async def set_clock(self) -> None:
         """Set the guest's clock. It ends up behind by the request's delay, so a slow request is sent again."""

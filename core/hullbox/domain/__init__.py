@@ -13,9 +13,9 @@ sandbox's outgoing traffic, which is its *egress*.
     cluster       Which worker has a sandbox, snapshots in object storage, and warm VMs.
     template      Templates, builds, tags, cached layers and build logs.
     recipe        The steps of a build. `dockerfile` evaluates Dockerfiles, and `image` parses image references.
-    egress        Network policies, credential scopes, what the gateway is told, and the audit log.
+    egress        Network policies, what the gateway is told, and the audit log.
     destinations  The host names and addresses that egress rules are written in.
-    credential    Secrets that the gateway adds to a sandbox's requests.
+    credential    Secrets that the gateway adds to a sandbox's requests, with their scopes and bindings.
     team, keys    Teams, quotas and API keys.
     volume        Directories that outlive sandboxes.
     storage       What takes up disk space, and how much room a worker has.

@@ -7,12 +7,48 @@ several scopes. The narrowest that has a value supplies the value, and the restr
 import base64
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 from typing import Literal
 
-from hullbox.domain.egress import Binding, RateLimit, Scope
-
+MAX_WINDOW_SECONDS = 31 * 86400
+"""No rate limit may count requests over a longer time than this."""
 VALUE_MARK = "{value}"
 """This stands for the credential's value in the template of a custom header."""
+
+
+# The members are ordered from the widest to the narrowest, and the engine relies on that order.
+class Scope(StrEnum):
+    """Says which sandboxes a credential applies to: all in the installation, those of one team, or a single one."""
+
+    INSTALLATION = "installation"
+    TEAM = "team"
+    SANDBOX = "sandbox"
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Selects the requests that may carry a credential."""
+
+    hosts: tuple[str, ...]
+    methods: tuple[str, ...] = ()
+    """If this is empty, every method matches."""
+    paths: tuple[str, ...] = ()
+    """Each entry matches that path and all paths below it. If this is empty, every path matches."""
+    websocket: bool = False
+    """This says whether the request that opens a WebSocket may carry the credential too."""
+
+    def has_path(self, path: str) -> bool:
+        if not self.paths:
+            return True
+        return any(path == prefix or path.startswith(prefix.rstrip("/") + "/") for prefix in self.paths)
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    """Lets at most this many requests carry a credential in each window of this many seconds."""
+
+    requests: int
+    seconds: int
 
 
 @dataclass(frozen=True)
@@ -66,8 +102,8 @@ class Credential:
 
     A credential that has had none only narrows the credential of the same name in a wider scope.
     """
-    sealed: bytes | None = field(repr=False)
-    """This is the encrypted value, if the credential has one."""
+    encrypted_value: bytes | None = field(repr=False)
+    """This is None if the credential has no value of its own."""
     terms: CredentialTerms
     metadata: dict[str, str]
     created_at: datetime

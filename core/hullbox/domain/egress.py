@@ -6,10 +6,8 @@ sends to the gateway. The gateway enforces the grant, and reports what it did as
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import StrEnum
 
-MAX_WINDOW_SECONDS = 31 * 86400
-"""No rate limit may count requests over a longer time than this."""
+from hullbox.domain.credential import Binding, RateLimit, Scope
 
 
 @dataclass(frozen=True)
@@ -27,41 +25,6 @@ class NetworkPolicy:
     """These header rules give, for each host, the headers that the gateway sets. A value may refer to credentials."""
     version: int = 1
     """This rises by one at each change to the policy."""
-
-
-# The members are ordered from the widest to the narrowest, and the engine relies on that order.
-class Scope(StrEnum):
-    """Says which sandboxes a credential applies to: all in the installation, those of one team, or a single one."""
-
-    INSTALLATION = "installation"
-    TEAM = "team"
-    SANDBOX = "sandbox"
-
-
-@dataclass(frozen=True)
-class Binding:
-    """Selects the requests that may carry a credential."""
-
-    hosts: tuple[str, ...]
-    methods: tuple[str, ...] = ()
-    """If this is empty, every method matches."""
-    paths: tuple[str, ...] = ()
-    """Each entry matches that path and all paths below it. If this is empty, every path matches."""
-    websocket: bool = False
-    """This says whether the request that opens a WebSocket may carry the credential too."""
-
-    def has_path(self, path: str) -> bool:
-        if not self.paths:
-            return True
-        return any(path == prefix or path.startswith(prefix.rstrip("/") + "/") for prefix in self.paths)
-
-
-@dataclass(frozen=True)
-class RateLimit:
-    """Lets at most this many requests carry a credential in each window of this many seconds."""
-
-    requests: int
-    seconds: int
 
 
 @dataclass(frozen=True)
@@ -88,7 +51,7 @@ class Injection:
     value: str = field(repr=False)
     """This is the header's whole text, with the credentials' values filled in."""
     secrets: tuple[ResolvedCredential, ...] = ()
-    """These are the credentials whose values are in the text."""
+    """These are the credentials whose values are in the text. The field's name is part of the gateway's protocol."""
     missing: str = ""
     """This names a credential that the header refers to and that is gone. The gateway then refuses the request."""
 

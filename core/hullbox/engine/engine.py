@@ -12,11 +12,11 @@ from hullbox.engine.builds.service import BuildService
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.builds.uploads import UploadCache
 from hullbox.engine.coordinator import Topic
+from hullbox.engine.credentials.keyring import Keyring
+from hullbox.engine.credentials.service import CredentialService
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.disk_usage import DiskUsage
 from hullbox.engine.egress.audit import AuditLog
-from hullbox.engine.egress.credentials import CredentialService
-from hullbox.engine.egress.keyring import Keyring
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.events import EventFeed
 from hullbox.engine.guests.connections import GuestConnections
@@ -34,7 +34,7 @@ from hullbox.engine.sandboxes.idle import IdleController
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import ExtraEnv, SandboxRecords
 from hullbox.engine.sandboxes.service import SandboxService
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.update import SandboxUpdater
 from hullbox.engine.sandboxes.wake import SandboxWaker
@@ -103,7 +103,7 @@ class Engine(ABC):
         records = SandboxRecords(dependencies, self._store, extra_env, self._on_sandbox_saved)
         start_command = StartCommand(self.guests, self._store, settings.boot_timeout_seconds)
         deleter = SandboxDeleter(dependencies, records, self.guests, egress, self._on_sandbox_deleted)
-        state = StateSync(dependencies, records, self.guests, egress, deleter)
+        state = StateChanger(dependencies, records, self.guests, egress, deleter)
         suspender = SandboxSuspender(dependencies.snapshot_storage, records, state, self.guest_history)
         self._waker = SandboxWaker(dependencies, records, state, suspender, start_command)
         self._reconciler = Reconciler(dependencies, self._store, state, deleter)

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from hullbox.domain.egress import AuditRecord, Grant, RateLimit, ResolvedCredential
+from hullbox.domain.credential import RateLimit
+from hullbox.domain.egress import AuditRecord, Grant, ResolvedCredential
 from hullbox.gateway.state import GatewayState, StateError
 from hullbox.gateway.token_bucket import TokenBucket
 
@@ -53,7 +54,7 @@ class Auditor:
         self,
         host: str,
         allowlist_entry: str,
-        secrets: Sequence[ResolvedCredential],
+        credentials: Sequence[ResolvedCredential],
         details: Details,
         limits: Mapping[str, RateLimit],
     ) -> None:
@@ -62,9 +63,9 @@ class Auditor:
         If this raises `OverLimitError` or `StateError`, the request must not be sent.
         """
         records = []
-        for secret in secrets:
-            used = {"credential_id": secret.id, "credential": secret.name, "scope": secret.scope}
-            with_credential = {**details, **used, "version": secret.version}
+        for credential in credentials:
+            used = {"credential_id": credential.id, "credential": credential.name, "scope": credential.scope}
+            with_credential = {**details, **used, "version": credential.version}
             records.append(self._new_record("request", "inject", host, allowlist_entry, with_credential))
         self._state.write_records(records, limits)
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.egress import MAX_WINDOW_SECONDS, AuditRecord, RateLimit
+from hullbox.domain.credential import MAX_WINDOW_SECONDS, RateLimit
+from hullbox.domain.egress import AuditRecord
 from hullbox.domain.errors import HostError
 
 DnsAnswer = tuple[str, str, float]

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import grpc
 
-from hullbox.domain.egress import RateLimit
+from hullbox.domain.credential import RateLimit
 from hullbox.domain.errors import HostError, UnavailableError
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.rpc.generated import cluster_pb2_grpc

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from sqlalchemy import ColumnElement, delete, true
 from sqlmodel import col, or_, select
 
-from hullbox.domain.credential import Credential
-from hullbox.domain.egress import AuditRecord, Scope
+from hullbox.domain.credential import Credential, Scope
+from hullbox.domain.egress import AuditRecord
 from hullbox.store.database import Database
 from hullbox.store.mapping.egress import (
     INSTALLATION_OWNER,
@@ -61,7 +61,7 @@ class CredentialStore:
             await session.exec(delete(CredentialRow).where(col(CredentialRow.id) == credential_id))
             session.add(audit_record_to_row(record))
 
-    async def reseal(self, encrypt_again: Callable[[Credential], bytes | None], record: AuditRecord) -> int:
+    async def reencrypt(self, encrypt_again: Callable[[Credential], bytes | None], record: AuditRecord) -> int:
         """Replace every encrypted value with what the function returns for it, and return how many there are."""
         async with self._database.writing() as session:
             result = await session.exec(select(CredentialRow).where(col(CredentialRow.sealed).is_not(None)))

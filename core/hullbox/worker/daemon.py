@@ -23,7 +23,7 @@ from hullbox.worker.sandboxes import queries
 from hullbox.worker.sandboxes.lifespan import manage_sandboxes
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.service import WorkerService
-from hullbox.worker.snapshots.built_in import TemplateSnapshots
+from hullbox.worker.snapshots.built_in import BuiltInSnapshots
 from hullbox.worker.snapshots.transfer import SnapshotTransfer
 from hullbox.worker.storage.built_in_disks import BuiltInDisks
 from hullbox.worker.storage.filesystem import Storage
@@ -35,7 +35,7 @@ from hullbox.worker.vmm.firecracker import Firecracker
 from hullbox.worker.vmm.qemu import Qemu
 
 
-def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[VmManager, TemplateSnapshots]:
+def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[VmManager, BuiltInSnapshots]:
     """Choose the VMM, and copy what VMs need into the storage, which must be attached already. This blocks."""
     layout = Layout(settings.data_dir)
     storage = Storage(layout)
@@ -62,7 +62,7 @@ def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[VmManag
         trusted_certificate=trusted_certificate,
     )
     vm_manager = VmManager(driver, cgroups, storage.vms, boot_files, settings.boot_timeout_seconds)
-    return vm_manager, TemplateSnapshots(vm_manager, storage.templates, disks)
+    return vm_manager, BuiltInSnapshots(vm_manager, storage.templates, disks)
 
 
 @asynccontextmanager

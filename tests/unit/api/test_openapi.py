@@ -6,7 +6,7 @@ from fastapi.routing import iter_route_contexts
 from openapi_spec_validator import validate
 
 from hullbox.api.app import ApiApp
-from hullbox.api.routing import ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from tests.harness import contract
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from hullbox.domain.credential import CredentialTerms
-from hullbox.domain.egress import AuditQuery, Binding, Grant, NetworkPolicy, Scope
+from hullbox.domain.credential import Binding, CredentialTerms, Scope
+from hullbox.domain.egress import AuditQuery, Grant, NetworkPolicy
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, UnavailableError
-from hullbox.engine.egress.credentials import CredentialRequest
+from hullbox.engine.credentials.service import CredentialRequest
 from hullbox.engine.teams import Caller
 from tests.harness.in_memory.installation import OTHER_TEAM, RETRY_SECONDS, TEAM
 
@@ -123,7 +123,7 @@ async def test_a_grant_that_was_not_delivered_is_sent_again(installation, clock,
     assert injected(installation, sandbox) == [""]
 
 
-async def test_the_nearest_scopes_value_wins_and_each_change_is_in_force_at_once(installation):
+async def test_the_narrowest_scopes_value_wins_and_each_change_is_in_force_at_once(installation):
     sandboxes = [
         await installation.create(),
         await installation.create(),

@@ -7,33 +7,35 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.domain.credential import Credential, CredentialTerms, HeaderFormat
-from hullbox.domain.egress import Binding, Injection, NetworkPolicy, RateLimit, Scope
+from hullbox.domain.credential import Binding, Credential, CredentialTerms, HeaderFormat, RateLimit, Scope
+from hullbox.domain.egress import Injection, NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.engine.egress.grants import check_references, grant_for, require_narrower
 from hullbox.engine.egress.validation import check_value, checked_terms, credential_name, header_rules
 from hullbox.gateway.policy.http_requests import Request, choose_injections
 from hullbox.gateway.policy.rules import CompiledPolicy, OperatorRules
 
-INSTALLATION, TEAM, SANDBOX = Scope
+INSTALLATION = Scope.INSTALLATION
+TEAM = Scope.TEAM
+SANDBOX = Scope.SANDBOX
 WIDE = Binding(("*.a.test",), ("GET", "POST"), ("/v1",))
 A = Binding(("a.test",))
 KEY = "${credentials.key}"
 
 
 def credential(scope, value=None, binding=None, form=None, limit=None, name="key"):
-    now, sealed = datetime.now(UTC), value and value.encode()
+    now, encrypted = datetime.now(UTC), value and value.encode()
     return Credential(
-        f"{scope}-{name}", scope, None, None, name, 1, sealed, CredentialTerms(binding, form, limit), {}, now, now
+        f"{scope}-{name}", scope, None, None, name, 1, encrypted, CredentialTerms(binding, form, limit), {}, now, now
     )
 
 
-def unseal(found):
-    return None if found.sealed == b"lost" else found.sealed.decode()
+def decrypt(found):
+    return None if found.encrypted_value == b"lost" else found.encrypted_value.decode()
 
 
 def grant(*credentials, headers=None):
-    return grant_for("team", NetworkPolicy(headers=headers or {}), credentials, unseal)
+    return grant_for("team", NetworkPolicy(headers=headers or {}), credentials, decrypt)
 
 
 def error_of(function, *arguments):
@@ -42,7 +44,7 @@ def error_of(function, *arguments):
     return str(caught.value)
 
 
-def test_the_nearest_value_wins_under_every_scopes_bindings_and_limits():
+def test_the_narrowest_value_wins_under_every_scopes_bindings_and_limits():
     near, limit = Binding(("x.a.test",)), RateLimit(1, 1)
     (found,) = grant(
         credential(SANDBOX, None, near, limit=limit),
@@ -58,7 +60,7 @@ def test_a_value_that_cannot_be_opened_does_not_fall_back_to_a_wider_one():
     assert grant(credential(INSTALLATION, "far", A), credential(TEAM, "lost")).credentials == ()
 
 
-def test_credentials_come_nearest_first_in_their_formats():
+def test_credentials_come_narrowest_first_in_their_formats():
     basic = credential(SANDBOX, "near", A, HeaderFormat("basic", username="git"), name="other")
     found = grant(credential(TEAM, "far", A), basic, credential(TEAM, "unbound", name="third")).credentials
     assert [injection.value for injection in found] == ["Basic Z2l0Om5lYXI=", "Bearer far"]
@@ -73,15 +75,15 @@ def test_credentials_come_nearest_first_in_their_formats():
         (Binding(("x.a.test",), websocket=True), "WebSockets"),
     ],
 )
-def test_a_nearer_scope_can_only_narrow(binding, beyond):
+def test_a_narrower_scope_can_only_narrow(binding, beyond):
     wider = [credential(INSTALLATION, "far", WIDE), credential(TEAM)]
     require_narrower(CredentialTerms(Binding(("*.x.a.test",), ("GET",), ("/v1/chat",))), wider)
     assert error_of(require_narrower, CredentialTerms(binding), wider) == (
-        f"The installation's credential key is not bound to {beyond}, and a nearer scope can only narrow that"
+        f"The installation's credential key is not bound to {beyond}, and a narrower scope can only narrow that"
     )
 
 
-def test_a_nearer_scope_cannot_move_the_header():
+def test_a_narrower_scope_cannot_move_the_header():
     error = error_of(
         require_narrower, CredentialTerms(A, HeaderFormat(header="User-Agent")), [credential(TEAM, "far", A)]
     )
@@ -97,8 +99,8 @@ rules = st.dictionaries(hosts, st.dictionaries(st.sampled_from(["Authorization",
 
 
 @given(bindings, forms, bindings, forms, rules)
-def test_no_nearer_terms_or_rules_take_a_credential_beyond_its_binding(team, team_form, box, box_form, headers):
-    # They are not checked first, since a wider scope can change after the nearer ones were written.
+def test_no_narrower_terms_or_rules_take_a_credential_beyond_its_binding(team, team_form, box, box_form, headers):
+    # They are not checked first, since a wider scope can change after the narrower ones were written.
     granted = grant(
         credential(INSTALLATION, "canary", WIDE),
         credential(TEAM, None, team, team_form),
@@ -135,7 +137,7 @@ def test_references_are_filled_in_once():
 def test_a_bad_reference_is_refused_and_grants_nothing(host, header, text, problem):
     credentials = credential(TEAM, "canary", A), credential(TEAM, "x" * 16384, name="long")
     policy = NetworkPolicy(headers={host: {header: text}})
-    assert error_of(check_references, policy, credentials, unseal) == f"The rule for {header} at {host} {problem}"
+    assert error_of(check_references, policy, credentials, decrypt) == f"The rule for {header} at {host} {problem}"
     (found,) = grant(*credentials, headers=policy.headers).rules[host]
     assert found.missing
     assert found == Injection(header, "", missing=found.missing)

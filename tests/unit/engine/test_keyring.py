@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hullbox.domain.errors import HostError, UnavailableError
-from hullbox.engine.egress.keyring import Keyring
+from hullbox.engine.credentials.keyring import Keyring
 
 
 @pytest.fixture
@@ -11,34 +11,34 @@ def path(tmp_path):
     return tmp_path / "keys"
 
 
-def test_a_value_opens_after_a_restart_and_only_for_its_purpose(path):
-    sealed = Keyring(path).seal("cänary", "id 1")
-    assert b"nary" not in sealed + path.read_bytes()
+def test_a_value_decrypts_after_a_restart_and_only_for_its_purpose(path):
+    encrypted = Keyring(path).encrypt("cänary", "id 1")
+    assert b"nary" not in encrypted + path.read_bytes()
     assert path.stat().st_mode & 0o777 == 0o600
-    assert Keyring(path).seal("cänary", "id 1") != sealed
-    assert [Keyring(path).open(sealed, purpose) for purpose in ("id 1", "id 2")] == ["cänary", None]
+    assert Keyring(path).encrypt("cänary", "id 1") != encrypted
+    assert [Keyring(path).decrypt(encrypted, purpose) for purpose in ("id 1", "id 2")] == ["cänary", None]
 
 
 def test_a_value_that_is_changed_or_cut_anywhere_does_not_open(path):
-    sealed = (keyring := Keyring(path)).seal("canary", "id")
-    for index, byte in enumerate(sealed):
-        assert keyring.open(sealed[:index] + bytes([byte ^ 3]) + sealed[index + 1 :], "id") is None
-        assert keyring.open(sealed[:index], "id") is None
+    encrypted = (keyring := Keyring(path)).encrypt("canary", "id")
+    for index, byte in enumerate(encrypted):
+        assert keyring.decrypt(encrypted[:index] + bytes([byte ^ 3]) + encrypted[index + 1 :], "id") is None
+        assert keyring.decrypt(encrypted[:index], "id") is None
 
 
 def test_old_values_open_until_their_key_is_dropped(path):
-    old = (keyring := Keyring(path)).seal("old", "id")
+    old = (keyring := Keyring(path)).encrypt("old", "id")
     keyring.add_key()
-    new = Keyring(path).seal("new", "id")
-    assert [Keyring(path).open(sealed, "id") for sealed in (old, new)] == ["old", "new"]
+    new = Keyring(path).encrypt("new", "id")
+    assert [Keyring(path).decrypt(encrypted, "id") for encrypted in (old, new)] == ["old", "new"]
     keyring.drop_old_keys()
-    assert [Keyring(path).open(sealed, "id") for sealed in (old, new)] == [None, "new"]
+    assert [Keyring(path).decrypt(encrypted, "id") for encrypted in (old, new)] == [None, "new"]
 
 
 def test_without_the_file_nothing_opens(path):
-    sealed = Keyring(path).seal("canary", "id")
+    encrypted = Keyring(path).encrypt("canary", "id")
     path.unlink()
-    assert Keyring(path).open(sealed, "id") is None
+    assert Keyring(path).decrypt(encrypted, "id") is None
     assert not path.exists()
 
 
@@ -60,11 +60,11 @@ def test_a_file_that_cannot_be_read_is_explained(path):
     assert str(caught.value) == f"Cannot read the credential keys in {path}: Is a directory"
 
 
-def test_a_key_that_could_not_be_stored_seals_nothing(path):
+def test_a_key_that_could_not_be_stored_encrypts_nothing(path):
     keyring = Keyring(path)
     path.mkdir()
     with pytest.raises(UnavailableError, match=r"^The server cannot write its credential keys: Is a directory$"):
-        keyring.seal("canary", "id")
+        keyring.encrypt("canary", "id")
     path.rmdir()
-    sealed = keyring.seal("canary", "id")
-    assert Keyring(path).open(sealed, "id") == "canary"
+    encrypted = keyring.encrypt("canary", "id")
+    assert Keyring(path).decrypt(encrypted, "id") == "canary"

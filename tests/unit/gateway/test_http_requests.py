@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.domain.egress import Binding, Injection, ResolvedCredential, Scope
+from hullbox.domain.credential import Binding, Scope
+from hullbox.domain.egress import Injection, ResolvedCredential
 from hullbox.gateway.policy.http_requests import (
     HEADER_FILTER,
     Request,
@@ -118,7 +119,7 @@ def test_a_header_rule_cannot_undo_the_checks_on_a_credential():
     assert headers_sent(request(), *rules, credential()) == INJECTED
 
 
-def test_the_nearest_injection_has_its_header_to_itself():
+def test_the_narrowest_injection_has_its_header_to_itself():
     assert headers_sent(request(), Injection("X_Key", "near"), credential("x-key")) == [
         (b"X_Key", b"near"),
         INJECTED[1],

@@ -22,7 +22,8 @@ import pytest
 import uvloop
 
 from hullbox.config.settings import Settings
-from hullbox.domain.egress import Binding, Grant, Injection, NetworkPolicy, ResolvedCredential, Scope
+from hullbox.domain.credential import Binding, Scope
+from hullbox.domain.egress import Grant, Injection, NetworkPolicy, ResolvedCredential
 from hullbox.gateway.listeners import SandboxListeners
 from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
 from hullbox.gateway.policy.rules import OperatorRules

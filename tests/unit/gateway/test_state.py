@@ -10,7 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hullbox.domain.egress import Grant, NetworkPolicy, RateLimit, ResolvedCredential, Scope
+from hullbox.domain.credential import RateLimit, Scope
+from hullbox.domain.egress import Grant, NetworkPolicy, ResolvedCredential
 from hullbox.domain.errors import HostError
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.dns.cache import DnsCache

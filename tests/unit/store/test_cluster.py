@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from hullbox.domain.cluster import Placement, PlacementRequest, RemoteSnapshot, WarmVm
-from hullbox.domain.egress import RateLimit
+from hullbox.domain.credential import RateLimit
 from hullbox.domain.errors import BusyError, NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.domain.team import Team
 from hullbox.engine.cluster.engine import registered_replica

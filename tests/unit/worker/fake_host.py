@@ -23,7 +23,7 @@ from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.start import start_sandbox
 from hullbox.worker.sandboxes.operations.suspend import suspend_sandbox
 from hullbox.worker.sandboxes.operations.wake import wake_sandbox
-from hullbox.worker.snapshots.built_in import TemplateSnapshots
+from hullbox.worker.snapshots.built_in import BuiltInSnapshots
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.transfer import SnapshotTransfer
 from hullbox.worker.storage.filesystem import Storage
@@ -184,7 +184,7 @@ class FakeHost:
         vm_manager = VmManager(self.driver, self.cgroups, self.storage.vms, self._boot_files, timeout_seconds=20)
         self.manager = SandboxManager(
             vm_manager,
-            TemplateSnapshots(vm_manager, self.storage.templates, self.disks),
+            BuiltInSnapshots(vm_manager, self.storage.templates, self.disks),
             self.storage,
             Settings(data_dir=self._data_dir, **settings),
             SnapshotTransfer(bucket, self.storage) if bucket else None,

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, ConfigDict, Field
 
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.models import QueryParameters, Reply, Time
-from hullbox.api.routing import ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import AuditQuery
 from hullbox.domain.sandbox import SANDBOX_ID

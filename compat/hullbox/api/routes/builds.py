@@ -11,8 +11,8 @@ from pydantic import Field
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.models import QueryParameters, Reply, RequestBody, Time
 from hullbox.api.openapi import binary_request
+from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.templates import Build, TemplateReference
-from hullbox.api.routing import ApiRoute
 from hullbox.domain import recipe
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import InvalidError, NotFoundError

@@ -17,8 +17,8 @@ from hullbox.api.dependencies import CallerDep, EngineDep, IdempotencyKey, LastE
 from hullbox.api.errors import Error
 from hullbox.api.models import QueryParameters, Reply, RequestBody
 from hullbox.api.openapi import binary_request, event_stream_response
+from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.events import EventQuery
-from hullbox.api.routing import ApiRoute
 from hullbox.api.streams import Event, EventMessage, Ping, event_stream
 from hullbox.domain.errors import ConflictError, KeyReusedError, NotFoundError
 from hullbox.engine.engine import Engine

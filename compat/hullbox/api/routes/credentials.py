@@ -8,12 +8,11 @@ from pydantic import Field
 
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.models import Reply, RequestBody, Time
-from hullbox.api.routing import ADMIN_ONLY, ApiRoute
+from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
 from hullbox.domain import credential as domain
-from hullbox.domain.credential import VALUE_MARK, CredentialTerms, HeaderFormat
-from hullbox.domain.egress import Binding, RateLimit, Scope
+from hullbox.domain.credential import VALUE_MARK, Binding, CredentialTerms, HeaderFormat, RateLimit, Scope
 from hullbox.domain.errors import InvalidError
-from hullbox.engine.egress.credentials import CredentialRequest
+from hullbox.engine.credentials.service import CredentialRequest
 
 router = APIRouter(tags=["Credentials"], route_class=ApiRoute)
 

@@ -11,7 +11,7 @@ from hullbox.api.dependencies import CallerDep, EngineDep, LastEventId
 from hullbox.api.errors import Error
 from hullbox.api.models import QueryParameters, Reply, Time
 from hullbox.api.openapi import event_stream_response
-from hullbox.api.routing import ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.api.streams import Event, EventMessage, Ping, Position, Stream, event_stream
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import EventKind

@@ -12,7 +12,7 @@ from hullbox.agent_client import filesystem, scripts
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
 from hullbox.api.models import QueryParameters, Reply, Time
 from hullbox.api.openapi import binary_request, binary_response
-from hullbox.api.routing import ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.api.streams import Stream
 from hullbox.domain.errors import InvalidError
 from hullbox.web.bodies import decoded_stream

@@ -1,4 +1,4 @@
-"""Serves what belongs to the whole installation: the server's version, its warm pools, its workers and its disk."""
+"""Serves what belongs to the whole installation: the server's version, its workers and its disk."""
 
 from importlib.metadata import version
 from typing import Annotated
@@ -6,12 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import Field
 
-from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep
+from hullbox.api.dependencies import DomainDep, EngineDep
 from hullbox.api.models import Reply, RequestBody, Time
-from hullbox.api.routing import ADMIN_ONLY, ApiRoute
+from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
 from hullbox.domain.storage import Kind, WorkerStatus
 from hullbox.engine.disk_usage import CACHES
-from hullbox.engine.pools import service
 
 router = APIRouter(tags=["Installation"], route_class=ApiRoute)
 
@@ -28,64 +27,6 @@ class Server(Reply):
 async def get_server(engine: EngineDep, domain: DomainDep) -> Server:
     """Show the server's version, VMM and domain."""
     return Server(version=version("hullbox"), vmm=await engine.vmm(), domain=domain)
-
-
-class Pool(Reply):
-    """Describes a template's pool of warm VMs."""
-
-    template_id: str
-    template_name: str | None
-    tag: str | None
-    vcpus: int
-    memory_mib: int
-    ready: int
-    target: int
-    min_size: int
-
-    @classmethod
-    def from_engine(cls, pool: service.Pool) -> "Pool":
-        source = pool.source
-        return cls(
-            template_id=source.template_id,
-            template_name=source.name or None,
-            tag=source.tagged.tag if source.tagged else None,
-            vcpus=source.machine.size.vcpus,
-            memory_mib=source.machine.size.memory_mib,
-            ready=pool.ready,
-            target=pool.sizer.target,
-            min_size=pool.sizer.floor,
-        )
-
-
-class Pools(Reply):
-    """Lists pools of warm VMs."""
-
-    pools: list[Pool]
-
-
-@router.get("/v1/pools")
-async def list_pools(engine: EngineDep, caller: CallerDep) -> Pools:
-    """List the pools of the built-in templates and of the team's."""
-    pools = []
-    for pool in await engine.pools.all():
-        tagged_build = pool.source.tagged  # A built-in template has none.
-        if tagged_build is None or tagged_build.template.team_id == caller.team_id:
-            pools.append(Pool.from_engine(pool))
-    return Pools(pools=pools)
-
-
-class PoolSize(RequestBody):
-    """Sets the least number of warm VMs that a pool keeps."""
-
-    min_size: Annotated[int | None, Field(ge=0, le=10_000)]
-    """Null restores the default."""
-
-
-@router.put("/v1/pools/{template}", dependencies=[ADMIN_ONLY])
-async def resize_pool(template: str, body: PoolSize, engine: EngineDep, caller: CallerDep) -> Pool:
-    """Set how many warm VMs a template keeps at least."""
-    source = await engine.templates.resolve(caller.team_id, template)
-    return Pool.from_engine(await engine.pools.resize(source, body.min_size))
 
 
 class Workers(Reply):

@@ -8,8 +8,8 @@ from pydantic import Field
 from hullbox.agent_client.history import Sample
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
 from hullbox.api.models import QueryParameters, Reply, Time
+from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.events import LogEntry
-from hullbox.api.routing import ApiRoute
 
 router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)
 

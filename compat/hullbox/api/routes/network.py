@@ -8,7 +8,7 @@ from pydantic import Field
 
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
 from hullbox.api.models import Reply, RequestBody
-from hullbox.api.routing import ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.destinations import normalised
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import ConflictError

@@ -9,8 +9,8 @@ from pydantic import ConfigDict, Field
 from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, SandboxId
 from hullbox.api.errors import Error, error_body
 from hullbox.api.models import PageQuery, Reply, RequestBody, Time
+from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.network import NewPolicy
-from hullbox.api.routing import ApiRoute
 from hullbox.domain import sandbox as core
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import HullboxError, InvalidError

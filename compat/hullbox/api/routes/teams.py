@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field
 
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.models import QueryParameters, Reply, RequestBody, Time
-from hullbox.api.routing import ADMIN_ONLY, ApiRequest, ApiRoute
+from hullbox.api.request_checks import ADMIN_ONLY, ApiRequest, ApiRoute
 from hullbox.domain import team as domain
 from hullbox.engine.engine import Engine
 

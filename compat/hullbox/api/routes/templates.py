@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Query
 
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.models import PageQuery, Reply, Time
-from hullbox.api.routing import ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.domain import template as domain
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.template import TEMPLATE_ID, BuildStatus, Page

@@ -8,13 +8,12 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from hullbox.domain.credential import Credential
-from hullbox.domain.egress import Scope
+from hullbox.domain.credential import Credential, Scope
 from hullbox.domain.errors import NotFoundError
 from hullbox.e2b.rest.listing import PageQuery
 from hullbox.e2b.rest.models import Json, RequestBody, refuse_unsupported
 from hullbox.e2b.rest.network import secret_placeholder
-from hullbox.engine.egress.credentials import CredentialRequest
+from hullbox.engine.credentials.service import CredentialRequest
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
 from hullbox.web.bodies import read_json, read_query

@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from hullbox.domain.egress import RateLimit
+from hullbox.domain.credential import RateLimit
 from hullbox.domain.errors import HullboxError
 from hullbox.engine.cluster.registry import WorkerRegistry
 from hullbox.rpc import mutual_tls, wire

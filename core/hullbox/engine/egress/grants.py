@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from hullbox.domain.credential import Credential, CredentialTerms, HeaderFormat
+from hullbox.domain.credential import Binding, Credential, CredentialTerms, HeaderFormat, Scope
 from hullbox.domain.destinations import parse_destination
-from hullbox.domain.egress import Binding, Grant, Injection, NetworkPolicy, ResolvedCredential, Scope
+from hullbox.domain.egress import Grant, Injection, NetworkPolicy, ResolvedCredential
 from hullbox.domain.errors import InvalidError
 
 REFERENCE = re.compile(r"\$\{credentials\.([^{}]*)\}")
 MAX_FILLED_CHARACTERS = 32 * 1024
-Unseal = Callable[[Credential], str | None]
+Decrypt = Callable[[Credential], str | None]
 
 
 def reference_to(name: str) -> str:
@@ -23,18 +23,18 @@ def reference_to(name: str) -> str:
 class _MergedCredential:
     """The credentials of one name in all scopes, merged into the one that applies."""
 
-    secret: ResolvedCredential
+    resolved: ResolvedCredential
     format: HeaderFormat | None
     """This is None if no scope binds the credential to any host."""
 
 
 def scope_precedence(scope: Scope) -> int:
-    """Return a number that is higher for a scope that is nearer to the sandbox."""
+    """Return a number that is higher for a narrower scope."""
     return list(Scope).index(scope)
 
 
 def group_by_name(credentials: Iterable[Credential]) -> dict[str, list[Credential]]:
-    """Group credentials by name, each group from the widest scope to the nearest. They must come oldest first."""
+    """Group credentials by name, each group from the widest scope to the narrowest. They must come oldest first."""
     by_name: dict[str, list[Credential]] = {}
     for credential in sorted(credentials, key=lambda credential: scope_precedence(credential.scope)):
         by_name.setdefault(credential.name, []).append(credential)
@@ -56,43 +56,43 @@ def require_narrower(terms: CredentialTerms, wider: Sequence[Credential]) -> Non
         if excess := _find_excess(terms.binding, credential.terms.binding):
             raise InvalidError(
                 f"The {credential.scope}'s credential {credential.name} is not bound to {excess}, "
-                "and a nearer scope can only narrow that"
+                "and a narrower scope can only narrow that"
             )
 
 
-def grant_for(team_id: str, policy: NetworkPolicy, credentials: Iterable[Credential], unseal: Unseal) -> Grant:
-    effective = _merge_scopes(credentials, unseal)
+def grant_for(team_id: str, policy: NetworkPolicy, credentials: Iterable[Credential], decrypt: Decrypt) -> Grant:
+    effective = _merge_scopes(credentials, decrypt)
     rules = {
         host: tuple(_injection_for(host, header, text, effective) for header, text in headers.items())
         for host, headers in policy.headers.items()
     }
-    nearest_first = sorted(effective.values(), key=lambda merged: scope_precedence(merged.secret.scope))[::-1]
+    narrowest_first = sorted(effective.values(), key=lambda merged: scope_precedence(merged.resolved.scope))[::-1]
     bound = [
-        Injection(merged.format.header, merged.format.fill(merged.secret.value), (merged.secret,))
-        for merged in nearest_first
+        Injection(merged.format.header, merged.format.fill(merged.resolved.value), (merged.resolved,))
+        for merged in narrowest_first
         if merged.format
     ]
     return Grant(team_id, policy, rules, tuple(bound))
 
 
-def check_references(policy: NetworkPolicy, credentials: Iterable[Credential], unseal: Unseal) -> None:
+def check_references(policy: NetworkPolicy, credentials: Iterable[Credential], decrypt: Decrypt) -> None:
     """Raise if a header rule refers to a credential that does not exist, or that may not be used there."""
-    effective = _merge_scopes(credentials, unseal)
+    effective = _merge_scopes(credentials, decrypt)
     for host, headers in policy.headers.items():
         for header, text in headers.items():
             _fill(host, header, text, effective)
 
 
-def _merge_scopes(credentials: Iterable[Credential], unseal: Unseal) -> dict[str, _MergedCredential]:
+def _merge_scopes(credentials: Iterable[Credential], decrypt: Decrypt) -> dict[str, _MergedCredential]:
     by_name = {}
     for name, chain in group_by_name(credentials).items():
-        holder = next((credential for credential in reversed(chain) if credential.sealed), None)
-        value = unseal(holder) if holder else None
+        holder = next((credential for credential in reversed(chain) if credential.encrypted_value), None)
+        value = decrypt(holder) if holder else None
         if holder and value is not None:
             bindings = tuple(credential.terms.binding for credential in chain if credential.terms.binding)
             limits = {credential.id: credential.terms.rate_limit for credential in chain if credential.terms.rate_limit}
-            secret = ResolvedCredential(holder.id, name, holder.scope, holder.version, value, bindings, limits)
-            by_name[name] = _MergedCredential(secret, format_of([credential.terms for credential in chain]))
+            resolved = ResolvedCredential(holder.id, name, holder.scope, holder.version, value, bindings, limits)
+            by_name[name] = _MergedCredential(resolved, format_of([credential.terms for credential in chain]))
     return by_name
 
 
@@ -105,22 +105,22 @@ def _injection_for(host: str, header: str, text: str, effective: dict[str, _Merg
 
 def _fill(host: str, header: str, text: str, effective: dict[str, _MergedCredential]) -> Injection:
     where = f"The rule for {header} at {host}"
-    secrets = []
+    used = []
     for name in dict.fromkeys(REFERENCE.findall(text)):
         merged = effective.get(name)
         if merged is None:
             raise InvalidError(f"{where} refers to the secret {name[:200]!r}, which does not exist")
         if merged.format:
-            if not all(_covers(binding, host) for binding in merged.secret.bindings):
+            if not all(_covers(binding, host) for binding in merged.resolved.bindings):
                 raise InvalidError(f"{where} refers to {name}, which is not bound to that host")
             if (header.lower(), text) != (merged.format.header.lower(), merged.format.fill(reference_to(name))):
                 raise InvalidError(f"{where} refers to {name}, which is bound to another header or format")
-        secrets.append(merged.secret)
+        used.append(merged.resolved)
     # Measured before it is made, since a short rule can repeat a long value a thousand times.
-    growth = sum(len(effective[match[1]].secret.value) - len(match[0]) for match in REFERENCE.finditer(text))
+    growth = sum(len(effective[match[1]].resolved.value) - len(match[0]) for match in REFERENCE.finditer(text))
     if len(text) + growth > MAX_FILLED_CHARACTERS:
         raise InvalidError(f"{where} would have over {MAX_FILLED_CHARACTERS} characters with its secrets filled in")
-    return Injection(header, REFERENCE.sub(lambda match: effective[match[1]].secret.value, text), tuple(secrets))
+    return Injection(header, REFERENCE.sub(lambda match: effective[match[1]].resolved.value, text), tuple(used))
 
 
 def _covers(binding: Binding, host: str) -> bool:

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
 
-from hullbox.domain.credential import Credential
-from hullbox.domain.egress import Grant, NetworkPolicy, Scope
+from hullbox.domain.credential import Credential, Scope
+from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.domain.errors import HullboxError, TooLargeError, UnavailableError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
+from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress import grants
-from hullbox.engine.egress.keyring import Keyring
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.credentials import CredentialStore
 from hullbox.store.sandboxes import SandboxStore
@@ -38,11 +38,11 @@ class EgressService:
         self._credentials = credentials
         self._keyring = keyring
 
-    def unseal(self, credential: Credential) -> str | None:
+    def decrypt(self, credential: Credential) -> str | None:
         """Decrypt a credential's value. Return None if it has none, or if the server lacks its key."""
-        if not credential.sealed:
+        if not credential.encrypted_value:
             return None
-        value = self._keyring.open(credential.sealed, credential.purpose)
+        value = self._keyring.decrypt(credential.encrypted_value, credential.purpose)
         if value is None:
             log.error(
                 "Credential %s does not open with the server's keys. Restore them, or set it again.", credential.id
@@ -52,7 +52,7 @@ class EgressService:
     async def check(self, team_id: str, policy: NetworkPolicy, sandbox: Sandbox | None = None) -> None:
         """Raise unless the policy's header rules may use the credentials that they refer to."""
         if policy.headers:
-            grants.check_references(policy, await self._credentials_for(team_id, sandbox), self.unseal)
+            grants.check_references(policy, await self._credentials_for(team_id, sandbox), self.decrypt)
 
     async def sandbox_credential_ids(self, sandbox: Sandbox) -> tuple[str, ...]:
         """Return the ids of the credentials of the sandbox's own scope, which its forks inherit."""
@@ -118,7 +118,7 @@ class EgressService:
                 await worker.gateway.detach(sandbox_id)
                 return
             credentials = await self._credentials_for(sandbox.team_id, sandbox)
-            grant = grants.grant_for(sandbox.team_id, sandbox.network, credentials, self.unseal)
+            grant = grants.grant_for(sandbox.team_id, sandbox.network, credentials, self.decrypt)
             try:
                 await worker.gateway.attach(sandbox_id, parent_id, grant)
             except TooLargeError as error:

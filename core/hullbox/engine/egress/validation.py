@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hullbox.domain.credential import VALUE_MARK, CredentialTerms
+from hullbox.domain.credential import MAX_WINDOW_SECONDS, VALUE_MARK, Binding, CredentialTerms
 from hullbox.domain.destinations import normalised
-from hullbox.domain.egress import MAX_WINDOW_SECONDS, Binding
 from hullbox.domain.errors import InvalidError
 
 MAX_ENTRIES = 2000

@@ -163,7 +163,7 @@ class PoolRefiller:
             # A template that hangs holds up every pool, so each of its failures doubles the wait.
             pool.next_attempt_at = _now() + min(_MIN_BACKOFF_SECONDS * 2**pool.failures, _MAX_BACKOFF_SECONDS)
             if isinstance(error, NoCapacityError):  # The creates that were refused have raised the target too.
-                pool.sizer.target = max(pool.sizer.floor, pool.ready)
+                pool.sizer.target = max(pool.sizer.min_size, pool.ready)
 
     async def _start_on(self, source: SandboxSource, worker: WorkerHandle) -> None:
         template_id, tag = key_of(source)

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 @dataclass
 class PoolSizer:
-    """Follows the demand for one pool, and sets its `target` between `floor` and `ceiling`.
+    """Follows the demand for one pool, and sets its `target` between `min_size` and `max_size`.
 
     Each create that finds the pool empty adds one VM. Each period without such a miss removes half of the unused VMs.
     """
 
-    floor: int
-    ceiling: int
+    min_size: int
+    max_size: int
     target: int = 0
     _takes: int = 0
     _misses: int = 0
 
     def __post_init__(self) -> None:
-        self.target = self.floor
+        self.target = self.min_size
 
     def record_create(self, *, hit: bool) -> None:
         """Count a create, which has either found a warm VM or not."""
@@ -26,20 +26,20 @@ class PoolSizer:
             return
         # A template that is used only once is not worth a VM, so an empty pool grows from its second miss.
         if self.target or self._misses:
-            self.target = min(self.target + 1, max(self.ceiling, self.floor))
+            self.target = min(self.target + 1, max(self.max_size, self.min_size))
         self._misses += 1
 
     def end_period(self) -> None:
         if not self._misses:
             used = min(self._takes, self.target)
-            self.target = max(self.floor, (self.target + used) // 2)
+            self.target = max(self.min_size, (self.target + used) // 2)
         self._takes = 0
         self._misses = 0
 
-    def reset(self, floor: int) -> None:
-        """Start again from a new floor."""
-        self.floor = floor
-        self.target = floor
+    def reset(self, min_size: int) -> None:
+        """Start again from a new min_size."""
+        self.min_size = min_size
+        self.target = min_size
 
     @property
     def is_unused(self) -> bool:

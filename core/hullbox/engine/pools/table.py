@@ -77,7 +77,7 @@ class PoolTable:
             await self.load(*key)
         for key, pool in list(self.pools.items()):
             min_size = self._min_size(pool.source)
-            if pool.sizer.floor != min_size:
+            if pool.sizer.min_size != min_size:
                 pool.sizer.reset(min_size)
             if tagged := pool.source.tagged:
                 builds = await self._store.tagged(tagged.template, tagged.tag)
@@ -89,7 +89,7 @@ class PoolTable:
     @property
     def can_shrink(self) -> bool:
         """Whether the end of a period could shrink or remove any pool. If not, no timer is set for it."""
-        return any(pool.sizer.target > pool.sizer.floor or not pool.sizer.floor for pool in self.pools.values())
+        return any(pool.sizer.target > pool.sizer.min_size or not pool.sizer.min_size for pool in self.pools.values())
 
     def start_period(self, now: float) -> None:
         self.period_ends_at = now + self._settings.pool_idle_seconds

@@ -5,9 +5,9 @@ Front ends call `service`. Each operation has a module that reads from top to bo
 
 Every operation follows the same rules:
 
-- It holds the sandbox's lock, which it gets with `StateSync.locked`.
+- It holds the sandbox's lock, which it gets with `StateChanger.locked`.
 - It runs in a task of `BackgroundTasks`, so that it reaches its end even if the caller hangs up.
-- It changes state through `StateSync.change`, which stores the intent, calls the worker and stores what happened.
+- It changes state through `StateChanger.change`, which stores the intent, calls the worker and stores what happened.
 - It does not retry. If it cannot finish, it calls `SandboxRecords.reconcile_later`.
 
 `transitions` has the rules for how a record changes, without any I/O.

@@ -8,7 +8,7 @@ from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, State
 from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.pools.refill import PoolRefiller
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import for_each_concurrently
@@ -32,7 +32,7 @@ class Drainer:
         self,
         maintenance: MaintenanceMode,
         store: SandboxStore,
-        state: StateSync,
+        state: StateChanger,
         suspender: SandboxSuspender,
         pools: PoolRefiller,
     ) -> None:

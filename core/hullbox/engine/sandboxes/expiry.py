@@ -7,7 +7,7 @@ from hullbox.domain.errors import BusyError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, OnTimeout
 from hullbox.domain.sandbox import EndReason, Sandbox
 from hullbox.engine.sandboxes.delete import SandboxDeleter
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import BackgroundTasks
@@ -23,7 +23,7 @@ class ExpiryController:
     def __init__(
         self,
         store: SandboxStore,
-        state: StateSync,
+        state: StateChanger,
         suspender: SandboxSuspender,
         deleter: SandboxDeleter,
         tasks: BackgroundTasks,

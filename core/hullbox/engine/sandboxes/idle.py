@@ -9,7 +9,7 @@ from hullbox.domain.errors import HullboxError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, State
 from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.dependencies import EngineDependencies
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import SandboxStore
@@ -23,7 +23,7 @@ class IdleController:
     """Asks each worker how long its sandboxes have been unused, and suspends those that have been for long enough."""
 
     def __init__(
-        self, dependencies: EngineDependencies, store: SandboxStore, state: StateSync, suspender: SandboxSuspender
+        self, dependencies: EngineDependencies, store: SandboxStore, state: StateChanger, suspender: SandboxSuspender
     ) -> None:
         self._workers = dependencies.workers
         self._tasks = dependencies.tasks

@@ -9,7 +9,7 @@ from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.delete import SandboxDeleter
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.controllers import RETRY_SECONDS
@@ -24,7 +24,7 @@ class Reconciler:
     """Repairs sandboxes after a crash, a failed call or the death of a VM."""
 
     def __init__(
-        self, dependencies: EngineDependencies, store: SandboxStore, state: StateSync, deleter: SandboxDeleter
+        self, dependencies: EngineDependencies, store: SandboxStore, state: StateChanger, deleter: SandboxDeleter
     ) -> None:
         self._coordinator = dependencies.coordinator
         self._workers = dependencies.workers

@@ -34,7 +34,7 @@ from hullbox.engine.sandboxes.delete import SandboxDeleter
 from hullbox.engine.sandboxes.fork import SandboxForker
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import SandboxRecords
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.update import SandboxUpdater
 from hullbox.engine.sandboxes.wake import SandboxWaker
@@ -55,7 +55,7 @@ class SandboxService:
         dependencies: EngineDependencies,
         *,
         records: SandboxRecords,
-        state: StateSync,
+        state: StateChanger,
         creator: SandboxCreator,
         suspender: SandboxSuspender,
         waker: SandboxWaker,

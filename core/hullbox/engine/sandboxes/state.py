@@ -25,7 +25,7 @@ OnSuccess = Callable[[Sandbox], tuple[Sandbox, Event]]
 """A function that completes the record of a change that has succeeded, and gives the event for its log."""
 
 
-class StateSync:
+class StateChanger:
     """Asks a worker for a change of state, and records what the worker really holds afterwards.
 
     The worker has the last word. If it holds nothing, the sandbox returns to its last durable snapshot or is lost.

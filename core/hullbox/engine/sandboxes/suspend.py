@@ -9,7 +9,7 @@ from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.sandboxes import transitions
 from hullbox.engine.sandboxes.records import SandboxRecords
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.snapshots.storage import SnapshotStorage
 
 
@@ -17,7 +17,7 @@ class SandboxSuspender:
     """Stops a sandbox so that it can be woken later. The caller holds the sandbox's lock."""
 
     def __init__(
-        self, storage: SnapshotStorage, records: SandboxRecords, state: StateSync, history: GuestHistory
+        self, storage: SnapshotStorage, records: SandboxRecords, state: StateChanger, history: GuestHistory
     ) -> None:
         self._storage = storage
         self._records = records

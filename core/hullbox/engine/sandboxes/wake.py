@@ -13,7 +13,7 @@ from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.start_command import StartCommand
 from hullbox.engine.sandboxes import transitions
 from hullbox.engine.sandboxes.records import SandboxRecords
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.workers.directory import WorkerHandle
 from hullbox.tasks.shared_attempts import SharedAttempts
@@ -29,7 +29,7 @@ class SandboxWaker:
         self,
         dependencies: EngineDependencies,
         records: SandboxRecords,
-        state: StateSync,
+        state: StateChanger,
         suspender: SandboxSuspender,
         start_command: StartCommand,
     ) -> None:

@@ -11,7 +11,7 @@ from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.records import SandboxRecords
-from hullbox.engine.sandboxes.state import StateSync
+from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.wake import SandboxWaker
 
 
@@ -22,7 +22,7 @@ class SnapshotService:
     """
 
     def __init__(
-        self, dependencies: EngineDependencies, records: SandboxRecords, state: StateSync, waker: SandboxWaker
+        self, dependencies: EngineDependencies, records: SandboxRecords, state: StateChanger, waker: SandboxWaker
     ) -> None:
         self._coordinator = dependencies.coordinator
         self._workers = dependencies.workers

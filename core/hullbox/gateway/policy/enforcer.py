@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
-from hullbox.domain.egress import Grant, Injection, RateLimit, ResolvedCredential
+from hullbox.domain.credential import RateLimit
+from hullbox.domain.egress import Grant, Injection, ResolvedCredential
 from hullbox.domain.errors import HullboxError
 from hullbox.gateway.audit import Auditor, Details
 from hullbox.gateway.dns.cache import DnsCache
@@ -46,7 +47,7 @@ class Approval:
     headers: Headers
     redactor: SecretRedactor
     """The response must pass through this."""
-    secrets: list[ResolvedCredential]
+    credentials: list[ResolvedCredential]
 
 
 class PolicyEnforcer:
@@ -122,7 +123,7 @@ class PolicyEnforcer:
         try:
             bound = self.policy.injections(name, attempt.port)
             chosen = http_requests.choose_injections(request, name, attempt.port, bound)
-            limits = _rate_limits(secret for injection in chosen for secret in injection.secrets)
+            limits = _rate_limits(credential for injection in chosen for credential in injection.secrets)
             try:
                 retry_seconds = await cluster.charge(limits) if limits else 0
             except HullboxError:
@@ -140,24 +141,26 @@ class PolicyEnforcer:
         bound = self.policy.injections(name, attempt.port) if verdict.action == Action.INSPECT else []
         try:
             chosen = http_requests.choose_injections(request, name, attempt.port, bound)
-            secrets_by_id = {secret.id: secret for injection in chosen for secret in injection.secrets}
-            secrets = list(secrets_by_id.values())
-            if secrets:
-                self._record_injection(attempt, verdict, request, secrets)
+            credentials_by_id = {credential.id: credential for injection in chosen for credential in injection.secrets}
+            credentials = list(credentials_by_id.values())
+            if credentials:
+                self._record_injection(attempt, verdict, request, credentials)
             else:
                 self.record(attempt, verdict, request)
         except RefusalError as refusal:
             self.record_refusal(attempt, refusal, request)
             raise
-        return Approval(http_requests.upstream_headers(request, bound, chosen), _redactor_for(bound), secrets)
+        return Approval(http_requests.upstream_headers(request, bound, chosen), _redactor_for(bound), credentials)
 
     def _record_injection(
-        self, attempt: Attempt, verdict: Verdict, request: Request, secrets: list[ResolvedCredential]
+        self, attempt: Attempt, verdict: Verdict, request: Request, credentials: list[ResolvedCredential]
     ) -> None:
-        limits = {} if self.services.cluster else _rate_limits(secrets)
+        limits = {} if self.services.cluster else _rate_limits(credentials)
         details = _audit_details(attempt, verdict, request)
         try:
-            self.auditor.record_injection(attempt.name or "", allowlist_entry_for(attempt), secrets, details, limits)
+            self.auditor.record_injection(
+                attempt.name or "", allowlist_entry_for(attempt), credentials, details, limits
+            )
         except OverLimitError as error:
             raise _over_limit(error.retry_seconds) from None
         except StateError:
@@ -168,14 +171,14 @@ def _redactor_for(bound: Iterable[Injection]) -> SecretRedactor:
     """Redact every credential bound to the host, even if this request lacks it, as the server may have stored it."""
     values = []
     for injection in bound:
-        values += [secret.value for secret in injection.secrets]
+        values += [credential.value for credential in injection.secrets]
         if injection.secrets and injection.value.startswith("Basic "):
             values.append(injection.value.removeprefix("Basic "))
     return SecretRedactor(values)
 
 
-def _rate_limits(secrets: Iterable[ResolvedCredential]) -> dict[str, RateLimit]:
-    return {credential_id: limit for secret in secrets for credential_id, limit in secret.limits.items()}
+def _rate_limits(credentials: Iterable[ResolvedCredential]) -> dict[str, RateLimit]:
+    return {credential_id: limit for credential in credentials for credential_id, limit in credential.limits.items()}
 
 
 def _over_limit(retry_seconds: int) -> RefusalError:

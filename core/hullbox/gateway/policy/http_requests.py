@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from hullbox.domain.credential import Binding
 from hullbox.domain.destinations import WEB_PORTS, canonical_name, parse_destination
-from hullbox.domain.egress import Binding, Injection
+from hullbox.domain.egress import Injection
 from hullbox.gateway.policy.refusal import RefusalError
 from hullbox.http_proxy.headers import HOP_BY_HOP, HeaderFilter, Headers
 
@@ -102,7 +103,7 @@ def choose_injections(request: Request, name: str, port: int, bound: Sequence[In
 
     A connection to any port but 80 has TLS that was verified for the name, so only port 80 gets no credentials.
     """
-    bindings = [binding for injection in bound for secret in injection.secrets for binding in secret.bindings]
+    bindings = [binding for injection in bound for credential in injection.secrets for binding in credential.bindings]
     if any(binding.paths for binding in bindings) and _is_ambiguous(request.path):
         raise RefusalError(400, "its path has dot segments or backslashes, and a credential is bound to paths")
     if any(binding.methods for binding in bindings) and _METHOD_OVERRIDE.search(unquote(request.target)):
@@ -114,7 +115,9 @@ def choose_injections(request: Request, name: str, port: int, bound: Sequence[In
         if injection.missing:
             reason = f"a header rule needs the credential {injection.missing}, which is gone"
             raise RefusalError(403, reason, "credential")
-        if all(_fits(binding, request, name, port) for secret in injection.secrets for binding in secret.bindings):
+        if all(
+            _fits(binding, request, name, port) for credential in injection.secrets for binding in credential.bindings
+        ):
             chosen.setdefault(_normalised(injection.header.encode()), injection)
     if request.is_websocket:
         for injection in chosen.values():
@@ -127,11 +130,11 @@ def upstream_headers(request: Request, bound: Sequence[Injection], chosen: Seque
 
     Where a credential is bound to the host, the guest cannot send a credential of its own.
     """
-    has_secrets = any(injection.secrets or injection.missing for injection in bound)
+    has_credentials = any(injection.secrets or injection.missing for injection in bound)
     injected_names = {_normalised(injection.header.encode()) for injection in bound}
     # Content-Length itself is kept below. It is listed here to drop a look-alike such as Content_Length.
     dropped = _ROUTING_HEADERS.union(HEADER_FILTER.hop_by_hop, injected_names, [b"content-length"])
-    if has_secrets:
+    if has_credentials:
         dropped |= _CREDENTIAL_HEADERS | _ECHO_HIDING_HEADERS
     headers = [
         (name, value)
@@ -141,19 +144,19 @@ def upstream_headers(request: Request, bound: Sequence[Injection], chosen: Seque
     for injection in chosen:
         name = injection.header.encode()
         # A team's header rules may no more undo the checks on an installation's credential than a guest may.
-        if has_secrets and _normalised(name) in _ROUTING_HEADERS | _ECHO_HIDING_HEADERS:
+        if has_credentials and _normalised(name) in _ROUTING_HEADERS | _ECHO_HIDING_HEADERS:
             continue
         headers.append((name, injection.value.encode()))
-    if has_secrets:
+    if has_credentials:
         headers.append((b"Accept-Encoding", b"identity"))
     return headers
 
 
 def _require_websocket_bindings(injection: Injection) -> None:
     """A WebSocket's frames are not redacted, so each credential must have been enabled for them."""
-    for secret in injection.secrets:
-        if not (secret.bindings and all(binding.websocket for binding in secret.bindings)):
-            raise RefusalError(403, f"the credential {secret.name} is not enabled for WebSockets", "credential")
+    for credential in injection.secrets:
+        if not (credential.bindings and all(binding.websocket for binding in credential.bindings)):
+            raise RefusalError(403, f"the credential {credential.name} is not enabled for WebSockets", "credential")
 
 
 def _normalised(name: bytes) -> bytes:

@@ -10,8 +10,8 @@ from ipaddress import IPv4Address
 
 import h11
 
+from hullbox.domain.credential import Binding
 from hullbox.domain.destinations import WEB_PORTS
-from hullbox.domain.egress import Binding
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
@@ -104,7 +104,7 @@ class TcpConnection:
 
     def approve_request(self, request: Request) -> Approval:
         approval = self.enforcer.approve_request(self.attempt, request)
-        self._used_credentials |= {(secret.id, secret.bindings) for secret in approval.secrets}
+        self._used_credentials |= {(credential.id, credential.bindings) for credential in approval.credentials}
         return approval
 
     async def upstream(self, protocols: tuple[str, ...] = HTTP1_ONLY) -> Stream:
@@ -137,7 +137,7 @@ class TcpConnection:
 
     def _granted_credentials(self) -> set[tuple[str, tuple[Binding, ...]]]:
         injections = self.enforcer.policy.injections(self.host, self.attempt.port)
-        return {(secret.id, secret.bindings) for injection in injections for secret in injection.secrets}
+        return {(credential.id, credential.bindings) for injection in injections for credential in injection.secrets}
 
     async def _serve(self) -> None:
         enforcer = self.enforcer

@@ -43,8 +43,8 @@ class Options(NamedTuple):
 def make_workdir(path: str, user: str) -> None:
     """Create a working directory. The directories that are new belong to the current user."""
     if not os.path.isdir(path):
-        credentials = users.resolve_user(user)
-        make_directories(os.path.realpath(path), (credentials.uid, credentials.gid))
+        unix_user = users.resolve_user(user)
+        make_directories(os.path.realpath(path), (unix_user.uid, unix_user.gid))
 
 
 def copy(patterns: list[str], options: dict[str, Any], max_bytes: int) -> None:

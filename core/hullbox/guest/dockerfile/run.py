@@ -36,7 +36,7 @@ def run() -> None:
     """Run the command that standard input describes, as JSON with the fields of the server's `RunCommand`."""
     os.dup2(1, 2)  # One pipe keeps all lines in order, so the cause of a failure comes last.
     command = json.load(sys.stdin)
-    credentials = users.resolve_user(command["user"])
+    unix_user = users.resolve_user(command["user"])
     os.makedirs(SCRATCH, exist_ok=True)
     make_directories(os.path.realpath(command["workdir"]), ROOT_OWNER)  # An earlier command may have removed it.
     mount_sources = [_prepare_mount_source(mount, slot) for slot, mount in enumerate(command["mounts"])]
@@ -47,7 +47,7 @@ def run() -> None:
     libc.call("unshare", libc.CLONE_NEWPID)
     pid = os.fork()
     if pid == 0:
-        _exec_command(command, credentials, mount_sources)
+        _exec_command(command, unix_user, mount_sources)
     _, wait_status = os.waitpid(pid, 0)
     code = os.waitstatus_to_exitcode(wait_status)
 
@@ -100,24 +100,24 @@ def _remove_mount_points(created_paths: list[str]) -> None:
                 os.unlink(path)
 
 
-def _exec_command(command: _Json, credentials: users.Credentials, mount_sources: list[str | None]) -> NoReturn:
+def _exec_command(command: _Json, unix_user: users.UnixUser, mount_sources: list[str | None]) -> NoReturn:
     """Turn the forked child into the command."""
     argv = [*command["argv"], _SCRIPT] if command["script"] else command["argv"]
     inherited_env = {
         name: value for name, value in os.environ.items() if name not in _NOT_INHERITED and not name.startswith("E2B_")
     }
-    env = inherited_env | {"HOME": credentials.home} | command["env"]
+    env = inherited_env | {"HOME": unix_user.home} | command["env"]
     try:
         _isolate(command, mount_sources)
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
         for output in (1, 2):
-            os.fchown(output, credentials.uid, credentials.gid)  # A shell opens /dev/stdout anew.
+            os.fchown(output, unix_user.uid, unix_user.gid)  # A shell opens /dev/stdout anew.
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.chdir(command["workdir"])
-        os.setgroups(credentials.groups)
-        os.setgid(credentials.gid)
-        os.setuid(credentials.uid)
+        os.setgroups(unix_user.groups)
+        os.setgid(unix_user.gid)
+        os.setuid(unix_user.uid)
         os.execve(shutil.which(argv[0], path=env["PATH"]) or argv[0], argv, env)
     except (OSError, ValueError, OverflowError) as error:
         print(f"Cannot start {argv[0]!r}: {error}", file=sys.stderr, flush=True)

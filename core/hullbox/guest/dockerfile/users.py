@@ -9,7 +9,7 @@ from hullbox.guest.builds.errors import StepError
 DEFAULT_USER = "user"
 
 
-class Credentials(NamedTuple):
+class UnixUser(NamedTuple):
     """Holds the ids and the home directory with which a command runs."""
 
     uid: int
@@ -18,32 +18,32 @@ class Credentials(NamedTuple):
     home: str
 
 
-def resolve_user(user_and_group: str) -> Credentials:
+def resolve_user(user_and_group: str) -> UnixUser:
     """Resolve a USER. If it names a group, the command is in that group alone."""
     user, _, group = user_and_group.partition(":")
-    credentials = _credentials_of(user or "root")
+    unix_user = _find_user(user or "root")
     if not group:
-        return credentials
+        return unix_user
     gid = _resolve_group(group)
-    return credentials._replace(gid=gid, groups=[gid])
+    return unix_user._replace(gid=gid, groups=[gid])
 
 
 def resolve_owner(user_and_group: str) -> tuple[int, int]:
     """Resolve a `--chown` to a uid and a gid. A number without a group stands for both."""
     if user_and_group.isdecimal():
         return int(user_and_group), int(user_and_group)
-    credentials = resolve_user(user_and_group)
-    return credentials.uid, credentials.gid
+    unix_user = resolve_user(user_and_group)
+    return unix_user.uid, unix_user.gid
 
 
-def _credentials_of(user: str) -> Credentials:
+def _find_user(user: str) -> UnixUser:
     """Look up a name or a number. A number needs no account, and is then in root's group."""
     name = accounts.user_names().get(int(user)) if user.isdecimal() else user
     if name is None:
         uid = int(user)
-        return Credentials(uid=uid, gid=0, groups=[0], home="/" if uid else "/root")
+        return UnixUser(uid=uid, gid=0, groups=[0], home="/" if uid else "/root")
     account = _find_account(name)
-    return Credentials(uid=account.uid, gid=account.gid, groups=account.groups(), home=account.home)
+    return UnixUser(uid=account.uid, gid=account.gid, groups=account.groups(), home=account.home)
 
 
 def _find_account(name: str) -> accounts.Account:

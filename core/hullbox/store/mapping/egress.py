@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.credential import Credential, CredentialTerms
-from hullbox.domain.egress import AuditRecord, Scope
+from hullbox.domain.credential import Credential, CredentialTerms, Scope
+from hullbox.domain.egress import AuditRecord
 from hullbox.store.tables import AuditRow, CredentialRow
 
 INSTALLATION_OWNER = ""
@@ -21,7 +21,7 @@ def credential_to_row(credential: Credential) -> CredentialRow:
         team_id=credential.team_id,
         name=credential.name,
         version=credential.version,
-        sealed=credential.sealed,
+        sealed=credential.encrypted_value,
         terms=_TERMS.dump_python(credential.terms, mode="json"),
         labels=credential.metadata,
         created_at=credential.created_at,
@@ -37,7 +37,7 @@ def credential_from_row(row: CredentialRow) -> Credential:
         sandbox_id=row.owner if row.scope == Scope.SANDBOX else None,
         name=row.name,
         version=row.version,
-        sealed=row.sealed,
+        encrypted_value=row.sealed,
         terms=_TERMS.validate_python(row.terms),
         metadata=row.labels,
         created_at=row.created_at,

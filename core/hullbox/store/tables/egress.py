@@ -23,7 +23,7 @@ class CredentialRow(SQLModel, table=True):
     name: str
     version: int
     sealed: bytes | None
-    """This is the encrypted value. The key that decrypts it is not in the database."""
+    """This is `Credential.encrypted_value`. The key that decrypts it is not in the database."""
     terms: dict[str, Any] = Field(sa_type=JSON)
     labels: dict[str, str] = Field(sa_type=JSON)
     """This is `Credential.metadata`. SQLAlchemy reserves that name."""

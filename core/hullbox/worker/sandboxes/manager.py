@@ -24,7 +24,7 @@ from hullbox.worker.sandboxes.notifications import Notifications
 from hullbox.worker.sandboxes.running import RunningSandbox
 from hullbox.worker.snapshots.backend import LocalSnapshotBackend, SnapshotBackend
 from hullbox.worker.snapshots.bucket_backend import BucketSnapshotBackend
-from hullbox.worker.snapshots.built_in import TemplateSnapshots
+from hullbox.worker.snapshots.built_in import BuiltInSnapshots
 from hullbox.worker.snapshots.local_store import LocalSnapshotStore
 from hullbox.worker.snapshots.transfer import SnapshotTransfer
 from hullbox.worker.storage.filesystem import Storage
@@ -45,7 +45,7 @@ class SandboxManager:
     def __init__(
         self,
         vm_manager: VmManager,
-        templates: TemplateSnapshots,
+        templates: BuiltInSnapshots,
         storage: Storage,
         settings: Settings,
         transfer: SnapshotTransfer | None,

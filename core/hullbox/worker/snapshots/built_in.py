@@ -35,7 +35,7 @@ _STARTUP_BY_DISK = {INTERPRETER_DISK: INTERPRETER_STARTUP}
 _READY_TIMEOUT_SECONDS = 1800
 
 
-class TemplateSnapshots:
+class BuiltInSnapshots:
     """Builds the built-in templates' disks on demand, and keeps one snapshot for each disk and size of VM."""
 
     def __init__(self, vm_manager: VmManager, directory: Path, disks: BuiltInDisks) -> None:

@@ -16,7 +16,7 @@ from hullbox.domain.errors import VmError
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.guest.protocol import RefusedError
 from hullbox.host import files
-from hullbox.worker.snapshots import sealing
+from hullbox.worker.snapshots import finalizing
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.manifest import Manifest, Platform, VmRun
 from hullbox.worker.vm.adoption import adopt_vms
@@ -159,10 +159,10 @@ class VmManager:
 
         def finish_snapshot() -> None:
             if memory:
-                sealing.complete_saved_memory(vm, partial, self.driver.programs)
-            sealing.seal_snapshot(vm, partial, snapshot)
+                finalizing.complete_saved_memory(vm, partial, self.driver.programs)
+            finalizing.finalize_snapshot(vm, partial, snapshot)
             if memory and on_copied:
-                sealing.remember_last_snapshot(vm, snapshot)
+                finalizing.remember_last_snapshot(vm, snapshot)
 
         try:
             async with self.deadline(vm.resources, "save", _SAVE_TIMEOUT_SECONDS):
@@ -254,13 +254,13 @@ class VmManager:
                 await start(resources)
                 vmm_seconds = time.monotonic() - started_at
                 agent = Agent(Dialer(resources.tcp_socket, self._timeout_seconds))
-                greeting = await agent.identify(identity, self.boot_files.trusted_certificate)
+                hello = await agent.identify(identity, self.boot_files.trusted_certificate)
             run = VmRun(
                 id=uuid.uuid4().hex,
                 size=size,
                 platform=platform,
-                guest_kernel=greeting.kernel,
-                agent_version=greeting.version,
+                guest_kernel=hello.kernel,
+                agent_version=hello.version,
             )
             (resources.directory / RECORD).write_text(VmRecord(run=run, volumes=identity.volumes).model_dump_json())
         except BaseException:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from hullbox.domain.credential import Credential, CredentialTerms
-from hullbox.domain.egress import AuditRecord, Scope
+from hullbox.domain.credential import Credential, CredentialTerms, Scope
+from hullbox.domain.egress import AuditRecord
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from hullbox.engine import limits
+from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress import grants, validation
 from hullbox.engine.egress.audit import change_record
-from hullbox.engine.egress.keyring import Keyring
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.teams import Caller
@@ -76,7 +76,7 @@ class CredentialService:
             sandbox_id=request.sandbox_id,
             name=validation.credential_name(request.name),
             version=0,
-            sealed=None,
+            encrypted_value=None,
             terms=request.terms,
             metadata=request.metadata,
             created_at=now,
@@ -121,15 +121,15 @@ class CredentialService:
     async def rotate_key(self) -> int:
         """Encrypt every value with a new key, delete the old keys, and return the number of values."""
 
-        def reseal(credential: Credential) -> bytes | None:
-            value = self._egress.unseal(credential)
-            return credential.sealed if value is None else self._keyring.seal(value, credential.purpose)
+        def reencrypt(credential: Credential) -> bytes | None:
+            value = self._egress.decrypt(credential)
+            return credential.encrypted_value if value is None else self._keyring.encrypt(value, credential.purpose)
 
         async def rotate() -> int:
             async with self._lock():
                 # A crash between any two steps leaves a key for every value.
                 await asyncio.to_thread(self._keyring.add_key)
-                count = await self._store.reseal(reseal, change_record(None, None, "credential", "rotate-key"))
+                count = await self._store.reencrypt(reencrypt, change_record(None, None, "credential", "rotate-key"))
                 await asyncio.to_thread(self._keyring.drop_old_keys)
             # A grant that was being made just now may have missed its key.
             await self._egress.enforce(None)
@@ -173,8 +173,8 @@ class CredentialService:
             validation.check_value(value, "The value")
             # The version is part of what the value is encrypted for, so it has to be raised first.
             credential = replace(credential, version=credential.version + 1)
-            credential = replace(credential, sealed=self._keyring.seal(value, credential.purpose))
-        elif credential.sealed is None and not wider:
+            credential = replace(credential, encrypted_value=self._keyring.encrypt(value, credential.purpose))
+        elif credential.encrypted_value is None and not wider:
             raise InvalidError(f"It needs a value, since no wider scope has a credential named {credential.name}")
         await self._store.put(credential, _audit_record(credential, action))
         return credential

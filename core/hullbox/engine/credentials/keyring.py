@@ -1,7 +1,7 @@
-"""Encrypts ("seals") the values of credentials, with keys that are kept in a file of their own.
+"""Encrypts the values of credentials, with keys that are kept in a file of their own.
 
-A sealed value is a format byte, the key's id (8 bytes), a nonce (12 bytes) and AES-256-GCM's output. What it is
-sealed for is authenticated with it, so it opens in no other record.
+An encrypted value is a format byte, the key's id (8 bytes), a nonce (12 bytes) and AES-256-GCM's output. Its purpose
+is authenticated with it, so it cannot be decrypted as the value of any other record.
 """
 
 import os
@@ -23,11 +23,14 @@ _KEY_BYTES = 32
 class _KeyringFile(BaseModel):
     format_version: int = Field(default=_FORMAT_VERSION, le=_FORMAT_VERSION)
     keys: dict[str, str] = {}
-    """The keys in hexadecimal, by their ids. New values are sealed with the last one."""
+    """The keys in hexadecimal, by their ids. New values are encrypted with the last one."""
 
 
 class Keyring:
-    """Seals and opens values. Replicas share its file, so hold the credentials' lock to seal or to change keys."""
+    """Encrypts and decrypts values.
+
+    Replicas share its file, so hold the credentials' lock to encrypt a value or to change the keys.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -50,21 +53,21 @@ class Keyring:
         except ValueError:
             raise HostError(f"{path} is damaged or from a newer Hullbox. Restore it from a backup.") from None
 
-    def seal(self, value: str, purpose: str) -> bytes:
+    def encrypt(self, value: str, purpose: str) -> bytes:
         self._reload()
         if not self._keys:
             self.add_key()
         key_id = next(reversed(self._keys))
         nonce = os.urandom(_NONCE_BYTES)
-        sealed = AESGCM(self._keys[key_id]).encrypt(nonce, value.encode(), purpose.encode())
-        return bytes([_FORMAT_VERSION]) + key_id + nonce + sealed
+        ciphertext = AESGCM(self._keys[key_id]).encrypt(nonce, value.encode(), purpose.encode())
+        return bytes([_FORMAT_VERSION]) + key_id + nonce + ciphertext
 
-    def open(self, sealed: bytes, purpose: str) -> str | None:
+    def decrypt(self, encrypted: bytes, purpose: str) -> str | None:
         """Return the value, or None if its key is not here or it has been tampered with."""
-        if sealed[:1] != bytes([_FORMAT_VERSION]):
+        if encrypted[:1] != bytes([_FORMAT_VERSION]):
             return None
-        key_id = sealed[1 : 1 + _ID_BYTES]
-        rest = sealed[1 + _ID_BYTES :]
+        key_id = encrypted[1 : 1 + _ID_BYTES]
+        rest = encrypted[1 + _ID_BYTES :]
         if key_id not in self._keys:
             self._reload()
         try:

@@ -1,4 +1,4 @@
-"""Turns the files that were copied from a VM into a finished snapshot. All functions block."""
+"""Finalizes a save, by turning the files that were copied from a VM into a snapshot. All functions block."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,7 +23,7 @@ def complete_saved_memory(vm: Vm, partial: Path, program_names: Iterable[str]) -
         (partial / name).hardlink_to(vm.resources.directory / KEPT / name)
 
 
-def seal_snapshot(vm: Vm, partial: Path, snapshot: Path) -> None:
+def finalize_snapshot(vm: Vm, partial: Path, snapshot: Path) -> None:
     """Write the manifest, and rename the directory `partial` to `snapshot` once all of it is on disk."""
     caches = _checksum_caches(vm)
     checksums = {path.name: compute_checksum(path, *caches) for path in partial.iterdir()}
