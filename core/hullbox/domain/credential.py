@@ -8,8 +8,10 @@ import base64
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, assert_never
 
+INSTALLATION_OWNER = ""
+"""This stands for the installation as the owner of a credential, since it has no id."""
 MAX_WINDOW_SECONDS = 31 * 86400
 """No rate limit may count requests over a longer time than this."""
 VALUE_MARK = "{value}"
@@ -17,12 +19,26 @@ VALUE_MARK = "{value}"
 
 
 # The members are ordered from the widest to the narrowest, and the engine relies on that order.
+# `hullbox.engine.credentials` lists the steps for adding one.
 class Scope(StrEnum):
     """Says which sandboxes a credential applies to: all in the installation, those of one team, or a single one."""
 
     INSTALLATION = "installation"
     TEAM = "team"
     SANDBOX = "sandbox"
+
+
+def owner_in(scope: Scope, team_id: str | None, sandbox_id: str | None) -> str | None:
+    """Return which of these ids owns the credentials of a scope, or None if that id is not given."""
+    match scope:
+        case Scope.INSTALLATION:
+            return INSTALLATION_OWNER
+        case Scope.TEAM:
+            return team_id
+        case Scope.SANDBOX:
+            return sandbox_id
+        case _:
+            assert_never(scope)
 
 
 @dataclass(frozen=True)
@@ -108,6 +124,14 @@ class Credential:
     metadata: dict[str, str]
     created_at: datetime
     updated_at: datetime
+
+    @property
+    def owner(self) -> str:
+        """Return the id of the team or the sandbox in whose scope the credential is, or `INSTALLATION_OWNER`."""
+        owner = owner_in(self.scope, self.team_id, self.sandbox_id)
+        if owner is None:
+            raise ValueError(f"Credential {self.id} has the scope {self.scope}, but no owner in it")
+        return owner
 
     @property
     def purpose(self) -> str:

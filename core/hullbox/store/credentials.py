@@ -1,20 +1,18 @@
 """Stores credentials. Their values arrive encrypted, and this module never sees the key."""
 
 from collections.abc import Callable, Collection
+from typing import assert_never
 
-from sqlalchemy import ColumnElement, delete, true
+from sqlalchemy import ColumnElement, delete, false, true
 from sqlmodel import col, or_, select
 
-from hullbox.domain.credential import Credential, Scope
+from hullbox.domain.credential import Credential, Scope, owner_in
 from hullbox.domain.egress import AuditRecord
 from hullbox.store.database import Database
-from hullbox.store.mapping.egress import (
-    INSTALLATION_OWNER,
-    audit_record_to_row,
-    credential_from_row,
-    credential_to_row,
-)
+from hullbox.store.mapping.egress import audit_record_to_row, credential_from_row, credential_to_row
 from hullbox.store.tables import CredentialRow, SandboxRow
+
+_NOT_DELETED = col(SandboxRow.ended_at).is_(None)
 
 
 class CredentialStore:
@@ -29,9 +27,8 @@ class CredentialStore:
 
     async def applying_to(self, team_id: str, sandbox_id: str | None, inherited: Collection[str]) -> list[Credential]:
         """List the credentials of the installation, the team and the sandbox, and those with the inherited ids."""
-        owners = [INSTALLATION_OWNER, team_id]
-        if sandbox_id:
-            owners.append(sandbox_id)
+        owner_of_each_scope = [owner_in(scope, team_id, sandbox_id) for scope in Scope]
+        owners = [owner for owner in owner_of_each_scope if owner is not None]
         return await self._fetch(or_(col(CredentialRow.owner).in_(owners), col(CredentialRow.id).in_(inherited)))
 
     async def all(self) -> list[Credential]:
@@ -39,14 +36,13 @@ class CredentialStore:
 
     async def orphans(self) -> list[Credential]:
         """List the credentials of deleted sandboxes that no fork still uses."""
-        not_deleted = col(SandboxRow.ended_at).is_(None)
-        owner_is_gone = col(CredentialRow.owner).not_in(select(SandboxRow.id).where(not_deleted))
-        candidates = await self._fetch((col(CredentialRow.scope) == Scope.SANDBOX) & owner_is_gone)
+        conditions = [(col(CredentialRow.scope) == scope) & _owner_is_gone(scope) for scope in Scope]
+        candidates = await self._fetch(or_(*conditions))
         if not candidates:
             return []
         inherited_ids: set[str] = set()
         async with self._database.reading() as session:
-            for credential_ids in await session.exec(select(SandboxRow.inherited_credentials).where(not_deleted)):
+            for credential_ids in await session.exec(select(SandboxRow.inherited_credentials).where(_NOT_DELETED)):
                 inherited_ids.update(credential_ids or ())
         return [credential for credential in candidates if credential.id not in inherited_ids]
 
@@ -76,3 +72,14 @@ class CredentialStore:
         async with self._database.reading() as session:
             rows = await session.exec(statement.order_by(col(CredentialRow.created_at), col(CredentialRow.id)))
             return [credential_from_row(row) for row in rows]
+
+
+def _owner_is_gone(scope: Scope) -> ColumnElement[bool]:
+    """Return the condition under which a credential of this scope has outlived its owner."""
+    match scope:
+        case Scope.INSTALLATION | Scope.TEAM:
+            return false()  # A team's credentials are deleted together with the team.
+        case Scope.SANDBOX:
+            return col(CredentialRow.owner).not_in(select(SandboxRow.id).where(_NOT_DELETED))
+        case _:
+            assert_never(scope)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import assert_never
 
 from hullbox.domain.credential import Credential, CredentialTerms, Scope
 from hullbox.domain.egress import AuditRecord
@@ -64,7 +65,7 @@ class CredentialService:
         raise NotFoundError(f"Credential {reference[:200]!r} was not found")
 
     async def create(self, caller: Caller, request: CredentialRequest) -> Credential:
-        if (request.scope == Scope.SANDBOX) != (request.sandbox_id is not None):
+        if _needs_sandbox_id(request.scope) != (request.sandbox_id is not None):
             raise InvalidError("The scope sandbox needs a sandbox_id, and no other scope takes one")
         if request.sandbox_id is not None:
             await self._sandboxes.get(caller.team_id, request.sandbox_id)
@@ -72,7 +73,7 @@ class CredentialService:
         without_value = Credential(
             id=f"sec_{secrets.token_hex(12)}",
             scope=request.scope,
-            team_id=None if request.scope == Scope.INSTALLATION else caller.team_id,
+            team_id=None if _spans_teams(request.scope) else caller.team_id,
             sandbox_id=request.sandbox_id,
             name=validation.credential_name(request.name),
             version=0,
@@ -147,7 +148,7 @@ class CredentialService:
         names_in_scope = [
             other.name
             for other in await self._store.visible_to(caller.team_id)
-            if other.scope == credential.scope and other.sandbox_id == credential.sandbox_id
+            if other.scope == credential.scope and other.owner == credential.owner
         ]
         if credential.name in names_in_scope:
             raise ConflictError(f"The {credential.scope} has a credential named {credential.name} already")
@@ -160,9 +161,9 @@ class CredentialService:
         _require_owner(caller, credential)
         limits.check_metadata(credential.metadata)
         credential = replace(credential, terms=validation.checked_terms(credential.terms))
-        if credential.scope == Scope.INSTALLATION and credential.terms.binding is None:
+        if _spans_teams(credential.scope) and credential.terms.binding is None:
             raise InvalidError("The installation's credentials need hosts, or any team could send them anywhere")
-        by_name = grants.group_by_name(await self._store.applying_to(caller.team_id, None, ()))
+        by_name = grants.group_by_name(await self._store.applying_to(caller.team_id, credential.sandbox_id, ()))
         wider = [
             other
             for other in by_name.get(credential.name, [])
@@ -180,8 +181,29 @@ class CredentialService:
         return credential
 
 
+def _needs_sandbox_id(scope: Scope) -> bool:
+    match scope:
+        case Scope.INSTALLATION | Scope.TEAM:
+            return False
+        case Scope.SANDBOX:
+            return True
+        case _:
+            assert_never(scope)
+
+
+def _spans_teams(scope: Scope) -> bool:
+    """Return whether a scope's credentials belong to no team. Those need hosts, and only an admin may change them."""
+    match scope:
+        case Scope.INSTALLATION:
+            return True
+        case Scope.TEAM | Scope.SANDBOX:
+            return False
+        case _:
+            assert_never(scope)
+
+
 def _require_owner(caller: Caller, credential: Credential) -> None:
-    if credential.scope == Scope.INSTALLATION and not caller.is_admin:
+    if _spans_teams(credential.scope) and not caller.is_admin:
         raise ForbiddenError("Only an admin key may change the installation's credentials")
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
+from typing import assert_never
 
 from hullbox.domain.credential import Credential, Scope
 from hullbox.domain.egress import Grant, NetworkPolicy
@@ -57,7 +58,7 @@ class EgressService:
     async def sandbox_credential_ids(self, sandbox: Sandbox) -> tuple[str, ...]:
         """Return the ids of the credentials of the sandbox's own scope, which its forks inherit."""
         credentials = await self._credentials_for(sandbox.team_id, sandbox)
-        return tuple(credential.id for credential in credentials if credential.scope == Scope.SANDBOX)
+        return tuple(credential.id for credential in credentials if _is_inherited_by_forks(credential.scope))
 
     async def update_gateway(self, worker: WorkerHandle, sandbox_id: str, parent_id: str = "") -> None:
         """Tell the gateway that a sandbox's VM has started or ended.
@@ -132,3 +133,13 @@ class EgressService:
         if sandbox is None:
             return await self._credentials.applying_to(team_id, None, ())
         return await self._credentials.applying_to(team_id, sandbox.id, sandbox.inherited_credentials)
+
+
+def _is_inherited_by_forks(scope: Scope) -> bool:
+    match scope:
+        case Scope.INSTALLATION | Scope.TEAM:
+            return False  # These apply to a fork anyway, since it is in the same team.
+        case Scope.SANDBOX:
+            return True
+        case _:
+            assert_never(scope)

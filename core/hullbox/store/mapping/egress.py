@@ -1,6 +1,7 @@
 """Converts credentials and audit records to rows and back."""
 
 from dataclasses import asdict
+from typing import assert_never
 
 from pydantic import TypeAdapter
 
@@ -8,8 +9,6 @@ from hullbox.domain.credential import Credential, CredentialTerms, Scope
 from hullbox.domain.egress import AuditRecord
 from hullbox.store.tables import AuditRow, CredentialRow
 
-INSTALLATION_OWNER = ""
-"""A credential in the installation's scope has this in its column `owner`."""
 _TERMS = TypeAdapter(CredentialTerms)
 
 
@@ -17,7 +16,7 @@ def credential_to_row(credential: Credential) -> CredentialRow:
     return CredentialRow(
         id=credential.id,
         scope=credential.scope,
-        owner=credential.sandbox_id or credential.team_id or INSTALLATION_OWNER,
+        owner=credential.owner,
         team_id=credential.team_id,
         name=credential.name,
         version=credential.version,
@@ -34,7 +33,7 @@ def credential_from_row(row: CredentialRow) -> Credential:
         id=row.id,
         scope=Scope(row.scope),
         team_id=row.team_id,
-        sandbox_id=row.owner if row.scope == Scope.SANDBOX else None,
+        sandbox_id=_sandbox_id_of(row),
         name=row.name,
         version=row.version,
         encrypted_value=row.sealed,
@@ -43,6 +42,17 @@ def credential_from_row(row: CredentialRow) -> Credential:
         created_at=row.created_at,
         updated_at=row.updated_at,
     )
+
+
+def _sandbox_id_of(row: CredentialRow) -> str | None:
+    scope = Scope(row.scope)
+    match scope:
+        case Scope.INSTALLATION | Scope.TEAM:
+            return None
+        case Scope.SANDBOX:
+            return row.owner
+        case _:
+            assert_never(scope)
 
 
 def audit_record_to_row(record: AuditRecord) -> AuditRow:
