@@ -1,4 +1,4 @@
-"""The console in a real Chromium."""
+"""Opens the console in a real Chromium."""
 
 import os
 import shutil

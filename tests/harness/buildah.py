@@ -1,4 +1,4 @@
-"""conda-forge's buildah, as an independent judge of what a Dockerfile means."""
+"""Runs conda-forge's buildah, as an independent judge of what a Dockerfile means."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""A local web server that stands in for a mirror or a proxy."""
+"""Runs a local web server that stands in for a mirror or a proxy."""
 
 import threading
 from contextlib import contextmanager

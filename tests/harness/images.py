@@ -1,4 +1,4 @@
-"""Container images that the tests make, and Debian's registry to hold them."""
+"""Makes container images for the tests, and runs Debian's registry to hold them."""
 
 import base64
 import gzip

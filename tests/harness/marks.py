@@ -1,3 +1,5 @@
+"""Defines the pytest marks that several test files share."""
+
 import pytest
 
 in_the_lab_by_hand = pytest.mark.parametrize(

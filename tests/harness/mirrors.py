@@ -1,4 +1,4 @@
-"""Real packages, which the host downloads and the sealed network's test hosts then serve to guests."""
+"""Downloads real packages on the host, for the sealed network's test hosts to serve to guests."""
 
 import sys
 from pathlib import Path

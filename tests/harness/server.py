@@ -1,4 +1,4 @@
-"""A real `hullbox serve`, started and reached as a user would."""
+"""Starts a real `hullbox serve`, and reaches it as a user would."""
 
 import os
 import re

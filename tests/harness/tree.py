@@ -1,3 +1,5 @@
+"""Copies the checkout, for the tests that install Hullbox from a clone."""
+
 import shutil
 import subprocess
 

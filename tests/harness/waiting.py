@@ -1,3 +1,5 @@
+"""Waits for a condition, so that no test has to sleep for a fixed time."""
+
 import time
 
 # Far above any honest wait, even in the lab. It only turns a hang into a failure.

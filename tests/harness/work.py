@@ -1,4 +1,4 @@
-"""Work in a sandbox that only an intact memory can carry on."""
+"""Starts work in a sandbox that can carry on only if the sandbox's memory stays intact."""
 
 import re
 import secrets

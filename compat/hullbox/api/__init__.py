@@ -1,9 +1,18 @@
 """Serves the native API under /v1, as a FastAPI application.
 
-Each module in `routes` has an `APIRouter` for one kind of resource, with the models of its bodies and replies. To add a
-route, copy one there: `routes/network.py` is a short example. A new module's router also goes into `app.ROUTERS`.
+Each module in `routes` has an `APIRouter` for one kind of resource, with the models of its bodies and replies.
 
-- `routing` has the route class that every router uses. It checks the API key before anything else is read.
+To add a route:
+
+1. Copy one in `routes`, where `network.py` is a short example. A new module's router also goes into `app.ROUTERS`.
+2. Test it in tests/unit/api/test_routes.py, with the fixture `admin`, which is a client with an admin's key.
+3. If it is under /v1/sandboxes/{id} and needs a body, add one to `valid_bodies` in
+   tests/unit/api/test_authentication.py. That test tries every such route with another team's key.
+4. Describe it in docs/api.md.
+
+The other modules serve all routes:
+
+- `request_checks` has the route class that every router uses. It checks the API key before anything else is read.
 - `dependencies` has what a route can ask for, such as the engine and the caller.
 - `models` has the base classes of bodies, queries and replies, and `streams` has the replies that are streamed.
 - `errors` gives errors their JSON shape. A route raises an error from `hullbox.domain.errors`, never an HTTP status.

@@ -6,14 +6,20 @@ Front ends call the services of an `engine.Engine`. Each subpackage manages one 
 - `pools`: the warm VMs that make a create fast, and the rule for how many to keep.
 - `snapshots`: taking snapshots, where they are stored, and deleting those that nothing needs.
 - `templates` and `builds`: the names and tags that sandboxes start from, and the builds behind them.
-- `egress`: network policies, credentials and the audit log.
+- `credentials`: the secrets that sandboxes can use, their scopes and their encryption.
+- `egress`: network policies, the grants that the gateway enforces, and the audit log.
 - `volumes`: the directories that outlive sandboxes.
 - `guests`: connections into running sandboxes, and their metrics.
 - `workers`: finding a worker, and the recurring tasks for each one.
+
+The smaller services are single modules. `teams` has API keys and quotas, `events` lets a team follow its sandboxes, and
+`disk_usage` lists and prunes what is stored. `limits` checks requests against the fixed limits, and `maintenance` keeps
+VMs from starting during a drain.
 
 A change first stores its intent, then calls a worker, and then stores the result. Every step can be repeated, so after
 a crash `sandboxes.reconcile` finishes or undoes whatever was under way.
 
 The services are the same on one machine (`local`) and in a cluster (`cluster`). What differs, and all state that
-several processes would have to share, is behind the interfaces in `dependencies`.
+several processes would have to share, is behind the interfaces in `dependencies`. Among them is the
+`coordinator`, which has the locks, pins and notifications.
 """

@@ -9,7 +9,10 @@ from hullbox.tasks.locks import KeyedLocks
 
 
 class Topic(StrEnum):
-    """The subject of a notification. Replicas of different releases exchange these values, so they never change."""
+    """Names the subject of a notification.
+
+    Replicas of different releases exchange these values, so they never change.
+    """
 
     MISSED = "missed"
     """Notifications may have been lost, or a replica has died and left work undone."""
@@ -30,7 +33,7 @@ class Coordinator:
     """Coordinates work inside one process. `ClusterCoordinator` extends it to every replica of a cluster."""
 
     name = ""
-    """The name of this replica. It is empty on a single machine."""
+    """This is the name of this replica. It is empty on a single machine."""
     has_other_replicas = False
 
     def __init__(self) -> None:

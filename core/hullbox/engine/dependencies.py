@@ -15,7 +15,7 @@ from hullbox.tasks.background import BackgroundTasks
 
 @dataclass(frozen=True)
 class EngineDependencies:
-    """The services that the engine depends on. A single machine and a cluster each supply their own.
+    """Holds the services that the engine depends on. A single machine and a cluster each supply their own.
 
     Whatever another engine process would need to know goes through one of these. The rest of the engine keeps only
     caches, which the coordinator's notifications invalidate, and a list of the work that it is doing itself.

@@ -21,7 +21,7 @@ PRUNABLE = (*CACHES, Kind.SNAPSHOTS, Kind.IMAGES)
 class _Entry:
     item: StorageItem
     key: str
-    """The name or the id by which the item is deleted."""
+    """This is the name or the id by which the item is deleted."""
 
 
 class DiskUsage:

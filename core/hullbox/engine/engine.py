@@ -160,7 +160,7 @@ class Engine(ABC):
 
     @property
     def why_unready(self) -> str | None:
-        """The reason why requests should not be sent to this process, or None if they should."""
+        """Return the reason why requests should not be sent to this process, or None if they should."""
         return None if self._phase == "serving" else f"The server is {self._phase}"
 
     async def why_unhealthy(self) -> str | None:

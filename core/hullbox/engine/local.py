@@ -29,7 +29,7 @@ from hullbox.tasks.background import BackgroundTasks
 
 
 class LocalEngine(Engine):
-    """The engine of `hullbox serve`. Get one with `open`."""
+    """Runs the engine for `hullbox serve`. Get one with `open`."""
 
     def __init__(self, dependencies: EngineDependencies, worker: WorkerHandle, extra_env: ExtraEnv) -> None:
         super().__init__(dependencies, extra_env)

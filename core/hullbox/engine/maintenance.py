@@ -9,7 +9,7 @@ class MaintenanceMode:
     def __init__(self) -> None:
         self._drains = 0
         self.unrecorded_claims: set[str] = set()
-        """The sandboxes that have been taken from a pool and have no record yet. A drain has to wait for them too."""
+        """These sandboxes have been taken from a pool and have no record yet. A drain has to wait for them too."""
 
     @property
     def is_on(self) -> bool:

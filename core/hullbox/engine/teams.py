@@ -20,14 +20,17 @@ _WHERE_FROM = "`hullbox env` on the server prints one, and `hullbox keys create`
 
 @dataclass(frozen=True)
 class Caller:
-    """The team that a request acts as, and whether its key is an admin's."""
+    """Says which team a request acts as, and whether its key is an admin's."""
 
     team_id: str
     is_admin: bool
 
 
 class TeamService:
-    """The operations on teams and keys. Keys and quotas are cached, and every change clears each replica's cache."""
+    """Authenticates keys, and manages teams and their keys.
+
+    Each process caches keys and quotas, and every change clears all those caches through the `Coordinator`.
+    """
 
     def __init__(self, store: TeamStore, coordinator: Coordinator) -> None:
         self._store = store

@@ -1,4 +1,4 @@
-"""The whole cluster, reached as one server is."""
+"""Starts the whole cluster, and lets a test reach it as it would one server."""
 
 import asyncio
 import json

@@ -1,4 +1,7 @@
-"""The pods' network, inside the sealed one. Its hub is the sealed host, and routes between a namespace for each pod."""
+"""Builds the pods' network inside the sealed one.
+
+Its hub is the sealed host, which routes between the pods' namespaces.
+"""
 
 import os
 import socket

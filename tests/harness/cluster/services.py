@@ -1,4 +1,7 @@
-"""SeaweedFS, and Kubernetes' API server. Start them in a network namespace of the tests' own: their ports are fixed."""
+"""Runs SeaweedFS and Kubernetes' API server.
+
+Start them in a network namespace of the tests' own, since their ports are fixed.
+"""
 
 import json
 import os

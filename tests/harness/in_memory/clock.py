@@ -1,4 +1,4 @@
-"""An event loop on virtual time, with which a test waits for hours in milliseconds and never for real time.
+"""Runs an event loop on virtual time, with which a test waits for hours in milliseconds and never for real time.
 
 Time stands still while anything can make progress, so a slow or busy machine changes no outcome. When nothing can, the
 clock jumps to the next timer.

@@ -1,4 +1,4 @@
-"""A gateway that keeps the grants which it is sent, and carries no traffic."""
+"""Stands in for the gateway. It keeps the grants that it is sent, and carries no traffic."""
 
 # ruff: noqa: N802  # gRPC chooses the names of the handlers.
 

@@ -1,4 +1,4 @@
-"""What the in-memory worker and gateway share: serving calls, being killed and started, and injected faults."""
+"""Holds what the in-memory worker and gateway share: serving calls, being killed and started, and injected faults."""
 
 import asyncio
 import functools

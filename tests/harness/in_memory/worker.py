@@ -1,4 +1,7 @@
-"""A worker whose VMs and snapshots are plain objects. `tests/contract` holds it to the real worker's behaviour."""
+"""Stands in for the worker, with VMs and snapshots that are plain objects.
+
+`tests/contract` holds it to the real worker's behaviour.
+"""
 
 # ruff: noqa: N802  # gRPC chooses the names of the handlers.
 

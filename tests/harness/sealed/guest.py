@@ -1,4 +1,4 @@
-"""A real sandbox whose traffic a test can write byte by byte, through a relay that runs in it."""
+"""Lets a test write a real sandbox's traffic byte by byte, through a program that runs in the sandbox."""
 
 import http.client
 import socket

@@ -1,4 +1,4 @@
-"""A server whose host is in the sealed network."""
+"""Starts a real server whose host is in the sealed network."""
 
 import secrets
 

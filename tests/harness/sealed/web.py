@@ -1,4 +1,4 @@
-"""What the test hosts answer, over HTTP/1.1 and HTTP/2."""
+"""Answers the requests that reach the test hosts, over HTTP/1.1 and HTTP/2."""
 
 import base64
 import gzip

@@ -1,4 +1,4 @@
-"""The two namespaces, and the hosts in them. Every host records what reaches it."""
+"""Makes the sealed network's two namespaces, and the test hosts. Every host records what reaches it."""
 
 import os
 import socket

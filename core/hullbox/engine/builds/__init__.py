@@ -6,4 +6,9 @@ The last layer is booted again, its start command is run, and its memory is save
 
 `service` queues and cancels builds, and `runner` takes one from start to end. A recipe is either E2B's list of `steps`
 or a Dockerfile (`docker_stages` and `docker_operations`).
+
+- `uploads` stores the files that clients send for COPY steps, and `log` stores a build's output.
+- `identical` lets a build share the outcome of an identical one that is already running.
+- `snapshot_refresher` saves a build's memory again when its snapshot can no longer be restored.
+- `dependencies` lists the services that all of these share.
 """

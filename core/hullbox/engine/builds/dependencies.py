@@ -13,7 +13,7 @@ from hullbox.store.builds import BuildStore
 
 @dataclass(frozen=True)
 class BuildDependencies:
-    """The services that all builds share."""
+    """Holds the services that all builds share."""
 
     settings: Settings
     store: BuildStore

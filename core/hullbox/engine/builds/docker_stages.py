@@ -37,7 +37,7 @@ _MAX_TITLE_CHARACTERS = 2000
 
 @dataclass(frozen=True)
 class _FinishedStage:
-    """A stage or an image that later stages can start from or copy from."""
+    """Describes a stage or an image that later stages can start from or copy from."""
 
     layer: Layer
     settings: StageState | ImageConfig

@@ -18,11 +18,11 @@ _GATHER_SECONDS = 0.1
 
 
 class BuildLog:
-    """The log of one running build. Output past the limit is dropped, except for its last lines."""
+    """Writes the log of one running build. Output past the limit is dropped, except for its last lines."""
 
     def __init__(self, store: BuildStore, build_id: str, tasks: BackgroundTasks) -> None:
         self.step = "base"
-        """The step to which new lines belong."""
+        """This is the step to which new lines belong."""
         self._tasks = tasks
         self._store = store
         self._build_id = build_id

@@ -53,7 +53,10 @@ class _RunningBuild:
 
 
 class BuildService:
-    """The operations on builds that front ends call. A build is requested, gets its uploads, and is then started."""
+    """Requests, starts and cancels builds for the front ends.
+
+    A build is requested, gets its uploads, and is then started.
+    """
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ _FLUSH_TIMEOUT_SECONDS = 5
 
 
 class ClusterCoordinator(Coordinator):
-    """The coordinator of one replica. Its locks and pins are rows that last only as long as its lease."""
+    """Coordinates one replica with the others. Its locks and pins are rows that last only as long as its lease."""
 
     has_other_replicas = True
 

@@ -35,7 +35,7 @@ _CACHE_LINEAGES_SECONDS = 10
 
 
 class RemoteWorkerHandle(WorkerHandle):
-    """A handle on a worker on another machine, which is reached through its relay over mutual TLS."""
+    """Reaches a worker on another machine, through its relay over mutual TLS."""
 
     def __init__(self, number: int, address: str, tls: mutual_tls.TlsCredentials) -> None:
         self.address = address
@@ -55,7 +55,7 @@ class RemoteWorkerHandle(WorkerHandle):
 
 
 class ClusterWorkerDirectory(WorkerDirectory):
-    """The directory of a cluster. The database lists the workers, and this replica keeps a channel to each it uses."""
+    """Finds a cluster's workers. The database lists the workers, and this replica keeps a channel to each it uses."""
 
     def __init__(
         self,

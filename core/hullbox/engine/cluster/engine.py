@@ -53,7 +53,7 @@ async def registered_replica(database: SharedDatabase) -> AsyncIterator[ClusterC
 
 
 class ClusterEngine(Engine):
-    """The engine of `hullbox serve --role api`. It also serves the gRPC calls that workers make."""
+    """Runs the engine for `hullbox serve --role api`. It also serves the gRPC calls that workers make."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ _COLLECT_DELAY_SECONDS = 10
 
 
 class RemoteSnapshotStorage(SnapshotStorage):
-    """The storage of a cluster. Workers upload snapshots to the bucket, and their disks are only a cache of it.
+    """Keeps track of a cluster's snapshots. Workers upload snapshots to the bucket, and their disks are only a cache of it.
 
     A snapshot's record is deleted before its objects. A crash therefore leaves only objects, which `sweep` finds.
     """
@@ -41,7 +41,7 @@ class RemoteSnapshotStorage(SnapshotStorage):
         self._workers = workers
         self._coordinator = coordinator
         self._objects_to_delete: set[str] = set()
-        """The ids of snapshots whose records are gone, and whose objects may still be in the bucket."""
+        """These are the ids of snapshots whose records are gone, and whose objects may still be in the bucket."""
 
     def first_placement(self, worker: WorkerHandle, snapshot_id: str | None) -> Placement:
         return Placement(worker.number, epoch=1, snapshot_id=snapshot_id)

@@ -23,7 +23,7 @@ _KEY_BYTES = 32
 class _KeyringFile(BaseModel):
     format_version: int = Field(default=_FORMAT_VERSION, le=_FORMAT_VERSION)
     keys: dict[str, str] = {}
-    """The keys in hexadecimal, by their ids. New values are encrypted with the last one."""
+    """These are the keys in hexadecimal, by their ids. New values are encrypted with the last one."""
 
 
 class Keyring:

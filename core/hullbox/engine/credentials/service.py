@@ -26,7 +26,7 @@ MAX_PER_OWNER = 200
 
 @dataclass(frozen=True)
 class CredentialRequest:
-    """What a caller gives to create a credential."""
+    """Holds what a caller gives to create a credential."""
 
     name: str
     value: str | None = field(repr=False)
@@ -38,7 +38,7 @@ class CredentialRequest:
 
 
 class CredentialService:
-    """The operations on credentials. When a change returns, it is in force, on open connections too."""
+    """Creates, changes and revokes credentials. When a change returns, it is in force, on open connections too."""
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ def reference_to(name: str) -> str:
 
 @dataclass(frozen=True)
 class _MergedCredential:
-    """The credentials of one name in all scopes, merged into the one that applies."""
+    """Holds the credentials of one name in all scopes, merged into the one that applies."""
 
     resolved: ResolvedCredential
     format: HeaderFormat | None

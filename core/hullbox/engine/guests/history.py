@@ -1,4 +1,4 @@
-"""A sandbox's metrics and process log.
+"""Reads and stores a sandbox's metrics and process log.
 
 The guest records both, so that an idle sandbox costs the server no polling. When its owner pauses the sandbox, a copy
 is stored. Readers get that copy, followed by whatever a running guest has now.
@@ -80,6 +80,9 @@ async def _read_from_guest(sandbox: Sandbox, read: Callable[[], Awaitable[list[E
 
 
 def _merge_entries(stored: list[Entry], current: list[Entry], limit: int) -> list[Entry]:
-    """A guest that woke with its memory still has the stored entries, and one that booted again does not."""
+    """Join the stored entries to the guest's, without repeating any.
+
+    A guest that woke with its memory still has the stored entries, and one that booted again does not.
+    """
     earlier = [entry for entry in stored if not current or entry.unix_seconds < current[0].unix_seconds]
     return (earlier + current)[-limit:]

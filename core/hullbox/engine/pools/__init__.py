@@ -4,8 +4,10 @@ A warm VM has been restored from its template's snapshot, has run a first comman
 but no sandbox's record, so after a crash it is removed like any other VM without a record.
 
 - `sizing` has the rule for how many warm VMs a pool should have.
-- `table` lists the pools, each with its template and its sizer.
+- `table` lists the pools, each with its template and its sizer. It also sets each pool's minimum size, which is
+  what an admin has stored for the pool, or else the setting `pool_size` for `base` and 0 for any other template.
 - `registry` lists the warm VMs.
-- `service` is what creates and the API call. Every replica takes warm VMs, and learns of the others' takes.
+- `service` gives a warm VM to a create, and lists and resizes pools for the API. Every replica takes warm VMs, and
+  learns of those that the others take.
 - `refill` starts and stops warm VMs. One replica does that at a time, and is called the leader.
 """

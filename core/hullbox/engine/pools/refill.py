@@ -29,7 +29,10 @@ _MAX_BACKOFF_SECONDS = 1200
 
 
 class PoolRefiller:
-    """The controller for warm VMs. It starts one at a time for each worker, so that a refill takes about one core."""
+    """Starts and stops warm VMs, as a controller.
+
+    It starts one at a time for each worker, so that a refill takes about one core.
+    """
 
     def __init__(self, dependencies: EngineDependencies, table: PoolTable) -> None:
         self._coordinator = dependencies.coordinator

@@ -7,7 +7,7 @@ from hullbox.domain.cluster import WarmVm
 
 
 class WarmVmRegistry(Protocol):
-    """The list of warm VMs, from which each one can be taken only once. A cluster keeps it in the database."""
+    """Lists the warm VMs, and lets each be taken only once. A cluster keeps the list in the database."""
 
     async def all(self) -> list[WarmVm]:
         """Return all the warm VMs, oldest first."""
@@ -27,7 +27,7 @@ class WarmVmRegistry(Protocol):
 
 
 class InMemoryWarmVmRegistry:
-    """The registry of a single machine. A restart empties it, and the reconciler then removes the VMs."""
+    """Lists a single machine's warm VMs. A restart empties it, and the reconciler then removes the VMs."""
 
     def __init__(self) -> None:
         self._warm_vms: dict[str, WarmVm] = {}

@@ -13,7 +13,7 @@ __all__ = ["Pool", "PoolService"]
 
 
 class PoolService:
-    """The operations on warm pools that creates and front ends call."""
+    """Gives a warm VM to a create, and lists and resizes the pools for the front ends."""
 
     def __init__(self, dependencies: EngineDependencies, table: PoolTable, refiller: PoolRefiller) -> None:
         self._settings = dependencies.settings

@@ -8,6 +8,9 @@ class PoolSizer:
     """Follows the demand for one pool, and sets its `target` between `min_size` and `max_size`.
 
     Each create that finds the pool empty adds one VM. Each period without such a miss removes half of the unused VMs.
+    A pool whose target is 0 grows only from its second miss in a period.
+
+    `max_size` is the setting `pool_max_size`, and `min_size` comes from `PoolTable`.
     """
 
     min_size: int
@@ -37,11 +40,11 @@ class PoolSizer:
         self._misses = 0
 
     def reset(self, min_size: int) -> None:
-        """Start again from a new min_size."""
+        """Start again from a new minimum size."""
         self.min_size = min_size
         self.target = min_size
 
     @property
     def is_unused(self) -> bool:
-        """Whether the pool wants no VM and has not been used in this period, so that it can be forgotten."""
+        """Return whether the pool wants no VM and has not been used in this period, so that it can be forgotten."""
         return not self.target and not self._takes

@@ -11,18 +11,18 @@ from hullbox.store.templates import TemplateStore
 
 MAX_POOLS = 100
 PoolKey = tuple[str, str]
-"""A template's id and a tag. A built-in template has an empty tag."""
+"""This is a template's id and a tag. A built-in template has an empty tag."""
 
 
 @dataclass
 class Pool:
-    """The warm VMs of one template and tag: what they start from, how many are wanted and how many are ready."""
+    """Says what the warm VMs of one template and tag start from, how many are wanted and how many are ready."""
 
     source: SandboxSource
     sizer: PoolSizer
     ready: int = 0
     failures: int = 0
-    """How many of its VMs have failed to start in a row."""
+    """This many of its VMs have failed to start in a row."""
     next_attempt_at: float = 0
     """No VM is started for it before this time on the event loop's clock."""
 
@@ -48,7 +48,8 @@ class PoolTable:
         self.pools: dict[PoolKey, Pool] = {}
         self.period_ends_at = 0.0
         self.is_enabled = False
-        """False before the engine serves, after it has begun to close, and whenever the setting `pool_size` is 0."""
+        """This is false before the engine serves, after it has begun to close, and whenever the setting `pool_size` is 0.
+        """
 
     def get_or_add(self, source: SandboxSource) -> Pool | None:
         """Return the source's pool, or None if it has none and there are too many pools for another."""
@@ -88,7 +89,7 @@ class PoolTable:
 
     @property
     def can_shrink(self) -> bool:
-        """Whether the end of a period could shrink or remove any pool. If not, no timer is set for it."""
+        """Return whether the end of a period could shrink or remove any pool. If not, no timer is set for it."""
         return any(pool.sizer.target > pool.sizer.min_size or not pool.sizer.min_size for pool in self.pools.values())
 
     def start_period(self, now: float) -> None:

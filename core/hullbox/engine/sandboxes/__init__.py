@@ -2,6 +2,7 @@
 
 Front ends call `service`. Each operation has a module that reads from top to bottom: `create`, `suspend` (with pause),
 `wake`, `fork`, `update` and `delete`. Three controllers act without a request: `expiry`, `idle` and `reconcile`.
+`drain` suspends all the sandboxes of a machine before maintenance.
 
 Every operation follows the same rules:
 
@@ -10,5 +11,7 @@ Every operation follows the same rules:
 - It changes state through `StateChanger.change`, which stores the intent, calls the worker and stores what happened.
 - It does not retry. If it cannot finish, it calls `SandboxRecords.reconcile_later`.
 
-`transitions` has the rules for how a record changes, without any I/O.
+The operations share four modules. `state` has `StateChanger`, and `records` has `SandboxRecords`, which reads and saves
+records. `transitions` has the rules for how a record changes, without any I/O. `cache` keeps running sandboxes usable
+while PostgreSQL is unreachable.
 """

@@ -18,11 +18,11 @@ _AT_ONCE = 8
 
 @dataclass
 class DrainResult:
-    """The sandboxes that a drain has suspended, and those that it could not."""
+    """Lists the sandboxes that a drain has suspended, and those that it could not."""
 
     suspended: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
-    """The cause of each failure, by the sandbox's id. These sandboxes were left as they were."""
+    """This gives the cause of each failure, by the sandbox's id. These sandboxes were left as they were."""
 
 
 class Drainer:

@@ -13,7 +13,7 @@ from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.controllers import RETRY_SECONDS
 
 ExtraEnv = Callable[[Sandbox], dict[str, str]]
-"""A function that returns the environment variables which a front end promises in every sandbox."""
+"""Such a function returns the environment variables which a front end promises in every sandbox."""
 
 
 class SandboxRecords:

@@ -45,7 +45,7 @@ T = TypeVar("T")
 
 
 class SandboxService:
-    """The operations on sandboxes that front ends call.
+    """Offers the front ends every operation on a team's sandboxes.
 
     A change runs to its end even if the caller hangs up, and the call returns when the change is complete.
     """

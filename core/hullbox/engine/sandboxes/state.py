@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _UPLOAD_RETRY_SECONDS = 10
 OnSuccess = Callable[[Sandbox], tuple[Sandbox, Event]]
-"""A function that completes the record of a change that has succeeded, and gives the event for its log."""
+"""Such a function completes the record of a change that has succeeded, and gives the event for its log."""
 
 
 class StateChanger:

@@ -16,12 +16,16 @@ from hullbox.tasks.timer import WakeupTimer
 
 
 class SnapshotStorage(ABC):
-    """Keeps track of stored snapshots, and of how storing one changes a sandbox's placement."""
+    """Keeps track of stored snapshots, and of how storing one changes a sandbox's placement.
+
+    This is the engine's side, which works with records and calls to workers. The files are moved by the worker's
+    `SnapshotBackend`, and lie on its disk in a `LocalSnapshotStore`.
+    """
 
     is_on_worker: bool
-    """Whether a suspended sandbox stays on its worker. If it does not, any worker can wake it."""
+    """This says whether a suspended sandbox stays on its worker. If it does not, any worker can wake it."""
     why_lost: str
-    """What the log says of a sandbox of which nothing is left."""
+    """This is what the log says of a sandbox of which nothing is left."""
 
     def __init__(self) -> None:
         self.collect_timer = WakeupTimer()
@@ -66,7 +70,7 @@ class SnapshotStorage(ABC):
 
 
 class LocalSnapshotStorage(SnapshotStorage):
-    """The storage of a single machine. Everything stays on the worker's disk, so placements stay empty."""
+    """Keeps track of a single machine's snapshots. Everything stays on the worker's disk, so placements stay empty."""
 
     is_on_worker = True
     why_lost = "Sandbox lost: nothing of it is left on its host"

@@ -28,7 +28,7 @@ _MAX_TAGS_AT_ONCE = 100
 
 
 class TemplateService:
-    """The operations on templates that front ends and the other services call."""
+    """Finds templates and manages their tags, for the front ends and the other services."""
 
     def __init__(self, store: TemplateStore, teams: TeamStore, snapshots: SnapshotService) -> None:
         self._store = store

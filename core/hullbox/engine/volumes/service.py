@@ -44,7 +44,7 @@ _TEMPORARY = ".passing"
 
 
 class VolumeService:
-    """The operations on volumes that front ends call."""
+    """Creates, finds and deletes volumes for the front ends."""
 
     def __init__(self, dependencies: EngineDependencies, store: VolumeStore, sandboxes: SandboxStore) -> None:
         self._coordinator = dependencies.coordinator

@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 class WorkerTask(StrEnum):
-    """A recurring task for one worker. Replicas of different releases exchange these values, so they never change."""
+    """Names a recurring task for one worker.
+
+    Replicas of different releases exchange these values, so they never change.
+    """
 
     RECONCILE = "reconcile"
     SEND_GRANTS = "send the grants"
@@ -33,11 +36,11 @@ class WorkerTask(StrEnum):
 
 
 class WorkerHandle:
-    """The clients for one worker and its gateway, with the timers of that worker's tasks."""
+    """Holds the clients for one worker and its gateway, with the timers of that worker's tasks."""
 
     def __init__(self, number: int | None, client: WorkerClient, gateway: GatewayClient) -> None:
         self.number = number
-        """The number of the worker's lease in a cluster. The worker of a single machine has none."""
+        """This is the number of the worker's lease in a cluster. The worker of a single machine has none."""
         self.client = client
         self.gateway = gateway
         self.timers = {task: WakeupTimer() for task in WorkerTask}
@@ -113,7 +116,7 @@ class WorkerDirectory(ABC):
 
 
 class LocalWorkerDirectory(WorkerDirectory):
-    """The directory of a single machine, which always has the same one worker."""
+    """Finds the worker of a single machine, which is always the same one."""
 
     def __init__(self, worker: WorkerHandle, handoff: HandoffClient) -> None:
         self._worker = worker

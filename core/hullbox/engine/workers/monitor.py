@@ -10,7 +10,7 @@ from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.tasks.controllers import Controllers
 
 WorkerTasks = Mapping[WorkerTask, Callable[[WorkerHandle], Awaitable[object]]]
-"""The function that does each task for a worker."""
+"""This gives the function that does each task for a worker."""
 
 _TASKS_AFTER_NOTIFICATION = {
     "worker": (WorkerTask.RECONCILE, WorkerTask.CHECK_WARM_VMS, WorkerTask.CHECK_SNAPSHOT_CACHE),

@@ -12,7 +12,11 @@ from hullbox.worker.vm.instance import Vm
 
 
 class SnapshotBackend(Protocol):
-    """Keeps snapshots for good, either on this host's disk or in a cluster's bucket."""
+    """Keeps snapshots for good, either on this host's disk or in a cluster's bucket.
+
+    This is the worker's side, which moves the files in and out of a `LocalSnapshotStore`. The engine's
+    `SnapshotStorage` keeps the records, and decides when a snapshot is deleted.
+    """
 
     async def prepare_disk(self, disk_version: str) -> None:
         """Get ready to store snapshots that descend from this built-in disk, before sandboxes start from it."""

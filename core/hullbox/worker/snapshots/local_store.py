@@ -22,6 +22,9 @@ _PARTIAL_SUFFIX = ".partial"
 class LocalSnapshotStore:
     """Manages a directory that has one subdirectory for each snapshot.
 
+    It knows only this host's disk. Whether that is a snapshot's lasting home or a cache of the bucket is up to the
+    `SnapshotBackend`, and whether the snapshot is still needed is up to the engine's `SnapshotStorage`.
+
     Callers validate the names, and make one change to a name at a time. The methods that are not async block.
     """
 
