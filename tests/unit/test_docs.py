@@ -1,11 +1,15 @@
-"""The manual's links lead somewhere, and the messages that it quotes are the real ones."""
+"""The manual's links lead somewhere, the messages that it quotes are the real ones, and its exercise works."""
 
+import inspect
 import re
+import tomllib
 
 import pytest
 
+from hullbox.engine.pools import sizing
 from tests.harness.example import ROOT
 
+CONTRIBUTING = ROOT / ".github/CONTRIBUTING.md"
 PAGES = sorted(
     [ROOT / "README.md", ROOT / "conformance/README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob(".github/*.md")]
 )
@@ -51,3 +55,29 @@ def test_every_message_that_troubleshooting_quotes_is_in_the_source():
     fixed_parts = [part.strip(" .") for quotation in quotations for part in quotation.split("…")]
     assert fixed_parts
     assert [part for part in fixed_parts if part not in source] == []
+
+
+def run_exercise(sizing_source):
+    """Run the test that CONTRIBUTING.md shows, against this source for the module `sizing`."""
+    (snippet,) = re.findall(r"^```python\n(.*?)^```$", CONTRIBUTING.read_text(), re.DOTALL | re.MULTILINE)
+    names = {"__name__": __name__}
+    exec(sizing_source, names)
+    exec(snippet, names)
+    names["test_a_miss_adds_two_vms"]()
+
+
+def test_the_contributors_exercise_fails_until_the_change_that_the_page_gives():
+    source = inspect.getsource(sizing)
+    with pytest.raises(AssertionError):
+        run_exercise(source)
+    old, new = re.search(r"change `(.+?)` to `(.+?)`", CONTRIBUTING.read_text()).groups()
+    assert source.count(old) == 1
+    run_exercise(source.replace(old, new))
+
+
+def test_the_architecture_page_has_the_layers_that_import_linter_checks():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    (layers,) = [contract["layers"] for contract in contracts if contract["type"] == "layers"]
+    checked = {name: number for number, layer in enumerate(layers, 1) for name in re.findall(r"hullbox\.(\w+)", layer)}
+    rows = re.findall(r"^\| (\d+) \| (.+?) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert {name: int(number) for number, cell in rows for name in re.findall(r"`(\w+)`", cell)} == checked
