@@ -5,10 +5,12 @@ from dataclasses import replace
 from datetime import timedelta
 from operator import attrgetter
 
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlmodel import SQLModel
+from sqlmodel import SQLModel, select
 
+from hullbox.domain.credential import Credential, CredentialTerms, Scope
 from hullbox.domain.egress import AuditQuery
 from hullbox.domain.errors import InvalidError, QuotaError
 from hullbox.domain.sandbox import Event, SandboxQuery
@@ -19,8 +21,10 @@ from hullbox.domain.volume import Volume
 from hullbox.engine.egress.audit import change_record
 from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
+from hullbox.store.credentials import CredentialStore
 from hullbox.store.inventory import InventoryStore
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.tables import CredentialRow
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 from hullbox.store.volumes import VolumeStore
@@ -42,6 +46,33 @@ def test_the_migrations_make_the_schema_of_the_models(on_database):
         async with database.reading() as session:
             connection = await session.connection()
             assert await connection.run_sync(schema_differences) == []
+
+    on_database(scenario)
+
+
+def test_a_credentials_scope_decides_its_owner_and_whom_it_applies_to(on_database):
+    async def add(store, scope, team_id, sandbox_id):
+        credential = Credential(
+            scope.value, scope, team_id, sandbox_id, "key", 0, None, CredentialTerms(), {}, NOW, NOW
+        )
+        await store.put(credential, change_record(team_id, sandbox_id, "credential", "create"))
+        return credential
+
+    async def scenario(database, *_):
+        store = CredentialStore(database)
+        shared = await add(store, Scope.INSTALLATION, None, None)
+        of_sandbox = await add(store, Scope.SANDBOX, "t", "gone")
+        of_team = await add(store, Scope.TEAM, "t", None)
+        with pytest.raises(ValueError, match="has the scope sandbox, but no owner"):
+            await add(store, Scope.SANDBOX, "t", None)
+
+        async with database.reading() as session:
+            owners = {row.scope: row.owner for row in await session.exec(select(CredentialRow))}
+        assert owners == {"installation": "", "team": "t", "sandbox": "gone"}
+        assert await store.applying_to("t", "gone", ()) == [shared, of_sandbox, of_team]
+        assert await store.applying_to("t", None, ()) == [shared, of_team]
+        assert await store.applying_to("another", None, ()) == [shared]
+        assert await store.orphans() == [of_sandbox]
 
     on_database(scenario)
 

@@ -14,7 +14,7 @@ _MAX_ATTEMPTS = 60
 
 
 class Rescheduler:
-    """Wakes displaced sandboxes, as a controller. One that finds no room for five minutes wakes at its next use."""
+    """Wakes displaced sandboxes. A sandbox that finds no room for five minutes wakes at its next use instead."""
 
     def __init__(self, sandboxes: SandboxService) -> None:
         self._sandboxes = sandboxes

@@ -24,7 +24,7 @@ _COLLECT_DELAY_SECONDS = 10
 
 
 class RemoteSnapshotStorage(SnapshotStorage):
-    """Keeps track of a cluster's snapshots. Workers upload snapshots to the bucket, and their disks are only a cache of it.
+    """Keeps track of a cluster's snapshots. Workers upload them to the bucket, and their disks are only a cache of it.
 
     A snapshot's record is deleted before its objects. A crash therefore leaves only objects, which `sweep` finds.
     """

@@ -27,7 +27,7 @@ class WarmVmRegistry(Protocol):
 
 
 class InMemoryWarmVmRegistry:
-    """Lists a single machine's warm VMs. A restart empties it, and the reconciler then removes the VMs."""
+    """Lists a single machine's warm VMs. A restart empties the list, and the reconciler then removes the VMs."""
 
     def __init__(self) -> None:
         self._warm_vms: dict[str, WarmVm] = {}

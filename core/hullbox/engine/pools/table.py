@@ -48,7 +48,7 @@ class PoolTable:
         self.pools: dict[PoolKey, Pool] = {}
         self.period_ends_at = 0.0
         self.is_enabled = False
-        """This is false before the engine serves, after it has begun to close, and whenever the setting `pool_size` is 0.
+        """This is false before the engine serves, once it begins to close, and if the setting `pool_size` is 0.
         """
 
     def get_or_add(self, source: SandboxSource) -> Pool | None:
