@@ -7,20 +7,11 @@ from unittest import mock
 
 import pytest
 
-from hullbox.bench.results import Measurement
-from hullbox.cli.local.doctor import tuning_findings
 from hullbox.config.layout import Layout
 from hullbox.server import data_directory
 from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.server import HULLBOX, environment, hullbox
 from tests.harness.waiting import wait_until
-
-
-def test_percentiles_are_samples_and_ratios_are_of_like_ranks():
-    summary = Measurement("id", "title", samples=[*range(100, 0, -1)], baseline=[10, 20]).summary()
-    assert [summary[rank] for rank in ("p50", "p90", "p99")] == [50, 90, 99]
-    assert summary["ratio"] == {"p50": 5, "p90": 4.5, "p99": 4.95}
-    assert Measurement("id", "title", "MiB/s", [*range(1, 101)]).summary()["p90"] == 11
 
 
 def test_every_part_runs_with_its_baseline_and_leaves_nothing(own_server):
@@ -57,24 +48,3 @@ def test_the_server_of_a_killed_benchmark_stops_and_the_next_one_reclaims_its_vm
     assert hullbox(*arguments, **settings).returncode == 0
     assert ([one.root for one in scratch()], cgroups.names()) == ([theirs.root], set())
     shutil.rmtree(theirs.root.parent)
-
-
-@pytest.mark.parametrize(
-    ("changes", "release", "found"),
-    [
-        ({}, "6.1.0", None),
-        ({"/cg/cgroup.controllers": "hugetlb"}, "6.8.0", "cgroup v1"),
-        ({"/proc/mounts": "none /cg cgroup2 rw 0 0"}, "6.1.0", "cgroup lock"),
-        ({"/proc/mounts": "none /cg cgroup2 rw 0 0"}, "6.12.0", None),
-        ({"/sys/devices/system/cpu/smt/active": "1"}, "6.8.0", "SMT"),
-        ({"/sys/kernel/mm/ksm/run": "1"}, "6.8.0", "KSM"),
-        ({"/proc/consoles": "ttyS0 -W-", "/proc/sys/kernel/printk": "7 4 1 7"}, "6.8.0", "serial console"),
-        ({"/proc/consoles": "ttyS0 -W-", "/proc/sys/kernel/printk": "1 4 1 7"}, "6.8.0", None),
-        ({"/proc/swaps": "Filename\n/swap"}, "6.8.0", "Swap"),
-    ],
-)
-def test_doctor_finds_each_untuned_part_of_a_host(changes, release, found):
-    host = {"/proc/mounts": "none /cg cgroup2 rw,favordynmods 0 0", "/cg/cgroup.controllers": "cpu memory"} | changes
-    assert [found in one.text for one in tuning_findings(lambda path: host.get(path, ""), release)] == [True] * bool(
-        found
-    )

@@ -1,0 +1,26 @@
+"""`hullbox doctor` finds the settings of a host that are not tuned for VMs."""
+
+import pytest
+
+from hullbox.cli.local.doctor import tuning_findings
+
+
+@pytest.mark.parametrize(
+    ("changes", "release", "found"),
+    [
+        ({}, "6.1.0", None),
+        ({"/cg/cgroup.controllers": "hugetlb"}, "6.8.0", "cgroup v1"),
+        ({"/proc/mounts": "none /cg cgroup2 rw 0 0"}, "6.1.0", "cgroup lock"),
+        ({"/proc/mounts": "none /cg cgroup2 rw 0 0"}, "6.12.0", None),
+        ({"/sys/devices/system/cpu/smt/active": "1"}, "6.8.0", "SMT"),
+        ({"/sys/kernel/mm/ksm/run": "1"}, "6.8.0", "KSM"),
+        ({"/proc/consoles": "ttyS0 -W-", "/proc/sys/kernel/printk": "7 4 1 7"}, "6.8.0", "serial console"),
+        ({"/proc/consoles": "ttyS0 -W-", "/proc/sys/kernel/printk": "1 4 1 7"}, "6.8.0", None),
+        ({"/proc/swaps": "Filename\n/swap"}, "6.8.0", "Swap"),
+    ],
+)
+def test_doctor_finds_each_untuned_part_of_a_host(changes, release, found):
+    host = {"/proc/mounts": "none /cg cgroup2 rw,favordynmods 0 0", "/cg/cgroup.controllers": "cpu memory"} | changes
+    assert [found in one.text for one in tuning_findings(lambda path: host.get(path, ""), release)] == [True] * bool(
+        found
+    )
