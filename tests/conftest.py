@@ -195,6 +195,12 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def pytest_runtest_logreport(report):
+    """Print the cause of a failure at once when the run is long, so that it is not lost if the run is cut short."""
+    if report.failed and os.environ.get("TESTS_REPORT_AT_ONCE") and "PYTEST_XDIST_WORKER" not in os.environ:
+        print("", report.longreprtext, *(text[-5000:] for _, text in report.sections), sep="\n", flush=True)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     server = PostgresServer()
