@@ -2,13 +2,11 @@
 
 import compileall
 import os
-import select
 import shlex
 import signal
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -23,6 +21,7 @@ from tests.harness import conformance
 from tests.harness.example import ROOT
 from tests.harness.waiting import wait_until
 from tests.lab.binaries import firecracker_and_jailer
+from tests.lab.watching import watch
 
 MODULES = (
     "virtio_mmio",
@@ -42,10 +41,6 @@ MODULES = (
     "nft_reject_ipv4",
 )
 MEMORY_MIB = 6144
-# A run that has printed nothing for this long is ended. No test takes half of it, even on half a core.
-SILENCE_SECONDS = 30 * 60
-# The VM touches a file every ten seconds. Without that, its kernel has stopped and no test's own limit can fire.
-HEARTBEAT_SECONDS = 5 * 60
 REPORTS = ROOT / ".reports"
 DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 
@@ -165,7 +160,7 @@ def boot(work, disk, catalog, undo):
         -global virtio-mmio.force-legacy=false
         -chardev socket,id=fs,path={work}/fs -device vhost-user-fs-device,chardev=fs,tag=host
         -drive id=disk,file=/proc/self/fd/{disk.fileno()},format=raw,if=none,cache=unsafe,file.locking=off
-        -device virtio-blk-device,drive=disk -initrd {work}/initrd
+        -device virtio-blk-device,drive=disk -initrd {work}/initrd -monitor unix:{work}/monitor,server=on,wait=off
     """.split()
     command = [
         "nice",
@@ -180,31 +175,14 @@ def boot(work, disk, catalog, undo):
         kernel_arguments,
     ]
     vm = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[disk.fileno()], start_new_session=True
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[disk.fileno()], start_new_session=True
     )
     # Beside other tests' VMs it would get so little time that its own timers leave none for its work.
     with suppress(OSError):
         Path(f"/proc/{vm.pid}/autogroup").write_text("-10")
     undo.callback(vm.wait)
     undo.callback(vm.kill)
-    watch(vm, work / "share/job/heartbeat")
-
-
-def watch(vm, heartbeat):
-    """Pass on what the VM prints until it ends, or until it or its tests hang."""
-    heartbeat.touch()
-    heard = time.time()
-    while True:
-        if select.select([vm.stdout], [], [], 10)[0]:
-            if not (printed := os.read(vm.stdout.fileno(), 1 << 16)):
-                return
-            sys.stdout.buffer.write(printed)
-            sys.stdout.flush()
-            heard = time.time()
-        if time.time() - heartbeat.stat().st_mtime > HEARTBEAT_SECONDS:
-            sys.exit(f"\nThe lab VM's kernel has not run for {HEARTBEAT_SECONDS} s.")
-        if time.time() - heard > SILENCE_SECONDS:
-            sys.exit(f"\nThe lab VM runs, but its tests have printed nothing for {SILENCE_SECONDS} s.")
+    watch(vm, work / "share/job/heartbeat", work / "monitor")
 
 
 if __name__ == "__main__":

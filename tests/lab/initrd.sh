@@ -25,7 +25,7 @@ mount --bind /share/job /root/run/job
 mount -t devpts pts /dev/pts
 ln -s /proc/self/fd /dev/fd
 ip link set lo up
-stty -onlcr
+stty -onlcr -echo
 cp /busybox /root/run/busybox
 mount --move /dev /root/dev
 

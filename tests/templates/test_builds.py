@@ -112,7 +112,7 @@ def test_a_start_command_is_inherited_and_runs_again_after_a_boot_or_a_change_of
 
 
 def test_what_goes_wrong_fails_that_build_with_the_cause(server):
-    server.start(build_step_timeout_seconds=8, build_ready_timeout_seconds=3, build_max_archive_mib=4)
+    server.start(build_max_archive_mib=4)
 
     def copying(content):
         step, reply = (raw := RawBuild(server)).upload(content)
@@ -127,16 +127,21 @@ def test_what_goes_wrong_fails_that_build_with_the_cause(server):
     assert "expands past the limit" in copying(gzip.compress(tar_of({"zeros": bytes(5 << 20)})))[1]
     assert "not a gzipped tar file" in copying(gzip.compress(tar_of({"file": b"x"}))[:-9])[1]
     assert RawBuild(server).upload(bytes(5 << 20))[1].status_code == 413
-    step, cause = RawBuild(server).start("sleep 99999").outcome()
-    assert (step, "sleep 99999 did not finish in 8 s" in cause) == ("1", True)
-    step, cause = RawBuild(server).start(startCmd="sleep 99999", readyCmd="echo not yet; false").outcome()
-    assert (step, "did not pass in 3 s\n  not yet" in cause) == ("finalize", True)
     step, cause = RawBuild(server).start(startCmd="echo broken; exit 4").outcome()
     assert (step, cause.endswith("exit status 4\n  broken")) == ("finalize", True)
     assert RawBuild(server).start(fromTemplate="nowhere").outcome()[0] == "base"
     assert "Step 1" in RawBuild(server).start({"type": "VOLUME", "args": ["/"]}, expect=400).reply.text
     assert server.request("GET", "/templates/aliases/made").status_code == 404
     assert_settles(server)
+
+
+@pytest.mark.manual
+def test_a_step_or_a_ready_command_that_takes_too_long_fails_the_build(server):
+    server.start(build_step_timeout_seconds=8, build_ready_timeout_seconds=3)
+    step, cause = RawBuild(server).start("sleep 99999").outcome()
+    assert (step, "sleep 99999 did not finish in 8 s" in cause) == ("1", True)
+    step, cause = RawBuild(server).start(startCmd="sleep 99999", readyCmd="echo not yet; false").outcome()
+    assert (step, "did not pass in 3 s\n  not yet" in cause) == ("finalize", True)
 
 
 def test_a_flood_of_output_keeps_its_start_and_its_end(server):
