@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("initrd.sh")
+_PAGE_BYTES = 4096
 MODULES = (
     "virtio_mmio",
     "virtio_blk",
@@ -34,7 +35,16 @@ def pack(script: str, busybox: Path, modules_dir: Path, modules: Sequence[str]) 
         members.append(
             _cpio_member(f"{directory}/{number:02}-{_module_name(module.name)}.ko", stat.S_IFREG | 0o644, content)
         )
-    return b"".join([*members, _cpio_member("TRAILER!!!", 0)])
+    return _end_early_in_page(b"".join([*members, _cpio_member("TRAILER!!!", 0)]))
+
+
+def _end_early_in_page(archive: bytes) -> bytes:
+    """Add zeros, which the kernel skips, until the archive ends four bytes into a page.
+
+    QEMU's microvm machine loads the initrd into the last pages of memory, after its firmware has put the ACPI tables
+    at the end of the very last one. An initrd that fills too much of that page overwrites them, and the kernel hangs.
+    """
+    return archive + bytes((4 - len(archive)) % _PAGE_BYTES)
 
 
 def _module_name(path: str) -> str:

@@ -56,7 +56,7 @@ def _contents() -> dict[str, str]:
 
 def key() -> str:
     """Return a hash that changes with the guest's code and with the initrd."""
-    return recipe_key(initrd.SCRIPT.read_text(), *initrd.MODULES, *chain(*_contents().items()))
+    return recipe_key(initrd.SCRIPT.read_text(), Path(initrd.__file__).read_text(), *chain(*_contents().items()))
 
 
 def build_runtime(repository: Path, out: Path, scratch: Path, report: Report) -> None:
