@@ -114,8 +114,12 @@ class Cgroups:
         """Return the processes in a VM's cgroups."""
         pids: set[int] = set()
         for parent in self._parents.values():
-            with suppress(FileNotFoundError):
+            try:
                 pids.update(map(int, (parent / name / "cgroup.procs").read_text().split()))
+            except OSError as error:
+                # Reading gives ENODEV if the cgroup was removed after its file was opened.
+                if error.errno not in (errno.ENOENT, errno.ENODEV):
+                    raise
         return pids - {0}  # Zero stands for a process outside our pid namespace.
 
     def remove(self, name: str) -> None:
