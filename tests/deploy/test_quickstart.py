@@ -13,7 +13,9 @@ import psutil
 import pytest
 
 from hullbox.config.layout import Layout
+from hullbox.config.settings import load_settings
 from hullbox.host import programs
+from hullbox.images.catalog import Catalog
 from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.example import ROOT, run_example
 from tests.harness.server import parse_exports
@@ -42,6 +44,13 @@ class BareSystem:
         (root / "etc/hullbox/hullbox.toml").write_text(f'data_dir = "{self.data_dir}"\nvmm = "qemu"\n')
         copy_of_checkout(root / "home/ada/hullbox")
 
+    def copy_images(self):
+        catalog = Catalog(load_settings())
+        cache = self.root / "var/cache/hullbox"
+        cache.mkdir()
+        entries = [catalog.kernel.path, catalog.runtime.path, catalog.images.base_disk.parent]
+        programs.run("cp", "--archive", "--sparse=always", *entries, cache, timeout_seconds=1200)
+
     def command(self, line):
         """Run a line as the user ada, in a mount namespace that ends with it."""
         passed = [f"{name}={os.environ[name]}" for name in NETWORK_VARIABLES if name in os.environ]
@@ -64,7 +73,10 @@ def bare_system():
 
 
 @pytest.mark.timeout(2400)
-def test_quickstart_serves_the_example_and_its_user_needs_no_sudo(bare_system, tmp_path):
+@pytest.mark.parametrize("images", ["copied", pytest.param("built", marks=pytest.mark.manual)])
+def test_quickstart_serves_the_example_and_its_user_needs_no_sudo(bare_system, tmp_path, images):
+    if images == "copied":  # Building them takes minutes, and `tests/run` has just done it on this machine.
+        bare_system.copy_images()
     quickstart = bare_system.command("cd /home/ada/hullbox && exec sudo -E deploy/quickstart --listen localhost:0")
     for start in ("first", "second"):
         began = time.monotonic()
