@@ -134,7 +134,7 @@ def test_df_counts_and_prune_deletes_only_what_it_is_told_to(own_server, tmp_pat
     (tmp_path / "app/Dockerfile").write_text("FROM e2bdev/base\nCOPY Dockerfile /kept\n")
     subprocess.run(["tar", "-cf", tmp_path / "image.tar", "-C", "/", "etc/hostname"], check=True)
     hullbox("images", "import", tmp_path / "image.tar", "--as", "old:1", data_dir=own_server.layout.root)
-    with own_server.start(cache_dir=cache).as_default():
+    with own_server.start(cache_dir=cache, pool_size=0).as_default():
         own_server.cli("templates", "build", "app", tmp_path / "app")
         own_server.cli("templates", "build", "app", tmp_path / "app")
         sandbox = own_server.create(templateID="app")

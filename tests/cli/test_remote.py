@@ -54,7 +54,7 @@ def test_a_sandboxs_life(server):
     assert server.cli("ps", "-q", "-m", "kind=cli").stdout == ""
 
 
-def test_exec_passes_bytes_and_signals_and_a_shell_has_a_terminal(server, shared_sandbox):
+def test_exec_passes_bytes_and_signals_and_a_shell_has_a_terminal(server, shared_sandbox, monkeypatch):
     name, data, pipe = shared_sandbox.sandbox_id, os.urandom(1_500_000), subprocess.PIPE
     assert launch(server, "exec", "-i", name, "cat", stdin=pipe, stdout=pipe).communicate(data)[0] == data
     with launch(server, "exec", name, "trap 'exit 9' INT; echo up; while :; do sleep 1; done", stdout=pipe) as command:
@@ -73,6 +73,7 @@ def test_exec_passes_bytes_and_signals_and_a_shell_has_a_terminal(server, shared
         assert command.wait() == 141
     wait_until(lambda: sh(shared_sandbox, "pgrep -cx yes || true") == "0", "it is killed")
 
+    monkeypatch.setenv("COLUMNS", "80")  # The terminal's own size counts.
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(ours, (31, 97))
     with launch(server, "shell", name, stdin=theirs, stdout=theirs) as shell:

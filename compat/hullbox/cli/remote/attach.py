@@ -1,7 +1,6 @@
 """Attaches this process's input, output and signals to a command that runs in a sandbox."""
 
 import os
-import shutil
 import signal
 import termios
 import threading
@@ -46,9 +45,15 @@ def attach_streams(command: SandboxCommand, *, send_stdin: bool, as_json: bool) 
     return _TIMED_OUT_STATUS if result["timed_out"] else int(result["code"])
 
 
+def terminal_size() -> tuple[int, int]:
+    """Return this terminal's columns and rows. The variables COLUMNS and LINES may be stale, so they are not used."""
+    columns, rows = os.get_terminal_size(_STDIN)
+    return columns or 80, rows or 24
+
+
 def attach_terminal(command: SandboxCommand) -> int:
     """Connect this terminal to a command's terminal until the command ends, and return its exit status."""
-    signal.signal(signal.SIGWINCH, lambda *_: _start_thread(command.resize, *shutil.get_terminal_size()))
+    signal.signal(signal.SIGWINCH, lambda *_: _start_thread(command.resize, *terminal_size()))
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         with _raw_terminal():

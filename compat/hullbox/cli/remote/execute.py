@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import sys
 import uuid
 from contextlib import suppress
@@ -13,7 +12,7 @@ import click
 from hullbox.cli.connection import with_client
 from hullbox.cli.options import Duration, json_option, pairs_option
 from hullbox.cli.progress import quiet_step
-from hullbox.cli.remote.attach import attach_streams, attach_terminal
+from hullbox.cli.remote.attach import attach_streams, attach_terminal, terminal_size
 from hullbox.cli.remote.sandboxes import resolve_sandbox
 from hullbox.client.api import ApiClient, Json
 from hullbox.client.commands import SandboxCommand
@@ -120,7 +119,7 @@ def shell(client: ApiClient, sandbox: str, **command_fields: Any) -> None:
     """Open an interactive shell in a sandbox."""
     if not sys.stdin.isatty():
         raise HostError("A shell needs a terminal. To feed it a script, use `hullbox exec -i SANDBOX bash`.")
-    columns, rows = shutil.get_terminal_size()
+    columns, rows = terminal_size()
     terminal = {"columns": columns, "rows": rows}
     sandbox_id = resolve_sandbox(client, sandbox)
     command = SandboxCommand(client, sandbox_id, command="exec bash -l", terminal=terminal, **command_fields)
