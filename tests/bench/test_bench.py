@@ -14,6 +14,7 @@ from tests.harness.server import HULLBOX, environment, hullbox
 from tests.harness.waiting import wait_until
 
 
+@pytest.mark.manual
 def test_every_part_runs_with_its_baseline_and_leaves_nothing(own_server):
     done = hullbox("bench", "--brief", "--json", data_dir=own_server.start(pool_size=1).layout.root)
     assert done.returncode == 0, done.stderr

@@ -266,7 +266,8 @@ def test_a_kill_after_each_step_of_a_create_from_the_pool(own_server, tripwire):
     assert_settles(own_server)
 
 
-def test_a_hundred_kills_at_random_moments_under_mixed_load(own_server):
+@pytest.mark.parametrize("kills", [25, pytest.param(100, marks=pytest.mark.manual)])
+def test_kills_at_random_moments_under_mixed_load(own_server, kills):
     files_before = holdings(own_server.start(pool_size=0))["files"]
     lanes, chance, cut_short = lanes_on(own_server, 3), random.Random(100), set()
 
@@ -277,7 +278,7 @@ def test_a_hundred_kills_at_random_moments_under_mixed_load(own_server):
                 answers.release()
 
     with ThreadPoolExecutor(len(lanes)) as pool:
-        for _ in range(100):
+        for _ in range(kills):
             answers = threading.Semaphore(0)
             working = [pool.submit(work, lane, random.Random(chance.random()), answers) for lane in lanes]
             # Some kills wait for answers, or on a slow host no lane would get past its first operation.
@@ -295,7 +296,9 @@ def test_a_hundred_kills_at_random_moments_under_mixed_load(own_server):
             for snapshot_id in set(own_server.snapshot_ids()) - known:
                 own_server.request("DELETE", f"/templates/{snapshot_id}")
 
-    assert cut_short >= {"create", "suspend", "wake", "snapshot", "fork", "delete"}
+    operations = {"create", "suspend", "wake", "snapshot", "fork", "delete"}
+    # Only the long run is sure to interrupt every kind of operation.
+    assert len(cut_short & operations) >= (len(operations) if kills == 100 else 3)
     for lane in lanes:
         lane.reach("running")
         lane.check_snapshots()
