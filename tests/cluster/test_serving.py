@@ -27,10 +27,17 @@ MIB = 1024 * 1024
 
 
 @pytest.mark.timeout(1500)
-@pytest.mark.parametrize("client", ["python-pinned", pytest.param("js", marks=pytest.mark.manual)])
-def test_the_conformance_suite_passes(cluster, client):
+@pytest.mark.parametrize(
+    ("client", "features"),
+    [
+        pytest.param("python-pinned", ["pause", "snapshots", "fork", "volumes", "ports", "teams"], id="stored-data"),
+        pytest.param("python-pinned", [], marks=pytest.mark.manual, id="python-pinned"),
+        pytest.param("js", [], marks=pytest.mark.manual, id="js"),
+    ],
+)
+def test_the_conformance_suite_passes(cluster, client, features):
     starts = {pod: len(pod.log) for pod in cluster.replicas}
-    outcome = run_suite(cluster, client, without=["code-interpreter"])
+    outcome = run_suite(cluster, client, *features, without=["code-interpreter"])
     assert (outcome.status, outcome.failed) == (0, []), outcome.output[-20_000:]
     assert [pod.log[start:].count("Created sandbox") > 3 for pod, start in starts.items()] == [True, True]
     print(outcome.table)
