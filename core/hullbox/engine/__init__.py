@@ -20,6 +20,6 @@ A change first stores its intent, then calls a worker, and then stores the resul
 a crash `sandboxes.reconcile` finishes or undoes whatever was under way.
 
 The services are the same on one machine (`local`) and in a cluster (`cluster`). What differs, and all state that
-several processes would have to share, is behind the interfaces in `dependencies`. Among them is the `coordinator`,
+several processes would have to share, is gathered in `dependencies`. That includes the `coordinator`,
 which has the locks, pins and notifications.
 """
