@@ -10,7 +10,6 @@ from contextlib import suppress
 # A run that has printed nothing for this long is ended. No test takes half of it, even on half a core.
 SILENCE_SECONDS = 30 * 60
 # The VM touches a file every ten seconds. Without that, its kernel has stopped and no test's own limit can fire.
-STALLED_SECONDS = 40
 DEAD_SECONDS = 5 * 60
 
 
@@ -19,7 +18,7 @@ def watch(vm, heartbeat, monitor):
     heartbeat.touch()
     last_output_at = time.time()
     while True:
-        if select.select([vm.stdout], [], [], 10)[0]:
+        if select.select([vm.stdout], [], [], 1)[0]:
             output = os.read(vm.stdout.fileno(), 1 << 16)
             if not output:
                 return
@@ -29,12 +28,12 @@ def watch(vm, heartbeat, monitor):
             continue
         seconds_since_heartbeat = time.time() - heartbeat.stat().st_mtime
         if seconds_since_heartbeat > DEAD_SECONDS:
-            sys.exit(f"\nThe lab VM's kernel has not run for {DEAD_SECONDS} s.")
+            sys.exit(f"\nThe lab VM's kernel has not run for {DEAD_SECONDS} s. Its CPU:\n{_cpu_state(monitor)}")
         if time.time() - last_output_at > SILENCE_SECONDS:
             sys.exit(f"\nThe lab VM runs, but its tests have printed nothing for {SILENCE_SECONDS} s.")
-        if seconds_since_heartbeat > STALLED_SECONDS:
-            print(f"\nThe lab VM has stalled. Its CPU:\n{_cpu_state(monitor)}", flush=True)
-            # A byte on the console is an interrupt, which wakes a kernel that has missed one from its timer.
+        # QEMU 7.2 now and then leaves this VM's CPU halted with a timer interrupt pending. The timer is one-shot, so
+        # nothing else would wake it. A byte on the console is another interrupt, and QEMU then delivers both.
+        with suppress(BrokenPipeError):
             os.write(vm.stdin.fileno(), b".")
 
 
