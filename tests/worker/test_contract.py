@@ -31,6 +31,7 @@ from hullbox.worker.vm.cgroups import Cgroups
 from hullbox.worker.vm.network import FIRST_VM_UID
 from tests.contract.worker_contract import MAX_SANDBOXES, WorkerContract, WorkerUnderTest, serve_real_worker
 from tests.harness.asynchronous import entered
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.waiting import wait_until
 
 SIZE = Size(vcpus=2, memory_mib=256)
@@ -190,8 +191,8 @@ def test_the_vmm_is_confined(rig):
     assert limits == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
 
 
-@pytest.mark.lab
-def test_a_flooded_console_is_bounded(rig):
+@in_the_lab_by_hand
+def test_a_flooded_console_is_bounded(rig, where):
     vm = rig.restore("noisy")
     rig.sh(vm, f"yes 0123456789 | head -c {console.MAX_BYTES + 8000} >/dev/ttyS0; echo the end >/dev/ttyS0")
     log = vm.resources.directory / "console.log"
@@ -254,8 +255,8 @@ def test_a_vm_of_another_vmm_or_release_is_neither_adopted_nor_harmed(rig):
     assert rig.sh(vm, "echo unharmed") == "unharmed"
 
 
-@pytest.mark.lab
-def test_the_memory_limit_has_room_for_a_full_guest_that_writes_a_lot(rig):
+@in_the_lab_by_hand
+def test_the_memory_limit_has_room_for_a_full_guest_that_writes_a_lot(rig, where):
     vm = rig.restore("heavy")
     fill = "mount -o remount,size=90% /dev/shm; head -c 120M /dev/zero >/dev/shm/fill"
     assert rig.sh(vm, f"{fill}; dd if=/dev/zero of=/root/big bs=1M count=600 conv=fsync status=none; echo ok") == "ok"
