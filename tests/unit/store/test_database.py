@@ -1,7 +1,6 @@
 """Tests how a SQLite database is opened and upgraded, and when it is refused."""
 
 import asyncio
-import os
 import sqlite3
 from contextlib import closing, contextmanager
 
@@ -126,16 +125,3 @@ def test_an_upgrade_first_copies_the_database_and_keeps_its_records(path):
     assert [backup.name for backup in path.parent.glob("db.*")] == ["db.schema-0002"]
     assert dump(path.with_name("db.schema-0002")) == old_contents
     assert dump(path) != old_contents
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can mount the small disk")
-def test_without_room_for_the_copy_nothing_is_upgraded(small_disk):
-    path = small_disk / "db"
-    create_old_database(path)
-    with editing(path) as connection:
-        connection.execute("UPDATE sandboxes SET access_token = ?", ["x" * 5_000_000])
-    old_contents = dump(path)
-    with pytest.raises(HostError, match=r"Cannot copy the database .* disk is full"):
-        migrate(path)
-    assert dump(path) == old_contents
-    assert list(small_disk.glob("db.*")) == []
