@@ -117,7 +117,6 @@ def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(o
     wait_until(is_left_alone, "the idle sandboxes cost no polling", 60)
 
 
-@pytest.mark.manual
 def test_creates_drains_and_dying_warm_vms_in_any_order_leave_only_working_sandboxes(own_server):
     def create():
         reply = own_server.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})

@@ -10,6 +10,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import grpc
+
 from hullbox.domain.errors import (
     NoCapacityError,
     NotFoundError,
@@ -148,7 +150,8 @@ class InMemoryWorker(Process):
         return pb.FindImageReply()
 
     async def LoadImage(self, request, context):
-        raise NotImplementedError(NO_GUEST)
+        """Refuse, because only a guest can unpack an image."""
+        await context.abort(grpc.StatusCode.UNAVAILABLE, NO_GUEST)
 
     @unary
     def Start(self, request):
