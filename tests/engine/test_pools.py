@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
 from e2b import Sandbox, SandboxException, Volume
 
 from tests.harness.leftovers import assert_settles, warm_vm_ids
