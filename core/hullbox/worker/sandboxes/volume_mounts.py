@@ -87,12 +87,14 @@ class VolumeMounts:
         self, vm: Vm, mount_path: str, volume_id: str, report_attempt: Callable[[str], None]
     ) -> None:
         retry_seconds = _FIRST_RETRY_SECONDS
+        log_level = logging.WARNING
         try:
             while (self._settings.volumes / volume_id).exists():
                 try:
                     await self._run_server(vm, mount_path, volume_id, on_mounted=partial(report_attempt, ""))
                 except (HullboxError, OSError) as error:
-                    log.debug("Volume %s is not served to %s: %r", volume_id, vm.resources.name, str(error))
+                    log.log(log_level, "Volume %s is not served to %s: %r", volume_id, vm.resources.name, str(error))
+                    log_level = logging.DEBUG  # A guest can make every attempt fail, and must not fill the log.
                     report_attempt(str(error))
                 await asyncio.sleep(retry_seconds)
                 retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
