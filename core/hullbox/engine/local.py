@@ -58,7 +58,7 @@ class LocalEngine(Engine):
                 warm_vms=InMemoryWarmVmRegistry(),
                 snapshot_storage=LocalSnapshotStorage(worker, TemplateStore(database), coordinator),
                 sandbox_cache=SandboxCache(SandboxStore(database), is_enabled=settings.database_url is not None),
-                maintenance=MaintenanceMode(),
+                maintenance=undo.enter_context(closing(MaintenanceMode(layout.state))),
                 tasks=BackgroundTasks(),
             )
             engine = cls(dependencies, worker, extra_env)
@@ -86,4 +86,4 @@ class LocalEngine(Engine):
         self._controllers.run_until_done("prepare the templates", partial(prepare_unlisted, self._worker, listed))
 
     async def drain(self, hold_seconds: int) -> DrainResult:
-        return await self._dependencies.tasks.finish(self._drainer.drain_machine(hold_seconds))
+        return await self._dependencies.tasks.finish(self._drainer.drain_machine(self._worker, hold_seconds))

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from hullbox.domain.errors import NoCapacityError, UnavailableError
-from tests.harness.in_memory.installation import OTHER_TEAM, TEAM, sandbox_request
+from hullbox.engine.local import LocalEngine
+from tests.harness.in_memory.installation import OTHER_TEAM, TEAM, extra_env, sandbox_request
 
 
 async def test_a_drain_leaves_no_vm_and_each_sandbox_as_its_owner_left_it(installation, clock, worker):
@@ -42,6 +43,23 @@ async def test_no_vm_starts_until_a_drains_hold_is_over(installation, clock, wor
     assert installation.engine.why_unready is None
     assert len(worker.warm_ids) == 3  # The refused create has found the pool of two empty, which makes it grow.
     assert await installation.use(sandbox) == sandbox
+
+
+async def test_another_engine_on_the_machine_starts_no_vm_until_the_last_drain_is_over(installation, clock):
+    async with LocalEngine.open(installation.settings, extra_env) as other:
+        await installation.drain(hold_seconds=60)
+        await installation.drain(hold_seconds=10)
+        await clock.advance(59)
+        with pytest.raises(UnavailableError, match="being drained"):
+            await other.sandboxes.create(TEAM, sandbox_request())
+        await clock.advance(2)
+        assert (await other.sandboxes.create(TEAM, sandbox_request())).is_running
+
+
+async def test_a_restart_ends_a_drains_hold(installation):
+    await installation.drain(hold_seconds=600)
+    await installation.restart_engine()
+    assert (await installation.create()).is_running
 
 
 async def test_a_drain_names_the_sandboxes_that_it_could_not_suspend_and_holds_nothing(installation, worker):

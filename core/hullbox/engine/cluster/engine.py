@@ -79,7 +79,7 @@ class ClusterEngine(Engine):
             warm_vms=WarmVmStore(database, worker_store),
             snapshot_storage=self._storage,
             sandbox_cache=cache,
-            maintenance=MaintenanceMode(),
+            maintenance=MaintenanceMode(None),
             tasks=tasks,
         )
         super().__init__(dependencies, extra_env)

@@ -124,7 +124,6 @@ class SandboxCreator:
         self, sandbox: Sandbox, source: SandboxSource, fields: dict[str, str], worker: WorkerHandle
     ) -> bool:
         """Make a warm VM the sandbox, with one commit and no wait for the guest. Return False if that VM is gone."""
-        self._maintenance.unrecorded_claims.add(sandbox.id)
         try:
             async with AsyncExitStack() as lock:
                 await lock.enter_async_context(self._coordinator.lock(sandbox.id))
@@ -142,8 +141,6 @@ class SandboxCreator:
             if isinstance(error, NotFoundError):
                 return False
             raise
-        finally:
-            self._maintenance.unrecorded_claims.discard(sandbox.id)
         self._records.set_timers(sandbox)
         self._guests.delay_until(sandbox.id, finishing)
         if self._coordinator.has_other_replicas:

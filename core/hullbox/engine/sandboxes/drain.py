@@ -1,6 +1,5 @@
 """Suspends all the sandboxes of a machine or a worker before planned maintenance."""
 
-import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
+from hullbox.engine.workers.directory import WorkerHandle
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import for_each_concurrently
 
@@ -42,20 +42,21 @@ class Drainer:
         self._suspender = suspender
         self._pools = pools
 
-    async def drain_machine(self, hold_seconds: int) -> DrainResult:
+    async def drain_machine(self, worker: WorkerHandle, hold_seconds: int) -> DrainResult:
         """Drain a single machine. No VM starts until this has ended, nor for `hold_seconds` after it has succeeded."""
-        self._maintenance.enter()
+        leave_after = self._maintenance.enter()
         seconds_until_open = 0
         try:
             await self._pools.remove_warm_vms(None)
+            # A VM that is being taken from a pool has no record yet, and one that is about to start has only a record.
             # Suspended sandboxes are included, because one may be about to wake.
-            sandbox_ids = [*self._maintenance.unrecorded_claims, *await self._store.states_on_worker(None)]
+            sandbox_ids = await worker.client.states() | await self._store.states_on_worker(None)
             result = await self._suspend_all(sandbox_ids, None)
             if not result.failed:
                 seconds_until_open = hold_seconds
             return result
         finally:
-            asyncio.get_running_loop().call_later(seconds_until_open, self._maintenance.leave)
+            leave_after(seconds_until_open)
 
     async def drain_worker(self, number: int | None) -> DrainResult:
         """Drain one worker of a cluster. Its builds are left to finish, because they cannot go on elsewhere."""
