@@ -60,7 +60,7 @@ install_python() {
     fi
 }
 
-# ensure_venv FOLDER LOCK: a virtual environment with exactly the lock file's packages.
+# ensure_venv DIRECTORY LOCK: a virtual environment with exactly the lock file's packages.
 ensure_venv() {
     local venv=$1 lock=$2 python
     if cmp -s "$lock" "$venv/installed.lock" && "$venv/bin/python" -c '' 2>/dev/null; then

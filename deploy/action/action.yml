@@ -11,7 +11,7 @@ inputs:
 
 outputs:
   logs:
-    description: The folder with the server's log, to upload at the end of the job.
+    description: The directory with the server's log, to upload at the end of the job.
     value: ${{ steps.prepare.outputs.logs }}
 
 runs:

@@ -13,10 +13,10 @@ export function files(view, { id, path }, place = ".") {
   const to = (text, target) => link(text, "sandboxes", id, "files", target);
 
   async function download(entry) {
-    const isFolder = entry.type === "directory";
-    const reply = await request("GET", `${path}/${isFolder ? "archive" : "files"}`, { query: { path: entry.path } });
+    const isDirectory = entry.type === "directory";
+    const reply = await request("GET", `${path}/${isDirectory ? "archive" : "files"}`, { query: { path: entry.path } });
     const url = URL.createObjectURL(new Blob([await reply.blob()], { type: "application/octet-stream" }));
-    h("a", { href: url, download: nameOf(entry) + (isFolder ? ".tar" : "") }).click();
+    h("a", { href: url, download: nameOf(entry) + (isDirectory ? ".tar" : "") }).click();
     setTimeout(() => URL.revokeObjectURL(url), 60000);
   }
 
@@ -26,11 +26,11 @@ export function files(view, { id, path }, place = ".") {
     await load();
   }
 
-  async function upload(folder, chosen) {
+  async function upload(directory, chosen) {
     for (const file of chosen) {
-      const isTaken = folder.entries.some((entry) => nameOf(entry) === file.name);
+      const isTaken = directory.entries.some((entry) => nameOf(entry) === file.name);
       if (isTaken && !(await ask("Replace this file?", h("code", {}, file.name), "Replace"))) continue;
-      await call("PUT", `${path}/files`, { query: { path: `${folder.path}/${file.name}` }, body: file });
+      await call("PUT", `${path}/files`, { query: { path: `${directory.path}/${file.name}` }, body: file });
       notify(`Uploaded ${file.name}`);
     }
     await load();
@@ -48,13 +48,13 @@ export function files(view, { id, path }, place = ".") {
     return [h("pre", { tabindex: 0 }, parts), count > PREVIEW_BYTES && h("p.empty", {}, `That is its first ${bytes(PREVIEW_BYTES)}.`)];
   }
 
-  function listing(folder) {
-    const isFolder = (entry) => entry.type === "directory";
-    const entries = folder.entries.toSorted((a, b) => isFolder(b) - isFolder(a) || nameOf(a).localeCompare(nameOf(b)));
+  function listing(directory) {
+    const isDirectory = (entry) => entry.type === "directory";
+    const entries = directory.entries.toSorted((a, b) => isDirectory(b) - isDirectory(a) || nameOf(a).localeCompare(nameOf(b)));
     const action = (verb, work, entry, kind) => button(verb, () => work(entry), { kind, key: verb + entry.path, name: `${verb} ${nameOf(entry)}` });
     const columns = {
-      Name: (one) => h("span.text.mono", {}, to(nameOf(one) + (isFolder(one) ? "/" : ""), one.path), one.link_target && h("span.quiet", {}, ` → ${one.link_target}`)),
-      Size: (one) => (isFolder(one) ? "" : bytes(one.size_bytes)),
+      Name: (one) => h("span.text.mono", {}, to(nameOf(one) + (isDirectory(one) ? "/" : ""), one.path), one.link_target && h("span.quiet", {}, ` → ${one.link_target}`)),
+      Size: (one) => (isDirectory(one) ? "" : bytes(one.size_bytes)),
       Owner: (one) => one.owner,
       Mode: (one) => h("code", {}, one.mode.toString(8)),
       Changed: (one) => when(one.modified_at),

@@ -47,7 +47,7 @@ class GitCheckout:
 
     url: str
     revision: str
-    folder: str
+    directory: str
     """This is the directory within the repository, or empty for all of it."""
     keep_git_dir: bool
     checksum: str

@@ -61,7 +61,9 @@ class OperationRunner:
                 archive = docker_steps.pieces_of(_archive_of(source))
                 await self._send("docker-copy", archive, patterns=[source.name], options=json_options)
             case ops.GitCheckout():
-                await self._send("docker-copy", self._checkout(source), patterns=[source.folder], options=json_options)
+                await self._send(
+                    "docker-copy", self._checkout(source), patterns=[source.directory], options=json_options
+                )
             case _:
                 files = self._files(source, options.keep_parents)
                 await self._send("docker-copy", files, patterns=source.patterns, options=json_options)
@@ -93,7 +95,9 @@ class OperationRunner:
         try:
             agent = await disk.agent()
             await docker_steps.run(agent, ops.RunCommand(("sh", "-c", _CLONE), env, "0", "/"), self._job.log.output)
-            async with aclosing(docker_steps.export(agent, [source.folder], recursive=False, root=_CHECKOUT)) as pieces:
+            async with aclosing(
+                docker_steps.export(agent, [source.directory], recursive=False, root=_CHECKOUT)
+            ) as pieces:
                 async for piece in pieces:
                     yield piece
         finally:
