@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 import string
+import uuid
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -173,6 +174,11 @@ class Sandbox:
     def is_usable_by(self, team_id: str) -> bool:
         """Say whether this team may use the sandbox, which it may not if the sandbox belongs to a build."""
         return self.team_id == team_id and self.build_id is None
+
+    @property
+    def execution_id(self) -> str:
+        """Return a UUID for the time from the create, or from the latest resume, until the next owner pause."""
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.id} {self.started_at.timestamp()}"))
 
     @property
     def is_visible(self) -> bool:
