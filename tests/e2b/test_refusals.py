@@ -97,7 +97,7 @@ def test_an_idempotency_key_is_one_teams_and_makes_one_sandbox(server):
     others = create(other_key).json()["sandboxID"]
     assert others != sandbox_id
     assert server.request("DELETE", f"/sandboxes/{others}", key=other_key).status_code == 204
-    assert_error(create(timeout=7), 422, "a different request")
+    assert_error(create(timeout=7), 409, "a different request")
     server.request("DELETE", f"/sandboxes/{sandbox_id}")
     assert_error(create(), 409, "has ended")
 

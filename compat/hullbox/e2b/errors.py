@@ -37,6 +37,10 @@ _WORDING: dict[type[Exception], str] = {
     errors.NoRoomForVmError: _AT_LIMIT + " sandboxes that this server has room for. {error}",
     ClientDisconnect: "The request was cut short",
 }
+# Programs tell failures of one status apart by `error_code`. These are format strings too.
+_ERROR_CODES: dict[type[Exception], str] = {
+    errors.KeyReusedError: "idempotency_request_mismatch",
+}
 # Waiting can free only these quotas, so the others do not get E2B's words.
 _SANDBOX_QUOTAS = ("sandboxes", "running_sandboxes", "vcpus", "memory_mib")
 
@@ -58,9 +62,13 @@ def _wording(error: Exception) -> str:
 
 
 def error_body(error: Exception) -> dict[str, Any]:
-    """Describe an error as E2B's REST routes do. Its `code` is the HTTP status."""
+    """Describe an error as E2B's REST routes do. Its `code` is the HTTP status, and some also have an `error_code`."""
     failure = classify(error, _wording)
-    return {"code": failure.status.e2b_http or failure.status.http, "message": failure.message}
+    body = {"code": failure.status.e2b_http or failure.status.http, "message": failure.message}
+    for error_class, error_code in _ERROR_CODES.items():
+        if isinstance(error, error_class):
+            return body | {"error_code": error_code.format(error=error)}
+    return body
 
 
 def error_response(error: Exception) -> JSONResponse:

@@ -43,7 +43,7 @@ _INTERNAL = Status(500, "failed", "internal")
 _STATUSES: dict[type[Exception] | Code, Status] = {
     errors.InvalidError: Status(400, "invalid", "invalid_argument"),
     errors.TooLargeError: Status(413, "too_large", "resource_exhausted"),
-    errors.KeyReusedError: Status(422, "key_reused", "invalid_argument"),
+    errors.KeyReusedError: Status(422, "key_reused", "invalid_argument", e2b_http=409),
     errors.TooManyBuildsError: Status(400, "invalid", "resource_exhausted", e2b_http=429),
     errors.UnauthenticatedError: Status(401, "unauthenticated", "unauthenticated"),
     errors.ForbiddenError: Status(403, "forbidden", "permission_denied"),

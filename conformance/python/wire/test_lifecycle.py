@@ -60,6 +60,8 @@ def test_one_idempotency_key_makes_one_sandbox():
         assert {(box.id, box.token) for box in (*racers, repeated)} == {(first.id, first.token)}
         rows = body(api.get("/v2/sandboxes", params={"metadata": "&".join(map("=".join, group.items()))}))
         assert [row["sandboxID"] for row in rows] == [other.id, first.id]
+        changed = api.post("/v2/sandboxes", json=request | {"timeout": 7}, headers={"Idempotency-Key": key})
+        assert body(changed, 409)["error_code"] == "idempotency_request_mismatch"
 
 
 def test_a_refresh_only_extends():

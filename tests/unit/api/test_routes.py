@@ -48,11 +48,16 @@ async def test_a_sandbox_goes_through_its_lifecycle_in_e2bs_api(admin):
 
 
 async def test_an_idempotency_key_repeats_the_reply_only_for_the_same_body(admin):
-    for route, body in (("POST /v1/sandboxes", {}), ("POST /sandboxes", {"templateID": "base"})):
+    for route, body, status, field, code in (
+        ("POST /v1/sandboxes", {}, 422, "code", "key_reused"),
+        ("POST /sandboxes", {"templateID": "base"}, 409, "error_code", "idempotency_request_mismatch"),
+        ("POST /v2/sandboxes", {"templateID": "base"}, 409, "error_code", "idempotency_request_mismatch"),
+    ):
         headers = {"Idempotency-Key": route.replace(" ", "")}
         first = await admin.expect(201, route, json=body, headers=headers)
         assert await admin.expect(201, route, json=body, headers=headers) == first
-        await admin.expect(422, route, json=body | {"metadata": {"a": "b"}}, headers=headers)
+        refusal = await admin.expect(status, route, json=body | {"metadata": {"a": "b"}}, headers=headers)
+        assert refusal[field] == code
 
 
 async def test_a_full_quota_is_429_and_has_e2bs_words_only_in_e2bs_api(admin, other_team):

@@ -46,3 +46,8 @@ def test_every_refusal_of_the_agent_reaches_the_client_with_its_message(code):
 def test_e2bs_words_come_before_our_own_message():
     message = e2b.error_body(errors.TooManyBuildsError("Wait for {one}."))["message"]
     assert message == "You have reached the maximum number of concurrent template builds. Wait for {one}."
+
+
+def test_only_an_error_that_e2b_has_a_code_for_carries_one():
+    assert e2b.error_body(errors.KeyReusedError("a"))["error_code"] == "idempotency_request_mismatch"
+    assert e2b.error_body(errors.InvalidError("a")) == {"code": 400, "message": "a"}
