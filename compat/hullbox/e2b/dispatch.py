@@ -9,7 +9,7 @@ from hullbox.domain.errors import InvalidError
 ENVD_PORT = 49983
 RPC_PREFIXES = ("/process.Process/", "/filesystem.Filesystem/")
 _SANDBOX_HOST = re.compile(r"(?P<port>[0-9]{1,5})-(?P<id>[a-z0-9]+)\.")
-_ENVD_PATHS = ("/files", "/envs", "/metrics")
+_ENVD_PATHS = ("/files", "/files/compose", "/envs", "/metrics")
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@
 bring a VM up, and the engine to serve requests. Each gives the dialer its own way to get a socket in the VM's network
 namespace.
 
-Three modules build on those operations. `ports` connects to the servers in a guest. `scripts` runs the commands of a
-template's build and start, and `docker_steps` those of a Dockerfile.
+Other modules build on those operations. `ports` connects to the servers in a guest, and `compose` joins files in it.
+`scripts` runs the commands of a template's build and start, and `docker_steps` those of a Dockerfile.
 
 The guest is untrusted, since root in it can replace the agent. So every reply is bounded in size and time, and is
 checked against a `connection.Reply` model before use. The field names of those models, and of the dataclasses that are

@@ -12,10 +12,11 @@ import struct
 from enum import IntEnum, StrEnum
 from typing import Any
 
-VERSION = 4
+VERSION = 5
 # These are the first versions of the agent that have each feature.
 FIRST_WITH_VOLUMES = 2
 FIRST_WITH_SYSTEMD = 4
+FIRST_WITH_COMPOSE = 5
 
 # Every VM has a network namespace of its own, so all use the same addresses and a clone needs no change.
 HOST_ADDRESS = "169.254.72.1"
@@ -45,6 +46,8 @@ PYTHON = (
 )
 """This command runs the tools drive's Python with the drive's own loader and libraries, so it works on any image."""
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+COMPOSE_PREFIX = ".hullbox-compose-"
+"""The name of the temporary file in which files are joined starts with this."""
 
 HEADER = struct.Struct("!BI")
 """Every frame starts with its `Kind` and the length of its payload."""

@@ -4,5 +4,6 @@ Hullbox answers them on the host. `app` asks `access` which sandbox a request is
 wakes the sandbox if need be, and puts a `call.Call` where the handlers find it. Each handler then translates the
 request for the sandbox's agent, through `hullbox.agent_client`.
 
-`process` and `filesystem` implement envd's two Connect services. `download` and `upload` are GET and POST /files.
+`process` and `filesystem` implement envd's two Connect services. `download` and `upload` are GET and POST /files, and
+`compose` is POST /files/compose.
 """

@@ -8,6 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.e2b.envd.access import authorise
 from hullbox.e2b.envd.call import Call, current_call
+from hullbox.e2b.envd.compose import compose_files
 from hullbox.e2b.envd.download import Download
 from hullbox.e2b.envd.filesystem import FilesystemService
 from hullbox.e2b.envd.process import ProcessService
@@ -35,6 +36,7 @@ class EnvdApp:
             *_rpc_routes(),
             Route("/files", Download(), methods=["GET"]),
             Route("/files", upload, methods=["POST"]),
+            Route("/files/compose", compose_files, methods=["POST"]),
             Route("/health", self._health),
             Route("/envs", self._envs),
             Route("/metrics", self._metrics),

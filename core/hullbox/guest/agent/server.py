@@ -18,7 +18,7 @@ from hullbox.guest.agent.volumes import Volumes
 from hullbox.guest.boot.systemd import Systemd
 from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
-from hullbox.guest.files import filesystem, transfer
+from hullbox.guest.files import compose, filesystem, transfer
 from hullbox.guest.files.watchers import Watchers
 from hullbox.guest.processes.table import ProcessTable
 from hullbox.guest.protocol import Code, Message, ProtocolError, RefusedError
@@ -60,6 +60,7 @@ class Agent:
             "resize": self._processes.resize,
             "read_file": transfer.read_file,
             "write_file": transfer.write_file,
+            "compose": compose.compose,
             "describe": filesystem.describe,
             "make_directory": filesystem.make_directory,
             "move": filesystem.move,

@@ -16,7 +16,7 @@ _UNLIMITED_BYTES = 1 << 63
 def read_file(connection: Connection, request: Message, defaults: Defaults) -> None:
     """Describe the file, learn which range of it the host wants, and send that."""
     _, path = defaults.locate(request)
-    descriptor, status = _open_regular_file(path, os.O_RDONLY)
+    descriptor, status = open_regular_file(path, os.O_RDONLY)
     try:
         # Files of /proc and /sys have no blocks, and their stated size is not their length.
         size_is_exact = status.st_blocks > 0
@@ -42,7 +42,7 @@ def write_file(connection: Connection, request: Message, defaults: Defaults) -> 
     """Write the host's data to a file. It writes in place, so that a watcher sees one file created and written."""
     account, path = defaults.locate(request)
     ensure_directory(os.path.dirname(path), account)
-    descriptor, _ = _open_regular_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    descriptor, _ = open_regular_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     failure = None
     try:
         os.fchown(descriptor, account.uid, account.gid)
@@ -68,7 +68,8 @@ def _write_all(descriptor: int, data: bytes) -> None:
         data = data[written_bytes:]
 
 
-def _open_regular_file(path: str, flags: int) -> tuple[int, os.stat_result]:
+def open_regular_file(path: str, flags: int) -> tuple[int, os.stat_result]:
+    """Return a descriptor for the file, and its status. Anything but a regular file is refused."""
     # O_NONBLOCK keeps a FIFO from holding the thread for ever.
     descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o644)
     status = os.fstat(descriptor)
