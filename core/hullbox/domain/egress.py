@@ -11,6 +11,34 @@ from hullbox.domain.credential import Binding, RateLimit, Scope
 
 
 @dataclass(frozen=True)
+class ProxyTls:
+    """Says how the certificate of an egress proxy is verified."""
+
+    server_name: str = ""
+    """The certificate must be for this name, or if this is empty, for the proxy's host."""
+    ca_certificates: str = ""
+    """If this is set, the certificates in this PEM text are trusted instead of the system's roots."""
+
+
+@dataclass(frozen=True)
+class EgressProxy:
+    """Names the SOCKS5 proxy through which the gateway makes all of a sandbox's connections."""
+
+    host: str
+    """This is a name or an IPv4 address, in its canonical form."""
+    port: int
+    username: str = ""
+    password: str = field(default="", repr=False)
+    """This is set only in a user's request and in a grant. A sandbox's record has `password_id` instead."""
+    password_id: str = ""
+    tls: ProxyTls | None = None
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
 class NetworkPolicy:
     """Holds a sandbox's egress rules. Every entry is a `Destination` in its canonical form."""
 
@@ -25,6 +53,15 @@ class NetworkPolicy:
     """These header rules give, for each host, the headers that the gateway sets. A value may refer to credentials."""
     version: int = 1
     """This rises by one at each change to the policy."""
+    proxy: EgressProxy | None = None
+    identity_tokens: dict[str, str] = field(default_factory=dict)
+    """This gives the audience of each identity token that header rules may use, by its name. It never changes."""
+    dns_servers: tuple[str, ...] | None = None
+    """These are kept only to be shown to their owner. They allow nothing, since the gateway answers all DNS."""
+
+    def closed(self) -> "NetworkPolicy":
+        """Return a policy that allows nothing, to stand in for this one where it cannot be enforced."""
+        return NetworkPolicy(internet=False, version=self.version)
 
 
 @dataclass(frozen=True)
@@ -41,6 +78,8 @@ class ResolvedCredential:
     """There is one binding from each scope that has one. A request must match them all."""
     limits: dict[str, RateLimit]
     """Each rate limit is keyed by the id of the credential that sets it."""
+    token_prefix: str = ""
+    """This is set for an identity token. All such tokens begin with it, and the gateway masks the echo of any."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +121,7 @@ class AuditRecord:
     """This is None for a change that concerns the whole installation."""
     sandbox_id: str | None
     kind: str
-    """This is `dns`, `connection` or `request` for traffic, and `credential` or `policy` for a change."""
+    """This is `dns`, `connection` or `request` for traffic, and `credential`, `identity` or `policy` for a change."""
     action: str
     """This is `allow`, `deny` or `inject` for traffic. For a change, it says what was done."""
     host: str | None = None

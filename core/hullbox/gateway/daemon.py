@@ -8,22 +8,22 @@ from dataclasses import replace
 from typing import Any
 
 import grpc
-from pydantic import TypeAdapter
 
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.destinations import canonical_name
-from hullbox.domain.egress import Grant
+from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.gateway.listeners import SandboxListeners
 from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
-from hullbox.gateway.policy.rules import OperatorRules
+from hullbox.gateway.policy.rules import CompiledPolicy, OperatorRules
+from hullbox.gateway.proxy import socks
 from hullbox.gateway.proxy.leaf_certificates import LeafCertificateCache
 from hullbox.gateway.proxy.upstream import UpstreamDialer
 from hullbox.gateway.state import GatewayState
 from hullbox.host.files import MIB
-from hullbox.rpc import wire
+from hullbox.rpc import grants, wire
 from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
@@ -33,7 +33,6 @@ from hullbox.tasks.controllers import Controllers
 from hullbox.tasks.locks import KeyedLocks
 
 Context = grpc.aio.ServicerContext[Any, Any]
-_GRANT = TypeAdapter(Grant)
 _BATCHING_SECONDS = 0.25
 _PURGE_SECONDS = 3600
 
@@ -48,12 +47,13 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
         self._locks = KeyedLocks()
         self._tasks = BackgroundTasks()
 
-    async def Attach(self, request: pb.AttachRequest, context: Context) -> pb.Empty:
+    async def Attach(self, request: pb.AttachRequest, context: Context) -> pb.AttachReply:
+        grant, reply = grants.read_request(request)
         try:
-            await self._tasks.finish(self._attach(request.sandbox_id, request.parent_id, request.grant))
+            await self._tasks.finish(self._attach(request.sandbox_id, request.parent_id, grant))
         except HullboxError as error:
             await context.abort(wire.status_of(error), str(error))
-        return pb.Empty()
+        return reply
 
     async def Detach(self, request: pb.DetachRequest, context: Context) -> pb.Empty:
         async def detach() -> None:
@@ -65,6 +65,14 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
 
     async def List(self, request: pb.Empty, context: Context) -> pb.ListReply:
         return pb.ListReply(sandbox_ids=self._sandboxes)
+
+    async def CheckProxy(self, request: pb.CheckProxyRequest, context: Context) -> pb.CheckProxyReply:
+        policy = CompiledPolicy(self._services.operator, Grant("", NetworkPolicy()))
+        try:
+            await socks.allowed_addresses(self._services.dialer, policy, request.host, request.port)
+        except socks.ProxyError as error:
+            return pb.CheckProxyReply(refusal=str(error))
+        return pb.CheckProxyReply()
 
     async def Collect(self, request: pb.CollectRequest, context: Context) -> pb.CollectReply:
         if request.with_summaries:
@@ -88,9 +96,8 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
     async def close(self) -> None:
         await asyncio.gather(*map(self._detach, list(self._sandboxes)))
 
-    async def _attach(self, sandbox_id: str, parent_id: str, grant_json: bytes) -> None:
+    async def _attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> None:
         async with self._locks[sandbox_id]:
-            grant = _GRANT.validate_json(grant_json)
             # The grant is applied first, since the worker may be slow to answer, or down.
             if sandbox_id in self._sandboxes:
                 await self._sandboxes[sandbox_id].update_grant(grant)

@@ -6,15 +6,13 @@ import grpc
 from pydantic import TypeAdapter
 
 from hullbox.domain.egress import AuditRecord, Grant
-from hullbox.domain.errors import HullboxError, TooLargeError, UnavailableError
-from hullbox.rpc import wire
+from hullbox.domain.errors import HullboxError, UnavailableError
+from hullbox.rpc import grants, wire
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 
 # This is long enough for a gateway that has died to be started again.
 _TIMEOUT_SECONDS = 60
-_MAX_GRANT_BYTES = 8 * 1024 * 1024
-_GRANT = TypeAdapter(Grant)
 _AUDIT_RECORD = TypeAdapter(AuditRecord)
 
 
@@ -28,17 +26,23 @@ class GatewayClient:
         self._stub = gateway_pb2_grpc.GatewayStub(channel)
         self._is_local = is_local
 
-    async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> None:
+    async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> bool:
         """Serve the sandbox's egress under this grant. Return when every connection that it forbids is closed.
 
         `parent_id` is empty, or names the sandbox whose memory, and so whose DNS answers, this one started with.
+        The result is false if the gateway is too old for the grant, and has closed the sandbox's network instead.
         """
-        encoded_grant = _GRANT.dump_json(grant)
-        if len(encoded_grant) > _MAX_GRANT_BYTES:
-            raise TooLargeError(f"Its policy and credentials come to over {_MAX_GRANT_BYTES} bytes")
-        request = pb.AttachRequest(sandbox_id=sandbox_id, parent_id=parent_id, grant=encoded_grant)
+        request = grants.attach_request(sandbox_id, parent_id, grant)
         with wire.translate_errors(_gateway_error):
-            await self._stub.Attach(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=self._is_local)
+            reply = await self._stub.Attach(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=self._is_local)
+        return reply.used_extended_grant or not request.features
+
+    async def check_proxy(self, host: str, port: int) -> str:
+        """Return why sandboxes may not use an egress proxy at that host and port, or an empty string if they may."""
+        request = pb.CheckProxyRequest(host=host, port=port)
+        with wire.translate_errors(_gateway_error):
+            reply = await self._stub.CheckProxy(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=self._is_local)
+        return reply.refusal
 
     async def detach(self, sandbox_id: str) -> None:
         """Stop serving the sandbox's egress."""
@@ -70,4 +74,6 @@ class GatewayClient:
 
 
 def _gateway_error(failure: grpc.aio.AioRpcError) -> HullboxError:
+    if failure.code() == grpc.StatusCode.UNIMPLEMENTED:
+        return UnavailableError("A worker's gateway is too old for this. Try again when the upgrade has finished.")
     return UnavailableError("The gateway is not answering. Try again shortly.")

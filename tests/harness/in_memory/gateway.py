@@ -11,11 +11,11 @@ from pydantic import TypeAdapter
 
 from hullbox.domain.egress import AuditRecord, Grant
 from hullbox.domain.errors import UnavailableError
+from hullbox.rpc import grants
 from hullbox.rpc.generated import gateway_pb2 as pb
 from tests.harness.in_memory.process import Process, unary
 from tests.harness.in_memory.worker import Vm
 
-_GRANT = TypeAdapter(Grant)
 _AUDIT_RECORD = TypeAdapter(AuditRecord)
 _RECORDS_PER_REPLY = 10
 
@@ -38,6 +38,9 @@ class InMemoryGateway(Process):
         super().__init__(tracker)
         self.attachments = {}
         self.unconfirmed_records = {}
+        self.features = grants.FEATURES
+        self.proxy_refusal = ""
+        """The gateway gives this answer about any egress proxy."""
         self._worker = worker
         self._record_numbers = itertools.count(1)
 
@@ -66,7 +69,7 @@ class InMemoryGateway(Process):
 
     @unary
     def Attach(self, request):
-        grant = _GRANT.validate_json(request.grant)
+        grant, reply = grants.read_request(request, self.features)
         if attachment := self.attachments.get(request.sandbox_id):
             attachment.grant = grant
         if not self._worker.is_up:
@@ -76,7 +79,11 @@ class InMemoryGateway(Process):
             self.attachments.pop(request.sandbox_id, None)
         elif attachment is None or attachment.vm is not vm:
             self.attachments[request.sandbox_id] = Attachment(vm, request.parent_id, grant)
-        return pb.Empty()
+        return reply
+
+    @unary
+    def CheckProxy(self, request):
+        return pb.CheckProxyReply(refusal=self.proxy_refusal)
 
     @unary
     def Detach(self, request):

@@ -170,11 +170,16 @@ class PolicyEnforcer:
 def _redactor_for(bound: Iterable[Injection]) -> SecretRedactor:
     """Redact every credential bound to the host, even if this request lacks it, as the server may have stored it."""
     values = []
+    token_prefixes = set()
     for injection in bound:
-        values += [credential.value for credential in injection.secrets]
+        for credential in injection.secrets:
+            values.append(credential.value)
+            if credential.token_prefix:
+                token_prefixes.add(credential.token_prefix)
+                values.append(credential.value.rpartition(".")[2])  # All of a token but its signature can be guessed.
         if injection.secrets and injection.value.startswith("Basic "):
             values.append(injection.value.removeprefix("Basic "))
-    return SecretRedactor(values)
+    return SecretRedactor(values, token_prefixes)
 
 
 def _rate_limits(credentials: Iterable[ResolvedCredential]) -> dict[str, RateLimit]:

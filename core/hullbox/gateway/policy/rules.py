@@ -159,6 +159,14 @@ class CompiledPolicy:
             return _final_denial("host" if is_on_host else "private", reason)
         return None
 
+    def operator_name_denial(self, name: str, port: int | None) -> Verdict | None:
+        """Return a denial if no sandbox's policy can allow the name."""
+        if rule := _first_with_name(self._operator.deny, name, port):
+            return _final_denial(f"operator:{rule}", "the server's operator has denied it")
+        if _first_with_name(self._operator.own_names, name, port):
+            return _final_denial("own-domain", "it is the Hullbox server itself, or another sandbox")
+        return None
+
     def protocol_of(self, attempt: Attempt) -> Protocol:
         """Choose by the port and the rules. Waiting for the first bytes would hang a server that speaks first."""
         if attempt.port == 80:
@@ -232,10 +240,8 @@ class CompiledPolicy:
         return Verdict(Action.PASS, "default")
 
     def _name_denial(self, name: str, port: int | None) -> Verdict | None:
-        if rule := _first_with_name(self._operator.deny, name, port):
-            return _final_denial(f"operator:{rule}", "the server's operator has denied it")
-        if _first_with_name(self._operator.own_names, name, port):
-            return _final_denial("own-domain", "it is the Hullbox server itself, or another sandbox")
+        if denial := self.operator_name_denial(name, port):
+            return denial
         if rule := _first_with_name(self._deny, name, port):
             return _final_denial(f"deny:{rule}", "the sandbox's network policy denies that name")
         is_dns_server = _first_with_name(_DNS_OVER_HTTPS_HOSTS, name, port)

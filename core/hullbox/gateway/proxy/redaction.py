@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
 from hullbox.gateway.policy.refusal import RefusalError
@@ -18,6 +19,8 @@ _MIN_FORM_BYTES = 4
 _PIECE_BYTES = 64 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _AS_GO_ESCAPES = {code: f"\\u{code:04x}" for code in b"<>&"}
+_REST_OF_TOKEN = re.compile(rb"[\w.%-]*")
+_REST_OF_ENCODED_TOKEN = re.compile(rb"[\w%+/\\-]*")
 
 
 @lru_cache(maxsize=256)
@@ -60,15 +63,34 @@ def _occurrences(form: bytes, data: bytes) -> Iterator[tuple[int, int]]:
         start = following
 
 
+class _TokenEcho(NamedTuple):
+    """Locates the echo of a token in some data."""
+
+    start: int
+    """This is negative if the echo began in an earlier chunk."""
+    end: int
+    rest: re.Pattern[bytes]
+    """This matches whatever can continue the echo."""
+
+
 class SecretRedactor:
     """Masks secrets in one response. With no secrets it changes nothing.
 
     Call `begin_response`, then `redact_body` for each chunk, and then `end_body`. An echo becomes as many asterisks
     as it has bytes, so the body's length stays true.
+
+    Any JWT that begins with one of `token_prefixes` is masked too. The server may have stored an earlier token, or that
+    of another sandbox, which is still valid although the gateway does not have it.
     """
 
-    def __init__(self, secrets: Iterable[str]) -> None:
-        self._forms = {form for secret in secrets for form in forms_of(secret)}
+    def __init__(self, secrets: Iterable[str], token_prefixes: Iterable[str] = ()) -> None:
+        self._rest_by_prefix = {
+            form: _REST_OF_TOKEN if form == prefix.encode() else _REST_OF_ENCODED_TOKEN
+            for prefix in token_prefixes
+            for form in forms_of(prefix)
+        }
+        self._forms = {form for secret in secrets for form in forms_of(secret)}.union(self._rest_by_prefix)
+        self._unfinished_tokens: set[re.Pattern[bytes]] = set()
         # The end of the body so far is held back if it could be the start of an echo.
         self._held = b""
         self._held_masked = b""
@@ -108,8 +130,10 @@ class SecretRedactor:
                 yield piece
                 continue
             original = self._held + piece
-            masked = self._masked(original, self._held_masked + piece)
+            tokens = self._find_tokens(original, self._unfinished_tokens)
+            masked = self._masked(original, self._held_masked + piece, tokens)
             cut = self._start_of_partial_echo(original)
+            self._unfinished_tokens = {token.rest for token in tokens if token.start < cut <= token.end}
             self._held = original[cut:]
             self._held_masked = masked[cut:]
             if cut:
@@ -124,14 +148,27 @@ class SecretRedactor:
 
     def mask(self, data: bytes) -> bytes:
         """Mask a value that is complete in itself."""
-        return self._masked(data, data)
+        return self._masked(data, data, self._find_tokens(data, ()))
 
-    def _masked(self, original: bytes, partly_masked: bytes) -> bytes:
+    def _find_tokens(self, data: bytes, unfinished: Iterable[re.Pattern[bytes]]) -> list[_TokenEcho]:
+        """Find the rest of the tokens that an earlier chunk left unfinished, and those that begin in this data."""
+        tokens = [_TokenEcho(-1, _end_of_match(rest, data, 0), rest) for rest in unfinished]
+        for prefix, rest in self._rest_by_prefix.items():
+            end = 0
+            while (start := data.find(prefix, end)) >= 0:
+                end = _end_of_match(rest, data, start + len(prefix))
+                tokens.append(_TokenEcho(start, end, rest))
+        return tokens
+
+    def _masked(self, original: bytes, partly_masked: bytes, tokens: list[_TokenEcho]) -> bytes:
         """Only the original is searched, or masking one secret would hide another that overlaps it."""
         masked = bytearray(partly_masked)
         for form in self._forms:
             for start, end in _occurrences(form, original):
                 masked[start:end] = b"*" * (end - start)
+        for token in tokens:
+            start = max(token.start, 0)
+            masked[start : token.end] = b"*" * (token.end - start)
         return bytes(masked)
 
     def _start_of_partial_echo(self, data: bytes) -> int:
@@ -164,6 +201,11 @@ class SecretRedactor:
             data = self._decompressor.unused_data if self._decompressor.eof else self._decompressor.unconsumed_tail
             has_more = bool(data) or (len(piece) == _PIECE_BYTES and not self._decompressor.eof)
             yield piece
+
+
+def _end_of_match(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
+    match = pattern.match(data, start)
+    return match.end() if match else start
 
 
 def _encodings(headers: Headers, wanted: bytes) -> list[bytes]:

@@ -17,10 +17,11 @@ from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import RefusalError
 from hullbox.gateway.policy.rules import Action, Protocol, Verdict
-from hullbox.gateway.proxy import client_hello, http1, sockets
+from hullbox.gateway.proxy import client_hello, http1, sockets, socks
 from hullbox.gateway.proxy.client_hello import UNRECOGNISED, Hello
 from hullbox.gateway.proxy.http2 import session as http2
 from hullbox.gateway.proxy.sockets import Stream
+from hullbox.gateway.proxy.tls_tunnel import TlsTunnel
 from hullbox.gateway.proxy.upstream import HTTP1_ONLY, HTTP2_ONLY, HTTP2_OR_HTTP1
 from hullbox.http_proxy.duplex import until_first_ends
 from hullbox.tasks.background import readable
@@ -51,6 +52,8 @@ class TcpConnection:
         self._mode = _Mode.NOT_ADMITTED
         self._used_credentials: set[tuple[str, tuple[Binding, ...]]] = set()
         """This has the id of each credential that the connection has carried, with its bindings at the time."""
+        self._proxy = enforcer.policy.grant.policy.proxy
+        self._proxy_tunnel: TlsTunnel | None = None
         self._server: socket.socket | None = None
         self._server_stream: Stream | None = None
         self._undo = ExitStack()
@@ -69,6 +72,8 @@ class TcpConnection:
             self._undo.callback(self.close_upstream)
             try:
                 await self._serve()
+                if self._proxy_tunnel:
+                    await self._proxy_tunnel.finish()
             except BaseException as error:
                 sockets.reset_on_close(self._guest)
                 if self._server:
@@ -78,6 +83,10 @@ class TcpConnection:
 
     def check_revoked(self) -> bool:
         """Return whether the current policy forbids what the connection was admitted to do, and if so record that."""
+        # This comes first, because a connection may be dialled before it is admitted.
+        if self._proxy != self.enforcer.policy.grant.policy.proxy:
+            self.record_refusal(RefusalError(403, "the sandbox's egress proxy has changed", "update"))
+            return True
         if self._mode == _Mode.NOT_ADMITTED:
             return False
         verdict = self.enforcer.policy.decide_connection(self.attempt)
@@ -127,6 +136,9 @@ class TcpConnection:
             self._server_stream.abort()
         if self._server:
             self._server.close()
+        if self._proxy_tunnel:
+            self._proxy_tunnel.close()
+        self._proxy_tunnel = None
         self._server_stream = None
         self._server = None
 
@@ -164,7 +176,7 @@ class TcpConnection:
     async def _relay(self) -> None:
         self._mode = _Mode.RELAYED
         if self._server is None:
-            self._server = await self._dial()
+            self._server = await self._dial_for_relay()
         await sockets.relay(self._guest, self._server, self.enforcer.bandwidth)
 
     async def _inspect_or_refuse(self, hello: Hello) -> None:
@@ -221,14 +233,30 @@ class TcpConnection:
         return stream
 
     async def _dial(self) -> socket.socket:
-        return await self.enforcer.services.dialer.connect(self.attempt.address, self.attempt.port)
+        enforcer = self.enforcer
+        dialer = enforcer.services.dialer
+        if self._proxy is None:
+            return await dialer.connect(self.attempt.address, self.attempt.port)
+        await enforcer.resolver.query_rate.spend()  # Each connection may look the proxy's name up.
+        connection = await socks.connect(dialer, enforcer.policy, self._proxy, self.attempt.address, self.attempt.port)
+        self._proxy_tunnel = connection.tunnel
+        return connection.raw
+
+    async def _dial_for_relay(self) -> socket.socket:
+        """A failure here only resets the guest's connection, so the audit log has to say if the proxy caused it."""
+        try:
+            return await self._dial()
+        except RefusalError as refusal:
+            if refusal.rule == socks.RULE:
+                self.enforcer.record_upstream_failure(self.attempt, refusal)
+            raise
 
     async def _await_hello(self) -> Hello:
         """Return the guest's hello. If the guest is silent and its address alone is allowed, the server may begin."""
         with suppress(TimeoutError):
             await asyncio.wait_for(readable(self._guest), _FIRST_BYTE_SECONDS)
         if self._guest_is_silent() and self.enforcer.policy.decide_connection(self.attempt).action == Action.PASS:
-            self._server = await self._dial()
+            self._server = await self._dial_for_relay()
             await until_first_ends(readable(self._guest), readable(self._server))
             if self._guest_is_silent():
                 return UNRECOGNISED

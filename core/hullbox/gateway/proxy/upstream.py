@@ -7,6 +7,7 @@ import re
 import socket
 import ssl
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import IPv4Address
 from urllib.parse import unquote, urlsplit
 
@@ -49,6 +50,8 @@ class UpstreamDialer:
         self._tls_contexts: dict[tuple[str, ...], ssl.SSLContext] = {
             protocols: self._tls_context(settings, protocols) for protocols in (HTTP1_ONLY, HTTP2_ONLY, HTTP2_OR_HTTP1)
         }
+        self._proxy_tls_context = self._tls_context(settings, ())
+        self._proxy_tls_context.minimum_version = ssl.TLSVersion.TLSv1_2
 
     @staticmethod
     def _tls_context(settings: Settings, protocols: tuple[str, ...]) -> ssl.SSLContext:
@@ -61,6 +64,10 @@ class UpstreamDialer:
             except OSError:
                 raise HostError(f"The setting egress_extra_roots_path names {path}, which is not a PEM file.") from None
         return context
+
+    def proxy_tls_context(self, ca_certificates: str) -> ssl.SSLContext:
+        """Return the context that verifies a sandbox's egress proxy: by those certificates, or else as a server."""
+        return _context_trusting(ca_certificates) if ca_certificates else self._proxy_tls_context
 
     async def connect(self, address: IPv4Address, port: int) -> socket.socket:
         """Connect to exactly the address that was checked. A proxy gets the address too, as it could resolve anew."""
@@ -111,6 +118,15 @@ class UpstreamDialer:
             raw.close()
             raise
         return raw
+
+
+@lru_cache(maxsize=256)
+def _context_trusting(certificates: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # They need not be roots.
+    context.load_verify_locations(cadata=certificates)
+    return context
 
 
 async def _dial(family: int, address: tuple[object, ...]) -> socket.socket:

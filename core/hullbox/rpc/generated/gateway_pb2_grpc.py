@@ -37,7 +37,7 @@ class GatewayStub:
         self.Attach = channel.unary_unary(
                 '/hullbox.gateway.v1.Gateway/Attach',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.AttachRequest.SerializeToString,
-                response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.FromString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.AttachReply.FromString,
                 _registered_method=True)
         self.Detach = channel.unary_unary(
                 '/hullbox.gateway.v1.Gateway/Detach',
@@ -48,6 +48,11 @@ class GatewayStub:
                 '/hullbox.gateway.v1.Gateway/List',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.ListReply.FromString,
+                _registered_method=True)
+        self.CheckProxy = channel.unary_unary(
+                '/hullbox.gateway.v1.Gateway/CheckProxy',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyReply.FromString,
                 _registered_method=True)
         self.Collect = channel.unary_unary(
                 '/hullbox.gateway.v1.Gateway/Collect',
@@ -83,6 +88,13 @@ class GatewayServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckProxy(self, request, context):
+        """Says whether sandboxes may use that egress proxy. It looks the name up, and connects to nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Collect(self, request, context):
         """The oldest audit records that the engine has not confirmed.
         """
@@ -103,7 +115,7 @@ def add_GatewayServicer_to_server(servicer, server):
             'Attach': grpc.unary_unary_rpc_method_handler(
                     servicer.Attach,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.AttachRequest.FromString,
-                    response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.SerializeToString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.AttachReply.SerializeToString,
             ),
             'Detach': grpc.unary_unary_rpc_method_handler(
                     servicer.Detach,
@@ -114,6 +126,11 @@ def add_GatewayServicer_to_server(servicer, server):
                     servicer.List,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.ListReply.SerializeToString,
+            ),
+            'CheckProxy': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckProxy,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyReply.SerializeToString,
             ),
             'Collect': grpc.unary_unary_rpc_method_handler(
                     servicer.Collect,
@@ -152,7 +169,7 @@ class Gateway:
             target,
             '/hullbox.gateway.v1.Gateway/Attach',
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.AttachRequest.SerializeToString,
-            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.FromString,
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.AttachReply.FromString,
             options,
             channel_credentials,
             insecure,
@@ -207,6 +224,33 @@ class Gateway:
             '/hullbox.gateway.v1.Gateway/List',
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.ListReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckProxy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.gateway.v1.Gateway/CheckProxy',
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyReply.FromString,
             options,
             channel_credentials,
             insecure,

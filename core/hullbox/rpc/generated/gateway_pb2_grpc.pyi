@@ -31,10 +31,12 @@ class GatewayStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> GatewayAsyncStub: ...
-    Attach: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.AttachRequest, _gateway_pb2.Empty]
+    Attach: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.AttachRequest, _gateway_pb2.AttachReply]
     """Serves the sandbox's VM under this grant. Answers when every connection that the grant forbids is closed."""
     Detach: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.DetachRequest, _gateway_pb2.Empty]
     List: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.Empty, _gateway_pb2.ListReply]
+    CheckProxy: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CheckProxyRequest, _gateway_pb2.CheckProxyReply]
+    """Says whether sandboxes may use that egress proxy. It looks the name up, and connects to nothing."""
     Collect: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CollectRequest, _gateway_pb2.CollectReply]
     """The oldest audit records that the engine has not confirmed."""
     Watch: _grpc.UnaryStreamMultiCallable[_gateway_pb2.Empty, _gateway_pb2.Empty]
@@ -43,10 +45,12 @@ class GatewayStub:
 @_typing.type_check_only
 class GatewayAsyncStub(GatewayStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Attach: _aio.UnaryUnaryMultiCallable[_gateway_pb2.AttachRequest, _gateway_pb2.Empty]  # type: ignore[assignment]
+    Attach: _aio.UnaryUnaryMultiCallable[_gateway_pb2.AttachRequest, _gateway_pb2.AttachReply]  # type: ignore[assignment]
     """Serves the sandbox's VM under this grant. Answers when every connection that the grant forbids is closed."""
     Detach: _aio.UnaryUnaryMultiCallable[_gateway_pb2.DetachRequest, _gateway_pb2.Empty]  # type: ignore[assignment]
     List: _aio.UnaryUnaryMultiCallable[_gateway_pb2.Empty, _gateway_pb2.ListReply]  # type: ignore[assignment]
+    CheckProxy: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CheckProxyRequest, _gateway_pb2.CheckProxyReply]  # type: ignore[assignment]
+    """Says whether sandboxes may use that egress proxy. It looks the name up, and connects to nothing."""
     Collect: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CollectRequest, _gateway_pb2.CollectReply]  # type: ignore[assignment]
     """The oldest audit records that the engine has not confirmed."""
     Watch: _aio.UnaryStreamMultiCallable[_gateway_pb2.Empty, _gateway_pb2.Empty]  # type: ignore[assignment]
@@ -58,7 +62,7 @@ class GatewayServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _gateway_pb2.AttachRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_gateway_pb2.Empty, _abc.Awaitable[_gateway_pb2.Empty]]:
+    ) -> _typing.Union[_gateway_pb2.AttachReply, _abc.Awaitable[_gateway_pb2.AttachReply]]:
         """Serves the sandbox's VM under this grant. Answers when every connection that the grant forbids is closed."""
 
     @_abc_1.abstractmethod
@@ -74,6 +78,14 @@ class GatewayServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.ListReply, _abc.Awaitable[_gateway_pb2.ListReply]]: ...
+
+    @_abc_1.abstractmethod
+    def CheckProxy(
+        self,
+        request: _gateway_pb2.CheckProxyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.CheckProxyReply, _abc.Awaitable[_gateway_pb2.CheckProxyReply]]:
+        """Says whether sandboxes may use that egress proxy. It looks the name up, and connects to nothing."""
 
     @_abc_1.abstractmethod
     def Collect(
