@@ -40,6 +40,8 @@ _WORDING: dict[type[Exception], str] = {
 # Programs tell failures of one status apart by `error_code`. These are format strings too.
 _ERROR_CODES: dict[type[Exception], str] = {
     errors.KeyReusedError: "idempotency_request_mismatch",
+    errors.UnknownOutcomeError: "idempotency_outcome_unknown",
+    errors.TooManyCredentialsError: "secret_limit_reached",
 }
 # Waiting can free only these quotas, so the others do not get E2B's words.
 _SANDBOX_QUOTAS = ("sandboxes", "running_sandboxes", "vcpus", "memory_mib")
@@ -47,8 +49,10 @@ _SANDBOX_QUOTAS = ("sandboxes", "running_sandboxes", "vcpus", "memory_mib")
 # These paths are E2B's, whether or not this server has a route for them.
 _E2B_PATHS = re.compile(
     r"(/v\d)?/(sandboxes/[^/]+/.|(snapshots|templates|volumes|volumecontent|teams)\b)"
-    r"|/files/"
+    r"|/files/|/(admin|clusters|nodes|unstable)(/|$)"
 )
+# E2B takes a login's token on these paths, and no API key.
+_LOGIN_PATHS = re.compile(r"/teams$|/(api-keys|access-tokens)(/|$)")
 
 
 def _wording(error: Exception) -> str:
@@ -118,6 +122,11 @@ async def no_route(scope: Scope, receive: Receive, send: Send) -> None:
         body = {"code": "unimplemented", "message": f"This server has no method {path[:200]}"}
         await JSONResponse(body, 404)(scope, receive, send)
         return
+    if _LOGIN_PATHS.match(path):
+        raise errors.InvalidError(
+            f"This server does not support {method} {path[:200]}, which needs a login to E2B. "
+            "Manage API keys with `hullbox keys`, and teams with `hullbox teams`."
+        )
     # Clients read a 404 on one of E2B's routes as "no such sandbox" or "no such file".
     if _E2B_PATHS.match(path):
         raise errors.InvalidError(f"This server does not support {method} {path[:200]}")

@@ -24,6 +24,10 @@ class TooManyBuildsError(InvalidError):
     """The team has as many unfinished builds as it may have."""
 
 
+class TooManyCredentialsError(InvalidError):
+    """The team, the sandbox or the installation has as many credentials as it may have."""
+
+
 class KeyReusedError(InvalidError):
     """An idempotency key came again with a different request."""
 
@@ -63,6 +67,10 @@ class ConflictError(HullboxError):
 
 class SandboxPausedError(ConflictError):
     """The sandbox's owner has paused or suspended it, and the request needs it running."""
+
+
+class UnknownOutcomeError(ConflictError):
+    """The first request with an idempotency key was interrupted, and may or may not have taken effect."""
 
 
 class UnusableSnapshotError(ConflictError):

@@ -197,6 +197,11 @@ class Engine(ABC):
         worker = await self._dependencies.workers.any()
         return (await worker.client.describe()).vmm
 
+    async def installed_disks(self) -> set[str]:
+        """Return the names of the built-in disks that the workers have built."""
+        worker = await self._dependencies.workers.any()
+        return set((await worker.client.describe()).disks)
+
     async def _start_controllers(self) -> None:
         for timer, what, step in (
             (self._expiry.timer, "expire sandboxes", self._expiry.expire_due),

@@ -19,6 +19,8 @@ from hullbox.guest.protocol import Code, RefusedError
         (errors.UnusableSnapshotError("a"), 409, "unusable_snapshot", 409, RpcCode.FAILED_PRECONDITION),
         (errors.SandboxNotFoundError("a"), 404, "not_found", 404, RpcCode.UNAVAILABLE),
         (errors.TooManyBuildsError("a"), 400, "invalid", 429, RpcCode.RESOURCE_EXHAUSTED),
+        (errors.TooManyCredentialsError("a"), 400, "invalid", 409, RpcCode.RESOURCE_EXHAUSTED),
+        (errors.UnknownOutcomeError("a"), 409, "conflict", 422, RpcCode.FAILED_PRECONDITION),
         (errors.NoRoomForVmError("a"), 429, "no_capacity", 429, RpcCode.RESOURCE_EXHAUSTED),
         (errors.NoSpaceError("a"), 507, "no_space", 507, RpcCode.RESOURCE_EXHAUSTED),
         (errors.BusyError("a"), 503, "unavailable", 503, RpcCode.UNAVAILABLE),

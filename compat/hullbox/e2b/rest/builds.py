@@ -12,7 +12,7 @@ from hullbox.domain.errors import InvalidError
 from hullbox.domain.template import Build, LogQuery, Template
 from hullbox.e2b.rest.build_schemas import BuildStart, NewBuild
 from hullbox.e2b.rest.models import Json, LogLevel, levels_from
-from hullbox.e2b.rest.templates import BUILD_STATUS_NAMES, template_identity
+from hullbox.e2b.rest.templates import BUILD_STATUS_NAMES, TemplateRoutes, template_identity
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
 from hullbox.web.timestamps import timestamp
@@ -44,16 +44,26 @@ class BuildRoutes:
     def __init__(self, engine: Engine, public_url: str | None) -> None:
         self._builds = engine.builds
         self._templates = engine.templates
+        self._describe_template = TemplateRoutes(engine).describe
         self._public_url = public_url
 
     async def create(self, request: Request, team_id: str) -> Response:
         """Create a build that waits for its steps, and its template if that is new."""
-        body = await read_json(request, NewBuild)
-        name = body.name or body.alias
-        if not name:
-            raise InvalidError("name: a template needs one")
-        template, build = await self._builds.request(team_id, name, body.tags or (), body.size())
+        template, build = await self._request_build(request, team_id)
         return JSONResponse(template_identity(template) | {"buildID": build.id, "tags": build.wanted_tags}, 202)
+
+    async def create_v2(self, request: Request, team_id: str) -> Response:
+        """Do the same for older clients, which expect the whole template in the reply."""
+        template, build = await self._request_build(request, team_id)
+        size = build.machine.size
+        new_build = {"buildID": build.id, "cpuCount": size.vcpus, "memoryMB": size.memory_mib}
+        return JSONResponse(await self._describe_template(template) | new_build, 202)
+
+    async def refuse_first_generation(self, request: Request, team_id: str) -> Response:
+        raise InvalidError(
+            f"This server does not support POST {request.scope['path'][:200]}, which is E2B's first generation of "
+            "builds. Use `e2b template create`, or `Template.build` in an SDK."
+        )
 
     async def upload_link(self, request: Request, team_id: str) -> Response:
         """Say whether the team has uploaded the files with this hash, and give a signed link to upload them."""
@@ -106,6 +116,13 @@ class BuildRoutes:
             bound=query.cursor_time(),
         )
         return JSONResponse({"logs": await self._log_entries(build, log_query)})
+
+    async def _request_build(self, request: Request, team_id: str) -> tuple[Template, Build]:
+        body = await read_json(request, NewBuild)
+        name = body.name or body.alias
+        if not name:
+            raise InvalidError("name: a template needs one")
+        return await self._builds.request(team_id, name, body.tags or (), body.size())
 
     def _origin(self, request: Request) -> str:
         """Return the start of a URL for this server. Without a public URL, it is the one that the client has used."""

@@ -77,12 +77,14 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
         ("GET", "/volumes/{id}", volumes.get),
         ("DELETE", "/volumes/{id}", volumes.delete),
         ("POST", "/v3/templates", builds.create),
+        ("POST", "/v2/templates", builds.create_v2),
         ("GET", "/templates/{id}/files/{hash}", builds.upload_link),
         ("POST", "/v2/templates/{id}/builds/{build}", builds.start),
         ("GET", "/templates/{id}/builds/{build}/status", builds.status),
         ("GET", "/templates/{id}/builds/{build}/logs", builds.logs),
         ("GET", "/templates", templates.list_all),
         ("GET", "/v2/templates", templates.list_page),
+        ("GET", "/default-templates", templates.list_built_in),
         # A reference may hold a slash, so the order of these matters.
         ("POST", "/templates/tags", templates.assign_tags),
         ("DELETE", "/templates/tags", templates.remove_tags),
@@ -94,6 +96,8 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
         ("GET", "/v2/templates/{reference:reference}", templates.get),
         ("PATCH", "/v2/templates/{reference:reference}", templates.update),
         ("DELETE", "/templates/{reference:reference}", templates.delete),
+        ("POST", "/templates", builds.refuse_first_generation),
+        ("POST", "/templates/{id}", builds.refuse_first_generation),
     ]
     # These check a signed link or a volume's token themselves.
     with_own_check = [

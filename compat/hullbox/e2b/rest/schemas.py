@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
+from hullbox.domain.lifecycle import LifecyclePolicy, Memory, OnTimeout
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
 from hullbox.e2b.dispatch import ENVD_PORT
 from hullbox.e2b.rest.models import Json, RequestBody, refuse_unsupported
@@ -225,6 +225,8 @@ def sandbox_details(sandbox: Sandbox, domain: str) -> Json:
     reply = sandbox_summary(sandbox) | _access_fields(sandbox, domain)
     on_timeout = "kill" if sandbox.policy.on_timeout == OnTimeout.DELETE else "pause"
     reply["lifecycle"] = {"onTimeout": on_timeout, "autoResume": sandbox.policy.wake_on_traffic}
+    if sandbox.owner_pause and not sandbox.intent:
+        reply["pauseMode"] = "full" if sandbox.owner_pause.memory == Memory.KEPT else "filesystem"
     reply["allowInternetAccess"] = sandbox.network.internet
     egress = egress_fields(sandbox.network)
     if egress or sandbox.ingress != Ingress():

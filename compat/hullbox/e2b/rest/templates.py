@@ -1,7 +1,7 @@
 """Serves E2B's REST routes for templates and their tags. `builds` has the routes that build one."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from starlette.requests import Request
@@ -15,6 +15,7 @@ from hullbox.domain.template import (
     Build,
     BuildStatus,
     Page,
+    SandboxSource,
     TaggedBuild,
     Template,
     TemplateReference,
@@ -23,6 +24,7 @@ from hullbox.e2b.rest.listing import MAX_UNPAGED, PageQuery
 from hullbox.e2b.rest.models import CommaSeparated, Json, RequestBody
 from hullbox.e2b.rest.schemas import ENVD_VERSION
 from hullbox.engine.engine import Engine
+from hullbox.engine.templates.built_in import BUILT_IN
 from hullbox.web.bodies import read_json, read_query
 from hullbox.web.timestamps import timestamp
 
@@ -55,21 +57,27 @@ class TemplateRoutes:
     def __init__(self, engine: Engine) -> None:
         self._templates = engine.templates
         self._builds = engine.builds
+        self._installed_disks = engine.installed_disks
 
     async def list_all(self, request: Request, team_id: str) -> Response:
         templates = await self._templates.with_builds(team_id, Page(MAX_UNPAGED))
-        return JSONResponse([await self._describe(template) for template in templates])
+        return JSONResponse([await self.describe(template) for template in templates])
 
     async def list_page(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, PageQuery)
         templates = await self._templates.with_builds(team_id, query.to_page(TEMPLATE_ID))
         page, headers = query.cut_page(templates)
-        return JSONResponse([await self._describe(template) for template in page], headers=headers)
+        return JSONResponse([await self.describe(template) for template in page], headers=headers)
+
+    async def list_built_in(self, request: Request, team_id: str) -> Response:
+        installed = await self._installed_disks()
+        sources = [BUILT_IN[name] for name in sorted(BUILT_IN)]
+        return JSONResponse([_built_in_json(source, source.machine.disk in installed) for source in sources])
 
     async def get(self, request: Request, team_id: str) -> Response:
         template = await self._find_template(request, team_id)
         builds, headers = await self._page_of_builds(request, template)
-        reply = await self._describe(template)
+        reply = await self.describe(template)
         reply["builds"] = builds
         return JSONResponse(reply, headers=headers)
 
@@ -124,34 +132,7 @@ class TemplateRoutes:
         await self._templates.remove_tags(team_id, body.name, body.tags)
         return Response(status_code=204)
 
-    async def _find_template(self, request: Request, team_id: str) -> Template:
-        return await self._templates.get(team_id, request.path_params["reference"])
-
-    async def _tags_by_name(self, template: Template, *, with_running: bool) -> dict[str, Json]:
-        """Describe a template's tags.
-
-        E2B gives a build its tags when it starts, so a running build is shown in place of a finished one.
-        """
-        tags: dict[str, Json] = {}
-        # The running builds are read first, so that one which finishes between the two reads is not missed.
-        if with_running:
-            for build in await self._templates.running_builds(template):
-                for tag in build.wanted_tags:
-                    tags.setdefault(tag, _tag_json(tag, build, build.created_at))
-        for tagged in await self._templates.tagged(template):
-            tags.setdefault(tagged.tag, _tag_json(tagged.tag, tagged.build, tagged.tagged_at))
-        return tags
-
-    async def _page_of_builds(self, request: Request, template: Template) -> tuple[list[Json], dict[str, str]]:
-        """Describe the builds that the request's query selects, and return the headers that lead to the next page."""
-        query = read_query(request.query_params, _BuildListQuery)
-        statuses = [status for status, name in BUILD_STATUS_NAMES.items() if name in query.statuses]
-        builds = await self._templates.builds(template.id, query.to_page(UUID), statuses, query.tags)
-        page, headers = query.cut_page(builds)
-        tagged_builds = await self._templates.tagged(template)
-        return [_build_json(build, tagged_builds) for build in page], headers
-
-    async def _describe(self, template: Template) -> Json:
+    async def describe(self, template: Template) -> Json:
         """Describe a template, with the fields of both generations of E2B's list."""
         tagged_builds = await self._templates.tagged(template)
         newest_builds = await self._templates.builds(template.id, Page(1))
@@ -179,12 +160,63 @@ class TemplateRoutes:
             description["defaultBuild"] = main_build
         return description
 
+    async def _find_template(self, request: Request, team_id: str) -> Template:
+        return await self._templates.get(team_id, request.path_params["reference"])
+
+    async def _tags_by_name(self, template: Template, *, with_running: bool) -> dict[str, Json]:
+        """Describe a template's tags.
+
+        E2B gives a build its tags when it starts, so a running build is shown in place of a finished one.
+        """
+        tags: dict[str, Json] = {}
+        # The running builds are read first, so that one which finishes between the two reads is not missed.
+        if with_running:
+            for build in await self._templates.running_builds(template):
+                for tag in build.wanted_tags:
+                    tags.setdefault(tag, _tag_json(tag, build, build.created_at))
+        for tagged in await self._templates.tagged(template):
+            tags.setdefault(tagged.tag, _tag_json(tagged.tag, tagged.build, tagged.tagged_at))
+        return tags
+
+    async def _page_of_builds(self, request: Request, template: Template) -> tuple[list[Json], dict[str, str]]:
+        """Describe the builds that the request's query selects, and return the headers that lead to the next page."""
+        query = read_query(request.query_params, _BuildListQuery)
+        statuses = [status for status, name in BUILD_STATUS_NAMES.items() if name in query.statuses]
+        builds = await self._templates.builds(template.id, query.to_page(UUID), statuses, query.tags)
+        page, headers = query.cut_page(builds)
+        tagged_builds = await self._templates.tagged(template)
+        return [_build_json(build, tagged_builds) for build in page], headers
+
 
 def template_identity(template: Template) -> Json:
     """Return the fields that name a template. E2B's `aliases` are bare names, and its `names` include the team."""
     aliases = [template.name] if template.name else []
     names = [f"{template.team_name}/{alias}" for alias in aliases]
     return {"templateID": template.id, "public": template.is_public, "aliases": aliases, "names": names}
+
+
+def _built_in_json(source: SandboxSource, is_installed: bool) -> Json:
+    """Describe a built-in template. It has no record and no build, so the fields for those are zero or empty."""
+    never = timestamp(datetime.fromtimestamp(0, UTC))
+    return {
+        "templateID": source.template_id,
+        "public": True,
+        "aliases": [source.name],
+        "names": [source.name],
+        "cpuCount": source.machine.size.vcpus,
+        "memoryMB": source.machine.size.memory_mib,
+        "diskSizeMB": source.disk_mib,
+        "buildID": "",
+        "buildStatus": "ready" if is_installed else "waiting",
+        "buildCount": 0,
+        "createdAt": never,
+        "updatedAt": never,
+        "createdBy": None,
+        "lastSpawnedAt": None,
+        "spawnCount": 0,
+        "envdVersion": ENVD_VERSION,
+        "isDefault": True,
+    }
 
 
 def _tag_json(tag: str, build: Build, created_at: datetime) -> Json:

@@ -10,7 +10,7 @@ from typing import assert_never
 
 from hullbox.domain.credential import Credential, CredentialTerms, Scope
 from hullbox.domain.egress import AuditRecord
-from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
+from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, TooManyCredentialsError
 from hullbox.engine import limits
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies
@@ -153,7 +153,9 @@ class CredentialService:
         if credential.name in names_in_scope:
             raise ConflictError(f"The {credential.scope} has a credential named {credential.name} already")
         if len(names_in_scope) >= MAX_PER_OWNER:
-            raise InvalidError(f"A {credential.scope} may have {MAX_PER_OWNER} credentials. Delete one first.")
+            raise TooManyCredentialsError(
+                f"A {credential.scope} may have {MAX_PER_OWNER} credentials. Delete one first."
+            )
 
     async def _check_and_store(
         self, caller: Caller, credential: Credential, value: str | None, action: str
