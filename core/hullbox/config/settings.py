@@ -15,6 +15,7 @@ from hullbox.config import validators
 from hullbox.config.address import Address
 from hullbox.config.endpoint import parse_public_url
 from hullbox.config.layout import Layout
+from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import HostError
 from hullbox.domain.image import parse_registry
 
@@ -30,6 +31,15 @@ Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(validators.image_
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 Url = Annotated[str, AfterValidator(validators.http_url)]
+
+
+def _built_in_name(name: str) -> str:
+    if name not in BUILT_IN_TEMPLATES:
+        raise ValueError(f"{name!r} is not a built-in template. Those are {', '.join(BUILT_IN_TEMPLATES)}")
+    return name
+
+
+BuiltInName = Annotated[str, AfterValidator(_built_in_name)]
 
 
 class Settings(BaseSettings):
@@ -77,7 +87,7 @@ class Settings(BaseSettings):
     pool_size: Annotated[int, Field(ge=0, le=10_000)] = 2
     pool_max_size: Annotated[int, Field(ge=0, le=10_000)] = 16
     pool_idle_seconds: Annotated[int, Field(ge=1, le=30 * 86400)] = 300
-    preload_templates: Annotated[tuple[Literal["base", "code-interpreter-v1"], ...], NoDecode, _LIST] = ()
+    preload_templates: Annotated[tuple[BuiltInName, ...], NoDecode, _LIST] = ()
     code_interpreter: Literal["full", "small"] = "full"
     max_builds: Annotated[int, Field(ge=1)] = 4
     build_step_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 3600

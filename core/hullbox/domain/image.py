@@ -57,14 +57,8 @@ class ImageReference:
         return f"{self.registry}/{self.repository}{self.version}"
 
     @property
-    def is_base(self) -> bool:
-        """Say whether this is E2B's base image, for which Hullbox has a built-in disk."""
-        return self.registry == _DOCKER_HUB and self.repository == "e2bdev/base"
-
-    @property
-    def is_interpreter(self) -> bool:
-        """Say whether this is E2B's code interpreter image, for which Hullbox has a built-in disk."""
-        return self.registry == _DOCKER_HUB and self.repository == "e2bdev/code-interpreter"
+    def is_on_docker_hub(self) -> bool:
+        return self.registry == _DOCKER_HUB
 
     def rewritten(self, rules: Mapping[str, str]) -> "ImageReference":
         """Apply the operator's rewrite rules, which map a prefix of a reference to its replacement.

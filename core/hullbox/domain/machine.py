@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-# These are the built-in disks, which each worker builds for itself.
+# These are the built-in disks, which each worker builds for itself. `built_in` lists their templates.
 BASE_DISK = "base"
 """This is the disk of the default template. It is built at set-up."""
 INTERPRETER_DISK = "code-interpreter-v1"
@@ -38,13 +38,6 @@ class Startup:
     """This command is repeated until it succeeds, which shows that the services are up."""
     user: str = ""
     """The commands run as this user. If it is empty, they run as the sandbox's default user."""
-
-
-INTERPRETER_STARTUP = Startup(
-    start="/usr/bin/python3 /.hullbox/interpreter start",
-    ready="curl -fsS http://127.0.0.1:49999/health",
-    user="root",
-)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@
 name holds a hash of its recipe. So changing a script or a list of packages makes the next set-up build it again.
 
 - `kernel`, `initrd`, `tools` and `firecracker` make what every VM needs.
-- `base` makes the base disk. `interpreter` makes the code interpreter's disk from it, by way of `layering`.
+- `base` makes the base disk. `recipes` make the other templates' disks from it, by way of `layering`.
 - `debian` and `wheels` download the packages that those install.
 
 Set-up first downloads into one directory, and then builds from that directory alone. So a build without a network takes

@@ -1,21 +1,23 @@
 """Decides which images the settings call for, says where they are, and builds the missing ones in order."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
-from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK
+from hullbox.domain.machine import BASE_DISK
 from hullbox.host import files, programs
 from hullbox.host.kvm import choose_vmm
 from hullbox.host.packages import QEMU_PROGRAM
-from hullbox.images import base, cache, debian, firecracker, interpreter, kernel, tools, wheels
+from hullbox.images import base, cache, debian, firecracker, kernel, tools, wheels
 from hullbox.images.cache import Entry, Progress, Report, recipe_key
+from hullbox.images.recipes.recipe import Recipe
+from hullbox.images.recipes.table import RECIPES
 
-_ENTRY_KINDS = ("kernel", "own-kernel", "runtime", "tools", "firecracker", BASE_DISK, INTERPRETER_DISK)
+_ENTRY_KINDS = ("kernel", "own-kernel", "runtime", "tools", "firecracker", BASE_DISK, *RECIPES)
 _ENTRY_NAME = re.compile(rf"({'|'.join(_ENTRY_KINDS)})-[0-9a-f]{{16}}")
 # The kernel and the runtime are built from the same download as the base disk.
 _BASE_DOWNLOADS = (*kernel.PACKAGES, *tools.PACKAGES, *base.PACKAGES)
@@ -33,6 +35,30 @@ class Images:
     base_disk: Path
 
 
+@dataclass(frozen=True)
+class _Download:
+    """Describes a directory of packages that a build needs, and how to fill it."""
+
+    path: Path
+    title: str
+    fetch: Callable[[Path, Report], None]
+
+    def ensure(self, progress: Progress) -> None:
+        if not self.path.exists():
+            files.require_space(self.path.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
+            with progress(self.title) as report:
+                self.fetch(self.path, report)
+
+
+@dataclass(frozen=True)
+class _Disk:
+    """Describes a built-in template's disk: its entry in the cache, and what its build needs."""
+
+    entry: Entry
+    downloads: tuple[_Download, ...]
+    build_bytes: int
+
+
 class Catalog:
     """Lists the cache entries that one configuration needs. Creating it builds and downloads nothing.
 
@@ -42,19 +68,10 @@ class Catalog:
     def __init__(self, settings: Settings, release: firecracker.Release = firecracker.PINNED) -> None:
         self._settings = settings
         self._release = release
-        self._variant = interpreter.VARIANTS[settings.code_interpreter]
-
-        self._packages = {BASE_DISK: _BASE_DOWNLOADS, INTERPRETER_DISK: (*_BASE_DOWNLOADS, *self._variant.packages)}
-        self._repositories = {
-            disk_name: settings.downloads / f"debian-{recipe_key(debian.SUITE, *packages)}"
-            for disk_name, packages in self._packages.items()
-        }
-        self._wheels: Path | None = None
-        if self._variant.lock:
-            self._wheels = settings.downloads / f"wheels-{recipe_key(self._variant.lock.read_bytes())}"
         self._firecracker_archive = settings.downloads / release.archive_name
 
-        base_repository = self._repositories[BASE_DISK]
+        base_packages = self._debian_download(())
+        base_repository = base_packages.path
         self.kernel = Entry(
             path=self._entry_path("kernel", *kernel.PACKAGES),
             title="Unpacking the kernel",
@@ -75,15 +92,9 @@ class Catalog:
             title=f"Building the {BASE_DISK} disk",
             build=partial(base.build, base.PACKAGES, base_repository),
         )
-        interpreter_repository = self._repositories[INTERPRETER_DISK]
-        interpreter_disk = Entry(
-            path=self._entry_path(INTERPRETER_DISK, interpreter.key(self._variant, base_disk.path.name)),
-            title=f"Building the {INTERPRETER_DISK} disk ({settings.code_interpreter})",
-            build=partial(
-                interpreter.build, self._variant, base_disk.path / "disk", interpreter_repository, self._wheels
-            ),
-        )
-        self._disks = {BASE_DISK: base_disk, INTERPRETER_DISK: interpreter_disk}
+        self._disks = {BASE_DISK: _Disk(base_disk, (base_packages,), _BASE_BUILD_BYTES)}
+        for name, recipe_for in RECIPES.items():
+            self._disks[name] = self._disk_from_recipe(name, recipe_for(settings))
         self._firecracker = Entry(
             path=self._entry_path("firecracker", release.sha256),
             title="Unpacking Firecracker",
@@ -110,7 +121,7 @@ class Catalog:
 
     def disk(self, name: str) -> Path:
         """Return the path of a built-in template's disk, which may not be built yet."""
-        return self._disks[name].path / "disk"
+        return self._disks[name].entry.path / "disk"
 
     @property
     def qemu(self) -> Path:
@@ -139,7 +150,7 @@ class Catalog:
         if self._boot_kernel is not self.kernel:
             needed.append(self._boot_kernel)
         needed += [self.kernel, self.runtime, self._tools]
-        needed += [disk for name, disk in self._disks.items() if name == BASE_DISK or name in templates]
+        needed += [disk.entry for name, disk in self._disks.items() if name == BASE_DISK or name in templates]
         return [entry for entry in needed if not entry.path.exists()]
 
     def entries(self) -> set[Path]:
@@ -148,14 +159,16 @@ class Catalog:
 
     def outdated(self) -> list[Path]:
         """Return the entries that an earlier release, or other settings, left in the cache."""
-        current = (self.kernel, self.runtime, self._tools, self._firecracker, self._boot_kernel, *self._disks.values())
+        current = [self.kernel, self.runtime, self._tools, self._firecracker, self._boot_kernel]
+        current += [disk.entry for disk in self._disks.values()]
         return sorted(self.entries() - {entry.path for entry in current})
 
     def download(self, progress: Progress, templates: Collection[str] = ()) -> None:
         """Fetch everything that a build on another machine needs."""
         with cache.locked(self._settings.cache_dir, progress):
             for disk_name in sorted({BASE_DISK, *templates}):
-                self._download_packages(disk_name, progress)
+                for download in self._disks[disk_name].downloads:
+                    download.ensure(progress)
             if self._settings.vmm != "qemu":
                 self._download_firecracker(progress)
 
@@ -174,31 +187,46 @@ class Catalog:
     def _entry_path(self, kind: str, *recipe: str) -> Path:
         return self._settings.cache_dir / f"{kind}-{recipe_key(debian.SUITE, *recipe)}"
 
+    def _disk_from_recipe(self, name: str, recipe: Recipe) -> _Disk:
+        downloads = {"debian": self._debian_download(recipe.packages)}
+        if recipe.pypi_lock:
+            downloads["wheels"] = _Download(
+                path=self._settings.downloads / f"wheels-{recipe_key(recipe.pypi_lock.read_bytes())}",
+                title="Downloading Python packages",
+                fetch=partial(wheels.download, recipe.pypi_lock),
+            )
+        base_disk = self.disk(BASE_DISK)
+        directories = {kind: download.path for kind, download in downloads.items()}
+        entry = Entry(
+            path=self._entry_path(name, recipe.key(base_disk.parent.name)),
+            title=f"Building the {name} disk" + (f" ({recipe.variant})" if recipe.variant else ""),
+            build=partial(recipe.build, name, base_disk, directories),
+        )
+        return _Disk(entry, tuple(downloads.values()), recipe.build_bytes)
+
+    def _debian_download(self, more_packages: Collection[str]) -> _Download:
+        """Describe the repository that has base's packages and these."""
+        packages = (*_BASE_DOWNLOADS, *more_packages)
+        return _Download(
+            path=self._settings.downloads / f"debian-{recipe_key(debian.SUITE, *packages)}",
+            title="Downloading Debian's packages",
+            fetch=partial(debian.download, self._settings, packages),
+        )
+
     def _space_to_build(self, entries: list[Entry]) -> int:
         """Return the free bytes that the largest of these builds needs."""
-        disk_bytes = {BASE_DISK: _BASE_BUILD_BYTES, INTERPRETER_DISK: self._variant.build_bytes}
-        sizes = [disk_bytes[name] for name, disk in self._disks.items() if disk in entries]
+        sizes = [disk.build_bytes for disk in self._disks.values() if disk.entry in entries]
         return max(sizes, default=_SMALL_BUILD_BYTES)
 
     def _download_inputs(self, entry: Entry, progress: Progress) -> None:
         if entry is self._firecracker:
             self._download_firecracker(progress)
-        elif entry is self._disks[INTERPRETER_DISK]:
-            self._download_packages(INTERPRETER_DISK, progress)
-        elif entry in (self.kernel, self.runtime, self._disks[BASE_DISK]):
-            self._download_packages(BASE_DISK, progress)
-
-    def _download_packages(self, disk_name: str, progress: Progress) -> None:
-        """Fetch what that disk is built from, unless it is in the downloads directory."""
-        repository = self._repositories[disk_name]
-        if not repository.exists():
-            files.require_space(repository.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
-            with progress("Downloading Debian's packages") as report:
-                debian.download(self._settings, self._packages[disk_name], repository, report)
-        if disk_name == INTERPRETER_DISK and self._variant.lock and self._wheels and not self._wheels.exists():
-            files.require_space(self._wheels.parent, files.GIB, "downloading", "HULLBOX_DOWNLOADS_DIR")
-            with progress("Downloading Python packages") as report:
-                wheels.download(self._variant.lock, self._wheels, report)
+        if entry in (self.kernel, self.runtime):
+            entry = self._disks[BASE_DISK].entry
+        for disk in self._disks.values():
+            if disk.entry is entry:
+                for download in disk.downloads:
+                    download.ensure(progress)
 
     def _download_firecracker(self, progress: Progress) -> None:
         if not self._firecracker_archive.exists():

@@ -46,8 +46,8 @@ def download(lock: Path, directory: Path, report: Report) -> None:
     except HostError as error:
         raise HostError(
             f"{error}\nBehind a proxy, set https_proxy. PIP_INDEX_URL names another index, and HULLBOX_DOWNLOADS_DIR "
-            "a directory filled by `hullbox setup --download-only` elsewhere. HULLBOX_CODE_INTERPRETER=small needs "
-            "only Debian's packages."
+            "a directory filled by `hullbox setup --download-only` elsewhere. For the code interpreter, "
+            "HULLBOX_CODE_INTERPRETER=small needs only Debian's packages."
         ) from None
     files.publish(work, directory)
 

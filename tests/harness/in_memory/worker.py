@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import grpc
 
+from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import (
     NoCapacityError,
     NotFoundError,
@@ -305,6 +306,6 @@ class InMemoryWorker(Process):
     def _require_built_in_disk(self, name):
         if name in self.built_disks:
             return
-        if name == "code-interpreter-v1":
+        if name in BUILT_IN_TEMPLATES:
             raise UnavailableError(f"The template {name} is being built. Try again shortly.")
         raise NotFoundError(f"This worker has no disk {name!r}")

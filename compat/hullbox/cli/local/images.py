@@ -11,6 +11,7 @@ from hullbox.cli.output import print_json, print_table
 from hullbox.cli.progress import step
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
+from hullbox.domain.built_in import template_for_image
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.image import ImageReference
 from hullbox.host import privileges
@@ -45,8 +46,8 @@ def import_image(archive: Path, reference: str, **flags: Any) -> None:
     read it from standard input.
     """
     parsed_reference = ImageReference.parse(reference)
-    if parsed_reference.is_base:
-        raise InvalidError(f"{reference} always means the built-in template `base`. Choose another name.")
+    if built_in := template_for_image(parsed_reference, in_dockerfile=False):
+        raise InvalidError(f"{reference} always means the built-in template `{built_in.name}`. Choose another name.")
     imported_images = _open_imported_images("import", flags)
     imported_images.remove_abandoned()
     with step(f"Importing {archive}"), click.open_file(archive, "rb") as file:

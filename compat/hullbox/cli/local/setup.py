@@ -10,8 +10,8 @@ import click
 from hullbox.cli.options import install_option, installation_options, vmm_option
 from hullbox.cli.progress import step
 from hullbox.config.settings import Settings, load_settings
+from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import HostError
-from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK
 from hullbox.host import packages, privileges
 from hullbox.images.catalog import Catalog
 
@@ -26,7 +26,7 @@ from hullbox.images.catalog import Catalog
 @click.option(
     "--template",
     "templates",
-    type=click.Choice([BASE_DISK, INTERPRETER_DISK]),
+    type=click.Choice(list(BUILT_IN_TEMPLATES)),
     multiple=True,
     help="Also build this built-in template. `base` is always built.",
 )

@@ -13,25 +13,24 @@ from dataclasses import asdict, dataclass, replace
 
 from hullbox.agent_client import scripts
 from hullbox.agent_client.client import Agent
+from hullbox.domain.built_in import BuiltInTemplate, template_for_image
 from hullbox.domain.dockerfile import operations as ops
 from hullbox.domain.dockerfile.evaluation import StageEvaluator, StageState
 from hullbox.domain.dockerfile.parsing import Instruction, Origin, located
-from hullbox.domain.errors import BuildError, UnavailableError
+from hullbox.domain.errors import BuildError
 from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.machine import Startup
 from hullbox.domain.recipe import DockerBuild
-from hullbox.domain.template import CommandDefaults, Layer, SandboxSource
+from hullbox.domain.template import CommandDefaults, Layer
 from hullbox.engine import limits
 from hullbox.engine.builds import steps
 from hullbox.engine.builds.docker_operations import OperationRunner
 from hullbox.engine.builds.layers import BuildDisk, BuildJob
-from hullbox.engine.templates.built_in import BASE, INTERPRETER
+from hullbox.engine.templates.built_in import BUILT_IN
 
 _HOME = "/home/user"
-_STARTS_INTERPRETER = re.compile(r"\.jupyter/start-up\.sh|systemctl (re)?start jupyter")
 # An image's layer keeps the image's settings as JSON, under this name in its context. No command runs in that context.
 _IMAGE_CONFIG = "image configuration"
-_RETRY_SECONDS = 2
 _MAX_TITLE_CHARACTERS = 2000
 
 
@@ -138,8 +137,9 @@ class StageBuilder:
 
     async def _load(self, image: ImageReference | None) -> BuildDisk:
         """Put an image on a new disk, unless the cache has it. None is `scratch`."""
-        built_in = _built_in(image)
-        disk = await self._built_in_disk(built_in) if built_in else await self._job.blank_disk(image)
+        template = _built_in(image)
+        built_in = BUILT_IN[template.name] if template else None
+        disk = await steps.built_in_disk(self._job, built_in) if built_in else await self._job.blank_disk(image)
         keeps_user = built_in is not None and self._dockerfile.assumes_default_user()
         key = disk.key("docker image with user" if keeps_user else "docker image")
         if not await disk.reuse(key, 0):
@@ -156,18 +156,6 @@ class StageBuilder:
         config = replace(stored, shell=tuple(stored.shell), triggers=tuple(stored.triggers))
         self._finished[image] = _FinishedStage(disk.layer, config)
         return disk
-
-    async def _built_in_disk(self, built_in: SandboxSource) -> BuildDisk:
-        """Wait for a built-in template's disk, which the worker may still be making."""
-        has_said_why = False
-        while True:
-            try:
-                return await self._job.disk_from_template(built_in)
-            except UnavailableError as error:
-                if not has_said_why:
-                    self._job.log.write(f"Waiting for {built_in.name}. {error}")
-                has_said_why = True
-                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _agent_of(self, origin: Origin) -> Agent:
         layer = self._finished[origin].layer
@@ -211,22 +199,21 @@ class StageBuilder:
         base: Origin = index
         while isinstance(base, int):
             base = self._dockerfile.stages[base].base
-        if _built_in(base) is INTERPRETER and not startup.start:
-            return replace(INTERPRETER.startup, ready=startup.ready or INTERPRETER.startup.ready)
-        if _built_in(base) is INTERPRETER and _STARTS_INTERPRETER.search(startup.start) and not startup.ready:
-            startup = replace(startup, ready=INTERPRETER.startup.ready)
+        template = _built_in(base)
+        if template and template.startup.start:
+            ready = startup.ready or template.startup.ready
+            if not startup.start:
+                return replace(template.startup, ready=ready)
+            if template.start_pattern and re.search(template.start_pattern, startup.start):
+                startup = replace(startup, ready=ready)
         # Other commands take these variables from their account, and the start command takes the Dockerfile's.
         exports = [f"export {n}={shlex.quote(state.env[n])}; " for n in steps.ACCOUNT_VARIABLES if n in state.env]
         return replace(startup, start="".join(exports) + startup.start) if startup.start else startup
 
 
-def _built_in(origin: Origin) -> SandboxSource | None:
+def _built_in(origin: Origin) -> BuiltInTemplate | None:
     """Return the built-in template that stands for one of E2B's images."""
-    if not isinstance(origin, ImageReference):
-        return None
-    if origin.is_base:
-        return BASE
-    return INTERPRETER if origin.is_interpreter else None
+    return template_for_image(origin, in_dockerfile=True) if isinstance(origin, ImageReference) else None
 
 
 def _title(instruction: Instruction) -> str:

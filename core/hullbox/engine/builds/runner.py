@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from hullbox.agent_client import scripts
+from hullbox.domain.built_in import template_for_image
 from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import Startup
 from hullbox.domain.recipe import Recipe
@@ -14,7 +15,7 @@ from hullbox.engine.builds.docker_stages import StageBuilder
 from hullbox.engine.builds.layers import BuildDisk, BuildJob
 from hullbox.engine.builds.log import BuildLog
 from hullbox.engine.builds.steps import build_steps
-from hullbox.engine.templates.built_in import BASE
+from hullbox.engine.templates.built_in import BUILT_IN
 
 
 class BuildRunner:
@@ -56,7 +57,8 @@ class BuildRunner:
         job = self._job
         if job.recipe.template is not None:
             return await job.services.templates.resolve(job.template.team_id, job.recipe.template)
-        return BASE if ImageReference.parse(job.recipe.image or "").is_base else None
+        built_in = template_for_image(ImageReference.parse(job.recipe.image or ""), in_dockerfile=False)
+        return BUILT_IN[built_in.name] if built_in else None
 
     def _startup(self, parent: SandboxSource | None) -> Startup:
         """Return the recipe's start and ready commands. Without a start command, the parent's is inherited."""

@@ -1,17 +1,20 @@
 """Builds a recipe's steps with the meaning that E2B gives them: the image is prepared first, and RUN uses bash."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import astuple, replace
 
 from hullbox.agent_client import scripts
-from hullbox.domain.errors import BuildError
+from hullbox.domain.errors import BuildError, UnavailableError
 from hullbox.domain.image import ImageReference
 from hullbox.domain.recipe import Copy, Run, SetEnv, SetUser, SetWorkdir, Step, describe, expanded, needs_disk
 from hullbox.domain.template import CommandDefaults, SandboxSource
 from hullbox.engine import limits
 from hullbox.engine.builds.layers import BuildDisk, BuildJob
+from hullbox.engine.templates.built_in import BASE
 from hullbox.guest.protocol import DEFAULT_PATH
 
+_RETRY_SECONDS = 2
 _ROOTS_VARIABLES = {"PATH": DEFAULT_PATH, "HOME": "/root", "USER": "root", "LOGNAME": "root"}
 ACCOUNT_VARIABLES = ("HOME", "USER", "LOGNAME")
 """These follow the user who runs a command, and in an image they are most often root's."""
@@ -49,9 +52,27 @@ async def provision(job: BuildJob, disk: BuildDisk, image_env: Mapping[str, str]
     return env
 
 
+async def built_in_disk(job: BuildJob, built_in: SandboxSource) -> BuildDisk:
+    """Wait for a built-in template's disk, which the worker may still be making. The caller sets the deadline."""
+    has_said_why = False
+    while True:
+        try:
+            return await job.disk_from_template(built_in)
+        except UnavailableError as error:
+            if not has_said_why:
+                job.log.write(f"Waiting for {built_in.name}. {error}")
+            has_said_why = True
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
 async def _from_template(job: BuildJob, parent: SandboxSource) -> BuildDisk:
-    disk = await job.disk_from_template(parent)
-    _log_step(job, 0, f"FROM {job.recipe.template or job.recipe.image}", job.may_use_cache(0))
+    title = f"FROM {job.recipe.template or job.recipe.image}"
+    if parent.tagged or parent is BASE:
+        disk = await job.disk_from_template(parent)
+    else:
+        async with job.deadline(title):
+            disk = await built_in_disk(job, parent)
+    _log_step(job, 0, title, job.may_use_cache(0))
     return disk
 
 

@@ -1,23 +1,21 @@
-"""Defines the templates that every server has, and has workers prepare them."""
+"""Offers the built-in templates as sources of sandboxes, and has workers prepare them."""
 
 import logging
 from collections.abc import Sequence
 
+from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK, INTERPRETER_STARTUP, Machine, Size
+from hullbox.domain.machine import BASE_DISK, Machine
 from hullbox.domain.template import SandboxSource
 from hullbox.engine.workers.directory import WorkerHandle
 
 log = logging.getLogger(__name__)
 
-BASE = SandboxSource(BASE_DISK, BASE_DISK, Machine(BASE_DISK, Size(vcpus=2, memory_mib=512)))
-INTERPRETER = SandboxSource(
-    INTERPRETER_DISK,
-    INTERPRETER_DISK,
-    Machine(INTERPRETER_DISK, Size(vcpus=2, memory_mib=2048)),
-    startup=INTERPRETER_STARTUP,
-)
-BUILT_IN = {source.name: source for source in (BASE, INTERPRETER)}
+BUILT_IN = {
+    name: SandboxSource(name, name, Machine(name, template.size), startup=template.startup)
+    for name, template in BUILT_IN_TEMPLATES.items()
+}
+BASE = BUILT_IN[BASE_DISK]
 
 
 async def preload(worker: WorkerHandle, names: Sequence[str]) -> None:

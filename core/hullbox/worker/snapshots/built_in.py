@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from hullbox.agent_client import scripts
+from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import BuildError, HullboxError, UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.machine import INTERPRETER_DISK, INTERPRETER_STARTUP, BuiltInDisk, GuestIdentity, Machine, Startup
+from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine, Startup
 from hullbox.host import files
 from hullbox.images.cache import Report
 from hullbox.tasks.background import BackgroundTasks
@@ -31,7 +32,6 @@ from hullbox.worker.vm.manager import VmManager
 from hullbox.worker.vmm.driver import DISK
 
 log = logging.getLogger(__name__)
-_STARTUP_BY_DISK = {INTERPRETER_DISK: INTERPRETER_STARTUP}
 _READY_TIMEOUT_SECONDS = 1800
 
 
@@ -136,7 +136,8 @@ class BuiltInSnapshots:
         def log_output(line: str) -> None:
             log.info("%s: %s", machine.disk, line)
 
-        startup = _STARTUP_BY_DISK.get(machine.disk, Startup())
+        template = BUILT_IN_TEMPLATES.get(machine.disk)
+        startup = template.startup if template else Startup()
         vm = await self.boot(_temporary_vm_name(), machine, GuestIdentity("sandbox"))
         try:
             report("Waiting for its start command")

@@ -4,16 +4,15 @@ import threading
 from pathlib import Path
 
 from hullbox.config.settings import Settings
+from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import NotFoundError
-from hullbox.domain.machine import BASE_DISK, BLANK_DISK, INTERPRETER_DISK
+from hullbox.domain.machine import BLANK_DISK
 from hullbox.host import checksums, files
 from hullbox.images import base, debian
 from hullbox.images.catalog import Catalog
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vmm.driver import DISK
-
-_TEMPLATE_DISKS = (BASE_DISK, INTERPRETER_DISK)
 
 
 class BuiltInDisks:
@@ -28,11 +27,11 @@ class BuiltInDisks:
 
     def built(self) -> dict[str, Path]:
         """Return, for each template's disk that has been built, where it is in the storage or will be once used."""
-        sources = {name: self.catalog.disk(name) for name in _TEMPLATE_DISKS}
+        sources = {name: self.catalog.disk(name) for name in BUILT_IN_TEMPLATES}
         return {name: self._storage.artifact_path(source, DISK) for name, source in sources.items() if source.exists()}
 
     def needs_building(self, name: str) -> bool:
-        return name in _TEMPLATE_DISKS and name not in self._prepared and not self.catalog.disk(name).exists()
+        return name in BUILT_IN_TEMPLATES and name not in self._prepared and not self.catalog.disk(name).exists()
 
     def get_if_prepared(self, name: str) -> ChecksumCache | None:
         return self._prepared.get(name)
@@ -48,7 +47,7 @@ class BuiltInDisks:
         if name == BLANK_DISK:
             path = self._make_blank_disk()
             checksum = checksums.of(path)
-        elif name in _TEMPLATE_DISKS:
+        elif name in BUILT_IN_TEMPLATES:
             source = self.catalog.disk(name)
             path = self._storage.import_artifact(source, DISK)
             checksum = base.checksum_of(source)

@@ -1,0 +1,13 @@
+"""Lists the recipe of every built-in template but `base`."""
+
+from collections.abc import Callable
+
+from hullbox.config.settings import Settings
+from hullbox.domain.machine import INTERPRETER_DISK
+from hullbox.images.recipes import interpreter
+from hullbox.images.recipes.recipe import Recipe
+
+RECIPES: dict[str, Callable[[Settings], Recipe]] = {
+    INTERPRETER_DISK: interpreter.recipe,
+}
+"""This maps a template's name to the function that gives its recipe under the operator's settings."""
