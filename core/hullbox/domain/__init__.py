@@ -9,6 +9,7 @@ sandbox's outgoing traffic, which is its *egress*.
 
     sandbox       The record of a sandbox, the request that creates one, and its events.
     lifecycle     A sandbox's states, the transitions between them, and the policy that triggers them.
+    events        The history of a team's sandboxes, and the webhooks that are told of it.
     machine       The size, disk and identity of the VM that a worker is asked to run.
     cluster       Which worker has a sandbox, snapshots in object storage, and warm VMs.
     template      Templates, builds, tags, cached layers and build logs.

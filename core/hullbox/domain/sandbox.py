@@ -170,6 +170,10 @@ class Sandbox:
     build_id: str | None = None
     """This is set for a sandbox in which a template is being built. Its team does not see such a sandbox."""
     placement: Placement = field(default_factory=Placement)
+    template_build_id: str | None = None
+    """This is the build of its template that the sandbox came from. A built-in template has none."""
+    resumed_at: datetime | None = None
+    """This is when the latest wake from an owner pause began. Unlike `started_at`, no change of policy moves it."""
 
     def is_usable_by(self, team_id: str) -> bool:
         """Say whether this team may use the sandbox, which it may not if the sandbox belongs to a build."""
@@ -178,7 +182,8 @@ class Sandbox:
     @property
     def execution_id(self) -> str:
         """Return a UUID for the time from the create, or from the latest resume, until the next owner pause."""
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.id} {self.started_at.timestamp()}"))
+        resumed = self.resumed_at.timestamp() if self.resumed_at else "never"
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.id} {resumed}"))
 
     @property
     def is_visible(self) -> bool:

@@ -176,6 +176,8 @@ class SandboxSource:
     """This is the id of the sandbox whose memory the snapshot holds."""
     tagged: TaggedBuild | None = None
     """This is the build that the snapshot belongs to. A built-in template has none."""
+    template_build_id: str | None = None
+    """This is the id of that build. For a fork, it is the id of the build that its source came from."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ Each module at this level holds the store that it is named for, apart from these
 
     database    The interface through which a store opens a transaction, and the version of the schema.
     backends    That interface for SQLite and for PostgreSQL.
-    queries     Counting and pagination, which several stores share.
+    queries     Counting, pagination and purging, which several stores share.
     tables      The schema. Several columns have older names than the code uses, and each of those is explained there.
     migrations  The scripts that bring an existing database up to that schema.
     mapping     The conversions between rows and domain values.
     rules       What runs inside a store's transaction: quotas, tags, the retention of builds and the event log.
+    events      The stores of lifecycle events and of webhooks.
     cluster     What only a cluster keeps: leases, locks, placement, warm VMs and the index of the bucket.
 
 To add a query, add a method to the store concerned. To store a new field, change the domain class, the table and the

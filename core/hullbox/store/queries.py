@@ -1,16 +1,18 @@
-"""Builds the parts of queries that several stores share: counting rows, and listing them page by page."""
+"""Builds the parts of queries that several stores share: counting rows, paging them, and purging them."""
 
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import Select, func, literal, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Select, cast, delete, extract, func, literal, tuple_
 from sqlalchemy.orm import Mapped
-from sqlmodel import select
+from sqlmodel import SQLModel, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
+from hullbox.store.database import Database
 from hullbox.store.tables import UtcTime
 
 SelectT = TypeVar("SelectT", bound="Select[*tuple[Any, ...]]")
+_DELETE_BATCH_SIZE = 2000
 
 
 async def count_rows(session: AsyncSession, statement: Select[Any]) -> int:
@@ -41,3 +43,22 @@ def paginate(
     if oldest_first:
         return statement.order_by(time_column.asc(), id_column.asc()).limit(limit)
     return statement.order_by(time_column.desc(), id_column.desc()).limit(limit)
+
+
+def step_of(time_column: Mapped[datetime], step_seconds: int) -> ColumnElement[int]:
+    """Return the time in Unix seconds, rounded down to a multiple of the step."""
+    unix_seconds = cast(func.floor(extract("epoch", time_column)), BigInteger)
+    return unix_seconds // step_seconds * step_seconds
+
+
+async def delete_in_batches(
+    database: Database, table: type[SQLModel], key: Mapped[Any], condition: ColumnElement[bool]
+) -> None:
+    """Delete the rows that match in many short transactions, so that other writers never wait for long."""
+    while True:
+        async with database.reading() as session:
+            keys = list(await session.exec(select(key).where(condition).limit(_DELETE_BATCH_SIZE)))
+        if not keys:
+            return
+        async with database.writing(locks_its_rows=True) as session:
+            await session.exec(delete(table).where(condition, key.in_(keys)))

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, update
 from sqlmodel import col, or_, select
+from sqlmodel.ext.asyncio.session import AsyncSession
 from sqlmodel.sql.expression import SelectOfScalar
 
 from hullbox.domain.errors import UnavailableError
+from hullbox.domain.events.lifecycle import LifecycleEvent, event_for_change, event_for_create, event_for_delete
 from hullbox.domain.lifecycle import Intent, LifecyclePolicy, State
 from hullbox.domain.machine import BASE_DISK
 from hullbox.domain.sandbox import EndReason, Event, Sandbox, SandboxQuery, TeamEvent
@@ -22,7 +25,7 @@ from hullbox.store.mapping.sandboxes import (
     sandbox_from_row,
 )
 from hullbox.store.queries import paginate
-from hullbox.store.rules import events, quotas
+from hullbox.store.rules import events, lifecycle_events, quotas
 from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
 
 _MOVED_MESSAGE = "The sandbox has moved to another worker meanwhile. Try again."
@@ -44,10 +47,17 @@ _MAY_HAVE_VM = or_(SandboxRow.state != State.SUSPENDED, col(SandboxRow.intent).i
 _IS_VISIBLE = _NOT_DELETED & or_(
     col(SandboxRow.intent).is_(None), col(SandboxRow.intent).not_in([Intent.CREATE, Intent.DELETE])
 )
+IS_SEEN_RUNNING = _IS_VISIBLE & ~_BELONGS_TO_BUILD & ~col(SandboxRow.parked)
+"""This matches the sandboxes that their team sees as running, which includes those that the server has suspended."""
+
+_DescribeChange = Callable[[Sandbox], LifecycleEvent | None]
+"""Such a function takes the record as it was before a change, and returns the change's lifecycle event, if any."""
 
 
 class SandboxStore:
     """Reads and writes sandboxes and their events. An event is stored in one transaction with the change it reports.
+
+    That holds for the lines of a sandbox's log, and for lifecycle events with their deliveries to webhooks.
 
     A `worker` argument is a lease number in a cluster, and None on a single machine.
     """
@@ -56,11 +66,16 @@ class SandboxStore:
         self._database = database
         self.on_event: Callable[[str], None] = lambda team_id: None
         """This is called with a team's id after an event of that team has been committed."""
+        self.on_delivery_queued: Callable[[], None] = lambda: None
+        """This is called after an event that is owed to a webhook has been committed."""
 
     async def add(self, sandbox: Sandbox, event: Event | None = None) -> None:
         """Insert a new sandbox, within its team's quota. A create waits for this, so it bypasses the ORM."""
 
+        is_owed = False
+
         def insert_rows(connection: Connection) -> None:
+            nonlocal is_owed
             quotas.require_room_for_vm(connection, sandbox, is_new=not sandbox.build_id)
             connection.execute(_INSERT_SANDBOX, all_columns(sandbox))
             if sandbox.metadata:
@@ -71,6 +86,8 @@ class SandboxStore:
                 connection.execute(_INSERT_LABEL, labels)
             if event:
                 connection.execute(_INSERT_EVENT, {"sandbox_id": sandbox.id, "team_id": sandbox.team_id, **vars(event)})
+            if event and not sandbox.build_id:
+                is_owed = lifecycle_events.append(connection, event_for_create(sandbox))
             if sandbox.template_id != BASE_DISK and not sandbox.build_id:
                 spawn = {"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}
                 connection.execute(_COUNT_SPAWN, spawn)
@@ -78,10 +95,15 @@ class SandboxStore:
         await self._database.write(insert_rows)
         if event:
             self.on_event(sandbox.team_id)
+        if is_owed:
+            self.on_delivery_queued()
 
     async def save(self, sandbox: Sandbox, event: Event | None) -> None:
         """Write what can change of a sandbox. In a cluster, raise UnavailableError if its row has a later epoch."""
-        is_saved = await self._update(sandbox.id, mutable_columns(sandbox), event, _has_no_later_epoch(sandbox))
+        describe = partial(event_for_change, after=sandbox, logged=event) if event else None
+        is_saved = await self._update(
+            sandbox.id, mutable_columns(sandbox), event, _has_no_later_epoch(sandbox), describe=describe
+        )
         if sandbox.placement.epoch and not is_saved:
             raise UnavailableError(_MOVED_MESSAGE)
 
@@ -102,7 +124,8 @@ class SandboxStore:
 
     async def mark_deleting(self, sandbox_id: str, reason: EndReason, event: Event) -> None:
         """Record the intent to delete a sandbox, which hides it from clients at once."""
-        await self._update(sandbox_id, {"intent": Intent.DELETE, "end_reason": reason}, event)
+        describe = partial(event_for_delete, reason=reason, at=event.at)
+        await self._update(sandbox_id, {"intent": Intent.DELETE, "end_reason": reason}, event, describe=describe)
 
     async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> None:
         """Record that a delete has finished. The record stays for a while, to say why the sandbox is gone."""
@@ -249,7 +272,12 @@ class SandboxStore:
             return [sandbox_from_row(row) for row in await session.exec(statement)]
 
     async def _update(
-        self, sandbox_id: str, columns: dict[str, Any], event: Event | None, *conditions: ColumnElement[bool]
+        self,
+        sandbox_id: str,
+        columns: dict[str, Any],
+        event: Event | None,
+        *conditions: ColumnElement[bool],
+        describe: _DescribeChange | None = None,
     ) -> bool:
         """Set the columns and log the event, if the row exists and meets the conditions. Say whether it did."""
         statement = (
@@ -258,16 +286,29 @@ class SandboxStore:
             .values(columns)
             .returning(col(SandboxRow.team_id), col(SandboxRow.build_id))
         )
+        is_owed = False
         async with self._database.writing(locks_its_rows=True) as session:
+            lifecycle_event = await _lifecycle_event(session, sandbox_id, describe) if describe else None
             row = (await session.exec(statement)).first()
             if row is None:
                 return False
             team_to_notify = None if row.build_id else row.team_id
             if event:
                 await events.append(session, sandbox_id, team_to_notify, event)
+                if lifecycle_event:
+                    connection = await session.connection()
+                    is_owed = await connection.run_sync(lifecycle_events.append, lifecycle_event)
         if event and team_to_notify:
             self.on_event(team_to_notify)
+        if is_owed:
+            self.on_delivery_queued()
         return True
+
+
+async def _lifecycle_event(session: AsyncSession, sandbox_id: str, describe: _DescribeChange) -> LifecycleEvent | None:
+    """Lock and read the record that is about to change, and describe the change. A build's sandbox has no events."""
+    row = await session.get(SandboxRow, sandbox_id, with_for_update={"key_share": True})
+    return describe(sandbox_from_row(row)) if row and not row.build_id else None
 
 
 def _has_no_later_epoch(sandbox: Sandbox) -> ColumnElement[bool]:

@@ -248,6 +248,7 @@ def _new_record(
         mounts=mounts,
         startup=source.startup,
         build_id=build_id,
+        template_build_id=source.template_build_id,
     )
 
 

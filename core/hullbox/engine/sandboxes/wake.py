@@ -139,6 +139,8 @@ class SandboxWaker:
 
         # The intent has the new timeout too, in case the reconciler is the one to record the result.
         intended = with_timeout_restarted(replace(sandbox, intent=Intent.WAKE))
+        if sandbox.owner_pause:
+            intended = replace(intended, resumed_at=intended.started_at)
         identity = self._records.guest_identity(sandbox)
         return await self._state.change(
             sandbox, intended, lambda worker: worker.wake(intended, identity, memory), on_success

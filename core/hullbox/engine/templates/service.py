@@ -154,6 +154,7 @@ def source_of(tagged: TaggedBuild) -> SandboxSource:
         disk_mib=build.disk_mib,
         source_id=build.source_id,
         tagged=tagged,
+        template_build_id=build.id,
     )
 
 

@@ -12,9 +12,19 @@ from hullbox.domain.errors import HostError
 from hullbox.domain.sandbox import Sandbox
 from hullbox.store.backends.postgres import Postgres
 from hullbox.store.mapping.sandboxes import mutable_columns
-from hullbox.store.tables import AuditRow, ClusterRow, EventRow, PackRow, RemoteSnapshotRow, SandboxRow, TeamRow
+from hullbox.store.tables import (
+    AuditRow,
+    ClusterRow,
+    EventRow,
+    LifecycleEventRow,
+    PackRow,
+    RemoteSnapshotRow,
+    SandboxRow,
+    TeamRow,
+)
 
 _COPY_BATCH_SIZE = 2000
+_NUMBERED_TABLES = (EventRow.__tablename__, LifecycleEventRow.__tablename__, AuditRow.__tablename__)
 _SET_LAST_ID = text("SELECT setval(pg_get_serial_sequence(:table, 'id'), :last_id)")
 
 
@@ -71,7 +81,7 @@ def _copy_all_tables(sqlite_path: Path, target: Connection) -> None:
                     target.execute(insert(table), [dict(row) for row in batch])
             # Readers follow events and audit records by their ids, so PostgreSQL must count on from SQLite's last.
             for table_name, last_id in source.execute(text("SELECT name, seq FROM sqlite_sequence")):
-                if last_id and table_name in (EventRow.__tablename__, AuditRow.__tablename__):
+                if last_id and table_name in _NUMBERED_TABLES:
                     target.execute(_SET_LAST_ID, {"table": table_name, "last_id": last_id})
     finally:
         engine.dispose()

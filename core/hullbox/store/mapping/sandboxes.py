@@ -44,6 +44,7 @@ def all_columns(sandbox: Sandbox) -> dict[str, Any]:
         "mounts": [asdict(mount) for mount in sandbox.mounts],
         "startup": asdict(sandbox.startup),
         "build_id": sandbox.build_id,
+        "template_build_id": sandbox.template_build_id,
         **mutable_columns(sandbox),
     }
 
@@ -61,6 +62,7 @@ def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
         "created_at": sandbox.created_at,
         "started_at": sandbox.started_at,
         "expires_at": sandbox.expires_at,
+        "resumed_at": sandbox.resumed_at,
         "worker": sandbox.placement.worker,
         "epoch": sandbox.placement.epoch,
         "saved_id": sandbox.placement.snapshot_id,
@@ -98,6 +100,8 @@ def sandbox_from_row(row: SandboxRow) -> Sandbox:
         mounts=tuple(Mount(**mount) for mount in row.mounts or ()),
         startup=Startup(**(row.startup or {})),
         build_id=row.build_id,
+        template_build_id=row.template_build_id,
+        resumed_at=row.resumed_at,
         placement=Placement(
             worker=row.worker,
             epoch=row.epoch,

@@ -2,6 +2,7 @@
 
     teams      Teams, their API keys and their volumes.
     sandboxes  Sandboxes, their labels, their events and their guests' history.
+    events     Lifecycle events, webhooks, and their deliveries and attempts.
     templates  Templates, builds, tags, build logs, cached layers and the sizes of pools.
     egress     Credentials and the audit log.
     cluster    What only a cluster fills: replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
@@ -34,22 +35,26 @@ from hullbox.store.tables.cluster import (
 )
 from hullbox.store.tables.columns import UtcTime
 from hullbox.store.tables.egress import AuditRow, CredentialRow
+from hullbox.store.tables.events import AttemptRow, DeliveryRow, LifecycleEventRow, WebhookRow
 from hullbox.store.tables.sandboxes import EventRow, GuestHistoryRow, LabelRow, SandboxRow
 from hullbox.store.tables.teams import ApiKeyRow, TeamRow, VolumeRow
 from hullbox.store.tables.templates import BuildLogRow, BuildRow, LayerRow, PoolRow, TagRow, TemplateRow
 
 __all__ = [
     "ApiKeyRow",
+    "AttemptRow",
     "AuditRow",
     "BuildLogRow",
     "BuildRow",
     "CachedSnapshotRow",
     "ClusterRow",
     "CredentialRow",
+    "DeliveryRow",
     "EventRow",
     "GuestHistoryRow",
     "LabelRow",
     "LayerRow",
+    "LifecycleEventRow",
     "LockRow",
     "PackRow",
     "PoolRow",
@@ -63,5 +68,6 @@ __all__ = [
     "UtcTime",
     "VolumeRow",
     "WarmVmRow",
+    "WebhookRow",
     "WorkerRow",
 ]

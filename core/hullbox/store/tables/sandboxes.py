@@ -72,6 +72,8 @@ class SandboxRow(SQLModel, table=True):
     mounts: list[dict[str, str]] | None = Field(default=None, sa_type=JSON)
     startup: dict[str, str] | None = Field(default=None, sa_type=JSON)
     build_id: str | None = None
+    template_build_id: str | None = None
+    resumed_at: datetime | None = Field(default=None, sa_type=UtcTime)
 
     # The remaining columns are the sandbox's `Placement` in a cluster.
     worker: int | None = Field(default=None, foreign_key="workers.id")
