@@ -6,7 +6,8 @@ bring a VM up, and the engine to serve requests. Each gives the dialer its own w
 namespace.
 
 Other modules build on those operations. `ports` connects to the servers in a guest, and `compose` joins files in it.
-`scripts` runs the commands of a template's build and start, and `docker_steps` those of a Dockerfile.
+`scripts` runs the commands of a template's build and start, and `docker_steps` those of a Dockerfile. `disk` grows
+the guest's filesystem, by sending it the program `grow_filesystem`.
 
 The guest is untrusted, since root in it can replace the agent. So every reply is bounded in size and time, and is
 checked against a `connection.Reply` model before use. The field names of those models, and of the dataclasses that are

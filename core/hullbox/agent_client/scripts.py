@@ -83,7 +83,7 @@ async def run(agent: Agent, command: Command, on_line: LineHandler | None) -> No
     transcript = Transcript(on_line)
     failure = f"failed to run command '{command.argv[-1][:_MAX_QUOTED_COMMAND_CHARACTERS]}'"
     try:
-        code = await _run_to_end(agent, command, transcript)
+        code = await run_to_end(agent, command, transcript)
     except RefusedError as error:
         kind = "unauthenticated" if error.code == Code.UNKNOWN_USER else error.code
         raise BuildError(f"{failure}: command failed: {kind}: {error}") from None
@@ -103,7 +103,7 @@ async def step(
     """Run one of `hullbox.guest.builds.steps`, with `data` as its input. Return its last line of output."""
     transcript = Transcript(on_line)
     command = Command([*STEP_PROGRAM, name, json.dumps(arguments)], cwd="/", user="root", stdin=data is not None)
-    code = await _run_to_end(agent, command, transcript, data)
+    code = await run_to_end(agent, command, transcript, data)
     last_line = transcript.last_lines[-1] if transcript.last_lines else ""
     if code == 1 and last_line:
         raise BuildError(last_line)
@@ -131,7 +131,7 @@ async def unpack(agent: Agent, directory: str, user: str | None, data: AsyncIter
     """Unpack a tar file in the guest. Root keeps the archive's owners, and any other user becomes the owner."""
     command = Command([*_TAR, "-xf", "-", "--numeric-owner"], cwd=directory, user=user, stdin=True)
     transcript = Transcript()
-    code = await _run_to_end(agent, command, transcript, _join_small_pieces(data))
+    code = await run_to_end(agent, command, transcript, _join_small_pieces(data))
     if code:
         raise InvalidError(f"Cannot unpack the archive in {directory!r}:{transcript.quote()}")
 
@@ -189,7 +189,7 @@ async def warm_up(agent: Agent) -> None:
 
     It also syncs the disk, so that clones have no dirty pages to write out.
     """
-    await _run_to_end(agent, _WARM_UP_COMMAND, Transcript())
+    await run_to_end(agent, _WARM_UP_COMMAND, Transcript())
 
 
 async def exercise(agent: Agent, *, with_profile: bool) -> None:
@@ -199,7 +199,7 @@ async def exercise(agent: Agent, *, with_profile: bool) -> None:
     """
     command = shell("echo") if with_profile else Command(["/bin/bash", "--noprofile", "-p", "-c", "echo"])
     for _ in range(_EXERCISE_RUNS):
-        await _run_to_end(agent, replace(command, timeout_ms=_EXERCISE_TIMEOUT_MS, id=uuid.uuid4().hex), Transcript())
+        await run_to_end(agent, replace(command, timeout_ms=_EXERCISE_TIMEOUT_MS, id=uuid.uuid4().hex), Transcript())
 
 
 async def _await_ready(agent: Agent, startup: Startup, transcript: Transcript) -> None:
@@ -207,14 +207,14 @@ async def _await_ready(agent: Agent, startup: Startup, transcript: Transcript) -
     script = f"PATH=$PATH:{TOOLS}/fallback; {startup.ready}"
     delay_seconds = _FIRST_RETRY_SECONDS
     try:
-        while await _run_to_end(agent, replace(shell(script), user=startup.user), transcript) != 0:
+        while await run_to_end(agent, replace(shell(script), user=startup.user), transcript) != 0:
             await asyncio.sleep(delay_seconds)
             delay_seconds = min(2 * delay_seconds, _LONGEST_RETRY_SECONDS)
     except RefusedError as error:
         raise BuildError(f"The ready command did not start: {error}") from None
 
 
-async def _run_to_end(
+async def run_to_end(
     agent: Agent, command: Command, transcript: Transcript, data: AsyncIterable[bytes] | None = None
 ) -> int:
     """Run a command with `data` as its input, and return its exit code."""

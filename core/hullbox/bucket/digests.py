@@ -54,7 +54,9 @@ class DigestCache:
         with ancestor.open("rb", buffering=0) as ancestor_file:
             status = os.fstat(descriptor)
             ancestor_status = os.fstat(ancestor_file.fileno())
-            if status.st_dev != ancestor_status.st_dev or status.st_size != ancestor_status.st_size:
+            has_grown = status.st_size > ancestor_status.st_size and ancestor_status.st_size % BLOCK_BYTES == 0
+            is_comparable = has_grown or status.st_size == ancestor_status.st_size
+            if status.st_dev != ancestor_status.st_dev or not is_comparable:
                 return None
             changed_blocks: set[int] = set()
             for start, end in extents.differences(descriptor, ancestor_file.fileno()):

@@ -80,6 +80,7 @@ class Settings(BaseSettings):
     min_free_disk_mib: Annotated[int, Field(ge=0)] = 1024
     max_sandboxes: Annotated[int, Field(ge=1)] = 1000
     memory_overcommit: Annotated[float, Field(gt=0, le=100)] = 1.5
+    max_disk_mib: Annotated[int, Field(ge=1, le=4 * 1024 * 1024)] = 1024 * 1024
     max_lifetime_seconds: Annotated[int, Field(ge=1, le=10 * 365 * 86400)] = 7 * 86400
     idle_suspend_seconds: Annotated[int, Field(ge=0, le=10 * 365 * 86400)] = 6 * 3600
 
@@ -87,6 +88,7 @@ class Settings(BaseSettings):
     pool_size: Annotated[int, Field(ge=0, le=10_000)] = 2
     pool_max_size: Annotated[int, Field(ge=0, le=10_000)] = 16
     pool_idle_seconds: Annotated[int, Field(ge=1, le=30 * 86400)] = 300
+    max_size_snapshots: Annotated[int, Field(ge=1, le=10_000)] = 16
     preload_templates: Annotated[tuple[BuiltInName, ...], NoDecode, _LIST] = ()
     code_interpreter: Literal["full", "small"] = "full"
     max_builds: Annotated[int, Field(ge=1)] = 4

@@ -42,8 +42,10 @@ def updated(path: Path, ancestor: Path, ancestor_checksum: Checksum) -> Checksum
         status = os.fstat(file)
         older_status = os.fstat(older)
         is_same_filesystem = status.st_dev == older_status.st_dev
-        is_same_length = status.st_size == older_status.st_size == ancestor_checksum.length
-        if not (is_same_filesystem and is_same_length):
+        # A disk that has grown by whole pages is compared too. Its ancestor counts as a hole beyond its end.
+        has_grown = status.st_size > older_status.st_size and older_status.st_size % _PAGE_BYTES == 0
+        is_comparable = has_grown or status.st_size == older_status.st_size
+        if not (is_same_filesystem and is_comparable and older_status.st_size == ancestor_checksum.length):
             return of(path)
         if status.st_ino == older_status.st_ino:
             return ancestor_checksum

@@ -93,12 +93,14 @@ class WorkerClient:
         memory: bool,
         *,
         warm: bool = False,
+        resized: bool = False,
         epoch: int = 0,
     ) -> VmStatus:
         """Start a sandbox from a snapshot, or else from the machine's built-in template. A failure leaves nothing.
 
         Without `memory` it boots from the disk. With `warm` it becomes a warm VM, which is frozen until it is claimed,
-        and which the worker ends whenever a sandbox needs its room.
+        and which the worker ends whenever a sandbox needs its room. `resized` says that the size is not the template's
+        own.
         """
         request = pb.StartRequest(
             sandbox_id=sandbox_id,
@@ -107,6 +109,7 @@ class WorkerClient:
             snapshot_id=snapshot_id or "",
             memory=memory,
             spare=warm,
+            resized=resized,
             epoch=epoch,
         )
         return await _request_change(self._stub.Start, request)
@@ -162,6 +165,11 @@ class WorkerClient:
             saved_id=current_snapshot_id or "",
         )
         return await _request_change(self._stub.Wake, request)
+
+    async def grow_disk(self, sandbox: Sandbox, disk_mib: int) -> VmStatus:
+        """Grow a running sandbox's disk and its filesystem to at least this size. Any other is left as it is."""
+        request = pb.GrowDiskRequest(sandbox_id=sandbox.id, disk_mib=disk_mib, epoch=sandbox.placement.epoch)
+        return await _request_change(self._stub.GrowDisk, request)
 
     async def stop(self, sandbox_id: str, epoch: int = LAST_EPOCH) -> VmStatus:
         """Delete all that the worker holds of the sandbox. With the default epoch, it can never return there."""

@@ -20,6 +20,7 @@ from hullbox.worker.oci.loading import ImageLoader
 from hullbox.worker.sandboxes import queries
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.claim import claim_warm_vm
+from hullbox.worker.sandboxes.operations.grow_disk import grow_disk
 from hullbox.worker.sandboxes.operations.pause import pause_sandbox
 from hullbox.worker.sandboxes.operations.snapshot import delete_snapshot, snapshot_sandbox
 from hullbox.worker.sandboxes.operations.start import prepare_template, start_sandbox
@@ -29,7 +30,9 @@ from hullbox.worker.sandboxes.operations.wake import wake_sandbox
 from hullbox.worker.storage.inventory import Inventory
 
 Context = grpc.aio.ServicerContext[Any, Any]
-_FencedRequest = pb.StartRequest | pb.SandboxRequest | pb.SuspendRequest | pb.WakeRequest | pb.SnapshotRequest
+_FencedRequest = (
+    pb.StartRequest | pb.SandboxRequest | pb.SuspendRequest | pb.WakeRequest | pb.SnapshotRequest | pb.GrowDiskRequest
+)
 
 
 @asynccontextmanager
@@ -97,6 +100,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             snapshot_id=request.snapshot_id,
             memory=request.memory,
             warm=request.spare,
+            resized=request.resized,
         )
         return await self._run_fenced(request, context, operation)
 
@@ -130,6 +134,9 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             memory=request.memory,
         )
         return await self._run_fenced(request, context, operation)
+
+    async def GrowDisk(self, request: pb.GrowDiskRequest, context: Context) -> pb.Condition:
+        return await self._run_fenced(request, context, grow_disk(self._manager, request.sandbox_id, request.disk_mib))
 
     async def Stop(self, request: pb.SandboxRequest, context: Context) -> pb.Condition:
         return await self._run_fenced(request, context, stop_sandbox(self._manager, request.sandbox_id))

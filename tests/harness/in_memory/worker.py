@@ -29,7 +29,7 @@ from tests.harness.in_memory.process import Process, unary
 DISK_MIB = 8192
 ITEM_BYTES = 1 << 20
 NO_GUEST = "An in-memory VM has no guest"
-_FENCED = {"Start", "Pause", "Suspend", "Wake", "Stop", "Snapshot"}
+_FENCED = {"Start", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "GrowDisk"}
 _LOCKED = {*_FENCED, "Inspect"}
 
 
@@ -51,6 +51,7 @@ class Vm:
     is_paused: bool = False
     agent_answers: bool = True
     used_at: float = field(default_factory=_now)
+    disk_mib: int = DISK_MIB
 
 
 @dataclass
@@ -61,6 +62,9 @@ class Snapshot:
     disk: str
     loss: str = ""
     damaged: str = ""
+    disk_mib: int = DISK_MIB
+    machine: pb.Machine | None = None
+    """Saved memory runs only at the size of this machine, whatever a request asks for."""
 
 
 class InMemoryWorker(Process):
@@ -95,7 +99,8 @@ class InMemoryWorker(Process):
 
     def kill_vm(self, sandbox_id, loss="its VMM died", *, notify=True):
         """End a VM and keep its disk. Without `notify`, the engine learns of it only when it asks."""
-        self.suspended[sandbox_id] = Snapshot(None, self.vms.pop(sandbox_id).disk, loss)
+        vm = self.vms.pop(sandbox_id)
+        self.suspended[sandbox_id] = Snapshot(None, vm.disk, loss, disk_mib=vm.disk_mib)
         if notify:
             self.notify()
 
@@ -206,6 +211,14 @@ class InMemoryWorker(Process):
         return self._condition(request.sandbox_id)
 
     @unary
+    def GrowDisk(self, request):
+        if self.state_of(request.sandbox_id) == "running":
+            self._require_disk_space()
+            vm = self.vms[request.sandbox_id]
+            vm.disk_mib = max(vm.disk_mib, request.disk_mib)
+        return self._condition(request.sandbox_id)
+
+    @unary
     def Stop(self, request):
         self.vms.pop(request.sandbox_id, None)
         self.suspended.pop(request.sandbox_id, None)
@@ -280,7 +293,8 @@ class InMemoryWorker(Process):
         if source.damaged == "disk" or (source.damaged == "memory" and restores):
             raise UnusableSnapshotError(f"its {source.damaged} file does not match its checksum")
         memory = source.memory if restores else ""
-        vm = Vm(request.machine, request.identity, memory, source.disk, was_booted=not restores)
+        machine = source.machine if restores and source.machine else request.machine
+        vm = Vm(machine, request.identity, memory, source.disk, was_booted=not restores, disk_mib=source.disk_mib)
         self.vms[request.sandbox_id] = vm
         return vm
 
@@ -288,7 +302,7 @@ class InMemoryWorker(Process):
         if require_agent and not vm.agent_answers:
             raise UnavailableError("The sandbox does not answer, and was left as it is.")
         self._require_disk_space()
-        return Snapshot(vm.memory if memory else None, vm.disk)
+        return Snapshot(vm.memory if memory else None, vm.disk, disk_mib=vm.disk_mib, machine=vm.machine)
 
     def _require_room(self, *, is_warm):
         """Raise unless one more VM fits. Warm VMs are ended to make room for a sandbox."""

@@ -469,6 +469,7 @@ class StartRequest(_message.Message):
     MEMORY_FIELD_NUMBER: _builtins.int
     SPARE_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
+    RESIZED_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     snapshot_id: _builtins.str
     """If empty, it starts from the machine's disk."""
@@ -477,6 +478,8 @@ class StartRequest(_message.Message):
     spare: _builtins.bool
     """For a pool. It is warmed up and frozen, and is ended whenever another sandbox needs its room."""
     epoch: _builtins.int
+    resized: _builtins.bool
+    """The size is not the built-in template's own. The worker keeps the snapshots of only so many such sizes."""
     @_builtins.property
     def machine(self) -> Global___Machine: ...
     @_builtins.property
@@ -491,10 +494,11 @@ class StartRequest(_message.Message):
         memory: _builtins.bool = ...,
         spare: _builtins.bool = ...,
         epoch: _builtins.int = ...,
+        resized: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "machine", b"machine"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "identity", b"identity", "machine", b"machine", "memory", b"memory", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id", "spare", b"spare"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "identity", b"identity", "machine", b"machine", "memory", b"memory", "resized", b"resized", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id", "spare", b"spare"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -601,6 +605,31 @@ class WakeRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WakeRequest: _TypeAlias = WakeRequest  # noqa: Y015
+
+@_typing.final
+class GrowDiskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    DISK_MIB_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
+    sandbox_id: _builtins.str
+    disk_mib: _builtins.int
+    epoch: _builtins.int
+    def __init__(
+        self,
+        *,
+        sandbox_id: _builtins.str = ...,
+        disk_mib: _builtins.int = ...,
+        epoch: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disk_mib", b"disk_mib", "epoch", b"epoch", "sandbox_id", b"sandbox_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GrowDiskRequest: _TypeAlias = GrowDiskRequest  # noqa: Y015
 
 @_typing.final
 class SnapshotRequest(_message.Message):

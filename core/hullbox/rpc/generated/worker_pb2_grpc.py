@@ -79,6 +79,11 @@ class WorkerStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
                 _registered_method=True)
+        self.GrowDisk = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/GrowDisk',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.GrowDiskRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
         self.Stop = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/Stop',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
@@ -198,6 +203,13 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GrowDisk(self, request, context):
+        """Answers when a running sandbox's disk and its filesystem have at least that size. Any other is left as it is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Stop(self, request, context):
         """Answers when the sandbox and all that it held are gone.
         """
@@ -312,6 +324,11 @@ def add_WorkerServicer_to_server(servicer, server):
             'Wake': grpc.unary_unary_rpc_method_handler(
                     servicer.Wake,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'GrowDisk': grpc.unary_unary_rpc_method_handler(
+                    servicer.GrowDisk,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.GrowDiskRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
             ),
             'Stop': grpc.unary_unary_rpc_method_handler(
@@ -607,6 +624,33 @@ class Worker:
             target,
             '/hullbox.worker.v1.Worker/Wake',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GrowDisk(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/GrowDisk',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.GrowDiskRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
             options,
             channel_credentials,

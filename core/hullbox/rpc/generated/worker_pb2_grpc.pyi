@@ -54,6 +54,8 @@ class WorkerStub:
     """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
     Wake: _grpc.UnaryUnaryMultiCallable[_worker_pb2.WakeRequest, _worker_pb2.Condition]
     """After a failure the sandbox is as it was."""
+    GrowDisk: _grpc.UnaryUnaryMultiCallable[_worker_pb2.GrowDiskRequest, _worker_pb2.Condition]
+    """Answers when a running sandbox's disk and its filesystem have at least that size. Any other is left as it is."""
     Stop: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]
     """Answers when the sandbox and all that it held are gone."""
     Inspect: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]
@@ -97,6 +99,8 @@ class WorkerAsyncStub(WorkerStub):
     """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
     Wake: _aio.UnaryUnaryMultiCallable[_worker_pb2.WakeRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """After a failure the sandbox is as it was."""
+    GrowDisk: _aio.UnaryUnaryMultiCallable[_worker_pb2.GrowDiskRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """Answers when a running sandbox's disk and its filesystem have at least that size. Any other is left as it is."""
     Stop: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """Answers when the sandbox and all that it held are gone."""
     Inspect: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]  # type: ignore[assignment]
@@ -191,6 +195,14 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
         """After a failure the sandbox is as it was."""
+
+    @_abc_1.abstractmethod
+    def GrowDisk(
+        self,
+        request: _worker_pb2.GrowDiskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """Answers when a running sandbox's disk and its filesystem have at least that size. Any other is left as it is."""
 
     @_abc_1.abstractmethod
     def Stop(

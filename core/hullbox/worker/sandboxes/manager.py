@@ -26,6 +26,7 @@ from hullbox.worker.snapshots.backend import LocalSnapshotBackend, SnapshotBacke
 from hullbox.worker.snapshots.bucket_backend import BucketSnapshotBackend
 from hullbox.worker.snapshots.built_in import BuiltInSnapshots
 from hullbox.worker.snapshots.local_store import LocalSnapshotStore
+from hullbox.worker.snapshots.size_cache import SizeSnapshotCache
 from hullbox.worker.snapshots.transfer import SnapshotTransfer
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.storage.reclaimer import SpaceReclaimer
@@ -53,6 +54,7 @@ class SandboxManager:
         self.settings = settings
         self.vm_manager = vm_manager
         self.templates = templates
+        self.size_snapshots = SizeSnapshotCache(templates, vm_manager, storage.templates, settings.max_size_snapshots)
         self.storage = storage
         self.capacity = Capacity(settings, storage)
         self.reclaimer = SpaceReclaimer(storage, settings.min_free_disk_mib)

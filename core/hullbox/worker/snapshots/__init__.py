@@ -7,7 +7,7 @@ it is on disk. A suspended sandbox, a user's snapshot and a template's snapshot 
 - `local_store` is a directory of snapshots on this host.
 - `backend` decides where a snapshot is kept for good. On a single machine that is the local store. In a cluster it is
   the bucket, and `bucket_backend` uses the local store as a cache. `transfer` does the uploads and downloads.
-- `built_in` makes the snapshots of the built-in templates.
+- `built_in` makes the snapshots of the built-in templates, and `size_cache` limits how many other sizes have one.
 - `finalizing` makes a snapshot of the files that a VM has just been saved to, and `verification` checks one before it
   is used. With the `checksum_cache`, a save reads only what has changed.
 """

@@ -89,9 +89,15 @@ class BuiltInSnapshots:
         disk = await self._disk(machine.disk)
         return await self._vm_manager.boot(vm_name, machine.size, disk.directory / DISK, disk, identity)
 
-    async def ensure_snapshot(self, machine: Machine) -> Path:
+    async def snapshot_path(self, machine: Machine, suffix: str = "") -> Path:
+        """Return where the machine's snapshot is or will be. `suffix` is added to the directory's name."""
+        disk = await self._disk(machine.disk)
+        key = _digest(self.lineage, disk.directory.name)
+        return self._directory / f"{key}-{machine.size.vcpus}x{machine.size.memory_mib}{suffix}"
+
+    async def ensure_snapshot(self, machine: Machine, suffix: str = "") -> Path:
         """Return the directory of the machine's snapshot, after making the snapshot if there is none."""
-        snapshot = await self._snapshot_path(machine)
+        snapshot = await self.snapshot_path(machine, suffix)
         async with self._snapshot_locks[snapshot.name]:
             if not snapshot.exists():
                 title = f"Booting {machine.disk} once, to save the snapshot that its sandboxes start from"
@@ -157,7 +163,7 @@ class BuiltInSnapshots:
     async def _test_snapshot(self, machine: Machine) -> None:
         """Restore the machine's snapshot once. If it was kept from before and no longer restores, make it again."""
         identity = GuestIdentity("trial")
-        was_kept = (await self._snapshot_path(machine)).exists()
+        was_kept = (await self.snapshot_path(machine)).exists()
         snapshot = await self.ensure_snapshot(machine)
         try:
             vm = await self._vm_manager.restore(_temporary_vm_name(), snapshot, identity)
@@ -175,11 +181,6 @@ class BuiltInSnapshots:
             return disk
         with self._progress_by_disk[name].step(f"Copying the disk {name} into the storage"):
             return await asyncio.to_thread(self.disks.prepare, name)
-
-    async def _snapshot_path(self, machine: Machine) -> Path:
-        disk = await self._disk(machine.disk)
-        key = _digest(self.lineage, disk.directory.name)
-        return self._directory / f"{key}-{machine.size.vcpus}x{machine.size.memory_mib}"
 
 
 def _lineage_of(vm_manager: VmManager) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError, Dialer
+from hullbox.agent_client.disk import grow_filesystem
 from hullbox.domain.errors import VmError
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.guest.protocol import RefusedError
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 _VMM_CPUS = 0.5
 _VMM_THREADS = 128
 _SAVE_TIMEOUT_SECONDS = 1800
+_GROW_TIMEOUT_SECONDS = 600
 _BOOTS_WITH_TIMER_CHECK = 5
 
 
@@ -177,6 +179,17 @@ class VmManager:
             for directory in (partial, snapshot):
                 await asyncio.to_thread(files.remove_tree, directory)
             raise
+
+    async def grow_disk(self, vm: Vm, disk_mib: int) -> None:
+        """Grow a running VM's disk, and have its guest grow the filesystem. This may be repeated."""
+        disk = vm.resources.directory / KEPT / DISK
+        file_bytes = max(disk.stat().st_size, disk_mib * files.MIB)
+        await asyncio.to_thread(os.truncate, disk, file_bytes)
+        # A filesystem that is larger than its disk cannot be mounted, so the new length must survive a host's crash.
+        await asyncio.to_thread(files.sync, disk)
+        async with self.deadline(vm.resources, "grow its disk", _GROW_TIMEOUT_SECONDS):
+            await self.driver.announce_disk_size(vm.resources, file_bytes)
+            await grow_filesystem(vm.agent, disk_mib * files.MIB)
 
     async def make_durable(self, vm: Vm) -> None:
         """Sync the VM's record and its disk, so that they survive a crash of the host."""

@@ -65,6 +65,9 @@ class Driver(Protocol):
     async def resume(self, resources: VmResources) -> None:
         """Let the vCPUs run. This may be repeated."""
 
+    async def announce_disk_size(self, resources: VmResources, size_bytes: int) -> None:
+        """Tell a running VM that the file DISK has grown to this size. This may be repeated."""
+
     async def save(self, resources: VmResources, size: Size, target: Path) -> None:
         """Write a paused VM's STATE and MEMORY into `target`. MEMORY is a reflink plus the pages that changed."""
 

@@ -97,6 +97,11 @@ class Firecracker:
     async def resume(self, resources: VmResources) -> None:
         await self._call(resources, "PATCH", "/vm", {"state": "Resumed"})
 
+    async def announce_disk_size(self, resources: VmResources, size_bytes: int) -> None:
+        # Firecracker opens the path again and reports its size to the guest. Swapping the file under a mounted
+        # filesystem would be unsafe, but this is the same file, and its synchronous engine has no write in flight.
+        await self._call(resources, "PATCH", f"/drives/{DISK}", {"drive_id": DISK, "path_on_host": DISK})
+
     async def save(self, resources: VmResources, size: Size, target: Path) -> None:
         home = self.home(resources)
         # A diff that failed or was cut short may have dropped pages, and then only a full save is safe.

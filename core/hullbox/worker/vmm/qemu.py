@@ -96,6 +96,10 @@ class Qemu:
         async with _connect_monitor(resources) as execute:
             await execute("cont")
 
+    async def announce_disk_size(self, resources: VmResources, size_bytes: int) -> None:
+        async with _connect_monitor(resources) as execute:
+            await execute("block_resize", device="disk", size=size_bytes)
+
     async def save(self, resources: VmResources, size: Size, target: Path) -> None:
         # Despite its name this command needs no Xen. It is QEMU's one way to save devices without memory.
         async with _connect_monitor(resources) as execute:

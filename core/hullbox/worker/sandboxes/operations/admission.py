@@ -10,11 +10,18 @@ from hullbox.worker.vm.instance import Vm
 
 
 async def admit_vm(
-    manager: SandboxManager, sandbox_id: str, size: Size, start_vm: Callable[[], Awaitable[Vm]], *, warm: bool = False
+    manager: SandboxManager,
+    sandbox_id: str,
+    size: Size,
+    start_vm: Callable[[], Awaitable[Vm]],
+    *,
+    warm: bool = False,
+    prepare: Callable[[], Awaitable[None]] | None = None,
 ) -> RunningSandbox:
     """Reserve room for a VM, start it with `start_vm`, and enter it in the table.
 
-    Without room this raises `NoCapacityError`. The caller holds the sandbox's lock.
+    Without room this raises `NoCapacityError`. The caller holds the sandbox's lock. `prepare` is slow work that
+    needs the room, and that must not keep other sandboxes waiting for their turn to start.
     """
     manager.capacity.require_disk_space(for_warm_vm=warm)
     # Warm VMs can be evicted, so they count only against another warm VM.
@@ -29,6 +36,8 @@ async def admit_vm(
             manager.starting_warm_vms.add(sandbox_id)
             return manager.add_vm(await start_vm())
         _evict_surplus_warm_vms(manager)
+        if prepare:
+            await prepare()
         async with manager.start_slots:
             return manager.add_vm(await start_vm())
     except BaseException:

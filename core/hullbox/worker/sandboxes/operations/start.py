@@ -27,13 +27,19 @@ async def start_sandbox(
     snapshot_id: str,
     memory: bool,
     warm: bool,
+    resized: bool = False,
 ) -> VmStatus:
     """Start a sandbox, unless this host has it already. A failure leaves nothing behind.
 
     It starts from the snapshot, or if `snapshot_id` is empty, from the machine's built-in template. Without `memory`
-    it boots from the disk. With `warm` it is frozen until someone claims it.
+    it boots from the disk. With `warm` it is frozen until someone claims it. `resized` says that the size is not the
+    built-in template's own.
     """
     identity = without_deleted_volumes(manager.settings, identity)
+
+    async def prepare() -> None:
+        if resized and memory and not snapshot_id:
+            await manager.size_snapshots.prepare(machine)
 
     async def start_vm() -> Vm:
         if snapshot_id:
@@ -42,13 +48,15 @@ async def start_sandbox(
             )
         if not memory:
             return await manager.templates.boot(sandbox_id, machine, identity)
+        if resized:
+            return await manager.size_snapshots.restore(sandbox_id, machine, identity, warm=warm)
         template_snapshot = await manager.templates.ensure_snapshot(machine)
         return await manager.vm_manager.restore(sandbox_id, template_snapshot, identity, warm=warm)
 
     async def start() -> None:
         if manager.status_of(sandbox_id).state != State.DELETED:
             return
-        sandbox = await admit_vm(manager, sandbox_id, machine.size, start_vm, warm=warm)
+        sandbox = await admit_vm(manager, sandbox_id, machine.size, start_vm, warm=warm, prepare=prepare)
         try:
             if warm:
                 await sandbox.make_warm(is_built_in=not snapshot_id)
