@@ -1,6 +1,6 @@
 """Defines a sandbox's states, the transitions between them, and the policy that triggers a transition."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -122,6 +122,13 @@ class LifecyclePolicy:
     """The sandbox is deleted once an owner pause has lasted this long. With None, it is kept for ever."""
     idle_seconds: int | None = None
     """The sandbox is suspended once it has been idle this long. None means the server's setting, and 0 means never."""
+    suspend_mode: OnTimeout = OnTimeout.SUSPEND
+    """While `on_timeout` is DELETE, this remembers what `with_suspend_at_timeout` changes it to."""
+
+    def with_suspend_at_timeout(self, suspends: bool) -> "LifecyclePolicy":
+        """Switch between suspending and deleting at the timeout. The choice of whether to save the memory is kept."""
+        mode = self.suspend_mode if self.on_timeout == OnTimeout.DELETE else self.on_timeout
+        return replace(self, on_timeout=mode if suspends else OnTimeout.DELETE, suspend_mode=mode)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from hullbox.store.mapping.sandboxes import (
     policy_from_json,
     sandbox_from_row,
 )
-from hullbox.store.queries import paginate
+from hullbox.store.queries import count_rows, paginate
 from hullbox.store.rules import events, lifecycle_events, quotas
 from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
 
@@ -168,20 +168,8 @@ class SandboxStore:
 
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
         """List one page of the sandboxes that the team can see."""
-        statement = select(SandboxRow).where(SandboxRow.team_id == team_id, _IS_VISIBLE, ~_BELONGS_TO_BUILD)
-        for key, value in query.metadata.items():
-            ids_with_label = select(LabelRow.sandbox_id).where(LabelRow.digest == label_digest(key, value))
-            statement = statement.where(col(SandboxRow.id).in_(ids_with_label))
-        if query.template:
-            statement = statement.where(SandboxRow.template_id == query.template)
-        if query.owner_paused is not None:
-            statement = statement.where(SandboxRow.parked == query.owner_paused)
-        if query.state:
-            statement = statement.where(SandboxRow.state == query.state)
-        if query.started_since:
-            statement = statement.where(SandboxRow.started_at >= query.started_since)
         page = paginate(
-            statement,
+            _matching(team_id, query),
             col(SandboxRow.started_at),
             col(SandboxRow.id),
             after=query.after,
@@ -189,6 +177,11 @@ class SandboxStore:
             oldest_first=query.oldest_first,
         )
         return await self._fetch(page)
+
+    async def count(self, team_id: str, query: SandboxQuery) -> int:
+        """Count the sandboxes that `find` lists on all of its pages."""
+        async with self._database.reading() as session:
+            return await count_rows(session, _matching(team_id, query))
 
     async def soonest_due(self, limit: int) -> list[Sandbox]:
         """List the visible sandboxes whose timeout or retention passes first, in that order."""
@@ -314,3 +307,19 @@ async def _lifecycle_event(session: AsyncSession, sandbox_id: str, describe: _De
 def _has_no_later_epoch(sandbox: Sandbox) -> ColumnElement[bool]:
     """Match the row only if the sandbox has not moved to another worker since this record was read."""
     return col(SandboxRow.epoch) <= sandbox.placement.epoch
+
+
+def _matching(team_id: str, query: SandboxQuery) -> SelectOfScalar[SandboxRow]:
+    statement = select(SandboxRow).where(SandboxRow.team_id == team_id, _IS_VISIBLE, ~_BELONGS_TO_BUILD)
+    for key, value in query.metadata.items():
+        ids_with_label = select(LabelRow.sandbox_id).where(LabelRow.digest == label_digest(key, value))
+        statement = statement.where(col(SandboxRow.id).in_(ids_with_label))
+    if query.template:
+        statement = statement.where(SandboxRow.template_id == query.template)
+    if query.owner_paused is not None:
+        statement = statement.where(SandboxRow.parked == query.owner_paused)
+    if query.state:
+        statement = statement.where(SandboxRow.state == query.state)
+    if query.started_since:
+        statement = statement.where(SandboxRow.started_at >= query.started_since)
+    return statement

@@ -40,3 +40,11 @@ async def test_one_secret_too_many_is_409_with_e2bs_code(admin, monkeypatch):
     monkeypatch.setattr(credentials, "MAX_PER_OWNER", 0)
     refusal = await admin.expect(409, "POST /secrets", json={"name": "a", "value": "1"})
     assert refusal["error_code"] == "secret_limit_reached"
+
+
+async def test_a_list_counts_the_running_sandboxes_on_all_of_its_pages(admin, installation):
+    for metadata in ({"a": "1"}, {"a": "1"}, {}):
+        await installation.create(metadata=metadata)
+    await installation.pause(await installation.create(metadata={"a": "1"}))
+    for query, total in (("limit=1", "3"), ("metadata=a%3D1&template=base", "2"), ("state=paused", None)):
+        assert (await admin.request(f"GET /v2/sandboxes?{query}")).headers.get("x-total-running") == total

@@ -7,7 +7,6 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import ConflictError
-from hullbox.domain.lifecycle import OnTimeout
 from hullbox.domain.sandbox import Sandbox, SandboxQuery
 from hullbox.e2b.rest import listing, schemas
 from hullbox.e2b.rest.network import NetworkUpdate
@@ -40,9 +39,13 @@ class SandboxRoutes:
 
     async def list_page(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, listing.SandboxListQuery)
-        sandboxes = await self._sandboxes.find(team_id, query.to_sandbox_query())
+        selection = query.to_sandbox_query()
+        sandboxes = await self._sandboxes.find(team_id, selection)
         page = sandboxes[: query.page_size]
         headers = listing.next_page_headers(page[-1].started_at, page[-1].id) if len(sandboxes) > len(page) else {}
+        if "running" in query.state:
+            running = await self._sandboxes.count(team_id, replace(selection, owner_paused=False))
+            headers["X-Total-Running"] = str(running)
         return JSONResponse([schemas.sandbox_summary(sandbox) for sandbox in page], headers=headers)
 
     async def get(self, request: Request, team_id: str) -> Response:
@@ -116,9 +119,6 @@ class SandboxRoutes:
             body.timeout,
             memory=body.memory is not False,
             only_paused=isinstance(body, schemas.Resume),
+            suspend_at_timeout=body.auto_pause if isinstance(body, schemas.Resume) else None,
         )
-        pauses_at_timeout = sandbox.policy.on_timeout != OnTimeout.DELETE
-        if isinstance(body, schemas.Resume) and body.auto_pause not in (None, pauses_at_timeout):
-            on_timeout = OnTimeout.SUSPEND if body.auto_pause else OnTimeout.DELETE
-            await self._sandboxes.set_policy(team_id, sandbox.id, on_timeout=on_timeout)
         return JSONResponse(schemas.sandbox_connection(sandbox, self._domain), 201 if was_resumed else 200)

@@ -118,6 +118,7 @@ class NewSandbox(RequestBody):
             on_timeout=suspend if self.auto_pause else OnTimeout.DELETE,
             wake_on_traffic=self.auto_resume is not None and self.auto_resume.enabled,
             retention_seconds=self.paused_retention,
+            suspend_mode=suspend,
         )
 
 

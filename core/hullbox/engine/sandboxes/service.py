@@ -94,11 +94,11 @@ class SandboxService:
         self.wake_for_use = waker.wake_for_use
 
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
-        if query.template:
-            with suppress(NotFoundError):  # Sandboxes outlive their template, and are still found by its id.
-                source = await self._templates.resolve(team_id, query.template)
-                query = replace(query, template=source.template_id)
-        return await self._store.find(team_id, query)
+        return await self._store.find(team_id, await self._with_template_id(team_id, query))
+
+    async def count(self, team_id: str, query: SandboxQuery) -> int:
+        """Count the sandboxes that match the query's filters, on all of its pages."""
+        return await self._store.count(team_id, await self._with_template_id(team_id, query))
 
     async def get_for_traffic(self, sandbox_id: str) -> Sandbox:
         """Return the record for a caller that will show the sandbox's own token.
@@ -192,9 +192,19 @@ class SandboxService:
         return await self._with_lock(team_id, sandbox_id, change)
 
     async def connect(
-        self, team_id: str, sandbox_id: str, seconds: int, *, memory: bool = True, only_paused: bool = False
+        self,
+        team_id: str,
+        sandbox_id: str,
+        seconds: int,
+        *,
+        memory: bool = True,
+        only_paused: bool = False,
+        suspend_at_timeout: bool | None = None,
     ) -> tuple[Sandbox, bool]:
-        """Have the sandbox run for at least that long from now. Also return whether its owner had paused it."""
+        """Have the sandbox run for at least that long from now. Also return whether its owner had paused it.
+
+        If so, `suspend_at_timeout` replaces that part of its policy, in the same commit as the wake.
+        """
         _check_timeout(seconds)
 
         async def change(sandbox: Sandbox) -> tuple[Sandbox, bool]:
@@ -213,13 +223,24 @@ class SandboxService:
             if sandbox.owner_pause:
                 # With no time at all, waking the sandbox would only delete it.
                 lifetime = seconds or transitions.remaining_seconds(sandbox)
-                return await self._waker.wake(sandbox, lifetime, memory=memory), True
+                policy = sandbox.policy
+                if suspend_at_timeout is not None:
+                    policy = policy.with_suspend_at_timeout(suspend_at_timeout)
+                    limits.check_policy(policy)
+                return await self._waker.wake(sandbox, lifetime, memory=memory, policy=policy), True
             return await self._updater.set_lifetime(sandbox, seconds, extend_only=True), False
 
         return await self._with_lock(team_id, sandbox_id, change)
 
     async def kill(self, team_id: str, sandbox_id: str) -> None:
         await self._tasks.finish(self._deleter.kill(team_id, sandbox_id))
+
+    async def _with_template_id(self, team_id: str, query: SandboxQuery) -> SandboxQuery:
+        if query.template:
+            with suppress(NotFoundError):  # Sandboxes outlive their template, and are still found by its id.
+                source = await self._templates.resolve(team_id, query.template)
+                return replace(query, template=source.template_id)
+        return query
 
     async def _with_lock(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:
         async def lock_and_change() -> T:

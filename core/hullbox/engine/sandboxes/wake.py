@@ -7,7 +7,7 @@ from functools import partial
 
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.lifecycle import Cause, Intent, Memory, State, state_after
+from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State, state_after
 from hullbox.domain.sandbox import Event, Sandbox, expiry
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.start_command import StartCommand
@@ -43,14 +43,18 @@ class SandboxWaker:
         self._start_command = start_command
         self._attempts = SharedAttempts[Sandbox](dependencies.tasks, _seconds_to_keep)
 
-    async def wake(self, sandbox: Sandbox, lifetime_seconds: float, *, memory: bool = True) -> Sandbox:
+    async def wake(
+        self, sandbox: Sandbox, lifetime_seconds: float, *, memory: bool = True, policy: LifecyclePolicy | None = None
+    ) -> Sandbox:
         """Restore the sandbox's memory if it has any and that is wanted, and otherwise boot it from its disk.
 
         The lifetime applies only after an owner pause. In any other downtime, the timeout has never stopped counting.
+        A new `policy` is stored together with the wake, so a wake that fails leaves the old one.
         """
+        policy = policy or sandbox.policy
         if memory and sandbox.downtime and sandbox.downtime.memory == Memory.KEPT:
             self._require_wakeable(sandbox)
-            sandbox = await self._start_vm(sandbox, lifetime_seconds, memory=True)
+            sandbox = await self._start_vm(sandbox, lifetime_seconds, policy, memory=True)
             if sandbox.is_running:
                 return sandbox
             # The worker has lost the memory. It has not booted in its place, so that the loss is logged first.
@@ -58,7 +62,7 @@ class SandboxWaker:
         self._require_wakeable(sandbox)
         if sandbox.state == State.PAUSED:
             sandbox = await self._suspender.suspend(sandbox, Cause.REQUEST, memory=False, require_agent=True)
-        sandbox = await self._start_vm(sandbox, lifetime_seconds, memory=False)
+        sandbox = await self._start_vm(sandbox, lifetime_seconds, policy, memory=False)
         if sandbox.is_running:
             await self._start_command.run(sandbox)
         return sandbox
@@ -92,15 +96,17 @@ class SandboxWaker:
         state_after(sandbox.state, Intent.WAKE)
         self._maintenance.require_off()
 
-    async def _start_vm(self, sandbox: Sandbox, lifetime_seconds: float, *, memory: bool) -> Sandbox:
+    async def _start_vm(
+        self, sandbox: Sandbox, lifetime_seconds: float, policy: LifecyclePolicy, *, memory: bool
+    ) -> Sandbox:
         """Have a worker start the sandbox's VM. If it cannot, say why in the sandbox's log."""
         try:
             if self._storage.is_on_worker or sandbox.placement.worker is not None:
-                woken = await self._call_worker(sandbox, lifetime_seconds, memory)
+                woken = await self._call_worker(sandbox, lifetime_seconds, policy, memory)
             else:
                 request = PlacementRequest(sandbox.machine.size.memory_mib, sandbox.placement.snapshot_id, memory)
                 woken = await self._workers.place(
-                    request, partial(self._start_on, sandbox.id, lifetime_seconds, memory)
+                    request, partial(self._start_on, sandbox.id, lifetime_seconds, policy, memory)
                 )
         except (UnusableSnapshotError, VmError) as error:
             message = str(error)
@@ -113,16 +119,20 @@ class SandboxWaker:
         self.forget_failure(sandbox.id)
         return woken
 
-    async def _start_on(self, sandbox_id: str, lifetime_seconds: float, memory: bool, worker: WorkerHandle) -> Sandbox:
+    async def _start_on(
+        self, sandbox_id: str, lifetime_seconds: float, policy: LifecyclePolicy, memory: bool, worker: WorkerHandle
+    ) -> Sandbox:
         """Wake a sandbox that is only in object storage, on the worker that has been chosen for it."""
         # Read it again, because an attempt on a worker that had no room has raised its epoch.
         sandbox = await self._records.get(None, sandbox_id)
         if sandbox.placement.worker is not None:
             raise UnavailableError("The sandbox's worker is not answering. Try again shortly.")
         placement = replace(sandbox.placement, worker=worker.number, epoch=sandbox.placement.epoch + 1)
-        return await self._call_worker(replace(sandbox, placement=placement), lifetime_seconds, memory)
+        return await self._call_worker(replace(sandbox, placement=placement), lifetime_seconds, policy, memory)
 
-    async def _call_worker(self, sandbox: Sandbox, lifetime_seconds: float, memory: bool) -> Sandbox:
+    async def _call_worker(
+        self, sandbox: Sandbox, lifetime_seconds: float, policy: LifecyclePolicy, memory: bool
+    ) -> Sandbox:
         lifetime = None
         if sandbox.policy.lifetime_seconds is not None:
             lifetime = min(lifetime_seconds, self._max_lifetime_seconds)
@@ -138,7 +148,7 @@ class SandboxWaker:
             return with_timeout_restarted(record), Event(datetime.now(UTC), "info", message, kind="woke")
 
         # The intent has the new timeout too, in case the reconciler is the one to record the result.
-        intended = with_timeout_restarted(replace(sandbox, intent=Intent.WAKE))
+        intended = with_timeout_restarted(replace(sandbox, intent=Intent.WAKE, policy=policy))
         if sandbox.owner_pause:
             intended = replace(intended, resumed_at=intended.started_at)
         identity = self._records.guest_identity(sandbox)
