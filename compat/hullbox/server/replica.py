@@ -25,6 +25,7 @@ from hullbox.rpc.mutual_tls import TlsCredentials
 from hullbox.server import data_directory, logs, process, tls
 from hullbox.server.front_end import serve_front_end
 from hullbox.server.listeners import Listeners, bind_front_end
+from hullbox.server.webhooks import E2bWebhookSender
 from hullbox.store.cluster.database import SharedDatabase
 from hullbox.store.cluster.replicas import ReplicaStore
 from hullbox.tasks.controllers import Controllers
@@ -49,9 +50,10 @@ def run_replica(settings: Settings, *, accept_loss: bool, on_ready: Callable[[En
             "The replicas need a separate one, which they all share."
         )
     with bind_front_end(settings) as listeners:
+        webhook_sender = E2bWebhookSender(settings, listeners.api_port)
         _create_shared_directories_and_drop_root(settings)
         with suppress(asyncio.CancelledError):
-            uvloop.run(_serve(settings, credentials, listeners, accept_loss, on_ready))
+            uvloop.run(_serve(settings, credentials, listeners, webhook_sender, accept_loss, on_ready))
 
 
 def _create_shared_directories_and_drop_root(settings: Settings) -> None:
@@ -72,6 +74,7 @@ async def _serve(
     settings: Settings,
     credentials: TlsCredentials,
     listeners: Listeners,
+    webhook_sender: E2bWebhookSender,
     accept_loss: bool,
     on_ready: Callable[[Endpoint], None],
 ) -> None:
@@ -102,7 +105,7 @@ async def _serve(
             )
             first_key = data_directory.ensure_first_key(layout)
 
-        engine = ClusterEngine(settings, database, replica, credentials, join_reply, sandbox_env)
+        engine = ClusterEngine(settings, database, replica, credentials, join_reply, sandbox_env, webhook_sender)
         undo.push_async_callback(engine.close)
         await engine.teams.accept_first_key(*first_key)
 

@@ -47,13 +47,15 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
     from hullbox.engine.local import LocalEngine
     from hullbox.host.certificates import server_context
     from hullbox.server.front_end import serve_front_end
+    from hullbox.server.webhooks import E2bWebhookSender
 
     tls_context = server_context(config.tls_pem)
+    webhook_sender = E2bWebhookSender(settings, config.port)
     privileges.drop_root(settings.user, Layout(settings.data_dir).service_directories)
 
     @asynccontextmanager
     async def service() -> AsyncIterator[None]:
-        async with LocalEngine.open(settings, sandbox_env) as engine:
+        async with LocalEngine.open(settings, sandbox_env, webhook_sender) as engine:
             await engine.teams.accept_first_key(*config.first_key)
             listeners = Listeners(api=sockets_from(config.listeners), metrics=sockets_from(config.metrics_listeners))
             async with serve_front_end(engine, settings, config.endpoint.domain, tls_context, listeners):

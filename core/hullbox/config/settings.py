@@ -31,6 +31,12 @@ Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(validators.image_
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 Url = Annotated[str, AfterValidator(validators.http_url)]
+Delays = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=86400)], ...],
+    Field(max_length=20),
+    NoDecode,
+    BeforeValidator(validators.split_list),
+]
 
 
 def _built_in_name(name: str) -> str:
@@ -111,6 +117,12 @@ class Settings(BaseSettings):
     egress_mib_per_second: Annotated[int, Field(ge=1, le=1_000_000)] = 2048
     audit_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
     audit_max_records: Annotated[int, Field(ge=1)] = 1_000_000
+
+    # Events and webhooks
+    event_retention_days: Annotated[int, Field(ge=1, le=366)] = 7
+    event_max_records: Annotated[int, Field(ge=1, lt=2**31)] = 1_000_000
+    webhook_allow_private: Annotated[tuple[str, ...], NoDecode, validators.destination_list(names=False)] = ()
+    webhook_retry_seconds: Delays = (10, 10, 10)
 
     # Clusters
     role: Literal["all", "api"] = "all"

@@ -48,9 +48,14 @@ def s3_url(text: str) -> str:
     return text
 
 
+def split_list(value: object) -> object:
+    """Split a string at its commas and spaces, and leave any other value as it is."""
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 def string_list(value: object) -> Sequence[str]:
     """Accept a list of strings, or one string whose entries are separated by commas or spaces."""
-    entries = value.replace(",", " ").split() if isinstance(value, str) else value
+    entries = split_list(value)
     if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
         raise ValueError("it is not a list of strings")
     return entries

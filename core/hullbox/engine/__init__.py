@@ -9,12 +9,13 @@ Front ends call the services of an `engine.Engine`. Each subpackage manages one 
 - `credentials`: the secrets that sandboxes can use, their scopes and their encryption.
 - `egress`: network policies, the grants that the gateway enforces, and the audit log.
 - `volumes`: the directories that outlive sandboxes.
+- `webhooks`: where a team's lifecycle events are posted, and the delivery of those events.
 - `guests`: connections into running sandboxes, and their metrics.
 - `workers`: finding a worker, and the recurring tasks for each one.
 
-The smaller services are single modules. `teams` has API keys and quotas, `events` lets a team follow its sandboxes, and
-`disk_usage` lists and prunes what is stored. `limits` checks requests against the fixed limits, and `maintenance` keeps
-VMs from starting during a drain.
+The smaller services are single modules. `teams` has API keys and quotas, `events` lets a team follow its sandboxes,
+`event_history` has their past, and `disk_usage` lists and prunes what is stored. `limits` checks requests against the
+fixed limits, and `maintenance` keeps VMs from starting during a drain.
 
 A change first stores its intent, then calls a worker, and then stores the result. Every step can be repeated, so after
 a crash `sandboxes.reconcile` finishes or undoes whatever was under way.

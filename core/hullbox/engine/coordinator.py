@@ -18,6 +18,8 @@ class Topic(StrEnum):
     """Notifications may have been lost, or a replica has died and left work undone."""
     CANCEL_BUILD = "cancel"
     WORKER_TASK = "chore"
+    DELIVERY_DUE = "delivery"
+    """An event is owed to a webhook."""
     DISCONNECT = "disconnect"
     """A sandbox has stopped running, so the requests that use it have to end."""
     SANDBOX_EVENT = "event"

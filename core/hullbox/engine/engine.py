@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Literal
 
 from hullbox.config.layout import Layout
@@ -18,6 +19,7 @@ from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.disk_usage import DiskUsage
 from hullbox.engine.egress.audit import AuditLog
 from hullbox.engine.egress.service import EgressService
+from hullbox.engine.event_history import EventHistory
 from hullbox.engine.events import EventFeed
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
@@ -43,11 +45,15 @@ from hullbox.engine.snapshots.user_snapshots import UserSnapshots
 from hullbox.engine.teams import TeamService
 from hullbox.engine.templates.service import TemplateService
 from hullbox.engine.volumes.service import VolumeService
+from hullbox.engine.webhooks.dispatcher import WebhookDispatcher
+from hullbox.engine.webhooks.sender import WebhookSender
+from hullbox.engine.webhooks.service import WebhookService
 from hullbox.engine.workers.directory import WorkerTask
 from hullbox.engine.workers.monitor import WorkerTasks
 from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
 from hullbox.store.credentials import CredentialStore
+from hullbox.store.events.history import LifecycleEventStore
 from hullbox.store.guest_history import GuestHistoryStore
 from hullbox.store.inventory import InventoryStore
 from hullbox.store.sandboxes import SandboxStore
@@ -68,7 +74,7 @@ class Engine(ABC):
     `LocalEngine` and `ClusterEngine` supply the dependencies, and each knows how to start.
     """
 
-    def __init__(self, dependencies: EngineDependencies, extra_env: ExtraEnv) -> None:
+    def __init__(self, dependencies: EngineDependencies, extra_env: ExtraEnv, webhook_sender: WebhookSender) -> None:
         self._dependencies = dependencies
         self._controllers = Controllers()
         self._purge_timer = WakeupTimer()
@@ -88,6 +94,10 @@ class Engine(ABC):
         # These services need no operation on sandboxes.
         self.teams = TeamService(team_store, coordinator)
         self.events = EventFeed(self._store, coordinator)
+        self.event_history = EventHistory(LifecycleEventStore(database), self._store, settings)
+        self.webhooks = WebhookService(dependencies, keyring, webhook_sender)
+        self._dispatcher = WebhookDispatcher(dependencies, keyring, webhook_sender)
+        self._store.on_delivery_queued = partial(coordinator.notify, Topic.DELIVERY_DUE)
         self.audit = AuditLog(AuditStore(database), workers, settings)
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._wake_for_connection)
@@ -131,7 +141,9 @@ class Engine(ABC):
         self._refresher = SnapshotRefresher(build_dependencies, template_store, tasks)
         self.disk_usage = DiskUsage(dependencies, InventoryStore(database), snapshots, build_dependencies.uploads)
 
-        self.credentials = CredentialService(dependencies, credential_store, keyring, egress, records)
+        self.credentials = CredentialService(
+            dependencies, credential_store, keyring, egress, records, reencrypt_others=[self.webhooks.reencrypt]
+        )
         self.sandboxes = SandboxService(
             dependencies,
             records=records,
@@ -190,6 +202,7 @@ class Engine(ABC):
         self._refresher.stop()
         await self._controllers.stop()
         self._dependencies.tasks.start(self.pools.close())
+        self._dependencies.tasks.start(self._dispatcher.close())
         await self._dependencies.tasks.wait_for_all(_CLOSE_TIMEOUT_SECONDS)
 
     async def vmm(self) -> str:
@@ -209,6 +222,7 @@ class Engine(ABC):
             (self.volumes.sweep_timer, "sweep the volumes", self.volumes.sweep),
             (self._pool_refiller.timer, "refill the pools", self._pool_refiller.refill),
             (self.pools.reload_timer, "reload the pools", self.pools.reload),
+            (self._dispatcher.timer, "deliver events", self._dispatcher.dispatch),
             (self._purge_timer, "purge old records", self._purge),
         ):
             await self._controllers.run_and_watch(timer, what, step)
@@ -222,7 +236,11 @@ class Engine(ABC):
 
     async def _purge(self) -> None:
         self._purge_timer.set_in(PURGE_INTERVAL_SECONDS)
-        await self._store.remove_ended_before(datetime.now(UTC) - _KEEP_ENDED_SANDBOXES)
+        await self.event_history.purge()
+        await self.webhooks.purge()
+        # A sandbox's lifecycle events are deleted with its record.
+        keep_for = max(_KEEP_ENDED_SANDBOXES, self.event_history.retention)
+        await self._store.remove_ended_before(datetime.now(UTC) - keep_for)
         await self.builds.purge()
         self.volumes.sweep_all_soon()
         await self.credentials.purge()

@@ -16,6 +16,7 @@ from hullbox.engine.sandboxes.drain import DrainResult
 from hullbox.engine.sandboxes.records import ExtraEnv
 from hullbox.engine.snapshots.storage import LocalSnapshotStorage
 from hullbox.engine.templates.built_in import preload, prepare_unlisted
+from hullbox.engine.webhooks.sender import WebhookSender
 from hullbox.engine.workers.directory import LocalWorkerDirectory, WorkerHandle, WorkerTask
 from hullbox.engine.workers.monitor import WorkerMonitor
 from hullbox.rpc import wire
@@ -31,15 +32,19 @@ from hullbox.tasks.background import BackgroundTasks
 class LocalEngine(Engine):
     """Runs the engine for `hullbox serve`. Get one with `open`."""
 
-    def __init__(self, dependencies: EngineDependencies, worker: WorkerHandle, extra_env: ExtraEnv) -> None:
-        super().__init__(dependencies, extra_env)
+    def __init__(
+        self, dependencies: EngineDependencies, worker: WorkerHandle, extra_env: ExtraEnv, webhook_sender: WebhookSender
+    ) -> None:
+        super().__init__(dependencies, extra_env, webhook_sender)
         self._worker = worker
         self._monitor = WorkerMonitor(worker, self._worker_tasks, self._controllers)
         dependencies.coordinator.listen(Topic.MISSED, lambda _: worker.timers[WorkerTask.SEND_GRANTS].set_in())
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, settings: Settings, extra_env: ExtraEnv) -> AsyncIterator[Engine]:
+    async def open(
+        cls, settings: Settings, extra_env: ExtraEnv, webhook_sender: WebhookSender
+    ) -> AsyncIterator[Engine]:
         """Yield an engine whose database is open and up to date. Call `start` before using its sandboxes."""
         layout = Layout(settings.data_dir)
         database = select_database(settings)
@@ -61,7 +66,7 @@ class LocalEngine(Engine):
                 maintenance=undo.enter_context(closing(MaintenanceMode(layout.state))),
                 tasks=BackgroundTasks(),
             )
-            engine = cls(dependencies, worker, extra_env)
+            engine = cls(dependencies, worker, extra_env, webhook_sender)
             await database.migrate()
             undo.push_async_callback(engine.close)
             yield engine

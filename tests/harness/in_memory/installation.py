@@ -27,6 +27,7 @@ from hullbox.store.teams import TeamStore
 from tests.harness.in_memory.calls import CallTracker
 from tests.harness.in_memory.clock import START
 from tests.harness.in_memory.gateway import InMemoryGateway
+from tests.harness.in_memory.receivers import InMemoryReceivers
 from tests.harness.in_memory.worker import NO_GUEST, InMemoryWorker
 
 TEAM = "00000000-0000-0000-0000-000000000001"
@@ -41,6 +42,12 @@ RETRY_SECONDS = 12
 _CALLS_THAT_CHANGE = {"Start", "Claim", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "DeleteSnapshot"}
 _CALLS_THAT_CHANGE |= {"Attach", "Detach"}
 _POLICY_FIELDS = ("lifetime_seconds", "on_timeout", "wake_on_traffic", "retention_seconds", "idle_seconds")
+_SANDBOXES_WHOSE_EVENTS_DISAGREE = """
+    SELECT id FROM sandboxes WHERE (ended_at IS NULL AND NOT parked) != (
+        SELECT running_change > 0 FROM lifecycle_events WHERE sandbox_id = sandboxes.id AND running_change != 0
+        ORDER BY id DESC LIMIT 1
+    )
+"""
 
 
 def extra_env(sandbox):
@@ -102,13 +109,15 @@ class Installation:
         self.layout = Layout(settings.data_dir)
         self.worker = InMemoryWorker(tracker, settings.max_sandboxes)
         self.gateway = InMemoryGateway(tracker, self.worker)
+        self.receivers = InMemoryReceivers()
         self.engine = None
         self._tracker = tracker
         self._engine_context = AsyncExitStack()
         self._files_at_crash = None
 
     async def open_engine(self):
-        self.engine = await self._engine_context.enter_async_context(LocalEngine.open(self.settings, extra_env))
+        opening = LocalEngine.open(self.settings, extra_env, self.receivers)
+        self.engine = await self._engine_context.enter_async_context(opening)
 
     async def start_engine(self):
         """Start the engine, and return when it has done all that it does at once, such as filling its pools."""
@@ -268,6 +277,9 @@ class Installation:
         recorded = {sandbox_id: intent or state for sandbox_id, state, intent in rows}
         held = {name: self.worker.state_of(name) for name in [*self.worker.sandbox_vms, *self.worker.suspended]}
         assert held == recorded
+
+        # Each sandbox's latest start or stop, as far as that is still kept, agrees with what its owner sees.
+        assert self.query(_SANDBOXES_WHOSE_EVENTS_DISAGREE) == []
 
         pools = await self.engine.pools.all()
         assert len(self.worker.warm_ids) == sum(pool.ready for pool in pools)

@@ -10,6 +10,9 @@ from starlette.routing import Route, Router
 from hullbox.domain.errors import UnavailableError
 from hullbox.e2b.errors import no_route
 from hullbox.e2b.rest.builds import BuildRoutes
+from hullbox.e2b.rest.events.deliveries import DeliveryRoutes
+from hullbox.e2b.rest.events.history import EventHistoryRoutes
+from hullbox.e2b.rest.events.webhooks import WebhookRoutes
 from hullbox.e2b.rest.metrics_and_logs import MetricsAndLogRoutes
 from hullbox.e2b.rest.sandboxes import SandboxRoutes
 from hullbox.e2b.rest.secrets import SecretRoutes
@@ -39,6 +42,9 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
     snapshots = SnapshotRoutes(engine, domain)
     metrics_and_logs = MetricsAndLogRoutes(engine)
     secrets = SecretRoutes(engine)
+    history = EventHistoryRoutes(engine)
+    webhooks = WebhookRoutes(engine)
+    deliveries = DeliveryRoutes(engine)
     volumes = VolumeRoutes(engine)
     volume_content = VolumeContentRoutes(engine)
     builds = BuildRoutes(engine, public_url)
@@ -72,6 +78,17 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
         ("GET", "/sandboxes/{id}/metrics", metrics_and_logs.metrics),
         ("GET", "/sandboxes/{id}/logs", metrics_and_logs.logs),
         ("GET", "/v2/sandboxes/{id}/logs", metrics_and_logs.logs_v2),
+        ("GET", "/events/sandboxes", history.list_page),
+        ("GET", "/events/sandboxes/{id}", history.list_page),
+        ("GET", "/teams/{team}/metrics", history.team_metrics),
+        ("GET", "/teams/{team}/metrics/max", history.team_peak),
+        ("POST", "/events/webhooks", webhooks.create),
+        ("GET", "/events/webhooks", webhooks.list_all),
+        ("GET", "/events/webhooks/{webhook}", webhooks.get),
+        ("PATCH", "/events/webhooks/{webhook}", webhooks.update),
+        ("DELETE", "/events/webhooks/{webhook}", webhooks.delete),
+        ("GET", "/events/webhooks/{webhook}/deliveries", deliveries.list_page),
+        ("GET", "/events/webhooks/{webhook}/stats", deliveries.statistics),
         ("POST", "/volumes", volumes.create),
         ("GET", "/volumes", volumes.list_all),
         ("GET", "/volumes/{id}", volumes.get),

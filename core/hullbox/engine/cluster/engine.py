@@ -19,6 +19,7 @@ from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.sandboxes.cache import SandboxCache
 from hullbox.engine.sandboxes.drain import DrainResult
 from hullbox.engine.sandboxes.records import ExtraEnv
+from hullbox.engine.webhooks.sender import WebhookSender
 from hullbox.engine.workers.directory import WorkerTask
 from hullbox.rpc import mutual_tls
 from hullbox.rpc.generated import cluster_pb2 as pb
@@ -63,6 +64,7 @@ class ClusterEngine(Engine):
         tls: mutual_tls.TlsCredentials,
         join_reply: pb.JoinReply,
         extra_env: ExtraEnv,
+        webhook_sender: WebhookSender,
     ) -> None:
         tasks = BackgroundTasks()
         worker_store = WorkerStore(database, settings.lease_seconds)
@@ -82,7 +84,7 @@ class ClusterEngine(Engine):
             maintenance=MaintenanceMode(None),
             tasks=tasks,
         )
-        super().__init__(dependencies, extra_env)
+        super().__init__(dependencies, extra_env, webhook_sender)
 
         self._rescheduler = Rescheduler(self.sandboxes)
         self._registry = WorkerRegistry(

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -47,13 +47,16 @@ class CredentialService:
         keyring: Keyring,
         egress: EgressService,
         sandboxes: SandboxRecords,
+        reencrypt_others: Sequence[Callable[[], Awaitable[None]]],
     ) -> None:
+        """Each of `reencrypt_others` encrypts another service's secrets with the keyring's newest key."""
         self._tasks = dependencies.tasks
         self._lock = partial(dependencies.coordinator.lock, "credentials")
         self._store = store
         self._keyring = keyring
         self._egress = egress
         self._sandboxes = sandboxes
+        self._reencrypt_others = reencrypt_others
         self.visible_to = store.visible_to
 
     async def get(self, team_id: str, reference: str) -> Credential:
@@ -120,7 +123,7 @@ class CredentialService:
         await self._tasks.finish(revoke())
 
     async def rotate_key(self) -> int:
-        """Encrypt every value with a new key, delete the old keys, and return the number of values."""
+        """Encrypt every secret with a new key, delete the old keys, and return the number of credentials' values."""
 
         def reencrypt(credential: Credential) -> bytes | None:
             value = self._egress.decrypt(credential)
@@ -131,6 +134,8 @@ class CredentialService:
                 # A crash between any two steps leaves a key for every value.
                 await asyncio.to_thread(self._keyring.add_key)
                 count = await self._store.reencrypt(reencrypt, change_record(None, None, "credential", "rotate-key"))
+                for reencrypt_other in self._reencrypt_others:
+                    await reencrypt_other()
                 await asyncio.to_thread(self._keyring.drop_old_keys)
             # A grant that was being made just now may have missed its key.
             await self._egress.enforce(None)
