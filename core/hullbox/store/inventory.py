@@ -4,16 +4,28 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import delete, func
+from sqlalchemy import delete, func, update
 from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.storage import Kind, StorageItem
 from hullbox.store.database import Database
 from hullbox.store.rules import retention
-from hullbox.store.tables import BuildLogRow, BuildRow, EventRow, LayerRow, SandboxRow, TagRow, TeamRow, TemplateRow
+from hullbox.store.tables import (
+    BuildLogRow,
+    BuildRow,
+    EventRow,
+    GuestHistoryRow,
+    LayerRow,
+    LifecycleEventRow,
+    SandboxRow,
+    TagRow,
+    TeamRow,
+    TemplateRow,
+)
 
 _DELETE_BATCH_SIZE = 500
+_HAS_LIFECYCLE_EVENTS = select(LifecycleEventRow.id).where(LifecycleEventRow.sandbox_id == SandboxRow.id).exists()
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,7 @@ class InventoryStore:
         sandbox_logs = (
             select(SandboxRow.id, func.sum(func.length(EventRow.message)), SandboxRow.ended_at)
             .outerjoin(EventRow)
-            .where(col(SandboxRow.ended_at).is_not(None))
+            .where(col(SandboxRow.ended_at).is_not(None), col(EventRow.id).is_not(None) | ~_HAS_LIFECYCLE_EVENTS)
             .group_by(SandboxRow.id)
         )
         build_logs = (
@@ -75,7 +87,7 @@ class InventoryStore:
                 elif kind == Kind.BUILDS:
                     await retention.release(session, retention.IS_RETAINED & col(BuildRow.memory_id).in_(batch))
                 elif kind == Kind.LOGS:
-                    await session.exec(delete(SandboxRow).where(col(SandboxRow.id).in_(batch)))
+                    await _delete_sandbox_logs(session, batch)
                     await session.exec(delete(BuildLogRow).where(col(BuildLogRow.build_id).in_(batch)))
                 else:
                     await _delete_builds(session, batch)
@@ -140,6 +152,15 @@ async def _retained_builds(session: AsyncSession) -> list[SnapshotHolder]:
                 used_at=build.retained_since,
             )
     return list(by_memory_id.values())
+
+
+async def _delete_sandbox_logs(session: AsyncSession, sandbox_ids: list[str]) -> None:
+    """Delete what is left of these sandboxes. Teams bill by lifecycle events, so a record stays while it has any."""
+    is_selected = col(SandboxRow.id).in_(sandbox_ids)
+    await session.exec(delete(SandboxRow).where(is_selected, ~_HAS_LIFECYCLE_EVENTS))
+    await session.exec(update(SandboxRow).where(is_selected).values(idempotency_key=None, request_digest=None))
+    for table in (EventRow, GuestHistoryRow):
+        await session.exec(delete(table).where(col(table.sandbox_id).in_(sandbox_ids)))
 
 
 async def _delete_builds(session: AsyncSession, build_ids: list[str]) -> None:

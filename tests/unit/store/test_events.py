@@ -11,11 +11,13 @@ from hullbox.domain.errors import UnavailableError
 from hullbox.domain.events.activity import StepChanges
 from hullbox.domain.events.lifecycle import EventQuery, EventType
 from hullbox.domain.events.webhook import Attempt, AttemptQuery, AttemptTotals, Failure, Outcome, Webhook
-from hullbox.domain.sandbox import EndReason, Event
+from hullbox.domain.sandbox import EndReason, Event, Idempotency
+from hullbox.domain.storage import Kind
 from hullbox.store.events.attempts import AttemptStore
 from hullbox.store.events.deliveries import DeliveryStore
 from hullbox.store.events.history import LifecycleEventStore
 from hullbox.store.events.webhooks import WebhookStore
+from hullbox.store.inventory import InventoryStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
 from tests.harness.records import NOW, a_sandbox
@@ -79,9 +81,17 @@ def test_events_are_stored_with_their_changes_and_delivered_through_a_shared_que
         assert [event.type for event in await history.find("t", EventQuery(10))] == ["deleted"]
 
         await WebhookStore(database).add(WEBHOOK)
-        await sandboxes.add(last := a_sandbox(), CREATED)
+        await sandboxes.add(last := a_sandbox(idempotency=Idempotency("key", "digest")), CREATED)
         for sandbox in [*created, last]:
             await sandboxes.mark_deleted(sandbox.id, LATER)
+
+        # A prune of the logs spares lifecycle events and their deliveries, and the team's deletion does not.
+        inventory = InventoryStore(database)
+        await inventory.remove(Kind.LOGS, [item.name for item in await inventory.logs()])
+        assert (await inventory.logs(), await sandboxes.events(last.id)) == ([], [])
+        assert await sandboxes.get(created[1].id) is None
+        assert await sandboxes.with_idempotency_key("t", "key") is None
+        assert [delivery.event.sandbox_id for delivery in await queue.claim({"w": 9}, NOW, LATER)] == [last.id]
         await TeamStore(database).remove("t")
         assert (await WebhookStore(database).of_team("t"), await history.find("t", EventQuery(10))) == ([], [])
 
