@@ -69,7 +69,7 @@ def test_another_teams_sandbox_does_not_exist(server, shared_sandbox):
         ({"envVars": {"A=B": "c"}}, 400, "'A=B'"),
         ({"envVars": {"BIG": "x" * 200_000}}, 400, "'BIG' is over"),
         ({"mcp": {}}, 400, "mcp"),
-        ({"network": {"egressProxy": {"address": "a.test:1080"}}}, 400, "network.egressProxy"),
+        ({"network": {"egressProxy": {"address": "a.test"}}}, 400, "network.egressProxy.address"),
         ({"network": {"maskRequestHost": "a\r\nX: y"}}, 400, "maskRequestHost"),
         ({"cpuCount": 3}, 400, "fixed by the template"),
         ({"metadata": {"a": "x" * MAX_JSON_BYTES}}, 413, "body is over"),

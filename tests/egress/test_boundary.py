@@ -75,7 +75,7 @@ def test_an_empty_allowlist_grants_nothing_and_an_invalid_update_changes_nothing
         ({"allowOut": ["b.test"]}, "must hold 0.0.0.0/0"),
         ({"rules": {"b.test": [{"transform": {"headers": {"X": "${e2b.secrets.none}"}}}]}}, "'none', which does not"),
         ({"rules": {"b.test": [{"transform": {"headers": {"X": "a\r\nY: b"}}}]}}, "line break"),
-        ({"dnsServers": ["192.0.2.1"]}, "network.dnsServers"),
+        ({"dnsServers": ["dns.test"]}, "network.dnsServers[0]"),
     ]:
         refused = server.request("PUT", path, json=invalid)
         assert (refused.status_code, cause in refused.json()["message"]) == (400, True), refused.text

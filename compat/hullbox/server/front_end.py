@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from starlette.types import ASGIApp
 
 from hullbox.api.app import ApiApp
+from hullbox.api.discovery import discovery
 from hullbox.api.monitoring import Monitoring
 from hullbox.config.settings import Settings
 from hullbox.console.app import console
@@ -31,6 +32,7 @@ async def serve_front_end(
         "v1": native_api,
         "": console_app,
         "console": console_app,
+        ".well-known": discovery(engine),
         "livez": monitoring.probes,
         "readyz": monitoring.probes,
     }

@@ -55,7 +55,7 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
 
     @asynccontextmanager
     async def service() -> AsyncIterator[None]:
-        async with LocalEngine.open(settings, sandbox_env, webhook_sender) as engine:
+        async with LocalEngine.open(settings, config.endpoint, sandbox_env, webhook_sender) as engine:
             await engine.teams.accept_first_key(*config.first_key)
             listeners = Listeners(api=sockets_from(config.listeners), metrics=sockets_from(config.metrics_listeners))
             async with serve_front_end(engine, settings, config.endpoint.domain, tls_context, listeners):

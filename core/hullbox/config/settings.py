@@ -115,6 +115,7 @@ class Settings(BaseSettings):
     egress_extra_roots_path: AbsolutePath | None = None
     egress_proxy: Annotated[str, AfterValidator(validators.proxy_url)] | None = None
     egress_mib_per_second: Annotated[int, Field(ge=1, le=1_000_000)] = 2048
+    identity_issuer_url: Annotated[str, AfterValidator(validators.issuer_url)] | None = None
     audit_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
     audit_max_records: Annotated[int, Field(ge=1)] = 1_000_000
 

@@ -23,6 +23,16 @@ def http_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def issuer_url(text: str) -> str:
+    """Check the URL that identity tokens name as their issuer. It may have a path."""
+    url = http_url(text)
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.hostname and parts.port != 0 and "@" not in parts.netloc and "?" not in url and url.isascii():
+            return url
+    raise ValueError("it must be an ASCII URL without a login or a query, such as https://id.example.com")
+
+
 def proxy_url(text: str) -> str:
     """Check a proxy's URL. The error does not quote it, since it may hold a password."""
     text = text.strip()

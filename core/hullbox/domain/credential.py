@@ -124,6 +124,8 @@ class Credential:
     metadata: dict[str, str]
     created_at: datetime
     updated_at: datetime
+    alias: str | None = field(default=None, repr=False)
+    """If this random text is set, header rules must refer to the credential by it, and cannot use its name."""
 
     @property
     def owner(self) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hullbox.config.endpoint import Endpoint
 from hullbox.config.settings import Settings
 from hullbox.engine.coordinator import Coordinator
 from hullbox.engine.maintenance import MaintenanceMode
@@ -22,6 +23,7 @@ class EngineDependencies:
     """
 
     settings: Settings
+    endpoint: Endpoint
     database: Database
     coordinator: Coordinator
     workers: WorkerDirectory

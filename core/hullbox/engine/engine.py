@@ -18,12 +18,14 @@ from hullbox.engine.credentials.service import CredentialService
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.disk_usage import DiskUsage
 from hullbox.engine.egress.audit import AuditLog
+from hullbox.engine.egress.proxies import ProxyService
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.event_history import EventHistory
 from hullbox.engine.events import EventFeed
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.guests.start_command import StartCommand
+from hullbox.engine.identity.service import TokenIssuer
 from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.pools.service import PoolService
 from hullbox.engine.pools.table import PoolTable
@@ -56,7 +58,9 @@ from hullbox.store.credentials import CredentialStore
 from hullbox.store.events.history import LifecycleEventStore
 from hullbox.store.guest_history import GuestHistoryStore
 from hullbox.store.inventory import InventoryStore
+from hullbox.store.proxy_passwords import ProxyPasswordStore
 from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.signing_keys import SigningKeyStore
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 from hullbox.store.volumes import VolumeStore
@@ -104,7 +108,10 @@ class Engine(ABC):
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
         self.count_by_team_and_state = self._store.count_by_team_and_state
         self.workers = workers.statuses
-        egress = EgressService(dependencies, self._store, credential_store, keyring)
+        self.identity = TokenIssuer(dependencies, SigningKeyStore(database), keyring)
+        self._proxies = ProxyService(dependencies, ProxyPasswordStore(database), keyring)
+        egress = EgressService(dependencies, self._store, credential_store, keyring, self._proxies, self.identity)
+        self.rotate_signing_key = egress.rotate_signing_key
         pool_table = PoolTable(settings, template_store)
         self._pool_refiller = PoolRefiller(dependencies, pool_table)
         self.pools = PoolService(dependencies, pool_table, self._pool_refiller)
@@ -141,9 +148,8 @@ class Engine(ABC):
         self._refresher = SnapshotRefresher(build_dependencies, template_store, tasks)
         self.disk_usage = DiskUsage(dependencies, InventoryStore(database), snapshots, build_dependencies.uploads)
 
-        self.credentials = CredentialService(
-            dependencies, credential_store, keyring, egress, records, reencrypt_others=[self.webhooks.reencrypt]
-        )
+        reencrypt_others = [self.webhooks.reencrypt, self.identity.reencrypt, self._proxies.reencrypt]
+        self.credentials = CredentialService(dependencies, credential_store, keyring, egress, records, reencrypt_others)
         self.sandboxes = SandboxService(
             dependencies,
             records=records,
@@ -165,6 +171,7 @@ class Engine(ABC):
         self._worker_tasks: WorkerTasks = {
             WorkerTask.RECONCILE: self._reconciler.reconcile,
             WorkerTask.SEND_GRANTS: egress.resend_grants,
+            WorkerTask.RENEW_TOKENS: egress.renew_tokens,
             WorkerTask.COLLECT_AUDIT: self.audit.collect,
             WorkerTask.SUSPEND_IDLE: self.idle_controller.suspend_idle,
             WorkerTask.CHECK_WARM_VMS: self._pool_refiller.remove_dead_vms,
@@ -244,6 +251,7 @@ class Engine(ABC):
         await self.builds.purge()
         self.volumes.sweep_all_soon()
         await self.credentials.purge()
+        await self._proxies.purge()
         await self.audit.purge()
 
     async def _wake_for_connection(self, sandbox_id: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 
+from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.engine.coordinator import Coordinator, Topic
@@ -43,7 +44,7 @@ class LocalEngine(Engine):
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, settings: Settings, extra_env: ExtraEnv, webhook_sender: WebhookSender
+        cls, settings: Settings, endpoint: Endpoint, extra_env: ExtraEnv, webhook_sender: WebhookSender
     ) -> AsyncIterator[Engine]:
         """Yield an engine whose database is open and up to date. Call `start` before using its sandboxes."""
         layout = Layout(settings.data_dir)
@@ -57,6 +58,7 @@ class LocalEngine(Engine):
             coordinator = Coordinator()
             dependencies = EngineDependencies(
                 settings=settings,
+                endpoint=endpoint,
                 database=database,
                 coordinator=coordinator,
                 workers=LocalWorkerDirectory(worker, handoff),

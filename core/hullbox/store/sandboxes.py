@@ -136,6 +136,7 @@ class SandboxStore:
             # These may hold the user's secrets, in variables, header rules and commands.
             "env": {},
             "network": {},
+            "extended_network": None,
             "startup": {},
             # These would keep its worker's row and its snapshots from being deleted.
             "worker": None,
@@ -231,6 +232,13 @@ class SandboxStore:
         async with self._database.reading() as session:
             rows = await session.exec(statement)
             return {sandbox_id: policy_from_json(policy) for sandbox_id, policy in rows}
+
+    async def with_identity_tokens(self, worker: int | None) -> list[str]:
+        """List the ids of the worker's sandboxes that have identity tokens, and have a VM or may be getting one."""
+        statement = select(SandboxRow).where(
+            _NOT_DELETED, _MAY_HAVE_VM, SandboxRow.worker == worker, col(SandboxRow.extended_network).is_not(None)
+        )
+        return [sandbox.id for sandbox in await self._fetch(statement) if sandbox.network.identity_tokens]
 
     async def workers_by_sandbox(self, team_id: str | None) -> dict[str, int | None]:
         """Return the worker of each sandbox that has a VM or may be getting one, for one team or for all."""

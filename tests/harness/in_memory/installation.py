@@ -13,6 +13,7 @@ from unittest import mock
 import grpc
 import sqlalchemy
 
+from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import SandboxNotFoundError
@@ -106,6 +107,7 @@ class Installation:
     def __init__(self, clock, settings, tracker):
         self.clock = clock
         self.settings = settings
+        self.endpoint = Endpoint.of(settings.address, settings.public_url)
         self.layout = Layout(settings.data_dir)
         self.worker = InMemoryWorker(tracker, settings.max_sandboxes)
         self.gateway = InMemoryGateway(tracker, self.worker)
@@ -116,7 +118,7 @@ class Installation:
         self._files_at_crash = None
 
     async def open_engine(self):
-        opening = LocalEngine.open(self.settings, extra_env, self.receivers)
+        opening = LocalEngine.open(self.settings, self.endpoint, extra_env, self.receivers)
         self.engine = await self._engine_context.enter_async_context(opening)
 
     async def start_engine(self):

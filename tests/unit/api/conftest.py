@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from hullbox.api.app import ApiApp
+from hullbox.api.discovery import discovery
 from hullbox.e2b.app import E2bApp
 from hullbox.web.request_tracking import RequestTracker
 from tests.harness import contract
@@ -58,7 +59,8 @@ def anonymous(_native_app, installation, runner, observed):
         observed.append((method, route, status))
 
     _native_app.state.engine = installation.engine
-    app = RequestTracker(E2bApp(installation.engine, DOMAIN, None, {"v1": _native_app}), observe, logging.DEBUG)
+    others = {"v1": _native_app, ".well-known": discovery(installation.engine)}
+    app = RequestTracker(E2bApp(installation.engine, DOMAIN, None, others), observe, logging.DEBUG)
     with entered(runner, httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=f"http://{DOMAIN}")) as http:
         yield Client(http, key=None)
 

@@ -46,7 +46,9 @@ async def test_no_vm_starts_until_a_drains_hold_is_over(installation, clock, wor
 
 
 async def test_another_engine_on_the_machine_starts_no_vm_until_the_last_drain_is_over(installation, clock):
-    async with LocalEngine.open(installation.settings, extra_env) as other:
+    async with LocalEngine.open(
+        installation.settings, installation.endpoint, extra_env, installation.receivers
+    ) as other:
         await installation.drain(hold_seconds=60)
         await installation.drain(hold_seconds=10)
         await clock.advance(59)

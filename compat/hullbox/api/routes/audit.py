@@ -24,7 +24,7 @@ class AuditFilter(QueryParameters):
     """Selects records of the audit log."""
 
     sandbox_id: Annotated[str | None, Field(pattern=f"^{SANDBOX_ID.pattern}$")] = None
-    kind: Literal["dns", "connection", "request", "credential", "policy"] | None = None
+    kind: Literal["dns", "connection", "request", "credential", "identity", "policy"] | None = None
     action: Action | None = None
     host: str | None = None
     since: Since = None

@@ -129,6 +129,19 @@ class Resealed(Reply):
     resealed: int
 
 
+class KeyRotation(RequestBody):
+    """Says how to rotate the key that signs identity tokens."""
+
+    revoke: bool = False
+    """This also withdraws all earlier keys, so that their tokens stop being valid."""
+
+
+class SigningKey(Reply):
+    """Names the key that signs identity tokens."""
+
+    key_id: str
+
+
 @router.get("/v1/credentials")
 async def list_credentials(engine: EngineDep, caller: CallerDep) -> Credentials:
     """List the credentials of the installation, the team and its sandboxes."""
@@ -155,6 +168,12 @@ async def create_credential(body: NewCredential, engine: EngineDep, caller: Call
 async def rotate_key(engine: EngineDep) -> Resealed:
     """Encrypt every credential under a new key."""
     return Resealed(resealed=await engine.credentials.rotate_key())
+
+
+@router.post("/v1/identity/rotate-key", dependencies=[ADMIN_ONLY])
+async def rotate_signing_key(body: KeyRotation, engine: EngineDep) -> SigningKey:
+    """Sign identity tokens with a new key. Sandboxes' requests carry its tokens when this answers."""
+    return SigningKey(key_id=await engine.rotate_signing_key(revoke=body.revoke))
 
 
 @router.get("/v1/credentials/{credential}")

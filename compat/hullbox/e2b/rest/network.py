@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from ipaddress import IPv4Address
 from typing import Annotated
 
 from pydantic import Field
@@ -9,11 +10,13 @@ from pydantic import Field
 from hullbox.domain.destinations import normalised, parse_destination
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
-from hullbox.e2b.rest.models import Json, RequestBody, refuse_unsupported
+from hullbox.e2b.rest.egress_proxy import ProxyOptions, proxy_fields
+from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.engine.egress import grants, validation
 
 _ALL_TRAFFIC = "0.0.0.0/0"
-_SECRET_PLACEHOLDER = re.compile(r"\$\{e2b\.secrets\.([^{}]*)\}")
+_MAX_DNS_SERVERS = 10
+_PLACEHOLDER = re.compile(r"\$\{e2b\.(?:secrets\.(?P<secret>[^{}]*)|identity\.tokens\.(?P<token>[^{}]*))\}")
 
 
 def secret_placeholder(name: str) -> str:
@@ -39,20 +42,12 @@ class EgressOptions(RequestBody):
     allow_out: Annotated[list[str] | None, Field(alias="allowOut")] = None
     deny_out: Annotated[list[str] | None, Field(alias="denyOut")] = None
     dns_servers: Annotated[list[str] | None, Field(alias="dnsServers")] = None
-    egress_proxy: Annotated[Json | None, Field(alias="egressProxy")] = None
+    egress_proxy: Annotated[ProxyOptions | None, Field(alias="egressProxy")] = None
     rules: dict[str, list[Rule]] | None = None
 
     def to_policy(self, allow_internet: bool | None, current: NetworkPolicy) -> NetworkPolicy:
-        """Return the policy that replaces the current one. What only the native API can set is kept."""
+        """Return the policy that replaces the current one. What these options cannot express is kept."""
         headers_by_host = {host: _merge_headers(rules) for host, rules in (self.rules or {}).items()}
-        header_values = [value for headers in headers_by_host.values() for value in headers.values()]
-        refuse_unsupported(
-            {
-                "network.dnsServers": self.dns_servers,
-                "network.egressProxy": self.egress_proxy,
-                "${e2b.identity...} in network.rules": any("${e2b.identity." in value for value in header_values),
-            }
-        )
         has_internet = allow_internet is not False
         allow = normalised(self.allow_out or (), "network.allowOut", validation.MAX_ENTRIES)
         deny = normalised(self.deny_out or (), "network.denyOut", validation.MAX_ENTRIES, names=False)
@@ -67,6 +62,8 @@ class EgressOptions(RequestBody):
             allow=allow,
             deny=deny + _domain_names(current.deny),
             headers=validation.header_rules(headers_by_host, "network.rules"),
+            proxy=self.egress_proxy.to_proxy() if self.egress_proxy else None,
+            dns_servers=None if self.dns_servers is None else _dns_servers(self.dns_servers),
         )
 
 
@@ -84,7 +81,24 @@ def egress_fields(policy: NetworkPolicy) -> Json:
         rules[host] = [{"transform": {"headers": e2b_headers}}]
     denied_addresses = [entry for entry in policy.deny if not parse_destination(entry).name]
     fields = {"allowOut": policy.allow, "denyOut": denied_addresses, "rules": rules}
-    return {name: value for name, value in fields.items() if value}
+    reply: Json = {name: value for name, value in fields.items() if value}
+    if policy.proxy:
+        reply["egressProxy"] = proxy_fields(policy.proxy)
+    if policy.dns_servers is not None:  # To E2B's clients, an empty list differs from none.
+        reply["dnsServers"] = policy.dns_servers
+    return reply
+
+
+def _dns_servers(texts: list[str]) -> tuple[str, ...]:
+    if len(texts) > _MAX_DNS_SERVERS:
+        raise InvalidError(f"network.dnsServers may have at most {_MAX_DNS_SERVERS} entries")
+    addresses = []
+    for index, text in enumerate(texts):
+        try:
+            addresses.append(str(IPv4Address(text.strip())))
+        except ValueError:
+            raise InvalidError(f"network.dnsServers[{index}]: {text[:100]!r} is not an IPv4 address") from None
+    return tuple(addresses)
 
 
 def _merge_headers(rules: list[Rule]) -> dict[str, str]:
@@ -98,12 +112,26 @@ def _merge_headers(rules: list[Rule]) -> dict[str, str]:
 
 
 def _placeholders_to_references(value: str) -> str:
-    """Replace E2B's placeholders for secrets with a policy's references to credentials."""
-    return _SECRET_PLACEHOLDER.sub(lambda match: grants.reference_to(match[1].lower()), value)
+    """Replace E2B's placeholders for secrets and identity tokens with a policy's references to credentials."""
+
+    def reference(match: re.Match[str]) -> str:
+        if match["token"] is None:
+            return grants.reference_to(match["secret"].lower())
+        return grants.reference_to(grants.IDENTITY_PREFIX + match["token"])
+
+    replaced = _PLACEHOLDER.sub(reference, value)
+    if "${e2b.identity." in replaced:
+        raise InvalidError("network.rules: an identity token is written as ${e2b.identity.tokens.NAME}")
+    return replaced
 
 
 def _references_to_placeholders(value: str) -> str:
-    return grants.REFERENCE.sub(lambda match: secret_placeholder(match[1]), value)
+    def placeholder(match: re.Match[str]) -> str:
+        if match[1].startswith(grants.IDENTITY_PREFIX):
+            return f"${{e2b.identity.tokens.{match[1].removeprefix(grants.IDENTITY_PREFIX)}}}"
+        return secret_placeholder(match[1])
+
+    return grants.REFERENCE.sub(placeholder, value)
 
 
 def _domain_names(entries: tuple[str, ...]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import LifecyclePolicy, Memory, OnTimeout
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
 from hullbox.e2b.dispatch import ENVD_PORT
+from hullbox.e2b.rest.iam import IamOptions
 from hullbox.e2b.rest.models import Json, RequestBody, refuse_unsupported
 from hullbox.e2b.rest.network import EgressOptions, egress_fields
 from hullbox.web.timestamps import timestamp
@@ -83,11 +84,12 @@ class NewSandbox(RequestBody):
     memory: bool | None = None
     """This field is Hullbox's own. If it is false, a sandbox that is made from a snapshot boots from its disk."""
     mcp: Json | None = None
-    iam: Json | None = None
+    iam: IamOptions | None = None
     volume_mounts: Annotated[list[VolumeMount] | None, Field(alias="volumeMounts")] = None
 
     def to_request(self, idempotency_key: str | None) -> SandboxRequest:
-        refuse_unsupported({"mcp": self.mcp is not None, "iam": (self.iam or {}).get("tokens")})
+        refuse_unsupported({"mcp": self.mcp is not None})
+        identity_tokens = self.iam.to_audiences() if self.iam else {}
         network = self.network or Network()
         ingress = network.to_ingress()
         if ingress.token and not self.secure:
@@ -98,7 +100,7 @@ class NewSandbox(RequestBody):
             metadata=self.metadata or {},
             env=self.env or {},
             ingress=ingress,
-            network=network.to_policy(self.allow_internet_access, NetworkPolicy()),
+            network=network.to_policy(self.allow_internet_access, NetworkPolicy(identity_tokens=identity_tokens)),
             vcpus=self.vcpus,
             memory_mib=self.memory_mib,
             memory=self.memory is not False,

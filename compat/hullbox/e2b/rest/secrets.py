@@ -4,14 +4,14 @@ import re
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.credential import Credential, Scope
 from hullbox.domain.errors import NotFoundError
 from hullbox.e2b.rest.listing import PageQuery
-from hullbox.e2b.rest.models import Json, RequestBody, refuse_unsupported
+from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.e2b.rest.network import secret_placeholder
 from hullbox.engine.credentials.service import CredentialRequest
 from hullbox.engine.engine import Engine
@@ -32,6 +32,10 @@ class _NewSecret(_SecretUpdate):
     randomized: Annotated[bool | None, Field(alias="randomizedPlaceholder")] = None
 
 
+class _SecretQuery(BaseModel):
+    with_placeholder: Annotated[bool, Field(alias="includePlaceholder")] = True
+
+
 class SecretRoutes:
     """Manages a team's secrets. Even an admin's key acts here only for its own team."""
 
@@ -40,8 +44,9 @@ class SecretRoutes:
 
     async def create(self, request: Request, team_id: str) -> Response:
         body = await read_json(request, _NewSecret)
-        refuse_unsupported({"randomizedPlaceholder": body.randomized})
-        credential_request = CredentialRequest(body.name, body.value, metadata=body.metadata or {})
+        credential_request = CredentialRequest(
+            body.name, body.value, metadata=body.metadata or {}, with_alias=bool(body.randomized)
+        )
         secret = await self._credentials.create(Caller(team_id, is_admin=False), credential_request)
         return JSONResponse(_secret_json(secret), 201)
 
@@ -55,8 +60,9 @@ class SecretRoutes:
         return JSONResponse([_secret_json(secret) for secret in page], headers=headers)
 
     async def get(self, request: Request, team_id: str) -> Response:
+        query = read_query(request.query_params, _SecretQuery)
         secret = await self._find_secret(request, team_id)
-        return JSONResponse(_secret_json(secret))
+        return JSONResponse(_secret_json(secret, with_placeholder=query.with_placeholder))
 
     async def update(self, request: Request, team_id: str) -> Response:
         body = await read_json(request, _SecretUpdate)
@@ -66,7 +72,7 @@ class SecretRoutes:
             return stored if body.metadata is None else replace(stored, metadata=body.metadata)
 
         secret = await self._credentials.update(Caller(team_id, is_admin=False), secret.id, body.value, set_metadata)
-        return JSONResponse(_secret_json(secret))
+        return JSONResponse(_secret_json(secret, with_placeholder=False))
 
     async def delete(self, request: Request, team_id: str) -> Response:
         secret = await self._find_secret(request, team_id)
@@ -80,14 +86,16 @@ class SecretRoutes:
         return credential
 
 
-def _secret_json(credential: Credential) -> Json:
-    return {
+def _secret_json(credential: Credential, *, with_placeholder: bool = True) -> Json:
+    fields: Json = {
         "secretID": credential.id,
         "name": credential.name,
         "currentVersion": credential.version,
         "metadata": credential.metadata,
         "createdAt": timestamp(credential.created_at),
         "updatedAt": timestamp(credential.updated_at),
-        "randomizedPlaceholder": False,
-        "placeholder": secret_placeholder(credential.name),
+        "randomizedPlaceholder": credential.alias is not None,
     }
+    if with_placeholder:
+        fields["placeholder"] = secret_placeholder(credential.alias or credential.name)
+    return fields

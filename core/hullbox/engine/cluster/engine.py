@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from hullbox.bucket.objects import Bucket
+from hullbox.config.endpoint import Endpoint
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import ConflictError, UnavailableError
 from hullbox.engine.cluster.coordinator import ClusterCoordinator
@@ -75,6 +76,7 @@ class ClusterEngine(Engine):
         self._storage = RemoteSnapshotStorage(RemoteSnapshotIndex(database), bucket, self._workers, coordinator)
         dependencies = EngineDependencies(
             settings=settings,
+            endpoint=Endpoint.model_validate_json(join_reply.endpoint),
             database=database,
             coordinator=coordinator,
             workers=self._workers,

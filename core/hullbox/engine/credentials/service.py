@@ -35,6 +35,8 @@ class CredentialRequest:
     sandbox_id: str | None = None
     terms: CredentialTerms = field(default_factory=CredentialTerms)
     metadata: dict[str, str] = field(default_factory=dict)
+    with_alias: bool = False
+    """This gives the credential a random alias, which header rules must use in place of its name."""
 
 
 class CredentialService:
@@ -85,6 +87,7 @@ class CredentialService:
             metadata=request.metadata,
             created_at=now,
             updated_at=now,
+            alias=grants.new_alias() if request.with_alias else None,
         )
 
         async def create() -> Credential:

@@ -1,15 +1,20 @@
 """Works out what one sandbox is granted from its policy and the credentials of its scopes. It does no I/O."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from hullbox.domain.credential import Binding, Credential, CredentialTerms, HeaderFormat, Scope
 from hullbox.domain.destinations import parse_destination
 from hullbox.domain.egress import Grant, Injection, NetworkPolicy, ResolvedCredential
 from hullbox.domain.errors import InvalidError
+from hullbox.engine.identity.tokens import TOKEN_PREFIX
 
 REFERENCE = re.compile(r"\$\{credentials\.([^{}]*)\}")
+IDENTITY_PREFIX = "identity:"
+"""A header rule refers to an identity token as to a credential, by this and the token's name."""
+_ALIAS = re.compile(r"v2\.[0-9a-f]{32}")
 MAX_FILLED_CHARACTERS = 32 * 1024
 Decrypt = Callable[[Credential], str | None]
 
@@ -17,6 +22,10 @@ Decrypt = Callable[[Credential], str | None]
 def reference_to(name: str) -> str:
     """Return the text that stands for the credential in a header rule."""
     return f"${{credentials.{name}}}"
+
+
+def new_alias() -> str:
+    return f"v2.{secrets.token_hex(16)}"
 
 
 @dataclass(frozen=True)
@@ -60,8 +69,15 @@ def require_narrower(terms: CredentialTerms, wider: Sequence[Credential]) -> Non
             )
 
 
-def grant_for(team_id: str, policy: NetworkPolicy, credentials: Iterable[Credential], decrypt: Decrypt) -> Grant:
-    effective = _merge_scopes(credentials, decrypt)
+def grant_for(
+    team_id: str,
+    policy: NetworkPolicy,
+    credentials: Iterable[Credential],
+    decrypt: Decrypt,
+    tokens: Mapping[str, str] | None = None,
+) -> Grant:
+    """Fill in the header rules, and add the bound credentials. `tokens` has the signed identity tokens, by name."""
+    effective = _merge_scopes(credentials, decrypt) | _as_credentials(tokens or {})
     rules = {
         host: tuple(_injection_for(host, header, text, effective) for header, text in headers.items())
         for host, headers in policy.headers.items()
@@ -77,14 +93,15 @@ def grant_for(team_id: str, policy: NetworkPolicy, credentials: Iterable[Credent
 
 def check_references(policy: NetworkPolicy, credentials: Iterable[Credential], decrypt: Decrypt) -> None:
     """Raise if a header rule refers to a credential that does not exist, or that may not be used there."""
-    effective = _merge_scopes(credentials, decrypt)
+    effective = _merge_scopes(credentials, decrypt) | _as_credentials(dict.fromkeys(policy.identity_tokens, ""))
     for host, headers in policy.headers.items():
         for header, text in headers.items():
             _fill(host, header, text, effective)
 
 
 def _merge_scopes(credentials: Iterable[Credential], decrypt: Decrypt) -> dict[str, _MergedCredential]:
-    by_name = {}
+    """Return the credentials that apply, each under the alias or else the name by which header rules refer to it."""
+    by_reference = {}
     for name, chain in group_by_name(credentials).items():
         holder = next((credential for credential in reversed(chain) if credential.encrypted_value), None)
         value = decrypt(holder) if holder else None
@@ -92,15 +109,27 @@ def _merge_scopes(credentials: Iterable[Credential], decrypt: Decrypt) -> dict[s
             bindings = tuple(credential.terms.binding for credential in chain if credential.terms.binding)
             limits = {credential.id: credential.terms.rate_limit for credential in chain if credential.terms.rate_limit}
             resolved = ResolvedCredential(holder.id, name, holder.scope, holder.version, value, bindings, limits)
-            by_name[name] = _MergedCredential(resolved, format_of([credential.terms for credential in chain]))
-    return by_name
+            reference = next((credential.alias for credential in chain if credential.alias), name)
+            by_reference[reference] = _MergedCredential(resolved, format_of([credential.terms for credential in chain]))
+    return by_reference
+
+
+def _as_credentials(tokens: Mapping[str, str]) -> dict[str, _MergedCredential]:
+    """A token's id and version stay the same when it is renewed, so that no connection is closed for that."""
+    by_reference = {}
+    for name, token in tokens.items():
+        reference = IDENTITY_PREFIX + name
+        resolved = ResolvedCredential(reference, reference, Scope.SANDBOX, 1, token, (), {}, TOKEN_PREFIX)
+        by_reference[reference] = _MergedCredential(resolved, None)
+    return by_reference
 
 
 def _injection_for(host: str, header: str, text: str, effective: dict[str, _MergedCredential]) -> Injection:
     try:
         return _fill(host, header, text, effective)
     except InvalidError:
-        return Injection(header, "", missing=", ".join(REFERENCE.findall(text)))
+        # The guest and the audit log see this text, and an alias is as secret as its credential.
+        return Injection(header, "", missing=_ALIAS.sub("v2.***", ", ".join(REFERENCE.findall(text))))
 
 
 def _fill(host: str, header: str, text: str, effective: dict[str, _MergedCredential]) -> Injection:
@@ -109,7 +138,7 @@ def _fill(host: str, header: str, text: str, effective: dict[str, _MergedCredent
     for name in dict.fromkeys(REFERENCE.findall(text)):
         merged = effective.get(name)
         if merged is None:
-            raise InvalidError(f"{where} refers to the secret {name[:200]!r}, which does not exist")
+            raise InvalidError(f"{where} refers to {_describe_unknown(name, effective)}")
         if merged.format:
             if not all(_covers(binding, host) for binding in merged.resolved.bindings):
                 raise InvalidError(f"{where} refers to {name}, which is not bound to that host")
@@ -121,6 +150,15 @@ def _fill(host: str, header: str, text: str, effective: dict[str, _MergedCredent
     if len(text) + growth > MAX_FILLED_CHARACTERS:
         raise InvalidError(f"{where} would have over {MAX_FILLED_CHARACTERS} characters with its secrets filled in")
     return Injection(header, REFERENCE.sub(lambda match: effective[match[1]].resolved.value, text), tuple(used))
+
+
+def _describe_unknown(reference: str, effective: dict[str, _MergedCredential]) -> str:
+    if reference.startswith(IDENTITY_PREFIX):
+        name = reference.removeprefix(IDENTITY_PREFIX)
+        return f"the identity token {name[:200]!r}, which was not in iam.tokens when the sandbox was created"
+    if any(merged.resolved.name == reference for merged in effective.values()):
+        return f"the secret {reference!r} by its name, but only its randomized placeholder stands for it"
+    return f"the secret {reference[:200]!r}, which does not exist"
 
 
 def _covers(binding: Binding, host: str) -> bool:

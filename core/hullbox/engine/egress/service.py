@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import assert_never
@@ -16,6 +17,9 @@ from hullbox.engine.coordinator import Topic
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress import grants
+from hullbox.engine.egress.proxies import ProxyService
+from hullbox.engine.identity.service import TokenIssuer
+from hullbox.engine.identity.tokens import RENEWAL_SECONDS
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.credentials import CredentialStore
 from hullbox.store.sandboxes import SandboxStore
@@ -27,17 +31,30 @@ _SANDBOXES_AT_ONCE = 4
 _WORKERS_AT_ONCE = 8
 
 
+class _LostPasswordError(Exception):
+    """The password of a sandbox's egress proxy cannot be decrypted."""
+
+
 class EgressService:
     """Sends a sandbox's grant to its gateway whenever its VM, its policy or one of its credentials changes."""
 
     def __init__(
-        self, dependencies: EngineDependencies, sandboxes: SandboxStore, credentials: CredentialStore, keyring: Keyring
+        self,
+        dependencies: EngineDependencies,
+        sandboxes: SandboxStore,
+        credentials: CredentialStore,
+        keyring: Keyring,
+        proxies: ProxyService,
+        issuer: TokenIssuer,
     ) -> None:
         self._workers = dependencies.workers
         self._coordinator = dependencies.coordinator
+        self._tasks = dependencies.tasks
         self._sandboxes = sandboxes
         self._credentials = credentials
         self._keyring = keyring
+        self._proxies = proxies
+        self._issuer = issuer
 
     def decrypt(self, credential: Credential) -> str | None:
         """Decrypt a credential's value. Return None if it has none, or if the server lacks its key."""
@@ -50,10 +67,16 @@ class EgressService:
             )
         return value
 
-    async def check(self, team_id: str, policy: NetworkPolicy, sandbox: Sandbox | None = None) -> None:
-        """Raise unless the policy's header rules may use the credentials that they refer to."""
-        if policy.headers:
+    async def accept(self, team_id: str, policy: NetworkPolicy, sandbox: Sandbox | None = None) -> NetworkPolicy:
+        """Check what is new in a policy for that sandbox, or for a new one, and return it as it is to be stored."""
+        current = sandbox.network if sandbox else NetworkPolicy()
+        if policy.headers and policy.headers != current.headers:
             grants.check_references(policy, await self._credentials_for(team_id, sandbox), self.decrypt)
+        if policy.proxy is None or policy.proxy == current.proxy:
+            return policy
+        if current.proxy and policy.proxy == await self._proxies.with_password(current.proxy):
+            return replace(policy, proxy=current.proxy)
+        return replace(policy, proxy=await self._proxies.accept(team_id, policy.proxy))
 
     async def sandbox_credential_ids(self, sandbox: Sandbox) -> tuple[str, ...]:
         """Return the ids of the credentials of the sandbox's own scope, which its forks inherit."""
@@ -103,6 +126,23 @@ class EgressService:
         workers_by_sandbox = {sandbox_id for sandbox_id, state in states.items() if state != State.SUSPENDED}
         await self._send_grants(worker, workers_by_sandbox | await worker.gateway.sandbox_ids())
 
+    async def renew_tokens(self, worker: WorkerHandle) -> None:
+        """Send new identity tokens to one gateway. Sending a token sets the timer for the next time."""
+        if self._coordinator.has_other_replicas:
+            # Another replica may send the first token, and only the timers of this one count for this worker.
+            worker.timers[WorkerTask.RENEW_TOKENS].set_in(RENEWAL_SECONDS)
+        await self._send_grants(worker, await self._sandboxes.with_identity_tokens(worker.number))
+
+    async def rotate_signing_key(self, *, revoke: bool) -> str:
+        """Have another key sign identity tokens, and return its id when every gateway has tokens from it."""
+
+        async def rotate() -> str:
+            key_id = await self._issuer.rotate(revoke=revoke)
+            await self.enforce(None)
+            return key_id
+
+        return await self._tasks.finish(rotate())
+
     async def _send_grants(self, worker: WorkerHandle, sandbox_ids: Iterable[str]) -> None:
         await for_each_concurrently(sandbox_ids, partial(self._send_grant, worker), _SANDBOXES_AT_ONCE)
 
@@ -118,16 +158,28 @@ class EgressService:
             ):
                 await worker.gateway.detach(sandbox_id)
                 return
-            credentials = await self._credentials_for(sandbox.team_id, sandbox)
-            grant = grants.grant_for(sandbox.team_id, sandbox.network, credentials, self.decrypt)
+            if sandbox.network.identity_tokens:
+                worker.timers[WorkerTask.RENEW_TOKENS].set_in(RENEWAL_SECONDS)
             try:
-                await worker.gateway.attach(sandbox_id, parent_id, grant)
-            except TooLargeError as error:
+                if await worker.gateway.attach(sandbox_id, parent_id, await self._grant_for(sandbox)):
+                    return
+                reason = "Its worker has to be upgraded before it can use an egress proxy or identity tokens."
+            except (TooLargeError, _LostPasswordError) as error:
                 # Its previous grant must not stay in force, and other sandboxes must still get theirs.
-                closed = NetworkPolicy(internet=False, version=sandbox.network.version)
-                await worker.gateway.attach(sandbox_id, parent_id, Grant(sandbox.team_id, closed))
-                event = Event(datetime.now(UTC), "error", f"The sandbox's network is closed. {error}")
-                await self._sandboxes.add_event(sandbox_id, event)
+                await worker.gateway.attach(sandbox_id, parent_id, Grant(sandbox.team_id, sandbox.network.closed()))
+                reason = str(error)
+            event = Event(datetime.now(UTC), "error", f"The sandbox's network is closed. {reason}")
+            await self._sandboxes.add_event(sandbox_id, event)
+
+    async def _grant_for(self, sandbox: Sandbox) -> Grant:
+        policy = sandbox.network
+        if policy.proxy:
+            proxy = await self._proxies.with_password(policy.proxy)
+            if proxy is None:
+                raise _LostPasswordError("Its proxy's password does not open with the server's keys. Set it again.")
+            policy = replace(policy, proxy=proxy)
+        credentials = await self._credentials_for(sandbox.team_id, sandbox)
+        return grants.grant_for(sandbox.team_id, policy, credentials, self.decrypt, await self._issuer.issue(sandbox))
 
     async def _credentials_for(self, team_id: str, sandbox: Sandbox | None) -> list[Credential]:
         if sandbox is None:

@@ -267,7 +267,7 @@ class SandboxService:
     async def _create(self, team_id: str, request: SandboxRequest) -> Sandbox:
         source = await self._resolve_source(team_id, request)
         mounts = await self._volumes.mounts(team_id, request.mounts)
-        await self._egress.check(team_id, request.network)
+        request = replace(request, network=await self._egress.accept(team_id, request.network))
         try:
             return await self._creator.create(team_id, request, source, mounts=mounts)
         except (NotFoundError, UnusableSnapshotError):

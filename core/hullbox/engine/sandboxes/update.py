@@ -60,8 +60,7 @@ class SandboxUpdater:
     async def set_network(self, sandbox: Sandbox, network: NetworkPolicy) -> Sandbox:
         """Replace the network policy. When this returns, the connections that the new policy forbids are closed."""
         network = replace(network, version=sandbox.network.version + 1)
-        if network.headers != sandbox.network.headers:
-            await self._egress.check(sandbox.team_id, network, sandbox)
+        network = await self._egress.accept(sandbox.team_id, network, sandbox)
         audit_record = change_record(
             sandbox.team_id,
             sandbox.id,
@@ -73,6 +72,7 @@ class SandboxUpdater:
             deny=" ".join(network.deny),
             passthrough=" ".join(network.passthrough),
             headers=" ".join(network.headers),
+            proxy=network.proxy.address if network.proxy else "",
         )
         await self._audit.add([audit_record])
         event = Event(datetime.now(UTC), "info", "Network policy changed", {"version": str(network.version)}, "changed")

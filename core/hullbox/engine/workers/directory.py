@@ -27,6 +27,7 @@ class WorkerTask(StrEnum):
 
     RECONCILE = "reconcile"
     SEND_GRANTS = "send the grants"
+    RENEW_TOKENS = "renew the identity tokens"
     COLLECT_AUDIT = "collect the audit records"
     SUSPEND_IDLE = "look for idle sandboxes"
     CHECK_WARM_VMS = "check the spare VMs"

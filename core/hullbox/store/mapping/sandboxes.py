@@ -9,16 +9,15 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from hullbox.domain.cluster import Placement
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.lifecycle import Downtime, Intent, LifecyclePolicy, State
 from hullbox.domain.machine import Machine, Size, Startup
 from hullbox.domain.sandbox import Event, Idempotency, Ingress, Sandbox
 from hullbox.domain.volume import Mount
+from hullbox.store.mapping.egress import network_columns, network_from_columns
 from hullbox.store.tables import EventRow, SandboxRow
 
 _POLICY = TypeAdapter(LifecyclePolicy)
 _DOWNTIME = TypeAdapter(Downtime)
-_NETWORK = TypeAdapter(NetworkPolicy)
 
 
 def all_columns(sandbox: Sandbox) -> dict[str, Any]:
@@ -56,7 +55,7 @@ def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
         "intent": sandbox.intent,
         "policy": _POLICY.dump_python(sandbox.policy, mode="json"),
         "rest": _DOWNTIME.dump_python(sandbox.downtime, mode="json") if sandbox.downtime else None,
-        "network": _NETWORK.dump_python(sandbox.network, mode="json"),
+        **network_columns(sandbox.network),
         "parked": sandbox.owner_pause is not None,
         "due_at": sandbox.due_at,
         "created_at": sandbox.created_at,
@@ -93,8 +92,7 @@ def sandbox_from_row(row: SandboxRow) -> Sandbox:
         env=row.env,
         access_token=row.access_token,
         ingress=_ingress_from_json(row.ingress or {}),
-        # A sandbox that was stored without a network policy has had no network, and must not gain one.
-        network=_NETWORK.validate_python(row.network or {"internet": False}),
+        network=network_from_columns(row.network, row.extended_network),
         inherited_credentials=tuple(row.inherited_credentials or ()),
         idempotency=Idempotency(row.idempotency_key, row.request_digest or "") if row.idempotency_key else None,
         mounts=tuple(Mount(**mount) for mount in row.mounts or ()),

@@ -4,7 +4,7 @@
     sandboxes  Sandboxes, their labels, their events and their guests' history.
     events     Lifecycle events, webhooks, and their deliveries and attempts.
     templates  Templates, builds, tags, build logs, cached layers and the sizes of pools.
-    egress     Credentials and the audit log.
+    egress     Credentials, proxies' passwords, the keys that sign identity tokens, and the audit log.
     cluster    What only a cluster fills: replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
 
 Any change here needs a schema migration, and a test compares the two. A JSON column holds a domain value under the
@@ -34,7 +34,7 @@ from hullbox.store.tables.cluster import (
     WorkerRow,
 )
 from hullbox.store.tables.columns import UtcTime
-from hullbox.store.tables.egress import AuditRow, CredentialRow
+from hullbox.store.tables.egress import AuditRow, CredentialRow, ProxyPasswordRow, SigningKeyRow
 from hullbox.store.tables.events import AttemptRow, DeliveryRow, LifecycleEventRow, WebhookRow
 from hullbox.store.tables.sandboxes import EventRow, GuestHistoryRow, LabelRow, SandboxRow
 from hullbox.store.tables.teams import ApiKeyRow, TeamRow, VolumeRow
@@ -58,10 +58,12 @@ __all__ = [
     "LockRow",
     "PackRow",
     "PoolRow",
+    "ProxyPasswordRow",
     "RateLimitWindowRow",
     "RemoteSnapshotRow",
     "ReplicaRow",
     "SandboxRow",
+    "SigningKeyRow",
     "TagRow",
     "TeamRow",
     "TemplateRow",

@@ -1,4 +1,4 @@
-"""Defines the tables of credentials and of the audit log."""
+"""Defines the tables of the secrets that egress uses, and of the audit log."""
 
 from datetime import datetime
 from typing import Any
@@ -29,6 +29,30 @@ class CredentialRow(SQLModel, table=True):
     """This is `Credential.metadata`. SQLAlchemy reserves that name."""
     created_at: datetime = Field(sa_type=UtcTime)
     updated_at: datetime = Field(sa_type=UtcTime)
+    alias: str | None = None
+
+
+class ProxyPasswordRow(SQLModel, table=True):
+    """Holds the encrypted password of an `EgressProxy`."""
+
+    __tablename__ = "proxy_passwords"
+
+    id: str = Field(primary_key=True)
+    team_id: str = Field(foreign_key="teams.id", ondelete="CASCADE")
+    encrypted: bytes
+    created_at: datetime = Field(sa_type=UtcTime)
+
+
+class SigningKeyRow(SQLModel, table=True):
+    """Holds one `SigningKey`."""
+
+    __tablename__ = "signing_keys"
+
+    id: str = Field(primary_key=True)
+    state: str
+    since: datetime = Field(sa_type=UtcTime)
+    public_jwk: dict[str, str] = Field(sa_type=JSON)
+    encrypted_private_key: bytes | None
 
 
 class AuditRow(SQLModel, table=True):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, text
+from sqlalchemy import JSON, BigInteger, Column, Index, text
 from sqlmodel import Field, SQLModel
 
 from hullbox.store.tables.columns import SERIAL_ID, UtcTime
@@ -65,6 +65,8 @@ class SandboxRow(SQLModel, table=True):
     access_token: str
     ingress: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     network: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    extended_network: dict[str, Any] | None = Field(default=None, sa_column=Column(JSON(none_as_null=True)))
+    """This and `network` are the sandbox's `NetworkPolicy`, as `mapping.egress.network_columns` explains."""
     inherited_credentials: list[str] | None = Field(default=None, sa_type=JSON)
     idempotency_key: str | None = None
     """This and `request_digest` are the sandbox's `Idempotency`."""
