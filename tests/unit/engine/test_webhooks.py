@@ -63,26 +63,21 @@ async def test_a_silent_receiver_delays_no_sandbox_and_no_other_receiver(install
     assert types_at(installation, "https://other-team.test/") == []
 
 
-@pytest.mark.parametrize("step", ["intent", "claim", "record"])
-async def test_a_crash_loses_no_event_of_a_change_that_was_stored(installation, clock, step):
-    await add_webhook(installation, types=(EventType.DELETED,))
+async def test_a_crash_loses_neither_a_delivery_that_waits_nor_one_that_is_under_way(installation, clock):
+    await add_webhook(installation)
+    installation.receivers.statuses[URL] = SILENT
     sandbox = await installation.create()
-    installation.receivers.statuses[URL] = SILENT if step == "record" else 200
-    if step == "record":
+    with installation.crashing_before_step(2) as steps, suppress(HullboxError):
         await installation.kill(sandbox)
-        await clock.settle()
-        assert types_at(installation) == ["deleted"]
-    else:
-        with installation.crashing_before_step(1 if step == "intent" else 2), suppress(HullboxError):
-            await installation.kill(sandbox)
+    assert (steps[0], types_at(installation)[0]) == ("commit", "created")
     await installation.crash_engine()
     installation.receivers.requests.clear()
     installation.receivers.statuses.clear()
-    await installation.start_engine()
-    await clock.advance(dispatcher.CLAIM_SECONDS)
 
-    expected = ("running", []) if step == "intent" else ("deleted", ["deleted"])
-    assert (await installation.state(sandbox), types_at(installation)) == expected
+    await installation.start_engine()
+    assert types_at(installation) == ["deleted"]
+    await clock.advance(dispatcher.CLAIM_SECONDS)
+    assert types_at(installation) == ["deleted", "created"]
 
 
 async def test_a_disabled_webhook_keeps_what_it_was_owed_and_a_deleted_one_does_not(installation, clock):

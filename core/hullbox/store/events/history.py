@@ -84,8 +84,9 @@ class LifecycleEventStore:
 
     async def purge(self, before: datetime, keep_per_team: int) -> None:
         """Delete the events from before that time, and each team's oldest events beyond that number."""
+        has_events = select(_NUMBER).where(LifecycleEventRow.team_id == TeamRow.id).exists()
         async with self._database.reading() as session:
-            team_ids = list(await session.exec(select(TeamRow.id)))
+            team_ids = list(await session.exec(select(TeamRow.id).where(has_events)))
         for team_id in team_ids:
             newest_first = select(_TIME).where(_of_team(team_id)).order_by(_TIME.desc())
             async with self._database.reading() as session:
