@@ -8,9 +8,12 @@ import pytest
 from sqlalchemy import create_engine
 
 from hullbox.domain.errors import HostError
+from hullbox.domain.events.lifecycle import EventQuery
+from hullbox.domain.sandbox import EndReason, Event
 from hullbox.domain.template import CommandDefaults, TemplateReference
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.database import SCHEMA
+from hullbox.store.events.history import LifecycleEventStore
 from hullbox.store.migrations import runner
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.templates import TemplateStore
@@ -119,6 +122,10 @@ def test_an_upgrade_first_copies_the_database_and_keeps_its_records(path):
         assert sandbox.env == {"A": "b"}
         assert sandbox.due_at.day == 2
         assert [event.message for event in await store.events("s")] == ["Sandbox created"]
+        # Its execution is reported from its start, although that has no lifecycle event.
+        await store.mark_deleting("s", EndReason.EXPIRED, Event(sandbox.due_at, "info", "Killed", kind="deleted"))
+        [event] = await LifecycleEventStore(database).find("t", EventQuery(limit=9))
+        assert event.details.execution.duration_ms == 24 * 3600 * 1000
 
     migrate(path)
     migrate(path, then=check)
