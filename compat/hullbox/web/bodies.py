@@ -20,11 +20,20 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 async def read_json(request: Request, model: type[ModelT]) -> ModelT:
     """Read and validate a JSON body, whatever its Content-Type says. An empty body counts as `{}`."""
+    return parse_json(await read_body(request), model)
+
+
+async def read_body(request: Request) -> bytes:
+    """Read a body that may be as large as a JSON one, with any Content-Encoding undone."""
     body = bytearray()
     async for chunk in decoded_stream(request):
         body += chunk
         if len(body) > MAX_JSON_BYTES:
             raise TooLargeError(f"The request body is over {MAX_JSON_BYTES} bytes")
+    return bytes(body)
+
+
+def parse_json(body: bytes, model: type[ModelT]) -> ModelT:
     try:
         return model.model_validate_json(body or b"{}")
     except ValidationError as error:

@@ -12,7 +12,7 @@ sandbox's outgoing traffic, which is its *egress*.
     events        The history of a team's sandboxes, and the webhooks that are told of it.
     machine       The size, disk and identity of the VM that a worker is asked to run.
     cluster       Which worker has a sandbox, snapshots in object storage, and warm VMs.
-    template      Templates, builds, tags, cached layers and build logs.
+    template      Templates, builds, tags, cached layers and build logs. `tags` has the history of a tag.
     recipe        The steps of a build. `dockerfile` evaluates Dockerfiles, and `image` parses image references.
     egress        Network policies, what the gateway is told, and the audit log.
     destinations  The host names and addresses that egress rules are written in.
@@ -20,6 +20,7 @@ sandbox's outgoing traffic, which is its *egress*.
     team, keys    Teams, quotas and API keys.
     volume        Directories that outlive sandboxes.
     storage       What takes up disk space, and how much room a worker has.
+    idempotency   What is kept of a request, so that repeating it gets the same reply.
     errors, ids   The expected failures, and the check of an id that becomes part of a path.
 
 Nothing here does I/O or imports another Hullbox package. Almost every class is a frozen dataclass, so make a changed

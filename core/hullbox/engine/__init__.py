@@ -15,7 +15,7 @@ Front ends call the services of an `engine.Engine`. Each subpackage manages one 
 
 The smaller services are single modules. `teams` has API keys and quotas, `events` lets a team follow its sandboxes,
 `event_history` has their past, and `disk_usage` lists and prunes what is stored. `limits` checks requests against the
-fixed limits, and `maintenance` keeps VMs from starting during a drain.
+fixed limits, `idempotency` runs a repeated request once, and `maintenance` keeps VMs from starting during a drain.
 
 A change first stores its intent, then calls a worker, and then stores the result. Every step can be repeated, so after
 a crash `sandboxes.reconcile` finishes or undoes whatever was under way.

@@ -25,6 +25,7 @@ from hullbox.engine.events import EventFeed
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.guests.start_command import StartCommand
+from hullbox.engine.idempotency import KeyedRequests
 from hullbox.engine.identity.service import TokenIssuer
 from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.pools.service import PoolService
@@ -61,6 +62,7 @@ from hullbox.store.inventory import InventoryStore
 from hullbox.store.proxy_passwords import ProxyPasswordStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.signing_keys import SigningKeyStore
+from hullbox.store.tags import TagStore
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
 from hullbox.store.volumes import VolumeStore
@@ -106,6 +108,8 @@ class Engine(ABC):
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._wake_for_connection)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
+        self.tags = TagStore(database)
+        self.keyed_requests = KeyedRequests(dependencies)
         self.count_by_team_and_state = self._store.count_by_team_and_state
         self.workers = workers.statuses
         self.identity = TokenIssuer(dependencies, SigningKeyStore(database), keyring)
@@ -253,6 +257,7 @@ class Engine(ABC):
         await self.credentials.purge()
         await self._proxies.purge()
         await self.audit.purge()
+        await self.keyed_requests.purge()
 
     async def _wake_for_connection(self, sandbox_id: str) -> None:
         await self._waker.wake_for_use(sandbox_id, verify=True)

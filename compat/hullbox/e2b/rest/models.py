@@ -1,11 +1,16 @@
 """Defines what the bodies, queries and replies of E2B's REST routes have in common."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
+from starlette.requests import Request
+from starlette.responses import Response
 
 from hullbox.domain.errors import InvalidError
 
+TeamHandler = Callable[[Request, str], Awaitable[Response]]
+"""A handler takes the request and the id of the caller's team."""
 Json = dict[str, Any]
 CommaSeparated = BeforeValidator(lambda text: text.split(","))
 """This annotation makes a query parameter take a list, as in `state=running,paused`."""

@@ -13,18 +13,18 @@ from hullbox.e2b.rest.builds import BuildRoutes
 from hullbox.e2b.rest.events.deliveries import DeliveryRoutes
 from hullbox.e2b.rest.events.history import EventHistoryRoutes
 from hullbox.e2b.rest.events.webhooks import WebhookRoutes
+from hullbox.e2b.rest.idempotency import idempotent
 from hullbox.e2b.rest.metrics_and_logs import MetricsAndLogRoutes
+from hullbox.e2b.rest.models import TeamHandler
 from hullbox.e2b.rest.sandboxes import SandboxRoutes
 from hullbox.e2b.rest.secrets import SecretRoutes
 from hullbox.e2b.rest.snapshots import SnapshotRoutes
+from hullbox.e2b.rest.tags import TagRoutes
 from hullbox.e2b.rest.templates import TemplateRoutes
 from hullbox.e2b.rest.volume_content import VolumeContentRoutes
 from hullbox.e2b.rest.volumes import VolumeRoutes
 from hullbox.engine.engine import Engine
 from hullbox.web import request_tracking
-
-TeamHandler = Callable[[Request, str], Awaitable[Response]]
-"""A handler takes the request and the id of the caller's team."""
 
 
 class _ReferenceConvertor(StringConvertor):
@@ -49,6 +49,7 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
     volume_content = VolumeContentRoutes(engine)
     builds = BuildRoutes(engine, public_url)
     templates = TemplateRoutes(engine)
+    tags = TagRoutes(engine)
 
     # The first route that matches wins, so a fixed path comes before a pattern that would match it too.
     with_api_key: list[tuple[str, str, TeamHandler]] = [
@@ -66,10 +67,10 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
         ("POST", "/sandboxes/{id}/resume", sandboxes.resume),
         ("POST", "/sandboxes/{id}/pause", sandboxes.pause),
         ("PUT", "/sandboxes/{id}/paused-retention", sandboxes.set_retention),
-        ("POST", "/sandboxes/{id}/fork", snapshots.fork),
-        ("POST", "/sandboxes/{id}/snapshots", snapshots.create),
+        ("POST", "/sandboxes/{id}/fork", idempotent(engine, "fork", snapshots.fork)),
+        ("POST", "/sandboxes/{id}/snapshots", idempotent(engine, "snapshot", snapshots.create)),
         ("PUT", "/sandboxes/{id}/network", sandboxes.set_network),
-        ("POST", "/secrets", secrets.create),
+        ("POST", "/secrets", idempotent(engine, "create secret", secrets.create, ignoring=["value"])),
         ("GET", "/secrets", secrets.list_page),
         ("GET", "/secrets/{id}", secrets.get),
         ("POST", "/secrets/{id}", secrets.update),
@@ -93,20 +94,24 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
         ("GET", "/volumes", volumes.list_all),
         ("GET", "/volumes/{id}", volumes.get),
         ("DELETE", "/volumes/{id}", volumes.delete),
-        ("POST", "/v3/templates", builds.create),
+        ("POST", "/v3/templates", idempotent(engine, "request build", builds.create)),
         ("POST", "/v2/templates", builds.create_v2),
         ("GET", "/templates/{id}/files/{hash}", builds.upload_link),
-        ("POST", "/v2/templates/{id}/builds/{build}", builds.start),
+        ("POST", "/v2/templates/{id}/builds/{build}", idempotent(engine, "start build", builds.start)),
         ("GET", "/templates/{id}/builds/{build}/status", builds.status),
         ("GET", "/templates/{id}/builds/{build}/logs", builds.logs),
         ("GET", "/templates", templates.list_all),
         ("GET", "/v2/templates", templates.list_page),
         ("GET", "/default-templates", templates.list_built_in),
         # A reference may hold a slash, so the order of these matters.
-        ("POST", "/templates/tags", templates.assign_tags),
+        ("POST", "/templates/tags", idempotent(engine, "assign tags", templates.assign_tags)),
         ("DELETE", "/templates/tags", templates.remove_tags),
         ("GET", "/templates/aliases/{reference:reference}", templates.look_up_alias),
         ("GET", "/templates/{reference:reference}/tags", templates.list_tags),
+        ("GET", "/templates/{reference:reference}/tags/count", tags.count),
+        ("GET", "/templates/{reference:reference}/tags/exists", tags.exists),
+        ("GET", "/templates/{reference:reference}/tags/groups", tags.groups),
+        ("GET", "/templates/{reference:reference}/tags/{tag}/assignments", tags.assignments),
         ("GET", "/templates/{reference:reference}/builds", templates.list_builds),
         ("GET", "/templates/{reference:reference}", templates.get),
         ("PATCH", "/templates/{reference:reference}", templates.update),

@@ -3,18 +3,19 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import update
+from sqlalchemy import delete, update
 from sqlmodel import col, or_, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import ConflictError, InvalidError
+from hullbox.domain.tags import MAX_ASSIGNMENTS_PER_TAG
 from hullbox.domain.team import Usage, sandbox_usage
 from hullbox.domain.template import Build, BuildStatus
 from hullbox.store.queries import count_rows
 from hullbox.store.rules import quotas, retention
-from hullbox.store.tables import BuildRow, TagRow, TemplateRow
+from hullbox.store.tables import BuildRow, TagHistoryRow, TagRow, TemplateRow
 
 MAX_TEMPLATES_PER_TEAM = 100_000
 MAX_TAGS_PER_TEMPLATE = 10_000
@@ -93,13 +94,30 @@ async def save_if_status(session: AsyncSession, build: Build, expected_statuses:
 async def assign_tags(session: AsyncSession, build: Build, tags: Collection[str]) -> None:
     """Point the tags at this build, and review the retention of the builds that had them."""
     for tag in tags:
-        row = TagRow(template_id=build.template_id, tag=tag, build_id=build.id, created_at=datetime.now(UTC))
-        await session.merge(row)
+        if row := await session.get(TagRow, (build.template_id, tag)):
+            await _move_tag(session, row, build.id)
+        else:
+            session.add(TagRow(template_id=build.template_id, tag=tag, build_id=build.id, created_at=datetime.now(UTC)))
     all_tags = select(TagRow.tag).where(TagRow.template_id == build.template_id)
     if await count_rows(session, all_tags) > MAX_TAGS_PER_TEMPLATE:
         raise InvalidError(f"A template may have {MAX_TAGS_PER_TEMPLATE} tags. Remove some.")
     await retention.review(session, build.template_id)
     await update_template(session, build.template_id)
+
+
+async def _move_tag(session: AsyncSession, row: TagRow, build_id: str) -> None:
+    """Point a tag at a build. Its last assignment goes into its history, which loses the oldest if it is full."""
+    session.add(
+        TagHistoryRow(template_id=row.template_id, tag=row.tag, assigned_at=row.created_at, build_id=row.build_id)
+    )
+    row.build_id = build_id
+    # The history is ordered by time, so the time must grow even if this replica's clock is behind another's.
+    row.created_at = max(datetime.now(UTC), row.created_at + timedelta(microseconds=1))
+
+    assigned_at = col(TagHistoryRow.assigned_at)
+    of_tag = (col(TagHistoryRow.template_id) == row.template_id) & (col(TagHistoryRow.tag) == row.tag)
+    excess = select(assigned_at).where(of_tag).order_by(assigned_at.desc()).offset(MAX_ASSIGNMENTS_PER_TAG - 1)
+    await session.exec(delete(TagHistoryRow).where(of_tag, assigned_at.in_(excess)))
 
 
 async def update_template(session: AsyncSession, template_id: str, **columns: object) -> None:

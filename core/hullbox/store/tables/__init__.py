@@ -3,8 +3,9 @@
     teams      Teams, their API keys and their volumes.
     sandboxes  Sandboxes, their labels, their events and their guests' history.
     events     Lifecycle events, webhooks, and their deliveries and attempts.
-    templates  Templates, builds, tags, build logs, cached layers and the sizes of pools.
+    templates  Templates, builds, tags and their history, build logs, cached layers and the sizes of pools.
     egress     Credentials, proxies' passwords, the keys that sign identity tokens, and the audit log.
+    requests   The requests that came with an idempotency key, and their replies.
     cluster    What only a cluster fills: replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
 
 Any change here needs a schema migration, and a test compares the two. A JSON column holds a domain value under the
@@ -36,9 +37,10 @@ from hullbox.store.tables.cluster import (
 from hullbox.store.tables.columns import UtcTime
 from hullbox.store.tables.egress import AuditRow, CredentialRow, ProxyPasswordRow, SigningKeyRow
 from hullbox.store.tables.events import AttemptRow, DeliveryRow, LifecycleEventRow, WebhookRow
+from hullbox.store.tables.requests import KeyedRequestRow
 from hullbox.store.tables.sandboxes import EventRow, GuestHistoryRow, LabelRow, SandboxRow
 from hullbox.store.tables.teams import ApiKeyRow, TeamRow, VolumeRow
-from hullbox.store.tables.templates import BuildLogRow, BuildRow, LayerRow, PoolRow, TagRow, TemplateRow
+from hullbox.store.tables.templates import BuildLogRow, BuildRow, LayerRow, PoolRow, TagHistoryRow, TagRow, TemplateRow
 
 __all__ = [
     "ApiKeyRow",
@@ -52,6 +54,7 @@ __all__ = [
     "DeliveryRow",
     "EventRow",
     "GuestHistoryRow",
+    "KeyedRequestRow",
     "LabelRow",
     "LayerRow",
     "LifecycleEventRow",
@@ -64,6 +67,7 @@ __all__ = [
     "ReplicaRow",
     "SandboxRow",
     "SigningKeyRow",
+    "TagHistoryRow",
     "TagRow",
     "TeamRow",
     "TemplateRow",

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index
+from sqlalchemy import JSON, BigInteger, ForeignKeyConstraint, Index
 from sqlmodel import Field, SQLModel
 
 from hullbox.store.tables.columns import UtcTime
@@ -66,6 +66,20 @@ class TagRow(SQLModel, table=True):
     build_id: str = Field(foreign_key="builds.id", ondelete="CASCADE", index=True)
     created_at: datetime = Field(sa_type=UtcTime)
     """This is when the tag was last assigned."""
+
+
+class TagHistoryRow(SQLModel, table=True):
+    """Holds an earlier assignment of a tag. The current one is the `TagRow`, with which these are deleted."""
+
+    __tablename__ = "tag_history"
+    __table_args__ = (
+        ForeignKeyConstraint(["template_id", "tag"], ["tags.template_id", "tags.tag"], ondelete="CASCADE"),
+    )
+
+    template_id: str = Field(primary_key=True)
+    tag: str = Field(primary_key=True)
+    assigned_at: datetime = Field(primary_key=True, sa_type=UtcTime)
+    build_id: str = Field(foreign_key="builds.id", ondelete="CASCADE", index=True)
 
 
 class BuildLogRow(SQLModel, table=True):
