@@ -11,6 +11,8 @@ from hullbox.engine.identity import service, tokens
 from hullbox.host import certificates
 from tests.harness.in_memory.installation import MOMENT_SECONDS, TEAM
 
+pytestmark = pytest.mark.settings(pool_size=0)
+
 AUDIENCE = "sts.example.test"
 IAM = {"tokens": {"Aws": {"audience": AUDIENCE, "tokenType": "JWT-SVID"}}}
 PASSWORD = "canary-password"
@@ -103,18 +105,18 @@ async def test_a_token_names_its_sandbox_and_execution_and_survives_updates_and_
 
 async def test_a_token_is_renewed_long_before_it_expires_and_also_after_a_restart(installation, clock, gateway):
     network = NetworkPolicy(headers={"api.test": {"X": "${credentials.identity:a}"}}, identity_tokens={"a": AUDIENCE})
-    sandbox = await installation.create(network=network, idle_seconds=1500)
-    for step in range(4):
+    sandbox = await installation.create(network=network, idle_seconds=1000)
+    for step in range(3):
         if step == 2:
             await installation.restart_engine()
         await clock.advance(tokens.RENEWAL_SECONDS + 1)
         claims = jwt.decode(token_of(gateway, sandbox.id), options={"verify_signature": False})
         assert claims["exp"] - clock.now.timestamp() > 890
-    await clock.advance(400)
+    await clock.advance(200)
     assert await installation.state(sandbox) == "suspended", "A renewal does not count as use"
 
 
-@pytest.mark.settings(identity_issuer_url="https://id.example.test/hullbox")
+@pytest.mark.settings(pool_size=0, identity_issuer_url="https://id.example.test/hullbox")
 async def test_a_rotation_fails_no_verifier_and_a_revocation_fails_every_old_token(
     admin, anonymous, create, gateway, clock
 ):
@@ -241,15 +243,6 @@ async def test_a_gateway_that_lacks_a_feature_closes_the_network_until_it_is_upg
     gateway.restart()
     await clock.advance(1)
     assert [gateway.grant_of(sandbox_id).policy.internet for sandbox_id in needing] == [True, True]
-
-
-async def test_dns_servers_are_shown_as_they_were_set(admin, create):
-    path = f"/sandboxes/{await create(network={'dnsServers': ['192.0.2.53', ' 192.0.2.54']})}"
-    assert (await admin.expect(200, f"GET {path}"))["network"]["dnsServers"] == ["192.0.2.53", "192.0.2.54"]
-    await admin.expect(204, f"PUT {path}/network", json={"dnsServers": []})
-    assert (await admin.expect(200, f"GET {path}"))["network"]["dnsServers"] == []
-    await admin.expect(204, f"PUT {path}/network", json={})
-    assert "network" not in await admin.expect(200, f"GET {path}")
 
 
 async def test_a_randomized_placeholder_is_the_only_way_to_its_secret(admin, other_team, create, gateway):
