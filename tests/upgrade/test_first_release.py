@@ -61,6 +61,28 @@ def test_a_running_sandbox_keeps_its_vm_its_process_its_volume_and_its_credentia
     assert sh(sandbox, "tail -n 1 /data/log") == "after"
 
 
+def test_an_old_agent_joins_files_and_loses_none_on_a_full_disk(server, stored):
+    sandbox = stored.running
+
+    def compose(destination):
+        headers = {"X-Access-Token": sandbox._envd_access_token}
+        body = {"source_paths": ["parts/large", "parts/small"], "destination": destination}
+        return server.request("POST", "/files/compose", key=None, headers=headers, json=body)
+
+    sh(sandbox, "mkdir parts full && sudo mount -t tmpfs -o size=64k tmpfs full && echo old >full/all")
+    digest = sh(sandbox, "head -c 1000000 /dev/urandom >parts/large; echo end >parts/small; cat parts/* | sha256sum")
+    assert compose("full/all").status_code == 507
+    assert sh(sandbox, "ls -A full; cat full/all") == "all\nold"
+    assert compose("joined/all").json()["path"] == "/home/user/joined/all"
+    assert sh(sandbox, "ls -A parts; stat -c %U joined/all; sha256sum <joined/all") == f"user\n{digest}"
+
+
+def test_an_old_tag_has_its_assignment(server):
+    (tag,) = server.request("GET", "/templates/app/tags").json()
+    (assignment,) = server.request("GET", "/templates/app/tags/default/assignments").json()["data"]
+    assert (assignment["buildId"], assignment["assignedAt"]) == (tag["buildID"], tag["createdAt"])
+
+
 def test_a_new_sandbox_gets_the_old_volume_and_credential(server, stored):
     sandbox = server.create(volumeMounts=[{"name": "data", "path": "/data"}])
     assert sh(sandbox, "head -n 1 /data/log") == "before"

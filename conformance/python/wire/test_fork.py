@@ -1,3 +1,4 @@
+import uuid
 from datetime import datetime
 
 from support.copies import mark, marks
@@ -10,7 +11,10 @@ def test_forks_have_their_own_ids_tokens_and_timeout_and_outlive_the_source(copi
     with Box.create() as source:
         mark(source, "forked")
         end = source.detail()["endAt"]
-        results = body(copies.post_fork(source, count=2, timeout=timeout), 201)
+        once = {"Idempotency-Key": str(uuid.uuid4())}
+        results = body(copies.post_fork(source, count=2, timeout=timeout, headers=once), 201)
+        assert body(copies.post_fork(source, count=2, timeout=timeout, headers=once), 201) == results
+        assert body(copies.post_fork(source, headers=once), 409)["error_code"] == "idempotency_request_mismatch"
         assert [result.get("error") for result in results] == [None, None]
         one, other = [Box(result["sandbox"]) for result in results]
         assert len({source.id, one.id, other.id}) == len({source.token, one.token, other.token}) == 3

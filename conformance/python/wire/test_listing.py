@@ -25,7 +25,7 @@ def test_a_page_token_survives_changes_to_the_list():
     group = {"group": unique()}
     with Box.create(metadata=group) as older, Box.create(metadata=group) as newer:
         first = api.get("/v2/sandboxes", params=query(group) | {"limit": 1})
-        assert ids(first) == [newer.id]
+        assert (ids(first), first.headers["X-Total-Running"]) == ([newer.id], "2")
         newer.kill()
         second = api.get("/v2/sandboxes", params=query(group) | {"nextToken": first.headers["X-Next-Token"]})
         assert ids(second) == [older.id]

@@ -133,7 +133,8 @@ def test_after_a_disk_only_pause_only_a_connect_wakes_and_only_files_and_variabl
         box.pause(memory=False)
         assert box.request("GET", "/health").is_error
         assert web.get("/", headers=box.routing(8000)).is_error
-        assert box.detail()["state"] == "paused"
+        paused = box.detail()
+        assert (paused["state"], paused["pauseMode"]) == ("paused", "filesystem")
         assert body(box.post("connect", timeout=LIFETIME_SECONDS), 201)["envdAccessToken"] == box.token
         assert marks(box) == ["before", ""]
         assert box.sh("echo $KEPT $E2B_SANDBOX_ID") == f"variable {box.id}\n"
