@@ -71,7 +71,7 @@ def test_another_teams_sandbox_does_not_exist(server, shared_sandbox):
         ({"mcp": {"time": True}}, 400, "mcp.time"),
         ({"network": {"egressProxy": {"address": "a.test"}}}, 400, "network.egressProxy.address"),
         ({"network": {"maskRequestHost": "a\r\nX: y"}}, 400, "maskRequestHost"),
-        ({"cpuCount": 3}, 400, "fixed by the template"),
+        ({"cpuCount": 33}, 400, "cpuCount: the template allows from 1 to 32"),
         ({"metadata": {"a": "x" * MAX_JSON_BYTES}}, 413, "body is over"),
     ],
 )

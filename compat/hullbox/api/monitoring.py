@@ -17,6 +17,7 @@ from starlette.routing import Route, Router
 from hullbox.api.errors import error_response
 from hullbox.domain.errors import HullboxError, UnavailableError
 from hullbox.engine.engine import Engine
+from hullbox.engine.pools.keys import key_of
 
 _LATENCY_BUCKETS_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 _MIB = 1024 * 1024
@@ -93,8 +94,7 @@ class Monitoring:
         # If two pools have the same labels, only the last is shown, since a scrape must not repeat a series.
         pools_by_labels = {}
         for pool in await self._engine.pools.all():
-            tag = pool.source.tagged.tag if pool.source.tagged else ""
-            pools_by_labels[pool.source.template_id, tag] = pool
+            pools_by_labels[key_of(pool.source)] = pool
         ready = GaugeMetricFamily("hullbox_pool_ready", "Warm VMs that are ready", labels=["template_id", "tag"])
         target = GaugeMetricFamily("hullbox_pool_target", "Warm VMs that are wanted", labels=["template_id", "tag"])
         for labels, pool in pools_by_labels.items():

@@ -17,6 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.agent_client.ports import PortClosedError
 from hullbox.domain import errors
+from hullbox.domain.sizes import SizeError
 from hullbox.e2b.dispatch import RPC_PREFIXES, ToPort
 from hullbox.web.errors import classify, error_headers
 from hullbox.web.proxy import UpstreamError
@@ -43,6 +44,15 @@ _ERROR_CODES: dict[type[Exception], str] = {
     errors.UnknownOutcomeError: "idempotency_outcome_unknown",
     errors.TooManyCredentialsError: "secret_limit_reached",
 }
+# A refused size is reported under E2B's name for its field. That of a sandbox also has an `error_code`.
+_SIZE_FIELDS = {
+    "vcpus": "cpuCount",
+    "memory_mib": "memoryMB",
+    "max_vcpus": "maxCpuCount",
+    "max_memory_mib": "maxMemoryMB",
+    "min_free_disk_mib": "minFreeDiskMb",
+}
+_SIZE_CODE_PREFIXES = {"vcpus": "sandbox_cpu_count", "memory_mib": "sandbox_memory"}
 # Waiting can free only these quotas, so the others do not get E2B's words.
 _SANDBOX_QUOTAS = ("sandboxes", "running_sandboxes", "vcpus", "memory_mib")
 
@@ -59,6 +69,8 @@ def _wording(error: Exception) -> str:
     """Return our own message, after E2B's words for the same failure where clients match on those."""
     if isinstance(error, errors.QuotaError) and error.quota_name not in _SANDBOX_QUOTAS:
         return str(error)
+    if isinstance(error, SizeError):
+        return f"{_SIZE_FIELDS.get(error.field, error.field)}: {error.cause}"
     for error_class, wording in _WORDING.items():
         if isinstance(error, error_class):
             return wording.format(error=error)
@@ -69,6 +81,8 @@ def error_body(error: Exception) -> dict[str, Any]:
     """Describe an error as E2B's REST routes do. Its `code` is the HTTP status, and some also have an `error_code`."""
     failure = classify(error, _wording)
     body = {"code": failure.status.e2b_http or failure.status.http, "message": failure.message}
+    if isinstance(error, SizeError) and error.field in _SIZE_CODE_PREFIXES:
+        return body | {"error_code": f"{_SIZE_CODE_PREFIXES[error.field]}_{error.refusal}"}
     for error_class, error_code in _ERROR_CODES.items():
         if isinstance(error, error_class):
             return body | {"error_code": error_code.format(error=error)}

@@ -6,8 +6,18 @@ A single machine has one worker, which has no number, and no bucket. Every `Plac
 from dataclasses import dataclass
 from datetime import datetime
 
+from hullbox.domain.machine import Size
+
 LAST_EPOCH = 2**62
 """This epoch is higher than any real one. A call carries it for a sandbox that will never run again."""
+
+
+@dataclass(frozen=True)
+class SavedSize:
+    """Gives the size that a sandbox and its disk had when a snapshot was taken of it."""
+
+    size: Size
+    disk_mib: int
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,8 @@ class Placement:
     """This is true if the sandbox has not run since that snapshot was taken."""
     pending_snapshot_id: str | None = None
     """This is the id under which a worker has been asked to save the sandbox, until the outcome is recorded."""
+    snapshot_size: SavedSize | None = None
+    """This is set if the sandbox has been resized, or its disk has grown, since the snapshot that it can return to."""
 
 
 @dataclass(frozen=True)

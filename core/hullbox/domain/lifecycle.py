@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import ConflictError
+from hullbox.domain.machine import Size
 
 
 class State(StrEnum):
@@ -98,6 +99,8 @@ class Downtime:
     memory: Memory = Memory.KEPT
     delete_at: datetime | None = None
     """The sandbox's retention ends at this time. It is then deleted, if it is still in an owner pause."""
+    previous_size: Size | None = None
+    """This is set while the sandbox is being woken at another size. If that fails, it returns to this one."""
 
 
 class OnTimeout(StrEnum):

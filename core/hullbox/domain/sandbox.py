@@ -6,16 +6,17 @@ import re
 import secrets
 import string
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
-from hullbox.domain.cluster import Placement
+from hullbox.domain.cluster import Placement, SavedSize
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Downtime, Intent, LifecyclePolicy, Memory, State
 from hullbox.domain.machine import Machine, Startup
+from hullbox.domain.sizes import FIXED_SIZE, SizeRange
 from hullbox.domain.volume import Mount
 
 SANDBOX_ID = re.compile(r"i[a-z0-9]{20}")
@@ -120,8 +121,10 @@ class SandboxRequest:
     inherited_credentials: tuple[str, ...] = ()
     """A fork sets this, as `Sandbox.inherited_credentials` describes."""
     vcpus: int | None = None
-    """The template fixes the size. If this or `memory_mib` is given, it must match the template's."""
+    """This and `memory_mib` must be within the template's `SizeRange`. None means the template's own."""
     memory_mib: int | None = None
+    disk_mib: int | None = None
+    """The disk is grown to this size. None means the template's own."""
     idempotency: Idempotency | None = None
     memory: bool = True
     """If this is false, the sandbox boots from its snapshot's disk instead of restoring the snapshot's memory."""
@@ -170,10 +173,20 @@ class Sandbox:
     build_id: str | None = None
     """This is set for a sandbox in which a template is being built. Its team does not see such a sandbox."""
     placement: Placement = field(default_factory=Placement)
+    size_range: SizeRange = FIXED_SIZE
+    """The sandbox may boot at any of these sizes. They are its template's, which it may outlive."""
+    pending_disk_mib: int | None = None
+    """The disk is being grown to this size, or will be when the sandbox wakes."""
     template_build_id: str | None = None
     """This is the build of its template that the sandbox came from. A built-in template has none."""
     resumed_at: datetime | None = None
     """This is when the latest wake from an owner pause began. Unlike `started_at`, no change of policy moves it."""
+
+    def placement_for_resize(self) -> Placement:
+        """Return the placement to record along with a new size or disk size, which remembers the snapshot's."""
+        if self.placement.snapshot_at is None or self.placement.snapshot_size:
+            return self.placement
+        return replace(self.placement, snapshot_size=SavedSize(self.machine.size, self.disk_mib))
 
     def is_usable_by(self, team_id: str) -> bool:
         """Say whether this team may use the sandbox, which it may not if the sandbox belongs to a build."""

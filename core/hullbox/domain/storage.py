@@ -19,6 +19,8 @@ class Kind(StrEnum):
     """These are the builds that have lost their tags, and can still be used by their ids."""
     LAYERS = "layers"
     """These are the cached results of build steps."""
+    SIZES = "sizes"
+    """These are the snapshots of builds at sizes other than their own."""
     UPLOADS = "uploads"
     """These are the files that clients have uploaded for builds."""
     IMAGES = "images"

@@ -5,14 +5,15 @@ build too, so sandboxes start from both in the same way.
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.ids import UUID
-from hullbox.domain.machine import Machine, Startup
+from hullbox.domain.machine import Machine, Size, Startup
+from hullbox.domain.sizes import ANY_SIZE, FIXED_SIZE, SizeRange
 
 DEFAULT_TAG = "default"
 """A reference that names no tag means this one."""
@@ -136,6 +137,23 @@ class Build:
     """This is a hash of all that was asked for, by which an identical build recognises this one while it runs."""
     follows_id: str | None = None
     """This names the identical build whose result this one takes, instead of running its own steps."""
+    size_range: SizeRange = FIXED_SIZE
+    """Its sandboxes may have these sizes, besides that of `machine`."""
+    min_free_disk_mib: int = 0
+    """After the steps, the disk is grown until this much of it is free."""
+
+
+@dataclass(frozen=True)
+class SizeSnapshot:
+    """Describes the snapshot from which a build's sandboxes are restored at one size other than the build's own.
+
+    Its `source_id` and `lineage` mean the same as a build's.
+    """
+
+    id: str
+    source_id: str
+    lineage: str
+    used_at: datetime
 
 
 @dataclass(frozen=True)
@@ -176,6 +194,25 @@ class SandboxSource:
     """This is the id of the sandbox whose memory the snapshot holds."""
     tagged: TaggedBuild | None = None
     """This is the build that the snapshot belongs to. A built-in template has none."""
+    size_range: SizeRange = ANY_SIZE
+    is_resized: bool = False
+    """This is true if the size of `machine` is not the template's own."""
+    must_boot: bool = False
+    """This is true if the snapshot has no memory at the size of `machine`."""
+
+    def at_size(self, size: Size) -> "SandboxSource":
+        """Return the source at a size that is within its range. A build has only its disk to offer at another size."""
+        if size == self.machine.size:
+            return self
+        resized = replace(self, machine=replace(self.machine, size=size), is_resized=True)
+        if self.tagged is None:
+            return resized
+        return replace(resized, snapshot_id=self.tagged.build.disk_id, must_boot=True)
+
+    def restoring(self, snapshot: SizeSnapshot) -> "SandboxSource":
+        """Return a resized source with the snapshot that has been made at its size."""
+        return replace(self, snapshot_id=snapshot.id, source_id=snapshot.source_id, must_boot=False)
+
     template_build_id: str | None = None
     """This is the id of that build. For a fork, it is the id of the build that its source came from."""
 

@@ -12,7 +12,7 @@ from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.store.inventory import InventoryStore
 
-CACHES = (Kind.BUILDS, Kind.LAYERS, Kind.UPLOADS, Kind.LOGS, Kind.KERNELS)
+CACHES = (Kind.BUILDS, Kind.LAYERS, Kind.SIZES, Kind.UPLOADS, Kind.LOGS, Kind.KERNELS)
 """Pruning these kinds loses nothing that has a name or a tag."""
 PRUNABLE = (*CACHES, Kind.SNAPSHOTS, Kind.IMAGES)
 

@@ -7,9 +7,11 @@ from typing import Literal
 
 from hullbox.config.layout import Layout
 from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.template import SandboxSource
 from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.builds.service import BuildService
+from hullbox.engine.builds.size_snapshots import SizeSnapshots
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.builds.uploads import UploadCache
 from hullbox.engine.coordinator import Topic
@@ -35,10 +37,12 @@ from hullbox.engine.sandboxes.delete import SandboxDeleter
 from hullbox.engine.sandboxes.drain import Drainer, DrainResult
 from hullbox.engine.sandboxes.expiry import ExpiryController
 from hullbox.engine.sandboxes.fork import SandboxForker
+from hullbox.engine.sandboxes.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.idle import IdleController
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import ExtraEnv, SandboxRecords
 from hullbox.engine.sandboxes.service import SandboxService
+from hullbox.engine.sandboxes.sizing import SizeChooser
 from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.update import SandboxUpdater
@@ -62,6 +66,7 @@ from hullbox.store.inventory import InventoryStore
 from hullbox.store.proxy_passwords import ProxyPasswordStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.signing_keys import SigningKeyStore
+from hullbox.store.size_snapshots import SizeSnapshotStore
 from hullbox.store.tags import TagStore
 from hullbox.store.teams import TeamStore
 from hullbox.store.templates import TemplateStore
@@ -94,6 +99,7 @@ class Engine(ABC):
         self._store = SandboxStore(database)
         team_store = TeamStore(database)
         template_store = TemplateStore(database)
+        size_snapshot_store = SizeSnapshotStore(database)
         credential_store = CredentialStore(database)
         keyring = Keyring(Layout(settings.data_dir).keyring)
 
@@ -116,8 +122,8 @@ class Engine(ABC):
         self._proxies = ProxyService(dependencies, ProxyPasswordStore(database), keyring)
         egress = EgressService(dependencies, self._store, credential_store, keyring, self._proxies, self.identity)
         self.rotate_signing_key = egress.rotate_signing_key
-        pool_table = PoolTable(settings, template_store)
-        self._pool_refiller = PoolRefiller(dependencies, pool_table)
+        pool_table = PoolTable(settings, template_store, size_snapshot_store)
+        self._pool_refiller = PoolRefiller(dependencies, pool_table, self._with_size_snapshot)
         self.pools = PoolService(dependencies, pool_table, self._pool_refiller)
 
         # Each operation on sandboxes builds on those before it.
@@ -126,8 +132,9 @@ class Engine(ABC):
         deleter = SandboxDeleter(dependencies, records, self.guests, egress, self._on_sandbox_deleted)
         state = StateChanger(dependencies, records, self.guests, egress, deleter)
         suspender = SandboxSuspender(dependencies.snapshot_storage, records, state, self.guest_history)
-        self._waker = SandboxWaker(dependencies, records, state, suspender, start_command)
-        self._reconciler = Reconciler(dependencies, self._store, state, deleter)
+        disks = DiskGrower(records, settings.max_disk_mib)
+        self._waker = SandboxWaker(dependencies, records, state, suspender, start_command, disks)
+        self._reconciler = Reconciler(dependencies, self._store, state, deleter, disks)
         self._expiry = ExpiryController(self._store, state, suspender, deleter, tasks)
         self.idle_controller = IdleController(dependencies, self._store, state, suspender)
         self._drainer = Drainer(dependencies.maintenance, self._store, state, suspender, self._pool_refiller)
@@ -144,12 +151,15 @@ class Engine(ABC):
             store=BuildStore(database),
             templates=self.templates,
             snapshots=snapshots,
-            sandboxes=BuildSandboxes(dependencies, records, creator, deleter, self.guests, snapshots),
+            sandboxes=BuildSandboxes(dependencies, records, creator, deleter, self.guests, snapshots, disks),
             uploads=UploadCache(settings),
             workers=workers,
         )
         self.builds = BuildService(dependencies, build_dependencies, template_store, self._store, self.teams)
         self._refresher = SnapshotRefresher(build_dependencies, template_store, tasks)
+        self._size_snapshots = SizeSnapshots(
+            dependencies, size_snapshot_store, build_dependencies.sandboxes, pool_table.sizes_with_minimum
+        )
         self.disk_usage = DiskUsage(dependencies, InventoryStore(database), snapshots, build_dependencies.uploads)
 
         reencrypt_others = [self.webhooks.reencrypt, self.identity.reencrypt, self._proxies.reencrypt]
@@ -163,6 +173,9 @@ class Engine(ABC):
             waker=self._waker,
             forker=SandboxForker(snapshots, creator, egress),
             updater=SandboxUpdater(records, egress, self.audit, settings.max_lifetime_seconds),
+            disks=disks,
+            sizes=SizeChooser(self.teams),
+            size_snapshots=self._size_snapshots,
             deleter=deleter,
             reconciler=self._reconciler,
             guests=self.guests,
@@ -211,6 +224,7 @@ class Engine(ABC):
         """Cancel builds, stop the controllers, and give the changes that are under way some time to finish."""
         self.builds.stop()
         self._refresher.stop()
+        self._size_snapshots.stop()
         await self._controllers.stop()
         self._dependencies.tasks.start(self.pools.close())
         self._dependencies.tasks.start(self._dispatcher.close())
@@ -261,6 +275,9 @@ class Engine(ABC):
 
     async def _wake_for_connection(self, sandbox_id: str) -> None:
         await self._waker.wake_for_use(sandbox_id, verify=True)
+
+    async def _with_size_snapshot(self, source: SandboxSource) -> SandboxSource:
+        return await self._size_snapshots.with_snapshot(source)
 
     def _on_sandbox_saved(self, sandbox: Sandbox) -> None:
         self._expiry.schedule(sandbox)

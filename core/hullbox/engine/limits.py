@@ -7,6 +7,7 @@ from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
 from hullbox.domain.machine import Size
 from hullbox.domain.recipe import Recipe
+from hullbox.domain.sizes import MAX_MEMORY_MIB, MAX_VCPUS, MIN_MEMORY_MIB, SizeError
 
 MAX_METADATA_ENTRIES = 1000
 MAX_METADATA_BYTES = 256 * 1024
@@ -14,9 +15,6 @@ MAX_METADATA_BYTES = 256 * 1024
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
 MAX_ENV_BYTES = 1024 * 1024
 MAX_ENV_ENTRIES = 10_000
-MAX_VCPUS = 32
-MIN_MEMORY_MIB = 128
-MAX_MEMORY_MIB = 1024 * 1024
 MAX_STEPS = 1000
 MAX_FORKS = 100
 MIN_RETENTION_SECONDS = 3600
@@ -43,11 +41,10 @@ def check_env(env: Mapping[str, str]) -> None:
         raise InvalidError(f"There may be {MAX_ENV_ENTRIES} environment variables of {MAX_ENV_BYTES} bytes at most")
 
 
-def check_size(size: Size, vcpus: int | None, memory_mib: int | None) -> None:
-    if vcpus not in (None, size.vcpus) or memory_mib not in (None, size.memory_mib):
-        raise InvalidError(
-            f"The CPU count and memory are fixed by the template, at {size.vcpus} and {size.memory_mib} MiB"
-        )
+def check_min_free_disk(min_free_disk_mib: int, max_disk_mib: int) -> None:
+    if not 0 <= min_free_disk_mib <= max_disk_mib:
+        cause = f"must be from 0 to {max_disk_mib} MiB. HULLBOX_MAX_DISK_MIB on the server sets the limit."
+        raise SizeError("min_free_disk_mib", "out_of_range", cause)
 
 
 def check_new_size(size: Size) -> None:

@@ -19,6 +19,7 @@ from hullbox.store.tables import (
     LayerRow,
     LifecycleEventRow,
     SandboxRow,
+    SizeSnapshotRow,
     TagRow,
     TeamRow,
     TemplateRow,
@@ -49,10 +50,11 @@ class InventoryStore:
         self._database = database
 
     async def holders(self) -> list[SnapshotHolder]:
-        """List tagged builds, then layers, then builds without a tag. A shared snapshot counts for the first."""
+        """List tagged builds, then caches, then builds without a tag. A shared snapshot counts for the first."""
         async with self._database.reading() as session:
             holders = await _tagged_builds(session)
             holders += await _layers(session)
+            holders += await _size_snapshots(session)
         async with self._database.reading() as session:
             holders += await _retained_builds(session)
         return holders
@@ -84,6 +86,8 @@ class InventoryStore:
             async with self._database.writing() as session:
                 if kind == Kind.LAYERS:
                     await session.exec(delete(LayerRow).where(col(LayerRow.key).in_(batch)))
+                elif kind == Kind.SIZES:
+                    await session.exec(delete(SizeSnapshotRow).where(col(SizeSnapshotRow.saved_id).in_(batch)))
                 elif kind == Kind.BUILDS:
                     await retention.release(session, retention.IS_RETAINED & col(BuildRow.memory_id).in_(batch))
                 elif kind == Kind.LOGS:
@@ -124,6 +128,26 @@ async def _layers(session: AsyncSession) -> list[SnapshotHolder]:
             used_at=layer.used_at,
         )
         for layer in await session.exec(select(LayerRow))
+    ]
+
+
+async def _size_snapshots(session: AsyncSession) -> list[SnapshotHolder]:
+    statement = (
+        select(SizeSnapshotRow, TemplateRow, TeamRow.name)
+        .select_from(SizeSnapshotRow)
+        .join(BuildRow)
+        .join(TemplateRow, col(TemplateRow.id) == BuildRow.template_id)
+        .join(TeamRow)
+    )
+    return [
+        SnapshotHolder(
+            kind=Kind.SIZES,
+            id=row.saved_id,
+            title=f"{_title(team_name, template, row.build_id)}@{row.vcpus}x{row.memory_mib}",
+            snapshot_ids=frozenset([row.saved_id]),
+            used_at=row.used_at,
+        )
+        for row, template, team_name in await session.exec(statement)
     ]
 
 

@@ -213,10 +213,11 @@ class SandboxStore:
 
     async def states_on_worker(self, worker: int | None) -> dict[str, State | None]:
         """Return the state of each sandbox on the worker that is not deleted, or None where a change is under way."""
-        statement = select(SandboxRow.id, SandboxRow.state, SandboxRow.intent)
+        is_growing = col(SandboxRow.pending_disk_mib).is_not(None) & (col(SandboxRow.state) == State.RUNNING)
+        statement = select(SandboxRow.id, SandboxRow.state, col(SandboxRow.intent).is_not(None) | is_growing)
         async with self._database.reading() as session:
             rows = await session.exec(statement.where(_NOT_DELETED, SandboxRow.worker == worker))
-            return {sandbox_id: None if intent else State(state) for sandbox_id, state, intent in rows}
+            return {sandbox_id: None if is_changing else State(state) for sandbox_id, state, is_changing in rows}
 
     async def unplaced_with_intent(self) -> list[str]:
         """List the ids of a cluster's sandboxes that have a change under way, but are on no worker."""

@@ -15,7 +15,7 @@ from hullbox.store.mapping.templates import build_from_row, template_from_row
 from hullbox.store.queries import SelectT, count_rows, paginate
 from hullbox.store.rules import builds as build_rules
 from hullbox.store.rules import retention
-from hullbox.store.tables import BuildRow, LayerRow, PoolRow, TagRow, TeamRow, TemplateRow
+from hullbox.store.tables import BuildRow, LayerRow, PoolRow, SizeSnapshotRow, TagRow, TeamRow, TemplateRow
 
 MAX_UNFINISHED = 200
 """A team may have this many builds that are waiting or running."""
@@ -260,6 +260,7 @@ class TemplateStore:
             select(BuildRow.disk_id).where(BuildRow.template_id != without_template),
             select(BuildRow.memory_id).where(BuildRow.template_id != without_template),
             select(LayerRow.saved_id).where(LayerRow.template_id != without_template),
+            select(SizeSnapshotRow.saved_id).join(BuildRow).where(BuildRow.template_id != without_template),
         ).subquery()
         async with self._database.reading() as session:
             return {snapshot_id for snapshot_id in await session.exec(select(snapshot_ids.c[0])) if snapshot_id}

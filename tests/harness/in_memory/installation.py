@@ -41,7 +41,7 @@ RETRY_SECONDS = 12
 """This is long enough for the engine to try again whatever has failed."""
 
 _CALLS_THAT_CHANGE = {"Start", "Claim", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "DeleteSnapshot"}
-_CALLS_THAT_CHANGE |= {"Attach", "Detach"}
+_CALLS_THAT_CHANGE |= {"GrowDisk", "Attach", "Detach"}
 _POLICY_FIELDS = ("lifetime_seconds", "on_timeout", "wake_on_traffic", "retention_seconds", "idle_seconds")
 _SANDBOXES_WHOSE_EVENTS_DISAGREE = """
     SELECT id FROM sandboxes WHERE (ended_at IS NULL AND NOT parked) != (
@@ -290,6 +290,7 @@ class Installation:
         assert served == set(self.gateway.attachments) == set(self.worker.sandbox_vms)
 
         needed = self.query("SELECT disk_id FROM builds UNION SELECT memory_id FROM builds")
+        needed += self.query("SELECT saved_id FROM size_snapshots")
         assert set(self.worker.snapshots) == {snapshot_id for (snapshot_id,) in needed if snapshot_id}
 
 

@@ -56,8 +56,8 @@ async def test_a_bad_request_is_refused_before_any_vm_is_used(installation, work
         ({"env": {"A=B": ""}}, "has no '='"),
         ({"env": {"A": "x" * 128 * 1024}}, "over Linux's limit"),
         ({"env": {"A": "\ud800"}}, "not valid Unicode"),
-        ({"vcpus": 4}, "fixed by the template"),
-        ({"memory_mib": 1024}, "fixed by the template"),
+        ({"vcpus": 33}, "from 1 to 32 CPUs"),
+        ({"memory_mib": 126}, "from 128 to 1048576 MiB"),
         ({"memory": False}, "made from a snapshot"),
         ({"mounts": (("/data", "missing"),)}, "'missing' was not found"),
     ):

@@ -125,6 +125,12 @@ class NewBuild(RequestBody):
     start_user: str = ""
     vcpus: int = 2
     memory_mib: int = 1024
+    max_vcpus: int | None = None
+    """Sandboxes may ask for from 1 to this many vCPUs."""
+    max_memory_mib: int | None = None
+    """Sandboxes may ask for from `memory_mib` to this much memory, in steps of 128 MiB."""
+    min_free_disk_mib: int = 0
+    """After the steps, the disk is grown until this much of it is free."""
     cache: bool = True
 
     async def to_recipe(self) -> recipe.Recipe:
@@ -144,7 +150,16 @@ async def start_build(reference: TemplateReference, body: NewBuild, engine: Engi
     build_recipe = await body.to_recipe()
     limits.check_recipe(build_recipe)
     size = Size(body.vcpus, body.memory_mib)
-    template, build = await engine.builds.request(caller.team_id, reference, (), size, body.template_id)
+    template, build = await engine.builds.request(
+        caller.team_id,
+        reference,
+        (),
+        size,
+        body.template_id,
+        max_vcpus=body.max_vcpus,
+        max_memory_mib=body.max_memory_mib,
+        min_free_disk_mib=body.min_free_disk_mib,
+    )
     await engine.builds.start(template, build.id, build_recipe)
     return Build.from_domain(await engine.builds.get(template, build.id), tagged_builds=[])
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.models import Reply, RequestBody
 from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
+from hullbox.domain.sizes import SizeRequest
 from hullbox.engine.pools import service
 
 router = APIRouter(tags=["Installation"], route_class=ApiRoute)
@@ -62,10 +63,15 @@ class PoolSize(RequestBody):
 
     min_size: Annotated[int | None, Field(ge=0, le=10_000)]
     """Null restores the default."""
+    vcpus: int | None = None
+    """This and `memory_mib` choose the pool of one size. Null means the template's own."""
+    memory_mib: int | None = None
 
 
 @router.put("/v1/pools/{template}", dependencies=[ADMIN_ONLY])
 async def resize_pool(template: str, body: PoolSize, engine: EngineDep, caller: CallerDep) -> Pool:
     """Set how many warm VMs a template keeps at least."""
     source = await engine.templates.resolve(caller.team_id, template)
-    return Pool.from_engine(await engine.pools.resize(source, body.min_size))
+    size = SizeRequest(body.vcpus, body.memory_mib).applied_to(source.machine.size)
+    source.size_range.check(source.machine.size, size)
+    return Pool.from_engine(await engine.pools.resize(source.at_size(size), body.min_size))

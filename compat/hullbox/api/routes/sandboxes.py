@@ -15,6 +15,7 @@ from hullbox.domain import sandbox as core
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
+from hullbox.domain.sizes import SizeRequest
 from hullbox.engine.engine import Engine
 from hullbox.web import paging
 
@@ -39,6 +40,8 @@ class Sandbox(Reply):
     vcpus: int
     memory_mib: int
     disk_mib: int
+    pending_disk_mib: int | None
+    """The disk is being grown to this size, or will be when the sandbox wakes."""
     metadata: dict[str, str]
     volumes: dict[str, str]
     domain: str
@@ -66,6 +69,7 @@ class Sandbox(Reply):
             vcpus=sandbox.machine.size.vcpus,
             memory_mib=sandbox.machine.size.memory_mib,
             disk_mib=sandbox.disk_mib,
+            pending_disk_mib=sandbox.pending_disk_mib,
             metadata=sandbox.metadata,
             volumes={mount.path: mount.name for mount in sandbox.mounts},
             domain=domain,
@@ -84,6 +88,11 @@ class NewSandbox(RequestBody):
 
     template: Annotated[str, Field(max_length=1024)] = "base"
     """This is the name or the id of a template or a snapshot."""
+    vcpus: int | None = None
+    """This and `memory_mib` must be sizes that the template allows. Null means the template's own."""
+    memory_mib: int | None = None
+    disk_mib: int | None = None
+    """This must be at least the size of the template's disk. Null means that size."""
     timeout_seconds: int | None = None
     """Null means that the sandbox has no timeout."""
     on_timeout: OnTimeout = OnTimeout.DELETE
@@ -106,6 +115,9 @@ async def create_sandbox(
     """Create a sandbox. It can run commands when this answers."""
     sandbox_request = core.SandboxRequest(
         template=body.template,
+        vcpus=body.vcpus,
+        memory_mib=body.memory_mib,
+        disk_mib=body.disk_mib,
         policy=LifecyclePolicy(body.timeout_seconds, body.on_timeout, idle_seconds=body.idle_suspend_seconds),
         metadata=body.metadata,
         env=body.env,
@@ -175,15 +187,19 @@ class SandboxChanges(RequestBody):
     timeout_seconds: int | None = None
     """The timeout counts from now. Null means that the sandbox has none."""
     idle_suspend_seconds: int | None = None
+    disk_mib: int | None = None
+    """The disk grows to this size: now if the sandbox runs, and otherwise when it wakes. It cannot shrink."""
 
 
 @router.patch("/v1/sandboxes/{id}")
 async def change_sandbox(
     sandbox_id: SandboxId, body: SandboxChanges, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Sandbox:
-    """Set a sandbox's timeout or idle period. A field that is left out keeps its value."""
+    """Set a sandbox's timeout or idle period, or grow its disk. A field that is left out keeps its value."""
+    if body.disk_mib is not None:
+        await engine.sandboxes.grow_disk(caller.team_id, sandbox_id, body.disk_mib)
     policy_fields = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
-    changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set}
+    changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set & policy_fields.keys()}
     if changes:
         sandbox = await engine.sandboxes.set_policy(caller.team_id, sandbox_id, **changes)
     else:
@@ -219,12 +235,21 @@ async def suspend_sandbox(
     return Sandbox.from_domain(sandbox, engine, domain)
 
 
+class Wake(WithMemory):
+    """Says whether a sandbox wakes with its memory, and at which size."""
+
+    vcpus: int | None = None
+    """This and `memory_mib` can change only if the sandbox boots from its disk. Null keeps the current value."""
+    memory_mib: int | None = None
+
+
 @router.post("/v1/sandboxes/{id}/wake")
 async def wake_sandbox(
-    sandbox_id: SandboxId, body: WithMemory, engine: EngineDep, caller: CallerDep, domain: DomainDep
+    sandbox_id: SandboxId, body: Wake, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Sandbox:
     """Run a sandbox again. Without its memory, it boots from its disk."""
-    sandbox = await engine.sandboxes.wake(caller.team_id, sandbox_id, memory=body.memory)
+    size = SizeRequest(body.vcpus, body.memory_mib)
+    sandbox = await engine.sandboxes.wake(caller.team_id, sandbox_id, memory=body.memory, size=size)
     return Sandbox.from_domain(sandbox, engine, domain)
 
 

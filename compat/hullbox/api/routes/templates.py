@@ -31,6 +31,11 @@ class Build(Reply):
     tags: list[str]
     vcpus: int
     memory_mib: int
+    disk_mib: int
+    """This is 0 until the build is ready."""
+    max_vcpus: int | None
+    """This and `max_memory_mib` are the most that a sandbox may ask for. Null means that it cannot choose."""
+    max_memory_mib: int | None
     error: str | None
     created_at: Time
     finished_at: Time | None
@@ -45,6 +50,9 @@ class Build(Reply):
             tags=[tagged.tag for tagged in tagged_builds if tagged.build.id == build.id],
             vcpus=build.machine.size.vcpus,
             memory_mib=build.machine.size.memory_mib,
+            disk_mib=build.disk_mib,
+            max_vcpus=build.size_range.max_vcpus,
+            max_memory_mib=build.size_range.max_memory_mib,
             error=build.failure.message if build.failure else None,
             created_at=build.created_at,
             finished_at=build.finished_at,

@@ -8,7 +8,7 @@ from hullbox.cli.output import Columns, format_relative_time, format_size, print
 from hullbox.cli.progress import quiet_step
 from hullbox.client.api import ApiClient, Json
 
-_REPLACEABLE_KINDS = ("builds", "layers", "uploads", "logs", "kernels")
+_REPLACEABLE_KINDS = ("builds", "layers", "sizes", "uploads", "logs", "kernels")
 _USER_DATA_KINDS = ("snapshots", "images")
 """The server cannot make these again, so deleting them needs confirmation."""
 _USAGE_COLUMNS: Columns = {

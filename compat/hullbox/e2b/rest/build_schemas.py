@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.machine import Size, Startup
 from hullbox.domain.recipe import Copy, Recipe, RegistryLogin, Run, SetEnv, SetUser, SetWorkdir, Step
-from hullbox.e2b.rest.models import RequestBody, refuse_unsupported
+from hullbox.e2b.rest.models import RequestBody
 
 _DEFAULT_IMAGE = "e2bdev/base"
 _DEFAULT_VCPUS = 2
@@ -31,18 +31,10 @@ class NewBuild(RequestBody):
     min_free_disk_mib: Annotated[int | None, Field(alias="minFreeDiskMb")] = None
 
     def size(self) -> Size:
-        size = Size(
+        return Size(
             vcpus=_DEFAULT_VCPUS if self.vcpus is None else self.vcpus,
             memory_mib=_DEFAULT_MEMORY_MIB if self.memory_mib is None else self.memory_mib,
         )
-        refuse_unsupported(
-            {
-                "maxCpuCount": self.max_vcpus not in (None, size.vcpus),
-                "maxMemoryMB": self.max_memory_mib not in (None, size.memory_mib),
-                "minFreeDiskMb": self.min_free_disk_mib,
-            }
-        )
-        return size
 
 
 class _PasswordLogin(RequestBody):

@@ -122,7 +122,15 @@ class BuildRoutes:
         name = body.name or body.alias
         if not name:
             raise InvalidError("name: a template needs one")
-        return await self._builds.request(team_id, name, body.tags or (), body.size())
+        return await self._builds.request(
+            team_id,
+            name,
+            body.tags or (),
+            body.size(),
+            max_vcpus=body.max_vcpus,
+            max_memory_mib=body.max_memory_mib,
+            min_free_disk_mib=body.min_free_disk_mib or 0,
+        )
 
     def _origin(self, request: Request) -> str:
         """Return the start of a URL for this server. Without a public URL, it is the one that the client has used."""

@@ -8,9 +8,9 @@ from starlette.responses import JSONResponse, Response
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import ConflictError
 from hullbox.domain.sandbox import Sandbox, SandboxQuery
+from hullbox.domain.sizes import SizeRequest
 from hullbox.e2b.rest import listing, schemas
 from hullbox.e2b.rest.network import NetworkUpdate
-from hullbox.engine import limits
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
 
@@ -111,12 +111,11 @@ class SandboxRoutes:
 
     async def _connect(self, request: Request, team_id: str, body_model: type[schemas.Connect]) -> Response:
         body = await read_json(request, body_model)
-        sandbox = await self._sandboxes.get(team_id, request.path_params["id"])
-        limits.check_size(sandbox.machine.size, body.vcpus, body.memory_mib)
         sandbox, was_resumed = await self._sandboxes.connect(
             team_id,
-            sandbox.id,
+            request.path_params["id"],
             body.timeout,
+            size=SizeRequest(body.vcpus, body.memory_mib),
             memory=body.memory is not False,
             only_paused=isinstance(body, schemas.Resume),
             suspend_at_timeout=body.auto_pause if isinstance(body, schemas.Resume) else None,

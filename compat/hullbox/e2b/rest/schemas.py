@@ -10,6 +10,7 @@ from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import LifecyclePolicy, Memory, OnTimeout
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
+from hullbox.domain.sizes import SizeRange
 from hullbox.e2b.dispatch import ENVD_PORT
 from hullbox.e2b.rest.iam import IamOptions
 from hullbox.e2b.rest.models import Json, RequestBody
@@ -216,8 +217,6 @@ def sandbox_summary(sandbox: Sandbox) -> Json:
     return _identity_fields(sandbox) | {
         "startedAt": timestamp(sandbox.started_at),
         "endAt": timestamp(owner_pause.since if owner_pause else sandbox.expires_at),
-        "cpuCount": sandbox.machine.size.vcpus,
-        "memoryMB": sandbox.machine.size.memory_mib,
         "diskSizeMB": sandbox.disk_mib,
         "state": "paused" if owner_pause else "running",
         "metadata": sandbox.metadata,
@@ -230,7 +229,7 @@ def sandbox_summary(sandbox: Sandbox) -> Json:
 
 def sandbox_details(sandbox: Sandbox, domain: str) -> Json:
     """Describe a sandbox in full, in the reply to a GET of it."""
-    reply = sandbox_summary(sandbox) | _access_fields(sandbox, domain)
+    reply = sandbox_summary(sandbox) | _access_fields(sandbox, domain) | size_range_fields(sandbox.size_range)
     on_timeout = "kill" if sandbox.policy.on_timeout == OnTimeout.DELETE else "pause"
     reply["lifecycle"] = {"onTimeout": on_timeout, "autoResume": sandbox.policy.wake_on_traffic}
     if sandbox.owner_pause and not sandbox.intent:
@@ -242,12 +241,20 @@ def sandbox_details(sandbox: Sandbox, domain: str) -> Json:
     return reply
 
 
+def size_range_fields(size_range: SizeRange) -> Json:
+    """Give the largest size of a sandbox, or of a template's sandboxes. A part of the size that is fixed has none."""
+    fields = {"maxCpuCount": size_range.max_vcpus, "maxMemoryMB": size_range.max_memory_mib}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def _identity_fields(sandbox: Sandbox) -> Json:
     fields = {
         "sandboxID": sandbox.id,
         "templateID": sandbox.template_id,
         "clientID": _CLIENT_ID,
         "envdVersion": ENVD_VERSION,
+        "cpuCount": sandbox.machine.size.vcpus,
+        "memoryMB": sandbox.machine.size.memory_mib,
     }
     if sandbox.template_name:
         fields["alias"] = sandbox.template_name

@@ -22,7 +22,7 @@ from hullbox.domain.template import (
 )
 from hullbox.e2b.rest.listing import MAX_UNPAGED, PageQuery
 from hullbox.e2b.rest.models import CommaSeparated, Json, RequestBody
-from hullbox.e2b.rest.schemas import ENVD_VERSION
+from hullbox.e2b.rest.schemas import ENVD_VERSION, size_range_fields
 from hullbox.engine.engine import Engine
 from hullbox.engine.templates.built_in import BUILT_IN
 from hullbox.web.bodies import read_json, read_query
@@ -156,6 +156,8 @@ class TemplateRoutes:
             "envdVersion": ENVD_VERSION,
             "isDefault": False,
         }
+        if candidates:
+            description |= size_range_fields(candidates[0].size_range)
         if default_builds:
             description["defaultBuild"] = main_build
         return description
@@ -206,6 +208,7 @@ def _built_in_json(source: SandboxSource, is_installed: bool) -> Json:
         "cpuCount": source.machine.size.vcpus,
         "memoryMB": source.machine.size.memory_mib,
         "diskSizeMB": source.disk_mib,
+        **size_range_fields(source.size_range),
         "buildID": "",
         "buildStatus": "ready" if is_installed else "waiting",
         "buildCount": 0,
@@ -232,6 +235,7 @@ def _build_json(build: Build, tagged_builds: list[TaggedBuild]) -> Json:
         "cpuCount": build.machine.size.vcpus,
         "memoryMB": build.machine.size.memory_mib,
         "diskSizeMB": build.disk_mib,
+        **size_range_fields(build.size_range),
         "envdVersion": ENVD_VERSION,
         "tags": [tagged.tag for tagged in tagged_builds if tagged.build.id == build.id],
     }

@@ -31,7 +31,8 @@ class IdenticalBuilds:
             with suppress(NotFoundError):  # The build itself reports a missing parent.
                 parent = await self._templates.resolve(template.team_id, recipe.template)
                 parent_build_id = parent.tagged.build.id if parent.tagged else None
-        text = ascii([asdict(recipe), parent_build_id, build.machine.size, sorted(build.wanted_tags)])
+        sizes = [build.machine.size, build.size_range, build.min_free_disk_mib]
+        text = ascii([asdict(recipe), parent_build_id, sizes, sorted(build.wanted_tags)])
         # The hash is stored, and the recipe may hold a registry's password, so it has to be slow to compute.
         hashed = await asyncio.to_thread(hashlib.scrypt, text.encode(), salt=template.id.encode(), n=2**14, r=8, p=1)
         return hashed.hex()

@@ -133,6 +133,11 @@ class BuildDisk:
         worker = await job.services.sandboxes.worker_of(sandbox)
         return await worker.client.load_image(sandbox.id, image, job.recipe.login, job.log.output)
 
+    async def grow(self, disk_mib: int) -> None:
+        """Make the disk larger."""
+        await self._job.services.sandboxes.grow_disk(await self._running_sandbox(), disk_mib)
+        self.layer = replace(self.layer, disk_mib=disk_mib)
+
     async def save(self, key: str, context: CommandDefaults) -> None:
         """Add the disk as it is now to the cache."""
         job = self._job

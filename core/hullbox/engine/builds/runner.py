@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from hullbox.agent_client import scripts
+from hullbox.agent_client.disk import free_mib
 from hullbox.domain.built_in import template_for_image
 from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import Startup
@@ -16,6 +17,10 @@ from hullbox.engine.builds.layers import BuildDisk, BuildJob
 from hullbox.engine.builds.log import BuildLog
 from hullbox.engine.builds.steps import build_steps
 from hullbox.engine.templates.built_in import BUILT_IN
+
+# ext4 keeps 1.6% of new space for its inodes, and drops a last block group that is too small.
+_FILESYSTEM_OVERHEAD = 1.02
+_SPARE_MIB = 128
 
 
 class BuildRunner:
@@ -39,6 +44,8 @@ class BuildRunner:
                     disk = await build_steps(job, parent)
                     startup = self._startup(parent)
                 await self._finalize(disk)
+                if job.build.min_free_disk_mib:
+                    await self._ensure_free_space(disk, job.build.min_free_disk_mib)
             layer = disk.layer
             job.log.write(f"Starting {startup.start}" if startup.start else "Starting the template")
             build = replace(
@@ -76,3 +83,21 @@ class BuildRunner:
             async with job.deadline("Finalizing the template"):
                 await scripts.step(await disk.agent(), "finalize", job.log.output)
             await disk.save(key, disk.layer.context)
+
+    async def _ensure_free_space(self, disk: BuildDisk, wanted_mib: int) -> None:
+        """Add a layer whose disk has that much free space, or as much of it as the server's limit allows."""
+        job = self._job
+        max_mib = job.services.settings.max_disk_mib
+        key = disk.key("free space", wanted_mib, max_mib)
+        if await disk.reuse(key, len(job.recipe.steps)):
+            return
+        async with job.deadline("Growing the disk"):
+            missing_mib = wanted_mib - await free_mib(await disk.agent())
+            if missing_mib > 0:
+                disk_mib = disk.layer.disk_mib + int(missing_mib * _FILESYSTEM_OVERHEAD) + _SPARE_MIB
+                if disk_mib > max_mib:
+                    job.log.write(f"A disk may grow to only {max_mib} MiB, so less space will be free", "warn")
+                    disk_mib = max(max_mib, disk.layer.disk_mib)
+                job.log.write(f"Growing the disk to {disk_mib} MiB")
+                await disk.grow(disk_mib)
+        await disk.save(key, disk.layer.context)

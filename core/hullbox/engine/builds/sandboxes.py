@@ -16,6 +16,7 @@ from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.sandboxes.create import SandboxCreator
 from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.templates.built_in import BASE
@@ -34,6 +35,7 @@ class BuildSandboxes:
         deleter: SandboxDeleter,
         guests: GuestConnections,
         snapshots: SnapshotService,
+        disks: DiskGrower,
     ) -> None:
         self._settings = dependencies.settings
         self._coordinator = dependencies.coordinator
@@ -41,6 +43,8 @@ class BuildSandboxes:
         self._creator = creator
         self._deleter = deleter
         self._snapshots = snapshots
+        self._records = records
+        self._disks = disks
         self.agent = guests.agent
         self.worker_of = records.worker_of
 
@@ -89,6 +93,13 @@ class BuildSandboxes:
             async with self._snapshots.take(None, sandbox.id, memory=True, flush=False) as (_, snapshot_id):
                 await self.remove(sandbox)
                 yield replace(build, memory_id=snapshot_id, lineage=lineage, source_id=sandbox.id)
+
+    async def grow_disk(self, sandbox: Sandbox, disk_mib: int) -> None:
+        async def grow() -> None:
+            async with self._records.locked(None, sandbox.id) as current:
+                await self._disks.grow(current, disk_mib)
+
+        await self._tasks.finish(grow())
 
     async def remove(self, sandbox: Sandbox) -> None:
         async def remove() -> None:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from hullbox.domain.errors import HullboxError, InvalidError, NoRoomForVmError, NotFoundError, UnavailableError
 from hullbox.domain.machine import BLANK_DISK, Machine, Size
 from hullbox.domain.recipe import Recipe
+from hullbox.domain.sizes import SizeRange
 from hullbox.domain.team import sandbox_usage
 from hullbox.domain.template import (
     BUILD_RETENTION,
@@ -85,7 +86,16 @@ class BuildService:
         self.log = services.store.lines
 
     async def request(
-        self, team_id: str, name: str, tags: Sequence[str], size: Size, template_id: str = ""
+        self,
+        team_id: str,
+        name: str,
+        tags: Sequence[str],
+        size: Size,
+        template_id: str = "",
+        *,
+        max_vcpus: int | None = None,
+        max_memory_mib: int | None = None,
+        min_free_disk_mib: int = 0,
     ) -> tuple[Template, Build]:
         """Record a build that waits for `start`. A template that is migrated from elsewhere may bring its id."""
         if template_id and not TEMPLATE_ID.fullmatch(template_id):
@@ -94,9 +104,18 @@ class BuildService:
         named_tags = [reference.tag, *tags] if reference.tag else tags
         wanted = checked_tags(named_tags or [DEFAULT_TAG])
         limits.check_new_size(size)
+        size_range = SizeRange.of_template(size, max_vcpus, max_memory_mib)
+        limits.check_min_free_disk(min_free_disk_mib, self._services.settings.max_disk_mib)
         await self._check_room(team_id, reference, wanted, size)
         build = Build(
-            str(uuid.uuid4()), template_id, BuildStatus.WAITING, Machine(BLANK_DISK, size), wanted, datetime.now(UTC)
+            str(uuid.uuid4()),
+            template_id,
+            BuildStatus.WAITING,
+            Machine(BLANK_DISK, size),
+            wanted,
+            datetime.now(UTC),
+            size_range=size_range,
+            min_free_disk_mib=min_free_disk_mib,
         )
         return await self._store.add_build(team_id, reference.name, build)
 

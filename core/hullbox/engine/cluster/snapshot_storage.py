@@ -63,7 +63,7 @@ class RemoteSnapshotStorage(SnapshotStorage):
         await self._index.add(status.stored, worker.number)
         # A build cannot go on from an earlier moment, so its sandbox is lost with its worker.
         snapshot_at = None if sandbox.build_id else taken_at
-        return replace(sandbox.placement, snapshot_id=status.stored.id, snapshot_at=snapshot_at)
+        return replace(sandbox.placement, snapshot_id=status.stored.id, snapshot_at=snapshot_at, snapshot_size=None)
 
     async def fallback_memory(self, placement: Placement) -> Memory | None:
         if placement.snapshot_at is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -13,7 +14,8 @@ from hullbox.domain.sandbox import new_sandbox_id
 from hullbox.domain.template import SandboxSource
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
-from hullbox.engine.pools.table import Pool, PoolTable, key_of
+from hullbox.engine.pools.keys import key_of
+from hullbox.engine.pools.table import Pool, PoolTable
 from hullbox.engine.workers.directory import WorkerHandle
 from hullbox.tasks.controllers import RETRY_SECONDS
 from hullbox.tasks.timer import WakeupTimer
@@ -31,10 +33,16 @@ _MAX_BACKOFF_SECONDS = 1200
 class PoolRefiller:
     """Starts and stops warm VMs, as a controller.
 
-    It starts one at a time for each worker, so that a refill takes about one core.
+    It starts one at a time for each worker, so that a refill takes about one core. `with_snapshot` makes the snapshot
+    that a pool at another size lacks.
     """
 
-    def __init__(self, dependencies: EngineDependencies, table: PoolTable) -> None:
+    def __init__(
+        self,
+        dependencies: EngineDependencies,
+        table: PoolTable,
+        with_snapshot: Callable[[SandboxSource], Awaitable[SandboxSource]],
+    ) -> None:
         self._coordinator = dependencies.coordinator
         self._workers = dependencies.workers
         self._registry = dependencies.warm_vms
@@ -42,6 +50,7 @@ class PoolRefiller:
         self._maintenance = dependencies.maintenance
         self._tasks = dependencies.tasks
         self._table = table
+        self._with_snapshot = with_snapshot
         self._is_leader = False
         self._additions: dict[asyncio.Task[None], Pool] = {}
         self._starting_ids: set[str] = set()
@@ -152,6 +161,9 @@ class PoolRefiller:
     async def _add_warm_vm(self, pool: Pool) -> None:
         source = pool.source
         try:
+            if source.must_boot:
+                source = await self._with_snapshot(source)
+                pool.use_source(source)
             async with self._storage.in_use(source.snapshot_id):
                 request = PlacementRequest(source.machine.size.memory_mib, source.snapshot_id, memory=True)
                 await self._workers.place(request, partial(self._start_on, source))
@@ -176,7 +188,15 @@ class PoolRefiller:
         self._starting_ids.add(warm_vm.id)
         try:
             await self._registry.add(warm_vm)
-            await worker.client.start(warm_vm.id, source.machine, identity, source.snapshot_id, memory=True, warm=True)
+            await worker.client.start(
+                warm_vm.id,
+                source.machine,
+                identity,
+                source.snapshot_id,
+                memory=True,
+                warm=True,
+                resized=source.is_resized,
+            )
             if not await self._registry.mark_ready(warm_vm):
                 raise UnavailableError("It is no longer wanted")
         except Exception:

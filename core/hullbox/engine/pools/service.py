@@ -5,8 +5,9 @@ from hullbox.domain.errors import ConflictError, InvalidError
 from hullbox.domain.template import SandboxSource
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.pools.keys import key_of
 from hullbox.engine.pools.refill import PoolRefiller
-from hullbox.engine.pools.table import MAX_POOLS, Pool, PoolTable, key_of
+from hullbox.engine.pools.table import MAX_POOLS, Pool, PoolTable
 from hullbox.tasks.timer import WakeupTimer
 
 __all__ = ["Pool", "PoolService"]

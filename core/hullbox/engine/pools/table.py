@@ -3,20 +3,22 @@
 from dataclasses import dataclass
 
 from hullbox.config.settings import Settings
+from hullbox.domain.machine import Size
+from hullbox.domain.sizes import SizeError
 from hullbox.domain.template import SandboxSource
+from hullbox.engine.pools.keys import PoolKey, key_of, split_pool_tag
 from hullbox.engine.pools.sizing import PoolSizer
 from hullbox.engine.templates.built_in import BASE, BUILT_IN
 from hullbox.engine.templates.service import source_of
+from hullbox.store.size_snapshots import SizeSnapshotStore
 from hullbox.store.templates import TemplateStore
 
 MAX_POOLS = 100
-PoolKey = tuple[str, str]
-"""This is a template's id and a tag. A built-in template has an empty tag."""
 
 
 @dataclass
 class Pool:
-    """Says what the warm VMs of one template and tag start from, how many are wanted and how many are ready."""
+    """Says what the warm VMs of one template, tag and size start from, and how many are wanted and are ready."""
 
     source: SandboxSource
     sizer: PoolSizer
@@ -34,16 +36,13 @@ class Pool:
             self.next_attempt_at = 0
 
 
-def key_of(source: SandboxSource) -> PoolKey:
-    return source.template_id, source.tagged.tag if source.tagged else ""
-
-
 class PoolTable:
     """Holds the pools and their minimum sizes, and ends the periods by which pools shrink."""
 
-    def __init__(self, settings: Settings, store: TemplateStore) -> None:
+    def __init__(self, settings: Settings, store: TemplateStore, size_snapshots: SizeSnapshotStore) -> None:
         self._settings = settings
         self._store = store
+        self._size_snapshots = size_snapshots
         self._admin_sizes: dict[PoolKey, int] = {}
         self.pools: dict[PoolKey, Pool] = {}
         self.period_ends_at = 0.0
@@ -58,13 +57,15 @@ class PoolTable:
             self.pools[key] = Pool(source, PoolSizer(self._min_size(source), self._settings.pool_max_size))
         return self.pools.get(key)
 
-    async def load(self, template_id: str, tag: str) -> Pool | None:
-        """Add the pool of a template that is known only by its id."""
-        if template_id in BUILT_IN:
-            return self.get_or_add(BUILT_IN[template_id])
-        template = await self._store.by_id(template_id)
-        builds = await self._store.tagged(template, tag) if template else []
-        return self.get_or_add(source_of(builds[0])) if builds else None
+    async def load(self, template_id: str, pool_tag: str) -> Pool | None:
+        """Add a pool that is known only by its key."""
+        source = await self._current_source(template_id, pool_tag)
+        return self.get_or_add(source) if source else None
+
+    def sizes_with_minimum(self) -> set[tuple[str, Size]]:
+        """Return the build's id and the size of each pool of a team's template that an admin keeps filled."""
+        sources = [pool.source for pool in self.pools.values() if pool.sizer.min_size]
+        return {(source.tagged.build.id, source.machine.size) for source in sources if source.tagged}
 
     async def set_min_size(self, pool: Pool, size: int | None) -> None:
         await self._store.set_pool_size(*key_of(pool.source), size)
@@ -80,10 +81,11 @@ class PoolTable:
             min_size = self._min_size(pool.source)
             if pool.sizer.min_size != min_size:
                 pool.sizer.reset(min_size)
-            if tagged := pool.source.tagged:
-                builds = await self._store.tagged(tagged.template, tagged.tag)
-                if builds and not builds[0].build.is_snapshot:
-                    pool.use_source(source_of(builds[0]))
+            if pool.source.tagged:
+                source = await self._current_source(*key)
+                # A size whose snapshot has been evicted keeps its pool only if an admin wants that.
+                if source and (min_size or not source.must_boot):
+                    pool.use_source(source)
                 else:
                     self.pools.pop(key, None)
 
@@ -101,6 +103,28 @@ class PoolTable:
             pool.sizer.end_period()
             if pool.sizer.is_unused:
                 del self.pools[key]
+
+    async def _current_source(self, template_id: str, pool_tag: str) -> SandboxSource | None:
+        """Return what the pool with this key would start from, or None if there can be no such pool."""
+        tag, size = split_pool_tag(pool_tag)
+        if template_id in BUILT_IN:
+            return BUILT_IN[template_id].at_size(size) if size else BUILT_IN[template_id]
+        template = await self._store.by_id(template_id)
+        builds = await self._store.tagged(template, tag) if template else []
+        if not builds or builds[0].build.is_snapshot:
+            return None
+        source = source_of(builds[0])
+        if size is None:
+            return source
+        # After a rebuild, the size may be the template's own, or out of its range.
+        if size == source.machine.size:
+            return None
+        try:
+            source.size_range.check(source.machine.size, size)
+        except SizeError:
+            return None
+        snapshot = await self._size_snapshots.get(builds[0].build.id, size)
+        return source.at_size(size).restoring(snapshot) if snapshot else source.at_size(size)
 
     def _min_size(self, source: SandboxSource) -> int:
         default = self._settings.pool_size if source is BASE else 0

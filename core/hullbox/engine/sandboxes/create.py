@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
+from hullbox.domain import sizes
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import (
     HullboxError,
@@ -20,6 +21,7 @@ from hullbox.domain.errors import (
     UnusableSnapshotError,
 )
 from hullbox.domain.lifecycle import Intent, State
+from hullbox.domain.machine import BuiltInDisk
 from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
 from hullbox.domain.team import sandbox_usage
 from hullbox.domain.template import SandboxSource
@@ -33,6 +35,7 @@ from hullbox.engine.sandboxes.delete import SandboxDeleter
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.teams import TeamService
+from hullbox.engine.templates.built_in import BUILT_IN
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 
 log = logging.getLogger(__name__)
@@ -61,6 +64,7 @@ class SandboxCreator:
         self._storage = dependencies.snapshot_storage
         self._maintenance = dependencies.maintenance
         self._tasks = dependencies.tasks
+        self._max_disk_mib = dependencies.settings.max_disk_mib
         self._records = records
         self._deleter = deleter
         self._reconciler = reconciler
@@ -80,11 +84,15 @@ class SandboxCreator:
         build_id: str | None = None,
         forked_from: str | None = None,
     ) -> Sandbox:
-        """Return when the sandbox can run commands. Call this in a task that is not cancelled."""
+        """Return when the sandbox can run commands. Call this in a task that is not cancelled.
+
+        A larger disk is only recorded as pending, for the caller to grow.
+        """
         disk_mib = source.disk_mib
         if not disk_mib:
-            any_worker = await self._workers.any()
-            disk_mib = (await any_worker.prepare(source.machine, memory=request.memory)).size_mib
+            disk_mib = (await _prepare(await self._workers.any(), source, memory=request.memory)).size_mib
+        if request.disk_mib is not None:
+            sizes.check_disk(disk_mib, request.disk_mib, self._max_disk_mib)
         if not build_id:  # A build has reserved its share of the quota already.
             await self._teams.check_room(team_id, sandbox_usage(source.machine.size, is_new=True))
 
@@ -93,13 +101,12 @@ class SandboxCreator:
         if forked_from:
             fields["forked_from"] = forked_from
 
-        if request.from_pool:
+        if request.from_pool and not source.must_boot:
             sandbox = await self._from_pool(make_record, source, fields | {"pool": "hit"})
             if sandbox:
                 log.info("Created sandbox %s from the pool of %s", sandbox.id, _name_of(source))
                 return sandbox
-        has_memory = source.tagged is None or source.tagged.build.memory_id is not None
-        sandbox = await self._from_new_vm(make_record, source, fields, memory=request.memory and has_memory)
+        sandbox = await self._from_new_vm(make_record, source, fields, memory=request.memory and not source.must_boot)
         log.info("Created sandbox %s from %s", sandbox.id, _name_of(source))
         return sandbox
 
@@ -162,7 +169,7 @@ class SandboxCreator:
     ) -> Sandbox:
         async def start_on(worker: WorkerHandle) -> Sandbox:
             if source.snapshot_id is None:
-                await worker.prepare(source.machine, memory=memory)
+                await _prepare(worker, source, memory=memory)
             # Each attempt has its own id, because a worker that has undone a create refuses that id for good.
             placement = self._storage.first_placement(worker, source.snapshot_id)
             sandbox = replace(make_record(new_sandbox_id()), placement=placement)
@@ -194,7 +201,13 @@ class SandboxCreator:
                 self._maintenance.require_off()
                 identity = self._records.guest_identity(sandbox)
                 status = await worker.client.start(
-                    sandbox.id, sandbox.machine, identity, source.snapshot_id, memory, epoch=sandbox.placement.epoch
+                    sandbox.id,
+                    sandbox.machine,
+                    identity,
+                    source.snapshot_id,
+                    memory,
+                    resized=source.is_resized,
+                    epoch=sandbox.placement.epoch,
                 )
                 await self._egress.update_gateway(worker, sandbox.id, source.source_id)
                 if memory:
@@ -210,6 +223,14 @@ class SandboxCreator:
                 with suppress(HullboxError):
                     await self._deleter.clean_up(sandbox, Intent.CREATE)
                 raise
+
+
+async def _prepare(worker: WorkerHandle, source: SandboxSource, *, memory: bool) -> BuiltInDisk:
+    """Make the worker ready to start VMs from the source's built-in disk."""
+    if source.is_resized:
+        # The snapshot at another size is made when the VM starts, once the quota and the host have room for it.
+        return await worker.prepare(BUILT_IN[source.template_id].machine, memory=False)
+    return await worker.prepare(source.machine, memory=memory)
 
 
 def _new_record(
@@ -229,6 +250,8 @@ def _new_record(
         template_name=source.name,
         machine=source.machine,
         disk_mib=disk_mib,
+        pending_disk_mib=None if request.disk_mib == disk_mib else request.disk_mib,
+        size_range=source.size_range,
         user=source.context.user,
         workdir=source.context.workdir,
         state=State.RUNNING,

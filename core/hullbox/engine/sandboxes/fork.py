@@ -34,6 +34,7 @@ class SandboxForker:
                 snapshot_id=snapshot_id,
                 disk_mib=original.disk_mib,
                 source_id=original.id,
+                size_range=original.size_range,
                 template_build_id=original.template_build_id,
             )
             request = SandboxRequest(

@@ -9,6 +9,7 @@ from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import SandboxStore
@@ -24,7 +25,12 @@ class Reconciler:
     """Repairs sandboxes after a crash, a failed call or the death of a VM."""
 
     def __init__(
-        self, dependencies: EngineDependencies, store: SandboxStore, state: StateChanger, deleter: SandboxDeleter
+        self,
+        dependencies: EngineDependencies,
+        store: SandboxStore,
+        state: StateChanger,
+        deleter: SandboxDeleter,
+        disks: DiskGrower,
     ) -> None:
         self._coordinator = dependencies.coordinator
         self._workers = dependencies.workers
@@ -33,6 +39,7 @@ class Reconciler:
         self._store = store
         self._state = state
         self._deleter = deleter
+        self._disks = disks
         self._in_progress: set[tuple[WorkerHandle | None, str]] = set()
         self._states_on_worker = {State.RUNNING, State.PAUSED}
         if dependencies.snapshot_storage.is_on_worker:
@@ -70,7 +77,7 @@ class Reconciler:
                 await self._deleter.clean_up(sandbox, sandbox.intent)
             else:
                 with suppress(SandboxNotFoundError):
-                    await self._state.refresh(sandbox)
+                    await self._disks.try_to_finish(await self._state.refresh(sandbox))
 
     async def _reconcile_each(self, worker: WorkerHandle | None, sandbox_ids: Iterable[str]) -> None:
         tasks = []

@@ -14,6 +14,7 @@ from hullbox.domain.errors import (
     InvalidError,
     KeyReusedError,
     NotFoundError,
+    QuotaError,
     SandboxNotFoundError,
     SandboxPausedError,
     UnusableSnapshotError,
@@ -21,8 +22,10 @@ from hullbox.domain.errors import (
 )
 from hullbox.domain.lifecycle import Cause, Intent, OnTimeout, State
 from hullbox.domain.sandbox import SANDBOX_ID, Event, Idempotency, Sandbox, SandboxQuery, SandboxRequest
+from hullbox.domain.sizes import SAME_SIZE, SizeRequest
 from hullbox.domain.template import SandboxSource
 from hullbox.engine import limits
+from hullbox.engine.builds.size_snapshots import SizeSnapshots
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.service import EgressService
@@ -32,8 +35,10 @@ from hullbox.engine.sandboxes import transitions
 from hullbox.engine.sandboxes.create import SandboxCreator
 from hullbox.engine.sandboxes.delete import SandboxDeleter
 from hullbox.engine.sandboxes.fork import SandboxForker
+from hullbox.engine.sandboxes.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import SandboxRecords
+from hullbox.engine.sandboxes.sizing import SizeChooser
 from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.update import SandboxUpdater
@@ -61,6 +66,9 @@ class SandboxService:
         waker: SandboxWaker,
         forker: SandboxForker,
         updater: SandboxUpdater,
+        disks: DiskGrower,
+        sizes: SizeChooser,
+        size_snapshots: SizeSnapshots,
         deleter: SandboxDeleter,
         reconciler: Reconciler,
         guests: GuestConnections,
@@ -81,6 +89,9 @@ class SandboxService:
         self._waker = waker
         self._forker = forker
         self._updater = updater
+        self._disks = disks
+        self._sizes = sizes
+        self._size_snapshots = size_snapshots
         self._deleter = deleter
         self._reconciler = reconciler
         self._guests = guests
@@ -174,6 +185,10 @@ class SandboxService:
             team_id, sandbox_id, lambda sandbox: self._updater.set_network(sandbox, amend(sandbox))
         )
 
+    async def grow_disk(self, team_id: str, sandbox_id: str, disk_mib: int) -> Sandbox:
+        """Make the sandbox's disk larger: now if the sandbox runs, and otherwise when it wakes."""
+        return await self._with_lock(team_id, sandbox_id, lambda sandbox: self._disks.grow(sandbox, disk_mib))
+
     async def pause(self, team_id: str, sandbox_id: str) -> Sandbox:
         return await self._with_lock(team_id, sandbox_id, self._suspender.pause)
 
@@ -183,11 +198,12 @@ class SandboxService:
         suspend = partial(self._suspender.suspend, cause=Cause.REQUEST, memory=memory, require_agent=require_agent)
         return await self._with_lock(team_id, sandbox_id, suspend)
 
-    async def wake(self, team_id: str, sandbox_id: str, *, memory: bool) -> Sandbox:
-        """Wake the sandbox. Its timeout goes on from where it stopped."""
+    async def wake(self, team_id: str, sandbox_id: str, *, memory: bool, size: SizeRequest = SAME_SIZE) -> Sandbox:
+        """Wake the sandbox. Its timeout goes on from where it stopped. Its size can change only if it boots."""
 
         async def change(sandbox: Sandbox) -> Sandbox:
-            return await self._waker.wake(sandbox, transitions.remaining_seconds(sandbox), memory=memory)
+            new_size = await self._sizes.for_wake(sandbox, size, memory=memory, may_shrink=True)
+            return await self._waker.wake(sandbox, transitions.remaining_seconds(sandbox), memory=memory, size=new_size)
 
         return await self._with_lock(team_id, sandbox_id, change)
 
@@ -199,11 +215,13 @@ class SandboxService:
         *,
         memory: bool = True,
         only_paused: bool = False,
+        size: SizeRequest = SAME_SIZE,
         suspend_at_timeout: bool | None = None,
     ) -> tuple[Sandbox, bool]:
         """Have the sandbox run for at least that long from now. Also return whether its owner had paused it.
 
-        If so, `suspend_at_timeout` replaces that part of its policy, in the same commit as the wake.
+        If so, `suspend_at_timeout` replaces that part of its policy, in the same commit as the wake, and `size`
+        applies, which cannot lower its memory.
         """
         _check_timeout(seconds)
 
@@ -227,7 +245,8 @@ class SandboxService:
                 if suspend_at_timeout is not None:
                     policy = policy.with_suspend_at_timeout(suspend_at_timeout)
                     limits.check_policy(policy)
-                return await self._waker.wake(sandbox, lifetime, memory=memory, policy=policy), True
+                new_size = await self._sizes.for_wake(sandbox, size, memory=memory, may_shrink=False)
+                return await self._waker.wake(sandbox, lifetime, memory=memory, policy=policy, size=new_size), True
             return await self._updater.set_lifetime(sandbox, seconds, extend_only=True), False
 
         return await self._with_lock(team_id, sandbox_id, change)
@@ -268,26 +287,49 @@ class SandboxService:
         source = await self._resolve_source(team_id, request)
         mounts = await self._volumes.mounts(team_id, request.mounts)
         request = replace(request, network=await self._egress.accept(team_id, request.network))
+        source = await self._with_size_snapshot(source)
         try:
-            return await self._creator.create(team_id, request, source, mounts=mounts)
+            sandbox = await self._creator.create(team_id, request, source, mounts=mounts)
         except (NotFoundError, UnusableSnapshotError):
             # A rebuild may have replaced the template's snapshot just now. If not, a build's can be made again.
-            current = await self._resolve_source(team_id, request)
+            if source.is_resized and source.snapshot_id:
+                await self._size_snapshots.discard(source.snapshot_id)
+            current = await self._with_size_snapshot(await self._resolve_source(team_id, request))
             if current.snapshot_id == source.snapshot_id:
-                if current.tagged is None or current.tagged.build.is_snapshot:
+                if current.tagged is None or current.tagged.build.is_snapshot or current.is_resized:
                     raise
                 current = await self._refresher.refresh_now(current.tagged)
-            return await self._creator.create(team_id, request, current, mounts=mounts)
+            sandbox = await self._creator.create(team_id, request, current, mounts=mounts)
+        return await self._grow_new_disk(sandbox) if sandbox.pending_disk_mib else sandbox
+
+    async def _with_size_snapshot(self, source: SandboxSource) -> SandboxSource:
+        # The snapshot is made within the quota of the template's owner. If that has no room, the sandbox boots.
+        with suppress(QuotaError):
+            return await self._size_snapshots.with_snapshot(source)
+        return source
+
+    async def _grow_new_disk(self, sandbox: Sandbox) -> Sandbox:
+        """Give a new sandbox the disk that was asked for, or else delete it."""
+        try:
+            async with self._state.locked(sandbox.team_id, sandbox.id) as current:
+                grown = await self._disks.finish(current)
+            if grown.disk_mib == sandbox.disk_mib:  # The reconciler has tried first, and failed.
+                raise VmError("The sandbox's disk did not grow. Its log has the cause.")
+        except HullboxError:
+            with suppress(HullboxError):
+                await self._deleter.kill(sandbox.team_id, sandbox.id)
+            raise
+        return grown
 
     async def _resolve_source(self, team_id: str, request: SandboxRequest) -> SandboxSource:
         source = await self._templates.resolve(team_id, request.template)
         limits.check_env(source.context.env | request.env)
-        limits.check_size(source.machine.size, request.vcpus, request.memory_mib)
         is_snapshot = source.tagged is not None and source.tagged.build.is_snapshot
         if not request.memory and not is_snapshot:
             raise InvalidError("memory: false is only for a sandbox that is made from a snapshot")
         await self._refresher.refresh_if_outdated(source)
-        return source
+        size = SizeRequest(request.vcpus, request.memory_mib)
+        return await self._sizes.for_create(team_id, source, size, memory=request.memory)
 
     def _check_lifetime(self, seconds: int | None) -> None:
         if seconds is not None and not 0 < seconds <= self._max_lifetime_seconds:

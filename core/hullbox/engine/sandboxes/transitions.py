@@ -14,6 +14,7 @@ from hullbox.domain.lifecycle import (
     State,
     VmStatus,
 )
+from hullbox.domain.machine import Size
 from hullbox.domain.sandbox import NEVER, Event, Sandbox
 
 _MIN_FRESH_LIFETIME_SECONDS = 300
@@ -56,11 +57,27 @@ def postponed(sandbox: Sandbox, delay: timedelta) -> Sandbox:
     return replace(sandbox, downtime=replace(pause, delete_at=pause.delete_at + delay))
 
 
+def resized_for_wake(sandbox: Sandbox, size: Size) -> Sandbox:
+    """Return a stopped sandbox's record at the size at which it is about to boot."""
+    if size == sandbox.machine.size:
+        return sandbox
+    assert sandbox.downtime
+    return replace(
+        sandbox,
+        machine=replace(sandbox.machine, size=size),
+        downtime=replace(sandbox.downtime, previous_size=sandbox.machine.size),
+        placement=sandbox.placement_for_resize(),
+    )
+
+
 def after_failed_wake(sandbox: Sandbox) -> Sandbox:
-    """Return the record with its timeout stopped again, if it has the intent to end an owner pause.
+    """Return the record without what the intent to wake has changed: its size, and its timeout after an owner pause.
 
     That intent is stored with a timeout that counts from the wake, but `remaining_seconds` counts from the pause.
     """
+    if sandbox.downtime and sandbox.downtime.previous_size:
+        machine = replace(sandbox.machine, size=sandbox.downtime.previous_size)
+        sandbox = replace(sandbox, machine=machine, downtime=replace(sandbox.downtime, previous_size=None))
     pause = sandbox.owner_pause
     if sandbox.intent != Intent.WAKE or pause is None or sandbox.expires_at == NEVER:
         return sandbox
@@ -108,7 +125,7 @@ def placement_after(placement: Placement, status: VmStatus, now: datetime) -> Pl
     """Return the placement in a cluster. A sandbox leaves its worker once object storage has its current state."""
     if status.stored and status.state == State.SUSPENDED:
         if status.stored.id == placement.pending_snapshot_id:
-            return without_worker(replace(placement, snapshot_id=status.stored.id, snapshot_at=now))
+            return without_worker(replace(placement, snapshot_id=status.stored.id, snapshot_at=now, snapshot_size=None))
         if status.stored.id == placement.snapshot_id and placement.is_snapshot_current:
             return without_worker(placement)
     return replace(placement, is_snapshot_current=False, pending_snapshot_id=None)
@@ -128,5 +145,14 @@ def rolled_back_to_snapshot(sandbox: Sandbox, memory: Memory, now: datetime) -> 
     snapshot_at = sandbox.placement.snapshot_at.isoformat(timespec="seconds")
     message = f"Sandbox returned to its last durable snapshot, of {snapshot_at}, since its worker was lost"
     event = Event(now, "error", message, {"saved_at": snapshot_at, "memory": memory.value}, "suspended")
-    placement = without_worker(sandbox.placement)
+    if saved := sandbox.placement.snapshot_size:
+        # The snapshot's memory runs only at the size that it was saved at. The disk is grown again at the next wake.
+        wanted_mib = sandbox.pending_disk_mib or sandbox.disk_mib
+        sandbox = replace(
+            sandbox,
+            machine=replace(sandbox.machine, size=saved.size),
+            disk_mib=saved.disk_mib,
+            pending_disk_mib=wanted_mib if wanted_mib > saved.disk_mib else None,
+        )
+    placement = replace(without_worker(sandbox.placement), snapshot_size=None)
     return replace(sandbox, state=State.SUSPENDED, intent=None, downtime=downtime, placement=placement), event

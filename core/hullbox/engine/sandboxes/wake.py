@@ -1,17 +1,19 @@
 """Wakes a paused or suspended sandbox, with its memory or from its disk alone."""
 
 import asyncio
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State, state_after
+from hullbox.domain.machine import Size
 from hullbox.domain.sandbox import Event, Sandbox, expiry
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.start_command import StartCommand
 from hullbox.engine.sandboxes import transitions
+from hullbox.engine.sandboxes.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.sandboxes.suspend import SandboxSuspender
@@ -20,6 +22,15 @@ from hullbox.tasks.shared_attempts import SharedAttempts
 
 _KEEP_FAILURE_SECONDS = 60
 _BOOT_HINT = " It is kept. To boot it from its disk, wake or connect with `memory: false`."
+
+
+@dataclass(frozen=True)
+class _WakeTerms:
+    """Holds what a sandbox's record gets along with the intent to wake it."""
+
+    lifetime_seconds: float
+    policy: LifecyclePolicy
+    size: Size
 
 
 class SandboxWaker:
@@ -32,6 +43,7 @@ class SandboxWaker:
         state: StateChanger,
         suspender: SandboxSuspender,
         start_command: StartCommand,
+        disks: DiskGrower,
     ) -> None:
         self._workers = dependencies.workers
         self._storage = dependencies.snapshot_storage
@@ -41,20 +53,28 @@ class SandboxWaker:
         self._state = state
         self._suspender = suspender
         self._start_command = start_command
+        self._disks = disks
         self._attempts = SharedAttempts[Sandbox](dependencies.tasks, _seconds_to_keep)
 
     async def wake(
-        self, sandbox: Sandbox, lifetime_seconds: float, *, memory: bool = True, policy: LifecyclePolicy | None = None
+        self,
+        sandbox: Sandbox,
+        lifetime_seconds: float,
+        *,
+        memory: bool = True,
+        policy: LifecyclePolicy | None = None,
+        size: Size | None = None,
     ) -> Sandbox:
         """Restore the sandbox's memory if it has any and that is wanted, and otherwise boot it from its disk.
 
         The lifetime applies only after an owner pause. In any other downtime, the timeout has never stopped counting.
+        A boot is at `size` if that is given, which `SizeChooser` must have accepted.
         A new `policy` is stored together with the wake, so a wake that fails leaves the old one.
         """
-        policy = policy or sandbox.policy
+        terms = _WakeTerms(lifetime_seconds, policy or sandbox.policy, sandbox.machine.size)
         if memory and sandbox.downtime and sandbox.downtime.memory == Memory.KEPT:
             self._require_wakeable(sandbox)
-            sandbox = await self._start_vm(sandbox, lifetime_seconds, policy, memory=True)
+            sandbox = await self._start_vm(sandbox, terms, memory=True)
             if sandbox.is_running:
                 return sandbox
             # The worker has lost the memory. It has not booted in its place, so that the loss is logged first.
@@ -62,7 +82,7 @@ class SandboxWaker:
         self._require_wakeable(sandbox)
         if sandbox.state == State.PAUSED:
             sandbox = await self._suspender.suspend(sandbox, Cause.REQUEST, memory=False, require_agent=True)
-        sandbox = await self._start_vm(sandbox, lifetime_seconds, policy, memory=False)
+        sandbox = await self._start_vm(sandbox, replace(terms, size=size or terms.size), memory=False)
         if sandbox.is_running:
             await self._start_command.run(sandbox)
         return sandbox
@@ -96,18 +116,14 @@ class SandboxWaker:
         state_after(sandbox.state, Intent.WAKE)
         self._maintenance.require_off()
 
-    async def _start_vm(
-        self, sandbox: Sandbox, lifetime_seconds: float, policy: LifecyclePolicy, *, memory: bool
-    ) -> Sandbox:
+    async def _start_vm(self, sandbox: Sandbox, terms: _WakeTerms, *, memory: bool) -> Sandbox:
         """Have a worker start the sandbox's VM. If it cannot, say why in the sandbox's log."""
         try:
             if self._storage.is_on_worker or sandbox.placement.worker is not None:
-                woken = await self._call_worker(sandbox, lifetime_seconds, policy, memory)
+                woken = await self._call_worker(sandbox, terms, memory)
             else:
-                request = PlacementRequest(sandbox.machine.size.memory_mib, sandbox.placement.snapshot_id, memory)
-                woken = await self._workers.place(
-                    request, partial(self._start_on, sandbox.id, lifetime_seconds, policy, memory)
-                )
+                request = PlacementRequest(terms.size.memory_mib, sandbox.placement.snapshot_id, memory)
+                woken = await self._workers.place(request, partial(self._start_on, sandbox.id, terms, memory))
         except (UnusableSnapshotError, VmError) as error:
             message = str(error)
             if isinstance(error, UnusableSnapshotError):
@@ -117,25 +133,21 @@ class SandboxWaker:
             await self._record_failure(sandbox.id, message)
             raise type(error)(message) from None
         self.forget_failure(sandbox.id)
-        return woken
+        return await self._disks.try_to_finish(woken)
 
-    async def _start_on(
-        self, sandbox_id: str, lifetime_seconds: float, policy: LifecyclePolicy, memory: bool, worker: WorkerHandle
-    ) -> Sandbox:
+    async def _start_on(self, sandbox_id: str, terms: _WakeTerms, memory: bool, worker: WorkerHandle) -> Sandbox:
         """Wake a sandbox that is only in object storage, on the worker that has been chosen for it."""
         # Read it again, because an attempt on a worker that had no room has raised its epoch.
         sandbox = await self._records.get(None, sandbox_id)
         if sandbox.placement.worker is not None:
             raise UnavailableError("The sandbox's worker is not answering. Try again shortly.")
         placement = replace(sandbox.placement, worker=worker.number, epoch=sandbox.placement.epoch + 1)
-        return await self._call_worker(replace(sandbox, placement=placement), lifetime_seconds, policy, memory)
+        return await self._call_worker(replace(sandbox, placement=placement), terms, memory)
 
-    async def _call_worker(
-        self, sandbox: Sandbox, lifetime_seconds: float, policy: LifecyclePolicy, memory: bool
-    ) -> Sandbox:
+    async def _call_worker(self, sandbox: Sandbox, terms: _WakeTerms, memory: bool) -> Sandbox:
         lifetime = None
         if sandbox.policy.lifetime_seconds is not None:
-            lifetime = min(lifetime_seconds, self._max_lifetime_seconds)
+            lifetime = min(terms.lifetime_seconds, self._max_lifetime_seconds)
 
         def with_timeout_restarted(record: Sandbox) -> Sandbox:
             if not sandbox.owner_pause:
@@ -145,10 +157,14 @@ class SandboxWaker:
 
         def on_success(record: Sandbox) -> tuple[Sandbox, Event]:
             message = "Sandbox woke" if memory else "Sandbox booted from its disk, without its memory"
-            return with_timeout_restarted(record), Event(datetime.now(UTC), "info", message, kind="woke")
+            fields = {}
+            if terms.size != sandbox.machine.size:
+                fields = {"vcpus": str(terms.size.vcpus), "memory_mib": str(terms.size.memory_mib)}
+            return with_timeout_restarted(record), Event(datetime.now(UTC), "info", message, fields, kind="woke")
 
-        # The intent has the new timeout too, in case the reconciler is the one to record the result.
-        intended = with_timeout_restarted(replace(sandbox, intent=Intent.WAKE, policy=policy))
+        # The intent has the new timeout and size too, in case the reconciler is the one to record the result.
+        resized = transitions.resized_for_wake(sandbox, terms.size)
+        intended = with_timeout_restarted(replace(resized, intent=Intent.WAKE, policy=terms.policy))
         if sandbox.owner_pause:
             intended = replace(intended, resumed_at=intended.started_at)
         identity = self._records.guest_identity(sandbox)

@@ -64,6 +64,7 @@ class UserSnapshots:
                 disk_mib=sandbox.disk_mib,
                 context=CommandDefaults(sandbox.user, sandbox.workdir, sandbox.env),
                 startup=sandbox.startup,
+                size_range=sandbox.size_range,
                 disk_id=snapshot_id,
                 memory_id=snapshot_id if memory else None,
             )

@@ -154,6 +154,8 @@ def source_of(tagged: TaggedBuild) -> SandboxSource:
         disk_mib=build.disk_mib,
         source_id=build.source_id,
         tagged=tagged,
+        size_range=build.size_range,
+        must_boot=build.memory_id is None,
         template_build_id=build.id,
     )
 

@@ -34,6 +34,7 @@ _DELETE_UNREFERENCED = f"""
             AND NOT EXISTS (SELECT FROM builds WHERE disk_id = saved.id)
             AND NOT EXISTS (SELECT FROM builds WHERE memory_id = saved.id)
             AND NOT EXISTS (SELECT FROM layers WHERE saved_id = saved.id)
+            AND NOT EXISTS (SELECT FROM size_snapshots WHERE saved_id = saved.id)
         LIMIT {BATCH} FOR UPDATE SKIP LOCKED
     )
     DELETE FROM saved WHERE id IN (SELECT id FROM unreferenced) RETURNING

@@ -8,16 +8,18 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.cluster import Placement
+from hullbox.domain.cluster import Placement, SavedSize
 from hullbox.domain.lifecycle import Downtime, Intent, LifecyclePolicy, State
 from hullbox.domain.machine import Machine, Size, Startup
 from hullbox.domain.sandbox import Event, Idempotency, Ingress, Sandbox
+from hullbox.domain.sizes import SizeRange
 from hullbox.domain.volume import Mount
 from hullbox.store.mapping.egress import network_columns, network_from_columns
 from hullbox.store.tables import EventRow, SandboxRow
 
 _POLICY = TypeAdapter(LifecyclePolicy)
 _DOWNTIME = TypeAdapter(Downtime)
+_SAVED_SIZE = TypeAdapter(SavedSize)
 
 
 def all_columns(sandbox: Sandbox) -> dict[str, Any]:
@@ -28,9 +30,7 @@ def all_columns(sandbox: Sandbox) -> dict[str, Any]:
         "template_id": sandbox.template_id,
         "template_name": sandbox.template_name,
         "disk": sandbox.machine.disk,
-        "vcpus": sandbox.machine.size.vcpus,
-        "memory_mib": sandbox.machine.size.memory_mib,
-        "disk_mib": sandbox.disk_mib,
+        "size_range": asdict(sandbox.size_range),
         "user": sandbox.user,
         "workdir": sandbox.workdir,
         "labels": sandbox.metadata,
@@ -53,6 +53,10 @@ def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
     return {
         "state": sandbox.state,
         "intent": sandbox.intent,
+        "vcpus": sandbox.machine.size.vcpus,
+        "memory_mib": sandbox.machine.size.memory_mib,
+        "disk_mib": sandbox.disk_mib,
+        "pending_disk_mib": sandbox.pending_disk_mib,
         "policy": _POLICY.dump_python(sandbox.policy, mode="json"),
         "rest": _DOWNTIME.dump_python(sandbox.downtime, mode="json") if sandbox.downtime else None,
         **network_columns(sandbox.network),
@@ -68,6 +72,7 @@ def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
         "saved_at": sandbox.placement.snapshot_at,
         "is_saved": sandbox.placement.is_snapshot_current,
         "saving_id": sandbox.placement.pending_snapshot_id,
+        "saved_size": asdict(sandbox.placement.snapshot_size) if sandbox.placement.snapshot_size else None,
     }
 
 
@@ -79,6 +84,8 @@ def sandbox_from_row(row: SandboxRow) -> Sandbox:
         template_name=row.template_name,
         machine=Machine(row.disk, Size(row.vcpus, row.memory_mib)),
         disk_mib=row.disk_mib,
+        pending_disk_mib=row.pending_disk_mib,
+        size_range=SizeRange(**(row.size_range or {})),
         user=row.user,
         workdir=row.workdir,
         state=State(row.state),
@@ -107,6 +114,7 @@ def sandbox_from_row(row: SandboxRow) -> Sandbox:
             snapshot_at=row.saved_at,
             is_snapshot_current=row.is_saved,
             pending_snapshot_id=row.saving_id,
+            snapshot_size=_SAVED_SIZE.validate_python(row.saved_size) if row.saved_size else None,
         ),
     )
 

@@ -3,7 +3,7 @@
     teams      Teams, their API keys and their volumes.
     sandboxes  Sandboxes, their labels, their events and their guests' history.
     events     Lifecycle events, webhooks, and their deliveries and attempts.
-    templates  Templates, builds, tags and their history, build logs, cached layers and the sizes of pools.
+    templates  Templates, builds, tags and their history, build logs, cached layers, size snapshots and pools.
     egress     Credentials, proxies' passwords, the keys that sign identity tokens, and the audit log.
     requests   The requests that came with an idempotency key, and their replies.
     cluster    What only a cluster fills: replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
@@ -40,7 +40,16 @@ from hullbox.store.tables.events import AttemptRow, DeliveryRow, LifecycleEventR
 from hullbox.store.tables.requests import KeyedRequestRow
 from hullbox.store.tables.sandboxes import EventRow, GuestHistoryRow, LabelRow, SandboxRow
 from hullbox.store.tables.teams import ApiKeyRow, TeamRow, VolumeRow
-from hullbox.store.tables.templates import BuildLogRow, BuildRow, LayerRow, PoolRow, TagHistoryRow, TagRow, TemplateRow
+from hullbox.store.tables.templates import (
+    BuildLogRow,
+    BuildRow,
+    LayerRow,
+    PoolRow,
+    SizeSnapshotRow,
+    TagHistoryRow,
+    TagRow,
+    TemplateRow,
+)
 
 __all__ = [
     "ApiKeyRow",
@@ -67,6 +76,7 @@ __all__ = [
     "ReplicaRow",
     "SandboxRow",
     "SigningKeyRow",
+    "SizeSnapshotRow",
     "TagHistoryRow",
     "TagRow",
     "TeamRow",

@@ -74,6 +74,8 @@ class SandboxRow(SQLModel, table=True):
     mounts: list[dict[str, str]] | None = Field(default=None, sa_type=JSON)
     startup: dict[str, str] | None = Field(default=None, sa_type=JSON)
     build_id: str | None = None
+    size_range: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    pending_disk_mib: int | None = None
     template_build_id: str | None = None
     resumed_at: datetime | None = Field(default=None, sa_type=UtcTime)
 
@@ -88,6 +90,8 @@ class SandboxRow(SQLModel, table=True):
     """This is `is_snapshot_current`: whether the sandbox has not run since that snapshot."""
     saving_id: str | None = None
     """This is `pending_snapshot_id`: the snapshot that a worker has been asked to upload."""
+    saved_size: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    """This is `snapshot_size`: the sandbox's size at its latest snapshot, if that has changed since."""
 
 
 class LabelRow(SQLModel, table=True):

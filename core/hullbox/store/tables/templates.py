@@ -54,6 +54,8 @@ class BuildRow(SQLModel, table=True):
     retained_since: datetime | None = Field(sa_type=UtcTime)
     recipe_digest: str | None
     follows_id: str | None
+    size_range: dict[str, Any] = Field(sa_type=JSON)
+    min_free_disk_mib: int
 
 
 class TagRow(SQLModel, table=True):
@@ -114,6 +116,21 @@ class LayerRow(SQLModel, table=True):
     used_at: datetime = Field(sa_type=UtcTime)
 
 
+class SizeSnapshotRow(SQLModel, table=True):
+    """Holds one `SizeSnapshot`, under its build and its size."""
+
+    __tablename__ = "size_snapshots"
+
+    build_id: str = Field(primary_key=True, foreign_key="builds.id", ondelete="CASCADE")
+    vcpus: int = Field(primary_key=True)
+    memory_mib: int = Field(primary_key=True)
+    saved_id: str
+    """This is `SizeSnapshot.id`. It keeps that snapshot from being deleted."""
+    source_id: str
+    lineage: str
+    used_at: datetime = Field(sa_type=UtcTime)
+
+
 class PoolRow(SQLModel, table=True):
     """Holds the number of warm VMs that an admin has set for one template and tag."""
 
@@ -122,4 +139,5 @@ class PoolRow(SQLModel, table=True):
     template_id: str = Field(primary_key=True)
     """This is no foreign key, since the template may be a built-in one."""
     tag: str = Field(primary_key=True)
+    """This ends in the VMs' size, as in `default@4x2048`, unless that is the template's own."""
     size: int
