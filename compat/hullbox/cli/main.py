@@ -44,6 +44,7 @@ REMOTE_COMMANDS = {
     "exec": CommandEntry("remote.execute:execute", "Run a command in an existing sandbox."),
     "fork": CommandEntry("remote.sandboxes:fork", "Make running copies of a sandbox."),
     "identity": CommandEntry("remote.identity:identity", "Manage the keys that sign sandboxes' identity tokens."),
+    "grow-disk": CommandEntry("remote.sandboxes:grow_disk", "Make a sandbox's disk larger."),
     "keys": CommandEntry("remote.keys:keys", "Manage API keys."),
     "logs": CommandEntry("remote.sandboxes:logs", "Show what has happened to a sandbox."),
     "migrate": CommandEntry("remote.migrate:migrate", "Copy templates and data here from hosted E2B."),

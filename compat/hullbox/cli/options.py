@@ -48,6 +48,11 @@ def pairs_option(*names: str, help: str) -> Callable[[CommandT], CommandT]:  # n
     return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=parse, help=f"{help} May be repeated.")
 
 
+def given_fields(**fields: object) -> dict[str, object]:
+    """Return the fields whose flags were given. An older server refuses a field that it does not know."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 class Duration(click.ParamType):  # type: ignore[type-arg]
     """Parses a length of time, such as 90s or 12h, into seconds."""
 

@@ -23,6 +23,7 @@ Log = Callable[[str], None]
 """Takes a line of a build's log, or a note on its progress, to show to the user."""
 _POLL_SECONDS = 0.3
 _TEMPLATE_FIELDS = ("name", "template_id", "start_command", "ready_command", "start_user", "vcpus", "memory_mib")
+_OPTIONAL_TEMPLATE_FIELDS = ("max_vcpus", "max_memory_mib", "min_free_disk_mib")
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ def _expand_sources(plan: step_plan.Plan, context: StepContext) -> list[Json]:
 
 def _template_fields(project: Project) -> Json:
     TemplateReference.parse(project.name)  # This refuses a bad name before anything is uploaded.
-    return {name: getattr(project, name) for name in _TEMPLATE_FIELDS}
+    given = [name for name in _OPTIONAL_TEMPLATE_FIELDS if getattr(project, name) is not None]
+    return {name: getattr(project, name) for name in (*_TEMPLATE_FIELDS, *given)}
 
 
 def _plan_as_docker(project: Project, arguments: Mapping[str, str]) -> _DockerPlan:

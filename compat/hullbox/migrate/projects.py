@@ -63,6 +63,9 @@ class Project:
     start_user: str = ""
     vcpus: int = 2
     memory_mib: int = 1024
+    max_vcpus: int | None = None
+    max_memory_mib: int | None = None
+    min_free_disk_mib: int | None = None
     has_config: bool = False
     """Whether it has an `e2b.toml`. E2B ignores the last USER, WORKDIR and CMD of such a project in its sandboxes."""
     notes: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ Both list their files with checksums, before the transfer to see what is needed,
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from hullbox.client.api import ApiClient, ApiError, Json, path_segment
 from hullbox.domain.errors import HostError
@@ -67,7 +68,7 @@ def copy_sandbox(
             return
         if not result.target:
             run.progress.set(progress_key, {})
-            result.target = _create_copy(target, sandbox, template)
+            result.target = _create_copy(target, sandbox, template, result)
         if is_first_copy:
             target.call("PATCH", f"/v1/sandboxes/{result.target}", {"timeout_seconds": None})
         copy = Guest(target, target.call("POST", f"/sandboxes/{result.target}/connect", {"timeout": 1}))
@@ -117,8 +118,8 @@ def _find_copy(target: ApiClient, sandbox_id: str) -> str | None:
     return str(min(matches, key=lambda match: (match["created_at"], match["id"]))["id"])
 
 
-def _create_copy(target: ApiClient, sandbox: Json, template: str) -> str:
-    """Create a sandbox with the original's network rules, volumes and behaviour at a timeout, and return its id."""
+def _create_copy(target: ApiClient, sandbox: Json, template: str, result: CopyResult) -> str:
+    """Create a sandbox with the original's size, network rules, volumes and timeout behaviour, and return its id."""
     request = {
         "templateID": template,
         "metadata": (sandbox.get("metadata") or {}) | {_ORIGINAL_ID_KEY: sandbox["sandboxID"]},
@@ -130,6 +131,14 @@ def _create_copy(target: ApiClient, sandbox: Json, template: str) -> str:
     if lifecycle.get("onTimeout") == "pause":
         request["autoPause"] = True
         request["autoResume"] = {"enabled": bool(lifecycle.get("autoResume"))}
+    if sandbox.get("maxCpuCount") or sandbox.get("maxMemoryMB"):  # Its size need not be its template's.
+        size = {"cpuCount": sandbox["cpuCount"], "memoryMB": sandbox["memoryMB"]}
+        try:
+            return str(target.call("POST", "/v2/sandboxes", request | size)["sandboxID"])
+        except ApiError as error:
+            if error.status != HTTPStatus.BAD_REQUEST:
+                raise
+            result.left_behind.append(f"The copy has its template's size, since the original's was refused: {error}")
     return str(target.call("POST", "/v2/sandboxes", request)["sandboxID"])
 
 

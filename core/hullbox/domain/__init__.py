@@ -11,6 +11,7 @@ sandbox's outgoing traffic, which is its *egress*.
     lifecycle     A sandbox's states, the transitions between them, and the policy that triggers them.
     events        The history of a team's sandboxes, and the webhooks that are told of it.
     machine       The size, disk and identity of the VM that a worker is asked to run.
+    sizes         The other sizes that a template allows, and why one is refused.
     cluster       Which worker has a sandbox, snapshots in object storage, and warm VMs.
     template      Templates, builds, tags, cached layers and build logs. `tags` has the history of a tag.
     recipe        The steps of a build. `dockerfile` evaluates Dockerfiles, and `image` parses image references.

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from hullbox.cli.connection import with_client
-from hullbox.cli.options import Duration, json_option, pairs_option
+from hullbox.cli.options import Duration, given_fields, json_option, pairs_option
 from hullbox.cli.progress import quiet_step
 from hullbox.cli.remote.attach import attach_streams, attach_terminal, terminal_size
 from hullbox.cli.remote.sandboxes import resolve_sandbox
@@ -34,6 +34,9 @@ _env_option = pairs_option("--env", "-e", help="Set an environment variable.")
 @click.command(context_settings=_FLAGS_COME_FIRST)
 @with_client
 @click.option("--template", "-t", default="base", show_default=True, help="Create the sandbox from this template.")
+@click.option("--vcpus", type=int, help="Give the sandbox this many virtual CPUs. [default: the template's]")
+@click.option("--memory-mib", type=int, help="Give the sandbox this much memory. [default: the template's]")
+@click.option("--disk-mib", type=int, help="Grow the sandbox's disk to this size. [default: the template's]")
 @click.option("--lifetime", type=Duration(), help="Delete the sandbox after this long, such as 15m. [default: never]")
 @_timeout_option
 @_env_option
@@ -51,6 +54,9 @@ def run(
     client: ApiClient,
     command: tuple[str, ...],
     template: str,
+    vcpus: int | None,
+    memory_mib: int | None,
+    disk_mib: int | None,
     lifetime: int | None,
     env: dict[str, str],
     metadata: dict[str, str],
@@ -71,6 +77,7 @@ def run(
         )
     request = {
         "template": template,
+        **given_fields(vcpus=vcpus, memory_mib=memory_mib, disk_mib=disk_mib),
         "timeout_seconds": lifetime,
         "env": env,
         "metadata": metadata,

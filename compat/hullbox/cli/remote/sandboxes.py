@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from hullbox.cli.connection import with_client
-from hullbox.cli.options import Duration, json_option, pairs_option
+from hullbox.cli.options import Duration, given_fields, json_option, pairs_option
 from hullbox.cli.output import Columns, format_relative_time, print_json, print_records
 from hullbox.cli.progress import quiet_step
 from hullbox.client.api import ApiClient, ApiError, Json, path_segment
@@ -147,10 +147,36 @@ def suspend(client: ApiClient, sandboxes: tuple[str, ...], memory: bool, as_json
 @with_client
 @_sandboxes_argument
 @click.option("--memory/--no-memory", default=True, help="Restore the saved memory, or boot afresh from the disk.")
+@click.option("--vcpus", type=int, help="Boot with this many virtual CPUs.")
+@click.option("--memory-mib", type=int, help="Boot with this much memory.")
 @json_option
-def wake(client: ApiClient, sandboxes: tuple[str, ...], memory: bool, as_json: bool) -> None:
-    """Resume paused or suspended sandboxes."""
-    _change_each(client, sandboxes, "Waking", as_json, _post_action(client, "wake", {"memory": memory}))
+def wake(client: ApiClient, sandboxes: tuple[str, ...], memory: bool, as_json: bool, **size: int | None) -> None:
+    """Resume paused or suspended sandboxes.
+
+    A sandbox can change its size only if it boots: with --no-memory, or after it was suspended without its memory.
+    """
+    body = {"memory": memory, **given_fields(**size)}
+    _change_each(client, sandboxes, "Waking", as_json, _post_action(client, "wake", body))
+
+
+@click.command("grow-disk")
+@with_client
+@click.argument("sandbox")
+@click.argument("disk_mib", metavar="MIB", type=int)
+@json_option
+def grow_disk(client: ApiClient, sandbox: str, disk_mib: int, as_json: bool) -> None:
+    """Grow a sandbox's disk to a size of MIB mebibytes.
+
+    Its files and its processes are kept. The disk of a sandbox that is not running grows when the sandbox wakes.
+    """
+    with quiet_step("Growing the disk"):
+        grown = client.call("PATCH", f"/v1/sandboxes/{resolve_sandbox(client, sandbox)}", {"disk_mib": disk_mib})
+    if as_json:
+        print_json(grown)
+    elif grown["pending_disk_mib"]:
+        click.echo(f"The disk grows to {grown['pending_disk_mib']} MiB when the sandbox wakes.")
+    else:
+        click.echo(f"The disk has {grown['disk_mib']} MiB.")
 
 
 @click.command()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hullbox.cli.connection import with_client
-from hullbox.cli.options import json_option, pairs_option
+from hullbox.cli.options import given_fields, json_option, pairs_option
 from hullbox.cli.output import Columns, format_relative_time, print_json, print_records, print_status
 from hullbox.client.api import ApiClient, Json, path_segment
 from hullbox.client.error_text import printable
@@ -74,6 +74,9 @@ def list_templates(client: ApiClient, as_json: bool) -> None:
 @click.option("--ready", "ready_command", default="", help="Count the template as ready once this command succeeds.")
 @click.option("--vcpus", type=int, default=2, show_default=True, help="Give each sandbox this many virtual CPUs.")
 @click.option("--memory-mib", type=int, default=1024, show_default=True, help="Give each sandbox this much memory.")
+@click.option("--max-vcpus", type=int, help="Let a sandbox ask for from 1 to this many virtual CPUs.")
+@click.option("--max-memory-mib", type=int, help="Let a sandbox ask for up to this much memory, in steps of 128 MiB.")
+@click.option("--min-free-disk-mib", type=int, help="Grow the disk until this much of it is free.")
 @build_arg_option
 @click.option(
     "--docker",
@@ -121,8 +124,10 @@ def logs(client: ApiClient, template: str) -> None:
 @with_client
 @click.argument("template")
 @click.argument("size", metavar="SIZE|default")
+@click.option("--vcpus", type=int, help="Set the pool of VMs with this many virtual CPUs. [default: the template's]")
+@click.option("--memory-mib", type=int, help="Set the pool of VMs with this much memory. [default: the template's]")
 @json_option
-def pool(client: ApiClient, template: str, size: str, as_json: bool) -> None:
+def pool(client: ApiClient, template: str, size: str, as_json: bool, **vm_size: int | None) -> None:
     """Keep at least SIZE warm VMs of a template.
 
     A warm VM is started in advance, so that creating a sandbox does not wait for one. This needs an admin key.
@@ -130,7 +135,8 @@ def pool(client: ApiClient, template: str, size: str, as_json: bool) -> None:
     if size != "default" and not (size.isascii() and size.isdecimal()):
         raise click.UsageError("SIZE is a whole number, or default.")
     min_size = None if size == "default" else int(size)
-    updated_pool = client.call("PUT", f"/v1/pools/{path_segment(template)}", {"min_size": min_size})
+    body = {"min_size": min_size, **given_fields(**vm_size)}
+    updated_pool = client.call("PUT", f"/v1/pools/{path_segment(template)}", body)
     if as_json:
         print_json(updated_pool)
     else:

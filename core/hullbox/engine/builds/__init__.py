@@ -10,5 +10,6 @@ or a Dockerfile (`docker_stages` and `docker_operations`).
 - `uploads` stores the files that clients send for COPY steps, and `log` stores a build's output.
 - `identical` lets a build share the outcome of an identical one that is already running.
 - `snapshot_refresher` saves a build's memory again when its snapshot can no longer be restored.
+- `size_snapshots` saves a build's memory at each other size that sandboxes are created at.
 - `dependencies` lists the services that all of these share.
 """
