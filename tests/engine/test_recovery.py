@@ -41,7 +41,7 @@ def test_the_leak_check_sees_a_sandbox(server):
 
 @pytest.mark.usefixtures("without_pools")
 def test_a_failed_create_leaves_nothing_behind(server):
-    (state,) = server.layout.storage.glob("templates/*/state")
+    (state,) = server.layout.storage.glob("templates/*-2x512/state")
     intact = state.read_bytes()
     before, recorded = holdings(server), records(server)
     os.truncate(state, 100)
@@ -89,7 +89,7 @@ def test_killing_any_of_the_servers_processes_harms_no_vm(own_server):
 
 def test_a_damaged_template_snapshot_is_built_again_at_the_next_start(own_server):
     own_server.start()
-    os.truncate(next(own_server.layout.storage.glob("templates/*/state")), 100)
+    os.truncate(next(own_server.layout.storage.glob("templates/*-2x512/state")), 100)
     own_server.stop()
     with own_server.start().as_default():
         assert Sandbox.create().commands.run("echo rebuilt").stdout == "rebuilt\n"

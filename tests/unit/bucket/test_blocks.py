@@ -79,3 +79,10 @@ def test_a_damaged_pack_is_refused(write_disk, tmp_path):
     bucket.objects["saved/1.pack"] = bucket.objects["saved/1.pack"][::-1]
     with pytest.raises(UnusableSnapshotError, match="does not match its checksum"):
         download(bucket, "1", tmp_path / "copy")
+
+
+def test_a_disk_that_has_grown_gets_the_same_digests_with_and_without_its_ancestor(write_disk):
+    ancestor, grown = write_disk("ab"), write_disk("ax..c")
+    digests = DigestCache().of(grown, ancestor)
+    assert digests == DigestCache().of(grown)
+    assert sorted(digests) == [0, 1, 4]

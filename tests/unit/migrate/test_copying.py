@@ -6,12 +6,13 @@ import os
 import subprocess
 import tarfile
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from hullbox.client.api import ApiError
 from hullbox.domain.errors import HostError
-from hullbox.migrate import guest_files, volumes
+from hullbox.migrate import guest_files, sandboxes, volumes
 from hullbox.migrate.progress import CopyResult, MigrationRun, ProgressFile
 
 
@@ -120,3 +121,12 @@ def test_a_listing_is_transferred_without_the_files_that_have_gone(tmp_path):
     with tarfile.open(fileobj=uploaded) as archive:
         assert archive.extractfile(f"{tmp_path}/Every\nname"[1:]).read() == b"content"
         assert archive.getmember(f"{tmp_path}/link"[1:]).linkname == "gone"
+
+
+def test_a_copy_asks_for_the_size_of_a_resizable_original_and_says_so_if_that_is_refused():
+    original = {"sandboxID": "old", "cpuCount": 4, "memoryMB": 2048, "maxCpuCount": 8}
+    target, result = mock.Mock(), CopyResult("sandbox", "old")
+    target.call.side_effect = [ApiError(400, "cpuCount: fixed"), {"sandboxID": "new"}]
+    assert sandboxes._create_copy(target, original, "app", result) == "new"
+    assert [call.args[2].get("cpuCount") for call in target.call.call_args_list] == [4, None]
+    assert result.left_behind == ["The copy has its template's size, since the original's was refused: cpuCount: fixed"]
