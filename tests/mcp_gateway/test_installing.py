@@ -89,7 +89,7 @@ def test_custom_servers_are_cloned_installed_run_and_restarted(server, github):
     ask(sandbox, lambda client: client.call_tool("describe", progress_callback=note))
     assert progress == [(1, 2)]
 
-    with pytest.raises(MCPError):
+    with pytest.raises(MCPError, match="'github/acme/one' ended during the call"):
         call(sandbox, "crash")
     restarted = json.loads(call(sandbox, "one-describe"))
     assert restarted["pid"] != first["pid"]

@@ -102,7 +102,7 @@ class Backend:
                     await has_ended.wait()
                 finally:
                     self._client = None
-                self._fail("has ended, and starts again at its next use")
+            self._fail("has ended, and starts again at its next use")
         except Exception as error:
             cause = _first_cause(error)
             if mode == "legacy" and isinstance(cause, MCPError) and cause.code == UNSUPPORTED_PROTOCOL_VERSION:

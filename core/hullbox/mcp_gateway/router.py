@@ -11,7 +11,9 @@ from typing import Any
 
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
+from mcp.shared.exceptions import ConnectionClosedError
 
+from hullbox.mcp_gateway import paths
 from hullbox.mcp_gateway.backend import Backend
 
 log = logging.getLogger(__name__)
@@ -58,7 +60,13 @@ class Router:
     async def _call_tool(self, context: _Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         backend, name = await self._find("tools", params.name)
         client = await backend.client()
-        return await client.call_tool(name, params.arguments or {}, progress_callback=context.session.report_progress)
+        on_progress = context.session.report_progress
+        try:
+            return await client.call_tool(name, params.arguments or {}, progress_callback=on_progress)
+        except ConnectionClosedError:
+            # The client would take the library's own error for the end of its connection to the gateway.
+            message = f"The MCP server {backend.server.key!r} ended during the call. Its output is in {paths.LOG}."
+            raise MCPError(types.INTERNAL_ERROR, message) from None
 
     async def _list_prompts(self, context: _Context, params: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=await self._list_and_name("prompts"))
