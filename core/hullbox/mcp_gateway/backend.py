@@ -21,11 +21,13 @@ from hullbox.mcp_gateway.config import Server
 
 log = logging.getLogger(__name__)
 
-START_TIMEOUT_SECONDS = 600
-"""A server has this long to answer its first request. One that `npx` runs is still downloaded in this time."""
+START_TIMEOUT_SECONDS = 180
+"""Once it is installed, a server has this long to answer its first request."""
+CUSTOM_START_TIMEOUT_SECONDS = 600
+"""A custom server has longer, because its command may still download it, as `npx` does."""
 REQUEST_TIMEOUT_SECONDS = 3600
 RETRY_SECONDS = 30
-"""After a start has failed, requests get that failure for this long, and then the next one tries again."""
+"""After a start has failed, the first request that comes this much later begins another in the background."""
 _QUOTED_LINES = 10
 
 
@@ -38,16 +40,19 @@ class Backend:
         self._client: Client | None = None
         self._has_settled = asyncio.Event()
         self._failure = ""
-        self._retry_at = 0.0
+        self._retry_at: float | None = None
+        """This is set for as long as the last start that has finished is one that failed."""
         self._last_lines: deque[str] = deque(maxlen=_QUOTED_LINES)
 
     async def client(self) -> Client:
         """Return the connection, after starting the server if it is not running. Raise `MCPError` if that fails."""
         has_ended = self._has_settled.is_set() and self._client is None
-        if self._task is None or (has_ended and time.monotonic() >= self._retry_at):
+        if self._task is None or (has_ended and time.monotonic() >= (self._retry_at or 0)):
             self._has_settled.clear()
             self._task = asyncio.create_task(self._run(earlier_run=self._task))
-        await self._has_settled.wait()
+        # A server that hangs at every start must not hold up the lists of the others each time.
+        if self._retry_at is None:
+            await self._has_settled.wait()
         if self._client is None:
             raise MCPError(INTERNAL_ERROR, self._failure)
         return self._client
@@ -91,12 +96,14 @@ class Backend:
             cache=None,
         )
         has_started = False
+        timeout_seconds = CUSTOM_START_TIMEOUT_SECONDS if self.server.source.repository else START_TIMEOUT_SECONDS
         try:
-            async with asyncio.timeout(START_TIMEOUT_SECONDS) as deadline, client:
+            async with asyncio.timeout(timeout_seconds) as deadline, client:
                 deadline.reschedule(None)
                 has_started = True
                 log.info("The MCP server %r has started", self.server.key)
                 self._client = client
+                self._retry_at = None
                 self._has_settled.set()
                 try:
                     await has_ended.wait()
@@ -107,6 +114,8 @@ class Backend:
             cause = _first_cause(error)
             if mode == "legacy" and isinstance(cause, MCPError) and cause.code == UNSUPPORTED_PROTOCOL_VERSION:
                 return False
+            if isinstance(cause, TimeoutError):
+                raise TimeoutError(f"it gave no answer in {timeout_seconds} s") from None
             if not has_started:
                 raise
             self._fail(f"has failed, and starts again at its next use: {_describe(error)}")
@@ -151,8 +160,6 @@ def _first_cause(error: BaseException) -> BaseException:
 
 def _describe(error: BaseException) -> str:
     cause = _first_cause(error)
-    if isinstance(cause, TimeoutError):
-        return f"it gave no answer in {START_TIMEOUT_SECONDS} s"
     if isinstance(cause, ConnectionClosedError):
         return "its process ended"
     return str(cause) or type(cause).__name__
