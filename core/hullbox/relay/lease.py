@@ -77,7 +77,6 @@ class LeaseRenewer:
                 with suppress(HullboxError):
                     if self._is_leaving and not await self._worker.states():
                         self._drained.set()
-            # The wait must not depend on the date, which can be stepped, so this uses no `WakeupTimer`.
             with suppress(TimeoutError):
                 async with asyncio.timeout(interval_seconds):
                     await self._renew_now.wait()
