@@ -7,12 +7,14 @@ import asyncio
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
 
 from hullbox.domain.errors import HullboxError, UnavailableError
 from hullbox.domain.sandbox import new_sandbox_id
 from hullbox.domain.template import Page
+from hullbox.store.sandboxes import SandboxStore
 from tests.harness.in_memory import model
 from tests.harness.in_memory.installation import MOMENT_SECONDS, RETRY_SECONDS, TEAM, Installation, sandbox_request
 from tests.harness.in_memory.model import DELETED, PAUSED, RUNNING, SUSPENDED
@@ -128,6 +130,29 @@ async def test_the_worker_crashes_before_and_after_each_call_has_its_effect(inst
         worker.start()
         await clock.advance(RETRY_SECONDS)
         await trials.check(was_acknowledged=was_acknowledged)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"), [("claim", "add"), ("create", "save"), ("suspend", "save"), ("kill", "mark_deleted")]
+)
+async def test_an_operation_is_finished_or_undone_after_unexpected_errors(installation, clock, caplog, name, write):
+    """The write of the operation's result fails, and so do the reconciler's first attempts."""
+    trials = Trials(installation, OPERATIONS[name])
+    await trials.prepare()
+    real_write = getattr(SandboxStore, write)
+
+    async def store_only_intents(store, sandbox, *arguments):
+        if not getattr(sandbox, "intent", None):
+            raise OSError("Nobody expected this")
+        await real_write(store, sandbox, *arguments)
+
+    with mock.patch.object(SandboxStore, write, store_only_intents):
+        with pytest.raises(OSError, match="Nobody expected this"):
+            await trials.run()
+        await clock.advance(3)
+    await clock.advance(RETRY_SECONDS)
+    await trials.check(was_acknowledged=False)
+    caplog.clear()
 
 
 async def test_a_restarted_engine_waits_for_a_change_that_the_worker_is_still_making(installation, clock, worker):

@@ -2,12 +2,14 @@
 
 import asyncio
 import uuid
+from unittest import mock
 
 import pytest
 
 from hullbox.domain.errors import ConflictError, InvalidError, VmError
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.template import Build, BuildStatus
+from hullbox.rpc.worker import WorkerClient
 from hullbox.store.templates import TemplateStore
 from tests.harness.in_memory.installation import TEAM, sandbox_request
 from tests.harness.in_memory.worker import DISK_MIB, Snapshot
@@ -231,6 +233,17 @@ async def test_a_pool_whose_vms_fail_to_start_waits_twice_as_long_each_time(inst
         await clock.advance(wait_seconds - 0.5)
         assert len(worker.requests("Start")) == attempts
         await clock.advance(0.5)
+    assert await installation.pools() == {"base": (3, 3)}
+
+
+async def test_a_pool_also_waits_after_an_unexpected_error(installation, clock, caplog):
+    with mock.patch.object(WorkerClient, "start", side_effect=[OSError("Nobody expected this")] * 5) as start:
+        await resize(installation, "base", 3)
+        await clock.advance(19)
+    assert start.call_count == 1
+    assert "OSError: Nobody expected this" in caplog.text
+    caplog.clear()
+    await clock.advance(2)
     assert await installation.pools() == {"base": (3, 3)}
 
 

@@ -156,17 +156,18 @@ class PoolRefiller:
                 request = PlacementRequest(source.machine.size.memory_mib, source.snapshot_id, memory=True)
                 await self._workers.place(request, partial(self._start_on, source))
             pool.failures = 0
-        except HullboxError as error:
+        except Exception as error:
             if isinstance(error, NoCapacityError | UnavailableError):
                 pool.failures = 0
             else:
                 pool.failures += 1
             level = logging.WARNING if pool.failures else logging.DEBUG
-            log.log(level, "Cannot add to the pool of %s: %s", source.name, error)
+            is_bug = not isinstance(error, HullboxError)
+            log.log(level, "Cannot add to the pool of %s: %s", source.name, error, exc_info=is_bug)
             # A template that hangs holds up every pool, so each of its failures doubles the wait.
             pool.next_attempt_at = _now() + min(_MIN_BACKOFF_SECONDS * 2**pool.failures, _MAX_BACKOFF_SECONDS)
-            if isinstance(error, NoCapacityError):  # The creates that were refused have raised the target too.
-                pool.sizer.target = max(pool.sizer.min_size, pool.ready)
+            if isinstance(error, NoCapacityError):
+                pool.sizer.record_no_capacity(pool.ready)
 
     async def _start_on(self, source: SandboxSource, worker: WorkerHandle) -> None:
         template_id, tag = key_of(source)
@@ -178,7 +179,7 @@ class PoolRefiller:
             await worker.client.start(warm_vm.id, source.machine, identity, source.snapshot_id, memory=True, warm=True)
             if not await self._registry.mark_ready(warm_vm):
                 raise UnavailableError("It is no longer wanted")
-        except HullboxError:
+        except Exception:
             await self._registry.remove(warm_vm)
             await self._stop(warm_vm)
             raise

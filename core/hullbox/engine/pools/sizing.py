@@ -32,6 +32,10 @@ class PoolSizer:
             self.target = min(self.target + 1, max(self.max_size, self.min_size))
         self._misses += 1
 
+    def record_no_capacity(self, ready: int) -> None:
+        """Settle for the VMs that are ready, since the creates that were refused have raised the target too."""
+        self.target = max(self.min_size, ready)
+
     def end_period(self) -> None:
         if not self._misses:
             used = min(self._takes, self.target)

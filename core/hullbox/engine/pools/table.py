@@ -22,7 +22,7 @@ class Pool:
     sizer: PoolSizer
     ready: int = 0
     failures: int = 0
-    """This many of its VMs have failed to start in a row."""
+    """The pool counts how many of its VMs in a row have failed to start."""
     next_attempt_at: float = 0
     """No VM is started for it before this time on the event loop's clock."""
 

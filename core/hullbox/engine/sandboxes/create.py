@@ -133,10 +133,10 @@ class SandboxCreator:
                     raise NotFoundError("That warm VM has failed")
                 await self._records.store.add(sandbox, _created_event(sandbox, fields))
                 finishing = self._tasks.start(self._finish_claim(lock.pop_all(), worker, sandbox.id, source))
-        except HullboxError as error:
+        except Exception as error:
             try:
                 await self._reconciler.reconcile_one(sandbox.id, worker)
-            except HullboxError:
+            except Exception:
                 self._records.reconcile_later(sandbox)
             if isinstance(error, NotFoundError):
                 return False
@@ -205,7 +205,7 @@ class SandboxCreator:
                 expires_at = expiry(now, sandbox.policy.lifetime_seconds)
                 running = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
                 return await self._records.save(running, _created_event(running, fields))
-            except HullboxError as error:
+            except Exception as error:
                 log.warning("Sandbox %s was not created: %s", sandbox.id, error)
                 with suppress(HullboxError):
                     await self._deleter.clean_up(sandbox, Intent.CREATE)

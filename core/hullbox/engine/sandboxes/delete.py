@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from hullbox.domain.errors import HullboxError, UnavailableError
+from hullbox.domain.errors import UnavailableError
 from hullbox.domain.lifecycle import Intent
 from hullbox.domain.sandbox import EndReason, Event, Sandbox
 from hullbox.engine.dependencies import EngineDependencies
@@ -77,7 +77,7 @@ class SandboxDeleter:
                 await self._records.store.remove(sandbox.id)
             else:
                 await self._records.store.mark_deleted(sandbox.id, datetime.now(UTC))
-        except HullboxError:
+        except Exception:
             self._records.reconcile_later(sandbox)
             raise
         if sandbox.placement.snapshot_id:

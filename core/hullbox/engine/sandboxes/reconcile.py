@@ -86,8 +86,9 @@ class Reconciler:
     async def _try_to_reconcile(self, worker: WorkerHandle | None, sandbox_id: str) -> None:
         try:
             await self.reconcile_one(sandbox_id, worker)
-        except HullboxError as error:
-            log.warning("Will look at sandbox %s again: %s", sandbox_id, error)
+        except Exception as error:
+            is_bug = not isinstance(error, HullboxError)
+            log.warning("Will look at sandbox %s again: %s", sandbox_id, error, exc_info=is_bug)
             self._schedule_again(worker)
         finally:
             self._in_progress.discard((worker, sandbox_id))

@@ -88,7 +88,7 @@ class StateChanger:
                 await self._record(worker, intended if status.state == goal else before, status, always_save=True)
                 raise
             return await self._record(worker, intended, status, on_success if status.state == goal else None)
-        except HullboxError:
+        except Exception:
             self._records.reconcile_later(intended)
             raise
 
