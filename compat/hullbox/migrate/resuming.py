@@ -50,7 +50,7 @@ def _extend_timeout(source: ApiClient, route: str, finished: threading.Event) ->
     """
     granted_seconds = 0.0
     while not finished.wait(granted_seconds / 10):
-        with suppress(HostError):
+        with suppress(HostError, KeyError, TypeError, ValueError):  # The last three mean that `endAt` is no time.
             _connect(source, route)
             ends_at = datetime.fromisoformat(source.get(route)["endAt"])
             seconds_left = (ends_at - datetime.now(UTC)).total_seconds()
