@@ -170,18 +170,22 @@ def test_envds_port_needs_the_token_by_host_name_too(server, sandbox):
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["random bytes as multipart", "zeros as gzip"])
-@pytest.mark.manual
-def test_a_gibibyte_each_way_keeps_memory_flat(server, packed):
+@pytest.mark.parametrize("mebibytes", [100, pytest.param(1024, marks=pytest.mark.manual)])
+def test_a_large_transfer_each_way_keeps_memory_flat(server, packed, mebibytes):
     sandbox, block = Sandbox.create(timeout=3600), bytes(MIB) if packed else os.urandom(MIB)
     sent, received = hashlib.sha256(), hashlib.sha256()
     sandbox.files.read(sandbox.files.write("warm-up", block).path, format="bytes")
     if packed:
         headers = {"Content-Type": "application/octet-stream", "Content-Encoding": "gzip"}
-        content = [gzip.compress(block)] * 1024
+        content = [gzip.compress(block)] * mebibytes
     else:
         headers = {"Content-Type": "multipart/form-data; boundary=b"}
-        content = [b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n', *[block] * 1024, b"\r\n--b--\r\n"]
-    for _ in range(1024):
+        content = [
+            b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n',
+            *[block] * mebibytes,
+            b"\r\n--b--\r\n",
+        ]
+    for _ in range(mebibytes):
         sent.update(block)
 
     with memory_growth(server) as growth, httpx.Client(timeout=PATIENCE_SECONDS) as client:
@@ -192,6 +196,6 @@ def test_a_gibibyte_each_way_keeps_memory_flat(server, packed):
                 received.update(chunk)
 
     print(f"The server grew by {growth[0]:.1f} MiB")
-    assert sandbox.files.get_info("big").size == 1024 * MIB
+    assert sandbox.files.get_info("big").size == mebibytes * MIB
     assert received.digest() == sent.digest()
     assert growth[0] < 50
