@@ -26,7 +26,11 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
         "--url",
         help="Call the server at this URL, with the key in HULLBOX_API_KEY. [default: HULLBOX_URL, or this host's]",
     )
-    @click.option("--team", help="Act as this team, which needs an admin key. [default: HULLBOX_TEAM, or the key's]")
+    @click.option(
+        "--team",
+        help="Choose the team whose things this command creates or uses. Another team needs an admin key. "
+        "[default: HULLBOX_TEAM, or the key's]",
+    )
     @functools.wraps(command)
     def connect_and_run(
         config: Path | None, data_dir: Path | None, url: str | None, team: str | None, **arguments: Any

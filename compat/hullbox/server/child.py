@@ -1,4 +1,4 @@
-"""Is the entry point of each process that the supervisor starts: `python -m hullbox.server.child ROLE`.
+"""Runs each process that the supervisor starts, as `python -m hullbox.server.child ROLE`.
 
 A child exits at once when its standard input closes, since that means that the supervisor was killed. Only the
 watchdog stays. `child_protocol` describes the rest of the exchange, and `roles` what each child runs.

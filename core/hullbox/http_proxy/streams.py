@@ -9,7 +9,7 @@ HALF_CLOSED_SECONDS = 300
 
 
 class Readable(Protocol):
-    """Is the part of `asyncio.StreamReader` that a proxy needs."""
+    """Describes the part of `asyncio.StreamReader` that a proxy needs."""
 
     async def read(self, max_bytes: int, /) -> bytes:
         """Return some bytes, or none at the end of the stream."""

@@ -126,7 +126,10 @@ def _format_log_entry(entry: Json) -> str:
 @_sandboxes_argument
 @json_option
 def pause(client: ApiClient, sandboxes: tuple[str, ...], as_json: bool) -> None:
-    """Freeze sandboxes, and keep them in the host's memory."""
+    """Freeze sandboxes, and keep them in the host's memory.
+
+    A reboot of the host loses that memory. To save it, use `hullbox suspend`, which is what E2B calls a pause.
+    """
     _change_each(client, sandboxes, "Pausing", as_json, _post_action(client, "pause"))
 
 
