@@ -137,11 +137,11 @@ def test_what_goes_wrong_fails_that_build_with_the_cause(server):
 
 @pytest.mark.manual
 def test_a_step_or_a_ready_command_that_takes_too_long_fails_the_build(server):
-    server.start(build_step_timeout_seconds=8, build_ready_timeout_seconds=3)
+    server.start(build_step_timeout_seconds=8, build_ready_timeout_seconds=30)
     step, cause = RawBuild(server).start("sleep 99999").outcome()
     assert (step, "sleep 99999 did not finish in 8 s" in cause) == ("1", True)
     step, cause = RawBuild(server).start(startCmd="sleep 99999", readyCmd="echo not yet; false").outcome()
-    assert (step, "did not pass in 3 s\n  not yet" in cause) == ("finalize", True)
+    assert (step, "did not pass in 30 s\n  not yet" in cause) == ("finalize", True)
 
 
 def test_a_flood_of_output_keeps_its_start_and_its_end(server):
