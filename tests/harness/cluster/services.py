@@ -37,9 +37,10 @@ class S3Server:
     def __init__(self, folder):
         folder.mkdir()
         self.credentials = {"AWS_ACCESS_KEY_ID": "hullbox", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+        # Do not add -master.raftHashicorp: with it, SeaweedFS 4.18 often keeps a core busy sending empty messages.
         options = f"""
             -s3 -dir=. -ip=127.0.0.1 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0 -volume.max=100
-            -master.volumeSizeLimitMB=1024 -master.raftHashicorp -master.electionTimeout=1s -volume.minFreeSpace=1GiB
+            -master.volumeSizeLimitMB=1024 -master.electionTimeout=1s -volume.minFreeSpace=1GiB
             -filer.localSocket={folder}/filer.sock -s3.localSocket={folder}/s3.sock
         """
         self._process = _launch(folder, "weed", "server", *options.split(), **self.credentials)
