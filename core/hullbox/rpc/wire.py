@@ -23,6 +23,7 @@ from hullbox.rpc.generated import worker_pb2 as pb
 
 Reply = TypeVar("Reply")
 MAX_ERROR_CHARACTERS = 4000
+_CHANNEL_CLOSED = "The server is stopping, or the worker has left the cluster. Try again shortly."
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", 16 * 1024 * 1024),
     ("grpc.max_metadata_size", 64 * 1024),
@@ -73,12 +74,14 @@ def translate_errors(to_error: Callable[[grpc.aio.AioRpcError], errors.HullboxEr
         yield
     except grpc.aio.AioRpcError as failure:
         raise to_error(failure) from failure
+    except grpc.aio.UsageError as failure:  # The call began after its channel was closed.
+        raise errors.UnavailableError(_CHANNEL_CLOSED) from failure
     except asyncio.CancelledError:
         # Closing a channel cancels its calls, and not their callers. Only a caller's own cancellation may pass.
         task = asyncio.current_task()
         if task is None or task.cancelling():
             raise
-        raise errors.UnavailableError("The worker has left the cluster. Try again shortly.") from None
+        raise errors.UnavailableError(_CHANNEL_CLOSED) from None
 
 
 async def stream_replies(call: "grpc.aio.UnaryStreamCall[Any, Reply]") -> AsyncGenerator[Reply]:
