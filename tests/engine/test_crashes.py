@@ -201,10 +201,10 @@ OPERATIONS = [
     ("pause", "running", {"VmManager.pause", "WorkerClient.pause"}),
     ("wake", "paused", {"VmManager.resume", "WorkerClient.wake"}),
     ("suspend", "running", {"VmManager.pause", "publish", "VmResources.stop", "WorkerClient.suspend"}),
-    ("wake", "suspended", {"VmManager.make_durable", "LocalSnapshotStore.remove", "WorkerClient.wake"}),
+    ("wake", "suspended", {"VmManager.make_durable", "SnapshotDirectory.remove", "WorkerClient.wake"}),
     ("snapshot", "running", {"VmManager.pause", "VmManager.resume", "publish", "WorkerClient.snapshot"}),
     ("fork", "running", {"WorkerClient.snapshot", "Sqlite.write", "WorkerClient.start"}),
-    ("delete snapshot", "running", {"LocalSnapshotStore.remove", "WorkerClient.delete_snapshot"}),
+    ("delete snapshot", "running", {"SnapshotDirectory.remove", "WorkerClient.delete_snapshot"}),
     ("delete", "running", {"VmResources.stop", "WorkerClient.stop"}),
 ]
 

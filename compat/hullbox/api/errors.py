@@ -2,7 +2,7 @@
 
 from starlette.responses import JSONResponse
 
-from hullbox.api.models import Reply
+from hullbox.api.base_models import Reply
 from hullbox.web.errors import classify, error_headers
 
 

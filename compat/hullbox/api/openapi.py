@@ -8,8 +8,8 @@ from typing import Any
 from fastapi.routing import iter_route_contexts
 from starlette.routing import BaseRoute
 
+from hullbox.api.base_models import Reply
 from hullbox.api.errors import Error
-from hullbox.api.models import Reply
 from hullbox.api.request_checks import ApiRoute
 
 Json = dict[str, Any]

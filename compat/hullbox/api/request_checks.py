@@ -18,7 +18,7 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders, QueryParams
 
-from hullbox.api.models import QueryParameters, RequestBody
+from hullbox.api.base_models import QueryParameters, RequestBody
 from hullbox.domain.errors import ForbiddenError, InvalidError
 from hullbox.domain.team import ApiKey
 from hullbox.engine.engine import Engine

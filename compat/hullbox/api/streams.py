@@ -8,8 +8,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from hullbox.api.base_models import Reply
 from hullbox.api.errors import error_body
-from hullbox.api.models import Reply
 from hullbox.api.request_checks import identify
 from hullbox.web.streaming import while_connected
 

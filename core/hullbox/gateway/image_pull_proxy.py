@@ -23,7 +23,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.gateway.policy.addresses import is_on_this_host
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import Action, CompiledPolicy, OperatorRules
 from hullbox.gateway.proxy.upstream import UpstreamDialer
 from hullbox.host import privileges
@@ -60,7 +60,7 @@ class ImagePullProxy:
                     await asyncio.gather(_forward(reader, upstream_writer), _forward(upstream_reader, writer))
                 finally:
                     upstream_writer.close()
-        except RefusalError as refusal:
+        except EgressRefusalError as refusal:
             if self._printed_refusals < _MAX_PRINTED_REFUSALS:
                 self._printed_refusals += 1
                 print(refusal, flush=True)
@@ -92,27 +92,29 @@ class ImagePullProxy:
                 address = str(addresses[0]) if addresses else host
                 return await asyncio.wait_for(asyncio.open_connection(address, port), _TIMEOUT_SECONDS)
             return await asyncio.open_connection(sock=await self._connect_to_public(host, port))
-        except (OSError, RefusalError) as error:
-            reason = str(error) if isinstance(error, RefusalError) else f"the connection failed ({error})"
+        except (OSError, EgressRefusalError) as error:
+            reason = str(error) if isinstance(error, EgressRefusalError) else f"the connection failed ({error})"
             printable_host = ascii(host)[1:-1][:300]
-            raise RefusalError(502, f"{printable_host}:{port}: {reason}", "pull") from None
+            raise EgressRefusalError(502, f"{printable_host}:{port}: {reason}", "pull") from None
 
     async def _connect_to_public(self, host: str, port: int) -> socket.socket:
         if not is_ip_address(host):
             name = canonical_name(host)
             if name is None:
-                raise RefusalError(400, "it is not a host name", "pull")
+                raise EgressRefusalError(400, "it is not a host name", "pull")
             verdict = self._policy.decide_lookup(name)
             if verdict.action == Action.DENY:
-                raise RefusalError(403, verdict.reason, verdict.rule)
-        failure = RefusalError(502, "it has no IPv4 address", "pull")
+                raise EgressRefusalError(403, verdict.reason, verdict.rule)
+        failure = EgressRefusalError(502, "it has no IPv4 address", "pull")
         for address in await self._resolve(host):
             denial = self._policy.address_denial(address, port, is_on_this_host(address))
             if denial:
-                raise RefusalError(403, f"{denial.reason}. HULLBOX_REGISTRY_ALLOW allows a registry.", denial.rule)
+                raise EgressRefusalError(
+                    403, f"{denial.reason}. HULLBOX_REGISTRY_ALLOW allows a registry.", denial.rule
+                )
             try:
                 return await self._dialer.connect(address, port)
-            except RefusalError as error:
+            except EgressRefusalError as error:
                 failure = error
         raise failure
 

@@ -11,7 +11,7 @@ from hullbox.domain.egress import Grant
 from hullbox.gateway import guest_tasks
 from hullbox.gateway.dns.resolver import MAX_QUERY_BYTES
 from hullbox.gateway.policy.enforcer import PolicyEnforcer
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy import sockets
 from hullbox.gateway.proxy.tcp import TcpConnection
 from hullbox.http_proxy.duplex import cancel_and_wait
@@ -82,7 +82,9 @@ class SandboxListeners:
             guest.close()
             raise ConnectionResetError from None
         if len(self._connections) >= MAX_CONNECTIONS:
-            connection.record_refusal(RefusalError(429, f"the sandbox has {MAX_CONNECTIONS} connections open", "limit"))
+            connection.record_refusal(
+                EgressRefusalError(429, f"the sandbox has {MAX_CONNECTIONS} connections open", "limit")
+            )
             sockets.reset_on_close(guest)
             guest.close()
             return

@@ -9,7 +9,7 @@ from sqlmodel import col, or_, select
 
 from hullbox.domain.egress import AuditQuery, AuditRecord
 from hullbox.store.database import Database
-from hullbox.store.mapping.egress import audit_record_from_row
+from hullbox.store.mapping.audit import audit_record_from_row
 from hullbox.store.tables import AuditRow, TeamRow
 
 _MAX_DISTINCT_NEEDS = 20_000

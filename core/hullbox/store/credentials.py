@@ -9,7 +9,8 @@ from sqlmodel import col, or_, select
 from hullbox.domain.credential import Credential, Scope, owner_in
 from hullbox.domain.egress import AuditRecord
 from hullbox.store.database import Database
-from hullbox.store.mapping.egress import audit_record_to_row, credential_from_row, credential_to_row
+from hullbox.store.mapping.audit import audit_record_to_row
+from hullbox.store.mapping.credentials import credential_from_row, credential_to_row
 from hullbox.store.tables import CredentialRow, SandboxRow
 
 _NOT_DELETED = col(SandboxRow.ended_at).is_(None)

@@ -37,7 +37,7 @@ STEPS = {
         hullbox.worker.vmm.firecracker:Firecracker.save
         hullbox.agent_client.client:Agent.identify
         hullbox.host.files:publish
-        hullbox.worker.snapshots.local_store:LocalSnapshotStore.remove
+        hullbox.worker.snapshots.directory:SnapshotDirectory.remove
     """,
 }
 

@@ -14,7 +14,7 @@ from hullbox.gateway.policy.http_requests import (
     host_of,
     upstream_headers,
 )
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 
 AMBIGUOUS = (400, "its path has dot segments or backslashes, and a credential is bound to paths")
 INJECTED = [(b"Authorization", b"Bearer canary"), (b"Accept-Encoding", b"identity")]
@@ -34,7 +34,7 @@ def headers_sent(asked, *injections, name="a.test", port=443):
 
 
 def refusal_of(function, *arguments):
-    with pytest.raises(RefusalError) as caught:
+    with pytest.raises(EgressRefusalError) as caught:
         function(*arguments)
     return caught.value.status, str(caught.value)
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.redaction import SecretRedactor, forms_of
 
 SECRET = 'sk-9f/Qx+7 "Lm<&>é(Zp)??~~0aB4'
@@ -30,7 +30,7 @@ def redact(secrets, data, cut_at=(), headers=()):
 
 
 def refusal_of(function, *arguments):
-    with pytest.raises(RefusalError) as caught:
+    with pytest.raises(EgressRefusalError) as caught:
         function(*arguments)
     return caught.value.status, str(caught.value)
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, ConfigDict, Field
 
+from hullbox.api.base_models import QueryParameters, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.models import QueryParameters, Reply, Time
 from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import AuditQuery

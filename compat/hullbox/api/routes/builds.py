@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
+from hullbox.api.base_models import QueryParameters, Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.models import QueryParameters, Reply, RequestBody, Time
 from hullbox.api.openapi import binary_request
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.templates import Build, TemplateReference

@@ -13,9 +13,9 @@ from pydantic import Field
 
 from hullbox.agent_client import processes
 from hullbox.agent_client.processes import ById, Ended, Output, Processes, TerminalSize
+from hullbox.api.base_models import QueryParameters, Reply, RequestBody
 from hullbox.api.dependencies import CallerDep, EngineDep, IdempotencyKey, LastEventId, SandboxId
 from hullbox.api.errors import Error
-from hullbox.api.models import QueryParameters, Reply, RequestBody
 from hullbox.api.openapi import binary_request, event_stream_response
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.events import EventQuery

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path
 from pydantic import Field
 
+from hullbox.api.base_models import Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.models import Reply, RequestBody, Time
 from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
 from hullbox.domain import credential as domain
 from hullbox.domain.credential import VALUE_MARK, Binding, CredentialTerms, HeaderFormat, RateLimit, Scope

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
+from hullbox.api.base_models import QueryParameters, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep, LastEventId
 from hullbox.api.errors import Error
-from hullbox.api.models import QueryParameters, Reply, Time
 from hullbox.api.openapi import event_stream_response
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.streams import Event, EventMessage, Ping, Position, Stream, event_stream

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from hullbox.agent_client import filesystem, scripts
+from hullbox.api.base_models import QueryParameters, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
-from hullbox.api.models import QueryParameters, Reply, Time
 from hullbox.api.openapi import binary_request, binary_response
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.streams import Stream

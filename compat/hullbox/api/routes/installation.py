@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import Field
 
+from hullbox.api.base_models import Reply, RequestBody, Time
 from hullbox.api.dependencies import DomainDep, EngineDep
-from hullbox.api.models import Reply, RequestBody, Time
 from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
 from hullbox.domain.storage import Kind, WorkerStatus
 from hullbox.engine.disk_usage import CACHES

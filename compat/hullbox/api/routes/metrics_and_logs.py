@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from hullbox.agent_client.history import Sample
+from hullbox.api.base_models import QueryParameters, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
-from hullbox.api.models import QueryParameters, Reply, Time
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.events import LogEntry
 

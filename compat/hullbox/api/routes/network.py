@@ -6,8 +6,8 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
+from hullbox.api.base_models import Reply, RequestBody
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
-from hullbox.api.models import Reply, RequestBody
 from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.destinations import normalised
 from hullbox.domain.egress import NetworkPolicy

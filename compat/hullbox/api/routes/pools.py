@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import Field
 
+from hullbox.api.base_models import Reply, RequestBody
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.models import Reply, RequestBody
 from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
 from hullbox.engine.pools import service
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, cast
 from fastapi import APIRouter, Query
 from pydantic import ConfigDict, Field
 
+from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, SandboxId
 from hullbox.api.errors import Error, error_body
-from hullbox.api.models import PageQuery, Reply, RequestBody, Time
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.network import NewPolicy
 from hullbox.domain import sandbox as core

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Query
 from pydantic import AwareDatetime, Field
 
+from hullbox.api.base_models import QueryParameters, Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.models import QueryParameters, Reply, RequestBody, Time
 from hullbox.api.request_checks import ADMIN_ONLY, ApiRequest, ApiRoute
 from hullbox.domain import team as domain
 from hullbox.engine.engine import Engine

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
+from hullbox.api.base_models import PageQuery, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.models import PageQuery, Reply, Time
 from hullbox.api.request_checks import ApiRoute
 from hullbox.domain import template as domain
 from hullbox.domain.errors import InvalidError

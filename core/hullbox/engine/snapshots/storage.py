@@ -19,7 +19,7 @@ class SnapshotStorage(ABC):
     """Keeps track of stored snapshots, and of how storing one changes a sandbox's placement.
 
     This is the engine's side, which works with records and calls to workers. The files are moved by the worker's
-    `SnapshotBackend`, and lie on its disk in a `LocalSnapshotStore`.
+    `SnapshotBackend`, and lie on its disk in a `SnapshotDirectory`.
     """
 
     is_on_worker: bool

@@ -13,7 +13,7 @@ from hullbox.gateway.dns.resolver import Resolver
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.addresses import is_on_this_host
 from hullbox.gateway.policy.http_requests import Request
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import Action, Attempt, CompiledPolicy, OperatorRules, Verdict, allowlist_entry_for
 from hullbox.gateway.proxy.leaf_certificates import LeafCertificateCache
 from hullbox.gateway.proxy.redaction import SecretRedactor
@@ -87,10 +87,10 @@ class PolicyEnforcer:
         allowlist_entry = None if verdict.is_final else allowlist_entry_for(attempt)
         self.auditor.record(kind, action, host, allowlist_entry, _audit_details(attempt, verdict, request))
 
-    def record_refusal(self, attempt: Attempt, refusal: RefusalError, request: Request | None = None) -> None:
+    def record_refusal(self, attempt: Attempt, refusal: EgressRefusalError, request: Request | None = None) -> None:
         self.record(attempt, Verdict(Action.DENY, refusal.rule, str(refusal), is_final=True), request)
 
-    def record_upstream_failure(self, attempt: Attempt, refusal: RefusalError) -> None:
+    def record_upstream_failure(self, attempt: Attempt, refusal: EgressRefusalError) -> None:
         """Record an allowed connection whose server could not be reached or trusted."""
         action = Action.DENY if refusal.rule == "certificate" else Action.PASS
         self.record(attempt, Verdict(action, refusal.rule, str(refusal)))
@@ -104,14 +104,14 @@ class PolicyEnforcer:
                 connected_to = attempt.name or attempt.address
                 attempt = replace(attempt, name=requested_name)  # The audit record names the host that was asked for.
                 reason = f"the request names {requested_name or 'an address'}, on a connection to {connected_to}"
-                raise RefusalError(421, reason)
-        except RefusalError as refusal:
+                raise EgressRefusalError(421, reason)
+        except EgressRefusalError as refusal:
             self.record_refusal(attempt, refusal, request)
             raise
         verdict = self.policy.decide_connection(attempt)
         if verdict.action == Action.DENY:
             self.record(attempt, verdict, request)
-            raise RefusalError(403, verdict.reason, verdict.rule)
+            raise EgressRefusalError(403, verdict.reason, verdict.rule)
         return verdict
 
     async def charge_cluster_limits(self, attempt: Attempt, request: Request) -> None:
@@ -127,10 +127,10 @@ class PolicyEnforcer:
             try:
                 retry_seconds = await cluster.charge(limits) if limits else 0
             except HullboxError:
-                raise RefusalError(503, "a credential's rate limit cannot be checked now", "rate-limit") from None
+                raise EgressRefusalError(503, "a credential's rate limit cannot be checked now", "rate-limit") from None
             if retry_seconds:
                 raise _over_limit(retry_seconds)
-        except RefusalError as refusal:
+        except EgressRefusalError as refusal:
             self.record_refusal(attempt, refusal, request)
             raise
 
@@ -147,7 +147,7 @@ class PolicyEnforcer:
                 self._record_injection(attempt, verdict, request, credentials)
             else:
                 self.record(attempt, verdict, request)
-        except RefusalError as refusal:
+        except EgressRefusalError as refusal:
             self.record_refusal(attempt, refusal, request)
             raise
         return Approval(http_requests.upstream_headers(request, bound, chosen), _redactor_for(bound), credentials)
@@ -164,7 +164,7 @@ class PolicyEnforcer:
         except OverLimitError as error:
             raise _over_limit(error.retry_seconds) from None
         except StateError:
-            raise RefusalError(503, "the use of a credential could not be recorded", "audit") from None
+            raise EgressRefusalError(503, "the use of a credential could not be recorded", "audit") from None
 
 
 def _redactor_for(bound: Iterable[Injection]) -> SecretRedactor:
@@ -181,9 +181,9 @@ def _rate_limits(credentials: Iterable[ResolvedCredential]) -> dict[str, RateLim
     return {credential_id: limit for credential in credentials for credential_id, limit in credential.limits.items()}
 
 
-def _over_limit(retry_seconds: int) -> RefusalError:
+def _over_limit(retry_seconds: int) -> EgressRefusalError:
     reason = "a credential for it has reached its rate limit"
-    return RefusalError(429, reason, "rate-limit", retry_seconds=retry_seconds)
+    return EgressRefusalError(429, reason, "rate-limit", retry_seconds=retry_seconds)
 
 
 def _audit_details(attempt: Attempt, verdict: Verdict, request: Request | None) -> Details:

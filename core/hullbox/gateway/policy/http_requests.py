@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from hullbox.domain.credential import Binding
 from hullbox.domain.destinations import WEB_PORTS, canonical_name, parse_destination
 from hullbox.domain.egress import Injection
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.http_proxy.headers import HOP_BY_HOP, HeaderFilter, Headers
 
 _TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -65,11 +65,11 @@ class Request:
 def check_syntax(request: Request) -> None:
     """Refuse a request that is malformed, or whose method opens a tunnel or echoes headers."""
     if request.method.upper() in (b"CONNECT", b"TRACE", b"TRACK"):
-        raise RefusalError(403, f"the method {request.method.upper().decode()} is never forwarded")
+        raise EgressRefusalError(403, f"the method {request.method.upper().decode()} is never forwarded")
     if not _TOKEN.fullmatch(request.method) or not _TARGET.fullmatch(request.target) or b"#" in request.target:
-        raise RefusalError(400, "a request's target must be a path")
+        raise EgressRefusalError(400, "a request's target must be a path")
     if not are_well_formed(request.headers):
-        raise RefusalError(400, "a header is malformed")
+        raise EgressRefusalError(400, "a header is malformed")
 
 
 def are_well_formed(headers: Headers) -> bool:
@@ -82,7 +82,7 @@ def claimed_name(text: str) -> str | None:
         return None
     name = canonical_name(text)
     if name is None:
-        raise RefusalError(400, "it named a host in a form that is not valid")
+        raise EgressRefusalError(400, "it named a host in a form that is not valid")
     return name
 
 
@@ -90,11 +90,11 @@ def host_of(request: Request, port: int) -> str | None:
     """Return the name that the request claims. Refuse it if it names another port than that of its connection."""
     match = _AUTHORITY.fullmatch(request.authority.decode("latin-1"))
     if not match:
-        raise RefusalError(400, "it named a host in a form that is not valid")
+        raise EgressRefusalError(400, "it named a host in a form that is not valid")
     host, named_port = match.groups()
     is_same_port = int(named_port) == port if named_port else port in WEB_PORTS
     if not is_same_port:
-        raise RefusalError(421, "the request names another port than its connection")
+        raise EgressRefusalError(421, "the request names another port than its connection")
     return claimed_name(host)
 
 
@@ -105,16 +105,16 @@ def choose_injections(request: Request, name: str, port: int, bound: Sequence[In
     """
     bindings = [binding for injection in bound for credential in injection.secrets for binding in credential.bindings]
     if any(binding.paths for binding in bindings) and _is_ambiguous(request.path):
-        raise RefusalError(400, "its path has dot segments or backslashes, and a credential is bound to paths")
+        raise EgressRefusalError(400, "its path has dot segments or backslashes, and a credential is bound to paths")
     if any(binding.methods for binding in bindings) and _METHOD_OVERRIDE.search(unquote(request.target)):
-        raise RefusalError(400, "its query overrides the method, and a credential is bound to methods")
+        raise EgressRefusalError(400, "its query overrides the method, and a credential is bound to methods")
     chosen: dict[bytes, Injection] = {}
     for injection in bound:
         if port == 80 and (injection.secrets or injection.missing):
             continue
         if injection.missing:
             reason = f"a header rule needs the credential {injection.missing}, which is gone"
-            raise RefusalError(403, reason, "credential")
+            raise EgressRefusalError(403, reason, "credential")
         if all(
             _fits(binding, request, name, port) for credential in injection.secrets for binding in credential.bindings
         ):
@@ -156,7 +156,9 @@ def _require_websocket_bindings(injection: Injection) -> None:
     """A WebSocket's frames are not redacted, so each credential must have been enabled for them."""
     for credential in injection.secrets:
         if not (credential.bindings and all(binding.websocket for binding in credential.bindings)):
-            raise RefusalError(403, f"the credential {credential.name} is not enabled for WebSockets", "credential")
+            raise EgressRefusalError(
+                403, f"the credential {credential.name} is not enabled for WebSockets", "credential"
+            )
 
 
 def _normalised(name: bytes) -> bytes:

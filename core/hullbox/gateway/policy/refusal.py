@@ -5,7 +5,7 @@ import json
 from hullbox.http_proxy.headers import Headers
 
 
-class RefusalError(Exception):
+class EgressRefusalError(Exception):
     """The gateway does not forward a connection or a request.
 
     The guest sees the reason, so it must never quote a server or a credential. `rule` is for the audit record.

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.sockets import Stream
 
 MAX_HEADER_BYTES = 128 * 1024
@@ -17,7 +17,7 @@ class ProxiedConnection(Protocol):
     """
 
     enforcer: PolicyEnforcer
-    refusal: RefusalError | None
+    refusal: EgressRefusalError | None
     """If this is set, every request on the connection is refused with it."""
 
     @property
@@ -29,7 +29,7 @@ class ProxiedConnection(Protocol):
         """This is the canonical host, with its port if that is not the default."""
 
     async def upstream(self) -> Stream:
-        """Return the one connection to the server, and dial again if it has ended. A failure is a `RefusalError`."""
+        """Return the one connection to the server, and dial again if it has ended. A failure is a refusal."""
 
     def close_upstream(self) -> None: ...
 
@@ -42,4 +42,4 @@ class ProxiedConnection(Protocol):
     def approve_request(self, request: Request) -> Approval:
         """Approve the request. Await nothing between this and sending it, so that the policy cannot change."""
 
-    def record_refusal(self, refusal: RefusalError) -> None: ...
+    def record_refusal(self, refusal: EgressRefusalError) -> None: ...

@@ -8,7 +8,7 @@ from contextlib import suppress
 import h11
 
 from hullbox.gateway.policy.http_requests import HEADER_FILTER, Request
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy import sockets
 from hullbox.gateway.proxy.connection import MAX_HEADER_BYTES, ProxiedConnection
 from hullbox.gateway.proxy.redaction import SecretRedactor
@@ -45,7 +45,7 @@ async def serve(connection: ProxiedConnection, stream: Stream) -> None:
                 break
             guest.http.start_next_cycle()
             is_first_request = False
-    except RefusalError as refusal:
+    except EgressRefusalError as refusal:
         if guest.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             raise  # The response has begun, so only a reset can say that it is incomplete.
         await send(guest.writer, _refusal_response(refusal, connection.host))
@@ -68,13 +68,13 @@ async def _next_request(connection: ProxiedConnection, guest: _Peer) -> h11.Requ
     return head if isinstance(head, h11.Request) else None
 
 
-def _recorded_refusal(connection: ProxiedConnection, status: int, reason: str) -> RefusalError:
-    refusal = RefusalError(status, reason)
+def _recorded_refusal(connection: ProxiedConnection, status: int, reason: str) -> EgressRefusalError:
+    refusal = EgressRefusalError(status, reason)
     connection.record_refusal(refusal)
     return refusal
 
 
-def _refusal_response(refusal: RefusalError, host: str) -> bytes:
+def _refusal_response(refusal: EgressRefusalError, host: str) -> bytes:
     reason, headers, body = refusal.reply(host)
     lines = [f"HTTP/1.1 {refusal.status} {reason}".encode(), *map(b": ".join, headers), b"connection: close"]
     return b"\r\n".join(lines) + b"\r\n\r\n" + body
@@ -127,11 +127,11 @@ class _Exchange:
             await server.send(h11.Request(method=request.method, target=request.target, headers=headers))
             await until_first_ends(self._forward_response(server, approval.redactor), self._forward_request(server))
         except h11.LocalProtocolError:
-            raise RefusalError(400, "the request cannot be forwarded as HTTP/1.1") from None
+            raise EgressRefusalError(400, "the request cannot be forwarded as HTTP/1.1") from None
         except (OSError, h11.RemoteProtocolError):
             if not self._is_first_request and not server.has_sent_anything:
                 raise  # The server closed an idle connection just then. Clients retry after a reset, but not a 502.
-            raise RefusalError(502, "the connection broke, or the reply is not valid HTTP", "upstream") from None
+            raise EgressRefusalError(502, "the connection broke, or the reply is not valid HTTP", "upstream") from None
         if server.http.our_state is h11.SWITCHED_PROTOCOL:
             await send(server.writer, self._guest.unparsed)
             await send(self._guest.writer, server.unparsed)
@@ -215,7 +215,7 @@ class _Exchange:
         digest = hashlib.sha1(self._websocket_key + _WEBSOCKET_GUID, usedforsecurity=False).digest()
         expected = base64.b64encode(digest).lower()
         if not _upgrades_to_websocket(headers) or tokens(headers, b"sec-websocket-accept") != {expected}:
-            raise RefusalError(502, "it switched to a protocol that was not asked for", "upstream")
+            raise EgressRefusalError(502, "it switched to a protocol that was not asked for", "upstream")
 
 
 def _upgrades_to_websocket(headers: Headers) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.http_proxy.headers import Headers
 
 # Masking anything shorter would only damage responses.
@@ -80,10 +80,10 @@ class SecretRedactor:
         if not self._forms:
             return headers
         if status == 206:
-            raise RefusalError(502, "the server sent a range, which could hold part of a credential")
+            raise EgressRefusalError(502, "the server sent a range, which could hold part of a credential")
         encodings = _encodings(headers, b"content-encoding")
         if encodings not in ([], [b"gzip"], [b"x-gzip"], [b"deflate"]) or _encodings(headers, b"grpc-encoding"):
-            raise RefusalError(502, "the server's reply is in an encoding that cannot be checked for credentials")
+            raise EgressRefusalError(502, "the server's reply is in an encoding that cannot be checked for credentials")
         dropped = {b"accept-ranges"}
         if encodings:
             self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
@@ -118,7 +118,7 @@ class SecretRedactor:
     def end_body(self) -> bytes:
         """Return the bytes that were held back."""
         if self._decompressor and self._has_body and not self._decompressor.eof:
-            raise RefusalError(502, "the server's compressed reply was cut short")
+            raise EgressRefusalError(502, "the server's compressed reply was cut short")
         # Masking the start of an echo would tell a guest that its guess at that start was right.
         return self._held_masked
 
@@ -160,7 +160,7 @@ class SecretRedactor:
             try:
                 piece = self._decompressor.decompress(data, _PIECE_BYTES)
             except zlib.error:
-                raise RefusalError(502, "the server's compressed reply is damaged") from None
+                raise EgressRefusalError(502, "the server's compressed reply is damaged") from None
             data = self._decompressor.unused_data if self._decompressor.eof else self._decompressor.unconsumed_tail
             has_more = bool(data) or (len(piece) == _PIECE_BYTES and not self._decompressor.eof)
             yield piece

@@ -15,7 +15,7 @@ from hullbox.domain.destinations import WEB_PORTS
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import Action, Protocol, Verdict
 from hullbox.gateway.proxy import client_hello, http1, sockets
 from hullbox.gateway.proxy.client_hello import UNRECOGNISED, Hello
@@ -44,7 +44,7 @@ class TcpConnection:
 
     def __init__(self, enforcer: PolicyEnforcer, guest: socket.socket) -> None:
         self.enforcer = enforcer
-        self.refusal: RefusalError | None = None
+        self.refusal: EgressRefusalError | None = None
         self.attempt = enforcer.new_attempt(*_original_destination(guest))
         self._guest = guest
         self._protocol = enforcer.policy.protocol_of(self.attempt)
@@ -73,7 +73,7 @@ class TcpConnection:
                 sockets.reset_on_close(self._guest)
                 if self._server:
                     sockets.reset_on_close(self._server)
-                if not isinstance(error, OSError | RefusalError | h11.ProtocolError):
+                if not isinstance(error, OSError | EgressRefusalError | h11.ProtocolError):
                     raise
 
     def check_revoked(self) -> bool:
@@ -84,14 +84,16 @@ class TcpConnection:
         if verdict.action == Action.DENY:
             self.enforcer.record(self.attempt, verdict)
         elif self._mode == _Mode.RELAYED and self._needs_inspection(verdict):
-            self.record_refusal(RefusalError(403, "its requests are to be checked from now on", "update"))
+            self.record_refusal(EgressRefusalError(403, "its requests are to be checked from now on", "update"))
         elif not self._used_credentials <= self._granted_credentials():
-            self.record_refusal(RefusalError(403, "a credential that it used was revoked or bound anew", "update"))
+            self.record_refusal(
+                EgressRefusalError(403, "a credential that it used was revoked or bound anew", "update")
+            )
         else:
             return False
         return True
 
-    def record_refusal(self, refusal: RefusalError) -> None:
+    def record_refusal(self, refusal: EgressRefusalError) -> None:
         self.enforcer.record_refusal(self.attempt, refusal)
 
     def check_request(self, request: Request) -> None:
@@ -117,7 +119,7 @@ class TcpConnection:
                     self._server_stream = await dialer.start_tls(self._server, self.host, protocols)
                 else:
                     self._server_stream = await Stream.over(self._server)
-            except RefusalError as refusal:
+            except EgressRefusalError as refusal:
                 self.enforcer.record_upstream_failure(self.attempt, refusal)
                 raise
         return self._server_stream
@@ -146,7 +148,7 @@ class TcpConnection:
             if self._protocol != Protocol.OPAQUE:
                 hello = await self._await_hello()
             name = None if hello.name is None else http_requests.claimed_name(hello.name)
-        except RefusalError as refusal:
+        except EgressRefusalError as refusal:
             self.record_refusal(refusal)
             self.refusal = refusal
         else:
@@ -154,7 +156,7 @@ class TcpConnection:
             verdict = enforcer.policy.decide_connection(self.attempt)
             if verdict.action == Action.DENY:
                 enforcer.record(self.attempt, verdict)
-                self.refusal = RefusalError(403, verdict.reason, verdict.rule)
+                self.refusal = EgressRefusalError(403, verdict.reason, verdict.rule)
             elif verdict.action == Action.PASS and not enforcer.policy.must_read_http(self.attempt):
                 enforcer.record(self.attempt, verdict)
                 await self._relay()
@@ -186,7 +188,7 @@ class TcpConnection:
         offers_http1 = b"http/1.1" in hello.protocols or not offers_http2
         has_room_for_http2 = enforcer.http2_connections < MAX_HTTP2_CONNECTIONS
         if not offers_http1 and not has_room_for_http2:
-            too_many = RefusalError(429, "the sandbox has too many HTTP/2 connections", "limit")
+            too_many = EgressRefusalError(429, "the sandbox has too many HTTP/2 connections", "limit")
             self.record_refusal(too_many)
             raise too_many
         use_http2 = not offers_http1
@@ -200,7 +202,7 @@ class TcpConnection:
                     try:
                         upstream = await self.upstream(HTTP2_OR_HTTP1 if offers_http1 else HTTP2_ONLY)
                         use_http2 = upstream.speaks_http2
-                    except RefusalError as refusal:
+                    except EgressRefusalError as refusal:
                         self.refusal = refusal
                 if use_http2:
                     self._undo.push(counted.pop_all())
@@ -251,11 +253,11 @@ class TcpConnection:
                     with suppress(client_hello.IncompleteError):
                         return parse(seen)
                     await self.enforcer.request_rate.spend(len(seen) / _HELLO_BYTES_PER_REQUEST)
-            raise RefusalError(431, f"its first message is over {client_hello.MAX_BYTES} bytes")
+            raise EgressRefusalError(431, f"its first message is over {client_hello.MAX_BYTES} bytes")
         except client_hello.MalformedError as error:
-            raise RefusalError(400, str(error)) from None
+            raise EgressRefusalError(400, str(error)) from None
         except TimeoutError:
-            self.record_refusal(RefusalError(408, f"its first message took over {http1.HEAD_SECONDS} s"))
+            self.record_refusal(EgressRefusalError(408, f"its first message took over {http1.HEAD_SECONDS} s"))
             raise
         finally:
             self._guest.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)

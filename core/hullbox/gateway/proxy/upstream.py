@@ -17,7 +17,7 @@ import dns.resolver
 from hullbox.config.settings import Settings
 from hullbox.domain.destinations import parse_destination
 from hullbox.domain.errors import HostError
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.sockets import Stream, configure
 
 _CONNECT_SECONDS = 30
@@ -72,7 +72,7 @@ class UpstreamDialer:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no answer"
             where = "the operator's proxy" if self._proxy else "the connection"
-            raise RefusalError(502, f"{where} failed ({cause})", "upstream") from None
+            raise EgressRefusalError(502, f"{where} failed ({cause})", "upstream") from None
 
     async def start_tls(self, raw: socket.socket, name: str, protocols: tuple[str, ...]) -> Stream:
         """Start TLS on a connection, and verify the server's certificate for that name."""
@@ -80,9 +80,9 @@ class UpstreamDialer:
             return await Stream.over(raw, self._tls_contexts[protocols], name)
         except ssl.SSLCertVerificationError as error:
             cause = re.sub(r"[^ -~]", "?", error.verify_message)
-            raise RefusalError(502, f"its certificate is not valid ({cause})", "certificate") from None
+            raise EgressRefusalError(502, f"its certificate is not valid ({cause})", "certificate") from None
         except OSError:
-            raise RefusalError(502, "its TLS handshake failed", "upstream") from None
+            raise EgressRefusalError(502, "its TLS handshake failed", "upstream") from None
 
     async def _connect_through_proxy(self, target: str) -> socket.socket:
         assert self._proxy
@@ -106,7 +106,7 @@ class UpstreamDialer:
             status = re.match(rb"HTTP/1\.[01] ([0-9]{3})", reply)
             if not status or status[1] != b"200":
                 answer = status[1].decode() if status else "something other than HTTP"
-                raise RefusalError(502, f"the operator's proxy answered with {answer}", "upstream")
+                raise EgressRefusalError(502, f"the operator's proxy answered with {answer}", "upstream")
         except BaseException:
             raw.close()
             raise

@@ -1,10 +1,11 @@
 """Defines the schema, with one class for each table. SQLite and PostgreSQL have the same tables.
 
-    teams      Teams, their API keys and their volumes.
-    sandboxes  Sandboxes, their labels, their events and their guests' history.
-    templates  Templates, builds, tags, build logs, cached layers and the sizes of pools.
-    egress     Credentials and the audit log.
-    cluster    What only a cluster fills: replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
+    teams        Teams, their API keys and their volumes.
+    sandboxes    Sandboxes, their labels, their events and their guests' history.
+    templates    Templates, builds, tags, build logs, cached layers and the sizes of pools.
+    credentials  Credentials of every scope.
+    audit        The audit log.
+    cluster      A cluster's replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
 
 Any change here needs a schema migration, and a test compares the two. A JSON column holds a domain value under the
 names of its fields, so those names are part of the stored format too.
@@ -21,6 +22,7 @@ Tables and columns keep the names that they were released with. These differ fro
 Every table is imported here, because foreign keys and `SQLModel.metadata` are complete only once all are defined.
 """
 
+from hullbox.store.tables.audit import AuditRow
 from hullbox.store.tables.cluster import (
     CachedSnapshotRow,
     ClusterRow,
@@ -33,7 +35,7 @@ from hullbox.store.tables.cluster import (
     WorkerRow,
 )
 from hullbox.store.tables.columns import UtcTime
-from hullbox.store.tables.egress import AuditRow, CredentialRow
+from hullbox.store.tables.credentials import CredentialRow
 from hullbox.store.tables.sandboxes import EventRow, GuestHistoryRow, LabelRow, SandboxRow
 from hullbox.store.tables.teams import ApiKeyRow, TeamRow, VolumeRow
 from hullbox.store.tables.templates import BuildLogRow, BuildRow, LayerRow, PoolRow, TagRow, TemplateRow

@@ -25,7 +25,7 @@ from hullbox.worker.sandboxes.running import RunningSandbox
 from hullbox.worker.snapshots.backend import LocalSnapshotBackend, SnapshotBackend
 from hullbox.worker.snapshots.bucket_backend import BucketSnapshotBackend
 from hullbox.worker.snapshots.built_in import BuiltInSnapshots
-from hullbox.worker.snapshots.local_store import LocalSnapshotStore
+from hullbox.worker.snapshots.directory import SnapshotDirectory
 from hullbox.worker.snapshots.transfer import SnapshotTransfer
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.storage.reclaimer import SpaceReclaimer
@@ -59,9 +59,9 @@ class SandboxManager:
         self.notifications = Notifications()
         """One is sent when a VM ends without the engine having asked, or the cache of snapshots changes."""
 
-        self.suspended = LocalSnapshotStore(storage.suspended, vm_manager)
+        self.suspended = SnapshotDirectory(storage.suspended, vm_manager)
         """This has the snapshot of each suspended sandbox, under the sandbox's id."""
-        self.snapshots = LocalSnapshotStore(storage.snapshots, vm_manager)
+        self.snapshots = SnapshotDirectory(storage.snapshots, vm_manager)
         """This has the snapshots that have ids of their own. In a cluster it is a cache of the bucket."""
         self.snapshot_backend: SnapshotBackend
         if transfer:

@@ -7,14 +7,14 @@ from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import NotFoundError
 from hullbox.domain.ids import UUID, checked
 from hullbox.domain.machine import GuestIdentity, Size
-from hullbox.worker.snapshots.local_store import LocalSnapshotStore
+from hullbox.worker.snapshots.directory import SnapshotDirectory
 from hullbox.worker.vm.instance import Vm
 
 
 class SnapshotBackend(Protocol):
     """Keeps snapshots for good, either on this host's disk or in a cluster's bucket.
 
-    This is the worker's side, which moves the files in and out of a `LocalSnapshotStore`. The engine's
+    This is the worker's side, which moves the files in and out of a `SnapshotDirectory`. The engine's
     `SnapshotStorage` keeps the records, and decides when a snapshot is deleted.
     """
 
@@ -37,13 +37,13 @@ class SnapshotBackend(Protocol):
     async def start_vm(
         self, snapshot_id: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, warm: bool = False
     ) -> Vm:
-        """Start a VM from a stored snapshot, as `LocalSnapshotStore.start_vm` does."""
+        """Start a VM from a stored snapshot, as `SnapshotDirectory.start_vm` does."""
 
 
 class LocalSnapshotBackend:
     """Serves a single machine, where a snapshot is stored for good as soon as it is on disk."""
 
-    def __init__(self, snapshots: LocalSnapshotStore) -> None:
+    def __init__(self, snapshots: SnapshotDirectory) -> None:
         self._snapshots = snapshots
 
     async def prepare_disk(self, disk_version: str) -> None:

@@ -17,7 +17,7 @@ from hullbox.tasks.locks import KeyedLocks
 from hullbox.worker.capacity import Capacity
 from hullbox.worker.snapshots import checksum_cache
 from hullbox.worker.snapshots.backend import LocalSnapshotBackend
-from hullbox.worker.snapshots.local_store import LocalSnapshotStore
+from hullbox.worker.snapshots.directory import SnapshotDirectory
 from hullbox.worker.snapshots.transfer import (
     SnapshotTransfer,
     describe_remote_copy,
@@ -34,7 +34,7 @@ class BucketSnapshotBackend:
 
     def __init__(
         self,
-        cache: LocalSnapshotStore,
+        cache: SnapshotDirectory,
         transfer: SnapshotTransfer,
         storage: Storage,
         capacity: Capacity,

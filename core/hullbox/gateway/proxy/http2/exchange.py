@@ -8,7 +8,7 @@ from h2.exceptions import H2Error
 
 from hullbox.gateway import guest_tasks
 from hullbox.gateway.policy.http_requests import Request
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.connection import ProxiedConnection
 from hullbox.gateway.proxy.http2 import fields
 from hullbox.gateway.proxy.http2.inbox import Inbox
@@ -63,16 +63,16 @@ class Exchange:
         with suppress(OSError, H2Error):
             request = fields.parse_request(request_fields)
             if request is None:
-                self._connection.record_refusal(RefusalError(400, "a stream's fields are not valid HTTP/2"))
+                self._connection.record_refusal(EgressRefusalError(400, "a stream's fields are not valid HTTP/2"))
                 self._reset_code = ErrorCodes.PROTOCOL_ERROR
                 return
             try:
                 await self._forward(request)
-            except RefusalError as refusal:
+            except EgressRefusalError as refusal:
                 if not self._has_responded:
                     await self._send_refusal(request, refusal)
 
-    async def _send_refusal(self, request: Request, refusal: RefusalError) -> None:
+    async def _send_refusal(self, request: Request, refusal: EgressRefusalError) -> None:
         _, headers, body = refusal.reply(self._connection.host)
         self._guest.send_headers(self._guest_stream_id, [(b":status", b"%d" % refusal.status), *headers], end=False)
         await self._guest.send_data(self._guest_stream_id, b"" if request.method == b"HEAD" else body, end=True)
@@ -83,7 +83,7 @@ class Exchange:
         server = self._server
         connection.check_request(request)
         if server is None:
-            raise connection.refusal or RefusalError(502, "it has no connection")
+            raise connection.refusal or EgressRefusalError(502, "it has no connection")
         await connection.charge_cluster_limits(request)
         while server.h2.open_outbound_streams >= server.h2.remote_settings.max_concurrent_streams:
             if server.is_going_away:
@@ -141,7 +141,7 @@ class Exchange:
     def _forward_response_head(self, received: Headers, redactor: SecretRedactor, *, end: bool) -> None:
         status = dict(received).get(b":status", b"")
         if not (status.isdigit() and len(status) == 3):
-            raise RefusalError(502, "its reply has no status", "upstream")
+            raise EgressRefusalError(502, "its reply has no status", "upstream")
         is_final = int(status) >= 200
         headers = fields.for_guest(received)
         headers = redactor.begin_response(int(status), headers) if is_final else redactor.redact_headers(headers)

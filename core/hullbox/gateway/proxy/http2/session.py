@@ -7,7 +7,7 @@ from h2 import events
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.connection import ProxiedConnection
 from hullbox.gateway.proxy.http2 import fields
 from hullbox.gateway.proxy.http2.exchange import Exchange
@@ -30,7 +30,7 @@ async def serve(connection: ProxiedConnection, stream: Stream, upstream: Stream 
     try:
         await until_first_ends(session.read_guest(), session.read_server() if server else session.refuse_first())
     except H2Error:
-        connection.record_refusal(RefusalError(400, "the connection is not valid HTTP/2"))
+        connection.record_refusal(EgressRefusalError(400, "the connection is not valid HTTP/2"))
     finally:
         try:
             await cancel_and_wait(session.exchanges)

@@ -1,4 +1,4 @@
-"""Defines the tables of credentials and of the audit log."""
+"""Defines the table of the audit log."""
 
 from datetime import datetime
 from typing import Any
@@ -7,28 +7,6 @@ from sqlalchemy import JSON, Index
 from sqlmodel import Field, SQLModel
 
 from hullbox.store.tables.columns import SERIAL_ID, UtcTime
-
-
-class CredentialRow(SQLModel, table=True):
-    """Holds one `Credential`, of any scope."""
-
-    __tablename__ = "credentials"
-    __table_args__ = (Index("ix_credentials_name", "owner", "name", unique=True),)
-
-    id: str = Field(primary_key=True)
-    scope: str
-    owner: str
-    """This is the id of the sandbox or the team in whose scope the credential is, or empty for the installation."""
-    team_id: str | None = Field(foreign_key="teams.id", index=True)
-    name: str
-    version: int
-    sealed: bytes | None
-    """This is `Credential.encrypted_value`. The key that decrypts it is not in the database."""
-    terms: dict[str, Any] = Field(sa_type=JSON)
-    labels: dict[str, str] = Field(sa_type=JSON)
-    """This is `Credential.metadata`. SQLAlchemy reserves that name."""
-    created_at: datetime = Field(sa_type=UtcTime)
-    updated_at: datetime = Field(sa_type=UtcTime)
 
 
 class AuditRow(SQLModel, table=True):

@@ -1,13 +1,11 @@
-"""Converts credentials and audit records to rows and back."""
+"""Converts credentials to rows and back."""
 
-from dataclasses import asdict
 from typing import assert_never
 
 from pydantic import TypeAdapter
 
 from hullbox.domain.credential import Credential, CredentialTerms, Scope
-from hullbox.domain.egress import AuditRecord
-from hullbox.store.tables import AuditRow, CredentialRow
+from hullbox.store.tables import CredentialRow
 
 _TERMS = TypeAdapter(CredentialTerms)
 
@@ -53,11 +51,3 @@ def _sandbox_id_of(row: CredentialRow) -> str | None:
             return row.owner
         case _:
             assert_never(scope)
-
-
-def audit_record_to_row(record: AuditRecord) -> AuditRow:
-    return AuditRow(**asdict(record))
-
-
-def audit_record_from_row(row: AuditRow) -> AuditRecord:
-    return AuditRecord(**row.model_dump(exclude={"id"}))

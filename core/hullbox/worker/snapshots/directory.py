@@ -19,7 +19,7 @@ from hullbox.worker.vmm.driver import DISK, KEPT
 _PARTIAL_SUFFIX = ".partial"
 
 
-class LocalSnapshotStore:
+class SnapshotDirectory:
     """Manages a directory that has one subdirectory for each snapshot.
 
     It knows only this host's disk. Whether that is a snapshot's lasting home or a cache of the bucket is up to the
