@@ -42,7 +42,7 @@ def test_an_idle_sandbox_is_suspended_looks_running_and_wakes_at_its_next_use(se
 
 @pytest.mark.manual
 def test_each_kind_of_use_keeps_a_sandbox_awake(own_server):
-    with own_server.start(idle_suspend_seconds=4).as_default():
+    with own_server.start(idle_suspend_seconds=10).as_default():
         kinds = ("cpu", "packets", "stream", "silent connection", "requests", "exempt")
         used = {kind: Sandbox.create(timeout=1200) for kind in kinds}
     set_idle(own_server, used["exempt"], 0)
@@ -59,6 +59,7 @@ def test_each_kind_of_use_keeps_a_sandbox_awake(own_server):
 
     with socket.create_connection(("localhost", own_server.port)) as connection:
         connection.sendall(f"GET / HTTP/1.1\r\nHost: 8000-{used['silent connection'].sandbox_id}.x\r\n\r\n".encode())
+        assert used["requests"].is_running()  # This wakes it, since it was not used while the others were set up.
         before = {kind: own_server.messages(sandbox.sandbox_id) for kind, sandbox in used.items()}
         # Two whole periods pass while others are made and suspended, one of them after a pause.
         for cause in ("idle", "request"):
