@@ -11,7 +11,7 @@ from sqlalchemy import delete
 from sqlmodel import col, select
 
 from hullbox.store.database import Database
-from hullbox.store.mapping.egress import extended_network_from_json
+from hullbox.store.mapping.network import extended_network_from_json
 from hullbox.store.tables import ProxyPasswordRow, SandboxRow
 
 _DELETE_AT_ONCE = 1000

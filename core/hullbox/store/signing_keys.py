@@ -8,7 +8,7 @@ from sqlmodel import col, select
 from hullbox.domain.egress import AuditRecord
 from hullbox.domain.identity import KeyState, SigningKey
 from hullbox.store.database import Database
-from hullbox.store.mapping.egress import audit_record_to_row
+from hullbox.store.mapping.audit import audit_record_to_row
 from hullbox.store.tables import SigningKeyRow
 
 

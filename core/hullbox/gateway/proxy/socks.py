@@ -19,7 +19,7 @@ from dns.rdatatype import RdataType
 from hullbox.domain.destinations import canonical_name
 from hullbox.domain.egress import EgressProxy
 from hullbox.gateway.policy.addresses import is_on_this_host
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import CompiledPolicy
 from hullbox.gateway.proxy.tls_tunnel import TlsTunnel
 from hullbox.gateway.proxy.upstream import UpstreamDialer
@@ -80,7 +80,7 @@ async def allowed_addresses(dialer: UpstreamDialer, policy: CompiledPolicy, host
 async def connect(
     dialer: UpstreamDialer, policy: CompiledPolicy, proxy: EgressProxy, address: IPv4Address, port: int
 ) -> SocksConnection:
-    """Have the proxy connect to an address that the policy has allowed. A failure is a `RefusalError`."""
+    """Have the proxy connect to an address that the policy has allowed. A failure is a `EgressRefusalError`."""
     try:
         with ExitStack() as undo:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -98,7 +98,7 @@ async def connect(
             undo.pop_all()
             return SocksConnection(raw, tunnel)
     except (ProxyError, OSError) as error:
-        raise RefusalError(502, f"the sandbox's egress proxy failed ({_cause_of(error)})", RULE) from None
+        raise EgressRefusalError(502, f"the sandbox's egress proxy failed ({_cause_of(error)})", RULE) from None
 
 
 def _cause_of(error: ProxyError | OSError) -> str:
@@ -126,7 +126,7 @@ async def _dial_any(dialer: UpstreamDialer, addresses: list[IPv4Address], port: 
         try:
             async with asyncio.timeout(_DIAL_SECONDS):
                 return await dialer.connect(address, port)
-        except RefusalError as refusal:
+        except EgressRefusalError as refusal:
             cause = str(refusal)
         except TimeoutError:
             continue

@@ -15,7 +15,7 @@ from hullbox.domain.destinations import WEB_PORTS
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import Action, Protocol, Verdict
 from hullbox.gateway.proxy import client_hello, http1, sockets, socks
 from hullbox.gateway.proxy.client_hello import UNRECOGNISED, Hello
@@ -45,7 +45,7 @@ class TcpConnection:
 
     def __init__(self, enforcer: PolicyEnforcer, guest: socket.socket) -> None:
         self.enforcer = enforcer
-        self.refusal: RefusalError | None = None
+        self.refusal: EgressRefusalError | None = None
         self.attempt = enforcer.new_attempt(*_original_destination(guest))
         self._guest = guest
         self._protocol = enforcer.policy.protocol_of(self.attempt)
@@ -78,14 +78,14 @@ class TcpConnection:
                 sockets.reset_on_close(self._guest)
                 if self._server:
                     sockets.reset_on_close(self._server)
-                if not isinstance(error, OSError | RefusalError | h11.ProtocolError):
+                if not isinstance(error, OSError | EgressRefusalError | h11.ProtocolError):
                     raise
 
     def check_revoked(self) -> bool:
         """Return whether the current policy forbids what the connection was admitted to do, and if so record that."""
         # This comes first, because a connection may be dialled before it is admitted.
         if self._proxy != self.enforcer.policy.grant.policy.proxy:
-            self.record_refusal(RefusalError(403, "the sandbox's egress proxy has changed", "update"))
+            self.record_refusal(EgressRefusalError(403, "the sandbox's egress proxy has changed", "update"))
             return True
         if self._mode == _Mode.NOT_ADMITTED:
             return False
@@ -93,14 +93,16 @@ class TcpConnection:
         if verdict.action == Action.DENY:
             self.enforcer.record(self.attempt, verdict)
         elif self._mode == _Mode.RELAYED and self._needs_inspection(verdict):
-            self.record_refusal(RefusalError(403, "its requests are to be checked from now on", "update"))
+            self.record_refusal(EgressRefusalError(403, "its requests are to be checked from now on", "update"))
         elif not self._used_credentials <= self._granted_credentials():
-            self.record_refusal(RefusalError(403, "a credential that it used was revoked or bound anew", "update"))
+            self.record_refusal(
+                EgressRefusalError(403, "a credential that it used was revoked or bound anew", "update")
+            )
         else:
             return False
         return True
 
-    def record_refusal(self, refusal: RefusalError) -> None:
+    def record_refusal(self, refusal: EgressRefusalError) -> None:
         self.enforcer.record_refusal(self.attempt, refusal)
 
     def check_request(self, request: Request) -> None:
@@ -126,7 +128,7 @@ class TcpConnection:
                     self._server_stream = await dialer.start_tls(self._server, self.host, protocols)
                 else:
                     self._server_stream = await Stream.over(self._server)
-            except RefusalError as refusal:
+            except EgressRefusalError as refusal:
                 self.enforcer.record_upstream_failure(self.attempt, refusal)
                 raise
         return self._server_stream
@@ -158,7 +160,7 @@ class TcpConnection:
             if self._protocol != Protocol.OPAQUE:
                 hello = await self._await_hello()
             name = None if hello.name is None else http_requests.claimed_name(hello.name)
-        except RefusalError as refusal:
+        except EgressRefusalError as refusal:
             self.record_refusal(refusal)
             self.refusal = refusal
         else:
@@ -166,7 +168,7 @@ class TcpConnection:
             verdict = enforcer.policy.decide_connection(self.attempt)
             if verdict.action == Action.DENY:
                 enforcer.record(self.attempt, verdict)
-                self.refusal = RefusalError(403, verdict.reason, verdict.rule)
+                self.refusal = EgressRefusalError(403, verdict.reason, verdict.rule)
             elif verdict.action == Action.PASS and not enforcer.policy.must_read_http(self.attempt):
                 enforcer.record(self.attempt, verdict)
                 await self._relay()
@@ -198,7 +200,7 @@ class TcpConnection:
         offers_http1 = b"http/1.1" in hello.protocols or not offers_http2
         has_room_for_http2 = enforcer.http2_connections < MAX_HTTP2_CONNECTIONS
         if not offers_http1 and not has_room_for_http2:
-            too_many = RefusalError(429, "the sandbox has too many HTTP/2 connections", "limit")
+            too_many = EgressRefusalError(429, "the sandbox has too many HTTP/2 connections", "limit")
             self.record_refusal(too_many)
             raise too_many
         use_http2 = not offers_http1
@@ -212,7 +214,7 @@ class TcpConnection:
                     try:
                         upstream = await self.upstream(HTTP2_OR_HTTP1 if offers_http1 else HTTP2_ONLY)
                         use_http2 = upstream.speaks_http2
-                    except RefusalError as refusal:
+                    except EgressRefusalError as refusal:
                         self.refusal = refusal
                 if use_http2:
                     self._undo.push(counted.pop_all())
@@ -246,7 +248,7 @@ class TcpConnection:
         """A failure here only resets the guest's connection, so the audit log has to say if the proxy caused it."""
         try:
             return await self._dial()
-        except RefusalError as refusal:
+        except EgressRefusalError as refusal:
             if refusal.rule == socks.RULE:
                 self.enforcer.record_upstream_failure(self.attempt, refusal)
             raise
@@ -279,11 +281,11 @@ class TcpConnection:
                     with suppress(client_hello.IncompleteError):
                         return parse(seen)
                     await self.enforcer.request_rate.spend(len(seen) / _HELLO_BYTES_PER_REQUEST)
-            raise RefusalError(431, f"its first message is over {client_hello.MAX_BYTES} bytes")
+            raise EgressRefusalError(431, f"its first message is over {client_hello.MAX_BYTES} bytes")
         except client_hello.MalformedError as error:
-            raise RefusalError(400, str(error)) from None
+            raise EgressRefusalError(400, str(error)) from None
         except TimeoutError:
-            self.record_refusal(RefusalError(408, f"its first message took over {http1.HEAD_SECONDS} s"))
+            self.record_refusal(EgressRefusalError(408, f"its first message took over {http1.HEAD_SECONDS} s"))
             raise
         finally:
             self._guest.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)

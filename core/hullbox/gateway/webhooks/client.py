@@ -16,7 +16,7 @@ from hullbox.domain.errors import HostError
 from hullbox.domain.events.url import WebhookUrl
 from hullbox.domain.events.webhook import ATTEMPT_SECONDS, Failure, Outcome
 from hullbox.gateway.policy.addresses import is_on_this_host
-from hullbox.gateway.policy.refusal import RefusalError
+from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.sockets import Stream
 from hullbox.gateway.proxy.upstream import HTTP1_ONLY, UpstreamDialer
 from hullbox.gateway.webhooks.policy import WebhookPolicy
@@ -75,7 +75,7 @@ class WebhookClient:
                     outcome = await _exchange_heads(peer, url, headers, body)
                     while len(reply_body) < MAX_KEPT_BYTES and isinstance(data := await peer.receive(), h11.Data):
                         reply_body += data.data
-        except (_AttemptError, RefusalError, OSError, h11.RemoteProtocolError) as error:
+        except (_AttemptError, EgressRefusalError, OSError, h11.RemoteProtocolError) as error:
             if outcome is None:
                 return self._outcome_of(error)
         return replace(outcome, body=reply_body[:MAX_KEPT_BYTES].decode(errors="replace"))
@@ -86,7 +86,7 @@ class WebhookClient:
                 return Outcome(error.failure, str(error))
             case TimeoutError():
                 return Outcome(Failure.TIMEOUT, f"The receiver did not reply within {self._timeout_seconds:g} s")
-            case RefusalError():
+            case EgressRefusalError():
                 return Outcome(Failure.CONNECTION, f"Cannot reach the receiver: {error}")
             case h11.RemoteProtocolError():
                 return Outcome(Failure.CONNECTION, "The receiver's reply is missing, is not HTTP, or is too long")
@@ -123,7 +123,7 @@ class WebhookClient:
     async def _dial_any(self, addresses: list[IPv4Address], port: int) -> socket.socket:
         """Try the addresses in order. A silent one gets only its share of the time, so that the next is tried too."""
         for address in addresses[:-1]:
-            with suppress(RefusalError, TimeoutError):
+            with suppress(EgressRefusalError, TimeoutError):
                 async with asyncio.timeout(self._timeout_seconds / (len(addresses) + 1)):
                     return await self._dial(address, port)
         return await self._dial(addresses[-1], port)

@@ -14,7 +14,7 @@ from hullbox.domain.machine import Machine, Size, Startup
 from hullbox.domain.sandbox import Event, Idempotency, Ingress, Sandbox
 from hullbox.domain.sizes import SizeRange
 from hullbox.domain.volume import Mount
-from hullbox.store.mapping.egress import network_columns, network_from_columns
+from hullbox.store.mapping.network import network_columns, network_from_columns
 from hullbox.store.tables import EventRow, SandboxRow
 
 _POLICY = TypeAdapter(LifecyclePolicy)

@@ -1,12 +1,13 @@
 """Defines the schema, with one class for each table. SQLite and PostgreSQL have the same tables.
 
-    teams      Teams, their API keys and their volumes.
-    sandboxes  Sandboxes, their labels, their events and their guests' history.
-    events     Lifecycle events, webhooks, and their deliveries and attempts.
-    templates  Templates, builds, tags and their history, build logs, cached layers, size snapshots and pools.
-    egress     Credentials, proxies' passwords, the keys that sign identity tokens, and the audit log.
-    requests   The requests that came with an idempotency key, and their replies.
-    cluster    What only a cluster fills: replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
+    teams        Teams, their API keys and their volumes.
+    sandboxes    Sandboxes, their labels, their events and their guests' history.
+    events       Lifecycle events, webhooks, and their deliveries and attempts.
+    templates    Templates, builds, tags and their history, build logs, cached layers, size snapshots and pools.
+    credentials  Credentials, proxies' passwords, and the keys that sign identity tokens.
+    audit        The audit log.
+    requests     The requests that came with an idempotency key, and their replies.
+    cluster      A cluster's replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
 
 Any change here needs a schema migration, and a test compares the two. A JSON column holds a domain value under the
 names of its fields, so those names are part of the stored format too.
@@ -23,6 +24,7 @@ Tables and columns keep the names that they were released with. These differ fro
 Every table is imported here, because foreign keys and `SQLModel.metadata` are complete only once all are defined.
 """
 
+from hullbox.store.tables.audit import AuditRow
 from hullbox.store.tables.cluster import (
     CachedSnapshotRow,
     ClusterRow,
@@ -35,7 +37,7 @@ from hullbox.store.tables.cluster import (
     WorkerRow,
 )
 from hullbox.store.tables.columns import UtcTime
-from hullbox.store.tables.egress import AuditRow, CredentialRow, ProxyPasswordRow, SigningKeyRow
+from hullbox.store.tables.credentials import CredentialRow, ProxyPasswordRow, SigningKeyRow
 from hullbox.store.tables.events import AttemptRow, DeliveryRow, LifecycleEventRow, WebhookRow
 from hullbox.store.tables.requests import KeyedRequestRow
 from hullbox.store.tables.sandboxes import EventRow, GuestHistoryRow, LabelRow, SandboxRow

@@ -66,7 +66,7 @@ class SandboxRow(SQLModel, table=True):
     ingress: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     network: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     extended_network: dict[str, Any] | None = Field(default=None, sa_column=Column(JSON(none_as_null=True)))
-    """This and `network` are the sandbox's `NetworkPolicy`, as `mapping.egress.network_columns` explains."""
+    """This and `network` are the sandbox's `NetworkPolicy`, as `mapping.network.network_columns` explains."""
     inherited_credentials: list[str] | None = Field(default=None, sa_type=JSON)
     idempotency_key: str | None = None
     """This and `request_digest` are the sandbox's `Idempotency`."""

@@ -1,4 +1,4 @@
-"""Defines the tables of the secrets that egress uses, and of the audit log."""
+"""Defines the tables of credentials, of proxies' passwords, and of the keys that sign identity tokens."""
 
 from datetime import datetime
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import JSON, Index
 from sqlmodel import Field, SQLModel
 
-from hullbox.store.tables.columns import SERIAL_ID, UtcTime
+from hullbox.store.tables.columns import UtcTime
 
 
 class CredentialRow(SQLModel, table=True):
@@ -53,28 +53,3 @@ class SigningKeyRow(SQLModel, table=True):
     since: datetime = Field(sa_type=UtcTime)
     public_jwk: dict[str, str] = Field(sa_type=JSON)
     encrypted_private_key: bytes | None
-
-
-class AuditRow(SQLModel, table=True):
-    """Holds one `AuditRecord`. It has no foreign keys, so it outlives the sandbox that it is about."""
-
-    __tablename__ = "audit"
-    __table_args__ = (
-        Index("ix_audit_team", "team_id", "id"),
-        Index("ix_audit_sandbox", "sandbox_id", "id"),
-        # Readers follow the log by id, so no id may be used twice.
-        {"sqlite_autoincrement": True},
-    )
-
-    id: int | None = Field(default=None, primary_key=True, sa_type=SERIAL_ID)
-    uid: str = Field(unique=True)
-    at: datetime = Field(sa_type=UtcTime, index=True)
-    team_id: str | None
-    sandbox_id: str | None
-    kind: str
-    action: str
-    host: str | None
-    count: int
-    needs: str | None
-    """This is the allowlist entry that would let the traffic through."""
-    details: dict[str, Any] = Field(sa_type=JSON)
