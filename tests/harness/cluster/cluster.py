@@ -66,6 +66,7 @@ class Cluster(SealedServer):
                 "preload_templates": ["base"],
                 "snapshot_cache_mib": 600,
                 "egress_allow_private": "198.51.100.8/29",
+                "webhook_allow_private": places.A,
                 "egress_resolvers": [places.DNS],
                 "egress_extra_roots_path": f"/mnt/volumes/{roots.name}",
             },

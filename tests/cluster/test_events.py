@@ -1,0 +1,52 @@
+"""Two replicas share a team's events, its webhooks and the queue of deliveries."""
+
+import json
+import signal
+
+from tests.harness.receiver import signature
+from tests.harness.sealed import web
+from tests.harness.waiting import wait_until
+
+SECRET = "a-long-random-secret"
+TYPES = ["sandbox.lifecycle.created", "sandbox.lifecycle.killed"]
+
+
+def test_each_event_is_sent_once_and_a_dead_replicas_attempt_is_made_by_the_other(cluster):
+    one, other = map(cluster.through, cluster.replicas)
+    world = cluster.world
+    fields = {"name": "billing", "url": "https://a.test/hook", "events": TYPES, "signatureSecret": SECRET}
+    path = "/events/webhooks/" + one.request("POST", "/events/webhooks", json=fields).json()["id"]
+    try:
+        other.api("POST /credentials/rotate-key")
+        sandbox_id = other.create().sandbox_id
+        wait_until(lambda: one.request("GET", f"{path}/stats").json()["total"], "the create has been delivered")
+
+        def stall_once(request):
+            del world.pages["/hook"]
+            world.released.wait()
+            return web.Reply()
+
+        world.pages["/hook"] = stall_once
+        one.request("DELETE", f"/sandboxes/{sandbox_id}")
+        wait_until(lambda: len(world.requests) == 2, "the kill is being delivered")
+        (sender,) = [pod for pod in cluster.replicas if any(map(is_to_receiver, connections_of(pod)))]
+        survivor = cluster.through(cluster.other_than(sender))
+        sender.stop(signal.SIGKILL)
+        wait_until(lambda: survivor.request("GET", f"{path}/stats").json()["total"] >= 2, "the other delivers it")
+
+        created, killed = survivor.request("GET", f"/events/sandboxes/{sandbox_id}?orderAsc=true").json()
+        assert [json.loads(request.body)["id"] for request in world.requests] == [created["id"], *[killed["id"]] * 2]
+        assert all(request["e2b-signature"] == [signature(SECRET, request.body)] for request in world.requests)
+        peak = f"/teams/{created['sandboxTeamId']}/metrics/max?metric=concurrent_sandboxes"
+        assert survivor.request("GET", peak).json()["value"] >= 1
+    finally:
+        world.released.set()
+        cluster.request("DELETE", path)
+
+
+def connections_of(pod):
+    return [connection for process in pod.processes() for connection in process.net_connections()]
+
+
+def is_to_receiver(connection):
+    return connection.raddr and connection.raddr.port == 443
