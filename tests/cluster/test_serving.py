@@ -16,7 +16,7 @@ from hullbox.rpc import mutual_tls
 from hullbox.rpc.generated import cluster_pb2, cluster_pb2_grpc, worker_pb2, worker_pb2_grpc
 from tests.harness.building import RawBuild
 from tests.harness.cluster.cluster import PORT
-from tests.harness.conformance import run_suite
+from tests.harness.conformance import NEED_OTHER_TEMPLATES, run_suite
 from tests.harness.contract import following
 from tests.harness.postgres import PASSWORD
 from tests.harness.teams import key_of_another_team
@@ -37,7 +37,7 @@ MIB = 1024 * 1024
 )
 def test_the_conformance_suite_passes(cluster, client, features):
     starts = {pod: len(pod.log) for pod in cluster.replicas}
-    outcome = run_suite(cluster, client, *features, without=["code-interpreter"])
+    outcome = run_suite(cluster, client, *features, without=NEED_OTHER_TEMPLATES)
     assert (outcome.status, outcome.failed) == (0, []), outcome.output[-20_000:]
     # The balancer alternates connections, and the SDK can send all its creates on one. So count requests of any kind.
     assert [pod.log[start:].count('"route": ') > 20 for pod, start in starts.items()] == [True, True]

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from tests.harness.conformance import run_suite
+from tests.harness.conformance import NEED_OTHER_TEMPLATES, run_suite
 
 pytestmark = pytest.mark.timeout(1500)
 
@@ -24,13 +24,13 @@ def assert_passes(server, client, *features, without=()):
 
 @pytest.mark.parametrize("client", ["python-pinned", "js", "cli"])
 def test_every_case_passes(server, client):
-    assert_passes(server, client, without=["code-interpreter"])
+    assert_passes(server, client, without=NEED_OTHER_TEMPLATES)
     assert "from the pool" in server.log
 
 
 @pytest.mark.parametrize("client", ["python-latest", pytest.param("python-pinned", marks=pytest.mark.manual)])
 def test_every_case_passes_without_pools(own_server, client):
-    assert_passes(own_server.start(pool_size=0), client, without=["code-interpreter"])
+    assert_passes(own_server.start(pool_size=0), client, without=NEED_OTHER_TEMPLATES)
     assert "Traceback" not in own_server.log
 
 

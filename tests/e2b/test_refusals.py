@@ -68,7 +68,7 @@ def test_another_teams_sandbox_does_not_exist(server, shared_sandbox):
         ({"metadata": {"a": "\0"}}, 400, "NUL"),
         ({"envVars": {"A=B": "c"}}, 400, "'A=B'"),
         ({"envVars": {"BIG": "x" * 200_000}}, 400, "'BIG' is over"),
-        ({"mcp": {}}, 400, "mcp"),
+        ({"mcp": {"time": True}}, 400, "mcp.time"),
         ({"network": {"egressProxy": {"address": "a.test"}}}, 400, "network.egressProxy.address"),
         ({"network": {"maskRequestHost": "a\r\nX: y"}}, 400, "maskRequestHost"),
         ({"cpuCount": 33}, 400, "cpuCount: the template allows from 1 to 32"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.conformance import run_suite
+from tests.harness.conformance import NEED_OTHER_TEMPLATES, run_suite
 from tests.harness.postgres import PASSWORD
 from tests.harness.server import Server, hullbox
 from tests.harness.waiting import wait_until
@@ -48,5 +48,5 @@ def test_an_outage_gives_503_and_harms_nothing(on_postgres, postgres, tmp_path):
 @pytest.mark.manual
 @pytest.mark.timeout(1800)
 def test_the_pinned_client_passes(on_postgres):
-    outcome = run_suite(on_postgres[0], "python-pinned", without=["code-interpreter"])
+    outcome = run_suite(on_postgres[0], "python-pinned", without=NEED_OTHER_TEMPLATES)
     assert (outcome.status, outcome.failed, "Traceback" in on_postgres[0].log) == (0, [], False), outcome.output

@@ -1,12 +1,10 @@
 """Defines and loads the settings. A flag overrides a HULLBOX_* variable, which overrides the TOML file."""
 
-import codecs
 import difflib
 import os
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -15,6 +13,7 @@ from hullbox.config import validators
 from hullbox.config.address import Address
 from hullbox.config.endpoint import parse_public_url
 from hullbox.config.layout import Layout
+from hullbox.config.toml_file import read_toml
 from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import HostError
 from hullbox.domain.image import parse_registry
@@ -24,7 +23,6 @@ CONFIG_VARIABLE = "HULLBOX_CONFIG"
 CLIENT_VARIABLES = ("HULLBOX_URL", "HULLBOX_API_KEY", "HULLBOX_TEAM", "HULLBOX_SOURCE_KEY")
 """The command line reads these, and they are not settings."""
 DEFAULT_CONFIG = Path("/etc/hullbox/hullbox.toml")
-MAX_CONFIG_BYTES = 1024 * 1024
 
 _LIST = BeforeValidator(validators.string_list)
 Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(validators.image_prefix_map)]
@@ -97,6 +95,7 @@ class Settings(BaseSettings):
     max_size_snapshots: Annotated[int, Field(ge=1, le=10_000)] = 16
     preload_templates: Annotated[tuple[BuiltInName, ...], NoDecode, _LIST] = ()
     code_interpreter: Literal["full", "small"] = "full"
+    mcp_catalog_path: AbsolutePath | None = None
     max_builds: Annotated[int, Field(ge=1)] = 4
     build_step_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 3600
     build_ready_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 600
@@ -177,7 +176,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     path = Path(named_path or DEFAULT_CONFIG)
     _refuse_unknown(variables, [*map(_variable_name, Settings.model_fields), *CLIENT_VARIABLES], "the environment")
     # Only the default file may be missing.
-    in_file = _read_file(path) if named_path or os.path.exists(path) else {}
+    in_file = read_toml(path, "settings file") if named_path or os.path.exists(path) else {}
     _refuse_unknown(in_file, list(Settings.model_fields), str(path))
 
     # Settings reads the environment itself, but lets these values override it.
@@ -204,20 +203,3 @@ def _refuse_unknown(names: Iterable[str], known: list[str], source: str) -> None
             close = difflib.get_close_matches(name, known, 1) or difflib.get_close_matches(without_prefix, known, 1)
             hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them."
             raise HostError(f"{name!r} in {source} is not a setting. {hint}")
-
-
-def _read_file(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_CONFIG_BYTES + 1)
-        if len(raw) > MAX_CONFIG_BYTES:
-            raise HostError(f"The settings file {path} is over {MAX_CONFIG_BYTES} bytes.")
-        # Windows editors add a byte-order mark, and some save as UTF-16.
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except OSError as error:
-        raise HostError(f"Cannot read the settings file {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise HostError(f"The settings file {path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise HostError(f"The settings file {path} is not valid TOML: {error}.") from None

@@ -7,6 +7,8 @@ BASE_DISK = "base"
 """This is the disk of the default template. It is built at set-up."""
 INTERPRETER_DISK = "code-interpreter-v1"
 """This is the disk of the code interpreter's template. It is built when it is first asked for."""
+MCP_GATEWAY_DISK = "mcp-gateway"
+"""This is the disk of the template that runs MCP servers. It too is built when it is first asked for."""
 BLANK_DISK = "blank"
 """A build unpacks an OCI image onto this empty disk."""
 

@@ -5,7 +5,7 @@ name holds a hash of its recipe. So changing a script or a list of packages make
 
 - `kernel`, `initrd`, `tools` and `firecracker` make what every VM needs.
 - `base` makes the base disk. `recipes` make the other templates' disks from it, by way of `layering`.
-- `debian` and `wheels` download the packages that those install.
+- `debian`, `wheels` and `npm` download the packages that those install.
 
 Set-up first downloads into one directory, and then builds from that directory alone. So a build without a network takes
 the same path as any other. Every installation on the host shares the cache, so its images hold no key and no

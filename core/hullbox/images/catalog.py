@@ -12,7 +12,7 @@ from hullbox.domain.machine import BASE_DISK
 from hullbox.host import files, programs
 from hullbox.host.kvm import choose_vmm
 from hullbox.host.packages import QEMU_PROGRAM
-from hullbox.images import base, cache, debian, firecracker, kernel, tools, wheels
+from hullbox.images import base, cache, debian, firecracker, kernel, npm, tools, wheels
 from hullbox.images.cache import Entry, Progress, Report, recipe_key
 from hullbox.images.recipes.recipe import Recipe
 from hullbox.images.recipes.table import RECIPES
@@ -194,6 +194,12 @@ class Catalog:
                 path=self._settings.downloads / f"wheels-{recipe_key(recipe.pypi_lock.read_bytes())}",
                 title="Downloading Python packages",
                 fetch=partial(wheels.download, recipe.pypi_lock),
+            )
+        if recipe.npm_lock:
+            downloads["npm"] = _Download(
+                path=self._settings.downloads / f"npm-{recipe_key(recipe.npm_lock.read_bytes())}",
+                title="Downloading npm packages",
+                fetch=partial(npm.download, recipe.npm_lock, downloads["debian"].path),
             )
         base_disk = self.disk(BASE_DISK)
         directories = {kind: download.path for kind, download in downloads.items()}

@@ -29,7 +29,7 @@ BAD_E2B_REQUESTS = [
     ("POST /sandboxes", b"", "templateID: Field required"),
     ("POST /sandboxes", b'{"templateID": "base", "timeout": "60"}', "timeout: Input should be a valid integer"),
     ("POST /sandboxes", b'{"templateID": "base", "metadata": {"a": 1}}', "metadata.a: Input should be a valid string"),
-    ("POST /sandboxes", b'{"templateID": "base", "mcp": {}}', "does not support the option mcp"),
+    ("POST /sandboxes", b'{"templateID": "base", "mcp": {"github/a/b": {}}}', "mcp.github/a/b.runCmd: a custom"),
     ("POST /sandboxes", b'{"templateID": "base", "network": {"allowOut": ["a.test"]}}', "must hold 0.0.0.0/0"),
     ("GET /v2/sandboxes?state=asleep", b"", "state.0: Input should be 'running' or 'paused'"),
     ("GET /v2/sandboxes?nextToken=x", b"", "nextToken: not a token that this server gave out"),

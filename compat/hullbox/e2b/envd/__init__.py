@@ -5,5 +5,5 @@ wakes the sandbox if need be, and puts a `call.Call` where the handlers find it.
 request for the sandbox's agent, through `hullbox.agent_client`.
 
 `process` and `filesystem` implement envd's two Connect services. `download` and `upload` are GET and POST /files, and
-`compose` is POST /files/compose.
+`compose` is POST /files/compose. `mcp_start` cleans up after the one command that clients run as a part of a create.
 """

@@ -33,7 +33,7 @@ class EnvdApp:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         routes = [
-            *_rpc_routes(),
+            *_rpc_routes(engine),
             Route("/files", Download(), methods=["GET"]),
             Route("/files", upload, methods=["POST"]),
             Route("/files/compose", compose_files, methods=["POST"]),
@@ -89,9 +89,10 @@ class EnvdApp:
         )
 
 
-def _rpc_routes() -> list[Route]:
+def _rpc_routes(engine: Engine) -> list[Route]:
     """Give each method of the two Connect services a route of its own, so that logs and metrics name it."""
-    process_app = ProcessASGIApplication(ProcessService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
+    processes = ProcessService(engine.sandboxes)
+    process_app = ProcessASGIApplication(processes, read_max_bytes=MAX_RPC_BYTES, compressions=())
     filesystem_app = FilesystemASGIApplication(FilesystemService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
     routes = []
     for app, service in ((process_app, ProcessService), (filesystem_app, FilesystemService)):

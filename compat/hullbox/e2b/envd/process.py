@@ -20,14 +20,19 @@ from hullbox.agent_client.processes import (
     TerminalSize,
 )
 from hullbox.domain.errors import InvalidError
+from hullbox.e2b.envd import mcp_start
 from hullbox.e2b.envd.call import handling_rpc, oneof
 from hullbox.e2b.generated import process_pb as pb
 from hullbox.e2b.generated.process_connect import Process
 from hullbox.engine.limits import check_env
+from hullbox.engine.sandboxes.service import SandboxService
 
 
 class ProcessService(Process):
     """Answers the RPCs that start, follow, feed and signal a sandbox's commands."""
+
+    def __init__(self, sandboxes: SandboxService) -> None:
+        self._sandboxes = sandboxes
 
     async def start(self, request: pb.StartRequest, ctx: object, /) -> AsyncIterator[pb.StartResponse]:
         with handling_rpc() as call:
@@ -44,8 +49,11 @@ class ProcessService(Process):
                 tag=request.tag or None,
                 timeout_ms=call.timeout_ms,
             )
+            starts_mcp_gateway = mcp_start.is_part_of_create(command, call.sandbox)
             async with aclosing(call.agent.processes.spawn(command, call.keepalive_seconds)) as events:
                 async for event in events:
+                    if isinstance(event, Ended) and event.code and starts_mcp_gateway:
+                        await mcp_start.delete_unless_used(self._sandboxes, call)
                     if isinstance(event, Ended) and event.timed_out:
                         raise ConnectError(Code.DEADLINE_EXCEEDED, "context deadline exceeded")
                     yield pb.StartResponse(event=_process_event(event))

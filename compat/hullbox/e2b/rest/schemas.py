@@ -13,8 +13,9 @@ from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
 from hullbox.domain.sizes import SizeRange
 from hullbox.e2b.dispatch import ENVD_PORT
 from hullbox.e2b.rest.iam import IamOptions
-from hullbox.e2b.rest.models import Json, RequestBody, refuse_unsupported
+from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.e2b.rest.network import EgressOptions, egress_fields
+from hullbox.mcp_gateway import config as mcp_config
 from hullbox.web.timestamps import timestamp
 
 # Clients switch features on by this number.
@@ -85,11 +86,15 @@ class NewSandbox(RequestBody):
     memory: bool | None = None
     """This field is Hullbox's own. If it is false, a sandbox that is made from a snapshot boots from its disk."""
     mcp: Json | None = None
+    """This is only checked here. The client starts these servers itself, with a command in the new sandbox."""
     iam: IamOptions | None = None
     volume_mounts: Annotated[list[VolumeMount] | None, Field(alias="volumeMounts")] = None
 
     def to_request(self, idempotency_key: str | None) -> SandboxRequest:
-        refuse_unsupported({"mcp": self.mcp is not None})
+        try:
+            mcp_config.check(self.mcp or {})
+        except mcp_config.ConfigError as error:
+            raise InvalidError(str(error)) from None
         identity_tokens = self.iam.to_audiences() if self.iam else {}
         network = self.network or Network()
         ingress = network.to_ingress()

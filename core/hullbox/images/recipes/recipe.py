@@ -19,8 +19,8 @@ class Recipe:
     """Says what a built-in template adds to `base`.
 
     The scripts run as root in a copy of base's disk, and must not use the network. They get the variables `$packages`,
-    `$template_id`, `$build_id` and `$inputs`. The last is a directory that holds `debian`, and whichever of `wheels`
-    and `files` the recipe has.
+    `$template_id`, `$build_id` and `$inputs`. The last is a directory that holds `debian`, and whichever of `wheels`,
+    `npm` and `files` the recipe has.
     """
 
     scripts: tuple[Path, ...]
@@ -29,6 +29,8 @@ class Recipe:
     """These packages come from Debian."""
     pypi_lock: Path | None = None
     """This file lists the packages that come from PyPI, with their hashes. Their wheels are in `$inputs/wheels`."""
+    npm_lock: Path | None = None
+    """This is a package-lock.json. Its packages are in `$inputs/npm/node_modules`."""
     files: dict[str, str] = field(default_factory=dict)
     """This has the text of more files, by their paths under `$inputs/files`."""
     build_bytes: int = 4 * GIB
@@ -42,6 +44,7 @@ class Recipe:
             base_key,
             *self.packages,
             self.pypi_lock.read_bytes() if self.pypi_lock else b"",
+            *([self.npm_lock.read_bytes()] if self.npm_lock else []),
             *(script.read_bytes() for script in self.scripts),
             *chain(*sorted(self.files.items())),
         )
