@@ -1,5 +1,6 @@
 """Runs conformance/run as a user without root."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -22,6 +23,13 @@ NEED_OTHER_TEMPLATES = ("code-interpreter", "mcp", "mcp-templates")
 def prepare(*clients):
     command = [PYTHON, ROOT / "conformance/run", "--prepare", "--cache", CLIENTS]
     subprocess.run([*command, *(f"--client={client}" for client in clients)], check=True, timeout=1800)
+
+
+def python_of(client):
+    """Install one of the suite's Python clients, and return its interpreter."""
+    prepare(client)
+    lock = ROOT / "conformance/clients" / client / "requirements.lock"
+    return CLIENTS / f"{client}-{hashlib.sha256(lock.read_bytes()).hexdigest()[:12]}" / "bin/python"
 
 
 @dataclass

@@ -28,3 +28,13 @@ def test_a_secret_is_versioned_listed_and_never_shown(names):
     assert [Secret.destroy(names[0]), Secret.destroy(names[0]), Secret.exists(names[0])] == [True, False, False]
     with pytest.raises(SecretNotFoundException):
         Secret.update(names[0], "gone")
+
+
+def test_a_randomized_placeholder_is_fixed_and_is_shown_only_on_request(names):
+    made = Secret.create(names[0], "first-value", randomized_placeholder=True)
+    assert made.randomized_placeholder is True
+    assert Secret.fill(made).startswith("${e2b.secrets.v2.")
+    assert names[0] not in made.placeholder
+    updated = Secret.update(names[0], "second-value")
+    assert (updated.placeholder, Secret.get_info(names[0], include_placeholder=False).placeholder) == (None, None)
+    assert Secret.get_info(names[0]).placeholder == made.placeholder

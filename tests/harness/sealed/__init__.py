@@ -6,6 +6,7 @@ There are two network namespaces. The server runs in one, which is `world.host`.
 
 - `world` makes the namespaces and the test hosts, and lists their names and addresses.
 - `web` has the test hosts' answers.
+- `socks` runs a real SOCKS5 proxy among them.
 - `server` starts a real server in that network.
 - `guest` lets a test write a sandbox's traffic byte by byte.
 """

@@ -1,6 +1,6 @@
 """A sandbox's connections go through its SOCKS5 proxy or nowhere. The proxy is the test's own, on loopback.
 
-It is scripted, so that it can misbehave.
+It is scripted, so that it can misbehave. tests/egress/test_egress_proxy.py uses a real one.
 """
 
 import asyncio
