@@ -70,6 +70,21 @@ def test_with_reflinks_only_changed_pages_are_read(folder):
     assert (read < 2 * 601 * 4096) == files.has_reflinks(folder)
 
 
+def test_a_disk_that_has_grown_is_not_read_again(folder):
+    (older := folder / "small").write_bytes(random.Random(3).randbytes(8 * files.MIB))
+    checksum = checksums.of(older)
+    files.clone(older, newer := folder / "grown")
+    os.truncate(newer, 64 * files.MIB)
+    with newer.open("r+b", buffering=0) as file:
+        for offset in (0, 8 * files.MIB - 3, 50 * files.MIB):
+            os.pwrite(file.fileno(), b"changed", offset)
+    before = proc_field("thread-self/io", "rchar")
+    updated = checksums.updated(newer, older, checksum)
+    read = proc_field("thread-self/io", "rchar") - before
+    assert updated == checksums.of(newer)
+    assert (read < files.MIB) == files.has_reflinks(folder)
+
+
 def test_the_stored_form_is_fixed_and_depends_on_where_pages_lie(tmp_path):
     """Suspended sandboxes hold these, so the sum may never change."""
     (path := tmp_path / "file").write_bytes(bytes(4096) + b"a" * 4096)

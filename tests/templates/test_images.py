@@ -9,6 +9,7 @@ from e2b import BuildException, Template, wait_for_port
 from tests.harness.building import RawBuild, build
 from tests.harness.images import PASSWORD, USER, Link, busybox_root, oci_archive, tar_of
 from tests.harness.server import hullbox
+from tests.harness.sizes import assert_has_size
 from tests.harness.work import sh
 
 
@@ -40,6 +41,8 @@ def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(se
     assert any("no systemd" in line and "own init is process 1" in line for line in lines)
     assert PASSWORD not in f"{lines}{server.log}{server.layout.database.read_bytes().decode(errors='replace')}"
     sandbox = server.create(templateID="made")
+    server.api(f"PATCH /sandboxes/{sandbox.sandbox_id}", disk_mib=40_000)
+    assert_has_size(server, sandbox, 2, 512, 40_000)
     facts = "id; cat ~/built /asked-of-apk; ls /opaque /gone /usr/lib 2>&1; stat -c '%u %g %a %h' /lib/hard"
     facts += "; stat -c %u /run/own /opt"
     assert sh(sandbox, facts).splitlines() == [

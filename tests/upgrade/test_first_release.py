@@ -9,6 +9,7 @@ from e2b import Sandbox, SandboxException, Template, Volume
 from tests.harness.building import build
 from tests.harness.sealed.server import SealedServer
 from tests.harness.server import hullbox, purge
+from tests.harness.sizes import BASE_DISK_MIB, assert_has_size
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, visit
 
@@ -105,6 +106,14 @@ def test_a_snapshot_starts_with_its_memory_or_boots_with_our_init(server, stored
     booted = Sandbox.connect(server.api("POST /sandboxes", template=stored.snapshot_id, memory=False)["id"])
     assert process_one(booted) == OUR_INIT
     assert sh(booted, "cat /note") == "kept"
+
+
+def test_the_old_agent_grows_its_disk_and_an_old_sandbox_of_base_may_be_resized(server, stored):
+    sandbox = server.create(templateID=stored.snapshot_id)
+    server.api(f"PATCH /sandboxes/{sandbox.sandbox_id}", disk_mib=2 * BASE_DISK_MIB)
+    assert_has_size(server, sandbox, 2, 512, 2 * BASE_DISK_MIB)
+    assert word_in_memory(server, sandbox) == stored.words[stored.suspended.sandbox_id]
+    assert server.request("GET", f"/sandboxes/{stored.running.sandbox_id}").json()["maxCpuCount"] == 32
 
 
 def test_a_template_keeps_our_init_and_its_owners_when_its_memory_is_saved_again(server):
