@@ -33,7 +33,7 @@ class PoolSizer:
         self._misses += 1
 
     def record_no_capacity(self, ready: int) -> None:
-        """Settle for the VMs that are ready, since the creates that were refused have raised the target too."""
+        """Lower the target to the number of ready VMs. The creates that found no room had raised it too."""
         self.target = max(self.min_size, ready)
 
     def end_period(self) -> None:
