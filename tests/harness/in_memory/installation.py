@@ -24,6 +24,7 @@ from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import gateway_pb2_grpc, worker_pb2_grpc
 from hullbox.store.backends.selection import select_database
 from hullbox.store.teams import TeamStore
+from tests.harness.in_memory import sqlite
 from tests.harness.in_memory.calls import CallTracker
 from tests.harness.in_memory.clock import START
 from tests.harness.in_memory.gateway import InMemoryGateway
@@ -302,6 +303,7 @@ async def installed(clock, database_content, **settings):
         directory = Path(undo.enter_context(_temporary_directory()))
         # The real directory for sockets is in /run, where only root may write.
         undo.enter_context(mock.patch.object(Layout, "runtime", directory))
+        undo.enter_context(sqlite.with_less_overhead())
         tracker = CallTracker()
         undo.enter_context(tracker.tracking())
         clock.busy_checks.append(tracker.any_in_transit)

@@ -1,0 +1,51 @@
+"""Removes two costs of SQLite that a server hardly notices, but that would be a third of the engine tests' time.
+
+The statements, the transactions and the database are the real ones. The tests in `tests/unit/store` do not use this.
+"""
+
+import asyncio
+from contextlib import contextmanager
+from unittest import mock
+
+import aiosqlite
+import sqlalchemy
+
+
+class _CompiledStatements(dict):
+    """Keeps compiled SQL from one test to the next, whereas SQLAlchemy compiles it anew for each database."""
+
+    def get(self, key):
+        return super().get(self._shared(key))
+
+    def __setitem__(self, key, statement):
+        super().__setitem__(self._shared(key), statement)
+
+    @staticmethod
+    def _shared(key):
+        dialect, *rest = key
+        return type(dialect), *rest
+
+
+_COMPILED_STATEMENTS = _CompiledStatements()
+
+
+def _use_compiled_statements(connection):
+    connection.execution_options(compiled_cache=_COMPILED_STATEMENTS)
+
+
+async def _execute_without_thread(_connection, function, *arguments, **options):
+    """Other tasks still get to run at each call, as they do while aiosqlite waits for its thread."""
+    try:
+        return function(*arguments, **options)
+    finally:
+        await asyncio.sleep(0)
+
+
+@contextmanager
+def with_less_overhead():
+    sqlalchemy.event.listen(sqlalchemy.Engine, "engine_connect", _use_compiled_statements)
+    try:
+        with mock.patch.object(aiosqlite.Connection, "_execute", _execute_without_thread):
+            yield
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "engine_connect", _use_compiled_statements)
