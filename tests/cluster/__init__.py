@@ -1,0 +1,1 @@
+"""These tests share one cluster, which pytest closes after the last test of this package."""
