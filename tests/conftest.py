@@ -132,6 +132,7 @@ def _own_server(new_data_dir):
 @pytest.fixture
 def own_server(_own_server):
     """A stopped server that the test may start, kill and restart. Its snapshot is kept between tests."""
+    _own_server.port = 0  # Another listener may have taken the port that it had in the last test.
     yield _own_server
     if _own_server.process is None or _own_server.process.poll() is not None:
         _own_server.stop()
@@ -166,8 +167,8 @@ def building_interpreter(new_data_dir, interpreter_cache):
         server.stop()
 
 
-@pytest.fixture
-def interpreter_server(building_interpreter):
+@pytest.fixture(scope="session")
+def _built_interpreter(building_interpreter):
     def created():
         time.sleep(1)
         return server.request("POST", "/sandboxes", json={"templateID": "code-interpreter-v1"}).status_code != 503
@@ -175,9 +176,14 @@ def interpreter_server(building_interpreter):
     server, _ = building_interpreter
     wait_until(created, "the code interpreter is built", 1800)
     server.kill_sandboxes()
-    with server.as_default():
-        yield server
-    server.kill_sandboxes()
+    return server
+
+
+@pytest.fixture
+def interpreter_server(_built_interpreter):
+    with _built_interpreter.as_default():
+        yield _built_interpreter
+    _built_interpreter.kill_sandboxes()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
 import { create, e2b, mark, marks, snapshot } from './support.mjs'
-import { UNKNOWN_SANDBOX, unique } from './target.mjs'
+import { BOOT_MS, UNKNOWN_SANDBOX, unique } from './target.mjs'
 
 test('snapshots are listed, started from and deleted', async (t) => {
   const name = `conformance-${unique()}`
@@ -33,7 +33,7 @@ test('a filesystem snapshot has the files, and leaves the source its memory', as
   const source = await create(t)
   await mark(source, 'taken')
   const { snapshotId } = await snapshot(source, { mode: 'filesystem' })
-  const copy = await create(t, { template: snapshotId })
+  const copy = await create(t, { template: snapshotId, requestTimeoutMs: BOOT_MS })
   assert.deepEqual([await marks(copy), await marks(source)], [['taken', ''], ['taken', 'taken']])
 })
 

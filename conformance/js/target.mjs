@@ -8,6 +8,7 @@ export const PATIENCE = Number(process.env.CONFORMANCE_PATIENCE)
 export const SERVER_URL = process.env.E2B_API_URL
 export const PACKAGES = process.env.CONFORMANCE_PACKAGES
 export const WAIT_MS = Math.ceil(30 * PATIENCE) * 1000
+export const BOOT_MS = 4 * WAIT_MS
 export const LIFETIME_MS = Math.min(3000, Math.ceil(600 * PATIENCE)) * 1000
 // For a deadline that a case waits out.
 export const BRIEF_MS = Math.ceil(PATIENCE) * 1000

@@ -69,7 +69,8 @@ def test_metrics_logs_probes_and_a_graceful_stop(own_server):
 
     lines = [json.loads(line) for line in own_server.log.splitlines()]
     own = [line for line in lines if line.get("request_id") == made.headers["x-request-id"] == "mine-1"]
-    assert [line["message"] for line in own] == [f"Created sandbox {name} from base", "POST /v1/sandboxes 201"]
+    messages = [line["message"].replace("the pool of ", "") for line in own]
+    assert messages == [f"Created sandbox {name} from base", "POST /v1/sandboxes 201"]
     assert (own[1]["team"], {"supervisor", "front"} <= {line["process"] for line in lines}) == ("default", True)
     assert [secret for secret in (SECRET, own_server.key, sandbox._envd_access_token) if secret in own_server.log] == []
 

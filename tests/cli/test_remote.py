@@ -61,11 +61,13 @@ def test_exec_passes_bytes_and_signals_and_a_shell_has_a_terminal(server, shared
         command.stdout.readline()
         command.send_signal(signal.SIGINT)
         assert command.wait() == 9
-    with launch(server, "exec", name, "echo up; sleep 3; echo on", stdout=pipe, stderr=pipe) as command:
+    script = "echo up; until [ -e /tmp/go ]; do sleep 0.2; done; echo on"
+    with launch(server, "exec", name, script, stdout=pipe, stderr=pipe) as command:
         command.stdout.readline()
         server.native(name, "pause")
         assert b"Waiting for it to wake" in command.stderr.readline()
         server.native(name, "wake")
+        sh(shared_sandbox, "touch /tmp/go")
         assert (command.stdout.read(), command.wait()) == (b"on\n", 0)
     with launch(server, "exec", name, "yes", stdout=pipe) as command:
         command.stdout.readline()

@@ -195,6 +195,13 @@ def test_what_an_earlier_stay_left_on_a_worker_is_not_taken_for_the_sandbox(clus
     assert (sh(sandbox.connect(), "cat file"), pod.stored_in("suspended")) == ("new", [])
 
 
+def create_without_pool(cluster):
+    body = {"templateID": "base", "timeout": 1200}
+    reply = cluster.request("POST", "/sandboxes", headers={"Hullbox-Pool": "skip"}, json=body)
+    assert reply.status_code == 201, reply.text
+    return reply.json()["sandboxID"]
+
+
 def test_a_create_passes_over_a_silent_worker_and_its_warm_vm(cluster):
     query = "SELECT name, address FROM spares JOIN workers ON workers.id = worker WHERE is_ready"
     ((name, address),) = wait_until(lambda: cluster.sql(query), "there is a warm VM")
@@ -202,23 +209,27 @@ def test_a_create_passes_over_a_silent_worker_and_its_warm_vm(cluster):
     with cluster.network.cut(f"ip daddr {pod.address} tcp dport {address.rpartition(':')[2]} drop"):
         # By the third, the silent worker is the emptier.
         made = [cluster.create().sandbox_id]
-        made += [cluster.api("POST /sandboxes", headers={"Hullbox-Pool": "skip"})["id"] for _ in range(2)]
+        made += [create_without_pool(cluster) for _ in range(2)]
         assert set(map(cluster.host_of, made)) == {cluster.other_than(pod)}
 
 
 def test_a_worker_that_turns_out_to_be_full_is_passed_over_and_takes_the_sandbox_later(cluster):
-    def create():
+    def create_one_that_is_refused():
+        refusals = cluster.log.count("runs its limit")
         cluster.sql("UPDATE workers SET free_vms = 9, free_mib = 999999 WHERE name = $1", pod.name)
-        return cluster.api("POST /sandboxes", headers={"Hullbox-Pool": "skip"}, template="base")["id"]
-
-    def is_refused(sandbox_id):
-        return cluster.host_of(sandbox_id) is other and "runs its limit" in cluster.log
+        sandbox_id = create_without_pool(cluster)
+        assert cluster.host_of(sandbox_id) is other
+        if cluster.log.count("runs its limit") > refusals:
+            return sandbox_id
+        # A renewal of the lease has undone the update. Left alive, this sandbox would compete for the only place.
+        cluster.api(f"DELETE /sandboxes/{sandbox_id}")
+        return None
 
     pod, other = cluster.workers
     assert pod.stop() == 0
     pod.launch(max_sandboxes="1")
     filler = cluster.start().create_on(pod)
-    moved = wait_until(lambda: is_refused(made := create()) and made, "it has refused one")
+    moved = wait_until(create_one_that_is_refused, "it has refused one")
     filler.kill()
     assert other.stop() == 0
     wait_until(lambda: list(cluster.vms(moved)) == [pod] and cluster.state(moved) == "running", "it runs there")

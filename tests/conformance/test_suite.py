@@ -35,6 +35,7 @@ def test_every_case_passes_without_pools(own_server, client):
 
 
 @pytest.mark.parametrize("client", ["python-pinned", pytest.param("python-latest", marks=pytest.mark.manual), "js"])
+@pytest.mark.timeout(3000)  # The first of these also waits for the code interpreter to be built.
 def test_the_code_interpreter_passes(interpreter_server, client):
     assert_passes(interpreter_server, client, "code-interpreter")
 

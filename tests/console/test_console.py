@@ -63,9 +63,8 @@ def test_a_sandbox_is_watched_used_and_ended_by_keyboard(server, tmp_path):
 
 def test_builds_workers_themes_and_teams(server):
     other = server.api("POST /keys", team=server.api("GET /me", key=key_of_another_team(server))["team"]["name"])
-    server.api(
-        "POST /templates/app/builds", template="base", steps=[{"type": "run", "command": f"echo '{MARKUP}!'; exit 3"}]
-    )
+    steps = [{"type": "run", "command": f"echo '{MARKUP}!'; exit 3"}]
+    server.api("POST /templates/app/builds", template="base", memory_mib=512, steps=steps)
     with console(server) as page:
         page.get_by_role("link", name="Templates").click()
         page.get_by_role("link", name="app").click()

@@ -142,10 +142,11 @@ def test_a_sandbox_at_its_caps_leaves_its_neighbour_working_and_nothing_behind(s
         for _ in range(2000):
             client.h2.reset_stream(client.start("a.test"))
         assert client.finish(client.start("a.test"))[0][":status"] == "200"
-    # Half of them never finish a request's head.
+    # The second half never finish a request's head. They come last, because the gateway soon closes such connections.
     script = f"""use IO::Socket; $| = 1; $SIG{{PIPE}} = 'IGNORE';
         for (1..{MAX_CONNECTIONS + 20}) {{
-            push @held, $s = IO::Socket::INET->new('{A}:' . ($_ % 2 ? {BANNER_PORT} : 80)); print $s 'GET /' if $s }}
+            push @held, $s = IO::Socket::INET->new('{A}:' . ($_ <= {MAX_CONNECTIONS // 2} ? {BANNER_PORT} : 80));
+            print $s 'GET /' if $s }}
         print qq(full\\n); sleep"""
     next(
         iter(

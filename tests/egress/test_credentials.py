@@ -4,6 +4,7 @@ import base64
 import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -182,6 +183,16 @@ def test_a_websocket_gets_a_credential_only_if_that_is_enabled(server, guest, wo
     assert sent(world) == [f"Bearer {made['value']}"]
 
 
+def command_lines_and_environments(server):
+    supervisor = psutil.Process(server.process.pid)
+    found = {}
+    for process in (supervisor, *supervisor.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):  # Refilling a pool runs programs that end at once.
+            found[process.pid] = (process.cmdline(), process.environ())
+    assert found.keys() >= {server.child(role).pid for role in ("front", "worker", "gateway")}
+    return found
+
+
 def holds(path, needle):
     with path.open("rb") as file:
         size, end = os.fstat(file.fileno()).st_size, 0
@@ -209,8 +220,7 @@ def test_no_copy_of_a_credential_is_in_the_guest_on_disk_in_a_log_or_in_a_reply(
     )
     assert sent(world) == [f"Bearer {made['value']}"]
     sandbox.create_snapshot()
-    processes = [psutil.Process(server.process.pid), *psutil.Process(server.process.pid).children(recursive=True)]
-    listings = repr([(process.cmdline(), process.environ()) for process in processes])
+    listings = repr(command_lines_and_environments(server))
     jail = [path for path in server.layout.storage.glob(f"vms/{sandbox.sandbox_id}/*") if path.is_file()]
     assert not any(holds(path, canary) for path in jail)
     sandbox.pause()

@@ -137,11 +137,14 @@ def assert_only_caches_remain(server, files_before):
 
 
 class Tripwire:
-    """Kills the server when it has done a given number of steps."""
+    """Kills the server after a step of an operation.
+
+    A step is known by its name and by how often that name has occurred, because concurrent steps come in any order.
+    """
 
     def __init__(self, server, path):
         self.variables = {"PYTHONPATH": str(Path(__file__).parents[1] / "harness/tripwire"), "TRIPWIRE": str(path)}
-        self._steps_left = None
+        self._steps_to_pass = None
         self._tripped_at = None
         self._lock = threading.Lock()
         self._server = server
@@ -150,15 +153,15 @@ class Tripwire:
         self.listener.listen()
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def kill_during(self, operation, after_steps):
-        """Return the step after which the server was killed, or None if the operation had fewer steps."""
+    def kill_during(self, operation, seen):
+        """Kill the server after the first step that is not in `seen`, and return it. Return None if there is none."""
         with self._lock:
-            self._steps_left = after_steps
+            self._steps_to_pass = list(seen)
             self._tripped_at = None
         with suppress(httpx.TransportError):
             operation()
         with self._lock:
-            self._steps_left = None
+            self._steps_to_pass = None
             return self._tripped_at
 
     def _accept(self):
@@ -170,13 +173,18 @@ class Tripwire:
         with link, suppress(OSError):
             while step := link.recv(200):
                 with self._lock:
-                    if self._steps_left == 1:
-                        self._steps_left = None
-                        self._tripped_at = step.decode()
-                        kill(self._server)
-                    elif self._steps_left:
-                        self._steps_left -= 1
+                    self._on_step(step.decode())
                 link.send(b".")
+
+    def _on_step(self, step):
+        if self._steps_to_pass is None:
+            return
+        if step in self._steps_to_pass:
+            self._steps_to_pass.remove(step)
+            return
+        self._steps_to_pass = None
+        self._tripped_at = step
+        kill(self._server)
 
 
 def restart(server, **options):
@@ -221,7 +229,7 @@ def test_a_kill_after_each_step_of_each_operation(own_server, tripwire):
             if operation == "delete snapshot":
                 lane.do("snapshot")
             assert_settles(own_server)
-            step = tripwire.kill_during(partial(lane.do, operation), after_steps=len(seen) + 1)
+            step = tripwire.kill_during(partial(lane.do, operation), seen)
             if step is None:
                 break
             seen.append(step)
@@ -242,14 +250,15 @@ def test_a_kill_after_each_step_of_a_create_from_the_pool(own_server, tripwire):
     seen = []
 
     def create_and_use():
-        reply = own_server.request("POST", "/sandboxes", json={"templateID": "base", "envVars": {"OWNER": "ada"}})
+        body = {"templateID": "base", "timeout": 3600, "envVars": {"OWNER": "ada"}}
+        reply = own_server.request("POST", "/sandboxes", json=body)
         acknowledged.append(reply.json()["sandboxID"])
         # The reply comes before the VM has its identity, and this request waits for that.
         own_server.request("GET", f"/v1/sandboxes/{acknowledged[0]}/files", params={"path": "/etc/hostname"})
 
     while True:
         wait_until(lambda: own_server.api("GET /pools")["pools"][0]["ready"] == 1, "the pool is full")
-        step = tripwire.kill_during(create_and_use, after_steps=len(seen) + 1)
+        step = tripwire.kill_during(create_and_use, seen)
         if step is None:
             break
         seen.append(step)

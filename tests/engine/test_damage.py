@@ -65,11 +65,13 @@ def test_a_guest_that_only_prints_a_panic_runs_on(server, sandbox):
 def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(own_server):
     hung, doomed = own_server.start().create(), own_server.create()
     own_server.stop()
-    own_server.start(boot_timeout_seconds=15)
+    own_server.start(boot_timeout_seconds=15, pool_size=0)
     name = hung.sandbox_id
     sh(hung, "echo kept >note; sync")
     with pytest.raises(httpcore.ReadTimeout):
-        hung.commands.run("ip link set eth0 down", user="root", timeout=2)
+        hung.commands.run("ip link set eth0 down; echo link is down >/dev/ttyS0", user="root", timeout=6)
+    console = own_server.layout.storage / "vms" / name / "console.log"
+    wait_until(lambda: console.exists() and b"link is down" in console.read_bytes(), "its link is down")
     reply = own_server.request("POST", f"/sandboxes/{name}/pause", json={"memory": False})
     assert (reply.status_code, "does not answer" in reply.text, own_server.state(name)) == (503, True, "running")
     own_server.request("POST", "/v1/drain")

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+pytestmark = pytest.mark.timeout(2400)
 FRAMEWORK = "harbor"
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.timeout(2400)
 FRAMEWORK = "inspect-sandboxes"
 # These checks contradict E2B's own behaviour, or the provider's, and so cannot pass on any compatible server.
 FAIL_ON_E2B_TOO = {

@@ -33,7 +33,7 @@ def console(server, key=None):
 def tab_to(page, target):
     expect(target).to_be_visible()
     for _ in range(60):
-        if target.evaluate("element => element === document.activeElement"):
+        if target.and_(page.locator(":focus")).count():
             return page.keyboard.press("Enter")
         page.keyboard.press("Tab")
     raise AssertionError(f"The keyboard does not reach {target}")

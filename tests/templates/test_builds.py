@@ -151,14 +151,17 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(server):
 
 
 def test_an_interrupted_build_leaves_the_last_good_one_and_nothing_else(server):
-    def endless():
-        step = f"echo bad >made; echo begun; sleep {next(durations)}"
-        return RawBuild(server).start("echo good >made", step).await_line("begun")
+    def endless(*, shares_a_layer=False):
+        number = next(numbers)
+        # To go on from a cached layer takes a boot, which is slow.
+        first_step = "echo good >made" if shares_a_layer else f"echo {number} >made"
+        return RawBuild(server).start(first_step, f"echo bad >made; echo begun; sleep {number}").await_line("begun")
 
-    durations = itertools.count(99999)  # Identical builds would not replace each other.
+    numbers = itertools.count(99999)  # Identical builds would not replace each other.
 
     assert RawBuild(server.start()).start("echo good >made").outcome() is None
-    replaced, killed = endless(), endless()
+    replaced = endless()
+    killed = endless(shares_a_layer=True)
     assert "has replaced this one" in replaced.outcome()[1]
     assert server.sandbox_ids() == []
     server.stop(signal.SIGKILL)

@@ -1,6 +1,8 @@
 import os
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 from e2b import CommandExitException, NotFoundException, Sandbox, Volume, VolumeException
 
@@ -26,7 +28,12 @@ def copy_line(sandbox, who):
 
 
 def servers(server):
-    return [child for child in server.child("worker").children() if "hullbox.volumes.server" in child.cmdline()]
+    found = []
+    for child in server.child("worker").children():
+        with suppress(psutil.NoSuchProcess):  # Refilling a pool runs programs that end at once.
+            if "hullbox.volumes.server" in child.cmdline():
+                found.append(child)
+    return found
 
 
 def stored(server, volume):

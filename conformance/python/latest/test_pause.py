@@ -5,7 +5,7 @@ from e2b import SandboxException, SandboxNotFoundException, SandboxState
 
 from support.adapter import Sdk
 from support.copies import mark, marks
-from support.target import LIFETIME_SECONDS, UNKNOWN_SANDBOX, WAIT_SECONDS, wait_for
+from support.target import BOOT_SECONDS, LIFETIME_SECONDS, UNKNOWN_SANDBOX, wait_for
 
 HOUR = 3600
 
@@ -45,14 +45,14 @@ def test_a_reboot_on_resume_and_a_filesystem_pause_at_the_timeout_keep_only_the_
             # Dropping the memory afterwards also drops what had not been written out.
             sbx.commands.run("sync")
             assert sbx.pause(strict=True) is True
-            return marks(sbx.connect(timeout=LIFETIME_SECONDS, on_resume="reboot", request_timeout=WAIT_SECONDS))
+            return marks(sbx.connect(timeout=LIFETIME_SECONDS, on_resume="reboot", request_timeout=BOOT_SECONDS))
 
     def timed_out():
         with sdk.create(lifecycle={"on_timeout": {"action": "pause", "mode": "filesystem"}}) as sbx:
             mark(sbx, "before")
             sbx.set_timeout(1)
             wait_for(lambda: sbx.get_info().state == SandboxState.PAUSED, "the sandbox to pause")
-            return marks(sbx.connect(timeout=LIFETIME_SECONDS, request_timeout=WAIT_SECONDS))
+            return marks(sbx.connect(timeout=LIFETIME_SECONDS, request_timeout=BOOT_SECONDS))
 
     with ThreadPoolExecutor() as pool:
         outcomes = [pool.submit(rebooted), pool.submit(timed_out)]

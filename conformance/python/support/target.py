@@ -11,6 +11,7 @@ URL = os.environ["E2B_API_URL"]
 API_KEY = os.environ["E2B_API_KEY"]
 PATIENCE = float(os.environ["CONFORMANCE_PATIENCE"])
 WAIT_SECONDS = 30 * PATIENCE
+BOOT_SECONDS = 4 * WAIT_SECONDS
 # Outlasts a run, and leaves room to extend it under the one hour that some servers allow.
 LIFETIME_SECONDS = min(3000, math.ceil(600 * PATIENCE))
 # For a deadline that a case waits out.

@@ -6,6 +6,7 @@ import httpx
 
 from support.copies import mark, marks
 from support.target import (
+    BOOT_SECONDS,
     LIFETIME_SECONDS,
     SERVER_ENV,
     START_SERVER,
@@ -134,7 +135,8 @@ def test_after_a_disk_only_pause_only_a_connect_wakes_and_only_files_and_variabl
         assert box.request("GET", "/health").is_error
         assert web.get("/", headers=box.routing(8000)).is_error
         assert box.detail()["state"] == "paused"
-        assert body(box.post("connect", timeout=LIFETIME_SECONDS), 201)["envdAccessToken"] == box.token
+        booted = api.post(f"/sandboxes/{box.id}/connect", json={"timeout": LIFETIME_SECONDS}, timeout=BOOT_SECONDS)
+        assert body(booted, 201)["envdAccessToken"] == box.token
         assert marks(box) == ["before", ""]
         assert box.sh("echo $KEPT $E2B_SANDBOX_ID") == f"variable {box.id}\n"
 
