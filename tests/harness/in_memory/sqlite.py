@@ -27,6 +27,7 @@ class _CompiledStatements(dict):
 
 
 _COMPILED_STATEMENTS = _CompiledStatements()
+_EXECUTE_IN_THREAD = aiosqlite.Connection._execute
 
 
 def _use_compiled_statements(connection):
@@ -39,6 +40,11 @@ async def _execute_without_thread(_connection, function, *arguments, **options):
         return function(*arguments, **options)
     finally:
         await asyncio.sleep(0)
+
+
+def with_threads():
+    """Bring the threads back. Without them, a statement that waits for another writer would hold that writer up."""
+    return mock.patch.object(aiosqlite.Connection, "_execute", _EXECUTE_IN_THREAD)
 
 
 @contextmanager

@@ -16,18 +16,17 @@ from tests.harness.records import NOW
 def on_database(request, tmp_path):
     """Give a function that runs an async scenario on a new database, which has the team `t`.
 
-    The scenario gets four `Database` objects. For PostgreSQL each has its own connection pool, as four processes would.
-    For SQLite they are the same object, since only one process ever writes to it.
+    The scenario gets four `Database` objects. Each has its own connections, as four processes would.
     """
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
 
     async def run(scenario):
-        databases = [Postgres(url) for _ in range(4)] if url else [Sqlite(tmp_path / "db")] * 4
+        databases = [Postgres(url) if url else Sqlite(tmp_path / "db") for _ in range(4)]
         async with AsyncExitStack() as undo:
-            for database in set(databases):
+            for database in databases:
                 undo.push_async_callback(database.close)
-            # They all migrate at once, as replicas that start together do.
-            await asyncio.gather(*(database.migrate() for database in set(databases)))
+            # Replicas that start together all migrate at once. On one machine, a single process does it.
+            await asyncio.gather(*(database.migrate() for database in (databases if url else databases[:1])))
             await TeamStore(databases[0]).add(Team("t", "team", {}, NOW))
             await scenario(*databases)
 

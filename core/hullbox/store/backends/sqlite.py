@@ -27,10 +27,12 @@ _PRAGMAS = (
     "secure_delete=ON",  # Deleted variables and tokens are overwritten.
     "busy_timeout=30000",
 )
+# Python's driver would begin only at the first change, so another process could write between a check and that change.
+_BEGIN_WRITING = "BEGIN IMMEDIATE"
 
 
 class Sqlite(Database):
-    """Opens transactions on a SQLite file, which only one process may write to.
+    """Opens transactions on a SQLite file, which several processes of one machine may share.
 
     Apart from schema migrations, `writing` and `write` are the only ways to commit. Keep it so, because the crash tests
     hook those two in order to kill the server after every commit.
@@ -79,11 +81,13 @@ class Sqlite(Database):
     @asynccontextmanager
     async def writing(self, *, locks_its_rows: bool = False) -> AsyncIterator[AsyncSession]:
         async with self._write_lock, self.reading() as session, session.begin():
+            await (await session.connection()).exec_driver_sql(_BEGIN_WRITING)
             yield session
 
     async def write(self, work: Callable[[Connection], None]) -> None:
         def run_transaction() -> None:
             with self._blocking_engine.begin() as connection:
+                connection.exec_driver_sql(_BEGIN_WRITING)
                 work(connection)
 
         try:
@@ -102,7 +106,7 @@ def _set_pragmas(connection: Any, _pool_record: object) -> None:
 
 def _upgrade_with_backup(connection: Connection, path: Path) -> None:
     # Python's driver would commit each schema change by itself, and a crash would leave half a migration.
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    connection.exec_driver_sql(_BEGIN_WRITING)
     upgrade_schema(connection, partial(_back_up, path))
 
 

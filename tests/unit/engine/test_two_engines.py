@@ -1,0 +1,118 @@
+"""Two engines serve one machine, and share nothing but the database, a coordinator's services and the warm VMs.
+
+This shows that `EngineDependencies` has all the state that a second front end needs.
+"""
+
+import asyncio
+from contextlib import ExitStack, aclosing
+from copy import copy
+from unittest import mock
+
+import pytest
+
+from hullbox.domain.errors import QuotaError, UnauthenticatedError
+from hullbox.engine import local
+from hullbox.engine.coordinator import Coordinator
+from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
+from tests.harness.asynchronous import entered
+from tests.harness.in_memory import sqlite
+from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, sandbox_request
+
+
+class LinkedCoordinator(Coordinator):
+    """Shares its locks and pins with the others in the list, and notifies them a moment later."""
+
+    has_other_replicas = True
+
+    def __init__(self, linked):
+        super().__init__()
+        linked.append(self)
+        self.name = f"engine-{len(linked)}"
+        self._linked = linked
+        self._locks = linked[0]._locks
+        self._pins = linked[0]._pins
+
+    async def other_replicas(self):
+        return {other.name for other in self._linked if other is not self}
+
+    def notify_others(self, topic, text=""):
+        for other in self._linked:
+            if other is not self:
+                asyncio.get_running_loop().call_soon(other._call_listeners, topic, text)
+
+    async def flush(self):
+        await asyncio.sleep(0)
+
+
+@pytest.fixture
+def pair(stopped_installation, clock, runner):
+    """Two views of one installation, each with an engine of its own."""
+    linked = []
+    warm_vms = InMemoryWarmVmRegistry()
+    with ExitStack() as undo:
+        undo.enter_context(sqlite.with_threads())
+        undo.enter_context(mock.patch.object(local, "Coordinator", lambda: LinkedCoordinator(linked)))
+        undo.enter_context(mock.patch.object(local, "InMemoryWarmVmRegistry", lambda: warm_vms))
+        views = [copy(stopped_installation), copy(stopped_installation)]
+        for view in views:
+            view.engine = undo.enter_context(entered(runner, local.LocalEngine.open(view.settings, lambda _: {})))
+            runner.run(view.engine.start())
+        runner.run(clock.settle())
+        yield views
+        runner.run(clock.advance(RETRY_SECONDS))
+        for view in views:
+            runner.run(view.assert_consistent())
+
+
+async def test_each_goes_on_with_a_sandbox_where_the_other_left_it(pair, clock, worker):
+    first, second = pair
+    sandbox = await first.create(lifetime_seconds=60, wake_on_traffic=True)
+    worker.vms[sandbox.id].memory = "its own"
+    await second.suspend(sandbox)
+    await asyncio.gather(first.use(sandbox), second.use(sandbox))
+    assert await first.messages(sandbox) == await second.messages(sandbox)
+    assert len(await first.messages(sandbox)) == 3
+
+    (fork,) = await second.fork(sandbox, lifetime_seconds=600)
+    assert worker.vms[fork.id].memory == "its own"
+    await first.set_timeout(fork, 10)
+    await second.set_timeout(sandbox, 600)
+    await clock.advance(400)
+    assert list(worker.sandbox_vms) == [sandbox.id]
+
+
+async def test_they_keep_one_pool_and_give_out_each_warm_vm_once(pair, worker):
+    warm_ids = set(worker.warm_ids)
+    assert len(warm_ids) == pair[0].settings.pool_size == 2
+    made = await asyncio.gather(*(view.engine.sandboxes.create(TEAM, sandbox_request()) for view in pair * 2))
+    ids = {sandbox.id for sandbox in made}
+    assert len(ids) == 4
+    assert warm_ids < ids
+
+
+@pytest.mark.parametrize("from_pool", [True, False])
+async def test_a_quota_holds_across_both(pair, worker, from_pool):
+    teams = pair[0].engine.teams
+    await teams.amend_quota(await teams.get(TEAM), {"running_sandboxes": 1})
+    creates = [view.engine.sandboxes.create(TEAM, sandbox_request(from_pool=from_pool)) for view in pair * 2]
+    results = await asyncio.gather(*creates, return_exceptions=True)
+    assert sum(isinstance(result, QuotaError) for result in results) == 3
+    assert len(worker.sandbox_vms) == 1
+
+
+async def test_a_key_that_one_revokes_is_refused_by_the_other(pair):
+    first, second = (view.engine.teams for view in pair)
+    key, secret = await first.create_key(await first.get("other"), "ci", None, is_admin=False)
+    assert await second.identify(secret) == key
+    await first.revoke_key(key.id)
+    with pytest.raises(UnauthenticatedError, match="has been revoked"):
+        await second.identify(secret)
+
+
+async def test_a_follower_of_one_hears_of_what_the_other_does(pair, clock):
+    first, second = pair
+    async with aclosing(second.engine.events.follow(TEAM, 0, idle_seconds=60)) as events:
+        next_event = asyncio.ensure_future(anext(events))
+        await clock.settle()
+        sandbox = await first.create()
+        assert next_event.result().sandbox_id == sandbox.id
