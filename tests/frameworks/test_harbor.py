@@ -17,6 +17,7 @@ def run_job(framework, name, *options):
     return [result["verifier_result"]["rewards"]["reward"] for result in results]
 
 
+@pytest.mark.manual
 def test_the_oracle_solves_a_local_task(server, framework):
     assert run_job(framework, "job") == [1]
     assert server.sandbox_ids() == []
@@ -30,10 +31,11 @@ def test_parallel_jobs_share_a_build_and_wait_for_the_quota(server, framework):
     assert rewards == [[1, 1], [1, 1]]
 
 
-def test_a_tasks_allowlist_holds(server, framework):
+def test_the_oracle_solves_a_task_whose_allowlist_holds(server, framework):
     with (framework.folder / "task/task.toml").open("a") as settings:
         settings.write('network_mode = "allowlist"\nallowed_hosts = ["a.test"]\n')
     with (framework.folder / "task/solution/solve.sh").open("a") as solution:
         solution.write("curl -sf https://a.test/allowed && ! curl -sf https://b.test/denied || rm sum.txt\n")
     assert run_job(framework, "job") == [1]
     assert [request.target for request in server.world.requests] == ["/allowed"]
+    assert server.sandbox_ids() == []

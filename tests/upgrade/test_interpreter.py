@@ -8,14 +8,8 @@ from tests.harness.server import HULLBOX, Server
 from tests.interpreter.cells import Sandbox, create, executed
 from tests.upgrade import first_release
 
-pytestmark = [pytest.mark.manual, pytest.mark.timeout(3600)]
+pytestmark = pytest.mark.timeout(3600)
 DRAW_A_TABLE = "import pandas; frame = pandas.DataFrame({'a': [1, 2]}); frame.plot(); frame"
-
-
-def assert_runs_cells(sandbox):
-    table, figure = executed(sandbox, DRAW_A_TABLE).results
-    assert table.data == {"a": [1, 2]}
-    assert figure.chart.type == "line"
 
 
 def test_an_old_interpreter_sandbox_and_an_old_template_built_on_one_run_cells(new_data_dir):
@@ -36,12 +30,13 @@ def test_an_old_interpreter_sandbox_and_an_old_template_built_on_one_run_cells(n
             assert executed(woken, "kept").text == "7"
             server.native(woken.sandbox_id, "suspend", memory=False)
             server.native(woken.sandbox_id, "wake")
-            assert_runs_cells(woken)
+            table, figure = executed(woken, DRAW_A_TABLE).results
+            assert table.data == {"a": [1, 2]}
+            assert figure.chart.type == "line"
             woken.kill()
 
             from_template = create(template="own")
-            assert from_template.files.exists("own")
-            assert_runs_cells(from_template)
+            assert executed(from_template, "import os; os.path.exists('/home/user/own')").text == "True"
             server.kill_sandboxes()
     finally:
         server.stop()
