@@ -6,6 +6,7 @@ This shows that `EngineDependencies` has all the state that a second front end n
 import asyncio
 from contextlib import ExitStack, aclosing
 from copy import copy
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -51,8 +52,8 @@ def pair(stopped_installation, clock, runner):
     warm_vms = InMemoryWarmVmRegistry()
     with ExitStack() as undo:
         undo.enter_context(sqlite.with_threads())
-        undo.enter_context(mock.patch.object(local, "Coordinator", lambda: LinkedCoordinator(linked)))
-        undo.enter_context(mock.patch.object(local, "InMemoryWarmVmRegistry", lambda: warm_vms))
+        undo.enter_context(mock.patch.object(local, "Coordinator", partial(LinkedCoordinator, linked)))
+        undo.enter_context(mock.patch.object(local, "InMemoryWarmVmRegistry", return_value=warm_vms))
         views = [copy(stopped_installation), copy(stopped_installation)]
         for view in views:
             view.engine = undo.enter_context(entered(runner, local.LocalEngine.open(view.settings, lambda _: {})))
