@@ -14,6 +14,7 @@ from hullbox.config.settings import load_settings
 from hullbox.host import programs
 from hullbox.images.catalog import Catalog
 from tests.harness import scheduling
+from tests.harness.built_in import cache_without
 from tests.harness.postgres import PostgresServer
 from tests.harness.server import URL_VARIABLES, Server, purge
 from tests.harness.waiting import wait_until
@@ -148,12 +149,7 @@ def own_server(_own_server):
 @pytest.fixture(scope="session")
 def interpreter_cache(new_data_dir):
     """A cache with links to the shared one's images, apart from the code interpreter."""
-    ours, cache = load_settings(), new_data_dir()
-    cache.mkdir()
-    for entry in ours.cache_dir.glob("*-*"):
-        if not entry.name.startswith("code-interpreter"):
-            (cache / entry.name).symlink_to(entry)
-    return cache
+    return cache_without("code-interpreter", new_data_dir())
 
 
 @pytest.fixture(scope="session")

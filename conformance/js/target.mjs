@@ -26,12 +26,12 @@ export const labelled = (metadata) => ({ 'conformance-run': process.env.CONFORMA
 export const track = (sandboxId) => appendFileSync(process.env.CONFORMANCE_LEDGER, `${sandboxId}\n`)
 
 /** The first truthy value that `probe` gives. */
-export async function waitFor(probe, what) {
-  const deadline = performance.now() + WAIT_MS
+export async function waitFor(probe, what, limitMs = WAIT_MS) {
+  const deadline = performance.now() + limitMs
   for (;;) {
     const value = await probe()
     if (value) return value
-    assert.ok(performance.now() < deadline, `Waited ${WAIT_MS} ms for ${what}`)
+    assert.ok(performance.now() < deadline, `Waited ${limitMs} ms for ${what}`)
     await pause(50)
   }
 }

@@ -1,4 +1,4 @@
-"""Opens the console in a real Chromium."""
+"""Opens pages, such as the console, in a real Chromium."""
 
 import os
 import shutil
@@ -13,13 +13,21 @@ expect.set_options(timeout=PATIENCE_SECONDS * 250)
 
 
 @contextmanager
-def console(server, key=None):
-    """Signed in, by keyboard. No script may fail, and the console may load nothing from elsewhere."""
-    faults, local = [], "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE *.localhost"
+def new_page(**options):
+    """Yield a page in a browser that can reach only this machine."""
+    local = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE *.localhost"
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=[local])
-        page = browser.new_context(viewport={"width": 1280, "height": 760}).new_page()
+        page = browser.new_context(viewport={"width": 1280, "height": 760}, **options).new_page()
         page.set_default_timeout(PATIENCE_SECONDS * 250)
+        yield page
+
+
+@contextmanager
+def console(server, key=None):
+    """Signed in, by keyboard. No script may fail, and the console may load nothing from elsewhere."""
+    faults = []
+    with new_page() as page:
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
         page.on("request", lambda one: one.url.removeprefix("blob:").startswith(server.url) or faults.append(one.url))

@@ -16,7 +16,7 @@ from tests.harness.teams import key_of_another_team
 # Not in the checkout, which may lie where only root can read. The lab has no network, and finds them here.
 CLIENTS = Path("/var/cache/hullbox-tests/clients")
 PYTHON = os.path.realpath(sys.executable)
-NEED_OTHER_TEMPLATES = ("code-interpreter", "mcp", "mcp-templates")
+NEED_OTHER_TEMPLATES = ("code-interpreter", "desktop", "mcp", "mcp-templates")
 """These features need a built-in template other than `base`, so each runs on a server that has built it."""
 
 

@@ -15,7 +15,7 @@ _CODE_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 _INTERPRETERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-e", "-o", "pipefail", "-c"]}
 
 
-def run_program(command, variables, directory=None):
+def run_program(command, variables, directory=None, timeout=PATIENCE_SECONDS):
     """Run a program that must succeed, with these variables added to its environment, and return its output."""
     process = subprocess.run(
         command,
@@ -24,7 +24,7 @@ def run_program(command, variables, directory=None):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=PATIENCE_SECONDS,
+        timeout=timeout,
     )
     assert process.returncode == 0, process.stdout + process.stderr
     return process.stdout

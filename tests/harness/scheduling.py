@@ -9,7 +9,7 @@ import pytest
 
 TESTS = Path(__file__).parents[1]
 # The tests in each of these directories share one server or cluster, which is slow to set up.
-_ONE_GROUP_EACH = {"cluster", "egress", "frameworks", "mcp_gateway", "templates", "upgrade"}
+_ONE_GROUP_EACH = {"cluster", "desktop", "egress", "frameworks", "mcp_gateway", "templates", "upgrade"}
 # Long groups start first. The cluster's leases are short, so it starts after the lab and the code interpreter's build,
 # which each take all the CPU that they can get.
 _FIRST_GROUPS = [
@@ -20,6 +20,7 @@ _FIRST_GROUPS = [
     "cluster",
     "deploy/test_quickstart",
     "egress",
+    "desktop",
     "mcp_gateway",
     "conformance/test_suite",
     "upgrade",

@@ -28,14 +28,14 @@ _OURS = re.compile(r"127\.0\.0\.1|(.*\.)?localhost|.*\.test")
 URL_VARIABLES = ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL")
 
 
-def hullbox(*arguments, program=HULLBOX, input=None, **settings):  # noqa: A002
+def hullbox(*arguments, program=HULLBOX, input=None, timeout=2 * PATIENCE_SECONDS, **settings):  # noqa: A002
     return subprocess.run(
         [program, *map(str, arguments)],
         env=environment(settings),
         input=input or "",
         capture_output=True,
         text=True,
-        timeout=2 * PATIENCE_SECONDS,
+        timeout=timeout,
     )
 
 

@@ -44,10 +44,10 @@ def track(sandbox_id: str) -> None:
         ledger.write(f"{sandbox_id}\n")
 
 
-def wait_for(probe, what: str):
+def wait_for(probe, what: str, seconds: float = WAIT_SECONDS):
     """The first true value that `probe` returns."""
-    deadline = time.monotonic() + WAIT_SECONDS
+    deadline = time.monotonic() + seconds
     while not (value := probe()):
-        assert time.monotonic() < deadline, f"Waited {WAIT_SECONDS:g} s for {what}"
+        assert time.monotonic() < deadline, f"Waited {seconds:g} s for {what}"
         time.sleep(0.05)
     return value

@@ -6,7 +6,7 @@ A further built-in template needs an entry in `BUILT_IN_TEMPLATES`, and a recipe
 from dataclasses import dataclass, field
 
 from hullbox.domain.image import ImageReference
-from hullbox.domain.machine import BASE_DISK, INTERPRETER_DISK, MCP_GATEWAY_DISK, Size, Startup
+from hullbox.domain.machine import BASE_DISK, DESKTOP_DISK, INTERPRETER_DISK, MCP_GATEWAY_DISK, Size, Startup
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ BUILT_IN_TEMPLATES = {
             Size(vcpus=2, memory_mib=2048),
             Startup(start="exec mcp-gateway preload", ready="test -S /run/mcp-gateway/preload.sock", user="root"),
         ),
+        BuiltInTemplate(DESKTOP_DISK, Size(vcpus=2, memory_mib=4096), image="e2bdev/desktop"),
     )
 }
 

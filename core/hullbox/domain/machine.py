@@ -9,6 +9,8 @@ INTERPRETER_DISK = "code-interpreter-v1"
 """This is the disk of the code interpreter's template. It is built when it is first asked for."""
 MCP_GATEWAY_DISK = "mcp-gateway"
 """This is the disk of the template that runs MCP servers. It too is built when it is first asked for."""
+DESKTOP_DISK = "desktop"
+"""This is the disk of the template with a graphical desktop. It too is built when it is first asked for."""
 BLANK_DISK = "blank"
 """A build unpacks an OCI image onto this empty disk."""
 

@@ -23,6 +23,8 @@ def test_every_built_in_template_has_a_disk_of_its_own():
         ("e2bdev/base:v1", False, "base"),
         ("docker.io/e2bdev/code-interpreter", True, "code-interpreter-v1"),
         ("e2bdev/code-interpreter", False, None),
+        ("e2bdev/desktop:latest", True, "desktop"),
+        ("e2bdev/desktop", False, "desktop"),
         ("registry.example.com/e2bdev/base", True, None),
         ("python", True, None),
     ],
