@@ -72,7 +72,8 @@ class SecretRoutes:
             return stored if body.metadata is None else replace(stored, metadata=body.metadata)
 
         secret = await self._credentials.update(Caller(team_id, is_admin=False), secret.id, body.value, set_metadata)
-        return JSONResponse(_secret_json(secret, with_placeholder=False))
+        # E2B leaves every placeholder out of this reply, but programs written for Hullbox may read an ordinary one.
+        return JSONResponse(_secret_json(secret, with_placeholder=secret.alias is None))
 
     async def delete(self, request: Request, team_id: str) -> Response:
         secret = await self._find_secret(request, team_id)
