@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.image import ImageReference, parse_prefix, parse_registry
 from hullbox.domain.recipe import expand
-from hullbox.e2b.rest.build_schemas import BuildStart
+from hullbox.e2b.rest.templates.build_schemas import BuildStart
 
 DIGEST = "sha256:" + "a" * 64
 VARIABLES = {"A": "one", "EMPTY": "", "B": "$A"}

@@ -4,9 +4,9 @@
 `sandboxes.SandboxRoutes`, which takes the request and the caller's team, calls the engine, and returns the reply. To
 add a route, add a method to such a class and a row to the table.
 
-The larger request bodies and replies are in `schemas`, `build_schemas` and `network`, and `models` has their base.
-`listing` has the filters and the paging of lists, and `idempotency` makes a route safe to repeat.
-`events` has the routes for events, webhooks and team metrics.
+The request bodies and replies of sandboxes are in `schemas` and `network`, and `models` has their base. `listing` has
+the filters and the paging of lists, and `idempotency` makes a route safe to repeat. The packages `templates` and
+`events` have the routes for templates, and for events, webhooks and team metrics.
 
 These routes use Starlette without FastAPI, because E2B's own document defines them, and none is generated here.
 """

@@ -9,7 +9,6 @@ from starlette.routing import Route, Router
 
 from hullbox.domain.errors import UnavailableError
 from hullbox.e2b.errors import no_route
-from hullbox.e2b.rest.builds import BuildRoutes
 from hullbox.e2b.rest.events.deliveries import DeliveryRoutes
 from hullbox.e2b.rest.events.history import EventHistoryRoutes
 from hullbox.e2b.rest.events.webhooks import WebhookRoutes
@@ -19,8 +18,9 @@ from hullbox.e2b.rest.models import TeamHandler
 from hullbox.e2b.rest.sandboxes import SandboxRoutes
 from hullbox.e2b.rest.secrets import SecretRoutes
 from hullbox.e2b.rest.snapshots import SnapshotRoutes
-from hullbox.e2b.rest.tags import TagRoutes
-from hullbox.e2b.rest.templates import TemplateRoutes
+from hullbox.e2b.rest.templates.builds import BuildRoutes
+from hullbox.e2b.rest.templates.management import TemplateRoutes
+from hullbox.e2b.rest.templates.tags import TagRoutes
 from hullbox.e2b.rest.volume_content import VolumeContentRoutes
 from hullbox.e2b.rest.volumes import VolumeRoutes
 from hullbox.engine.engine import Engine

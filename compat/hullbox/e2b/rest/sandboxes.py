@@ -10,7 +10,7 @@ from hullbox.domain.errors import ConflictError
 from hullbox.domain.sandbox import Sandbox, SandboxQuery
 from hullbox.domain.sizes import SizeRequest
 from hullbox.e2b.rest import listing, schemas
-from hullbox.e2b.rest.network import NetworkUpdate
+from hullbox.e2b.rest.network.policy import NetworkUpdate
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
 

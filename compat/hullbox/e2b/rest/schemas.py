@@ -12,9 +12,9 @@ from hullbox.domain.lifecycle import LifecyclePolicy, Memory, OnTimeout
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
 from hullbox.domain.sizes import SizeRange
 from hullbox.e2b.dispatch import ENVD_PORT
-from hullbox.e2b.rest.iam import IamOptions
 from hullbox.e2b.rest.models import Json, RequestBody
-from hullbox.e2b.rest.network import EgressOptions, egress_fields
+from hullbox.e2b.rest.network.iam import IamOptions
+from hullbox.e2b.rest.network.policy import EgressOptions, egress_fields
 from hullbox.mcp_gateway import config as mcp_config
 from hullbox.web.timestamps import timestamp
 

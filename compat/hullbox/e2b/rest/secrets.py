@@ -12,7 +12,7 @@ from hullbox.domain.credential import Credential, Scope
 from hullbox.domain.errors import NotFoundError
 from hullbox.e2b.rest.listing import PageQuery
 from hullbox.e2b.rest.models import Json, RequestBody
-from hullbox.e2b.rest.network import secret_placeholder
+from hullbox.e2b.rest.network.policy import secret_placeholder
 from hullbox.engine.credentials.service import CredentialRequest
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller

@@ -10,9 +10,9 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.template import Build, LogQuery, Template
-from hullbox.e2b.rest.build_schemas import BuildStart, NewBuild
 from hullbox.e2b.rest.models import Json, LogLevel, levels_from
-from hullbox.e2b.rest.templates import BUILD_STATUS_NAMES, TemplateRoutes, template_identity
+from hullbox.e2b.rest.templates.build_schemas import BuildStart, NewBuild
+from hullbox.e2b.rest.templates.management import BUILD_STATUS_NAMES, TemplateRoutes, template_identity
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
 from hullbox.web.timestamps import timestamp

@@ -10,8 +10,8 @@ from pydantic import Field
 from hullbox.domain.destinations import normalised, parse_destination
 from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
-from hullbox.e2b.rest.egress_proxy import ProxyOptions, proxy_fields
 from hullbox.e2b.rest.models import Json, RequestBody
+from hullbox.e2b.rest.network.egress_proxy import ProxyOptions, proxy_fields
 from hullbox.engine.egress import grants, validation
 
 _ALL_TRAFFIC = "0.0.0.0/0"
