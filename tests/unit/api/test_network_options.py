@@ -262,6 +262,8 @@ async def test_a_randomized_placeholder_is_the_only_way_to_its_secret(admin, oth
     updated = await admin.expect(200, "POST /secrets/key", json={"value": "two", "randomizedPlaceholder": False})
     assert (updated["randomizedPlaceholder"], "placeholder" in updated) == (True, False)
     assert injection_of(gateway, sandbox_id).value == "two plain"
+    ordinary = await admin.expect(200, "POST /secrets/v2.plain", json={"value": "plain"})
+    assert ordinary["placeholder"] == "${e2b.secrets.v2.plain}"
 
     await admin.expect(201, "POST /v1/credentials", json={"name": "key", "sandbox_id": sandbox_id})
     by_name = await admin.expect(400, f"PUT /sandboxes/{sandbox_id}/network", json=rule("${e2b.secrets.key}"))
