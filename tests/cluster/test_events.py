@@ -8,7 +8,7 @@ from tests.harness.sealed import web
 from tests.harness.waiting import wait_until
 
 SECRET = "a-long-random-secret"
-TYPES = ["sandbox.lifecycle.created", "sandbox.lifecycle.killed"]
+TYPES = ["sandbox.lifecycle.created", "sandbox.lifecycle.updated"]
 
 
 def test_each_event_is_sent_once_and_a_dead_replicas_attempt_is_made_by_the_other(cluster):
@@ -27,15 +27,15 @@ def test_each_event_is_sent_once_and_a_dead_replicas_attempt_is_made_by_the_othe
             return web.Reply()
 
         world.pages["/hook"] = stall_once
-        one.request("DELETE", f"/sandboxes/{sandbox_id}")
-        wait_until(lambda: len(world.requests) == 2, "the kill is being delivered")
+        one.request("POST", f"/sandboxes/{sandbox_id}/timeout", json={"timeout": 600})
+        wait_until(lambda: len(world.requests) == 2, "the update is being delivered")
         (sender,) = [pod for pod in cluster.replicas if any(map(is_to_receiver, connections_of(pod)))]
         survivor = cluster.through(cluster.other_than(sender))
         sender.stop(signal.SIGKILL)
         wait_until(lambda: survivor.request("GET", f"{path}/stats").json()["total"] >= 2, "the other delivers it")
 
-        created, killed = survivor.request("GET", f"/events/sandboxes/{sandbox_id}?orderAsc=true").json()
-        assert [json.loads(request.body)["id"] for request in world.requests] == [created["id"], *[killed["id"]] * 2]
+        created, updated = survivor.request("GET", f"/events/sandboxes/{sandbox_id}?orderAsc=true").json()
+        assert [json.loads(request.body)["id"] for request in world.requests] == [created["id"], *[updated["id"]] * 2]
         assert all(request["e2b-signature"] == [signature(SECRET, request.body)] for request in world.requests)
         peak = f"/teams/{created['sandboxTeamId']}/metrics/max?metric=concurrent_sandboxes"
         assert survivor.request("GET", peak).json()["value"] >= 1

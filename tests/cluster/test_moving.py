@@ -44,6 +44,11 @@ def test_everything_moves_and_goes_on(cluster, new_data_dir, monkeypatch, source
             snapshot, work = sandbox.create_snapshot().snapshot_id, Work(cluster, sandbox)
             credential, key = machine.add_credential("key", "a.test"), key_of_another_team(machine)
             log = machine.messages(sandbox.sandbox_id)
+            hook = {"name": "h", "url": "https://a.test/h", "events": ["sandbox.lifecycle.killed"], "enabled": False}
+            assert machine.request("POST", "/events/webhooks", json=hook | {"signatureSecret": "s"}).status_code == 201
+            first_event = f"/events/sandboxes/{sandbox.sandbox_id}?orderAsc=true&limit=1"
+            paths = ("/events/webhooks", "/.well-known/jwks.json", first_event)
+            replies = [machine.request("GET", path).raise_for_status().json() for path in paths]
         assert "drain --stop" in move().stderr
         assert hullbox("drain", "--stop", data_dir=machine.layout.root).returncode == 0
     finally:
@@ -68,6 +73,7 @@ def test_everything_moves_and_goes_on(cluster, new_data_dir, monkeypatch, source
         Layout(pod.data_dir).cluster_file.unlink()
     with cluster.start().as_default():
         assert (cluster.key, cluster.api("GET /me", key=key)["team"]["name"]) == (machine.key, "another")
+        assert [cluster.request("GET", path).json() for path in paths] == replies
         woken = Sandbox.connect(sandbox.sandbox_id)
         work.assert_goes_on(woken, visits=1, text="first")
         assert (woken.get_info().metadata, cluster.messages(woken.sandbox_id)[: len(log)]) == ({"a": "é"}, log)

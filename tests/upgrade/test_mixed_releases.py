@@ -5,10 +5,10 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from hullbox.store.mapping.egress import network_columns, network_from_columns
 
 from hullbox.domain.egress import EgressProxy, Grant, NetworkPolicy
 from hullbox.rpc import grants
+from hullbox.store.mapping.network import network_columns, network_from_columns
 from tests.upgrade import first_release
 
 OPEN = NetworkPolicy(allow=("a.test",), version=3, identity_tokens={"main": "sts.test"})

@@ -2,7 +2,7 @@ import e2b
 import pytest
 
 from support.adapter import Sdk
-from support.target import LIFETIME_SECONDS, WAIT_SECONDS, own_name
+from support.target import BOOT_SECONDS, LIFETIME_SECONDS, own_name
 
 
 def assert_has_size(sbx, cpu_count, memory_mb):
@@ -14,7 +14,7 @@ def assert_has_size(sbx, cpu_count, memory_mb):
 
 
 def test_the_default_template_takes_another_size(sdk):
-    with sdk.create(cpu_count=1, memory_mb=640) as sbx:
+    with sdk.create(cpu_count=1, memory_mb=640, request_timeout=BOOT_SECONDS) as sbx:
         assert_has_size(sbx, 1, 640)
     with pytest.raises(e2b.SandboxException, match=r"^400"):
         sdk.create(cpu_count=1000)
@@ -31,11 +31,11 @@ def test_a_resizable_template_starts_at_a_size_in_its_range_and_a_reboot_resizes
         with pytest.raises(e2b.SandboxException, match=r"^400"):
             sdk.create(template=name, **wrong)
 
-    with sdk.create(template=name, cpu_count=1, memory_mb=640) as sbx:
+    with sdk.create(template=name, cpu_count=1, memory_mb=640, request_timeout=BOOT_SECONDS) as sbx:
         assert_has_size(sbx, 1, 640)
         assert sbx.commands.run("cat /dev/shm/up; echo kept >file; sync").stdout == "1\n"
         sbx.pause()
         resized = {"action": "reboot", "cpu_count": 3, "memory_mb": 768}
-        sbx.connect(timeout=LIFETIME_SECONDS, on_resume=resized, request_timeout=WAIT_SECONDS)
+        sbx.connect(timeout=LIFETIME_SECONDS, on_resume=resized, request_timeout=BOOT_SECONDS)
         assert_has_size(sbx, 3, 768)
         assert sbx.files.read("file") == "kept\n"

@@ -19,7 +19,6 @@ import h2.events
 import h11
 import httpx
 import pytest
-import uvloop
 
 from hullbox.config.settings import Settings
 from hullbox.domain.credential import Binding, Scope
@@ -131,7 +130,7 @@ class LoopbackDialer(UpstreamDialer):
 
 @pytest.fixture
 def runner():
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+    with asyncio.Runner() as runner:
         yield runner
 
 

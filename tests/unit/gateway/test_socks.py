@@ -17,7 +17,6 @@ from types import SimpleNamespace
 import dns.resolver
 import dns.rrset
 import pytest
-import uvloop
 
 from hullbox.config.settings import Settings
 from hullbox.domain.egress import EgressProxy, Grant, NetworkPolicy, ProxyTls
@@ -79,7 +78,7 @@ def dialer(_dialer, monkeypatch):
 
 @pytest.fixture
 def runner():
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+    with asyncio.Runner() as runner:
         yield runner
 
 

@@ -5,6 +5,7 @@ Special addresses are checked on the policy alone. Every packet here goes to a s
 
 import asyncio
 import itertools
+import json
 import socketserver
 import ssl
 import threading
@@ -153,7 +154,8 @@ def test_a_reply_is_bounded_in_size_and_in_time(settings, receiver):
         yield b""
 
     long_body = outcome_of(endless(b"HTTP/1.1 200 OK\r\nA: " + b"a" * 9000 + b"\r\n\r\n", b"\0" * 1000))
-    assert (long_body.failure, long_body.headers, len(long_body.body)) == (None, {}, MAX_KEPT_BYTES)
+    assert (long_body.failure, long_body.headers) == (None, {})
+    assert MAX_KEPT_BYTES // 2 < len(json.dumps(long_body.body)) - len('""') <= MAX_KEPT_BYTES
     for chunks in (
         endless(b"HTTP/1.1 200 OK\r\n", b"A: a\r\n" * 100),
         endless(b"", b"HTTP/1.1 103 Hints\r\nA: " + b"a" * 1000 + b"\r\n\r\n"),

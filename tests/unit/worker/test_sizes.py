@@ -1,12 +1,13 @@
 """Checks the worker's part in sizes: its cache of snapshots at other sizes, and growing a disk."""
 
+import asyncio
 from dataclasses import replace
 from unittest import mock
 
 import pytest
 
 from hullbox.agent_client.connection import AgentError
-from hullbox.domain.errors import NoCapacityError, VmError
+from hullbox.domain.errors import NoCapacityError, UnavailableError, VmError
 from hullbox.domain.lifecycle import State
 from hullbox.domain.machine import Size
 from hullbox.domain.sandbox import new_sandbox_id
@@ -17,11 +18,11 @@ from hullbox.worker.vmm.driver import DISK, KEPT
 from tests.unit.worker.fake_host import IDENTITY, MACHINE, SANDBOX, failing_once
 
 
-async def start_resized(host, vcpus, memory_mib=1):
+async def start_resized(host, vcpus, memory_mib=1, *, warm=False):
     """Start a sandbox at another size, and return what the VMM was asked to do for that."""
     host.driver.launches.clear()
     machine = replace(MACHINE, size=Size(vcpus, memory_mib))
-    options = {"snapshot_id": "", "memory": True, "warm": False, "resized": True}
+    options = {"snapshot_id": "", "memory": True, "warm": warm, "resized": True}
     await start_sandbox(host.manager, new_sandbox_id(), machine, IDENTITY, **options)
     return [action for _, action in host.driver.launches]
 
@@ -45,6 +46,27 @@ async def test_the_snapshot_of_a_size_is_made_again_if_it_no_longer_restores(hos
     await start_resized(host, 2)
     host.driver.restore = failing_once(host.driver.restore, VmError("broken"))
     assert await start_resized(host, 2) == ["boot", "restore"]
+
+
+async def test_a_size_that_does_not_start_is_booted_once_and_no_pool_waits_for_it(host):
+    await host.start_worker()
+    may_fail = asyncio.Event()
+
+    async def boot(*_):
+        await may_fail.wait()
+        raise VmError("too small")
+
+    host.driver.boot = mock.AsyncMock(side_effect=boot)
+    creates = asyncio.gather(start_resized(host, 2), start_resized(host, 2), return_exceptions=True)
+    while not host.driver.boot.called:
+        await asyncio.sleep(0.001)
+    with pytest.raises(UnavailableError, match="not started at this size"):
+        await start_resized(host, 2, warm=True)
+    may_fail.set()
+    assert ["too small" in str(error) for error in await creates] == [True, True]
+    with pytest.raises(UnavailableError, match="not started at this size"):
+        await start_resized(host, 2, warm=True)
+    assert host.driver.boot.call_count == 1
 
 
 async def test_a_size_that_the_host_has_no_room_for_is_never_booted(host):

@@ -196,15 +196,13 @@ async def change_sandbox(
     sandbox_id: SandboxId, body: SandboxChanges, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Sandbox:
     """Set a sandbox's timeout or idle period, or grow its disk. A field that is left out keeps its value."""
-    if body.disk_mib is not None:
-        await engine.sandboxes.grow_disk(caller.team_id, sandbox_id, body.disk_mib)
     policy_fields = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
     changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set & policy_fields.keys()}
     if changes:
-        sandbox = await engine.sandboxes.set_policy(caller.team_id, sandbox_id, **changes)
-    else:
-        sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
-    return Sandbox.from_domain(sandbox, engine, domain)
+        await engine.sandboxes.set_policy(caller.team_id, sandbox_id, **changes)
+    if body.disk_mib is not None:  # This comes last, since it cannot be undone.
+        await engine.sandboxes.grow_disk(caller.team_id, sandbox_id, body.disk_mib)
+    return Sandbox.from_domain(await engine.sandboxes.get(caller.team_id, sandbox_id), engine, domain)
 
 
 @router.delete("/v1/sandboxes/{id}", status_code=204)

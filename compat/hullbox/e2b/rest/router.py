@@ -97,7 +97,11 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
         ("POST", "/v3/templates", idempotent(engine, "request build", builds.create)),
         ("POST", "/v2/templates", builds.create_v2),
         ("GET", "/templates/{id}/files/{hash}", builds.upload_link),
-        ("POST", "/v2/templates/{id}/builds/{build}", idempotent(engine, "start build", builds.start)),
+        (
+            "POST",
+            "/v2/templates/{id}/builds/{build}",
+            idempotent(engine, "start build", builds.start, ignoring=["fromImageRegistry"]),
+        ),
         ("GET", "/templates/{id}/builds/{build}/status", builds.status),
         ("GET", "/templates/{id}/builds/{build}/logs", builds.logs),
         ("GET", "/templates", templates.list_all),

@@ -43,6 +43,7 @@ class SizeSnapshots:
         self._sandboxes = sandboxes
         self._sizes_with_pools = sizes_with_pools
         self._attempts = SharedAttempts[SizeSnapshot](dependencies.tasks, lambda _: 0)
+        self._slots = asyncio.Semaphore(dependencies.settings.max_builds)
         self.discard = store.remove
 
     async def with_snapshot(self, source: SandboxSource) -> SandboxSource:
@@ -82,7 +83,7 @@ class SizeSnapshots:
         template = tagged.template
         log.info("Starting template %s with %d CPUs and %d MiB", template.id, size.vcpus, size.memory_mib)
         resized = replace(tagged.build, machine=replace(tagged.build.machine, size=size))
-        async with self._sandboxes.start_and_snapshot(template, resized) as started:
+        async with self._slots, self._sandboxes.start_and_snapshot(template, resized) as started:
             assert started.memory_id
             snapshot = SizeSnapshot(started.memory_id, started.source_id, started.lineage, datetime.now(UTC))
             if not await self._store.put(tagged.build.id, size, snapshot):

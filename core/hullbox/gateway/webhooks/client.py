@@ -1,6 +1,7 @@
 """Posts one request to a webhook's receiver."""
 
 import asyncio
+import json
 import logging
 import socket
 from collections.abc import Iterable, Mapping
@@ -78,7 +79,7 @@ class WebhookClient:
         except (_AttemptError, EgressRefusalError, OSError, h11.RemoteProtocolError) as error:
             if outcome is None:
                 return self._outcome_of(error)
-        return replace(outcome, body=reply_body[:MAX_KEPT_BYTES].decode(errors="replace"))
+        return replace(outcome, body=_kept_text(reply_body))
 
     def _outcome_of(self, error: Exception) -> Outcome:
         match error:
@@ -191,3 +192,11 @@ def _known_addresses(url: WebhookUrl) -> list[IPv4Address]:
                 with suppress(ValueError):
                     addresses.append(IPv4Address(words[0]))
     return addresses[:_MAX_ADDRESSES]
+
+
+def _kept_text(data: bytearray) -> str:
+    """Return the start of the data. It is measured as it is stored, in JSON, where one byte can become six."""
+    text = data[:MAX_KEPT_BYTES].decode(errors="replace")
+    while len(json.dumps(text)) - len('""') > MAX_KEPT_BYTES:
+        text = text[: len(text) * 3 // 4]
+    return text

@@ -54,9 +54,11 @@ class SandboxManager:
         self.settings = settings
         self.vm_manager = vm_manager
         self.templates = templates
-        self.size_snapshots = SizeSnapshotCache(templates, vm_manager, storage.templates, settings.max_size_snapshots)
         self.storage = storage
         self.capacity = Capacity(settings, storage)
+        self.size_snapshots = SizeSnapshotCache(
+            templates, vm_manager, self.capacity, storage.templates, settings.max_size_snapshots
+        )
         self.reclaimer = SpaceReclaimer(storage, settings.min_free_disk_mib)
         self.notifications = Notifications()
         """One is sent when a VM ends without the engine having asked, or the cache of snapshots changes."""
