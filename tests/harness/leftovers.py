@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from hullbox.worker.vm.cgroups import Cgroups
-from tests.harness.waiting import PATIENCE_SECONDS, wait_until
+from tests.harness.waiting import wait_until
 
 
 def holdings(server):
@@ -105,7 +105,7 @@ def assert_settles(server):
         }
         return {kind: pair for kind, pair in pairs.items() if pair[0] != pair[1]}
 
-    _assert_none_remain(differences, seconds=PATIENCE_SECONDS)
+    _assert_none_remain(differences, seconds=60)
 
 
 def warm_vm_ids(server):

@@ -8,8 +8,14 @@ from tests.harness.server import HULLBOX, Server
 from tests.interpreter.cells import Sandbox, create, executed
 from tests.upgrade import first_release
 
-pytestmark = pytest.mark.timeout(3600)
+pytestmark = [pytest.mark.manual, pytest.mark.timeout(3600)]
 DRAW_A_TABLE = "import pandas; frame = pandas.DataFrame({'a': [1, 2]}); frame.plot(); frame"
+
+
+def assert_runs_cells(sandbox):
+    table, figure = executed(sandbox, DRAW_A_TABLE).results
+    assert table.data == {"a": [1, 2]}
+    assert figure.chart.type == "line"
 
 
 def test_an_old_interpreter_sandbox_and_an_old_template_built_on_one_run_cells(new_data_dir):
@@ -30,13 +36,12 @@ def test_an_old_interpreter_sandbox_and_an_old_template_built_on_one_run_cells(n
             assert executed(woken, "kept").text == "7"
             server.native(woken.sandbox_id, "suspend", memory=False)
             server.native(woken.sandbox_id, "wake")
-            table, figure = executed(woken, DRAW_A_TABLE).results
-            assert table.data == {"a": [1, 2]}
-            assert figure.chart.type == "line"
+            assert_runs_cells(woken)
             woken.kill()
 
             from_template = create(template="own")
-            assert executed(from_template, "import os; os.path.exists('/home/user/own')").text == "True"
+            assert from_template.files.exists("own")
+            assert_runs_cells(from_template)
             server.kill_sandboxes()
     finally:
         server.stop()

@@ -1,6 +1,6 @@
 """Two engines serve one machine, and share nothing but the database, a coordinator's services and the warm VMs.
 
-This shows that `EngineDependencies` has all the state that a second front end needs.
+That is the state in `EngineDependencies`, which a second front end would share with the first.
 """
 
 import asyncio
@@ -89,6 +89,18 @@ async def test_they_keep_one_pool_and_give_out_each_warm_vm_once(pair, worker):
     ids = {sandbox.id for sandbox in made}
     assert len(ids) == 4
     assert warm_ids < ids
+
+
+async def test_a_snapshot_that_one_deletes_lasts_until_the_other_has_restored_it(pair, clock, worker):
+    first, second = pair
+    taken = await first.snapshot(await first.create())
+    (snapshot_id,) = worker.snapshots
+    async with second.engine._dependencies.snapshot_storage.in_use(snapshot_id):
+        await first.engine.builds.delete_template(taken.template)
+        await clock.advance(RETRY_SECONDS)
+        assert list(worker.snapshots) == [snapshot_id]
+    await clock.advance(RETRY_SECONDS)
+    assert not worker.snapshots
 
 
 @pytest.mark.parametrize("from_pool", [True, False])

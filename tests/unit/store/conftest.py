@@ -25,7 +25,7 @@ def on_database(request, tmp_path):
         async with AsyncExitStack() as undo:
             for database in databases:
                 undo.push_async_callback(database.close)
-            # Replicas that start together all migrate at once. On one machine, a single process does it.
+            # Replicas that start together all migrate at once. On one machine, one process has to be first.
             await asyncio.gather(*(database.migrate() for database in (databases if url else databases[:1])))
             await TeamStore(databases[0]).add(Team("t", "team", {}, NOW))
             await scenario(*databases)

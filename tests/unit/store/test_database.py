@@ -1,11 +1,12 @@
 """Tests how a SQLite database is opened and upgraded, and when it is refused."""
 
 import asyncio
+import itertools
 import sqlite3
 from contextlib import closing, contextmanager
 
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, text
 
 from hullbox.domain.errors import HostError
 from hullbox.domain.template import CommandDefaults, TemplateReference
@@ -125,3 +126,28 @@ def test_an_upgrade_first_copies_the_database_and_keeps_its_records(path):
     assert [backup.name for backup in path.parent.glob("db.*")] == ["db.schema-0002"]
     assert dump(path.with_name("db.schema-0002")) == old_contents
     assert dump(path) != old_contents
+
+
+def test_a_writer_that_is_cancelled_at_any_point_leaves_the_file_unlocked(path):
+    async def check_and_write(database):
+        async with database.writing() as session:
+            connection = await session.connection()
+            await connection.execute(text("SELECT * FROM teams"))
+            await connection.execute(text("DELETE FROM teams"))
+
+    async def cancel_ever_later(database):
+        for turns in itertools.count():
+            writer = asyncio.create_task(check_and_write(database))
+            for _ in range(turns):
+                await asyncio.sleep(0.0002)
+            was_running = writer.cancel()
+            await asyncio.wait([writer])
+            await asyncio.to_thread(write_directly)
+            if not was_running:
+                return writer.result()
+
+    def write_directly():
+        with editing(path) as connection:
+            connection.execute("DELETE FROM teams")
+
+    migrate(path, then=cancel_ever_later)

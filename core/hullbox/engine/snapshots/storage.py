@@ -14,6 +14,8 @@ from hullbox.engine.workers.directory import WorkerHandle
 from hullbox.store.templates import TemplateStore
 from hullbox.tasks.timer import WakeupTimer
 
+_RECHECK_PINS_SECONDS = 10
+
 
 class SnapshotStorage(ABC):
     """Keeps track of stored snapshots, and of how storing one changes a sandbox's placement.
@@ -122,6 +124,8 @@ class LocalSnapshotStorage(SnapshotStorage):
         for snapshot_id in stored - await self._templates.referenced_snapshot_ids():
             if snapshot_id in await self._coordinator.pins():
                 self._kept_only_by_pin.add(snapshot_id)
+                if self._coordinator.has_other_replicas:  # The pin may be another's, whose release nobody announces.
+                    self.collect_timer.set_in(_RECHECK_PINS_SECONDS)
             elif snapshot_id in pinned_before:
                 self.collect_timer.set_in()
             else:
