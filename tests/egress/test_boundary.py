@@ -20,6 +20,18 @@ from tests.harness.work import sh, start_counter, visit
 
 READY = b"220 ready\n"
 CLOSED = {"denyOut": ["0.0.0.0/0"]}
+# Docker connects a container in the same way.
+ADD_CONTAINER_NETWORK = """set -e
+ip netns add inner
+ip link add outer type veth peer eth0 netns inner
+ip address add 172.17.0.1/24 dev outer
+ip link set outer up
+ip -n inner address add 172.17.0.2/24 dev eth0
+ip -n inner link set eth0 up
+ip -n inner route add default via 172.17.0.1
+echo 1 >/proc/sys/net/ipv4/ip_forward
+iptables -t nat -A POSTROUTING -s 172.17.0.0/24 -j MASQUERADE
+"""
 FORGE = f"""
 import socket, struct
 def frame(name, source="{GUEST_ADDRESS}", mac="{GUEST_MAC}", tag=b""):
@@ -54,6 +66,14 @@ def test_the_default_is_the_public_internet_untouched_and_nothing_private(new_gu
     assert (guest.resolve("private.test"), guest.hears(PRIVATE, BANNER_PORT)) == (None, b"")
     assert b"private address" in guest.http(PRIVATE, address=PRIVATE).body
     assert world.reached() == {PUBLIC}
+
+
+def test_a_container_in_the_guest_is_held_to_the_same_policy(new_guest, world):
+    guest = new_guest(network=CLOSED | {"allowOut": [A]})
+    sh(guest.sandbox, ADD_CONTAINER_NETWORK, user="root")
+    for address in (A, B):
+        sh(guest.sandbox, f"ip netns exec inner curl -s --max-time 60 http://{address}/ || true", user="root")
+    assert world.reached() == {A}
 
 
 @pytest.mark.parametrize("closed", [{"allow_internet_access": False}, {"network": CLOSED | {"allowOut": []}}])

@@ -110,6 +110,14 @@ def test_a_start_command_is_inherited_and_runs_again_after_a_boot_or_a_change_of
     assert word() not in (first, second)
 
 
+def test_a_template_whose_memory_is_damaged_starts_again_from_its_disk(server):
+    assert RawBuild(server.start()).start("echo kept >made").outcome() is None
+    ((damaged,),) = query(server, "SELECT memory_id FROM builds WHERE memory_id IS NOT NULL")
+    (server.layout.storage / "snapshots" / damaged / "state").write_bytes(b"damaged")
+    assert sh(server.create(templateID="made"), "cat made") == "kept"
+    assert query(server, f"SELECT id FROM builds WHERE memory_id = '{damaged}'") == []
+
+
 def test_what_goes_wrong_fails_that_build_with_the_cause(server):
     server.start(build_max_archive_mib=4)
 
@@ -166,7 +174,7 @@ def test_an_interrupted_build_leaves_the_last_good_one_and_nothing_else(server):
     assert server.sandbox_ids() == []
     server.stop(signal.SIGKILL)
     assert "The server stopped during the build" in (server.start() and killed.outcome())[1]
-    stopped = endless()
+    stopped = endless(shares_a_layer=True)
     server.stop()
     assert (server.start() and stopped.outcome())[0] == "2"
     assert_settles(server)

@@ -167,22 +167,30 @@ COPY --from=first /a.txt /
     assert sh(server.create(templateID="made"), "cat /a.txt") == "changed"
 
 
+def assert_fails(server, project, line, cause):
+    error = migrate(server, project, f"FROM node:22\n{line}\n", status=1).partition("The build failed: ")[2]
+    assert error.startswith(f"[line 2] {line}")
+    assert cause in error
+
+
+def test_a_checksum_and_a_step_without_network_are_enforced(server, project, import_image):
+    import_image("node:22")
+    wrong = f"sha256:{hashlib.sha256(b'other').hexdigest()}"
+    assert_fails(server, project, f"ADD --checksum={wrong} http://files.test/files/remote.txt /", f"and not {wrong}")
+    assert_fails(server, project, "RUN --network=none wget -q http://198.51.100.10/", "Network is unreachable")
+
+
 @pytest.mark.manual
 def test_a_failure_names_its_line_and_its_cause(server, project, import_image):
     import_image("node:22")
-    wrong = hashlib.sha256(b"other").hexdigest()
     for line, cause in {
         "RUN printf oops; exit 3": "failed: exit status 3\n  oops",
         'RUN ["absent"]': "Cannot start 'absent'",
         "COPY --chown=nobody-here a.txt /": "invalid username: 'nobody-here'",
         "COPY --from=node:22 /absent /": "'/absent' was not found",
         "ADD http://files.test/missing /": "Cannot download http://files.test/missing: HTTP Error 404",
-        f"ADD --checksum=sha256:{wrong} http://files.test/files/remote.txt /": f"and not sha256:{wrong}",
-        "RUN --network=none wget -q http://198.51.100.10/": "Network is unreachable",
     }.items():
-        error = migrate(server, project, f"FROM node:22\n{line}\n", status=1).partition("The build failed: ")[2]
-        assert error.startswith(f"[line 2] {line}")
-        assert cause in error
+        assert_fails(server, project, line, cause)
 
 
 @pytest.mark.manual

@@ -8,7 +8,7 @@ from tests.harness.server import HULLBOX, Server
 from tests.interpreter.cells import Sandbox, create, executed
 from tests.upgrade import first_release
 
-pytestmark = [pytest.mark.manual, pytest.mark.timeout(3600)]
+pytestmark = pytest.mark.timeout(3600)
 DRAW_A_TABLE = "import pandas; frame = pandas.DataFrame({'a': [1, 2]}); frame.plot(); frame"
 
 

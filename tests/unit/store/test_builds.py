@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hullbox.domain.errors import InvalidError, QuotaError
+from hullbox.domain.errors import InvalidError, QuotaError, TooManyBuildsError
 from hullbox.domain.storage import Kind
 from hullbox.domain.team import Usage
 from hullbox.domain.template import MAX_RETAINED_BUILDS, Build, BuildStatus
+from hullbox.store import templates
 from hullbox.store.inventory import InventoryStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
@@ -39,6 +40,21 @@ async def kept_builds(store):
     """Return the ids of the builds that still have their disks."""
     snapshot_ids = await store.referenced_snapshot_ids()
     return {snapshot_id.removeprefix("disk ") for snapshot_id in snapshot_ids if snapshot_id.startswith("disk ")}
+
+
+def test_a_team_has_only_so_many_unfinished_builds(on_database, monkeypatch):
+    monkeypatch.setattr(templates, "MAX_UNFINISHED", 2)
+
+    async def scenario(database, *_):
+        store = TemplateStore(database)
+        first, _ = await start(store, "first", tag="a")
+        await start(store, "second", tag="b")
+        with pytest.raises(TooManyBuildsError, match="may have 2 builds"):
+            await start(store, "third", tag="c")
+        await finish(store, first)
+        await start(store, "third", tag="c")
+
+    on_database(scenario)
 
 
 def test_a_build_without_a_tag_is_kept_until_it_has_gone_unused(on_database):
