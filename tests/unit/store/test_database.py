@@ -144,7 +144,8 @@ def test_a_writer_that_is_cancelled_at_any_point_leaves_the_file_unlocked(path):
             await asyncio.wait([writer])
             await asyncio.to_thread(write_directly)
             if not was_running:
-                return writer.result()
+                break
+        writer.result()
 
     def write_directly():
         with editing(path) as connection:
