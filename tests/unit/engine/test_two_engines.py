@@ -17,7 +17,7 @@ from hullbox.engine.coordinator import Coordinator
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory import sqlite
-from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, sandbox_request
+from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, extra_env, sandbox_request
 
 
 class LinkedCoordinator(Coordinator):
@@ -56,7 +56,8 @@ def pair(stopped_installation, clock, runner):
         undo.enter_context(mock.patch.object(local, "InMemoryWarmVmRegistry", return_value=warm_vms))
         views = [copy(stopped_installation), copy(stopped_installation)]
         for view in views:
-            view.engine = undo.enter_context(entered(runner, local.LocalEngine.open(view.settings, lambda _: {})))
+            opening = local.LocalEngine.open(view.settings, view.endpoint, extra_env, view.receivers)
+            view.engine = undo.enter_context(entered(runner, opening))
             runner.run(view.engine.start())
         runner.run(clock.settle())
         yield views

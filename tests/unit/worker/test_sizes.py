@@ -50,16 +50,17 @@ async def test_the_snapshot_of_a_size_is_made_again_if_it_no_longer_restores(hos
 
 async def test_a_size_that_does_not_start_is_booted_once_and_no_pool_waits_for_it(host):
     await host.start_worker()
+    is_booting = asyncio.Event()
     may_fail = asyncio.Event()
 
     async def boot(*_):
+        is_booting.set()
         await may_fail.wait()
         raise VmError("too small")
 
     host.driver.boot = mock.AsyncMock(side_effect=boot)
     creates = asyncio.gather(start_resized(host, 2), start_resized(host, 2), return_exceptions=True)
-    while not host.driver.boot.called:
-        await asyncio.sleep(0.001)
+    await is_booting.wait()
     with pytest.raises(UnavailableError, match="not started at this size"):
         await start_resized(host, 2, warm=True)
     may_fail.set()
