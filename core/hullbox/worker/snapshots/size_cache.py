@@ -47,17 +47,17 @@ class SizeSnapshotCache:
         self._failures: dict[Path, tuple[float, str]] = {}
         """This says when and why each of the latest snapshots that could not be made has failed."""
 
-    async def prepare(self, machine: Machine, *, warm: bool) -> None:
+    async def prepare(self, machine: Machine) -> None:
         """Make the machine's snapshot, unless it is there."""
-        snapshot = await self._templates.snapshot_path(machine, _SUFFIX)
-        if warm and not snapshot.exists() and (snapshot in self._users or snapshot in self._failures):
-            # All pools are filled one VM at a time, so this one must not wait for a boot that may take very long.
-            raise UnavailableError("The template has not started at this size yet")
         async with self._using(machine):
             pass
 
     async def restore(self, vm_name: str, machine: Machine, identity: GuestIdentity, *, warm: bool) -> Vm:
         """Start a VM from the machine's snapshot. One that no longer restores is made again, once."""
+        snapshot = await self._templates.snapshot_path(machine, _SUFFIX)
+        if warm and not snapshot.exists() and (snapshot in self._users or snapshot in self._failures):
+            # All pools are filled one VM at a time, so this one must not wait for a boot that may take very long.
+            raise UnavailableError("The template has not started at this size yet")
         async with self._using(machine) as snapshot:
             try:
                 return await self._vm_manager.restore(vm_name, snapshot, identity, warm=warm)

@@ -39,7 +39,7 @@ async def start_sandbox(
 
     async def prepare() -> None:
         if resized and memory and not snapshot_id:
-            await manager.size_snapshots.prepare(machine, warm=warm)
+            await manager.size_snapshots.prepare(machine)
 
     async def start_vm() -> Vm:
         if snapshot_id:
