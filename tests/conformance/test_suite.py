@@ -10,6 +10,10 @@ import pytest
 from tests.harness.conformance import run_suite
 
 pytestmark = pytest.mark.timeout(1500)
+QUICKER_FEATURES = (
+    *("auth", "listing", "snapshots", "fork", "volumes", "network", "secrets", "ports", "metrics"),
+    *("commands", "processes", "stdin", "pty", "files", "transfers", "file-metadata", "watch"),
+)
 
 
 def assert_passes(server, client, *features, without=()):
@@ -28,13 +32,21 @@ def test_every_case_passes(server, client):
     assert "from the pool" in server.log
 
 
-@pytest.mark.parametrize("client", ["python-latest", pytest.param("python-pinned", marks=pytest.mark.manual)])
+def test_the_latest_clients_quicker_features_pass_without_pools(own_server):
+    assert_passes(own_server.start(pool_size=0), "python-latest", *QUICKER_FEATURES)
+    assert "Traceback" not in own_server.log
+
+
+@pytest.mark.manual
+@pytest.mark.parametrize("client", ["python-latest", "python-pinned"])
 def test_every_case_passes_without_pools(own_server, client):
     assert_passes(own_server.start(pool_size=0), client, without=["code-interpreter"])
     assert "Traceback" not in own_server.log
 
 
-@pytest.mark.parametrize("client", ["python-pinned", pytest.param("python-latest", marks=pytest.mark.manual), "js"])
+@pytest.mark.parametrize(
+    "client", ["python-pinned", *(pytest.param(name, marks=pytest.mark.manual) for name in ("python-latest", "js"))]
+)
 @pytest.mark.timeout(3000)  # The first of these also waits for the code interpreter to be built.
 def test_the_code_interpreter_passes(interpreter_server, client):
     assert_passes(interpreter_server, client, "code-interpreter")

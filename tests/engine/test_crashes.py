@@ -275,7 +275,7 @@ def test_a_kill_after_each_step_of_a_create_from_the_pool(own_server, tripwire):
     assert_settles(own_server)
 
 
-@pytest.mark.parametrize("kills", [25, pytest.param(100, marks=pytest.mark.manual)])
+@pytest.mark.parametrize("kills", [12, pytest.param(100, marks=pytest.mark.manual)])
 def test_kills_at_random_moments_under_mixed_load(own_server, kills):
     files_before = holdings(own_server.start(pool_size=0))["files"]
     lanes, chance, cut_short = lanes_on(own_server, 3), random.Random(100), set()

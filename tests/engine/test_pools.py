@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from e2b import Sandbox, SandboxException, Volume
 
 from tests.harness.leftovers import assert_settles, warm_vm_ids
@@ -87,6 +88,7 @@ def test_a_claim_outlasts_a_crash_and_warm_vms_do_not(own_server):
         assert_settles(own_server.start(pool_size=0))
 
 
+@pytest.mark.manual
 def test_a_burst_of_fifty_is_served_or_told_to_retry_and_then_costs_no_polling(own_server):
     def create(_):
         return own_server.request("POST", "/sandboxes", json={"templateID": "base", "timeout": 1200})

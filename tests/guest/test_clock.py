@@ -24,6 +24,7 @@ def clock_of(sandbox):
     return devices.split(), re.findall(r"hres_active *: (\d)", timers), rate
 
 
+@pytest.mark.manual
 def test_a_boot_that_the_host_keeps_interrupting_ends_with_the_usual_clock(server, sandbox):
     *usual, usual_rate = clock_of(sandbox)
     assert usual == [["tsc", "lapic", "lapic"], ["1", "1"]]

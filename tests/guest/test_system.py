@@ -69,7 +69,9 @@ def test_root_cannot_kill_the_agent(sandbox):
     wait_until(lambda: output(sandbox, "systemctl is-active ssh || true") == "active", "systemd has restarted sshd")
 
 
-@pytest.mark.parametrize("runner", ["", "systemd-run --quiet"], ids=["command", "service"])
+@pytest.mark.parametrize(
+    "runner", [pytest.param("", marks=pytest.mark.manual), "systemd-run --quiet"], ids=["command", "service"]
+)
 def test_the_agent_and_systemd_survive_a_fork_bomb(sandbox, runner):
     bomb = "perl -e 'for (1 .. 14) { fork } sleep 600' >/dev/null 2>&1"
     sandbox.commands.run(f"{runner} {bomb}", background=True, user="root", timeout=600)

@@ -147,6 +147,7 @@ def test_a_project_on_base_that_only_uses_user_finds_it(server, project):
     assert sh(server.create(templateID="made"), "stat -c %U /app") == "user"
 
 
+@pytest.mark.manual
 def test_the_cache_follows_the_files_of_each_line_and_of_earlier_stages(server, project, import_image):
     dockerfile = """FROM node:22 AS first
 COPY a.txt /

@@ -4,12 +4,13 @@ import pytest
 from e2b import wait_for_file
 
 from tests.harness.building import build, from_base
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.work import sh
 
 
-@pytest.mark.lab
+@in_the_lab_by_hand
 @pytest.mark.timeout(1800)
-def test_a_template_is_built_and_its_sandbox_mounts_a_volume(server):
+def test_a_template_is_built_and_its_sandbox_mounts_a_volume(server, where):
     template = (
         from_base()
         .run_cmd("echo built >made")
