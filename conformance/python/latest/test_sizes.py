@@ -25,7 +25,7 @@ def test_a_resizable_template_starts_at_a_size_in_its_range_and_a_reboot_resizes
     sdk, name = Sdk(is_async=False), own_name()
     recipe = e2b.Template().from_base_image().set_start_cmd("nproc >/dev/shm/up", e2b.wait_for_file("/dev/shm/up"))
     built = e2b.Template.build(recipe, name, cpu_count=2, memory_mb=512, max_cpu_count=3, max_memory_mb=768)
-    info = e2b.Template.get_info(built.template_id)
+    info = e2b.Template.get_info(built.template_id).default_build
     assert (info.max_cpu_count, info.max_memory_mb) == (3, 768)
     for wrong in ({"cpu_count": 4}, {"memory_mb": 384}, {"memory_mb": 600}, {"memory_mb": 896}):
         with pytest.raises(e2b.SandboxException, match=r"^400"):

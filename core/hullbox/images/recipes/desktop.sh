@@ -7,6 +7,20 @@ rm -f /var/lib/dbus/machine-id
 ln -s /usr/share/novnc /opt/noVNC
 ln -sf vnc.html /usr/share/novnc/index.html
 
+# The clients give noVNC about ten seconds to start, and Debian's launcher for websockify takes longer under emulation.
+# websockify would use numpy only for the browser's input, which is small.
+mkdir /usr/share/novnc/utils/websockify
+cat >/usr/share/novnc/utils/websockify/run <<'END'
+#!/usr/bin/python3 -IWignore
+import sys
+
+sys.modules["numpy"] = None
+from websockify.websocketproxy import websockify_init
+
+websockify_init()
+END
+chmod 0755 /usr/share/novnc/utils/websockify/run
+
 # The screen never goes blank, and windows are drawn without effects, which would only cost CPU time.
 mkdir -p /etc/xdg/autostart /etc/xdg/xfce4/xfconf/xfce-perchannel-xml
 cat >/etc/xdg/autostart/no-blanking.desktop <<'END'
