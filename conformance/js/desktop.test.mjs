@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 
 import { load } from './support.mjs'
-import { BOOT_MS, LIFETIME_MS, labelled, waitFor } from './target.mjs'
+import { BOOT_MS, LIFETIME_MS, labelled, unique, waitFor } from './target.mjs'
 
 const { Sandbox } = await load('@e2b/desktop')
 const options = { timeoutMs: LIFETIME_MS, requestTimeoutMs: BOOT_MS, metadata: labelled(), resolution: [1280, 800] }
@@ -42,4 +42,10 @@ test('the stream serves its page', async () => {
   const page = await fetch(desktop.stream.getUrl({ authKey: desktop.stream.getAuthKey() }))
   assert.match(await page.text(), /noVNC/)
   await desktop.stream.stop()
+})
+
+test('a failed start leaves no sandbox', async () => {
+  const metadata = labelled({ case: unique() })
+  await assert.rejects(Sandbox.create('base', { ...options, metadata }), /Could not start Xvfb/)
+  assert.deepEqual(await Sandbox.list({ query: { metadata } }).nextItems(), [])
 })

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 from tests.harness.receiver import signature
 from tests.harness.sealed import web
@@ -29,7 +30,7 @@ def test_each_event_is_sent_once_and_a_dead_replicas_attempt_is_made_by_the_othe
         world.pages["/hook"] = stall_once
         one.request("POST", f"/sandboxes/{sandbox_id}/timeout", json={"timeout": 600})
         wait_until(lambda: len(world.requests) == 2, "the update is being delivered")
-        (sender,) = [pod for pod in cluster.replicas if any(map(is_to_receiver, connections_of(pod)))]
+        (sender,) = filter(is_sending, cluster.replicas)
         survivor = cluster.through(cluster.other_than(sender))
         sender.stop(signal.SIGKILL)
         wait_until(lambda: survivor.request("GET", f"{path}/stats").json()["total"] >= 2, "the other delivers it")
@@ -39,14 +40,15 @@ def test_each_event_is_sent_once_and_a_dead_replicas_attempt_is_made_by_the_othe
         assert all(request["e2b-signature"] == [signature(SECRET, request.body)] for request in world.requests)
         peak = f"/teams/{created['sandboxTeamId']}/metrics/max?metric=concurrent_sandboxes"
         assert survivor.request("GET", peak).json()["value"] >= 1
+        # The next test needs a cluster that has settled.
+        wait_until(lambda: len(cluster.sql("SELECT id FROM replicas")) == 1, "the dead replica is given up")
+        wait_until(lambda: cluster.sql("SELECT key FROM holds WHERE key = 'pools'"), "the other keeps the pools")
     finally:
         world.released.set()
         cluster.request("DELETE", path)
 
 
-def connections_of(pod):
-    return [connection for process in pod.processes() for connection in process.net_connections()]
-
-
-def is_to_receiver(connection):
-    return connection.raddr and connection.raddr.port == 443
+def is_sending(pod):
+    """Say whether the pod's network namespace has an established connection to port 443."""
+    rows = map(str.split, Path(f"/proc/{pod.process.pid}/net/tcp").read_text().splitlines()[1:])
+    return any(row[2].endswith(":01BB") and row[3] == "01" for row in rows)

@@ -43,6 +43,7 @@ def test_the_manuals_example_streams_to_a_browser_also_after_a_suspend(server, t
     (sandbox_id,) = server.sandbox_ids()
     Sandbox.pause(sandbox_id)
     desktop = Sandbox.connect(sandbox_id, timeout=3000)
+    sh(desktop, "xdotool search --sync --onlyvisible --class xfce4-terminal")  # It must not cover the next window.
     keep_screenshot(desktop, "desktop")
 
     # This window is white, and lists the keys that it gets.

@@ -17,6 +17,7 @@ from tests.mcp_gateway.clients import ask, call, http_client, tools
 
 pytestmark = pytest.mark.timeout(1500)
 LOG = "/var/log/mcp-gateway/gateway.log"
+KEY = "key-4711"
 PAGE = "<html><body><h1>Title</h1><p>A page in the sandbox.</p></body></html>"
 
 
@@ -30,9 +31,14 @@ def status_with(sandbox, token):
     return asyncio.run(post())
 
 
+def fail_to_start(sandbox):
+    with pytest.raises(CommandExitException, match="--config is not JSON"):
+        sh(sandbox, "mcp-gateway --config '{'", user="root", envs={"GATEWAY_ACCESS_TOKEN": str(uuid.uuid4())})
+
+
 def test_the_preinstalled_servers_answer_before_and_after_a_suspend(server, world):
     files = {"paths": ["/srv/new földer"]}
-    chosen = {"time": {}, "fetch": {}, "git": {}, "filesystem": files, "memory": {}, "noSuchServer": {"apiKey": "k"}}
+    chosen = {"noSuchServer": {"apiKey": KEY}, "time": {}, "fetch": {}, "git": {}, "filesystem": files, "memory": {}}
     sandbox = Sandbox.create(mcp=chosen, allow_internet_access=False, timeout=1200)
     listed = tools(sandbox)
     assert {name.partition("-")[0] for name in listed} == chosen.keys() - {"noSuchServer"}
@@ -58,6 +64,8 @@ def test_the_preinstalled_servers_answer_before_and_after_a_suspend(server, worl
 
     sandbox.pause()
     assert server.state(sandbox.sandbox_id) == "suspended"
+    log = server.request("GET", f"/v2/sandboxes/{sandbox.sandbox_id}/logs").text
+    assert ("mcp-gateway --config" in log, KEY in log) == (True, False)
     woken = Sandbox.connect(sandbox.sandbox_id)
     assert woken.get_mcp_token() == sandbox.get_mcp_token()
     assert "Ada" in call(woken, "memory-read_graph")
@@ -72,11 +80,17 @@ def test_a_sandbox_from_a_snapshot_gets_its_own_servers_and_token(server):
     assert status_with(second, first.get_mcp_token()) == 401
 
 
-def test_a_sandbox_that_is_in_use_outlives_a_failed_start(server):
-    sandbox = Sandbox.create("mcp-gateway")
-    assert {"time", "exa", "fromNpm"} < set(sh(sandbox, "mcp-gateway list").split())
-    with pytest.raises(CommandExitException, match="--config is not JSON"):
-        sh(sandbox, "mcp-gateway --config '{'", user="root", envs={"GATEWAY_ACCESS_TOKEN": str(uuid.uuid4())})
+@pytest.mark.parametrize("memory", [True, pytest.param(False, marks=pytest.mark.manual)], ids=["restored", "booted"])
+def test_a_failed_start_in_a_create_leaves_no_sandbox(server, memory):
+    sandbox = server.create(templateID="mcp-gateway", mcp={"time": {}}, memory=memory)
+    fail_to_start(sandbox)
+    assert server.sandbox_ids() == []
+
+
+def test_a_sandbox_whose_id_is_known_outlives_a_failed_start(server):
+    for sandbox in (Sandbox.create("mcp-gateway"), Sandbox.create(mcp={"noSuchServer": {}})):
+        fail_to_start(sandbox)
+        assert {"time", "exa", "fromNpm"} < set(sh(sandbox, "mcp-gateway list").split())
     with pytest.raises(CommandExitException, match=r"'tme' is not in the catalogue\. Did you mean 'time'"):
         sh(sandbox, "mcp-gateway pull time tme", user="root")
 

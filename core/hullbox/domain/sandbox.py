@@ -132,6 +132,8 @@ class SandboxRequest:
     """Each pair is a path in the guest and the name of the volume to mount there."""
     from_pool: bool = True
     """This says whether the sandbox may claim a warm VM."""
+    mcp_servers: tuple[str, ...] = ()
+    """The client goes on to start the MCP servers with these keys. The event `created` lists them under that name."""
 
 
 @dataclass(frozen=True)

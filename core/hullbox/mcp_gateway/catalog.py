@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 FORMAT_VERSION = 1
-PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
+PLACEHOLDER = re.compile(r"\$\{([a-z]\w*)\}")
 """In an argument or a variable, this stands for the value of the client's option with that name."""
 VARIABLE_NAME = re.compile(r"[^=\0]+")
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -38,10 +38,15 @@ class Entry:
     @property
     def options(self) -> set[str]:
         """Return the names of the options that the entry uses."""
+        return {name for text in self.templates for name in PLACEHOLDER.findall(text)}
+
+    @property
+    def templates(self) -> list[str]:
+        """Return the texts in which options are filled in."""
         texts = [*self.command, *self.directories]
         for value in self.env.values():
             texts += value.values() if isinstance(value, dict) else [value]
-        return {name for text in texts for name in PLACEHOLDER.findall(text)}
+        return texts
 
 
 def parse(document: dict[str, Any]) -> dict[str, Entry]:
@@ -75,7 +80,14 @@ def _parse_entry(key: str, table: object) -> Entry:
             raise CatalogError(f'{where}.{each} must be a list of strings, as in ["one", "two"]')
     if not lists["command"] or not lists["command"][0] or PLACEHOLDER.search(lists["command"][0]):
         raise CatalogError(f"{where}.command must begin with the name of a program")
-    return Entry(name, env=_parse_env(where, table), defaults=_parse_defaults(where, table), **lists)
+    entry = Entry(name, env=_parse_env(where, table), defaults=_parse_defaults(where, table), **lists)
+    for text in entry.templates:
+        if "${" in PLACEHOLDER.sub("", text):
+            raise CatalogError(
+                f"{where}: in {text!r}, ${{...}} must name a client's option, such as ${{apiKey}}, and not a variable. "
+                "That name begins with a small letter, and has only letters, digits and underscores"
+            )
+    return entry
 
 
 def _parse_env(where: str, table: dict[str, Any]) -> dict[str, Any]:

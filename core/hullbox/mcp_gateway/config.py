@@ -9,6 +9,8 @@ from typing import Any
 from hullbox.mcp_gateway.catalog import PLACEHOLDER, VARIABLE_NAME, Entry, is_option_value
 
 MAX_SERVERS = 100
+MAX_JSON_BYTES = 64 * 1024
+"""Clients pass the JSON as one argument of a command, which Linux limits to 128 KiB after quoting."""
 CUSTOM_PREFIX = "github/"
 _REPOSITORY = re.compile(r"github/[A-Za-z0-9][\w.-]{0,99}/(?!\.+$)[\w.-]{1,100}", re.ASCII)
 # Older Python clients send the second spelling.
@@ -59,6 +61,8 @@ def check(config: object) -> dict[str, dict[str, Any]]:
         raise ConfigError("mcp: expected an object that maps each server's key to its options")
     if len(config) > MAX_SERVERS:
         raise ConfigError(f"mcp: a sandbox runs at most {MAX_SERVERS} servers")
+    if len(json.dumps(config)) > MAX_JSON_BYTES:
+        raise ConfigError(f"mcp: the options may have at most {MAX_JSON_BYTES // 1024} KiB, as JSON")
     checked = {}
     for key, options in config.items():
         if not isinstance(options, dict | None):
@@ -140,6 +144,10 @@ def _catalog_server(key: str, entry: Entry, options: dict[str, Any]) -> Server:
     for name in sorted(entry.options & values.keys()):
         if not is_option_value(values[name]):
             raise ConfigError(f"mcp.{key}.{name}: expected a string, a number, a boolean or a list of those")
+    directories = _fill_list(entry.directories, values)
+    if not all(directory.startswith("/") for directory in directories):
+        names = " or ".join(PLACEHOLDER.findall("".join(entry.directories))) or "directories"
+        raise ConfigError(f"mcp.{key}.{names}: expected absolute paths, such as /home/user/project")
     env = {}
     for name, template in entry.env.items():
         if isinstance(template, str):
@@ -148,9 +156,7 @@ def _catalog_server(key: str, entry: Entry, options: dict[str, Any]) -> Server:
         elif all(_is_complete(text, values) for text in template.values()):
             env[name] = json.dumps({inner: _fill(text, values) for inner, text in template.items()})
     source = Source(npm=tuple(entry.npm), pypi=tuple(entry.pypi))
-    return Server(
-        key, entry.name, source, _fill_list(entry.command, values), env, _fill_list(entry.directories, values)
-    )
+    return Server(key, entry.name, source, _fill_list(entry.command, values), env, directories)
 
 
 def _fill_list(templates: list[str], values: dict[str, Any]) -> list[str]:

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 MAX_PAGES = 100
 """The gateway reads at most this many pages of one of a server's lists."""
+LIST_TIMEOUT_SECONDS = 60
+"""A server that has started has this long to send one of its lists."""
 # Each list has the name of a field of its reply, and the capability of the servers that have it.
 _CAPABILITY_BY_LIST = {
     "tools": "tools",
@@ -33,12 +35,37 @@ _Route = tuple[Backend, str]
 """This is a server, and its own name for one of its tools or prompts."""
 
 
+class _Names:
+    """Names the tools, or the prompts, of all servers.
+
+    A listed name is never taken back, so a call cannot reach another server while its own is down.
+    """
+
+    def __init__(self) -> None:
+        self._listed: dict[str, _Route] = {}
+        self._other_forms: dict[str, _Route] = {}
+
+    def route_of(self, name: str) -> _Route | None:
+        return self._listed.get(name) or self._other_forms.get(name)
+
+    def assign(self, backend: Backend, own_name: str) -> str | None:
+        """Return the name under which the item is listed, or None if other items have the names that it could take."""
+        route = (backend, own_name)
+        prefixed = f"{backend.server.name}-{own_name}"
+        for name in (own_name, prefixed) if backend.server.source.repository else (prefixed,):
+            if self._listed.setdefault(name, route) == route:
+                self._other_forms.setdefault(own_name if name == prefixed else prefixed, route)
+                return name
+        log.warning("%r of the MCP server %r is left out, since its name is taken", prefixed, backend.server.key)
+        return None
+
+
 class Router:
     """Presents several servers as one. A list waits for the servers that are still starting."""
 
     def __init__(self, backends: Sequence[Backend]) -> None:
         self._backends = backends
-        self._routes_by_list: dict[str, dict[str, _Route]] = {"tools": {}, "prompts": {}}
+        self._names_by_list = {"tools": _Names(), "prompts": _Names()}
 
     def as_server(self) -> Server[Any]:
         return Server(
@@ -98,28 +125,27 @@ class Router:
         raise refusal
 
     async def _find(self, kind: str, name: str) -> _Route:
-        if name not in self._routes_by_list[kind]:
+        names = self._names_by_list[kind]
+        # A name that has its server's prefix need not wait for other servers, which may still be installing.
+        for backend in self._backends:
+            has_prefix = not backend.server.source.repository and name.startswith(f"{backend.server.name}-")
+            if has_prefix and not names.route_of(name):
+                for item in await _list_of(backend, kind):
+                    names.assign(backend, item.name)
+        if not names.route_of(name):
             await self._list_and_name(kind)
-        if name not in self._routes_by_list[kind]:
+        route = names.route_of(name)
+        if not route:
             raise MCPError(types.INVALID_PARAMS, f"None of the gateway's {kind} is named {name[:200]!r}")
-        return self._routes_by_list[kind][name]
+        return route
 
     async def _list_and_name(self, kind: str) -> list[Any]:
-        """Return every server's tools or prompts under the gateway's names for them, and remember where each leads."""
+        """Return every server's tools or prompts under the gateway's names for them."""
         named = []
-        routes: dict[str, _Route] = {}
-        other_names: dict[str, _Route] = {}
         for backend, item in await self._list(kind):
-            prefixed = f"{backend.server.name}-{item.name}"
-            is_bare = backend.server.source.repository and item.name not in routes
-            name = item.name if is_bare else prefixed
-            if name in routes:
-                log.warning("%r of the MCP server %r is left out, since its name is taken", name, backend.server.key)
-                continue
-            routes[name] = (backend, item.name)
-            other_names.setdefault(prefixed if is_bare else item.name, routes[name])
-            named.append(item.model_copy(update={"name": name}))
-        self._routes_by_list[kind] = other_names | routes
+            name = self._names_by_list[kind].assign(backend, item.name)
+            if name:
+                named.append(item.model_copy(update={"name": name}))
         return named
 
     async def _list(self, kind: str) -> list[tuple[Backend, Any]]:
@@ -138,12 +164,15 @@ async def _list_of(backend: Backend, kind: str) -> list[Any]:
     items = []
     cursor = None
     try:
-        for _ in range(MAX_PAGES):
-            page = await getattr(client, f"list_{kind}")(cursor=cursor)
-            items += getattr(page, kind)
-            cursor = page.next_cursor
-            if not cursor:
-                break
+        async with asyncio.timeout(LIST_TIMEOUT_SECONDS):
+            for _ in range(MAX_PAGES):
+                page = await getattr(client, f"list_{kind}")(cursor=cursor)
+                items += getattr(page, kind)
+                cursor = page.next_cursor
+                if not cursor:
+                    break
+    except TimeoutError:
+        log.warning("The MCP server %r did not list its %s in %s s", backend.server.key, kind, LIST_TIMEOUT_SECONDS)
     except (MCPError, ValueError) as error:
         if not (isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND):
             log.warning("The MCP server %r did not list its %s: %s", backend.server.key, kind, error)

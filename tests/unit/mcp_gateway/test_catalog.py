@@ -54,6 +54,8 @@ def test_the_disk_is_built_again_only_when_an_entry_changes(recipe_with):
         ('[servers.a]\ncommand = "a b"', "servers.a.command must be a list of strings"),
         ('[servers.a]\ncommand = ["a"]\npip = ["a"]', "servers.a.pip is not a field of a server"),
         ('[servers.a]\ncommand = ["a"]\nenv = { PORT = 1 }', "servers.a.env.PORT must be"),
+        ('[servers.a]\ncommand = ["a"]\nenv = { PATH = "/x:${PATH}" }', "in '/x:${PATH}', ${...} must name a client's"),
+        ('[servers.a]\ncommand = ["a", "${api-key}"]', "in '${api-key}', ${...} must name a client's"),
         ('[servers.a]\ncommand = ["a"]\ndefaults = { day = 2026-01-01 }', "servers.a.defaults.day must be"),
     ],
 )

@@ -45,7 +45,7 @@ def test_a_list_becomes_arguments_and_an_empty_one_gives_the_default():
 def test_a_value_stays_text(text):
     headers = json.loads(server_of("notion", {"internalIntegrationToken": text}).env["OPENAPI_MCP_HEADERS"])
     assert headers == {"Authorization": f"Bearer {text}", "Notion-Version": "2022-06-28"}
-    assert server_of("filesystem", {"paths": [text]}).command[1:] == [text]
+    assert server_of("filesystem", {"paths": [f"/{text}"]}).command[1:] == [f"/{text}"]
 
 
 @pytest.mark.parametrize(("run", "install"), [("runCmd", "installCmd"), ("run_cmd", "install_cmd")])
@@ -70,7 +70,10 @@ def test_what_is_unknown_gives_a_warning_without_its_value():
     [
         (["time"], "mcp"),
         ({str(number): {} for number in range(101)}, "mcp"),
+        ({"exa": {"apiKey": "k" * 70_000}}, "mcp"),
         ({"time": True}, "mcp.time"),
+        ({"filesystem": {"paths": ["/srv", "~/project"]}}, "mcp.filesystem.paths"),
+        ({"arxiv": {"storagePath": "papers"}}, "mcp.arxiv.storagePath"),
         ({"exa": {"apiKey": {"a": 1}}}, "mcp.exa.apiKey"),
         ({"exa": {"apiKey": "a\0"}}, "mcp.exa.apiKey"),
         ({"github/acme": {"runCmd": "x"}}, "mcp.github/acme"),

@@ -16,6 +16,7 @@ from hullbox.engine.sandboxes.service import SandboxService
 
 log = logging.getLogger(__name__)
 
+_COMMAND = "mcp-gateway --config "
 _LONGEST_DELAY = timedelta(minutes=1)
 """A client sends the command within this time after the create."""
 
@@ -23,7 +24,7 @@ _LONGEST_DELAY = timedelta(minutes=1)
 def is_part_of_create(command: Command, sandbox: Sandbox) -> bool:
     """Say whether this is the command with which a client starts the gateway, in a sandbox that is new."""
     return (
-        command.argv[-1].startswith("mcp-gateway --config ")
+        command.argv[-1].startswith(_COMMAND)
         and command.user == "root"
         and UUID.fullmatch(command.env.get("GATEWAY_ACCESS_TOKEN", "")) is not None
         and sandbox.started_at == sandbox.created_at
@@ -32,10 +33,15 @@ def is_part_of_create(command: Command, sandbox: Sandbox) -> bool:
 
 
 async def delete_unless_used(sandboxes: SandboxService, call: Call) -> None:
-    """Delete the sandbox, unless it has run another command. Then someone has its id, and ran this one by hand."""
+    """Delete the sandbox if its create asked for MCP servers, and this was the first start of its gateway.
+
+    Otherwise someone has the sandbox's id, and has run the command by hand.
+    """
     try:
-        events = await call.agent.history.events()
-        if sum(event.message == "Process started" for event in events) == 1:
+        events = await sandboxes.log(call.sandbox.team_id, call.sandbox.id)
+        was_asked_for = any(event.kind == "created" and "mcp_servers" in event.fields for event in events)
+        starts = [event for event in events if _COMMAND in event.fields.get("command", "")]
+        if was_asked_for and len(starts) == 1:
             await sandboxes.kill(call.sandbox.team_id, call.sandbox.id)
     except HullboxError as error:
         # The client must still hear why the command failed. The sandbox ends at its timeout.

@@ -112,6 +112,7 @@ class NewSandbox(RequestBody):
             memory=self.memory is not False,
             mounts=tuple((mount.path, mount.name) for mount in self.volume_mounts or ()),
             idempotency=self._idempotency(idempotency_key),
+            mcp_servers=tuple(self.mcp or ()),
         )
 
     def _idempotency(self, key: str | None) -> Idempotency | None:

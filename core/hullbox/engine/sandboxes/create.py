@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 
 # Without this pause, the rest of a claim would run before the reply to its create is sent.
 _REPLY_FIRST_SECONDS = 0.001
+_MAX_FIELD_CHARACTERS = 1000
 
 
 class SandboxCreator:
@@ -100,6 +101,8 @@ class SandboxCreator:
         fields = {"template": _name_of(source)}
         if forked_from:
             fields["forked_from"] = forked_from
+        if request.mcp_servers:
+            fields["mcp_servers"] = ", ".join(request.mcp_servers)[:_MAX_FIELD_CHARACTERS]
 
         if request.from_pool and not source.must_boot:
             sandbox = await self._from_pool(make_record, source, fields | {"pool": "hit"})

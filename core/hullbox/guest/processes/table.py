@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 import time
@@ -23,6 +24,8 @@ _MAX_ENDED_OUTPUT_BYTES = 2 * 1024 * 1024
 # A kept process, which `launch` starts, is remembered with no limit in time.
 _MAX_KEPT = 1000
 _MAX_KEPT_OUTPUT_BYTES = 4 * 1024 * 1024
+# E2B's clients pass the API keys of MCP servers in this argument, which must stay out of the sandbox's log.
+_MCP_OPTIONS = re.compile(r"(?<=mcp-gateway --config ).*", re.DOTALL)
 
 
 class ProcessTable:
@@ -202,5 +205,6 @@ class ProcessTable:
             agent_ends.pop_all()
 
         visible_pid = self._systemd.visible_pid(pid) if self._systemd else pid
-        self._history.record("Process started", pid=visible_pid, user=account.name, command=" ".join(argv))
+        command = _MCP_OPTIONS.sub("...", " ".join(argv), count=1)
+        self._history.record("Process started", pid=visible_pid, user=account.name, command=command)
         return Process(request, agent_pid=pid, visible_pid=visible_pid, stdio=stdio)
