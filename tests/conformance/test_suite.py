@@ -11,7 +11,7 @@ from tests.harness.conformance import NEED_OTHER_TEMPLATES, run_suite
 
 pytestmark = pytest.mark.timeout(1500)
 QUICKER_FEATURES = (
-    *("auth", "listing", "snapshots", "fork", "volumes", "network", "secrets", "ports", "metrics"),
+    *("auth", "listing", "snapshots", "fork", "volumes", "network", "secrets", "iam", "ports", "metrics"),
     *("commands", "processes", "stdin", "pty", "files", "transfers", "file-metadata", "watch"),
 )
 

@@ -31,6 +31,7 @@ def test_a_refusal_or_a_full_disk_changes_nothing(box, sh, folder):
         box.request("POST", "/files/compose", content=b"{"),
         compose(box, [], whole),
         compose(box, [part], ""),
+        compose(box, [part], f"{folder}/new/"),
         compose(box, [part, whole], whole),
         compose(box, [part, folder], whole),
     ]

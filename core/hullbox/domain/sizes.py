@@ -106,7 +106,10 @@ def check_against_quota(quota: Quota, current: Size, wanted: Size) -> None:
 
 def check_restorable(saved: Size, wanted: Size) -> None:
     """Refuse to restore memory at another size than it was saved at, which neither VMM can do."""
-    hint = "To boot from the disk at the new size, and lose the running processes, pass `memory: false`."
+    hint = (
+        "To boot from the disk at the new size, and lose the running processes, pass `memory: false`. "
+        "That is the action `reboot` in E2B's SDKs, and `--no-memory` in `hullbox wake`."
+    )
     if wanted.vcpus != saved.vcpus:
         cause = f"the saved memory runs only with {saved.vcpus} CPUs. {hint}"
         raise SizeError("vcpus", "not_resizable", cause)

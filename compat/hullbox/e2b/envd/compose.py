@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.agent_client.compose import compose
+from hullbox.domain.errors import InvalidError
 from hullbox.e2b.envd.call import current_call
 from hullbox.web.bodies import read_json
 
@@ -25,5 +26,7 @@ class _Composition(BaseModel):
 async def compose_files(request: Request) -> Response:
     """Join the files in the guest, and describe the result."""
     body = await read_json(request, _Composition)
+    if body.destination.endswith("/"):
+        raise InvalidError("destination: it must name a file, and not a directory")
     path = await compose(current_call.get().agent, body.source_paths, body.destination, body.username)
     return JSONResponse({"name": posixpath.basename(path), "type": "file", "path": path})

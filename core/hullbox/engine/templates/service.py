@@ -163,8 +163,9 @@ def source_of(tagged: TaggedBuild) -> SandboxSource:
 def checked_tags(tags: Sequence[str]) -> tuple[str, ...]:
     """Return the tags in lower case and without repeats, or raise if one is not valid."""
     if not 0 < len(tags) <= _MAX_TAGS_AT_ONCE:
-        raise InvalidError(f"Give from 1 to {_MAX_TAGS_AT_ONCE} tags")
+        raise InvalidError(f"tags: give from 1 to {_MAX_TAGS_AT_ONCE} tags")
     try:
         return tuple(dict.fromkeys(TemplateReference.parse(f"a:{tag.strip()}").tag or "" for tag in tags))
     except InvalidError:
-        raise InvalidError("A tag has 1 to 128 letters, digits, dots, dashes and underscores, and is no UUID") from None
+        rule = "A tag has 1 to 128 letters, digits, dots, dashes and underscores, and is no UUID"
+        raise InvalidError(f"tags: one is not valid. {rule}") from None

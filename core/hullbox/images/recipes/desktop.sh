@@ -52,6 +52,8 @@ add_launcher firefox
 # Chromium's policies, and to the file that Firefox's policies name.
 cat >/etc/chromium.d/hullbox <<'END'
 export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-first-run --no-default-browser-check --password-store=basic"
+# Under emulation a child process takes longer than the default of 15 s to start, and the first page would stay blank.
+export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --ipc-connection-timeout=600"
 END
 mkdir -p /etc/firefox/policies
 cat >/etc/firefox/policies/policies.json <<'END'

@@ -100,7 +100,8 @@ class BuiltInSnapshots:
         snapshot = await self.snapshot_path(machine, suffix)
         async with self._snapshot_locks[snapshot.name]:
             if not snapshot.exists():
-                title = f"Booting {machine.disk} once, to save the snapshot that its sandboxes start from"
+                size = f"{machine.size.vcpus} CPUs and {machine.size.memory_mib} MiB"
+                title = f"Booting {machine.disk} once with {size}, to save the snapshot that its sandboxes start from"
                 with self._progress_by_disk[machine.disk].step(title) as report:
                     await self._save_first_boot(machine, snapshot, report)
         return snapshot

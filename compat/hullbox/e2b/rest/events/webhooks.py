@@ -21,12 +21,16 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _distinct_types(types: tuple[NamedType, ...]) -> tuple[NamedType, ...]:
+    if not types:
+        raise ValueError("a webhook needs at least one type of event")
+    return tuple(dict.fromkeys(types))
+
+
 _Name = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_without_nul)]
 _Url = Annotated[str, AfterValidator(str.strip)]
 _Secret = Annotated[str, Field(min_length=1, max_length=4096)]
-_Types = Annotated[
-    tuple[NamedType, ...], Field(min_length=1), AfterValidator(lambda types: tuple(dict.fromkeys(types)))
-]
+_Types = Annotated[tuple[NamedType, ...], AfterValidator(_distinct_types)]
 
 
 class _NewWebhook(RequestBody):
