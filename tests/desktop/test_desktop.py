@@ -1,6 +1,7 @@
 """E2B's desktop clients work on the template `desktop`, whose stream works in a real browser."""
 
 import re
+import time
 
 import pytest
 from e2b import Sandbox
@@ -30,6 +31,11 @@ def start_desktop(server, *statements, options=""):
     return Sandbox.connect(sandbox_id, timeout=3000), output.strip()
 
 
+def wait_for_window(sandbox, selector):
+    """Search until the window is there. A search also fails if any window closes during it."""
+    sandbox.commands.run(f"until xdotool search --onlyvisible {selector}; do sleep 3; done", timeout=900)
+
+
 def keep_screenshot(sandbox, name):
     sh(sandbox, "scrot --overwrite /tmp/screen.png")
     (ROOT / ".reports").mkdir(exist_ok=True)
@@ -43,15 +49,14 @@ def test_the_manuals_example_streams_to_a_browser_also_after_a_suspend(server, t
     (sandbox_id,) = server.sandbox_ids()
     Sandbox.pause(sandbox_id)
     desktop = Sandbox.connect(sandbox_id, timeout=3000)
-    sh(desktop, "xdotool search --sync --onlyvisible --class xfce4-terminal")  # It must not cover the next window.
+    wait_for_window(desktop, "--class xfce4-terminal")  # It must not cover the next window.
     keep_screenshot(desktop, "desktop")
 
     # This window is white, and lists the keys that it gets.
     desktop.commands.run(
         "exec xev -bw 0 -geometry 800x600+100+80 -event keyboard >/tmp/keys", background=True, timeout=0
     )
-    window = sh(desktop, "xdotool search --sync --onlyvisible --name 'Event Tester'")
-    sh(desktop, f"xdotool windowactivate --sync {window}")
+    wait_for_window(desktop, "--name 'Event Tester'")
     with new_page(ignore_https_errors=True) as page:
         page.goto(re.sub(r"password=\w+", "password=wrong", url))
         expect(page.locator("#noVNC_status")).to_contain_text("password check failed")
@@ -59,9 +64,14 @@ def test_the_manuals_example_streams_to_a_browser_also_after_a_suspend(server, t
         page.goto(url)
         screen = page.locator("#noVNC_container canvas")
         wait_until(lambda: screen.evaluate(COLOUR_AT_CENTRE) == [255] * 4, "the browser shows the white window")
-        screen.click()
-        page.keyboard.press("q")
-        wait_until(lambda: "keysym 0x71, q" in desktop.files.read("/tmp/keys"), "the window has the key")
+
+        def gets_a_key():
+            screen.click()  # The window manager gives the focus some time after a click.
+            page.keyboard.press("q")
+            time.sleep(1)
+            return "keysym 0x71, q" in desktop.files.read("/tmp/keys")
+
+        wait_until(gets_a_key, "the window has the key")
 
 
 @pytest.mark.manual

@@ -53,7 +53,9 @@ def test_a_window_gets_each_button_and_a_drag(desktop):
 
     show_events = "exec xev -geometry 600x500+300+150 -event button >/tmp/events"
     watcher = desktop.commands.run(show_events, background=True, timeout=0)
-    desktop.commands.run("xdotool search --sync --onlyvisible --name 'Event Tester'", timeout=BOOT_SECONDS)
+    # A search also fails if any window closes during it, so `--sync` is not enough.
+    search = "until xdotool search --onlyvisible --name 'Event Tester'; do sleep 1; done"
+    desktop.commands.run(search, timeout=BOOT_SECONDS)
     desktop.left_click(*CENTRE)
     assert desktop.get_cursor_position() == CENTRE
     desktop.middle_click()
