@@ -149,17 +149,22 @@ class TeamService:
 
     async def change_key(self, key_id: str, **changes: datetime | str | None) -> ApiKey:
         """Change a key's `name`, `expires_at` or `revoked_at`. The change is in force when this returns."""
-        if changes.get("expires_at") or changes.get("revoked_at"):
-            permanent_admin_ids = [
-                key.id for key in await self.keys(None) if key.is_admin and not (key.revoked_at or key.expires_at)
-            ]
-            if permanent_admin_ids == [key_id]:
-                raise ConflictError("That is the last admin key that does not expire. Create another first.")
-        try:
-            await self._store.change_key(key_id, **changes)
-        finally:
-            await self._clear_all_caches()
+        # Without the lock, two admins who revoke each other would each see the other one remain.
+        async with self._coordinator.lock("admin keys"):
+            if changes.get("expires_at") or changes.get("revoked_at"):
+                await self._require_another_admin(key_id)
+            try:
+                await self._store.change_key(key_id, **changes)
+            finally:
+                await self._clear_all_caches()
         return await self.get_key(key_id)
+
+    async def _require_another_admin(self, key_id: str) -> None:
+        permanent_admin_ids = [
+            key.id for key in await self.keys(None) if key.is_admin and not (key.revoked_at or key.expires_at)
+        ]
+        if permanent_admin_ids == [key_id]:
+            raise ConflictError("That is the last admin key that does not expire. Create another first.")
 
     async def revoke_key(self, key_id: str) -> ApiKey:
         key = await self.get_key(key_id)

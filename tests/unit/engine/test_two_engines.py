@@ -11,7 +11,7 @@ from unittest import mock
 
 import pytest
 
-from hullbox.domain.errors import QuotaError, UnauthenticatedError
+from hullbox.domain.errors import ConflictError, QuotaError, UnauthenticatedError
 from hullbox.engine import local
 from hullbox.engine.coordinator import Coordinator
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
@@ -130,3 +130,15 @@ async def test_a_follower_of_one_hears_of_what_the_other_does(pair, clock):
         await clock.settle()
         sandbox = await first.create()
         assert next_event.result().sandbox_id == sandbox.id
+
+
+async def test_of_two_admins_who_revoke_each_other_one_is_refused(pair):
+    first, second = (view.engine.teams for view in pair)
+    team = await first.get(TEAM)
+    earlier = await first.keys(None)
+    keys = [(await first.create_key(team, name, None, is_admin=True))[0] for name in ("a", "b")]
+    for key in earlier:
+        await first.revoke_key(key.id)
+    results = await asyncio.gather(first.revoke_key(keys[0].id), second.revoke_key(keys[1].id), return_exceptions=True)
+    assert sorted(isinstance(result, ConflictError) for result in results) == [False, True]
+    assert len([key for key in await first.keys(None) if not key.revoked_at]) == 1
