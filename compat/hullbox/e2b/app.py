@@ -28,6 +28,7 @@ class E2bApp:
     """
 
     def __init__(self, engine: Engine, domain: str, public_url: str | None, others: Mapping[str, ASGIApp]) -> None:
+        self._domain = domain
         self._others = {segment: ErrorMiddleware(app, error_response) for segment, app in others.items()}
         self._rest = ErrorMiddleware(rest_router(engine, domain, public_url), error_response)
         self._envd = EnvdApp(engine)
@@ -40,7 +41,7 @@ class E2bApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = self  # This makes Starlette's routers raise their 405, instead of sending plain text.
         try:
-            target = dispatch(scope["path"], Headers(scope=scope))
+            target = dispatch(scope["path"], Headers(scope=scope), self._domain)
         except InvalidError as error:
             await error_response(error)(scope, receive, send)
             return

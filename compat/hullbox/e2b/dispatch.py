@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.sandbox import SANDBOX_ID
 
 ENVD_PORT = 49983
 RPC_PREFIXES = ("/process.Process/", "/filesystem.Filesystem/")
-_SANDBOX_HOST = re.compile(r"(?P<port>[0-9]{1,5})-(?P<id>[a-z0-9]+)\.")
+_SANDBOX_HOST = re.compile(r"(?P<port>[0-9]{1,5})-(?P<id>[a-z0-9]+)\.(?P<domain>[^:]*)")
 _ENVD_PATHS = ("/files", "/files/compose", "/envs", "/metrics")
 
 
@@ -33,9 +34,14 @@ class ToPort:
     port: int
 
 
-def dispatch(path: str, headers: Mapping[str, str]) -> ToRest | ToEnvd | ToPort:
-    """Find a request's target from its host name, or else from its routing headers, or else from its path."""
-    if match := _SANDBOX_HOST.match(headers.get("host", "").lower()):
+def dispatch(path: str, headers: Mapping[str, str], domain: str) -> ToRest | ToEnvd | ToPort:
+    """Find a request's target from its host name, or else from its routing headers, or else from its path.
+
+    `domain` is the one that sandboxes' host names are under, with or without a port.
+    """
+    match = _SANDBOX_HOST.match(headers.get("host", "").lower())
+    # The server's own name may have the same form, as in 01-prod.example.com.
+    if match and (SANDBOX_ID.fullmatch(match["id"]) or match["domain"] == domain.partition(":")[0]):
         port = _parse_port(match["port"])
         return ToEnvd(match["id"]) if port == ENVD_PORT else ToPort(match["id"], port)
 
