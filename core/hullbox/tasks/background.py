@@ -27,10 +27,15 @@ class BackgroundTasks:
         """Start work whose expected errors the caller will report. Only a bug is logged."""
         return self._add(work, is_awaited=True)
 
-    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run the work and return its result. Cancelling the wait does not cancel the work."""
+    async def finish(self, work: Coroutine[Any, Any, T], *, undo: Callable[[T], Awaitable[None]] | None = None) -> T:
+        """Run the work and return its result. If the wait is cancelled, the work goes on and `undo` gets that."""
         task = self.start_awaited(work)
-        await asyncio.wait([task])
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            if undo:
+                self.start(_undo_when_done(task, undo))
+            raise
         return task.result()
 
     async def wait_for_all(self, timeout_seconds: float) -> None:
@@ -58,6 +63,12 @@ class BackgroundTasks:
                 log.warning("The task %s failed: %s", task.get_name(), error)
         elif error:
             log.error("The task %s failed", task.get_name(), exc_info=error)
+
+
+async def _undo_when_done(task: asyncio.Task[T], undo: Callable[[T], Awaitable[None]]) -> None:
+    await asyncio.wait([task])
+    if not task.cancelled() and not task.exception():
+        await undo(task.result())
 
 
 async def for_each_concurrently(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:

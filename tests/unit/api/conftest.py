@@ -19,12 +19,13 @@ DOMAIN = "hullbox.test"
 class Client:
     """Sends requests with one API key, and checks each reply of the native API against its OpenAPI document."""
 
-    def __init__(self, http, key):
+    def __init__(self, app, http, key):
+        self.app = app
         self.http = http
         self.key = key
 
     def with_key(self, key):
-        return Client(self.http, key)
+        return Client(self.app, self.http, key)
 
     async def request(self, route, headers=None, **options):
         """Send a request for a route such as `GET /v1/me`. The options are those of httpx."""
@@ -62,7 +63,7 @@ def anonymous(_native_app, installation, runner, observed):
     others = {"v1": _native_app, ".well-known": discovery(installation.engine)}
     app = RequestTracker(E2bApp(installation.engine, DOMAIN, None, others), observe, logging.DEBUG)
     with entered(runner, httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=f"http://{DOMAIN}")) as http:
-        yield Client(http, key=None)
+        yield Client(app, http, key=None)
 
 
 async def _new_key(engine, team_id, *, is_admin):

@@ -3,7 +3,7 @@
 import secrets
 from typing import Annotated, Literal, cast
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from pydantic import ConfigDict, Field
 
 from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
@@ -18,6 +18,7 @@ from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, 
 from hullbox.domain.sizes import SizeRequest
 from hullbox.engine.engine import Engine
 from hullbox.web import paging
+from hullbox.web.streaming import while_connected
 
 router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)
 
@@ -110,7 +111,12 @@ class NewSandbox(RequestBody):
 
 @router.post("/v1/sandboxes", status_code=201)
 async def create_sandbox(
-    body: NewSandbox, engine: EngineDep, caller: CallerDep, domain: DomainDep, idempotency_key: IdempotencyKey = None
+    request: Request,
+    body: NewSandbox,
+    engine: EngineDep,
+    caller: CallerDep,
+    domain: DomainDep,
+    idempotency_key: IdempotencyKey = None,
 ) -> Sandbox:
     """Create a sandbox. It can run commands when this answers."""
     sandbox_request = core.SandboxRequest(
@@ -127,7 +133,8 @@ async def create_sandbox(
         memory=body.memory,
         mounts=tuple(body.volumes.items()),
     )
-    sandbox = await engine.sandboxes.create(caller.team_id, sandbox_request)
+    async with while_connected(request.receive):
+        sandbox = await engine.sandboxes.create(caller.team_id, sandbox_request)
     return Sandbox.from_domain(sandbox, engine, domain)
 
 
@@ -267,10 +274,11 @@ class Forks(Reply):
 
 @router.post("/v1/sandboxes/{id}/fork", status_code=201)
 async def fork_sandbox(
-    sandbox_id: SandboxId, body: NewForks, engine: EngineDep, caller: CallerDep, domain: DomainDep
+    sandbox_id: SandboxId, request: Request, body: NewForks, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Forks:
     """Copy a running sandbox, memory included. Each copy succeeds or fails alone, and if all fail, so does this."""
-    results = await engine.sandboxes.fork(caller.team_id, sandbox_id, body.count, body.timeout_seconds)
+    async with while_connected(request.receive):
+        results = await engine.sandboxes.fork(caller.team_id, sandbox_id, body.count, body.timeout_seconds)
     forks = [Sandbox.from_domain(result, engine, domain) for result in results if isinstance(result, core.Sandbox)]
     failures = [result for result in results if isinstance(result, HullboxError)]
     if not forks:

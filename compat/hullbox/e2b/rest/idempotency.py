@@ -1,5 +1,6 @@
 """Makes a route honour the header Idempotency-Key, so that a client can safely repeat a request."""
 
+import asyncio
 from collections.abc import Collection
 from typing import Any
 
@@ -42,10 +43,11 @@ def idempotent(engine: Engine, operation: str, handler: TeamHandler, *, ignoring
 
 
 def _with_body(request: Request, body: bytes) -> Request:
-    """Return a copy of a request from which its body, which has been read and decoded, can be read again."""
+    """Return a copy of a request from which its body, which has been read and decoded, can be read again.
 
-    async def receive() -> Message:
-        return {"type": "http.request", "body": body}
-
+    The copy's client never hangs up, since the real one can repeat the request and get its result.
+    """
+    messages: asyncio.Queue[Message] = asyncio.Queue()
+    messages.put_nowait({"type": "http.request", "body": body})
     headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-encoding"]
-    return Request({**request.scope, "headers": headers}, receive)
+    return Request({**request.scope, "headers": headers}, messages.get)

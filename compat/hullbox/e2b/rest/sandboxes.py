@@ -6,13 +6,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.egress import NetworkPolicy
-from hullbox.domain.errors import ConflictError
+from hullbox.domain.errors import ConflictError, VmError
+from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox, SandboxQuery
 from hullbox.domain.sizes import SizeRequest
 from hullbox.e2b.rest import listing, schemas
 from hullbox.e2b.rest.network.policy import NetworkUpdate
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
+from hullbox.web.streaming import while_connected
 
 
 class SandboxRoutes:
@@ -83,8 +85,12 @@ class SandboxRoutes:
             await self._sandboxes.suspend(
                 team_id, sandbox_id, memory=body.memory is not False, require_agent=bool(body.require_healthy_guest)
             )
-        except ConflictError:
-            raise ConflictError(f"Sandbox {sandbox_id!r} is already paused") from None
+        except ConflictError as error:
+            sandbox = await self._sandboxes.get(team_id, sandbox_id)
+            if sandbox.owner_pause and sandbox.state == State.SUSPENDED:
+                raise ConflictError(f"Sandbox {sandbox_id!r} is already paused") from None
+            # The SDKs take every 409 to mean that, and raise nothing.
+            raise VmError(f"Sandbox {sandbox_id!r} could not be paused: {error}") from None
         return Response(status_code=204)
 
     async def set_network(self, request: Request, team_id: str) -> Response:
@@ -106,7 +112,8 @@ class SandboxRoutes:
         sandbox_request = body.to_request(request.headers.get("idempotency-key"))
         if request.headers.get("hullbox-pool") == "skip":
             sandbox_request = replace(sandbox_request, from_pool=False)
-        sandbox = await self._sandboxes.create(team_id, sandbox_request)
+        async with while_connected(request.receive):
+            sandbox = await self._sandboxes.create(team_id, sandbox_request)
         return JSONResponse(schemas.sandbox_connection(sandbox, self._domain), 201)
 
     async def _connect(self, request: Request, team_id: str, body_model: type[schemas.Connect]) -> Response:

@@ -16,6 +16,7 @@ from hullbox.e2b.rest.listing import PageQuery
 from hullbox.e2b.rest.models import Json
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
+from hullbox.web.streaming import while_connected
 
 
 class _SnapshotListQuery(PageQuery):
@@ -32,7 +33,8 @@ class SnapshotRoutes:
 
     async def fork(self, request: Request, team_id: str) -> Response:
         body = await read_json(request, schemas.Fork)
-        results = await self._engine.sandboxes.fork(team_id, request.path_params["id"], body.count, body.timeout)
+        async with while_connected(request.receive):
+            results = await self._engine.sandboxes.fork(team_id, request.path_params["id"], body.count, body.timeout)
         reply = []
         for result in results:
             if isinstance(result, Sandbox):

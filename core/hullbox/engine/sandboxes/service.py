@@ -1,6 +1,6 @@
 """Checks what a team asks of its sandboxes, and passes each request to the module that carries it out."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -146,22 +146,27 @@ class SandboxService:
         return sorted(events, key=lambda event: event.at)
 
     async def create(self, team_id: str, request: SandboxRequest) -> Sandbox:
-        """Create a sandbox, and return when it can run commands."""
+        """Create a sandbox, and return when it can run commands.
+
+        If the caller is cancelled, nobody learns the sandbox's id. Without an idempotency key it is then deleted.
+        """
         self._check_lifetime(request.policy.lifetime_seconds)
         limits.check_policy(request.policy)
         limits.check_metadata(request.metadata)
         if request.idempotency:
             return await self._tasks.finish(self._create_once(team_id, request, request.idempotency))
-        return await self._tasks.finish(self._create(team_id, request))
+        return await self._tasks.finish(self._create(team_id, request), undo=lambda made: self._discard([made]))
 
     async def fork(
         self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int | None
     ) -> list[Sandbox | HullboxError]:
-        """Make copies of a sandbox, and return each copy or its error."""
+        """Make copies of a sandbox, and return each copy or its error. If the caller is cancelled, they are deleted."""
         if not 1 <= count <= limits.MAX_FORKS:
             raise InvalidError(f"The count must be from 1 to {limits.MAX_FORKS}")
         self._check_lifetime(lifetime_seconds)
-        return await self._tasks.finish(self._forker.fork(team_id, sandbox_id, count, lifetime_seconds))
+        return await self._tasks.finish(
+            self._forker.fork(team_id, sandbox_id, count, lifetime_seconds), undo=self._discard
+        )
 
     async def set_lifetime(self, team_id: str, sandbox_id: str, seconds: int, *, extend_only: bool) -> Sandbox:
         """Let the sandbox live that long from now. One that its owner has paused has no timeout to set."""
@@ -253,6 +258,13 @@ class SandboxService:
 
     async def kill(self, team_id: str, sandbox_id: str) -> None:
         await self._tasks.finish(self._deleter.kill(team_id, sandbox_id))
+
+    async def _discard(self, results: Sequence[Sandbox | HullboxError]) -> None:
+        """Delete the sandboxes that were made for a caller that has gone."""
+        for result in results:
+            if isinstance(result, Sandbox):
+                with suppress(SandboxNotFoundError):
+                    await self._deleter.kill(result.team_id, result.id)
 
     async def _with_template_id(self, team_id: str, query: SandboxQuery) -> SandboxQuery:
         if query.template:
