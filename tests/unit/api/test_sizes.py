@@ -260,11 +260,3 @@ async def test_a_refused_change_does_not_grow_the_disk(admin):
     route = f"/v1/sandboxes/{(await admin.expect(201, 'POST /v1/sandboxes'))['id']}"
     await admin.expect(400, f"PATCH {route}", json={"disk_mib": 2 * DISK_MIB, "timeout_seconds": 0})
     assert (await admin.expect(200, f"GET {route}"))["disk_mib"] == DISK_MIB
-
-
-@pytest.mark.settings(pool_size=1)
-async def test_pools_of_sizes_leave_room_for_those_of_templates(installation, monkeypatch):
-    monkeypatch.setattr("hullbox.engine.pools.service.MAX_POOLS", 4)
-    for vcpus in (1, 3, 4):
-        await installation.create(vcpus=vcpus)
-    assert len(await installation.engine.pools.all()) == 2

@@ -255,3 +255,23 @@ async def test_a_pool_takes_only_the_room_that_is_left_and_refills_when_there_is
     await installation.kill((await installation.sandboxes())[0])
     await clock.advance(10)
     assert await installation.pools() == {"base": (2, 2)}
+
+
+async def test_pools_that_are_in_use_outlast_those_that_were_tried_twice(installation, clock, monkeypatch):
+    async def create(memory_mib, times):
+        for _ in range(times):
+            await installation.kill(await installation.create(memory_mib=memory_mib))
+            await clock.advance(REFILL_SECONDS)
+
+    async def sizes():
+        return {pool.source.machine.size.memory_mib for pool in await installation.engine.pools.all()}
+
+    monkeypatch.setattr("hullbox.engine.pools.table.MAX_POOLS", 3)
+    for memory_mib in (200, 202):
+        await create(memory_mib, times=2)
+    await create(300, times=3)
+    assert (await sizes(), installation.engine.pools.hits) == ({512, 202, 300}, 1)
+    for memory_mib in (204, 206):
+        await create(memory_mib, times=2)
+    assert await sizes() == {512, 300, 206}
+    assert len(installation.worker.warm_ids) == 2 + 1 + 1

@@ -71,6 +71,8 @@ class PoolRefiller:
         if now >= self._table.period_ends_at + 1:  # No pool could shrink, so no period has been running.
             self._table.start_period(now)
         pool.sizer.record_create(hit=hit)
+        pool.last_take_at = now
+        pool.has_served |= hit
         self._last_take_at = now
         if not self._first_unreplaced_take_at:
             self._first_unreplaced_take_at = now

@@ -54,9 +54,6 @@ class PoolService:
         """Take a warm VM for a create, if the source's pool has one. Either way, the pool learns of the demand."""
         if not self._table.is_enabled or _why_no_pool(source):
             return None
-        is_new_size = source.is_resized and key_of(source) not in self._table.pools
-        if is_new_size and len(self._table.pools) >= MAX_POOLS // 2:
-            return None  # There are countless sizes, which must leave room for the templates' own pools.
         pool = self._table.get_or_add(source)
         if pool is None:
             return None
@@ -79,7 +76,7 @@ class PoolService:
             raise InvalidError(reason)
         pool = self._table.get_or_add(source)
         if pool is None:
-            raise ConflictError(f"There are {MAX_POOLS} pools already")
+            raise ConflictError(f"There are {MAX_POOLS} pools with a minimum size already")
         await self._table.set_min_size(pool, size)
         self._coordinator.notify(Topic.POOLS_CHANGED)
         await self._refiller.count_warm_vms()

@@ -27,6 +27,9 @@ class Pool:
     """The pool counts how many of its VMs in a row have failed to start."""
     next_attempt_at: float = 0
     """No VM is started for it before this time on the event loop's clock."""
+    last_take_at: float = 0
+    has_served: bool = False
+    """This says whether any create has found a warm VM in it."""
 
     def use_source(self, source: SandboxSource) -> None:
         """Follow a rebuild. The VMs of the old build are then removed, and its failures are forgotten."""
@@ -51,11 +54,19 @@ class PoolTable:
         """
 
     def get_or_add(self, source: SandboxSource) -> Pool | None:
-        """Return the source's pool, or None if it has none and there are too many pools for another."""
+        """Return the source's pool, or None if it has none and pools with a minimum size take up all the room."""
         key = key_of(source)
+        if key not in self.pools and len(self.pools) >= MAX_POOLS:
+            self._evict_least_used()
         if key not in self.pools and len(self.pools) < MAX_POOLS:
             self.pools[key] = Pool(source, PoolSizer(self._min_size(source), self._settings.pool_max_size))
         return self.pools.get(key)
+
+    def _evict_least_used(self) -> None:
+        """Remove the pool that has been unused the longest. Those that have never served a create go first."""
+        evictable = [key for key, pool in self.pools.items() if not pool.sizer.min_size]
+        if evictable:
+            del self.pools[min(evictable, key=lambda key: (self.pools[key].has_served, self.pools[key].last_take_at))]
 
     async def load(self, template_id: str, pool_tag: str) -> Pool | None:
         """Add a pool that is known only by its key."""
