@@ -8,7 +8,7 @@ import asyncio
 import math
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -22,10 +22,11 @@ DnsAnswer = tuple[str, str, float]
 
 FORMAT_VERSION = 1
 DNS_ANSWER_SECONDS = 24 * 3600
-_MAX_UNSENT_RECORDS = 200_000
+_MAX_UNSENT_RECORDS_PER_TEAM = 200_000
 _RECORDS_PER_BATCH = 1000
 _RECORD = TypeAdapter(AuditRecord)
 # `unsent` holds audit records, `facts` holds DNS answers, and `windows` holds each rate limit's current window.
+# Triggers keep each team's count of unsent records in `backlogs`, also while an earlier release has the file.
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
@@ -34,6 +35,18 @@ _SCHEMA = f"""
         sandbox TEXT, name TEXT, address TEXT, at REAL, PRIMARY KEY (sandbox, name, address)
     );
     CREATE TABLE IF NOT EXISTS windows (credential TEXT PRIMARY KEY, began REAL, spent INTEGER);
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS backlogs AS
+        SELECT json_extract(CAST(record AS TEXT), '$.team_id') AS team, count(*) AS records FROM unsent GROUP BY team;
+    CREATE UNIQUE INDEX IF NOT EXISTS backlog_by_team ON backlogs (team);
+    CREATE TRIGGER IF NOT EXISTS record_added AFTER INSERT ON unsent BEGIN
+        INSERT INTO backlogs VALUES (json_extract(CAST(new.record AS TEXT), '$.team_id'), 1)
+            ON CONFLICT (team) DO UPDATE SET records = records + 1;
+    END;
+    CREATE TRIGGER IF NOT EXISTS record_sent AFTER DELETE ON unsent BEGIN
+        UPDATE backlogs SET records = records - 1 WHERE team = json_extract(CAST(old.record AS TEXT), '$.team_id');
+    END;
+    COMMIT;
     PRAGMA user_version = {FORMAT_VERSION};
 """
 
@@ -65,17 +78,16 @@ class GatewayState:
     def close(self) -> None:
         self._database.close()
 
-    def write_records(self, records: Iterable[AuditRecord], limits: Mapping[str, RateLimit] | None = None) -> None:
+    def write_records(self, records: Sequence[AuditRecord], limits: Mapping[str, RateLimit] | None = None) -> None:
         """Store the records and charge one request to every limit, or raise and do none of it."""
         try:
             with self._database as database:
                 # The lock comes before the reads, so that two processes cannot both spend a limit's last request.
                 database.execute("BEGIN IMMEDIATE")
-                (backlog,) = database.execute(
-                    "SELECT (SELECT max(number) FROM unsent) - (SELECT min(number) FROM unsent)"
-                ).fetchone()
-                if (backlog or 0) >= _MAX_UNSENT_RECORDS:
-                    raise StateError("too many audit records wait for the server")
+                is_full = "SELECT 1 FROM backlogs WHERE team = ? AND records > ?"
+                for team_id in {record.team_id for record in records}:
+                    if database.execute(is_full, [team_id, _MAX_UNSENT_RECORDS_PER_TEAM]).fetchone():
+                        raise StateError("too many audit records wait for the server")
                 if limits:
                     retry_seconds = max(self._charge(credential_id, limit) for credential_id, limit in limits.items())
                     if retry_seconds:
@@ -113,9 +125,10 @@ class GatewayState:
             raise StateError(str(error)) from None
 
     def purge(self) -> None:
-        """Delete the DNS answers and the rate limit windows that have expired."""
+        """Delete the DNS answers and the rate limit windows that have expired, and the empty backlogs."""
         with self._database as database:
             database.execute("DELETE FROM facts WHERE at < ?", [time.time() - DNS_ANSWER_SECONDS])
+            database.execute("DELETE FROM backlogs WHERE records = 0")
             database.execute("DELETE FROM windows WHERE began < ?", [time.time() - MAX_WINDOW_SECONDS])
 
     def _charge(self, credential_id: str, limit: RateLimit) -> int:

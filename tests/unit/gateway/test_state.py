@@ -117,13 +117,27 @@ def test_an_injection_is_recorded_without_its_value(state):
 
 
 def test_an_injection_that_cannot_be_recorded_fails_and_is_not_charged(state, monkeypatch):
-    monkeypatch.setattr("hullbox.gateway.state._MAX_UNSENT_RECORDS", 1)
+    monkeypatch.setattr("hullbox.gateway.state._MAX_UNSENT_RECORDS_PER_TEAM", 1)
     inject(state)
     inject(state)
     with pytest.raises(StateError, match=r"^too many audit records wait for the server$"):
         inject(state, own=RateLimit(1, 60))
     records(state)
     assert inject(state, own=RateLimit(1, 60)) == 0
+
+
+def test_a_backlog_stops_only_its_own_team_also_in_a_file_of_the_first_release(tmp_path, monkeypatch):
+    monkeypatch.setattr("hullbox.gateway.state._MAX_UNSENT_RECORDS_PER_TEAM", 1)
+    with closing(sqlite3.connect(tmp_path / "old")) as old, old:
+        old.execute("CREATE TABLE unsent (number INTEGER PRIMARY KEY AUTOINCREMENT, record BLOB)")
+        old.executemany("INSERT INTO unsent (record) VALUES (?)", [[b'{"team_id": "team"}']] * 2)
+        old.execute("PRAGMA user_version = 1")
+    with closing(GatewayState(tmp_path / "old")) as state:
+        with pytest.raises(StateError):
+            inject(state)
+        Auditor(state, "sandbox", Grant("other", NetworkPolicy())).record("dns", "allow", "a.test", None, {})
+        assert [record["team_id"] for record in records(state)] == ["team", "team", "other"]
+        assert inject(state) == 0
 
 
 def test_a_newer_or_damaged_file_is_refused(tmp_path):
