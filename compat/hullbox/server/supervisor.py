@@ -1,11 +1,11 @@
 """Starts a server's child processes, restarts any that dies, and stops them in order."""
 
 import asyncio
-import itertools
 import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -18,6 +18,8 @@ _STOP_TIMEOUT_SECONDS = 60
 """A child has this long to exit, on top of the time that the settings give it for its requests or for a drain."""
 _RESTART_DELAYS_SECONDS = (0, 1, 2, 5, 10)
 """The supervisor waits this long before each attempt to restart a child. The last delay repeats."""
+_STABLE_SECONDS = 5
+"""A child that exits sooner than this after it was ready counts as a failed attempt."""
 _MAX_ERROR_BYTES = 64 * 1024
 
 
@@ -32,6 +34,7 @@ class ChildProcess:
         self._config = config
         self._descriptors = descriptors
         self._process: asyncio.subprocess.Process | None = None
+        self._attempts = 0
 
     async def start(self) -> None:
         """Start the process, and return when it is ready. If it exits first, raise the reason that it gave."""
@@ -62,7 +65,10 @@ class ChildProcess:
         """Restart the process whenever it exits. This runs until it is cancelled."""
         while True:
             assert self._process
+            ready_at = time.monotonic()
             status = await self._process.wait()
+            if time.monotonic() - ready_at >= _STABLE_SECONDS:
+                self._attempts = 0
             log.error("The %s process exited with status %d. Restarting it.", self.role, status)
             await self._restart()
 
@@ -80,7 +86,11 @@ class ChildProcess:
             await self._process.wait()
 
     async def _restart(self) -> None:
-        for delay in itertools.chain(_RESTART_DELAYS_SECONDS, itertools.repeat(_RESTART_DELAYS_SECONDS[-1])):
+        while True:
+            delay = _RESTART_DELAYS_SECONDS[min(self._attempts, len(_RESTART_DELAYS_SECONDS) - 1)]
+            self._attempts += 1
+            if delay:
+                log.warning("The %s process keeps failing. The next attempt is in %g s.", self.role, delay)
             await asyncio.sleep(delay)
             try:
                 await self.start()

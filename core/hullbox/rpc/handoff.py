@@ -10,6 +10,8 @@ The client then talks to the guest directly, so no byte of a guest's passes thro
 """
 
 import asyncio
+import errno
+import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -18,10 +20,14 @@ from pathlib import Path
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
 from hullbox.tasks.background import readable
 
+log = logging.getLogger(__name__)
+
 _MAX_PACKET_BYTES = 256
 _MAX_SOCKETS = 8
 _TIMEOUT_SECONDS = 30
 _RETRY_SECONDS = 0.05
+_ACCEPT_RETRY_SECONDS = 1
+_OUT_OF_DESCRIPTORS = "The server is out of file descriptors. Raise its limit on open files."
 _HERE = b"here"
 _NOT_HERE = b"not here"
 
@@ -36,11 +42,24 @@ async def serve(path: Path, make_sockets: SocketFactory) -> AsyncIterator[None]:
     clients: set[socket.socket] = set()
 
     def accept() -> None:
-        with suppress(BlockingIOError):
+        try:
             client, _ = listener.accept()
-            client.setblocking(False)
-            clients.add(client)
-            loop.add_reader(client.fileno(), answer, client)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            # The listener stays readable, as when no descriptor is left, so this would run again at once.
+            log.error("Cannot accept a request for a sandbox's sockets: %s", error)
+            loop.remove_reader(listener.fileno())
+            loop.call_later(_ACCEPT_RETRY_SECONDS, listen)
+            return
+        client.setblocking(False)
+        clients.add(client)
+        loop.add_reader(client.fileno(), answer, client)
+
+    def listen() -> None:
+        is_open = listener.fileno() != -1
+        if is_open:
+            loop.add_reader(listener.fileno(), accept)
 
     def answer(client: socket.socket) -> None:
         try:
@@ -60,7 +79,7 @@ async def serve(path: Path, make_sockets: SocketFactory) -> AsyncIterator[None]:
     with _unix_socket() as listener:
         listener.bind(str(path))
         listener.listen()
-        loop.add_reader(listener.fileno(), accept)
+        listen()
         try:
             yield
         finally:
@@ -94,7 +113,7 @@ class HandoffClient:
         if len(sockets) != sent_count:
             for received_socket in sockets:
                 received_socket.close()
-            raise UnavailableError("The server is out of file descriptors. Raise its limit on open files.")
+            raise UnavailableError(_OUT_OF_DESCRIPTORS)
         return sockets
 
     def close(self) -> None:
@@ -135,6 +154,11 @@ def _send_reply(client: socket.socket, sandbox_id: str, make_sockets: SocketFact
         client.send(_NOT_HERE)
     except UnavailableError as error:
         client.send(str(error).encode())
+    except OSError as error:
+        if error.errno not in (errno.EMFILE, errno.ENFILE):
+            raise
+        log.error("Cannot make a socket for sandbox %r: %s", sandbox_id, error)
+        client.send(_OUT_OF_DESCRIPTORS.encode())
 
 
 def _unix_socket() -> socket.socket:

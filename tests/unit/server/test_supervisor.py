@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import sys
 
@@ -23,6 +24,7 @@ if [ -e $role.refuses ]; then rm $role.refuses; echo "The $role cannot start."; 
 trap 'echo $role >>stopped; exit' TERM
 echo $$ >>$role.pids
 echo ready
+[ ! -e $role.dies ] || exit 3
 while read -r -t 0.01 || [ $? -gt 128 ]; do :; done
 """
 
@@ -103,6 +105,21 @@ def test_a_child_that_dies_is_restarted_until_it_starts(directory, caplog):
     supervise_during(kill_the_gateway, "worker", "gateway")
     assert caplog.messages == ["The gateway process exited with status -9. Restarting it.", "The gateway cannot start."]
     assert len(words(directory / "worker.pids")) == 1
+
+
+@pytest.mark.parametrize(("stable_seconds", "delays"), [(60, ["0.01", "0.02", "0.02"]), (0, [])])
+def test_only_a_child_that_dies_at_once_is_restarted_more_and_more_slowly(
+    directory, monkeypatch, caplog, stable_seconds, delays
+):
+    async def wait_for_five_starts():
+        while len(words(directory / "gateway.pids")) < 5:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(supervisor, "_RESTART_DELAYS_SECONDS", (0, 0.01, 0.02))
+    monkeypatch.setattr(supervisor, "_STABLE_SECONDS", stable_seconds)
+    (directory / "gateway.dies").touch()
+    supervise_during(wait_for_five_starts, "gateway")
+    assert re.findall(r"The next attempt is in (\S+) s", caplog.text)[:3] == delays
 
 
 def test_a_child_that_fails_at_the_first_start_stops_the_server_with_its_reason(directory):
