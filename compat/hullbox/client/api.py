@@ -12,6 +12,7 @@ import httpx
 
 from hullbox.domain.errors import HostError
 from hullbox.domain.keys import API_KEY
+from hullbox.host.trust import client_context
 
 Json = dict[str, Any]
 
@@ -62,7 +63,7 @@ class ApiClient:
         if team:
             self._auth_headers["Hullbox-Team"] = quote(team, errors="replace")
         if self.url.startswith("https:"):
-            tls_context = ssl.create_default_context()
+            tls_context = client_context()
         else:
             # This context trusts nothing. Loading the trusted roots would take longer than most commands do.
             tls_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

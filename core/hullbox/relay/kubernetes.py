@@ -6,7 +6,6 @@ The worker has to ask, because such a drain only cordons the node, and does not 
 import asyncio
 import logging
 import os
-import ssl
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import httpx
 
 from hullbox.config.address import Address
 from hullbox.domain.errors import HostError
+from hullbox.host.trust import client_context
 
 log = logging.getLogger(__name__)
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -28,7 +28,7 @@ class KubernetesNode:
     def __init__(self, name: str) -> None:
         try:
             server = Address(os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"]))
-            self._tls_context = ssl.create_default_context(cafile=_SERVICE_ACCOUNT / "ca.crt")
+            self._tls_context = client_context(_SERVICE_ACCOUNT / "ca.crt")
         except (KeyError, ValueError, OSError):
             raise HostError("watch_node is set, and this is not a pod with a service account's token.") from None
         self._url = f"https://{server}/api/v1/nodes/{name}"

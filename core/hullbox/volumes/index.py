@@ -76,7 +76,7 @@ def connect(directory: str) -> sqlite3.Connection:
     """Open the index of the volume in that directory."""
     path = os.path.join(directory, INDEX)
     os.stat(path)  # This raises if the index is missing, where SQLite would create it.
-    index = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    index = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         (version,) = index.execute("PRAGMA user_version").fetchone()
         if version != FORMAT_VERSION:

@@ -20,6 +20,7 @@ from hullbox.domain.destinations import parse_destination
 from hullbox.domain.errors import HostError
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.sockets import Stream, configure
+from hullbox.host.trust import client_context
 
 _CONNECT_SECONDS = 30
 _LOOKUP_SECONDS = 8
@@ -55,7 +56,7 @@ class UpstreamDialer:
 
     @staticmethod
     def _tls_context(settings: Settings, protocols: tuple[str, ...]) -> ssl.SSLContext:
-        context = ssl.create_default_context()
+        context = client_context()
         context.set_alpn_protocols(protocols)
         path = settings.egress_extra_roots_path
         if path:
