@@ -106,7 +106,8 @@ class Firecracker:
         home = self.home(resources)
         # A diff that failed or was cut short may have dropped pages, and then only a full save is safe.
         unfinished_marker = resources.directory / _UNFINISHED_SAVE_MARKER
-        snapshot_type = "Full" if unfinished_marker.exists() else "Diff"
+        is_diff_safe = not unfinished_marker.exists() and await _makes_sound_diffs(resources, size)
+        snapshot_type = "Diff" if is_diff_safe else "Full"
 
         # A diff holds only what changed since the last one, so all go into one file that stays with the VM.
         saved_memory = home / _SAVED_MEMORY
@@ -161,6 +162,15 @@ class Firecracker:
             writer.close()
         if status >= 300:
             raise VmError(f"Firecracker refused {method} {path}: {reply[:1000].decode(errors='replace')}")
+
+
+async def _makes_sound_diffs(resources: VmResources, size: Size) -> bool:
+    """Say whether the VM's Firecracker makes correct diffs. Before 1.15 it corrupts those of a guest above 3 GiB."""
+    if size.memory_mib <= 3 * 1024:
+        return True
+    # A restored VM runs the release that saved it, which may be older than the host's.
+    version = await asyncio.to_thread(version_of, resources.directory / KEPT / "firecracker")
+    return _parse_version(version) >= (1, 15)
 
 
 async def _read_response(http: h11.Connection, reader: asyncio.StreamReader) -> tuple[int, bytes]:
