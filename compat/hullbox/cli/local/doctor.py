@@ -104,10 +104,23 @@ def _check_virtualisation(settings: Settings) -> Iterator[Finding]:
         is_fatal = settings.vmm == "firecracker" and not may_be_pvm
         yield Finding("fail" if is_fatal else "warn", f"KVM is not usable: {no_kvm_reason}", _HOW_TO_GET_KVM)
     else:
-        yield Finding("ok", "KVM is usable")
+        yield kvm_finding(settings)
     if kvm.choose_vmm(settings) == "qemu":
         fix = "Run only code that you trust." if no_kvm_reason else "Run only code that you trust, or set vmm to auto."
         yield Finding("warn", "Sandboxes run under QEMU emulation, which is slow and is not a security boundary", fix)
+
+
+def kvm_finding(settings: Settings) -> Finding:
+    """Try out the KVM of a host that has both the CPU's flag and the device."""
+    try:
+        kvm.make_empty_vm()
+    except OSError as error:
+        if isinstance(error, PermissionError) and os.geteuid() != 0:
+            return Finding("warn", "KVM is present, and you may not open /dev/kvm", "Run `sudo hullbox doctor`.")
+        level: Literal["warn", "fail"] = "warn" if settings.vmm == "qemu" else "fail"
+        fix = "Stop any other hypervisor, such as VirtualBox. In a container, pass --device /dev/kvm."
+        return Finding(level, f"KVM is not usable: /dev/kvm cannot make a VM ({error.strerror})", fix)
+    return Finding("ok", "KVM is usable")
 
 
 def _check_setup(settings: Settings) -> Iterator[Finding]:
@@ -195,11 +208,16 @@ def _cgroup_findings(read: Callable[[str], str], release: str) -> Iterator[Findi
     if not mount_point or "cpu" not in read(f"{mount_point}/cgroup.controllers").split():
         fix = "Boot with systemd.unified_cgroup_hierarchy=1."
         yield Finding("warn", "The host uses cgroup v1, with which KVM takes some 27 ms longer to make each VM", fix)
-    elif release.startswith("6.1.") and "favordynmods" not in mount and read(_NX_HUGE_PAGES) != "never":
+    elif _waits_for_cgroup_lock(release) and "favordynmods" not in mount and read(_NX_HUGE_PAGES) != "never":
         fix = f"Run `sudo mount -o remount,favordynmods {mount_point}`, and do so at each boot."
         if read(_ITLB_MULTIHIT) == "Not affected":
             fix += " On this CPU, booting with kvm.nx_huge_pages=never works too."
-        yield Finding("warn", "On Linux 6.1, making a VM waits for a cgroup lock", fix)
+        yield Finding("warn", "On this kernel, making a VM waits for a cgroup lock", fix)
+
+
+def _waits_for_cgroup_lock(release: str) -> bool:
+    """Linux 6.0 made moving a thread between cgroups slow, and KVM does that for each VM until 6.13."""
+    return (6, 0) <= _kernel_version(release) < (6, 13)
 
 
 def _leak_warning(feature: str, remedy: str) -> Finding:
