@@ -62,11 +62,8 @@ class ApiClient:
         self._auth_headers = {"X-API-Key": _parse_key(key, is_local)}
         if team:
             self._auth_headers["Hullbox-Team"] = quote(team, errors="replace")
-        if self.url.startswith("https:"):
-            tls_context = client_context()
-        else:
-            # This context trusts nothing. Loading the trusted roots would take longer than most commands do.
-            tls_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # Plain HTTP gets a context that trusts nothing. Loading the trusted roots takes longer than most commands do.
+        tls_context = client_context() if self.url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         timeout = httpx.Timeout(_TIMEOUT_SECONDS, connect=_CONNECT_SECONDS)
         self._http = httpx.Client(timeout=timeout, verify=tls_context, trust_env=not is_local)
 

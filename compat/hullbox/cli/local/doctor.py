@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 import click
 
+from hullbox.cli.connection import connect
+from hullbox.cli.local.self_test import run_and_report
 from hullbox.cli.options import installation_options, vmm_option
 from hullbox.config.endpoint import DEFAULT_DOMAIN, Endpoint
 from hullbox.config.layout import Layout
@@ -51,10 +53,12 @@ class Finding:
 @click.command()
 @installation_options
 @vmm_option
-def doctor(**flags: Any) -> None:
+@click.option("--self-test", is_flag=True, help="Also take a sandbox through its life on the running server.")
+def doctor(self_test: bool, **flags: Any) -> None:
     """Check whether this host can run Hullbox well, and say how to fix each problem.
 
-    This changes nothing. It exits with status 1 if a problem would keep the server from running.
+    This changes nothing. It exits with status 1 if a problem would keep the server from running, or if a step of the
+    self-test fails.
     """
     findings = _run_checks(load_settings(**flags))
     for finding in findings:
@@ -62,6 +66,8 @@ def doctor(**flags: Any) -> None:
         click.echo(label + finding.text)
         if finding.fix:
             click.echo(textwrap.indent(finding.fix, " " * 8))
+    if self_test:
+        run_and_report(connect(config=flags["config"], data_dir=flags["data_dir"]))
     sys.exit(1 if any(finding.level == "fail" for finding in findings) else 0)
 
 
