@@ -32,7 +32,7 @@ apt_install() {
     apt_update
     DEBIAN_FRONTEND=noninteractive dpkg --configure --pending >/dev/null || true
     DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install --yes --no-install-recommends "$@" \
-        >/dev/null </dev/null || fail "apt could not install $*. Behind a proxy, set http_proxy and use sudo -E."
+        >/dev/null </dev/null || fail "apt could not install $*. Behind a proxy, put http_proxy=URL after sudo."
 }
 
 # The system's interpreter, because every user can run it.
@@ -78,7 +78,7 @@ pip_install() {
     local venv=$1
     shift
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps "$@" >&2 ||
-        fail "pip failed. Behind a proxy or with a mirror, set https_proxy or PIP_INDEX_URL, and use sudo -E."
+        fail "pip failed. Behind a proxy or with a mirror, put https_proxy=URL or PIP_INDEX_URL=URL after sudo."
 }
 
 # install_hullbox: puts this checkout's code in /opt/hullbox, and `hullbox` on every user's PATH.

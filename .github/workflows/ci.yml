@@ -17,7 +17,7 @@ jobs:
         with:
           fetch-depth: 0 # The upgrade test installs the first release from its commit.
       - uses: mamba-org/setup-micromamba@v2
-      - run: sudo -E env "PATH=$PATH" .ci/run
+      - run: sudo --preserve-env="$(compgen -e | paste -sd,)" env "PATH=$PATH" .ci/run
       - if: always()
         uses: actions/upload-artifact@v4
         with:

@@ -37,7 +37,8 @@ runs:
         options=(--cache "$RUNNER_TEMP/hullbox-cache" --logs "$RUNNER_TEMP/hullbox-logs")
         for name in $TEMPLATES; do options+=(--template "$name"); done
         [ -z "$BUILD" ] || options+=(--build "$BUILD")
-        exports=$(sudo -E env "PATH=$PATH" "$GITHUB_ACTION_PATH/../ci" start "${options[@]}")
+        names=$(compgen -e | paste -sd,)
+        exports=$(sudo --preserve-env="$names" env "PATH=$PATH" "$GITHUB_ACTION_PATH/../ci" start "${options[@]}")
         eval "$exports"
         echo "::add-mask::$E2B_API_KEY"
         while IFS=' =' read -r _ name _; do

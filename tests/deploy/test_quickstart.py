@@ -77,7 +77,8 @@ def bare_system():
 def test_quickstart_serves_the_example_and_its_user_needs_no_sudo(bare_system, tmp_path, images):
     if images == "copied":  # Building them takes minutes, and `tests/run` has just done it on this machine.
         bare_system.copy_images()
-    quickstart = bare_system.command("cd /home/ada/hullbox && exec sudo -E deploy/quickstart --listen localhost:0")
+    sudo = 'sudo --preserve-env="$(compgen -e | paste -sd,)"'
+    quickstart = bare_system.command(f"cd /home/ada/hullbox && exec {sudo} deploy/quickstart --listen localhost:0")
     for start in ("first", "second"):
         began = time.monotonic()
         with (log := tmp_path / start).open("w") as output:

@@ -25,3 +25,8 @@ def test_every_test_that_the_security_page_names_exists():
     paths = [*ROOT.glob("tests/egress/*.py"), *ROOT.glob("tests/unit/*/*.py")]
     defined = {name for path in paths for name in re.findall(r"def (test_\w+)", path.read_text())}
     assert (len(named) > 30, named - defined) == (True, set())
+
+
+def test_nothing_relies_on_the_option_that_sudo_rs_ignores():
+    paths = [ROOT / "README.md", *(path for name in ("docs", "deploy", ".github") for path in (ROOT / name).rglob("*"))]
+    assert [path for path in paths if path.is_file() and b"sudo -E" in path.read_bytes()] == []
