@@ -70,7 +70,7 @@ class SelfTest:
         sandbox_id = self._sandbox_ids[0]
         self._output_of(sandbox_id, f"curl --silent --max-time 20 http://{_UNROUTED_ADDRESS}/")
         deadline = time.monotonic() + _AUDIT_WAIT_SECONDS
-        while not self._client.get("/v1/audit", sandbox=sandbox_id, action="deny")["records"]:
+        while not self._client.get("/v1/audit", sandbox_id=sandbox_id, action="deny")["records"]:
             if time.monotonic() > deadline:
                 raise HostError("The gateway recorded no refusal of a connection that the sandbox's policy denies.")
             time.sleep(0.1)
