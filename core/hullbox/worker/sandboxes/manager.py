@@ -17,6 +17,7 @@ from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.host import files
 from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.locks import KeyedLocks
+from hullbox.tasks.threads import to_long_thread
 from hullbox.worker.capacity import Capacity
 from hullbox.worker.errors import translate_host_errors
 from hullbox.worker.sandboxes.fencing import FencingTokens
@@ -168,7 +169,7 @@ class SandboxManager:
             return
         vm_directory = self.storage.vms / sandbox_id
         try:
-            await asyncio.to_thread(self.suspended.recover_disk, vm_directory, self.dead_vms[sandbox_id])
+            await to_long_thread(self.suspended.recover_disk, vm_directory, self.dead_vms[sandbox_id])
         except OSError as error:
             log.error("Cannot recover the disk of sandbox %s, and its next use tries again: %s", sandbox_id, error)
         else:

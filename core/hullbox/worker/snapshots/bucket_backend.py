@@ -14,6 +14,7 @@ from hullbox.domain.ids import UUID, checked
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.host import files
 from hullbox.tasks.locks import KeyedLocks
+from hullbox.tasks.threads import to_long_thread
 from hullbox.worker.capacity import Capacity
 from hullbox.worker.snapshots import checksum_cache
 from hullbox.worker.snapshots.backend import LocalSnapshotBackend
@@ -58,7 +59,7 @@ class BucketSnapshotBackend:
     async def prepare_disk(self, disk_version: str) -> None:
         if disk_version not in self._shared_disk_versions:
             await self.check_available()
-            await asyncio.to_thread(self._transfer.share_disk, self._storage.artifacts / disk_version / DISK)
+            await to_long_thread(self._transfer.share_disk, self._storage.artifacts / disk_version / DISK)
             self._shared_disk_versions.add(disk_version)
 
     async def check_available(self) -> None:
@@ -69,7 +70,7 @@ class BucketSnapshotBackend:
         if remote_copy is not None and remote_copy.id == snapshot_id:
             return
         with self._pinned(snapshot_id):
-            await asyncio.to_thread(self._upload, directory, snapshot_id, parent_id, vm)
+            await to_long_thread(self._upload, directory, snapshot_id, parent_id, vm)
             await self._trim_cache()
 
     def remote_copy_of(self, directory: Path) -> RemoteSnapshot | None:
@@ -128,7 +129,7 @@ class BucketSnapshotBackend:
             index = await asyncio.to_thread(self._transfer.index_of, snapshot_id)
             await self._trim_cache(incoming_bytes=index.unshared_bytes)
             with self._capacity.reserve_disk_space(index.unshared_bytes, "fetching"):
-                await asyncio.to_thread(self._transfer.download, index, directory)
+                await to_long_thread(self._transfer.download, index, directory)
         self._on_cache_change()
         return False
 

@@ -23,6 +23,7 @@ from hullbox.host import files
 from hullbox.images.cache import Report
 from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.locks import KeyedLocks
+from hullbox.tasks.threads import to_long_thread
 from hullbox.worker.progress import ProgressLog
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.manifest import FORMAT_VERSION
@@ -181,7 +182,7 @@ class BuiltInSnapshots:
         if disk := self.disks.get_if_prepared(name):
             return disk
         with self._progress_by_disk[name].step(f"Copying the disk {name} into the storage"):
-            return await asyncio.to_thread(self.disks.prepare, name)
+            return await to_long_thread(self.disks.prepare, name)
 
 
 def _lineage_of(vm_manager: VmManager) -> str:

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 
 from hullbox.host.files import MIB
+from hullbox.tasks.threads import to_long_thread
 from hullbox.worker.storage.filesystem import Storage
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,6 @@ class SpaceReclaimer:
 
     async def _return_space(self) -> None:
         try:
-            await asyncio.to_thread(self._storage.trim)
+            await to_long_thread(self._storage.trim)
         except OSError as error:
             log.warning("Cannot return free space to the host: %s", error)

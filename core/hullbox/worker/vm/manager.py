@@ -17,6 +17,7 @@ from hullbox.domain.errors import VmError
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.guest.protocol import RefusedError
 from hullbox.host import files
+from hullbox.tasks.threads import to_long_thread
 from hullbox.worker.snapshots import finalizing
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.manifest import Manifest, Platform, VmRun
@@ -174,7 +175,7 @@ class VmManager:
                 await asyncio.to_thread(files.clone, vm.resources.directory / KEPT / DISK, partial / DISK)
             if on_copied:
                 await on_copied()
-            await asyncio.to_thread(finish_snapshot)
+            await to_long_thread(finish_snapshot)
         except Exception:
             for directory in (partial, snapshot):
                 await asyncio.to_thread(files.remove_tree, directory)
@@ -186,7 +187,7 @@ class VmManager:
         file_bytes = max(disk.stat().st_size, disk_mib * files.MIB)
         await asyncio.to_thread(os.truncate, disk, file_bytes)
         # A filesystem that is larger than its disk cannot be mounted, so the new length must survive a host's crash.
-        await asyncio.to_thread(files.sync, disk)
+        await to_long_thread(files.sync, disk)
         async with self.deadline(vm.resources, "grow its disk", _GROW_TIMEOUT_SECONDS):
             await self.driver.announce_disk_size(vm.resources, file_bytes)
             await grow_filesystem(vm.agent, disk_mib * files.MIB)
@@ -195,7 +196,7 @@ class VmManager:
         """Sync the VM's record and its disk, so that they survive a crash of the host."""
         directory = vm.resources.directory
         for path in (directory / KEPT / DISK, directory / KEPT, directory / RECORD, directory, self._vms_directory):
-            await asyncio.to_thread(files.sync, path)
+            await to_long_thread(files.sync, path)
 
     async def kill(self, vm: Vm) -> None:
         """End the VM, and delete its directory."""
