@@ -28,7 +28,15 @@ _SPACE_CHECK_SECONDS = 0.25
 _READ_BYTES = 64 * 1024
 _MAX_LINE_BYTES = 2000
 _QUOTED_LINES = 3
-_BIND_AND_RUN = 'mount --bind "$1" /tmp && cd /tmp && shift && exec "$@"'
+# skopeo has no option to ignore the host's drop-in files about registries, so their directory is hidden.
+_BIND_AND_RUN = """
+    set -e
+    [ ! -d /etc/containers/registries.conf.d ] || mount -t tmpfs -o ro none /etc/containers/registries.conf.d
+    mount --bind "$1" /tmp
+    cd /tmp
+    shift
+    exec "$@"
+"""
 
 
 class Confinement:

@@ -77,9 +77,9 @@ async def copy_with_skopeo(
 ) -> None:
     """Copy an image into the confinement's directory DIRECTORY. `source` starts with one of skopeo's transports."""
     command = ["skopeo", "--insecure-policy", "--override-os=linux", "--override-arch=amd64", "--tmpdir=/tmp"]
-    command += ["copy", "--dest-decompress", "--remove-signatures", *options, source, f"dir:/tmp/{DIRECTORY}"]
     # An empty file keeps skopeo from using the host's own configuration of registries.
-    env = (env or {}) | {"CONTAINERS_REGISTRIES_CONF": confinement.write_file("registries.conf", b"")}
+    command += [f"--registries-conf={confinement.write_file('registries.conf', b'')}"]
+    command += ["copy", "--dest-decompress", "--remove-signatures", *options, source, f"dir:/tmp/{DIRECTORY}"]
     try:
         await confinement.run(*command, env=env, on_line=on_line)
     except BuildError as error:
