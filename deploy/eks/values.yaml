@@ -15,5 +15,5 @@ ingress:
     alb.ingress.kubernetes.io/healthcheck-path: /readyz
     alb.ingress.kubernetes.io/certificate-arn: arn:aws:acm:us-east-2:000000000000:certificate/yours
     # Below the server's own 620 s, or the balancer would reuse a connection that is being closed.
-    # HTTP/2 is off, as on the server itself, because the Python SDK is not reliable with it.
+    # HTTP/2 is off, as on the server itself, because with it the Python SDK does not say when it abandons a stream.
     alb.ingress.kubernetes.io/load-balancer-attributes: idle_timeout.timeout_seconds=600,routing.http2.enabled=false

@@ -15,7 +15,7 @@ _LIFETIME_SECONDS = 600
 _AUDIT_WAIT_SECONDS = 30
 _UNROUTED_ADDRESS = "192.0.2.1"
 """This address is reserved for documentation, so no host has it."""
-_MEMORY_FILE = "/dev/shm/self-test"  # noqa: S108
+_MEMORY_FILE = "/dev/shm/self-test"
 
 
 @dataclass(frozen=True)
