@@ -13,7 +13,7 @@ from hullbox.domain.errors import HostError
 _LIFETIME_SECONDS = 600
 """If the self-test is killed, its sandboxes end after this time."""
 _AUDIT_WAIT_SECONDS = 30
-_UNROUTED_ADDRESS = "192.0.2.1"
+_UNROUTED_ADDRESS = "203.0.113.1"
 """This address is reserved for documentation, so no host has it."""
 _MEMORY_FILE = "/dev/shm/self-test"
 
