@@ -10,9 +10,9 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
+from hullbox.config.tls import client_context
 from hullbox.domain.errors import HostError
 from hullbox.domain.keys import API_KEY
-from hullbox.host.trust import client_context
 
 Json = dict[str, Any]
 

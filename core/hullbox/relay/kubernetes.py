@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 
 from hullbox.config.address import Address
+from hullbox.config.tls import client_context
 from hullbox.domain.errors import HostError
-from hullbox.host.trust import client_context
 
 log = logging.getLogger(__name__)
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -16,11 +16,11 @@ import dns.nameserver
 import dns.resolver
 
 from hullbox.config.settings import Settings
+from hullbox.config.tls import client_context
 from hullbox.domain.destinations import parse_destination
 from hullbox.domain.errors import HostError
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.sockets import Stream, configure
-from hullbox.host.trust import client_context
 
 _CONNECT_SECONDS = 30
 _LOOKUP_SECONDS = 8

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from hullbox.host.trust import client_context
+from hullbox.config.tls import client_context
 
 
 def certificate(name, key, ca_key, extension):
