@@ -1,5 +1,6 @@
 """Keeps snapshots in one directory on this host, and starts VMs from them."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -8,7 +9,6 @@ from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.host import files
 from hullbox.tasks.locks import KeyedLocks
-from hullbox.tasks.threads import to_long_thread
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.manifest import Manifest, NewerFormatError
 from hullbox.worker.snapshots.verification import verify_files
@@ -114,12 +114,12 @@ class SnapshotDirectory:
         if memory and manifest.has_memory:
             manifest.require_fit(self._vm_manager.driver, self._vm_manager.platform)
             async with self._verification_locks[name]:
-                await to_long_thread(verify_files, directory, manifest.checksums)
+                await asyncio.to_thread(verify_files, directory, manifest.checksums)
             return await self._vm_manager.restore(vm_name, directory, identity, warm=warm)
 
         disk_checksums = {DISK: manifest.checksums[DISK]} if DISK in manifest.checksums else {}
         async with self._verification_locks[name]:
-            await to_long_thread(verify_files, directory, disk_checksums)
+            await asyncio.to_thread(verify_files, directory, disk_checksums)
         cache = ChecksumCache(directory, disk_checksums) if disk_checksums else ChecksumCache.load_from(directory)
         return await self._vm_manager.boot(vm_name, size, directory / DISK, cache, identity)
 

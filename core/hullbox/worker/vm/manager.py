@@ -187,7 +187,7 @@ class VmManager:
         file_bytes = max(disk.stat().st_size, disk_mib * files.MIB)
         await asyncio.to_thread(os.truncate, disk, file_bytes)
         # A filesystem that is larger than its disk cannot be mounted, so the new length must survive a host's crash.
-        await to_long_thread(files.sync, disk)
+        await asyncio.to_thread(files.sync, disk)
         async with self.deadline(vm.resources, "grow its disk", _GROW_TIMEOUT_SECONDS):
             await self.driver.announce_disk_size(vm.resources, file_bytes)
             await grow_filesystem(vm.agent, disk_mib * files.MIB)
@@ -196,7 +196,7 @@ class VmManager:
         """Sync the VM's record and its disk, so that they survive a crash of the host."""
         directory = vm.resources.directory
         for path in (directory / KEPT / DISK, directory / KEPT, directory / RECORD, directory, self._vms_directory):
-            await to_long_thread(files.sync, path)
+            await asyncio.to_thread(files.sync, path)
 
     async def kill(self, vm: Vm) -> None:
         """End the VM, and delete its directory."""
