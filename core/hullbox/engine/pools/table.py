@@ -29,7 +29,7 @@ class Pool:
     """No VM is started for it before this time on the event loop's clock."""
     last_take_at: float = 0
     has_served: bool = False
-    """This says whether any create has found a warm VM in it."""
+    """This says whether a create has found a warm VM in it during this period."""
 
     def use_source(self, source: SandboxSource) -> None:
         """Follow a rebuild. The VMs of the old build are then removed, and its failures are forgotten."""
@@ -63,7 +63,7 @@ class PoolTable:
         return self.pools.get(key)
 
     def _evict_least_used(self) -> None:
-        """Remove the pool that has been unused the longest. Those that have never served a create go first."""
+        """Remove the pool that has been unused the longest. Those that have not served lately go first."""
         evictable = [key for key, pool in self.pools.items() if not pool.sizer.min_size]
         if evictable:
             del self.pools[min(evictable, key=lambda key: (self.pools[key].has_served, self.pools[key].last_take_at))]
@@ -112,6 +112,7 @@ class PoolTable:
         self.start_period(now)
         for key, pool in list(self.pools.items()):
             pool.sizer.end_period()
+            pool.has_served = False
             if pool.sizer.is_unused:
                 del self.pools[key]
 
