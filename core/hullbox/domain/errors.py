@@ -69,6 +69,10 @@ class SandboxPausedError(ConflictError):
     """The sandbox's owner has paused or suspended it, and the request needs it running."""
 
 
+class WrongStateError(ConflictError):
+    """The sandbox is in a state from which the requested change cannot be made."""
+
+
 class UnknownOutcomeError(ConflictError):
     """The first request with an idempotency key was interrupted, and may or may not have taken effect."""
 

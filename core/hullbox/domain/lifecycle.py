@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from hullbox.domain.cluster import RemoteSnapshot
-from hullbox.domain.errors import ConflictError
+from hullbox.domain.errors import WrongStateError
 from hullbox.domain.machine import Size
 
 
@@ -45,9 +45,9 @@ TRANSITIONS = {
 
 
 def state_after(state: State, intent: Intent) -> State:
-    """Return the state that a change leads to, or raise ConflictError if the change is not allowed."""
+    """Return the state that a change leads to, or raise WrongStateError if the change is not allowed."""
     if (state, intent) not in TRANSITIONS:
-        raise ConflictError(f"Cannot {intent} a sandbox that is {state}")
+        raise WrongStateError(f"Cannot {intent} a sandbox that is {state}")
     return TRANSITIONS[state, intent]
 
 

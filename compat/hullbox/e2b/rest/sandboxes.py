@@ -6,8 +6,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.egress import NetworkPolicy
-from hullbox.domain.errors import ConflictError, VmError
-from hullbox.domain.lifecycle import State
+from hullbox.domain.errors import ConflictError, VmError, WrongStateError
 from hullbox.domain.sandbox import Sandbox, SandboxQuery
 from hullbox.domain.sizes import SizeRequest
 from hullbox.e2b.rest import listing, schemas
@@ -85,10 +84,9 @@ class SandboxRoutes:
             await self._sandboxes.suspend(
                 team_id, sandbox_id, memory=body.memory is not False, require_agent=bool(body.require_healthy_guest)
             )
+        except WrongStateError:
+            raise ConflictError(f"Sandbox {sandbox_id!r} is already paused") from None
         except ConflictError as error:
-            sandbox = await self._sandboxes.get(team_id, sandbox_id)
-            if sandbox.owner_pause and sandbox.state == State.SUSPENDED:
-                raise ConflictError(f"Sandbox {sandbox_id!r} is already paused") from None
             # The SDKs take every 409 to mean that, and raise nothing.
             raise VmError(f"Sandbox {sandbox_id!r} could not be paused: {error}") from None
         return Response(status_code=204)
