@@ -80,9 +80,9 @@ def test_a_sandbox_from_a_snapshot_gets_its_own_servers_and_token(server):
     assert status_with(second, first.get_mcp_token()) == 401
 
 
-@pytest.mark.parametrize("memory", [True, pytest.param(False, marks=pytest.mark.manual)], ids=["restored", "booted"])
-def test_a_failed_start_in_a_create_leaves_no_sandbox(server, memory):
-    sandbox = server.create(templateID="mcp-gateway", mcp={"time": {}}, memory=memory)
+def test_a_failed_start_in_a_create_leaves_no_sandbox(server):
+    sandbox = server.create(templateID="mcp-gateway", mcp={"time": {}})
+    sh(sandbox, "true")  # A create that boots runs the template's start command first.
     fail_to_start(sandbox)
     assert server.sandbox_ids() == []
 
