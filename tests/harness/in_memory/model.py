@@ -1,11 +1,11 @@
 """States what each operation does to a sandbox in each state, for tests to compare the engine with."""
 
 from hullbox.domain.errors import (
-    ConflictError,
     HullboxError,
     NotFoundError,
     SandboxNotFoundError,
     SandboxPausedError,
+    WrongStateError,
 )
 
 RUNNING = "running"
@@ -19,17 +19,17 @@ LIVE_STATES = (RUNNING, PAUSED, SUSPENDED, DRAINED)
 # Each entry is the state afterwards, or the error with which the operation is refused and changes nothing.
 # fmt: off
 _OUTCOMES = {
-    #               running        paused              suspended             drained
-    "pause":       (PAUSED,        ConflictError,      ConflictError,        ConflictError),
-    "suspend":     (SUSPENDED,     SUSPENDED,          ConflictError,        SUSPENDED),
-    "wake":        (ConflictError, RUNNING,            RUNNING,              RUNNING),
-    "connect":     (RUNNING,       RUNNING,            RUNNING,              RUNNING),
-    "resume":      (ConflictError, RUNNING,            RUNNING,              ConflictError),
-    "set timeout": (RUNNING,       NotFoundError,      NotFoundError,        DRAINED),
-    "snapshot":    (RUNNING,       SandboxPausedError, SandboxPausedError,   RUNNING),
-    "use":         (RUNNING,       SandboxNotFoundError, SandboxNotFoundError, RUNNING),
-    "drain":       (DRAINED,       SUSPENDED,          SUSPENDED,            DRAINED),
-    "kill":        (DELETED,       DELETED,            DELETED,              DELETED),
+    #               running          paused                suspended             drained
+    "pause":       (PAUSED,          WrongStateError,      WrongStateError,      WrongStateError),
+    "suspend":     (SUSPENDED,       SUSPENDED,            WrongStateError,      SUSPENDED),
+    "wake":        (WrongStateError, RUNNING,              RUNNING,              RUNNING),
+    "connect":     (RUNNING,         RUNNING,              RUNNING,              RUNNING),
+    "resume":      (WrongStateError, RUNNING,              RUNNING,              WrongStateError),
+    "set timeout": (RUNNING,         NotFoundError,        NotFoundError,        DRAINED),
+    "snapshot":    (RUNNING,         SandboxPausedError,   SandboxPausedError,   RUNNING),
+    "use":         (RUNNING,         SandboxNotFoundError, SandboxNotFoundError, RUNNING),
+    "drain":       (DRAINED,         SUSPENDED,            SUSPENDED,            DRAINED),
+    "kill":        (DELETED,         DELETED,              DELETED,              DELETED),
 }
 # fmt: on
 OPERATIONS = tuple(_OUTCOMES)

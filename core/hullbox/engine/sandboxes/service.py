@@ -19,6 +19,7 @@ from hullbox.domain.errors import (
     SandboxPausedError,
     UnusableSnapshotError,
     VmError,
+    WrongStateError,
 )
 from hullbox.domain.lifecycle import Cause, Intent, OnTimeout, State
 from hullbox.domain.sandbox import SANDBOX_ID, Event, Idempotency, Sandbox, SandboxQuery, SandboxRequest
@@ -232,7 +233,7 @@ class SandboxService:
 
         async def change(sandbox: Sandbox) -> tuple[Sandbox, bool]:
             if only_paused and not sandbox.owner_pause:
-                raise ConflictError(f"Sandbox {sandbox_id!r} is already running")
+                raise WrongStateError(f"Sandbox {sandbox_id!r} is already running")
             if sandbox.state != State.RUNNING and not sandbox.owner_pause:
                 try:
                     sandbox = await self._waker.wake(sandbox, seconds)
