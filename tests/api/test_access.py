@@ -25,6 +25,13 @@ BODIES = {
     "POST /secrets/{id}": {"value": "stolen"},
     "POST /v2/templates/{id}/builds/{build}": {"fromTemplate": "base"},
 }
+DISABLED_WEBHOOK = {
+    "name": "mine",
+    "url": "https://a.test/hook",
+    "events": ["sandbox.lifecycle.killed"],
+    "signatureSecret": "secret",
+    "enabled": False,
+}
 MAKE_THEIR_OWN = [("PUT", "/v1/uploads/{sha256}"), ("POST", "/v1/templates/{template}/builds")]
 
 
@@ -54,6 +61,7 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
     build = server.request("POST", "/v3/templates", json={"name": "mine"}).json()
     volume = server.request("POST", "/volumes", json={"name": "mine"}).json()["volumeID"]
     secret = server.api("POST /credentials", name="mine", value="secret")["id"]
+    webhook = server.request("POST", "/events/webhooks", json=DISABLED_WEBHOOK).json()["id"]
     command = server.api(f"POST /sandboxes/{sandbox_id}/commands", command="cat", stdin=True)["id"]
     server.request(
         "PUT", f"/v1/uploads/{(empty := 'e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855')}"
@@ -69,8 +77,10 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
         **dict.fromkeys(("secrets", "credentials"), secret),
         "teams": "default",
         "keys": "first",
+        "webhooks": webhook,
+        "tags": "default",
     }
-    given = {"path": "/etc/hostname", "sandbox_id": sandbox_id, "sandbox_ids": sandbox_id}
+    given = {"path": "/etc/hostname", "sandbox_id": sandbox_id, "sandbox_ids": sandbox_id, "tag": "default"}
     before = server.native(sandbox_id), server.api("GET /me"), server.api("GET /credentials")
 
     assert len(routes()) > 110
@@ -89,19 +99,23 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
         if template == "/v1/events" or (method, template) == ("POST", "/v1/sandboxes"):
             continue
         reply = server.request(method, path, key=other, params=query, json=body, headers=headers)
-        if is_admins:
+        if is_admins or template.startswith("/teams/{team}/metrics"):
             assert reply.status_code == 403, (method, path, reply.text)
         elif is_envd or tokenless == 403 or template.startswith("/volumecontent"):
             assert reply.status_code == tokenless, (method, path, reply.text)
+        elif (method, template) == ("POST", "/templates/{id}"):  # This first-generation build is refused to everyone.
+            assert reply.status_code == 400, reply.text
         elif "{" in template and (method, template) not in MAKE_THEIR_OWN:
             assert reply.status_code == 404, (method, path, reply.text)
         elif reply.is_success:
-            assert not [name for name in (sandbox_id, volume, secret, build["templateID"]) if name in reply.text], path
+            ids = (sandbox_id, volume, secret, webhook, build["templateID"])
+            assert not [name for name in ids if name in reply.text], path
 
     assert server.api("GET /sandboxes", 403, key=other, headers={"Hullbox-Team": "default"})["code"] == "forbidden"
     assert (server.native(sandbox_id), server.api("GET /me"), server.api("GET /credentials")) == before
     assert sh(sandbox, "ls /tmp/intruded 2>/dev/null; pgrep -c cat") == "1"
     server.api(f"DELETE /credentials/{secret}")
+    assert server.request("DELETE", f"/events/webhooks/{webhook}").is_success
 
 
 def test_a_key_expires_and_a_revoked_ones_stream_ends(server):

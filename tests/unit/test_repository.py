@@ -30,3 +30,11 @@ def test_every_test_that_the_security_page_names_exists():
 def test_nothing_relies_on_the_option_that_sudo_rs_ignores():
     paths = [ROOT / "README.md", *(path for name in ("docs", "deploy", ".github") for path in (ROOT / name).rglob("*"))]
     assert [path for path in paths if path.is_file() and b"sudo -E" in path.read_bytes()] == []
+
+
+def test_every_feature_of_the_conformance_suite_has_a_row_of_results():
+    features = tomllib.loads((ROOT / "conformance/features.toml").read_text())["features"]
+    rows = re.findall(
+        r"^\| (\S+) \|(?: (?:\d+/\d+|-) \|){4}", (ROOT / "docs/compatibility.md").read_text(), re.MULTILINE
+    )
+    assert rows == list(features)
