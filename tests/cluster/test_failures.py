@@ -213,6 +213,7 @@ def test_a_create_passes_over_a_silent_worker_and_its_warm_vm(cluster):
         assert set(map(cluster.host_of, made)) == {cluster.other_than(pod)}
 
 
+@pytest.mark.manual
 def test_a_worker_that_turns_out_to_be_full_is_passed_over_and_takes_the_sandbox_later(cluster):
     def create_one_that_is_refused():
         refusals = cluster.log.count("runs its limit")

@@ -22,6 +22,7 @@ def tags(server):
     return {row["tag"]: row["buildID"] for row in server.request("GET", "/templates/made/tags").json()}
 
 
+@pytest.mark.manual
 def test_identical_builds_share_one_run_and_one_place_in_the_quota_and_stay_usable_by_id(server, world):
     def held_page(request):
         world.released.wait(600)

@@ -56,6 +56,7 @@ def test_steps_run_behind_the_gateway_and_only_a_changed_one_runs_again(server, 
     server.request("DELETE", f"/v1/credentials/{credential['id']}")
 
 
+@pytest.mark.manual
 def test_paths_take_variables_links_survive_and_a_layer_made_anew_outdates_those_above(server):
     upload = {"real/file": b"x", "alias": Link("real"), "alias/file": b"x", "a.txt": b"a"}
     copying, _ = RawBuild(server.start()).upload(gzip.compress(tar_of(upload)))

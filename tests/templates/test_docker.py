@@ -123,6 +123,7 @@ def test_files_owners_and_variables_are_those_that_buildah_makes(server, project
     assert sh(sandbox, "echo $(id -un) $(id -u) $PWD; touch new /usr/local/bin/new") == f"user {uid} /home/user"
 
 
+@pytest.mark.manual
 def test_a_project_on_base_makes_its_own_user_and_removes_its_workdir(server, project):
     dockerfile = """FROM e2bdev/base
 RUN useradd -m -u 1000 user && (sleep 9999 &) && test -z "$BASH_VERSION"

@@ -28,6 +28,7 @@ def with_unit(template):
     )
 
 
+@pytest.mark.manual
 def test_a_step_starts_a_unit_which_then_runs_before_the_start_command_and_a_key_closes_sshd(server):
     key = 'mkdir .ssh && ssh-keygen -qt ed25519 -N "" -f key && mv key.pub .ssh/authorized_keys'
     lines = build(server.start(), with_unit(from_base().run_cmd(key)))

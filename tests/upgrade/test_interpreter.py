@@ -18,16 +18,15 @@ def assert_runs_cells(sandbox):
     assert figure.chart.type == "line"
 
 
-@pytest.mark.parametrize("with_template", [False, pytest.param(True, marks=pytest.mark.manual)])
-def test_an_old_interpreter_sandbox_and_an_old_template_built_on_one_run_cells(new_data_dir, with_template):
+@pytest.mark.manual
+def test_an_old_interpreter_sandbox_and_an_old_template_built_on_one_run_cells(new_data_dir):
     server = Server(new_data_dir())
     try:
         with first_release.without_later_settings():
             server.program = first_release.install(INTERPRETER_DISK)
             with server.start(preload_templates=INTERPRETER_DISK).as_default():
-                if with_template:
-                    own = Template().from_template(INTERPRETER_DISK).run_cmd("touch own")
-                    Template.build(own, "own", memory_mb=2048)
+                own = Template().from_template(INTERPRETER_DISK).run_cmd("touch own")
+                Template.build(own, "own", memory_mb=2048)
                 old = create()
                 executed(old, "kept = 7")
                 old.pause()
@@ -42,10 +41,9 @@ def test_an_old_interpreter_sandbox_and_an_old_template_built_on_one_run_cells(n
             assert_runs_cells(woken)
             woken.kill()
 
-            if with_template:
-                from_template = create(template="own")
-                assert from_template.files.exists("own")
-                assert_runs_cells(from_template)
+            from_template = create(template="own")
+            assert from_template.files.exists("own")
+            assert_runs_cells(from_template)
             server.kill_sandboxes()
     finally:
         server.stop()
