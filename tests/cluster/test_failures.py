@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
+import pytest
 from e2b import Sandbox
 
 from tests.harness.building import RawBuild
