@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import threading
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from unittest import mock
@@ -153,12 +154,14 @@ class Installation:
         the name of each step, up to the one that the crash prevents.
         """
         steps = []
+        one_at_a_time = threading.Lock()  # Some commits run in another thread.
 
         def on_step(name):
-            if not self.has_crashed:
-                steps.append(name)
-                if len(steps) == number:
-                    self._cut_off()
+            with one_at_a_time:
+                if not self.has_crashed:
+                    steps.append(name)
+                    if len(steps) == number:
+                        self._cut_off()
 
         def on_commit(connection):
             on_step("commit")
