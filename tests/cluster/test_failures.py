@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import psutil
@@ -18,11 +19,17 @@ from tests.harness.cluster.network import HUB
 from tests.harness.waiting import wait_until
 from tests.harness.work import Work, sh, start_counter, visit
 
+EXITING_OR_SIGNALLED = 0x404  # These are the kernel's flags PF_EXITING and PF_SIGNALED.
+
 
 def runs(pids):
+    """A frozen process that is killed has the state `R` until it has ended, but it runs none of its own code."""
     for pid in pids:
-        with suppress(psutil.NoSuchProcess):
-            if psutil.Process(pid).status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+            state, flags, pending_signals = fields[0], int(fields[6]), int(fields[28])
+            is_ending = flags & EXITING_OR_SIGNALLED or pending_signals & 1 << (signal.SIGKILL - 1)
+            if state not in "TZX" and not is_ending:
                 return True
     return False
 
