@@ -1,4 +1,4 @@
-"""Takes one sandbox through its life on a running server, for `hullbox doctor --self-test`."""
+"""Tries the main operations of a sandbox on a running server, for `hullbox doctor --self-test`."""
 
 import secrets
 import time

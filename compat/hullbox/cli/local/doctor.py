@@ -53,12 +53,12 @@ class Finding:
 @click.command()
 @installation_options
 @vmm_option
-@click.option("--self-test", is_flag=True, help="Also take a sandbox through its life on the running server.")
+@click.option("--self-test", is_flag=True, help="Also create, use and delete a sandbox on the running server.")
 def doctor(self_test: bool, **flags: Any) -> None:
     """Check whether this host can run Hullbox well, and say how to fix each problem.
 
-    This changes nothing. It exits with status 1 if a problem would keep the server from running, or if a step of the
-    self-test fails.
+    The checks change nothing, and the self-test deletes the sandboxes that it makes. The exit status is 1 if a problem
+    would keep the server from running, or if a step of the self-test fails.
     """
     findings = _run_checks(load_settings(**flags))
     for finding in findings:
