@@ -3,9 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.lifecycle import LifecyclePolicy, State
 from hullbox.domain.machine import Machine, Size
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import NEVER, Ingress, Sandbox, new_sandbox_id
 from hullbox.domain.storage import WorkerStatus
 from hullbox.store.cluster.workers import WorkerReport

@@ -11,8 +11,8 @@ import pytest
 
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import BuildError, TooLargeError
-from hullbox.domain.image import ImageReference
-from hullbox.domain.recipe import RegistryLogin
+from hullbox.domain.templates.image import ImageReference
+from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.host import programs
 from hullbox.worker.oci import image
 from hullbox.worker.oci.confinement import open_confinement

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from hullbox.domain.egress import EgressProxy, Grant, NetworkPolicy
+from hullbox.domain.network.egress import EgressProxy, Grant, NetworkPolicy
 from hullbox.rpc import grants
 from hullbox.store.mapping.network import network_columns, network_from_columns
 from tests.upgrade import first_release

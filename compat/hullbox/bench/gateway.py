@@ -28,7 +28,7 @@ from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.subprocesses import run_module
 from hullbox.bench.target import Target
 from hullbox.config.settings import Settings
-from hullbox.domain.egress import Grant, NetworkPolicy
+from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.gateway.listeners import SandboxListeners
 from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
 from hullbox.gateway.policy.rules import OperatorRules

@@ -12,7 +12,7 @@ from hullbox.client import archives
 from hullbox.client.api import ApiClient, ApiError, Json, path_segment
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import BuildError, InvalidError
-from hullbox.domain.template import TemplateReference
+from hullbox.domain.templates.template import TemplateReference
 from hullbox.guest.dockerfile.sources import Match
 from hullbox.migrate import step_plan
 from hullbox.migrate.docker_context import DockerContext

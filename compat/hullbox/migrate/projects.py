@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.template import TEMPLATE_ID
+from hullbox.domain.templates.template import TEMPLATE_ID
 from hullbox.web.bodies import describe
 
 MAX_FILE_BYTES = 1024 * 1024

@@ -14,7 +14,7 @@ from typing import Any
 from dockerfile_parse import DockerfileParser
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.recipe import expand
+from hullbox.domain.templates.recipe import expand
 
 _WITHOUT_EFFECT = {"COMMENT", "LABEL", "MAINTAINER", "EXPOSE", "VOLUME", "STOPSIGNAL", "HEALTHCHECK", "ONBUILD"}
 _QUOTED = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\""""

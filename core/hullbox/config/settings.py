@@ -14,9 +14,9 @@ from hullbox.config.address import Address
 from hullbox.config.endpoint import parse_public_url
 from hullbox.config.layout import Layout
 from hullbox.config.toml_file import read_toml
-from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import HostError
-from hullbox.domain.image import parse_registry
+from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
+from hullbox.domain.templates.image import parse_registry
 
 ENV_PREFIX = "HULLBOX_"
 CONFIG_VARIABLE = "HULLBOX_CONFIG"

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator
 
-from hullbox.domain.destinations import normalised
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.image import parse_prefix
+from hullbox.domain.network.destinations import normalised
+from hullbox.domain.templates.image import parse_prefix
 
 MAX_LIST_ENTRIES = 10_000
 _S3_URL = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,62}(/[A-Za-z0-9_-][A-Za-z0-9_.-]*)*")

@@ -12,10 +12,10 @@ from enum import StrEnum
 from typing import Literal
 
 from hullbox.domain.cluster import Placement, SavedSize
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Downtime, Intent, LifecyclePolicy, Memory, State
 from hullbox.domain.machine import Machine, Startup
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sizes import FIXED_SIZE, SizeRange
 from hullbox.domain.volume import Mount
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from hullbox.config.layout import Layout
 from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.template import SandboxSource
+from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.builds.service import BuildService
@@ -32,21 +32,21 @@ from hullbox.engine.identity.service import TokenIssuer
 from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.pools.service import PoolService
 from hullbox.engine.pools.table import PoolTable
-from hullbox.engine.sandboxes.create import SandboxCreator
-from hullbox.engine.sandboxes.delete import SandboxDeleter
 from hullbox.engine.sandboxes.drain import Drainer, DrainResult
 from hullbox.engine.sandboxes.expiry import ExpiryController
-from hullbox.engine.sandboxes.fork import SandboxForker
-from hullbox.engine.sandboxes.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.idle import IdleController
+from hullbox.engine.sandboxes.operations.create import SandboxCreator
+from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
+from hullbox.engine.sandboxes.operations.fork import SandboxForker
+from hullbox.engine.sandboxes.operations.grow_disk import DiskGrower
+from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
+from hullbox.engine.sandboxes.operations.update import SandboxUpdater
+from hullbox.engine.sandboxes.operations.wake import SandboxWaker
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import ExtraEnv, SandboxRecords
 from hullbox.engine.sandboxes.service import SandboxService
 from hullbox.engine.sandboxes.sizing import SizeChooser
 from hullbox.engine.sandboxes.state import StateChanger
-from hullbox.engine.sandboxes.suspend import SandboxSuspender
-from hullbox.engine.sandboxes.update import SandboxUpdater
-from hullbox.engine.sandboxes.wake import SandboxWaker
 from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.snapshots.user_snapshots import UserSnapshots
 from hullbox.engine.teams import TeamService

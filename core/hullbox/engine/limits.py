@@ -6,8 +6,8 @@ from dataclasses import astuple
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
 from hullbox.domain.machine import Size
-from hullbox.domain.recipe import Recipe
 from hullbox.domain.sizes import MAX_MEMORY_MIB, MAX_VCPUS, MIN_MEMORY_MIB, SizeError
+from hullbox.domain.templates.recipe import Recipe
 
 MAX_METADATA_ENTRIES = 1000
 MAX_METADATA_BYTES = 256 * 1024

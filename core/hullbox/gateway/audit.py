@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from hullbox.domain.credential import RateLimit
-from hullbox.domain.egress import AuditRecord, Grant, ResolvedCredential
+from hullbox.domain.network.credential import RateLimit
+from hullbox.domain.network.egress import AuditRecord, Grant, ResolvedCredential
 from hullbox.gateway.state import GatewayState, StateError
 from hullbox.gateway.token_bucket import TokenBucket
 

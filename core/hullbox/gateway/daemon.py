@@ -12,9 +12,9 @@ import grpc
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
-from hullbox.domain.destinations import canonical_name
-from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
+from hullbox.domain.network.destinations import canonical_name
+from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.gateway.listeners import SandboxListeners
 from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
 from hullbox.gateway.policy.rules import CompiledPolicy, OperatorRules

@@ -20,8 +20,8 @@ import dns.exception
 
 from hullbox.config.endpoint import is_ip_address
 from hullbox.config.settings import Settings
-from hullbox.domain.destinations import canonical_name
-from hullbox.domain.egress import Grant, NetworkPolicy
+from hullbox.domain.network.destinations import canonical_name
+from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.gateway.policy.addresses import is_on_this_host
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import Action, CompiledPolicy, OperatorRules

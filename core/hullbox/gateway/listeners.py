@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from hullbox.domain.egress import Grant
+from hullbox.domain.network.egress import Grant
 from hullbox.gateway import guest_tasks
 from hullbox.gateway.dns.resolver import MAX_QUERY_BYTES
 from hullbox.gateway.policy.enforcer import PolicyEnforcer

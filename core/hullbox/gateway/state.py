@@ -13,9 +13,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.credential import MAX_WINDOW_SECONDS, RateLimit
-from hullbox.domain.egress import AuditRecord
 from hullbox.domain.errors import HostError
+from hullbox.domain.network.credential import MAX_WINDOW_SECONDS, RateLimit
+from hullbox.domain.network.egress import AuditRecord
 
 DnsAnswer = tuple[str, str, float]
 """This is a name, one of its addresses, and the time at which a sandbox was given that address."""

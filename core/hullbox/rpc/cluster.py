@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import grpc
 
-from hullbox.domain.credential import RateLimit
 from hullbox.domain.errors import HostError, UnavailableError
+from hullbox.domain.network.credential import RateLimit
 from hullbox.rpc.generated import cluster_pb2 as pb
 from hullbox.rpc.generated import cluster_pb2_grpc
 

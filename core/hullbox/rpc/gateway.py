@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 import grpc
 from pydantic import TypeAdapter
 
-from hullbox.domain.egress import AuditRecord, Grant
 from hullbox.domain.errors import HullboxError, UnavailableError
+from hullbox.domain.network.egress import AuditRecord, Grant
 from hullbox.rpc import grants, wire
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc

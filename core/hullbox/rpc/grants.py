@@ -11,8 +11,8 @@ from collections.abc import Collection
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.egress import Grant
 from hullbox.domain.errors import TooLargeError
+from hullbox.domain.network.egress import Grant
 from hullbox.rpc.generated import gateway_pb2 as pb
 
 # Processes of different releases exchange these values, so they never change.

@@ -17,8 +17,8 @@ from hullbox.domain import errors
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import GuestIdentity, Machine, Size
-from hullbox.domain.recipe import RegistryLogin
 from hullbox.domain.storage import Kind, StorageItem, WorkerStatus
+from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.rpc.generated import worker_pb2 as pb
 
 Reply = TypeVar("Reply")

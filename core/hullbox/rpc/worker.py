@@ -6,12 +6,12 @@ from contextlib import aclosing
 import grpc
 
 from hullbox.domain.cluster import LAST_EPOCH
-from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine
-from hullbox.domain.recipe import RegistryLogin
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.storage import Kind, StorageItem
+from hullbox.domain.templates.image import ImageConfig, ImageReference
+from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc

@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, delete, insert
 from sqlmodel import col, or_, select
 
-from hullbox.domain.egress import AuditQuery, AuditRecord
+from hullbox.domain.network.egress import AuditQuery, AuditRecord
 from hullbox.store.database import Database
 from hullbox.store.mapping.audit import audit_record_from_row
 from hullbox.store.tables import AuditRow, TeamRow

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, insert
 from sqlmodel import col, select
 
-from hullbox.domain.template import Layer, LogLine, LogQuery
+from hullbox.domain.templates.template import Layer, LogLine, LogQuery
 from hullbox.store.database import Database
 from hullbox.store.mapping.templates import layer_from_row, layer_to_row, log_line_from_row
 from hullbox.store.tables import BuildLogRow, BuildRow, LayerRow, TemplateRow

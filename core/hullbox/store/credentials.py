@@ -6,8 +6,8 @@ from typing import assert_never
 from sqlalchemy import ColumnElement, delete, false, true
 from sqlmodel import col, or_, select
 
-from hullbox.domain.credential import Credential, Scope, owner_in
-from hullbox.domain.egress import AuditRecord
+from hullbox.domain.network.credential import Credential, Scope, owner_in
+from hullbox.domain.network.egress import AuditRecord
 from hullbox.store.database import Database
 from hullbox.store.mapping.audit import audit_record_to_row
 from hullbox.store.mapping.credentials import credential_from_row, credential_to_row

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import delete
 from sqlmodel import col, select
 
-from hullbox.domain.egress import AuditRecord
-from hullbox.domain.identity import KeyState, SigningKey
+from hullbox.domain.network.egress import AuditRecord
+from hullbox.domain.network.identity import KeyState, SigningKey
 from hullbox.store.database import Database
 from hullbox.store.mapping.audit import audit_record_to_row
 from hullbox.store.tables import SigningKeyRow

@@ -7,7 +7,7 @@ from sqlalchemy import delete, update
 from sqlmodel import col, select
 
 from hullbox.domain.machine import Size
-from hullbox.domain.template import SizeSnapshot
+from hullbox.domain.templates.template import SizeSnapshot
 from hullbox.store.database import Database
 from hullbox.store.tables import BuildRow, SizeSnapshotRow, TemplateRow
 

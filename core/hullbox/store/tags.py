@@ -7,7 +7,7 @@ from sqlalchemy import func, union_all
 from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from hullbox.domain.tags import TagAssignment, TagQuery
+from hullbox.domain.templates.tags import TagAssignment, TagQuery
 from hullbox.store.database import Database
 from hullbox.store.queries import count_rows, paginate
 from hullbox.store.tables import BuildRow, TagHistoryRow, TagRow

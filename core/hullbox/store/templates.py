@@ -9,7 +9,7 @@ from sqlmodel import and_, col, or_, select
 from sqlmodel.sql.expression import Select
 
 from hullbox.domain.errors import NotFoundError, TooManyBuildsError
-from hullbox.domain.template import Build, BuildStatus, Page, TaggedBuild, Template, TemplateReference
+from hullbox.domain.templates.template import Build, BuildStatus, Page, TaggedBuild, Template, TemplateReference
 from hullbox.store.database import Database
 from hullbox.store.mapping.templates import build_from_row, template_from_row
 from hullbox.store.queries import SelectT, count_rows, paginate

@@ -9,9 +9,9 @@ from typing import Any
 import grpc
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.image import ImageReference
 from hullbox.domain.lifecycle import VmStatus
 from hullbox.domain.storage import Kind
+from hullbox.domain.templates.image import ImageReference
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc

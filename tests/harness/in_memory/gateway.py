@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.egress import AuditRecord, Grant
 from hullbox.domain.errors import UnavailableError
+from hullbox.domain.network.egress import AuditRecord, Grant
 from hullbox.rpc import grants
 from hullbox.rpc.generated import gateway_pb2 as pb
 from tests.harness.in_memory.process import Process, unary

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import (
     NoCapacityError,
     NotFoundError,
@@ -23,6 +22,7 @@ from hullbox.domain.errors import (
 )
 from hullbox.domain.ids import UUID, checked
 from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.rpc.generated import worker_pb2 as pb
 from tests.harness.in_memory.process import Process, unary
 

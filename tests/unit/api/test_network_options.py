@@ -6,7 +6,7 @@ from dataclasses import replace
 import jwt
 import pytest
 
-from hullbox.domain.egress import EgressProxy, Grant, NetworkPolicy, ProxyTls
+from hullbox.domain.network.egress import EgressProxy, Grant, NetworkPolicy, ProxyTls
 from hullbox.engine.identity import service, tokens
 from hullbox.host import certificates
 from tests.harness.in_memory.installation import MOMENT_SECONDS, TEAM

@@ -14,7 +14,7 @@ from hullbox.domain.errors import BuildError, HullboxError, VmError
 from hullbox.domain.lifecycle import Cause, Downtime, Memory, State
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.sizes import SizeRange, SizeRequest
-from hullbox.domain.template import Build, BuildStatus
+from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.sandboxes import transitions
 from hullbox.store.templates import TemplateStore

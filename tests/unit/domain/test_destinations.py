@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.domain.destinations import canonical_name, normalised, parse_destination
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network.destinations import canonical_name, normalised, parse_destination
 
 ADVICE = (
     "is not an address, a range or a host name. "

@@ -8,7 +8,7 @@ from hullbox.domain.dockerfile import operations as ops
 from hullbox.domain.dockerfile.evaluation import StageEvaluator
 from hullbox.domain.dockerfile.parsing import parse
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.image import ImageConfig, ImageReference
+from hullbox.domain.templates.image import ImageConfig, ImageReference
 
 IMAGE = ImageConfig(env={"PATH": "/bin", "VERSION": "1.2.3"}, user="node", workdir="/app")
 INSTRUCTIONS = ["FROM", "ARG", "ENV", "RUN", "COPY", "ADD", "USER", "CMD", "WORKDIR", "SHELL", "ONBUILD", "ENTRYPOINT"]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.image import ImageReference, parse_prefix, parse_registry
-from hullbox.domain.recipe import expand
+from hullbox.domain.templates.image import ImageReference, parse_prefix, parse_registry
+from hullbox.domain.templates.recipe import expand
 from hullbox.e2b.rest.templates.build_schemas import BuildStart
 
 DIGEST = "sha256:" + "a" * 64

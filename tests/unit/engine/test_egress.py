@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from hullbox.domain.credential import Binding, CredentialTerms, Scope
-from hullbox.domain.egress import AuditQuery, Grant, NetworkPolicy
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, UnavailableError
+from hullbox.domain.network.credential import Binding, CredentialTerms, Scope
+from hullbox.domain.network.egress import AuditQuery, Grant, NetworkPolicy
 from hullbox.engine.credentials.service import CredentialRequest
 from hullbox.engine.teams import Caller
 from tests.harness.in_memory.installation import OTHER_TEAM, RETRY_SECONDS, TEAM

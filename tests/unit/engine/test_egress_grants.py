@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.domain.credential import Binding, Credential, CredentialTerms, HeaderFormat, RateLimit, Scope
-from hullbox.domain.egress import Injection, NetworkPolicy
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network.credential import Binding, Credential, CredentialTerms, HeaderFormat, RateLimit, Scope
+from hullbox.domain.network.egress import Injection, NetworkPolicy
 from hullbox.engine.egress.grants import check_references, grant_for, require_narrower
 from hullbox.engine.egress.validation import check_value, checked_terms, credential_name, header_rules
 from hullbox.gateway.policy.http_requests import Request, choose_injections

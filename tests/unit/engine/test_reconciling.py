@@ -13,7 +13,7 @@ import pytest
 
 from hullbox.domain.errors import HullboxError, UnavailableError
 from hullbox.domain.sandbox import new_sandbox_id
-from hullbox.domain.template import Page
+from hullbox.domain.templates.template import Page
 from hullbox.store.sandboxes import SandboxStore
 from tests.harness.in_memory import model
 from tests.harness.in_memory.installation import MOMENT_SECONDS, RETRY_SECONDS, TEAM, Installation, sandbox_request

@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import (
     InvalidError,
     NoCapacityError,
@@ -14,9 +13,10 @@ from hullbox.domain.errors import (
     UnusableSnapshotError,
 )
 from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import Ingress
 from hullbox.domain.storage import Kind
-from hullbox.domain.template import Page
+from hullbox.domain.templates.template import Page
 from tests.harness.in_memory.installation import OTHER_TEAM, RETRY_SECONDS, TEAM, sandbox_request
 from tests.harness.in_memory.worker import ITEM_BYTES
 

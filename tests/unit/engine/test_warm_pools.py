@@ -8,7 +8,7 @@ import pytest
 
 from hullbox.domain.errors import ConflictError, InvalidError, VmError
 from hullbox.domain.machine import Machine, Size
-from hullbox.domain.template import Build, BuildStatus
+from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.rpc.worker import WorkerClient
 from hullbox.store.templates import TemplateStore
 from tests.harness.in_memory.installation import TEAM, sandbox_request

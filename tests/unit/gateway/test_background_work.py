@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from hullbox.domain.egress import Grant, NetworkPolicy
+from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.daemon import purging
 from hullbox.gateway.state import GatewayState, StateError

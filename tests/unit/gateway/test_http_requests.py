@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hullbox.domain.credential import Binding, Scope
-from hullbox.domain.egress import Injection, ResolvedCredential
+from hullbox.domain.network.credential import Binding, Scope
+from hullbox.domain.network.egress import Injection, ResolvedCredential
 from hullbox.gateway.policy.http_requests import (
     HEADER_FILTER,
     Request,

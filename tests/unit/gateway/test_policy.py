@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hullbox.domain.egress import Grant, Injection, NetworkPolicy
+from hullbox.domain.network.egress import Grant, Injection, NetworkPolicy
 from hullbox.gateway.policy.addresses import special_kind
 from hullbox.gateway.policy.rules import Action, Attempt, CompiledPolicy, OperatorRules, Protocol, allowlist_entry_for
 

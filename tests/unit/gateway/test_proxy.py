@@ -21,8 +21,8 @@ import httpx
 import pytest
 
 from hullbox.config.settings import Settings
-from hullbox.domain.credential import Binding, Scope
-from hullbox.domain.egress import Grant, Injection, NetworkPolicy, ResolvedCredential
+from hullbox.domain.network.credential import Binding, Scope
+from hullbox.domain.network.egress import Grant, Injection, NetworkPolicy, ResolvedCredential
 from hullbox.gateway.listeners import SandboxListeners
 from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
 from hullbox.gateway.policy.rules import OperatorRules

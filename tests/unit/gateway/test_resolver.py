@@ -16,7 +16,7 @@ from dns.rcode import FORMERR, NOERROR, NXDOMAIN, SERVFAIL
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hullbox.domain.egress import Grant, NetworkPolicy
+from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.dns.resolver import MAX_WILDCARD_NAMES, Resolver

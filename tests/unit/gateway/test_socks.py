@@ -19,7 +19,7 @@ import dns.rrset
 import pytest
 
 from hullbox.config.settings import Settings
-from hullbox.domain.egress import EgressProxy, Grant, NetworkPolicy, ProxyTls
+from hullbox.domain.network.egress import EgressProxy, Grant, NetworkPolicy, ProxyTls
 from hullbox.gateway.listeners import SandboxListeners
 from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
 from hullbox.gateway.policy.rules import Action, Attempt, CompiledPolicy, OperatorRules

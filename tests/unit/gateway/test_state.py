@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from hullbox.domain.credential import RateLimit, Scope
-from hullbox.domain.egress import Grant, NetworkPolicy, ResolvedCredential
 from hullbox.domain.errors import HostError
+from hullbox.domain.network.credential import RateLimit, Scope
+from hullbox.domain.network.egress import Grant, NetworkPolicy, ResolvedCredential
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.state import DNS_ANSWER_SECONDS, GatewayState, OverLimitError, StateError

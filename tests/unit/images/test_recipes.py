@@ -3,9 +3,9 @@
 import pytest
 
 from hullbox.config.settings import load_settings
-from hullbox.domain.built_in import BUILT_IN_TEMPLATES, template_for_image
 from hullbox.domain.errors import HostError
-from hullbox.domain.image import ImageReference
+from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES, template_for_image
+from hullbox.domain.templates.image import ImageReference
 from hullbox.images.catalog import Catalog
 from hullbox.images.recipes.table import RECIPES
 

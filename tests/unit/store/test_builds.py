@@ -9,7 +9,7 @@ import pytest
 from hullbox.domain.errors import InvalidError, QuotaError, TooManyBuildsError
 from hullbox.domain.storage import Kind
 from hullbox.domain.team import Usage
-from hullbox.domain.template import MAX_RETAINED_BUILDS, Build, BuildStatus
+from hullbox.domain.templates.template import MAX_RETAINED_BUILDS, Build, BuildStatus
 from hullbox.store import templates
 from hullbox.store.inventory import InventoryStore
 from hullbox.store.sandboxes import SandboxStore

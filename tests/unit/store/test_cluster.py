@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from hullbox.domain.cluster import Placement, PlacementRequest, RemoteSnapshot, WarmVm
-from hullbox.domain.credential import RateLimit
 from hullbox.domain.errors import BusyError, NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
+from hullbox.domain.network.credential import RateLimit
 from hullbox.domain.team import Team
 from hullbox.engine.cluster.engine import registered_replica
 from hullbox.engine.coordinator import Topic

@@ -10,13 +10,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlmodel import SQLModel, select
 
-from hullbox.domain.credential import Credential, CredentialTerms, Scope
-from hullbox.domain.egress import AuditQuery
 from hullbox.domain.errors import InvalidError, QuotaError
+from hullbox.domain.network.credential import Credential, CredentialTerms, Scope
+from hullbox.domain.network.egress import AuditQuery
 from hullbox.domain.sandbox import Event, SandboxQuery
 from hullbox.domain.storage import Kind
 from hullbox.domain.team import Usage
-from hullbox.domain.template import Build, BuildStatus, CommandDefaults, Layer, LogLine, LogQuery, Page
+from hullbox.domain.templates.template import Build, BuildStatus, CommandDefaults, Layer, LogLine, LogQuery, Page
 from hullbox.domain.volume import Volume
 from hullbox.engine.egress.audit import change_record
 from hullbox.store.audit import AuditStore

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 
 from hullbox.domain.idempotency import KeyedRequest, RequestKey, SavedReply
-from hullbox.domain.tags import TagQuery
-from hullbox.domain.template import Build, BuildStatus
+from hullbox.domain.templates.tags import TagQuery
+from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.store import idempotency
 from hullbox.store.idempotency import KeyedRequestStore
 from hullbox.store.rules import builds as build_rules

@@ -9,8 +9,8 @@ from pydantic import AwareDatetime, ConfigDict, Field
 from hullbox.api.base_models import QueryParameters, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ApiRoute
-from hullbox.domain.destinations import canonical_name
-from hullbox.domain.egress import AuditQuery
+from hullbox.domain.network.destinations import canonical_name
+from hullbox.domain.network.egress import AuditQuery
 from hullbox.domain.sandbox import SANDBOX_ID
 
 router = APIRouter(tags=["Audit"], route_class=ApiRoute)

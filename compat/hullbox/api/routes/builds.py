@@ -13,11 +13,11 @@ from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.openapi import binary_request
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.templates import Build, TemplateReference
-from hullbox.domain import recipe
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.machine import Size, Startup
-from hullbox.domain.template import LogQuery
+from hullbox.domain.templates import recipe
+from hullbox.domain.templates.template import LogQuery
 from hullbox.engine import limits
 
 router = APIRouter(tags=["Templates"], route_class=ApiRoute)

@@ -9,9 +9,9 @@ from pydantic import Field
 from hullbox.api.base_models import Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
-from hullbox.domain import credential as domain
-from hullbox.domain.credential import VALUE_MARK, Binding, CredentialTerms, HeaderFormat, RateLimit, Scope
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network import credential as domain
+from hullbox.domain.network.credential import VALUE_MARK, Binding, CredentialTerms, HeaderFormat, RateLimit, Scope
 from hullbox.engine.credentials.service import CredentialRequest
 
 router = APIRouter(tags=["Credentials"], route_class=ApiRoute)

@@ -9,9 +9,9 @@ from pydantic import Field
 from hullbox.api.base_models import Reply, RequestBody
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
 from hullbox.api.request_checks import ApiRoute
-from hullbox.domain.destinations import normalised
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import ConflictError
+from hullbox.domain.network.destinations import normalised
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.egress.validation import MAX_ENTRIES, header_rules
 

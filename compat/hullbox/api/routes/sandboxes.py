@@ -12,9 +12,9 @@ from hullbox.api.errors import Error, error_body
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.network import NewPolicy
 from hullbox.domain import sandbox as core
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sizes import SizeRequest
 from hullbox.engine.engine import Engine
 from hullbox.web import paging

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Path, Query
 from hullbox.api.base_models import PageQuery, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ApiRoute
-from hullbox.domain import template as domain
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.template import TEMPLATE_ID, BuildStatus, Page
+from hullbox.domain.templates import template as domain
+from hullbox.domain.templates.template import TEMPLATE_ID, BuildStatus, Page
 from hullbox.engine.engine import Engine
 from hullbox.engine.templates.built_in import BUILT_IN
 from hullbox.web import paging

@@ -11,9 +11,9 @@ from hullbox.cli.output import print_json, print_table
 from hullbox.cli.progress import step
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
-from hullbox.domain.built_in import template_for_image
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.image import ImageReference
+from hullbox.domain.templates.built_in import template_for_image
+from hullbox.domain.templates.image import ImageReference
 from hullbox.host import privileges
 from hullbox.server import data_directory
 

@@ -10,8 +10,8 @@ import click
 from hullbox.cli.options import install_option, installation_options, vmm_option
 from hullbox.cli.progress import step
 from hullbox.config.settings import Settings, load_settings
-from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import HostError
+from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.host import packages, privileges
 from hullbox.images.catalog import Catalog
 

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
-from hullbox.domain.template import Page
+from hullbox.domain.templates.template import Page
 from hullbox.e2b.rest.models import CommaSeparated
 from hullbox.web import paging
 

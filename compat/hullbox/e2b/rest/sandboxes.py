@@ -5,8 +5,8 @@ from dataclasses import replace
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import ConflictError, VmError, WrongStateError
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import Sandbox, SandboxQuery
 from hullbox.domain.sizes import SizeRequest
 from hullbox.e2b.rest import listing, schemas

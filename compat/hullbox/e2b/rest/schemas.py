@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import LifecyclePolicy, Memory, OnTimeout
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
 from hullbox.domain.sizes import SizeRange
 from hullbox.e2b.dispatch import ENVD_PORT

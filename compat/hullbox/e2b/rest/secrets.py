@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from hullbox.domain.credential import Credential, Scope
 from hullbox.domain.errors import NotFoundError
+from hullbox.domain.network.credential import Credential, Scope
 from hullbox.e2b.rest.listing import PageQuery
 from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.e2b.rest.network.policy import secret_placeholder

@@ -12,7 +12,7 @@ from hullbox.domain.dockerfile.expansion import UNKNOWN, Expander, check_total_s
 from hullbox.domain.dockerfile.operations import MakeDirectory, Operation, RunCommand
 from hullbox.domain.dockerfile.parsing import Dockerfile, Instruction, located, parse_trigger, trigger_of
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.image import ImageConfig
+from hullbox.domain.templates.image import ImageConfig
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _DEFAULT_SHELL = ("/bin/sh", "-c")

@@ -10,7 +10,7 @@ from e2b_dockerfile_utils import DockerfileInstruction, DockerfileSyntaxError, p
 
 from hullbox.domain.dockerfile.expansion import Expander, check_total_size
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.image import ImageReference
+from hullbox.domain.templates.image import ImageReference
 
 _NAMES_DEFAULT_USER = re.compile(
     r"\b(chown|chgrp|su|sudo|runuser|usermod|install)\b[^;&|\n]{0,200}[\s:'\"]user(?![\w/.-])"

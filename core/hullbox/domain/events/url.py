@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from urllib.parse import quote, urlsplit
 
-from hullbox.domain.destinations import parse_destination
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network.destinations import parse_destination
 
 MAX_URL_CHARACTERS = 2048
 _DEFAULT_PORTS = {"http": 80, "https": 443}

@@ -13,15 +13,15 @@ from dataclasses import asdict, dataclass, replace
 
 from hullbox.agent_client import scripts
 from hullbox.agent_client.client import Agent
-from hullbox.domain.built_in import BuiltInTemplate, template_for_image
 from hullbox.domain.dockerfile import operations as ops
 from hullbox.domain.dockerfile.evaluation import StageEvaluator, StageState
 from hullbox.domain.dockerfile.parsing import Instruction, Origin, located
 from hullbox.domain.errors import BuildError
-from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.machine import Startup
-from hullbox.domain.recipe import DockerBuild
-from hullbox.domain.template import CommandDefaults, Layer
+from hullbox.domain.templates.built_in import BuiltInTemplate, template_for_image
+from hullbox.domain.templates.image import ImageConfig, ImageReference
+from hullbox.domain.templates.recipe import DockerBuild
+from hullbox.domain.templates.template import CommandDefaults, Layer
 from hullbox.engine import limits
 from hullbox.engine.builds import steps
 from hullbox.engine.builds.docker_operations import OperationRunner

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from hullbox.domain.errors import BuildError, NotFoundError, UnavailableError
-from hullbox.domain.recipe import Recipe
-from hullbox.domain.template import Build, LogQuery, Template
+from hullbox.domain.templates.recipe import Recipe
+from hullbox.domain.templates.template import Build, LogQuery, Template
 from hullbox.engine.builds.log import BuildLog
 from hullbox.engine.templates.service import TemplateService
 from hullbox.store.builds import BuildStore

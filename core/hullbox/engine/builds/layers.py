@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from hullbox.agent_client.client import Agent
 from hullbox.domain.errors import BuildError, UnusableSnapshotError
-from hullbox.domain.image import ImageConfig, ImageReference
 from hullbox.domain.machine import BLANK_DISK, Machine
-from hullbox.domain.recipe import Recipe
 from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.template import Build, CommandDefaults, Layer, SandboxSource, Template
+from hullbox.domain.templates.image import ImageConfig, ImageReference
+from hullbox.domain.templates.recipe import Recipe
+from hullbox.domain.templates.template import Build, CommandDefaults, Layer, SandboxSource, Template
 from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.log import BuildLog
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from hullbox.agent_client.scripts import MAX_LINE_BYTES
 from hullbox.domain.errors import UnavailableError
-from hullbox.domain.template import LogLine
+from hullbox.domain.templates.template import LogLine
 from hullbox.store.builds import BuildStore
 from hullbox.tasks.background import BackgroundTasks
 

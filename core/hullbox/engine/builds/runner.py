@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from hullbox.agent_client import scripts
 from hullbox.agent_client.disk import free_mib
-from hullbox.domain.built_in import template_for_image
-from hullbox.domain.image import ImageReference
 from hullbox.domain.machine import Startup
-from hullbox.domain.recipe import Recipe
-from hullbox.domain.template import Build, SandboxSource, Template
+from hullbox.domain.templates.built_in import template_for_image
+from hullbox.domain.templates.image import ImageReference
+from hullbox.domain.templates.recipe import Recipe
+from hullbox.domain.templates.template import Build, SandboxSource, Template
 from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.docker_stages import StageBuilder
 from hullbox.engine.builds.layers import BuildDisk, BuildJob

@@ -11,12 +11,12 @@ from hullbox.domain.errors import HullboxError
 from hullbox.domain.lifecycle import LifecyclePolicy
 from hullbox.domain.machine import Machine
 from hullbox.domain.sandbox import Ingress, Sandbox, SandboxRequest
-from hullbox.domain.template import Build, CommandDefaults, Layer, SandboxSource, Template
+from hullbox.domain.templates.template import Build, CommandDefaults, Layer, SandboxSource, Template
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.connections import GuestConnections
-from hullbox.engine.sandboxes.create import SandboxCreator
-from hullbox.engine.sandboxes.delete import SandboxDeleter
-from hullbox.engine.sandboxes.grow_disk import DiskGrower
+from hullbox.engine.sandboxes.operations.create import SandboxCreator
+from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
+from hullbox.engine.sandboxes.operations.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.templates.built_in import BASE

@@ -11,10 +11,10 @@ from datetime import UTC, datetime, timedelta
 
 from hullbox.domain.errors import HullboxError, InvalidError, NoRoomForVmError, NotFoundError, UnavailableError
 from hullbox.domain.machine import BLANK_DISK, Machine, Size
-from hullbox.domain.recipe import Recipe
 from hullbox.domain.sizes import SizeRange
 from hullbox.domain.team import sandbox_usage
-from hullbox.domain.template import (
+from hullbox.domain.templates.recipe import Recipe
+from hullbox.domain.templates.template import (
     BUILD_RETENTION,
     DEFAULT_TAG,
     TEMPLATE_ID,

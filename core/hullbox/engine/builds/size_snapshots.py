@@ -9,7 +9,7 @@ from functools import partial
 
 from hullbox.domain.errors import BuildError, NotFoundError, VmError
 from hullbox.domain.machine import Size
-from hullbox.domain.template import SandboxSource, SizeSnapshot, TaggedBuild
+from hullbox.domain.templates.template import SandboxSource, SizeSnapshot, TaggedBuild
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.guest.protocol import RefusedError

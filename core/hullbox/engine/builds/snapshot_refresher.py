@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from hullbox.domain.errors import HullboxError, VmError
-from hullbox.domain.template import Build, SandboxSource, TaggedBuild
+from hullbox.domain.templates.template import Build, SandboxSource, TaggedBuild
 from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.templates.service import source_of
 from hullbox.guest.protocol import RefusedError

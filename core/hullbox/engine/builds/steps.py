@@ -6,9 +6,9 @@ from dataclasses import astuple, replace
 
 from hullbox.agent_client import scripts
 from hullbox.domain.errors import BuildError, UnavailableError
-from hullbox.domain.image import ImageReference
-from hullbox.domain.recipe import Copy, Run, SetEnv, SetUser, SetWorkdir, Step, describe, expanded, needs_disk
-from hullbox.domain.template import CommandDefaults, SandboxSource
+from hullbox.domain.templates.image import ImageReference
+from hullbox.domain.templates.recipe import Copy, Run, SetEnv, SetUser, SetWorkdir, Step, describe, expanded, needs_disk
+from hullbox.domain.templates.template import CommandDefaults, SandboxSource
 from hullbox.engine import limits
 from hullbox.engine.builds.layers import BuildDisk, BuildJob
 from hullbox.engine.templates.built_in import BASE

@@ -17,7 +17,7 @@ from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError, ForbiddenError, InvalidError, NoSpaceError, TooLargeError
 from hullbox.domain.storage import Kind, StorageItem
-from hullbox.domain.template import Template
+from hullbox.domain.templates.template import Template
 from hullbox.host import files
 
 _HASH = re.compile(r"[0-9a-f]{64}")

@@ -9,7 +9,7 @@ A credential's scope says which sandboxes it applies to: all in the installation
 
 To add a scope:
 
-1. Add a member to `hullbox.domain.credential.Scope`, whose members go from the widest to the narrowest.
+1. Add a member to `hullbox.domain.network.credential.Scope`, whose members go from the widest to the narrowest.
 2. Run mypy. It reports each `match` that has to decide about the new scope: what owns a credential, what a request
    must name, who may change it, whether forks inherit it, and when it is deleted.
 3. If the owner is a new kind of thing, give its id to `Credential`, `CredentialRequest` and `owner_in`. mypy then

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import assert_never
 
-from hullbox.domain.credential import Credential, CredentialTerms, Scope
-from hullbox.domain.egress import AuditRecord
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, TooManyCredentialsError
+from hullbox.domain.network.credential import Credential, CredentialTerms, Scope
+from hullbox.domain.network.egress import AuditRecord
 from hullbox.engine import limits
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies

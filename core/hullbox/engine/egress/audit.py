@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from hullbox.config.settings import Settings
-from hullbox.domain.egress import AuditQuery, AuditRecord
 from hullbox.domain.errors import UnavailableError
+from hullbox.domain.network.egress import AuditQuery, AuditRecord
 from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, WorkerTask
 from hullbox.store.audit import AuditStore
 from hullbox.tasks.locks import KeyedLocks

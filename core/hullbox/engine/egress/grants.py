@@ -5,10 +5,10 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from hullbox.domain.credential import Binding, Credential, CredentialTerms, HeaderFormat, Scope
-from hullbox.domain.destinations import parse_destination
-from hullbox.domain.egress import Grant, Injection, NetworkPolicy, ResolvedCredential
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network.credential import Binding, Credential, CredentialTerms, HeaderFormat, Scope
+from hullbox.domain.network.destinations import parse_destination
+from hullbox.domain.network.egress import Grant, Injection, NetworkPolicy, ResolvedCredential
 from hullbox.engine.identity.tokens import TOKEN_PREFIX
 
 REFERENCE = re.compile(r"\$\{credentials\.([^{}]*)\}")

@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from hullbox.domain.egress import EgressProxy
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network.egress import EgressProxy
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.store.proxy_passwords import ProxyPasswordStore

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import assert_never
 
-from hullbox.domain.credential import Credential, Scope
-from hullbox.domain.egress import Grant, NetworkPolicy
 from hullbox.domain.errors import HullboxError, TooLargeError, UnavailableError
 from hullbox.domain.lifecycle import Intent, State
+from hullbox.domain.network.credential import Credential, Scope
+from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.credentials.keyring import Keyring

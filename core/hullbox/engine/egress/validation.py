@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hullbox.domain.credential import MAX_WINDOW_SECONDS, VALUE_MARK, Binding, CredentialTerms
-from hullbox.domain.destinations import normalised
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network.credential import MAX_WINDOW_SECONDS, VALUE_MARK, Binding, CredentialTerms
+from hullbox.domain.network.destinations import normalised
 
 MAX_ENTRIES = 2000
 MAX_RULED_HOSTS = 100

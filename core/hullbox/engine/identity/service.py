@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from hullbox.domain.identity import KeyState, SigningKey
+from hullbox.domain.network.identity import KeyState, SigningKey
 from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies

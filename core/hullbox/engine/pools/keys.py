@@ -3,7 +3,7 @@
 import re
 
 from hullbox.domain.machine import Size
-from hullbox.domain.template import SandboxSource
+from hullbox.domain.templates.template import SandboxSource
 
 PoolKey = tuple[str, str]
 """This is a template's id and a pool tag, as the database stores them and as replicas exchange them.

@@ -11,7 +11,7 @@ from hullbox.domain.errors import HullboxError, NoCapacityError, UnavailableErro
 from hullbox.domain.lifecycle import State
 from hullbox.domain.machine import GuestIdentity
 from hullbox.domain.sandbox import new_sandbox_id
-from hullbox.domain.template import SandboxSource
+from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.pools.keys import key_of

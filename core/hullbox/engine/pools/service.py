@@ -2,7 +2,7 @@
 
 from hullbox.domain.cluster import WarmVm
 from hullbox.domain.errors import ConflictError, InvalidError
-from hullbox.domain.template import SandboxSource
+from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.pools.keys import key_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hullbox.config.settings import Settings
 from hullbox.domain.machine import Size
 from hullbox.domain.sizes import SizeError
-from hullbox.domain.template import SandboxSource
+from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.pools.keys import PoolKey, key_of, split_pool_tag
 from hullbox.engine.pools.sizing import PoolSizer
 from hullbox.engine.templates.built_in import BASE, BUILT_IN

@@ -7,8 +7,8 @@ from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, State
 from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.pools.refill import PoolRefiller
+from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.state import StateChanger
-from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.workers.directory import WorkerHandle
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import for_each_concurrently

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from hullbox.domain.errors import BusyError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, OnTimeout
 from hullbox.domain.sandbox import EndReason, Sandbox
-from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
+from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.state import StateChanger
-from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.timer import WakeupTimer

@@ -9,8 +9,8 @@ from hullbox.domain.errors import HullboxError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, State
 from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.state import StateChanger
-from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import SandboxStore
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.engine.dependencies import EngineDependencies
-from hullbox.engine.sandboxes.delete import SandboxDeleter
-from hullbox.engine.sandboxes.grow_disk import DiskGrower
+from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
+from hullbox.engine.sandboxes.operations.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import SandboxStore

@@ -7,7 +7,6 @@ from functools import partial
 from typing import TypeVar, cast
 
 from hullbox.agent_client.client import Agent
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import (
     ConflictError,
     HullboxError,
@@ -22,9 +21,10 @@ from hullbox.domain.errors import (
     WrongStateError,
 )
 from hullbox.domain.lifecycle import Cause, Intent, OnTimeout, State
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import SANDBOX_ID, Event, Idempotency, Sandbox, SandboxQuery, SandboxRequest
 from hullbox.domain.sizes import SAME_SIZE, SizeRequest
-from hullbox.domain.template import SandboxSource
+from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine import limits
 from hullbox.engine.builds.size_snapshots import SizeSnapshots
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
@@ -33,17 +33,17 @@ from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.sandboxes import transitions
-from hullbox.engine.sandboxes.create import SandboxCreator
-from hullbox.engine.sandboxes.delete import SandboxDeleter
-from hullbox.engine.sandboxes.fork import SandboxForker
-from hullbox.engine.sandboxes.grow_disk import DiskGrower
+from hullbox.engine.sandboxes.operations.create import SandboxCreator
+from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
+from hullbox.engine.sandboxes.operations.fork import SandboxForker
+from hullbox.engine.sandboxes.operations.grow_disk import DiskGrower
+from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
+from hullbox.engine.sandboxes.operations.update import SandboxUpdater
+from hullbox.engine.sandboxes.operations.wake import SandboxWaker
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.sandboxes.sizing import SizeChooser
 from hullbox.engine.sandboxes.state import StateChanger
-from hullbox.engine.sandboxes.suspend import SandboxSuspender
-from hullbox.engine.sandboxes.update import SandboxUpdater
-from hullbox.engine.sandboxes.wake import SandboxWaker
 from hullbox.engine.templates.service import TemplateService
 from hullbox.engine.volumes.service import VolumeService
 

@@ -6,7 +6,7 @@ from hullbox.domain.machine import Size
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.sizes import SizeError, SizeRequest
 from hullbox.domain.team import Usage, sandbox_usage
-from hullbox.domain.template import SandboxSource
+from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.teams import TeamService
 
 

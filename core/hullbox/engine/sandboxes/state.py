@@ -13,7 +13,7 @@ from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.sandboxes import transitions
-from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.rpc.worker import WorkerClient

@@ -10,9 +10,9 @@ from hullbox.domain.errors import SandboxPausedError
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.sandboxes.operations.wake import SandboxWaker
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.sandboxes.state import StateChanger
-from hullbox.engine.sandboxes.wake import SandboxWaker
 
 
 class SnapshotService:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from hullbox.domain.template import (
+from hullbox.domain.templates.template import (
     DEFAULT_TAG,
     Build,
     BuildStatus,

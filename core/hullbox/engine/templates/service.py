@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from hullbox.domain.errors import InvalidError, NotFoundError, TagNotFoundError
 from hullbox.domain.ids import UUID
-from hullbox.domain.template import (
+from hullbox.domain.templates.template import (
     BUILD_RETENTION,
     DEFAULT_TAG,
     MAX_RETAINED_BUILDS,

@@ -19,7 +19,7 @@ import dns.resolver
 import dns.rrset
 from dns.rdatatype import RdataType
 
-from hullbox.domain.destinations import canonical_name
+from hullbox.domain.network.destinations import canonical_name
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.policy.addresses import is_on_this_host

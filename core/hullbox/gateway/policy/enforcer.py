@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
-from hullbox.domain.credential import RateLimit
-from hullbox.domain.egress import Grant, Injection, ResolvedCredential
 from hullbox.domain.errors import HullboxError
+from hullbox.domain.network.credential import RateLimit
+from hullbox.domain.network.egress import Grant, Injection, ResolvedCredential
 from hullbox.gateway.audit import Auditor, Details
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.dns.resolver import Resolver

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from hullbox.domain.credential import Binding
-from hullbox.domain.destinations import WEB_PORTS, canonical_name, parse_destination
-from hullbox.domain.egress import Injection
+from hullbox.domain.network.credential import Binding
+from hullbox.domain.network.destinations import WEB_PORTS, canonical_name, parse_destination
+from hullbox.domain.network.egress import Injection
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.http_proxy.headers import HOP_BY_HOP, HeaderFilter, Headers
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 
-from hullbox.domain.destinations import WEB_PORTS, Destination, parse_destination
-from hullbox.domain.egress import Grant, Injection
+from hullbox.domain.network.destinations import WEB_PORTS, Destination, parse_destination
+from hullbox.domain.network.egress import Grant, Injection
 from hullbox.gateway.policy.addresses import special_kind
 from hullbox.guest.protocol import HOST_ADDRESS, PREFIX_LENGTH
 

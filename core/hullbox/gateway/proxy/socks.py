@@ -16,8 +16,8 @@ import dns.exception
 import dns.name
 from dns.rdatatype import RdataType
 
-from hullbox.domain.destinations import canonical_name
-from hullbox.domain.egress import EgressProxy
+from hullbox.domain.network.destinations import canonical_name
+from hullbox.domain.network.egress import EgressProxy
 from hullbox.gateway.policy.addresses import is_on_this_host
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import CompiledPolicy

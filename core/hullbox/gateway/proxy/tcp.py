@@ -10,8 +10,8 @@ from ipaddress import IPv4Address
 
 import h11
 
-from hullbox.domain.credential import Binding
-from hullbox.domain.destinations import WEB_PORTS
+from hullbox.domain.network.credential import Binding
+from hullbox.domain.network.destinations import WEB_PORTS
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request

@@ -17,8 +17,8 @@ import dns.resolver
 
 from hullbox.config.settings import Settings
 from hullbox.config.tls import client_context
-from hullbox.domain.destinations import parse_destination
 from hullbox.domain.errors import HostError
+from hullbox.domain.network.destinations import parse_destination
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.sockets import Stream, configure
 

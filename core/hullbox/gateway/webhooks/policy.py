@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from ipaddress import IPv4Address
 
-from hullbox.domain.egress import Grant, NetworkPolicy
+from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.gateway.policy.rules import CompiledPolicy, OperatorRules
 
 

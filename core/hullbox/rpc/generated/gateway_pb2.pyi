@@ -46,7 +46,7 @@ class AttachRequest(_message.Message):
     parent_id: _builtins.str
     """The sandbox whose memory a new one starts with, and so whose DNS answers it may hold."""
     grant: _builtins.bytes
-    """A hullbox.domain.egress.Grant, in JSON."""
+    """A hullbox.domain.network.egress.Grant, in JSON."""
     extended_grant: _builtins.bytes
     """If there are features, a gateway that has them all enforces this grant instead. `grant` then allows nothing."""
     @_builtins.property
@@ -200,7 +200,7 @@ class CollectReply(_message.Message):
     through: _builtins.int
     @_builtins.property
     def records(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Each a hullbox.domain.egress.AuditRecord, in JSON."""
+        """Each a hullbox.domain.network.egress.AuditRecord, in JSON."""
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from hullbox.domain.credential import MAX_WINDOW_SECONDS, RateLimit
+from hullbox.domain.network.credential import MAX_WINDOW_SECONDS, RateLimit
 from hullbox.store.cluster.database import SharedDatabase
 
 # $1 is the credential's id, and $2 is the window's length in seconds.

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from hullbox.domain.egress import AuditRecord
+from hullbox.domain.network.egress import AuditRecord
 from hullbox.store.tables import AuditRow
 
 

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.credential import Credential, CredentialTerms, Scope
+from hullbox.domain.network.credential import Credential, CredentialTerms, Scope
 from hullbox.store.tables import CredentialRow
 
 _TERMS = TypeAdapter(CredentialTerms)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.egress import NetworkPolicy
+from hullbox.domain.network.egress import NetworkPolicy
 
 _NETWORK = TypeAdapter(NetworkPolicy)
 _EXTENDED_FIELDS = {"proxy", "identity_tokens", "dns_servers"}

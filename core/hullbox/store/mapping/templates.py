@@ -5,7 +5,7 @@ from datetime import datetime
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.template import Build, CommandDefaults, Layer, LogLine, Template
+from hullbox.domain.templates.template import Build, CommandDefaults, Layer, LogLine, Template
 from hullbox.store.tables import BuildLogRow, BuildRow, LayerRow, TemplateRow
 
 _BUILD = TypeAdapter(Build)

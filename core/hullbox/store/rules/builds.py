@@ -10,9 +10,9 @@ from sqlmodel import col, or_, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import ConflictError, InvalidError
-from hullbox.domain.tags import MAX_ASSIGNMENTS_PER_TAG
 from hullbox.domain.team import Usage, sandbox_usage
-from hullbox.domain.template import Build, BuildStatus
+from hullbox.domain.templates.tags import MAX_ASSIGNMENTS_PER_TAG
+from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.store.queries import count_rows
 from hullbox.store.rules import quotas, retention
 from hullbox.store.tables import BuildRow, TagHistoryRow, TagRow, TemplateRow

@@ -14,7 +14,7 @@ from hullbox.domain.errors import NotFoundError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.team import Usage, require_within, sandbox_usage
-from hullbox.domain.template import BuildStatus
+from hullbox.domain.templates.template import BuildStatus
 from hullbox.store.tables import BuildRow, SandboxRow, TeamRow, TemplateRow, VolumeRow
 
 # On PostgreSQL this is FOR NO KEY UPDATE, which excludes other checks but not inserts that refer to the team.

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, delete, func, update
 from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from hullbox.domain.template import MAX_RETAINED_BUILDS, BuildStatus, CommandDefaults
+from hullbox.domain.templates.template import MAX_RETAINED_BUILDS, BuildStatus, CommandDefaults
 from hullbox.store.tables import BuildRow, SizeSnapshotRow, TagRow
 
 # For the sake of their logs, a template keeps this many builds that have failed or been released.

@@ -13,7 +13,7 @@ from typing import IO, Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from hullbox.domain.errors import BuildError
-from hullbox.domain.image import ImageConfig
+from hullbox.domain.templates.image import ImageConfig
 from hullbox.worker.oci.confinement import Confinement, LineHandler
 
 DIRECTORY = "image"

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError, HostError, InvalidError, NotFoundError
-from hullbox.domain.image import ImageReference
+from hullbox.domain.templates.image import ImageReference
 from hullbox.host import files, linux, programs
 from hullbox.worker.oci import image
 from hullbox.worker.oci.archives import convert_archive

@@ -10,8 +10,8 @@ from hullbox.agent_client import scripts
 from hullbox.agent_client.client import Agent
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError
-from hullbox.domain.image import ImageConfig, ImageReference
-from hullbox.domain.recipe import RegistryLogin
+from hullbox.domain.templates.image import ImageConfig, ImageReference
+from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.guest.protocol import RefusedError
 from hullbox.host.files import MIB
 from hullbox.worker.oci import image

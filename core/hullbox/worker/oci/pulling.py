@@ -5,8 +5,8 @@ from pathlib import Path
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError
-from hullbox.domain.image import ImageReference, parse_registry
-from hullbox.domain.recipe import RegistryLogin
+from hullbox.domain.templates.image import ImageReference, parse_registry
+from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.worker.oci import image
 from hullbox.worker.oci.confinement import Confinement, LineHandler
 from hullbox.worker.oci.pull_proxy import run_pull_proxy

@@ -6,7 +6,7 @@ import re
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import BuildError, InvalidError
-from hullbox.domain.recipe import RegistryLogin
+from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.worker.oci import image
 from hullbox.worker.oci.confinement import Confinement
 

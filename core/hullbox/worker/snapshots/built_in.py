@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from hullbox.agent_client import scripts
-from hullbox.domain.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.errors import BuildError, HullboxError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine, Startup
+from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.host import files
 from hullbox.images.cache import Report
 from hullbox.tasks.background import BackgroundTasks

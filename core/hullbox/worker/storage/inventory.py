@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
-from hullbox.domain.image import ImageReference
 from hullbox.domain.storage import Kind, StorageItem
+from hullbox.domain.templates.image import ImageReference
 from hullbox.host import extents, files
 from hullbox.images import cache
 from hullbox.images.catalog import Catalog

@@ -7,9 +7,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import Field
 
-from hullbox.domain.destinations import Destination, parse_destination
-from hullbox.domain.egress import EgressProxy, ProxyTls
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network.destinations import Destination, parse_destination
+from hullbox.domain.network.egress import EgressProxy, ProxyTls
 from hullbox.e2b.rest.models import Json, RequestBody
 
 _FIELD = "network.egressProxy"

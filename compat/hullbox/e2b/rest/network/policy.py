@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from hullbox.domain.destinations import normalised, parse_destination
-from hullbox.domain.egress import NetworkPolicy
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.network.destinations import normalised, parse_destination
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.e2b.rest.network.egress_proxy import ProxyOptions, proxy_fields
 from hullbox.engine.egress import grants, validation

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.machine import Size, Startup
-from hullbox.domain.recipe import Copy, Recipe, RegistryLogin, Run, SetEnv, SetUser, SetWorkdir, Step
+from hullbox.domain.templates.recipe import Copy, Recipe, RegistryLogin, Run, SetEnv, SetUser, SetWorkdir, Step
 from hullbox.e2b.rest.models import RequestBody
 
 _DEFAULT_IMAGE = "e2bdev/base"

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.template import Build, LogQuery, Template
+from hullbox.domain.templates.template import Build, LogQuery, Template
 from hullbox.e2b.rest.models import Json, LogLevel, levels_from
 from hullbox.e2b.rest.templates.build_schemas import BuildStart, NewBuild
 from hullbox.e2b.rest.templates.management import BUILD_STATUS_NAMES, TemplateRoutes, template_identity

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.ids import UUID
-from hullbox.domain.template import (
+from hullbox.domain.templates.template import (
     DEFAULT_TAG,
     TEMPLATE_ID,
     Build,

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.ids import UUID
-from hullbox.domain.tags import TagAssignment, TagQuery
+from hullbox.domain.templates.tags import TagAssignment, TagQuery
 from hullbox.e2b.rest.listing import MAX_PAGE_SIZE
 from hullbox.e2b.rest.models import Json
 from hullbox.engine.engine import Engine

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.sandbox import Sandbox, SandboxRequest
-from hullbox.domain.template import CommandDefaults, SandboxSource
+from hullbox.domain.templates.template import CommandDefaults, SandboxSource
 from hullbox.engine.egress.service import EgressService
-from hullbox.engine.sandboxes.create import SandboxCreator
+from hullbox.engine.sandboxes.operations.create import SandboxCreator
 from hullbox.engine.snapshots.service import SnapshotService
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from hullbox.domain.egress import NetworkPolicy
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import Event, Sandbox, expiry
 from hullbox.engine import limits
 from hullbox.engine.egress.audit import AuditLog, change_record

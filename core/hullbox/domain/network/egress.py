@@ -7,7 +7,7 @@ sends to the gateway. The gateway enforces the grant, and reports what it did as
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from hullbox.domain.credential import Binding, RateLimit, Scope
+from hullbox.domain.network.credential import Binding, RateLimit, Scope
 
 
 @dataclass(frozen=True)

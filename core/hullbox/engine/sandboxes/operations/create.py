@@ -24,14 +24,14 @@ from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.machine import BuiltInDisk
 from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
 from hullbox.domain.team import sandbox_usage
-from hullbox.domain.template import SandboxSource
+from hullbox.domain.templates.template import SandboxSource
 from hullbox.domain.volume import Mount
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.start_command import StartCommand
 from hullbox.engine.pools.service import PoolService
-from hullbox.engine.sandboxes.delete import SandboxDeleter
+from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.teams import TeamService

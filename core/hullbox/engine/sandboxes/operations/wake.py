@@ -13,10 +13,10 @@ from hullbox.domain.sandbox import Event, Sandbox, expiry
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.start_command import StartCommand
 from hullbox.engine.sandboxes import transitions
-from hullbox.engine.sandboxes.grow_disk import DiskGrower
+from hullbox.engine.sandboxes.operations.grow_disk import DiskGrower
+from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.sandboxes.state import StateChanger
-from hullbox.engine.sandboxes.suspend import SandboxSuspender
 from hullbox.engine.workers.directory import WorkerHandle
 from hullbox.tasks.shared_attempts import SharedAttempts
 

@@ -1,0 +1,1 @@
+"""Defines templates: their images, the recipes that build them, their builds and their tags."""
