@@ -13,11 +13,9 @@ sandbox's outgoing traffic, which is its *egress*.
     machine       The size, disk and identity of the VM that a worker is asked to run.
     sizes         The other sizes that a template allows, and why one is refused.
     cluster       Which worker has a sandbox, snapshots in object storage, and warm VMs.
-    template      Templates, builds, tags, cached layers and build logs. `tags` has the history of a tag.
-    recipe        The steps of a build. `dockerfile` evaluates Dockerfiles, and `image` parses image references.
-    egress        Network policies, what the gateway is told, and the audit log.
-    destinations  The host names and addresses that egress rules are written in.
-    credential    Secrets that the gateway adds to a sandbox's requests, with their scopes and bindings.
+    templates     Templates, their builds and tags, the recipes that build them, and image references.
+    dockerfile    Parses and evaluates Dockerfiles.
+    network       Network policies, the destinations that they name, credentials, identity tokens and the audit log.
     team, keys    Teams, quotas and API keys.
     volume        Directories that outlive sandboxes.
     storage       What takes up disk space, and how much room a worker has.

@@ -1,9 +1,9 @@
 """Moves sandboxes between their states, and keeps their records true to what the workers hold.
 
-Front ends call `service`. Each operation has a module that reads from top to bottom: `create`, `suspend` (with pause),
-`wake`, `fork`, `update`, `grow_disk` and `delete`. Three controllers act without a request: `expiry`, `idle` and
-`reconcile`. `drain` suspends all the sandboxes of a machine before maintenance. `sizing` checks the size that a create
-or a wake asks for.
+Front ends call `service`. The package `operations` has a module for each operation, which reads from top to bottom:
+`create`, `suspend` (with pause), `wake`, `fork`, `update`, `grow_disk` and `delete`. Three controllers act without a
+request: `expiry`, `idle` and `reconcile`. `drain` suspends all the sandboxes of a machine before maintenance. `sizing`
+checks the size that a create or a wake asks for.
 
 Every operation follows the same rules:
 
