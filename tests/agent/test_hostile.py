@@ -95,11 +95,17 @@ async def download(agent):
         return [chunk async for chunk in source.chunks(0, 10)]
 
 
+async def list_root(agent):
+    entries = []
+    await agent.filesystem.list_directory("/", None, 1, entries.extend)
+    return entries
+
+
 OPERATIONS = [
     Agent.hello,
     run_command,
     download,
-    lambda agent: agent.filesystem.list_directory("/", None, 1),
+    list_root,
     lambda agent: agent.filesystem.describe("/", None),
     lambda agent: agent.history.samples(),
 ]
@@ -147,7 +153,7 @@ def test_a_file_cannot_be_longer_than_was_asked_for(ask):
 def test_an_endless_listing_is_cut_off(ask, monkeypatch):
     monkeypatch.setattr(filesystem, "MAX_LISTED_ENTRIES", 100)
     with pytest.raises(RefusedError, match="over 100 entries"):
-        ask(OPERATIONS[3], b"", BATCH)
+        ask(list_root, b"", BATCH)
 
 
 def test_a_port_connection_is_never_connected_to_the_agents_own_port(ask):

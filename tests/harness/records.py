@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from hullbox.domain.cluster import HostFeatures
 from hullbox.domain.lifecycle import LifecyclePolicy, State
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.network.egress import NetworkPolicy
@@ -56,7 +57,13 @@ def a_report(limit_mib=4096, **changes):
         free_disk_bytes=1,
     )
     report = WorkerReport(
-        status=status, fit="cpu-1", lineage="l", limit_mib=limit_mib, limit_vms=1000, is_draining=False
+        status=status,
+        fit="cpu-1",
+        lineage="l",
+        limit_mib=limit_mib,
+        limit_vms=1000,
+        is_draining=False,
+        features=HostFeatures(),
     )
     return replace(report, **changes)
 

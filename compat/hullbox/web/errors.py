@@ -49,6 +49,7 @@ _STATUSES: dict[type[Exception] | Code, Status] = {
     errors.UnauthenticatedError: Status(401, "unauthenticated", "unauthenticated"),
     errors.ForbiddenError: Status(403, "forbidden", "permission_denied"),
     errors.NotFoundError: Status(404, "not_found", "not_found"),
+    errors.SandboxStoppedError: Status(409, "conflict", "not_found", e2b_http=404),
     errors.ConflictError: Status(409, "conflict", "failed_precondition"),
     errors.UnknownOutcomeError: Status(409, "conflict", "failed_precondition", e2b_http=422),
     errors.UnusableSnapshotError: Status(409, "unusable_snapshot", "failed_precondition"),

@@ -1,7 +1,7 @@
 """Describes, lists, changes and watches the paths in a guest."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
@@ -10,9 +10,8 @@ from pydantic import Field
 from hullbox.agent_client.connection import Connection, Dialer, Reply, parse
 from hullbox.agent_client.processes import Idle
 from hullbox.agent_client.transfer import GuestPath
-from hullbox.guest.protocol import Change, Code, Kind, RefusedError
+from hullbox.guest.protocol import MAX_LISTED_ENTRIES, Change, Code, Kind, RefusedError
 
-MAX_LISTED_ENTRIES = 100_000
 _MAX_LISTED_BYTES = 64 * 1024 * 1024
 _LONG_TIMEOUT_SECONDS = 3600
 
@@ -88,11 +87,13 @@ class Filesystem:
         async with self._dialer.open("remove", {"path": path, "user": user}) as connection:
             await connection.reply(Reply, timeout_seconds=_LONG_TIMEOUT_SECONDS)
 
-    async def list_directory(self, path: str, user: str | None, depth: int) -> list[Entry]:
+    async def list_directory(
+        self, path: str, user: str | None, depth: int, on_entries: Callable[[list[Entry]], None]
+    ) -> None:
+        """Call `on_entries` with each batch of a directory's entries, so that not all are held at once."""
         arguments = {"path": path, "user": user, "depth": depth}
         async with self._dialer.listing_lock, self._dialer.open("list_directory", arguments) as connection:
-            batches = await _read_batches(connection)
-            return [entry for batch in batches for entry in batch.entries]
+            await _read_batches(connection, lambda batch: on_entries(batch.entries))
 
     async def watch(self, watch: Watch, idle_seconds: float) -> AsyncGenerator[Watching | Changed | Idle]:
         """Yield `Watching`, and then each change as it happens, for as long as the caller reads."""
@@ -111,29 +112,27 @@ class Filesystem:
         reply = await self._dialer.ask("create_watcher", asdict(watch), _WatcherReply)
         return reply.watcher_id
 
-    async def poll_watcher(self, watcher_id: str) -> list[Changed]:
-        """Return the changes since the last poll."""
+    async def poll_watcher(self, watcher_id: str, on_changes: Callable[[list[Changed]], None]) -> None:
+        """Call `on_changes` with each batch of the changes since the last poll."""
         async with self._dialer.open("poll_watcher", {"watcher_id": watcher_id}) as connection:
-            batches = await _read_batches(connection)
-            return [change for batch in batches for change in batch.changes]
+            await _read_batches(connection, lambda batch: on_changes(batch.changes))
 
     async def remove_watcher(self, watcher_id: str) -> None:
         await self._dialer.ask("remove_watcher", {"watcher_id": watcher_id}, Reply)
 
 
-async def _read_batches(connection: Connection) -> list[_Batch]:
-    """Read the batches of entries or changes, up to the empty one that ends them."""
-    batches: list[_Batch] = []
+async def _read_batches(connection: Connection, on_batch: Callable[[_Batch], None]) -> None:
+    """Pass on the batches of entries or changes, up to the empty one that ends them."""
     count = 0
     async with connection.deadline(_LONG_TIMEOUT_SECONDS):
         while True:
             batch = await connection.reply(_Batch)
             if not batch.entries and not batch.changes:
-                return batches
-            batches.append(batch)
+                return
             count += len(batch.entries) + len(batch.changes)
             if count > MAX_LISTED_ENTRIES or connection.received_bytes > _MAX_LISTED_BYTES:
                 raise RefusedError(
                     Code.INVALID,
                     f"the listing is over {MAX_LISTED_ENTRIES} entries or {_MAX_LISTED_BYTES} bytes; use less depth",
                 )
+            on_batch(batch)

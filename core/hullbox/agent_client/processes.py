@@ -1,15 +1,19 @@
 """Starts, follows and controls the processes in a guest."""
 
+import asyncio
 import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, field
+from signal import SIGKILL
 from typing import Annotated
 
 from pydantic import Field
 
 from hullbox.agent_client.connection import AgentError, Connection, Dialer, Reply, parse
+from hullbox.domain.errors import HullboxError
 from hullbox.guest import protocol
-from hullbox.guest.protocol import PING_INTERVAL_SECONDS, Channel, Kind, Message, ProtocolError
+from hullbox.guest.protocol import PING_INTERVAL_SECONDS, Channel, Kind, Message, ProtocolError, RefusedError
 
 Pid = Annotated[int, Field(ge=1, lt=2**31)]
 
@@ -25,6 +29,7 @@ Selector = int | str | ById
 """A process is selected by its pid, its tag or its command's id."""
 
 _INPUT_TIMEOUT_SECONDS = 3600
+_KILL_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Command:
     tag: str | None = None
     timeout_ms: int | None = None
     """The agent kills the process after this long, whether anyone follows it or not."""
+    ends_with_request: bool = False
+    """The process is killed when whoever has spawned it stops following it."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Spawning the same id again starts nothing."""
 
@@ -109,8 +116,9 @@ class Processes:
         self._dialer = dialer
 
     def spawn(self, command: Command, idle_seconds: float = PING_INTERVAL_SECONDS) -> AsyncGenerator[Event]:
-        """Start a process and follow it. Leaving early does not end it."""
-        return self._follow("spawn", asdict(command) | {"ping_seconds": idle_seconds})
+        """Start a process and follow it. Leaving early ends it only if the command says so."""
+        events = self._follow("spawn", asdict(command) | {"ping_seconds": idle_seconds})
+        return self._kill_if_abandoned(command, events) if command.ends_with_request else events
 
     def attach(self, process: Selector, idle_seconds: float = PING_INTERVAL_SECONDS) -> AsyncGenerator[Event]:
         """Follow a process from now on."""
@@ -151,6 +159,20 @@ class Processes:
             await connection.send_data(data)
             await connection.end_data()
             await connection.reply(Reply, timeout_seconds=_INPUT_TIMEOUT_SECONDS)
+
+    async def _kill_if_abandoned(self, command: Command, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
+        """Do for an agent before version 6 what a later one does by itself when the connection ends."""
+        has_ended = False
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    has_ended = isinstance(event, Ended)
+                    yield event
+        except (GeneratorExit, asyncio.CancelledError):
+            if not has_ended:
+                with suppress(HullboxError, RefusedError, TimeoutError):
+                    await asyncio.wait_for(self.signal(ById(command.id), SIGKILL), _KILL_TIMEOUT_SECONDS)
+            raise
 
     async def _ask(self, operation: str, process: Selector, **arguments: object) -> None:
         await self._dialer.ask(operation, _selection(process) | arguments, Reply)

@@ -7,7 +7,6 @@ import asyncio
 import json
 import posixpath
 import re
-import signal
 import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
@@ -15,8 +14,8 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from hullbox.agent_client.client import Agent
-from hullbox.agent_client.processes import ById, Command, Ended, Output, Started
-from hullbox.domain.errors import BuildError, HullboxError, InvalidError
+from hullbox.agent_client.processes import Command, Ended, Output, Started
+from hullbox.domain.errors import BuildError, InvalidError
 from hullbox.domain.machine import Startup
 from hullbox.guest.protocol import BUSYBOX, PYTHON, TOOLS, Channel, Code, RefusedError
 
@@ -115,7 +114,7 @@ async def step(
 async def pack(agent: Agent, path: str) -> AsyncGenerator[bytes]:
     """Yield a tar file of an absolute path in the guest. Its top entry has the path's last name."""
     directory, name = posixpath.split(path)
-    command = Command([*_TAR, "-cf", "-", "./" + name], cwd=directory, user="root")
+    command = Command([*_TAR, "-cf", "-", "./" + name], cwd=directory, user="root", ends_with_request=True)
     transcript = Transcript()
     async with aclosing(agent.processes.spawn(command)) as events:
         async for event in events:
@@ -218,6 +217,8 @@ async def run_to_end(
     agent: Agent, command: Command, transcript: Transcript, data: AsyncIterable[bytes] | None = None
 ) -> int:
     """Run a command with `data` as its input, and return its exit code."""
+    if data:  # Otherwise a command that is abandoned would wait for the rest of its input for ever.
+        command = replace(command, ends_with_request=True)
     code = 0
     try:
         async with asyncio.TaskGroup() as group, aclosing(agent.processes.spawn(command)) as events:
@@ -229,9 +230,6 @@ async def run_to_end(
                 elif isinstance(event, Ended):
                     code = event.code
     except ExceptionGroup as failures:
-        if data:  # The command would otherwise wait for the rest of its input for ever.
-            with suppress(HullboxError, RefusedError):
-                await agent.processes.signal(ById(command.id), signal.SIGKILL)
         raise failures.exceptions[0] from None
     transcript.finish()
     return code

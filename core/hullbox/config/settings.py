@@ -72,6 +72,9 @@ class Settings(BaseSettings):
     qemu_path: AbsolutePath | None = None
     kernel_path: AbsolutePath | None = None
     boot_timeout_seconds: Annotated[int, Field(ge=1, le=3600)] = 120
+    hang_timeout_seconds: Annotated[int, Field(ge=0, le=86400)] = 60
+    disk_mib_per_second: Annotated[int, Field(ge=1, le=1_000_000)] = 512
+    disk_operations_per_second: Annotated[int, Field(ge=1, le=100_000_000)] = 20_000
 
     # Downloads during set-up
     downloads_dir: AbsolutePath | None = None
@@ -82,6 +85,7 @@ class Settings(BaseSettings):
     # Capacity and lifetimes
     storage_size_gib: Annotated[int, Field(ge=4, le=16_000)] | None = None
     min_free_disk_mib: Annotated[int, Field(ge=0)] = 1024
+    min_free_memory_mib: Annotated[int, Field(ge=0)] | None = None
     max_sandboxes: Annotated[int, Field(ge=1)] = 1000
     memory_overcommit: Annotated[float, Field(gt=0, le=100)] = 1.5
     max_disk_mib: Annotated[int, Field(ge=1, le=4 * 1024 * 1024)] = 1024 * 1024

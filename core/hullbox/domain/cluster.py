@@ -47,6 +47,18 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class HostFeatures:
+    """Describes what a host's KVM gives to a guest. Saved memory runs on a host that has at least as much.
+
+    It is empty under emulation, and for a worker or a snapshot of a release that did not record it.
+    """
+
+    kernel: int = 0
+    """This is the series of the host's kernel, such as 6012 for Linux 6.12."""
+    cpu_flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class RemoteSnapshot:
     """Describes a snapshot in a cluster's bucket.
 
@@ -63,6 +75,8 @@ class RemoteSnapshot:
     """This is the size of the snapshot's own pack."""
     packs: tuple[str, ...] = ()
     """These are the packs that the snapshot needs. Each is named by the id of the snapshot that uploaded it."""
+    features: HostFeatures = HostFeatures()
+    """These are the features of the host that the memory was saved on."""
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,13 @@ class SandboxNotFoundError(NotFoundError):
         self.sandbox_id = sandbox_id
 
 
+class SandboxStoppedError(SandboxNotFoundError):
+    """The sandbox's owner paused or suspended it during a request. To E2B's clients it is then as if it were gone."""
+
+    def __str__(self) -> str:
+        return f"Sandbox {self.sandbox_id!r} has been paused or suspended. Wake it first."
+
+
 class TagNotFoundError(NotFoundError):
     """The template exists, but has no usable build with that tag or id."""
 

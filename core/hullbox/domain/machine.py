@@ -1,6 +1,7 @@
 """Describes the VM that the engine asks a worker to run: its disk, its size, and what its guest is told."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 # These are the built-in disks, which each worker builds for itself. `built_in` lists their templates.
 BASE_DISK = "base"
@@ -66,3 +67,13 @@ class GuestIdentity:
     """This is the hash of the token with which a program in the guest may ask for `env`."""
     volumes: dict[str, str] = field(default_factory=dict)
     """This maps each mount point to the id of the volume that is mounted there."""
+
+
+class MemoryPressure(IntEnum):
+    """Says how short of memory a host is. Workers send these numbers, so they never change."""
+
+    NONE = 0
+    MODERATE = 1
+    """Idle sandboxes are suspended."""
+    SEVERE = 2
+    """Sandboxes are suspended whether or not they are idle, and no VM starts."""

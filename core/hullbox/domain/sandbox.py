@@ -211,6 +211,11 @@ class Sandbox:
         return self.state == State.RUNNING and self.intent is None
 
     @property
+    def has_memory(self) -> bool:
+        """Say whether the sandbox still has its processes, in a VM or in a snapshot."""
+        return self.downtime is None or self.downtime.memory == Memory.KEPT
+
+    @property
     def owner_pause(self) -> Downtime | None:
         """Return the downtime if it is an owner pause, which stops the timeout and is up to the owner to end.
 

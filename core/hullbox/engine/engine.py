@@ -32,9 +32,11 @@ from hullbox.engine.identity.service import TokenIssuer
 from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.pools.service import PoolService
 from hullbox.engine.pools.table import PoolTable
+from hullbox.engine.sandboxes.clock_steps import ClockStepCorrector
 from hullbox.engine.sandboxes.drain import Drainer, DrainResult
 from hullbox.engine.sandboxes.expiry import ExpiryController
 from hullbox.engine.sandboxes.idle import IdleController
+from hullbox.engine.sandboxes.memory_pressure import MemoryPressureController
 from hullbox.engine.sandboxes.operations.create import SandboxCreator
 from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.operations.fork import SandboxForker
@@ -112,7 +114,7 @@ class Engine(ABC):
         self._store.on_delivery_queued = partial(coordinator.notify, Topic.DELIVERY_DUE)
         self.audit = AuditLog(AuditStore(database), workers, settings)
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
-        self.guests = GuestConnections(workers, coordinator, self._wake_for_connection)
+        self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
         self.tags = TagStore(database)
         self.keyed_requests = KeyedRequests(dependencies)
@@ -135,8 +137,10 @@ class Engine(ABC):
         disks = DiskGrower(records, settings.max_disk_mib)
         self._waker = SandboxWaker(dependencies, records, state, suspender, start_command, disks)
         self._reconciler = Reconciler(dependencies, self._store, state, deleter, disks)
-        self._expiry = ExpiryController(self._store, state, suspender, deleter, tasks)
+        clock_steps = ClockStepCorrector(records, is_enabled=not coordinator.has_other_replicas)
+        self._expiry = ExpiryController(self._store, state, suspender, deleter, clock_steps, tasks)
         self.idle_controller = IdleController(dependencies, self._store, state, suspender)
+        memory_pressure = MemoryPressureController(self._store, state, suspender, self.idle_controller, tasks)
         self._drainer = Drainer(dependencies.maintenance, self._store, state, suspender, self._pool_refiller)
         creator = SandboxCreator(
             dependencies, records, deleter, self._reconciler, self.guests, start_command, egress, self.pools, self.teams
@@ -191,6 +195,7 @@ class Engine(ABC):
             WorkerTask.RENEW_TOKENS: egress.renew_tokens,
             WorkerTask.COLLECT_AUDIT: self.audit.collect,
             WorkerTask.SUSPEND_IDLE: self.idle_controller.suspend_idle,
+            WorkerTask.RELIEVE_MEMORY: memory_pressure.relieve,
             WorkerTask.CHECK_WARM_VMS: self._pool_refiller.remove_dead_vms,
         }
 
@@ -248,6 +253,7 @@ class Engine(ABC):
             (self._pool_refiller.timer, "refill the pools", self._pool_refiller.refill),
             (self.pools.reload_timer, "reload the pools", self.pools.reload),
             (self._dispatcher.timer, "deliver events", self._dispatcher.dispatch),
+            (self.guests.recheck_timer, "end the requests to stopped sandboxes", self.guests.recheck),
             (self._purge_timer, "purge old records", self._purge),
         ):
             await self._controllers.run_and_watch(timer, what, step)

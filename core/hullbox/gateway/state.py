@@ -136,7 +136,7 @@ class GatewayState:
         now = time.time()
         query = "SELECT began, spent FROM windows WHERE credential = ?"
         window = self._database.execute(query, [credential_id]).fetchone()
-        is_current = window and now < window[0] + limit.seconds
+        is_current = window and window[0] <= now < window[0] + limit.seconds  # The clock may have been set back.
         began, spent = window if is_current else (now, 0)
         if spent >= limit.requests:
             return math.ceil(began + limit.seconds - now)

@@ -29,7 +29,8 @@ def main() -> None:
     events_listener = network.listen_for_events()
 
     systemd = None
-    command_cgroup = cgroups.create()
+    limited_cgroup = cgroups.create()
+    command_cgroup = limited_cgroup
     if system_files.boots_systemd():
         with cgroups.as_root_cgroup():
             systemd = Systemd()
@@ -40,4 +41,4 @@ def main() -> None:
     # Each of the agent's pages stays in memory once it has been touched.
     libc.call("mlockall", _MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT)
     libc.call("prctl", _PR_SET_NAME, ctypes.c_char_p(b"hullbox-agent"))
-    Agent(command_cgroup, events_listener, systemd).run()
+    Agent(limited_cgroup, command_cgroup, events_listener, systemd).run()

@@ -12,7 +12,7 @@ import struct
 from enum import IntEnum, StrEnum
 from typing import Any
 
-VERSION = 5
+VERSION = 6
 # These are the first versions of the agent that have each feature.
 FIRST_WITH_VOLUMES = 2
 FIRST_WITH_SYSTEMD = 4
@@ -57,6 +57,7 @@ MAX_MESSAGE_BYTES = 8 * 1024 * 1024
 MAX_DATA_BYTES = 256 * 1024
 MAX_OUTPUT_BYTES = 32 * 1024
 MAX_BUFFERED_CHANGES = 20_000
+MAX_LISTED_ENTRIES = 100_000
 MAX_EVENTS = 1000
 PING_INTERVAL_SECONDS = 5
 

@@ -12,6 +12,7 @@ MODULES = (
     "virtio_blk",
     "virtio_net",
     "virtio-rng",
+    "virtio_balloon",
     "veth",
     # The kernel loads other modules at their first use. Programs look for these ones' files in /dev and /proc first.
     "loop",

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import grpc
 
 from hullbox.domain import errors
-from hullbox.domain.cluster import RemoteSnapshot
+from hullbox.domain.cluster import HostFeatures, RemoteSnapshot
 from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import GuestIdentity, Machine, Size
 from hullbox.domain.storage import Kind, StorageItem, WorkerStatus
@@ -173,6 +173,10 @@ def storage_item_from(message: pb.Item) -> StorageItem:
     )
 
 
+def host_features_from(message: pb.HostFeatures) -> HostFeatures:
+    return HostFeatures(message.kernel, tuple(message.cpu_flags))
+
+
 def worker_status_from(message: pb.StatusReply) -> WorkerStatus:
     return WorkerStatus(
         name=message.name,
@@ -189,4 +193,10 @@ def worker_status_from(message: pb.StatusReply) -> WorkerStatus:
 def _remote_snapshot_from(message: pb.Stored) -> RemoteSnapshot | None:
     if not message.id:
         return None
-    return RemoteSnapshot(id=message.id, fit=message.fit, size_bytes=message.size_bytes, packs=tuple(message.packs))
+    return RemoteSnapshot(
+        id=message.id,
+        fit=message.fit,
+        size_bytes=message.size_bytes,
+        packs=tuple(message.packs),
+        features=host_features_from(message.features),
+    )

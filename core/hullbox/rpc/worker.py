@@ -194,6 +194,13 @@ class WorkerClient:
         )
         return await _request_change(self._stub.Snapshot, request)
 
+    async def copy_suspended(self, sandbox: Sandbox, snapshot_id: str, memory: bool) -> VmStatus:
+        """Make a snapshot from the files of a sandbox that is suspended on the worker's disk."""
+        request = pb.SnapshotRequest(
+            sandbox_id=sandbox.id, snapshot_id=snapshot_id, memory=memory, epoch=sandbox.placement.epoch
+        )
+        return await _request_change(self._stub.CopySuspended, request)
+
     async def delete_snapshot(self, snapshot_id: str) -> None:
         """Delete a snapshot from the worker's disk. A copy in the bucket stays."""
         request = pb.DeleteSnapshotRequest(snapshot_id=snapshot_id)
@@ -238,7 +245,7 @@ class WorkerClient:
             await self._stub.Discard(pb.Item(kind=kind, name=name), timeout=_CHANGE_TIMEOUT_SECONDS)
 
     async def watch(self) -> AsyncIterator[None]:
-        """Yield when the worker is up, and whenever it loses a VM or its cache changes. Raise when it goes down."""
+        """Yield when the worker is up, and whenever something has changed there unasked. Raise when it goes down."""
         with wire.translate_errors():
             async for _ in wire.stream_replies(self._stub.Watch(pb.WatchRequest(), wait_for_ready=True)):
                 yield

@@ -190,15 +190,27 @@ class SandboxStore:
         statement = select(SandboxRow).where(_IS_VISIBLE, due_at.is_not(None))
         return await self._fetch(statement.order_by(due_at).limit(limit))
 
+    async def deadlines(self) -> dict[str, datetime]:
+        """Return when each visible sandbox's timeout or retention passes, by the sandbox's id."""
+        async with self._database.reading() as session:
+            rows = await session.exec(select(SandboxRow.id, SandboxRow.due_at).where(_IS_VISIBLE))
+            return {sandbox_id: due_at for sandbox_id, due_at in rows if due_at}
+
     async def build_sandboxes(self) -> list[Sandbox]:
         """List the sandboxes in which templates are being built."""
         return await self._fetch(select(SandboxRow).where(_IS_VISIBLE, _BELONGS_TO_BUILD))
 
-    async def access_tokens(self) -> dict[str, str]:
-        """Return the access token of every visible sandbox, by the sandbox's id."""
+    async def access_tokens(self, limit: int) -> dict[str, str]:
+        """Return that many sandboxes' access tokens by their ids. Those that run come first, and then the newest."""
+        # `ended_at` is always NULL here. PostgreSQL needs it in the order to take that order from the index.
+        order = (col(SandboxRow.ended_at).desc(), col(SandboxRow.started_at).desc())
+        newest_first = select(SandboxRow.id, SandboxRow.access_token).order_by(*order)
+        tokens: dict[str, str] = {}
         async with self._database.reading() as session:
-            rows = await session.exec(select(SandboxRow.id, SandboxRow.access_token).where(_IS_VISIBLE))
-            return dict(rows.all())
+            for is_paused in (False, True):
+                statement = newest_first.where(_IS_VISIBLE, SandboxRow.parked == is_paused).limit(limit - len(tokens))
+                tokens.update((await session.exec(statement)).all())
+        return tokens
 
     async def count_by_team_and_state(self) -> list[tuple[str, str, int]]:
         """Count the sandboxes that teams can see. Each entry is a team's name, a state and the count."""

@@ -7,16 +7,31 @@ from contextlib import contextmanager
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import NoCapacityError
-from hullbox.domain.machine import Size
+from hullbox.domain.machine import MemoryPressure, Size
 from hullbox.host.files import MIB
+from hullbox.host.linux import proc_field
 from hullbox.rpc.generated.worker_pb2 import StatusReply
 from hullbox.worker.storage.filesystem import Storage
 
 _LARGEST_REPORTED_VM_LIMIT = 2**31 - 1
+_DEFAULT_RESERVE_SHARE = 0.05
+_SMALLEST_DEFAULT_RESERVE_MIB = 256
+# These are multiples of the memory reserve. The gap between them keeps pools from filling and emptying over and over.
+_MODERATE_PRESSURE_BELOW = 2
+_WARM_VMS_START_ABOVE = 3
+
+
+def host_cpus() -> int:
+    return os.cpu_count() or 1
 
 
 def host_memory_mib() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
+
+
+def available_memory_mib() -> int:
+    """Return the kernel's estimate of how much more memory programs can take without swapping."""
+    return proc_field("meminfo", "MemAvailable") // 1024
 
 
 class Capacity:
@@ -30,14 +45,17 @@ class Capacity:
         self._storage = storage
         self._memory_limit_mib = int(host_memory_mib() * settings.memory_overcommit)
         self._reserved_disk_mib = 0
+        self.memory_reserve_mib = max(int(host_memory_mib() * _DEFAULT_RESERVE_SHARE), _SMALLEST_DEFAULT_RESERVE_MIB)
+        if settings.min_free_memory_mib is not None:
+            self.memory_reserve_mib = settings.min_free_memory_mib
 
-    def status(self, vmm: str, sizes: Collection[Size]) -> StatusReply:
+    def status(self, vmm: str, sizes: Collection[Size], memory_pressure: MemoryPressure) -> StatusReply:
         """Report the host's resources, and how much of them VMs of these sizes take."""
         has_disk_room = not self._storage.has_failed and self._free_disk_mib() >= self._settings.min_free_disk_mib
         return StatusReply(
             name=self._settings.worker_name or os.uname().nodename,
             vmm=vmm,
-            cpus=os.cpu_count() or 1,
+            cpus=host_cpus(),
             memory_mib=host_memory_mib(),
             promised_memory_mib=_total_memory_mib(sizes),
             vms=len(sizes),
@@ -46,7 +64,26 @@ class Capacity:
             memory_limit_mib=self._memory_limit_mib,
             vm_limit=min(self._settings.max_sandboxes, _LARGEST_REPORTED_VM_LIMIT),
             has_disk_room=has_disk_room,
+            memory_pressure=memory_pressure,
         )
+
+    def memory_pressure(self) -> MemoryPressure:
+        available_mib = available_memory_mib()
+        if available_mib < self.memory_reserve_mib:
+            return MemoryPressure.SEVERE
+        if available_mib < _MODERATE_PRESSURE_BELOW * self.memory_reserve_mib:
+            return MemoryPressure.MODERATE
+        return MemoryPressure.NONE
+
+    def require_available_memory(self, *, for_warm_vm: bool) -> None:
+        """Raise `NoCapacityError` unless the host has its reserve of memory. A warm VM needs a multiple of that."""
+        needed_mib = self.memory_reserve_mib * (_WARM_VMS_START_ABOVE if for_warm_vm else 1)
+        available_mib = available_memory_mib()
+        if available_mib < needed_mib:
+            raise NoCapacityError(
+                f"The host is short of memory: {available_mib} MiB is available, and new sandboxes need "
+                f"{self.memory_reserve_mib} MiB (HULLBOX_MIN_FREE_MEMORY_MIB). Kill or suspend one, or try again."
+            )
 
     def has_room_for(self, sizes: Collection[Size]) -> bool:
         """Tell whether VMs of these sizes can all run at once."""

@@ -15,6 +15,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.domain.machine import BASE_DISK
 from hullbox.host.kvm import choose_vmm
+from hullbox.host.lease import LeaseFile
 from hullbox.images.catalog import Catalog
 from hullbox.rpc import handoff, wire
 from hullbox.rpc.generated import worker_pb2_grpc
@@ -61,7 +62,7 @@ def assemble(settings: Settings, trusted_certificate: str = "") -> tuple[VmManag
         tools=copies["tools"],
         trusted_certificate=trusted_certificate,
     )
-    vm_manager = VmManager(driver, cgroups, storage.vms, boot_files, settings.boot_timeout_seconds)
+    vm_manager = VmManager(driver, cgroups, storage.vms, boot_files, settings)
     return vm_manager, BuiltInSnapshots(vm_manager, storage.templates, disks)
 
 
@@ -75,15 +76,17 @@ async def running(settings: Settings, trusted_certificate: str, cluster_id: str 
     layout = Layout(settings.data_dir)
     storage = Storage(layout)
     vm_manager, templates = await asyncio.to_thread(assemble, settings, trusted_certificate)
-    transfer = None
-    if cluster_id:
-        transfer = SnapshotTransfer(Bucket(settings, cluster_id), storage)
-        _remove_aws_variables()
-    manager = SandboxManager(vm_manager, templates, storage, settings, transfer)
     images = ImageLoader(settings)
     await asyncio.to_thread(images.library.remove_abandoned)
 
     async with AsyncExitStack() as undo:
+        transfer = None
+        lease = None
+        if cluster_id:
+            transfer = SnapshotTransfer(Bucket(settings, cluster_id), storage)
+            _remove_aws_variables()
+            lease = LeaseFile(undo.enter_context(layout.lease_file.open("rb")).fileno())
+        manager = SandboxManager(vm_manager, templates, storage, settings, transfer, lease)
         await undo.enter_async_context(manage_sandboxes(manager))
 
         # The front end or the relay asks for sockets to guests, and the gateway for the listeners of their egress.

@@ -22,7 +22,7 @@ from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.claim import claim_warm_vm
 from hullbox.worker.sandboxes.operations.grow_disk import grow_disk
 from hullbox.worker.sandboxes.operations.pause import pause_sandbox
-from hullbox.worker.sandboxes.operations.snapshot import delete_snapshot, snapshot_sandbox
+from hullbox.worker.sandboxes.operations.snapshot import copy_suspended, delete_snapshot, snapshot_sandbox
 from hullbox.worker.sandboxes.operations.start import prepare_template, start_sandbox
 from hullbox.worker.sandboxes.operations.stop import stop_sandbox
 from hullbox.worker.sandboxes.operations.suspend import suspend_sandbox
@@ -67,7 +67,11 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeReply:
         templates = self._manager.templates
         return pb.DescribeReply(
-            lineage=templates.lineage, disks=templates.disks.built(), vmm=templates.vmm, fit=templates.fit
+            lineage=templates.lineage,
+            disks=templates.disks.built(),
+            vmm=templates.vmm,
+            fit=templates.fit,
+            features=pb.HostFeatures(**asdict(self._manager.vm_manager.platform.features)),
         )
 
     async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareReply:
@@ -154,6 +158,10 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             memory=request.memory,
             flush=request.flush,
         )
+        return await self._run_fenced(request, context, operation)
+
+    async def CopySuspended(self, request: pb.SnapshotRequest, context: Context) -> pb.Condition:
+        operation = copy_suspended(self._manager, request.sandbox_id, request.snapshot_id, memory=request.memory)
         return await self._run_fenced(request, context, operation)
 
     async def DeleteSnapshot(self, request: pb.DeleteSnapshotRequest, context: Context) -> pb.DeleteSnapshotReply:

@@ -34,6 +34,7 @@ class Clock:
         """Each function tells whether something outside the event loop is about to give the loop more to do."""
         self._traveller = traveller
         self._readings = 0
+        self._wall_clock_error = timedelta()
         self._target = None
         self._arrived = None
         self._last_arrival = START
@@ -66,6 +67,11 @@ class Clock:
         await self.settle()
         self._move_to(self.after(seconds))
         await self.settle()
+
+    def step_wall_clock(self, seconds):
+        """Set the date, as NTP or an operator may. `now` and the monotonic clock stay as they are."""
+        self._wall_clock_error += timedelta(seconds=seconds)
+        self._move_to(self.now)
 
     @contextmanager
     def standing_still(self):
@@ -104,7 +110,7 @@ class Clock:
 
     def _move_to(self, moment):
         self.now = moment
-        self._traveller.move_to(moment)
+        self._traveller.move_to(moment + self._wall_clock_error)
 
 
 class _Selector(selectors.DefaultSelector):

@@ -43,7 +43,7 @@ RETRY_SECONDS = 12
 """This is long enough for the engine to try again whatever has failed."""
 
 _CALLS_THAT_CHANGE = {"Start", "Claim", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "DeleteSnapshot"}
-_CALLS_THAT_CHANGE |= {"GrowDisk", "Attach", "Detach"}
+_CALLS_THAT_CHANGE |= {"CopySuspended", "GrowDisk", "Attach", "Detach"}
 _POLICY_FIELDS = ("lifetime_seconds", "on_timeout", "wake_on_traffic", "retention_seconds", "idle_seconds")
 _SANDBOXES_WHOSE_EVENTS_DISAGREE = """
     SELECT id FROM sandboxes WHERE (ended_at IS NULL AND NOT parked) != (
@@ -242,8 +242,8 @@ class Installation:
     async def set_policy(self, sandbox, **changes):
         return await self.engine.sandboxes.set_policy(sandbox.team_id, sandbox.id, **changes)
 
-    async def snapshot(self, sandbox, name=None, *, memory=True):
-        return await self.engine.snapshots.create(sandbox.team_id, sandbox.id, name, memory=memory)
+    async def snapshot(self, sandbox, name=None, *, memory=True, **options):
+        return await self.engine.snapshots.create(sandbox.team_id, sandbox.id, name, memory=memory, **options)
 
     async def fork(self, sandbox, count=1, lifetime_seconds=None):
         return await self.engine.sandboxes.fork(sandbox.team_id, sandbox.id, count, lifetime_seconds)

@@ -8,7 +8,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import grpc
 
@@ -29,7 +29,7 @@ from tests.harness.in_memory.process import Process, unary
 DISK_MIB = 8192
 ITEM_BYTES = 1 << 20
 NO_GUEST = "An in-memory VM has no guest"
-_FENCED = {"Start", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "GrowDisk"}
+_FENCED = {"Start", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "CopySuspended", "GrowDisk"}
 _LOCKED = {*_FENCED, "Inspect"}
 
 
@@ -77,6 +77,8 @@ class InMemoryWorker(Process):
         self.snapshots = {}
         self.max_sandboxes = max_sandboxes
         self.is_disk_full = False
+        self.memory_pressure = lambda: 0
+        """A test may replace this function, whose result the worker reports."""
         self.lineage = "first"
         self.built_disks = ["base"]
         self._epochs = {}
@@ -240,6 +242,16 @@ class InMemoryWorker(Process):
         return self._condition(request.sandbox_id)
 
     @unary
+    def CopySuspended(self, request):
+        checked(UUID, request.snapshot_id)
+        saved = self.suspended.get(request.sandbox_id)
+        if saved is None:
+            raise VmError("The sandbox is not saved on its host. Its log has the cause.")
+        copy = replace(saved, memory=saved.memory if request.memory else None, loss="")
+        self.snapshots.setdefault(request.snapshot_id, copy)
+        return self._condition(request.sandbox_id)
+
+    @unary
     def DeleteSnapshot(self, request):
         self.snapshots.pop(checked(UUID, request.snapshot_id), None)
         return pb.DeleteSnapshotReply()
@@ -263,6 +275,7 @@ class InMemoryWorker(Process):
             promised_memory_mib=sum(vm.machine.memory_mib for vm in self.vms.values()),
             vm_limit=self.max_sandboxes,
             has_disk_room=not self.is_disk_full,
+            memory_pressure=self.memory_pressure(),
         )
 
     async def Inventory(self, request, context):

@@ -18,6 +18,8 @@ from hullbox.config.settings import Settings
 from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine, Size
 from hullbox.guest import protocol
 from hullbox.host import checksums
+from hullbox.worker import capacity
+from hullbox.worker.sandboxes import liveness
 from hullbox.worker.sandboxes.lifespan import manage_sandboxes
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.start import start_sandbox
@@ -69,7 +71,7 @@ class FakeNamespace:
         return nullcontext()
 
     def tcp_socket(self):
-        raise AssertionError("There is no guest to connect to")
+        return mock.Mock()
 
     def close(self):
         pass
@@ -105,6 +107,7 @@ class FakeDriver:
     overhead_mib = 0
     maps_memory_read_only = False
     calibrates_timer = False
+    has_balloon = True
 
     def __init__(self, cgroups):
         self.programs = {}
@@ -112,6 +115,9 @@ class FakeDriver:
         self.launches = []
         """This has the name of each VM that was started, and either "boot" or "restore"."""
         self.all_resources = []
+        self.balloons = {}
+        """This says whether each VM that was restored has a balloon, by its name."""
+        self.disk_limits = {}
         self._cgroups = cgroups
 
     def can_restore(self, version):
@@ -123,8 +129,15 @@ class FakeDriver:
     async def boot(self, resources, size):
         await self._launch(resources, "boot")
 
-    async def restore(self, resources, size, version):
+    async def restore(self, resources, size, version, *, has_balloon):
+        self.balloons[resources.name] = has_balloon
         await self._launch(resources, "restore")
+
+    async def limit_disk(self, resources, limits):
+        self.disk_limits[resources.name] = limits
+
+    def most_saved_bytes(self, resources, size, *, has_balloon):
+        return 0
 
     async def pause(self, resources):
         self.frozen.add(resources.name)
@@ -149,7 +162,7 @@ class FakeDriver:
 
 
 class FakeHost:
-    """Holds what outlasts a worker, and runs one worker at a time on it as `manager`. All guests share one `agent`."""
+    """Holds what outlasts a worker, and runs one worker at a time as `manager`. Guests share `agent` and `counters`."""
 
     def __init__(self, data_dir, monkeypatch):
         self.storage = Storage(Layout(data_dir))
@@ -174,20 +187,32 @@ class FakeHost:
             monkeypatch.setattr(f"hullbox.worker.{module}.Agent", lambda dialer: self.agent)
         for script in ("start_up", "warm_up", "exercise"):
             monkeypatch.setattr(scripts, script, mock.AsyncMock())
+        self.available_memory_mib = 10**6
+        monkeypatch.setattr(capacity, "available_memory_mib", lambda: self.available_memory_mib)
+        self.counters = mock.Mock()
+        self.counters.cpu_seconds.return_value = 0
+        self.counters.packets.return_value = (0, 0)
+        self.counters.has_open_connection.return_value = False
+        self.counters.waits_for_host.return_value = False
+        monkeypatch.setattr("hullbox.worker.sandboxes.running.VmmCounters", lambda pid, uid: self.counters)
+        for name in ("_SILENCE_SECONDS", "_PROBE_SECONDS", "_LONGEST_SHUTDOWN_SECONDS"):
+            monkeypatch.setattr(liveness, name, getattr(liveness, name) / 100)
         monkeypatch.setattr("hullbox.worker.vm.resources.Namespace", FakeNamespace)
         monkeypatch.setattr("hullbox.worker.storage.filesystem.RESERVE_BYTES", 4096)
         for function in ("chown", "fchown"):
             monkeypatch.setattr(os, function, lambda *arguments: None)
 
-    async def start_worker(self, bucket=None, **settings):
+    async def start_worker(self, bucket=None, lease=None, **values):
         await self.stop_worker()
-        vm_manager = VmManager(self.driver, self.cgroups, self.storage.vms, self._boot_files, timeout_seconds=20)
+        settings = Settings(data_dir=self._data_dir, boot_timeout_seconds=20, **values)
+        vm_manager = VmManager(self.driver, self.cgroups, self.storage.vms, self._boot_files, settings)
         self.manager = SandboxManager(
             vm_manager,
             BuiltInSnapshots(vm_manager, self.storage.templates, self.disks),
             self.storage,
-            Settings(data_dir=self._data_dir, **settings),
+            settings,
             SnapshotTransfer(bucket, self.storage) if bucket else None,
+            lease,
         )
         await self._worker.enter_async_context(manage_sandboxes(self.manager))
         return self.manager

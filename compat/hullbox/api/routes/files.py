@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from hullbox.agent_client import filesystem, scripts
@@ -75,17 +75,23 @@ class Listing(Entry):
     entries: list[Entry]
 
 
-@router.get("/v1/sandboxes/{id}/entries")
+@router.get("/v1/sandboxes/{id}/entries", response_model=Listing)
 async def list_entries(
     sandbox_id: SandboxId, query: Annotated[ListingQuery, Query()], engine: EngineDep, caller: CallerDep
-) -> Listing:
+) -> Response:
     """Describe a path, and what a directory holds."""
     agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
     entry = Entry.from_agent(await agent.filesystem.describe(query.path, query.user))
-    children = []
+    # Encoding a long listing all at once would hold up other requests, so each batch is encoded as it arrives.
+    encoded_batches: list[bytes] = []
+
+    def encode(children: list[filesystem.Entry]) -> None:
+        encoded_batches.append(",".join(Entry.from_agent(child).model_dump_json() for child in children).encode())
+
     if query.depth and entry.type == "directory":
-        children = await agent.filesystem.list_directory(entry.path, query.user, query.depth)
-    return Listing(**dict(entry), entries=[Entry.from_agent(child) for child in children])
+        await agent.filesystem.list_directory(entry.path, query.user, query.depth, encode)
+    own_fields = entry.model_dump_json().encode().removesuffix(b"}")
+    return Response(b'%b,"entries":[%b]}' % (own_fields, b",".join(encoded_batches)), media_type="application/json")
 
 
 @router.get("/v1/sandboxes/{id}/files", responses=binary_response(_BYTES))

@@ -301,6 +301,8 @@ class Snapshot(Reply):
 
 @router.post("/v1/sandboxes/{id}/snapshots", status_code=201)
 async def snapshot_sandbox(sandbox_id: SandboxId, body: NewSnapshot, engine: EngineDep, caller: CallerDep) -> Snapshot:
-    """Save a running sandbox as a template."""
-    snapshot = await engine.snapshots.create(caller.team_id, sandbox_id, body.name, memory=body.memory)
+    """Save a sandbox as a template. One that is paused or suspended stays so."""
+    snapshot = await engine.snapshots.create(
+        caller.team_id, sandbox_id, body.name, memory=body.memory, allow_paused=True
+    )
     return Snapshot(template=f"{snapshot.template.name or snapshot.template.id}:{snapshot.tag}")

@@ -11,7 +11,9 @@ from hullbox.e2b.envd.call import Call, current_call
 from hullbox.e2b.envd.compose import compose_files
 from hullbox.e2b.envd.download import Download
 from hullbox.e2b.envd.filesystem import FilesystemService
+from hullbox.e2b.envd.long_replies import CODECS
 from hullbox.e2b.envd.process import ProcessService
+from hullbox.e2b.envd.signed_urls import SignerSearch
 from hullbox.e2b.envd.upload import upload
 from hullbox.e2b.errors import no_route
 from hullbox.e2b.generated.filesystem_connect import FilesystemASGIApplication
@@ -32,6 +34,7 @@ class EnvdApp:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._signers = SignerSearch(engine.sandboxes)
         routes = [
             *_rpc_routes(engine),
             Route("/files", Download(), methods=["GET"]),
@@ -44,7 +47,7 @@ class EnvdApp:
         self.router = Router(routes, redirect_slashes=False, default=no_route)
 
     async def __call__(self, sandbox_id: str | None, scope: Scope, receive: Receive, send: Send) -> None:
-        sandbox, is_authenticated = await authorise(self._engine.sandboxes, sandbox_id, Request(scope))
+        sandbox, is_authenticated = await authorise(self._engine.sandboxes, self._signers, sandbox_id, Request(scope))
         request_tracking.add_log_fields(sandbox_id=sandbox.id)
         if not is_authenticated:
             # Only /health gets here. It may not wake the sandbox, or keep it awake.
@@ -93,7 +96,9 @@ def _rpc_routes(engine: Engine) -> list[Route]:
     """Give each method of the two Connect services a route of its own, so that logs and metrics name it."""
     processes = ProcessService(engine.sandboxes)
     process_app = ProcessASGIApplication(processes, read_max_bytes=MAX_RPC_BYTES, compressions=())
-    filesystem_app = FilesystemASGIApplication(FilesystemService(), read_max_bytes=MAX_RPC_BYTES, compressions=())
+    filesystem_app = FilesystemASGIApplication(
+        FilesystemService(), read_max_bytes=MAX_RPC_BYTES, compressions=(), codecs=CODECS
+    )
     routes = []
     for app, service in ((process_app, ProcessService), (filesystem_app, FilesystemService)):
         for method in service.desc().methods:

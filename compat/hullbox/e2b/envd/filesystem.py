@@ -1,6 +1,5 @@
 """Implements envd's filesystem service with a sandbox's agent."""
 
-import asyncio
 import posixpath
 import stat
 from collections.abc import AsyncIterator
@@ -10,10 +9,10 @@ from protobuf.wkt import Timestamp
 
 from hullbox.agent_client.filesystem import Changed, Entry, Watch, Watching
 from hullbox.e2b.envd.call import handling_rpc, oneof
+from hullbox.e2b.envd.long_replies import LongReply
 from hullbox.e2b.generated import filesystem_pb as pb
 from hullbox.e2b.generated.filesystem_connect import Filesystem
 
-_ENTRIES_BETWEEN_YIELDS = 200
 _TYPE_OF_MODE = {stat.S_IFREG: pb.FileType.FILE, stat.S_IFDIR: pb.FileType.DIRECTORY}
 _TYPE_LETTERS = {
     stat.S_IFDIR: "d",
@@ -54,13 +53,11 @@ class FilesystemService(Filesystem):
 
     async def list_dir(self, request: pb.ListDirRequest, ctx: object, /) -> pb.ListDirResponse:
         with handling_rpc() as call:
-            entries = await call.agent.filesystem.list_directory(request.path, call.user, request.depth or 1)
-            response = pb.ListDirResponse()
-            for count, entry in enumerate(entries, 1):
-                response.entries.append(_entry_info(entry))
-                if count % _ENTRIES_BETWEEN_YIELDS == 0:
-                    await asyncio.sleep(0)  # A long listing must not hold up other requests.
-            return response
+            reply = LongReply(call, pb.ListDirResponse, "entries")
+            await call.agent.filesystem.list_directory(
+                request.path, call.user, request.depth or 1, lambda entries: reply.add(map(_entry_info, entries))
+            )
+            return reply.finish()
 
     async def watch_dir(self, request: pb.WatchDirRequest, ctx: object, /) -> AsyncIterator[pb.WatchDirResponse]:
         with handling_rpc() as call:
@@ -83,8 +80,11 @@ class FilesystemService(Filesystem):
         self, request: pb.GetWatcherEventsRequest, ctx: object, /
     ) -> pb.GetWatcherEventsResponse:
         with handling_rpc() as call:
-            changes = await call.agent.filesystem.poll_watcher(request.watcher_id)
-            return pb.GetWatcherEventsResponse(events=[_filesystem_event(change) for change in changes])
+            reply = LongReply(call, pb.GetWatcherEventsResponse, "events")
+            await call.agent.filesystem.poll_watcher(
+                request.watcher_id, lambda changes: reply.add(map(_filesystem_event, changes))
+            )
+            return reply.finish()
 
     async def remove_watcher(self, request: pb.RemoveWatcherRequest, ctx: object, /) -> pb.RemoveWatcherResponse:
         with handling_rpc() as call:

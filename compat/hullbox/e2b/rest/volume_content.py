@@ -1,5 +1,6 @@
 """Serves E2B's REST routes for the files in a volume. They take the volume's own token, and no API key."""
 
+import json
 import stat
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -75,9 +76,10 @@ class VolumeContentRoutes:
 
     async def list_directory(self, request: Request) -> Response:
         async with self._open(request) as (volume, query):
-            # A listing can be long, so its JSON is written in the thread too.
+            # A listing can be long, so its JSON is written in the thread too. A single call would hold the GIL.
             def list_entries(content: Content) -> Response:
-                return JSONResponse([_entry_json(entry) for entry in content.listing(query.path, query.depth)])
+                entries = (json.dumps(_entry_json(entry)) for entry in content.listing(query.path, query.depth))
+                return Response(f"[{','.join(entries)}]", media_type="application/json")
 
             return await volume.run(query.path, list_entries)
 

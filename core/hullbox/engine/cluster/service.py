@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 
 from hullbox.domain.errors import HullboxError
+from hullbox.domain.machine import MemoryPressure
 from hullbox.domain.network.credential import RateLimit
 from hullbox.engine.cluster.registry import WorkerRegistry
 from hullbox.rpc import mutual_tls, wire
@@ -48,7 +49,8 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
     async def Renew(self, request: pb.RenewRequest, context: Context) -> pb.RenewReply:
         async with _call_from_worker(context):
             status = request.status
-            memory_limit_mib = status.memory_limit_mib if status.has_disk_room else 0
+            has_room = status.has_disk_room and status.memory_pressure < MemoryPressure.SEVERE
+            memory_limit_mib = status.memory_limit_mib if has_room else 0
             report = WorkerReport(
                 wire.worker_status_from(status),
                 request.description.fit,
@@ -56,6 +58,7 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
                 memory_limit_mib,
                 status.vm_limit,
                 request.is_draining,
+                wire.host_features_from(request.description.features),
             )
             renewed = await self._registry.renew(request.lease, report)
             if renewed is None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from hullbox.bucket.objects import INDEX, PACK, SAVED, Bucket
 from hullbox.domain.cluster import Placement
-from hullbox.domain.errors import BusyError
+from hullbox.domain.errors import BusyError, UnavailableError
 from hullbox.domain.lifecycle import Memory, VmStatus
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.storage import Kind, StorageItem
@@ -64,6 +64,12 @@ class RemoteSnapshotStorage(SnapshotStorage):
         # A build cannot go on from an earlier moment, so its sandbox is lost with its worker.
         snapshot_at = None if sandbox.build_id else taken_at
         return replace(sandbox.placement, snapshot_id=status.stored.id, snapshot_at=snapshot_at, snapshot_size=None)
+
+    async def copy_suspended(self, sandbox: Sandbox, snapshot_id: str, *, memory: bool) -> str:
+        """Return the sandbox's own snapshot, which is kept for as long as any record refers to it."""
+        if sandbox.placement.worker is not None or sandbox.placement.snapshot_id is None:
+            raise UnavailableError("The sandbox's disk is not in the object storage yet. Try again shortly.")
+        return sandbox.placement.snapshot_id
 
     async def fallback_memory(self, placement: Placement) -> Memory | None:
         if placement.snapshot_at is None:

@@ -9,19 +9,28 @@ from weakref import WeakValueDictionary
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import Dialer, RemoteSocket
-from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
+from hullbox.domain.errors import SandboxNotFoundError, SandboxStoppedError, UnavailableError
+from hullbox.domain.lifecycle import State
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.workers.directory import WorkerDirectory
+from hullbox.store.sandboxes import SandboxStore
+from hullbox.tasks.timer import WakeupTimer
 
 _MAX_REASON_CHARACTERS = 1000
+_RECHECK_SECONDS = 1
 
 
 class GuestConnections:
     """Gives out clients for sandboxes' agents, and can end every request that is using one sandbox."""
 
     def __init__(
-        self, workers: WorkerDirectory, coordinator: Coordinator, wake: Callable[[str], Awaitable[object]]
+        self,
+        workers: WorkerDirectory,
+        coordinator: Coordinator,
+        store: SandboxStore,
+        wake: Callable[[str], Awaitable[object]],
     ) -> None:
+        self._store = store
         self._workers = workers
         self._coordinator = coordinator
         self._wake = wake
@@ -29,6 +38,10 @@ class GuestConnections:
         self._dialers: WeakValueDictionary[tuple[str, bool], Dialer] = WeakValueDictionary()
         self._not_ready: dict[str, asyncio.Task[None]] = {}
         coordinator.listen(Topic.DISCONNECT, self._on_disconnect)
+        self._unchecked_ids: set[str] = set()
+        self.recheck_timer = WakeupTimer()
+        """This fires when `recheck` has work to do."""
+        coordinator.listen(Topic.MISSED, self._on_missed)
 
     def agent(self, sandbox_id: str, *, wake: bool = False) -> Agent:
         """Return a client for the sandbox's agent.
@@ -51,14 +64,44 @@ class GuestConnections:
         self._coordinator.notify(Topic.DISCONNECT, f"{sandbox_id} {reason[:_MAX_REASON_CHARACTERS]}")
         await self._coordinator.flush()
 
+    async def disconnect_paused(self, sandbox_id: str) -> None:
+        """End every request that is using the sandbox, in every replica, because its owner has paused it."""
+        # Only the missing space marks a pause. A replica of an earlier release then reports the sandbox as gone.
+        self._coordinator.notify(Topic.DISCONNECT, sandbox_id)
+        await self._coordinator.flush()
+
+    async def recheck(self) -> None:
+        """End the requests to the sandboxes that have stopped while notifications may have been lost."""
+        for sandbox_id in list(self._unchecked_ids):
+            sandbox = await self._store.get(sandbox_id)
+            if sandbox is None or not sandbox.is_visible:
+                self._fail(sandbox_id, partial(SandboxNotFoundError, sandbox_id))
+            elif sandbox.intent:
+                self.recheck_timer.set_in(_RECHECK_SECONDS)
+                continue
+            elif sandbox.owner_pause:
+                self._fail(sandbox_id, partial(SandboxStoppedError, sandbox_id))
+            elif sandbox.state != State.RUNNING:
+                self._fail(sandbox_id, partial(UnavailableError, "The sandbox has stopped. Its next use wakes it."))
+            self._unchecked_ids.discard(sandbox_id)
+
     def disconnect_all(self) -> None:
         """End this replica's requests to all sandboxes, because it is stopping."""
         for dialer in list(self._dialers.values()):
             dialer.fail(partial(UnavailableError, "The server is stopping. The sandbox and its commands run on."))
 
     def _on_disconnect(self, notification: str) -> None:
-        sandbox_id, _, reason = notification.partition(" ")
-        make_error = partial(UnavailableError, reason) if reason else partial(SandboxNotFoundError, sandbox_id)
+        sandbox_id, space, reason = notification.partition(" ")
+        if reason:
+            self._fail(sandbox_id, partial(UnavailableError, reason))
+        else:
+            self._fail(sandbox_id, partial(SandboxNotFoundError if space else SandboxStoppedError, sandbox_id))
+
+    def _on_missed(self, _: str) -> None:
+        self._unchecked_ids.update(sandbox_id for sandbox_id, _ in self._dialers)
+        self.recheck_timer.set_in()
+
+    def _fail(self, sandbox_id: str, make_error: Callable[[], Exception]) -> None:
         for wake in (False, True):
             if dialer := self._dialers.get((sandbox_id, wake)):
                 dialer.fail(make_error)

@@ -1,11 +1,13 @@
 """Deletes or suspends a sandbox when its timeout passes, and deletes a paused one when its retention passes."""
 
+import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from hullbox.domain.errors import BusyError, SandboxNotFoundError
 from hullbox.domain.lifecycle import Cause, OnTimeout
 from hullbox.domain.sandbox import EndReason, Sandbox
+from hullbox.engine.sandboxes.clock_steps import ClockStepCorrector
 from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.state import StateChanger
@@ -14,7 +16,7 @@ from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.timer import WakeupTimer
 
 _BATCH = 32
-_RETRY_DELAY = timedelta(seconds=5)
+_RETRY_SECONDS = 5
 
 
 class ExpiryController:
@@ -26,28 +28,33 @@ class ExpiryController:
         state: StateChanger,
         suspender: SandboxSuspender,
         deleter: SandboxDeleter,
+        clock_steps: ClockStepCorrector,
         tasks: BackgroundTasks,
     ) -> None:
+        self._clock_steps = clock_steps
         self._store = store
         self._state = state
         self._suspender = suspender
         self._deleter = deleter
         self._tasks = tasks
         self._in_progress: set[str] = set()
-        self._retry_at: dict[str, datetime] = {}
+        self._retry_at: dict[str, float] = {}
         self.timer = WakeupTimer()
 
     def schedule(self, sandbox: Sandbox) -> None:
         """Make sure that the timer fires when this sandbox is due."""
         if sandbox.due_at:
             self.timer.set(sandbox.due_at)
+        if self._clock_steps.is_step_pending(sandbox):
+            self.timer.set_in()
 
     async def expire_due(self) -> None:
         """Start a task for each sandbox that is due, so that one slow VM does not keep the others alive."""
-        now = datetime.now(UTC)
+        await self._clock_steps.correct()
+        now = time.monotonic()
         self._retry_at = {sandbox_id: moment for sandbox_id, moment in self._retry_at.items() if moment > now}
         if self._retry_at:
-            self.timer.set(min(self._retry_at.values()))
+            self.timer.set_in(min(self._retry_at.values()) - now)
         for sandbox in await self._store.soonest_due(len(self._in_progress) + len(self._retry_at) + _BATCH):
             if not _is_due(sandbox):
                 self.schedule(sandbox)
@@ -69,7 +76,7 @@ class ExpiryController:
         finally:
             self._in_progress.remove(sandbox_id)
             if not is_done:
-                self._retry_at[sandbox_id] = datetime.now(UTC) + _RETRY_DELAY
+                self._retry_at[sandbox_id] = time.monotonic() + _RETRY_SECONDS
             self.timer.set_in()
 
     async def _apply_policy(self, sandbox: Sandbox) -> None:

@@ -122,9 +122,9 @@ class SandboxService:
             raise SandboxNotFoundError(sandbox_id)
         return sandbox
 
-    async def access_tokens(self) -> dict[str, str]:
-        """Return every sandbox's token by its id, for checking a signed URL that names no sandbox."""
-        return await self._store.access_tokens()
+    async def access_tokens(self, limit: int) -> dict[str, str]:
+        """Return that many sandboxes' tokens by their ids, for checking a signed URL that names no sandbox."""
+        return await self._store.access_tokens(limit)
 
     async def agent(self, team_id: str, sandbox_id: str) -> Agent:
         """Return a client for the sandbox's agent. This wakes the sandbox, unless its owner has paused it."""

@@ -69,8 +69,13 @@ class StateChanger:
         intended: Sandbox,
         call_worker: Callable[[WorkerClient], Awaitable[VmStatus]],
         on_success: OnSuccess | None = None,
+        *,
+        why: str = "",
     ) -> Sandbox:
-        """Store the intended record, call the worker, and record the result, whether the call succeeds or fails."""
+        """Store the intended record, call the worker, and record the result, whether the call succeeds or fails.
+
+        If the sandbox stops as intended, its log gives `why` as the reason.
+        """
         assert intended.intent
         goal = state_after(before.state, intended.intent)
         worker = await self._records.worker_of(intended)
@@ -87,7 +92,7 @@ class StateChanger:
                 status = await worker.client.inspect(before.id)
                 await self._record(worker, intended if status.state == goal else before, status, always_save=True)
                 raise
-            return await self._record(worker, intended, status, on_success if status.state == goal else None)
+            return await self._record(worker, intended, status, on_success if status.state == goal else None, why=why)
         except Exception:
             self._records.reconcile_later(intended)
             raise
@@ -100,20 +105,22 @@ class StateChanger:
         on_success: OnSuccess | None = None,
         *,
         always_save: bool = False,
+        why: str = "",
     ) -> Sandbox:
         """Bring the record, the open connections and the gateway into line with the worker's status."""
         if status.state == State.DELETED or transitions.is_superseded(status, sandbox.placement):
             return await self._recover(worker, sandbox)
 
-        updated, event = transitions.with_status(sandbox, status, datetime.now(UTC))
+        updated, event = transitions.with_status(sandbox, status, datetime.now(UTC), why)
         if on_success:
             updated, event = on_success(updated)
         updated = replace(updated, placement=await self._storage.record_status(sandbox.placement, status, worker))
 
-        if updated.state != State.RUNNING:
+        if updated.owner_pause:
+            await self._guests.disconnect_paused(sandbox.id)
+        elif updated.state != State.RUNNING:
             # Without a reason, requests hear "not found". That would be untrue of a sandbox that its next use wakes.
-            reason = event.message if event and not updated.owner_pause else ""
-            await self._guests.disconnect(sandbox.id, reason)
+            await self._guests.disconnect(sandbox.id, event.message if event else "")
         if updated.state != sandbox.state:
             await self._egress.update_gateway(worker, sandbox.id)
         if event:

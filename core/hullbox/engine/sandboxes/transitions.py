@@ -19,9 +19,9 @@ from hullbox.domain.sandbox import NEVER, Event, Sandbox
 
 _MIN_FRESH_LIFETIME_SECONDS = 300
 _WHY_STOPPED = {
-    Cause.TIMEOUT: ": its timeout passed",
-    Cause.IDLE: ": it was idle",
-    Cause.DRAIN: ": the server was drained",
+    Cause.TIMEOUT: "its timeout passed",
+    Cause.IDLE: "it was idle",
+    Cause.DRAIN: "the server was drained",
 }
 
 
@@ -85,7 +85,7 @@ def after_failed_wake(sandbox: Sandbox) -> Sandbox:
     return replace(sandbox, started_at=pause.since, expires_at=pause.since + lifetime)
 
 
-def with_status(sandbox: Sandbox, status: VmStatus, now: datetime) -> tuple[Sandbox, Event | None]:
+def with_status(sandbox: Sandbox, status: VmStatus, now: datetime, why: str = "") -> tuple[Sandbox, Event | None]:
     """Return the record that agrees with the worker's status, and an event if anything has changed.
 
     The worker must hold something of the sandbox.
@@ -107,11 +107,13 @@ def with_status(sandbox: Sandbox, status: VmStatus, now: datetime) -> tuple[Sand
         message = f"Sandbox stopped: {status.loss}. Its memory was lost, and it boots from its disk when it wakes"
         return replace(updated, downtime=downtime), Event(now, "error", message, kind="suspended")
     downtime = replace(downtime, memory=Memory.KEPT if status.has_memory else Memory.DROPPED)
-    return replace(updated, downtime=downtime), downtime_event(status.state, downtime, now)
+    return replace(updated, downtime=downtime), downtime_event(status.state, downtime, now, why)
 
 
-def downtime_event(state: State, downtime: Downtime, now: datetime) -> Event:
-    message = f"Sandbox {state}{_WHY_STOPPED.get(downtime.cause, '')}"
+def downtime_event(state: State, downtime: Downtime, now: datetime, why: str = "") -> Event:
+    """Return the event for a sandbox that has stopped. `why` replaces the usual words for the downtime's cause."""
+    why = why or _WHY_STOPPED.get(downtime.cause, "")
+    message = f"Sandbox {state}: {why}" if why else f"Sandbox {state}"
     fields = {"memory": downtime.memory.value}
     return Event(now, "info", message, fields, "paused" if state == State.PAUSED else "suspended")
 

@@ -2,11 +2,12 @@
 
 import uuid
 from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from hullbox.domain.errors import SandboxPausedError
+from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
@@ -33,28 +34,32 @@ class SnapshotService:
 
     @asynccontextmanager
     async def take(
-        self, team_id: str | None, sandbox_id: str, *, memory: bool, flush: bool
+        self, team_id: str | None, sandbox_id: str, *, memory: bool, flush: bool, allow_paused: bool = False
     ) -> AsyncIterator[tuple[Sandbox, str]]:
         """Take a snapshot, and yield the sandbox and the snapshot's id.
 
-        The snapshot is collected when the block ends, unless the block has stored a record that refers to it.
+        The snapshot is collected when the block ends, unless the block has stored a record that refers to it. With
+        `allow_paused`, a sandbox in an owner pause is saved as it is. If it has no memory, neither has the snapshot.
         """
         snapshot_id = str(uuid.uuid4())
-        async with self.pin(snapshot_id):
+        async with AsyncExitStack() as pins:
+            await pins.enter_async_context(self.pin(snapshot_id))
             async with self._state.locked(team_id, sandbox_id) as sandbox:
-                if sandbox.owner_pause:
+                if sandbox.owner_pause and not allow_paused:
                     raise SandboxPausedError(
                         f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it, or connect to it, first."
                     )
-                if not sandbox.is_running:
+                if not sandbox.is_running and not sandbox.owner_pause:
                     sandbox = await self._waker.wake(sandbox, lifetime_seconds=0)
-                worker = await self._records.worker_of(sandbox)
-                taken_at = datetime.now(UTC)
-                status = await worker.client.snapshot(sandbox, snapshot_id, memory, flush)
-                placement = await self._storage.record_snapshot(sandbox, status, worker, taken_at)
+                memory = memory and sandbox.has_memory
+                if sandbox.state == State.SUSPENDED:
+                    snapshot_id = await self._storage.copy_suspended(sandbox, snapshot_id, memory=memory)
+                    await pins.enter_async_context(self.pin(snapshot_id))
+                else:
+                    sandbox = await self._save_vm(sandbox, snapshot_id, memory=memory, flush=flush)
                 fields = {"memory": "kept" if memory else "dropped"}
                 event = Event(datetime.now(UTC), "info", "Snapshot taken", fields, "snapshotted")
-                sandbox = await self._records.save(replace(sandbox, placement=placement), event)
+                sandbox = await self._records.save(sandbox, event)
             yield sandbox, snapshot_id
 
     @asynccontextmanager
@@ -79,3 +84,10 @@ class SnapshotService:
         for snapshot_id in snapshot_ids:
             worker = await self._workers.any()
             await worker.client.delete_snapshot(snapshot_id)
+
+    async def _save_vm(self, sandbox: Sandbox, snapshot_id: str, *, memory: bool, flush: bool) -> Sandbox:
+        """Have the worker save the sandbox's VM, and return the record with its new placement."""
+        worker = await self._records.worker_of(sandbox)
+        taken_at = datetime.now(UTC)
+        status = await worker.client.snapshot(sandbox, snapshot_id, memory, flush)
+        return replace(sandbox, placement=await self._storage.record_snapshot(sandbox, status, worker, taken_at))

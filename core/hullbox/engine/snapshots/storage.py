@@ -51,6 +51,10 @@ class SnapshotStorage(ABC):
         """Record a snapshot that the worker has taken of a running sandbox, and return the sandbox's new placement."""
 
     @abstractmethod
+    async def copy_suspended(self, sandbox: Sandbox, snapshot_id: str, *, memory: bool) -> str:
+        """Return the id of a snapshot with a suspended sandbox's state. A new one gets the id `snapshot_id`."""
+
+    @abstractmethod
     async def fallback_memory(self, placement: Placement) -> Memory | None:
         """Say whether the snapshot that outlives a sandbox's worker has its memory. Return None if there is none."""
 
@@ -97,6 +101,10 @@ class LocalSnapshotStorage(SnapshotStorage):
         self, sandbox: Sandbox, status: VmStatus, worker: WorkerHandle, taken_at: datetime
     ) -> Placement:
         return sandbox.placement
+
+    async def copy_suspended(self, sandbox: Sandbox, snapshot_id: str, *, memory: bool) -> str:
+        await self._worker.client.copy_suspended(sandbox, snapshot_id, memory)
+        return snapshot_id
 
     async def fallback_memory(self, placement: Placement) -> None:
         return None

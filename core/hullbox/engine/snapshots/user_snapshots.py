@@ -1,5 +1,6 @@
 """Creates and lists the snapshots that users take of their sandboxes."""
 
+import uuid
 from datetime import UTC, datetime
 
 from hullbox.domain.templates.template import (
@@ -28,10 +29,15 @@ class UserSnapshots:
         self._snapshots = snapshots
         self._tasks = tasks
 
-    async def create(self, team_id: str, sandbox_id: str, name: str | None, *, memory: bool) -> TaggedBuild:
-        """Take a snapshot. If its name and tag are taken, they move to the new snapshot."""
+    async def create(
+        self, team_id: str, sandbox_id: str, name: str | None, *, memory: bool, allow_paused: bool = False
+    ) -> TaggedBuild:
+        """Take a snapshot. If its name and tag are taken, they move to the new snapshot.
+
+        Without `allow_paused`, a sandbox that its owner has paused or suspended is refused.
+        """
         reference = await self._templates.check_new_name(team_id, name) if name else None
-        return await self._tasks.finish(self._create(team_id, sandbox_id, reference, memory))
+        return await self._tasks.finish(self._create(team_id, sandbox_id, reference, memory, allow_paused))
 
     async def find(
         self, team_id: str, page: Page, source_id: str | None, named: TemplateReference | None
@@ -45,14 +51,15 @@ class UserSnapshots:
         return await self._store.snapshots(team_id, page, source_id, template.id, named.tag)
 
     async def _create(
-        self, team_id: str, sandbox_id: str, reference: TemplateReference | None, memory: bool
+        self, team_id: str, sandbox_id: str, reference: TemplateReference | None, memory: bool, allow_paused: bool
     ) -> TaggedBuild:
         name = reference.name if reference else None
         tag = reference.tag if reference and reference.tag else DEFAULT_TAG
-        async with self._snapshots.take(team_id, sandbox_id, memory=memory, flush=True) as (sandbox, snapshot_id):
+        taking = self._snapshots.take(team_id, sandbox_id, memory=memory, flush=True, allow_paused=allow_paused)
+        async with taking as (sandbox, snapshot_id):
             now = datetime.now(UTC)
             build = Build(
-                id=snapshot_id,
+                id=str(uuid.uuid4()),
                 template_id="",  # The store finds or creates the template.
                 status=BuildStatus.READY,
                 machine=sandbox.machine,
@@ -66,7 +73,7 @@ class UserSnapshots:
                 startup=sandbox.startup,
                 size_range=sandbox.size_range,
                 disk_id=snapshot_id,
-                memory_id=snapshot_id if memory else None,
+                memory_id=snapshot_id if memory and sandbox.has_memory else None,
             )
             template, build = await self._store.add_build(team_id, name, build)
             return TaggedBuild(template, build, tag, now)

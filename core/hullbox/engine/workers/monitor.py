@@ -13,7 +13,12 @@ WorkerTasks = Mapping[WorkerTask, Callable[[WorkerHandle], Awaitable[object]]]
 """This gives the function that does each task for a worker."""
 
 _TASKS_AFTER_NOTIFICATION = {
-    "worker": (WorkerTask.RECONCILE, WorkerTask.CHECK_WARM_VMS, WorkerTask.CHECK_SNAPSHOT_CACHE),
+    "worker": (
+        WorkerTask.RECONCILE,
+        WorkerTask.CHECK_WARM_VMS,
+        WorkerTask.CHECK_SNAPSHOT_CACHE,
+        WorkerTask.RELIEVE_MEMORY,
+    ),
     "gateway": (WorkerTask.COLLECT_AUDIT,),
 }
 _TASK_AFTER_RESTART = {"worker": WorkerTask.PREPARE, "gateway": WorkerTask.SEND_GRANTS}

@@ -42,7 +42,7 @@ class DnsCache:
         to_store = []
         for address in map(str, addresses):
             learned_at = self._learned_at.get((name, address), 0)
-            if now - learned_at > _STORE_AGAIN_AFTER_SECONDS:
+            if abs(now - learned_at) > _STORE_AGAIN_AFTER_SECONDS:
                 to_store.append((name, address, now))
             else:
                 self._add(name, address, learned_at)

@@ -1,6 +1,7 @@
 """Turns the exception of a failed operation into the ERROR frame that the host gets."""
 
 import errno
+import os
 
 from hullbox.guest import protocol, threads
 from hullbox.guest.protocol import Code, Kind, ProtocolError, RefusedError
@@ -47,9 +48,10 @@ def _code_and_message(error: Exception) -> tuple[Code, str]:
         code = _CODE_OF_ERRNO.get(error.errno or 0, Code.FAILED)
         if error.filename is None:
             return code, str(error.strerror)
+        path = os.fsdecode(error.filename) if isinstance(error.filename, bytes) else error.filename
         if code == Code.NOT_FOUND:
-            return code, f"path '{error.filename}' does not exist"
-        return code, f"path '{error.filename}': {error.strerror}"
+            return code, f"path '{path}' does not exist"
+        return code, f"path '{path}': {error.strerror}"
     if isinstance(error, ValueError | ProtocolError):
         return Code.INVALID, str(error)
     threads.report(error)

@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 
 from hullbox.guest import protocol, threads, trust
 from hullbox.guest.agent import identity, port_forwarding
@@ -20,6 +21,7 @@ from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files import compose, filesystem, transfer
 from hullbox.guest.files.watchers import Watchers
+from hullbox.guest.processes.memory import CommandMemory
 from hullbox.guest.processes.table import ProcessTable
 from hullbox.guest.protocol import Code, Message, ProtocolError, RefusedError
 
@@ -32,7 +34,9 @@ _THREAD_STACK_BYTES = 512 * 1024
 class Agent:
     """Holds the agent's state and its table of operations, and implements those that concern the whole VM."""
 
-    def __init__(self, command_cgroup: int, events_listener: socket.socket | None, systemd: Systemd | None) -> None:
+    def __init__(
+        self, limited_cgroup: int, command_cgroup: int, events_listener: socket.socket | None, systemd: Systemd | None
+    ) -> None:
         self._systemd = systemd
         self._defaults = Defaults(user="root", workdir="", env={})
         self._host_name = ""
@@ -41,7 +45,8 @@ class Agent:
         self._history = History()
         self._env_endpoint = EnvEndpoint()
         self._events_endpoint = EventsEndpoint(events_listener, self._history) if events_listener else None
-        self._processes = ProcessTable(command_cgroup, self._history, systemd)
+        memory = CommandMemory(limited_cgroup, command_cgroup)
+        self._processes = ProcessTable(command_cgroup, memory, self._history, systemd)
         self._volumes = Volumes()
         watchers = Watchers()
         self._operations: dict[str, Operation] = {
@@ -59,8 +64,8 @@ class Agent:
             "close_stdin": self._processes.close_stdin,
             "resize": self._processes.resize,
             "read_file": transfer.read_file,
-            "write_file": transfer.write_file,
-            "compose": compose.compose,
+            "write_file": partial(transfer.write_file, memory=memory),
+            "compose": partial(compose.compose, memory=memory),
             "describe": filesystem.describe,
             "make_directory": filesystem.make_directory,
             "move": filesystem.move,

@@ -10,6 +10,8 @@ from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files.filesystem import ensure_directory
 from hullbox.guest.files.transfer import open_regular_file
+from hullbox.guest.files.writing import writing
+from hullbox.guest.processes.memory import CommandMemory
 from hullbox.guest.protocol import Code, Message, RefusedError
 
 _PIECE_BYTES = 4 * 1024 * 1024
@@ -17,7 +19,7 @@ _PIECE_BYTES = 4 * 1024 * 1024
 _MAX_UNSYNCED_BYTES = 128 * 1024 * 1024
 
 
-def compose(connection: Connection, request: Message, defaults: Defaults) -> None:
+def compose(connection: Connection, request: Message, defaults: Defaults, memory: CommandMemory | None = None) -> None:
     """Join the sources in a temporary file, rename that over the destination, and remove the sources.
 
     No source is removed before the result is on the disk, so neither a failure nor a crash loses data.
@@ -30,7 +32,7 @@ def compose(connection: Connection, request: Message, defaults: Defaults) -> Non
     ensure_directory(directory, account)
     temporary = os.path.join(directory, protocol.COMPOSE_PREFIX + os.urandom(8).hex())
     try:
-        _join(connection, sources, temporary, account)
+        _join(connection, sources, temporary, account, memory)
         os.rename(temporary, destination)
     except BaseException as error:
         with contextlib.suppress(OSError):
@@ -62,23 +64,24 @@ def _check_paths(connection: Connection, sources: list[str], destination: str) -
             raise RefusedError(Code.INVALID, f"the source '{source}' is the destination")
 
 
-def _join(connection: Connection, sources: list[str], path: str, owner: Account) -> None:
+def _join(connection: Connection, sources: list[str], path: str, owner: Account, memory: CommandMemory | None) -> None:
     """Write the sources to a new file, and return when that is on the disk. The kernel does the copying."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb", buffering=0) as result:
         os.fchown(result.fileno(), owner.uid, owner.gid)
-        unsynced_bytes = 0
-        for source in sources:
-            connection.ping_if_due()
-            descriptor, _ = open_regular_file(source, os.O_RDONLY)
-            try:
-                while copied_bytes := os.sendfile(result.fileno(), descriptor, None, _PIECE_BYTES):
-                    unsynced_bytes += copied_bytes
-                    if unsynced_bytes >= _MAX_UNSYNCED_BYTES:
-                        os.fsync(result)
-                        unsynced_bytes = 0
-                    connection.ping_if_due()
-            finally:
-                os.close(descriptor)
+        with writing(result.fileno(), owner, memory) as writer:
+            unsynced_bytes = 0
+            for source in sources:
+                connection.ping_if_due()
+                descriptor, _ = open_regular_file(source, os.O_RDONLY)
+                try:
+                    while copied_bytes := writer.copy_from(descriptor, _PIECE_BYTES):
+                        unsynced_bytes += copied_bytes
+                        if unsynced_bytes >= _MAX_UNSYNCED_BYTES:
+                            os.fsync(result)
+                            unsynced_bytes = 0
+                        connection.ping_if_due()
+                finally:
+                    os.close(descriptor)
         os.fsync(result)
 
 

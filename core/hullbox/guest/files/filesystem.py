@@ -1,6 +1,7 @@
 """Implements the operations that describe, list, create, move and remove paths."""
 
 import contextlib
+import itertools
 import os
 import stat
 from collections.abc import Iterator
@@ -9,9 +10,10 @@ from hullbox.guest.accounts import Account
 from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files.entries import EntryDescriber
-from hullbox.guest.protocol import Code, Message, RefusedError
+from hullbox.guest.protocol import MAX_LISTED_ENTRIES, Code, Message, RefusedError
 
 _BATCH_ENTRIES = 200
+_NAMES_REMOVED_AT_ONCE = 5000
 
 
 def describe(connection: Connection, request: Message, defaults: Defaults) -> None:
@@ -51,8 +53,8 @@ def remove(connection: Connection, request: Message, defaults: Defaults) -> None
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             if not stat.S_ISDIR(os.lstat(path).st_mode):
                 os.unlink(path)
-            elif names := os.listdir(path):
-                stack.extend([os.path.join(path, name) for name in names])
+            elif names := _first_names(path, _NAMES_REMOVED_AT_ONCE):
+                stack.extend([os.path.join(path, os.fsdecode(name)) for name in names])
                 continue
             else:
                 os.rmdir(path)
@@ -100,18 +102,27 @@ def ensure_directory(path: str, owner: Account) -> None:
 
 def _walk(root: str, depth: int) -> Iterator[str]:
     """Yield the paths below a directory, depth first and sorted by name. No link is followed, except `root` itself."""
-    levels = [_sorted_entries(root)]
+    levels = [_sorted_paths(root)]
     while levels:
-        entry = next(levels[-1], None)
-        if entry is None:
+        path = next(levels[-1], None)
+        if path is None:
             levels.pop()
             continue
-        yield entry.path
-        if len(levels) < depth and entry.is_dir(follow_symlinks=False):
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                levels.append(_sorted_entries(entry.path))
+        yield path
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            if len(levels) < depth and stat.S_ISDIR(os.lstat(path).st_mode):
+                levels.append(_sorted_paths(path))
 
 
-def _sorted_entries(directory: str) -> Iterator[os.DirEntry[str]]:
-    with os.scandir(directory) as entries:
-        return iter(sorted(entries, key=lambda entry: os.fsencode(entry.name)))
+def _sorted_paths(directory: str) -> Iterator[str]:
+    names = _first_names(directory, MAX_LISTED_ENTRIES + 1)
+    if len(names) > MAX_LISTED_ENTRIES:
+        raise RefusedError(Code.INVALID, f"the listing is over {MAX_LISTED_ENTRIES} entries in '{directory}' alone")
+    names.sort()
+    return (os.path.join(directory, os.fsdecode(name)) for name in names)
+
+
+def _first_names(directory: str, limit: int) -> list[bytes]:
+    """Return some of a directory's names. All the names of a huge one would not fit in the agent's memory."""
+    with os.scandir(os.fsencode(directory)) as entries:
+        return [entry.name for entry in itertools.islice(entries, limit)]

@@ -8,6 +8,8 @@ from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files.entries import replace_metadata
 from hullbox.guest.files.filesystem import ensure_directory
+from hullbox.guest.files.writing import writing
+from hullbox.guest.processes.memory import CommandMemory
 from hullbox.guest.protocol import Code, Message, RefusedError
 
 _UNLIMITED_BYTES = 1 << 63
@@ -38,34 +40,30 @@ def read_file(connection: Connection, request: Message, defaults: Defaults) -> N
         os.close(descriptor)
 
 
-def write_file(connection: Connection, request: Message, defaults: Defaults) -> None:
+def write_file(
+    connection: Connection, request: Message, defaults: Defaults, memory: CommandMemory | None = None
+) -> None:
     """Write the host's data to a file. It writes in place, so that a watcher sees one file created and written."""
     account, path = defaults.locate(request)
     ensure_directory(os.path.dirname(path), account)
-    descriptor, _ = open_regular_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-    failure = None
+    descriptor = open_regular_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)[0]
+    pieces = iter(connection.receive_data, b"")
     try:
         os.fchown(descriptor, account.uid, account.gid)
         replace_metadata(descriptor, request["metadata"])
         connection.send({"path": path})
-        while data := connection.receive_data():
-            # After a failure keep reading: the host looks for the answer only when it has sent everything.
-            if failure is None:
-                try:
-                    _write_all(descriptor, data)
-                except OSError as error:
-                    failure = OSError(error.errno, error.strerror, path)
+        try:
+            with writing(descriptor, account, memory) as writer:
+                for data in pieces:
+                    writer.write(data)
+        except OSError as error:
+            # The host looks for the answer only when it has sent everything. If it has gone, this raises.
+            for _ in pieces:
+                pass
+            raise OSError(error.errno, error.strerror, path) from None
     finally:
         os.close(descriptor)
-    if failure:
-        raise failure
     connection.send({})
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        written_bytes = os.write(descriptor, data)
-        data = data[written_bytes:]
 
 
 def open_regular_file(path: str, flags: int) -> tuple[int, os.stat_result]:

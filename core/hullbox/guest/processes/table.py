@@ -11,6 +11,7 @@ from hullbox.guest.agent.history import History
 from hullbox.guest.boot.systemd import Systemd
 from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
+from hullbox.guest.processes.memory import CommandMemory
 from hullbox.guest.processes.process import Process
 from hullbox.guest.processes.spawn import find_program, spawn
 from hullbox.guest.processes.stdio import open_stdio
@@ -31,10 +32,11 @@ _MCP_OPTIONS = re.compile(r"(?<=mcp-gateway --config ).*", re.DOTALL)
 class ProcessTable:
     """Holds the running processes and those that have recently ended, by the ids that the host gave them."""
 
-    def __init__(self, cgroup: int, history: History, systemd: Systemd | None) -> None:
+    def __init__(self, cgroup: int, memory: CommandMemory, history: History, systemd: Systemd | None) -> None:
         self._systemd = systemd
         self._history = history
         self._cgroup = cgroup
+        self._memory = memory
         # This is held while spawning and while reaping, so that no child ends before the table knows it.
         self._lock = threading.Lock()
         self._by_id: dict[str, Process] = {}
@@ -57,6 +59,8 @@ class ProcessTable:
         try:
             process.follow(connection, request.get("position", 0), request["ping_seconds"], is_first_reader=is_new)
         finally:
+            if request.get("ends_with_request"):
+                process.send_signal(signal.SIGKILL, whole_group=True)
             self._prune()
 
     def launch(self, connection: Connection, request: Message, defaults: Defaults) -> None:
@@ -103,6 +107,7 @@ class ProcessTable:
                 return process, False
             if len(self._by_id) >= MAX_RUNNING and len(self._running()) >= MAX_RUNNING:
                 raise RefusedError(Code.EXHAUSTED, f"this sandbox already runs {MAX_RUNNING} commands")
+            self._memory.require_room_for_command()
             process = self._start(request, defaults)
             self._by_id[process.id] = process
             self._unreaped_by_pid[process.agent_pid] = process

@@ -146,6 +146,7 @@ class DescribeReply(_message.Message):
     DISKS_FIELD_NUMBER: _builtins.int
     VMM_FIELD_NUMBER: _builtins.int
     FIT_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     lineage: _builtins.str
     vmm: _builtins.str
     """Its name and version."""
@@ -153,6 +154,8 @@ class DescribeReply(_message.Message):
     """Saved memory runs on workers with the same."""
     @_builtins.property
     def disks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def features(self) -> Global___HostFeatures: ...
     def __init__(
         self,
         *,
@@ -160,14 +163,41 @@ class DescribeReply(_message.Message):
         disks: _abc.Iterable[_builtins.str] | None = ...,
         vmm: _builtins.str = ...,
         fit: _builtins.str = ...,
+        features: Global___HostFeatures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disks", b"disks", "fit", b"fit", "lineage", b"lineage", "vmm", b"vmm"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disks", b"disks", "features", b"features", "fit", b"fit", "lineage", b"lineage", "vmm", b"vmm"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeReply: _TypeAlias = DescribeReply  # noqa: Y015
+
+@_typing.final
+class HostFeatures(_message.Message):
+    """Saved memory runs on a worker whose kernel is no older, and whose CPU has all the flags. Empty under emulation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KERNEL_FIELD_NUMBER: _builtins.int
+    CPU_FLAGS_FIELD_NUMBER: _builtins.int
+    kernel: _builtins.int
+    """The series of the host's kernel, such as 6012 for Linux 6.12."""
+    @_builtins.property
+    def cpu_flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        kernel: _builtins.int = ...,
+        cpu_flags: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_flags", b"cpu_flags", "kernel", b"kernel"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostFeatures: _TypeAlias = HostFeatures  # noqa: Y015
 
 @_typing.final
 class PrepareRequest(_message.Message):
@@ -415,11 +445,14 @@ class Stored(_message.Message):
     FIT_FIELD_NUMBER: _builtins.int
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
     PACKS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fit: _builtins.str
     size_bytes: _builtins.int
     @_builtins.property
     def packs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def features(self) -> Global___HostFeatures: ...
     def __init__(
         self,
         *,
@@ -427,10 +460,11 @@ class Stored(_message.Message):
         fit: _builtins.str = ...,
         size_bytes: _builtins.int = ...,
         packs: _abc.Iterable[_builtins.str] | None = ...,
+        features: Global___HostFeatures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fit", b"fit", "id", b"id", "packs", b"packs", "size_bytes", b"size_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "fit", b"fit", "id", b"id", "packs", b"packs", "size_bytes", b"size_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -849,6 +883,7 @@ class StatusReply(_message.Message):
     MEMORY_LIMIT_MIB_FIELD_NUMBER: _builtins.int
     VM_LIMIT_FIELD_NUMBER: _builtins.int
     HAS_DISK_ROOM_FIELD_NUMBER: _builtins.int
+    MEMORY_PRESSURE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     vmm: _builtins.str
     cpus: _builtins.int
@@ -861,6 +896,8 @@ class StatusReply(_message.Message):
     """What it admits in all."""
     vm_limit: _builtins.int
     has_disk_room: _builtins.bool
+    memory_pressure: _builtins.int
+    """At 1, idle sandboxes should be suspended. At 2, any should, and no VM starts."""
     def __init__(
         self,
         *,
@@ -875,10 +912,11 @@ class StatusReply(_message.Message):
         memory_limit_mib: _builtins.int = ...,
         vm_limit: _builtins.int = ...,
         has_disk_room: _builtins.bool = ...,
+        memory_pressure: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "disk_bytes", b"disk_bytes", "free_disk_bytes", b"free_disk_bytes", "has_disk_room", b"has_disk_room", "memory_limit_mib", b"memory_limit_mib", "memory_mib", b"memory_mib", "name", b"name", "promised_memory_mib", b"promised_memory_mib", "vm_limit", b"vm_limit", "vmm", b"vmm", "vms", b"vms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "disk_bytes", b"disk_bytes", "free_disk_bytes", b"free_disk_bytes", "has_disk_room", b"has_disk_room", "memory_limit_mib", b"memory_limit_mib", "memory_mib", b"memory_mib", "memory_pressure", b"memory_pressure", "name", b"name", "promised_memory_mib", b"promised_memory_mib", "vm_limit", b"vm_limit", "vmm", b"vmm", "vms", b"vms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

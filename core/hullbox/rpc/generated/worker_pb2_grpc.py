@@ -99,6 +99,11 @@ class WorkerStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
                 _registered_method=True)
+        self.CopySuspended = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/CopySuspended',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
         self.DeleteSnapshot = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/DeleteSnapshot',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotRequest.SerializeToString,
@@ -231,6 +236,13 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CopySuspended(self, request, context):
+        """Makes a snapshot from the files of a sandbox that is suspended on this worker's disk, and stays so.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteSnapshot(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -272,7 +284,7 @@ class WorkerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """Replies at once, and again whenever a VM ends on its own or its cache of snapshots changes.
+        """Replies at once, and again whenever a VM ends on its own, its cache of snapshots changes or its memory runs short.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -343,6 +355,11 @@ def add_WorkerServicer_to_server(servicer, server):
             ),
             'Snapshot': grpc.unary_unary_rpc_method_handler(
                     servicer.Snapshot,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'CopySuspended': grpc.unary_unary_rpc_method_handler(
+                    servicer.CopySuspended,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
             ),
@@ -731,6 +748,33 @@ class Worker:
             request,
             target,
             '/hullbox.worker.v1.Worker/Snapshot',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CopySuspended(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/CopySuspended',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.SnapshotRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
             options,

@@ -62,6 +62,8 @@ class WorkerStub:
     """Waits for a change that is under way."""
     Snapshot: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SnapshotRequest, _worker_pb2.Condition]
     """Answers when the snapshot is on disk. The sandbox runs on."""
+    CopySuspended: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SnapshotRequest, _worker_pb2.Condition]
+    """Makes a snapshot from the files of a sandbox that is suspended on this worker's disk, and stays so."""
     DeleteSnapshot: _grpc.UnaryUnaryMultiCallable[_worker_pb2.DeleteSnapshotRequest, _worker_pb2.DeleteSnapshotReply]
     List: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ListRequest, _worker_pb2.ListReply]
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
@@ -73,7 +75,7 @@ class WorkerStub:
     Discard: _grpc.UnaryUnaryMultiCallable[_worker_pb2.Item, _worker_pb2.DiscardReply]
     """Deletes an item of the kind images or kernels."""
     Watch: _grpc.UnaryStreamMultiCallable[_worker_pb2.WatchRequest, _worker_pb2.WatchReply]
-    """Replies at once, and again whenever a VM ends on its own or its cache of snapshots changes."""
+    """Replies at once, and again whenever a VM ends on its own, its cache of snapshots changes or its memory runs short."""
 
 @_typing.type_check_only
 class WorkerAsyncStub(WorkerStub):
@@ -107,6 +109,8 @@ class WorkerAsyncStub(WorkerStub):
     """Waits for a change that is under way."""
     Snapshot: _aio.UnaryUnaryMultiCallable[_worker_pb2.SnapshotRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """Answers when the snapshot is on disk. The sandbox runs on."""
+    CopySuspended: _aio.UnaryUnaryMultiCallable[_worker_pb2.SnapshotRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """Makes a snapshot from the files of a sandbox that is suspended on this worker's disk, and stays so."""
     DeleteSnapshot: _aio.UnaryUnaryMultiCallable[_worker_pb2.DeleteSnapshotRequest, _worker_pb2.DeleteSnapshotReply]  # type: ignore[assignment]
     List: _aio.UnaryUnaryMultiCallable[_worker_pb2.ListRequest, _worker_pb2.ListReply]  # type: ignore[assignment]
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
@@ -118,7 +122,7 @@ class WorkerAsyncStub(WorkerStub):
     Discard: _aio.UnaryUnaryMultiCallable[_worker_pb2.Item, _worker_pb2.DiscardReply]  # type: ignore[assignment]
     """Deletes an item of the kind images or kernels."""
     Watch: _aio.UnaryStreamMultiCallable[_worker_pb2.WatchRequest, _worker_pb2.WatchReply]  # type: ignore[assignment]
-    """Replies at once, and again whenever a VM ends on its own or its cache of snapshots changes."""
+    """Replies at once, and again whenever a VM ends on its own, its cache of snapshots changes or its memory runs short."""
 
 class WorkerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -229,6 +233,14 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         """Answers when the snapshot is on disk. The sandbox runs on."""
 
     @_abc_1.abstractmethod
+    def CopySuspended(
+        self,
+        request: _worker_pb2.SnapshotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """Makes a snapshot from the files of a sandbox that is suspended on this worker's disk, and stays so."""
+
+    @_abc_1.abstractmethod
     def DeleteSnapshot(
         self,
         request: _worker_pb2.DeleteSnapshotRequest,
@@ -280,6 +292,6 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         request: _worker_pb2.WatchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_worker_pb2.WatchReply], _abc.AsyncIterator[_worker_pb2.WatchReply]]:
-        """Replies at once, and again whenever a VM ends on its own or its cache of snapshots changes."""
+        """Replies at once, and again whenever a VM ends on its own, its cache of snapshots changes or its memory runs short."""
 
 def add_WorkerServicer_to_server(servicer: WorkerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -65,7 +65,14 @@ async def move(
 
 
 def _add_snapshot(connection: Connection, snapshot: RemoteSnapshot) -> None:
-    row = {"id": snapshot.id, "fit": snapshot.fit, "size_bytes": snapshot.size_bytes, "created_at": datetime.now(UTC)}
+    row = {
+        "id": snapshot.id,
+        "fit": snapshot.fit,
+        "host_kernel": snapshot.features.kernel,
+        "cpu_flags": " ".join(snapshot.features.cpu_flags),
+        "size_bytes": snapshot.size_bytes,
+        "created_at": datetime.now(UTC),
+    }
     connection.execute(insert(RemoteSnapshotRow), row)
     for pack in snapshot.packs:
         connection.execute(insert(PackRow), {"saved_id": snapshot.id, "pack": pack})

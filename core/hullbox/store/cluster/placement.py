@@ -6,12 +6,14 @@ double, since that worker has nothing to download.
 
 import random
 from collections.abc import Collection
+from typing import NamedTuple
 
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import HullboxError, NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.store.cluster.database import SharedDatabase
 
-# $1 is the VM's memory, $2 is its snapshot, $3 are the workers to avoid, $4 is a random number, and $5 is the fit.
+# $1 is the VM's memory, $2 is its snapshot, $3 are the workers to avoid, $4 is a random number, and $5 to $7 are
+# what `_CAN_RESTORE` compares.
 # This reads only a few rows, however many workers there are: a random sample of those that have the snapshot, and
 # those with the most free memory.
 _RESERVE_ON_BEST_WORKER = """
@@ -32,6 +34,20 @@ _RESERVE_ON_BEST_WORKER = """
 """
 
 
+# A worker of an earlier release reports no features, and is judged by its fit alone.
+_CAN_RESTORE = """fit = {fit} AND (
+    host_kernel = 0 OR host_kernel >= {kernel} AND string_to_array(cpu_flags, ' ') @> string_to_array({cpu_flags}, ' ')
+)"""
+
+
+class _SavedOn(NamedTuple):
+    """Describes the host that saved a snapshot's memory. Its `fit` is empty if any worker will do."""
+
+    fit: str = ""
+    kernel: int = 0
+    cpu_flags: str = ""
+
+
 class WorkerChooser:
     """Places VMs on the workers that meet the given SQL condition, and explains why when none can take a VM."""
 
@@ -41,41 +57,45 @@ class WorkerChooser:
 
     async def place(self, request: PlacementRequest, avoided: Collection[int]) -> tuple[int, str]:
         """Reserve room on the best worker that is not to be avoided, and return its lease number and address."""
-        # Any worker can boot from a disk, but saved memory needs the VMM and the CPU that it was saved on.
-        fit = ""
+        # Any worker can boot from a disk, but saved memory needs a host like the one that it was saved on.
+        saved_on = _SavedOn()
         if request.snapshot_id and request.memory:
-            fit = await self._fit_of(request.snapshot_id)
+            saved_on = await self._host_of(request.snapshot_id)
 
         is_eligible = f"{self._accepts_vms_sql} AND free_mib >= $1 AND free_vms > 0 AND id <> ALL($3::int[])"
         values = [request.memory_mib, request.snapshot_id, list(avoided), random.random()]
-        if fit:
-            is_eligible += " AND fit = $5"
-            values.append(fit)
+        if saved_on.fit:
+            is_eligible += " AND " + _CAN_RESTORE.format(fit="$5", kernel="$6", cpu_flags="$7")
+            values += saved_on
         rows = await self._database.fetch_rows(_RESERVE_ON_BEST_WORKER.format(is_eligible=is_eligible), *values)
         if not rows:
-            raise await self._explain_failure(request, fit)
+            raise await self._explain_failure(request, saved_on)
         number, address = rows[0]
         return number, address
 
-    async def _fit_of(self, snapshot_id: str) -> str:
-        fit = await self._database.fetch_value("SELECT fit FROM saved WHERE id = $1", snapshot_id)
-        if fit is None:
+    async def _host_of(self, snapshot_id: str) -> _SavedOn:
+        statement = "SELECT fit, host_kernel, cpu_flags FROM saved WHERE id = $1"
+        rows = await self._database.fetch_rows(statement, snapshot_id)
+        if not rows:
             raise NotFoundError("The snapshot was not found")
-        return str(fit)
+        return _SavedOn(*rows[0])
 
-    async def _explain_failure(self, request: PlacementRequest, fit: str) -> HullboxError:
+    async def _explain_failure(self, request: PlacementRequest, saved_on: _SavedOn) -> HullboxError:
         """Return the error that says why no worker could take the VM."""
+        can_restore = "($1 = '' OR " + _CAN_RESTORE.format(fit="$1", kernel="$2", cpu_flags="$3") + ")"
         statement = f"""
             SELECT
                 count(*) FILTER (WHERE {self._accepts_vms_sql}),
-                count(*) FILTER (WHERE $1 IN ('', fit)),
-                count(*) FILTER (WHERE {self._accepts_vms_sql} AND $1 IN ('', fit))
+                count(*) FILTER (WHERE {can_restore}),
+                count(*) FILTER (WHERE {self._accepts_vms_sql} AND {can_restore})
             FROM workers WHERE NOT is_lost
         """
-        rows = await self._database.fetch_rows(statement, fit)
+        rows = await self._database.fetch_rows(statement, *saved_on)
         accepting, compatible, accepting_and_compatible = rows[0]
         if accepting and not compatible:
-            return UnusableSnapshotError("no worker has the kind of CPU and the VMM that its memory was saved on")
+            return UnusableSnapshotError(
+                "no worker has the kind of CPU and the VMM that its memory was saved on, and a kernel that is as new"
+            )
         if not accepting_and_compatible:
             return UnavailableError("No worker that could run it is ready. Try again shortly.")
         return NoCapacityError(

@@ -12,9 +12,11 @@ BATCH = 200
 """One call of `remove_unreferenced` removes at most this many snapshots."""
 
 # $1 to $4 are the snapshot's id, fit, size and packs. $5 is the worker that has it in its cache, or NULL.
+# $6 and $7 are the features of its host.
 _ADD = """
     WITH added AS (
-        INSERT INTO saved (id, fit, size_bytes, created_at) VALUES ($1, $2, $3, localtimestamp) ON CONFLICT DO NOTHING
+        INSERT INTO saved (id, fit, size_bytes, host_kernel, cpu_flags, created_at)
+        VALUES ($1, $2, $3, $6, $7, localtimestamp) ON CONFLICT DO NOTHING
     ), needed AS (
         INSERT INTO packs (saved_id, pack) SELECT $1, unnest($4::text[]) ON CONFLICT DO NOTHING
     )
@@ -80,7 +82,16 @@ class RemoteSnapshotIndex:
 
     async def add(self, snapshot: RemoteSnapshot, worker: int | None) -> None:
         """Record an uploaded snapshot, and that this worker has it in its cache. It is safe to repeat."""
-        await self._database.execute(_ADD, snapshot.id, snapshot.fit, snapshot.size_bytes, snapshot.packs, worker)
+        await self._database.execute(
+            _ADD,
+            snapshot.id,
+            snapshot.fit,
+            snapshot.size_bytes,
+            snapshot.packs,
+            worker,
+            snapshot.features.kernel,
+            " ".join(snapshot.features.cpu_flags),
+        )
 
     async def has_memory(self, snapshot_id: str | None) -> bool:
         """Say whether the snapshot exists, and holds memory as well as a disk."""

@@ -9,7 +9,7 @@ import json
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
-from hullbox.domain.cluster import PlacementRequest
+from hullbox.domain.cluster import HostFeatures, PlacementRequest
 from hullbox.domain.storage import WorkerStatus
 from hullbox.store.cluster.database import SharedDatabase
 from hullbox.store.cluster.placement import WorkerChooser
@@ -30,9 +30,10 @@ class WorkerReport:
     lineage: str
     """This is a hash of the worker's host, guest kernel and agent, as in `Build.lineage`."""
     limit_mib: int
-    """The memory sizes of its VMs may add up to this much. It is 0 while the worker's disk is short of room."""
+    """The memory sizes of its VMs may add up to this much. It is 0 while the worker is short of disk or memory."""
     limit_vms: int
     is_draining: bool
+    features: HostFeatures
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class WorkerStore:
         statement = f"""
             UPDATE workers SET
                 expires_at = {self._renewed_lease_end_sql}, status = $2, fit = $3, lineage = $4,
+                host_kernel = $8, cpu_flags = $9,
                 limit_mib = $5, limit_vms = $6, is_draining = $7, (free_mib, free_vms) = {free_capacity}
             WHERE id = $1 AND NOT is_lost RETURNING is_prepared, limit_vms - free_vms
         """
@@ -101,6 +103,8 @@ class WorkerStore:
             report.limit_mib,
             report.limit_vms,
             report.is_draining,
+            report.features.kernel,
+            " ".join(report.features.cpu_flags),
         )
         if not rows:
             return None

@@ -23,6 +23,7 @@ class SandboxRow(SQLModel, table=True):
         Index("ix_sandboxes_listing", "team_id", "ended_at", "started_at", "id"),
         Index("ix_sandboxes_state", "team_id", "state"),
         Index("ix_sandboxes_due", "ended_at", "due_at"),
+        Index("ix_sandboxes_recent", "ended_at", "parked", "started_at"),
         Index("ix_sandboxes_idempotency", "team_id", "idempotency_key", unique=True),
         _index_where_set("worker"),
         _index_where_set("saved_id"),

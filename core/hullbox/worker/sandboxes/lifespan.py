@@ -6,6 +6,7 @@ from functools import partial
 
 from hullbox.tasks.controllers import Controllers
 from hullbox.worker.sandboxes.manager import SandboxManager
+from hullbox.worker.sandboxes.memory_guard import MemoryGuard
 from hullbox.worker.sandboxes.operations.admission import evict_all_warm_vms
 from hullbox.worker.sandboxes.operations.adopt import adopt_sandboxes, remove_leftover_snapshots
 from hullbox.worker.storage.disk_guard import DiskGuard
@@ -15,18 +16,16 @@ _SHUTDOWN_TIMEOUT_SECONDS = 20
 
 @asynccontextmanager
 async def manage_sandboxes(manager: SandboxManager) -> AsyncIterator[None]:
-    """Adopt what an earlier worker left, and guard the disk until the context ends. The VMs keep running after that."""
+    """Adopt what an earlier worker left, and guard the disk and the memory until the context ends. VMs outlast it."""
     await remove_leftover_snapshots(manager)
     await adopt_sandboxes(manager)
 
     disk_guard = DiskGuard(
-        manager.storage,
-        manager.running,
-        manager.settings.min_free_disk_mib,
-        evict_warm_vms=partial(evict_all_warm_vms, manager),
+        manager.storage, manager.running, manager.settings, evict_warm_vms=partial(evict_all_warm_vms, manager)
     )
     controllers = Controllers()
     controllers.run_until_done("guard the free disk space", disk_guard.run)
+    controllers.run_until_done("guard the available memory", MemoryGuard(manager).run)
     controllers.run_until_done("return freed disk space to the host", manager.reclaimer.run)
     try:
         yield

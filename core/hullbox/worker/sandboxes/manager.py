@@ -12,9 +12,10 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.ids import checked
 from hullbox.domain.lifecycle import State, VmStatus
-from hullbox.domain.machine import Size
+from hullbox.domain.machine import MemoryPressure, Size
 from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.host import files
+from hullbox.host.lease import LeaseFile
 from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.tasks.threads import to_long_thread
@@ -41,7 +42,7 @@ class SandboxManager:
     """Holds the table of this host's sandboxes, their locks, and the services that operations on them need.
 
     `add_vm`, `end_vm`, `handle_ended_vm` and `recover_disk` alter the table. Call them only inside a `change` of that
-    sandbox, or before the worker takes calls. `transfer` is None on a single machine.
+    sandbox, or before the worker takes calls. `transfer` and `lease` are None on a single machine.
     """
 
     def __init__(
@@ -51,7 +52,9 @@ class SandboxManager:
         storage: Storage,
         settings: Settings,
         transfer: SnapshotTransfer | None,
+        lease: LeaseFile | None = None,
     ) -> None:
+        self._lease = lease
         self.settings = settings
         self.vm_manager = vm_manager
         self.templates = templates
@@ -62,7 +65,8 @@ class SandboxManager:
         )
         self.reclaimer = SpaceReclaimer(storage, settings.min_free_disk_mib)
         self.notifications = Notifications()
-        """One is sent when a VM ends without the engine having asked, or the cache of snapshots changes."""
+        """One is sent when a VM ends without the engine having asked, the cache of snapshots changes, or the
+        host's memory runs short."""
 
         self.suspended = SnapshotDirectory(storage.suspended, vm_manager)
         """This has the snapshot of each suspended sandbox, under the sandbox's id."""
@@ -131,10 +135,17 @@ class SandboxManager:
         sandbox = self.running.get(sandbox_id)
         return sandbox is not None and sandbox.warm_marker.is_unclaimed
 
+    def memory_pressure(self) -> MemoryPressure:
+        """Say how urgently the engine should suspend sandboxes. Idle ones are spared until the warm VMs are gone."""
+        pressure = self.capacity.memory_pressure()
+        if pressure == MemoryPressure.MODERATE and any(map(self.is_warm_vm, self.vm_sizes)):
+            return MemoryPressure.NONE
+        return pressure
+
     def add_vm(self, vm: Vm) -> RunningSandbox:
         """Enter a VM in the table, and start to watch for its end."""
         sandbox_id = vm.resources.name
-        sandbox = RunningSandbox(self.vm_manager, vm, self.settings)
+        sandbox = RunningSandbox(self.vm_manager, vm, self.settings, lambda: self._lease is None or self._lease.is_held)
         self.running[sandbox_id] = sandbox
         self.vm_sizes[sandbox_id] = vm.run.size
         sandbox.watch_for_end(partial(self._on_vm_ended, sandbox_id))
@@ -158,9 +169,9 @@ class SandboxManager:
         """If the sandbox's VM has ended on its own, keep its disk as a suspended sandbox."""
         sandbox = self.running.get(sandbox_id)
         if sandbox and sandbox.has_ended:
-            console = sandbox.vm.resources.console
-            log.warning("The VM of sandbox %s ended on its own.\n%s", sandbox_id, console.last_lines())
-            await self.end_vm(sandbox_id, loss=console.shutdown_cause() or "its VMM died")
+            last_lines = sandbox.vm.resources.console.last_lines()
+            log.warning("The VM of sandbox %s ended on its own: %s.\n%s", sandbox_id, sandbox.loss, last_lines)
+            await self.end_vm(sandbox_id, loss=sandbox.loss)
         await self.recover_disk(sandbox_id)
 
     async def recover_disk(self, sandbox_id: str) -> None:

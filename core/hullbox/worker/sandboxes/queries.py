@@ -11,6 +11,14 @@ from hullbox.rpc.generated.worker_pb2 import StatusReply
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.running import FreezeReason, RunningSandbox
 
+# A VM that is gone resets nothing. With these, a connection to it ends after 5 minutes even if nobody closes it.
+_KEEPALIVE_OPTIONS = (
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 30),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 8),
+)
+
 
 def sandbox_states(manager: SandboxManager) -> dict[str, State]:
     """Return the state of every sandbox on this host. One whose VM is still starting counts as running."""
@@ -25,7 +33,7 @@ def sandbox_states(manager: SandboxManager) -> dict[str, State]:
 
 def worker_status(manager: SandboxManager) -> StatusReply:
     """Report the host's resources, and how much of them is in use."""
-    return manager.capacity.status(manager.templates.vmm, manager.vm_sizes.values())
+    return manager.capacity.status(manager.templates.vmm, manager.vm_sizes.values(), manager.memory_pressure())
 
 
 async def idle_seconds(manager: SandboxManager, sandbox_ids: Iterable[str]) -> dict[str, float]:
@@ -45,8 +53,14 @@ def new_tcp_socket(manager: SandboxManager, sandbox_id: str) -> socket.socket:
         raise SandboxNotFoundError(sandbox_id)
     if FreezeReason.FULL_DISK in sandbox.freeze_reasons:
         raise UnavailableError("The sandbox is paused because the server's disk is nearly full")
+    if FreezeReason.LOW_MEMORY in sandbox.freeze_reasons:
+        raise UnavailableError("The sandbox is paused because the server has nearly no memory left")
     sandbox.activity.mark_used()
-    return sandbox.vm.resources.namespace.tcp_socket()
+    sandbox.liveness.expect_answer()
+    guest_socket = sandbox.vm.resources.namespace.tcp_socket()
+    for level, option, value in _KEEPALIVE_OPTIONS:
+        guest_socket.setsockopt(level, option, value)
+    return guest_socket
 
 
 def take_egress_listeners(manager: SandboxManager, sandbox_id: str) -> list[socket.socket]:

@@ -13,15 +13,15 @@ from hullbox.domain.errors import UnavailableError, VmError
 from hullbox.guest.protocol import RefusedError
 from hullbox.tasks.controllers import Controllers
 from hullbox.worker.sandboxes.activity import Activity
+from hullbox.worker.sandboxes.liveness import Liveness
 from hullbox.worker.sandboxes.volume_mounts import VolumeMounts
 from hullbox.worker.sandboxes.warm_marker import WarmVmMarker
+from hullbox.worker.vm.counters import VmmCounters
 from hullbox.worker.vm.instance import Vm
 from hullbox.worker.vm.manager import VmManager
 
 _PAUSE_MARKER = "paused"
 _ANSWER_TIMEOUT_SECONDS = 10
-# A guest that has printed a shutdown message counts as halted if its agent is then silent for this long.
-_HALTED_AFTER_SECONDS = 3
 _EXIT_TIMEOUT_SECONDS = 5
 
 
@@ -36,20 +36,32 @@ class FreezeReason(Enum):
     """A snapshot is being taken."""
     FULL_DISK = auto()
     """The guest was writing while the host's disk was nearly full."""
+    LOW_MEMORY = auto()
+    """The VM was growing while the host had nearly no memory left."""
 
 
 class RunningSandbox:
     """Represents a sandbox that has a VM. The VM runs whenever there is no reason for it to be frozen.
 
     A pause and a wait in a pool are also marked by files in the VM's directory, so that they outlast the worker.
+    `is_lease_held` is false while a cluster's watchdog keeps all VMs from running.
     """
 
-    def __init__(self, vm_manager: VmManager, vm: Vm, settings: Settings) -> None:
+    def __init__(self, vm_manager: VmManager, vm: Vm, settings: Settings, is_lease_held: Callable[[], bool]) -> None:
         self.vm = vm
         self.mounts = VolumeMounts(settings)
         self.warm_marker = WarmVmMarker(vm.resources.directory)
-        self.activity = Activity(vm.resources.pid, vm.resources.uid)
+        counters = VmmCounters(vm.resources.pid, vm.resources.uid)
+        self.activity = Activity(counters)
+        self.liveness = Liveness(
+            counters,
+            vm.resources.console,
+            ask_agent=lambda: self.vm.agent.hello(),
+            is_held_up=lambda: bool(self.freeze_reasons) or not is_lease_held(),
+        )
         self.is_suspending = False
+        self._hang_timeout_seconds = settings.hang_timeout_seconds
+        self._has_hung = False
         self._vm_manager = vm_manager
         self._pause_marker = vm.resources.directory / _PAUSE_MARKER
         self._freeze_lock = asyncio.Lock()
@@ -68,8 +80,17 @@ class RunningSandbox:
 
     @property
     def has_ended(self) -> bool:
-        """Tell whether the VMM has exited, the guest has halted, or `stop` has been called."""
+        """Tell whether the VMM has exited, the guest has halted or hung, or `stop` has been called."""
         return self._has_ended or self.vm.resources.exited.is_set()
+
+    @property
+    def loss(self) -> str:
+        """Say what has ended a VM that nobody asked to end."""
+        if cause := self.vm.resources.console.shutdown_cause():
+            return cause
+        if self._has_hung:
+            return f"it hung, and answered nothing for {self._hang_timeout_seconds} s"
+        return "its VMM died"
 
     @property
     def accepts_connections(self) -> bool:
@@ -95,6 +116,7 @@ class RunningSandbox:
                     await self._vm_manager.pause(self.vm)
                 else:
                     await self._resume_and_set_clock()
+            await self._vm_manager.limit_disk(self.vm)
         if not self.warm_marker.is_set:
             self.mounts.reconnect(self.vm)
 
@@ -161,7 +183,7 @@ class RunningSandbox:
                 raise UnavailableError(f"The sandbox does not answer, and was left as it is. {error}") from None
 
     def watch_for_end(self, on_end: Callable[[], None]) -> None:
-        """Call `on_end` when the VMM exits or the guest halts, unless `stop` or `release` comes first.
+        """Call `on_end` when the VMM exits or the guest halts or hangs, unless `stop` or `release` comes first.
 
         If the watching itself fails, it starts again. Such a failure says nothing about the VM.
         """
@@ -169,6 +191,8 @@ class RunningSandbox:
         async def wait_and_report() -> None:
             await self._wait_for_end()
             self._has_ended = True
+            # A change that waits for this VMM holds the sandbox's lock, and ends when the VMM does.
+            self.vm.resources.kill()
             on_end()
 
         self._end_watcher.run_until_done(f"watch the VM of sandbox {self.vm.resources.name}", wait_and_report)
@@ -195,27 +219,20 @@ class RunningSandbox:
         await self.mounts.stop()
 
     async def _wait_for_end(self) -> None:
-        resources = self.vm.resources
-        while True:
-            await _wait_for_any(resources.exited, resources.console.announced_shutdown)
-            if resources.exited.is_set() or await self._has_halted():
-                return
-            await asyncio.sleep(1)
+        endings = [self.vm.resources.exited.wait(), self.liveness.wait_for_halt()]
+        if self._hang_timeout_seconds:
+            endings.append(self._wait_for_hang())
+        waiters = [asyncio.create_task(ending) for ending in endings]
+        try:
+            done, _ = await asyncio.wait(waiters, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for waiter in waiters:
+                waiter.cancel()
 
-    async def _has_halted(self) -> bool:
-        """Check a shutdown message by asking the agent, since root in the guest can print anything.
-
-        A frozen guest cannot be asked, so it does not count as halted yet.
-        """
-        console = self.vm.resources.console
-        async with self._freeze_lock:
-            if self.freeze_reasons:
-                return False
-            with suppress(VmError):
-                async with self._vm_manager.deadline(self.vm.resources, "answer"):
-                    await self._agent_with_timeout(_HALTED_AFTER_SECONDS).hello()
-                console.ignore_shutdown_messages()
-            return console.announced_shutdown.is_set()
+    async def _wait_for_hang(self) -> None:
+        await self.liveness.wait_for_hang(self._hang_timeout_seconds)
+        self._has_hung = True
 
     async def _ask_guest_to_flush(self) -> None:
         if self.freeze_reasons:
@@ -234,18 +251,10 @@ class RunningSandbox:
 
     async def _resume_and_set_clock(self) -> None:
         await self._vm_manager.resume(self.vm)
-        # A guest that hangs is its owner's to find out about. It runs again all the same.
+        # The VM runs again even if its guest does not answer.
         with suppress(AgentError, RefusedError):
             await self._agent_with_timeout(_ANSWER_TIMEOUT_SECONDS).set_clock()
 
     def _agent_with_timeout(self, timeout_seconds: float) -> Agent:
+        self.liveness.expect_answer()
         return Agent(Dialer(self.vm.resources.tcp_socket, timeout_seconds))
-
-
-async def _wait_for_any(*events: asyncio.Event) -> None:
-    waiters = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waiters, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for waiter in waiters:
-            waiter.cancel()

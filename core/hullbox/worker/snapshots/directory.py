@@ -11,7 +11,7 @@ from hullbox.host import files
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.manifest import Manifest, NewerFormatError
-from hullbox.worker.snapshots.verification import verify_files
+from hullbox.worker.snapshots.verification import copy_measurements, verify_files
 from hullbox.worker.vm.instance import Vm, read_run
 from hullbox.worker.vm.manager import VmManager
 from hullbox.worker.vmm.driver import DISK, KEPT
@@ -49,6 +49,21 @@ class SnapshotDirectory:
 
     def remove(self, name: str) -> None:
         files.remove_tree(self.path_of(name))
+
+    def add_copy(self, source: Path, name: str, *, memory: bool) -> None:
+        """Add a copy of another snapshot, or only of its disk. A snapshot's files never change, so they are shared."""
+        manifest = Manifest.read(source)
+        checksums = {file: checksum for file, checksum in manifest.checksums.items() if memory or file == DISK}
+        partial = self.path_of(name + _PARTIAL_SUFFIX)
+        try:
+            partial.mkdir()
+            for file in {DISK, *checksums}:
+                (partial / file).hardlink_to(source / file)
+            copy_measurements(source, partial)
+            Manifest(run=manifest.run, checksums=checksums).write(partial)
+            files.publish(partial, self.path_of(name))
+        finally:
+            files.remove_tree(partial)
 
     def status_of(self, name: str) -> VmStatus:
         """Describe the snapshot as a suspended sandbox, or as a deleted one if there is no such snapshot."""

@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hullbox.domain.cluster import HostFeatures
 from hullbox.domain.errors import UnusableSnapshotError
 from hullbox.domain.machine import Size
 from hullbox.guest import protocol
+from hullbox.host import cpu_features
 from hullbox.host.checksums import Checksum
 from hullbox.host.kvm import cpu_info
 from hullbox.worker.vmm.driver import MEMORY, Driver
@@ -58,6 +61,15 @@ class Platform(BaseModel):
         release = "" if self.vmm == "firecracker" else ".".join(self.vmm_version.split(".")[:2])
         return " ".join(word for word in (self.vmm, release, "on", self.cpu) if word)
 
+    @property
+    def features(self) -> HostFeatures:
+        """Return what this host lends to a guest beyond its `fit`. An emulated CPU takes nothing from its host."""
+        if self.vmm != "firecracker":
+            return HostFeatures()
+        release = re.match(r"(\d+)\.(\d+)", self.host_kernel)
+        kernel = int(release[1]) * 1000 + int(release[2]) if release else 0
+        return HostFeatures(kernel, cpu_features.visible_to_guests(self.cpu_flags))
+
 
 class VmRun(BaseModel):
     """Identifies one life of a VMM process, and describes the machine that it ran."""
@@ -68,6 +80,7 @@ class VmRun(BaseModel):
     platform: Platform
     guest_kernel: str
     agent_version: int
+    has_balloon: bool = False
 
 
 class Manifest(BaseModel):
@@ -115,6 +128,8 @@ class Manifest(BaseModel):
             )
         if origin.cpu != host.cpu:
             raise UnusableSnapshotError(f"it was saved on the CPU {origin.cpu!r}, and this host has {host.cpu!r}")
+        if missing := sorted(set(origin.features.cpu_flags) - set(host.features.cpu_flags)):
+            raise UnusableSnapshotError(f"it was saved on a CPU with {', '.join(missing)}, which this host lacks")
         if self.run.agent_version > protocol.VERSION:
             raise UnusableSnapshotError(f"its agent has the version {self.run.agent_version}, from a newer Hullbox")
         return self.run

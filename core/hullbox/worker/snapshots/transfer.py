@@ -8,7 +8,7 @@ from hullbox.bucket.digests import BlockDigests, DigestCache
 from hullbox.bucket.index import Index, IndexedFile
 from hullbox.bucket.objects import Bucket
 from hullbox.bucket.packing import Packer
-from hullbox.domain.cluster import RemoteSnapshot
+from hullbox.domain.cluster import HostFeatures, RemoteSnapshot
 from hullbox.domain.errors import UnusableSnapshotError
 from hullbox.host import files
 from hullbox.worker.snapshots.manifest import MANIFEST, Manifest
@@ -35,9 +35,11 @@ def write_local_index(directory: Path, index: Index) -> None:
 def describe_remote_copy(directory: Path, index: Index) -> RemoteSnapshot:
     """Return what the engine records about a snapshot that has been uploaded."""
     manifest = Manifest.read(directory)
+    platform = manifest.run.platform if manifest.run and manifest.has_memory else None
     return RemoteSnapshot(
         id=index.snapshot_id,
-        fit=manifest.run.platform.fit if manifest.run and manifest.has_memory else "",
+        fit=platform.fit if platform else "",
+        features=platform.features if platform else HostFeatures(),
         size_bytes=index.packs.get(index.name, 0),
         packs=index.needed_ids,
     )

@@ -55,6 +55,12 @@ def record_measurements(directory: Path, known_checksums: dict[str, Checksum]) -
     _write_measurements(directory, measurements)
 
 
+def copy_measurements(source: Path, target: Path) -> None:
+    """Let a directory of hard links to another's files use the measurements of those."""
+    with suppress(FileNotFoundError):
+        (target / _MEASUREMENTS_FILE).write_bytes((source / _MEASUREMENTS_FILE).read_bytes())
+
+
 def _measure(directory: Path, name: str, measurements: _Measurements) -> Checksum:
     """Return the file's checksum. Unless the measurements have a current one, read the file and add it to them."""
     path = directory / name

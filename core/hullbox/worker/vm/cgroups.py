@@ -18,6 +18,8 @@ _CONTROLLERS = ("cpu", "memory", "pids")
 _CPU_PERIOD_MICROSECONDS = 100_000
 _LOW_PRIORITY_DIVISOR = 5
 _REMOVE_TIMEOUT_SECONDS = 60
+# A VMM is killed only this far above its memory limit, which leaves time for its page cache to be written out.
+MEMORY_MARGIN_BYTES = 256 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Limits:
 
     cpus: float
     memory_bytes: int
+    """The kernel takes page cache away from the VMM above this, and slows it down until that has been written out."""
     threads: int
 
 
@@ -72,16 +75,18 @@ class Cgroups:
     def create(self, name: str, limits: Limits) -> None:
         """Create a VM's cgroups, with these limits."""
         cpu_quota = int(limits.cpus * _CPU_PERIOD_MICROSECONDS)
+        max_memory_bytes = limits.memory_bytes + MEMORY_MARGIN_BYTES
         values_by_version_and_controller: dict[tuple[int, str], dict[str, int | str]] = {
             (1, "cpu"): {"cpu.cfs_period_us": _CPU_PERIOD_MICROSECONDS, "cpu.cfs_quota_us": cpu_quota},
             (2, "cpu"): {"cpu.max": f"{cpu_quota} {_CPU_PERIOD_MICROSECONDS}"},
-            (1, "memory"): {"memory.limit_in_bytes": limits.memory_bytes},
-            (2, "memory"): {"memory.max": limits.memory_bytes},
+            # v1 has only a hard limit, but there the kernel waits for writeback before it kills.
+            (1, "memory"): {"memory.limit_in_bytes": max_memory_bytes},
+            (2, "memory"): {"memory.high": limits.memory_bytes, "memory.max": max_memory_bytes},
             (1, "pids"): {"pids.max": limits.threads},
             (2, "pids"): {"pids.max": limits.threads},
         }
         # Where the kernel counts swap, it must not be a way around the memory limit.
-        swap_values = {"memory.swap.max": 0, "memory.memsw.limit_in_bytes": limits.memory_bytes}
+        swap_values = {"memory.swap.max": 0, "memory.memsw.limit_in_bytes": max_memory_bytes}
         for hierarchy, parent in self._parents.items():
             cgroup = parent / name
             cgroup.mkdir()

@@ -6,6 +6,7 @@ The guest controls this output, so both the amount that is kept and the rate at 
 import asyncio
 import os
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +26,7 @@ _SHUTDOWN_CAUSES = {
 }
 # A shutdown message counts only this near to the end, which leaves room for a panic's stack trace.
 _SHUTDOWN_MESSAGE_WITHIN_BYTES = 16 * 1024
+_LONGEST_SHUTDOWN_MESSAGE_BYTES = 32
 
 
 class Console:
@@ -42,6 +44,7 @@ class Console:
         self._descriptor = os.open(self.pipe, os.O_RDWR | os.O_NONBLOCK)
         self._loop = asyncio.get_running_loop()
         self._next_read_timer: asyncio.TimerHandle | None = None
+        self._shutdown_message_at = time.monotonic()
         self.announced_shutdown = asyncio.Event()
         """This is set when the guest prints that its kernel stops. A guest that halts does not end its VMM."""
         if self.shutdown_cause():
@@ -56,10 +59,12 @@ class Console:
             return None
         return _SHUTDOWN_CAUSES[matches[-1].group(1)]
 
-    def ignore_shutdown_messages(self) -> None:
-        """Strike out the shutdown messages so far, once the guest has proved to be alive."""
-        self._tail = _SHUTDOWN_MESSAGE.sub(b"(a false alarm)", self._tail)
-        self.announced_shutdown.clear()
+    def ignore_shutdown_messages(self, unless_within_seconds: float) -> None:
+        """Strike out the shutdown messages of a guest that has proved to be alive, unless one is that recent."""
+        self._read()
+        if time.monotonic() - self._shutdown_message_at > unless_within_seconds:
+            self._tail = _SHUTDOWN_MESSAGE.sub(b"(a false alarm)", self._tail)
+            self.announced_shutdown.clear()
 
     def last_lines(self) -> str:
         """Return the last lines of output, indented, and safe to print on a terminal."""
@@ -93,7 +98,12 @@ class Console:
 
     def _read(self) -> None:
         with suppress(BlockingIOError):
-            self._tail = (self._tail + os.read(self._descriptor, MAX_BYTES))[-MAX_BYTES:]
+            output = os.read(self._descriptor, MAX_BYTES)
+            # A message may be split between two reads.
+            overlap = self._tail[-_LONGEST_SHUTDOWN_MESSAGE_BYTES:]
+            if any(match.end() > len(overlap) for match in _SHUTDOWN_MESSAGE.finditer(overlap + output)):
+                self._shutdown_message_at = time.monotonic()
+            self._tail = (self._tail + output)[-MAX_BYTES:]
 
 
 def _printable(text: str) -> str:

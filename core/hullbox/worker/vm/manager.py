@@ -13,6 +13,7 @@ from pathlib import Path
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError, Dialer
 from hullbox.agent_client.disk import grow_filesystem
+from hullbox.config.settings import Settings
 from hullbox.domain.errors import VmError
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.guest.protocol import RefusedError
@@ -26,12 +27,14 @@ from hullbox.worker.vm.cgroups import Cgroups, Limits
 from hullbox.worker.vm.instance import RECORD, Vm, VmRecord
 from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import timer
-from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS, Driver
+from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS, DiskLimits, Driver
 
 log = logging.getLogger(__name__)
 # A VMM may use this much beyond its guest's vCPUs.
 _VMM_CPUS = 0.5
 _VMM_THREADS = 128
+# The host's page tables, and KVM's records of which pages are mapped and dirty, grow with the guest's memory.
+_GUEST_BYTES_PER_BOOKKEEPING_BYTE = 64
 _SAVE_TIMEOUT_SECONDS = 1800
 _GROW_TIMEOUT_SECONDS = 600
 _BOOTS_WITH_TIMER_CHECK = 5
@@ -52,18 +55,28 @@ class BootFiles:
     """This is the certificate of the gateway's certificate authority, as PEM."""
 
 
+@dataclass(frozen=True)
+class _Hardware:
+    """Describes the machine that a new VM is."""
+
+    size: Size
+    platform: Platform
+    has_balloon: bool
+
+
 class VmManager:
     """Creates VMs in one directory, and controls them through a VMM's driver. It keeps no list of them."""
 
     def __init__(
-        self, driver: Driver, cgroups: Cgroups, vms_directory: Path, boot_files: BootFiles, timeout_seconds: float
+        self, driver: Driver, cgroups: Cgroups, vms_directory: Path, boot_files: BootFiles, settings: Settings
     ) -> None:
         self.platform = Platform.current(driver)
         self.boot_files = boot_files
         self.driver = driver
         self._cgroups = cgroups
         self._vms_directory = vms_directory
-        self._timeout_seconds = timeout_seconds
+        self._timeout_seconds = settings.boot_timeout_seconds
+        self._disk_limits = DiskLimits(settings.disk_mib_per_second * files.MIB, settings.disk_operations_per_second)
 
     async def boot(
         self, name: str, size: Size, disk: Path, checksum_cache: ChecksumCache, identity: GuestIdentity
@@ -91,16 +104,15 @@ class VmManager:
             if not await timer.is_accurate(Agent(Dialer(resources.tcp_socket))):
                 raise _InaccurateTimerError
 
+        hardware = _Hardware(size, self.platform, self.driver.has_balloon)
         if self.driver.calibrates_timer:
             # Booting again is safe: nothing of the user's has run yet, and each attempt has a new copy of the disk.
             for _ in range(_BOOTS_WITH_TIMER_CHECK):
                 try:
-                    return await self._create(
-                        name, size, self.platform, identity, add_files, start_and_check_timer, action="boot"
-                    )
+                    return await self._create(name, hardware, identity, add_files, start_and_check_timer, action="boot")
                 except _InaccurateTimerError:
                     log.warning("The host is so busy that %s has mismeasured its timer. Booting it again.", name)
-        return await self._create(name, size, self.platform, identity, add_files, start, action="boot")
+        return await self._create(name, hardware, identity, add_files, start, action="boot")
 
     async def restore(self, name: str, snapshot: Path, identity: GuestIdentity, *, warm: bool = False) -> Vm:
         """Start a clone of a snapshot, which may be deleted while the clone runs. A warm VM gets a low priority."""
@@ -124,10 +136,11 @@ class VmManager:
         async def start(resources: VmResources) -> None:
             if warm:
                 resources.set_priority(low=True)
-            await self.driver.restore(resources, saved_run.size, vmm_version)
+            await self.driver.restore(resources, saved_run.size, vmm_version, has_balloon=saved_run.has_balloon)
 
         platform = self.platform.model_copy(update={"vmm_version": vmm_version})
-        return await self._create(name, saved_run.size, platform, identity, add_files, start, action="restore")
+        hardware = _Hardware(saved_run.size, platform, saved_run.has_balloon)
+        return await self._create(name, hardware, identity, add_files, start, action="restore")
 
     async def identify(self, vm: Vm, identity: GuestIdentity) -> Vm:
         """Give a running VM a new identity, and return the VM with that identity's volumes."""
@@ -142,6 +155,11 @@ class VmManager:
         """Give a warm VM the usual CPU priority. This does nothing if the VM has no cgroup yet."""
         with suppress(OSError):
             self._cgroups.set_priority(name, low=False)
+
+    async def limit_disk(self, vm: Vm) -> None:
+        """Apply today's limits to the disk of a VM that an earlier worker started."""
+        async with self.deadline(vm.resources, "take its disk's limits"):
+            await self.driver.limit_disk(vm.resources, self._disk_limits)
 
     async def pause(self, vm: Vm) -> None:
         async with self.deadline(vm.resources, "pause"):
@@ -243,8 +261,7 @@ class VmManager:
     async def _create(
         self,
         name: str,
-        size: Size,
-        platform: Platform,
+        hardware: _Hardware,
         identity: GuestIdentity,
         add_files: Callable[[VmResources, Path], None],
         start: Callable[[VmResources], Awaitable[None]],
@@ -255,9 +272,12 @@ class VmManager:
 
         `add_files` fills the VMM's home in a thread, and `start` then brings the guest to where its agent answers.
         """
+        size = hardware.size
+        guest_bytes = size.memory_mib * files.MIB
+        overhead_bytes = self.driver.overhead_mib * files.MIB + guest_bytes // _GUEST_BYTES_PER_BOOKKEEPING_BYTE
         limits = Limits(
             cpus=size.vcpus + _VMM_CPUS,
-            memory_bytes=(size.memory_mib + self.driver.overhead_mib) * files.MIB,
+            memory_bytes=guest_bytes + overhead_bytes,
             threads=size.vcpus + _VMM_THREADS,
         )
         resources = await VmResources.create(self._vms_directory / name, self._cgroups, limits)
@@ -267,12 +287,14 @@ class VmManager:
                 started_at = time.monotonic()
                 await start(resources)
                 vmm_seconds = time.monotonic() - started_at
+                await self.driver.limit_disk(resources, self._disk_limits)
                 agent = Agent(Dialer(resources.tcp_socket, self._timeout_seconds))
                 hello = await agent.identify(identity, self.boot_files.trusted_certificate)
             run = VmRun(
                 id=uuid.uuid4().hex,
                 size=size,
-                platform=platform,
+                platform=hardware.platform,
+                has_balloon=hardware.has_balloon,
                 guest_kernel=hello.kernel,
                 agent_version=hello.version,
             )

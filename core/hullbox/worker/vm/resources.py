@@ -106,11 +106,16 @@ class VmResources:
             self.console.close()
             self.namespace.close()
 
-    async def stop(self) -> None:
-        """Kill the VMM, and release everything but the directory."""
+    def kill(self) -> None:
+        """Kill the VMM, without waiting for it or releasing anything."""
         if self._pidfd is not None:
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+
+    async def stop(self) -> None:
+        """Kill the VMM, and release everything but the directory."""
+        if self._pidfd is not None:
+            self.kill()
             # If the process is stuck in the kernel, removing the cgroup fails and says so.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.exited.wait(), _KILL_TIMEOUT_SECONDS)

@@ -4,11 +4,13 @@ import asyncio
 import os
 import stat
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from hullbox.domain.errors import VmError
 from hullbox.domain.machine import Size
+from hullbox.host.linux import proc_field
 from hullbox.worker.vm.resources import VmResources
 
 # These are the names of the files in a VMM's home. A snapshot uses the same names.
@@ -28,6 +30,14 @@ MAX_REPLY_BYTES = 1024 * 1024
 KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1"
 
 
+@dataclass(frozen=True)
+class DiskLimits:
+    """Says how fast a guest may read and write its disk."""
+
+    bytes_per_second: int
+    operations_per_second: int
+
+
 class Driver(Protocol):
     """Controls one kind of VMM.
 
@@ -44,6 +54,8 @@ class Driver(Protocol):
     """This says whether VMs can share one root-owned MEMORY file."""
     calibrates_timer: bool
     """This says whether guests measure their timer's rate at boot, which goes wrong on a busy host."""
+    has_balloon: bool
+    """This says whether a VM that boots gets a balloon device, through which its guest returns the memory it frees."""
     programs: Mapping[str, Path]
     """These programs, by name, go into each snapshot, since only they are sure to restore it. They run from KEPT."""
 
@@ -56,8 +68,14 @@ class Driver(Protocol):
     async def boot(self, resources: VmResources, size: Size) -> None:
         """Start the VM from KERNEL, INITRD, TOOLS and DISK in its home. MEMORY is all zeros."""
 
-    async def restore(self, resources: VmResources, size: Size, version: str) -> None:
-        """Continue the VM from STATE, MEMORY, TOOLS and DISK in its home, which that version of the VMM saved."""
+    async def restore(self, resources: VmResources, size: Size, version: str, *, has_balloon: bool) -> None:
+        """Continue the VM from STATE, MEMORY, TOOLS and DISK in its home, which that version of the VMM saved.
+
+        It keeps the devices that it was saved with.
+        """
+
+    async def limit_disk(self, resources: VmResources, limits: DiskLimits) -> None:
+        """Set the limits of DISK, in place of any that the VM had."""
 
     async def pause(self, resources: VmResources) -> None:
         """Stop the vCPUs. This may be repeated."""
@@ -68,8 +86,16 @@ class Driver(Protocol):
     async def announce_disk_size(self, resources: VmResources, size_bytes: int) -> None:
         """Tell a running VM that the file DISK has grown to this size. This may be repeated."""
 
+    def most_saved_bytes(self, resources: VmResources, size: Size, *, has_balloon: bool) -> int:
+        """Return an upper bound for how much of MEMORY `save` writes."""
+
     async def save(self, resources: VmResources, size: Size, target: Path) -> None:
         """Write a paused VM's STATE and MEMORY into `target`. MEMORY is a reflink plus the pages that changed."""
+
+
+def changed_bytes(resources: VmResources) -> int:
+    """Return the size of the pages that a guest has changed and still has: the anonymous part of its VMM's memory."""
+    return proc_field(f"{resources.pid}/status", "RssAnon") * 1024
 
 
 async def connect(path: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

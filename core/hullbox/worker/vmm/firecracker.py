@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import h11
@@ -15,9 +17,15 @@ from hullbox.host import files, programs
 from hullbox.worker.vm import network
 from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import driver
-from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS
+from hullbox.worker.vmm.driver import DISK, INITRD, KEPT, KERNEL, MEMORY, STATE, TOOLS, DiskLimits
 
 _OLDEST_VERSION = (1, 12)
+_FIRST_WITH_FREE_PAGE_REPORTING = (1, 14)
+_FIRST_ASKED_FOR_DISCARD = (1, 17)
+_LARGEST_SOUND_DIFF_MIB = 3 * 1024
+_BALLOON = {"amount_mib": 0, "deflate_on_oom": False, "free_page_reporting": True}
+# A short period keeps a rate limiter's burst small, since its bucket holds one period's worth.
+_REFILLS_PER_SECOND = 4
 _API_SOCKET = "api.sock"
 _SAVED_MEMORY = "memory.saved"
 _SAVED_STATE = "state.saved"
@@ -54,6 +62,7 @@ class Firecracker:
             raise HostError(f"Firecracker is {self.version} and its jailer is {jailer_version}. Use one release.")
         if _parse_version(self.version) < _OLDEST_VERSION:
             raise HostError(f"Firecracker {self.version} is too old. Use 1.12 or later, or unset firecracker_path.")
+        self.has_balloon = _parse_version(self.version) >= _FIRST_WITH_FREE_PAGE_REPORTING
 
     def can_restore(self, version: str) -> bool:
         return True  # A snapshot includes the programs that saved it.
@@ -64,10 +73,10 @@ class Firecracker:
 
     async def boot(self, resources: VmResources, size: Size) -> None:
         await self._launch(resources)
-        bodies_by_path: dict[str, dict[str, object]] = {
+        await self._add_disk(resources)
+        bodies_by_path: dict[str, Mapping[str, object]] = {
             "/machine-config": {"vcpu_count": size.vcpus, "mem_size_mib": size.memory_mib, "track_dirty_pages": True},
             "/boot-source": {"kernel_image_path": KERNEL, "initrd_path": INITRD, "boot_args": self.kernel_arguments},
-            f"/drives/{DISK}": _drive(DISK) | {"cache_type": "Writeback"},
             f"/drives/{TOOLS}": _drive(TOOLS) | {"is_read_only": True},
             "/network-interfaces/eth0": {
                 "iface_id": "eth0",
@@ -75,12 +84,16 @@ class Firecracker:
                 "guest_mac": network.GUEST_MAC,
             },
             "/entropy": {},
-            "/actions": {"action_type": "InstanceStart"},
         }
+        if self.has_balloon:
+            # A diff snapshot may keep the old content of a page that was reported as free. That is harmless, since
+            # the guest's kernel expects nothing of a free page, and writes to it before it uses it again.
+            bodies_by_path["/balloon"] = _BALLOON
         for path, body in bodies_by_path.items():
             await self._call(resources, "PUT", path, body)
+        await self._call(resources, "PUT", "/actions", {"action_type": "InstanceStart"})
 
-    async def restore(self, resources: VmResources, size: Size, version: str) -> None:
+    async def restore(self, resources: VmResources, size: Size, version: str, *, has_balloon: bool) -> None:
         await self._launch(resources)
         dirty_pages_option = "track_dirty_pages" if _parse_version(version) >= (1, 13) else "enable_diff_snapshots"
         body = {
@@ -90,6 +103,10 @@ class Firecracker:
             "resume_vm": True,
         }
         await self._call(resources, "PUT", "/snapshot/load", body)
+
+    async def limit_disk(self, resources: VmResources, limits: DiskLimits) -> None:
+        limiter = {"bandwidth": _bucket(limits.bytes_per_second), "ops": _bucket(limits.operations_per_second)}
+        await self._call(resources, "PATCH", f"/drives/{DISK}", {"drive_id": DISK, "rate_limiter": limiter})
 
     async def pause(self, resources: VmResources) -> None:
         await self._call(resources, "PATCH", "/vm", {"state": "Paused"})
@@ -101,6 +118,12 @@ class Firecracker:
         # Firecracker opens the path again and reports its size to the guest. Swapping the file under a mounted
         # filesystem would be unsafe, but this is the same file, and its synchronous engine has no write in flight.
         await self._call(resources, "PATCH", f"/drives/{DISK}", {"drive_id": DISK, "path_on_host": DISK})
+
+    def most_saved_bytes(self, resources: VmResources, size: Size, *, has_balloon: bool) -> int:
+        # A diff also has the changed pages that the guest has since returned, and a large guest may get a full save.
+        if has_balloon or size.memory_mib > _LARGEST_SOUND_DIFF_MIB:
+            return size.memory_mib * files.MIB
+        return driver.changed_bytes(resources)
 
     async def save(self, resources: VmResources, size: Size, target: Path) -> None:
         home = self.home(resources)
@@ -128,6 +151,15 @@ class Firecracker:
 
         await asyncio.to_thread(files.clone, home / _SAVED_STATE, target / STATE)
         await asyncio.to_thread(files.clone, saved_memory, target / MEMORY)
+
+    async def _add_disk(self, resources: VmResources) -> None:
+        """Attach DISK, with discard if this release takes that option. Firecracker refuses a field that it lacks."""
+        drive = _drive(DISK) | {"cache_type": "Writeback"}
+        if _parse_version(self.version) >= _FIRST_ASKED_FOR_DISCARD:
+            with suppress(VmError):
+                await self._call(resources, "PUT", f"/drives/{DISK}", drive | {"discard": True})
+                return
+        await self._call(resources, "PUT", f"/drives/{DISK}", drive)
 
     async def _launch(self, resources: VmResources) -> None:
         """Start Firecracker through its jailer, and wait until its API accepts connections."""
@@ -166,7 +198,7 @@ class Firecracker:
 
 async def _makes_sound_diffs(resources: VmResources, size: Size) -> bool:
     """Say whether the VM's Firecracker makes correct diffs. Before 1.15 it corrupts those of a guest above 3 GiB."""
-    if size.memory_mib <= 3 * 1024:
+    if size.memory_mib <= _LARGEST_SOUND_DIFF_MIB:
         return True
     # A restored VM runs the release that saved it, which may be older than the host's.
     version = await asyncio.to_thread(version_of, resources.directory / KEPT / "firecracker")
@@ -188,6 +220,11 @@ async def _read_response(http: h11.Connection, reader: asyncio.StreamReader) -> 
         elif event is h11.NEED_DATA:
             http.receive_data(await reader.read(driver.MAX_REPLY_BYTES))
     return status, body
+
+
+def _bucket(per_second: int) -> dict[str, int]:
+    size = math.ceil(per_second / _REFILLS_PER_SECOND)
+    return {"size": size, "refill_time": round(1000 * size / per_second)}
 
 
 def _drive(name: str) -> dict[str, object]:

@@ -15,7 +15,7 @@ from hullbox.host import files, programs
 from hullbox.worker.vm import network
 from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import driver, private_pages, tsc
-from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS
+from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS, DiskLimits
 
 _QMP_SOCKET = "qmp.sock"
 _SAVED_STATE = "state.saved"
@@ -30,6 +30,8 @@ FOR_EMULATION = (
 # This CPU model lacks the features that are slow to emulate, chiefly copying by `rep movsb` and five levels of page
 # tables. Saved memory depends on it.
 CPU = "max,-erms,-fsrm,-la57,-smap,-smep,-pku,-pks,-mpx,-umip"
+# QEMU drops each page that the guest reports as free, and punches a hole for it in MEMORY. That file is the VM's own.
+_BALLOON = ("-device", "virtio-balloon-device,free-page-reporting=on")
 _SECCOMP_OPTIONS = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 
 
@@ -41,6 +43,7 @@ class Qemu:
     # Before 8.2 QEMU opens even a privately mapped file for writing.
     maps_memory_read_only = False
     calibrates_timer = True
+    has_balloon = True
 
     def __init__(self, program: Path) -> None:
         self._program = program
@@ -71,15 +74,16 @@ class Qemu:
         # Left to calibrate its clock on a busy host, the guest often hangs.
         tsc_khz = await asyncio.to_thread(tsc.host_khz)
         arguments = f"{self.kernel_arguments} tsc_early_khz={tsc_khz}"
-        self._launch(resources, size, "-kernel", KERNEL, "-initrd", INITRD, "-append", arguments)
+        self._launch(resources, size, *_BALLOON, "-kernel", KERNEL, "-initrd", INITRD, "-append", arguments)
         await self.resume(resources)
 
-    async def restore(self, resources: VmResources, size: Size, version: str) -> None:
+    async def restore(self, resources: VmResources, size: Size, version: str, *, has_balloon: bool) -> None:
         state = await asyncio.to_thread((self.home(resources) / STATE).read_bytes)
         our_end, qemu_end = socket.socketpair()
         with our_end:
             with qemu_end:
-                self._launch(resources, size, "-incoming", f"fd:{qemu_end.fileno()}", pass_fd=qemu_end.fileno())
+                options = [*(_BALLOON if has_balloon else ()), "-incoming", f"fd:{qemu_end.fileno()}"]
+                self._launch(resources, size, *options, pass_fd=qemu_end.fileno())
             our_end.setblocking(False)
             await asyncio.get_running_loop().sock_sendall(our_end, state)
         # While the state is still loading, this only asks QEMU to run once it has.
@@ -87,6 +91,12 @@ class Qemu:
             await execute("cont")
             while (await execute("query-status")).get("status") != "running":  # noqa: ASYNC110
                 await asyncio.sleep(0.002)
+
+    async def limit_disk(self, resources: VmResources, limits: DiskLimits) -> None:
+        totals = {"bps": limits.bytes_per_second, "iops": limits.operations_per_second}
+        no_separate_limits = dict.fromkeys(("bps_rd", "bps_wr", "iops_rd", "iops_wr"), 0)
+        async with _connect_monitor(resources) as execute:
+            await execute("block_set_io_throttle", device="disk", **totals, **no_separate_limits)
 
     async def pause(self, resources: VmResources) -> None:
         async with _connect_monitor(resources) as execute:
@@ -99,6 +109,9 @@ class Qemu:
     async def announce_disk_size(self, resources: VmResources, size_bytes: int) -> None:
         async with _connect_monitor(resources) as execute:
             await execute("block_resize", device="disk", size=size_bytes)
+
+    def most_saved_bytes(self, resources: VmResources, size: Size, *, has_balloon: bool) -> int:
+        return driver.changed_bytes(resources)
 
     async def save(self, resources: VmResources, size: Size, target: Path) -> None:
         # Despite its name this command needs no Xen. It is QEMU's one way to save devices without memory.

@@ -38,11 +38,13 @@ class SandboxSuspender:
         memory: bool = True,
         require_agent: bool = False,
         if_idle_seconds: int = 0,
+        why: str = "",
     ) -> Sandbox:
         """Return when the sandbox is stored durably.
 
         With `require_agent`, this fails if the guest does not write out its disk cache first. With `if_idle_seconds`,
-        the worker leaves the sandbox running if it has been used within that time.
+        the worker leaves the sandbox running if it has been used within that time. `why` goes into the sandbox's
+        log, in place of the words for the cause.
         """
         if cause not in UNREQUESTED_CAUSES:
             if _is_suspended_by_server(sandbox) and sandbox.placement.worker is not None:
@@ -59,7 +61,7 @@ class SandboxSuspender:
             placement=self._storage.placement_for_suspend(sandbox.placement),
         )
         suspended = await self._state.change(
-            sandbox, intended, lambda worker: worker.suspend(intended, memory, require_agent, if_idle_seconds)
+            sandbox, intended, lambda worker: worker.suspend(intended, memory, require_agent, if_idle_seconds), why=why
         )
         return _require_durable(suspended)
 

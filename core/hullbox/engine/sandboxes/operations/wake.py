@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from hullbox.domain.cluster import PlacementRequest
-from hullbox.domain.errors import SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
+from hullbox.domain.errors import SandboxStoppedError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State, state_after
 from hullbox.domain.machine import Size
 from hullbox.domain.sandbox import Event, Sandbox, expiry
@@ -88,7 +88,7 @@ class SandboxWaker:
         return sandbox
 
     async def wake_for_use(self, sandbox_id: str, *, verify: bool = False) -> Sandbox:
-        """Return when the sandbox runs. If its owner has paused it, raise as if it were gone.
+        """Return when the sandbox runs. If its owner has paused it, raise `SandboxStoppedError`.
 
         With `verify`, the worker is asked even if the record says that the sandbox is running. Anyone can cause this
         call by visiting a port, so callers share one attempt, and for a while they share its failure too.
@@ -107,7 +107,7 @@ class SandboxWaker:
             if sandbox.is_running:
                 return sandbox
             if not sandbox.wakes_on_use:
-                raise SandboxNotFoundError(sandbox_id)
+                raise SandboxStoppedError(sandbox_id)
             if sandbox.downtime and sandbox.downtime.cause == Cause.REFUSED:
                 return await self.wake(sandbox, transitions.remaining_seconds(sandbox))
             return await self.wake(sandbox, transitions.fresh_lifetime_seconds(sandbox))

@@ -24,6 +24,7 @@ async def admit_vm(
     needs the room, and that must not keep other sandboxes waiting for their turn to start.
     """
     manager.capacity.require_disk_space(for_warm_vm=warm)
+    manager.capacity.require_available_memory(for_warm_vm=warm)
     # Warm VMs can be evicted, so they count only against another warm VM.
     existing_sizes = [
         other_size for other_id, other_size in manager.vm_sizes.items() if warm or not manager.is_warm_vm(other_id)

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from hullbox.domain.errors import VmError
 from hullbox.host import files
-from hullbox.host.linux import proc_field
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.running import FreezeReason, RunningSandbox
-from hullbox.worker.storage.filesystem import Storage, allocated_bytes
+from hullbox.worker.storage.filesystem import allocated_bytes
 from hullbox.worker.vm.instance import Vm
 from hullbox.worker.vmm.driver import DISK, KEPT
 
@@ -34,7 +33,7 @@ async def save_sandbox(
     thaw = partial(sandbox.thaw, FreezeReason.SAVE)
     await manager.snapshot_backend.check_available()
     async with manager.save_slots:
-        with manager.capacity.reserve_disk_space(_most_bytes_needed(manager.storage, vm, memory=memory), "saving"):
+        with manager.capacity.reserve_disk_space(_most_bytes_needed(manager, vm, memory=memory), "saving"):
             await sandbox.freeze(FreezeReason.SAVE)
             try:
                 await manager.vm_manager.save(vm, target, memory=memory, on_copied=None if keep_frozen else thaw)
@@ -46,12 +45,11 @@ async def save_sandbox(
                 raise
 
 
-def _most_bytes_needed(storage: Storage, vm: Vm, *, memory: bool) -> int:
+def _most_bytes_needed(manager: SandboxManager, vm: Vm, *, memory: bool) -> int:
     """Return an upper bound for the disk space that saving the VM takes."""
-    if not storage.has_reflinks:
+    if not manager.storage.has_reflinks:
         disk = vm.resources.directory / KEPT / DISK
         return allocated_bytes(disk.stat()) + 2 * vm.run.size.memory_mib * files.MIB
     if not memory:
         return 0
-    # Only the pages that the guest has changed take space, and they are the anonymous part of its VMM's memory.
-    return proc_field(f"{vm.resources.pid}/status", "RssAnon") * 1024
+    return manager.vm_manager.driver.most_saved_bytes(vm.resources, vm.run.size, has_balloon=vm.run.has_balloon)

@@ -1,4 +1,4 @@
-"""Takes a snapshot of a sandbox that keeps running, and deletes snapshots."""
+"""Takes a snapshot of a sandbox, which stays in its state, and deletes snapshots."""
 
 import asyncio
 from dataclasses import replace
@@ -46,6 +46,21 @@ async def snapshot_sandbox(
 
     status = await manager.change(sandbox_id, snapshot)
     return replace(status, stored=remote_copy)
+
+
+async def copy_suspended(manager: SandboxManager, sandbox_id: str, snapshot_id: str, *, memory: bool) -> VmStatus:
+    """Make the snapshot `snapshot_id` from a suspended sandbox's files, unless that snapshot exists already."""
+    checked(UUID, snapshot_id)
+
+    async def copy() -> None:
+        async with manager.locks[snapshot_id]:
+            if sandbox_id in manager.running or sandbox_id not in manager.suspended:
+                raise VmError("The sandbox is not saved on its host. Its log has the cause.")
+            if snapshot_id not in manager.snapshots:
+                source = manager.suspended.path_of(sandbox_id)
+                await asyncio.to_thread(manager.snapshots.add_copy, source, snapshot_id, memory=memory)
+
+    return await manager.change(sandbox_id, copy)
 
 
 async def delete_snapshot(manager: SandboxManager, snapshot_id: str) -> None:
