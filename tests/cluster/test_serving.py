@@ -21,7 +21,7 @@ from tests.harness.contract import following
 from tests.harness.postgres import PASSWORD
 from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
-from tests.harness.work import assert_tls_ports_work, sh
+from tests.harness.work import assert_tls_ports_work, sh, start_counter, visit
 
 MIB = 1024 * 1024
 
@@ -192,6 +192,17 @@ def test_sandboxes_on_both_workers_share_a_volume(cluster):
         list(pool.map(lambda guest: sh(guest, "for n in `seq 20`; do echo $HOSTNAME $n >>/v/log; done"), guests))
     expected = sorted(f"{guest.sandbox_id} {n}" for guest in guests for n in range(1, 21))
     assert sorted(volume.read_file("/log").splitlines()) == expected == sorted(sh(guests[0], "cat /v/log").splitlines())
+
+
+def test_snapshots_of_a_suspended_sandbox_outlast_it_and_each_other(cluster):
+    sandbox = cluster.create()
+    word = start_counter(sandbox)
+    sandbox.pause()
+    first, second = (cluster.native(sandbox.sandbox_id, "snapshots", expect=201)["template"] for _ in range(2))
+    assert cluster.state(sandbox.sandbox_id) == "suspended"
+    sandbox.kill()
+    assert Sandbox.delete_snapshot(first)
+    assert visit(cluster, cluster.create(templateID=second).sandbox_id).text == f"{word} 1"
 
 
 def test_the_bucket_holds_only_changes_and_damage_in_it_is_refused(cluster):

@@ -166,6 +166,22 @@ class WorkerContract:
             await subject.start(snapshot_id=snapshot_id)
         assert await client.states() == {copy.id: State.RUNNING}
 
+    async def test_a_paused_or_suspended_sandbox_gives_a_snapshot_and_stays_as_it_is(self, subject):
+        client = subject.client
+        sandbox = await subject.start()
+        of_paused, of_suspended = str(uuid.uuid4()), str(uuid.uuid4())
+        await client.pause(sandbox)
+        assert (await client.snapshot(sandbox, of_paused, memory=True, flush=True)).state == State.PAUSED
+        with pytest.raises(VmError, match="not saved on its host"):
+            await client.copy_suspended(sandbox, of_suspended, memory=True)
+        await client.suspend(sandbox, memory=True)
+        for _ in range(2):
+            assert (await client.copy_suspended(sandbox, of_suspended, memory=True)).state == State.SUSPENDED
+        await client.stop(sandbox.id)
+
+        copies = [await subject.start(snapshot_id=snapshot_id) for snapshot_id in (of_paused, of_suspended)]
+        assert await client.states() == {copy.id: State.RUNNING for copy in copies}
+
     async def test_a_warm_vm_can_be_claimed_once(self, subject):
         client = subject.client
         warm_vm = await subject.start(warm=True)

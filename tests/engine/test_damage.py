@@ -36,6 +36,8 @@ def test_a_dead_vmm_is_reported_and_its_sandbox_boots_from_its_disk_at_its_next_
     ("script", "reported"),
     [
         ("echo c >/proc/sysrq-trigger", "its kernel panicked"),
+        # A real kernel, too, answers on its other CPUs for a moment after it has printed that.
+        ("echo Kernel panic >/dev/ttyS0; sleep 5; echo b >/proc/sysrq-trigger", "its kernel panicked"),
         ("python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x1234567)'", "it rebooted"),
         ("reboot; sleep 600", "it rebooted"),
         ("poweroff; sleep 600", "it powered off"),
@@ -50,6 +52,24 @@ def test_a_guest_that_stops_is_reported_as_what_it_was(server, sandbox, script, 
     assert_settles(server)
 
 
+def test_a_guest_that_hangs_is_recovered_and_one_that_is_only_busy_is_left_alone(own_server):
+    own_server.start(hang_timeout_seconds=9, pool_size=0)
+    hung, busy = own_server.create(), own_server.create()
+    sh(hung, "echo kept >note; sync")
+    # With real-time priority and no throttling, this keeps even the agent from running. It ends by itself.
+    loop = "sleep 1; while ((SECONDS < 30)); do :; done"
+    spin = f"sysctl -q kernel.sched_rt_runtime_us=-1; for _ in 1 2; do chrt 99 bash -c '{loop}' & done; wait"
+    spinning = busy.commands.run(spin, user="root", background=True, timeout=0)
+
+    own_server.vmm(hung.sandbox_id).suspend()
+    with pytest.raises(TimeoutException, match=r"it hung, and answered nothing for 9 s\. Its memory was lost"):
+        sh(hung, "true")
+    assert own_server.native(hung.sandbox_id)["cause"] == "crash"
+    assert spinning.wait().exit_code == 0
+    assert own_server.messages(busy.sandbox_id) == ["Sandbox created"]
+    assert sh(hung, "cat note") == "kept"
+
+
 def test_a_guest_that_only_prints_a_panic_runs_on(server, sandbox):
     log = server.layout.storage / "vms" / sandbox.sandbox_id / "console.log"
     sh(sandbox, "echo Kernel panic - not really >/dev/ttyS0", user="root")
@@ -62,10 +82,10 @@ def test_a_guest_that_only_prints_a_panic_runs_on(server, sandbox):
     assert server.messages(sandbox.sandbox_id) == ["Sandbox created"]
 
 
-def test_a_hung_guest_is_never_left_looking_as_if_it_ran_and_holds_up_no_other(own_server):
+def test_a_guest_that_was_saved_unreachable_does_not_look_as_if_it_ran_and_holds_up_no_other(own_server):
     hung, doomed = own_server.start().create(), own_server.create()
     own_server.stop()
-    own_server.start(boot_timeout_seconds=15, pool_size=0)
+    own_server.start(boot_timeout_seconds=15, hang_timeout_seconds=0, pool_size=0)
     name = hung.sandbox_id
     sh(hung, "echo kept >note; sync")
     with pytest.raises(httpcore.ReadTimeout):

@@ -10,6 +10,7 @@ from e2b import RateLimitException, Sandbox, SandboxException, TimeoutException
 
 from tests.harness.leftovers import assert_returns_to, assert_settles, holdings
 from tests.harness.waiting import wait_until
+from tests.harness.work import start_counter, visit
 
 
 def records(server):
@@ -70,6 +71,21 @@ def test_no_capacity_is_429_with_the_reason(own_server, settings, admitted, reas
             Sandbox.create()
     assert len(own_server.sandbox_ids()) == admitted
     assert_settles(own_server)
+
+
+def test_a_host_that_is_short_of_memory_ends_warm_vms_suspends_sandboxes_and_refuses_more(own_server):
+    sandbox = own_server.start().create()
+    word = start_counter(sandbox)
+    own_server.stop()
+    own_server.start(min_free_memory_mib=10**9)
+    wait_until(lambda: own_server.state(sandbox.sandbox_id) == "suspended", "it is suspended")
+    assert own_server.messages(sandbox.sandbox_id)[-1] == "Sandbox suspended: its host was short of memory"
+    with own_server.as_default(), pytest.raises(RateLimitException, match="short of memory"):
+        Sandbox.create()
+    assert own_server.api("GET /workers")["workers"][0]["vms"] == 0
+
+    own_server.stop()
+    assert visit(own_server.start(), sandbox.sandbox_id).text == f"{word} 1"
 
 
 def test_killing_any_of_the_servers_processes_harms_no_vm(own_server):

@@ -95,3 +95,20 @@ def test_a_fork_of_a_hundred_runs_on_in_every_copy_that_there_is_room_for(own_se
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(visit_and_kill, copies)) == {(f"{word} 1", 204)}
     wait_until(lambda: not any(own_server.layout.storage.glob("snapshots/*")), "the fork's snapshot is collected")
+
+
+@pytest.mark.lab
+def test_the_native_api_takes_a_snapshot_of_a_running_a_paused_or_a_suspended_sandbox(server, sandbox):
+    word, name = start_counter(sandbox), sandbox.sandbox_id
+    templates = []
+    for state, step in (("running", None), ("paused", "pause"), ("suspended", "suspend")):
+        if step:
+            server.native(name, step)
+            refused = server.request("POST", f"/sandboxes/{name}/snapshots", json={})
+            assert (refused.status_code, f"is {state}. Wake it" in refused.json()["message"]) == (404, True)
+        templates.append(server.native(name, "snapshots", expect=201)["template"])
+        assert server.state(name) == state
+    assert visit(server, sandbox.connect().sandbox_id).text == f"{word} 1"
+    sandbox.kill()
+    for template in templates:
+        assert visit(server, server.create(templateID=template).sandbox_id).text == f"{word} 1"

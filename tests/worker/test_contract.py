@@ -5,9 +5,11 @@
 
 import asyncio
 import os
+import re
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import psutil
@@ -20,18 +22,22 @@ from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine, Size
-from hullbox.host import files
+from hullbox.host import checksums, files
+from hullbox.host.linux import proc_field
 from hullbox.worker.daemon import assemble
 from hullbox.worker.sandboxes.lifespan import manage_sandboxes
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.snapshots.built_in import BuiltInSnapshots
+from hullbox.worker.snapshots.manifest import Manifest
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm import console
-from hullbox.worker.vm.cgroups import Cgroups
+from hullbox.worker.vm.cgroups import MEMORY_MARGIN_BYTES, Cgroups
 from hullbox.worker.vm.network import FIRST_VM_UID
+from hullbox.worker.vmm.driver import DISK, KEPT, DiskLimits
 from tests.contract.worker_contract import MAX_SANDBOXES, WorkerContract, WorkerUnderTest, serve_real_worker
 from tests.harness.asynchronous import entered
 from tests.harness.marks import in_the_lab_by_hand
+from tests.harness.server import purge
 from tests.harness.waiting import wait_until
 
 SIZE = Size(vcpus=2, memory_mib=256)
@@ -125,8 +131,8 @@ def test_memory_disk_and_processes_survive_restore_save_and_restore(rig):
     second = rig.restore("second", again)
     files.remove_tree(again)
 
-    checksums = rig.sh(second, "cd /dev/shm; cksum <secret; cksum <early; cksum <late").split("\n")
-    assert checksums == [rig.secret, early, late]
+    sums = rig.sh(second, "cd /dev/shm; cksum <secret; cksum <early; cksum <late").split("\n")
+    assert sums == [rig.secret, early, late]
     assert rig.sh(second, "echo >/run/ask; cat /run/answer /root/note") == "remembered\non disk"
 
 
@@ -188,7 +194,11 @@ def test_the_vmm_is_confined(rig):
             if (procs_file.parent / name).exists():
                 limits[name.partition(".")[0]] = int((procs_file.parent / name).read_text().split()[0])
     overhead_mib = {"firecracker": 128, "qemu": 384}[rig.vm_manager.platform.vmm]
-    assert limits == {"cpu": 250_000, "memory": (SIZE.memory_mib + overhead_mib) * files.MIB, "pids": 130}
+    memory_bytes = (SIZE.memory_mib + SIZE.memory_mib // 64 + overhead_mib) * files.MIB
+    assert limits == {"cpu": 250_000, "memory": memory_bytes + MEMORY_MARGIN_BYTES, "pids": 130}
+    for procs_file in rig.cgroups.procs_files("confined"):
+        if procs_file.with_name("memory.high").exists():
+            assert int(procs_file.with_name("memory.high").read_text()) == memory_bytes
 
 
 @in_the_lab_by_hand
@@ -256,10 +266,69 @@ def test_a_vm_of_another_vmm_or_release_is_neither_adopted_nor_harmed(rig):
 
 
 @in_the_lab_by_hand
-def test_the_memory_limit_has_room_for_a_full_guest_that_writes_a_lot(rig, where):
+def test_a_full_guest_that_writes_flat_out_survives_that_and_a_save(rig, where):
     vm = rig.restore("heavy")
     fill = "mount -o remount,size=90% /dev/shm; head -c 120M /dev/zero >/dev/shm/fill"
-    assert rig.sh(vm, f"{fill}; dd if=/dev/zero of=/root/big bs=1M count=600 conv=fsync status=none; echo ok") == "ok"
+    write = "dd if=/dev/zero of=/root/big bs=1M count=1000 status=none"
+    rig.sh(vm, f"{fill}; {write}; while :; do {write} conv=notrunc; done >/dev/null 2>&1 &")
+    snapshot = rig.save(vm, "heavy")
+    assert not vm.resources.exited.is_set()
+    assert rig.sh(rig.restore("still-heavy", snapshot), "cksum </dev/shm/secret") == rig.secret
+    files.remove_tree(snapshot)
+
+
+@pytest.fixture
+def qemu_rig(rig):
+    """The tests' Firecracker may be too old for a balloon and for discard, so these are proved on QEMU."""
+    if rig.vm_manager.driver.name == "qemu":
+        yield rig
+        return
+    with mock.patch.dict(os.environ, HULLBOX_VMM="qemu"):
+        other = Rig(rig.settings.data_dir.with_name("qemu"), SimpleNamespace(run=rig.wait))
+    yield other
+    for vm in other.vms:
+        other.wait(other.vm_manager.kill(vm))
+    purge(other.settings.data_dir)
+
+
+def test_freed_memory_and_deleted_files_return_to_the_host_and_a_snapshot_stays_right(qemu_rig):
+    rig = qemu_rig
+    vm = rig.restore("returning")
+    disk = vm.resources.directory / KEPT / DISK
+
+    def held_mib():
+        return proc_field(f"{vm.resources.pid}/status", "RssAnon") // 1024, disk.stat().st_blocks * 512 // files.MIB
+
+    memory_before, disk_before = held_mib()
+    rig.sh(vm, "head -c 100M /dev/zero | tr '\\0' x | tee /dev/shm/big >/root/big; sync")
+    memory_at_peak, disk_at_peak = held_mib()
+    assert (memory_at_peak - memory_before > 100, disk_at_peak - disk_before > 90) == (True, True)
+    rig.save(vm, "before-freeing")
+    rig.wait(rig.vm_manager.resume(vm))
+    rig.sh(vm, "rm /dev/shm/big /root/big; sync")
+    wait_until(
+        lambda: held_mib()[0] < memory_before + 60 and held_mib()[1] < disk_before + 20, "they are returned", 120
+    )
+
+    reused = rig.sh(vm, "head -c 30M /dev/urandom | tee /dev/shm/reused | cksum")
+    snapshot = rig.save(vm, "after-freeing")
+    for name, checksum in Manifest.read(snapshot).checksums.items():
+        assert checksums.of(snapshot / name) == checksum
+    restored = rig.restore("restored", snapshot)
+    assert rig.sh(restored, "cd /dev/shm; cksum <secret; cksum <reused") == f"{rig.secret}\n{reused}"
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(
+    ("limits", "blocks"),
+    [(DiskLimits(files.MIB // 2, 10**6), "bs=64k count=48"), (DiskLimits(2**40, 10), "bs=4k count=60")],
+)
+def test_a_guest_cannot_use_its_disk_faster_than_its_limits(rig, limits, blocks):
+    """At its limits this takes six seconds, less a burst. A slow host only makes it take longer."""
+    with mock.patch.object(rig.vm_manager, "_disk_limits", limits):
+        vm = rig.restore("limited")
+    report = rig.sh(vm, f"LC_ALL=C dd if=/dev/vda of=/dev/null iflag=direct {blocks} 2>&1")
+    assert float(re.search(r"copied, ([\d.]+) s", report)[1]) > 4
 
 
 @pytest.mark.lab

@@ -5,6 +5,7 @@ from hullbox.domain.errors import (
     NotFoundError,
     SandboxNotFoundError,
     SandboxPausedError,
+    SandboxStoppedError,
     WrongStateError,
 )
 
@@ -27,7 +28,7 @@ _OUTCOMES = {
     "resume":      (WrongStateError, RUNNING,              RUNNING,              WrongStateError),
     "set timeout": (RUNNING,         NotFoundError,        NotFoundError,        DRAINED),
     "snapshot":    (RUNNING,         SandboxPausedError,   SandboxPausedError,   RUNNING),
-    "use":         (RUNNING,         SandboxNotFoundError, SandboxNotFoundError, RUNNING),
+    "use":         (RUNNING,         SandboxStoppedError,  SandboxStoppedError,  RUNNING),
     "drain":       (DRAINED,         SUSPENDED,            SUSPENDED,            DRAINED),
     "kill":        (DELETED,         DELETED,              DELETED,              DELETED),
 }

@@ -211,3 +211,20 @@ async def test_pruning_deletes_only_the_snapshots_that_have_gone_unused(installa
     assert [item.name for item in items if item.kind == Kind.SNAPSHOTS] == ["default/used:default"]
     with pytest.raises(InvalidError, match="volumes is not pruned"):
         await installation.engine.disk_usage.prune([Kind.VOLUMES], 0, dry_run=False)
+
+
+@pytest.mark.parametrize(
+    ("stop", "options", "memory"),
+    [("pause", {}, "its own"), ("suspend", {}, "its own"), ("suspend", {"memory": False}, "")],
+)
+async def test_a_snapshot_of_a_stopped_sandbox_has_what_is_left_of_it(installation, worker, stop, options, memory):
+    sandbox = await installation.create()
+    worker.vms[sandbox.id].memory, worker.vms[sandbox.id].disk = "its own", "its files"
+    stopped = await getattr(installation, stop)(sandbox, **options)
+    taken = await installation.snapshot(sandbox, allow_paused=True)
+    assert await installation.get(sandbox) == stopped
+    assert (taken.build.memory_id is not None) == bool(memory)
+
+    await installation.kill(sandbox)
+    copy = await installation.create(taken.template.id)
+    assert (worker.vms[copy.id].memory, worker.vms[copy.id].disk) == (memory, "its files")

@@ -259,3 +259,30 @@ async def test_an_operation_that_races_the_timeout_either_wins_or_loses_whole(
         fault.release()
         await clock.settle()
         assert (await racing, await model.state_of(installation, sandbox)) == model.predict(expired, rival)
+
+
+@pytest.mark.parametrize("step_seconds", [-86400, -30, 30, 86400])
+async def test_setting_the_date_changes_no_sandboxs_remaining_time(installation, clock, step_seconds):
+    paused = await installation.suspend(await installation.create(retention_seconds=3600))
+    await clock.advance(3300)
+    running = await installation.create(lifetime_seconds=200)
+    await clock.advance(100)
+    clock.step_wall_clock(step_seconds)
+    created_afterwards = await installation.create(lifetime_seconds=300)
+
+    sandboxes = [running, paused, created_afterwards]
+    for ended in range(len(sandboxes)):
+        await clock.advance(98)
+        assert [await installation.state(sandbox) for sandbox in sandboxes].count("deleted") == ended
+        await clock.advance(2)
+        assert await installation.state(sandboxes[ended]) == "deleted"
+
+
+@pytest.mark.parametrize("step_seconds", [-86400, 86400])
+async def test_a_step_of_the_date_is_noticed_on_a_server_that_nobody_uses(installation, clock, step_seconds):
+    sandbox = await installation.create(lifetime_seconds=200)
+    clock.step_wall_clock(step_seconds)
+    await clock.advance(199)
+    assert await installation.state(sandbox) == "running"
+    await clock.advance(2)
+    assert await installation.state(sandbox) == "deleted"

@@ -11,9 +11,16 @@ from unittest import mock
 
 import pytest
 
-from hullbox.domain.errors import ConflictError, QuotaError, UnauthenticatedError
+from hullbox.domain.errors import (
+    ConflictError,
+    QuotaError,
+    SandboxNotFoundError,
+    SandboxStoppedError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 from hullbox.engine import local
-from hullbox.engine.coordinator import Coordinator
+from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory import sqlite
@@ -142,3 +149,26 @@ async def test_of_two_admins_who_revoke_each_other_one_is_refused(pair):
     results = await asyncio.gather(first.revoke_key(keys[0].id), second.revoke_key(keys[1].id), return_exceptions=True)
     assert sorted(isinstance(result, ConflictError) for result in results) == [False, True]
     assert len([key for key in await first.keys(None) if not key.revoked_at]) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [("kill", SandboxNotFoundError), ("pause", SandboxStoppedError), ("lose_vm", UnavailableError), ("get", None)],
+)
+async def test_requests_to_a_sandbox_that_has_stopped_end_although_that_notification_was_lost(
+    pair, clock, worker, change, error
+):
+    first, second = pair
+    sandbox = await first.create()
+    dialer = second.engine.guests.agent(sandbox.id).dialer
+    coordinator = second.engine._dependencies.coordinator
+    with mock.patch.dict(coordinator._listeners, {Topic.DISCONNECT: []}), mock.patch.object(dialer, "fail") as fail:
+        if change == "lose_vm":
+            worker.kill_vm(sandbox.id)
+        else:
+            await getattr(first, change)(sandbox)
+        await clock.settle()
+        assert not fail.called
+        coordinator.notify(Topic.MISSED)
+        await clock.settle()
+    assert [type(call.args[0]()) for call in fail.call_args_list] == ([error] if error else [])

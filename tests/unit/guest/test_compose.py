@@ -3,10 +3,6 @@
 import asyncio
 import errno
 import os
-import pwd
-import socket
-import threading
-from contextlib import suppress
 
 import pytest
 
@@ -14,49 +10,9 @@ from hullbox.agent_client.client import Agent
 from hullbox.agent_client.compose import compose
 from hullbox.agent_client.connection import Dialer
 from hullbox.guest import protocol
-from hullbox.guest.agent.errors import error_frame
-from hullbox.guest.connection import Connection
-from hullbox.guest.defaults import Defaults
-from hullbox.guest.files import compose as guest_compose
-from hullbox.guest.files import filesystem, transfer
+from hullbox.guest.files.writing import FileWriter
 from hullbox.guest.protocol import Code, RefusedError
-
-DEFAULTS = Defaults(pwd.getpwuid(os.getuid()).pw_name, "", {})
-
-
-class LocalAgent:
-    """Serves the guest's file operations from threads of this process, as the agent of one version would."""
-
-    def __init__(self, version):
-        self._operations = {
-            "hello": lambda connection, *_: connection.send({"version": version}),
-            "flush": lambda connection, *_: connection.send({}),
-            "read_file": transfer.read_file,
-            "write_file": transfer.write_file,
-            "describe": filesystem.describe,
-            "move": filesystem.move,
-            "remove": filesystem.remove,
-        }
-        if version >= protocol.FIRST_WITH_COMPOSE:
-            self._operations["compose"] = guest_compose.compose
-
-    async def socket(self):
-        return self
-
-    async def connect(self, port, stream_protocol):
-        host_end, guest_end = socket.socketpair()
-        threading.Thread(target=self._serve, args=[guest_end], daemon=True).start()
-        transport, _ = await asyncio.get_running_loop().create_connection(lambda: stream_protocol, sock=host_end)
-        return transport
-
-    def _serve(self, guest_end):
-        with guest_end, suppress(ConnectionError):
-            connection = Connection(guest_end)
-            request = connection.receive()
-            try:
-                self._operations[request["op"]](connection, request, DEFAULTS)
-            except (OSError, RefusedError) as error:
-                guest_end.sendall(error_frame(error))
+from tests.harness.local_agent import LocalAgent
 
 
 @pytest.fixture(params=[protocol.VERSION, 3], ids=["current", "first release"])
@@ -132,7 +88,7 @@ def test_a_full_disk_changes_nothing(join, tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "sendfile", fail)
-    monkeypatch.setattr(transfer, "_write_all", fail)
+    monkeypatch.setattr(FileWriter, "write", fail)
     before = contents(tmp_path)
     with pytest.raises(RefusedError, match="No space left") as refusal:
         join(["a", "b"], "old")

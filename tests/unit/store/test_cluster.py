@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from hullbox.domain.cluster import Placement, PlacementRequest, RemoteSnapshot, WarmVm
+from hullbox.domain.cluster import HostFeatures, Placement, PlacementRequest, RemoteSnapshot, WarmVm
 from hullbox.domain.errors import BusyError, NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.domain.network.credential import RateLimit
 from hullbox.domain.team import Team
@@ -101,6 +101,27 @@ def test_a_replica_that_is_declared_dead_loses_its_locks_and_can_write_no_more(o
             await dead.try_lock("b", 2, None, will_wait=True)
         assert dead_database.is_fenced.is_set()
         assert not live_database.is_fenced.is_set()
+
+    on_replicas(scenario)
+
+
+def test_saved_memory_goes_only_to_a_worker_with_its_cpu_flags_and_a_kernel_that_is_as_new(on_replicas):
+    async def scenario(database, _):
+        workers = WorkerStore(database, LEASE_SECONDS)
+        saved_on = HostFeatures(6001, ("avx2", "rtm"))
+        await RemoteSnapshotIndex(database).add(RemoteSnapshot("saved", "cpu-1", 1, features=saved_on), None)
+        request = replace(SMALL_VM, snapshot_id="saved")
+
+        await a_worker(workers, limit_mib=99_000, features=HostFeatures(5015, ("avx2", "rtm")))
+        lacking_a_flag = await a_worker(workers, limit_mib=999_000, features=HostFeatures(6001, ("avx2",)))
+        with pytest.raises(UnusableSnapshotError, match="a kernel that is as new"):
+            await workers.place(request, ())
+        assert (await workers.place(replace(request, memory=False), ()))[0] == lacking_a_flag
+
+        newer = await a_worker(workers, features=HostFeatures(6012, ("amx_tile", "avx2", "rtm")))
+        assert (await workers.place(request, ()))[0] == newer
+        of_an_earlier_release = await a_worker(workers)
+        assert (await workers.place(request, [newer]))[0] == of_an_earlier_release
 
     on_replicas(scenario)
 

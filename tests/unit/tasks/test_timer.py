@@ -33,3 +33,16 @@ async def test_the_earlier_of_a_moment_and_a_delay_fires_the_timer_and_unsets_bo
     await clock.advance(200)
     assert not waiting.done()
     waiting.cancel()
+
+
+async def test_a_step_of_the_date_fires_a_timer_that_waits_for_a_moment_but_not_one_that_waits_for_a_delay(clock):
+    for_moment, for_delay = WakeupTimer(), WakeupTimer()
+    for_moment.set(clock.after(600))
+    for_delay.set_in(600)
+    waiting = [asyncio.create_task(timer.wait()) for timer in (for_moment, for_delay)]
+    await clock.settle()
+    clock.step_wall_clock(-3600)
+    await clock.advance(60)
+    assert [task.done() for task in waiting] == [True, False]
+    await clock.advance(540)
+    assert waiting[1].done()

@@ -3,6 +3,7 @@
 import uuid
 from datetime import UTC, datetime
 
+from hullbox.domain.lifecycle import State
 from hullbox.domain.templates.template import (
     DEFAULT_TAG,
     Build,
@@ -59,7 +60,8 @@ class UserSnapshots:
         async with taking as (sandbox, snapshot_id):
             now = datetime.now(UTC)
             build = Build(
-                id=str(uuid.uuid4()),
+                # In a cluster, several builds can refer to the one snapshot of a suspended sandbox.
+                id=str(uuid.uuid4()) if sandbox.state == State.SUSPENDED else snapshot_id,
                 template_id="",  # The store finds or creates the template.
                 status=BuildStatus.READY,
                 machine=sandbox.machine,

@@ -1,0 +1,62 @@
+"""A request that its client abandons frees what it started, and one that a pause interrupts says so."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from hullbox.host.files import MIB
+from tests.harness.contract import following
+from tests.harness.waiting import PATIENCE_SECONDS, wait_until
+from tests.harness.work import sh
+
+
+class AbandonedError(Exception):
+    """The client gives up in the middle of its upload."""
+
+
+def held_in_guest(sandbox):
+    """Count the agent's descriptors, and the processes that it runs for requests."""
+    return sh(sandbox, "ls /.hullbox/process/fdinfo | wc -l; pgrep -c busybox || true", user="root").split()
+
+
+def test_an_abandoned_transfer_leaves_nothing_in_the_guest(server, sandbox):
+    def cut_short():
+        yield bytes(2 * MIB)
+        raise AbandonedError
+
+    sh(sandbox, "mkdir big; truncate -s 1G big/file")
+    before = held_in_guest(sandbox)
+    base_url = f"{server.url}/v1/sandboxes/{sandbox.sandbox_id}"
+    with httpx.Client(base_url=base_url, headers={"X-API-Key": server.key}, timeout=PATIENCE_SECONDS) as client:
+        for route, path in [("archive", "big"), ("files", "big/file")] * 3:
+            with client.stream("GET", route, params={"path": path}) as reply:
+                assert next(reply.iter_raw())
+        for route, path in [("archive", "big"), ("files", "partial"), ("files", "/dev/shm/partial")]:
+            with pytest.raises(AbandonedError):
+                client.put(route, params={"path": path}, content=cut_short())
+    wait_until(lambda: held_in_guest(sandbox) == before, "the guest holds no more than before", 60)
+
+
+@pytest.mark.parametrize("step", ["pause", "suspend"])
+def test_a_native_request_that_a_pause_interrupts_gets_a_409(server, sandbox, step):
+    is_paused = threading.Event()
+
+    def slowly():
+        yield bytes(MIB)
+        assert is_paused.wait(PATIENCE_SECONDS)
+        yield b"the rest"
+
+    route = f"/v1/sandboxes/{sandbox.sandbox_id}"
+    command = server.api(f"POST /sandboxes/{sandbox.sandbox_id}/commands", 201, command="echo started; sleep 600")
+    with ThreadPoolExecutor(1) as pool, following(server, f"{route}/commands/{command['id']}/events") as events:
+        upload = pool.submit(server.request, "PUT", f"{route}/files", params={"path": "slow"}, content=slowly())
+        try:
+            wait_until(lambda: sandbox.files.exists("slow"), "the upload has begun")
+            server.native(sandbox.sandbox_id, step)
+        finally:
+            is_paused.set()
+        *_, (_, name, interruption) = events
+    assert (name, interruption["code"]) == ("interrupted", "conflict")
+    assert (upload.result().status_code, "Wake it first" in upload.result().json()["message"]) == (409, True)

@@ -1,0 +1,54 @@
+"""Runs the guest agent's file operations on this machine's own files, without a VM."""
+
+import asyncio
+import os
+import pwd
+import socket
+import threading
+from contextlib import suppress
+
+from hullbox.guest import protocol
+from hullbox.guest.agent.errors import error_frame
+from hullbox.guest.connection import Connection
+from hullbox.guest.defaults import Defaults
+from hullbox.guest.files import compose as guest_compose
+from hullbox.guest.files import filesystem, transfer
+from hullbox.guest.protocol import RefusedError
+
+DEFAULTS = Defaults(pwd.getpwuid(os.getuid()).pw_name, "", {})
+
+
+class LocalAgent:
+    """Serves the guest's file operations from threads of this process, as the agent of one version would."""
+
+    def __init__(self, version=protocol.VERSION):
+        self._operations = {
+            "hello": lambda connection, *_: connection.send({"version": version}),
+            "flush": lambda connection, *_: connection.send({}),
+            "read_file": transfer.read_file,
+            "write_file": transfer.write_file,
+            "describe": filesystem.describe,
+            "list_directory": filesystem.list_directory,
+            "move": filesystem.move,
+            "remove": filesystem.remove,
+        }
+        if version >= protocol.FIRST_WITH_COMPOSE:
+            self._operations["compose"] = guest_compose.compose
+
+    async def socket(self):
+        return self
+
+    async def connect(self, port, stream_protocol):
+        host_end, guest_end = socket.socketpair()
+        threading.Thread(target=self._serve, args=[guest_end], daemon=True).start()
+        transport, _ = await asyncio.get_running_loop().create_connection(lambda: stream_protocol, sock=host_end)
+        return transport
+
+    def _serve(self, guest_end):
+        with guest_end, suppress(ConnectionError):
+            connection = Connection(guest_end)
+            request = connection.receive()
+            try:
+                self._operations[request["op"]](connection, request, DEFAULTS)
+            except (OSError, RefusedError) as error:
+                guest_end.sendall(error_frame(error))
