@@ -1,6 +1,7 @@
 """The benchmark keeps working. Nothing here looks at a time."""
 
 import json
+import os
 import shutil
 import subprocess
 from unittest import mock
@@ -19,7 +20,8 @@ def test_every_part_runs_with_its_baseline_and_leaves_nothing(own_server):
     done = hullbox("bench", "--brief", "--json", data_dir=own_server.start(pool_size=1).layout.root)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
-    assert (report["skipped"], report["setup"]["vmm"].split()[0], len(report["measures"])) == ({}, "qemu", 15)
+    assert (report["skipped"], len(report["measures"])) == ({}, 15)
+    assert report["setup"]["vmm"].split()[0] == os.environ["HULLBOX_VMM"]
     assert [one["id"] for one in report["measures"] if not one["baseline"]] == ["agent-memory", "server-memory"]
     assert (own_server.sandbox_ids(), own_server.request("GET", "/templates").json()) == ([], [])
     assert list(own_server.layout.root.parent.glob("hullbox-bench-*")) == []

@@ -73,7 +73,7 @@ def test_builds_workers_themes_and_teams(server):
         assert page.locator("main img").count() == 0
         photograph(page, "build")
         page.get_by_role("link", name="Pools and workers").click()
-        expect(page.get_by_role("cell", name="qemu")).to_be_visible()
+        expect(page.get_by_role("cell", name=os.environ["HULLBOX_VMM"])).to_be_visible()
         photograph(page, "capacity")
 
         for theme, colour in (("Dark", "rgb(13, 17, 20)"), ("Light", "rgb(246, 247, 248)")):

@@ -15,14 +15,14 @@ from tests.harness.server import parse_exports
 ACTION = yaml.safe_load((ROOT / "deploy/action/action.yml").read_text())
 
 
-def test_actionlint_accepts_the_workflow_and_the_actions_steps(tmp_path):
+def test_actionlint_accepts_the_workflows_and_the_actions_steps(tmp_path):
     # actionlint reads only an action's inputs and outputs, so its steps are checked as a workflow's.
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     job = {"runs-on": "ubuntu-24.04", "steps": ACTION["runs"]["steps"]}
     (steps := tmp_path / "steps.yml").write_text(
         yaml.safe_dump({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"job": job}})
     )
-    for workflow in (ROOT / ".github/workflows/ci.yml", steps):
+    for workflow in (*ROOT.glob(".github/workflows/*.yml"), steps):
         done = subprocess.run(["actionlint", workflow], cwd=ROOT, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 

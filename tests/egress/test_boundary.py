@@ -58,6 +58,7 @@ def counted(guest, family, counter):
     return listed["nftables"][-1]["counter"]["packets"]
 
 
+@pytest.mark.lab
 def test_the_default_is_the_public_internet_untouched_and_nothing_private(new_guest, world):
     guest = new_guest()
     with guest.tls("public.test") as tls:
@@ -117,6 +118,7 @@ def test_an_allowed_address_beats_a_denied_range_and_the_operator_beats_both(gue
     assert (world.reached(), world.requests) == ({A, PUBLIC}, [])
 
 
+@pytest.mark.lab
 def test_nothing_slips_out_during_a_start_a_wake_an_update_or_the_gateways_death(server, new_guest, world):
     source = new_guest()
     probe = f"(exec 3<>/dev/tcp/{{}}/{BANNER_PORT} && read -t 1 <&3)"
@@ -152,6 +154,7 @@ def test_the_gateway_has_no_privileges_and_cannot_read_the_database(server):
     assert "CapEff:\t0000000000000000" in programs.run("cat", f"/proc/{gateway.pid}/status")
 
 
+@pytest.mark.lab
 def test_frames_with_another_address_or_mac_or_a_vlan_tag_are_dropped_and_counted(guest, world):
     guest.allow("*.wild.test")
     before = counted(guest, "netdev", "forged")
@@ -160,6 +163,7 @@ def test_frames_with_another_address_or_mac_or_a_vlan_tag_are_dropped_and_counte
     assert counted(guest, "netdev", "forged") - before == 4
 
 
+@pytest.mark.lab
 def test_only_tcp_and_dns_leave_and_other_udp_is_rejected_at_once(guest, world):
     guest.policy("allow")
     before = counted(guest, "ip", "unserved"), counted(guest, "netdev", "forged")
@@ -179,6 +183,7 @@ socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM).sendto(b"\\x60" + bytes(39), 
             raw.recv(100)
 
 
+@pytest.mark.lab
 def test_no_path_leads_to_the_host_the_server_or_another_sandbox(server, guest, world):
     neighbour = server.create()
     word = start_counter(neighbour)
@@ -196,6 +201,7 @@ def test_no_path_leads_to_the_host_the_server_or_another_sandbox(server, guest, 
     assert visit(server, neighbour.sandbox_id).text == f"{word} 1"
 
 
+@pytest.mark.lab
 def test_all_dns_ends_at_our_resolver_and_encrypted_dns_needs_a_rule(guest, world):
     guest.policy("allow")
     assert guest.ask("a.test", server=OTHER_DNS).answer[0][0].address == A

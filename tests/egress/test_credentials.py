@@ -57,6 +57,7 @@ def test_a_team_credential_from_the_command_line_works_for_the_pinned_sdk(server
     assert (failed.returncode, "Write only its host, as 'a.test'" in failed.stderr) == (1, True)
 
 
+@pytest.mark.lab
 def test_a_credential_goes_only_over_tls_to_its_host_port_method_and_path(server, guest, world):
     value = server.add_credential("key", "a.test", methods=["GET"], paths=["/v1/*"])["value"]
     other = server.add_credential("other", f"e.test:{OTHER_TLS_PORT}")["value"]

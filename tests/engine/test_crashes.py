@@ -145,6 +145,7 @@ class Tripwire:
     def __init__(self, server, path):
         self.variables = {"PYTHONPATH": str(Path(__file__).parents[1] / "harness/tripwire"), "TRIPWIRE": str(path)}
         self._steps_to_pass = None
+        self._ending = ""
         self._tripped_at = None
         self._lock = threading.Lock()
         self._server = server
@@ -153,9 +154,10 @@ class Tripwire:
         self.listener.listen()
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def kill_during(self, operation, seen):
+    def kill_during(self, operation, seen, ending_in=""):
         """Kill the server after the first step that is not in `seen`, and return it. Return None if there is none."""
         with self._lock:
+            self._ending = ending_in
             self._steps_to_pass = list(seen)
             self._tripped_at = None
         with suppress(httpx.TransportError):
@@ -177,7 +179,7 @@ class Tripwire:
                 link.send(b".")
 
     def _on_step(self, step):
-        if self._steps_to_pass is None:
+        if self._steps_to_pass is None or not step.endswith(self._ending):
             return
         if step in self._steps_to_pass:
             self._steps_to_pass.remove(step)
@@ -241,6 +243,26 @@ def test_a_kill_after_each_step_of_each_operation(own_server, tripwire):
         assert set(seen) >= expected | {"Sqlite.writing"}
         lane.check_snapshots()
     assert_only_caches_remain(own_server, files_before)
+
+
+@pytest.mark.lab
+def test_a_kill_after_a_few_steps_that_depend_on_the_vmm(server, tmp_path):
+    tripwire = Tripwire(server, tmp_path / "tripwire")
+    settings = {"variables": tripwire.variables, "pool_size": 0}
+    (lane,) = lanes_on(server, 1)
+    server.stop()
+    try:
+        server.start(**settings)
+        for operation, state, step in (("suspend", "running", ".save"), ("wake", "suspended", "VmResources.launch")):
+            lane.reach(state)
+            assert tripwire.kill_during(partial(lane.do, operation), seen=[], ending_in=step)
+            restart(server, **settings)
+            lane.check()
+        lane.reach("running")
+    finally:
+        server.stop()
+        tripwire.listener.close()
+        server.start()
 
 
 def test_a_kill_after_each_step_of_a_create_from_the_pool(own_server, tripwire):

@@ -32,7 +32,6 @@ def test_a_tmpfs_that_fills_the_memory_gives_an_error_until_its_files_are_remove
     assert sh(sandbox, "echo back") == "back"
 
 
-@pytest.mark.manual
 def test_a_vm_gives_back_what_a_program_has_used(server, sandbox):
     def held_mib():
         return proc_field(f"{server.vmm(sandbox.sandbox_id).pid}/status", "VmRSS") // 1024

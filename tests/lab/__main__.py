@@ -20,7 +20,7 @@ from hullbox.worker.vmm.tsc import host_khz
 from tests.harness import conformance
 from tests.harness.example import ROOT
 from tests.harness.waiting import wait_until
-from tests.lab.binaries import firecracker_and_jailer
+from tests.lab.binaries import firecracker_variables
 from tests.lab.watching import watch
 
 MODULES = (
@@ -47,13 +47,9 @@ DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 
 def main(arguments):
     settings = load_settings()
-    firecracker, jailer = firecracker_and_jailer(settings)
+    variables = firecracker_variables(settings)
+    firecracker = Path(variables["HULLBOX_FIRECRACKER_PATH"])
     print(f"Testing with Firecracker {version_of(firecracker)}.", flush=True)
-    variables = {
-        "HULLBOX_VMM": "firecracker",
-        "HULLBOX_FIRECRACKER_PATH": str(firecracker),
-        "HULLBOX_JAILER_PATH": str(jailer),
-    }
     options = ["-m", "not manual", "--ignore=tests/lab", "--ignore=tests/unit", "--verbose", "--durations=5"]
     pytest = [sys.executable, "-m", "pytest", *options, *arguments]
     if kvm.why_no_kvm() is None:

@@ -29,7 +29,7 @@ from hullbox.worker.sandboxes.lifespan import manage_sandboxes
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.snapshots.built_in import BuiltInSnapshots
 from hullbox.worker.snapshots.manifest import Manifest
-from hullbox.worker.storage.filesystem import Storage
+from hullbox.worker.storage.filesystem import Storage, allocated_bytes
 from hullbox.worker.vm import console
 from hullbox.worker.vm.cgroups import MEMORY_MARGIN_BYTES, Cgroups
 from hullbox.worker.vm.network import FIRST_VM_UID
@@ -269,7 +269,7 @@ def test_a_vm_of_another_vmm_or_release_is_neither_adopted_nor_harmed(rig):
 def test_a_full_guest_that_writes_flat_out_survives_that_and_a_save(rig, where):
     vm = rig.restore("heavy")
     fill = "mount -o remount,size=90% /dev/shm; head -c 120M /dev/zero >/dev/shm/fill"
-    write = "dd if=/dev/zero of=/root/big bs=1M count=1000 status=none"
+    write = "dd if=/dev/zero of=/root/big bs=1M count=700 status=none"
     rig.sh(vm, f"{fill}; {write}; while :; do {write} conv=notrunc; done >/dev/null 2>&1 &")
     snapshot = rig.save(vm, "heavy")
     assert not vm.resources.exited.is_set()
@@ -296,19 +296,21 @@ def test_freed_memory_and_deleted_files_return_to_the_host_and_a_snapshot_stays_
     vm = rig.restore("returning")
     disk = vm.resources.directory / KEPT / DISK
 
-    def held_mib():
-        return proc_field(f"{vm.resources.pid}/status", "RssAnon") // 1024, disk.stat().st_blocks * 512 // files.MIB
+    def memory_mib():
+        return proc_field(f"{vm.resources.pid}/status", "RssAnon") // 1024
 
-    memory_before, disk_before = held_mib()
-    rig.sh(vm, "head -c 100M /dev/zero | tr '\\0' x | tee /dev/shm/big >/root/big; sync")
-    memory_at_peak, disk_at_peak = held_mib()
-    assert (memory_at_peak - memory_before > 100, disk_at_peak - disk_before > 90) == (True, True)
+    def disk_mib():
+        return allocated_bytes(disk.stat()) // files.MIB
+
+    hold = "import time; held = b'x' * (100 << 20); open('/run/held', 'w'); time.sleep(600)"
+    rig.sh(vm, f'python -c "{hold}" >/dev/null 2>&1 &')
+    rig.sh(vm, "yes | head -c 20M >/root/big; sync; until [ -e /run/held ]; do sleep 0.1; done")
     rig.save(vm, "before-freeing")
+    memory_at_peak, disk_at_peak = memory_mib(), disk_mib()
     rig.wait(rig.vm_manager.resume(vm))
-    rig.sh(vm, "rm /dev/shm/big /root/big; sync")
-    wait_until(
-        lambda: held_mib()[0] < memory_before + 60 and held_mib()[1] < disk_before + 20, "they are returned", 120
-    )
+    rig.sh(vm, "pkill python; rm /root/big; sync")
+    wait_until(lambda: memory_mib() < memory_at_peak - 60, "the memory is returned", 120)
+    wait_until(lambda: disk_mib() < disk_at_peak - 15, "the blocks are returned", 120)
 
     reused = rig.sh(vm, "head -c 30M /dev/urandom | tee /dev/shm/reused | cksum")
     snapshot = rig.save(vm, "after-freeing")

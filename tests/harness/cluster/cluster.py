@@ -59,7 +59,7 @@ class Cluster(SealedServer):
                 "credentialsSecret": "s3",
             },
             "settings": {
-                "vmm": "qemu",
+                "vmm": os.environ["HULLBOX_VMM"],
                 "lease_seconds": LEASE_SECONDS,
                 "pool_size": 1,
                 "pool_max_size": 1,

@@ -23,7 +23,15 @@ from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 CONTAINERFILE = (ROOT / "deploy/Containerfile").read_text()
 _ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", CONTAINERFILE, re.MULTILINE)[1])
 _ENTRYPOINT = [word.replace("/opt/hullbox/entrypoint", str(ROOT / "deploy/entrypoint")) for word in _ENTRYPOINT]
-_OF_THE_IMAGE = ("PATH", "PYTHONPATH", "HULLBOX_CONFIG", "HULLBOX_CACHE_DIR", "HULLBOX_QEMU_PATH")
+_OF_THE_IMAGE = (
+    "PATH",
+    "PYTHONPATH",
+    "HULLBOX_CONFIG",
+    "HULLBOX_CACHE_DIR",
+    "HULLBOX_QEMU_PATH",
+    "HULLBOX_FIRECRACKER_PATH",
+    "HULLBOX_JAILER_PATH",
+)
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
