@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from conformance.runner.catalog import CLIENTS
 from tests.harness.conformance import NEED_OTHER_TEMPLATES, run_suite
 
 pytestmark = pytest.mark.timeout(1500)
@@ -56,6 +57,16 @@ def test_the_code_interpreter_passes(interpreter_server, client):
 @pytest.mark.lab
 def test_the_subset_for_the_lab_passes(server):
     assert_passes(server, "python-pinned", "signed-urls", "envd")
+
+
+@pytest.mark.lab
+@pytest.mark.manual
+@pytest.mark.parametrize(
+    "feature", [name for name in CLIENTS["python-pinned"].cases() if name not in NEED_OTHER_TEMPLATES]
+)
+def test_each_feature_passes_by_itself(server, feature):
+    """The lab is slow, and ends a run that reports nothing for long."""
+    assert_passes(server, "python-pinned", feature)
 
 
 @contextmanager

@@ -1,3 +1,5 @@
+import os
+
 from playwright.sync_api import expect
 
 from tests.harness.browser import console, photograph, tab_to

@@ -81,6 +81,7 @@ def test_appends_are_neither_lost_nor_doubled_when_their_server_is_killed(server
     assert volume.read_file("/log").split() == [str(n + 1) for n in range(count)]
 
 
+@pytest.mark.lab
 def test_programs_use_a_volume_as_a_filesystem(server):
     Volume.create("outer"), Volume.create("inner")
     sandbox = mounting(server, inner="/v/in ner", outer="/v")
