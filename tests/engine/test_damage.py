@@ -57,14 +57,14 @@ def test_a_guest_that_hangs_is_recovered_and_one_that_is_only_busy_is_left_alone
     hung, busy = own_server.create(), own_server.create()
     sh(hung, "echo kept >note; sync")
     # With real-time priority and no throttling, this keeps even the agent from running. It ends by itself.
-    loop = "sleep 1; while ((SECONDS < 30)); do :; done"
+    loop = "sleep 1; while ((SECONDS < 35)); do :; done"
     spin = f"sysctl -q kernel.sched_rt_runtime_us=-1; for _ in 1 2; do chrt 99 bash -c '{loop}' & done; wait"
     spinning = busy.commands.run(spin, user="root", background=True, timeout=0)
 
     own_server.vmm(hung.sandbox_id).suspend()
     with pytest.raises(TimeoutException, match=r"it hung, and answered nothing for 9 s\. Its memory was lost"):
         sh(hung, "true")
-    assert own_server.native(hung.sandbox_id)["cause"] == "crash"
+    wait_until(lambda: own_server.native(hung.sandbox_id)["cause"] == "crash", "it is recorded")
     assert spinning.wait().exit_code == 0
     assert own_server.messages(busy.sandbox_id) == ["Sandbox created"]
     assert sh(hung, "cat note") == "kept"
