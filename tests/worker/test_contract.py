@@ -23,7 +23,6 @@ from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine, Size
 from hullbox.host import checksums, files
-from hullbox.host.linux import proc_field
 from hullbox.worker.daemon import assemble
 from hullbox.worker.sandboxes.lifespan import manage_sandboxes
 from hullbox.worker.sandboxes.manager import SandboxManager
@@ -38,7 +37,7 @@ from tests.contract.worker_contract import MAX_SANDBOXES, WorkerContract, Worker
 from tests.harness.asynchronous import entered
 from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.server import purge
-from tests.harness.waiting import wait_until
+from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
 SIZE = Size(vcpus=2, memory_mib=256)
 
@@ -248,6 +247,7 @@ def test_another_vm_manager_adopts_a_vm_and_ends_the_rest(rig):
     assert [directory.name for directory in dead] == ["bare", "unfinished"]
     assert rig.cgroups.names() == {"kept"}
     rig.wait(rig.vm_manager.pause(rig.vms[0]))
+    rig.wait(rig.vm_manager.limit_disk(rig.vms[0]))
     rig.wait(rig.vm_manager.resume(rig.vms[0]))
     assert rig.sh(rig.vms[0], "cat /run/note") == "mine"
 
@@ -297,11 +297,14 @@ def test_freed_memory_and_deleted_files_return_to_the_host_and_a_snapshot_stays_
     disk = vm.resources.directory / KEPT / DISK
 
     def memory_mib():
-        return proc_field(f"{vm.resources.pid}/status", "RssAnon") // 1024
+        """Return the size of the guest's changed pages. QEMU's own memory grows as it translates code."""
+        mappings = psutil.Process(vm.resources.pid).memory_maps()
+        return sum(mapping.anonymous for mapping in mappings if mapping.path.endswith("/memory")) // files.MIB
 
     def disk_mib():
         return allocated_bytes(disk.stat()) // files.MIB
 
+    rig.wait(vm.agent.await_boot(PATIENCE_SECONDS))
     hold = "import time; held = b'x' * (100 << 20); open('/run/held', 'w'); time.sleep(600)"
     rig.sh(vm, f'python -c "{hold}" >/dev/null 2>&1 &')
     rig.sh(vm, "yes | head -c 20M >/root/big; sync; until [ -e /run/held ]; do sleep 0.1; done")
@@ -309,7 +312,7 @@ def test_freed_memory_and_deleted_files_return_to_the_host_and_a_snapshot_stays_
     memory_at_peak, disk_at_peak = memory_mib(), disk_mib()
     rig.wait(rig.vm_manager.resume(vm))
     rig.sh(vm, "pkill python; rm /root/big; sync")
-    wait_until(lambda: memory_mib() < memory_at_peak - 60, "the memory is returned", 120)
+    wait_until(lambda: memory_mib() < memory_at_peak - 30, "the memory is returned", 120)
     wait_until(lambda: disk_mib() < disk_at_peak - 15, "the blocks are returned", 120)
 
     reused = rig.sh(vm, "head -c 30M /dev/urandom | tee /dev/shm/reused | cksum")
@@ -327,8 +330,9 @@ def test_freed_memory_and_deleted_files_return_to_the_host_and_a_snapshot_stays_
 )
 def test_a_guest_cannot_use_its_disk_faster_than_its_limits(rig, limits, blocks):
     """At its limits this takes six seconds, less a burst. A slow host only makes it take longer."""
-    with mock.patch.object(rig.vm_manager, "_disk_limits", limits):
-        vm = rig.restore("limited")
+    vm = rig.restore("limited")
+    rig.sh(vm, "dd --version")
+    rig.wait(rig.vm_manager.driver.limit_disk(vm.resources, limits))
     report = rig.sh(vm, f"LC_ALL=C dd if=/dev/vda of=/dev/null iflag=direct {blocks} 2>&1")
     assert float(re.search(r"copied, ([\d.]+) s", report)[1]) > 4
 

@@ -14,6 +14,7 @@ from hullbox.bucket.digests import BlockDigests
 from hullbox.bucket.index import BLOCK_BYTES, Block, Index, IndexedFile
 from hullbox.bucket.objects import INDEX, PACK, SAVED, Bucket
 from hullbox.domain.errors import UnusableSnapshotError
+from hullbox.host import linux
 
 _MAX_REQUEST_BYTES = 8 * 1024 * 1024
 _REQUESTS_AT_ONCE = 4
@@ -67,7 +68,7 @@ def _copy_range(source_fd: int, target_fd: int, start: int, end: int) -> bool:
     """Copy bytes to the same place in the target, and return whether the source had all of them."""
     position = start
     while position < end:
-        copied_bytes = os.copy_file_range(source_fd, target_fd, end - position, position, position)
+        copied_bytes = linux.copy_file_range(source_fd, target_fd, position, end - position)
         if copied_bytes == 0:
             return False
         position += copied_bytes

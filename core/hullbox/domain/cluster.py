@@ -48,14 +48,16 @@ class Placement:
 
 @dataclass(frozen=True)
 class HostFeatures:
-    """Describes what a host's KVM gives to a guest. Saved memory runs on a host that has at least as much.
+    """Describes what a worker gives to a guest. Saved memory runs on a worker that has at least as much.
 
-    It is empty under emulation, and for a worker or a snapshot of a release that did not record it.
+    The kernel and the flags are empty under emulation. All of it is empty if it comes from an earlier release.
     """
 
     kernel: int = 0
     """This is the series of the host's kernel, such as 6012 for Linux 6.12."""
     cpu_flags: tuple[str, ...] = ()
+    agent_version: int = 0
+    """For a worker, this is the newest agent that it can speak to. For a snapshot, it is the agent in its memory."""
 
 
 @dataclass(frozen=True)

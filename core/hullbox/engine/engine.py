@@ -137,8 +137,8 @@ class Engine(ABC):
         disks = DiskGrower(records, settings.max_disk_mib)
         self._waker = SandboxWaker(dependencies, records, state, suspender, start_command, disks)
         self._reconciler = Reconciler(dependencies, self._store, state, deleter, disks)
-        clock_steps = ClockStepCorrector(records, is_enabled=not coordinator.has_other_replicas)
-        self._expiry = ExpiryController(self._store, state, suspender, deleter, clock_steps, tasks)
+        self._clock_steps = ClockStepCorrector(records)
+        self._expiry = ExpiryController(self._store, state, suspender, deleter, self._clock_steps, tasks)
         self.idle_controller = IdleController(dependencies, self._store, state, suspender)
         memory_pressure = MemoryPressureController(self._store, state, suspender, self.idle_controller, tasks)
         self._drainer = Drainer(dependencies.maintenance, self._store, state, suspender, self._pool_refiller)
@@ -291,4 +291,5 @@ class Engine(ABC):
 
     def _on_sandbox_deleted(self, sandbox: Sandbox) -> None:
         self._waker.forget_failure(sandbox.id)
+        self._clock_steps.forget(sandbox.id)
         self.volumes.on_sandbox_deleted(sandbox)

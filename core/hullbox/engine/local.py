@@ -86,6 +86,8 @@ class LocalEngine(Engine):
     async def start(self) -> None:
         """Wait for the worker and the gateway, repair what a crash left behind, and prove that a VM boots."""
         listed = self._dependencies.settings.preload_templates
+        if not self._dependencies.coordinator.has_other_replicas:
+            await self._clock_steps.start()
         await self._monitor.start()
         await self._start_controllers()
         await preload(self._worker, listed)

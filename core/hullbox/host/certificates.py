@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hullbox.config.endpoint import is_ip_address
+from hullbox.host import linux
 
 _AUTHORITY_LIFETIME = timedelta(days=20 * 365)
 # The server gets a new certificate at each start. Apple's systems refuse any that lasts over 825 days.
@@ -124,7 +125,7 @@ def server_context(pem: str, protocol: str = "http/1.1") -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_alpn_protocols([protocol])
-    with open(os.memfd_create("tls"), "w") as file:
+    with open(linux.memfd_create("tls"), "w") as file:
         file.write(pem)
         file.flush()
         context.load_cert_chain(Path(f"/proc/self/fd/{file.fileno()}"), password=b"")

@@ -1,4 +1,7 @@
-"""Makes the system calls that Python 3.11 does not offer, and reads figures from /proc."""
+"""Makes the system calls that Python does not offer, and reads figures from /proc.
+
+Some are missing from Python 3.11. Others are missing from builds for an old C library, such as conda's.
+"""
 
 import ctypes
 import os
@@ -14,13 +17,37 @@ _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NO_NEW_PRIVS = 38
+_MFD_CLOEXEC = 1
+_LARGEST_COPY_BYTES = 2**30
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _check(result: int, what: str) -> None:
+def _check(result: int, what: str) -> int:
     if result == -1:
         raise OSError(ctypes.get_errno(), f"{what}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def memfd_create(name: str) -> int:
+    return _check(_libc.memfd_create(name.encode(), _MFD_CLOEXEC), "memfd_create")
+
+
+def pidfd_open(pid: int) -> int:
+    return _check(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0), "pidfd_open")
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    _check(_libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0), "pidfd_send_signal")
+
+
+def copy_file_range(source: int, target: int, offset: int, length: int) -> int:
+    """Copy some of these bytes to the same offset in another open file, and return how many that were."""
+    source_offset, target_offset = (ctypes.byref(ctypes.c_int64(offset)) for _ in range(2))
+    most_bytes = ctypes.c_size_t(min(length, _LARGEST_COPY_BYTES))
+    return _check(_libc.copy_file_range(source, source_offset, target, target_offset, most_bytes, 0), "copy")
 
 
 def unshare(flags: int) -> None:

@@ -174,7 +174,7 @@ def storage_item_from(message: pb.Item) -> StorageItem:
 
 
 def host_features_from(message: pb.HostFeatures) -> HostFeatures:
-    return HostFeatures(message.kernel, tuple(message.cpu_flags))
+    return HostFeatures(message.kernel, tuple(message.cpu_flags), message.agent_version)
 
 
 def worker_status_from(message: pb.StatusReply) -> WorkerStatus:

@@ -14,6 +14,8 @@ _SMALLEST_STEP_SECONDS = 2
 class WallClockWatch:
     """Notices when the host's date is set, by comparing the wall clock with the monotonic clock."""
 
+    __slots__ = ("_offset_seconds",)
+
     def __init__(self) -> None:
         self._offset_seconds = time.time() - time.monotonic()
 

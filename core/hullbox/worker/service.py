@@ -71,7 +71,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             disks=templates.disks.built(),
             vmm=templates.vmm,
             fit=templates.fit,
-            features=pb.HostFeatures(**asdict(self._manager.vm_manager.platform.features)),
+            features=pb.HostFeatures(**asdict(self._manager.vm_manager.platform.features())),
         )
 
     async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareReply:

@@ -1,5 +1,6 @@
 """The engine suspends the sandboxes of a worker that is short of memory, and no more of them than it must."""
 
+from hullbox.domain.errors import NoCapacityError
 from hullbox.domain.machine import MemoryPressure
 
 
@@ -51,3 +52,21 @@ async def test_a_frozen_sandbox_stays_its_owners_to_wake(installation, clock, wo
     await clock.settle()
     suspended = await installation.get(sandbox)
     assert (suspended.state, suspended.owner_pause) == ("suspended", sandbox.owner_pause)
+
+
+async def test_sandboxes_that_cannot_be_saved_do_not_shield_the_others(installation, clock, worker, monkeypatch):
+    def save(vm, *options):
+        if vm.memory == "too large":
+            raise NoCapacityError("Not enough disk space")
+        return save_as_usual(vm, *options)
+
+    save_as_usual = worker._save
+    monkeypatch.setattr(worker, "_save", save)
+    for sandbox in await three_sandboxes(installation, clock):
+        worker.vms[sandbox.id].memory = "too large"
+    await clock.advance(1)
+    small = await installation.create()
+    worker.memory_pressure = lambda: MemoryPressure.SEVERE
+    worker.notify()
+    await clock.settle()
+    assert await installation.state(small) == "suspended"

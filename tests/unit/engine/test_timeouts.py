@@ -286,3 +286,24 @@ async def test_a_step_of_the_date_is_noticed_on_a_server_that_nobody_uses(instal
     assert await installation.state(sandbox) == "running"
     await clock.advance(2)
     assert await installation.state(sandbox) == "deleted"
+
+
+@pytest.mark.parametrize("step_seconds", [-86400, 3600])
+async def test_a_change_just_after_a_step_of_the_date_keeps_the_old_deadline(installation, clock, step_seconds):
+    sandbox = await installation.create(lifetime_seconds=3700)
+    clock.step_wall_clock(step_seconds)
+    await installation.snapshot(sandbox)
+    await clock.advance(3699)
+    assert await installation.state(sandbox) == "running"
+    await clock.advance(2)
+    assert await installation.state(sandbox) == "deleted"
+
+
+async def test_correcting_a_clock_that_was_ahead_at_the_start_shortens_no_retention(installation, clock):
+    sandbox = await installation.suspend(await installation.create(retention_seconds=36_000))
+    await installation.stop_engine()
+    clock.step_wall_clock(30_000)
+    await installation.start_engine()
+    clock.step_wall_clock(-30_000)
+    await clock.advance(120)
+    assert (await installation.get(sandbox)).due_at == sandbox.due_at

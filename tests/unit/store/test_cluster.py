@@ -114,7 +114,7 @@ def test_saved_memory_goes_only_to_a_worker_with_its_cpu_flags_and_a_kernel_that
 
         await a_worker(workers, limit_mib=99_000, features=HostFeatures(5015, ("avx2", "rtm")))
         lacking_a_flag = await a_worker(workers, limit_mib=999_000, features=HostFeatures(6001, ("avx2",)))
-        with pytest.raises(UnusableSnapshotError, match="a kernel that is as new"):
+        with pytest.raises(UnusableSnapshotError, match="a kernel and a Hullbox as new"):
             await workers.place(request, ())
         assert (await workers.place(replace(request, memory=False), ()))[0] == lacking_a_flag
 
@@ -122,6 +122,11 @@ def test_saved_memory_goes_only_to_a_worker_with_its_cpu_flags_and_a_kernel_that
         assert (await workers.place(request, ()))[0] == newer
         of_an_earlier_release = await a_worker(workers)
         assert (await workers.place(request, [newer]))[0] == of_an_earlier_release
+
+        with_new_agent = RemoteSnapshot("new", "cpu-1", 1, features=HostFeatures(agent_version=6))
+        await RemoteSnapshotIndex(database).add(with_new_agent, None)
+        upgraded = await a_worker(workers, limit_mib=512, features=HostFeatures(agent_version=6))
+        assert (await workers.place(replace(request, snapshot_id="new"), ()))[0] == upgraded
 
     on_replicas(scenario)
 

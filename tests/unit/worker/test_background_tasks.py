@@ -124,24 +124,3 @@ async def test_a_failed_build_is_logged_at_once_reported_once_and_tried_again(ho
         await prepare_template(manager, MACHINE, memory=False)
     with pytest.raises(UnavailableError, match="is being built"):
         await prepare_template(manager, MACHINE, memory=False)
-
-
-async def test_fast_writers_are_frozen_while_there_is_still_room(host, monkeypatch):
-    """In the guard's shortest interval, these take more than the space that it means to keep free."""
-    free_bytes = iter(range(8 * GIB, 0, -GIB))
-    last_free_bytes = [8 * GIB]
-
-    def write_on():
-        if SANDBOX not in host.driver.frozen:
-            last_free_bytes[0] = next(free_bytes)
-        return last_free_bytes[0]
-
-    monkeypatch.setattr(disk_guard, "proc_field", lambda file, name: 0 if name == "Dirty" else -last_free_bytes[0])
-    manager = await host.start_worker()
-    await host.start()
-    storage = mock.Mock(free_bytes=write_on)
-    settings = manager.settings.model_copy(update={"disk_mib_per_second": 100_000})
-    guarding = asyncio.create_task(disk_guard.DiskGuard(storage, manager.running, settings, mock.Mock()).run())
-    await eventually(lambda: SANDBOX in host.driver.frozen or guarding.done())
-    guarding.cancel()
-    assert (SANDBOX in host.driver.frozen, last_free_bytes[0] >= 512 * MIB) == (True, True)

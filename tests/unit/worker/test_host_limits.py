@@ -94,7 +94,7 @@ def test_saved_memory_needs_the_cpu_flags_that_its_guest_could_see(host):
         return Manifest(run=run, checksums={})
 
     origin = platform("fpu avx2 rtm md_clear")
-    assert origin.features == HostFeatures(6012, ("avx2", "rtm"))
+    assert origin.features(4) == HostFeatures(6012, ("avx2", "rtm"), 4)
     assert saved_on(origin).require_fit(host.driver, platform("avx2 rtm amx_tile"))
     with pytest.raises(UnusableSnapshotError, match="a CPU with rtm, which this host lacks"):
         saved_on(origin).require_fit(host.driver, platform("fpu avx2 md_clear"))

@@ -5,7 +5,8 @@ Deadlines are stored as dates, so that they outlast the server. After a step of 
 
 import logging
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 from hullbox.domain.errors import SandboxNotFoundError
 from hullbox.domain.sandbox import Sandbox
@@ -16,45 +17,65 @@ from hullbox.tasks.timer import WallClockWatch
 log = logging.getLogger(__name__)
 
 
-class ClockStepCorrector:
-    """Moves every sandbox's timeout or retention along with a step of the wall clock.
+@dataclass(frozen=True, slots=True)
+class _Deadline:
+    """Holds a sandbox's deadline, and notices a step of the clock after that was set."""
 
-    In a cluster it does nothing, because a step of one replica's clock says nothing about the others.
+    due_at: datetime
+    is_inherited: bool = False
+    """An earlier run of the server set it. A step may only correct a clock that has been wrong since the boot."""
+    clock: WallClockWatch = field(default_factory=WallClockWatch)
+
+
+class ClockStepCorrector:
+    """Moves each sandbox's timeout or retention along with a step of the wall clock.
+
+    It does nothing until `start` is called. A cluster does not call that, because a step of one replica's clock says
+    nothing about the others.
     """
 
-    def __init__(self, records: SandboxRecords, *, is_enabled: bool) -> None:
+    def __init__(self, records: SandboxRecords) -> None:
         self._records = records
-        self._is_enabled = is_enabled
-        self._clock = WallClockWatch()
-        self._saved_since_step: set[str] = set()
-        self._outdated: list[tuple[str, datetime, timedelta]] = []
+        self._clock: WallClockWatch | None = None
+        self._deadlines: dict[str, _Deadline] = {}
 
-    def is_step_pending(self, saved: Sandbox) -> bool:
-        """Tell whether `correct` has work to do. Call it for each record that has just been saved."""
-        if not self._is_enabled or not self._clock.step_seconds():
-            return False
-        self._saved_since_step.add(saved.id)
-        return True
+    async def start(self) -> None:
+        """Read the stored deadlines. Call this before anything changes a record."""
+        stored = await self._records.store.deadlines()
+        self._deadlines = {sandbox_id: _Deadline(due_at, is_inherited=True) for sandbox_id, due_at in stored.items()}
+        self._clock = WallClockWatch()
+
+    def on_saved(self, sandbox: Sandbox) -> None:
+        known = self._deadlines.get(sandbox.id)
+        if self._clock is None or sandbox.due_at is None:
+            self.forget(sandbox.id)
+        elif known is None or known.due_at != sandbox.due_at:
+            self._deadlines[sandbox.id] = _Deadline(sandbox.due_at)
+
+    def forget(self, sandbox_id: str) -> None:
+        self._deadlines.pop(sandbox_id, None)
+
+    @property
+    def has_stepped(self) -> bool:
+        """Tell whether `correct` has work to do."""
+        return self._clock is not None and self._clock.step_seconds() != 0
 
     async def correct(self) -> None:
         """Return when every deadline agrees with the clock. After a failure, the next call goes on."""
-        if self._is_enabled and (step_seconds := self._clock.step_seconds()):
-            log.warning("The host's clock has stepped by %+.0f s. Sandboxes keep the time they had left.", step_seconds)
-            await self._find_outdated(timedelta(seconds=step_seconds))
-            self._clock.accept(step_seconds)
-        while self._outdated:
-            sandbox_id, due_at, step = self._outdated[-1]
+        if self._clock is None or not (step_seconds := self._clock.step_seconds()):
+            return
+        log.warning("The host's clock has stepped by %+.0f s, so sandboxes' deadlines are moved", step_seconds)
+        for sandbox_id in list(self._deadlines):
             with suppress(SandboxNotFoundError):
-                async with self._records.locked(None, sandbox_id) as sandbox:
-                    if sandbox.due_at == due_at:
-                        await self._records.save(transitions.postponed(sandbox, step), None)
-            self._outdated.pop()
+                await self._correct_one(sandbox_id)
+        self._clock.accept(step_seconds)
 
-    async def _find_outdated(self, step: timedelta) -> None:
-        deadlines = await self._records.store.deadlines()
-        now = datetime.now(UTC)
-        for sandbox_id, due_at in deadlines.items():
-            # A record that was saved after the step is taken to follow the new clock, unless that makes it overdue.
-            if sandbox_id not in self._saved_since_step or due_at <= now:
-                self._outdated.append((sandbox_id, due_at, step))
-        self._saved_since_step.clear()
+    async def _correct_one(self, sandbox_id: str) -> None:
+        async with self._records.locked(None, sandbox_id) as sandbox:
+            deadline = self._deadlines.get(sandbox_id)
+            if deadline is None or deadline.due_at != sandbox.due_at:
+                return
+            step_seconds = deadline.clock.step_seconds()
+            # It is unknown which clock an inherited deadline belongs to, so it is never brought forward.
+            if step_seconds > 0 or (step_seconds < 0 and not deadline.is_inherited):
+                await self._records.save(transitions.postponed(sandbox, timedelta(seconds=step_seconds)), None)

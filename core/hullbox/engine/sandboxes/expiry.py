@@ -45,7 +45,8 @@ class ExpiryController:
         """Make sure that the timer fires when this sandbox is due."""
         if sandbox.due_at:
             self.timer.set(sandbox.due_at)
-        if self._clock_steps.is_step_pending(sandbox):
+        self._clock_steps.on_saved(sandbox)
+        if self._clock_steps.has_stepped:
             self.timer.set_in()
 
     async def expire_due(self) -> None:

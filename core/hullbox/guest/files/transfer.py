@@ -8,7 +8,7 @@ from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files.entries import replace_metadata
 from hullbox.guest.files.filesystem import ensure_directory
-from hullbox.guest.files.writing import writing
+from hullbox.guest.files.writing import require_room_to_replace, writing
 from hullbox.guest.processes.memory import CommandMemory
 from hullbox.guest.protocol import Code, Message, RefusedError
 
@@ -46,6 +46,7 @@ def write_file(
     """Write the host's data to a file. It writes in place, so that a watcher sees one file created and written."""
     account, path = defaults.locate(request)
     ensure_directory(os.path.dirname(path), account)
+    require_room_to_replace(path, memory)
     descriptor = open_regular_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)[0]
     pieces = iter(connection.receive_data, b"")
     try:

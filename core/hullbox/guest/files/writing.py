@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from hullbox.guest.accounts import Account
 from hullbox.guest.processes.memory import CommandMemory, is_in_memory
 
+_FREES_ENOUGH_BYTES = 16 * 1024 * 1024
+
 
 class FileWriter:
     """Appends to one open file. `memory` is given if what is written counts against the commands' memory."""
@@ -14,21 +16,24 @@ class FileWriter:
     def __init__(self, descriptor: int, memory: CommandMemory | None) -> None:
         self._descriptor = descriptor
         self._memory = memory
+        self._written_bytes = 0
 
     def write(self, data: bytes) -> None:
         self._require_room()
+        self._written_bytes += len(data)
         while data:
-            written_bytes = os.write(self._descriptor, data)
-            data = data[written_bytes:]
+            data = data[os.write(self._descriptor, data) :]
 
     def copy_from(self, source: int, most_bytes: int) -> int:
         """Have the kernel copy the next bytes of an open file, and return how many there were."""
         self._require_room()
-        return os.sendfile(self._descriptor, source, None, most_bytes)
+        copied_bytes = os.sendfile(self._descriptor, source, None, most_bytes)
+        self._written_bytes += copied_bytes
+        return copied_bytes
 
     def _require_room(self) -> None:
         if self._memory:
-            self._memory.require_room_for_data()
+            self._memory.require_room_for_data(self._written_bytes)
 
 
 @contextlib.contextmanager
@@ -39,3 +44,16 @@ def writing(file: int, account: Account, memory: CommandMemory | None) -> Iterat
             yield FileWriter(pipe, memory)
     else:
         yield FileWriter(file, None)
+
+
+def require_room_to_replace(path: str, memory: CommandMemory | None) -> None:
+    """Raise if the file exists and is in memory, and nothing could be written to it once it has been emptied."""
+    if memory is None or not os.path.isfile(path):
+        return
+    file = os.open(path, os.O_PATH)
+    try:
+        # A large file makes room for its successor.
+        if is_in_memory(file) and os.fstat(file).st_size < _FREES_ENOUGH_BYTES:
+            memory.require_room_for_data()
+    finally:
+        os.close(file)

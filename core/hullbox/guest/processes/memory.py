@@ -17,7 +17,8 @@ from hullbox.guest.protocol import BUSYBOX, Code, RefusedError
 
 _MIB = 1024 * 1024
 _BYTES_FOR_A_COMMAND = 8 * _MIB
-# An upload leaves this much, so that it gets no process killed and commands still start.
+# An upload leaves this much once it is large, so that it gets no process killed and commands still start.
+_LARGE_UPLOAD_BYTES = _MIB
 _BYTES_LEFT_BY_AN_UPLOAD = 24 * _MIB
 _STAT_BYTES = 8192
 _STATFS_BYTES = 256
@@ -44,9 +45,10 @@ class CommandMemory:
                 "Remove some through the files API",
             )
 
-    def require_room_for_data(self) -> None:
-        """Raise ENOSPC unless another piece of an upload fits in memory."""
-        if self._room_bytes(_BYTES_LEFT_BY_AN_UPLOAD, beside_processes=True) < _BYTES_LEFT_BY_AN_UPLOAD:
+    def require_room_for_data(self, written_bytes: int = 0) -> None:
+        """Raise ENOSPC unless another piece fits in memory, of an upload that has written that much."""
+        needed_bytes = _BYTES_FOR_A_COMMAND if written_bytes < _LARGE_UPLOAD_BYTES else _BYTES_LEFT_BY_AN_UPLOAD
+        if self._room_bytes(needed_bytes, beside_processes=True) < needed_bytes:
             raise _no_space()
 
     @contextlib.contextmanager

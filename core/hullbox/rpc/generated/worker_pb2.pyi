@@ -175,14 +175,16 @@ Global___DescribeReply: _TypeAlias = DescribeReply  # noqa: Y015
 
 @_typing.final
 class HostFeatures(_message.Message):
-    """Saved memory runs on a worker whose kernel is no older, and whose CPU has all the flags. Empty under emulation."""
+    """Saved memory runs on a worker whose kernel and agent are no older, and whose CPU has all the flags."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     KERNEL_FIELD_NUMBER: _builtins.int
     CPU_FLAGS_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
     kernel: _builtins.int
-    """The series of the host's kernel, such as 6012 for Linux 6.12."""
+    """The series of the host's kernel, such as 6012 for Linux 6.12. It and the flags are empty under emulation."""
+    agent_version: _builtins.int
     @_builtins.property
     def cpu_flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -190,10 +192,11 @@ class HostFeatures(_message.Message):
         *,
         kernel: _builtins.int = ...,
         cpu_flags: _abc.Iterable[_builtins.str] | None = ...,
+        agent_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_flags", b"cpu_flags", "kernel", b"kernel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_version", b"agent_version", "cpu_flags", b"cpu_flags", "kernel", b"kernel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

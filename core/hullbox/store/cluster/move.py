@@ -70,6 +70,7 @@ def _add_snapshot(connection: Connection, snapshot: RemoteSnapshot) -> None:
         "fit": snapshot.fit,
         "host_kernel": snapshot.features.kernel,
         "cpu_flags": " ".join(snapshot.features.cpu_flags),
+        "agent_version": snapshot.features.agent_version,
         "size_bytes": snapshot.size_bytes,
         "created_at": datetime.now(UTC),
     }

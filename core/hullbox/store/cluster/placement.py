@@ -12,7 +12,7 @@ from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import HullboxError, NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError
 from hullbox.store.cluster.database import SharedDatabase
 
-# $1 is the VM's memory, $2 is its snapshot, $3 are the workers to avoid, $4 is a random number, and $5 to $7 are
+# $1 is the VM's memory, $2 is its snapshot, $3 are the workers to avoid, $4 is a random number, and $5 to $8 are
 # what `_CAN_RESTORE` compares.
 # This reads only a few rows, however many workers there are: a random sample of those that have the snapshot, and
 # those with the most free memory.
@@ -34,8 +34,8 @@ _RESERVE_ON_BEST_WORKER = """
 """
 
 
-# A worker of an earlier release reports no features, and is judged by its fit alone.
-_CAN_RESTORE = """fit = {fit} AND (
+# A worker of an earlier release reports no features, and speaks to agents up to version 5.
+_CAN_RESTORE = """fit = {fit} AND greatest(agent_version, 5) >= {agent} AND (
     host_kernel = 0 OR host_kernel >= {kernel} AND string_to_array(cpu_flags, ' ') @> string_to_array({cpu_flags}, ' ')
 )"""
 
@@ -46,6 +46,7 @@ class _SavedOn(NamedTuple):
     fit: str = ""
     kernel: int = 0
     cpu_flags: str = ""
+    agent_version: int = 0
 
 
 class WorkerChooser:
@@ -65,7 +66,7 @@ class WorkerChooser:
         is_eligible = f"{self._accepts_vms_sql} AND free_mib >= $1 AND free_vms > 0 AND id <> ALL($3::int[])"
         values = [request.memory_mib, request.snapshot_id, list(avoided), random.random()]
         if saved_on.fit:
-            is_eligible += " AND " + _CAN_RESTORE.format(fit="$5", kernel="$6", cpu_flags="$7")
+            is_eligible += " AND " + _CAN_RESTORE.format(fit="$5", kernel="$6", cpu_flags="$7", agent="$8")
             values += saved_on
         rows = await self._database.fetch_rows(_RESERVE_ON_BEST_WORKER.format(is_eligible=is_eligible), *values)
         if not rows:
@@ -74,7 +75,7 @@ class WorkerChooser:
         return number, address
 
     async def _host_of(self, snapshot_id: str) -> _SavedOn:
-        statement = "SELECT fit, host_kernel, cpu_flags FROM saved WHERE id = $1"
+        statement = "SELECT fit, host_kernel, cpu_flags, agent_version FROM saved WHERE id = $1"
         rows = await self._database.fetch_rows(statement, snapshot_id)
         if not rows:
             raise NotFoundError("The snapshot was not found")
@@ -82,7 +83,7 @@ class WorkerChooser:
 
     async def _explain_failure(self, request: PlacementRequest, saved_on: _SavedOn) -> HullboxError:
         """Return the error that says why no worker could take the VM."""
-        can_restore = "($1 = '' OR " + _CAN_RESTORE.format(fit="$1", kernel="$2", cpu_flags="$3") + ")"
+        can_restore = "($1 = '' OR " + _CAN_RESTORE.format(fit="$1", kernel="$2", cpu_flags="$3", agent="$4") + ")"
         statement = f"""
             SELECT
                 count(*) FILTER (WHERE {self._accepts_vms_sql}),
@@ -94,7 +95,7 @@ class WorkerChooser:
         accepting, compatible, accepting_and_compatible = rows[0]
         if accepting and not compatible:
             return UnusableSnapshotError(
-                "no worker has the kind of CPU and the VMM that its memory was saved on, and a kernel that is as new"
+                "no worker has the kind of CPU and the VMM that its memory was saved on, and a kernel and a Hullbox as new"
             )
         if not accepting_and_compatible:
             return UnavailableError("No worker that could run it is ready. Try again shortly.")

@@ -12,11 +12,11 @@ BATCH = 200
 """One call of `remove_unreferenced` removes at most this many snapshots."""
 
 # $1 to $4 are the snapshot's id, fit, size and packs. $5 is the worker that has it in its cache, or NULL.
-# $6 and $7 are the features of its host.
+# $6 to $8 are the features that it needs.
 _ADD = """
     WITH added AS (
-        INSERT INTO saved (id, fit, size_bytes, host_kernel, cpu_flags, created_at)
-        VALUES ($1, $2, $3, $6, $7, localtimestamp) ON CONFLICT DO NOTHING
+        INSERT INTO saved (id, fit, size_bytes, host_kernel, cpu_flags, agent_version, created_at)
+        VALUES ($1, $2, $3, $6, $7, $8, localtimestamp) ON CONFLICT DO NOTHING
     ), needed AS (
         INSERT INTO packs (saved_id, pack) SELECT $1, unnest($4::text[]) ON CONFLICT DO NOTHING
     )
@@ -91,6 +91,7 @@ class RemoteSnapshotIndex:
             worker,
             snapshot.features.kernel,
             " ".join(snapshot.features.cpu_flags),
+            snapshot.features.agent_version,
         )
 
     async def has_memory(self, snapshot_id: str | None) -> bool:

@@ -90,7 +90,7 @@ class WorkerStore:
         statement = f"""
             UPDATE workers SET
                 expires_at = {self._renewed_lease_end_sql}, status = $2, fit = $3, lineage = $4,
-                host_kernel = $8, cpu_flags = $9,
+                host_kernel = $8, cpu_flags = $9, agent_version = $10,
                 limit_mib = $5, limit_vms = $6, is_draining = $7, (free_mib, free_vms) = {free_capacity}
             WHERE id = $1 AND NOT is_lost RETURNING is_prepared, limit_vms - free_vms
         """
@@ -105,6 +105,7 @@ class WorkerStore:
             report.is_draining,
             report.features.kernel,
             " ".join(report.features.cpu_flags),
+            report.features.agent_version,
         )
         if not rows:
             return None

@@ -62,8 +62,9 @@ class WorkerRow(SQLModel, table=True):
     fit: str
     """This names the worker's VMM and CPU. The worker can restore the memory of snapshots that have the same `fit`."""
     host_kernel: int = Field(default=0, sa_column_kwargs={"server_default": "0"})
-    """This and `cpu_flags`, which are separated by spaces, are the `HostFeatures` of the worker."""
+    """This and the next two are the worker's `HostFeatures`. The flags are separated by spaces."""
     cpu_flags: str = Field(default="", sa_column_kwargs={"server_default": ""})
+    agent_version: int = Field(default=0, sa_column_kwargs={"server_default": "0"})
     lineage: str
     """This is a hash of the worker's host, guest kernel and agent.
 
@@ -93,8 +94,9 @@ class RemoteSnapshotRow(SQLModel, table=True):
     fit: str
     """This names the VMM and the CPU that the memory was saved on. It is empty if the snapshot has no memory."""
     host_kernel: int = Field(default=0, sa_column_kwargs={"server_default": "0"})
-    """This and `cpu_flags`, which are separated by spaces, are the `HostFeatures` of the host that saved it."""
+    """This and the next two are the `HostFeatures` that the memory needs."""
     cpu_flags: str = Field(default="", sa_column_kwargs={"server_default": ""})
+    agent_version: int = Field(default=0, sa_column_kwargs={"server_default": "0"})
     size_bytes: int = Field(sa_type=BigInteger)
     created_at: datetime = Field(sa_type=UtcTime)
 

@@ -61,14 +61,13 @@ class Platform(BaseModel):
         release = "" if self.vmm == "firecracker" else ".".join(self.vmm_version.split(".")[:2])
         return " ".join(word for word in (self.vmm, release, "on", self.cpu) if word)
 
-    @property
-    def features(self) -> HostFeatures:
-        """Return what this host lends to a guest beyond its `fit`. An emulated CPU takes nothing from its host."""
+    def features(self, agent_version: int = protocol.VERSION) -> HostFeatures:
+        """Return what a guest depends on here, beyond the `fit`. An emulated CPU takes nothing from its host."""
         if self.vmm != "firecracker":
-            return HostFeatures()
+            return HostFeatures(agent_version=agent_version)
         release = re.match(r"(\d+)\.(\d+)", self.host_kernel)
         kernel = int(release[1]) * 1000 + int(release[2]) if release else 0
-        return HostFeatures(kernel, cpu_features.visible_to_guests(self.cpu_flags))
+        return HostFeatures(kernel, cpu_features.visible_to_guests(self.cpu_flags), agent_version)
 
 
 class VmRun(BaseModel):
@@ -128,7 +127,7 @@ class Manifest(BaseModel):
             )
         if origin.cpu != host.cpu:
             raise UnusableSnapshotError(f"it was saved on the CPU {origin.cpu!r}, and this host has {host.cpu!r}")
-        if missing := sorted(set(origin.features.cpu_flags) - set(host.features.cpu_flags)):
+        if missing := sorted(set(origin.features().cpu_flags) - set(host.features().cpu_flags)):
             raise UnusableSnapshotError(f"it was saved on a CPU with {', '.join(missing)}, which this host lacks")
         if self.run.agent_version > protocol.VERSION:
             raise UnusableSnapshotError(f"its agent has the version {self.run.agent_version}, from a newer Hullbox")

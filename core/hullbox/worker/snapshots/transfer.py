@@ -35,11 +35,11 @@ def write_local_index(directory: Path, index: Index) -> None:
 def describe_remote_copy(directory: Path, index: Index) -> RemoteSnapshot:
     """Return what the engine records about a snapshot that has been uploaded."""
     manifest = Manifest.read(directory)
-    platform = manifest.run.platform if manifest.run and manifest.has_memory else None
+    run = manifest.run if manifest.has_memory else None
     return RemoteSnapshot(
         id=index.snapshot_id,
-        fit=platform.fit if platform else "",
-        features=platform.features if platform else HostFeatures(),
+        fit=run.platform.fit if run else "",
+        features=run.platform.features(run.agent_version) if run else HostFeatures(),
         size_bytes=index.packs.get(index.name, 0),
         packs=index.needed_ids,
     )

@@ -58,6 +58,8 @@ class DiskGuard:
     async def run(self) -> None:
         """Check the free space for ever, and more often the less there is. Its owner must restart it if it raises."""
         last_free_bytes = 0
+        # Frozen writers would go on at their earlier rate, so a thaw has to leave room for that.
+        thaw_margin_bytes = 0.0
         interval_seconds = _LONGEST_INTERVAL_SECONDS
         while True:
             try:
@@ -70,11 +72,13 @@ class DiskGuard:
                 bytes_per_second = min(max(last_free_bytes - free_bytes, 0) / interval_seconds, self._write_limit())
                 last_free_bytes = free_bytes
 
-                expected_free_bytes = free_bytes - bytes_per_second * _CHECKS_TO_FREEZE * _SHORTEST_INTERVAL_SECONDS
-                interval_seconds = self._seconds_until_next_check(expected_free_bytes)
-                if expected_free_bytes < self._freeze_below_bytes:
+                margin_bytes = bytes_per_second * _CHECKS_TO_FREEZE * _SHORTEST_INTERVAL_SECONDS
+                interval_seconds = self._seconds_until_next_check(free_bytes - max(margin_bytes, thaw_margin_bytes))
+                if free_bytes - margin_bytes < self._freeze_below_bytes:
+                    thaw_margin_bytes = max(thaw_margin_bytes, margin_bytes)
                     await self._freeze_writers(free_bytes)
-                elif expected_free_bytes >= self._min_free_bytes:
+                elif free_bytes - max(margin_bytes, thaw_margin_bytes) >= self._min_free_bytes:
+                    thaw_margin_bytes = 0
                     await self._freezer.thaw_all()
                 await asyncio.to_thread(self._storage.adjust_reserve)
             except OSError as error:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hullbox.host import files
+from hullbox.host import files, linux
 from hullbox.worker.vm.cgroups import Cgroups, Limits
 from hullbox.worker.vm.console import Console
 from hullbox.worker.vm.network import Namespace
@@ -110,7 +110,7 @@ class VmResources:
         """Kill the VMM, without waiting for it or releasing anything."""
         if self._pidfd is not None:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+                linux.pidfd_send_signal(self._pidfd, signal.SIGKILL)
 
     async def stop(self) -> None:
         """Kill the VMM, and release everything but the directory."""
@@ -131,7 +131,7 @@ class VmResources:
         # A pidfd also works for an adopted VMM, which is not our child.
         self.pid = pid
         try:
-            self._pidfd = os.pidfd_open(pid)
+            self._pidfd = linux.pidfd_open(pid)
         except ProcessLookupError:
             self.exited.set()
         else:
