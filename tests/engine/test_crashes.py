@@ -145,7 +145,6 @@ class Tripwire:
     def __init__(self, server, path):
         self.variables = {"PYTHONPATH": str(Path(__file__).parents[1] / "harness/tripwire"), "TRIPWIRE": str(path)}
         self._steps_to_pass = None
-        self._ending = ""
         self._tripped_at = None
         self._lock = threading.Lock()
         self._server = server
@@ -154,10 +153,9 @@ class Tripwire:
         self.listener.listen()
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def kill_during(self, operation, seen, ending_in=""):
+    def kill_during(self, operation, seen):
         """Kill the server after the first step that is not in `seen`, and return it. Return None if there is none."""
         with self._lock:
-            self._ending = ending_in
             self._steps_to_pass = list(seen)
             self._tripped_at = None
         with suppress(httpx.TransportError):
@@ -179,7 +177,7 @@ class Tripwire:
                 link.send(b".")
 
     def _on_step(self, step):
-        if self._steps_to_pass is None or not step.endswith(self._ending):
+        if self._steps_to_pass is None:
             return
         if step in self._steps_to_pass:
             self._steps_to_pass.remove(step)
@@ -246,23 +244,27 @@ def test_a_kill_after_each_step_of_each_operation(own_server, tripwire):
 
 
 @pytest.mark.lab
-def test_a_kill_after_a_few_steps_that_depend_on_the_vmm(server, tmp_path):
-    tripwire = Tripwire(server, tmp_path / "tripwire")
-    settings = {"variables": tripwire.variables, "pool_size": 0}
+def test_a_kill_of_the_worker_while_the_vmm_saves_or_restores(server):
+    """Only the worker's steps depend on the VMM. The lab takes minutes to restart the other processes."""
     (lane,) = lanes_on(server, 1)
-    server.stop()
-    try:
-        server.start(**settings)
-        for operation, state, step in (("suspend", "running", ".save"), ("wake", "suspended", "VmResources.launch")):
-            lane.reach(state)
-            assert tripwire.kill_during(partial(lane.do, operation), seen=[], ending_in=step)
-            restart(server, **settings)
-            lane.check()
-        lane.reach("running")
-    finally:
-        server.stop()
-        tripwire.listener.close()
-        server.start()
+    for operation, state, sign_of_work in (
+        ("suspend", "running", "suspended/{}.partial"),
+        ("wake", "suspended", "vms/{}"),
+    ):
+        lane.reach(state)
+        worker = server.child("worker")
+        path = server.layout.storage / sign_of_work.format(lane.id)
+        with ThreadPoolExecutor(1) as pool:
+            lane.unanswered = operation
+            answer = pool.submit(server.request, "POST", f"/v1/sandboxes/{lane.id}/{operation}")
+            while not path.exists():
+                assert not answer.done(), "The operation has ended unseen"
+                time.sleep(0.005)
+            worker.kill()
+        wait_until(lambda: server.child("worker") not in (None, worker) and server.is_healthy(), "it is back")  # noqa: B023
+        assert_settles(server)
+        lane.check()
+    lane.reach("running")
 
 
 def test_a_kill_after_each_step_of_a_create_from_the_pool(own_server, tripwire):

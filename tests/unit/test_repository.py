@@ -22,7 +22,7 @@ def test_the_lock_files_satisfy_the_project_and_hold_no_addresses(lock):
 
 def test_every_test_that_the_security_page_names_exists():
     named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/security.md").read_text()))
-    paths = [*ROOT.glob("tests/egress/*.py"), *ROOT.glob("tests/unit/*/*.py")]
+    paths = ROOT.glob("tests/**/test_*.py")
     defined = {name for path in paths for name in re.findall(r"def (test_\w+)", path.read_text())}
     assert (len(named) > 30, named - defined) == (True, set())
 

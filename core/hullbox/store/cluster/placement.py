@@ -95,7 +95,8 @@ class WorkerChooser:
         accepting, compatible, accepting_and_compatible = rows[0]
         if accepting and not compatible:
             return UnusableSnapshotError(
-                "no worker has the kind of CPU and the VMM that its memory was saved on, and a kernel and a Hullbox as new"
+                "no worker has the kind of CPU and the VMM that its memory was saved on, "
+                "and a kernel and a Hullbox as new"
             )
         if not accepting_and_compatible:
             return UnavailableError("No worker that could run it is ready. Try again shortly.")
