@@ -118,8 +118,8 @@ def test_an_allowed_address_beats_a_denied_range_and_the_operator_beats_both(gue
     assert (world.reached(), world.requests) == ({A, PUBLIC}, [])
 
 
-@pytest.mark.lab
-def test_nothing_slips_out_during_a_start_a_wake_an_update_or_the_gateways_death(server, new_guest, world):
+@in_the_lab_by_hand
+def test_nothing_slips_out_during_a_start_a_wake_an_update_or_the_gateways_death(server, new_guest, world, where):
     source = new_guest()
     probe = f"(exec 3<>/dev/tcp/{{}}/{BANNER_PORT} && read -t 1 <&3)"
     source.sh(f"while :; do {probe.format(B)}; {probe.format(A)}; sleep 0.05; done >/dev/null 2>&1 &")
