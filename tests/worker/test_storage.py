@@ -1,6 +1,7 @@
 """Checks how the storage gets reflinks on each kind of filesystem, and what it does without them."""
 
 import os
+import sys
 
 import pytest
 
@@ -78,6 +79,56 @@ def test_without_btrfs_it_warns_and_makes_sparse_copies(without_reflinks, storag
     files.clone(source, copy)
     assert files.sha256(copy) == files.sha256(source)
     assert copy.stat().st_blocks * 512 < files.MIB
+
+
+# As in a container, /dev has no loop device and the kernel adds none to it.
+IN_A_CONTAINER = """
+mount -t tmpfs dev /dev
+mknod -m 666 /dev/null c 1 3
+mknod /dev/loop-control c 10 237
+"$@"
+"""
+ATTACH = """
+import sys, pathlib
+from hullbox.config.layout import Layout
+from hullbox.worker.storage.filesystem import Storage
+storage = Storage(Layout(pathlib.Path(sys.argv[1])))
+storage.attach(4)
+print(storage.has_reflinks, *(path.name for path in storage.vms.iterdir()))
+"""
+
+
+def attach_in_a_container(directory):
+    """Return whether the storage has reflinks there, and the names in its `vms`."""
+    command = ("unshare", "--mount", "sh", "-euc", IN_A_CONTAINER, "sh", sys.executable, "-c", ATTACH, directory)
+    return programs.run(*command).split()
+
+
+def test_a_container_gets_a_loop_device_that_its_dev_lacks(without_reflinks):
+    assert attach_in_a_container(without_reflinks) == ["True"]
+    assert Layout(without_reflinks).storage_image.exists()
+
+
+def test_a_container_mounts_an_image_that_is_still_attached_elsewhere(without_reflinks, storage_in):
+    storage = storage_in(without_reflinks)
+    (storage.vms / "kept").touch()
+    other = without_reflinks / "other"
+    other.mkdir()
+    Layout(other).storage_image.hardlink_to(Layout(without_reflinks).storage_image)
+    assert attach_in_a_container(other) == ["True", "kept"]
+
+
+def test_a_container_tries_again_when_mount_is_given_a_newer_device(without_reflinks, tmp_path, monkeypatch):
+    # The first mount of the image finds no file for its device, as if another container had taken the free one.
+    # This machine's own /dev, which has a `zero`, is never touched.
+    (tmp_path / "mount").write_text(f"""#!/bin/sh
+        if [ "$2" = btrfs ] && [ ! -e /dev/zero ] && mkdir {tmp_path}/taken 2>/dev/null; then rm /dev/loop[0-9]*; fi
+        exec {programs.require("mount")} "$@"
+    """)
+    (tmp_path / "mount").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert attach_in_a_container(without_reflinks) == ["True"]
+    assert (tmp_path / "taken").exists()
 
 
 def test_an_image_that_will_not_mount_is_an_error_and_is_kept(without_reflinks, storage_in):

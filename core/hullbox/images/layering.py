@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hullbox.domain.errors import HostError
-from hullbox.host import files, programs
+from hullbox.host import files, loop_devices, programs
 from hullbox.images import debian
 from hullbox.images.cache import Report
 
@@ -76,6 +76,7 @@ def extend(parent: Path, disk: Path, script: str, inputs: Mapping[str, Path], sc
 
 
 def has_loop_devices() -> bool:
+    loop_devices.make_missing_nodes()
     try:
         return Path(programs.run("losetup", "--find").strip()).is_block_device()
     except HostError:

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from hullbox.config.layout import Layout
 from hullbox.domain.errors import HostError
-from hullbox.host import files, programs
+from hullbox.host import files, loop_devices, programs
 
 log = logging.getLogger(__name__)
 RESERVE_BYTES = 128 * files.MIB
 _MIN_IMAGE_BYTES = 4 * files.GIB
+_MOUNT_ATTEMPTS = 10
 _BTRFS_IOC_SYNC = 0x9408
 _FITRIM = 0xC0185879
 # A `struct fstrim_range` has a start, a length and a smallest extent. This one covers every free block.
@@ -158,5 +159,13 @@ class Storage:
             log.warning("Cannot use a btrfs image on a loop device: %s", error)
 
     def _mount(self, image: Path) -> None:
-        # mount reuses the loop device of an image that is still attached, and frees it at unmount.
-        programs.run("mount", "-t", "btrfs", "-o", "loop,noatime,nosuid,discard=async", image, self.root)
+        loop_devices.make_missing_nodes()
+        for attempt in range(1, _MOUNT_ATTEMPTS + 1):
+            try:
+                # mount reuses the loop device of an image that is still attached, and frees it at unmount.
+                programs.run("mount", "-t", "btrfs", "-o", "loop,noatime,nosuid,discard=async", image, self.root)
+                return
+            except HostError:
+                # Another container may have taken the free device, so that mount was given one that is newer still.
+                if attempt == _MOUNT_ATTEMPTS or not loop_devices.make_missing_nodes():
+                    raise

@@ -47,8 +47,6 @@ spec:
             - {name: cluster-tls, mountPath: /mnt/cluster-tls, readOnly: true}
             - {name: volumes, mountPath: /mnt/volumes}
             - {name: data, mountPath: {{ .Values.worker.dataDir | quote }}}
-            # A container's own /dev lacks the loop devices that are made after it starts.
-            - {name: dev, mountPath: /dev}
       volumes:
         - name: cluster-tls
           secret:
@@ -58,5 +56,3 @@ spec:
           persistentVolumeClaim: {claimName: {{ include "hullbox.claim" (list . "volumes") | quote }}}
         - name: data
           hostPath: {path: {{ .Values.worker.dataDir | quote }}, type: DirectoryOrCreate}
-        - name: dev
-          hostPath: {path: /dev, type: Directory}
