@@ -164,12 +164,15 @@ class Tree:
         return self.node(number)
 
     def read(self, number: int, offset: int, length: int) -> bytes:
+        """Return up to that many bytes. Call this outside a transaction."""
         length = max(min(length, self._regular_file(number).size - offset), 0)
-        # What a crash of the host kept from the disk reads as zeros, as a hole does.
-        with suppress(FileNotFoundError), self._open_data(number, os.O_RDONLY) as file:
-            return os.pread(file, length, offset).ljust(length, b"\0")
-        self.node(number)  # This raises if the file was deleted meanwhile.
-        return bytes(length)
+        if not length:
+            return b""
+        with suppress(FileNotFoundError):
+            return self._read_data(number, offset, length)
+        with self.transaction():
+            self.node(number)  # This raises if the file was deleted meanwhile.
+            return self._read_data(number, offset, length) if self._ensure_data(number) else bytes(length)
 
     def stream(self, number: int, chunk_bytes: int) -> Generator[bytes]:
         """Yield an empty chunk once the file is open, and then its bytes, even if it is deleted meanwhile."""
@@ -196,8 +199,9 @@ class Tree:
     def resize(self, number: int, size: int) -> None:
         node = self._regular_file(number)
         self._set_size(node, size)
-        with suppress(FileNotFoundError), self._open_data(number, os.O_WRONLY) as file:
-            os.ftruncate(file, min(size, node.size))
+        if self._ensure_data(number):
+            with self._open_data(number, os.O_WRONLY) as file:
+                os.ftruncate(file, min(size, node.size))
 
     def hold(self, holder: str, number: int, count: int) -> None:
         """Count that the holder has opened the file, or with a negative count that it has closed it."""
@@ -277,14 +281,37 @@ class Tree:
     def _delete_orphans(self) -> None:
         """Delete the orphans that nobody holds. The bytes go first, so that after a crash the inode leads to them."""
         self._may_have_orphans = False
-        unheld = "SELECT id FROM nodes WHERE links = 0 AND id NOT IN (SELECT node FROM holds)"
+        unheld = "SELECT id, mode FROM nodes WHERE links = 0 AND id NOT IN (SELECT node FROM holds)"
         if self._execute(unheld).fetchone():
             with self._index:
                 self._execute("BEGIN IMMEDIATE")
-                for (number,) in self._execute(unheld).fetchall():
+                for number, mode in self._execute(unheld).fetchall():
                     with suppress(FileNotFoundError):
-                        os.unlink(self._data_path(number))
+                        if stat.S_ISREG(mode) and self._ensure_data(number):
+                            os.unlink(self._data_path(number))
                     self._execute("DELETE FROM nodes WHERE id = ?", [number])
+
+    def _ensure_data(self, number: int) -> bool:
+        """Make the file for an inode's bytes if it seems to be missing. Return False if it is, and there is no room.
+
+        That file is made at the first write. An NFS client remembers that it was missing even after another host has
+        made it, and only an attempt to create it is sure to reach the server. Call this inside a transaction, so that
+        no file is made for an inode that is being deleted.
+        """
+        if os.path.lexists(self._data_path(number)):
+            return True
+        try:
+            with self._open_data(number, os.O_RDONLY | os.O_CREAT):
+                return True
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            return False
+
+    def _read_data(self, number: int, offset: int, length: int) -> bytes:
+        with self._open_data(number, os.O_RDONLY) as file:
+            # What a crash of the host kept from the disk reads as zeros, as a hole does.
+            return os.pread(file, length, offset).ljust(length, b"\0")
 
     def _data_path(self, number: int) -> str:
         return os.path.join(self._directory, DATA, f"{number:d}")
