@@ -40,6 +40,10 @@ class Buildah:
         config = json.loads(self._call("inspect", "--type=image", "built"))["OCIv1"]["config"]
         return dict(pair.split("=", 1) for pair in config["Env"])
 
+    def save(self, archive, name):
+        """Write the image that was built last to an OCI archive, under that name."""
+        self._call("push", "--quiet", self._policy, "--disable-compression", "built", f"oci-archive:{archive}:{name}")
+
     def run(self, script):
         """Return what a script prints as root in the image that was built last."""
         container = self._call("from", "--pull=never", self._policy, "built").strip()
