@@ -90,7 +90,7 @@ class Kubernetes:
         }
         for name, content in {
             "ca.pem": self.roots,
-            "tls.pem": certificates.issue_for(authority, [address], timedelta(days=3)),
+            "tls.pem": certificates.issue_for(authority, [address, "10.96.0.1"], timedelta(days=3)),
             "signer.pem": signer.decode(),
             "tokens": f"{token},admin,admin,system:masters\n",
             "config": json.dumps(config),
