@@ -12,7 +12,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.events.lifecycle import LifecycleEvent, event_for_change, event_for_create, event_for_delete
-from hullbox.domain.lifecycle import Intent, LifecyclePolicy, State
+from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State
 from hullbox.domain.machine import BASE_DISK
 from hullbox.domain.sandbox import EndReason, Event, Sandbox, SandboxQuery, TeamEvent
 from hullbox.store.database import Database
@@ -224,6 +224,17 @@ class SandboxStore:
         statement = select(SandboxRow.id).where(col(SandboxRow.intent).is_not(None), col(SandboxRow.worker).is_(None))
         async with self._database.reading() as session:
             return list(await session.exec(statement))
+
+    async def displaced(self) -> dict[str, datetime]:
+        """Return since when each sandbox has been suspended because its worker was drained or lost, by its id."""
+        downtime = col(SandboxRow.rest)
+        statement = select(SandboxRow).where(
+            IS_SEEN_RUNNING,
+            SandboxRow.state == State.SUSPENDED,
+            downtime["cause"].as_string().in_([Cause.DRAIN, Cause.CRASH]),
+            downtime["memory"].as_string() != Memory.LOST,  # Then its own VM has crashed.
+        )
+        return {sandbox.id: sandbox.downtime.since for sandbox in await self._fetch(statement) if sandbox.downtime}
 
     async def lifecycle_policies(self, worker: int | None) -> dict[str, LifecyclePolicy]:
         """Return the lifecycle policy of each running or paused sandbox on the worker, by the sandbox's id."""

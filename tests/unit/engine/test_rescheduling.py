@@ -1,6 +1,7 @@
 """Tests how a cluster wakes the sandboxes of a drained or lost worker when some of those wakes are slow or fail."""
 
 import asyncio
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -12,10 +13,13 @@ from hullbox.tasks.controllers import Controllers
 
 
 class FaultySandboxes:
-    """Stands in for the sandbox service. The wake of `slow` never ends, and `large` never finds room."""
+    """Stands in for the service and the store. The wake of `slow` never ends, and `large` never finds room."""
 
     def __init__(self):
         self.wakes = []
+
+    async def displaced(self):
+        return {"large": datetime.now(UTC) - timedelta(minutes=4), "old": datetime.now(UTC) - timedelta(minutes=6)}
 
     async def get(self, team_id, sandbox_id):
         return SimpleNamespace(state=State.SUSPENDED, downtime=SimpleNamespace(cause=Cause.DRAIN))
@@ -36,7 +40,7 @@ def sandboxes():
 @pytest.fixture
 def rescheduler(sandboxes, runner):
     controllers = Controllers()
-    rescheduler = Rescheduler(sandboxes)
+    rescheduler = Rescheduler(sandboxes, sandboxes)
 
     async def start():
         controllers.watch(rescheduler.timer, "wake sandboxes", rescheduler.wake_waiting)
@@ -61,3 +65,9 @@ async def test_a_sandbox_without_room_is_tried_for_five_minutes(rescheduler, san
     assert sandboxes.wakes.count("large") == 3
     await clock.advance(600)
     assert (sandboxes.wakes.count("large"), sandboxes.wakes.count("slow")) == (60, 1)
+
+
+async def test_another_replicas_sandboxes_are_tried_for_the_rest_of_their_five_minutes(rescheduler, sandboxes, clock):
+    await rescheduler.take_over()
+    await clock.advance(600)
+    assert sandboxes.wakes == ["large"] * 12

@@ -11,6 +11,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlmodel import SQLModel, select
 
 from hullbox.domain.errors import InvalidError, QuotaError
+from hullbox.domain.lifecycle import Cause, Downtime, Memory, State
 from hullbox.domain.network.credential import Credential, CredentialTerms, Scope
 from hullbox.domain.network.egress import AuditQuery
 from hullbox.domain.sandbox import Event, SandboxQuery
@@ -46,6 +47,25 @@ def test_the_migrations_make_the_schema_of_the_models(on_database):
         async with database.reading() as session:
             connection = await session.connection()
             assert await connection.run_sync(schema_differences) == []
+
+    on_database(scenario)
+
+
+def test_only_a_drain_or_a_lost_worker_displaces_a_sandbox(on_database):
+    downtimes = {
+        "drained": Downtime(Cause.DRAIN, NOW),
+        "lost": Downtime(Cause.CRASH, NOW),
+        "crashed": Downtime(Cause.CRASH, NOW, Memory.LOST),
+        "idle": Downtime(Cause.IDLE, NOW),
+        "paused": Downtime(Cause.REQUEST, NOW),
+    }
+
+    async def scenario(database, *_):
+        store = SandboxStore(database)
+        await store.add(a_sandbox(id="running"))
+        for name, downtime in downtimes.items():
+            await store.add(a_sandbox(id=name, state=State.SUSPENDED, intent=None, downtime=downtime))
+        assert await store.displaced() == {"drained": NOW, "lost": NOW}
 
     on_database(scenario)
 

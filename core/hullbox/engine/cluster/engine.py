@@ -88,7 +88,7 @@ class ClusterEngine(Engine):
         )
         super().__init__(dependencies, extra_env, webhook_sender)
 
-        self._rescheduler = Rescheduler(self.sandboxes)
+        self._rescheduler = Rescheduler(self.sandboxes, sandbox_store)
         self._registry = WorkerRegistry(
             dependencies,
             coordinator=coordinator,
@@ -104,6 +104,7 @@ class ClusterEngine(Engine):
         service = ClusterService(self._registry, self._rate_limits, join_reply)
         cluster_pb2_grpc.add_ClusterServicer_to_server(service, self._server)
         coordinator.listen(Topic.MISSED, lambda _: self._workers.unplaced_timer.set_in())
+        coordinator.listen(Topic.MISSED, lambda _: self._rescheduler.take_over_timer.set_in())
 
     async def why_unhealthy(self) -> str | None:
         if self.why_unready:
@@ -122,6 +123,9 @@ class ClusterEngine(Engine):
         controllers.repeat(PURGE_INTERVAL_SECONDS, "sweep the bucket", self._storage.sweep)
         controllers.repeat(PURGE_INTERVAL_SECONDS, "purge the rate limits", self._rate_limits.purge)
         await controllers.run_and_watch(self._workers.unplaced_timer, "reconcile", self._reconciler.reconcile_unplaced)
+        await controllers.run_and_watch(
+            self._rescheduler.take_over_timer, "look for displaced sandboxes", self._rescheduler.take_over
+        )
         await self._start_controllers()
         await self._begin_serving()
 
