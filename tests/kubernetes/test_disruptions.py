@@ -9,7 +9,7 @@ from e2b import TimeoutException
 
 from tests.harness.kubernetes import node
 from tests.harness.waiting import wait_until
-from tests.harness.work import Work, sh
+from tests.harness.work import Work, sh, start_counter, visit
 
 pytestmark = [pytest.mark.manual, pytest.mark.timeout(3600)]
 WAITS_FOR_GO = "until [ -e /tmp/go ]; do sleep 0.2; done; echo on"
@@ -51,7 +51,7 @@ def await_state(cluster, sandbox, state):
 
 def test_deleting_each_api_pod_ends_its_streams_and_fails_no_request(cluster):
     sandbox = cluster.create()
-    work, command = Work(cluster, sandbox), sandbox.commands.run(WAITS_FOR_GO, background=True, timeout=0)
+    word, command = start_counter(sandbox), sandbox.commands.run(WAITS_FOR_GO, background=True, timeout=0)
     old_pods, messages = cluster.pod_names("api"), cluster.messages(sandbox.sandbox_id)
     with always_answering(cluster, sandbox):
         for pod in old_pods:
@@ -60,7 +60,7 @@ def test_deleting_each_api_pod_ends_its_streams_and_fails_no_request(cluster):
     assert not old_pods & cluster.pod_names("api")
     with pytest.raises(TimeoutException):
         command.wait()
-    work.assert_goes_on(sandbox, visits=1, text="first")
+    assert visit(cluster, sandbox.sandbox_id).text == f"{word} 1"
     assert_finishes(sandbox, command)
     assert cluster.messages(sandbox.sandbox_id) == messages
 
