@@ -23,6 +23,7 @@ s3:
   credentialsSecret: ""
 
 # Two ReadWriteMany claims, which the user 10001 must be able to write. Uninstalling leaves them.
+# On NFS, mount both with lookupcache=positive.
 storage:
   # The keys, and uploads for builds. Only the replicas mount it.
   shared: {existingClaim: "", storageClass: "", size: 50Gi}
@@ -57,6 +58,7 @@ worker:
   dataDir: /var/lib/hullbox
   drainTimeoutSeconds: 600
   # VMs are not counted here: they have cgroups of their own, so give workers nodes to themselves.
+  # Set no limits on a node with cgroups v1. There those cgroups are inside the container's, so they would share them.
   resources:
     requests: {cpu: "1", memory: 1Gi}
   nodeSelector:

@@ -85,7 +85,7 @@ def _firecracker_layer():
 
 
 def _mirror_options(scratch):
-    """Return the options with which apt and pip reach their packages as this machine's do. The image keeps none."""
+    """Return the options that give pip this machine's root certificates, and apt its rules for dates, for the build."""
     (scratch / "apt.conf").write_text(
         programs.run("apt-config", "dump", "Acquire::Check-Valid-Until", "Acquire::Check-Date")
     )
