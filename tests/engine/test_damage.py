@@ -10,6 +10,7 @@ import pytest
 from e2b import Sandbox, SandboxException, TimeoutException
 
 from tests.harness.leftovers import assert_settles
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
 
@@ -44,7 +45,8 @@ def test_a_dead_vmm_is_reported_and_its_sandbox_boots_from_its_disk_at_its_next_
         ("halt; sleep 600", "it halted"),
     ],
 )
-def test_a_guest_that_stops_is_reported_as_what_it_was(server, sandbox, script, reported):
+@in_the_lab_by_hand
+def test_a_guest_that_stops_is_reported_as_what_it_was(server, sandbox, script, reported, where):
     with pytest.raises(TimeoutException, match=reported):
         sh(sandbox, script, user="root")
     wait_until(lambda: server.state(sandbox.sandbox_id) == "suspended", "it is recorded")
