@@ -72,7 +72,7 @@ class Settings(BaseSettings):
     qemu_path: AbsolutePath | None = None
     kernel_path: AbsolutePath | None = None
     boot_timeout_seconds: Annotated[int, Field(ge=1, le=3600)] = 120
-    hang_timeout_seconds: Annotated[int, Field(ge=0, le=86400)] = 60
+    hang_timeout_seconds: Annotated[int, Field(ge=0, le=86400)] = 30
     disk_mib_per_second: Annotated[int, Field(ge=1, le=1_000_000)] = 512
     disk_operations_per_second: Annotated[int, Field(ge=1, le=100_000_000)] = 20_000
 

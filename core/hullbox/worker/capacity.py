@@ -81,8 +81,8 @@ class Capacity:
         available_mib = available_memory_mib()
         if available_mib < needed_mib:
             raise NoCapacityError(
-                f"The host is short of memory: {available_mib} MiB is available, and new sandboxes need "
-                f"{self.memory_reserve_mib} MiB (HULLBOX_MIN_FREE_MEMORY_MIB). Kill or suspend one, or try again."
+                f"The host is short of memory: {available_mib} MiB is available, and no sandbox starts or wakes below "
+                f"{self.memory_reserve_mib} MiB (HULLBOX_MIN_FREE_MEMORY_MIB). Free some memory, and try again."
             )
 
     def has_room_for(self, sizes: Collection[Size]) -> bool:

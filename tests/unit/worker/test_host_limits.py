@@ -39,7 +39,7 @@ async def test_warm_vms_go_first_then_the_engine_is_asked_to_suspend_and_then_cr
     host.available_memory_mib = 999
     await asyncio.wait_for(anext(notifications), 20)
     assert queries.worker_status(manager).memory_pressure == MemoryPressure.SEVERE
-    with pytest.raises(NoCapacityError, match="999 MiB is available, and new sandboxes need 1000 MiB"):
+    with pytest.raises(NoCapacityError, match="999 MiB is available, and no sandbox starts or wakes below 1000 MiB"):
         await host.start("i" + "e" * 20)
 
 

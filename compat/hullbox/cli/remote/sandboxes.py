@@ -243,7 +243,7 @@ def fork(client: ApiClient, sandbox: str, count: int, lifetime: int | None, as_j
 @_save_memory_option
 @json_option
 def snapshot(client: ApiClient, sandbox: str, name: str | None, memory: bool, as_json: bool) -> None:
-    """Save a running sandbox as a template, so that new sandboxes can start from it.
+    """Save a sandbox as a template, so that new sandboxes can start from it.
 
     This prints the name to pass to `hullbox run --template`.
     """

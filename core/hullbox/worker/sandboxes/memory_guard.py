@@ -22,6 +22,10 @@ _FASTEST_GROWTH_MIB_PER_SECOND = 2048
 _SHORTEST_INTERVAL_SECONDS = 0.1
 _LONGEST_INTERVAL_SECONDS = 5.0
 _TOLERATED_GROWTH_BYTES = 8 * MIB
+_WARNINGS = {
+    MemoryPressure.MODERATE: "%d MiB of memory is available, less than twice %d MiB. Idle sandboxes will be suspended.",
+    MemoryPressure.SEVERE: "%d MiB of memory is available, less than %d MiB. Sandboxes in use will be suspended too.",
+}
 
 
 class MemoryGuard:
@@ -43,7 +47,7 @@ class MemoryGuard:
                 evict_all_warm_vms(self._manager)
             pressure = self._manager.memory_pressure()
             if pressure > reported:
-                log.warning("Only %d MiB of the host's memory is available, so sandboxes are suspended", available_mib)
+                log.warning(_WARNINGS[pressure], available_mib, self._reserve_mib)
                 self._manager.notifications.send()
             reported = pressure
 
