@@ -119,7 +119,13 @@ def test_deleting_works_on_a_disk_with_nothing_free_and_gives_the_space_back(sma
         wait_until(server.layout.reserve.exists, "the server has its reserve")
         Storage(server.layout).trim()
         bytes_before = allocated_bytes(server.layout.storage_image.stat())
-        leave_free(0)
+        # Otherwise the worker may give up its reserve meanwhile, and the filler would take that too.
+        worker = server.child("worker")
+        worker.suspend()
+        try:
+            leave_free(0)
+        finally:
+            worker.resume()
         assert delete() is True
         assert bytes_before - allocated_bytes(server.layout.storage_image.stat()) > 100 * files.MIB
     assert_settles(server)
