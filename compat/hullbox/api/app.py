@@ -15,6 +15,7 @@ from hullbox.api.errors import error_response
 from hullbox.api.routes import (
     audit,
     builds,
+    checkpoints,
     commands,
     credentials,
     events,
@@ -34,6 +35,7 @@ from hullbox.web.errors import ErrorMiddleware
 
 ROUTERS = (
     sandboxes.router,
+    checkpoints.router,
     metrics_and_logs.router,
     commands.router,
     files.router,

@@ -89,6 +89,7 @@ class Settings(BaseSettings):
     max_sandboxes: Annotated[int, Field(ge=1)] = 1000
     memory_overcommit: Annotated[float, Field(gt=0, le=100)] = 1.5
     max_disk_mib: Annotated[int, Field(ge=1, le=4 * 1024 * 1024)] = 1024 * 1024
+    max_checkpoints: Annotated[int, Field(ge=1, le=10_000)] = 100
     max_lifetime_seconds: Annotated[int, Field(ge=1, le=10 * 365 * 86400)] = 7 * 86400
     idle_suspend_seconds: Annotated[int, Field(ge=0, le=10 * 365 * 86400)] = 6 * 3600
 

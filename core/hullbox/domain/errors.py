@@ -116,6 +116,10 @@ class UnavailableError(HullboxError):
     """A part of the server is down, and the request may be repeated."""
 
 
+class NoAnswerError(UnavailableError):
+    """A call to a worker got no answer, so the change that it asked for may or may not have been made."""
+
+
 class BusyError(UnavailableError):
     """Another replica holds the lock for that work."""
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
+from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import WrongStateError
 from hullbox.domain.machine import Size
@@ -28,17 +29,22 @@ class Intent(StrEnum):
     PAUSE = "pause"
     SUSPEND = "suspend"
     WAKE = "wake"
+    ROLLBACK = "rollback"
+    """Unlike a pause, a suspend or a wake, an interrupted rollback is carried out again."""
     DELETE = "delete"
 
 
 TRANSITIONS = {
     (State.RUNNING, Intent.PAUSE): State.PAUSED,
     (State.RUNNING, Intent.SUSPEND): State.SUSPENDED,
+    (State.RUNNING, Intent.ROLLBACK): State.RUNNING,
     (State.RUNNING, Intent.DELETE): State.DELETED,
     (State.PAUSED, Intent.WAKE): State.RUNNING,
     (State.PAUSED, Intent.SUSPEND): State.SUSPENDED,
+    (State.PAUSED, Intent.ROLLBACK): State.RUNNING,
     (State.PAUSED, Intent.DELETE): State.DELETED,
     (State.SUSPENDED, Intent.WAKE): State.RUNNING,
+    (State.SUSPENDED, Intent.ROLLBACK): State.RUNNING,
     (State.SUSPENDED, Intent.DELETE): State.DELETED,
 }
 """This table lists every change that an existing sandbox may undergo, with the state that it leads to."""
@@ -114,7 +120,7 @@ class OnTimeout(StrEnum):
 
 @dataclass(frozen=True)
 class LifecyclePolicy:
-    """Says when the server suspends, wakes or deletes a sandbox without being asked."""
+    """Says when the server suspends, wakes, checkpoints or deletes a sandbox without being asked."""
 
     lifetime_seconds: int | None
     """The sandbox's timeout passes this long after it starts. With None, it has no timeout."""
@@ -127,6 +133,7 @@ class LifecyclePolicy:
     """The sandbox is suspended once it has been idle this long. None means the server's setting, and 0 means never."""
     suspend_mode: OnTimeout = OnTimeout.SUSPEND
     """While `on_timeout` is DELETE, this remembers what `with_suspend_at_timeout` changes it to."""
+    checkpoints: CheckpointPolicy = CheckpointPolicy()  # noqa: RUF009  # It is frozen.
 
     def with_suspend_at_timeout(self, suspends: bool) -> "LifecyclePolicy":
         """Switch between suspending and deleting at the timeout. The choice of whether to save the memory is kept."""

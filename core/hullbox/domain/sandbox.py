@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
+from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import Placement, SavedSize
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Downtime, Intent, LifecyclePolicy, Memory, State
@@ -82,7 +83,9 @@ class Idempotency:
         return cls(key, hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest())
 
 
-EventKind = Literal["created", "paused", "suspended", "woke", "deleted", "changed", "snapshotted", "note"]
+EventKind = Literal[
+    "created", "paused", "suspended", "woke", "deleted", "changed", "snapshotted", "checkpointed", "rolled_back", "note"
+]
 """This tells programs what happened. `changed` is a new timeout or policy, and `note` is anything else."""
 
 
@@ -118,6 +121,8 @@ class SandboxRequest:
     env: dict[str, str] = field(default_factory=dict)
     ingress: Ingress = Ingress()
     network: NetworkPolicy = field(default_factory=NetworkPolicy)
+    inherit_network: bool = False
+    """If this is true, the rules that the snapshot's source had take the place of `network`."""
     inherited_credentials: tuple[str, ...] = ()
     """A fork sets this, as `Sandbox.inherited_credentials` describes."""
     vcpus: int | None = None
@@ -183,6 +188,10 @@ class Sandbox:
     """This is the build of its template that the sandbox came from. A built-in template has none."""
     resumed_at: datetime | None = None
     """This is when the latest wake from an owner pause began. Unlike `started_at`, no change of policy moves it."""
+    last_checkpoint_id: str | None = None
+    """This is the nearest checkpoint that the sandbox's present state descends from."""
+    rollback_to: Checkpoint | None = None
+    """This is set along with the intent to roll back."""
 
     def placement_for_resize(self) -> Placement:
         """Return the placement to record along with a new size or disk size, which remembers the snapshot's."""

@@ -15,6 +15,7 @@ class Kind(StrEnum):
     """These are the builds that have a tag, and the saved memory of the built-in templates."""
     SNAPSHOTS = "snapshots"
     """These are the snapshots that users have taken of their sandboxes."""
+    CHECKPOINTS = "checkpoints"
     BUILDS = "builds"
     """These are the builds that have lost their tags, and can still be used by their ids."""
     LAYERS = "layers"

@@ -22,11 +22,17 @@ class Usage:
     templates: int = 0
     """This includes the templates that hold users' snapshots."""
     volumes: int = 0
+    checkpoints: int = 0
 
 
 def sandbox_usage(size: Size, *, is_new: bool) -> Usage:
     """Return what starting a VM adds to a team's usage. Only a create adds a sandbox too, and a wake does not."""
     return Usage(sandboxes=1 if is_new else 0, running_sandboxes=1, vcpus=size.vcpus, memory_mib=size.memory_mib)
+
+
+def size_increase(current: Size, wanted: Size) -> Usage:
+    """Return what replacing a VM with one of another size adds to a team's usage."""
+    return Usage(vcpus=max(wanted.vcpus - current.vcpus, 0), memory_mib=max(wanted.memory_mib - current.memory_mib, 0))
 
 
 Quota = dict[str, int]

@@ -14,6 +14,9 @@ from hullbox.engine.builds.service import BuildService
 from hullbox.engine.builds.size_snapshots import SizeSnapshots
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.builds.uploads import UploadCache
+from hullbox.engine.checkpoints.intervals import IntervalController
+from hullbox.engine.checkpoints.rollback import SandboxRollback
+from hullbox.engine.checkpoints.service import CheckpointService
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.credentials.service import CredentialService
@@ -146,8 +149,12 @@ class Engine(ABC):
             dependencies, records, deleter, self._reconciler, self.guests, start_command, egress, self.pools, self.teams
         )
 
-        # Templates are built in sandboxes, and are stored as snapshots of them.
         self._snapshot_service = snapshots = SnapshotService(dependencies, records, state, self._waker)
+        rollback = SandboxRollback(dependencies, records, state, self._waker, start_command, disks, self.teams)
+        self.checkpoints = CheckpointService(dependencies, records, state, snapshots, rollback, self.teams)
+        self._intervals = IntervalController(dependencies, self._store, state, self.checkpoints)
+
+        # Templates are built in sandboxes, and are stored as snapshots of them.
         self.templates = TemplateService(template_store, team_store, snapshots)
         self.snapshots = UserSnapshots(template_store, self.templates, snapshots, tasks)
         build_dependencies = BuildDependencies(
@@ -175,7 +182,7 @@ class Engine(ABC):
             creator=creator,
             suspender=suspender,
             waker=self._waker,
-            forker=SandboxForker(snapshots, creator, egress),
+            forker=SandboxForker(records, snapshots, self.checkpoints, creator, egress),
             updater=SandboxUpdater(records, egress, self.audit, settings.max_lifetime_seconds),
             disks=disks,
             sizes=SizeChooser(self.teams),
@@ -195,6 +202,7 @@ class Engine(ABC):
             WorkerTask.RENEW_TOKENS: egress.renew_tokens,
             WorkerTask.COLLECT_AUDIT: self.audit.collect,
             WorkerTask.SUSPEND_IDLE: self.idle_controller.suspend_idle,
+            WorkerTask.TAKE_CHECKPOINTS: self._intervals.take_due,
             WorkerTask.RELIEVE_MEMORY: memory_pressure.relieve,
             WorkerTask.CHECK_WARM_VMS: self._pool_refiller.remove_dead_vms,
         }
@@ -288,6 +296,7 @@ class Engine(ABC):
     def _on_sandbox_saved(self, sandbox: Sandbox) -> None:
         self._expiry.schedule(sandbox)
         self.idle_controller.schedule(sandbox)
+        self._intervals.schedule(sandbox)
 
     def _on_sandbox_deleted(self, sandbox: Sandbox) -> None:
         self._waker.forget_failure(sandbox.id)

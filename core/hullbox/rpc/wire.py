@@ -64,7 +64,7 @@ def error_from(failure: grpc.aio.AioRpcError) -> errors.HullboxError:
         return error_class(failure.details())
     if failure.code() == grpc.StatusCode.UNKNOWN:
         return errors.VmError("The worker failed. The server's log has the cause.")
-    return errors.UnavailableError("The worker is not answering. Try again shortly.")
+    return errors.NoAnswerError("The worker is not answering. Try again shortly.")
 
 
 @contextmanager
@@ -75,13 +75,13 @@ def translate_errors(to_error: Callable[[grpc.aio.AioRpcError], errors.HullboxEr
     except grpc.aio.AioRpcError as failure:
         raise to_error(failure) from failure
     except grpc.aio.UsageError as failure:  # The call began after its channel was closed.
-        raise errors.UnavailableError(_CHANNEL_CLOSED) from failure
+        raise errors.NoAnswerError(_CHANNEL_CLOSED) from failure
     except asyncio.CancelledError:
         # Closing a channel cancels its calls, and not their callers. Only a caller's own cancellation may pass.
         task = asyncio.current_task()
         if task is None or task.cancelling():
             raise
-        raise errors.UnavailableError(_CHANNEL_CLOSED) from None
+        raise errors.NoAnswerError(_CHANNEL_CLOSED) from None
 
 
 async def stream_replies(call: "grpc.aio.UnaryStreamCall[Any, Reply]") -> AsyncGenerator[Reply]:

@@ -2,10 +2,13 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing
+from dataclasses import replace
 
 import grpc
 
+from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import LAST_EPOCH
+from hullbox.domain.errors import ConflictError, HullboxError
 from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine
 from hullbox.domain.sandbox import Sandbox
@@ -25,6 +28,12 @@ async def _request_change(method: Callable[..., Awaitable[pb.Condition]], reques
     with wire.translate_errors():
         reply = await method(request, timeout=_CHANGE_TIMEOUT_SECONDS)
     return wire.vm_status_from(reply)
+
+
+def _rollback_error(failure: grpc.aio.AioRpcError) -> HullboxError:
+    if failure.code() == grpc.StatusCode.UNIMPLEMENTED:
+        return ConflictError("The sandbox's worker has to be upgraded before it can roll a sandbox back.")
+    return wire.error_from(failure)
 
 
 class WorkerClient:
@@ -166,6 +175,24 @@ class WorkerClient:
         )
         return await _request_change(self._stub.Wake, request)
 
+    async def roll_back(self, sandbox: Sandbox, checkpoint: Checkpoint, identity: GuestIdentity) -> VmStatus:
+        """Replace whatever the worker holds of the sandbox with a VM that starts from the checkpoint.
+
+        After any failure but `NoAnswerError` the sandbox is as it was. If the old state is gone and the new VM does not
+        start, the status says that the sandbox is suspended at the checkpoint, or that nothing is left of it.
+        """
+        request = pb.WakeRequest(
+            sandbox_id=sandbox.id,
+            machine=wire.machine_message(replace(sandbox.machine, size=checkpoint.size)),
+            identity=wire.identity_message(identity),
+            memory=checkpoint.has_memory,
+            epoch=sandbox.placement.epoch,
+            saved_id=checkpoint.snapshot_id,
+        )
+        with wire.translate_errors(_rollback_error):
+            reply = await self._stub.Rollback(request, timeout=_CHANGE_TIMEOUT_SECONDS)
+        return wire.vm_status_from(reply)
+
     async def grow_disk(self, sandbox: Sandbox, disk_mib: int) -> VmStatus:
         """Grow a running sandbox's disk and its filesystem to at least this size. Any other is left as it is."""
         request = pb.GrowDiskRequest(sandbox_id=sandbox.id, disk_mib=disk_mib, epoch=sandbox.placement.epoch)
@@ -179,16 +206,20 @@ class WorkerClient:
         """Return the sandbox's status, once any change that is under way has ended."""
         return await _request_change(self._stub.Inspect, pb.SandboxRequest(sandbox_id=sandbox_id))
 
-    async def snapshot(self, sandbox: Sandbox, snapshot_id: str, memory: bool, flush: bool) -> VmStatus:
+    async def snapshot(
+        self, sandbox: Sandbox, snapshot_id: str, memory: bool, flush: bool, *, background: bool = False
+    ) -> VmStatus:
         """Take a snapshot of a sandbox, which keeps running.
 
-        With `flush`, or without `memory`, the guest is first asked to write out its cached data.
+        With `flush`, or without `memory`, the guest is first asked to write out its cached data. A snapshot in the
+        `background` does not count as a use of the sandbox.
         """
         request = pb.SnapshotRequest(
             sandbox_id=sandbox.id,
             snapshot_id=snapshot_id,
             memory=memory,
             flush=flush,
+            background=background,
             epoch=sandbox.placement.epoch,
             parent_id=sandbox.placement.snapshot_id or "",
         )

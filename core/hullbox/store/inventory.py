@@ -14,6 +14,7 @@ from hullbox.store.rules import retention
 from hullbox.store.tables import (
     BuildLogRow,
     BuildRow,
+    CheckpointRow,
     EventRow,
     GuestHistoryRow,
     LayerRow,
@@ -31,7 +32,7 @@ _HAS_LIFECYCLE_EVENTS = select(LifecycleEventRow.id).where(LifecycleEventRow.san
 
 @dataclass(frozen=True)
 class SnapshotHolder:
-    """Describes a build or a layer, whose record keeps snapshots from being deleted."""
+    """Describes a build, a checkpoint or a layer, whose record keeps snapshots from being deleted."""
 
     kind: Kind
     id: str
@@ -50,9 +51,10 @@ class InventoryStore:
         self._database = database
 
     async def holders(self) -> list[SnapshotHolder]:
-        """List tagged builds, then caches, then builds without a tag. A shared snapshot counts for the first."""
+        """List tagged builds, checkpoints, caches and then other builds. A shared snapshot counts for the first."""
         async with self._database.reading() as session:
             holders = await _tagged_builds(session)
+            holders += await _checkpoints(session)
             holders += await _layers(session)
             holders += await _size_snapshots(session)
         async with self._database.reading() as session:
@@ -115,6 +117,19 @@ async def _tagged_builds(session: AsyncSession) -> list[SnapshotHolder]:
             used_at=max(build.created_at, template.last_spawned_at or build.created_at),
         )
         for build, template, team_name, first_tag in await session.exec(statement)
+    ]
+
+
+async def _checkpoints(session: AsyncSession) -> list[SnapshotHolder]:
+    return [
+        SnapshotHolder(
+            kind=Kind.CHECKPOINTS,
+            id=row.id,
+            title=f"{row.sandbox_id}:{row.name or row.id}",
+            snapshot_ids=frozenset([row.snapshot_id]),
+            used_at=row.created_at,
+        )
+        for row in await session.exec(select(CheckpointRow))
     ]
 
 

@@ -1,6 +1,6 @@
 """Stores the records of sandboxes, and their logs of events."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ from hullbox.store.mapping.sandboxes import (
 )
 from hullbox.store.queries import count_rows, paginate
 from hullbox.store.rules import events, lifecycle_events, quotas
-from hullbox.store.tables import EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
+from hullbox.store.tables import CheckpointRow, EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
 
 _MOVED_MESSAGE = "The sandbox has moved to another worker meanwhile. Try again."
 
@@ -52,6 +52,8 @@ IS_SEEN_RUNNING = _IS_VISIBLE & ~_BELONGS_TO_BUILD & ~col(SandboxRow.parked)
 
 _DescribeChange = Callable[[Sandbox], LifecycleEvent | None]
 """Such a function takes the record as it was before a change, and returns the change's lifecycle event, if any."""
+RelatedWrite = Callable[[AsyncSession], Awaitable[object]]
+"""Such a function writes other rows in the transaction that changes a sandbox's row. If it raises, nothing changes."""
 
 
 class SandboxStore:
@@ -98,11 +100,16 @@ class SandboxStore:
         if is_owed:
             self.on_delivery_queued()
 
-    async def save(self, sandbox: Sandbox, event: Event | None) -> None:
+    async def save(self, sandbox: Sandbox, event: Event | None, related: RelatedWrite | None = None) -> None:
         """Write what can change of a sandbox. In a cluster, raise UnavailableError if its row has a later epoch."""
         describe = partial(event_for_change, after=sandbox, logged=event) if event else None
         is_saved = await self._update(
-            sandbox.id, mutable_columns(sandbox), event, _has_no_later_epoch(sandbox), describe=describe
+            sandbox.id,
+            mutable_columns(sandbox),
+            event,
+            _has_no_later_epoch(sandbox),
+            describe=describe,
+            related=related,
         )
         if sandbox.placement.epoch and not is_saved:
             raise UnavailableError(_MOVED_MESSAGE)
@@ -127,8 +134,18 @@ class SandboxStore:
         describe = partial(event_for_delete, reason=reason, at=event.at)
         await self._update(sandbox_id, {"intent": Intent.DELETE, "end_reason": reason}, event, describe=describe)
 
-    async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> None:
-        """Record that a delete has finished. The record stays for a while, to say why the sandbox is gone."""
+    async def mark_deleted(self, sandbox_id: str, ended_at: datetime) -> bool:
+        """Record that a delete has finished, and delete the sandbox's checkpoints. Say whether it had any.
+
+        The record stays for a while, to say why the sandbox is gone.
+        """
+        had_checkpoints = False
+
+        async def delete_checkpoints(session: AsyncSession) -> None:
+            nonlocal had_checkpoints
+            result = await session.exec(delete(CheckpointRow).where(col(CheckpointRow.sandbox_id) == sandbox_id))
+            had_checkpoints = result.rowcount > 0
+
         columns: dict[str, Any] = {
             "state": State.DELETED,
             "intent": None,
@@ -143,7 +160,8 @@ class SandboxStore:
             "saved_id": None,
             "saving_id": None,
         }
-        await self._update(sandbox_id, columns, event=None)
+        await self._update(sandbox_id, columns, event=None, related=delete_checkpoints)
+        return had_checkpoints
 
     async def remove(self, sandbox_id: str) -> None:
         """Delete a sandbox's record and its log, leaving no trace."""
@@ -303,6 +321,7 @@ class SandboxStore:
         event: Event | None,
         *conditions: ColumnElement[bool],
         describe: _DescribeChange | None = None,
+        related: RelatedWrite | None = None,
     ) -> bool:
         """Set the columns and log the event, if the row exists and meets the conditions. Say whether it did."""
         statement = (
@@ -317,6 +336,8 @@ class SandboxStore:
             row = (await session.exec(statement)).first()
             if row is None:
                 return False
+            if related:
+                await related(session)
             team_to_notify = None if row.build_id else row.team_id
             if event:
                 await events.append(session, sandbox_id, team_to_notify, event)

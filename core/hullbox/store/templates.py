@@ -15,7 +15,16 @@ from hullbox.store.mapping.templates import build_from_row, template_from_row
 from hullbox.store.queries import SelectT, count_rows, paginate
 from hullbox.store.rules import builds as build_rules
 from hullbox.store.rules import retention
-from hullbox.store.tables import BuildRow, LayerRow, PoolRow, SizeSnapshotRow, TagRow, TeamRow, TemplateRow
+from hullbox.store.tables import (
+    BuildRow,
+    CheckpointRow,
+    LayerRow,
+    PoolRow,
+    SizeSnapshotRow,
+    TagRow,
+    TeamRow,
+    TemplateRow,
+)
 
 MAX_UNFINISHED = 200
 """A team may have this many builds that are waiting or running."""
@@ -255,12 +264,13 @@ class TemplateStore:
             ]
 
     async def referenced_snapshot_ids(self, *, without_template: str = "") -> set[str]:
-        """Return the ids of the snapshots that builds and layers need, apart from those of one template if given."""
+        """Return the ids of the snapshots that records need, apart from those of one template if it is given."""
         snapshot_ids = union(
             select(BuildRow.disk_id).where(BuildRow.template_id != without_template),
             select(BuildRow.memory_id).where(BuildRow.template_id != without_template),
             select(LayerRow.saved_id).where(LayerRow.template_id != without_template),
             select(SizeSnapshotRow.saved_id).join(BuildRow).where(BuildRow.template_id != without_template),
+            select(CheckpointRow.snapshot_id),
         ).subquery()
         async with self._database.reading() as session:
             return {snapshot_id for snapshot_id in await session.exec(select(snapshot_ids.c[0])) if snapshot_id}

@@ -22,6 +22,7 @@ from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.claim import claim_warm_vm
 from hullbox.worker.sandboxes.operations.grow_disk import grow_disk
 from hullbox.worker.sandboxes.operations.pause import pause_sandbox
+from hullbox.worker.sandboxes.operations.rollback import roll_back_sandbox
 from hullbox.worker.sandboxes.operations.snapshot import copy_suspended, delete_snapshot, snapshot_sandbox
 from hullbox.worker.sandboxes.operations.start import prepare_template, start_sandbox
 from hullbox.worker.sandboxes.operations.stop import stop_sandbox
@@ -139,6 +140,17 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         )
         return await self._run_fenced(request, context, operation)
 
+    async def Rollback(self, request: pb.WakeRequest, context: Context) -> pb.Condition:
+        operation = roll_back_sandbox(
+            self._manager,
+            request.sandbox_id,
+            wire.machine_from(request.machine).size,
+            wire.identity_from(request.identity),
+            snapshot_id=request.saved_id,
+            memory=request.memory,
+        )
+        return await self._run_fenced(request, context, operation)
+
     async def GrowDisk(self, request: pb.GrowDiskRequest, context: Context) -> pb.Condition:
         return await self._run_fenced(request, context, grow_disk(self._manager, request.sandbox_id, request.disk_mib))
 
@@ -157,6 +169,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             parent_id=request.parent_id,
             memory=request.memory,
             flush=request.flush,
+            background=request.background,
         )
         return await self._run_fenced(request, context, operation)
 

@@ -43,8 +43,9 @@ RETRY_SECONDS = 12
 """This is long enough for the engine to try again whatever has failed."""
 
 _CALLS_THAT_CHANGE = {"Start", "Claim", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "DeleteSnapshot"}
-_CALLS_THAT_CHANGE |= {"CopySuspended", "GrowDisk", "Attach", "Detach"}
+_CALLS_THAT_CHANGE |= {"CopySuspended", "GrowDisk", "Rollback", "Attach", "Detach"}
 _POLICY_FIELDS = ("lifetime_seconds", "on_timeout", "wake_on_traffic", "retention_seconds", "idle_seconds")
+_POLICY_FIELDS += ("checkpoints",)
 _SANDBOXES_WHOSE_EVENTS_DISAGREE = """
     SELECT id FROM sandboxes WHERE (ended_at IS NULL AND NOT parked) != (
         SELECT running_change > 0 FROM lifecycle_events WHERE sandbox_id = sandboxes.id AND running_change != 0
@@ -245,8 +246,17 @@ class Installation:
     async def snapshot(self, sandbox, name=None, *, memory=True, **options):
         return await self.engine.snapshots.create(sandbox.team_id, sandbox.id, name, memory=memory, **options)
 
-    async def fork(self, sandbox, count=1, lifetime_seconds=None):
-        return await self.engine.sandboxes.fork(sandbox.team_id, sandbox.id, count, lifetime_seconds)
+    async def fork(self, sandbox, count=1, lifetime_seconds=None, checkpoint=None):
+        return await self.engine.sandboxes.fork(sandbox.team_id, sandbox.id, count, lifetime_seconds, checkpoint)
+
+    async def checkpoint(self, sandbox, name=None):
+        return await self.engine.checkpoints.create(sandbox.team_id, sandbox.id, name)
+
+    async def checkpoints(self, sandbox):
+        return await self.engine.checkpoints.find(sandbox.team_id, sandbox.id)
+
+    async def roll_back(self, sandbox, checkpoint):
+        return await self.engine.checkpoints.roll_back(sandbox.team_id, sandbox.id, checkpoint.id)
 
     async def kill(self, sandbox):
         await self.engine.sandboxes.kill(sandbox.team_id, sandbox.id)
@@ -294,7 +304,7 @@ class Installation:
         assert served == set(self.gateway.attachments) == set(self.worker.sandbox_vms)
 
         needed = self.query("SELECT disk_id FROM builds UNION SELECT memory_id FROM builds")
-        needed += self.query("SELECT saved_id FROM size_snapshots")
+        needed += self.query("SELECT saved_id FROM size_snapshots UNION SELECT snapshot_id FROM checkpoints")
         assert set(self.worker.snapshots) == {snapshot_id for (snapshot_id,) in needed if snapshot_id}
 
 

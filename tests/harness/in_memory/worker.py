@@ -29,7 +29,7 @@ from tests.harness.in_memory.process import Process, unary
 DISK_MIB = 8192
 ITEM_BYTES = 1 << 20
 NO_GUEST = "An in-memory VM has no guest"
-_FENCED = {"Start", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "CopySuspended", "GrowDisk"}
+_FENCED = {"Start", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "CopySuspended", "GrowDisk", "Rollback"}
 _LOCKED = {*_FENCED, "Inspect"}
 
 
@@ -213,6 +213,17 @@ class InMemoryWorker(Process):
         return self._condition(request.sandbox_id)
 
     @unary
+    def Rollback(self, request):
+        source = self.snapshots.get(checked(UUID, request.saved_id))
+        if source is None:
+            raise NotFoundError("The snapshot was not found")
+        if request.sandbox_id not in self.vms:
+            self._require_room(is_warm=False)
+        self._start_vm(request, source)
+        self.suspended.pop(request.sandbox_id, None)
+        return self._condition(request.sandbox_id)
+
+    @unary
     def GrowDisk(self, request):
         if self.state_of(request.sandbox_id) == "running":
             self._require_disk_space()
@@ -237,7 +248,8 @@ class InMemoryWorker(Process):
         if vm is None:
             raise VmError("The sandbox's VM ended before it could be saved. Its log has the cause.")
         if request.snapshot_id not in self.snapshots:
-            self.use(request.sandbox_id)
+            if not request.background:
+                self.use(request.sandbox_id)
             self.snapshots[request.snapshot_id] = self._save(vm, request.memory, require_agent=not request.memory)
         return self._condition(request.sandbox_id)
 

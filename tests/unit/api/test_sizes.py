@@ -251,7 +251,7 @@ def test_a_sandbox_that_returns_to_its_snapshot_takes_that_size_and_grows_its_di
     saved = a_sandbox(state=State.SUSPENDED, downtime=Downtime(Cause.REQUEST, NOW), placement=placement)
     resized = replace(transitions.resized_for_wake(saved, Size(4, 1024)), state=State.RUNNING, downtime=None)
     grown = replace(resized, disk_mib=9, placement=resized.placement_for_resize())
-    returned, _ = transitions.rolled_back_to_snapshot(grown, Memory.KEPT, NOW)
+    returned, _ = transitions.returned_to_snapshot(grown, Memory.KEPT, NOW)
     assert (returned.machine, returned.disk_mib, returned.pending_disk_mib) == (saved.machine, saved.disk_mib, 9)
     assert returned.placement.snapshot_size is None
 

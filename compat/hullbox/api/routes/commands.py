@@ -92,7 +92,9 @@ async def start_command(
     else:
         command_id = uuid.uuid4().hex
         request_digest = command_id
-    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    agent = await engine.sandboxes.agent_of(sandbox)
+    await engine.checkpoints.before_command(sandbox)
     try:
         pid = await agent.processes.launch(body.to_command(command_id), request_digest)
     except RefusedError as error:

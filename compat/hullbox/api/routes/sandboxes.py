@@ -12,6 +12,7 @@ from hullbox.api.errors import Error, error_body
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.network import NewPolicy
 from hullbox.domain import sandbox as core
+from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
 from hullbox.domain.network.egress import NetworkPolicy
@@ -25,6 +26,21 @@ router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)
 LiveState = Literal["running", "paused", "suspended"]
 _METADATA_PREFIX = "metadata."
 _MAX_METADATA_FILTERS = 100
+
+
+class AutoCheckpoints(RequestBody):
+    """Says when a sandbox takes checkpoints by itself."""
+
+    before_commands: bool = False
+    """A checkpoint is taken before each command, terminal and cell of code. If that fails, so does the request."""
+    interval_seconds: int | None = None
+    """A checkpoint is taken this often, unless the sandbox has been idle since the last one."""
+    keep: int = CheckpointPolicy.keep
+    """This many automatic checkpoints are kept, besides those that have been given a name."""
+
+
+def _checkpoint_policy(given: AutoCheckpoints | None) -> CheckpointPolicy:
+    return CheckpointPolicy(**given.model_dump()) if given else CheckpointPolicy()
 
 
 class Sandbox(Reply):
@@ -51,6 +67,9 @@ class Sandbox(Reply):
     """Visitors of private ports must send this as `E2b-Traffic-Access-Token`."""
     on_timeout: OnTimeout
     idle_suspend_seconds: int
+    auto_checkpoints: AutoCheckpoints
+    last_checkpoint_id: str | None
+    """This is the nearest checkpoint that the sandbox's present state descends from."""
     created_at: Time
     stopped_at: Time | None
     timeout_at: Time | None
@@ -77,6 +96,8 @@ class Sandbox(Reply):
             ports_token=sandbox.ingress.token,
             on_timeout=sandbox.policy.on_timeout,
             idle_suspend_seconds=engine.idle_controller.period_of(sandbox.policy),
+            auto_checkpoints=AutoCheckpoints(**vars(sandbox.policy.checkpoints)),
+            last_checkpoint_id=sandbox.last_checkpoint_id,
             created_at=sandbox.created_at,
             stopped_at=downtime.since if downtime else None,
             timeout_at=sandbox.timeout_at,
@@ -102,6 +123,9 @@ class NewSandbox(RequestBody):
     metadata: dict[str, str] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
     network: NewPolicy | None = None
+    inherit_network: bool = False
+    """If this is true, a snapshot's sandbox is allowed and denied the destinations that the snapshot's source was."""
+    auto_checkpoints: AutoCheckpoints | None = None
     volumes: dict[str, str] = Field(default_factory=dict)
     """This maps each path to the name of the volume that is mounted there."""
     private_ports: bool = False
@@ -119,16 +143,24 @@ async def create_sandbox(
     idempotency_key: IdempotencyKey = None,
 ) -> Sandbox:
     """Create a sandbox. It can run commands when this answers."""
+    if body.inherit_network and body.network:
+        raise InvalidError("Give either network or inherit_network, and not both")
     sandbox_request = core.SandboxRequest(
         template=body.template,
         vcpus=body.vcpus,
         memory_mib=body.memory_mib,
         disk_mib=body.disk_mib,
-        policy=LifecyclePolicy(body.timeout_seconds, body.on_timeout, idle_seconds=body.idle_suspend_seconds),
+        policy=LifecyclePolicy(
+            body.timeout_seconds,
+            body.on_timeout,
+            idle_seconds=body.idle_suspend_seconds,
+            checkpoints=_checkpoint_policy(body.auto_checkpoints),
+        ),
         metadata=body.metadata,
         env=body.env,
         ingress=core.Ingress(token=secrets.token_hex(32) if body.private_ports else None),
         network=body.network.apply_to(NetworkPolicy()) if body.network else NetworkPolicy(),
+        inherit_network=body.inherit_network,
         idempotency=body.idempotency(idempotency_key),
         memory=body.memory,
         mounts=tuple(body.volumes.items()),
@@ -196,15 +228,19 @@ class SandboxChanges(RequestBody):
     idle_suspend_seconds: int | None = None
     disk_mib: int | None = None
     """The disk grows to this size: now if the sandbox runs, and otherwise when it wakes. It cannot shrink."""
+    auto_checkpoints: AutoCheckpoints | None = None
+    """This replaces the whole setting. Null turns automatic checkpoints off."""
 
 
 @router.patch("/v1/sandboxes/{id}")
 async def change_sandbox(
     sandbox_id: SandboxId, body: SandboxChanges, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Sandbox:
-    """Set a sandbox's timeout or idle period, or grow its disk. A field that is left out keeps its value."""
+    """Change a sandbox's timeout, idle period or automatic checkpoints, or grow its disk. Other fields stay."""
     policy_fields = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
     changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set & policy_fields.keys()}
+    if "auto_checkpoints" in body.model_fields_set:
+        changes["checkpoints"] = _checkpoint_policy(body.auto_checkpoints)
     if changes:
         await engine.sandboxes.set_policy(caller.team_id, sandbox_id, **changes)
     if body.disk_mib is not None:  # This comes last, since it cannot be undone.
@@ -263,6 +299,8 @@ class NewForks(RequestBody):
 
     count: int = 1
     timeout_seconds: int | None = None
+    checkpoint: str | None = None
+    """The copies start from the checkpoint with this id or name. Null means the sandbox as it is now."""
 
 
 class Forks(Reply):
@@ -276,9 +314,11 @@ class Forks(Reply):
 async def fork_sandbox(
     sandbox_id: SandboxId, request: Request, body: NewForks, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Forks:
-    """Copy a running sandbox, memory included. Each copy succeeds or fails alone, and if all fail, so does this."""
+    """Copy a sandbox, memory included. Each copy succeeds or fails alone, and if all fail, so does this."""
     async with while_connected(request.receive):
-        results = await engine.sandboxes.fork(caller.team_id, sandbox_id, body.count, body.timeout_seconds)
+        results = await engine.sandboxes.fork(
+            caller.team_id, sandbox_id, body.count, body.timeout_seconds, body.checkpoint
+        )
     forks = [Sandbox.from_domain(result, engine, domain) for result in results if isinstance(result, core.Sandbox)]
     failures = [result for result in results if isinstance(result, HullboxError)]
     if not forks:

@@ -30,6 +30,7 @@ class Quota(RequestBody):
     memory_mib: Limit = None
     templates: Limit = None
     volumes: Limit = None
+    checkpoints: Limit = None
 
 
 class Team(Reply):

@@ -94,7 +94,7 @@ class EnvdApp:
 
 def _rpc_routes(engine: Engine) -> list[Route]:
     """Give each method of the two Connect services a route of its own, so that logs and metrics name it."""
-    processes = ProcessService(engine.sandboxes)
+    processes = ProcessService(engine.sandboxes, engine.checkpoints)
     process_app = ProcessASGIApplication(processes, read_max_bytes=MAX_RPC_BYTES, compressions=())
     filesystem_app = FilesystemASGIApplication(
         FilesystemService(), read_max_bytes=MAX_RPC_BYTES, compressions=(), codecs=CODECS

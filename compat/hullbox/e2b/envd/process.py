@@ -24,6 +24,7 @@ from hullbox.e2b.envd import mcp_start
 from hullbox.e2b.envd.call import handling_rpc, oneof
 from hullbox.e2b.generated import process_pb as pb
 from hullbox.e2b.generated.process_connect import Process
+from hullbox.engine.checkpoints.service import CheckpointService
 from hullbox.engine.limits import check_env
 from hullbox.engine.sandboxes.service import SandboxService
 
@@ -31,8 +32,9 @@ from hullbox.engine.sandboxes.service import SandboxService
 class ProcessService(Process):
     """Answers the RPCs that start, follow, feed and signal a sandbox's commands."""
 
-    def __init__(self, sandboxes: SandboxService) -> None:
+    def __init__(self, sandboxes: SandboxService, checkpoints: CheckpointService) -> None:
         self._sandboxes = sandboxes
+        self._checkpoints = checkpoints
 
     async def start(self, request: pb.StartRequest, ctx: object, /) -> AsyncIterator[pb.StartResponse]:
         with handling_rpc() as call:
@@ -49,6 +51,7 @@ class ProcessService(Process):
                 tag=request.tag or None,
                 timeout_ms=call.timeout_ms,
             )
+            await self._checkpoints.before_command(call.sandbox)
             starts_mcp_gateway = mcp_start.is_part_of_create(command, call.sandbox)
             async with aclosing(call.agent.processes.spawn(command, call.keepalive_seconds)) as events:
                 async for event in events:

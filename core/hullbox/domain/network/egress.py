@@ -63,6 +63,10 @@ class NetworkPolicy:
         """Return a policy that allows nothing, to stand in for this one where it cannot be enforced."""
         return NetworkPolicy(internet=False, version=self.version)
 
+    def destinations_only(self) -> "NetworkPolicy":
+        """Return what this policy allows and denies, without its header rules, its proxy and its identity tokens."""
+        return NetworkPolicy(self.internet, self.allow, self.deny, self.passthrough)
+
 
 @dataclass(frozen=True)
 class ResolvedCredential:

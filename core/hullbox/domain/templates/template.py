@@ -13,6 +13,7 @@ from typing import Literal
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.ids import UUID
 from hullbox.domain.machine import Machine, Size, Startup
+from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sizes import ANY_SIZE, FIXED_SIZE, SizeRange
 
 DEFAULT_TAG = "default"
@@ -141,6 +142,8 @@ class Build:
     """Its sandboxes may have these sizes, besides that of `machine`."""
     min_free_disk_mib: int = 0
     """After the steps, the disk is grown until this much of it is free."""
+    source_network: NetworkPolicy | None = None
+    """For a user's snapshot, these are the destinations that its sandbox was allowed and denied."""
 
 
 @dataclass(frozen=True)

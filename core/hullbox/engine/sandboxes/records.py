@@ -9,7 +9,7 @@ from hullbox.domain.machine import GuestIdentity
 from hullbox.domain.sandbox import SANDBOX_ID, Event, Sandbox
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
-from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.sandboxes import RelatedWrite, SandboxStore
 from hullbox.tasks.controllers import RETRY_SECONDS
 
 ExtraEnv = Callable[[Sandbox], dict[str, str]]
@@ -51,14 +51,14 @@ class SandboxRecords:
         async with self._coordinator.lock(sandbox_id, fail_if_busy=fail_if_busy):
             yield await self.get(team_id, sandbox_id)
 
-    async def save(self, sandbox: Sandbox, event: Event | None) -> Sandbox:
+    async def save(self, sandbox: Sandbox, event: Event | None, related: RelatedWrite | None = None) -> Sandbox:
         """Store the record and the event in one transaction, and set the sandbox's timers."""
-        await self.store.save(sandbox, event)
+        await self.store.save(sandbox, event, related)
         self.set_timers(sandbox)
         return sandbox
 
     def set_timers(self, sandbox: Sandbox) -> None:
-        """Tell the controllers for expiry and idleness that the record has changed."""
+        """Tell the controllers for expiry, idleness and checkpoints that the record has changed."""
         self._on_saved(sandbox)
 
     async def worker_of(self, sandbox: Sandbox) -> WorkerHandle:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar, cast
 
 from hullbox.agent_client.client import Agent
+from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.errors import (
     ConflictError,
     HullboxError,
@@ -83,6 +84,7 @@ class SandboxService:
         self._coordinator = dependencies.coordinator
         self._cache = dependencies.sandbox_cache
         self._max_lifetime_seconds = dependencies.settings.max_lifetime_seconds
+        self._max_checkpoints = dependencies.settings.max_checkpoints
         self._store = records.store
         self._state = state
         self._creator = creator
@@ -128,12 +130,15 @@ class SandboxService:
 
     async def agent(self, team_id: str, sandbox_id: str) -> Agent:
         """Return a client for the sandbox's agent. This wakes the sandbox, unless its owner has paused it."""
-        sandbox = await self.get(team_id, sandbox_id)
+        return await self.agent_of(await self.get(team_id, sandbox_id))
+
+    async def agent_of(self, sandbox: Sandbox) -> Agent:
+        """Do as `agent` does, for a caller that has just read the sandbox's record."""
         if not sandbox.wakes_on_use and not sandbox.intent:
-            raise SandboxPausedError(f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it first.")
+            raise SandboxPausedError(f"Sandbox {sandbox.id!r} is {sandbox.state}. Wake it first.")
         if not sandbox.is_running:
-            await self.wake_for_use(sandbox_id)
-        return self._guests.agent(sandbox_id, wake=True)
+            await self.wake_for_use(sandbox.id)
+        return self._guests.agent(sandbox.id, wake=True)
 
     async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
         """Return the server's events and the guest's, oldest first. The log outlasts the sandbox."""
@@ -153,20 +158,21 @@ class SandboxService:
         """
         self._check_lifetime(request.policy.lifetime_seconds)
         limits.check_policy(request.policy)
+        request.policy.checkpoints.check(self._max_checkpoints)
         limits.check_metadata(request.metadata)
         if request.idempotency:
             return await self._tasks.finish(self._create_once(team_id, request, request.idempotency))
         return await self._tasks.finish(self._create(team_id, request), undo=lambda made: self._discard([made]))
 
     async def fork(
-        self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int | None
+        self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int | None, checkpoint: str | None = None
     ) -> list[Sandbox | HullboxError]:
         """Make copies of a sandbox, and return each copy or its error. If the caller is cancelled, they are deleted."""
         if not 1 <= count <= limits.MAX_FORKS:
             raise InvalidError(f"The count must be from 1 to {limits.MAX_FORKS}")
         self._check_lifetime(lifetime_seconds)
         return await self._tasks.finish(
-            self._forker.fork(team_id, sandbox_id, count, lifetime_seconds), undo=self._discard
+            self._forker.fork(team_id, sandbox_id, count, lifetime_seconds, checkpoint), undo=self._discard
         )
 
     async def set_lifetime(self, team_id: str, sandbox_id: str, seconds: int, *, extend_only: bool) -> Sandbox:
@@ -180,9 +186,12 @@ class SandboxService:
 
         return await self._with_lock(team_id, sandbox_id, change)
 
-    async def set_policy(self, team_id: str, sandbox_id: str, **changes: int | OnTimeout | None) -> Sandbox:
+    async def set_policy(
+        self, team_id: str, sandbox_id: str, **changes: int | OnTimeout | CheckpointPolicy | None
+    ) -> Sandbox:
         """Change the named fields of the sandbox's `LifecyclePolicy`."""
         self._check_lifetime(cast(int | None, changes.get("lifetime_seconds")))
+        cast(CheckpointPolicy, changes.get("checkpoints", CheckpointPolicy())).check(self._max_checkpoints)
         return await self._with_lock(team_id, sandbox_id, lambda sandbox: self._updater.set_policy(sandbox, changes))
 
     async def set_network(self, team_id: str, sandbox_id: str, amend: Callable[[Sandbox], NetworkPolicy]) -> Sandbox:
@@ -275,11 +284,7 @@ class SandboxService:
         return query
 
     async def _with_lock(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:
-        async def lock_and_change() -> T:
-            async with self._state.locked(team_id, sandbox_id) as sandbox:
-                return await change(sandbox)
-
-        return await self._tasks.finish(lock_and_change())
+        return await self._tasks.finish(self._state.with_lock(team_id, sandbox_id, change))
 
     async def _create_once(self, team_id: str, request: SandboxRequest, idempotency: Idempotency) -> Sandbox:
         """Create a sandbox, unless an earlier request with the same idempotency key has."""
@@ -299,7 +304,8 @@ class SandboxService:
     async def _create(self, team_id: str, request: SandboxRequest) -> Sandbox:
         source = await self._resolve_source(team_id, request)
         mounts = await self._volumes.mounts(team_id, request.mounts)
-        request = replace(request, network=await self._egress.accept(team_id, request.network))
+        network = _network_of_source(source) if request.inherit_network else request.network
+        request = replace(request, network=await self._egress.accept(team_id, network))
         source = await self._with_size_snapshot(source)
         try:
             sandbox = await self._creator.create(team_id, request, source, mounts=mounts)
@@ -350,6 +356,14 @@ class SandboxService:
                 f"The timeout must be from 1 to {self._max_lifetime_seconds} seconds. "
                 "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
             )
+
+
+def _network_of_source(source: SandboxSource) -> NetworkPolicy:
+    if source.tagged is None or not source.tagged.build.is_snapshot:
+        raise InvalidError("inherit_network is only for a sandbox that is made from a snapshot")
+    if source.tagged.build.source_network is None:
+        raise InvalidError("That snapshot is from before snapshots kept their network rules. Give `network` instead.")
+    return source.tagged.build.source_network
 
 
 def _check_timeout(seconds: int) -> None:

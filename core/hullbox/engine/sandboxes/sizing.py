@@ -5,7 +5,7 @@ from hullbox.domain.lifecycle import Memory, State
 from hullbox.domain.machine import Size
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.sizes import SizeError, SizeRequest
-from hullbox.domain.team import Usage, sandbox_usage
+from hullbox.domain.team import sandbox_usage, size_increase
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.teams import TeamService
 
@@ -47,8 +47,5 @@ class SizeChooser:
             sizes.check_restorable(current, wanted)
         if sandbox.state == State.PAUSED:
             # Its memory is given up before it boots, so a lack of room has to be found out first.
-            increase = Usage(
-                vcpus=max(wanted.vcpus - current.vcpus, 0), memory_mib=max(wanted.memory_mib - current.memory_mib, 0)
-            )
-            await self._teams.check_room(sandbox.team_id, increase)
+            await self._teams.check_room(sandbox.team_id, size_increase(current, wanted))
         return wanted

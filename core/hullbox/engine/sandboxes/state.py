@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import TypeVar
 
-from hullbox.domain.errors import HullboxError, SandboxNotFoundError
-from hullbox.domain.lifecycle import State, VmStatus, state_after
+from hullbox.domain.errors import HullboxError, NoAnswerError, NoCapacityError, SandboxNotFoundError, UnavailableError
+from hullbox.domain.lifecycle import Intent, State, VmStatus, state_after
 from hullbox.domain.sandbox import EndReason, Event, Sandbox
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.service import EgressService
@@ -19,8 +20,11 @@ from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.rpc.worker import WorkerClient
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _UPLOAD_RETRY_SECONDS = 10
+_ROLLED_BACK = "The sandbox has been rolled back to a checkpoint."
+_ROLLBACK_PENDING = "The sandbox's rollback is recorded, and is finished as soon as it can be."
 OnSuccess = Callable[[Sandbox], tuple[Sandbox, Event]]
 """Such a function completes the record of a change that has succeeded, and gives the event for its log."""
 
@@ -56,8 +60,15 @@ class StateChanger:
                 sandbox = await self.refresh(sandbox)
             yield sandbox
 
+    async def with_lock(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:
+        """Call `change` with the record that `locked` yields."""
+        async with self.locked(team_id, sandbox_id) as sandbox:
+            return await change(sandbox)
+
     async def refresh(self, sandbox: Sandbox) -> Sandbox:
-        """Ask the worker what it holds of the sandbox, and record that."""
+        """Ask the worker what it holds of the sandbox, and record that. An interrupted rollback is carried out."""
+        if sandbox.intent == Intent.ROLLBACK:
+            return await self.roll_back(sandbox, is_repeated=True)
         worker = await self._workers.get(sandbox.placement.worker)
         if worker is None:
             return await self._recover(None, sandbox)
@@ -80,10 +91,7 @@ class StateChanger:
         goal = state_after(before.state, intended.intent)
         worker = await self._records.worker_of(intended)
         try:
-            if before.state == State.SUSPENDED:
-                await self._records.store.save_within_quota(intended)
-            else:
-                await self._records.store.save(intended, None)
+            await self._save_intent(intended, needs_quota=before.state == State.SUSPENDED)
             try:
                 status = await call_worker(worker.client)
             except HullboxError as error:
@@ -96,6 +104,60 @@ class StateChanger:
         except Exception:
             self._records.reconcile_later(intended)
             raise
+
+    async def roll_back(self, intended: Sandbox, *, is_repeated: bool = False) -> Sandbox:
+        """Store the intent to roll back, have the worker do it, and record the result.
+
+        The worker discards the old state before the new one runs. So once a call has gone unanswered, the intent stays
+        until a repeated call succeeds, or until the checkpoint proves unusable.
+        """
+        assert intended.rollback_to
+        checkpoint = intended.rollback_to
+        worker = await self._workers.get(intended.placement.worker)
+        if worker is None:
+            await self._guests.disconnect(intended.id, _ROLLED_BACK)
+            return await self._records.save(*transitions.at_checkpoint_without_worker(intended, datetime.now(UTC)))
+        if intended.placement.worker is not None:
+            # An earlier call that is still on its way must not discard what the sandbox does after this one.
+            intended = replace(intended, placement=replace(intended.placement, epoch=intended.placement.epoch + 1))
+        try:
+            await self._save_intent(intended, needs_quota=intended.state == State.SUSPENDED and not is_repeated)
+            try:
+                status = await worker.client.roll_back(intended, checkpoint, self._records.guest_identity(intended))
+            except HullboxError as error:
+                log.warning("Cannot roll back sandbox %s: %s", intended.id, error)
+                if isinstance(error, (UnavailableError, NoCapacityError) if is_repeated else NoAnswerError):
+                    raise UnavailableError(f"{_ROLLBACK_PENDING} {error}") from None
+                abandoned = await self._abandon_rollback(worker, intended, error if is_repeated else None)
+                if is_repeated:
+                    return abandoned
+                raise
+            return await self._record_rollback(worker, intended, status)
+        except Exception:
+            self._records.reconcile_later(intended)
+            raise
+
+    async def _record_rollback(self, worker: WorkerHandle, intended: Sandbox, status: VmStatus) -> Sandbox:
+        await self._guests.disconnect(intended.id, _ROLLED_BACK)
+        if status.state == State.DELETED:
+            raise UnavailableError(f"{_ROLLBACK_PENDING} Its VM did not start, and the server's log has the cause.")
+        await self._egress.update_gateway(worker, intended.id)
+        rolled_back, event = transitions.at_checkpoint(intended, datetime.now(UTC))
+        recorded = await self._record(worker, rolled_back, status, lambda record: (record, event), always_save=True)
+        self._storage.on_snapshot_released()
+        return recorded
+
+    async def _abandon_rollback(self, worker: WorkerHandle, intended: Sandbox, untold: HullboxError | None) -> Sandbox:
+        """Record what the worker holds after it has refused a rollback. An error that no caller hears is logged."""
+        event = Event(datetime.now(UTC), "error", f"The rollback was given up: {untold}") if untold else None
+        sandbox = await self._records.save(replace(intended, intent=None, rollback_to=None), event)
+        return await self._record(worker, sandbox, await worker.client.inspect(sandbox.id))
+
+    async def _save_intent(self, intended: Sandbox, *, needs_quota: bool) -> None:
+        if needs_quota:
+            await self._records.store.save_within_quota(intended)
+        else:
+            await self._records.store.save(intended, None)
 
     async def _record(
         self,
@@ -166,7 +228,7 @@ class StateChanger:
         if placement.is_snapshot_current:
             unchanged = replace(sandbox, intent=None, placement=transitions.without_worker(placement))
             return await self._records.save(unchanged, None)
-        rolled_back, event = transitions.rolled_back_to_snapshot(sandbox, memory, datetime.now(UTC))
+        returned, event = transitions.returned_to_snapshot(sandbox, memory, datetime.now(UTC))
         log.error("%s: %s", sandbox.id, event.message)
         await self._guests.disconnect(sandbox.id, event.message)
-        return await self._records.save(rolled_back, event)
+        return await self._records.save(returned, event)

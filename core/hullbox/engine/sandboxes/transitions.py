@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from hullbox.domain.cluster import Placement
+from hullbox.domain.cluster import Placement, SavedSize
 from hullbox.domain.lifecycle import (
     UNREQUESTED_CAUSES,
     Cause,
@@ -15,7 +15,7 @@ from hullbox.domain.lifecycle import (
     VmStatus,
 )
 from hullbox.domain.machine import Size
-from hullbox.domain.sandbox import NEVER, Event, Sandbox
+from hullbox.domain.sandbox import NEVER, Event, Sandbox, expiry
 
 _MIN_FRESH_LIFETIME_SECONDS = 300
 _WHY_STOPPED = {
@@ -140,7 +140,40 @@ def without_worker(placement: Placement) -> Placement:
     )
 
 
-def rolled_back_to_snapshot(sandbox: Sandbox, memory: Memory, now: datetime) -> tuple[Sandbox, Event]:
+def at_checkpoint(sandbox: Sandbox, now: datetime) -> tuple[Sandbox, Event]:
+    """Return the record of a sandbox that runs from the checkpoint to which it was to be rolled back."""
+    checkpoint = sandbox.rollback_to
+    assert checkpoint
+    if sandbox.owner_pause:
+        lifetime = None if sandbox.policy.lifetime_seconds is None else remaining_seconds(sandbox)
+        sandbox = replace(sandbox, started_at=now, resumed_at=now, expires_at=expiry(now, lifetime))
+    placement = sandbox.placement
+    if placement.worker is not None:
+        placement = Placement(placement.worker, placement.epoch, checkpoint.snapshot_id, checkpoint.created_at)
+    rolled_back = replace(
+        _at_saved_size(sandbox, SavedSize(checkpoint.size, checkpoint.disk_mib)),
+        state=State.RUNNING,
+        intent=None,
+        downtime=None,
+        placement=placement,
+        last_checkpoint_id=checkpoint.id,
+        rollback_to=None,
+    )
+    return rolled_back, Event(now, "info", "Sandbox rolled back", checkpoint.event_fields(), "rolled_back")
+
+
+def at_checkpoint_without_worker(sandbox: Sandbox, now: datetime) -> tuple[Sandbox, Event]:
+    """Return the record of a sandbox whose worker was lost during a rollback. Any worker can wake it there."""
+    assert sandbox.rollback_to
+    memory = Memory.KEPT if sandbox.rollback_to.has_memory else Memory.DROPPED
+    sandbox, event = at_checkpoint(sandbox, now)
+    downtime = new_downtime(sandbox.policy, Cause.CRASH, now, memory)
+    return replace(
+        sandbox, state=State.SUSPENDED, downtime=downtime, placement=without_worker(sandbox.placement)
+    ), event
+
+
+def returned_to_snapshot(sandbox: Sandbox, memory: Memory, now: datetime) -> tuple[Sandbox, Event]:
     """Return the record of a sandbox whose worker is lost, set back to its last durable snapshot."""
     assert sandbox.placement.snapshot_at
     downtime = replace(sandbox.owner_pause or new_downtime(sandbox.policy, Cause.CRASH, now), memory=memory)
@@ -148,13 +181,17 @@ def rolled_back_to_snapshot(sandbox: Sandbox, memory: Memory, now: datetime) -> 
     message = f"Sandbox returned to its last durable snapshot, of {snapshot_at}, since its worker was lost"
     event = Event(now, "error", message, {"saved_at": snapshot_at, "memory": memory.value}, "suspended")
     if saved := sandbox.placement.snapshot_size:
-        # The snapshot's memory runs only at the size that it was saved at. The disk is grown again at the next wake.
-        wanted_mib = sandbox.pending_disk_mib or sandbox.disk_mib
-        sandbox = replace(
-            sandbox,
-            machine=replace(sandbox.machine, size=saved.size),
-            disk_mib=saved.disk_mib,
-            pending_disk_mib=wanted_mib if wanted_mib > saved.disk_mib else None,
-        )
+        sandbox = _at_saved_size(sandbox, saved)
     placement = replace(without_worker(sandbox.placement), snapshot_size=None)
     return replace(sandbox, state=State.SUSPENDED, intent=None, downtime=downtime, placement=placement), event
+
+
+def _at_saved_size(sandbox: Sandbox, saved: SavedSize) -> Sandbox:
+    """Return the record at a snapshot's size, the only one at which its memory runs. The disk is then grown again."""
+    wanted_mib = sandbox.pending_disk_mib or sandbox.disk_mib
+    return replace(
+        sandbox,
+        machine=replace(sandbox.machine, size=saved.size),
+        disk_mib=saved.disk_mib,
+        pending_disk_mib=wanted_mib if wanted_mib > saved.disk_mib else None,
+    )

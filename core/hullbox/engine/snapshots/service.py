@@ -17,9 +17,9 @@ from hullbox.engine.sandboxes.state import StateChanger
 
 
 class SnapshotService:
-    """Takes the snapshots behind forks, build layers, templates and users' snapshots.
+    """Takes the snapshots behind forks, checkpoints, build layers, templates and users' snapshots.
 
-    A snapshot is kept while a build, a layer or a pin refers to it, and is collected afterwards.
+    A snapshot is kept while a record or a pin refers to it, and is collected afterwards.
     """
 
     def __init__(
@@ -41,25 +41,39 @@ class SnapshotService:
         The snapshot is collected when the block ends, unless the block has stored a record that refers to it. With
         `allow_paused`, a sandbox in an owner pause is saved as it is. If it has no memory, neither has the snapshot.
         """
-        snapshot_id = str(uuid.uuid4())
         async with AsyncExitStack() as pins:
-            await pins.enter_async_context(self.pin(snapshot_id))
             async with self._state.locked(team_id, sandbox_id) as sandbox:
                 if sandbox.owner_pause and not allow_paused:
                     raise SandboxPausedError(
                         f"Sandbox {sandbox_id!r} is {sandbox.state}. Wake it, or connect to it, first."
                     )
-                if not sandbox.is_running and not sandbox.owner_pause:
-                    sandbox = await self._waker.wake(sandbox, lifetime_seconds=0)
-                memory = memory and sandbox.has_memory
-                if sandbox.state == State.SUSPENDED:
-                    snapshot_id = await self._storage.copy_suspended(sandbox, snapshot_id, memory=memory)
-                    await pins.enter_async_context(self.pin(snapshot_id))
-                else:
-                    sandbox = await self._save_vm(sandbox, snapshot_id, memory=memory, flush=flush)
-                fields = {"memory": "kept" if memory else "dropped"}
+                taking = self.take_locked(sandbox, memory=memory, flush=flush)
+                sandbox, snapshot_id = await pins.enter_async_context(taking)
+                fields = {"memory": "kept" if memory and sandbox.has_memory else "dropped"}
                 event = Event(datetime.now(UTC), "info", "Snapshot taken", fields, "snapshotted")
                 sandbox = await self._records.save(sandbox, event)
+            yield sandbox, snapshot_id
+
+    @asynccontextmanager
+    async def take_locked(
+        self, sandbox: Sandbox, *, memory: bool, flush: bool, background: bool = False
+    ) -> AsyncIterator[tuple[Sandbox, str]]:
+        """Do as `take` does, for a caller that holds the sandbox's lock and saves the record that this yields."""
+        snapshot_id = str(uuid.uuid4())
+        async with AsyncExitStack() as pins:
+            await pins.enter_async_context(self.pin(snapshot_id))
+            if not sandbox.is_running and not sandbox.owner_pause:
+                sandbox = await self._waker.wake(sandbox, lifetime_seconds=0)
+            memory = memory and sandbox.has_memory
+            if sandbox.state == State.SUSPENDED:
+                snapshot_id = await self._storage.copy_suspended(sandbox, snapshot_id, memory=memory)
+                await pins.enter_async_context(self.pin(snapshot_id))
+            else:
+                worker = await self._records.worker_of(sandbox)
+                taken_at = datetime.now(UTC)
+                status = await worker.client.snapshot(sandbox, snapshot_id, memory, flush, background=background)
+                placement = await self._storage.record_snapshot(sandbox, status, worker, taken_at)
+                sandbox = replace(sandbox, placement=placement)
             yield sandbox, snapshot_id
 
     @asynccontextmanager
@@ -84,10 +98,3 @@ class SnapshotService:
         for snapshot_id in snapshot_ids:
             worker = await self._workers.any()
             await worker.client.delete_snapshot(snapshot_id)
-
-    async def _save_vm(self, sandbox: Sandbox, snapshot_id: str, *, memory: bool, flush: bool) -> Sandbox:
-        """Have the worker save the sandbox's VM, and return the record with its new placement."""
-        worker = await self._records.worker_of(sandbox)
-        taken_at = datetime.now(UTC)
-        status = await worker.client.snapshot(sandbox, snapshot_id, memory, flush)
-        return replace(sandbox, placement=await self._storage.record_snapshot(sandbox, status, worker, taken_at))

@@ -74,6 +74,7 @@ class UserSnapshots:
                 context=CommandDefaults(sandbox.user, sandbox.workdir, sandbox.env),
                 startup=sandbox.startup,
                 size_range=sandbox.size_range,
+                source_network=sandbox.network.destinations_only(),
                 disk_id=snapshot_id,
                 memory_id=snapshot_id if memory and sandbox.has_memory else None,
             )

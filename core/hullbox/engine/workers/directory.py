@@ -30,6 +30,7 @@ class WorkerTask(StrEnum):
     RENEW_TOKENS = "renew the identity tokens"
     COLLECT_AUDIT = "collect the audit records"
     SUSPEND_IDLE = "look for idle sandboxes"
+    TAKE_CHECKPOINTS = "take the checkpoints that are due"
     RELIEVE_MEMORY = "free memory"
     CHECK_WARM_VMS = "check the spare VMs"
     CHECK_SNAPSHOT_CACHE = "check the cache"

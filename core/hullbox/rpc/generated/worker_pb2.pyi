@@ -678,6 +678,7 @@ class SnapshotRequest(_message.Message):
     FLUSH_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     PARENT_ID_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     snapshot_id: _builtins.str
     memory: _builtins.bool
@@ -685,6 +686,8 @@ class SnapshotRequest(_message.Message):
     """First ask the guest to write out its cached data, as is always done without memory."""
     epoch: _builtins.int
     parent_id: _builtins.str
+    background: _builtins.bool
+    """Nobody has asked for it, so it does not keep the sandbox from counting as idle."""
     def __init__(
         self,
         *,
@@ -694,10 +697,11 @@ class SnapshotRequest(_message.Message):
         flush: _builtins.bool = ...,
         epoch: _builtins.int = ...,
         parent_id: _builtins.str = ...,
+        background: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "flush", b"flush", "memory", b"memory", "parent_id", b"parent_id", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "epoch", b"epoch", "flush", b"flush", "memory", b"memory", "parent_id", b"parent_id", "sandbox_id", b"sandbox_id", "snapshot_id", b"snapshot_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -79,6 +79,11 @@ class WorkerStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
                 _registered_method=True)
+        self.Rollback = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/Rollback',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+                _registered_method=True)
         self.GrowDisk = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/GrowDisk',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.GrowDiskRequest.SerializeToString,
@@ -203,6 +208,14 @@ class WorkerServicer:
 
     def Wake(self, request, context):
         """After a failure the sandbox is as it was.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rollback(self, request, context):
+        """Replaces whatever the worker holds of the sandbox with a VM that starts from the snapshot `saved_id`. After a
+        failure the sandbox is as it was. If only the start fails, it is suspended at that snapshot, or else deleted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -335,6 +348,11 @@ def add_WorkerServicer_to_server(servicer, server):
             ),
             'Wake': grpc.unary_unary_rpc_method_handler(
                     servicer.Wake,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
+            ),
+            'Rollback': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rollback,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.SerializeToString,
             ),
@@ -640,6 +658,33 @@ class Worker:
             request,
             target,
             '/hullbox.worker.v1.Worker/Wake',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rollback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Rollback',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.WakeRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.Condition.FromString,
             options,

@@ -54,6 +54,10 @@ class WorkerStub:
     """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
     Wake: _grpc.UnaryUnaryMultiCallable[_worker_pb2.WakeRequest, _worker_pb2.Condition]
     """After a failure the sandbox is as it was."""
+    Rollback: _grpc.UnaryUnaryMultiCallable[_worker_pb2.WakeRequest, _worker_pb2.Condition]
+    """Replaces whatever the worker holds of the sandbox with a VM that starts from the snapshot `saved_id`. After a
+    failure the sandbox is as it was. If only the start fails, it is suspended at that snapshot, or else deleted.
+    """
     GrowDisk: _grpc.UnaryUnaryMultiCallable[_worker_pb2.GrowDiskRequest, _worker_pb2.Condition]
     """Answers when a running sandbox's disk and its filesystem have at least that size. Any other is left as it is."""
     Stop: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]
@@ -101,6 +105,10 @@ class WorkerAsyncStub(WorkerStub):
     """Answers when the sandbox is on disk and its VM is gone. After a failure it is as it was."""
     Wake: _aio.UnaryUnaryMultiCallable[_worker_pb2.WakeRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """After a failure the sandbox is as it was."""
+    Rollback: _aio.UnaryUnaryMultiCallable[_worker_pb2.WakeRequest, _worker_pb2.Condition]  # type: ignore[assignment]
+    """Replaces whatever the worker holds of the sandbox with a VM that starts from the snapshot `saved_id`. After a
+    failure the sandbox is as it was. If only the start fails, it is suspended at that snapshot, or else deleted.
+    """
     GrowDisk: _aio.UnaryUnaryMultiCallable[_worker_pb2.GrowDiskRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """Answers when a running sandbox's disk and its filesystem have at least that size. Any other is left as it is."""
     Stop: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.Condition]  # type: ignore[assignment]
@@ -199,6 +207,16 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
         """After a failure the sandbox is as it was."""
+
+    @_abc_1.abstractmethod
+    def Rollback(
+        self,
+        request: _worker_pb2.WakeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Condition, _abc.Awaitable[_worker_pb2.Condition]]:
+        """Replaces whatever the worker holds of the sandbox with a VM that starts from the snapshot `saved_id`. After a
+        failure the sandbox is as it was. If only the start fails, it is suspended at that snapshot, or else deleted.
+        """
 
     @_abc_1.abstractmethod
     def GrowDisk(

@@ -37,6 +37,7 @@ _DELETE_UNREFERENCED = f"""
             AND NOT EXISTS (SELECT FROM builds WHERE memory_id = saved.id)
             AND NOT EXISTS (SELECT FROM layers WHERE saved_id = saved.id)
             AND NOT EXISTS (SELECT FROM size_snapshots WHERE saved_id = saved.id)
+            AND NOT EXISTS (SELECT FROM checkpoints WHERE snapshot_id = saved.id)
         LIMIT {BATCH} FOR UPDATE SKIP LOCKED
     )
     DELETE FROM saved WHERE id IN (SELECT id FROM unreferenced) RETURNING
@@ -59,6 +60,7 @@ _LIST_WITH_SANDBOXES = """
     SELECT id, size_bytes, created_at, (
         SELECT min(id) FROM sandboxes WHERE saved_id = saved.id AND saved_at IS NOT NULL
             AND saved.id NOT IN (SELECT disk_id FROM builds WHERE disk_id IS NOT NULL)
+            AND saved.id NOT IN (SELECT snapshot_id FROM checkpoints)
     ) FROM saved
 """
 
@@ -99,7 +101,7 @@ class RemoteSnapshotIndex:
         return bool(await self._database.fetch_value("SELECT fit FROM saved WHERE id = $1", snapshot_id))
 
     async def remove_unreferenced(self) -> list[RemovedSnapshot]:
-        """Remove up to BATCH snapshots that no sandbox, build, layer or pin refers to, and return them."""
+        """Remove up to BATCH snapshots that no record and no pin refers to, and return them."""
         rows = await self._database.fetch_rows(_DELETE_UNREFERENCED)
         return [RemovedSnapshot(snapshot_id, packs, workers) for snapshot_id, packs, workers in rows]
 
@@ -115,7 +117,7 @@ class RemoteSnapshotIndex:
         await self._database.execute(_SET_CACHED, worker, list(snapshot_ids))
 
     async def items(self) -> list[StorageItem]:
-        """List every snapshot with its size. A sandbox's latest counts for that sandbox, unless a build has it too."""
+        """List every snapshot with its size. A sandbox's latest counts for that sandbox, unless it has another use."""
         rows = await self._database.fetch_rows(_LIST_WITH_SANDBOXES)
         return [
             StorageItem(

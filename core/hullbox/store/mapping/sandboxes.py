@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import Placement, SavedSize
 from hullbox.domain.lifecycle import Downtime, Intent, LifecyclePolicy, State
 from hullbox.domain.machine import Machine, Size, Startup
@@ -15,10 +16,11 @@ from hullbox.domain.sandbox import Event, Idempotency, Ingress, Sandbox
 from hullbox.domain.sizes import SizeRange
 from hullbox.domain.volume import Mount
 from hullbox.store.mapping.network import network_columns, network_from_columns
-from hullbox.store.tables import EventRow, SandboxRow
+from hullbox.store.tables import CheckpointRow, EventRow, SandboxRow
 
 _POLICY = TypeAdapter(LifecyclePolicy)
 _DOWNTIME = TypeAdapter(Downtime)
+_CHECKPOINT = TypeAdapter(Checkpoint)
 _SAVED_SIZE = TypeAdapter(SavedSize)
 
 
@@ -66,6 +68,8 @@ def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
         "started_at": sandbox.started_at,
         "expires_at": sandbox.expires_at,
         "resumed_at": sandbox.resumed_at,
+        "last_checkpoint_id": sandbox.last_checkpoint_id,
+        "rollback_to": _CHECKPOINT.dump_python(sandbox.rollback_to, mode="json") if sandbox.rollback_to else None,
         "worker": sandbox.placement.worker,
         "epoch": sandbox.placement.epoch,
         "saved_id": sandbox.placement.snapshot_id,
@@ -107,6 +111,8 @@ def sandbox_from_row(row: SandboxRow) -> Sandbox:
         build_id=row.build_id,
         template_build_id=row.template_build_id,
         resumed_at=row.resumed_at,
+        last_checkpoint_id=row.last_checkpoint_id,
+        rollback_to=_CHECKPOINT.validate_python(row.rollback_to) if row.rollback_to else None,
         placement=Placement(
             worker=row.worker,
             epoch=row.epoch,
@@ -121,6 +127,10 @@ def sandbox_from_row(row: SandboxRow) -> Sandbox:
 
 def policy_from_json(stored: Mapping[str, Any]) -> LifecyclePolicy:
     return _POLICY.validate_python(stored)
+
+
+def checkpoint_from_row(row: CheckpointRow) -> Checkpoint:
+    return _CHECKPOINT.validate_python(row.model_dump(exclude={"number"}))
 
 
 def event_from_row(row: EventRow) -> Event:

@@ -15,7 +15,7 @@ from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.team import Usage, require_within, sandbox_usage
 from hullbox.domain.templates.template import BuildStatus
-from hullbox.store.tables import BuildRow, SandboxRow, TeamRow, TemplateRow, VolumeRow
+from hullbox.store.tables import BuildRow, CheckpointRow, SandboxRow, TeamRow, TemplateRow, VolumeRow
 
 # On PostgreSQL this is FOR NO KEY UPDATE, which excludes other checks but not inserts that refer to the team.
 _LOCK_TEAM_AND_READ_QUOTA = (
@@ -88,6 +88,7 @@ def _count_usage(
         "sandboxes": is_teams_sandbox & col(SandboxRow.ended_at).is_(None) & col(SandboxRow.build_id).is_(None),
         "templates": col(TemplateRow.team_id) == team_id,
         "volumes": col(VolumeRow.team_id) == team_id,
+        "checkpoints": is_teams_sandbox & (col(CheckpointRow.sandbox_id) == SandboxRow.id),
     }
     for name, condition in conditions.items():
         if name in quota_names:
@@ -104,7 +105,10 @@ def _count_vms(connection: Connection, team_id: str, without_builds: Collection[
     conditions: list[ColumnElement[bool]] = [
         col(SandboxRow.team_id) == team_id,
         col(SandboxRow.ended_at).is_(None),
-        or_(col(SandboxRow.state).in_([State.RUNNING, State.PAUSED]), col(SandboxRow.intent) == Intent.WAKE),
+        or_(
+            col(SandboxRow.state).in_([State.RUNNING, State.PAUSED]),
+            col(SandboxRow.intent).in_([Intent.WAKE, Intent.ROLLBACK]),
+        ),
     ]
     if reservations:
         # A build's reservation stands for its sandboxes, so those are not counted again.

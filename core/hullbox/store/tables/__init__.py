@@ -1,7 +1,7 @@
 """Defines the schema, with one class for each table. SQLite and PostgreSQL have the same tables.
 
     teams        Teams, their API keys and their volumes.
-    sandboxes    Sandboxes, their labels, their events and their guests' history.
+    sandboxes    Sandboxes, their checkpoints, their labels, their events and their guests' history.
     events       Lifecycle events, webhooks, and their deliveries and attempts.
     templates    Templates, builds, tags and their history, build logs, cached layers, size snapshots and pools.
     credentials  Credentials, proxies' passwords, and the keys that sign identity tokens.
@@ -40,7 +40,7 @@ from hullbox.store.tables.columns import UtcTime
 from hullbox.store.tables.credentials import CredentialRow, ProxyPasswordRow, SigningKeyRow
 from hullbox.store.tables.events import AttemptRow, DeliveryRow, LifecycleEventRow, WebhookRow
 from hullbox.store.tables.requests import KeyedRequestRow
-from hullbox.store.tables.sandboxes import EventRow, GuestHistoryRow, LabelRow, SandboxRow
+from hullbox.store.tables.sandboxes import CheckpointRow, EventRow, GuestHistoryRow, LabelRow, SandboxRow
 from hullbox.store.tables.teams import ApiKeyRow, TeamRow, VolumeRow
 from hullbox.store.tables.templates import (
     BuildLogRow,
@@ -60,6 +60,7 @@ __all__ = [
     "BuildLogRow",
     "BuildRow",
     "CachedSnapshotRow",
+    "CheckpointRow",
     "ClusterRow",
     "CredentialRow",
     "DeliveryRow",

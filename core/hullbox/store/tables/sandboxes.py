@@ -79,6 +79,8 @@ class SandboxRow(SQLModel, table=True):
     pending_disk_mib: int | None = None
     template_build_id: str | None = None
     resumed_at: datetime | None = Field(default=None, sa_type=UtcTime)
+    last_checkpoint_id: str | None = None
+    rollback_to: dict[str, Any] | None = Field(default=None, sa_type=JSON)
 
     # The remaining columns are the sandbox's `Placement` in a cluster.
     worker: int | None = Field(default=None, foreign_key="workers.id")
@@ -93,6 +95,26 @@ class SandboxRow(SQLModel, table=True):
     """This is `pending_snapshot_id`: the snapshot that a worker has been asked to upload."""
     saved_size: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     """This is `snapshot_size`: the sandbox's size at its latest snapshot, if that has changed since."""
+
+
+class CheckpointRow(SQLModel, table=True):
+    """Holds one `Checkpoint`, and keeps its snapshot from being deleted."""
+
+    __tablename__ = "checkpoints"
+    __table_args__ = (Index("ix_checkpoints_name", "sandbox_id", "name", unique=True),)
+
+    id: str = Field(primary_key=True)
+    sandbox_id: str = Field(foreign_key="sandboxes.id", ondelete="CASCADE")
+    number: int
+    """This orders a sandbox's checkpoints, even if the clock was set back between two of them."""
+    name: str | None
+    trigger: str
+    parent_id: str | None
+    created_at: datetime = Field(sa_type=UtcTime)
+    snapshot_id: str = Field(index=True)
+    has_memory: bool
+    size: dict[str, int] = Field(sa_type=JSON)
+    disk_mib: int
 
 
 class LabelRow(SQLModel, table=True):

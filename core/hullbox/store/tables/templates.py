@@ -56,6 +56,7 @@ class BuildRow(SQLModel, table=True):
     follows_id: str | None
     size_range: dict[str, Any] = Field(sa_type=JSON)
     min_free_disk_mib: int
+    source_network: dict[str, Any] | None = Field(default=None, sa_type=JSON)
 
 
 class TagRow(SQLModel, table=True):

@@ -1,6 +1,7 @@
 """Measures how long a VM has been unused, from what the host can see. The guest is not asked."""
 
 import time
+from contextlib import suppress
 
 from hullbox.worker.vm.counters import VmmCounters
 
@@ -28,6 +29,12 @@ class Activity:
     def idle_seconds(self) -> float:
         """Return how long the VM had been unused at the last sample."""
         return max(self._sampled_at - self._used_at, 0)
+
+    def skip_sample(self) -> None:
+        """Leave out the packets and the CPU time since the last sample, which the worker has caused. This blocks."""
+        with suppress(OSError):
+            self._cpu_seconds = self._counters.cpu_seconds()
+            self._packets = sum(self._counters.packets())
 
     def sample(self) -> None:
         """Count any packet, open connection or sustained use of the CPU since the last sample as use. This blocks."""

@@ -41,8 +41,8 @@ log = logging.getLogger(__name__)
 class SandboxManager:
     """Holds the table of this host's sandboxes, their locks, and the services that operations on them need.
 
-    `add_vm`, `end_vm`, `handle_ended_vm` and `recover_disk` alter the table. Call them only inside a `change` of that
-    sandbox, or before the worker takes calls. `transfer` and `lease` are None on a single machine.
+    `add_vm`, `end_vm`, `stop_vm`, `handle_ended_vm` and `recover_disk` alter the table. Call them only inside a
+    `change` of that sandbox, or before the worker takes calls. `transfer` and `lease` are None on a single machine.
     """
 
     def __init__(
@@ -156,14 +156,18 @@ class SandboxManager:
 
         A `loss` says what went wrong with the VM. With one, the directory is kept for `recover_disk`.
         """
-        sandbox = self.running[sandbox_id]
-        await sandbox.stop()
-        del self.running[sandbox_id]
-        del self.vm_sizes[sandbox_id]
+        directory = self.running[sandbox_id].vm.resources.directory
+        await self.stop_vm(sandbox_id)
         if loss:
             self.dead_vms[sandbox_id] = loss
         else:
-            await asyncio.to_thread(files.remove_tree, sandbox.vm.resources.directory)
+            await asyncio.to_thread(files.remove_tree, directory)
+
+    async def stop_vm(self, sandbox_id: str) -> None:
+        """Kill the sandbox's VM and take it out of the table. Its directory is left to the caller."""
+        await self.running[sandbox_id].stop()
+        del self.running[sandbox_id]
+        del self.vm_sizes[sandbox_id]
 
     async def handle_ended_vm(self, sandbox_id: str) -> None:
         """If the sandbox's VM has ended on its own, keep its disk as a suspended sandbox."""

@@ -1,5 +1,7 @@
 """Defines where snapshots are kept for good, so that operations on sandboxes need not know about clusters."""
 
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -34,6 +36,9 @@ class SnapshotBackend(Protocol):
     def remote_copy_of(self, directory: Path) -> RemoteSnapshot | None:
         """Describe the bucket's copy of the snapshot in this directory, if there is one."""
 
+    def verified(self, snapshot_id: str, *, memory: bool) -> AbstractAsyncContextManager[None]:
+        """Keep an undamaged copy of a stored snapshot on this host during the block, or raise beforehand."""
+
     async def start_vm(
         self, snapshot_id: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, warm: bool = False
     ) -> Vm:
@@ -58,9 +63,18 @@ class LocalSnapshotBackend:
     def remote_copy_of(self, directory: Path) -> RemoteSnapshot | None:
         return None
 
+    @asynccontextmanager
+    async def verified(self, snapshot_id: str, *, memory: bool) -> AsyncIterator[None]:
+        self._require(snapshot_id)
+        await self._snapshots.verify(snapshot_id, memory=memory)
+        yield
+
     async def start_vm(
         self, snapshot_id: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, warm: bool = False
     ) -> Vm:
+        self._require(snapshot_id)
+        return await self._snapshots.start_vm(snapshot_id, vm_name, size, identity, memory=memory, warm=warm)
+
+    def _require(self, snapshot_id: str) -> None:
         if checked(UUID, snapshot_id) not in self._snapshots:
             raise NotFoundError("The snapshot was not found")
-        return await self._snapshots.start_vm(snapshot_id, vm_name, size, identity, memory=memory, warm=warm)

@@ -3,8 +3,8 @@
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from hullbox.config.settings import Settings
@@ -77,23 +77,26 @@ class BucketSnapshotBackend:
         index = read_local_index(directory)
         return describe_remote_copy(directory, index) if index else None
 
-    async def start_vm(
-        self, snapshot_id: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, warm: bool = False
-    ) -> Vm:
-        async def start_from_cache() -> Vm:
-            return await self._local_backend.start_vm(snapshot_id, vm_name, size, identity, memory=memory, warm=warm)
-
+    @asynccontextmanager
+    async def verified(self, snapshot_id: str, *, memory: bool) -> AsyncIterator[None]:
         with self._pinned(checked(UUID, snapshot_id)):
             was_cached = await self._ensure_cached(snapshot_id)
             try:
-                return await start_from_cache()
+                await self._cache.verify(snapshot_id, memory=memory)
             except UnusableSnapshotError:
                 if not was_cached:
                     raise
-            # The damage may be in this host's copy alone, so try once more with a fresh one.
-            await self._evict(snapshot_id)
-            await self._ensure_cached(snapshot_id)
-            return await start_from_cache()
+                # The damage may be in this host's copy alone, so try once more with a fresh one.
+                await self._evict(snapshot_id)
+                await self._ensure_cached(snapshot_id)
+                await self._cache.verify(snapshot_id, memory=memory)
+            yield
+
+    async def start_vm(
+        self, snapshot_id: str, vm_name: str, size: Size, identity: GuestIdentity, *, memory: bool, warm: bool = False
+    ) -> Vm:
+        async with self.verified(snapshot_id, memory=memory):
+            return await self._local_backend.start_vm(snapshot_id, vm_name, size, identity, memory=memory, warm=warm)
 
     def _upload(self, directory: Path, snapshot_id: str, parent_id: str, vm: Vm | None) -> None:
         """Upload the snapshot, and put it in the cache if that is possible. This blocks."""

@@ -8,13 +8,14 @@ from hullbox.domain.errors import UnusableSnapshotError
 from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.host import files
+from hullbox.host.checksums import Checksum
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.worker.snapshots.checksum_cache import ChecksumCache
 from hullbox.worker.snapshots.manifest import Manifest, NewerFormatError
 from hullbox.worker.snapshots.verification import copy_measurements, verify_files
 from hullbox.worker.vm.instance import Vm, read_run
 from hullbox.worker.vm.manager import VmManager
-from hullbox.worker.vmm.driver import DISK, KEPT
+from hullbox.worker.vmm.driver import DISK, KEPT, MEMORY
 
 _PARTIAL_SUFFIX = ".partial"
 
@@ -118,6 +119,15 @@ class SnapshotDirectory:
         The VM is restored if `memory` is asked for and the snapshot has one. Otherwise it boots from the disk.
         """
         directory = self.path_of(name)
+        checksums = await self.verify(name, memory=memory)
+        if MEMORY in checksums:
+            return await self._vm_manager.restore(vm_name, directory, identity, warm=warm)
+        cache = ChecksumCache(directory, checksums) if checksums else ChecksumCache.load_from(directory)
+        return await self._vm_manager.boot(vm_name, size, directory / DISK, cache, identity)
+
+    async def verify(self, name: str, *, memory: bool) -> dict[str, Checksum]:
+        """Raise `UnusableSnapshotError` unless a VM can start from the snapshot, and return the checksums it needs."""
+        directory = self.path_of(name)
         try:
             manifest = Manifest.read(directory)
         except UnusableSnapshotError as error:
@@ -128,15 +138,12 @@ class SnapshotDirectory:
 
         if memory and manifest.has_memory:
             manifest.require_fit(self._vm_manager.driver, self._vm_manager.platform)
-            async with self._verification_locks[name]:
-                await asyncio.to_thread(verify_files, directory, manifest.checksums)
-            return await self._vm_manager.restore(vm_name, directory, identity, warm=warm)
-
-        disk_checksums = {DISK: manifest.checksums[DISK]} if DISK in manifest.checksums else {}
+            checksums = manifest.checksums
+        else:
+            checksums = {DISK: manifest.checksums[DISK]} if DISK in manifest.checksums else {}
         async with self._verification_locks[name]:
-            await asyncio.to_thread(verify_files, directory, disk_checksums)
-        cache = ChecksumCache(directory, disk_checksums) if disk_checksums else ChecksumCache.load_from(directory)
-        return await self._vm_manager.boot(vm_name, size, directory / DISK, cache, identity)
+            await asyncio.to_thread(verify_files, directory, checksums)
+        return checksums
 
     def _read_manifest_if_usable(self, name: str) -> Manifest | None:
         try:

@@ -75,8 +75,8 @@ class SandboxDeleter:
                 await self._egress.update_gateway(worker, sandbox.id)
             if intent == Intent.CREATE:
                 await self._records.store.remove(sandbox.id)
-            else:
-                await self._records.store.mark_deleted(sandbox.id, datetime.now(UTC))
+            elif await self._records.store.mark_deleted(sandbox.id, datetime.now(UTC)):
+                self._storage.collect_timer.set_in()  # Its checkpoints have gone with it.
         except Exception:
             self._records.reconcile_later(sandbox)
             raise

@@ -23,14 +23,33 @@ async def admit_vm(
     Without room this raises `NoCapacityError`. The caller holds the sandbox's lock. `prepare` is slow work that
     needs the room, and that must not keep other sandboxes waiting for their turn to start.
     """
+    require_room(manager, sandbox_id, size, warm=warm)
+    return await start_in_reserved_room(manager, sandbox_id, size, start_vm, warm=warm, prepare=prepare)
+
+
+def require_room(manager: SandboxManager, sandbox_id: str, size: Size, *, warm: bool = False) -> None:
+    """Raise `NoCapacityError` unless the host has room for this VM, in place of any that the sandbox has now."""
     manager.capacity.require_disk_space(for_warm_vm=warm)
     manager.capacity.require_available_memory(for_warm_vm=warm)
     # Warm VMs can be evicted, so they count only against another warm VM.
     existing_sizes = [
-        other_size for other_id, other_size in manager.vm_sizes.items() if warm or not manager.is_warm_vm(other_id)
+        other_size
+        for other_id, other_size in manager.vm_sizes.items()
+        if other_id != sandbox_id and (warm or not manager.is_warm_vm(other_id))
     ]
     manager.capacity.require_room_for_vm(size, existing_sizes)
 
+
+async def start_in_reserved_room(
+    manager: SandboxManager,
+    sandbox_id: str,
+    size: Size,
+    start_vm: Callable[[], Awaitable[Vm]],
+    *,
+    warm: bool = False,
+    prepare: Callable[[], Awaitable[None]] | None = None,
+) -> RunningSandbox:
+    """Do as `admit_vm` does, for a caller that knows that there is room."""
     manager.vm_sizes[sandbox_id] = size
     try:
         if warm:

@@ -13,12 +13,20 @@ from hullbox.worker.sandboxes.operations.saving import save_sandbox
 
 
 async def snapshot_sandbox(
-    manager: SandboxManager, sandbox_id: str, *, snapshot_id: str, parent_id: str, memory: bool, flush: bool
+    manager: SandboxManager,
+    sandbox_id: str,
+    *,
+    snapshot_id: str,
+    parent_id: str,
+    memory: bool,
+    flush: bool,
+    background: bool = False,
 ) -> VmStatus:
     """Save the sandbox as the snapshot `snapshot_id`, unless that exists already.
 
     With `flush`, or without `memory`, the guest is first asked to write out its cached data. In a cluster the snapshot
     is uploaded without the blocks that the snapshot `parent_id` has, and the status describes the uploaded copy.
+    A snapshot in the `background` does not count as a use of the sandbox.
     """
     target = manager.snapshots.path_of(checked(UUID, snapshot_id))
     remote_copy: RemoteSnapshot | None = None
@@ -30,7 +38,8 @@ async def snapshot_sandbox(
             if sandbox is None:
                 raise VmError("The sandbox's VM ended before it could be saved. Its log has the cause.")
             if snapshot_id not in manager.snapshots:
-                sandbox.activity.mark_used()
+                if not background:
+                    sandbox.activity.mark_used()
                 if flush or not memory:
                     await sandbox.flush(required=not memory)
                 await save_sandbox(
@@ -42,6 +51,8 @@ async def snapshot_sandbox(
                     parent_id=parent_id,
                     keep_frozen=False,
                 )
+                if background:
+                    await asyncio.to_thread(sandbox.activity.skip_sample)
             remote_copy = manager.snapshot_backend.remote_copy_of(target)
 
     status = await manager.change(sandbox_id, snapshot)

@@ -8,6 +8,7 @@ from hullbox.domain.lifecycle import VmStatus
 from hullbox.domain.machine import GuestIdentity, Size
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.admission import admit_vm
+from hullbox.worker.sandboxes.running import RunningSandbox
 from hullbox.worker.sandboxes.volume_mounts import without_deleted_volumes
 from hullbox.worker.vm.instance import Vm
 
@@ -37,25 +38,34 @@ async def wake_sandbox(
 
         sandbox = await admit_vm(manager, sandbox_id, size, start_vm)
         await asyncio.to_thread(manager.suspended.remove, sandbox_id)
-        try:
-            await sandbox.mounts.mount(sandbox.vm)
-        except HullboxError as error:
-            log.warning("Sandbox %s woke without a volume: %r", sandbox_id, str(error))
+        await mount_volumes(sandbox)
 
     async def start_vm() -> Vm:
         if snapshot_id:
             vm = await manager.snapshot_backend.start_vm(snapshot_id, sandbox_id, size, identity, memory=memory)
         else:
             vm = await manager.suspended.start_vm(sandbox_id, sandbox_id, size, identity, memory=memory)
-        # The suspended sandbox's snapshot is deleted next, so from then on the VM's disk must survive a host's crash.
-        try:
-            await manager.vm_manager.make_durable(vm)
-        except OSError:
-            await manager.vm_manager.kill(vm)
-            raise
-        return vm
+        return await make_durable_or_kill(manager, vm)
 
     return await manager.change(sandbox_id, wake)
+
+
+async def make_durable_or_kill(manager: SandboxManager, vm: Vm) -> Vm:
+    """Make a new VM's disk survive a crash of the host, since the sandbox is about to have no other copy here."""
+    try:
+        await manager.vm_manager.make_durable(vm)
+    except OSError:
+        await manager.vm_manager.kill(vm)
+        raise
+    return vm
+
+
+async def mount_volumes(sandbox: RunningSandbox) -> None:
+    """Mount the volumes of a sandbox that is of use to its owner even without them."""
+    try:
+        await sandbox.mounts.mount(sandbox.vm)
+    except HullboxError as error:
+        log.warning("Sandbox %s woke without a volume: %r", sandbox.vm.resources.name, str(error))
 
 
 async def _unpause(manager: SandboxManager, sandbox_id: str) -> None:
