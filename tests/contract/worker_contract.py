@@ -9,12 +9,14 @@ import tempfile
 import uuid
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import grpc
 import pytest
 
+from hullbox.domain.checkpoint import Checkpoint, Trigger
 from hullbox.domain.cluster import Placement
 from hullbox.domain.errors import InvalidError, NoCapacityError, NotFoundError, UnavailableError, VmError
 from hullbox.domain.lifecycle import State
@@ -79,6 +81,11 @@ class WorkerUnderTest:
             yield
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await anext(notifications)
+
+
+def checkpoint_of(sandbox, snapshot_id):
+    size = sandbox.machine.size
+    return Checkpoint("c", sandbox.id, None, Trigger.REQUEST, None, sandbox.created_at, snapshot_id, True, size, 0)
 
 
 def summary(status):
@@ -181,6 +188,20 @@ class WorkerContract:
 
         copies = [await subject.start(snapshot_id=snapshot_id) for snapshot_id in (of_paused, of_suspended)]
         assert await client.states() == {copy.id: State.RUNNING for copy in copies}
+
+    async def test_a_rollback_replaces_whatever_is_held_of_a_sandbox_even_on_a_full_host(self, subject):
+        client = subject.client
+        sandbox, other = await subject.start(), await subject.start()
+        checkpoint = checkpoint_of(sandbox, str(uuid.uuid4()))
+        await client.pause(sandbox)
+        with pytest.raises(NotFoundError, match="snapshot was not found"):
+            await client.roll_back(sandbox, checkpoint, IDENTITY)
+        assert (await client.snapshot(sandbox, checkpoint.snapshot_id, memory=True, flush=True)).state == State.PAUSED
+
+        for leave in (client.pause, partial(client.suspend, memory=True), lambda _: client.stop(sandbox.id, epoch=0)):
+            await leave(sandbox)
+            assert summary(await client.roll_back(sandbox, checkpoint, IDENTITY)) == (State.RUNNING, True)
+            assert await client.states() == {sandbox.id: State.RUNNING, other.id: State.RUNNING}
 
     async def test_a_warm_vm_can_be_claimed_once(self, subject):
         client = subject.client

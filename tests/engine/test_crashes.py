@@ -243,6 +243,54 @@ def test_a_kill_after_each_step_of_each_operation(own_server, tripwire):
     assert_only_caches_remain(own_server, files_before)
 
 
+@pytest.mark.parametrize(
+    ("operation", "state", "expected"),
+    [
+        ("rollback", "running", {"VmResources.stop", "VmManager.make_durable", "WorkerClient.roll_back"}),
+        pytest.param("rollback", "suspended", {"SnapshotDirectory.remove"}, marks=pytest.mark.manual),
+        pytest.param("checkpoints", "running", {"publish", "WorkerClient.snapshot"}, marks=pytest.mark.manual),
+    ],
+)
+def test_a_kill_after_each_step_of_a_checkpoint_or_a_rollback(own_server, tripwire, operation, state, expected):
+    settings = {"variables": tripwire.variables, "pool_size": 0}
+    files_before = holdings(own_server.start(**settings))["files"]
+    sandbox = own_server.create()
+    sandbox_id = sandbox.sandbox_id
+    word = start_counter(sandbox)
+    sandbox.files.write("visits", "0")
+    own_server.native(sandbox_id, "checkpoints", expect=201, name="first")
+    body = {"checkpoint": "first"} if operation == "rollback" else {}
+    request = partial(own_server.request, "POST", f"/v1/sandboxes/{sandbox_id}/{operation}", json=body)
+
+    def count_visit():
+        """Return how many visits the memory knew of, which has to be what the disk says."""
+        visits = int(sandbox.files.read("visits"))
+        assert visit(own_server, sandbox_id).text == f"{word} {visits + 1}"
+        sandbox.files.write("visits", str(visits + 1))
+        return visits
+
+    seen = []
+    visits = count_visit()
+    while True:
+        if state == "suspended":
+            own_server.native(sandbox_id, "suspend")
+        assert_settles(own_server)
+        step = tripwire.kill_during(request, seen)
+        if step is None:
+            break
+        seen.append(step)
+        restart(own_server, **settings)
+        # A rollback's first step is the commit of its intent, so each of these kills has to end in the new state.
+        visits = 0 if operation == "rollback" else visits + 1
+        assert count_visit() == visits
+    print(seen)
+    assert set(seen) >= expected | {"Sqlite.writing"}
+    for checkpoint in own_server.api(f"GET /sandboxes/{sandbox_id}/checkpoints")["checkpoints"]:
+        own_server.native(sandbox_id, "rollback", checkpoint=checkpoint["id"])
+        count_visit()
+    assert_only_caches_remain(own_server, files_before)
+
+
 @pytest.mark.lab
 def test_a_kill_of_the_worker_while_the_vmm_saves_or_restores(server):
     """Only the worker's steps depend on the VMM. The lab takes minutes to restart the other processes."""

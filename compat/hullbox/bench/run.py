@@ -10,6 +10,7 @@ import httpx
 from e2b import AuthenticationException, BuildException, SandboxException
 
 from hullbox.bench import latency
+from hullbox.bench.checkpoints import measure_checkpoints
 from hullbox.bench.gateway import measure_gateway
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
@@ -26,6 +27,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "echo": latency.measure_command,
     "transfers": measure_transfers,
     "suspend": latency.measure_suspend,
+    "checkpoints": measure_checkpoints,
     "gateway": measure_gateway,
     "scale": measure_scale,
 }
@@ -60,6 +62,8 @@ def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Pro
 def _reason_to_skip(name: str, target: Target) -> str | None:
     if name in ("gateway", "scale") and (target.settings is None or os.geteuid() != 0):
         return "It needs root on the server's own machine"
+    if name == "checkpoints" and target.settings is None:
+        return "It needs a Hullbox on this machine"
     if name in ("create", "first-echo") and target.settings and not target.pools():
         return "It needs a pool, and the server's pool_size is 0"
     if name == "gateway" and not programs.find("socat"):

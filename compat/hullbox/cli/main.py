@@ -38,6 +38,8 @@ LOCAL_COMMANDS = {
 REMOTE_COMMANDS = {
     "audit": CommandEntry("remote.audit:audit", "Show the audit log of the sandboxes' outgoing traffic."),
     "bench": CommandEntry("remote.bench:bench", "Measure how fast a server is."),
+    "checkpoint": CommandEntry("remote.checkpoints:checkpoint", "Save a sandbox's state, to roll back to it later."),
+    "checkpoints": CommandEntry("remote.checkpoints:checkpoints", "List, name, delete and schedule checkpoints."),
     "cp": CommandEntry("remote.cp:cp", "Copy files into or out of a sandbox."),
     "credentials": CommandEntry("remote.credentials:credentials", "Store secrets that sandboxes can use but not read."),
     "df": CommandEntry("remote.storage:df", "Show what takes up the server's disk space."),
@@ -52,6 +54,7 @@ REMOTE_COMMANDS = {
     "prune": CommandEntry("remote.storage:prune", "Delete unused data to free disk space."),
     "ps": CommandEntry("remote.sandboxes:ps", "List sandboxes."),
     "rm": CommandEntry("remote.sandboxes:rm", "Delete sandboxes."),
+    "rollback": CommandEntry("remote.checkpoints:rollback", "Return a sandbox to one of its checkpoints."),
     "run": CommandEntry("remote.execute:run", "Create a sandbox, and run a command in it."),
     "shell": CommandEntry("remote.execute:shell", "Open an interactive shell in a sandbox."),
     "snapshot": CommandEntry("remote.sandboxes:snapshot", "Save a sandbox so that new ones can start from it."),

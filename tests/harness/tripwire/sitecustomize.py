@@ -22,6 +22,7 @@ STEPS = {
         hullbox.rpc.worker:WorkerClient.stop
         hullbox.rpc.worker:WorkerClient.suspend
         hullbox.rpc.worker:WorkerClient.wake
+        hullbox.rpc.worker:WorkerClient.roll_back
         hullbox.rpc.worker:WorkerClient.snapshot
         hullbox.rpc.worker:WorkerClient.delete_snapshot
     """,

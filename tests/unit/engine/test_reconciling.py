@@ -32,6 +32,7 @@ class Operation:
     after: str = RUNNING
     new_sandboxes: int = 0
     new_snapshots: int = 0
+    needs_checkpoint: bool = False
 
 
 def create(**fields):
@@ -44,6 +45,10 @@ async def fork(installation, sandbox):
         raise result
 
 
+async def roll_back(installation, sandbox):
+    await installation.engine.checkpoints.roll_back(TEAM, sandbox.id, "first")
+
+
 OPERATIONS = {
     "claim": Operation(create(), ("Claim",), new_sandboxes=1),
     "create": Operation(create(from_pool=False), ("Start",), new_sandboxes=1),
@@ -51,6 +56,8 @@ OPERATIONS = {
     "suspend": Operation(Installation.suspend, ("Suspend",), after=SUSPENDED),
     "wake": Operation(Installation.wake, ("Wake",), before=SUSPENDED),
     "snapshot": Operation(Installation.snapshot, ("Snapshot",), new_snapshots=1),
+    "checkpoint": Operation(Installation.checkpoint, ("Snapshot",), new_snapshots=1),
+    "rollback": Operation(roll_back, ("Rollback",), needs_checkpoint=True),
     "fork": Operation(fork, ("Snapshot", "Start", "DeleteSnapshot"), new_sandboxes=1),
     "kill": Operation(Installation.kill, ("Stop",), after=DELETED),
 }
@@ -69,6 +76,8 @@ class Trials:
             self.sandbox = await self.installation.create(from_pool=False)
             self.installation.worker.vms[self.sandbox.id].memory = "its own"
             self.state = RUNNING
+            if self.operation.needs_checkpoint:
+                await self.installation.checkpoint(self.sandbox, "first")
         await model.bring_to(self.installation, self.sandbox, self.operation.before)
         self.counts = await self._counts()
 
@@ -98,7 +107,7 @@ class Trials:
     async def _counts(self):
         others = [sandbox for sandbox in await self.installation.sandboxes() if sandbox.id != self.sandbox.id]
         snapshots = await self.installation.engine.snapshots.find(TEAM, Page(100), None, None)
-        return len(others), len(snapshots)
+        return len(others), len(snapshots) + len(self.installation.query("SELECT id FROM checkpoints"))
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -44,6 +44,7 @@ _env_option = pairs_option("--env", "-e", help="Set an environment variable.")
 @pairs_option("--volume", "-v", help="Mount the volume NAME at the path VALUE.")
 @click.option("--allow", multiple=True, metavar="HOST", help="Let the sandbox reach only this host. May be repeated.")
 @click.option("--no-network", is_flag=True, help="Let the sandbox reach no host.")
+@click.option("--inherit-network", is_flag=True, help="Let it reach the hosts that its snapshot's source could reach.")
 @click.option("--keep", is_flag=True, help="Keep the sandbox after the command has ended.")
 @_user_option
 @_workdir_option
@@ -63,6 +64,7 @@ def run(
     volume: dict[str, str],
     allow: tuple[str, ...],
     no_network: bool,
+    inherit_network: bool,
     keep: bool,
     as_json: bool,
     **command_fields: Any,
@@ -77,7 +79,7 @@ def run(
         )
     request = {
         "template": template,
-        **given_fields(vcpus=vcpus, memory_mib=memory_mib, disk_mib=disk_mib),
+        **given_fields(vcpus=vcpus, memory_mib=memory_mib, disk_mib=disk_mib, inherit_network=inherit_network or None),
         "timeout_seconds": lifetime,
         "env": env,
         "metadata": metadata,

@@ -222,10 +222,13 @@ def _change_each(
 @click.argument("sandbox")
 @click.option("--count", "-n", type=int, default=1, show_default=True, help="Make this many copies.")
 @click.option("--lifetime", type=Duration(), help="Delete the copies after this long, such as 15m. [default: never]")
+@click.option("--checkpoint", help="Copy the sandbox as it was at this checkpoint. [default: as it is now]")
 @json_option
-def fork(client: ApiClient, sandbox: str, count: int, lifetime: int | None, as_json: bool) -> None:
+def fork(
+    client: ApiClient, sandbox: str, count: int, lifetime: int | None, checkpoint: str | None, as_json: bool
+) -> None:
     """Make running copies of a sandbox, with its memory and its disk, and print their ids."""
-    body = {"count": count, "timeout_seconds": lifetime}
+    body = {"count": count, "timeout_seconds": lifetime, **given_fields(checkpoint=checkpoint)}
     with quiet_step("Forking"):
         result = client.call("POST", f"/v1/sandboxes/{resolve_sandbox(client, sandbox)}/fork", body)
     if as_json:

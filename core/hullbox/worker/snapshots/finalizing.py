@@ -10,9 +10,7 @@ from hullbox.worker.snapshots.checksum_cache import ChecksumCache, compute_check
 from hullbox.worker.snapshots.manifest import Manifest
 from hullbox.worker.snapshots.verification import record_measurements
 from hullbox.worker.vm.instance import Vm
-from hullbox.worker.vmm.driver import KEPT, MEMORY, STATE, TOOLS
-
-_LAST_SNAPSHOT_LINK = "last-saved"
+from hullbox.worker.vmm.driver import KEPT, LAST_SNAPSHOT, MEMORY, STATE, TOOLS
 
 
 def complete_saved_memory(vm: Vm, partial: Path, program_names: Iterable[str]) -> None:
@@ -33,9 +31,9 @@ def finalize_snapshot(vm: Vm, partial: Path, snapshot: Path) -> None:
 
 
 def remember_last_snapshot(vm: Vm, snapshot: Path) -> None:
-    """Let the VM's next save read only what has changed since this snapshot."""
+    """Let the VM's next save read and write only what has changed since this snapshot."""
     # This is a symbolic link. With hard links, deleting the snapshot would free nothing.
-    link = vm.resources.directory / _LAST_SNAPSHOT_LINK
+    link = vm.resources.directory / LAST_SNAPSHOT
     with suppress(OSError):
         link.unlink(missing_ok=True)
         link.symlink_to(snapshot)
@@ -44,7 +42,7 @@ def remember_last_snapshot(vm: Vm, snapshot: Path) -> None:
 def _checksum_caches(vm: Vm) -> list[ChecksumCache]:
     """Return the earlier versions of the VM's files, newest first."""
     caches = [ChecksumCache.load_from(vm.resources.directory)]
-    last_snapshot = vm.resources.directory / _LAST_SNAPSHOT_LINK
+    last_snapshot = vm.resources.directory / LAST_SNAPSHOT
     with suppress(UnusableSnapshotError):
         caches.insert(0, ChecksumCache(last_snapshot, Manifest.read(last_snapshot).checksums))
     return caches

@@ -25,6 +25,8 @@ STATE = "state"
 
 KEPT = "kept"
 """This directory, inside a VM's, has hard links to DISK, TOOLS and the driver's programs out of the VMM's reach."""
+LAST_SNAPSHOT = "last-saved"
+"""This symbolic link, inside a VM's directory, leads to the VM's latest snapshot with memory, which may be gone."""
 
 MAX_REPLY_BYTES = 1024 * 1024
 KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1"

@@ -28,8 +28,12 @@ def _is_private(flags: int) -> bool:
 _PRIVATE_PAGE_TABLE = bytes(1 if _is_private(flags) else 0 for flags in range(256))
 
 
-def copy_changed_pages(pid: int, file_name: str, length: int, target: Path) -> None:
-    """Write the changed pages over a copy of the mapped file. The process must not be writing to them."""
+def copy_changed_pages(pid: int, file_name: str, length: int, target: Path, earlier: int | None = None) -> None:
+    """Write the changed pages over a copy of the mapped file. The process must not be writing to them.
+
+    The target may instead be a copy of an earlier result, which is open as `earlier`. Only the pages that differ from
+    it are written then, so the two files go on sharing the others.
+    """
     start_address = _mapping_start(pid, file_name)
     with open(f"/proc/{pid}/pagemap", "rb") as pagemap:
         pagemap.seek(start_address // mmap.PAGESIZE * _ENTRY_BYTES)
@@ -38,18 +42,36 @@ def copy_changed_pages(pid: int, file_name: str, length: int, target: Path) -> N
         raise VmError("The VMM ended while its memory was saved")
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory, target.open("r+b") as output:
         for offset, end in _changed_ranges(entries):
-            output.seek(offset)
             while offset < end:
                 block = os.pread(memory.fileno(), min(MIB, end - offset), start_address + offset)
                 if not block:
                     raise VmError("The VMM ended while its memory was saved")
-                offset += output.write(block)
+                for start, stop in _ranges_to_write(block, offset, earlier):
+                    output.seek(offset + start)
+                    output.write(block[start:stop])
+                offset += len(block)
+
+
+def _ranges_to_write(block: bytes, offset: int, earlier: int | None) -> Iterator[tuple[int, int]]:
+    """Yield the start and end, within the block, of each run of pages that the earlier file does not have."""
+    if earlier is None:
+        yield 0, len(block)
+        return
+    old_block = os.pread(earlier, len(block), offset)
+    if old_block != block:
+        pages = [slice(start, start + mmap.PAGESIZE) for start in range(0, len(block), mmap.PAGESIZE)]
+        yield from _runs(bytes(block[page] != old_block[page] for page in pages))
 
 
 def _changed_ranges(entries: bytes) -> Iterator[tuple[int, int]]:
     """Yield the start and end offsets of each run of private pages. There are too many pages for a loop in Python."""
     flags_of_pages = entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES]
-    for run in re.finditer(b"\x01+", flags_of_pages.translate(_PRIVATE_PAGE_TABLE)):
+    return _runs(flags_of_pages.translate(_PRIVATE_PAGE_TABLE))
+
+
+def _runs(marks: bytes) -> Iterator[tuple[int, int]]:
+    """Yield the start and end offsets of each run of pages whose mark is 1."""
+    for run in re.finditer(b"\x01+", marks):
         yield run.start() * mmap.PAGESIZE, run.end() * mmap.PAGESIZE
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from hullbox.domain.errors import HostError, VmError
@@ -15,7 +15,7 @@ from hullbox.host import files, programs
 from hullbox.worker.vm import network
 from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import driver, private_pages, tsc
-from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, MEMORY, STATE, TOOLS, DiskLimits
+from hullbox.worker.vmm.driver import DISK, INITRD, KERNEL, LAST_SNAPSHOT, MEMORY, STATE, TOOLS, DiskLimits
 
 _QMP_SOCKET = "qmp.sock"
 _SAVED_STATE = "state.saved"
@@ -119,9 +119,18 @@ class Qemu:
             await execute("xen-save-devices-state", filename=_SAVED_STATE, live=False)
         home = self.home(resources)
         await asyncio.to_thread(files.clone, home / _SAVED_STATE, target / STATE)
-        await asyncio.to_thread(files.clone, home / MEMORY, target / MEMORY)
-        memory_bytes = size.memory_mib * files.MIB
-        await asyncio.to_thread(private_pages.copy_changed_pages, resources.pid, MEMORY, memory_bytes, target / MEMORY)
+        await asyncio.to_thread(self._save_memory, resources, size.memory_mib * files.MIB, target / MEMORY)
+
+    def _save_memory(self, resources: VmResources, length: int, target: Path) -> None:
+        """Build on the VM's last snapshot while that exists, so that only what has changed since takes new space."""
+        last_saved = resources.directory / LAST_SNAPSHOT / MEMORY
+        with suppress(FileNotFoundError), last_saved.open("rb", buffering=0) as earlier:
+            files.clone(last_saved, target)
+            private_pages.copy_changed_pages(resources.pid, MEMORY, length, target, earlier.fileno())
+            return
+        target.unlink(missing_ok=True)
+        files.clone(self.home(resources) / MEMORY, target)
+        private_pages.copy_changed_pages(resources.pid, MEMORY, length, target)
 
     def _launch(self, resources: VmResources, size: Size, *extra_options: str, pass_fd: int | None = None) -> None:
         """Start QEMU under the VM's uid, with its vCPUs stopped. It inherits its monitor's socket and its tap."""
