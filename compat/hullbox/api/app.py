@@ -15,6 +15,7 @@ from hullbox.api.errors import error_response
 from hullbox.api.routes import (
     audit,
     builds,
+    changes,
     checkpoints,
     commands,
     credentials,
@@ -36,6 +37,7 @@ from hullbox.web.errors import ErrorMiddleware
 ROUTERS = (
     sandboxes.router,
     checkpoints.router,
+    changes.router,
     metrics_and_logs.router,
     commands.router,
     files.router,

@@ -32,6 +32,8 @@ class QueryParameters(BaseModel):
 
     extra_prefixes: ClassVar[tuple[str, ...]] = ()
     """A parameter that is not a field is refused, unless its name begins with one of these."""
+    repeatable: ClassVar[tuple[str, ...]] = ()
+    """These fields are lists, which get an item each time that the parameter is given."""
 
 
 class PageQuery(QueryParameters):

@@ -83,5 +83,6 @@ def _complete_operation(operation: Json, route: ApiRoute) -> None:
         operation["requestBody"]["required"] = any(field.is_required() for field in fields)
 
     content = operation["responses"].get("200", {}).get("content", {})
-    if content.keys() - {"application/json"}:
+    has_json_model = "$ref" in content.get("application/json", {}).get("schema", {}) and _EVENT_STREAM not in content
+    if content.keys() - {"application/json"} and not has_json_model:
         content.pop("application/json", None)  # FastAPI lists JSON beside any other media type.

@@ -127,6 +127,7 @@ class _KnownQuery:
 
     names: list[str] = field(default_factory=list)
     prefixes: tuple[str, ...] = ()
+    repeatable: tuple[str, ...] = ()
 
     def add_parameters_of(self, dependant: Dependant) -> None:
         """Add the parameters of a route's function, and of all its dependencies."""
@@ -135,13 +136,14 @@ class _KnownQuery:
             if isinstance(model, type) and issubclass(model, QueryParameters):
                 self.names.extend(model.model_fields)
                 self.prefixes += model.extra_prefixes
+                self.repeatable += model.repeatable
             else:
                 self.names.append(parameter.alias)
         for dependency in dependant.dependencies:
             self.add_parameters_of(dependency)
 
     def check(self, query: QueryParams) -> QueryParams:
-        """Refuse unknown parameters, since a misspelt filter would list everything. Give the others one value each."""
+        """Refuse unknown parameters, since a misspelt filter would list everything. Join the values of the others."""
         if not query:
             return query
         values = flatten_query(query)
@@ -151,4 +153,6 @@ class _KnownQuery:
             elif name not in self.names:
                 known_names = ", ".join(self.names) or "none"
                 raise InvalidError(f"{name[:100]}: not a query parameter here. There are: {known_names}.")
-        return QueryParams(values)
+        single = [(name, value) for name, value in values.items() if name not in self.repeatable]
+        repeated = [(name, value) for name, value in query.multi_items() if name in self.repeatable and value]
+        return QueryParams([*single, *repeated])

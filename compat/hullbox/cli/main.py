@@ -43,6 +43,7 @@ REMOTE_COMMANDS = {
     "cp": CommandEntry("remote.cp:cp", "Copy files into or out of a sandbox."),
     "credentials": CommandEntry("remote.credentials:credentials", "Store secrets that sandboxes can use but not read."),
     "df": CommandEntry("remote.storage:df", "Show what takes up the server's disk space."),
+    "diff": CommandEntry("remote.diff:diff", "Show which of a sandbox's files have changed."),
     "exec": CommandEntry("remote.execute:execute", "Run a command in an existing sandbox."),
     "fork": CommandEntry("remote.sandboxes:fork", "Make running copies of a sandbox."),
     "identity": CommandEntry("remote.identity:identity", "Manage the keys that sign sandboxes' identity tokens."),

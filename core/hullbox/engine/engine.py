@@ -14,6 +14,7 @@ from hullbox.engine.builds.service import BuildService
 from hullbox.engine.builds.size_snapshots import SizeSnapshots
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.builds.uploads import UploadCache
+from hullbox.engine.checkpoints.changes import ChangeService
 from hullbox.engine.checkpoints.intervals import IntervalController
 from hullbox.engine.checkpoints.rollback import SandboxRollback
 from hullbox.engine.checkpoints.service import CheckpointService
@@ -152,6 +153,7 @@ class Engine(ABC):
         self._snapshot_service = snapshots = SnapshotService(dependencies, records, state, self._waker)
         rollback = SandboxRollback(dependencies, records, state, self._waker, start_command, disks, self.teams)
         self.checkpoints = CheckpointService(dependencies, records, state, snapshots, rollback, self.teams)
+        self.changes = ChangeService(dependencies, records, state, snapshots, self.checkpoints, template_store)
         self._intervals = IntervalController(dependencies, self._store, state, self.checkpoints)
 
         # Templates are built in sandboxes, and are stored as snapshots of them.

@@ -62,6 +62,11 @@ def find_account(name: str) -> Account:
     return _parse_account(name, _read(_PASSWD))
 
 
+def account_in(passwd_content: bytes, name: str) -> Account:
+    """Do as `find_account` does, for the /etc/passwd of another disk."""
+    return _parse_account(name, passwd_content)
+
+
 def user_names() -> dict[int, str]:
     """Return the name of each uid. If several names have one uid, the first wins."""
     return {int(row[_ID]): row[_NAME] for row in reversed(_user_rows(_read(_PASSWD)))}

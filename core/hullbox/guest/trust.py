@@ -18,6 +18,8 @@ GATEWAY_CERTIFICATE = "/usr/local/share/ca-certificates/hullbox.crt"
 """This file holds the gateway's certificate alone. A package that rebuilds the bundle adds it again from here."""
 _JAVA_STORE = "/etc/ssl/hullbox/cacerts"
 _BROWSER_POLICIES = ("/etc/chromium/policies/managed/hullbox.json", "/etc/opt/chrome/policies/managed/hullbox.json")
+GENERATED_FILES = (GATEWAY_CERTIFICATE, _JAVA_STORE, *_BROWSER_POLICIES)
+"""`install` writes the whole of each of these files."""
 
 CA_BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",

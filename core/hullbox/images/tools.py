@@ -22,6 +22,7 @@ _LAUNCHERS = {
     "step": "hullbox.guest.builds.steps",
     "interpreter": "hullbox.interpreter.server",
     "containers/prepare": "hullbox.guest.containers",
+    "changes": "hullbox.guest.changes.program",
 }
 # The SDKs' ready checks use these programs. Where an image lacks one, a BusyBox applet stands in for it.
 _FALLBACK_APPLETS = {"ss": "netstat", "pgrep": "pidof", "sleep": "sleep", "grep": "grep"}

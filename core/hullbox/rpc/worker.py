@@ -1,11 +1,12 @@
 """Lets the engine call a worker. `proto/worker.proto` defines the calls."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from dataclasses import replace
 
 import grpc
 
+from hullbox.domain.changes import ChangesFilter, ChangesPart, ComparedDisks
 from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import LAST_EPOCH
 from hullbox.domain.errors import ConflictError, HullboxError
@@ -15,7 +16,7 @@ from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.storage import Kind, StorageItem
 from hullbox.domain.templates.image import ImageConfig, ImageReference
 from hullbox.domain.templates.recipe import RegistryLogin
-from hullbox.rpc import wire
+from hullbox.rpc import changes, wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
 
@@ -237,6 +238,17 @@ class WorkerClient:
         request = pb.DeleteSnapshotRequest(snapshot_id=snapshot_id)
         with wire.translate_errors():
             await self._stub.DeleteSnapshot(request, timeout=_CHANGE_TIMEOUT_SECONDS)
+
+    async def compare(
+        self, sandbox: Sandbox, disks: ComparedDisks, wanted: ChangesFilter
+    ) -> AsyncGenerator[ChangesPart]:
+        """Yield the parts of a comparison of two disks. Closing the generator ends the comparison."""
+        request = changes.request_message(sandbox, disks, wanted)
+        with wire.translate_errors(changes.error_from):
+            call = self._stub.Compare(request, timeout=_CHANGE_TIMEOUT_SECONDS)
+            async with aclosing(wire.stream_replies(call)) as replies:
+                async for reply in replies:
+                    yield changes.part_from(reply)
 
     async def states(self) -> dict[str, State]:
         """Return the state of every sandbox on the worker. One that is still starting counts as running."""

@@ -11,7 +11,8 @@ A call travels down through these parts:
 - `vmm` has the drivers that speak to Firecracker and QEMU.
 
 Beside them, `snapshots` stores VMs on disk and in the bucket, `storage` looks after the filesystem and its free space,
-`oci` pulls and imports container images, and `capacity` decides whether the host has room.
+`oci` pulls and imports container images, `changes` has two disks compared, and `capacity` decides whether the host
+has room.
 
 `daemon` puts the parts together. `watchdog` is a separate process that only a cluster's workers run.
 """

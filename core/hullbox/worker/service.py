@@ -8,13 +8,15 @@ from typing import Any
 
 import grpc
 
+from hullbox.domain.changes import ChangesPart
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.lifecycle import VmStatus
 from hullbox.domain.storage import Kind
 from hullbox.domain.templates.image import ImageReference
-from hullbox.rpc import wire
+from hullbox.rpc import changes, wire
 from hullbox.rpc.generated import worker_pb2 as pb
 from hullbox.rpc.generated import worker_pb2_grpc
+from hullbox.worker.changes.service import DiskComparer
 from hullbox.worker.errors import translate_host_errors
 from hullbox.worker.oci.loading import ImageLoader
 from hullbox.worker.sandboxes import queries
@@ -52,6 +54,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         self._manager = manager
         self._images = images
         self._inventory = inventory
+        self._comparer = DiskComparer(manager)
 
     async def _run_fenced(
         self, request: _FencedRequest, context: Context, operation: Coroutine[Any, Any, VmStatus]
@@ -181,6 +184,15 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         async with _errors_as_statuses(context):
             await delete_snapshot(self._manager, request.snapshot_id)
             return pb.DeleteSnapshotReply()
+
+    async def Compare(self, request: pb.CompareRequest, context: Context) -> None:  # type: ignore[override]
+        async def send(part: ChangesPart) -> None:
+            await context.write(changes.part_message(part))
+
+        async with _errors_as_statuses(context):
+            machine = wire.machine_from(request.machine)
+            disks = changes.disks_from(request)
+            await self._comparer.compare(request.sandbox_id, machine, disks, changes.filter_from(request), send)
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListReply:
         states = {sandbox_id: state.value for sandbox_id, state in queries.sandbox_states(self._manager).items()}

@@ -81,6 +81,8 @@ class InMemoryWorker(Process):
         """A test may replace this function, whose result the worker reports."""
         self.lineage = "first"
         self.built_disks = ["base"]
+        self.comparison = []
+        self.compare_requests = []
         self._epochs = {}
         self._locks = defaultdict(asyncio.Lock)
 
@@ -267,6 +269,11 @@ class InMemoryWorker(Process):
     def DeleteSnapshot(self, request):
         self.snapshots.pop(checked(UUID, request.snapshot_id), None)
         return pb.DeleteSnapshotReply()
+
+    async def Compare(self, request, context):
+        """Answer with what the test has put in `comparison`, because only a guest can read a disk."""
+        self.compare_requests.append(request)
+        await self.stream(context, self.comparison)
 
     @unary
     def List(self, request):

@@ -114,6 +114,11 @@ class WorkerStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotReply.FromString,
                 _registered_method=True)
+        self.Compare = channel.unary_stream(
+                '/hullbox.worker.v1.Worker/Compare',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.CompareRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.CompareReply.FromString,
+                _registered_method=True)
         self.List = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/List',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.ListRequest.SerializeToString,
@@ -262,6 +267,13 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Compare(self, request, context):
+        """Compares two disks of a sandbox, in a VM of its own. The sandbox stays in its state.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def List(self, request, context):
         """The sandboxes and snapshots that are here. A sandbox that is starting counts as running.
         """
@@ -385,6 +397,11 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.DeleteSnapshot,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotReply.SerializeToString,
+            ),
+            'Compare': grpc.unary_stream_rpc_method_handler(
+                    servicer.Compare,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.CompareRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.CompareReply.SerializeToString,
             ),
             'List': grpc.unary_unary_rpc_method_handler(
                     servicer.List,
@@ -849,6 +866,33 @@ class Worker:
             '/hullbox.worker.v1.Worker/DeleteSnapshot',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.DeleteSnapshotReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Compare(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/Compare',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.CompareRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.CompareReply.FromString,
             options,
             channel_credentials,
             insecure,

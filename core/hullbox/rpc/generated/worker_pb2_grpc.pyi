@@ -69,6 +69,8 @@ class WorkerStub:
     CopySuspended: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SnapshotRequest, _worker_pb2.Condition]
     """Makes a snapshot from the files of a sandbox that is suspended on this worker's disk, and stays so."""
     DeleteSnapshot: _grpc.UnaryUnaryMultiCallable[_worker_pb2.DeleteSnapshotRequest, _worker_pb2.DeleteSnapshotReply]
+    Compare: _grpc.UnaryStreamMultiCallable[_worker_pb2.CompareRequest, _worker_pb2.CompareReply]
+    """Compares two disks of a sandbox, in a VM of its own. The sandbox stays in its state."""
     List: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ListRequest, _worker_pb2.ListReply]
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
     Idleness: _grpc.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]
@@ -120,6 +122,8 @@ class WorkerAsyncStub(WorkerStub):
     CopySuspended: _aio.UnaryUnaryMultiCallable[_worker_pb2.SnapshotRequest, _worker_pb2.Condition]  # type: ignore[assignment]
     """Makes a snapshot from the files of a sandbox that is suspended on this worker's disk, and stays so."""
     DeleteSnapshot: _aio.UnaryUnaryMultiCallable[_worker_pb2.DeleteSnapshotRequest, _worker_pb2.DeleteSnapshotReply]  # type: ignore[assignment]
+    Compare: _aio.UnaryStreamMultiCallable[_worker_pb2.CompareRequest, _worker_pb2.CompareReply]  # type: ignore[assignment]
+    """Compares two disks of a sandbox, in a VM of its own. The sandbox stays in its state."""
     List: _aio.UnaryUnaryMultiCallable[_worker_pb2.ListRequest, _worker_pb2.ListReply]  # type: ignore[assignment]
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
     Idleness: _aio.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]  # type: ignore[assignment]
@@ -264,6 +268,14 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         request: _worker_pb2.DeleteSnapshotRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.DeleteSnapshotReply, _abc.Awaitable[_worker_pb2.DeleteSnapshotReply]]: ...
+
+    @_abc_1.abstractmethod
+    def Compare(
+        self,
+        request: _worker_pb2.CompareRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_worker_pb2.CompareReply], _abc.AsyncIterator[_worker_pb2.CompareReply]]:
+        """Compares two disks of a sandbox, in a VM of its own. The sandbox stays in its state."""
 
     @_abc_1.abstractmethod
     def List(

@@ -20,7 +20,7 @@ from hullbox.worker.vm.manager import VmManager
 
 log = logging.getLogger(__name__)
 # This ends the name of each snapshot that may be evicted. A template's snapshot at its own size never is.
-_SUFFIX = "-resized"
+RESIZED_SUFFIX = "-resized"
 # Only the memory that a guest has touched is saved, and no built-in template touches more than this as it starts.
 _MOST_SAVED_MIB = 2048
 _REPEAT_FAILURE_SECONDS = 60
@@ -54,7 +54,7 @@ class SizeSnapshotCache:
 
     async def restore(self, vm_name: str, machine: Machine, identity: GuestIdentity, *, warm: bool) -> Vm:
         """Start a VM from the machine's snapshot. One that no longer restores is made again, once."""
-        snapshot = await self._templates.snapshot_path(machine, _SUFFIX)
+        snapshot = await self._templates.snapshot_path(machine, RESIZED_SUFFIX)
         if warm and not snapshot.exists() and (snapshot in self._users or snapshot in self._failures):
             # All pools are filled one VM at a time, so this one must not wait for a boot that may take very long.
             raise UnavailableError("The template has not started at this size yet")
@@ -71,7 +71,7 @@ class SizeSnapshotCache:
     @asynccontextmanager
     async def _using(self, machine: Machine) -> AsyncIterator[Path]:
         """Yield the machine's snapshot, and keep it from being evicted meanwhile."""
-        snapshot = await self._templates.snapshot_path(machine, _SUFFIX)
+        snapshot = await self._templates.snapshot_path(machine, RESIZED_SUFFIX)
         use = Counter([snapshot])
         self._users += use
         try:
@@ -94,7 +94,7 @@ class SizeSnapshotCache:
         needed_bytes = min(machine.size.memory_mib, _MOST_SAVED_MIB) * files.MIB
         try:
             with self._capacity.reserve_disk_space(needed_bytes, "saving"):
-                await self._templates.ensure_snapshot(machine, _SUFFIX)
+                await self._templates.ensure_snapshot(machine, RESIZED_SUFFIX)
         except VmError as error:
             self._failures[snapshot] = (time.monotonic(), str(error))
             if len(self._failures) > _MAX_FAILURES:
@@ -103,7 +103,7 @@ class SizeSnapshotCache:
 
     async def _evict_surplus(self) -> None:
         async with self._removal_lock:
-            newest_first = sorted(self._directory.glob(f"*{_SUFFIX}"), key=os.path.getmtime, reverse=True)
+            newest_first = sorted(self._directory.glob(f"*{RESIZED_SUFFIX}"), key=os.path.getmtime, reverse=True)
             for snapshot in newest_first[self._limit :]:
                 if snapshot not in self._users:
                     await self._remove(snapshot)
