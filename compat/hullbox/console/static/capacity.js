@@ -32,6 +32,7 @@ const TEAMS = {
   Memory: used("memory_mib", mib),
   Templates: used("templates"),
   Volumes: used("volumes"),
+  Checkpoints: used("checkpoints"),
 };
 
 export function capacity(view) {
