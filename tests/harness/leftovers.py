@@ -82,7 +82,7 @@ def assert_settles(server):
                 "SELECT id, coalesce(intent, state) FROM sandboxes WHERE ended_at IS NULL"
             ).fetchall()
             saved = "SELECT disk_id FROM builds UNION SELECT memory_id FROM builds UNION SELECT saved_id FROM layers"
-            saved += " UNION SELECT saved_id FROM size_snapshots"
+            saved += " UNION SELECT saved_id FROM size_snapshots UNION SELECT snapshot_id FROM checkpoints"
             snapshots = {name for (name,) in database.execute(saved) if name}
             building = database.execute("SELECT id FROM builds WHERE status = 'building'").fetchall()
             volumes = {name for (name,) in database.execute("SELECT id FROM volumes")}
