@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from hullbox.worker.vm.cgroups import Cgroups
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import sh
 
@@ -35,7 +36,8 @@ def comparing_vms(server):
     return [name for name in Cgroups(server.layout.name).names() if name.startswith("changes-")]
 
 
-def test_an_agents_edits_are_listed_and_shown_as_a_patch_and_an_archive(server, sandbox):
+@in_the_lab_by_hand
+def test_an_agents_edits_are_listed_and_shown_as_a_patch_and_an_archive(server, sandbox, where):
     sandbox_id = sandbox.sandbox_id
     sh(sandbox, PROJECT)
     server.native(sandbox_id, "checkpoints", expect=201, name="before")

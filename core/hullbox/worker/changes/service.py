@@ -26,7 +26,8 @@ from hullbox.worker.vm.instance import Vm
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 600
-_LAST_WORDS_SECONDS = 2
+_STALL_TIMEOUT_SECONDS = 60
+_LAST_OUTPUT_SECONDS = 2
 _QUEUE_TIMEOUT_SECONDS = 60
 _MACHINE = Machine(BASE_DISK, BUILT_IN_TEMPLATES[BASE_DISK].size)
 _PROGRAM = (*PYTHON, f"{TOOLS}/changes")
@@ -51,14 +52,15 @@ class DiskComparer:
         with translate_host_errors():
             async with (
                 self._slot(),
-                _time_limit(),
+                _time_limit(_TIMEOUT_SECONDS, "The comparison has not ended"),
                 self._open(sandbox_id, machine, disks) as disk_files,
                 self._vm() as vm,
                 _program_in(vm) as connection,
                 aclosing(session.compare(connection, disk_files, wanted, is_template=disks.is_template)) as parts,
             ):
                 async for part in parts:
-                    await send(part)
+                    async with _time_limit(_STALL_TIMEOUT_SECONDS, "The client has read nothing"):
+                        await send(part)
         log.info("Compared the disks of sandbox %s, and read %d blocks", sandbox_id, disk_files.blocks_read)
 
     @asynccontextmanager
@@ -114,14 +116,12 @@ class DiskComparer:
 
 
 @asynccontextmanager
-async def _time_limit() -> AsyncIterator[None]:
+async def _time_limit(seconds: int, problem: str) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(_TIMEOUT_SECONDS):
+        async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
-        raise InvalidError(
-            f"The comparison took more than {_TIMEOUT_SECONDS} s. Choose or exclude some paths."
-        ) from None
+        raise InvalidError(f"{problem} in {seconds} s. Choose or exclude some paths.") from None
 
 
 @asynccontextmanager
@@ -144,7 +144,7 @@ async def _program_in(vm: Vm) -> AsyncIterator[Connection]:
                 watching.cancel()
         except (AgentError, RefusedError) as error:
             with suppress(AgentError, RefusedError, TimeoutError):
-                async with asyncio.timeout(_LAST_WORDS_SECONDS):
+                async with asyncio.timeout(_LAST_OUTPUT_SECONDS):
                     async for event in events:
                         if isinstance(event, Output):
                             transcript.add(event)
