@@ -71,6 +71,8 @@ async def test_another_teams_sandbox_is_not_found_by_any_route(admin, other_team
     valid_bodies = {
         "commands": {"command": "true"},
         "network": {"default": "deny"},
+        "{checkpoint}": {"name": "a"},
+        "rollback": {"checkpoint": "a"},
         "timeout": {"timeout": 1},
         "connect": {"timeout": 1},
         "paused-retention": {"pausedRetentionSeconds": 3600},

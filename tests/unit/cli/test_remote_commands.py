@@ -62,7 +62,11 @@ def event_stream(*events):
         (f"wake {ID}", f"POST /v1/sandboxes/{ID}/wake", {"memory": True}),
         (f"wake --no-memory --vcpus 4 {ID}", f"POST /v1/sandboxes/{ID}/wake", {"memory": False, "vcpus": 4}),
         (f"fork -n 2 --lifetime 2m {ID}", f"POST /v1/sandboxes/{ID}/fork", {"count": 2, "timeout_seconds": 120}),
-        (f"fork --checkpoint good {ID}", f"POST /v1/sandboxes/{ID}/fork", {"checkpoint": "good"}),
+        (
+            f"fork --checkpoint good {ID}",
+            f"POST /v1/sandboxes/{ID}/fork",
+            {"count": 1, "timeout_seconds": None, "checkpoint": "good"},
+        ),
         (f"snapshot {ID} saved", f"POST /v1/sandboxes/{ID}/snapshots", {"name": "saved", "memory": True}),
         (
             "teams set a --vcpus 4 --volumes none",
