@@ -21,6 +21,7 @@ from hullbox.api.routes import (
     events,
     files,
     installation,
+    mcp,
     metrics_and_logs,
     network,
     pools,
@@ -48,6 +49,7 @@ ROUTERS = (
     teams.router,
     pools.router,
     installation.router,
+    mcp.router,
 )
 
 
@@ -70,6 +72,8 @@ class ApiApp(FastAPI):
         )
         self.state.engine = engine
         self.state.domain = domain
+        # The MCP server's tools send their requests here. A server puts in the application for its whole port.
+        self.state.front_end = self
         self.add_middleware(ErrorMiddleware, make_reply=error_response)
         for router in ROUTERS:
             self.include_router(router)

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 from fastapi.routing import iter_route_contexts
+from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from hullbox.api.base_models import Reply
@@ -83,5 +84,5 @@ def _complete_operation(operation: Json, route: ApiRoute) -> None:
         operation["requestBody"]["required"] = any(field.is_required() for field in fields)
 
     content = operation["responses"].get("200", {}).get("content", {})
-    if content.keys() - {"application/json"}:
+    if content.keys() - {"application/json"} and route.response_class is not Response:
         content.pop("application/json", None)  # FastAPI lists JSON beside any other media type.

@@ -58,14 +58,19 @@ class ApiRequest(Request):
         return self._checked_body
 
 
-async def identify(request: Request) -> ApiKey:
-    """Return the key that the request has sent as X-API-Key or as a bearer token. Raise if it is not valid now."""
+def secret_of(request: Request) -> str | None:
+    """Return what the request has sent as X-API-Key or as a bearer token."""
     secret = request.headers.get("x-api-key")
     if not secret:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         secret = token.strip() if scheme.lower() == "bearer" else None
+    return secret
+
+
+async def identify(request: Request) -> ApiKey:
+    """Return the key that the request has sent. Raise if it is not valid now."""
     engine: Engine = request.app.state.engine
-    return await engine.teams.identify(secret)
+    return await engine.teams.identify(secret_of(request))
 
 
 def _check_is_admin(key: ApiKey) -> None:

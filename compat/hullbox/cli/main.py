@@ -49,6 +49,7 @@ REMOTE_COMMANDS = {
     "grow-disk": CommandEntry("remote.sandboxes:grow_disk", "Make a sandbox's disk larger."),
     "keys": CommandEntry("remote.keys:keys", "Manage API keys."),
     "logs": CommandEntry("remote.sandboxes:logs", "Show what has happened to a sandbox."),
+    "mcp": CommandEntry("remote.mcp:mcp", "Give a coding assistant tools for sandboxes, over MCP."),
     "migrate": CommandEntry("remote.migrate:migrate", "Copy templates and data here from hosted E2B."),
     "pause": CommandEntry("remote.sandboxes:pause", "Freeze sandboxes, and keep them in memory."),
     "prune": CommandEntry("remote.storage:prune", "Delete unused data to free disk space."),

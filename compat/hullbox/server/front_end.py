@@ -39,6 +39,7 @@ async def serve_front_end(
     e2b_app = E2bApp(engine, domain, settings.public_url, apps_by_segment)
     request_log_level = logging.INFO if settings.log_format == "json" else logging.DEBUG
     tracker = RequestTracker(e2b_app, monitoring.observe, request_log_level)
+    native_api.state.front_end = tracker
     async with serving(monitoring.app, listeners.metrics, tls_context), serving(tracker, listeners.api, tls_context):
         try:
             yield
