@@ -83,6 +83,9 @@ def _complete_operation(operation: Json, route: ApiRoute) -> None:
         fields = route.body_model.model_fields.values()
         operation["requestBody"]["required"] = any(field.is_required() for field in fields)
 
+    if route.response_class is Response:
+        return  # FastAPI has added no media type to those that the route names.
+
     content = operation["responses"].get("200", {}).get("content", {})
-    if content.keys() - {"application/json"} and route.response_class is not Response:
+    if content.keys() - {"application/json"}:
         content.pop("application/json", None)  # FastAPI lists JSON beside any other media type.

@@ -65,18 +65,8 @@ class ApiClient:
         # Plain HTTP gets a context that trusts nothing. Loading the trusted roots takes longer than most commands do.
         tls_context = client_context() if self.url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         timeout = httpx.Timeout(_TIMEOUT_SECONDS, connect=_CONNECT_SECONDS)
-        self._http = httpx.Client(timeout=timeout, verify=tls_context, trust_env=not is_local)
-        self._tls_context = tls_context
-
-    @property
-    def auth_headers(self) -> dict[str, str]:
-        return dict(self._auth_headers)
-
-    def async_http(self) -> httpx.AsyncClient:
-        """Return an asynchronous client that reaches the server as this one does. It does not send `auth_headers`."""
-        return httpx.AsyncClient(
-            base_url=self.url, timeout=self._http.timeout, verify=self._tls_context, trust_env=not self._is_local
-        )
+        self._http_options: Json = {"timeout": timeout, "verify": tls_context, "trust_env": not is_local}
+        self._http = httpx.Client(**self._http_options)
 
     def get(self, path: str, /, **query: object) -> Any:
         """Send a GET request with the keyword arguments as its query, and return the reply's JSON."""
@@ -91,6 +81,14 @@ class ApiClient:
                 return json.loads(reply.read() or b"null")
             except ValueError:
                 raise HostError(f"{self.url} did not answer with JSON. Is that the API's URL?") from None
+
+    @property
+    def auth_headers(self) -> dict[str, str]:
+        return dict(self._auth_headers)
+
+    def async_http(self) -> httpx.AsyncClient:
+        """Return an asynchronous client that reaches the server as this one does. It does not send `auth_headers`."""
+        return httpx.AsyncClient(base_url=self.url, **self._http_options)
 
     def call_with_retries(
         self, method: str, path: str, body: object = None, *, is_idempotent: bool, **options: Any

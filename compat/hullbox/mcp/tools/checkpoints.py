@@ -69,7 +69,7 @@ class ShowChanges(SandboxTool):
     since: str | None = Field(default=None, max_length=256)
     """The id or name of the checkpoint to compare with. Leave this out to compare with the sandbox's template."""
     paths: list[str] | None = Field(default=None, max_length=100)
-    """The absolute paths of the only files and directories to compare, such as `/home/user/project`."""
+    """The only files and directories to compare, such as `/home/user/project`. This makes the call quicker."""
     diff: bool = False
     """If true, return a unified diff of the text files instead of a list."""
 

@@ -59,6 +59,7 @@ class RunCode(SandboxTool):
         body = {"code": self.code, "language": self.language}
         cell = CellOutput()
         notes = [] if headers else ["The cell may lack the sandbox's environment variables. Commands have them."]
+        problem = "The connection to the interpreter broke before the code ended."
         try:
             async with (
                 asyncio.timeout(self.timeout_seconds),
@@ -66,14 +67,11 @@ class RunCode(SandboxTool):
             ):
                 async for line in split_lines(chunks, _MAX_LINE_BYTES):
                     cell.take(line)
-                    if cell.has_ended:
-                        return cell.to_result(notes)
         except TimeoutError:  # The interpreter interrupts a cell whose caller has gone.
-            advice = "Raise timeout_seconds, or use run_command."
-            return cell.to_result([f"The code was interrupted after {self.timeout_seconds} s. {advice}", *notes])
+            problem = f"The code was interrupted after {self.timeout_seconds} s. Raise timeout_seconds for more time."
         except ConnectionFailedError:
             pass
-        return cell.to_result(["The connection to the interpreter broke before the code ended.", *notes])
+        return cell.to_result(notes if cell.has_ended else [problem, *notes])
 
     async def _run_as_program(self, api: Api, sandbox: Json) -> Result:
         program = _PROGRAMS.get(self.language.lower())

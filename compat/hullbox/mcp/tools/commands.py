@@ -136,11 +136,11 @@ class Command:
                     continue
                 if "event" in fields:
                     self._take_event(fields["event"], json.loads(fields["data"]))
-                if self._exit:
-                    return
-                self._after = int(fields.get("id", self._after))
+                if not self._exit:
+                    self._after = int(fields.get("id", self._after))
                 fields = {}
-        raise ConnectionFailedError("The server ended the stream.")
+        if not self._exit:
+            raise ConnectionFailedError("The server ended the stream.")
 
     def _take_event(self, name: str, data: Json) -> None:
         if name in self._outputs:
