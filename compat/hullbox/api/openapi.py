@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 from fastapi.routing import iter_route_contexts
+from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from hullbox.api.base_models import Reply
@@ -81,6 +82,9 @@ def _complete_operation(operation: Json, route: ApiRoute) -> None:
         # An empty body counts as `{}`, so a body is needed only if one of its fields is.
         fields = route.body_model.model_fields.values()
         operation["requestBody"]["required"] = any(field.is_required() for field in fields)
+
+    if route.response_class is Response:
+        return  # FastAPI has added no media type to those that the route names.
 
     content = operation["responses"].get("200", {}).get("content", {})
     has_json_model = "$ref" in content.get("application/json", {}).get("schema", {}) and _EVENT_STREAM not in content
