@@ -10,8 +10,8 @@ Traffic then takes this path:
     listeners -> dns    answers lookups, and remembers which addresses it gave out for each name
               -> proxy  serves each TCP connection, as a tunnel or request by request
 
-Both ask `policy` for every decision, and `audit` records the decisions. `daemon` wires the process together and
-serves the engine's calls. `image_pull_proxy` is a separate process, which applies the address rules to image pulls.
+Both ask `policy` for every decision, and `audit` records the decisions. `outcome` adds how each allowed connection
+or request ended. `daemon` wires the process together and serves the engine's calls. `image_pull_proxy` is a separate process, which applies the address rules to image pulls.
 `webhooks` applies them to the requests that the front end sends to webhooks.
 
 State is of three kinds, which is what lets sandboxes be divided among gateway processes:

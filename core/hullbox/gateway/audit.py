@@ -18,12 +18,14 @@ Details = Mapping[str, str | int | None]
 _SUMMARY_SECONDS = 5
 _MAX_SUMMARIES = 200
 _MAX_FIELD_CHARACTERS = 300
+_SUMMED_FIELDS = ("bytes_sent", "bytes_received", "duration_ms")
 
 
 class Auditor:
     """Records each decision about one sandbox.
 
     In a flood, similar decisions are counted in one summary record. The use of a credential is never summarised.
+    An outcome is summarised if its decision was, so there is never more than one for each other record.
     `allowlist_entry` is always the entry that an allowlist would need for the traffic, if any entry could allow it.
     """
 
@@ -33,22 +35,31 @@ class Auditor:
         self._sandbox_id = sandbox_id
         self._rate_by_action = {"allow": TokenBucket(20, burst=2000), "deny": TokenBucket(5, burst=200)}
         self._summaries: dict[object, AuditRecord] = {}
+        self._outcome_summaries: dict[object, AuditRecord] = {}
         self._flush_timer: asyncio.TimerHandle | None = None
 
-    def record(self, kind: str, action: str, host: str | None, allowlist_entry: str | None, details: Details) -> None:
-        """Record that something was allowed or denied. A record that cannot be stored is logged as lost."""
+    def record(self, kind: str, action: str, host: str | None, allowlist_entry: str | None, details: Details) -> bool:
+        """Record that something was allowed or denied, and return false if it went into a summary.
+
+        A record that cannot be stored is logged as lost.
+        """
         record = self._new_record(kind, action, host, allowlist_entry, details)
         if self._rate_by_action[action].take():
             self._write([record])
-            return
-        key: object = (kind, action, host, allowlist_entry, details.get("rule"))
-        if key not in self._summaries and len(self._summaries) >= _MAX_SUMMARIES:
-            key = (kind, action)
-            record = self._new_record(kind, action, None, None, {"reason": "too many to list"})
-        summary = self._summaries.get(key)
-        self._summaries[key] = replace(summary, count=summary.count + 1) if summary else record
-        if self._flush_timer is None:
-            self._flush_timer = asyncio.get_running_loop().call_later(_SUMMARY_SECONDS, self.flush)
+            return True
+        self._summarise(self._summaries, (kind, action, host, allowlist_entry, details.get("rule")), record)
+        return False
+
+    def record_outcome(
+        self, action: str, host: str | None, details: Details, *, is_decision_listed: bool | None
+    ) -> None:
+        """Record how an attempt ended. One that ended before any decision counts against the rate of allowed events."""
+        record = self._new_record("outcome", action, host, None, details)
+        if self._rate_by_action["allow"].take() if is_decision_listed is None else is_decision_listed:
+            self._write([record])
+        else:
+            key = (action, host, *map(details.get, ("port", "status", "reason")))
+            self._summarise(self._outcome_summaries, key, record)
 
     def record_injection(
         self,
@@ -74,10 +85,25 @@ class Auditor:
         if self._flush_timer:
             self._flush_timer.cancel()
             self._flush_timer = None
-        summaries = list(self._summaries.values())
+        summaries = [*self._summaries.values(), *self._outcome_summaries.values()]
         self._summaries.clear()
+        self._outcome_summaries.clear()
         if summaries:
             self._write(summaries)
+
+    def _summarise(self, summaries: dict[object, AuditRecord], key: object, record: AuditRecord) -> None:
+        """Count the record in the summary with that key, which has the first one's fields and the totals of all."""
+        amounts = {name: int(record.details[name]) for name in _SUMMED_FIELDS if name in record.details}
+        record.details.pop("attempt_id", None)
+        if key not in summaries and len(summaries) >= _MAX_SUMMARIES:
+            key = (record.kind, record.action)
+            record = self._new_record(record.kind, record.action, None, None, {"reason": "too many to list", **amounts})
+        if summary := summaries.get(key):
+            totals = {name: int(summary.details[name]) + amount for name, amount in amounts.items()}
+            record = replace(summary, count=summary.count + 1, details={**summary.details, **totals})
+        summaries[key] = record
+        if self._flush_timer is None:
+            self._flush_timer = asyncio.get_running_loop().call_later(_SUMMARY_SECONDS, self.flush)
 
     def _write(self, records: list[AuditRecord]) -> None:
         try:
@@ -91,7 +117,7 @@ class Auditor:
         shortened = {
             name: value[:_MAX_FIELD_CHARACTERS] if isinstance(value, str) else value
             for name, value in {**details, "policy_version": self.grant.policy.version}.items()
-            if value
+            if value is not None and value != ""
         }
         record_id = uuid.uuid4().hex
         now = datetime.now(UTC)

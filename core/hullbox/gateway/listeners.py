@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from hullbox.domain.network.egress import Grant
@@ -24,6 +24,7 @@ _MAX_UDP_REPLY_BYTES = 512
 _MAX_TCP_REPLY_BYTES = 65535
 _DNS_IDLE_SECONDS = 10
 _ACCEPT_RETRY_SECONDS = 0.1
+_TOO_MANY_LOOKUPS = "the sandbox makes too many lookups"
 
 
 class SandboxListeners:
@@ -79,18 +80,25 @@ class SandboxListeners:
         try:
             connection = TcpConnection(self.enforcer, sockets.configure(guest))
         except OSError:
+            reason = "its destination could not be read, as after an early reset"
+            self.enforcer.auditor.record("connection", "deny", None, None, {"rule": "protocol", "reason": reason})
             guest.close()
             raise ConnectionResetError from None
         if len(self._connections) >= MAX_CONNECTIONS:
-            connection.record_refusal(
-                EgressRefusalError(429, f"the sandbox has {MAX_CONNECTIONS} connections open", "limit")
-            )
+            too_many = EgressRefusalError(429, f"the sandbox has {MAX_CONNECTIONS} connections open", "limit")
+            connection.record_refusal(too_many, is_answered=False)
             sockets.reset_on_close(guest)
             guest.close()
             return
         task = guest_tasks.start(connection.run(), guest)
         self._connections[task] = connection
-        task.add_done_callback(self._connections.pop)
+        task.add_done_callback(self._on_connection_done)
+
+    def _on_connection_done(self, task: asyncio.Task[None]) -> None:
+        audit = self._connections.pop(task).audit
+        if task.cancelled():
+            audit.note_failure(asyncio.CancelledError())
+        audit.end()
 
     def _on_dns_datagram(self, listener: socket.socket) -> None:
         query, sender = listener.recvfrom(MAX_QUERY_BYTES)
@@ -104,6 +112,8 @@ class SandboxListeners:
 
         if len(self._dns_tasks) < _MAX_DNS_TASKS and resolver.query_rate.take():
             self._start_dns_task(answer(), None)
+        else:
+            resolver.record_unanswered("limit", _TOO_MANY_LOOKUPS)
 
     def _on_dns_connection(self, listener: socket.socket) -> None:
         guest, _ = listener.accept()
@@ -111,6 +121,7 @@ class SandboxListeners:
         if len(self._dns_tasks) < _MAX_DNS_TASKS:
             self._start_dns_task(self._serve_dns_over_tcp(guest), guest)
         else:
+            self.enforcer.resolver.record_unanswered("limit", _TOO_MANY_LOOKUPS)
             guest.close()
 
     def _start_dns_task(self, work: Coroutine[Any, Any, None], guest: socket.socket | None) -> None:
@@ -121,19 +132,24 @@ class SandboxListeners:
     async def _serve_dns_over_tcp(self, guest: socket.socket) -> None:
         """Answer queries until the guest stops. Each message comes after two bytes that give its length."""
         resolver = self.enforcer.resolver
-        with suppress(OSError, asyncio.IncompleteReadError):
-            stream = await sockets.Stream.over(guest)
+        has_asked = False
+        with suppress(OSError, asyncio.IncompleteReadError), ExitStack() as undo:
             try:
+                stream = await sockets.Stream.over(guest)
+                undo.callback(stream.abort)
                 while True:
                     async with asyncio.timeout(_DNS_IDLE_SECONDS):
                         length = int.from_bytes(await stream.reader.readexactly(2))
                         if length > MAX_QUERY_BYTES:
+                            has_asked = False
                             return
                         query = await stream.reader.readexactly(length)
                     await resolver.query_rate.spend()
+                    has_asked = True
                     reply = await resolver.answer(query, _MAX_TCP_REPLY_BYTES)
                     if reply is None:
                         return
                     await asyncio.wait_for(send(stream.writer, len(reply).to_bytes(2) + reply), _DNS_IDLE_SECONDS)
             finally:
-                stream.abort()
+                if not has_asked:
+                    resolver.record_unanswered("protocol", "a connection to port 53 ended without a valid query")

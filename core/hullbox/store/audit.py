@@ -48,11 +48,23 @@ class AuditStore:
         statement = (
             select(AuditRow.kind, AuditRow.host, AuditRow.needs)
             .where(AuditRow.sandbox_id == sandbox_id, AuditRow.team_id == team_id)
+            .where(col(AuditRow.needs).is_not(None))
             .distinct()
             .limit(_MAX_DISTINCT_NEEDS)
         )
         async with self._database.reading() as session:
             return [(kind, host, entry) for kind, host, entry in await session.exec(statement) if entry]
+
+    async def denied_needs(self, team_id: str, sandbox_id: str) -> list[tuple[str, str]]:
+        """List what a sandbox's denied traffic has needed, as distinct pairs of a kind and an allowlist entry."""
+        statement = (
+            select(AuditRow.kind, AuditRow.needs)
+            .where(AuditRow.sandbox_id == sandbox_id, AuditRow.team_id == team_id, AuditRow.action == "deny")
+            .distinct()
+            .limit(_MAX_DISTINCT_NEEDS)
+        )
+        async with self._database.reading() as session:
+            return [(kind, entry) for kind, entry in await session.exec(statement) if entry]
 
     async def purge(self, before: datetime, keep_per_team: int) -> None:
         """Delete the records from before that time, and each team's oldest records beyond that number.

@@ -185,7 +185,7 @@ async def post(sandbox, body=b"", host="a.test", server_name="a.test"):
 
 def audited(sandbox):
     records = [json.loads(record) for _, record in sandbox.state.next_records(0)]
-    return [(record["action"], record["host"]) for record in records if record["kind"] != "dns"]
+    return [(record["action"], record["host"]) for record in records if record["kind"] not in ("dns", "outcome")]
 
 
 @both_http_versions

@@ -15,7 +15,22 @@ from hullbox.domain.sandbox import SANDBOX_ID
 
 router = APIRouter(tags=["Audit"], route_class=ApiRoute)
 
-Action = Literal["allow", "deny", "inject", "create", "update", "rotate", "revoke", "expire", "rotate-key"]
+Kind = Literal["dns", "connection", "request", "outcome", "credential", "identity", "policy", "service"]
+Action = Literal[
+    "allow",
+    "deny",
+    "inject",
+    "complete",
+    "fail",
+    "create",
+    "update",
+    "rotate",
+    "revoke",
+    "expire",
+    "rotate-key",
+    "grant",
+    "delete",
+]
 RecordId = Annotated[int | None, Field(ge=0, lt=2**63)]
 Since = Annotated[AwareDatetime | None, Field(ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9998, 1, 1, tzinfo=UTC))]
 
@@ -24,7 +39,7 @@ class AuditFilter(QueryParameters):
     """Selects records of the audit log."""
 
     sandbox_id: Annotated[str | None, Field(pattern=f"^{SANDBOX_ID.pattern}$")] = None
-    kind: Literal["dns", "connection", "request", "credential", "identity", "policy"] | None = None
+    kind: Kind | None = None
     action: Action | None = None
     host: str | None = None
     since: Since = None
@@ -73,6 +88,8 @@ class SuggestionQuery(QueryParameters):
     """Names the sandbox for which a policy is suggested."""
 
     sandbox_id: str
+    mark_denied: bool = False
+    """This adds `denied` to the reply, which must be taken out before the reply is used as a policy."""
 
 
 class Suggestion(Reply):
@@ -82,13 +99,23 @@ class Suggestion(Reply):
     allow: list[str]
 
 
+class MarkedSuggestion(Suggestion):
+    """Describes a suggested policy, and says which of its entries the sandbox was denied."""
+
+    denied: list[str]
+    """These are the entries of `allow` whose traffic was denied at least once."""
+
+
 @router.get("/v1/audit/suggestion")
 async def suggest_policy(
     query: Annotated[SuggestionQuery, Query()], engine: EngineDep, caller: CallerDep
-) -> Suggestion:
+) -> MarkedSuggestion | Suggestion:
     """Give the smallest policy that allows a sandbox's traffic so far."""
     allow = await engine.audit.suggest(caller.team_id, query.sandbox_id)
     if not allow:
         # This raises for an unknown sandbox, which would otherwise look like one without traffic.
         await engine.sandboxes.log(caller.team_id, query.sandbox_id)
+    if query.mark_denied:
+        denied = await engine.audit.denied_among(caller.team_id, query.sandbox_id, allow)
+        return MarkedSuggestion(allow=allow, denied=denied)
     return Suggestion(allow=allow)

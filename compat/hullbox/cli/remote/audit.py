@@ -1,6 +1,7 @@
 """Defines `hullbox audit`, which prints the gateway's audit log."""
 
 import json
+import sys
 import time
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ import click
 
 from hullbox.cli.connection import with_client
 from hullbox.cli.options import json_option
-from hullbox.cli.output import print_json
+from hullbox.cli.output import print_json, print_status
 from hullbox.client.api import ApiClient, Json, NoServerError
 
 _POLL_SECONDS = 1
@@ -33,7 +34,9 @@ _HIDDEN_FIELDS = ("id", "needs")
 )
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new records as they arrive.")
 @click.option(
-    "--suggest", metavar="SANDBOX", help="Instead, print the smallest allowlist that covers this sandbox's traffic."
+    "--suggest",
+    metavar="SANDBOX",
+    help="Instead, print the smallest allowlist that covers this sandbox's traffic, and mark what was denied.",
 )
 @json_option
 def audit(
@@ -48,8 +51,8 @@ def audit(
 ) -> None:
     """Show the audit log of the sandboxes' outgoing traffic.
 
-    It records what the gateway allowed and denied, where it injected a credential, and each change to a credential or
-    a network policy.
+    It records what the gateway allowed and denied, where it injected a credential, how the traffic ended, and each
+    change to a credential, a network policy or a service.
     """
     if suggest is not None:
         _print_suggestion(client, suggest, as_json)
@@ -60,12 +63,18 @@ def audit(
 
 
 def _print_suggestion(client: ApiClient, sandbox_id: str, as_json: bool) -> None:
-    policy = client.get("/v1/audit/suggestion", sandbox_id=sandbox_id)
+    """Scripts use the output as an allowlist, so unless it goes to a terminal the marks go to standard error."""
+    policy = client.get("/v1/audit/suggestion", sandbox_id=sandbox_id, mark_denied=True)
+    denied = policy.pop("denied")
+    marks_in_place = sys.stdout.isatty() and not as_json
     if as_json:
         print_json(policy)
-        return
-    for destination in policy["allow"]:
-        click.echo(destination)
+    else:
+        for entry in policy["allow"]:
+            click.echo(f"{entry}  # denied" if marks_in_place and entry in denied else entry)
+    if not marks_in_place:
+        for entry in denied:
+            print_status(f"denied: {entry}")
 
 
 def _read_records(client: ApiClient, filters: Json, limit: int, follow: bool) -> Iterator[Json]:

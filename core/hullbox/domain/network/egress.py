@@ -125,9 +125,15 @@ class AuditRecord:
     """This is None for a change that concerns the whole installation."""
     sandbox_id: str | None
     kind: str
-    """This is `dns`, `connection` or `request` for traffic, and `credential`, `identity` or `policy` for a change."""
+    """This is `dns`, `connection` or `request` for a decision on traffic, and `outcome` for how the traffic ended.
+
+    For a change, it is `credential`, `identity`, `policy` or `service`.
+    """
     action: str
-    """This is `allow`, `deny` or `inject` for traffic. For a change, it says what was done."""
+    """This is `allow`, `deny` or `inject` for a decision, and `complete` or `fail` for an outcome.
+
+    For a change, it says what was done.
+    """
     host: str | None = None
     count: int = 1
     """This is more than one if the record summarises a flood of traffic."""

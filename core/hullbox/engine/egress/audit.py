@@ -48,6 +48,12 @@ class AuditLog:
         connected = {host for kind, host, _ in needs if kind != "dns"}
         return sorted({entry for kind, host, entry in needs if kind != "dns" or host not in connected})
 
+    async def denied_among(self, team_id: str, sandbox_id: str, entries: list[str]) -> list[str]:
+        """Return those of the suggested entries whose traffic was denied, or the lookup of whose name was."""
+        needs = set(await self._store.denied_needs(team_id, sandbox_id))
+        denied = {entry for _, entry in needs}
+        return [entry for entry in entries if entry in denied or ("dns", entry.partition(":")[0]) in needs]
+
     async def collect(self, worker: WorkerHandle, with_summaries: bool = False) -> None:
         """Store a gateway's new records. It deletes a record only when the next call confirms that we have it."""
         async with self._collection_locks[str(worker.number)]:

@@ -68,8 +68,10 @@ class Resolver:
             query = dns.message.from_wire(message)
             reply = dns.message.make_response(query, recursion_available=True, pad=0)
         except (dns.exception.DNSException, ValueError, NotImplementedError):
+            self.record_unanswered("protocol", "it is not a DNS query")
             return None
         if query.opcode() != dns.opcode.QUERY or len(query.question) != 1:
+            self.record_unanswered("protocol", "it is not a query with one question")
             reply.set_rcode(dns.rcode.FORMERR)
         else:
             await self._fill_reply(reply, query.question[0])
@@ -77,6 +79,10 @@ class Resolver:
             return reply.to_wire(max_size=max_bytes, prefer_truncation=True)
         except dns.exception.DNSException:
             return None
+
+    def record_unanswered(self, rule: str, reason: str) -> None:
+        """Record a message that was turned away before any name was read from it."""
+        self._auditor.record("dns", "deny", None, None, {"rule": rule, "reason": reason})
 
     async def refresh(self, name: str) -> None:
         """Learn the addresses of a name that the guest uses without having looked it up."""
@@ -122,7 +128,7 @@ class Resolver:
         details = {"rule": verdict.rule, "type": "A"}
         try:
             records = await self._ask_upstream(name, RdataType.A)
-        except dns.exception.DNSException as error:
+        except (dns.exception.DNSException, asyncio.CancelledError) as error:
             self._auditor.record("dns", "allow", name, None, details | {"reason": type(error).__name__})
             raise
         addresses = [IPv4Address(record.to_text()) for record in records or ()][:_MAX_ADDRESSES]

@@ -10,6 +10,7 @@ from hullbox.domain.network.egress import Grant, Injection, ResolvedCredential
 from hullbox.gateway.audit import Auditor, Details
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.dns.resolver import Resolver
+from hullbox.gateway.outcome import Outcome
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.addresses import is_on_this_host
 from hullbox.gateway.policy.http_requests import Request
@@ -80,20 +81,46 @@ class PolicyEnforcer:
             attempt = replace(attempt, resolved_names=self._dns_cache.names_of(attempt.address))
         return attempt
 
-    def record(self, attempt: Attempt, verdict: Verdict, request: Request | None = None) -> None:
+    def new_outcome(self, attempt: Attempt, request: Request | None = None) -> Outcome:
+        return Outcome(self.auditor, _host_of(attempt), _describe(attempt, request))
+
+    def record(
+        self,
+        attempt: Attempt,
+        verdict: Verdict,
+        request: Request | None = None,
+        *,
+        status: int | None = None,
+        outcome: Outcome | None = None,
+    ) -> None:
+        """Record a decision. `status` goes with a denial that is explained over HTTP, and `outcome` with the others."""
         kind = "request" if request else "connection"
-        action = "deny" if verdict.action == Action.DENY else "allow"
-        host = attempt.name or next(iter(attempt.resolved_names), None)
+        host = _host_of(attempt)
         allowlist_entry = None if verdict.is_final else allowlist_entry_for(attempt)
-        self.auditor.record(kind, action, host, allowlist_entry, _audit_details(attempt, verdict, request))
+        details = _audit_details(attempt, verdict, request)
+        if verdict.action == Action.DENY:
+            self.auditor.record(kind, "deny", host, allowlist_entry, {**details, "status": status})
+            return
+        details = {**details, "attempt_id": outcome.attempt_id if outcome else None}
+        is_listed = self.auditor.record(kind, "allow", host, allowlist_entry, details)
+        if outcome:
+            outcome.follow(host, details, is_listed=is_listed)
 
-    def record_refusal(self, attempt: Attempt, refusal: EgressRefusalError, request: Request | None = None) -> None:
-        self.record(attempt, Verdict(Action.DENY, refusal.rule, str(refusal), is_final=True), request)
+    def record_refusal(
+        self, attempt: Attempt, refusal: EgressRefusalError, request: Request | None = None, *, is_answered: bool = True
+    ) -> None:
+        """Record a refusal. `is_answered` is false if the guest gets a reset instead of a response."""
+        verdict = Verdict(Action.DENY, refusal.rule, str(refusal), is_final=True)
+        self.record(attempt, verdict, request, status=refusal.status if is_answered else None)
 
-    def record_upstream_failure(self, attempt: Attempt, refusal: EgressRefusalError) -> None:
-        """Record an allowed connection whose server could not be reached or trusted."""
+    def record_upstream_failure(
+        self, attempt: Attempt, refusal: EgressRefusalError, outcome: Outcome | None = None
+    ) -> None:
+        """Record an allowed connection whose server could not be reached or trusted, and end its outcome."""
         action = Action.DENY if refusal.rule == "certificate" else Action.PASS
-        self.record(attempt, Verdict(action, refusal.rule, str(refusal)))
+        self.record(attempt, Verdict(action, refusal.rule, str(refusal)), status=refusal.status, outcome=outcome)
+        if outcome:
+            outcome.end_after(refusal)
 
     def check_request(self, attempt: Attempt, request: Request) -> Verdict:
         """Check the request under the current policy. A refusal is recorded and raised."""
@@ -110,7 +137,7 @@ class PolicyEnforcer:
             raise
         verdict = self.policy.decide_connection(attempt)
         if verdict.action == Action.DENY:
-            self.record(attempt, verdict, request)
+            self.record(attempt, verdict, request, status=403)
             raise EgressRefusalError(403, verdict.reason, verdict.rule)
         return verdict
 
@@ -134,7 +161,7 @@ class PolicyEnforcer:
             self.record_refusal(attempt, refusal, request)
             raise
 
-    def approve_request(self, attempt: Attempt, request: Request) -> Approval:
+    def approve_request(self, attempt: Attempt, request: Request, outcome: Outcome) -> Approval:
         """Check the request, add its credentials and record it. A refusal is recorded and raised."""
         verdict = self.check_request(attempt, request)
         name = attempt.name or ""
@@ -144,19 +171,24 @@ class PolicyEnforcer:
             credentials_by_id = {credential.id: credential for injection in chosen for credential in injection.secrets}
             credentials = list(credentials_by_id.values())
             if credentials:
-                self._record_injection(attempt, verdict, request, credentials)
+                self._record_injection(attempt, verdict, request, credentials, outcome)
             else:
-                self.record(attempt, verdict, request)
+                self.record(attempt, verdict, request, outcome=outcome)
         except EgressRefusalError as refusal:
             self.record_refusal(attempt, refusal, request)
             raise
         return Approval(http_requests.upstream_headers(request, bound, chosen), _redactor_for(bound), credentials)
 
     def _record_injection(
-        self, attempt: Attempt, verdict: Verdict, request: Request, credentials: list[ResolvedCredential]
+        self,
+        attempt: Attempt,
+        verdict: Verdict,
+        request: Request,
+        credentials: list[ResolvedCredential],
+        outcome: Outcome,
     ) -> None:
         limits = {} if self.services.cluster else _rate_limits(credentials)
-        details = _audit_details(attempt, verdict, request)
+        details = {**_audit_details(attempt, verdict, request), "attempt_id": outcome.attempt_id}
         try:
             self.auditor.record_injection(
                 attempt.name or "", allowlist_entry_for(attempt), credentials, details, limits
@@ -165,6 +197,7 @@ class PolicyEnforcer:
             raise _over_limit(error.retry_seconds) from None
         except StateError:
             raise EgressRefusalError(503, "the use of a credential could not be recorded", "audit") from None
+        outcome.follow(attempt.name, details, is_listed=True)
 
 
 def _redactor_for(bound: Iterable[Injection]) -> SecretRedactor:
@@ -191,13 +224,16 @@ def _over_limit(retry_seconds: int) -> EgressRefusalError:
     return EgressRefusalError(429, reason, "rate-limit", retry_seconds=retry_seconds)
 
 
+def _host_of(attempt: Attempt) -> str | None:
+    return attempt.name or next(iter(attempt.resolved_names), None)
+
+
 def _audit_details(attempt: Attempt, verdict: Verdict, request: Request | None) -> Details:
-    details: dict[str, str | int] = {
-        "address": str(attempt.address),
-        "port": attempt.port,
-        "rule": verdict.rule,
-        "reason": verdict.reason,
-    }
+    return {**_describe(attempt, None), "rule": verdict.rule, "reason": verdict.reason, **_describe(attempt, request)}
+
+
+def _describe(attempt: Attempt, request: Request | None) -> Details:
+    details: dict[str, str | int] = {"address": str(attempt.address), "port": attempt.port}
     if request:
         details["method"] = request.method.decode("latin-1")
         details["path"] = request.path

@@ -8,7 +8,7 @@ for a verdict, and then does one of two things:
   `http1` or `http2` serve each request. They see the connection through the interface in `connection`.
 
 A denied HTTP or TLS connection is served too, but only to tell the guest why. `redaction` masks any credential that
-a server echoes.
+a server echoes. `connection_audit` sees to it that every connection is recorded.
 
 `upstream` dials the servers. For a sandbox that has an egress proxy, it dials only that, and `socks` has the proxy make
 the connection. `tls_tunnel` adds TLS on the way to the proxy.

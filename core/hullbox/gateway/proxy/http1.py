@@ -61,6 +61,9 @@ async def _next_request(connection: ProxiedConnection, guest: _Peer) -> h11.Requ
             guest.http.receive_data(await asyncio.wait_for(guest.reader.read(READ_BYTES), _IDLE_SECONDS))
         head = await asyncio.wait_for(guest.receive(), HEAD_SECONDS)
     except TimeoutError:
+        if guest.unparsed:
+            too_slow = EgressRefusalError(408, f"a request's head took over {HEAD_SECONDS} s")
+            connection.record_refusal(too_slow, is_answered=False)
         return None
     except h11.RemoteProtocolError as error:
         raise _recorded_refusal(connection, error.error_status_hint, "the request is not valid HTTP/1.1") from None
@@ -110,14 +113,23 @@ class _Exchange:
         is_websocket = head.method == b"GET" and _upgrades_to_websocket(headers) and bool(self._websocket_key)
         authority = value_by_name.get(b"host", connection.host.encode())
         self._request = Request(head.method, head.target, authority, headers, is_websocket)
+        self._outcome = connection.begin_request(self._request)
 
     async def run(self) -> None:
+        try:
+            await self._forward()
+        except BaseException as error:
+            self._outcome.end_after(error)
+            raise
+        self._outcome.end()
+
+    async def _forward(self) -> None:
         connection = self._connection
         request = self._request
         connection.check_request(request)
         server = _Peer(await connection.upstream(), h11.CLIENT)
         await connection.charge_cluster_limits(request)
-        approval = connection.approve_request(request)
+        approval = connection.approve_request(request, self._outcome)
         headers = [(b"Host", connection.authority), *approval.headers]
         if request.is_websocket:
             headers += _UPGRADE_HEADERS
@@ -133,9 +145,12 @@ class _Exchange:
                 raise  # The server closed an idle connection just then. Clients retry after a reset, but not a 502.
             raise EgressRefusalError(502, "the connection broke, or the reply is not valid HTTP", "upstream") from None
         if server.http.our_state is h11.SWITCHED_PROTOCOL:
+            counts = self._outcome.bytes
+            counts.sent += len(self._guest.unparsed)
+            counts.received += len(server.unparsed)
             await send(server.writer, self._guest.unparsed)
             await send(self._guest.writer, server.unparsed)
-            await sockets.relay_streams(self._guest.stream, server.stream, self._bandwidth)
+            await sockets.relay_streams(self._guest.stream, server.stream, self._bandwidth, counts)
         elif not server.is_reusable or server.unparsed:
             connection.close_upstream()
 
@@ -147,6 +162,7 @@ class _Exchange:
             if isinstance(event, h11.Data):
                 try:
                     if server_is_reading:
+                        self._outcome.bytes.sent += len(event.data)
                         await server.send(h11.Data(event.data))
                 except OSError:
                     server_is_reading = False  # It may have answered before it hung up.
@@ -187,13 +203,17 @@ class _Exchange:
         wants_body = head.status_code < 300 and not guest.http.they_are_waiting_for_100_continue
         if not (wants_body or self._body_forwarded.is_set()):
             headers = [*headers, (b"Connection", b"close")]
+        self._outcome.status = head.status_code
         await guest.send(h11.Response(status_code=head.status_code, headers=headers, reason=redactor.mask(head.reason)))
         while isinstance(event := await server.receive(), h11.Data):
             for piece in redactor.redact_body(bytes(event.data)):
-                await guest.send(h11.Data(piece))
+                # The wait comes first, or a guest that leaves with the last piece would seem to have left early.
                 await self._bandwidth.spend(len(piece))
+                self._outcome.bytes.received += len(piece)
+                await guest.send(h11.Data(piece))
         assert isinstance(event, h11.EndOfMessage)
         if rest := redactor.end_body():
+            self._outcome.bytes.received += len(rest)
             await guest.send(h11.Data(rest))
         is_chunked = guest.http.their_http_version == b"1.1" and not tokens(headers, b"content-length")
         trailers = redactor.redact_headers(event.headers.raw_items()) if is_chunked else []
@@ -207,6 +227,7 @@ class _Exchange:
         if head.status_code == 101:
             self._require_websocket_accepted(received)
             headers = headers + _UPGRADE_HEADERS
+            self._outcome.status = 101
             await self._guest.send(h11.InformationalResponse(status_code=101, headers=headers, reason=b"OK"))
         elif self._guest.http.their_http_version == b"1.1":
             await self._guest.send(h11.InformationalResponse(status_code=head.status_code, headers=headers))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from hullbox.gateway.outcome import ByteCounts
 from hullbox.gateway.token_bucket import TokenBucket
 from hullbox.http_proxy.duplex import until_all_end, until_first_ends
 from hullbox.http_proxy.streams import HALF_CLOSED_SECONDS, copy
@@ -99,7 +100,7 @@ def reset_on_close(raw: socket.socket) -> None:
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
 
 
-async def relay(one: socket.socket, other: socket.socket, bandwidth: TokenBucket) -> None:
+async def relay(guest: socket.socket, server: socket.socket, bandwidth: TokenBucket, counts: ByteCounts) -> None:
     """Copy both ways until both directions have ended. Once one has, the other goes on only while data flows."""
     loop = asyncio.get_running_loop()
     deadlines: list[asyncio.Timeout] = []
@@ -113,6 +114,7 @@ async def relay(one: socket.socket, other: socket.socket, bandwidth: TokenBucket
                 if half_closed:
                     deadline.reschedule(loop.time() + HALF_CLOSED_SECONDS)
                 await loop.sock_sendall(target, data)
+                counts.add(len(data), is_from_guest=source is guest)
                 await bandwidth.spend(len(data))
             deadlines.remove(deadline)
         target.shutdown(socket.SHUT_WR)
@@ -120,7 +122,7 @@ async def relay(one: socket.socket, other: socket.socket, bandwidth: TokenBucket
         for remaining in deadlines:
             remaining.reschedule(loop.time() + HALF_CLOSED_SECONDS)
 
-    await until_all_end(forward(one, other), forward(other, one))
+    await until_all_end(forward(guest, server), forward(server, guest))
 
 
 async def _receive(source: socket.socket) -> bytes:
@@ -131,11 +133,15 @@ async def _receive(source: socket.socket) -> bytes:
             await readable(source)
 
 
-async def relay_streams(one: Stream, other: Stream, bandwidth: TokenBucket) -> None:
+async def relay_streams(guest: Stream, server: Stream, bandwidth: TokenBucket, counts: ByteCounts) -> None:
     """Copy both ways until either stream ends, since TLS has no half-close."""
 
     async def forward(source: Stream, target: Stream) -> None:
-        await copy(source.reader, target.writer, READ_BYTES, bandwidth.spend)
+        async def charge(byte_count: int) -> None:
+            counts.add(byte_count, is_from_guest=source is guest)
+            await bandwidth.spend(byte_count)
+
+        await copy(source.reader, target.writer, READ_BYTES, charge)
         await target.finish()
 
-    await until_first_ends(forward(one, other), forward(other, one))
+    await until_first_ends(forward(guest, server), forward(server, guest))

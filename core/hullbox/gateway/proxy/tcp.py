@@ -12,6 +12,7 @@ import h11
 
 from hullbox.domain.network.credential import Binding
 from hullbox.domain.network.destinations import WEB_PORTS
+from hullbox.gateway.outcome import Outcome
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
@@ -19,6 +20,7 @@ from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import Action, Protocol, Verdict
 from hullbox.gateway.proxy import client_hello, http1, sockets, socks
 from hullbox.gateway.proxy.client_hello import UNRECOGNISED, Hello
+from hullbox.gateway.proxy.connection_audit import ConnectionAudit
 from hullbox.gateway.proxy.http2 import session as http2
 from hullbox.gateway.proxy.sockets import Stream
 from hullbox.gateway.proxy.tls_tunnel import TlsTunnel
@@ -47,6 +49,8 @@ class TcpConnection:
         self.enforcer = enforcer
         self.refusal: EgressRefusalError | None = None
         self.attempt = enforcer.new_attempt(*_original_destination(guest))
+        self.audit = ConnectionAudit(enforcer, lambda: self.attempt)
+        """The connection's owner must end this, since `run` never begins if its task is cancelled at once."""
         self._guest = guest
         self._protocol = enforcer.policy.protocol_of(self.attempt)
         self._mode = _Mode.NOT_ADMITTED
@@ -75,6 +79,7 @@ class TcpConnection:
                 if self._proxy_tunnel:
                     await self._proxy_tunnel.finish()
             except BaseException as error:
+                self.audit.note_failure(error)
                 sockets.reset_on_close(self._guest)
                 if self._server:
                     sockets.reset_on_close(self._server)
@@ -85,25 +90,29 @@ class TcpConnection:
         """Return whether the current policy forbids what the connection was admitted to do, and if so record that."""
         # This comes first, because a connection may be dialled before it is admitted.
         if self._proxy != self.enforcer.policy.grant.policy.proxy:
-            self.record_refusal(EgressRefusalError(403, "the sandbox's egress proxy has changed", "update"))
+            self._record_revocation("the sandbox's egress proxy has changed")
             return True
         if self._mode == _Mode.NOT_ADMITTED:
             return False
         verdict = self.enforcer.policy.decide_connection(self.attempt)
         if verdict.action == Action.DENY:
-            self.enforcer.record(self.attempt, verdict)
+            self.audit.record(verdict)
+            self.audit.note_failure(EgressRefusalError(403, verdict.reason, verdict.rule))
         elif self._mode == _Mode.RELAYED and self._needs_inspection(verdict):
-            self.record_refusal(EgressRefusalError(403, "its requests are to be checked from now on", "update"))
+            self._record_revocation("its requests are to be checked from now on")
         elif not self._used_credentials <= self._granted_credentials():
-            self.record_refusal(
-                EgressRefusalError(403, "a credential that it used was revoked or bound anew", "update")
-            )
+            self._record_revocation("a credential that it used was revoked or bound anew")
         else:
             return False
         return True
 
-    def record_refusal(self, refusal: EgressRefusalError) -> None:
-        self.enforcer.record_refusal(self.attempt, refusal)
+    def record_refusal(self, refusal: EgressRefusalError, *, is_answered: bool = True) -> None:
+        self.audit.has_record = True
+        self.enforcer.record_refusal(self.attempt, refusal, is_answered=is_answered)
+
+    def begin_request(self, request: Request) -> Outcome:
+        self.audit.has_record = True
+        return self.enforcer.new_outcome(self.attempt, request)
 
     def check_request(self, request: Request) -> None:
         if self.refusal:
@@ -113,14 +122,15 @@ class TcpConnection:
     async def charge_cluster_limits(self, request: Request) -> None:
         await self.enforcer.charge_cluster_limits(self.attempt, request)
 
-    def approve_request(self, request: Request) -> Approval:
-        approval = self.enforcer.approve_request(self.attempt, request)
+    def approve_request(self, request: Request, outcome: Outcome) -> Approval:
+        approval = self.enforcer.approve_request(self.attempt, request, outcome)
         self._used_credentials |= {(credential.id, credential.bindings) for credential in approval.credentials}
         return approval
 
     async def upstream(self, protocols: tuple[str, ...] = HTTP1_ONLY) -> Stream:
         if self._server_stream is None or self._server_stream.is_stale:
             self.close_upstream()
+            outcome_if_failed = self.enforcer.new_outcome(self.attempt)
             try:
                 self._server = await self._dial()
                 if self._protocol == Protocol.TLS:
@@ -129,7 +139,8 @@ class TcpConnection:
                 else:
                     self._server_stream = await Stream.over(self._server)
             except EgressRefusalError as refusal:
-                self.enforcer.record_upstream_failure(self.attempt, refusal)
+                self.audit.has_record = True
+                self.enforcer.record_upstream_failure(self.attempt, refusal, outcome_if_failed)
                 raise
         return self._server_stream
 
@@ -143,6 +154,14 @@ class TcpConnection:
         self._proxy_tunnel = None
         self._server_stream = None
         self._server = None
+
+    def _record_revocation(self, reason: str) -> None:
+        refusal = EgressRefusalError(403, reason, "update")
+        self.record_refusal(refusal, is_answered=False)
+        self.audit.note_failure(refusal)
+
+    def _is_answered_over_http(self, hello: Hello) -> bool:
+        return self._protocol == Protocol.HTTP or hello.is_recognised
 
     def _needs_inspection(self, verdict: Verdict) -> bool:
         policy = self.enforcer.policy
@@ -158,19 +177,20 @@ class TcpConnection:
         hello = UNRECOGNISED
         try:
             if self._protocol != Protocol.OPAQUE:
-                hello = await self._await_hello()
+                await self._await_first_bytes()
+                hello = UNRECOGNISED if self._server and self._guest_is_silent() else await self._peek_hello()
             name = None if hello.name is None else http_requests.claimed_name(hello.name)
         except EgressRefusalError as refusal:
-            self.record_refusal(refusal)
+            self.record_refusal(refusal, is_answered=self._is_answered_over_http(hello))
             self.refusal = refusal
         else:
             self.attempt = await enforcer.with_claimed_name(self.attempt, name)
             verdict = enforcer.policy.decide_connection(self.attempt)
             if verdict.action == Action.DENY:
-                enforcer.record(self.attempt, verdict)
+                self.audit.record(verdict, 403 if self._is_answered_over_http(hello) else None)
                 self.refusal = EgressRefusalError(403, verdict.reason, verdict.rule)
             elif verdict.action == Action.PASS and not enforcer.policy.must_read_http(self.attempt):
-                enforcer.record(self.attempt, verdict)
+                self.audit.record(verdict)
                 await self._relay()
                 return
         await self._inspect_or_refuse(hello)
@@ -179,7 +199,7 @@ class TcpConnection:
         self._mode = _Mode.RELAYED
         if self._server is None:
             self._server = await self._dial_for_relay()
-        await sockets.relay(self._guest, self._server, self.enforcer.bandwidth)
+        await sockets.relay(self._guest, self._server, self.enforcer.bandwidth, self.audit.outcome.bytes)
 
     async def _inspect_or_refuse(self, hello: Hello) -> None:
         """Serve HTTP to the guest. On a refused connection, the response to its request says why."""
@@ -201,7 +221,7 @@ class TcpConnection:
         has_room_for_http2 = enforcer.http2_connections < MAX_HTTP2_CONNECTIONS
         if not offers_http1 and not has_room_for_http2:
             too_many = EgressRefusalError(429, "the sandbox has too many HTTP/2 connections", "limit")
-            self.record_refusal(too_many)
+            self.record_refusal(too_many, is_answered=False)
             raise too_many
         use_http2 = not offers_http1
         upstream = None
@@ -220,7 +240,13 @@ class TcpConnection:
                     self._undo.push(counted.pop_all())
         protocol = "h2" if use_http2 else "http/1.1"
         tls = await enforcer.services.certificates.context(self.host, protocol, enforcer.certificate_rate)
-        guest = await self._guest_stream(tls)
+        try:
+            guest = await self._guest_stream(tls)
+        except OSError:
+            self.audit.note_failure(
+                "the sandbox gave up its TLS handshake, and may not trust the gateway's certificate"
+            )
+            raise
         if use_http2:
             await http2.serve(self, guest, upstream)
         else:
@@ -237,12 +263,16 @@ class TcpConnection:
     async def _dial(self) -> socket.socket:
         enforcer = self.enforcer
         dialer = enforcer.services.dialer
+        attempt = self.attempt
         if self._proxy is None:
-            return await dialer.connect(self.attempt.address, self.attempt.port)
-        await enforcer.resolver.query_rate.spend()  # Each connection may look the proxy's name up.
-        connection = await socks.connect(dialer, enforcer.policy, self._proxy, self.attempt.address, self.attempt.port)
-        self._proxy_tunnel = connection.tunnel
-        return connection.raw
+            raw = await dialer.connect(attempt.address, attempt.port)
+        else:
+            await enforcer.resolver.query_rate.spend()  # Each connection may look the proxy's name up.
+            connection = await socks.connect(dialer, enforcer.policy, self._proxy, attempt.address, attempt.port)
+            self._proxy_tunnel = connection.tunnel
+            raw = connection.raw
+        self.audit.note_dialled()
+        return raw
 
     async def _dial_for_relay(self) -> socket.socket:
         """A failure here only resets the guest's connection, so the audit log has to say if the proxy caused it."""
@@ -253,16 +283,13 @@ class TcpConnection:
                 self.enforcer.record_upstream_failure(self.attempt, refusal)
             raise
 
-    async def _await_hello(self) -> Hello:
-        """Return the guest's hello. If the guest is silent and its address alone is allowed, the server may begin."""
+    async def _await_first_bytes(self) -> None:
+        """Wait a moment for the guest. If it is silent and its address alone is allowed, the server may begin."""
         with suppress(TimeoutError):
             await asyncio.wait_for(readable(self._guest), _FIRST_BYTE_SECONDS)
         if self._guest_is_silent() and self.enforcer.policy.decide_connection(self.attempt).action == Action.PASS:
             self._server = await self._dial_for_relay()
             await until_first_ends(readable(self._guest), readable(self._server))
-            if self._guest_is_silent():
-                return UNRECOGNISED
-        return await self._peek_hello()
 
     async def _peek_hello(self) -> Hello:
         """Parse the guest's first message, and leave it unread for whatever serves the connection."""
@@ -276,6 +303,7 @@ class TcpConnection:
                     await readable(self._guest)
                     peeked = self._guest.recv(client_hello.MAX_BYTES, socket.MSG_PEEK)
                     if peeked == seen:
+                        self.audit.note_failure("the sandbox closed it before its first message was complete")
                         raise ConnectionResetError
                     seen = peeked
                     with suppress(client_hello.IncompleteError):
@@ -285,7 +313,8 @@ class TcpConnection:
         except client_hello.MalformedError as error:
             raise EgressRefusalError(400, str(error)) from None
         except TimeoutError:
-            self.record_refusal(EgressRefusalError(408, f"its first message took over {http1.HEAD_SECONDS} s"))
+            too_slow = EgressRefusalError(408, f"its first message took over {http1.HEAD_SECONDS} s")
+            self.record_refusal(too_slow, is_answered=False)
             raise
         finally:
             self._guest.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)

@@ -7,6 +7,7 @@ from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 
 from hullbox.gateway import guest_tasks
+from hullbox.gateway.outcome import Outcome
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.connection import ProxiedConnection
@@ -34,18 +35,28 @@ class Exchange:
         self._from_guest = Inbox(on_reset=self._cancel)
         self._from_server = Inbox(on_reset=self._on_server_reset)
         self._has_responded = False
+        self._outcome: Outcome | None = None
         self._reset_code: int = ErrorCodes.INTERNAL_ERROR
         """The guest's stream is reset with this if it is still open when the exchange ends."""
 
     def start(self, request_fields: Headers) -> asyncio.Task[None]:
         self._guest.inboxes[self._guest_stream_id] = self._from_guest
-        self._task = asyncio.create_task(self._run(request_fields))
-        # The task cannot close the streams itself, since a task that is cancelled at once never begins.
+        # A task that is cancelled at once never begins, so it can neither record the stream nor close it.
+        request = fields.parse_request(request_fields)
+        if request is None:
+            invalid = EgressRefusalError(400, "a stream's fields are not valid HTTP/2")
+            self._connection.record_refusal(invalid, is_answered=False)
+            self._reset_code = ErrorCodes.PROTOCOL_ERROR
+        else:
+            self._outcome = self._connection.begin_request(request)
+        self._task = asyncio.create_task(self._run(request, self._outcome))
         self._task.add_done_callback(self._on_done)
         return self._task
 
     def _cancel(self, error_code: int) -> None:
         self._reset_code = error_code
+        if self._outcome:
+            self._outcome.end("its stream was reset")
         self._task.cancel()
 
     def _on_server_reset(self, error_code: int) -> None:
@@ -54,21 +65,21 @@ class Exchange:
             self._cancel(error_code)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
+        if self._outcome:
+            self._outcome.end("its connection ended" if task.cancelled() else "its stream broke")
         self._guest.close_stream(self._guest_stream_id, self._reset_code)
         if self._server and self._server_stream_id:
             self._server.close_stream(self._server_stream_id, ErrorCodes.CANCEL)
         guest_tasks.log_failure(task)
 
-    async def _run(self, request_fields: Headers) -> None:
+    async def _run(self, request: Request | None, outcome: Outcome | None) -> None:
+        if request is None or outcome is None:
+            return
         with suppress(OSError, H2Error):
-            request = fields.parse_request(request_fields)
-            if request is None:
-                self._connection.record_refusal(EgressRefusalError(400, "a stream's fields are not valid HTTP/2"))
-                self._reset_code = ErrorCodes.PROTOCOL_ERROR
-                return
             try:
-                await self._forward(request)
+                await self._forward(request, outcome)
             except EgressRefusalError as refusal:
+                outcome.end_after(refusal)
                 if not self._has_responded:
                     await self._send_refusal(request, refusal)
 
@@ -78,7 +89,7 @@ class Exchange:
         await self._guest.send_data(self._guest_stream_id, b"" if request.method == b"HEAD" else body, end=True)
         self._reset_code = ErrorCodes.NO_ERROR
 
-    async def _forward(self, request: Request) -> None:
+    async def _forward(self, request: Request, outcome: Outcome) -> None:
         connection = self._connection
         server = self._server
         connection.check_request(request)
@@ -91,23 +102,27 @@ class Exchange:
             await server.wait_for_room()
         if server.is_going_away:
             self._reset_code = ErrorCodes.REFUSED_STREAM
+            outcome.end("the server takes no more requests on its connection")
             return
-        approval = connection.approve_request(request)
+        approval = connection.approve_request(request, outcome)
         headers = fields.for_server(request, connection.authority, approval.headers)
         has_body = not self._from_guest.is_at_end
         self._server_stream_id = server.h2.get_next_available_stream_id()
         server.inboxes[self._server_stream_id] = self._from_server
         server.send_headers(self._server_stream_id, headers, end=not has_body)
-        await until_first_ends(self._forward_response(server, approval.redactor), self._forward_body(server, has_body))
+        await until_first_ends(
+            self._forward_response(server, approval.redactor, outcome), self._forward_body(server, has_body, outcome)
+        )
         self._reset_code = ErrorCodes.NO_ERROR
 
-    async def _forward_body(self, server: Http2Peer, has_body: bool) -> None:
+    async def _forward_body(self, server: Http2Peer, has_body: bool, outcome: Outcome) -> None:
         """Forward the request's body, and never return. Trailers are dropped, as a server may read them as headers."""
         if has_body:
             with suppress(OSError, H2Error):
                 while (item := await self._from_guest.get()) is not None:
                     if isinstance(item, bytearray):
                         try:
+                            outcome.bytes.sent += len(item)
                             await server.send_data(self._server_stream_id, bytes(item))
                             await self._connection.enforcer.bandwidth.spend(len(item))
                         finally:
@@ -115,14 +130,15 @@ class Exchange:
                 await server.send_data(self._server_stream_id, b"", end=True)
         await asyncio.Future()
 
-    async def _forward_response(self, server: Http2Peer, redactor: SecretRedactor) -> None:
+    async def _forward_response(self, server: Http2Peer, redactor: SecretRedactor, outcome: Outcome) -> None:
         trailers = None
         while (item := await self._from_server.get()) is not None:
             if isinstance(item, bytearray):
                 try:
                     for piece in redactor.redact_body(bytes(item)):
-                        await self._guest.send_data(self._guest_stream_id, piece)
                         await self._connection.enforcer.bandwidth.spend(len(piece))
+                        outcome.bytes.received += len(piece)
+                        await self._guest.send_data(self._guest_stream_id, piece)
                 finally:
                     with suppress(OSError, H2Error):
                         server.acknowledge(self._server_stream_id, len(item))
@@ -131,14 +147,19 @@ class Exchange:
             else:
                 # gRPC recognises a response that has only trailers by its ending with the headers.
                 ends_here = self._from_server.is_at_end
-                self._forward_response_head(item, redactor, end=ends_here)
+                outcome.status = self._forward_response_head(item, redactor, end=ends_here)
                 if ends_here:
+                    outcome.end()
                     return
-        await self._guest.send_data(self._guest_stream_id, redactor.end_body(), end=not trailers)
+        rest = redactor.end_body()
+        outcome.bytes.received += len(rest)
+        await self._guest.send_data(self._guest_stream_id, rest, end=not trailers)
         if trailers:
             self._guest.send_headers(self._guest_stream_id, trailers, end=True)
+        outcome.end()
 
-    def _forward_response_head(self, received: Headers, redactor: SecretRedactor, *, end: bool) -> None:
+    def _forward_response_head(self, received: Headers, redactor: SecretRedactor, *, end: bool) -> int | None:
+        """Forward a header block, and return its status unless that is an interim one."""
         status = dict(received).get(b":status", b"")
         if not (status.isdigit() and len(status) == 3):
             raise EgressRefusalError(502, "its reply has no status", "upstream")
@@ -147,3 +168,4 @@ class Exchange:
         headers = redactor.begin_response(int(status), headers) if is_final else redactor.redact_headers(headers)
         self._guest.send_headers(self._guest_stream_id, [(b":status", status), *headers], end=end)
         self._has_responded = is_final
+        return int(status) if is_final else None

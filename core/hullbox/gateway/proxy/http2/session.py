@@ -30,7 +30,7 @@ async def serve(connection: ProxiedConnection, stream: Stream, upstream: Stream 
     try:
         await until_first_ends(session.read_guest(), session.read_server() if server else session.refuse_first())
     except H2Error:
-        connection.record_refusal(EgressRefusalError(400, "the connection is not valid HTTP/2"))
+        connection.record_refusal(EgressRefusalError(400, "the connection is not valid HTTP/2"), is_answered=False)
     finally:
         try:
             await cancel_and_wait(session.exchanges)
