@@ -33,6 +33,8 @@ def server(_sealed):
         server.kill_sandboxes(keep=[shared.id])
         for credential in server.request("GET", "/v1/credentials").json()["credentials"]:
             server.request("DELETE", f"/v1/credentials/{credential['id']}")
+        for service in server.api("GET /services")["services"]:
+            server.api(f"DELETE /services/{service['name']}")
     assert "Traceback" not in server.log
 
 

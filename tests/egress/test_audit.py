@@ -11,7 +11,7 @@ import pytest
 from hullbox.gateway.listeners import MAX_CONNECTIONS
 from tests.harness.leftovers import assert_returns_to, holdings
 from tests.harness.sealed.guest import Http2, exchange
-from tests.harness.sealed.world import BANNER_PORT, PRIVATE, PROXY, A, B
+from tests.harness.sealed.world import BANNER_PORT, BARE, ECHO, PRIVATE, PROXY, A, B
 from tests.harness.server import HULLBOX, hullbox
 from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
@@ -29,7 +29,8 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
     guest.audit()
     server.request("DELETE", f"/v1/credentials/{made['id']}")
 
-    records = guest.audit()
+    everything = guest.audit()
+    records = [record for record in everything if record["kind"] != "outcome"]
     assert [(record["kind"], record["action"], record["host"]) for record in records] == [
         ("policy", "update", None),
         ("credential", "create", None),
@@ -41,7 +42,7 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
         ("connection", "deny", None),
         ("credential", "revoke", None),
     ]
-    injection = {name: value for name, value in records[3].items() if name not in ("id", "at")}
+    injection = {name: value for name, value in records[3].items() if name not in ("id", "at", "attempt_id")}
     assert injection == {
         "sandbox_id": guest.id,
         "kind": "request",
@@ -60,14 +61,20 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
         "scope": "sandbox",
         "version": 1,
     }
-    assert [record["id"] for record in guest.audit(after=records[2]["id"], limit=2)] == [r["id"] for r in records[3:5]]
+    outcomes = [(one["attempt_id"], one["status"], one["bytes_received"]) for one in guest.audit(kind="outcome")]
+    assert outcomes == [(record["attempt_id"], 200, 2) for record in records[3:5]]
+    assert guest.audit(after=everything[2]["id"], limit=2) == everything[3:5]
     assert server.request(
         "GET", "/v1/audit", key=key_of_another_team(server), params={"sandbox_id": guest.id}
     ).json() == {"records": []}
     for typo in (["--action", "denied"], ["--sandbox", "nope"]):
         assert hullbox("audit", *typo, "--data-dir", server.layout.root).returncode == 1
     printed = hullbox("audit", "--sandbox", guest.id, "--data-dir", server.layout.root).stdout
-    assert (len(printed.splitlines()), printed.isascii(), 'path="/\\"quoted' in printed) == (len(records), True, True)
+    assert (len(printed.splitlines()), printed.isascii(), 'path="/\\"quoted' in printed) == (
+        len(everything),
+        True,
+        True,
+    )
 
 
 def test_follow_prints_new_records_and_suggest_prints_an_allowlist_that_is_enough(server, new_guest, world):
@@ -95,11 +102,37 @@ def test_follow_prints_new_records_and_suggest_prints_an_allowlist_that_is_enoug
     guest.policy("allow", deny=["0.0.0.0/0"])
     guest.resolve("e.test")
     guest.hears("11.0.0.2", BANNER_PORT)
-    suggested = hullbox("audit", "--suggest", guest.id, "--data-dir", server.layout.root).stdout.split()
+    printed = hullbox("audit", "--suggest", guest.id, "--data-dir", server.layout.root)
+    assert printed.stderr == f"denied: 11.0.0.2:{BANNER_PORT}\ndenied: e.test\n"
+    suggested = printed.stdout.split()
     assert suggested == [f"11.0.0.2:{BANNER_PORT}", "a.test", f"b.test:{BANNER_PORT}", "e.test"]
     guest.allow(*suggested)
     assert work() == expected
     assert "was not found" in hullbox("audit", "--suggest", "nothing", "--data-dir", server.layout.root).stderr
+
+
+def test_a_connection_that_is_reset_or_fails_is_recorded(guest):
+    guest.allow("a.test", "b.test", f"{BARE}:5432")
+    script = f"""
+import socket, struct
+for host, port in ("a.test", 443), ("{ECHO}", 80):
+    with socket.create_connection((host, port)) as link:
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+"""
+    seen = guest.audit(limit=1)[0]["id"]
+    guest.sh('python3 -IS -c "$CODE"', envs={"CODE": script})
+    guest.hears(BARE, 5432)
+    guest.sh("curl -sk --pinnedpubkey sha256//AA== https://b.test || true")
+
+    def attempts():
+        records = [record for record in guest.audit(after=seen) if record["kind"] != "dns"]
+        return {(one["action"], one["host"] or one["address"]) for one in records}
+
+    expected = {("allow", "a.test"), ("fail", "a.test"), ("allow", BARE), ("fail", BARE), ("allow", "b.test")}
+    wait_until(lambda: attempts() >= expected, "every attempt is recorded")
+    assert [record["port"] for record in guest.audit(after=seen, kind="connection") if record["address"] == ECHO] == [
+        80
+    ]
 
 
 def test_a_flood_of_denials_is_summarised_and_none_goes_uncounted(new_guest):
@@ -126,7 +159,7 @@ def test_records_made_while_the_front_end_is_down_are_not_lost(server, guest):
     for victim in (front, server.child("gateway")):
         victim.kill()
     wait_until(server.is_healthy, "the server is back")
-    assert [record["kind"] for record in guest.audit(host="away.wild.test")] == ["dns", "request"]
+    assert [record["kind"] for record in guest.audit(host="away.wild.test", action="allow")] == ["dns", "request"]
 
 
 @pytest.mark.usefixtures("without_pools")

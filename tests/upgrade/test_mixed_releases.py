@@ -3,10 +3,12 @@
 import json
 import subprocess
 from dataclasses import replace
+from ipaddress import IPv4Address
 
 import pytest
 
 from hullbox.domain.network.egress import EgressProxy, Grant, NetworkPolicy
+from hullbox.domain.network.host_service import ServiceTarget
 from hullbox.rpc import grants
 from hullbox.store.mapping.network import network_columns, network_from_columns
 from tests.upgrade import first_release
@@ -45,6 +47,15 @@ def test_an_old_gateway_allows_nothing_rather_than_bypass_a_proxy(run_in_first_r
     seen = run_in_first_release(GATEWAY, request.SerializeToString())["policy"]
     assert (seen["internet"], seen["allow"]) == understood
     assert grants.read_request(request)[0].policy == policy
+
+
+def test_an_old_gateway_learns_nothing_of_a_service_and_serves_the_rest(run_in_first_release):
+    service = ServiceTarget("llm", IPv4Address("127.0.0.1"), 11434)
+    grant = Grant("team", NetworkPolicy(internet=False, allow=("a.test", service.host)), services=(service,))
+    request = grants.attach_request("box", "", grant)
+    seen = run_in_first_release(GATEWAY, request.SerializeToString())
+    assert (seen["policy"]["allow"], "127.0.0.1" in str(seen)) == (["a.test", service.host], False)
+    assert grants.read_request(request)[0] == grant
 
 
 @pytest.mark.parametrize(("policy", "understood"), [(OPEN, (True, ["a.test"])), (PROXIED, (False, []))])

@@ -25,6 +25,7 @@ from hullbox.api.routes import (
     network,
     pools,
     sandboxes,
+    services,
     teams,
     templates,
 )
@@ -44,6 +45,7 @@ ROUTERS = (
     templates.router,
     builds.router,
     credentials.router,
+    services.router,
     audit.router,
     teams.router,
     pools.router,

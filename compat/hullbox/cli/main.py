@@ -53,6 +53,7 @@ REMOTE_COMMANDS = {
     "ps": CommandEntry("remote.sandboxes:ps", "List sandboxes."),
     "rm": CommandEntry("remote.sandboxes:rm", "Delete sandboxes."),
     "run": CommandEntry("remote.execute:run", "Create a sandbox, and run a command in it."),
+    "services": CommandEntry("remote.services:services", "Open a port of the host to some teams' sandboxes."),
     "shell": CommandEntry("remote.execute:shell", "Open an interactive shell in a sandbox."),
     "snapshot": CommandEntry("remote.sandboxes:snapshot", "Save a sandbox so that new ones can start from it."),
     "suspend": CommandEntry("remote.sandboxes:suspend", "Save sandboxes to disk, and stop their VMs."),

@@ -23,6 +23,7 @@ from hullbox.engine.credentials.service import CredentialService
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.disk_usage import DiskUsage
 from hullbox.engine.egress.audit import AuditLog
+from hullbox.engine.egress.host_services import HostServiceRegistry
 from hullbox.engine.egress.proxies import ProxyService
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.event_history import EventHistory
@@ -68,6 +69,7 @@ from hullbox.store.credentials import CredentialStore
 from hullbox.store.events.history import LifecycleEventStore
 from hullbox.store.guest_history import GuestHistoryStore
 from hullbox.store.inventory import InventoryStore
+from hullbox.store.network.services import HostServiceStore
 from hullbox.store.proxy_passwords import ProxyPasswordStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.signing_keys import SigningKeyStore
@@ -126,6 +128,7 @@ class Engine(ABC):
         self.identity = TokenIssuer(dependencies, SigningKeyStore(database), keyring)
         self._proxies = ProxyService(dependencies, ProxyPasswordStore(database), keyring)
         egress = EgressService(dependencies, self._store, credential_store, keyring, self._proxies, self.identity)
+        self.host_services = HostServiceRegistry(dependencies, HostServiceStore(database), egress)
         self.rotate_signing_key = egress.rotate_signing_key
         pool_table = PoolTable(settings, template_store, size_snapshot_store)
         self._pool_refiller = PoolRefiller(dependencies, pool_table, self._with_size_snapshot)

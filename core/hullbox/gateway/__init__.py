@@ -11,8 +11,9 @@ Traffic then takes this path:
               -> proxy  serves each TCP connection, as a tunnel or request by request
 
 Both ask `policy` for every decision, and `audit` records the decisions. `outcome` adds how each allowed connection
-or request ended. `daemon` wires the process together and serves the engine's calls. `image_pull_proxy` is a separate process, which applies the address rules to image pulls.
-`webhooks` applies them to the requests that the front end sends to webhooks.
+or request ended. `daemon` wires the process together and serves the engine's calls. `image_pull_proxy` is a separate
+process, which applies the address rules to image pulls. `webhooks` applies them to the requests that the front end
+sends to webhooks.
 
 State is of three kinds, which is what lets sandboxes be divided among gateway processes:
 

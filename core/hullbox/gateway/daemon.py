@@ -11,13 +11,16 @@ import grpc
 
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
+from hullbox.config.own_listeners import OwnListeners
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.network.destinations import canonical_name
 from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.gateway.listeners import SandboxListeners
+from hullbox.gateway.policy.addresses import is_on_this_host
 from hullbox.gateway.policy.enforcer import PolicyEnforcer, SharedServices
 from hullbox.gateway.policy.rules import CompiledPolicy, OperatorRules
+from hullbox.gateway.policy.services import operator_denial
 from hullbox.gateway.proxy import socks
 from hullbox.gateway.proxy.leaf_certificates import LeafCertificateCache
 from hullbox.gateway.proxy.upstream import UpstreamDialer
@@ -73,6 +76,11 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
         except socks.ProxyError as error:
             return pb.CheckProxyReply(refusal=str(error))
         return pb.CheckProxyReply()
+
+    async def CheckService(self, request: pb.CheckServiceRequest, context: Context) -> pb.CheckServiceReply:
+        service = grants.SERVICE_TARGET.validate_json(request.service)
+        denial = operator_denial(self._services.operator, service, is_on_this_host(service.address))
+        return pb.CheckServiceReply(refusal=denial.reason if denial else "")
 
     async def Collect(self, request: pb.CollectRequest, context: Context) -> pb.CollectReply:
         if request.with_summaries:
@@ -130,7 +138,7 @@ async def running(
 ) -> AsyncIterator[None]:
     """Run the gateway until the context ends. `endpoint` and `own_port` are Hullbox's, which no guest may reach."""
     layout = Layout(settings.data_dir)
-    operator = _operator_rules(settings, endpoint, own_port)
+    operator = _operator_rules(settings, endpoint, own_port, in_cluster)
     async with AsyncExitStack() as undo:
         state = undo.enter_context(closing(GatewayState(layout.gateway_database)))
         worker = undo.enter_context(closing(HandoffClient(layout.listeners_socket)))
@@ -166,12 +174,17 @@ async def purging(state: GatewayState) -> AsyncIterator[None]:
         await controllers.stop()
 
 
-def _operator_rules(settings: Settings, endpoint: Endpoint, own_port: int) -> OperatorRules:
+def _operator_rules(settings: Settings, endpoint: Endpoint, own_port: int, in_cluster: bool) -> OperatorRules:
     own_names = []
     for host in (endpoint.domain_name, endpoint.host):
         name = canonical_name(host)
         if name:
             own_names += [name, f"*.{name}"]
     return OperatorRules(
-        settings.egress_deny, settings.egress_allow_private, settings.egress_tls_passthrough, own_names, own_port
+        settings.egress_deny,
+        settings.egress_allow_private,
+        settings.egress_tls_passthrough,
+        own_names,
+        own_port,
+        OwnListeners.of(settings, endpoint, in_cluster=in_cluster),
     )

@@ -52,6 +52,8 @@ class SandboxListeners:
         await cancel_and_wait(task for task, connection in self._connections.items() if connection.check_revoked())
 
     async def close(self) -> None:
+        if self._is_closed:
+            return
         self._is_closed = True
         for listener in self._listeners:
             self._loop.remove_reader(listener.fileno())

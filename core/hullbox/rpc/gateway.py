@@ -1,12 +1,14 @@
 """Lets the engine call a gateway. `proto/gateway.proto` defines the calls."""
 
 from collections.abc import AsyncIterator
+from enum import Enum, auto
 
 import grpc
 from pydantic import TypeAdapter
 
 from hullbox.domain.errors import HullboxError, UnavailableError
 from hullbox.domain.network.egress import AuditRecord, Grant
+from hullbox.domain.network.host_service import ServiceTarget
 from hullbox.rpc import grants, wire
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
@@ -14,6 +16,15 @@ from hullbox.rpc.generated import gateway_pb2_grpc
 # This is long enough for a gateway that has died to be started again.
 _TIMEOUT_SECONDS = 60
 _AUDIT_RECORD = TypeAdapter(AuditRecord)
+
+
+class Attachment(Enum):
+    """Says how much of a grant a gateway enforces, which is less than all of it if the gateway is too old."""
+
+    COMPLETE = auto()
+    WITHOUT_SERVICES = auto()
+    CLOSED = auto()
+    """The gateway has closed the sandbox's network instead."""
 
 
 class GatewayClient:
@@ -26,22 +37,30 @@ class GatewayClient:
         self._stub = gateway_pb2_grpc.GatewayStub(channel)
         self._is_local = is_local
 
-    async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> bool:
+    async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> Attachment:
         """Serve the sandbox's egress under this grant. Return when every connection that it forbids is closed.
 
         `parent_id` is empty, or names the sandbox whose memory, and so whose DNS answers, this one started with.
-        The result is false if the gateway is too old for the grant, and has closed the sandbox's network instead.
         """
         request = grants.attach_request(sandbox_id, parent_id, grant)
         with wire.translate_errors(_gateway_error):
             reply = await self._stub.Attach(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=self._is_local)
-        return reply.used_extended_grant or not request.features
+        if request.features and not reply.used_extended_grant:
+            return Attachment.CLOSED
+        return Attachment.WITHOUT_SERVICES if grant.services and not reply.knows_services else Attachment.COMPLETE
 
     async def check_proxy(self, host: str, port: int) -> str:
         """Return why sandboxes may not use an egress proxy at that host and port, or an empty string if they may."""
         request = pb.CheckProxyRequest(host=host, port=port)
         with wire.translate_errors(_gateway_error):
             reply = await self._stub.CheckProxy(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=self._is_local)
+        return reply.refusal
+
+    async def check_service(self, service: ServiceTarget) -> str:
+        """Return why there may be no such service, or an empty string if there may."""
+        request = pb.CheckServiceRequest(service=grants.SERVICE_TARGET.dump_json(service))
+        with wire.translate_errors(_gateway_error):
+            reply = await self._stub.CheckService(request, timeout=_TIMEOUT_SECONDS, wait_for_ready=self._is_local)
         return reply.refusal
 
     async def detach(self, sandbox_id: str) -> None:

@@ -4,7 +4,9 @@ A cluster's replicas are upgraded before some of its workers. A gateway ignores 
 know, so it would, for example, send traffic past a sandbox's proxy. A request therefore lists the features that its
 grant needs, and also holds a grant that allows nothing, for a gateway that lacks one of them.
 
-Add a feature whenever ignoring a new field would allow or reveal something.
+Add a feature whenever ignoring a new field would allow or reveal something. A grant's services need none. A gateway
+that ignores them treats their names as those of any host, which no public DNS server knows and no public authority
+certifies. So only the services are out of reach there, and its reply shows that.
 """
 
 from collections.abc import Collection
@@ -13,16 +15,19 @@ from pydantic import TypeAdapter
 
 from hullbox.domain.errors import TooLargeError
 from hullbox.domain.network.egress import Grant
+from hullbox.domain.network.host_service import ServiceTarget
 from hullbox.rpc.generated import gateway_pb2 as pb
 
 # Processes of different releases exchange these values, so they never change.
 _EGRESS_PROXY = "egress-proxy"
 _TOKEN_MASKING = "token-masking"
-FEATURES = frozenset({_EGRESS_PROXY, _TOKEN_MASKING})
+SERVICES = "services"
+FEATURES = frozenset({_EGRESS_PROXY, _TOKEN_MASKING, SERVICES})
 """This release's gateway has these features."""
 
 _MAX_GRANT_BYTES = 8 * 1024 * 1024
 _GRANT = TypeAdapter(Grant)
+SERVICE_TARGET = TypeAdapter(ServiceTarget)
 
 
 def attach_request(sandbox_id: str, parent_id: str, grant: Grant) -> pb.AttachRequest:
@@ -42,7 +47,7 @@ def read_request(request: pb.AttachRequest, features: Collection[str] = FEATURES
     """Return the grant that a gateway with those features must enforce, and its reply."""
     uses_extended_grant = bool(request.features) and all(feature in features for feature in request.features)
     grant = _GRANT.validate_json(request.extended_grant if uses_extended_grant else request.grant)
-    return grant, pb.AttachReply(used_extended_grant=uses_extended_grant)
+    return grant, pb.AttachReply(used_extended_grant=uses_extended_grant, knows_services=SERVICES in features)
 
 
 def _features_needed_by(grant: Grant) -> list[str]:

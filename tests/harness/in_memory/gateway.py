@@ -11,6 +11,8 @@ from pydantic import TypeAdapter
 
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.network.egress import AuditRecord, Grant
+from hullbox.gateway.policy.rules import OperatorRules
+from hullbox.gateway.policy.services import operator_denial
 from hullbox.rpc import grants
 from hullbox.rpc.generated import gateway_pb2 as pb
 from tests.harness.in_memory.process import Process, unary
@@ -41,6 +43,8 @@ class InMemoryGateway(Process):
         self.features = grants.FEATURES
         self.proxy_refusal = ""
         """The gateway gives this answer about any egress proxy."""
+        self.operator = OperatorRules(own_port=4855)
+        """Services are checked against these rules, as on a host whose only addresses are those of loopback."""
         self._worker = worker
         self._record_numbers = itertools.count(1)
 
@@ -84,6 +88,12 @@ class InMemoryGateway(Process):
     @unary
     def CheckProxy(self, request):
         return pb.CheckProxyReply(refusal=self.proxy_refusal)
+
+    @unary
+    def CheckService(self, request):
+        service = grants.SERVICE_TARGET.validate_json(request.service)
+        denial = operator_denial(self.operator, service, service.address.is_loopback)
+        return pb.CheckServiceReply(refusal=denial.reason if denial else "")
 
     @unary
     def Detach(self, request):

@@ -6,6 +6,7 @@ import json
 import signal
 import tarfile
 from functools import partial
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -73,6 +74,12 @@ def event_stream(*events):
             "POST /v1/keys",
             {"name": "ci", "admin": False, "expires_at": "2030-01-31T00:00:00+00:00"},
         ),
+        (
+            "services add db localhost:5432 --protocol tcp --grant a --grant b",
+            "POST /v1/services",
+            {"name": "db", "address": "127.0.0.1", "port": 5432, "protocol": "tcp", "teams": ["a", "b"]},
+        ),
+        ("services set db 10.0.0.5:1", "PATCH /v1/services/db", {"address": "10.0.0.5", "port": 1, "protocol": None}),
         ("keys expire k never", "PATCH /v1/keys/k", {"expires_at": None}),
         ("templates pool base default", "PUT /v1/pools/base", {"min_size": None}),
         ("prune logs -y", "POST /v1/storage/prune", {"unused_seconds": 86400, "dry_run": False, "kinds": ["logs"]}),
@@ -90,6 +97,8 @@ def test_flags_become_the_request(server, arguments, route, body):
         ("run --timeout 5s", "need a command"),
         ("run --lifetime 5", "is not a duration"),
         ("ps -m label", "does not have the form NAME=VALUE"),
+        ("services add llm 11434", "is not ADDRESS:PORT"),
+        ("services set llm", "Give ADDRESS:PORT"),
         ("cp a b", "must be SANDBOX:PATH"),
         ("keys create --expires 2030-13-01", "a date such as"),
         ("keys create --expires 9999999999w", "a date such as"),
@@ -150,6 +159,16 @@ def test_a_guest_cannot_steer_the_terminal_through_the_audit_log(server):
     record = {"id": 1, "at": "now", "sandbox_id": ID, "action": "deny", "kind": "dns", "host": "a\x1b[2J", "count": 1}
     server.replies["GET /v1/audit"] = {"records": [record | {"path": "/a b"}]}
     assert cli("audit").stdout == f'now {ID} deny dns "a\\u001b[2J" path="/a b"\n'
+
+
+def test_a_suggestion_marks_what_was_denied_and_stays_usable_by_scripts(server, monkeypatch):
+    policy = {"default": "deny", "allow": ["a.test", "b.test:22"]}
+    server.replies["GET /v1/audit/suggestion"] = policy | {"denied": ["b.test:22"]}
+    piped = cli("audit", "--suggest", ID)
+    assert (piped.stdout, piped.stderr) == ("a.test\nb.test:22\n", "denied: b.test:22\n")
+    assert json.loads(cli("audit", "--suggest", ID, "--json").stdout) == policy
+    monkeypatch.setattr("hullbox.cli.remote.audit.sys", SimpleNamespace(stdout=SimpleNamespace(isatty=lambda: True)))
+    assert cli("audit", "--suggest", ID).output == "a.test\nb.test:22  # denied\n"
 
 
 def test_a_credential_is_read_from_standard_input_however_it_was_saved(server):

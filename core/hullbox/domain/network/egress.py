@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from hullbox.domain.network.credential import Binding, RateLimit, Scope
+from hullbox.domain.network.host_service import ServiceTarget
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class Grant:
     """These are the header rules of `policy.headers`, by host, with the credentials' values filled in."""
     credentials: tuple[Injection, ...] = ()
     """These are the headers of the credentials that have a binding, with the narrowest scope first."""
+    services: tuple[ServiceTarget, ...] = ()
+    """These services are granted to the team, and named by the policy's allowlist."""
 
 
 @dataclass(frozen=True)

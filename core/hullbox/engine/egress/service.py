@@ -8,10 +8,13 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import assert_never
 
+from hullbox.config.own_listeners import cluster_ports
 from hullbox.domain.errors import HullboxError, TooLargeError, UnavailableError
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.network.credential import Credential, Scope
+from hullbox.domain.network.destinations import parse_destination
 from hullbox.domain.network.egress import Grant, NetworkPolicy
+from hullbox.domain.network.host_service import ServiceTarget, names_a_service
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.credentials.keyring import Keyring
@@ -21,7 +24,9 @@ from hullbox.engine.egress.proxies import ProxyService
 from hullbox.engine.identity.service import TokenIssuer
 from hullbox.engine.identity.tokens import RENEWAL_SECONDS
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
+from hullbox.rpc.gateway import Attachment
 from hullbox.store.credentials import CredentialStore
+from hullbox.store.network.services import HostServiceStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import for_each_concurrently
 
@@ -55,6 +60,12 @@ class EgressService:
         self._keyring = keyring
         self._proxies = proxies
         self._issuer = issuer
+        self._services = HostServiceStore(dependencies.database)
+        self._settings = dependencies.settings
+
+    def is_replica_port(self, port: int) -> bool:
+        """Say whether a cluster's replicas listen on the port. Their settings may differ from those of a gateway."""
+        return self._settings.role == "api" and port in cluster_ports(self._settings)
 
     def decrypt(self, credential: Credential) -> str | None:
         """Decrypt a credential's value. Return None if it has none, or if the server lacks its key."""
@@ -161,7 +172,11 @@ class EgressService:
             if sandbox.network.identity_tokens:
                 worker.timers[WorkerTask.RENEW_TOKENS].set_in(RENEWAL_SECONDS)
             try:
-                if await worker.gateway.attach(sandbox_id, parent_id, await self._grant_for(sandbox)):
+                attachment = await worker.gateway.attach(sandbox_id, parent_id, await self._grant_for(sandbox))
+                if attachment == Attachment.WITHOUT_SERVICES:
+                    message = "The sandbox cannot reach its services until its worker has been upgraded."
+                    await self._sandboxes.add_event(sandbox_id, Event(datetime.now(UTC), "error", message))
+                if attachment != Attachment.CLOSED:
                     return
                 reason = "Its worker has to be upgraded before it can use an egress proxy or identity tokens."
             except (TooLargeError, _LostPasswordError) as error:
@@ -179,7 +194,15 @@ class EgressService:
                 raise _LostPasswordError("Its proxy's password does not open with the server's keys. Set it again.")
             policy = replace(policy, proxy=proxy)
         credentials = await self._credentials_for(sandbox.team_id, sandbox)
-        return grants.grant_for(sandbox.team_id, policy, credentials, self.decrypt, await self._issuer.issue(sandbox))
+        grant = grants.grant_for(sandbox.team_id, policy, credentials, self.decrypt, await self._issuer.issue(sandbox))
+        return replace(grant, services=await self._services_for(sandbox))
+
+    async def _services_for(self, sandbox: Sandbox) -> tuple[ServiceTarget, ...]:
+        """Return the team's services that the allowlist names. Most sandboxes name none, and cost no query."""
+        entries = [parse_destination(entry) for entry in sandbox.network.allow if names_a_service(entry)]
+        granted = await self._services.granted_to(sandbox.team_id) if entries else []
+        named = [service for service in granted if any(entry.has_name(service.host) for entry in entries)]
+        return tuple(service for service in named if not self.is_replica_port(service.port))
 
     async def _credentials_for(self, team_id: str, sandbox: Sandbox | None) -> list[Credential]:
         if sandbox is None:

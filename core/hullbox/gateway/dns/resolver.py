@@ -20,6 +20,7 @@ import dns.rrset
 from dns.rdatatype import RdataType
 
 from hullbox.domain.network.destinations import canonical_name
+from hullbox.domain.network.host_service import is_service_host, virtual_address
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.policy.addresses import is_on_this_host
@@ -123,9 +124,14 @@ class Resolver:
         verdict = self._current_policy().decide_lookup(name)
         if verdict.action == Action.DENY:
             raise _DeniedError(verdict)
+        details = {"rule": verdict.rule, "type": "A"}
+        if is_service_host(name):
+            address = virtual_address(name)
+            self._cache.learn(name, [address])
+            self._auditor.record("dns", "allow", name, None, details | {"address": str(address)})
+            return [address], _MIN_TTL_SECONDS
         if "*." in verdict.rule:
             self._count_wildcard_name(name)
-        details = {"rule": verdict.rule, "type": "A"}
         try:
             records = await self._ask_upstream(name, RdataType.A)
         except (dns.exception.DNSException, asyncio.CancelledError) as error:
@@ -163,7 +169,7 @@ class Resolver:
         verdict = self._decide_other_type(name)
         if verdict.action == Action.DENY:
             raise _DeniedError(verdict)
-        if record_type not in _OPEN_INTERNET_TYPES or verdict.rule != "default":
+        if record_type not in _OPEN_INTERNET_TYPES or verdict.rule != "default" or is_service_host(name):
             return None
         self._auditor.record("dns", "allow", name, None, {"rule": verdict.rule, "type": record_type.name})
         return await self._ask_upstream(name, record_type)

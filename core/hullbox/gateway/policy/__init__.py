@@ -3,7 +3,7 @@
 Decisions are made at three levels:
 
 1. A lookup or a connection gets a `Verdict` from `rules`: deny it, pass its bytes untouched, or inspect it.
-   `addresses` says which addresses are not on the public internet.
+   `addresses` says which addresses are not on the public internet. `services` adds the named services.
 2. In an inspected connection, `http_requests` checks each request and works out the headers that the server gets.
 3. `enforcer` applies both to one sandbox's traffic, records each decision, and holds that sandbox's limits.
 

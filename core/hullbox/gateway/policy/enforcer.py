@@ -7,6 +7,7 @@ from ipaddress import IPv4Address
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.network.credential import RateLimit
 from hullbox.domain.network.egress import Grant, Injection, ResolvedCredential
+from hullbox.domain.network.host_service import ServiceTarget
 from hullbox.gateway.audit import Auditor, Details
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.dns.resolver import Resolver
@@ -15,7 +16,8 @@ from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.addresses import is_on_this_host
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import EgressRefusalError
-from hullbox.gateway.policy.rules import Action, Attempt, CompiledPolicy, OperatorRules, Verdict, allowlist_entry_for
+from hullbox.gateway.policy.rules import Action, Attempt, OperatorRules, Verdict, allowlist_entry_for
+from hullbox.gateway.policy.services import PolicyWithServices, operator_denial
 from hullbox.gateway.proxy.leaf_certificates import LeafCertificateCache
 from hullbox.gateway.proxy.redaction import SecretRedactor
 from hullbox.gateway.proxy.upstream import UpstreamDialer
@@ -56,7 +58,7 @@ class PolicyEnforcer:
 
     def __init__(self, services: SharedServices, sandbox_id: str, parent_id: str, grant: Grant) -> None:
         self.services = services
-        self.policy = CompiledPolicy(services.operator, grant)
+        self.policy = PolicyWithServices(services.operator, grant)
         self.auditor = Auditor(services.state, sandbox_id, grant)
         self._dns_cache = DnsCache(services.state, sandbox_id, parent_id)
         self.resolver = Resolver(services.dialer.resolver, lambda: self.policy, self._dns_cache, self.auditor)
@@ -67,11 +69,18 @@ class PolicyEnforcer:
         self.http2_buffered_bytes = 0
 
     def update_grant(self, grant: Grant) -> None:
-        self.policy = CompiledPolicy(self.services.operator, grant)
+        self.policy = PolicyWithServices(self.services.operator, grant)
         self.auditor.grant = grant
 
     def new_attempt(self, address: IPv4Address, port: int) -> Attempt:
+        if service := self.policy.service_at(address):
+            return Attempt(address, port, is_on_this_host(service.address), (service.host,), service=service)
         return Attempt(address, port, is_on_this_host(address), self._dns_cache.names_of(address))
+
+    def check_service(self, service: ServiceTarget) -> None:
+        """Refuse to dial a service whose address is closed by now, as when the host has taken that address since."""
+        if denial := operator_denial(self.services.operator, service, is_on_this_host(service.address)):
+            raise EgressRefusalError(403, denial.reason, denial.rule)
 
     async def with_claimed_name(self, attempt: Attempt, name: str | None) -> Attempt:
         """Add the name that the guest claims, and resolve any allowed name that the DNS cache may be missing."""
@@ -117,7 +126,7 @@ class PolicyEnforcer:
         self, attempt: Attempt, refusal: EgressRefusalError, outcome: Outcome | None = None
     ) -> None:
         """Record an allowed connection whose server could not be reached or trusted, and end its outcome."""
-        action = Action.DENY if refusal.rule == "certificate" else Action.PASS
+        action = Action.DENY if refusal.rule == "certificate" or refusal.status == 403 else Action.PASS
         self.record(attempt, Verdict(action, refusal.rule, str(refusal)), status=refusal.status, outcome=outcome)
         if outcome:
             outcome.end_after(refusal)
@@ -149,7 +158,7 @@ class PolicyEnforcer:
         name = attempt.name or ""
         try:
             bound = self.policy.injections(name, attempt.port)
-            chosen = http_requests.choose_injections(request, name, attempt.port, bound)
+            chosen = http_requests.choose_injections(request, name, attempt.port, bound, attempt.service)
             limits = _rate_limits(credential for injection in chosen for credential in injection.secrets)
             try:
                 retry_seconds = await cluster.charge(limits) if limits else 0
@@ -167,7 +176,7 @@ class PolicyEnforcer:
         name = attempt.name or ""
         bound = self.policy.injections(name, attempt.port) if verdict.action == Action.INSPECT else []
         try:
-            chosen = http_requests.choose_injections(request, name, attempt.port, bound)
+            chosen = http_requests.choose_injections(request, name, attempt.port, bound, attempt.service)
             credentials_by_id = {credential.id: credential for injection in chosen for credential in injection.secrets}
             credentials = list(credentials_by_id.values())
             if credentials:
@@ -234,6 +243,8 @@ def _audit_details(attempt: Attempt, verdict: Verdict, request: Request | None) 
 
 def _describe(attempt: Attempt, request: Request | None) -> Details:
     details: dict[str, str | int] = {"address": str(attempt.address), "port": attempt.port}
+    if attempt.service:
+        details["service"] = attempt.service.name
     if request:
         details["method"] = request.method.decode("latin-1")
         details["path"] = request.path

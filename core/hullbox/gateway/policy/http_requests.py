@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from hullbox.domain.network.credential import Binding
 from hullbox.domain.network.destinations import WEB_PORTS, canonical_name, parse_destination
 from hullbox.domain.network.egress import Injection
+from hullbox.domain.network.host_service import ServiceTarget
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.http_proxy.headers import HOP_BY_HOP, HeaderFilter, Headers
 
@@ -98,10 +99,13 @@ def host_of(request: Request, port: int) -> str | None:
     return claimed_name(host)
 
 
-def choose_injections(request: Request, name: str, port: int, bound: Sequence[Injection]) -> list[Injection]:
+def choose_injections(
+    request: Request, name: str, port: int, bound: Sequence[Injection], service: ServiceTarget | None = None
+) -> list[Injection]:
     """Return those of the injections bound to the host that fit the request, at most one for each header.
 
     A connection to any port but 80 has TLS that was verified for the name, so only port 80 gets no credentials.
+    A service gets them at any port, since an admin has chosen both its address and whether it has TLS.
     """
     bindings = [binding for injection in bound for credential in injection.secrets for binding in credential.bindings]
     if any(binding.paths for binding in bindings) and _is_ambiguous(request.path):
@@ -110,13 +114,15 @@ def choose_injections(request: Request, name: str, port: int, bound: Sequence[In
         raise EgressRefusalError(400, "its query overrides the method, and a credential is bound to methods")
     chosen: dict[bytes, Injection] = {}
     for injection in bound:
-        if port == 80 and (injection.secrets or injection.missing):
+        if port == 80 and service is None and (injection.secrets or injection.missing):
             continue
         if injection.missing:
             reason = f"a header rule needs the credential {injection.missing}, which is gone"
             raise EgressRefusalError(403, reason, "credential")
         if all(
-            _fits(binding, request, name, port) for credential in injection.secrets for binding in credential.bindings
+            _fits(binding, request, name, port, service)
+            for credential in injection.secrets
+            for binding in credential.bindings
         ):
             chosen.setdefault(_normalised(injection.header.encode()), injection)
     if request.is_websocket:
@@ -166,9 +172,10 @@ def _normalised(name: bytes) -> bytes:
     return re.sub(rb"[^a-z0-9]", b"-", name.lower())
 
 
-def _fits(binding: Binding, request: Request, name: str, port: int) -> bool:
+def _fits(binding: Binding, request: Request, name: str, port: int, service: ServiceTarget | None) -> bool:
+    hosts = map(parse_destination, binding.hosts)
     return (
-        any(parse_destination(host).serves(name, port) for host in binding.hosts)
+        any(service.is_named_by(host) if service else host.serves(name, port) for host in hosts)
         and (not binding.methods or request.method.decode() in binding.methods)
         and binding.has_path(request.path)
     )

@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 
+from hullbox.config.own_listeners import OwnListeners
 from hullbox.domain.network.destinations import WEB_PORTS, Destination, parse_destination
 from hullbox.domain.network.egress import Grant, Injection
+from hullbox.domain.network.host_service import ServiceTarget, is_service_host
 from hullbox.gateway.policy.addresses import special_kind
 from hullbox.guest.protocol import HOST_ADDRESS, PREFIX_LENGTH
 
@@ -79,6 +81,8 @@ class Attempt:
     """Our resolver gave this sandbox the address for these names."""
     name: str | None = None
     """The guest claims, in SNI or a Host header, to be talking to this name."""
+    service: ServiceTarget | None = None
+    """The address stood for this service when the connection came. `is_on_host` is then about the service's address."""
 
 
 class OperatorRules:
@@ -91,12 +95,14 @@ class OperatorRules:
         passthrough: Iterable[str] = (),
         own_names: Iterable[str] = (),
         own_port: int = 0,
+        own_listeners: OwnListeners | None = None,
     ) -> None:
         self.deny = _parsed(deny)
         self.allow_private = _parsed(allow_private)
         self.passthrough = _parsed(passthrough)
         self.own_names = _parsed(own_names)
         self.own_port = own_port
+        self.own_listeners = own_listeners or OwnListeners()
 
 
 _NOT_ON_ALLOWLIST = Verdict(Action.DENY, "default", "it is not on the sandbox's allowlist")
@@ -123,7 +129,7 @@ class CompiledPolicy:
 
     def decide_lookup(self, name: str) -> Verdict:
         if self._operator_denies_all:
-            return _final_denial("operator:0.0.0.0/0", "the server's operator has closed the network")
+            return final_denial("operator:0.0.0.0/0", "the server's operator has closed the network")
         if denial := self._name_denial(name, None):
             return denial
         # The resolver limits what only an allowlist or a wildcard permits, so the least limited rule is the one named.
@@ -150,21 +156,21 @@ class CompiledPolicy:
     def address_denial(self, address: IPv4Address, port: int | None, is_on_host: bool) -> Verdict | None:
         """Return a denial if no sandbox's policy can allow the address. With no port, that must hold at every port."""
         if rule := _first_with_address(self._operator.deny, address, port):
-            return _final_denial(f"operator:{rule}", "the server's operator has denied it")
+            return final_denial(f"operator:{rule}", "the server's operator has denied it")
         if address in _SANDBOX_NETWORK or (is_on_host and port == self._operator.own_port):
-            return _final_denial("host", "it is the Hullbox server itself")
+            return final_denial("host", "it is the Hullbox server itself")
         kind = "the host's own" if is_on_host else special_kind(address)
         if kind and not any(rule.has_address(address, port or rule.port) for rule in self._operator.allow_private):
             reason = f"it is at {kind} address, which only the operator can open"
-            return _final_denial("host" if is_on_host else "private", reason)
+            return final_denial("host" if is_on_host else "private", reason)
         return None
 
     def operator_name_denial(self, name: str, port: int | None) -> Verdict | None:
         """Return a denial if no sandbox's policy can allow the name."""
         if rule := _first_with_name(self._operator.deny, name, port):
-            return _final_denial(f"operator:{rule}", "the server's operator has denied it")
+            return final_denial(f"operator:{rule}", "the server's operator has denied it")
         if _first_with_name(self._operator.own_names, name, port):
-            return _final_denial("own-domain", "it is the Hullbox server itself, or another sandbox")
+            return final_denial("own-domain", "it is the Hullbox server itself, or another sandbox")
         return None
 
     def protocol_of(self, attempt: Attempt) -> Protocol:
@@ -197,11 +203,14 @@ class CompiledPolicy:
 
     def injections(self, name: str, port: int) -> list[Injection]:
         """Return all that are bound to the host: those of its narrowest header rule, and then its credentials."""
-        from_rule = next((injections for host, injections in self._header_rules if host.serves(name, port)), ())
+        from_rule = next((injections for host, injections in self._header_rules if self._serves(host, name, port)), ())
         from_credentials = (
-            injection for hosts, injection in self._credentials if any(host.serves(name, port) for host in hosts)
+            injection for hosts, injection in self._credentials if any(self._serves(host, name, port) for host in hosts)
         )
         return [*from_rule, *from_credentials]
+
+    def _serves(self, rule: Destination, name: str, port: int) -> bool:
+        return rule.serves(name, port)
 
     def _decide_without_name(self, attempt: Attempt) -> Verdict:
         by_address = self._decide_by_address(attempt)
@@ -223,7 +232,7 @@ class CompiledPolicy:
         if name not in attempt.resolved_names:
             if by_address.action == Action.PASS and not has_injections:
                 return by_address
-            return _final_denial("attribution", f"{attempt.address} is not an address of that name")
+            return final_denial("attribution", f"{attempt.address} is not an address of that name")
         is_passthrough = attempt.port != 80 and _first_with_name(self._passthrough, name, attempt.port) is not None
         action = Action.PASS if is_passthrough else Action.INSPECT
         return Verdict(action, f"allow:{allow_rule}" if allow_rule else by_address.rule)
@@ -243,7 +252,7 @@ class CompiledPolicy:
         if denial := self.operator_name_denial(name, port):
             return denial
         if rule := _first_with_name(self._deny, name, port):
-            return _final_denial(f"deny:{rule}", "the sandbox's network policy denies that name")
+            return final_denial(f"deny:{rule}", "the sandbox's network policy denies that name")
         is_dns_server = _first_with_name(_DNS_OVER_HTTPS_HOSTS, name, port)
         if is_dns_server and not any(rule.name != "*" and rule.has_name(name) for rule in self._allow):
             return _ENCRYPTED_DNS
@@ -258,13 +267,15 @@ class CompiledPolicy:
 
 def allowlist_entry_for(attempt: Attempt) -> str:
     """Return the narrowest entry of an allowlist that would let the attempt through."""
+    name = attempt.name or next(iter(attempt.resolved_names), None)
+    if name and is_service_host(name):
+        return name
     if attempt.port in WEB_PORTS:
         return attempt.name or f"{attempt.address}:{attempt.port}"
-    name = attempt.name or next(iter(attempt.resolved_names), None)
     return f"{name or attempt.address}:{attempt.port}"
 
 
-def _final_denial(rule: str, reason: str) -> Verdict:
+def final_denial(rule: str, reason: str) -> Verdict:
     return Verdict(Action.DENY, rule, reason, is_final=True)
 
 

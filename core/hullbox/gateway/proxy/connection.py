@@ -14,7 +14,8 @@ MAX_HEADER_BYTES = 128 * 1024
 class ProxiedConnection(Protocol):
     """Connects an HTTP handler to the policy and the server of one guest connection.
 
-    For each request, call `begin_request`, `check_request`, `charge_cluster_limits` and `approve_request`, in that order.
+    For each request, call `begin_request`, `check_request`, `charge_cluster_limits` and `approve_request`, in that
+    order.
     """
 
     enforcer: PolicyEnforcer

@@ -12,6 +12,7 @@ import h11
 
 from hullbox.domain.network.credential import Binding
 from hullbox.domain.network.destinations import WEB_PORTS
+from hullbox.domain.network.host_service import ServiceProtocol
 from hullbox.gateway.outcome import Outcome
 from hullbox.gateway.policy import http_requests
 from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
@@ -133,7 +134,9 @@ class TcpConnection:
             outcome_if_failed = self.enforcer.new_outcome(self.attempt)
             try:
                 self._server = await self._dial()
-                if self._protocol == Protocol.TLS:
+                service = self.attempt.service
+                has_tls = service.protocol == ServiceProtocol.HTTPS if service else self._protocol == Protocol.TLS
+                if has_tls:
                     dialer = self.enforcer.services.dialer
                     self._server_stream = await dialer.start_tls(self._server, self.host, protocols)
                 else:
@@ -264,7 +267,10 @@ class TcpConnection:
         enforcer = self.enforcer
         dialer = enforcer.services.dialer
         attempt = self.attempt
-        if self._proxy is None:
+        if attempt.service:
+            enforcer.check_service(attempt.service)
+            raw = await dialer.connect_to_service(attempt.service)
+        elif self._proxy is None:
             raw = await dialer.connect(attempt.address, attempt.port)
         else:
             await enforcer.resolver.query_rate.spend()  # Each connection may look the proxy's name up.

@@ -19,6 +19,7 @@ from hullbox.config.settings import Settings
 from hullbox.config.tls import client_context
 from hullbox.domain.errors import HostError
 from hullbox.domain.network.destinations import parse_destination
+from hullbox.domain.network.host_service import ServiceTarget
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.proxy.sockets import Stream, configure
 
@@ -78,9 +79,16 @@ class UpstreamDialer:
                     return await _dial(socket.AF_INET, (str(address), port))
                 return await self._connect_through_proxy(f"{address}:{port}")
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no answer"
             where = "the operator's proxy" if self._proxy else "the connection"
-            raise EgressRefusalError(502, f"{where} failed ({cause})", "upstream") from None
+            raise EgressRefusalError(502, f"{where} failed ({_cause_of(error)})", "upstream") from None
+
+    async def connect_to_service(self, service: ServiceTarget) -> socket.socket:
+        """Connect to a service. No proxy is used, since the address would mean another machine to a proxy."""
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                return await _dial(socket.AF_INET, (str(service.address), service.port))
+        except OSError as error:
+            raise EgressRefusalError(502, f"the connection failed ({_cause_of(error)})", "upstream") from None
 
     async def start_tls(self, raw: socket.socket, name: str, protocols: tuple[str, ...]) -> Stream:
         """Start TLS on a connection, and verify the server's certificate for that name."""
@@ -119,6 +127,10 @@ class UpstreamDialer:
             raw.close()
             raise
         return raw
+
+
+def _cause_of(error: OSError) -> str:
+    return os.strerror(error.errno) if error.errno and error.errno > 0 else "no answer"
 
 
 @lru_cache(maxsize=256)

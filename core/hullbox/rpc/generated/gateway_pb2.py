@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#hullbox/rpc/generated/gateway.proto\x12\x12hullbox.gateway.v1\"\x07\n\x05\x45mpty\"o\n\rAttachRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\r\n\x05grant\x18\x03 \x01(\x0c\x12\x16\n\x0e\x65xtended_grant\x18\x04 \x01(\x0c\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"*\n\x0b\x41ttachReply\x12\x1b\n\x13used_extended_grant\x18\x01 \x01(\x08\"/\n\x11\x43heckProxyRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"\"\n\x0f\x43heckProxyReply\x12\x0f\n\x07refusal\x18\x01 \x01(\t\"#\n\rDetachRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\" \n\tListReply\x12\x13\n\x0bsandbox_ids\x18\x01 \x03(\t\"B\n\x0e\x43ollectRequest\x12\x18\n\x10received_through\x18\x01 \x01(\x04\x12\x16\n\x0ewith_summaries\x18\x02 \x01(\x08\"0\n\x0c\x43ollectReply\x12\x0f\n\x07records\x18\x01 \x03(\x0c\x12\x0f\n\x07through\x18\x02 \x01(\x04\x32\xcd\x03\n\x07Gateway\x12L\n\x06\x41ttach\x12!.hullbox.gateway.v1.AttachRequest\x1a\x1f.hullbox.gateway.v1.AttachReply\x12\x46\n\x06\x44\x65tach\x12!.hullbox.gateway.v1.DetachRequest\x1a\x19.hullbox.gateway.v1.Empty\x12@\n\x04List\x12\x19.hullbox.gateway.v1.Empty\x1a\x1d.hullbox.gateway.v1.ListReply\x12X\n\nCheckProxy\x12%.hullbox.gateway.v1.CheckProxyRequest\x1a#.hullbox.gateway.v1.CheckProxyReply\x12O\n\x07\x43ollect\x12\".hullbox.gateway.v1.CollectRequest\x1a .hullbox.gateway.v1.CollectReply\x12?\n\x05Watch\x12\x19.hullbox.gateway.v1.Empty\x1a\x19.hullbox.gateway.v1.Empty0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#hullbox/rpc/generated/gateway.proto\x12\x12hullbox.gateway.v1\"\x07\n\x05\x45mpty\"o\n\rAttachRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\r\n\x05grant\x18\x03 \x01(\x0c\x12\x16\n\x0e\x65xtended_grant\x18\x04 \x01(\x0c\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"B\n\x0b\x41ttachReply\x12\x1b\n\x13used_extended_grant\x18\x01 \x01(\x08\x12\x16\n\x0eknows_services\x18\x02 \x01(\x08\"/\n\x11\x43heckProxyRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"\"\n\x0f\x43heckProxyReply\x12\x0f\n\x07refusal\x18\x01 \x01(\t\"&\n\x13\x43heckServiceRequest\x12\x0f\n\x07service\x18\x01 \x01(\x0c\"$\n\x11\x43heckServiceReply\x12\x0f\n\x07refusal\x18\x01 \x01(\t\"#\n\rDetachRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\" \n\tListReply\x12\x13\n\x0bsandbox_ids\x18\x01 \x03(\t\"B\n\x0e\x43ollectRequest\x12\x18\n\x10received_through\x18\x01 \x01(\x04\x12\x16\n\x0ewith_summaries\x18\x02 \x01(\x08\"0\n\x0c\x43ollectReply\x12\x0f\n\x07records\x18\x01 \x03(\x0c\x12\x0f\n\x07through\x18\x02 \x01(\x04\x32\xad\x04\n\x07Gateway\x12L\n\x06\x41ttach\x12!.hullbox.gateway.v1.AttachRequest\x1a\x1f.hullbox.gateway.v1.AttachReply\x12\x46\n\x06\x44\x65tach\x12!.hullbox.gateway.v1.DetachRequest\x1a\x19.hullbox.gateway.v1.Empty\x12@\n\x04List\x12\x19.hullbox.gateway.v1.Empty\x1a\x1d.hullbox.gateway.v1.ListReply\x12X\n\nCheckProxy\x12%.hullbox.gateway.v1.CheckProxyRequest\x1a#.hullbox.gateway.v1.CheckProxyReply\x12^\n\x0c\x43heckService\x12\'.hullbox.gateway.v1.CheckServiceRequest\x1a%.hullbox.gateway.v1.CheckServiceReply\x12O\n\x07\x43ollect\x12\".hullbox.gateway.v1.CollectRequest\x1a .hullbox.gateway.v1.CollectReply\x12?\n\x05Watch\x12\x19.hullbox.gateway.v1.Empty\x1a\x19.hullbox.gateway.v1.Empty0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,19 +36,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ATTACHREQUEST']._serialized_start=68
   _globals['_ATTACHREQUEST']._serialized_end=179
   _globals['_ATTACHREPLY']._serialized_start=181
-  _globals['_ATTACHREPLY']._serialized_end=223
-  _globals['_CHECKPROXYREQUEST']._serialized_start=225
-  _globals['_CHECKPROXYREQUEST']._serialized_end=272
-  _globals['_CHECKPROXYREPLY']._serialized_start=274
-  _globals['_CHECKPROXYREPLY']._serialized_end=308
-  _globals['_DETACHREQUEST']._serialized_start=310
-  _globals['_DETACHREQUEST']._serialized_end=345
-  _globals['_LISTREPLY']._serialized_start=347
-  _globals['_LISTREPLY']._serialized_end=379
-  _globals['_COLLECTREQUEST']._serialized_start=381
-  _globals['_COLLECTREQUEST']._serialized_end=447
-  _globals['_COLLECTREPLY']._serialized_start=449
-  _globals['_COLLECTREPLY']._serialized_end=497
-  _globals['_GATEWAY']._serialized_start=500
-  _globals['_GATEWAY']._serialized_end=961
+  _globals['_ATTACHREPLY']._serialized_end=247
+  _globals['_CHECKPROXYREQUEST']._serialized_start=249
+  _globals['_CHECKPROXYREQUEST']._serialized_end=296
+  _globals['_CHECKPROXYREPLY']._serialized_start=298
+  _globals['_CHECKPROXYREPLY']._serialized_end=332
+  _globals['_CHECKSERVICEREQUEST']._serialized_start=334
+  _globals['_CHECKSERVICEREQUEST']._serialized_end=372
+  _globals['_CHECKSERVICEREPLY']._serialized_start=374
+  _globals['_CHECKSERVICEREPLY']._serialized_end=410
+  _globals['_DETACHREQUEST']._serialized_start=412
+  _globals['_DETACHREQUEST']._serialized_end=447
+  _globals['_LISTREPLY']._serialized_start=449
+  _globals['_LISTREPLY']._serialized_end=481
+  _globals['_COLLECTREQUEST']._serialized_start=483
+  _globals['_COLLECTREQUEST']._serialized_end=549
+  _globals['_COLLECTREPLY']._serialized_start=551
+  _globals['_COLLECTREPLY']._serialized_end=599
+  _globals['_GATEWAY']._serialized_start=602
+  _globals['_GATEWAY']._serialized_end=1159
 # @@protoc_insertion_point(module_scope)

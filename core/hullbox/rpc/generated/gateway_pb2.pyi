@@ -73,15 +73,19 @@ class AttachReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     USED_EXTENDED_GRANT_FIELD_NUMBER: _builtins.int
+    KNOWS_SERVICES_FIELD_NUMBER: _builtins.int
     used_extended_grant: _builtins.bool
+    knows_services: _builtins.bool
+    """A gateway that does not say this has ignored the grant's services."""
     def __init__(
         self,
         *,
         used_extended_grant: _builtins.bool = ...,
+        knows_services: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["used_extended_grant", b"used_extended_grant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["knows_services", b"knows_services", "used_extended_grant", b"used_extended_grant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -128,6 +132,46 @@ class CheckProxyReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CheckProxyReply: _TypeAlias = CheckProxyReply  # noqa: Y015
+
+@_typing.final
+class CheckServiceRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SERVICE_FIELD_NUMBER: _builtins.int
+    service: _builtins.bytes
+    """A hullbox.domain.network.host_service.ServiceTarget, in JSON."""
+    def __init__(
+        self,
+        *,
+        service: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["service", b"service"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckServiceRequest: _TypeAlias = CheckServiceRequest  # noqa: Y015
+
+@_typing.final
+class CheckServiceReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    refusal: _builtins.str
+    """Why there may be no such service, or empty if there may."""
+    def __init__(
+        self,
+        *,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["refusal", b"refusal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckServiceReply: _TypeAlias = CheckServiceReply  # noqa: Y015
 
 @_typing.final
 class DetachRequest(_message.Message):

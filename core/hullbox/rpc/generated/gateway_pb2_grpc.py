@@ -54,6 +54,11 @@ class GatewayStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyReply.FromString,
                 _registered_method=True)
+        self.CheckService = channel.unary_unary(
+                '/hullbox.gateway.v1.Gateway/CheckService',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckServiceRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckServiceReply.FromString,
+                _registered_method=True)
         self.Collect = channel.unary_unary(
                 '/hullbox.gateway.v1.Gateway/Collect',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectRequest.SerializeToString,
@@ -95,6 +100,13 @@ class GatewayServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckService(self, request, context):
+        """Says whether a named service may lead to that address and port. It connects to nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Collect(self, request, context):
         """The oldest audit records that the engine has not confirmed.
         """
@@ -131,6 +143,11 @@ def add_GatewayServicer_to_server(servicer, server):
                     servicer.CheckProxy,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyReply.SerializeToString,
+            ),
+            'CheckService': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckService,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckServiceRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckServiceReply.SerializeToString,
             ),
             'Collect': grpc.unary_unary_rpc_method_handler(
                     servicer.Collect,
@@ -251,6 +268,33 @@ class Gateway:
             '/hullbox.gateway.v1.Gateway/CheckProxy',
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckProxyReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckService(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.gateway.v1.Gateway/CheckService',
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckServiceRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CheckServiceReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class GatewayStub:
     List: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.Empty, _gateway_pb2.ListReply]
     CheckProxy: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CheckProxyRequest, _gateway_pb2.CheckProxyReply]
     """Says whether sandboxes may use that egress proxy. It looks the name up, and connects to nothing."""
+    CheckService: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CheckServiceRequest, _gateway_pb2.CheckServiceReply]
+    """Says whether a named service may lead to that address and port. It connects to nothing."""
     Collect: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CollectRequest, _gateway_pb2.CollectReply]
     """The oldest audit records that the engine has not confirmed."""
     Watch: _grpc.UnaryStreamMultiCallable[_gateway_pb2.Empty, _gateway_pb2.Empty]
@@ -51,6 +53,8 @@ class GatewayAsyncStub(GatewayStub):
     List: _aio.UnaryUnaryMultiCallable[_gateway_pb2.Empty, _gateway_pb2.ListReply]  # type: ignore[assignment]
     CheckProxy: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CheckProxyRequest, _gateway_pb2.CheckProxyReply]  # type: ignore[assignment]
     """Says whether sandboxes may use that egress proxy. It looks the name up, and connects to nothing."""
+    CheckService: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CheckServiceRequest, _gateway_pb2.CheckServiceReply]  # type: ignore[assignment]
+    """Says whether a named service may lead to that address and port. It connects to nothing."""
     Collect: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CollectRequest, _gateway_pb2.CollectReply]  # type: ignore[assignment]
     """The oldest audit records that the engine has not confirmed."""
     Watch: _aio.UnaryStreamMultiCallable[_gateway_pb2.Empty, _gateway_pb2.Empty]  # type: ignore[assignment]
@@ -86,6 +90,14 @@ class GatewayServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.CheckProxyReply, _abc.Awaitable[_gateway_pb2.CheckProxyReply]]:
         """Says whether sandboxes may use that egress proxy. It looks the name up, and connects to nothing."""
+
+    @_abc_1.abstractmethod
+    def CheckService(
+        self,
+        request: _gateway_pb2.CheckServiceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.CheckServiceReply, _abc.Awaitable[_gateway_pb2.CheckServiceReply]]:
+        """Says whether a named service may lead to that address and port. It connects to nothing."""
 
     @_abc_1.abstractmethod
     def Collect(

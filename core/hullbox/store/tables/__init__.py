@@ -5,6 +5,7 @@
     events       Lifecycle events, webhooks, and their deliveries and attempts.
     templates    Templates, builds, tags and their history, build logs, cached layers, size snapshots and pools.
     credentials  Credentials, proxies' passwords, and the keys that sign identity tokens.
+    services     Named services, and their grants to teams.
     audit        The audit log.
     requests     The requests that came with an idempotency key, and their replies.
     cluster      A cluster's replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
@@ -41,6 +42,7 @@ from hullbox.store.tables.credentials import CredentialRow, ProxyPasswordRow, Si
 from hullbox.store.tables.events import AttemptRow, DeliveryRow, LifecycleEventRow, WebhookRow
 from hullbox.store.tables.requests import KeyedRequestRow
 from hullbox.store.tables.sandboxes import CheckpointRow, EventRow, GuestHistoryRow, LabelRow, SandboxRow
+from hullbox.store.tables.services import ServiceGrantRow, ServiceRow
 from hullbox.store.tables.teams import ApiKeyRow, TeamRow, VolumeRow
 from hullbox.store.tables.templates import (
     BuildLogRow,
@@ -78,6 +80,8 @@ __all__ = [
     "RemoteSnapshotRow",
     "ReplicaRow",
     "SandboxRow",
+    "ServiceGrantRow",
+    "ServiceRow",
     "SigningKeyRow",
     "SizeSnapshotRow",
     "TagHistoryRow",

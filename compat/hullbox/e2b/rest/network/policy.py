@@ -10,6 +10,7 @@ from pydantic import Field
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.network.destinations import normalised, parse_destination
 from hullbox.domain.network.egress import NetworkPolicy
+from hullbox.domain.network.host_service import names_a_service
 from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.e2b.rest.network.egress_proxy import ProxyOptions, proxy_fields
 from hullbox.engine.egress import grants, validation
@@ -51,7 +52,8 @@ class EgressOptions(RequestBody):
         has_internet = allow_internet is not False
         allow = normalised(self.allow_out or (), "network.allowOut", validation.MAX_ENTRIES)
         deny = normalised(self.deny_out or (), "network.denyOut", validation.MAX_ENTRIES, names=False)
-        if _domain_names(allow) and _ALL_TRAFFIC not in deny and has_internet:
+        # No default allows a service, so naming one makes sense beside the whole internet too.
+        if not all(map(names_a_service, _domain_names(allow))) and _ALL_TRAFFIC not in deny and has_internet:
             raise InvalidError(
                 f"network.allowOut names a domain, so network.denyOut must hold {_ALL_TRAFFIC} (ALL_TRAFFIC). "
                 "Otherwise all other traffic would be allowed too."

@@ -1,0 +1,1 @@
+"""Stores what an admin sets for the network of the whole installation."""
