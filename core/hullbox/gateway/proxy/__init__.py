@@ -1,7 +1,7 @@
 """Serves a guest's TCP connections, and moves their bytes to and from servers. `policy` makes every decision.
 
-`tcp` takes each connection. It peeks at the first bytes to learn which host the guest wants (`client_hello`), asks
-for a verdict, and then does one of two things:
+`tcp` takes each connection. It peeks at the first bytes to learn which host the guest wants (`first_message`,
+`client_hello`), asks for a verdict, and then does one of two things:
 
 - It relays the bytes untouched (`sockets`).
 - It inspects the connection. For that it terminates any TLS with a certificate from `leaf_certificates`, and lets

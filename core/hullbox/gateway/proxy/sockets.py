@@ -117,7 +117,12 @@ async def relay(guest: socket.socket, server: socket.socket, bandwidth: TokenBuc
                 counts.add(len(data), is_from_guest=source is guest)
                 await bandwidth.spend(len(data))
             deadlines.remove(deadline)
-        target.shutdown(socket.SHUT_WR)
+        try:
+            target.shutdown(socket.SHUT_WR)
+        except OSError:
+            # A peer that has finished may be gone by now. With both directions ended, nothing has been cut off.
+            if not half_closed:
+                raise
         half_closed = True
         for remaining in deadlines:
             remaining.reschedule(loop.time() + HALF_CLOSED_SECONDS)

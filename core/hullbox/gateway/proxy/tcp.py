@@ -19,7 +19,7 @@ from hullbox.gateway.policy.enforcer import Approval, PolicyEnforcer
 from hullbox.gateway.policy.http_requests import Request
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.gateway.policy.rules import Action, Protocol, Verdict
-from hullbox.gateway.proxy import client_hello, http1, sockets, socks
+from hullbox.gateway.proxy import client_hello, first_message, http1, sockets, socks
 from hullbox.gateway.proxy.client_hello import UNRECOGNISED, Hello
 from hullbox.gateway.proxy.connection_audit import ConnectionAudit
 from hullbox.gateway.proxy.http2 import session as http2
@@ -32,8 +32,6 @@ from hullbox.tasks.background import readable
 MAX_HTTP2_CONNECTIONS = 64
 _SO_ORIGINAL_DST = 80
 _FIRST_BYTE_SECONDS = 1
-# A hello is parsed again whenever more of it arrives. Parsing this much counts as one request.
-_HELLO_BYTES_PER_REQUEST = 4096
 
 
 class _Mode(Enum):
@@ -180,8 +178,7 @@ class TcpConnection:
         hello = UNRECOGNISED
         try:
             if self._protocol != Protocol.OPAQUE:
-                await self._await_first_bytes()
-                hello = UNRECOGNISED if self._server and self._guest_is_silent() else await self._peek_hello()
+                hello = await self._await_hello()
             name = None if hello.name is None else http_requests.claimed_name(hello.name)
         except EgressRefusalError as refusal:
             self.record_refusal(refusal, is_answered=self._is_answered_over_http(hello))
@@ -289,48 +286,31 @@ class TcpConnection:
                 self.enforcer.record_upstream_failure(self.attempt, refusal)
             raise
 
-    async def _await_first_bytes(self) -> None:
-        """Wait a moment for the guest. If it is silent and its address alone is allowed, the server may begin."""
+    async def _await_hello(self) -> Hello:
+        """Return the guest's hello. If the guest is silent and its address alone is allowed, the server may begin."""
+        guest = self._guest
         with suppress(TimeoutError):
-            await asyncio.wait_for(readable(self._guest), _FIRST_BYTE_SECONDS)
-        if self._guest_is_silent() and self.enforcer.policy.decide_connection(self.attempt).action == Action.PASS:
+            await asyncio.wait_for(readable(guest), _FIRST_BYTE_SECONDS)
+        if (
+            first_message.is_silent(guest)
+            and self.enforcer.policy.decide_connection(self.attempt).action == Action.PASS
+        ):
             self._server = await self._dial_for_relay()
-            await until_first_ends(readable(self._guest), readable(self._server))
-
-    async def _peek_hello(self) -> Hello:
-        """Parse the guest's first message, and leave it unread for whatever serves the connection."""
+            await until_first_ends(readable(guest), readable(self._server))
+            if first_message.is_silent(guest):
+                return UNRECOGNISED
         parse = client_hello.parse_tls if self._protocol == Protocol.TLS else client_hello.parse_http
-        seen = b""
         try:
             async with asyncio.timeout(http1.HEAD_SECONDS):
-                while len(seen) < client_hello.MAX_BYTES:
-                    # The socket then counts as readable only when it has more than we have seen, or has ended.
-                    self._guest.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, len(seen) + 1)
-                    await readable(self._guest)
-                    peeked = self._guest.recv(client_hello.MAX_BYTES, socket.MSG_PEEK)
-                    if peeked == seen:
-                        self.audit.note_failure("the sandbox closed it before its first message was complete")
-                        raise ConnectionResetError
-                    seen = peeked
-                    with suppress(client_hello.IncompleteError):
-                        return parse(seen)
-                    await self.enforcer.request_rate.spend(len(seen) / _HELLO_BYTES_PER_REQUEST)
-            raise EgressRefusalError(431, f"its first message is over {client_hello.MAX_BYTES} bytes")
-        except client_hello.MalformedError as error:
-            raise EgressRefusalError(400, str(error)) from None
+                hello = await first_message.peek(guest, parse, self.enforcer.request_rate)
         except TimeoutError:
             too_slow = EgressRefusalError(408, f"its first message took over {http1.HEAD_SECONDS} s")
             self.record_refusal(too_slow, is_answered=False)
             raise
-        finally:
-            self._guest.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
-
-    def _guest_is_silent(self) -> bool:
-        try:
-            self._guest.recv(1, socket.MSG_PEEK)
-        except BlockingIOError:
-            return True
-        return False
+        if hello is None:
+            self.audit.note_failure("the sandbox closed it before its first message was complete")
+            raise ConnectionResetError
+        return hello
 
 
 def _original_destination(guest: socket.socket) -> tuple[IPv4Address, int]:
