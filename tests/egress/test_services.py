@@ -65,9 +65,14 @@ def test_the_servers_own_port_and_what_the_operator_denies_cannot_be_services(se
         assert cause in server.api("POST /services", 400, name="a", address=address, port=port)["message"]
 
 
+@pytest.fixture(scope="module")
+def wheels():
+    return python_wheels("six==1.16.0")
+
+
 @pytest.mark.manual
-def test_pip_installs_from_a_cache_on_the_host_that_has_no_tls(server, world):
-    serve_wheels(world, python_wheels("six==1.16.0"))
+def test_pip_installs_from_a_cache_on_the_host_that_has_no_tls(wheels, server, world):
+    serve_wheels(world, wheels)
     server.api("POST /services", name="cache", address="127.0.0.1", port=80, teams=["default"])
     with Sandbox.create(network={"allow_out": ["cache.hullbox.internal"], "deny_out": ["0.0.0.0/0"]}) as sandbox:
         sh(sandbox, "pip install -q --no-compile --no-index -f https://cache.hullbox.internal/wheels/ six==1.16.0")
