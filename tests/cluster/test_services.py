@@ -12,7 +12,7 @@ HOST = "llm.hullbox.internal"
 
 @pytest.mark.manual
 def test_a_service_is_granted_through_one_replica_and_revoked_through_the_other(cluster):
-    one, other = cluster.replicas
+    one, other = map(cluster.through, cluster.replicas)
     relay_port = Address.parse(Settings.model_fields["cluster_listen"].default).port
     refusal = one.api("POST /services", 400, name="relay", address=cluster.workers[1].address, port=relay_port)
     assert "Hullbox's own ports" in refusal["message"]
