@@ -27,6 +27,7 @@ from hullbox.api.routes import (
     network,
     pools,
     sandboxes,
+    services,
     teams,
     templates,
 )
@@ -47,6 +48,7 @@ ROUTERS = (
     templates.router,
     builds.router,
     credentials.router,
+    services.router,
     audit.router,
     teams.router,
     pools.router,

@@ -58,6 +58,7 @@ REMOTE_COMMANDS = {
     "rm": CommandEntry("remote.sandboxes:rm", "Delete sandboxes."),
     "rollback": CommandEntry("remote.checkpoints:rollback", "Return a sandbox to one of its checkpoints."),
     "run": CommandEntry("remote.execute:run", "Create a sandbox, and run a command in it."),
+    "services": CommandEntry("remote.services:services", "Open a port of the host to some teams' sandboxes."),
     "shell": CommandEntry("remote.execute:shell", "Open an interactive shell in a sandbox."),
     "snapshot": CommandEntry("remote.sandboxes:snapshot", "Save a sandbox so that new ones can start from it."),
     "suspend": CommandEntry("remote.sandboxes:suspend", "Save sandboxes to disk, and stop their VMs."),

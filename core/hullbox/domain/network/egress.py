@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from hullbox.domain.network.credential import Binding, RateLimit, Scope
+from hullbox.domain.network.host_service import ServiceTarget
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class Grant:
     """These are the header rules of `policy.headers`, by host, with the credentials' values filled in."""
     credentials: tuple[Injection, ...] = ()
     """These are the headers of the credentials that have a binding, with the narrowest scope first."""
+    services: tuple[ServiceTarget, ...] = ()
+    """These services are granted to the team, and named by the policy's allowlist."""
 
 
 @dataclass(frozen=True)
@@ -125,9 +128,15 @@ class AuditRecord:
     """This is None for a change that concerns the whole installation."""
     sandbox_id: str | None
     kind: str
-    """This is `dns`, `connection` or `request` for traffic, and `credential`, `identity` or `policy` for a change."""
+    """This is `dns`, `connection` or `request` for a decision on traffic, and `outcome` for how the traffic ended.
+
+    For a change, it is `credential`, `identity`, `policy` or `service`.
+    """
     action: str
-    """This is `allow`, `deny` or `inject` for traffic. For a change, it says what was done."""
+    """This is `allow`, `deny` or `inject` for a decision, and `complete` or `fail` for an outcome.
+
+    For a change, it says what was done.
+    """
     host: str | None = None
     count: int = 1
     """This is more than one if the record summarises a flood of traffic."""

@@ -20,6 +20,7 @@ import dns.rrset
 from dns.rdatatype import RdataType
 
 from hullbox.domain.network.destinations import canonical_name
+from hullbox.domain.network.host_service import is_service_host, virtual_address
 from hullbox.gateway.audit import Auditor
 from hullbox.gateway.dns.cache import DnsCache
 from hullbox.gateway.policy.addresses import is_on_this_host
@@ -68,8 +69,10 @@ class Resolver:
             query = dns.message.from_wire(message)
             reply = dns.message.make_response(query, recursion_available=True, pad=0)
         except (dns.exception.DNSException, ValueError, NotImplementedError):
+            self.record_unanswered("protocol", "it is not a DNS query")
             return None
         if query.opcode() != dns.opcode.QUERY or len(query.question) != 1:
+            self.record_unanswered("protocol", "it is not a query with one question")
             reply.set_rcode(dns.rcode.FORMERR)
         else:
             await self._fill_reply(reply, query.question[0])
@@ -77,6 +80,10 @@ class Resolver:
             return reply.to_wire(max_size=max_bytes, prefer_truncation=True)
         except dns.exception.DNSException:
             return None
+
+    def record_unanswered(self, rule: str, reason: str) -> None:
+        """Record a message that was turned away before any name was read from it."""
+        self._auditor.record("dns", "deny", None, None, {"rule": rule, "reason": reason})
 
     async def refresh(self, name: str) -> None:
         """Learn the addresses of a name that the guest uses without having looked it up."""
@@ -117,12 +124,17 @@ class Resolver:
         verdict = self._current_policy().decide_lookup(name)
         if verdict.action == Action.DENY:
             raise _DeniedError(verdict)
+        details = {"rule": verdict.rule, "type": "A"}
+        if is_service_host(name):
+            address = virtual_address(name)
+            self._cache.learn(name, [address])
+            self._auditor.record("dns", "allow", name, None, details | {"address": str(address)})
+            return [address], _MIN_TTL_SECONDS
         if "*." in verdict.rule:
             self._count_wildcard_name(name)
-        details = {"rule": verdict.rule, "type": "A"}
         try:
             records = await self._ask_upstream(name, RdataType.A)
-        except dns.exception.DNSException as error:
+        except (dns.exception.DNSException, asyncio.CancelledError) as error:
             self._auditor.record("dns", "allow", name, None, details | {"reason": type(error).__name__})
             raise
         addresses = [IPv4Address(record.to_text()) for record in records or ()][:_MAX_ADDRESSES]
@@ -157,7 +169,7 @@ class Resolver:
         verdict = self._decide_other_type(name)
         if verdict.action == Action.DENY:
             raise _DeniedError(verdict)
-        if record_type not in _OPEN_INTERNET_TYPES or verdict.rule != "default":
+        if record_type not in _OPEN_INTERNET_TYPES or verdict.rule != "default" or is_service_host(name):
             return None
         self._auditor.record("dns", "allow", name, None, {"rule": verdict.rule, "type": record_type.name})
         return await self._ask_upstream(name, record_type)
