@@ -29,8 +29,7 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
     guest.audit()
     server.request("DELETE", f"/v1/credentials/{made['id']}")
 
-    everything = guest.audit()
-    records = [record for record in everything if record["kind"] != "outcome"]
+    records = guest.audit()
     assert [(record["kind"], record["action"], record["host"]) for record in records] == [
         ("policy", "update", None),
         ("credential", "create", None),
@@ -42,8 +41,13 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
         ("connection", "deny", None),
         ("credential", "revoke", None),
     ]
-    injection = {name: value for name, value in records[3].items() if name not in ("id", "at", "attempt_id")}
+    varying = ("id", "at", "attempt_id", "duration_ms")
+    injection = {name: value for name, value in records[3].items() if name not in varying}
     assert injection == {
+        "outcome": "complete",
+        "status": 200,
+        "bytes_sent": 0,
+        "bytes_received": 2,
         "sandbox_id": guest.id,
         "kind": "request",
         "action": "inject",
@@ -63,18 +67,14 @@ def test_each_decision_and_change_has_one_record(server, new_guest):
     }
     outcomes = [(one["attempt_id"], one["status"], one["bytes_received"]) for one in guest.audit(kind="outcome")]
     assert outcomes == [(record["attempt_id"], 200, 2) for record in records[3:5]]
-    assert guest.audit(after=everything[2]["id"], limit=2) == everything[3:5]
+    assert guest.audit(after=records[2]["id"], limit=2) == records[3:5]
     assert server.request(
         "GET", "/v1/audit", key=key_of_another_team(server), params={"sandbox_id": guest.id}
     ).json() == {"records": []}
     for typo in (["--action", "denied"], ["--sandbox", "nope"]):
         assert hullbox("audit", *typo, "--data-dir", server.layout.root).returncode == 1
     printed = hullbox("audit", "--sandbox", guest.id, "--data-dir", server.layout.root).stdout
-    assert (len(printed.splitlines()), printed.isascii(), 'path="/\\"quoted' in printed) == (
-        len(everything),
-        True,
-        True,
-    )
+    assert (len(printed.splitlines()), printed.isascii(), 'path="/\\"quoted' in printed) == (len(records), True, True)
 
 
 def test_follow_prints_new_records_and_suggest_prints_an_allowlist_that_is_enough(server, new_guest, world):
@@ -124,9 +124,11 @@ for host, port in ("a.test", 443), ("{ECHO}", 80):
     guest.hears(BARE, 5432)
     guest.sh("curl -sk --pinnedpubkey sha256//AA== https://b.test || true")
 
+    fields = {"action", "outcome"}
+
     def attempts():
         records = [record for record in guest.audit(after=seen) if record["kind"] != "dns"]
-        return {(one["action"], one["host"] or one["address"]) for one in records}
+        return {(one[field], one["host"] or one["address"]) for one in records for field in one.keys() & fields}
 
     expected = {("allow", "a.test"), ("fail", "a.test"), ("allow", BARE), ("fail", BARE), ("allow", "b.test")}
     wait_until(lambda: attempts() >= expected, "every attempt is recorded")
@@ -159,7 +161,7 @@ def test_records_made_while_the_front_end_is_down_are_not_lost(server, guest):
     for victim in (front, server.child("gateway")):
         victim.kill()
     wait_until(server.is_healthy, "the server is back")
-    assert [record["kind"] for record in guest.audit(host="away.wild.test", action="allow")] == ["dns", "request"]
+    assert [record["kind"] for record in guest.audit(host="away.wild.test")] == ["dns", "request"]
 
 
 @pytest.mark.usefixtures("without_pools")

@@ -359,10 +359,7 @@ def test_copies_get_their_own_identity_fresh_connections_and_todays_rights(serve
     assert again.wait().stdout == "reset\n"
     assert [guest.https("a.test", address=A).status for guest in (one, two)] == [200, 403]
     assert (one.https("cached.test", address=A).status, two.https("e.test").status) == (200, 200)
-    assert [
-        {record["action"] for record in guest.audit(host="a.test") if record["kind"] != "outcome"}
-        for guest in (one, two)
-    ] == [
+    assert [{record["action"] for record in guest.audit(host="a.test")} for guest in (one, two)] == [
         {"allow"},
         {"deny"},
     ]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hullbox.domain.network.credential import RateLimit
-from hullbox.domain.network.egress import AuditRecord, Grant, ResolvedCredential
+from hullbox.domain.network.egress import AuditRecord, Grant, ResolvedCredential, outcome_uid
 from hullbox.gateway.state import GatewayState, StateError
 from hullbox.gateway.token_bucket import TokenBucket
 
@@ -55,6 +55,8 @@ class Auditor:
     ) -> None:
         """Record how an attempt ended. One that ended before any decision counts against the rate of allowed events."""
         record = self._new_record("outcome", action, host, None, details)
+        if is_decision_listed:
+            record = replace(record, uid=outcome_uid(details["attempt_id"]))
         if self._rate_by_action["allow"].take() if is_decision_listed is None else is_decision_listed:
             self._write([record])
         else:

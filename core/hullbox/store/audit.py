@@ -1,19 +1,21 @@
 """Stores the audit log, which records sandboxes' egress and the changes to credentials and network policies."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 
 from sqlalchemy import ColumnElement, delete, insert
 from sqlmodel import col, or_, select
 
-from hullbox.domain.network.egress import AuditQuery, AuditRecord
+from hullbox.domain.network.egress import AuditQuery, AuditRecord, outcome_uid
 from hullbox.store.database import Database
 from hullbox.store.mapping.audit import audit_record_from_row
 from hullbox.store.tables import AuditRow, TeamRow
 
 _MAX_DISTINCT_NEEDS = 20_000
 _DELETE_BATCH_SIZE = 10_000
+_OUTCOME_FIELDS = {name: name for name in ("status", "bytes_sent", "bytes_received", "duration_ms")}
+_OUTCOME_FIELDS["reason"] = "failure"
 
 
 class AuditStore:
@@ -35,13 +37,16 @@ class AuditStore:
         """List one page of records with their ids, oldest first.
 
         The page holds the first records after `query.after` if that is given, and otherwise the latest records.
+        A decision has the fields of its outcome, which is listed by itself only if the query asks for outcomes.
         """
         statement = select(AuditRow).where(*_conditions(team_id, query))
         order = col(AuditRow.id).desc() if query.after is None else col(AuditRow.id).asc()
         async with self._database.reading() as session:
             rows = await session.exec(statement.order_by(order).limit(query.limit))
             records_by_id = {row.id or 0: audit_record_from_row(row) for row in rows}
-        return sorted(records_by_id.items())
+            uids = {outcome_uid(record.details.get("attempt_id")) for record in records_by_id.values()}
+            outcomes = {row.uid: row for row in await session.exec(select(AuditRow).where(col(AuditRow.uid).in_(uids)))}
+        return [(number, _with_outcome(record, outcomes)) for number, record in sorted(records_by_id.items())]
 
     async def needed_entries(self, team_id: str, sandbox_id: str) -> list[tuple[str, str | None, str]]:
         """List what a sandbox's traffic has needed, as distinct triples of a kind, a host and an allowlist entry."""
@@ -93,6 +98,14 @@ class AuditStore:
                     return
 
 
+def _with_outcome(record: AuditRecord, outcomes: dict[str, AuditRow]) -> AuditRecord:
+    outcome = outcomes.get(outcome_uid(record.details.get("attempt_id")))
+    if outcome is None or record.kind == "outcome":
+        return record
+    fields = {new: outcome.details[name] for name, new in _OUTCOME_FIELDS.items() if name in outcome.details}
+    return replace(record, details={**record.details, "outcome": outcome.action, **fields})
+
+
 def _conditions(team_id: str, query: AuditQuery) -> list[ColumnElement[bool]]:
     is_visible = col(AuditRow.team_id) == team_id
     if query.with_installation:
@@ -100,6 +113,8 @@ def _conditions(team_id: str, query: AuditQuery) -> list[ColumnElement[bool]]:
     conditions = [is_visible]
     if query.sandbox_id:
         conditions.append(col(AuditRow.sandbox_id) == query.sandbox_id)
+    if query.kind is None and query.action not in ("complete", "fail"):
+        conditions.append(~col(AuditRow.uid).endswith(outcome_uid("")))
     if query.kind:
         conditions.append(col(AuditRow.kind) == query.kind)
     if query.action:

@@ -145,6 +145,11 @@ class AuditRecord:
     details: dict[str, str | int] = field(default_factory=dict)
 
 
+def outcome_uid(attempt_id: object) -> str:
+    """Return the `uid` of the record that says how an attempt ended, if its decision has a record of its own."""
+    return f"{attempt_id}.outcome"
+
+
 @dataclass(frozen=True)
 class AuditQuery:
     """Selects one page of a team's audit records. A filter that is None matches every record."""
