@@ -27,6 +27,7 @@ from hullbox.api.routes import (
     sandboxes,
     teams,
     templates,
+    timeline,
 )
 from hullbox.domain.errors import InvalidError
 from hullbox.engine.engine import Engine
@@ -37,6 +38,7 @@ ROUTERS = (
     sandboxes.router,
     checkpoints.router,
     metrics_and_logs.router,
+    timeline.router,
     commands.router,
     files.router,
     network.router,

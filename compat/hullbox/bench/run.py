@@ -14,6 +14,7 @@ from hullbox.bench.gateway import measure_gateway
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
 from hullbox.bench.target import Target
+from hullbox.bench.timeline import measure_timeline
 from hullbox.bench.transfers import measure_transfers
 from hullbox.domain.errors import HostError
 from hullbox.host import kvm, programs
@@ -24,6 +25,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "create": latency.measure_create,
     "first-echo": latency.measure_first_command,
     "echo": latency.measure_command,
+    "timeline": measure_timeline,
     "transfers": measure_transfers,
     "suspend": latency.measure_suspend,
     "gateway": measure_gateway,
@@ -62,6 +64,8 @@ def _reason_to_skip(name: str, target: Target) -> str | None:
         return "It needs root on the server's own machine"
     if name in ("create", "first-echo") and target.settings and not target.pools():
         return "It needs a pool, and the server's pool_size is 0"
+    if name == "timeline" and target.settings is None:
+        return "It needs a Hullbox server on this machine"
     if name == "gateway" and not programs.find("socat"):
         return "It needs socat"
     return None

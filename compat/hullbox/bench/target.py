@@ -48,9 +48,9 @@ class Target:
         headers = {} if from_pool else {"Hullbox-Pool": "skip"}
         return Sandbox.create(template, timeout=3 * TIMEOUT_SECONDS, headers=headers, **self.sdk_options)
 
-    def call(self, method: str, path: str) -> Any:
+    def call(self, method: str, path: str, body: object = None) -> Any:
         """Call a route for which the SDK has no method."""
-        reply = self._http.request(method, path, timeout=TIMEOUT_SECONDS).raise_for_status()
+        reply = self._http.request(method, path, json=body, timeout=TIMEOUT_SECONDS).raise_for_status()
         return reply.json() if reply.content else None
 
     def log_of(self, sandbox: Sandbox) -> list[dict[str, Any]]:

@@ -58,6 +58,7 @@ REMOTE_COMMANDS = {
     "suspend": CommandEntry("remote.sandboxes:suspend", "Save sandboxes to disk, and stop their VMs."),
     "teams": CommandEntry("remote.teams:teams", "Manage teams and their quotas."),
     "templates": CommandEntry("remote.templates:templates", "List, build and delete templates."),
+    "timeline": CommandEntry("remote.timeline:timeline", "Show what ran in a sandbox, even after it is deleted."),
     "wake": CommandEntry("remote.sandboxes:wake", "Resume paused or suspended sandboxes."),
     "workers": CommandEntry("remote.workers:workers", "List the machines that run VMs."),
 }

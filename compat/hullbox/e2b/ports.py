@@ -8,6 +8,7 @@ from starlette.types import Message, Receive, Scope, Send
 from hullbox.agent_client import ports
 from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.sandbox import Ingress
+from hullbox.e2b.cells import recording_cell
 from hullbox.e2b.dispatch import ToPort
 from hullbox.engine.engine import Engine
 from hullbox.http_proxy.headers import Headers as RawHeaders
@@ -30,7 +31,8 @@ class Ports:
         if ingress.token:
             _require_token(scope, ingress.token)
         try:
-            await self._forward(ingress, target, scope, receive, send)
+            with recording_cell(self._engine.recorder, sandbox, target.port, scope, receive, send) as channels:
+                await self._forward(ingress, target, scope, *channels)
         except (VmError, UnusableSnapshotError):
             # The cause quotes the guest's console or describes the host, and a visitor may be anyone.
             raise UnavailableError("The sandbox did not wake. Connect to it to learn why.") from None

@@ -132,9 +132,11 @@ class Processes:
         started = await self._dialer.ask("launch", asdict(command) | {"kept": digest}, Started)
         return started.pid
 
-    def read(self, command_id: str, position: int) -> AsyncGenerator[Event]:
+    def read(
+        self, command_id: str, position: int, idle_seconds: float = PING_INTERVAL_SECONDS
+    ) -> AsyncGenerator[Event]:
         """Follow a process from the chunk with that number. Chunks that are no longer kept are skipped."""
-        arguments = {"position": position, "ping_seconds": PING_INTERVAL_SECONDS}
+        arguments = {"position": position, "ping_seconds": idle_seconds}
         return self._follow("attach", _selection(ById(command_id)) | arguments)
 
     async def running(self) -> list[Running]:

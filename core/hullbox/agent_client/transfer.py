@@ -53,10 +53,12 @@ class Upload:
         self._connection = connection
         self._pending = bytearray()
         self.path = path
+        self.size_bytes = 0
 
     async def write(self, data: bytes) -> None:
         """Add data to the file. Only full frames are sent, which is cheaper and makes a small file one write."""
         self._pending += data
+        self.size_bytes += len(data)
         full_frames_bytes = len(self._pending) - len(self._pending) % MAX_DATA_BYTES
         if full_frames_bytes:
             await self._connection.send_data(bytes(self._pending[:full_frames_bytes]))

@@ -123,6 +123,10 @@ class Settings(BaseSettings):
     audit_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
     audit_max_records: Annotated[int, Field(ge=1)] = 1_000_000
 
+    # Timelines
+    timeline_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
+    timeline_max_mib: Annotated[int, Field(ge=1, le=1024 * 1024)] = 1024
+
     # Events and webhooks
     event_retention_days: Annotated[int, Field(ge=1, le=366)] = 7
     event_max_records: Annotated[int, Field(ge=1, lt=2**31)] = 1_000_000

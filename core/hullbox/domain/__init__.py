@@ -10,6 +10,7 @@ sandbox's outgoing traffic, which is its *egress*.
     sandbox       The record of a sandbox, the request that creates one, and its events.
     lifecycle     A sandbox's states, the transitions between them, and the policy that triggers them.
     events        The history of a team's sandboxes, and the webhooks that are told of it.
+    timeline      The record of what ran in a sandbox, and the masking of secrets in it.
     machine       The size, disk and identity of the VM that a worker is asked to run.
     sizes         The other sizes that a template allows, and why one is refused.
     cluster       Which worker has a sandbox, snapshots in object storage, and warm VMs.

@@ -8,6 +8,7 @@ from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import WrongStateError
 from hullbox.domain.machine import Size
+from hullbox.domain.timeline.entries import TimelineLevel
 
 
 class State(StrEnum):
@@ -134,6 +135,8 @@ class LifecyclePolicy:
     suspend_mode: OnTimeout = OnTimeout.SUSPEND
     """While `on_timeout` is DELETE, this remembers what `with_suspend_at_timeout` changes it to."""
     checkpoints: CheckpointPolicy = CheckpointPolicy()  # noqa: RUF009  # It is frozen.
+    timeline: TimelineLevel | None = None
+    """The sandbox's timeline records at most this much. With None, only its team's level applies."""
 
     def with_suspend_at_timeout(self, suspends: bool) -> "LifecyclePolicy":
         """Switch between suspending and deleting at the timeout. The choice of whether to save the memory is kept."""

@@ -1,10 +1,11 @@
 """Defines teams, their API keys and their quotas."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from hullbox.domain.errors import QuotaError
 from hullbox.domain.machine import Size
+from hullbox.domain.timeline.entries import TeamTimeline
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Team:
     name: str
     quota: Quota
     created_at: datetime
+    timeline: TeamTimeline = field(default_factory=TeamTimeline)
 
 
 @dataclass(frozen=True)

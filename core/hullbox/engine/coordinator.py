@@ -29,6 +29,13 @@ class Topic(StrEnum):
     """A create has looked for a warm VM."""
     TEAMS_CHANGED = "teams"
     WORKERS_CHANGED = "worker"
+    TIMELINE_ENTRY = "timeline"
+    """Entries have been stored in a team's timelines."""
+    FLUSH_TIMELINES = "flush"
+    """A replica is waiting for the others to store the entries that they have buffered."""
+    TIMELINES_FLUSHED = "flushed"
+    COMMAND_USED = "command"
+    """A client is reading or writing to a command that another replica may be recording."""
 
 
 class Coordinator:

@@ -56,6 +56,7 @@ from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.snapshots.user_snapshots import UserSnapshots
 from hullbox.engine.teams import TeamService
 from hullbox.engine.templates.service import TemplateService
+from hullbox.engine.timeline.service import TimelineService
 from hullbox.engine.volumes.service import VolumeService
 from hullbox.engine.webhooks.dispatcher import WebhookDispatcher
 from hullbox.engine.webhooks.sender import WebhookSender
@@ -115,7 +116,8 @@ class Engine(ABC):
         self.webhooks = WebhookService(dependencies, keyring, webhook_sender)
         self._dispatcher = WebhookDispatcher(dependencies, keyring, webhook_sender)
         self._store.on_delivery_queued = partial(coordinator.notify, Topic.DELIVERY_DUE)
-        self.audit = AuditLog(AuditStore(database), workers, settings)
+        audit_store = AuditStore(database)
+        self.audit = AuditLog(audit_store, workers, settings)
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
@@ -196,6 +198,17 @@ class Engine(ABC):
             volumes=self.volumes,
             egress=egress,
         )
+        self.timeline = TimelineService(
+            dependencies,
+            self._store,
+            self.guests,
+            credential_values=egress.credential_values,
+            collect_audit=self.audit.collect_latest,
+            idle_period_of=self.idle_controller.period_of,
+        )
+        self.recorder = self.timeline.recorder
+        audit_store.on_timeline_entries = self.timeline.note_stored
+        self.credentials.before_losing_value = self.timeline.store_recorded
         self._worker_tasks: WorkerTasks = {
             WorkerTask.RECONCILE: self._reconciler.reconcile,
             WorkerTask.SEND_GRANTS: egress.resend_grants,
@@ -232,6 +245,7 @@ class Engine(ABC):
         """End the requests that would otherwise stay open for ever."""
         self.guests.disconnect_all()
         self.events.close()
+        self.timeline.end_streams()
 
     async def close(self) -> None:
         """Cancel builds, stop the controllers, and give the changes that are under way some time to finish."""
@@ -239,6 +253,7 @@ class Engine(ABC):
         self._refresher.stop()
         self._size_snapshots.stop()
         await self._controllers.stop()
+        await self.timeline.close()
         self._dependencies.tasks.start(self.pools.close())
         self._dependencies.tasks.start(self._dispatcher.close())
         await self._dependencies.tasks.wait_for_all(_CLOSE_TIMEOUT_SECONDS)
@@ -254,6 +269,7 @@ class Engine(ABC):
         return set((await worker.client.describe()).disks)
 
     async def _start_controllers(self) -> None:
+        await self.timeline.start(self._controllers)
         for timer, what, step in (
             (self._expiry.timer, "expire sandboxes", self._expiry.expire_due),
             (self._dependencies.snapshot_storage.collect_timer, "collect snapshots", self._snapshot_service.collect),
@@ -285,6 +301,7 @@ class Engine(ABC):
         await self.credentials.purge()
         await self._proxies.purge()
         await self.audit.purge()
+        await self.timeline.purge()
         await self.keyed_requests.purge()
 
     async def _wake_for_connection(self, sandbox_id: str) -> None:

@@ -1,6 +1,6 @@
 """Stores the audit log, which records sandboxes' egress and the changes to credentials and network policies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
 
@@ -11,6 +11,7 @@ from hullbox.domain.network.egress import AuditQuery, AuditRecord
 from hullbox.store.database import Database
 from hullbox.store.mapping.audit import audit_record_from_row
 from hullbox.store.tables import AuditRow, TeamRow
+from hullbox.store.timeline import appending
 
 _MAX_DISTINCT_NEEDS = 20_000
 _DELETE_BATCH_SIZE = 10_000
@@ -21,6 +22,8 @@ class AuditStore:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.on_timeline_entries: Callable[[Mapping[str, int]], None] = lambda added_bytes: None
+        """This is called after a commit, with the bytes that it has added to each team's timelines."""
 
     async def add(self, records: Sequence[AuditRecord]) -> None:
         """Append the records, skipping any that are stored already."""
@@ -30,6 +33,9 @@ class AuditStore:
             new_rows = [asdict(record) for record in records if record.uid not in stored_uids]
             if new_rows:
                 await session.exec(insert(AuditRow), params=new_rows)
+            new_records = [record for record in records if record.uid not in stored_uids]
+            added_bytes = await (await session.connection()).run_sync(appending.append_audit_records, new_records)
+        self.on_timeline_entries(added_bytes)
 
     async def find(self, team_id: str, query: AuditQuery) -> list[tuple[int, AuditRecord]]:
         """List one page of records with their ids, oldest first.

@@ -8,6 +8,7 @@ from sqlmodel import col, or_, select
 
 from hullbox.domain.network.credential import Credential, Scope, owner_in
 from hullbox.domain.network.egress import AuditRecord
+from hullbox.domain.sandbox import Sandbox
 from hullbox.store.database import Database
 from hullbox.store.mapping.audit import audit_record_to_row
 from hullbox.store.mapping.credentials import credential_from_row, credential_to_row
@@ -31,6 +32,23 @@ class CredentialStore:
         owner_of_each_scope = [owner_in(scope, team_id, sandbox_id) for scope in Scope]
         owners = [owner for owner in owner_of_each_scope if owner is not None]
         return await self._fetch(or_(col(CredentialRow.owner).in_(owners), col(CredentialRow.id).in_(inherited)))
+
+    async def applying_to_each(self, sandboxes: Collection[Sandbox]) -> dict[str, list[Credential]]:
+        """Do as `applying_to` does for many sandboxes at once, and return the lists by the sandboxes' ids."""
+        owners = {
+            sandbox.id: {owner_in(scope, sandbox.team_id, sandbox.id) for scope in Scope} for sandbox in sandboxes
+        }
+        all_owners = {owner for of_sandbox in owners.values() for owner in of_sandbox}
+        inherited = {credential_id for sandbox in sandboxes for credential_id in sandbox.inherited_credentials}
+        found = await self._fetch(col(CredentialRow.owner).in_(all_owners) | col(CredentialRow.id).in_(inherited))
+        return {
+            sandbox.id: [
+                credential
+                for credential in found
+                if credential.owner in owners[sandbox.id] or credential.id in sandbox.inherited_credentials
+            ]
+            for sandbox in sandboxes
+        }
 
     async def all(self) -> list[Credential]:
         return await self._fetch(true())

@@ -27,6 +27,7 @@ from hullbox.store.mapping.sandboxes import (
 from hullbox.store.queries import count_rows, paginate
 from hullbox.store.rules import events, lifecycle_events, quotas
 from hullbox.store.tables import CheckpointRow, EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
+from hullbox.store.timeline import appending
 
 _MOVED_MESSAGE = "The sandbox has moved to another worker meanwhile. Try again."
 
@@ -90,6 +91,7 @@ class SandboxStore:
                 connection.execute(_INSERT_EVENT, {"sandbox_id": sandbox.id, "team_id": sandbox.team_id, **vars(event)})
             if event and not sandbox.build_id:
                 is_owed = lifecycle_events.append(connection, event_for_create(sandbox))
+                appending.append_event(connection, sandbox.id, event)
             if sandbox.template_id != BASE_DISK and not sandbox.build_id:
                 spawn = {"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}
                 connection.execute(_COUNT_SPAWN, spawn)

@@ -1,19 +1,23 @@
 """Stores teams, their quotas and their API keys."""
 
 import uuid
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import ColumnElement, true
 from sqlmodel import col, delete, or_, select
 
 from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError
 from hullbox.domain.team import ApiKey, Quota, Team, Usage
+from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.store.database import Database
 from hullbox.store.mapping.teams import key_from_row, key_to_row, team_from_row
 from hullbox.store.queries import count_rows
 from hullbox.store.rules import quotas
-from hullbox.store.tables import ApiKeyRow, AuditRow, CredentialRow, SandboxRow, TeamRow
+from hullbox.store.tables import ApiKeyRow, AuditRow, CredentialRow, SandboxRow, TeamRow, TimelineEntryRow, TimelineRow
+from hullbox.store.timeline import appending
 
 MAX_TEAMS = 10_000
 MAX_KEYS_PER_TEAM = 1000
@@ -60,9 +64,21 @@ class TeamStore:
                 raise ConflictError(f"The team still has {', '.join(remaining)}. Delete them first.")
             if used.running_sandboxes:
                 raise ConflictError("A build of the team's is still ending. Try again shortly.")
-            for table in (SandboxRow, ApiKeyRow, CredentialRow, AuditRow):
+            for table in (SandboxRow, ApiKeyRow, CredentialRow, AuditRow, TimelineEntryRow, TimelineRow):
                 await session.exec(delete(table).where(col(table.team_id) == team_id))
             await session.exec(delete(TeamRow).where(col(TeamRow.id) == team_id))
+
+    async def amend_timeline(self, team_id: str, changes: Mapping[str, Any]) -> Team:
+        """Change the named fields of the team's `TeamTimeline`. Turning it off marks a gap in each timeline."""
+        async with self._database.writing() as session:
+            row = await session.get(TeamRow, team_id, with_for_update=True)
+            if row is None:
+                raise NotFoundError("The team has just been deleted")
+            if changes.get("level") == TimelineLevel.OFF != team_from_row(row).timeline.level:
+                connection = await session.connection()
+                await connection.run_sync(appending.mark_team_turned_off, team_id, datetime.now(UTC))
+            row.timeline = {**(row.timeline or {}), **changes}
+            return team_from_row(row)
 
     # Quotas
 

@@ -45,7 +45,7 @@ RETRY_SECONDS = 12
 _CALLS_THAT_CHANGE = {"Start", "Claim", "Pause", "Suspend", "Wake", "Stop", "Snapshot", "DeleteSnapshot"}
 _CALLS_THAT_CHANGE |= {"CopySuspended", "GrowDisk", "Rollback", "Attach", "Detach"}
 _POLICY_FIELDS = ("lifetime_seconds", "on_timeout", "wake_on_traffic", "retention_seconds", "idle_seconds")
-_POLICY_FIELDS += ("checkpoints",)
+_POLICY_FIELDS += ("checkpoints", "timeline")
 _SANDBOXES_WHOSE_EVENTS_DISAGREE = """
     SELECT id FROM sandboxes WHERE (ended_at IS NULL AND NOT parked) != (
         SELECT running_change > 0 FROM lifecycle_events WHERE sandbox_id = sandboxes.id AND running_change != 0

@@ -18,10 +18,13 @@ def agent(installation, monkeypatch):
         return scripted
 
     monkeypatch.setattr(installation.engine.sandboxes, "agent", get_agent)
+    monkeypatch.setattr(installation.engine.guests, "agent", lambda sandbox_id, wake: scripted)
     return scripted
 
 
 async def test_a_download_has_a_length_and_can_never_become_a_page(admin, agent):
+    files = f"GET /v1/sandboxes/{(await admin.expect(201, 'POST /v1/sandboxes'))['id']}/files"
+
     async def chunks(offset, length):
         yield b"<scr"
         yield b"ipt>"
@@ -33,10 +36,10 @@ async def test_a_download_has_a_length_and_can_never_become_a_page(admin, agent)
         yield SimpleNamespace(file=SimpleNamespace(size=8, size_is_exact=True), chunks=chunks)
 
     agent.transfers = SimpleNamespace(download=download)
-    reply = await admin.request("GET /v1/sandboxes/x/files?path=a.html")
+    reply = await admin.request(f"{files}?path=a.html")
     assert (reply.content, reply.headers["content-length"]) == (b"<script>", "8")
     assert (reply.headers["content-security-policy"], reply.headers["content-disposition"]) == ("sandbox", "attachment")
-    error = await admin.expect(404, "GET /v1/sandboxes/x/files?path=missing")
+    error = await admin.expect(404, f"{files}?path=missing")
     assert error == {"code": "not_found", "message": "No such file"}
 
 

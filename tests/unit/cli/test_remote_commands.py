@@ -178,3 +178,32 @@ def test_cp_reads_a_file_that_claims_to_be_empty(server, tmp_path):
     server.replies[f"GET /v1/sandboxes/{ID}/files"] = httpx.Response(200, text="Linux")
     cli("cp", f"{ID}:/proc/version", tmp_path)
     assert (tmp_path / "version").read_text() == "Linux"
+
+
+def test_the_timeline_is_printed_as_text_that_a_guest_cannot_forge_and_is_followed_to_its_end(server):
+    stdout = {"start": "a\x1b[2J\n2030-01-01T00:00:00Z forged", "omitted_bytes": 9, "end": "z"}
+    fields = {"command_id": "c", "command": "make\nall", "exit_code": 0, "signal": None, "stdout": stdout}
+    entry = {"id": 4, "at": "2030-01-02T03:04:05.678Z", "kind": "command", "action": "ended", "fields": fields}
+    path = f"GET /v1/sandboxes/{ID}/timeline"
+    server.replies = {
+        path: {"entries": [entry], "next": None},
+        f"{path}/events": event_stream(("entry", entry | {"id": 5}), ("end", {})),
+    }
+    assert cli("timeline", ID).stdout.splitlines() == [
+        '2030-01-02T03:04:05Z command ended "make\\nall" exit_code=0',
+        "    stdout | a\\x1b[2J",
+        "    stdout | 2030-01-01T00:00:00Z forged",
+        "    stdout (9 bytes omitted)",
+        "    stdout | z",
+    ]
+    lines = cli("timeline", "-f", "--json", "--kind", "command", "--kind", "cell", ID).stdout.splitlines()
+    assert list(map(json.loads, lines)) == [entry, entry | {"id": 5}]
+    assert dict(server.requests[f"{path}/events"].url.params) == {"kind": "command,cell", "after": "4"}
+
+
+def test_timeline_settings_are_sent_only_as_far_as_they_are_given(server):
+    server.replies = {"PATCH /v1/teams/a": {}, f"PATCH /v1/sandboxes/{ID}": {}}
+    cli("teams", "set", "a", "--json", "--timeline", "no_output", "--timeline-days", "default")
+    assert server.body_of("PATCH /v1/teams/a")["timeline"] == {"level": "no_output", "retention_days": None}
+    cli("timeline", ID, "--set-level", "off")
+    assert server.body_of(f"PATCH /v1/sandboxes/{ID}") == {"timeline": {"level": "off"}}

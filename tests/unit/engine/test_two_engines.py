@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 
+from hullbox.agent_client.processes import Command
 from hullbox.domain.errors import (
     ConflictError,
     QuotaError,
@@ -24,6 +25,7 @@ from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory import sqlite
+from tests.harness.in_memory.guest import ScriptedGuest
 from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, extra_env, sandbox_request
 
 
@@ -172,3 +174,27 @@ async def test_requests_to_a_sandbox_that_has_stopped_end_although_that_notifica
         coordinator.notify(Topic.MISSED)
         await clock.settle()
     assert [type(call.args[0]()) for call in fail.call_args_list] == ([error] if error else [])
+
+
+async def test_either_gives_one_timeline_in_order_with_what_both_have_just_recorded(pair, clock):
+    sandbox = await pair[0].create()
+    for number in range(4):
+        with pair[number % 2].engine.recorder.file(sandbox, f"step {number}", "/a", None):
+            await clock.advance(0.01)
+    await pair[1].kill(sandbox)
+    first, second = await asyncio.gather(*(view.engine.timeline.page(TEAM, sandbox.id, 0, 100) for view in pair))
+    assert first == second
+    assert [one.entry.action for one in first.entries] == ["created", *(f"step {n}" for n in range(4)), "deleted"]
+
+
+async def test_input_through_one_keeps_the_other_from_recording_the_output(pair):
+    first, second = pair
+    sandbox = await first.create()
+    guest = ScriptedGuest(lambda: None)
+    first.engine.guests.agent = lambda sandbox_id: guest
+    pid = await first.engine.recorder.launch(sandbox, guest, Command(["cat"], stdin=True), "digest")
+    await second.engine.recorder.before_input(sandbox.id, pid)
+    guest.last.print(b"typed")
+    guest.last.exit(0)
+    ended = (await second.engine.timeline.page(TEAM, sandbox.id, 0, 100)).entries[-1].entry
+    assert (ended.action, ended.fields["output_withheld"], "stdout" in ended.fields) == ("ended", "stdin", False)

@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hullbox.domain.network.secret_forms import forms_of
 from hullbox.gateway.policy.refusal import EgressRefusalError
-from hullbox.gateway.proxy.redaction import SecretRedactor, forms_of
+from hullbox.gateway.proxy.redaction import SecretRedactor
 
 SECRET = 'sk-9f/Qx+7 "Lm<&>é(Zp)??~~0aB4'
 GZIPPED = [(b"Content-Encoding", b"gzip")]

@@ -96,7 +96,7 @@ async def start_command(
     agent = await engine.sandboxes.agent_of(sandbox)
     await engine.checkpoints.before_command(sandbox)
     try:
-        pid = await agent.processes.launch(body.to_command(command_id), request_digest)
+        pid = await engine.recorder.launch(sandbox, agent, body.to_command(command_id), request_digest)
     except RefusedError as error:
         if error.code == Code.EXISTS:
             raise KeyReusedError("This Idempotency-Key was used for a different command. Use a new key.") from None
@@ -180,7 +180,9 @@ async def follow_command(
         # The agent numbers chunks from 0, and an event's id is the number of the chunk that follows it.
         async with (
             _open_command(engine, caller, sandbox_id, command_id) as (guest_processes, command),
-            aclosing(guest_processes.read(command.id, next_chunk)) as events,
+            aclosing(
+                engine.recorder.observe(sandbox_id, command, guest_processes.read(command.id, next_chunk))
+            ) as events,
         ):
             async for event in events:
                 if not isinstance(event, Output | Ended):
@@ -219,6 +221,7 @@ async def send_input(
     async with _open_command(engine, caller, sandbox_id, command_id) as (guest_processes, command):
         async for chunk in request.stream():
             if chunk:
+                await engine.recorder.before_input(sandbox_id, command)
                 await guest_processes.send_input(command, chunk, terminal=None)
         if query.close:
             await guest_processes.close_stdin(command)

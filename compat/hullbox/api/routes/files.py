@@ -2,6 +2,7 @@
 
 import stat
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
@@ -80,16 +81,18 @@ async def list_entries(
     sandbox_id: SandboxId, query: Annotated[ListingQuery, Query()], engine: EngineDep, caller: CallerDep
 ) -> Response:
     """Describe a path, and what a directory holds."""
-    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
-    entry = Entry.from_agent(await agent.filesystem.describe(query.path, query.user))
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    agent = await engine.sandboxes.agent_of(sandbox)
     # Encoding a long listing all at once would hold up other requests, so each batch is encoded as it arrives.
     encoded_batches: list[bytes] = []
 
     def encode(children: list[filesystem.Entry]) -> None:
         encoded_batches.append(",".join(Entry.from_agent(child).model_dump_json() for child in children).encode())
 
-    if query.depth and entry.type == "directory":
-        await agent.filesystem.list_directory(entry.path, query.user, query.depth, encode)
+    with engine.recorder.file(sandbox, "list", query.path, query.user):
+        entry = Entry.from_agent(await agent.filesystem.describe(query.path, query.user))
+        if query.depth and entry.type == "directory":
+            await agent.filesystem.list_directory(entry.path, query.user, query.depth, encode)
     own_fields = entry.model_dump_json().encode().removesuffix(b"}")
     return Response(b'%b,"entries":[%b]}' % (own_fields, b",".join(encoded_batches)), media_type="application/json")
 
@@ -99,15 +102,18 @@ async def read_file(
     sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], engine: EngineDep, caller: CallerDep
 ) -> Stream:
     """Download a file."""
-    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    agent = await engine.sandboxes.agent_of(sandbox)
 
     async def download() -> AsyncGenerator[bytes]:
-        async with agent.transfers.download(query.path, query.user) as source:
-            length = source.file.size if source.file.size_is_exact else None
-            if length is not None:
-                stream.headers["content-length"] = str(length)
-            async for chunk in source.chunks(0, length):
-                yield chunk
+        with engine.recorder.file(sandbox, "read", query.path, query.user) as recorded:
+            async with agent.transfers.download(query.path, query.user) as source:
+                length = source.file.size if source.file.size_is_exact else None
+                recorded["size_bytes"] = length
+                if length is not None:
+                    stream.headers["content-length"] = str(length)
+                async for chunk in source.chunks(0, length):
+                    yield chunk
 
     stream = Stream(download(), _BYTES, _AS_ATTACHMENT)
     return stream
@@ -118,10 +124,13 @@ async def write_file(
     sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], request: Request, engine: EngineDep, caller: CallerDep
 ) -> Entry:
     """Upload a file. Missing directories are made."""
-    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
-    async with agent.transfers.upload(query.path, query.user, {}) as file:
-        async for chunk in decoded_stream(request):
-            await file.write(chunk)
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    agent = await engine.sandboxes.agent_of(sandbox)
+    with engine.recorder.file(sandbox, "write", query.path, query.user) as recorded:
+        async with agent.transfers.upload(query.path, query.user, {}) as file:
+            async for chunk in decoded_stream(request):
+                await file.write(chunk)
+        recorded["size_bytes"] = file.size_bytes
     return Entry.from_agent(await agent.filesystem.describe(file.path, query.user))
 
 
@@ -130,8 +139,10 @@ async def delete_file(
     sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], engine: EngineDep, caller: CallerDep
 ) -> None:
     """Delete a file, or a directory with all that it holds."""
-    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
-    await agent.filesystem.remove(query.path, query.user)
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    agent = await engine.sandboxes.agent_of(sandbox)
+    with engine.recorder.file(sandbox, "remove", query.path, query.user):
+        await agent.filesystem.remove(query.path, query.user)
 
 
 @router.get("/v1/sandboxes/{id}/archive", responses=binary_response(_TAR))
@@ -139,12 +150,20 @@ async def read_archive(
     sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], engine: EngineDep, caller: CallerDep
 ) -> Stream:
     """Download a file or a directory as a tar file. A link at the path itself is followed."""
-    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
-    entry = await agent.filesystem.describe(query.path, query.user)
-    path = entry.link_target or entry.path
-    if path == "/":
-        raise InvalidError("The root holds /proc and /dev, so name a directory in it")
-    return Stream(scripts.pack(agent, path), _TAR, _AS_ATTACHMENT)
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    agent = await engine.sandboxes.agent_of(sandbox)
+
+    async def download() -> AsyncGenerator[bytes]:
+        with engine.recorder.file(sandbox, "read_archive", query.path, query.user):
+            entry = await agent.filesystem.describe(query.path, query.user)
+            path = entry.link_target or entry.path
+            if path == "/":
+                raise InvalidError("The root holds /proc and /dev, so name a directory in it")
+            async with aclosing(scripts.pack(agent, path)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    return Stream(download(), _TAR, _AS_ATTACHMENT)
 
 
 @router.put("/v1/sandboxes/{id}/archive", status_code=204, openapi_extra=binary_request(_TAR))
@@ -152,6 +171,8 @@ async def write_archive(
     sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], request: Request, engine: EngineDep, caller: CallerDep
 ) -> None:
     """Unpack a tar file in a directory that exists. The user owns the files, but root keeps the archive's owners."""
-    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
-    directory = await agent.filesystem.describe(query.path, query.user)
-    await scripts.unpack(agent, directory.path, query.user, decoded_stream(request))
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    agent = await engine.sandboxes.agent_of(sandbox)
+    with engine.recorder.file(sandbox, "write_archive", query.path, query.user):
+        directory = await agent.filesystem.describe(query.path, query.user)
+        await scripts.unpack(agent, directory.path, query.user, decoded_stream(request))

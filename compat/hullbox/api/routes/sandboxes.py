@@ -17,6 +17,7 @@ from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
 from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sizes import SizeRequest
+from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.engine.engine import Engine
 from hullbox.web import paging
 from hullbox.web.streaming import while_connected
@@ -41,6 +42,13 @@ class AutoCheckpoints(RequestBody):
 
 def _checkpoint_policy(given: AutoCheckpoints | None) -> CheckpointPolicy:
     return CheckpointPolicy(**given.model_dump()) if given else CheckpointPolicy()
+
+
+class SandboxTimeline(RequestBody):
+    """Says what a sandbox's timeline records."""
+
+    level: TimelineLevel | None = None
+    """This cannot record more than the team's level does. Null means the team's level."""
 
 
 class Sandbox(Reply):
@@ -70,6 +78,7 @@ class Sandbox(Reply):
     auto_checkpoints: AutoCheckpoints
     last_checkpoint_id: str | None
     """This is the nearest checkpoint that the sandbox's present state descends from."""
+    timeline: SandboxTimeline
     created_at: Time
     stopped_at: Time | None
     timeout_at: Time | None
@@ -98,6 +107,7 @@ class Sandbox(Reply):
             idle_suspend_seconds=engine.idle_controller.period_of(sandbox.policy),
             auto_checkpoints=AutoCheckpoints(**vars(sandbox.policy.checkpoints)),
             last_checkpoint_id=sandbox.last_checkpoint_id,
+            timeline=SandboxTimeline(level=sandbox.policy.timeline),
             created_at=sandbox.created_at,
             stopped_at=downtime.since if downtime else None,
             timeout_at=sandbox.timeout_at,
@@ -129,6 +139,7 @@ class NewSandbox(RequestBody):
     volumes: dict[str, str] = Field(default_factory=dict)
     """This maps each path to the name of the volume that is mounted there."""
     private_ports: bool = False
+    timeline: SandboxTimeline = SandboxTimeline()
     memory: bool = True
     """If this is false, a snapshot's memory is not used, and the sandbox boots from its disk."""
 
@@ -145,6 +156,7 @@ async def create_sandbox(
     """Create a sandbox. It can run commands when this answers."""
     if body.inherit_network and body.network:
         raise InvalidError("Give either network or inherit_network, and not both")
+    await engine.timeline.check_level(caller.team_id, body.timeline.level)
     sandbox_request = core.SandboxRequest(
         template=body.template,
         vcpus=body.vcpus,
@@ -154,6 +166,7 @@ async def create_sandbox(
             body.timeout_seconds,
             body.on_timeout,
             idle_seconds=body.idle_suspend_seconds,
+            timeline=body.timeline.level,
             checkpoints=_checkpoint_policy(body.auto_checkpoints),
         ),
         metadata=body.metadata,
@@ -226,6 +239,7 @@ class SandboxChanges(RequestBody):
     timeout_seconds: int | None = None
     """The timeout counts from now. Null means that the sandbox has none."""
     idle_suspend_seconds: int | None = None
+    timeline: SandboxTimeline = SandboxTimeline()
     disk_mib: int | None = None
     """The disk grows to this size: now if the sandbox runs, and otherwise when it wakes. It cannot shrink."""
     auto_checkpoints: AutoCheckpoints | None = None
@@ -236,11 +250,15 @@ class SandboxChanges(RequestBody):
 async def change_sandbox(
     sandbox_id: SandboxId, body: SandboxChanges, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Sandbox:
-    """Change a sandbox's timeout, idle period or automatic checkpoints, or grow its disk. Other fields stay."""
+    """Change a sandbox's timeout, idle period, automatic checkpoints or timeline, or grow its disk."""
     policy_fields = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
     changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set & policy_fields.keys()}
     if "auto_checkpoints" in body.model_fields_set:
         changes["checkpoints"] = _checkpoint_policy(body.auto_checkpoints)
+    if "level" in body.timeline.model_fields_set:
+        await engine.timeline.check_level(caller.team_id, body.timeline.level)
+        await engine.timeline.store_recorded()
+        changes["timeline"] = body.timeline.level
     if changes:
         await engine.sandboxes.set_policy(caller.team_id, sandbox_id, **changes)
     if body.disk_mib is not None:  # This comes last, since it cannot be undone.

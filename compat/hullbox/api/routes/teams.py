@@ -1,7 +1,7 @@
 """Serves teams, their quotas and their API keys."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query
 from pydantic import AwareDatetime, Field
@@ -10,6 +10,7 @@ from hullbox.api.base_models import QueryParameters, Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ADMIN_ONLY, ApiRequest, ApiRoute
 from hullbox.domain import team as domain
+from hullbox.domain.timeline.entries import MAX_RETENTION_DAYS, MAX_SIZE_MIB, TimelineLevel
 from hullbox.engine.engine import Engine
 
 router = APIRouter(tags=["Teams and keys"], route_class=ApiRoute)
@@ -33,6 +34,16 @@ class Quota(RequestBody):
     checkpoints: Limit = None
 
 
+class TeamTimeline(RequestBody):
+    """Says what the timelines of a team's sandboxes record, and how much of them is kept."""
+
+    level: TimelineLevel = TimelineLevel.FULL
+    retention_days: Annotated[int | None, Field(ge=1, le=MAX_RETENTION_DAYS)] = None
+    """Null means the server's setting."""
+    max_mib: Annotated[int | None, Field(ge=1, le=MAX_SIZE_MIB)] = None
+    """This limits all of the team's timelines together. Null means the server's setting."""
+
+
 class Team(Reply):
     """Describes a team, with its quota and how much of that it uses."""
 
@@ -40,11 +51,18 @@ class Team(Reply):
     name: str
     quota: Quota
     usage: domain.Usage
+    timeline: TeamTimeline
     created_at: Time
 
 
 async def _describe_team(engine: Engine, team: domain.Team) -> Team:
-    return Team(**vars(team), usage=await engine.teams.usage(team.id))
+    fields: dict[str, Any] = vars(team) | {"timeline": TeamTimeline(**vars(team.timeline))}
+    return Team(**fields, usage=await engine.teams.usage(team.id))
+
+
+async def _amend_timeline(engine: Engine, team: domain.Team, given: TeamTimeline) -> domain.Team:
+    changes = given.model_dump(exclude_unset=True)
+    return await engine.timeline.amend_team(team, changes) if changes else team
 
 
 class Key(Reply):
@@ -92,6 +110,7 @@ class TeamChanges(RequestBody):
     """Holds the settings of a team that can be changed."""
 
     quota: Quota = Quota()
+    timeline: TeamTimeline = TeamTimeline()
 
 
 class NewTeam(TeamChanges):
@@ -110,6 +129,7 @@ class Teams(Reply):
 async def create_team(body: NewTeam, engine: EngineDep) -> Team:
     """Create a team."""
     team = await engine.teams.create(body.name, body.quota.model_dump(exclude_none=True))
+    team = await _amend_timeline(engine, team, body.timeline)
     return await _describe_team(engine, team)
 
 
@@ -128,9 +148,10 @@ async def get_team(name_or_id: NameOrId, engine: EngineDep) -> Team:
 
 @router.patch("/v1/teams/{team}", dependencies=[ADMIN_ONLY])
 async def change_team(name_or_id: NameOrId, body: TeamChanges, engine: EngineDep) -> Team:
-    """Change a team's quota. A limit that is left out keeps its value, and a lower quota takes nothing away."""
+    """Change a team's quota or timelines. What is left out keeps its value, and a lower quota takes nothing away."""
     team = await engine.teams.get(name_or_id)
     team = await engine.teams.amend_quota(team, body.quota.model_dump(exclude_unset=True))
+    team = await _amend_timeline(engine, team, body.timeline)
     return await _describe_team(engine, team)
 
 

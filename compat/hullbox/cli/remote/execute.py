@@ -14,6 +14,7 @@ from hullbox.cli.options import Duration, given_fields, json_option, pairs_optio
 from hullbox.cli.progress import quiet_step
 from hullbox.cli.remote.attach import attach_streams, attach_terminal, terminal_size
 from hullbox.cli.remote.sandboxes import resolve_sandbox
+from hullbox.cli.remote.timeline import LEVELS
 from hullbox.client.api import ApiClient, Json
 from hullbox.client.commands import SandboxCommand
 from hullbox.domain.errors import HostError
@@ -44,6 +45,7 @@ _env_option = pairs_option("--env", "-e", help="Set an environment variable.")
 @pairs_option("--volume", "-v", help="Mount the volume NAME at the path VALUE.")
 @click.option("--allow", multiple=True, metavar="HOST", help="Let the sandbox reach only this host. May be repeated.")
 @click.option("--no-network", is_flag=True, help="Let the sandbox reach no host.")
+@click.option("--timeline", type=LEVELS, help="Record this much in the sandbox's timeline. [default: the team's level]")
 @click.option("--keep", is_flag=True, help="Keep the sandbox after the command has ended.")
 @_user_option
 @_workdir_option
@@ -63,6 +65,7 @@ def run(
     volume: dict[str, str],
     allow: tuple[str, ...],
     no_network: bool,
+    timeline: str | None,
     keep: bool,
     as_json: bool,
     **command_fields: Any,
@@ -78,6 +81,7 @@ def run(
     request = {
         "template": template,
         **given_fields(vcpus=vcpus, memory_mib=memory_mib, disk_mib=disk_mib),
+        **given_fields(timeline={"level": timeline} if timeline else None),
         "timeout_seconds": lifetime,
         "env": env,
         "metadata": metadata,

@@ -7,8 +7,9 @@ from functools import partial
 import click
 
 from hullbox.cli.connection import with_client
-from hullbox.cli.options import json_option
+from hullbox.cli.options import given_fields, json_option
 from hullbox.cli.output import Columns, print_json, print_records
+from hullbox.cli.remote.timeline import LEVELS
 from hullbox.client.api import ApiClient, Json, path_segment
 from hullbox.domain.team import Usage
 
@@ -35,6 +36,28 @@ def _quota_options(command: Callable[..., None]) -> Callable[..., None]:
         help_text = f"Allow the team at most N {_UNITS.get(resource, resource)}, or with none any number."
         command = click.option(flag, metavar="N|none", help=help_text)(command)
     return command
+
+
+def _timeline_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option("--timeline", type=LEVELS, help="Record at most this much in the team's timelines."),
+        click.option("--timeline-days", metavar="N|default", help="Keep the timelines' entries for N days."),
+        click.option("--timeline-mib", metavar="N|default", help="Keep at most N MiB of timelines."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _team_settings(flags: dict[str, str | None]) -> Json:
+    """Return the fields of a request, for the flags that were given."""
+    timeline = given_fields(level=flags.pop("timeline"))
+    for name, text in (("retention_days", flags.pop("timeline_days")), ("max_mib", flags.pop("timeline_mib"))):
+        if text is not None:
+            if text != "default" and not text.isdecimal():
+                raise click.UsageError("A limit on timelines is a whole number, or default.")
+            timeline[name] = None if text == "default" else int(text)
+    return {"quota": _parse_quota(flags), **given_fields(timeline=timeline or None)}
 
 
 def _parse_quota(limits: dict[str, str | None]) -> dict[str, int | None]:
@@ -70,10 +93,11 @@ def list_teams(client: ApiClient, as_json: bool) -> None:
 @with_client
 @click.argument("name")
 @_quota_options
+@_timeline_options
 @json_option
 def create_team(client: ApiClient, name: str, as_json: bool, **limits: str | None) -> None:
     """Create a team."""
-    team = client.call("POST", "/v1/teams", {"name": name, "quota": _parse_quota(limits)})
+    team = client.call("POST", "/v1/teams", {"name": name, **_team_settings(limits)})
     if as_json:
         print_json(team)
     else:
@@ -84,13 +108,14 @@ def create_team(client: ApiClient, name: str, as_json: bool, **limits: str | Non
 @with_client
 @click.argument("name")
 @_quota_options
+@_timeline_options
 @json_option
 def set_quota(client: ApiClient, name: str, as_json: bool, **limits: str | None) -> None:
-    """Change a team's quota.
+    """Change a team's quota, or what its timelines keep.
 
     The limits that you do not name stay as they are.
     """
-    team = client.call("PATCH", f"/v1/teams/{path_segment(name)}", {"quota": _parse_quota(limits)})
+    team = client.call("PATCH", f"/v1/teams/{path_segment(name)}", _team_settings(limits))
     if as_json:
         print_json(team)
     else:

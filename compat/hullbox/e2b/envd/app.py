@@ -57,7 +57,7 @@ class EnvdApp:
             sandbox = await self._engine.sandboxes.wake_for_use(sandbox.id)
         agent = self._engine.guests.agent(sandbox.id, wake=True)
         # The call has a copy of the headers, so that it keeps the client's own deadline.
-        call = Call(sandbox, agent, Headers(raw=list(scope["headers"])))
+        call = Call(sandbox, agent, Headers(raw=list(scope["headers"])), self._engine.recorder)
         if scope["path"] == _START_PATH:
             _postpone_rpc_deadline(scope, call.timeout_ms)
         token = current_call.set(call)

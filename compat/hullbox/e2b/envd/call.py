@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from hullbox.agent_client.client import Agent
 from hullbox.domain.errors import InvalidError, UnauthenticatedError
 from hullbox.domain.sandbox import Sandbox
 from hullbox.e2b.errors import rpc_error
+from hullbox.engine.timeline.recorder import TimelineRecorder
 from hullbox.guest.protocol import PING_INTERVAL_SECONDS
 
 _SHORTEST_KEEPALIVE_SECONDS = 0.05
@@ -25,6 +26,13 @@ class Call:
     sandbox: Sandbox
     agent: Agent
     headers: Mapping[str, str]
+    recorder: TimelineRecorder
+
+    def record_file(
+        self, action: str, path: str, user: str | None, **fields: object
+    ) -> AbstractContextManager[dict[str, Any]]:
+        """Record the block in the sandbox's timeline, as an operation on a file."""
+        return self.recorder.file(self.sandbox, action, path, user, **fields)
 
     @property
     def user(self) -> str | None:

@@ -28,5 +28,7 @@ async def compose_files(request: Request) -> Response:
     body = await read_json(request, _Composition)
     if body.destination.endswith("/"):
         raise InvalidError("destination: it must name a file, and not a directory")
-    path = await compose(current_call.get().agent, body.source_paths, body.destination, body.username)
+    call = current_call.get()
+    with call.record_file("compose", body.destination, body.username, sources=len(body.source_paths)):
+        path = await compose(call.agent, body.source_paths, body.destination, body.username)
     return JSONResponse({"name": posixpath.basename(path), "type": "file", "path": path})

@@ -6,6 +6,7 @@ import posixpath
 import re
 import zlib
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from email.utils import formatdate
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from hullbox.agent_client import transfer
 from hullbox.agent_client.transfer import OpenedFile
 from hullbox.e2b.envd.call import current_call
 from hullbox.web import ranges
@@ -29,7 +31,7 @@ class Download:
         request = Request(scope)
         path = request.query_params.get("path", "")
         user = request.query_params.get("username")
-        async with while_connected(receive), current_call.get().agent.transfers.download(path, user) as source:
+        async with while_connected(receive), _open_recorded(path, user) as source:
             file = source.file
             headers = _file_headers(file)
             selection = _select_part(request, file)
@@ -57,6 +59,15 @@ class Download:
                 await send({"type": "http.response.body", "body": held_chunk, "more_body": True})
                 held_chunk = next_chunk
         await send({"type": "http.response.body", "body": held_chunk})
+
+
+@asynccontextmanager
+async def _open_recorded(path: str, user: str | None) -> AsyncIterator[transfer.Download]:
+    call = current_call.get()
+    with call.record_file("read", path, user) as recorded:
+        async with call.agent.transfers.download(path, user) as source:
+            recorded["size_bytes"] = source.file.size if source.file.size_is_exact else None
+            yield source
 
 
 def _select_part(request: Request, file: OpenedFile) -> ranges.Selection:

@@ -32,27 +32,30 @@ class FilesystemService(Filesystem):
     """Answers the RPCs that describe, change and watch a sandbox's files. Their content goes through /files."""
 
     async def stat(self, request: pb.StatRequest, ctx: object, /) -> pb.StatResponse:
-        with handling_rpc() as call:
+        with handling_rpc() as call, call.record_file("stat", request.path, call.user):
             entry = await call.agent.filesystem.describe(request.path, call.user)
             return pb.StatResponse(entry=_entry_info(entry))
 
     async def make_dir(self, request: pb.MakeDirRequest, ctx: object, /) -> pb.MakeDirResponse:
-        with handling_rpc() as call:
+        with handling_rpc() as call, call.record_file("make_directory", request.path, call.user):
             entry = await call.agent.filesystem.make_directory(request.path, call.user)
             return pb.MakeDirResponse(entry=_entry_info(entry))
 
     async def move(self, request: pb.MoveRequest, ctx: object, /) -> pb.MoveResponse:
-        with handling_rpc() as call:
+        with (
+            handling_rpc() as call,
+            call.record_file("move", request.source, call.user, destination=request.destination),
+        ):
             entry = await call.agent.filesystem.move(request.source, request.destination, call.user)
             return pb.MoveResponse(entry=_entry_info(entry))
 
     async def remove(self, request: pb.RemoveRequest, ctx: object, /) -> pb.RemoveResponse:
-        with handling_rpc() as call:
+        with handling_rpc() as call, call.record_file("remove", request.path, call.user):
             await call.agent.filesystem.remove(request.path, call.user)
             return pb.RemoveResponse()
 
     async def list_dir(self, request: pb.ListDirRequest, ctx: object, /) -> pb.ListDirResponse:
-        with handling_rpc() as call:
+        with handling_rpc() as call, call.record_file("list", request.path, call.user):
             reply = LongReply(call, pb.ListDirResponse, "entries")
             await call.agent.filesystem.list_directory(
                 request.path, call.user, request.depth or 1, lambda entries: reply.add(map(_entry_info, entries))

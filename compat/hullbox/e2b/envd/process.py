@@ -13,7 +13,6 @@ from hullbox.agent_client.processes import (
     Event,
     Idle,
     Output,
-    Processes,
     Running,
     Selector,
     Started,
@@ -21,7 +20,7 @@ from hullbox.agent_client.processes import (
 )
 from hullbox.domain.errors import InvalidError
 from hullbox.e2b.envd import mcp_start
-from hullbox.e2b.envd.call import handling_rpc, oneof
+from hullbox.e2b.envd.call import Call, handling_rpc, oneof
 from hullbox.e2b.generated import process_pb as pb
 from hullbox.e2b.generated.process_connect import Process
 from hullbox.engine.checkpoints.service import CheckpointService
@@ -53,7 +52,9 @@ class ProcessService(Process):
             )
             await self._checkpoints.before_command(call.sandbox)
             starts_mcp_gateway = mcp_start.is_part_of_create(command, call.sandbox)
-            async with aclosing(call.agent.processes.spawn(command, call.keepalive_seconds)) as events:
+            async with aclosing(
+                call.recorder.spawn(call.sandbox, call.agent, command, call.keepalive_seconds)
+            ) as events:
                 async for event in events:
                     if isinstance(event, Ended) and event.code and starts_mcp_gateway:
                         await mcp_start.delete_unless_used(self._sandboxes, call)
@@ -64,7 +65,8 @@ class ProcessService(Process):
     async def connect(self, request: pb.ConnectRequest, ctx: object, /) -> AsyncIterator[pb.ConnectResponse]:
         with handling_rpc() as call:
             process = _selector(request.process)
-            async with aclosing(call.agent.processes.attach(process, call.keepalive_seconds)) as events:
+            attached = call.agent.processes.attach(process, call.keepalive_seconds)
+            async with aclosing(call.recorder.observe(call.sandbox.id, process, attached)) as events:
                 async for event in events:
                     yield pb.ConnectResponse(event=_process_event(event))
 
@@ -82,7 +84,7 @@ class ProcessService(Process):
 
     async def send_input(self, request: pb.SendInputRequest, ctx: object, /) -> pb.SendInputResponse:
         with handling_rpc() as call:
-            await _send_input(call.agent.processes, _selector(request.process), request.input)
+            await _send_input(call, _selector(request.process), request.input)
             return pb.SendInputResponse()
 
     async def stream_input(
@@ -95,7 +97,7 @@ class ProcessService(Process):
                 if isinstance(event, pb.StreamInputRequest.StartEvent):
                     process = event.process
                 elif isinstance(event, pb.StreamInputRequest.DataEvent):
-                    await _send_input(call.agent.processes, _selector(process), event.input)
+                    await _send_input(call, _selector(process), event.input)
             return pb.StreamInputResponse()
 
     async def close_stdin(self, request: pb.CloseStdinRequest, ctx: object, /) -> pb.CloseStdinResponse:
@@ -116,10 +118,12 @@ def _selector(process: pb.ProcessSelector | None) -> Selector:
     return process.selector.value
 
 
-async def _send_input(processes: Processes, process: Selector, message: pb.ProcessInput | None) -> None:
+async def _send_input(call: Call, process: Selector, message: pb.ProcessInput | None) -> None:
     if message is None or message.input is None:
         raise InvalidError("The request has no input: it needs stdin or pty")
-    await processes.send_input(process, message.input.value, terminal=message.input.field == "pty")
+    if message.input.field == "stdin":
+        await call.recorder.before_input(call.sandbox.id, process)
+    await call.agent.processes.send_input(process, message.input.value, terminal=message.input.field == "pty")
 
 
 def _process_info(process: Running) -> pb.ProcessInfo:

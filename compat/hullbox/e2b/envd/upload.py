@@ -1,8 +1,8 @@
 """Serves envd's POST /files, which uploads one file as raw bytes or many as a multipart form."""
 
 import posixpath
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from starlette.requests import Request
@@ -30,7 +30,7 @@ async def upload(request: Request) -> Response:
     path = request.query_params.get("path")
     user = request.query_params.get("username")
     metadata = _read_metadata(request)
-    open_file = partial(current_call.get().agent.transfers.upload, user=user, metadata=metadata)
+    open_file = partial(_open_recorded, user=user, metadata=metadata)
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type == "multipart/form-data":
         written_paths = await _write_parts(request, open_file, path)
@@ -41,6 +41,15 @@ async def upload(request: Request) -> Response:
             f"The content type {media_type!r} is not supported. Use multipart/form-data or application/octet-stream."
         )
     return JSONResponse([_describe_file(written_path, metadata) for written_path in written_paths])
+
+
+@asynccontextmanager
+async def _open_recorded(path: str, user: str | None, metadata: dict[str, str]) -> AsyncIterator[Upload]:
+    call = current_call.get()
+    with call.record_file("write", path, user) as recorded:
+        async with call.agent.transfers.upload(path, user, metadata) as file:
+            yield file
+        recorded["size_bytes"] = file.size_bytes
 
 
 def _describe_file(path: str, metadata: dict[str, str]) -> dict[str, object]:

@@ -60,6 +60,8 @@ class CredentialService:
         self._sandboxes = sandboxes
         self._reencrypt_others = reencrypt_others
         self.visible_to = store.visible_to
+        self.before_losing_value: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
+        """This is awaited before a value is replaced or deleted, while it can still be masked."""
 
     async def get(self, team_id: str, reference: str) -> Credential:
         """Find a credential by its id. One of the team's own scope is also found by its name."""
@@ -105,6 +107,7 @@ class CredentialService:
         """Change a credential as `amend` does. A new value makes a new version, and the old value is deleted."""
 
         async def update() -> Credential:
+            await self.before_losing_value()
             async with self._lock():
                 current = await self.get(caller.team_id, reference)
                 amended = replace(amend(current), updated_at=datetime.now(UTC))
@@ -117,6 +120,7 @@ class CredentialService:
 
     async def revoke(self, caller: Caller, reference: str) -> None:
         async def revoke() -> None:
+            await self.before_losing_value()
             async with self._lock():
                 credential = await self.get(caller.team_id, reference)
                 _require_owner(caller, credential)
@@ -149,7 +153,9 @@ class CredentialService:
     async def purge(self) -> None:
         """Delete the credentials of sandboxes that have ended."""
         async with self._lock():
-            for orphan in await self._store.orphans():
+            if orphans := await self._store.orphans():
+                await self.before_losing_value()
+            for orphan in orphans:
                 await self._store.remove(orphan.id, _audit_record(orphan, "expire"))
 
     async def _require_room_for(self, caller: Caller, credential: Credential) -> None:

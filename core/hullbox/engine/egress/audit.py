@@ -34,6 +34,7 @@ class AuditLog:
         self._collection_locks = KeyedLocks()
         self._records_since_purge = 0
         self.add = store.add
+        self.collect_latest = self._collect_latest
 
     async def find(self, team_id: str, query: AuditQuery) -> list[tuple[int, AuditRecord]]:
         """Return the matching records, each with its number."""

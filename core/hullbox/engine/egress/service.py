@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -82,6 +82,20 @@ class EgressService:
         """Return the ids of the credentials of the sandbox's own scope, which its forks inherit."""
         credentials = await self._credentials_for(sandbox.team_id, sandbox)
         return tuple(credential.id for credential in credentials if _is_inherited_by_forks(credential.scope))
+
+    async def credential_values(self, sandboxes: Collection[Sandbox]) -> dict[str, list[tuple[str, str]]]:
+        """Return the name and the value of each credential that applies to each sandbox, so that they can be masked."""
+        by_sandbox = await self._credentials.applying_to_each(sandboxes)
+        by_id = {credential.id: credential for credentials in by_sandbox.values() for credential in credentials}
+        values = {
+            credential.id: self._keyring.decrypt(credential.encrypted_value, credential.purpose)
+            for credential in by_id.values()
+            if credential.encrypted_value
+        }
+        return {
+            sandbox_id: [(credential.name, value) for credential in credentials if (value := values.get(credential.id))]
+            for sandbox_id, credentials in by_sandbox.items()
+        }
 
     async def update_gateway(self, worker: WorkerHandle, sandbox_id: str, parent_id: str = "") -> None:
         """Tell the gateway that a sandbox's VM has started or ended.

@@ -42,6 +42,8 @@ class GuestConnections:
         self.recheck_timer = WakeupTimer()
         """This fires when `recheck` has work to do."""
         coordinator.listen(Topic.MISSED, self._on_missed)
+        self.before_stop: Callable[[str], Awaitable[object]] = partial(asyncio.sleep, 0)
+        """This is awaited, with its id, before a sandbox is paused, rolled back or deleted. It ends within seconds."""
 
     def agent(self, sandbox_id: str, *, wake: bool = False) -> Agent:
         """Return a client for the sandbox's agent.

@@ -56,6 +56,7 @@ class GuestHistory:
         """Store what a running guest has recorded. A failure is only logged, because the pause matters more."""
         if not sandbox.is_running:
             return
+        await self._guests.before_stop(sandbox.id)
         try:
             async with asyncio.timeout(_SAVE_TIMEOUT_SECONDS):
                 samples, events = await asyncio.gather(self.samples(sandbox), self.events(sandbox))

@@ -26,6 +26,7 @@ from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import SANDBOX_ID, Event, Idempotency, Sandbox, SandboxQuery, SandboxRequest
 from hullbox.domain.sizes import SAME_SIZE, SizeRequest
 from hullbox.domain.templates.template import SandboxSource
+from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.engine import limits
 from hullbox.engine.builds.size_snapshots import SizeSnapshots
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
@@ -187,7 +188,7 @@ class SandboxService:
         return await self._with_lock(team_id, sandbox_id, change)
 
     async def set_policy(
-        self, team_id: str, sandbox_id: str, **changes: int | OnTimeout | CheckpointPolicy | None
+        self, team_id: str, sandbox_id: str, **changes: int | OnTimeout | CheckpointPolicy | TimelineLevel | None
     ) -> Sandbox:
         """Change the named fields of the sandbox's `LifecyclePolicy`."""
         self._check_lifetime(cast(int | None, changes.get("lifetime_seconds")))

@@ -113,6 +113,7 @@ class StateChanger:
         """
         assert intended.rollback_to
         checkpoint = intended.rollback_to
+        await self._guests.before_stop(intended.id)
         worker = await self._workers.get(intended.placement.worker)
         if worker is None:
             await self._guests.disconnect(intended.id, _ROLLED_BACK)

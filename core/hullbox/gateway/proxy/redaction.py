@@ -1,50 +1,18 @@
 """Masks the credentials that a server echoes in a response, so that the guest never sees them. It does no I/O."""
 
-import base64
-import html
-import json
-import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import quote, quote_plus
 
+from hullbox.domain.network.secret_forms import forms_of
 from hullbox.gateway.policy.refusal import EgressRefusalError
 from hullbox.http_proxy.headers import Headers
 
-# Masking anything shorter would only damage responses.
-_MIN_FORM_BYTES = 4
 _PIECE_BYTES = 64 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_AS_GO_ESCAPES = {code: f"\\u{code:04x}" for code in b"<>&"}
 _REST_OF_TOKEN = re.compile(rb"[\w.%-]*")
 _REST_OF_ENCODED_TOKEN = re.compile(rb"[\w%+/\\-]*")
-
-
-@lru_cache(maxsize=256)
-def forms_of(secret: str) -> frozenset[bytes]:
-    """Return the secret as it is, and as it looks in JSON, in HTML, in a URL, and at each offset inside base64."""
-    raw = secret.encode()
-    texts = set()
-    # Many servers read a header's bytes as Latin-1.
-    for text in (secret, raw.decode("latin-1")):
-        texts |= {text, html.escape(text), html.escape(text, quote=False)}
-        for in_json in (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]):
-            texts |= {in_json, in_json.replace("/", "\\/"), in_json.translate(_AS_GO_ESCAPES)}
-    in_urls = {quote(raw), quote(raw, safe=""), quote(raw, safe="!'()*"), quote_plus(raw)}
-    for offset in range(3):
-        encoded = base64.b64encode(bytes(offset) + raw).decode()
-        # The characters at each end also depend on the bytes beside it.
-        inner = encoded[math.ceil(offset * 4 / 3) : (offset + len(raw)) * 4 // 3]
-        texts |= {inner, inner.replace("+", "-").replace("/", "_"), inner.replace("/", "\\/")}
-        in_urls |= {quote(inner), quote(inner, safe="")}
-    texts.add(base64.b64encode(raw).decode())
-    for encoded in (*in_urls, "".join(f"%{byte:02X}" for byte in raw)):
-        texts |= {encoded, re.sub("%..", lambda escape: escape[0].lower(), encoded)}
-    forms = (text.encode() for text in texts)
-    return frozenset(form for form in forms if len(form) >= _MIN_FORM_BYTES)
 
 
 def _occurrences(form: bytes, data: bytes) -> Iterator[tuple[int, int]]:

@@ -21,10 +21,11 @@ from hullbox.store.tables import (
     RemoteSnapshotRow,
     SandboxRow,
     TeamRow,
+    TimelineEntryRow,
 )
 
 _COPY_BATCH_SIZE = 2000
-_NUMBERED_TABLES = (EventRow.__tablename__, LifecycleEventRow.__tablename__, AuditRow.__tablename__)
+_NUMBERED_TABLES = [table.__tablename__ for table in (EventRow, LifecycleEventRow, AuditRow, TimelineEntryRow)]
 _SET_LAST_ID = text("SELECT setval(pg_get_serial_sequence(:table, 'id'), :last_id)")
 
 

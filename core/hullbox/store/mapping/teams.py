@@ -2,13 +2,19 @@
 
 from dataclasses import asdict
 
+from pydantic import TypeAdapter
+
 from hullbox.domain.team import ApiKey, Team
+from hullbox.domain.timeline.entries import TeamTimeline
 from hullbox.domain.volume import Volume
 from hullbox.store.tables import ApiKeyRow, TeamRow, VolumeRow
 
+_TIMELINE = TypeAdapter(TeamTimeline)
+
 
 def team_from_row(row: TeamRow) -> Team:
-    return Team(id=row.id, name=row.name, quota=row.quota or {}, created_at=row.created_at)
+    timeline = _TIMELINE.validate_python(row.timeline or {})
+    return Team(id=row.id, name=row.name, quota=row.quota or {}, created_at=row.created_at, timeline=timeline)
 
 
 def key_to_row(key: ApiKey, key_hash: str) -> ApiKeyRow:

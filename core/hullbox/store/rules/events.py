@@ -9,6 +9,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from hullbox.domain.sandbox import Event
 from hullbox.store.rules import quotas
 from hullbox.store.tables import EventRow
+from hullbox.store.timeline import appending
 
 MAX_EVENTS = 1000
 """A sandbox's log keeps this many of its latest events."""
@@ -19,6 +20,7 @@ async def append(session: AsyncSession, sandbox_id: str, team_id: str | None, ev
     if team_id:
         # With this lock, a team's events commit in the order of their numbers, so a reader who follows them skips none.
         await quotas.lock_team(session, team_id)
+        await (await session.connection()).run_sync(appending.append_event, sandbox_id, event)
     session.add(EventRow(sandbox_id=sandbox_id, team_id=team_id, **asdict(event)))
 
     in_this_log = col(EventRow.sandbox_id) == sandbox_id

@@ -6,6 +6,7 @@
     templates    Templates, builds, tags and their history, build logs, cached layers, size snapshots and pools.
     credentials  Credentials, proxies' passwords, and the keys that sign identity tokens.
     audit        The audit log.
+    timeline     The entries of timelines, their numbering, and the processes that write them.
     requests     The requests that came with an idempotency key, and their replies.
     cluster      A cluster's replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
 
@@ -52,6 +53,7 @@ from hullbox.store.tables.templates import (
     TagRow,
     TemplateRow,
 )
+from hullbox.store.tables.timeline import TimelineEntryRow, TimelineRow, TimelineWriterRow
 
 __all__ = [
     "ApiKeyRow",
@@ -84,6 +86,9 @@ __all__ = [
     "TagRow",
     "TeamRow",
     "TemplateRow",
+    "TimelineEntryRow",
+    "TimelineRow",
+    "TimelineWriterRow",
     "UtcTime",
     "VolumeRow",
     "WarmVmRow",

@@ -1,6 +1,7 @@
 """Defines the tables of teams, their API keys and their volumes."""
 
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import JSON, Index
 from sqlmodel import Field, SQLModel
@@ -17,6 +18,8 @@ class TeamRow(SQLModel, table=True):
     name: str = Field(unique=True)
     created_at: datetime = Field(sa_type=UtcTime)
     quota: dict[str, int] | None = Field(default=None, sa_type=JSON)
+    timeline: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    """This is the team's `TeamTimeline`."""
 
 
 class ApiKeyRow(SQLModel, table=True):

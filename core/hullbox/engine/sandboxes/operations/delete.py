@@ -47,6 +47,8 @@ class SandboxDeleter:
 
     async def delete(self, sandbox: Sandbox, reason: EndReason) -> None:
         is_lost = reason == EndReason.LOST
+        if not is_lost:
+            await self._guests.before_stop(sandbox.id)
         message = self._storage.why_lost if is_lost else _WHY_ENDED[reason]
         event = Event(datetime.now(UTC), "error" if is_lost else "info", message, kind="deleted")
         try:

@@ -1,0 +1,67 @@
+"""Has every replica store the entries that it holds, so that a reader sees what any of them has just recorded."""
+
+import asyncio
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from hullbox.engine.coordinator import Coordinator, Topic
+from hullbox.engine.timeline.buffer import EntryBuffer
+from hullbox.engine.timeline.unattended import OpenCommands
+from hullbox.tasks.background import BackgroundTasks
+
+_ANSWER_TIMEOUT_SECONDS = 3
+
+
+@dataclass
+class _Request:
+    waiting_for: set[str]
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class ReplicaFlusher:
+    """Asks the other replicas to flush, and flushes when they ask."""
+
+    def __init__(
+        self, coordinator: Coordinator, tasks: BackgroundTasks, buffer: EntryBuffer, commands: OpenCommands
+    ) -> None:
+        self._coordinator = coordinator
+        self._tasks = tasks
+        self._buffer = buffer
+        self._commands = commands
+        self._requests: dict[str, _Request] = {}
+        coordinator.listen(Topic.FLUSH_TIMELINES, lambda text: self._tasks.start(self._answer(text)))
+        coordinator.listen(Topic.TIMELINES_FLUSHED, self._on_answer)
+
+    async def flush_all(self, check_sandbox_id: str = "") -> None:
+        """Return when all replicas have stored their entries. One that does not answer in time is not waited for.
+
+        Each first looks for the ends of that sandbox's unattended commands, if one is named.
+        """
+        token = uuid.uuid4().hex
+        request = self._requests[token] = _Request(await self._coordinator.other_replicas())
+        try:
+            if request.waiting_for:
+                self._coordinator.notify_others(Topic.FLUSH_TIMELINES, f"{token} {check_sandbox_id}")
+            await self._flush_here(check_sandbox_id)
+            if request.waiting_for:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(request.answered.wait(), _ANSWER_TIMEOUT_SECONDS)
+        finally:
+            del self._requests[token]
+
+    async def _flush_here(self, check_sandbox_id: str) -> None:
+        await self._commands.check_now(check_sandbox_id)
+        await self._buffer.flush()
+
+    async def _answer(self, notification: str) -> None:
+        token, _, check_sandbox_id = notification.partition(" ")
+        await self._flush_here(check_sandbox_id)
+        self._coordinator.notify_others(Topic.TIMELINES_FLUSHED, f"{token} {self._coordinator.name}")
+
+    def _on_answer(self, notification: str) -> None:
+        token, _, name = notification.partition(" ")
+        if request := self._requests.get(token):
+            request.waiting_for.discard(name)
+            if not request.waiting_for:
+                request.answered.set()

@@ -1,0 +1,245 @@
+"""Reads and follows timelines, changes what they record, and runs the parts that write them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from weakref import WeakValueDictionary
+
+from hullbox.domain.errors import ForbiddenError, HullboxError, SandboxNotFoundError, UnavailableError
+from hullbox.domain.lifecycle import LifecyclePolicy
+from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.team import Team
+from hullbox.domain.timeline.entries import EntryKind, NumberedEntry, TimelineLevel, lowest_level
+from hullbox.engine.coordinator import Topic
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.guests.connections import GuestConnections
+from hullbox.engine.timeline.buffer import CredentialValues, EntryBuffer
+from hullbox.engine.timeline.recorder import TimelineRecorder
+from hullbox.engine.timeline.replicas import ReplicaFlusher
+from hullbox.engine.timeline.trimming import TimelineTrimmer
+from hullbox.engine.timeline.unattended import OpenCommands
+from hullbox.store.sandboxes import SandboxStore
+from hullbox.store.teams import TeamStore
+from hullbox.store.timeline.reading import TimelineStore
+from hullbox.store.timeline.writers import TimelineWriterStore
+from hullbox.tasks.controllers import Controllers
+from hullbox.tasks.timer import WakeupTimer
+
+log = logging.getLogger(__name__)
+
+_BATCH = 200
+_MAX_SEARCHED_ENTRIES = 10_000
+_FOLLOW_PAUSE_SECONDS = 0.25
+# The requests that a delete has ended make their last entries within this time.
+_AFTER_DELETE_SECONDS = 1
+_CLOSE_TIMEOUT_SECONDS = 5
+_BYTES_OF_EVENT = 500
+
+
+@dataclass(frozen=True)
+class TimelinePage:
+    """Holds some consecutive entries of a timeline."""
+
+    entries: list[NumberedEntry]
+    next_after: int | None
+    """The next page begins after this number. It is None if there are no more entries for now."""
+
+
+class TimelineService:
+    """Serves timelines. A page has everything that any replica had recorded when it was asked for."""
+
+    def __init__(
+        self,
+        dependencies: EngineDependencies,
+        sandboxes: SandboxStore,
+        guests: GuestConnections,
+        *,
+        credential_values: CredentialValues,
+        collect_audit: Callable[[str], Awaitable[None]],
+        idle_period_of: Callable[[LifecyclePolicy], int],
+    ) -> None:
+        coordinator = self._coordinator = dependencies.coordinator
+        self._sandboxes = sandboxes
+        self._collect_audit = collect_audit
+        self._store = TimelineStore(dependencies.database)
+        self._teams = TeamStore(dependencies.database)
+        self._writers = TimelineWriterStore(dependencies.database, coordinator.name)
+        self._trimmer = TimelineTrimmer(dependencies)
+        self._buffer = EntryBuffer(self._writers, dependencies.tasks, credential_values, self.note_stored)
+        self._commands = OpenCommands(sandboxes, guests, idle_period_of)
+        self._replicas = ReplicaFlusher(coordinator, dependencies.tasks, self._buffer, self._commands)
+        self._crash_timer = WakeupTimer()
+        self._has_news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        self._is_registered = False
+        self._is_stopping = False
+        self.recorder = TimelineRecorder(self._buffer, self._commands, coordinator)
+        self.purge = self._trimmer.purge
+        guests.before_stop = self._commands.check_now
+        coordinator.listen(Topic.TIMELINE_ENTRY, self._wake_followers)
+        coordinator.listen(Topic.SANDBOX_EVENT, self._on_sandbox_event)
+        coordinator.listen(Topic.MISSED, lambda _: self._crash_timer.set_in())
+
+    # Reading
+
+    async def page(
+        self, team_id: str, sandbox_id: str, after: int, limit: int, kinds: Collection[str] = ()
+    ) -> TimelinePage:
+        """List the entries after that number, of those kinds or of all. Gaps are always listed."""
+        await self._require_timeline(team_id, sandbox_id)
+        entries: list[NumberedEntry] = []
+        complete_until = None
+        searched = 0
+        while searched < _MAX_SEARCHED_ENTRIES:
+            batch = await self._store.numbered_entries(sandbox_id, after, _BATCH if kinds else limit + 1 - len(entries))
+            if not batch:
+                complete_until = complete_until or await self._catch_up(sandbox_id)
+                has_numbered = await self._store.number_new_entries(team_id, sandbox_id, complete_until)
+                # Another reader may have numbered them meanwhile.
+                if not has_numbered and not await self._store.numbered_entries(sandbox_id, after, 1):
+                    return TimelinePage(entries, None)
+            for numbered in batch:
+                if _is_selected(numbered, kinds):
+                    if len(entries) == limit:
+                        return TimelinePage(entries, after)
+                    entries.append(numbered)
+                after = numbered.number
+            searched += len(batch)
+        return TimelinePage(entries, after)
+
+    async def follow(
+        self, team_id: str, sandbox_id: str, after: int, idle_seconds: float, kinds: Collection[str] = ()
+    ) -> AsyncGenerator[NumberedEntry | None]:
+        """Yield the entries after that number as they come, and None as a sign of life. End after the last one."""
+        await self._require_timeline(team_id, sandbox_id)
+        loop = asyncio.get_running_loop()
+        yield None
+        yielded_at = loop.time()
+        is_deleted = await self._is_deleted(sandbox_id)
+        complete_until = await self._catch_up(sandbox_id)
+        while not self._is_stopping:
+            has_news = self._has_news.setdefault(team_id, asyncio.Event())
+            has_numbered = await self._store.number_new_entries(team_id, sandbox_id, complete_until)
+            batch = await self._store.numbered_entries(sandbox_id, after, _BATCH)
+            for numbered in batch:
+                after = numbered.number
+                if _is_selected(numbered, kinds):
+                    yield numbered
+            if loop.time() - yielded_at >= idle_seconds:
+                yield None
+                yielded_at = loop.time()
+            if batch or has_numbered:
+                continue
+            if is_deleted:
+                return
+            if is_deleted := await self._is_deleted(sandbox_id):
+                await asyncio.sleep(_AFTER_DELETE_SECONDS)
+                complete_until = await self._catch_up(sandbox_id)
+                continue
+            if not await self._store.has_new_entries(sandbox_id):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(has_news.wait(), idle_seconds)
+            await asyncio.sleep(_FOLLOW_PAUSE_SECONDS)
+            if await self._store.has_new_entries(sandbox_id):
+                # The guest is not asked here, or a follower would keep its sandbox from being idle.
+                complete_until = datetime.now(UTC)
+                await self._replicas.flush_all()
+        raise UnavailableError("The server is stopping")
+
+    # Settings
+
+    async def check_level(self, team_id: str, level: TimelineLevel | None) -> None:
+        """Refuse a level for a sandbox that would record more than its team allows."""
+        if level not in (None, TimelineLevel.OFF):
+            for team in await self._teams.teams(team_id):
+                if lowest_level(level, team.timeline.level) != level:
+                    raise ForbiddenError(
+                        f"The team's timeline is {team.timeline.level}, so no sandbox's can be {level}"
+                    )
+
+    async def store_recorded(self) -> None:
+        """Store what has been recorded so far, before a level or a credential that applies to it changes."""
+        with suppress(HullboxError):  # Then that change will most likely fail too.
+            await self._replicas.flush_all()
+
+    async def amend_team(self, team: Team, changes: Mapping[str, Any]) -> Team:
+        """Change the named fields of the team's `TeamTimeline`. A lower limit applies at once."""
+        await self.store_recorded()
+        team = await self._teams.amend_timeline(team.id, changes)
+        await self._trimmer.trim(team.id)
+        self._coordinator.notify(Topic.TIMELINE_ENTRY, team.id)
+        return team
+
+    # Running
+
+    async def start(self, controllers: Controllers) -> None:
+        await controllers.run_and_watch(self._crash_timer, "mark the gaps that crashes have left", self._mark_crashes)
+        controllers.watch(self._buffer.timer, "store the timelines' entries", self._buffer.flush)
+        controllers.watch(self._trimmer.timer, "trim the timelines", self._trimmer.trim_due)
+
+    def end_streams(self) -> None:
+        self._is_stopping = True
+        for team_id in list(self._has_news):
+            self._wake_followers(team_id)
+
+    async def close(self) -> None:
+        """Store the last entries. If that fails, this process counts as crashed."""
+        await self._commands.close()
+        try:
+            async with asyncio.timeout(_CLOSE_TIMEOUT_SECONDS):
+                await self._buffer.flush()
+                if self._is_registered:
+                    await self._writers.unregister()
+        except (HullboxError, TimeoutError) as error:
+            log.warning("The last entries of the timelines were not stored, which leaves a gap: %r", error)
+
+    def note_stored(self, added_bytes: Mapping[str, int]) -> None:
+        """Tell the followers and the trimmer that this many bytes of entries have been stored for each team."""
+        self._trimmer.note_added(added_bytes)
+        for team_id in added_bytes:
+            self._coordinator.notify(Topic.TIMELINE_ENTRY, team_id)
+
+    async def _mark_crashes(self) -> None:
+        # The writers are read first. A replica becomes one only after the others can see that it is alive.
+        names = await self._writers.names()
+        alive = await self._coordinator.other_replicas()
+        own_name = self._coordinator.name
+        if self._is_registered:
+            alive.add(own_name)
+        for name in names - alive:
+            await self._writers.mark_crash(name)
+        if own_name not in names & alive:
+            await self._writers.add([], datetime.now(UTC))
+            self._is_registered = True
+
+    async def _require_timeline(self, team_id: str, sandbox_id: str) -> None:
+        if SANDBOX_ID.fullmatch(sandbox_id):
+            sandbox = await self._sandboxes.get(sandbox_id)
+            if sandbox.is_usable_by(team_id) if sandbox else await self._store.team_of(sandbox_id) == team_id:
+                return
+        raise SandboxNotFoundError(sandbox_id)
+
+    async def _is_deleted(self, sandbox_id: str) -> bool:
+        sandbox = await self._sandboxes.get(sandbox_id)
+        return sandbox is None or not sandbox.is_visible
+
+    async def _catch_up(self, sandbox_id: str) -> datetime:
+        """Gather what the replicas and the gateway hold, and return the time up to which the timeline is complete."""
+        now = datetime.now(UTC)
+        await asyncio.gather(self._replicas.flush_all(sandbox_id), self._collect_audit(sandbox_id))
+        return now
+
+    def _on_sandbox_event(self, team_id: str) -> None:
+        self._trimmer.note_added({team_id: _BYTES_OF_EVENT})
+        self._wake_followers(team_id)
+
+    def _wake_followers(self, team_id: str) -> None:
+        if has_news := self._has_news.pop(team_id, None):
+            has_news.set()
+
+
+def _is_selected(numbered: NumberedEntry, kinds: Collection[str]) -> bool:
+    return not kinds or numbered.entry.kind in kinds or numbered.entry.kind == EntryKind.GAP

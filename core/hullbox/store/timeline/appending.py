@@ -1,0 +1,128 @@
+"""Adds entries to timelines. Every function runs inside its caller's transaction.
+
+A line of a sandbox's log and an audit record get their entry in the transaction that stores them, so no crash loses it.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, insert, select
+from sqlmodel import col
+
+from hullbox.domain.network.egress import AuditRecord
+from hullbox.domain.sandbox import Event
+from hullbox.domain.timeline.entries import Entry, EntryKind, GapCause, NewEntry, TimelineLevel, lowest_level
+from hullbox.domain.timeline.excerpt import masked_text
+from hullbox.domain.timeline.masking import Masker, secrets_in_env
+from hullbox.store.tables import SandboxRow, TeamRow, TimelineEntryRow
+
+# This is about what an entry's other columns and its indexes take.
+_ROW_OVERHEAD_BYTES = 300
+_CHECKPOINT_EVENTS = ("checkpointed", "rolled_back")
+
+_INSERT = insert(TimelineEntryRow)
+_READ_SETTINGS = (
+    select(col(SandboxRow.id), col(SandboxRow.team_id), col(SandboxRow.policy), col(SandboxRow.env))
+    .add_columns(col(TeamRow.timeline))
+    .join(TeamRow)
+    .where(col(SandboxRow.id).in_(bindparam("ids", expanding=True)), col(SandboxRow.build_id).is_(None))
+)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Says how one sandbox is recorded now."""
+
+    team_id: str
+    level: TimelineLevel
+    """This is the lower of the sandbox's level and its team's."""
+    env: dict[str, str] = field(repr=False)
+
+
+def recordings(connection: Connection, sandbox_ids: Collection[str]) -> dict[str, Recording]:
+    """Look up the sandboxes by their ids. One that belongs to a build, or whose row is gone, is left out."""
+    return {
+        sandbox_id: Recording(team_id, lowest_level(policy.get("timeline"), (of_team or {}).get("level")), env)
+        for sandbox_id, team_id, policy, env, of_team in connection.execute(_READ_SETTINGS, {"ids": list(sandbox_ids)})
+    }
+
+
+def to_row(new: NewEntry) -> dict[str, Any]:
+    fields = json.dumps(new.entry.fields, separators=(",", ":"))
+    return {
+        "team_id": new.team_id,
+        "sandbox_id": new.sandbox_id,
+        "at": new.entry.at,
+        "kind": new.entry.kind,
+        "action": new.entry.action,
+        "fields": fields,
+        "size_bytes": len(fields) + _ROW_OVERHEAD_BYTES,
+    }
+
+
+def append(connection: Connection, entries: Iterable[NewEntry]) -> Counter[str]:
+    """Insert the entries, and return how many bytes that has added for each team."""
+    rows = [to_row(entry) for entry in entries]
+    added_bytes: Counter[str] = Counter()
+    for row in rows:
+        added_bytes[row["team_id"]] += row["size_bytes"]
+    if rows:
+        connection.execute(_INSERT, rows)
+    return added_bytes
+
+
+def append_event(connection: Connection, sandbox_id: str, event: Event) -> None:
+    """Add a line of a sandbox's log to its timeline. The sandbox's row must already have the change."""
+    recording = recordings(connection, [sandbox_id]).get(sandbox_id)
+    if recording is None:
+        return
+    if recording.level != TimelineLevel.OFF:
+        message = event.message
+        if event.level != "info":  # It may quote the guest.
+            message = masked_text(message, Masker(secrets_in_env(recording.env)))
+        kind = EntryKind.CHECKPOINT if event.kind in _CHECKPOINT_EVENTS else EntryKind.LIFECYCLE
+        entry = Entry(event.at, kind, event.kind, {**event.fields, "message": message, "level": event.level})
+    elif event.kind == "created" or "timeline" in event.fields:
+        entry = Entry(event.at, EntryKind.GAP, GapCause.TURNED_OFF)
+    else:
+        return
+    append(connection, [NewEntry(recording.team_id, sandbox_id, entry)])
+
+
+def append_audit_records(connection: Connection, records: Sequence[AuditRecord]) -> Counter[str]:
+    """Add the records that are about a sandbox to its timeline, and return the added bytes for each team."""
+    by_sandbox = recordings(connection, {record.sandbox_id for record in records if record.sandbox_id})
+    maskers = {
+        sandbox_id: Masker(secrets_in_env(recording.env))
+        for sandbox_id, recording in by_sandbox.items()
+        if recording.level != TimelineLevel.OFF
+    }
+    entries = [
+        NewEntry(by_sandbox[sandbox_id].team_id, sandbox_id, _audit_entry(record, maskers[sandbox_id]))
+        for record in records
+        if (sandbox_id := record.sandbox_id or "") in maskers
+    ]
+    return append(connection, entries)
+
+
+def mark_team_turned_off(connection: Connection, team_id: str, at: datetime) -> None:
+    """Mark a gap in the timeline of each of the team's sandboxes that has not been deleted."""
+    sandbox_ids = select(col(SandboxRow.id)).where(
+        col(SandboxRow.team_id) == team_id, col(SandboxRow.ended_at).is_(None), col(SandboxRow.build_id).is_(None)
+    )
+    gap = Entry(at, EntryKind.GAP, GapCause.TURNED_OFF)
+    append(connection, [NewEntry(team_id, sandbox_id, gap) for sandbox_id in connection.scalars(sandbox_ids)])
+
+
+def _audit_entry(record: AuditRecord, masker: Masker) -> Entry:
+    if record.kind == "policy":
+        return Entry(record.at, EntryKind.POLICY, record.action, dict(record.details))
+    fields = {**record.details, "traffic": record.kind, "host": record.host, "count": record.count}
+    if isinstance(path := fields.get("path"), str):
+        fields["path"] = masked_text(path, masker)
+    kind = EntryKind.CREDENTIAL if record.action == "inject" else EntryKind.EGRESS
+    return Entry(record.at, kind, record.action, fields)

@@ -1,0 +1,17 @@
+"""A sandbox's timeline has the gateway's decisions."""
+
+
+def test_decisions_and_the_use_of_a_credential_are_in_the_timeline(server, new_guest):
+    guest = new_guest()
+    guest.allow("a.test")
+    server.add_credential("key", "a.test", sandbox_id=guest.id)
+    guest.https("a.test", "/v1/chat?token=hidden")
+    guest.resolve("b.test")
+    server.request("DELETE", f"/v1/sandboxes/{guest.id}")
+    entries = server.api(f"GET /sandboxes/{guest.id}/timeline", params={"kind": "egress,credential"})["entries"]
+    assert [(entry["kind"], entry["action"], entry["fields"]["host"]) for entry in entries] == [
+        ("egress", "allow", "a.test"),
+        ("credential", "inject", "a.test"),
+        ("egress", "deny", "b.test"),
+    ]
+    assert (entries[1]["fields"]["credential"], entries[1]["fields"]["path"]) == ("key", "/v1/chat")
