@@ -22,7 +22,6 @@ def end_of(server, sandbox_id, command):
     return wait_until(find, f"the end of {command!r} is recorded")
 
 
-@pytest.mark.lab
 def test_the_timeline_tells_what_both_apis_did_after_a_rollback_and_a_delete(server):
     sandbox = server.create(envVars={"TOKEN": "of-the-sandbox"})
     path = f"/v1/sandboxes/{sandbox.sandbox_id}"
@@ -33,8 +32,8 @@ def test_the_timeline_tells_what_both_apis_did_after_a_rollback_and_a_delete(ser
         assert sandbox.files.read("/tmp/b") == "content"
         server.request("PUT", f"{path}/files?path=/tmp/c", content=b"12")
         assert server.request("GET", f"{path}/files?path=/tmp/none").status_code == 404
+        script = "printf ${TOKEN:0:5}; sleep 0.1; echo ${TOKEN:5} $OWN; id -un >&2; exit 3"
         with pytest.raises(CommandExitException):
-            script = "printf ${TOKEN:0:5}; sleep 0.1; echo ${TOKEN:5} $OWN; id -un >&2; exit 3"
             sandbox.commands.run(script, envs={"OWN": "of-the-command"}, user="root", cwd="/tmp")
         assert server.cli("exec", "-i", sandbox.sandbox_id, "cat", input="sent-as-input").stdout == "sent-as-input"
         terminal = sandbox.pty.create(PtySize(24, 80))
@@ -92,7 +91,7 @@ def test_both_ends_of_unread_output_are_kept_and_an_endless_command_lets_the_san
 def test_a_killed_front_end_leaves_a_gap(server, sandbox):
     sandbox.commands.run("true")
     end_of(server, sandbox.sandbox_id, "true")
-    front_end = server.child("front-end")
+    front_end = server.child("front")
     front_end.kill()
     wait_until(lambda: not front_end.is_running() and server.is_healthy(), "the front end is back")
     assert [entry["action"] for entry in entries(server, sandbox.sandbox_id)] == [
