@@ -64,7 +64,7 @@ class TeamStore:
                 raise ConflictError(f"The team still has {', '.join(remaining)}. Delete them first.")
             if used.running_sandboxes:
                 raise ConflictError("A build of the team's is still ending. Try again shortly.")
-            for table in (SandboxRow, ApiKeyRow, CredentialRow, AuditRow, TimelineEntryRow, TimelineRow):
+            for table in (SandboxRow, ApiKeyRow, CredentialRow, AuditRow, TimelineRow, TimelineEntryRow):
                 await session.exec(delete(table).where(col(table.team_id) == team_id))
             await session.exec(delete(TeamRow).where(col(TeamRow.id) == team_id))
 

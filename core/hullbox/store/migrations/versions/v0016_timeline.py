@@ -24,6 +24,11 @@ def upgrade() -> None:
     )
     op.create_index("ix_timeline_entries_order", "timeline_entries", ["sandbox_id", "number", "at", "id"])
     op.create_index("ix_timeline_entries_age", "timeline_entries", ["team_id", "at", "size_bytes"])
+    # Nothing has been recorded of the sandboxes that exist, so each timeline begins with a gap.
+    op.execute(
+        "INSERT INTO timeline_entries (team_id, sandbox_id, at, kind, action, fields, size_bytes) "
+        "SELECT team_id, id, created_at, 'gap', 'turned_off', '{}', 302 FROM sandboxes WHERE build_id IS NULL"
+    )
     op.create_table(
         "timelines",
         sa.Column("sandbox_id", sa.String, primary_key=True),
