@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import sqlite3
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 
 import pytest
 from sqlalchemy import create_engine, text
@@ -18,6 +19,7 @@ from hullbox.store.events.history import LifecycleEventStore
 from hullbox.store.migrations import runner
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.templates import TemplateStore
+from hullbox.store.timeline.reading import TimelineStore
 
 
 @pytest.fixture
@@ -123,6 +125,9 @@ def test_an_upgrade_first_copies_the_database_and_keeps_its_records(path):
         assert sandbox.env == {"A": "b"}
         assert sandbox.due_at.day == 2
         assert [event.message for event in await store.events("s")] == ["Sandbox created"]
+        timelines = TimelineStore(database)
+        await timelines.number_new_entries("t", "s", datetime.now(UTC))
+        assert [one.entry.action for one in await timelines.numbered_entries("s", 0, 9)] == ["turned_off"]
         # Its execution is reported from its start, although that has no lifecycle event.
         await store.mark_deleting("s", EndReason.EXPIRED, Event(sandbox.due_at, "info", "Killed", kind="deleted"))
         [event] = await LifecycleEventStore(database).find("t", EventQuery(limit=9))
