@@ -30,6 +30,7 @@ from hullbox.api.routes import (
     services,
     teams,
     templates,
+    timeline,
 )
 from hullbox.domain.errors import InvalidError
 from hullbox.engine.engine import Engine
@@ -41,6 +42,7 @@ ROUTERS = (
     checkpoints.router,
     changes.router,
     metrics_and_logs.router,
+    timeline.router,
     commands.router,
     files.router,
     network.router,

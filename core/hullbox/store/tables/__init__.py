@@ -7,6 +7,7 @@
     credentials  Credentials, proxies' passwords, and the keys that sign identity tokens.
     services     Named services, and their grants to teams.
     audit        The audit log.
+    timeline     The entries of timelines, their numbering, and the processes that write them.
     requests     The requests that came with an idempotency key, and their replies.
     cluster      A cluster's replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
 
@@ -54,6 +55,7 @@ from hullbox.store.tables.templates import (
     TagRow,
     TemplateRow,
 )
+from hullbox.store.tables.timeline import TimelineEntryRow, TimelineRow, TimelineWriterRow
 
 __all__ = [
     "ApiKeyRow",
@@ -88,6 +90,9 @@ __all__ = [
     "TagRow",
     "TeamRow",
     "TemplateRow",
+    "TimelineEntryRow",
+    "TimelineRow",
+    "TimelineWriterRow",
     "UtcTime",
     "VolumeRow",
     "WarmVmRow",
