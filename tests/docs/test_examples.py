@@ -27,6 +27,26 @@ def test_the_coding_agent_sees_the_failure_and_fixes_it(server, tmp_path):
     assert set(server.sandbox_ids()) == before
 
 
+def test_a_broken_project_is_explained_rolled_back_and_remembered(server, tmp_path):
+    output = run("undo.py", server, tmp_path)
+
+    story, timeline = output.split("The sandbox is gone. This is what happened in it:\n")
+    assert story.startswith("The tests pass.\nThe tests fail.\ndiff --git a/home/user/project/samples.json")
+    assert "\n-[1, 2, 3, 4]\n" in story
+    assert story.endswith("/ len(numbers)\n+    return sum(numbers) // len(numbers)\nThe tests pass.\n")
+    assert [line.strip() for line in timeline.splitlines()] == [
+        "Sandbox created",
+        "$ python -B -m unittest (exit code 0)",
+        "Checkpoint taken",
+        "$ sed -i 's| / | // |' stats.py (exit code 0)",
+        "$ rm samples.json (exit code 0)",
+        "$ python -B -m unittest (exit code 1)",
+        "Sandbox rolled back",
+        "$ python -B -m unittest (exit code 0)",
+        "Sandbox killed",
+    ]
+
+
 def test_the_evaluation_grades_each_solution_and_leaves_nothing_behind(server, tmp_path):
     before = set(server.sandbox_ids())
     snapshots_before = server.snapshot_ids()

@@ -24,3 +24,14 @@ def test_a_cell_is_recorded_with_its_output_and_its_error(interpreter_server):
         "42\n",
     )
     assert (printed["error"], failed["error"]) == (None, "ZeroDivisionError")
+
+
+def test_a_rollback_to_the_checkpoint_before_a_cell_restores_the_variables(interpreter_server):
+    sandbox = create()
+    sandbox.run_code("rows = [1, 2, 3]")
+    interpreter_server.api(f"PATCH /sandboxes/{sandbox.sandbox_id}", auto_checkpoints={"before_commands": True})
+    sandbox.run_code("rows.clear()")
+    checkpoint_id = interpreter_server.native(sandbox.sandbox_id)["last_checkpoint_id"]
+    interpreter_server.native(sandbox.sandbox_id, "rollback", checkpoint=checkpoint_id)
+    assert sandbox.run_code("rows").text == "[1, 2, 3]"
+    sandbox.kill()
