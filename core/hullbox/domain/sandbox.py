@@ -22,6 +22,8 @@ from hullbox.domain.volume import Mount
 
 SANDBOX_ID = re.compile(r"i[a-z0-9]{20}")
 """Every sandbox's id has this form, which is safe in a host name, a path and a cgroup's name."""
+DEFAULT_SSH_LOGIN = "default-user"
+"""An SSH client must name a user. This name stands for the sandbox's default one."""
 NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 """A sandbox without a timeout has this as its `expires_at`."""
 _IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
@@ -117,6 +119,8 @@ class SandboxRequest:
     template: str
     """This is the template's name or id, as `TemplateReference` parses it."""
     policy: LifecyclePolicy
+    name: str | None = None
+    """If another of the team's sandboxes has this name, the create raises NameTakenError."""
     metadata: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     ingress: Ingress = Ingress()
@@ -175,6 +179,8 @@ class Sandbox:
     inherited_credentials: tuple[str, ...]
     """For a fork, these are the ids of the credentials that its source had in its own scope."""
     idempotency: Idempotency | None
+    name: str | None = None
+    """The owner chooses this, and may use it in place of the id. No other live sandbox of the team has it."""
     mounts: tuple[Mount, ...] = ()
     startup: Startup = field(default_factory=Startup)
     build_id: str | None = None

@@ -6,6 +6,7 @@ That is the state in `EngineDependencies`, which a second front end would share 
 import asyncio
 from contextlib import ExitStack, aclosing
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -19,6 +20,7 @@ from hullbox.domain.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from hullbox.domain.sandbox_name import NameTakenError
 from hullbox.engine import local
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
@@ -172,3 +174,13 @@ async def test_requests_to_a_sandbox_that_has_stopped_end_although_that_notifica
         coordinator.notify(Topic.MISSED)
         await clock.settle()
     assert [type(call.args[0]()) for call in fail.call_args_list] == ([error] if error else [])
+
+
+async def test_only_one_of_them_gives_out_a_name(pair):
+    unnamed = await pair[1].create()
+    attempts = [view.engine.sandboxes.create(TEAM, replace(sandbox_request(), name="web")) for view in pair * 2]
+    attempts.append(pair[1].engine.sandboxes.set_name(TEAM, unnamed.id, "web"))
+    results = await asyncio.gather(*attempts, return_exceptions=True)
+    (winner,) = [result for result in results if not isinstance(result, NameTakenError)]
+    assert {result.holder.id for result in results if result is not winner} == {winner.id}
+    assert [await view.engine.sandboxes.resolve(TEAM, "web") for view in pair] == [winner.id] * 2

@@ -9,9 +9,10 @@ from pydantic import AwareDatetime, ConfigDict, Field
 from hullbox.api.base_models import QueryParameters, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ApiRoute
+from hullbox.domain.errors import SandboxNotFoundError
 from hullbox.domain.network.destinations import canonical_name
 from hullbox.domain.network.egress import AuditQuery
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandbox_name import SANDBOX_NAME, is_name
 
 router = APIRouter(tags=["Audit"], route_class=ApiRoute)
 
@@ -23,7 +24,8 @@ Since = Annotated[AwareDatetime | None, Field(ge=datetime(2, 1, 1, tzinfo=UTC), 
 class AuditFilter(QueryParameters):
     """Selects records of the audit log."""
 
-    sandbox_id: Annotated[str | None, Field(pattern=f"^{SANDBOX_ID.pattern}$")] = None
+    sandbox_id: Annotated[str | None, Field(pattern=f"^{SANDBOX_NAME.pattern}$")] = None
+    """This is a sandbox's id or name."""
     kind: Literal["dns", "connection", "request", "credential", "identity", "policy"] | None = None
     action: Action | None = None
     host: str | None = None
@@ -58,6 +60,10 @@ class AuditRecords(Reply):
 @router.get("/v1/audit")
 async def search_audit(query: Annotated[AuditFilter, Query()], engine: EngineDep, caller: CallerDep) -> AuditRecords:
     """Search the audit log. It gives the last records before `before`, or the first after `after`, oldest first."""
+    if query.sandbox_id:
+        query.sandbox_id = await engine.sandboxes.resolve(caller.team_id, query.sandbox_id)
+        if is_name(query.sandbox_id):
+            raise SandboxNotFoundError(query.sandbox_id)
     if query.host:
         query.host = canonical_name(query.host) or query.host
     audit_query = AuditQuery(with_installation=caller.is_admin, **dict(query))
@@ -87,6 +93,7 @@ async def suggest_policy(
     query: Annotated[SuggestionQuery, Query()], engine: EngineDep, caller: CallerDep
 ) -> Suggestion:
     """Give the smallest policy that allows a sandbox's traffic so far."""
+    query.sandbox_id = await engine.sandboxes.resolve(caller.team_id, query.sandbox_id)
     allow = await engine.audit.suggest(caller.team_id, query.sandbox_id)
     if not allow:
         # This raises for an unknown sandbox, which would otherwise look like one without traffic.

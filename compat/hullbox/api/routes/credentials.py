@@ -157,7 +157,7 @@ async def create_credential(body: NewCredential, engine: EngineDep, caller: Call
         name=body.name,
         value=body.value,
         scope=body.scope or default_scope,
-        sandbox_id=body.sandbox_id,
+        sandbox_id=body.sandbox_id and await engine.sandboxes.resolve(caller.team_id, body.sandbox_id),
         terms=body.to_terms(),
         metadata=body.metadata,
     )

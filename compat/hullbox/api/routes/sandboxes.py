@@ -3,7 +3,7 @@
 import secrets
 from typing import Annotated, Literal, cast
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import ConfigDict, Field
 
 from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
@@ -16,6 +16,7 @@ from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
 from hullbox.domain.network.egress import NetworkPolicy
+from hullbox.domain.sandbox_name import NameTakenError
 from hullbox.domain.sizes import SizeRequest
 from hullbox.engine.engine import Engine
 from hullbox.web import paging
@@ -47,6 +48,7 @@ class Sandbox(Reply):
     """Describes a sandbox."""
 
     id: str
+    name: str | None
     state: LiveState
     cause: Cause | None
     """This says why the sandbox is not running."""
@@ -80,6 +82,7 @@ class Sandbox(Reply):
         downtime = None if sandbox.state == State.RUNNING else sandbox.downtime
         return cls(
             id=sandbox.id,
+            name=sandbox.name,
             state=cast(LiveState, sandbox.state.value),
             cause=downtime.cause if downtime else None,
             memory=downtime.memory if downtime else None,
@@ -108,6 +111,10 @@ class Sandbox(Reply):
 class NewSandbox(RequestBody):
     """Describes a sandbox to create."""
 
+    name: str | None = None
+    """This can be used in place of the id. No other live sandbox of the team may have it."""
+    if_exists: Literal["fail", "reuse"] = "fail"
+    """With `reuse`, a sandbox that already has the name is returned as it is, and the other fields are not applied."""
     template: Annotated[str, Field(max_length=1024)] = "base"
     """This is the name or the id of a template or a snapshot."""
     vcpus: int | None = None
@@ -133,9 +140,14 @@ class NewSandbox(RequestBody):
     """If this is false, a snapshot's memory is not used, and the sandbox boots from its disk."""
 
 
-@router.post("/v1/sandboxes", status_code=201)
+@router.post(
+    "/v1/sandboxes",
+    status_code=201,
+    responses={200: {"model": Sandbox, "description": "A sandbox had the name already, and is reused"}},
+)
 async def create_sandbox(
     request: Request,
+    response: Response,
     body: NewSandbox,
     engine: EngineDep,
     caller: CallerDep,
@@ -145,7 +157,10 @@ async def create_sandbox(
     """Create a sandbox. It can run commands when this answers."""
     if body.inherit_network and body.network:
         raise InvalidError("Give either network or inherit_network, and not both")
+    if body.if_exists == "reuse" and body.name is None:
+        raise InvalidError("if_exists: reuse needs a name")
     sandbox_request = core.SandboxRequest(
+        name=body.name,
         template=body.template,
         vcpus=body.vcpus,
         memory_mib=body.memory_mib,
@@ -165,8 +180,14 @@ async def create_sandbox(
         memory=body.memory,
         mounts=tuple(body.volumes.items()),
     )
-    async with while_connected(request.receive):
-        sandbox = await engine.sandboxes.create(caller.team_id, sandbox_request)
+    try:
+        async with while_connected(request.receive):
+            sandbox = await engine.sandboxes.create(caller.team_id, sandbox_request)
+    except NameTakenError as taken:
+        if body.if_exists == "fail":
+            raise
+        sandbox = taken.holder
+        response.status_code = 200
     return Sandbox.from_domain(sandbox, engine, domain)
 
 
@@ -223,6 +244,8 @@ async def get_sandbox(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDe
 class SandboxChanges(RequestBody):
     """Holds the settings of a sandbox that can be changed."""
 
+    name: str | None = None
+    """Null takes the sandbox's name away."""
     timeout_seconds: int | None = None
     """The timeout counts from now. Null means that the sandbox has none."""
     idle_suspend_seconds: int | None = None
@@ -236,7 +259,9 @@ class SandboxChanges(RequestBody):
 async def change_sandbox(
     sandbox_id: SandboxId, body: SandboxChanges, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Sandbox:
-    """Change a sandbox's timeout, idle period or automatic checkpoints, or grow its disk. Other fields stay."""
+    """Change a sandbox's name, timeout, idle period or automatic checkpoints, or grow its disk. Other fields stay."""
+    if "name" in body.model_fields_set:  # This comes first, so that a name that is taken changes nothing.
+        await engine.sandboxes.set_name(caller.team_id, sandbox_id, body.name)
     policy_fields = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
     changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set & policy_fields.keys()}
     if "auto_checkpoints" in body.model_fields_set:

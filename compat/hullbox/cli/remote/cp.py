@@ -9,12 +9,13 @@ import click
 
 from hullbox.cli.connection import with_client
 from hullbox.cli.progress import Report, quiet_step
-from hullbox.cli.remote.sandboxes import resolve_sandbox
+from hullbox.cli.remote.sandboxes import ID_PREFIX, resolve_sandbox
 from hullbox.client import archives
 from hullbox.client.api import ApiClient, ApiError, Json
 from hullbox.domain.errors import HostError
+from hullbox.domain.sandbox_name import SANDBOX_NAME
 
-_SANDBOX_AND_PATH = re.compile(r"(?P<sandbox>i[a-z0-9]{3,20}):(?P<path>.*)", re.DOTALL)
+_SANDBOX_AND_PATH = re.compile(rf"(?P<sandbox>{SANDBOX_NAME.pattern}):(?P<path>.*)", re.DOTALL)
 
 
 @click.command()
@@ -29,6 +30,9 @@ def cp(client: ApiClient, source: str, target: str, user: str | None) -> None:
     """
     remote_source = _SANDBOX_AND_PATH.fullmatch(source)
     remote_target = _SANDBOX_AND_PATH.fullmatch(target)
+    if remote_source and remote_target:  # Beside an id, `notes:1.txt` is a local file.
+        remote_source = remote_source if ID_PREFIX.fullmatch(remote_source["sandbox"]) else None
+        remote_target = remote_target if ID_PREFIX.fullmatch(remote_target["sandbox"]) else None
     remote = remote_source or remote_target
     if not remote or (remote_source and remote_target):
         raise click.UsageError("Exactly one of SOURCE and TARGET must be SANDBOX:PATH.")

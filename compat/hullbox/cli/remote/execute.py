@@ -34,6 +34,8 @@ _env_option = pairs_option("--env", "-e", help="Set an environment variable.")
 @click.command(context_settings=_FLAGS_COME_FIRST)
 @with_client
 @click.option("--template", "-t", default="base", show_default=True, help="Create the sandbox from this template.")
+@click.option("--name", help="Give the sandbox this name, which other commands take in place of its id.")
+@click.option("--reuse", is_flag=True, help="If a sandbox has that name, use it as it is. This implies --keep.")
 @click.option("--vcpus", type=int, help="Give the sandbox this many virtual CPUs. [default: the template's]")
 @click.option("--memory-mib", type=int, help="Give the sandbox this much memory. [default: the template's]")
 @click.option("--disk-mib", type=int, help="Grow the sandbox's disk to this size. [default: the template's]")
@@ -54,6 +56,8 @@ def run(
     client: ApiClient,
     command: tuple[str, ...],
     template: str,
+    name: str | None,
+    reuse: bool,
     vcpus: int | None,
     memory_mib: int | None,
     disk_mib: int | None,
@@ -75,7 +79,10 @@ def run(
         raise click.UsageError(
             "--user, --workdir, --stdin and --timeout need a command. To limit the sandbox's time, pass --lifetime."
         )
+    if reuse and name is None:
+        raise click.UsageError("--reuse needs --name.")
     request = {
+        **given_fields(name=name, if_exists="reuse" if reuse else None),
         "template": template,
         **given_fields(vcpus=vcpus, memory_mib=memory_mib, disk_mib=disk_mib),
         "timeout_seconds": lifetime,
@@ -93,7 +100,7 @@ def run(
             click.echo(sandbox["id"], err=True)
         status = _run_command(client, sandbox["id"], command, command_fields, as_json)
     finally:
-        if not keep:
+        if not keep and not reuse:
             with suppress(HostError):  # Its timeout may have deleted it, and then the command's error says more.
                 client.call("DELETE", f"/v1/sandboxes/{sandbox['id']}")
     sys.exit(status)
@@ -140,6 +147,8 @@ def _create_sandbox(client: ApiClient, request: Json) -> Json:
         with quiet_step("Creating a sandbox"):
             sandbox: Json = client.call("POST", "/v1/sandboxes", request, headers=headers)
     except KeyboardInterrupt:
+        if "if_exists" in request:  # Someone else may be using the sandbox.
+            raise
         # The server finishes creating it anyway. The same request with the same key returns that sandbox.
         sandbox = client.call("POST", "/v1/sandboxes", request, headers=headers)
         client.call("DELETE", f"/v1/sandboxes/{sandbox['id']}")

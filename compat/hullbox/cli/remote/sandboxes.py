@@ -1,6 +1,7 @@
 """Defines the commands that list sandboxes and change their state, such as `hullbox ps` and `hullbox suspend`."""
 
 import json
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,9 +16,10 @@ from hullbox.client.api import ApiClient, ApiError, Json, path_segment
 from hullbox.client.error_text import printable
 from hullbox.client.events import follow_events
 from hullbox.domain.errors import HostError
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandbox_name import is_name
 
-_MIN_PREFIX_LENGTH = 4
+ID_PREFIX = re.compile(r"i[a-z0-9]{3,20}")
+"""A user may shorten an id to this."""
 _POLL_SECONDS = 1
 _MAX_METADATA_CHARACTERS = 60
 _COLUMNS: Columns = {
@@ -30,21 +32,32 @@ _COLUMNS: Columns = {
     "TIMEOUT": lambda sandbox: format_relative_time(sandbox["timeout_at"]),
     "METADATA": lambda sandbox: _format_metadata(sandbox["metadata"]),
 }
+_COLUMNS_WITH_NAME: Columns = {"ID": _COLUMNS["ID"], "NAME": lambda sandbox: sandbox["name"], **_COLUMNS}
 _sandboxes_argument = click.argument("sandboxes", nargs=-1, required=True)
 _save_memory_option = click.option(
     "--memory/--no-memory", default=True, help="Save the memory as well as the disk, or only the disk."
 )
 
 
-def resolve_sandbox(client: ApiClient, id_or_prefix: str) -> str:
-    """Return the id of the sandbox that a user means, quoted for a URL. The server reports one that does not exist."""
-    if SANDBOX_ID.fullmatch(id_or_prefix) or len(id_or_prefix) < _MIN_PREFIX_LENGTH:
-        return path_segment(id_or_prefix)
+def resolve_sandbox(client: ApiClient, reference: str) -> str:
+    """Return the id of the sandbox that a user means, quoted for a URL. The server reports one that does not exist.
+
+    The user gives an id, a name or the start of an id. A live sandbox's name counts before the start of an id.
+    """
+    if not is_name(reference):
+        return path_segment(reference)
+    try:
+        return path_segment(client.get(f"/v1/sandboxes/{reference}")["id"])
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    if not ID_PREFIX.fullmatch(reference):
+        return reference
     sandboxes = client.list_all("/v1/sandboxes", "sandboxes")
-    matches = [sandbox["id"] for sandbox in sandboxes if sandbox["id"].startswith(id_or_prefix)]
+    matches = [sandbox["id"] for sandbox in sandboxes if sandbox["id"].startswith(reference)]
     if len(matches) > 1:
-        raise HostError(f"{id_or_prefix} is the start of {len(matches)} sandboxes' ids. Give more of the id.")
-    return path_segment(matches[0] if matches else id_or_prefix)
+        raise HostError(f"{reference} is the start of {len(matches)} sandboxes' ids. Give more of the id.")
+    return path_segment(matches[0] if matches else reference)
 
 
 @click.command()
@@ -59,7 +72,7 @@ def ps(
 ) -> None:
     """List the team's sandboxes.
 
-    Other commands take a sandbox's id, or at least its first four characters.
+    Other commands take a sandbox's name, its id, or at least the first four characters of its id.
     """
     metadata_filters = {f"metadata.{name}": value for name, value in metadata.items()}
     sandboxes = list(client.list_all("/v1/sandboxes", "sandboxes", state=state, template=template, **metadata_filters))
@@ -67,7 +80,8 @@ def ps(
         for sandbox in sandboxes:
             click.echo(sandbox["id"])
     else:
-        print_records(sandboxes, _COLUMNS, as_json=as_json)
+        has_names = any(sandbox.get("name") for sandbox in sandboxes)
+        print_records(sandboxes, _COLUMNS_WITH_NAME if has_names else _COLUMNS, as_json=as_json)
 
 
 def _format_state(state: str, cause: str | None) -> str:
@@ -157,6 +171,21 @@ def wake(client: ApiClient, sandboxes: tuple[str, ...], memory: bool, as_json: b
     """
     body = {"memory": memory, **given_fields(**size)}
     _change_each(client, sandboxes, "Waking", as_json, _post_action(client, "wake", body))
+
+
+@click.command()
+@with_client
+@click.argument("sandbox")
+@click.argument("name", required=False)
+@click.option("--clear", is_flag=True, help="Take the sandbox's name away.")
+@json_option
+def rename(client: ApiClient, sandbox: str, name: str | None, clear: bool, as_json: bool) -> None:
+    """Give a sandbox a NAME, which other commands take in place of its id."""
+    if clear == (name is not None):
+        raise click.UsageError("Give either a NAME or --clear.")
+    renamed = client.call("PATCH", f"/v1/sandboxes/{resolve_sandbox(client, sandbox)}", {"name": name})
+    if as_json:
+        print_json(renamed)
 
 
 @click.command("grow-disk")

@@ -34,6 +34,7 @@ from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.sandboxes import transitions
+from hullbox.engine.sandboxes.names import SandboxNames
 from hullbox.engine.sandboxes.operations.create import SandboxCreator
 from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.operations.fork import SandboxForker
@@ -103,6 +104,8 @@ class SandboxService:
         self._refresher = refresher
         self._volumes = volumes
         self._egress = egress
+        self._names = SandboxNames(dependencies.coordinator, records.store, reconciler)
+        self.resolve = self._names.resolve
         self.get = records.get
         self.env_of = records.env_of
         self.wake_for_use = waker.wake_for_use
@@ -154,7 +157,8 @@ class SandboxService:
     async def create(self, team_id: str, request: SandboxRequest) -> Sandbox:
         """Create a sandbox, and return when it can run commands.
 
-        If the caller is cancelled, nobody learns the sandbox's id. Without an idempotency key it is then deleted.
+        If the caller is cancelled, nobody learns the sandbox's id. It is then deleted, unless an idempotency key or a
+        name can find it again.
         """
         self._check_lifetime(request.policy.lifetime_seconds)
         limits.check_policy(request.policy)
@@ -162,6 +166,8 @@ class SandboxService:
         limits.check_metadata(request.metadata)
         if request.idempotency:
             return await self._tasks.finish(self._create_once(team_id, request, request.idempotency))
+        if request.name is not None:
+            return await self._tasks.finish(self._create_with_name(team_id, request))
         return await self._tasks.finish(self._create(team_id, request), undo=lambda made: self._discard([made]))
 
     async def fork(
@@ -174,6 +180,16 @@ class SandboxService:
         return await self._tasks.finish(
             self._forker.fork(team_id, sandbox_id, count, lifetime_seconds, checkpoint), undo=self._discard
         )
+
+    async def set_name(self, team_id: str, sandbox_id: str, name: str | None) -> Sandbox:
+        """Give the sandbox a name that no other of the team's sandboxes has, or with None take its name away."""
+
+        async def rename() -> Sandbox:
+            await self.get(team_id, sandbox_id)
+            async with self._names.reserve(team_id, name, sandbox_id), self._state.locked(team_id, sandbox_id) as found:
+                return await self._updater.set_name(found, name)
+
+        return await self._tasks.finish(rename())
 
     async def set_lifetime(self, team_id: str, sandbox_id: str, seconds: int, *, extend_only: bool) -> Sandbox:
         """Let the sandbox live that long from now. One that its owner has paused has no timeout to set."""
@@ -294,12 +310,16 @@ class SandboxService:
                 await self._reconciler.reconcile_one(earlier.id)
                 earlier = None
             if earlier is None:
-                return await self._create(team_id, request)
+                return await self._create_with_name(team_id, request)
         if earlier.idempotency != idempotency:
             raise KeyReusedError("This Idempotency-Key was used for a different request. Use a new key.")
         if not earlier.is_visible:
             raise ConflictError(f"Sandbox {earlier.id}, made with this Idempotency-Key, has ended. Use a new key.")
         return earlier
+
+    async def _create_with_name(self, team_id: str, request: SandboxRequest) -> Sandbox:
+        async with self._names.reserve(team_id, request.name):
+            return await self._create(team_id, request)
 
     async def _create(self, team_id: str, request: SandboxRequest) -> Sandbox:
         source = await self._resolve_source(team_id, request)

@@ -8,6 +8,8 @@ from sqlmodel import Field, SQLModel
 
 from hullbox.store.tables.columns import SERIAL_ID, UtcTime
 
+_HOLDS_NAME = text("name IS NOT NULL AND end_reason IS NULL AND ended_at IS NULL")
+
 
 def _index_where_set(column: str) -> Index:
     """Index only the sandboxes in which this column is not NULL."""
@@ -25,6 +27,15 @@ class SandboxRow(SQLModel, table=True):
         Index("ix_sandboxes_due", "ended_at", "due_at"),
         Index("ix_sandboxes_recent", "ended_at", "parked", "started_at"),
         Index("ix_sandboxes_idempotency", "team_id", "idempotency_key", unique=True),
+        Index(
+            "ix_sandboxes_live_name",
+            "team_id",
+            "name",
+            unique=True,
+            sqlite_where=_HOLDS_NAME,
+            postgresql_where=_HOLDS_NAME,
+        ),
+        _index_where_set("name"),
         _index_where_set("worker"),
         _index_where_set("saved_id"),
         _index_where_set("saving_id"),
@@ -72,6 +83,8 @@ class SandboxRow(SQLModel, table=True):
     idempotency_key: str | None = None
     """This and `request_digest` are the sandbox's `Idempotency`."""
     request_digest: str | None = None
+    name: str | None = None
+    """This stays after a delete, so that the name still finds the sandbox's log."""
     mounts: list[dict[str, str]] | None = Field(default=None, sa_type=JSON)
     startup: dict[str, str] | None = Field(default=None, sa_type=JSON)
     build_id: str | None = None

@@ -99,6 +99,8 @@ class SandboxCreator:
 
         make_record = partial(_new_record, team_id, request, source, disk_mib, mounts, build_id)
         fields = {"template": _name_of(source)}
+        if request.name:
+            fields["name"] = request.name
         if forked_from:
             fields["forked_from"] = forked_from
         if request.mcp_servers:
@@ -248,6 +250,7 @@ def _new_record(
     now = datetime.now(UTC)
     return Sandbox(
         id=sandbox_id,
+        name=request.name,
         team_id=team_id,
         template_id=source.template_id,
         template_name=source.name,

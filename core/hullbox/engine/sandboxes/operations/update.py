@@ -1,4 +1,4 @@
-"""Changes a sandbox's timeout, its lifecycle policy or its network policy."""
+"""Changes a sandbox's name, its timeout, its lifecycle policy or its network policy."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,6 +24,13 @@ class SandboxUpdater:
         self._egress = egress
         self._audit = audit
         self._max_lifetime_seconds = max_lifetime_seconds
+
+    async def set_name(self, sandbox: Sandbox, name: str | None) -> Sandbox:
+        """Give the sandbox a name that the caller has reserved, or with None take its name away."""
+        if name == sandbox.name:
+            return sandbox
+        event = Event(datetime.now(UTC), "info", "Name changed", {"name": name or ""}, "changed")
+        return await self._records.save(replace(sandbox, name=name), event)
 
     async def set_lifetime(self, sandbox: Sandbox, seconds: int, *, extend_only: bool) -> Sandbox:
         """Let the sandbox live that long from now, but not past the longest lifetime that the server allows."""

@@ -1,0 +1,22 @@
+"""Sandboxes have names, each of which only one of a team's live sandboxes may hold."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0016"
+down_revision = "0015"
+
+
+def upgrade() -> None:
+    op.add_column("sandboxes", sa.Column("name", sa.String))
+    is_named = sa.text("name IS NOT NULL")
+    op.create_index("ix_sandboxes_name", "sandboxes", ["name"], sqlite_where=is_named, postgresql_where=is_named)
+    holds_name = sa.text("name IS NOT NULL AND end_reason IS NULL AND ended_at IS NULL")
+    op.create_index(
+        "ix_sandboxes_live_name",
+        "sandboxes",
+        ["team_id", "name"],
+        unique=True,
+        sqlite_where=holds_name,
+        postgresql_where=holds_name,
+    )
