@@ -5,7 +5,7 @@ import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, field
-from signal import SIGKILL
+from signal import SIGHUP, SIGKILL
 from typing import Annotated
 
 from pydantic import Field
@@ -55,6 +55,8 @@ class Command:
     """The agent kills the process after this long, whether anyone follows it or not."""
     ends_with_request: bool = False
     """The process is killed when whoever has spawned it stops following it."""
+    is_session: bool = False
+    """The process gets SIGHUP at that point instead. With a terminal, it ends without waiting for its children."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Spawning the same id again starts nothing."""
 
@@ -71,7 +73,7 @@ class Output:
 
     channel: Channel
     data: bytes
-    """The data ends inside a UTF-8 character only where the process's own output does."""
+    """Unless it was read as `exact`, the data ends inside a UTF-8 character only where the process's output does."""
     number: int = 0
     """Each process's chunks are numbered from 0."""
 
@@ -115,10 +117,12 @@ class Processes:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
 
-    def spawn(self, command: Command, idle_seconds: float = PING_INTERVAL_SECONDS) -> AsyncGenerator[Event]:
-        """Start a process and follow it. Leaving early ends it only if the command says so."""
-        events = self._follow("spawn", asdict(command) | {"ping_seconds": idle_seconds})
-        return self._kill_if_abandoned(command, events) if command.ends_with_request else events
+    def spawn(
+        self, command: Command, idle_seconds: float = PING_INTERVAL_SECONDS, *, exact: bool = False
+    ) -> AsyncGenerator[Event]:
+        """Start a process and follow it. Leaving early ends it only if the command says so. `exact` is as in `read`."""
+        events = self._follow("spawn", asdict(command) | {"ping_seconds": idle_seconds, "exact": exact})
+        return self._end_if_abandoned(command, events) if command.ends_with_request or command.is_session else events
 
     def attach(self, process: Selector, idle_seconds: float = PING_INTERVAL_SECONDS) -> AsyncGenerator[Event]:
         """Follow a process from now on."""
@@ -132,10 +136,14 @@ class Processes:
         started = await self._dialer.ask("launch", asdict(command) | {"kept": digest}, Started)
         return started.pid
 
-    def read(self, command_id: str, position: int) -> AsyncGenerator[Event]:
-        """Follow a process from the chunk with that number. Chunks that are no longer kept are skipped."""
-        arguments = {"position": position, "ping_seconds": PING_INTERVAL_SECONDS}
-        return self._follow("attach", _selection(ById(command_id)) | arguments)
+    def read(self, command_id: str, position: int, *, exact: bool = False) -> AsyncGenerator[Event]:
+        """Follow a process from the chunk with that number. Chunks that are no longer kept are skipped.
+
+        With `exact`, an agent of version 7 or later holds back no byte that may start a UTF-8 character. Chunks have
+        the same numbers either way, so some may be empty.
+        """
+        arguments = {"position": position, "ping_seconds": PING_INTERVAL_SECONDS, "exact": exact}
+        return self._follow("attach", _selection(ById(command_id)) | arguments, skip_empty=False)
 
     async def running(self) -> list[Running]:
         listing = await self._dialer.ask("list_processes", {}, _Listing)
@@ -160,8 +168,8 @@ class Processes:
             await connection.end_data()
             await connection.reply(Reply, timeout_seconds=_INPUT_TIMEOUT_SECONDS)
 
-    async def _kill_if_abandoned(self, command: Command, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
-        """Do for an agent before version 6 what a later one does by itself when the connection ends."""
+    async def _end_if_abandoned(self, command: Command, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
+        """Do for an earlier agent what the latest one does by itself when the connection ends."""
         has_ended = False
         try:
             async with aclosing(events):
@@ -171,18 +179,21 @@ class Processes:
         except (GeneratorExit, asyncio.CancelledError):
             if not has_ended:
                 with suppress(HullboxError, RefusedError, TimeoutError):
-                    await asyncio.wait_for(self.signal(ById(command.id), SIGKILL), _KILL_TIMEOUT_SECONDS)
+                    number = SIGKILL if command.ends_with_request else SIGHUP
+                    signalling = self.signal(ById(command.id), number, whole_group=command.is_session)
+                    await asyncio.wait_for(signalling, _KILL_TIMEOUT_SECONDS)
             raise
 
     async def _ask(self, operation: str, process: Selector, **arguments: object) -> None:
         await self._dialer.ask(operation, _selection(process) | arguments, Reply)
 
-    async def _follow(self, operation: str, arguments: Message) -> AsyncGenerator[Event]:
+    async def _follow(self, operation: str, arguments: Message, *, skip_empty: bool = True) -> AsyncGenerator[Event]:
         async with self._dialer.open(operation, arguments) as connection:
             yield await connection.reply(Started)
             event = await _next_event(connection)
             while not isinstance(event, Ended):
-                yield event
+                if not (skip_empty and isinstance(event, Output) and not event.data):
+                    yield event
                 event = await _next_event(connection)
         # The connection is closed first, because a caller may stop reading at the last event.
         yield event

@@ -12,11 +12,12 @@ import struct
 from enum import IntEnum, StrEnum
 from typing import Any
 
-VERSION = 6
+VERSION = 7
 # These are the first versions of the agent that have each feature.
 FIRST_WITH_VOLUMES = 2
 FIRST_WITH_SYSTEMD = 4
 FIRST_WITH_COMPOSE = 5
+FIRST_WITH_EXACT_OUTPUT = 7
 
 # Every VM has a network namespace of its own, so all use the same addresses and a clone needs no change.
 HOST_ADDRESS = "169.254.72.1"
@@ -32,6 +33,8 @@ TOOLS = "/.hullbox"
 AGENT_PROCESS = f"{TOOLS}/process"
 """This directory shows the agent's `status` and `fdinfo` from /proc."""
 BUSYBOX = f"{TOOLS}/usr/bin/busybox"
+SFTP_SERVER = f"{TOOLS}/sftp-server"
+"""`PYTHON` runs this program. The drives of agents before version 7 lack it."""
 PYTHON = (
     f"{TOOLS}/lib/ld-linux-x86-64.so.2",
     "--library-path",
@@ -74,7 +77,7 @@ class Kind(IntEnum):
     DATA = 3
     """The payload is a piece of a file or of a process's input. An empty one marks the end."""
     OUTPUT = 4
-    """The payload is OUTPUT_HEADER, followed by what a process wrote."""
+    """The payload is OUTPUT_HEADER, followed by what a process wrote, which may be nothing."""
     PING = 5
     """The payload is empty. The frame shows that a silent stream is alive."""
 

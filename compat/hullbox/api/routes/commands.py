@@ -125,7 +125,7 @@ class OutputQuery(EventQuery):
     """Says where a command's output starts, and how it is encoded."""
 
     encoding: Literal["text", "base64"] = "text"
-    """With `text`, bytes that are not UTF-8 become U+FFFD."""
+    """With `text`, bytes that are not UTF-8 become U+FFFD. With `base64`, each byte is sent once it is written."""
 
 
 class CommandOutput(Reply):
@@ -180,7 +180,7 @@ async def follow_command(
         # The agent numbers chunks from 0, and an event's id is the number of the chunk that follows it.
         async with (
             _open_command(engine, caller, sandbox_id, command_id) as (guest_processes, command),
-            aclosing(guest_processes.read(command.id, next_chunk)) as events,
+            aclosing(guest_processes.read(command.id, next_chunk, exact=query.encoding == "base64")) as events,
         ):
             async for event in events:
                 if not isinstance(event, Output | Ended):
@@ -190,7 +190,10 @@ async def follow_command(
                 if chunk_number > next_chunk:
                     yield Event("gap", CommandGap(missed_events=chunk_number - next_chunk), str(chunk_number))
                 next_chunk = chunk_number + 1
-                yield _output_event(event, query.encoding) if isinstance(event, Output) else _exit_event(event)
+                if isinstance(event, Ended):
+                    yield _exit_event(event)
+                elif event.data:
+                    yield _output_event(event, query.encoding)
 
     return event_stream(request, follow(query.start_after(last_event_id) or 0))
 

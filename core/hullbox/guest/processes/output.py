@@ -4,12 +4,15 @@ The process is paced by its slowest reader, so that none misses anything. But a 
 while another waits is left behind, and learns of it when it next reads.
 """
 
+import struct
 from collections import deque
 
 CAPACITY_BYTES = 256 * 1024
 STALL_SECONDS = 5.0
 # This is counted for each chunk, so that a flood of single bytes is bounded too.
 _CHUNK_OVERHEAD_BYTES = 64
+# A chunk starts with its channel, the number of bytes that it repeats, and the number that are incomplete at its end.
+_CHUNK_HEADER = struct.Struct("BBB")
 
 
 class FellBehindError(Exception):
@@ -95,6 +98,25 @@ class OutputLog:
             return True
         is_another_waiting = any(reader.position >= self.end for reader in self._readers)
         return is_another_waiting and all(now - reader.last_read_at >= STALL_SECONDS for reader in slowest_readers)
+
+
+def make_chunk(channel: int, incomplete: bytes, data: bytes) -> tuple[bytes, bytes]:
+    """Return a chunk for new data, and the `incomplete` character to pass along with the channel's next data.
+
+    A chunk repeats the start of a character that the one before it left incomplete, so a reader of text can begin at
+    any chunk. Empty data stands for the channel's end, at which such a start is given up as text too.
+    """
+    joined = incomplete + data
+    still_incomplete = split_utf8(joined[-3:])[1] if data else b""
+    return _CHUNK_HEADER.pack(channel, len(incomplete), len(still_incomplete)) + joined, still_incomplete
+
+
+def read_chunk(chunk: bytes, *, exact: bool) -> tuple[int, bytes]:
+    """Return a chunk's channel and its data: `exact`ly as it was written, or else cut between UTF-8 characters."""
+    channel, repeated_bytes, incomplete_bytes = _CHUNK_HEADER.unpack_from(chunk)
+    if exact:
+        return channel, chunk[_CHUNK_HEADER.size + repeated_bytes :]
+    return channel, chunk[_CHUNK_HEADER.size : len(chunk) - incomplete_bytes]
 
 
 def split_utf8(data: bytes) -> tuple[bytes, bytes]:

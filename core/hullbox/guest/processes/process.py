@@ -19,7 +19,7 @@ from collections.abc import Callable
 
 from hullbox.guest import protocol, threads
 from hullbox.guest.connection import Connection, wait_readable
-from hullbox.guest.processes.output import FellBehindError, OutputLog, split_utf8
+from hullbox.guest.processes.output import FellBehindError, OutputLog, make_chunk, read_chunk
 from hullbox.guest.processes.stdio import Stdio, set_terminal_size
 from hullbox.guest.protocol import Channel, Code, Kind, Message, RefusedError
 
@@ -67,7 +67,8 @@ class Process:
         self._reads_left_after_kill = _READS_AFTER_KILL
         self._input = stdio.input
         self._wait_status: int | None = None
-        self._was_signalled = False
+        self._ends_when_reaped = self.has_terminal and bool(request.get("is_session"))
+        """The process does not wait for its children to close its output. Any signal sets this."""
         self._timed_out = False
         self._lock = threading.Lock()
         self._input_lock = threading.Lock()
@@ -93,8 +94,14 @@ class Process:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(-self.agent_pid if whole_group else self.agent_pid, number)
             if self.ended_at is None:
-                self._was_signalled = True
+                self._ends_when_reaped = True
                 os.eventfd_write(self._pump_wakeup, 1)
+
+    def hang_up(self) -> None:
+        """Tell the process and its group that whoever used them has gone."""
+        self.send_signal(signal.SIGHUP, whole_group=True)
+        if not self.has_terminal:
+            self.close_stdin()
 
     def start_pump_thread(self) -> None:
         threads.start_until_done(self._pump_to_end)
@@ -107,10 +114,12 @@ class Process:
         *,
         is_first_reader: bool = False,
         skip_dropped: bool = False,
+        exact: bool = False,
     ) -> None:
         """Send the pid, the output from `position` on, and the exit status, unless the host hangs up first.
 
-        Output that has been dropped is an error, unless `skip_dropped` is set.
+        Output that has been dropped is an error, unless `skip_dropped` is set. Unless `exact` is set, the start of a
+        UTF-8 character is sent with the chunk that completes it.
         """
         wakeup = os.eventfd(0, os.EFD_CLOEXEC)
         with self._lock:
@@ -131,7 +140,9 @@ class Process:
                     has_ended = self.ended_at is not None
                     self._wake_waiting_pump()
                 if chunk is not None:
-                    connection.socket.sendall(chunk)
+                    channel, data = read_chunk(chunk, exact=exact)
+                    header = protocol.OUTPUT_HEADER.pack(reader.position - 1, channel)
+                    connection.socket.sendall(protocol.frame(Kind.OUTPUT, header + data))
                 elif has_ended:
                     code = os.waitstatus_to_exitcode(self._wait_status or 0)
                     connection.send({"code": code, "timed_out": self._timed_out, "chunks": self.log.end})
@@ -212,7 +223,8 @@ class Process:
             self._timed_out = True
             self.send_signal(signal.SIGKILL, whole_group=self.is_kept)
         with self._lock:
-            was_killed = self._wait_status is not None and (self._was_signalled or os.WIFSIGNALED(self._wait_status))
+            status = self._wait_status
+            was_killed = status is not None and (self._ends_when_reaped or os.WIFSIGNALED(status))
             has_room = self.log.make_room(now) or was_killed
             self._pump_waits_for_room = not has_room
 
@@ -247,22 +259,22 @@ class Process:
             return
         except OSError:
             data = b""  # A terminal reports its end as EIO.
-        if data:
-            complete, incomplete = split_utf8(self._open_outputs[descriptor] + data)
-            self._open_outputs[descriptor] = incomplete
-            self._append_to_log(channel, complete)
-        else:
-            self._append_to_log(channel, self._open_outputs.pop(descriptor))
+        self._append_to_log(descriptor, data)
 
-    def _append_to_log(self, channel: Channel, data: bytes) -> None:
-        if data:
+    def _append_to_log(self, descriptor: int, data: bytes) -> None:
+        """Log what was read from an output. Empty data ends that output."""
+        incomplete = self._open_outputs[descriptor]
+        if data or incomplete:
+            chunk, self._open_outputs[descriptor] = make_chunk(self._outputs[descriptor], incomplete, data)
             with self._lock:
-                self.log.append(protocol.frame(Kind.OUTPUT, protocol.OUTPUT_HEADER.pack(self.log.end, channel) + data))
+                self.log.append(chunk)
                 self._wake_readers()
+        if not data:
+            del self._open_outputs[descriptor]
 
     def _finish(self) -> None:
-        for descriptor, incomplete in self._open_outputs.items():
-            self._append_to_log(self._outputs[descriptor], incomplete)
+        for descriptor in list(self._open_outputs):
+            self._append_to_log(descriptor, b"")
         with self._lock:
             self.ended_at = time.monotonic()
             self._pump_waits_for_room = False

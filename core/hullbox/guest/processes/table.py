@@ -56,11 +56,15 @@ class ProcessTable:
     def spawn(self, connection: Connection, request: Message, defaults: Defaults) -> None:
         """Start a process and follow it. A request with a known id follows that process again, and starts nothing."""
         process, is_new = self._find_or_start(request, defaults)
+        position = request.get("position", 0)
+        exact = request.get("exact", False)
         try:
-            process.follow(connection, request.get("position", 0), request["ping_seconds"], is_first_reader=is_new)
+            process.follow(connection, position, request["ping_seconds"], is_first_reader=is_new, exact=exact)
         finally:
             if request.get("ends_with_request"):
                 process.send_signal(signal.SIGKILL, whole_group=True)
+            elif request.get("is_session"):
+                process.hang_up()
             self._prune()
 
     def launch(self, connection: Connection, request: Message, defaults: Defaults) -> None:
@@ -75,7 +79,9 @@ class ProcessTable:
     def attach(self, connection: Connection, request: Message, defaults: Defaults) -> None:
         """Follow a process from the request's position, or else from now on."""
         process = self._select(request, include_ended=True)
-        process.follow(connection, request.get("position"), request["ping_seconds"], skip_dropped="position" in request)
+        position = request.get("position")
+        exact = request.get("exact", False)
+        process.follow(connection, position, request["ping_seconds"], skip_dropped="position" in request, exact=exact)
 
     def list_running(self, connection: Connection, request: Message, defaults: Defaults) -> None:
         with self._lock:
