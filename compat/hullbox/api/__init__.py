@@ -15,6 +15,7 @@ The other modules serve all routes:
 - `request_checks` has the route class that every router uses. It checks the API key before anything else is read.
 - `dependencies` has what a route can ask for, such as the engine and the caller.
 - `base_models` has the base classes of bodies, queries and replies, and `streams` has the replies that are streamed.
+- `websockets` has the reply that turns a connection into a tunnel, and `ssh` is the SSH server behind one of those.
 - `errors` gives errors their JSON shape. A route raises an error from `hullbox.domain.errors`, never an HTTP status.
 - `openapi` completes the document that FastAPI generates for /v1/openapi.json.
 - `monitoring` serves the Prometheus metrics and the probes, which are outside /v1 and do not use FastAPI.

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from hullbox.api import openapi
 from hullbox.api.errors import error_response
 from hullbox.api.routes import (
+    access,
     audit,
     builds,
     checkpoints,
@@ -39,6 +40,7 @@ ROUTERS = (
     metrics_and_logs.router,
     commands.router,
     files.router,
+    access.router,
     network.router,
     events.router,
     templates.router,

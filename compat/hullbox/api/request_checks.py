@@ -9,6 +9,7 @@ wherever JSON has no type of its own, as for an enum or a time. `ApiRoute` there
 3. It reads and validates the JSON body, if the route takes one.
 """
 
+import re
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,8 @@ from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
 from hullbox.web import request_tracking
 from hullbox.web.bodies import flatten_query, read_json
+
+_KEY_AS_SUBPROTOCOL = re.compile(r"(?:^|[ ,])hullbox\.key\.([^ ,]+)")
 
 
 class ApiRequest(Request):
@@ -59,8 +62,13 @@ class ApiRequest(Request):
 
 
 async def identify(request: Request) -> ApiKey:
-    """Return the key that the request has sent as X-API-Key or as a bearer token. Raise if it is not valid now."""
+    """Return the key that the request has sent as X-API-Key or as a bearer token. Raise if it is not valid now.
+
+    A browser cannot set a WebSocket's headers, so the key may also be one of the subprotocols that it offers.
+    """
     secret = request.headers.get("x-api-key")
+    if not secret and (offered := _KEY_AS_SUBPROTOCOL.search(request.headers.get("sec-websocket-protocol", ""))):
+        secret = offered[1]
     if not secret:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         secret = token.strip() if scheme.lower() == "bearer" else None

@@ -41,7 +41,12 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def connect(
-    *, url: str | None = None, team: str | None = None, config: Path | None = None, data_dir: Path | None = None
+    *,
+    url: str | None = None,
+    team: str | None = None,
+    config: Path | None = None,
+    data_dir: Path | None = None,
+    key: str | None = None,
 ) -> "ApiClient":
     """Return a client for the server at `url`, or else for the one at HULLBOX_URL, or else for this host's."""
     # httpx is slow to import, and `hullbox env` and `hullbox serve` use this module without it.
@@ -50,12 +55,12 @@ def connect(
     team = team or os.environ.get("HULLBOX_TEAM")
     url = url or url_from_environment(config=config, data_dir=data_dir)
     if url:
-        key = os.environ.get("HULLBOX_API_KEY")
+        key = key or os.environ.get("HULLBOX_API_KEY")
         if not key:
             raise HostError(f"Set HULLBOX_API_KEY to a key for {url}.")
         return ApiClient(url, key, team=team)
     settings = load_settings(config=config, data_dir=data_dir)
-    return ApiClient(read_endpoint(settings).local_url, local_key(settings), team=team, is_local=True)
+    return ApiClient(read_endpoint(settings).local_url, key or local_key(settings), team=team, is_local=True)
 
 
 def url_from_environment(*, config: Path | None, data_dir: Path | None) -> str | None:

@@ -5,5 +5,6 @@ reads a stream of server-sent events, and resumes it when the server restarts. `
 command in a sandbox. `archives` packs and unpacks the tar files in which directories travel. `error_text` words an
 error, and escapes text that a guest may have chosen.
 
-Everything here blocks, and nothing here writes to the terminal.
+Everything here blocks, except for `tunnels`, which opens the API's WebSockets, and nothing here writes to the
+terminal.
 """

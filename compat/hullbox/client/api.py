@@ -3,8 +3,8 @@
 import json
 import ssl
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -65,7 +65,8 @@ class ApiClient:
         # Plain HTTP gets a context that trusts nothing. Loading the trusted roots takes longer than most commands do.
         tls_context = client_context() if self.url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         timeout = httpx.Timeout(_TIMEOUT_SECONDS, connect=_CONNECT_SECONDS)
-        self._http = httpx.Client(timeout=timeout, verify=tls_context, trust_env=not is_local)
+        self._http_options: Json = {"timeout": timeout, "verify": tls_context, "trust_env": not is_local}
+        self._http = httpx.Client(**self._http_options)
 
     def get(self, path: str, /, **query: object) -> Any:
         """Send a GET request with the keyword arguments as its query, and return the reply's JSON."""
@@ -131,13 +132,33 @@ class ApiClient:
         auth_headers = {} if origin else self._auth_headers
         all_headers = auth_headers | {"Content-Type": "application/json"} | (headers or {})
         timeout = httpx.Timeout(timeout_seconds, connect=_CONNECT_SECONDS)
-        try:
-            with self._http.stream(
+        with (
+            self._explaining_failures(base_url),
+            self._http.stream(
                 method, base_url + path, params=parameters, headers=all_headers, content=content, timeout=timeout
-            ) as reply:
-                if reply.status_code >= 300:
-                    raise ApiError(reply.status_code, _error_message(reply, base_url))
+            ) as reply,
+        ):
+            if reply.status_code >= 300:
+                raise ApiError(reply.status_code, _error_message(reply, base_url))
+            yield reply
+
+    @asynccontextmanager
+    async def upgrade(self, path: str, headers: dict[str, str]) -> AsyncIterator[httpx.Response]:
+        """Ask to change protocol, on a connection of its own, and yield the reply that agrees to."""
+        with self._explaining_failures(self.url):
+            async with (
+                httpx.AsyncClient(**self._http_options) as http,
+                http.stream("GET", self.url + path, headers=self._auth_headers | headers) as reply,
+            ):
+                if reply.status_code != 101:
+                    await reply.aread()
+                    raise ApiError(reply.status_code, _error_message(reply, self.url))
                 yield reply
+
+    @contextmanager
+    def _explaining_failures(self, base_url: str) -> Iterator[None]:
+        try:
+            yield
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise NoServerError(f"No server answered at {base_url}: {error}.{self._advice_for(error)}") from None
         except httpx.RequestError as error:

@@ -66,6 +66,9 @@ async def serve(
         return {"type": "http.disconnect"}
 
     async def send(message: Message) -> None:
+        if message["type"] == "http.response.start" and message["status"] == 101:
+            writer.write(http.send(h11.InformationalResponse(status_code=101, headers=message["headers"])))
+            return
         if message["type"] == "http.response.start":
             headers = [*message.get("headers", ()), (b"connection", b"close")]
             writer.write(http.send(h11.Response(status_code=message["status"], headers=headers)))

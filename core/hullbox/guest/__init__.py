@@ -1,9 +1,10 @@
 """Holds the code that runs inside a VM. It uses the standard library alone, and imports nothing else of Hullbox.
 
-Three programs start here, each through a launcher on the tools drive (see `hullbox.images.tools`):
+Four programs start here, each through a launcher on the tools drive (see `hullbox.images.tools`):
 
 - `init` is the kernel's first process. It prepares the system with `boot`, and then becomes the agent.
 - `builds.steps` does one step of a template's build. The steps of a Dockerfile are in `dockerfile`.
+- `sftp.server` serves SFTP to an SSH client, on a disk that lacks OpenSSH's own program for that.
 - `containers` wraps `runc`, so that Docker's containers trust the gateway's certificate authority.
 
 The agent is the daemon that serves the host. `agent` accepts the connections, and `processes` and `files` hold most of

@@ -8,4 +8,7 @@ and both use these modules to move it:
 - `http1` reads and writes HTTP/1.1 messages on a stream.
 - `streams` copies bytes from one stream to another.
 - `duplex` runs the two directions of a connection at once, and leaves no task behind.
+
+The native API and the command line share two more. `tunnel` joins a TCP connection to whatever carries it, and
+`websocket` is such a carrier.
 """

@@ -20,6 +20,7 @@ _COMPILE_TIMEOUT_SECONDS = 1800
 _LAUNCHERS = {
     "init": "hullbox.guest.init",
     "step": "hullbox.guest.builds.steps",
+    "sftp-server": "hullbox.guest.sftp.server",
     "interpreter": "hullbox.interpreter.server",
     "containers/prepare": "hullbox.guest.containers",
 }

@@ -27,7 +27,7 @@ def e2b_routes():
 
 
 def with_ids(route, value="x"):
-    return re.sub(r"{\w+}", value, route)
+    return re.sub(r"{\w+}", value, route.replace("{port}", "80"))
 
 
 async def body_that_must_not_be_read():

@@ -1,0 +1,48 @@
+"""SSH gets every byte of a command at once, also from an agent that holds back the start of a UTF-8 character."""
+
+import asyncio
+import sys
+from asyncio.subprocess import PIPE
+
+from hullbox.agent_client.processes import Command, Ended, Output
+from hullbox.api.ssh.processes import spawn_exact
+from hullbox.guest import protocol
+from hullbox.guest.processes.output import split_utf8
+from hullbox.guest.protocol import Channel
+
+
+class EarlierAgent:
+    """Runs the test's command on this machine, and cuts its output as agents before version 7 do."""
+
+    def __init__(self):
+        self.processes = self
+
+    async def hello(self):
+        return protocol.FIRST_WITH_EXACT_OUTPUT - 1
+
+    async def spawn(self, command, exact):
+        self.child = await asyncio.create_subprocess_exec(*command.argv, stdin=PIPE, stdout=PIPE)
+        held = b""
+        while data := await self.child.stdout.read(7):
+            complete, held = split_utf8(held + data)
+            yield Output(Channel.STDOUT, complete)
+        yield Ended(code=await self.child.wait(), timed_out=False)
+
+
+def test_an_earlier_agent_passes_every_byte_before_the_next_is_written(monkeypatch):
+    monkeypatch.setattr(protocol, "PYTHON", (sys.executable,))
+
+    async def scenario():
+        agent = EarlierAgent()
+        events = spawn_exact(agent, Command(["sh", "-c", "printf A; cat; exit 3"]))
+        assert (await anext(events)).data == b"A"
+        for data in (*(bytes([byte]) for byte in range(256)), bytes(range(256))):
+            agent.child.stdin.write(data)
+            echo = b""
+            while len(echo) < len(data):
+                echo += (await anext(events)).data
+            assert echo == data
+        agent.child.stdin.close()
+        assert [event.code async for event in events] == [3]
+
+    asyncio.run(asyncio.wait_for(scenario(), 60))
