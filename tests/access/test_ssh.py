@@ -42,8 +42,9 @@ def read_until(descriptor, pattern):
 def test_a_command_has_the_sandboxs_user_and_variables_and_gives_its_status(server, box, client):
     done = server.cli("ssh", "work", 'echo "$USER $PWD $GREETING"; cat >&2; exit 7', input="in\n", status=7)
     assert (done.stdout, done.stderr) == ("user /home/user good day\n", "in\n")
-    done = client.run("ssh", f"root@{box.sandbox_id}.hullbox", "whoami; kill -TERM $$", status=128 + signal.SIGTERM)
-    assert (done.stdout, done.stderr) == (b"root\n", b"")
+    as_root = ["-oSetEnv=A=1 LC_ALL=xx_XX", f"root@{box.sandbox_id}.hullbox"]
+    done = client.run("ssh", *as_root, "echo $USER $A $LC_ALL; kill -TERM $$", status=128 + signal.SIGTERM)
+    assert (done.stdout, done.stderr) == (b"root 1\n", b"")
     assert b"stranger" in client.run("ssh", "stranger@work.hullbox", "true", status=255).stderr
     assert b"'nothing' was not found" in client.run("ssh", "nothing.hullbox", "true", status=255).stderr
 

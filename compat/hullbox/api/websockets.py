@@ -65,8 +65,6 @@ class TunnelResponse(Response):
             async with self._service as serve:
                 is_accepted = True
                 await send({"type": "http.response.start", "status": 101, "headers": self.raw_headers})
-                # With no write buffer, nothing is left unsent when the server drops the connection.
-                writer.transport.set_write_buffer_limits(0)
                 await until_first_ends(serve(tunnel), self._keep_alive(tunnel))
         except Exception as error:
             if not is_accepted:

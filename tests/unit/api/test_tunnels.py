@@ -3,7 +3,6 @@
 import asyncio
 import random
 import socket
-import ssl
 import struct
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,6 +10,7 @@ from types import SimpleNamespace
 
 import asyncssh
 import pytest
+import uvloop
 from starlette.requests import Request
 from wsproto import ConnectionType, WSConnection, events
 
@@ -21,16 +21,20 @@ from hullbox.api.ssh import server as ssh_server
 from hullbox.client.api import ApiClient, ApiError
 from hullbox.client.tunnels import open_tunnel
 from hullbox.domain.errors import SandboxNotFoundError, UnauthenticatedError
+from hullbox.host import certificates
 from hullbox.http_proxy import tunnel as tunnels
 from hullbox.http_proxy.websocket import SUBPROTOCOL
 from hullbox.web.errors import ErrorMiddleware
 from hullbox.web.server import serving
 
 KEY = "e2b_" + "0" * 40
+NAMES = certificates.ServerNames("hullbox.localhost", "127.0.0.1")
+AUTHORITY = certificates.new_authority(NAMES)
+TLS = certificates.server_context(certificates.issue(AUTHORITY, NAMES))
 
 
 @asynccontextmanager
-async def front_end(serve):
+async def front_end(serve, scheme="http"):
     """Serve a tunnel at every path. Yield its client, its port, and the set of valid keys."""
     keys = {KEY}
 
@@ -51,10 +55,9 @@ async def front_end(serve):
     teams = SimpleNamespace(identify=check_key)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        async with asyncio.timeout(60), serving(ErrorMiddleware(app, error_response), [listener], tls):
+        async with asyncio.timeout(60), serving(ErrorMiddleware(app, error_response), [listener], TLS):
             yield SimpleNamespace(
-                client=ApiClient(f"http://127.0.0.1:{port}", KEY, is_local=True), port=port, keys=keys
+                client=ApiClient(f"{scheme}://127.0.0.1:{port}", KEY, is_local=True), port=port, keys=keys
             )
 
 
@@ -77,19 +80,22 @@ async def carry(client, end):
 
 
 @asynccontextmanager
-async def connected_ends(serve=None):
+async def connected_ends(serve=None, scheme="http"):
     """Yield the front end, the client's task, the socket that the client carries, and the server's."""
     (near, near_end), (far, far_end) = tcp_pair(), tcp_pair()
     with near, far, far_end:
-        async with front_end(serve or partial(join_socket, far_end)) as server:
+        async with front_end(serve or partial(join_socket, far_end), scheme) as server:
             carrying = asyncio.create_task(carry(server.client, near_end))
             yield server, carrying, near, far
             carrying.cancel()
             await asyncio.gather(carrying, return_exceptions=True)
 
 
+@pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.mark.parametrize("seed", range(6))
-def test_both_directions_arrive_whole_whichever_ends_first(seed):
+def test_both_directions_arrive_whole_whichever_ends_first(seed, scheme, tmp_path, monkeypatch):
+    (tmp_path / "ca.pem").write_text(certificates.certificate_of(AUTHORITY))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     chance = random.Random(seed)
 
     async def talk(end, pieces, speaks_last):
@@ -105,14 +111,14 @@ def test_both_directions_arrive_whole_whichever_ends_first(seed):
 
     async def scenario():
         up, down = ([chance.randbytes(chance.choice([1, 126, 70_000, 900_000])) for _ in range(8)] for _ in range(2))
-        async with connected_ends() as (_, carrying, near, far):
+        async with connected_ends(scheme=scheme) as (_, carrying, near, far):
             ends = await asyncio.gather(talk(near, up, seed % 3 == 1), talk(far, down, seed % 3 == 2))
             assert [received for received, _ in ends] == [b"".join(down), b"".join(up)]
             await carrying
             for _, writer in ends:
                 writer.close()
 
-    asyncio.run(scenario())
+    uvloop.run(scenario())
 
 
 def test_a_reset_is_not_passed_on_as_an_orderly_end():
@@ -123,7 +129,7 @@ def test_a_reset_is_not_passed_on_as_an_orderly_end():
             with pytest.raises(ConnectionResetError, match="reset"):
                 await carrying
 
-    asyncio.run(scenario())
+    uvloop.run(scenario())
 
 
 def test_a_half_closed_connection_ends_after_a_silence(monkeypatch):
@@ -135,7 +141,7 @@ def test_a_half_closed_connection_ends_after_a_silence(monkeypatch):
             with pytest.raises((TimeoutError, ConnectionResetError)):
                 await carrying
 
-    asyncio.run(scenario())
+    uvloop.run(scenario())
 
 
 def test_a_revoked_key_ends_its_tunnel_and_opens_no_other(monkeypatch):
@@ -150,7 +156,7 @@ def test_a_revoked_key_ends_its_tunnel_and_opens_no_other(monkeypatch):
             with pytest.raises(ApiError, match="The key is not valid"):
                 await carry(server.client, None)
 
-    asyncio.run(scenario())
+    uvloop.run(scenario())
 
 
 @pytest.mark.parametrize(
@@ -179,7 +185,7 @@ def test_a_browser_gives_its_key_as_a_subprotocol(message, status):
             assert (await exchange(message)).code == status
             writer.close()
 
-    asyncio.run(scenario())
+    uvloop.run(scenario())
 
 
 def test_ssh_bounds_its_channels_and_listens_for_nobody(monkeypatch, tmp_path):
@@ -214,7 +220,7 @@ def test_ssh_bounds_its_channels_and_listens_for_nobody(monkeypatch, tmp_path):
                 with pytest.raises(asyncssh.ChannelOpenError, match="'one' was not found"):
                     await attempt
 
-    asyncio.run(scenario())
+    uvloop.run(scenario())
 
 
 @pytest.mark.parametrize("route", ["ssh", "ports/80/tunnel"])

@@ -1,6 +1,7 @@
 """Runs what an SSH session asks for, which is a shell, a command or SFTP, as a process in the sandbox."""
 
 import asyncio
+import re
 import signal
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, suppress
@@ -24,6 +25,7 @@ _FAILED_STATUS = 255
 """`ssh` exits with this when it fails itself."""
 _START_TIMEOUT_SECONDS = 60
 _MAX_TERMINAL_SIDE = 65535
+_LOCALE = re.compile(r"LANG|LC_.*")
 _SHELL = ("/bin/bash", "-l")
 # No login shell runs this, because anything that a profile printed would break the protocol.
 _SFTP_SCRIPT = f"""for directory in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec/ssh /usr/libexec; do
@@ -96,7 +98,9 @@ class Session(ChannelStream, asyncssh.SSHServerSession[bytes]):
                 self.channel.close()
 
     async def _run_process(self) -> None:
-        env = self._terminal_env | dict(self.channel.get_environment())
+        # Many clients send their own locale by default, which few templates have installed.
+        given = {name: value for name, value in self.channel.get_environment().items() if not _LOCALE.fullmatch(name)}
+        env = self._terminal_env | given
         check_env(env)
         command = Command(self._argv, env, user=self._user, stdin=True, terminal=self._terminal, is_session=True)
         sandbox = await self._engine.sandboxes.get(self._sandbox.team_id, self._sandbox.id)
