@@ -141,11 +141,13 @@ def test_ports_and_sockets_are_forwarded_as_an_editor_needs_but_nothing_listens_
 
 
 @pytest.mark.manual
-def test_a_rollback_ends_a_session_and_neither_it_nor_a_fork_upsets_the_next_one(server, client):
+def test_a_session_outlives_a_checkpoint_but_not_a_rollback_and_no_host_key_is_missed_afterwards(server, client):
     sandbox = server.api("POST /sandboxes", name="tree")
     client.run("ssh", "tree.hullbox", "echo before > state")
-    checkpoint = server.api("POST /sandboxes/tree/checkpoints")
-    with ended(client.start("ssh", "tree.hullbox", "echo after | tee state; sleep 1000")) as ssh:
+    with ended(client.start("ssh", "tree.hullbox", "echo up; tee -a state")) as ssh:
+        read_until(ssh.stdout.fileno(), rb"up")
+        checkpoint = server.api("POST /sandboxes/tree/checkpoints")
+        os.write(ssh.stdin.fileno(), b"after\n")
         read_until(ssh.stdout.fileno(), rb"after")
         server.api("POST /sandboxes/tree/rollback", checkpoint=checkpoint["id"])
         assert (ssh.wait(PATIENCE_SECONDS), b"rolled back" in ssh.stderr.read()) == (255, True)

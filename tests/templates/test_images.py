@@ -6,6 +6,7 @@ import tarfile
 import pytest
 from e2b import BuildException, Template, wait_for_port
 
+from tests.harness.access import SshClient
 from tests.harness.building import RawBuild, build
 from tests.harness.images import PASSWORD, USER, Link, busybox_root, oci_archive, tar_of
 from tests.harness.server import hullbox
@@ -13,7 +14,7 @@ from tests.harness.sizes import assert_has_size
 from tests.harness.work import sh
 
 
-def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(server, registry, world):
+def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(server, registry, world, tmp_path):
     lower = {
         "lib": Link("usr/lib"),
         "usr/lib/old": b"",
@@ -43,6 +44,10 @@ def test_an_image_without_python_or_glibc_is_pulled_with_credentials_and_runs(se
     sandbox = server.create(templateID="made")
     server.api(f"PATCH /sandboxes/{sandbox.sandbox_id}", disk_mib=40_000)
     assert_has_size(server, sandbox, 2, 512, 40_000)
+    ssh, host = SshClient(server, tmp_path), f"{sandbox.sandbox_id}.hullbox"
+    assert ssh.run("ssh", host, "own").stdout == b"own a=b\n"
+    ssh.run("scp", f"{host}:/asked-of-apk", "copy")
+    assert (tmp_path / "copy").read_text() == sandbox.files.read("/asked-of-apk")
     facts = "id; cat ~/built /asked-of-apk; ls /opaque /gone /usr/lib 2>&1; stat -c '%u %g %a %h' /lib/hard"
     facts += "; stat -c %u /run/own /opt"
     assert sh(sandbox, facts).splitlines() == [
