@@ -41,8 +41,8 @@ async def test_a_download_has_a_length_and_can_never_become_a_page(admin, agent)
 
 
 async def test_a_commands_events_report_lost_output_and_the_signal_that_ended_it(admin, agent):
-    async def read(command_id, first_chunk):
-        assert (command_id, first_chunk) == ("c", 1)
+    async def read(command_id, first_chunk, exact):
+        assert (command_id, first_chunk, exact) == ("c", 1, True)
         yield Output(channel=Channel.STDERR, data=b"\xff", number=3)
         yield Ended(code=-9, timed_out=True, chunks=4)
 

@@ -4,6 +4,8 @@ import asyncio
 import random
 import socket
 import struct
+import subprocess
+import sys
 from contextlib import asynccontextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -221,6 +223,15 @@ def test_ssh_bounds_its_channels_and_listens_for_nobody(monkeypatch, tmp_path):
                     await attempt
 
     uvloop.run(scenario())
+
+
+def test_loading_the_ssh_server_runs_no_program_and_needs_no_temporary_directory():
+    program = """
+import sys
+sys.addaudithook(lambda event, details: event.startswith(("subprocess.", "tempfile.")) and print(event, details))
+import hullbox.api.ssh.server
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == ""
 
 
 @pytest.mark.parametrize("route", ["ssh", "ports/80/tunnel"])

@@ -7,6 +7,7 @@ A connection arrives through a WebSocket whose request had an API key, so SSH it
   for the connection's own bytes.
 - `sessions` runs a shell, a command or SFTP as a process of the guest's agent, with `processes`.
 - `forwarding` connects a channel to a port or a Unix socket, as seen from inside the sandbox.
+- `library` is the only module that imports AsyncSSH itself.
 
 Nothing here touches the host's own files or sockets. AsyncSSH would do so for a request that is answered with True.
 """

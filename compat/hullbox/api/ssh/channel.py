@@ -3,9 +3,7 @@
 import asyncio
 from typing import Any
 
-import asyncssh
-from asyncssh.channel import SSHChannel
-
+from hullbox.api.ssh.library import SSHChannel, asyncssh
 from hullbox.api.ssh.transport import TunnelTransport
 
 WINDOW_BYTES = 1024 * 1024

@@ -5,14 +5,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 
-import asyncssh
-
 from hullbox.agent_client import ports
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.processes import Command, Event, Output
 from hullbox.agent_client.scripts import Transcript
 from hullbox.api.errors import error_body
 from hullbox.api.ssh.channel import ChannelStream
+from hullbox.api.ssh.library import asyncssh
 from hullbox.api.ssh.processes import send_input, spawn_exact
 from hullbox.domain.errors import ConflictError
 from hullbox.domain.sandbox import Sandbox

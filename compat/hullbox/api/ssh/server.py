@@ -5,10 +5,9 @@ import logging
 from collections.abc import Awaitable
 from typing import Any
 
-import asyncssh
-
 from hullbox.api.ssh.channel import WINDOW_BYTES, ChannelStream
 from hullbox.api.ssh.forwarding import Destination, forward
+from hullbox.api.ssh.library import asyncssh
 from hullbox.api.ssh.sessions import Session
 from hullbox.api.ssh.transport import TunnelTransport
 from hullbox.domain.sandbox import DEFAULT_SSH_LOGIN, Sandbox

@@ -6,12 +6,11 @@ import signal
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 
-import asyncssh
-
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.processes import ById, Command, Ended, Event, Output, TerminalSize
 from hullbox.api.errors import error_body
 from hullbox.api.ssh.channel import ChannelStream
+from hullbox.api.ssh.library import asyncssh
 from hullbox.api.ssh.processes import send_input, spawn_exact
 from hullbox.api.ssh.transport import TunnelTransport
 from hullbox.domain.sandbox import Sandbox
