@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from hullbox.api import openapi
 from hullbox.api.errors import error_response
 from hullbox.api.routes import (
+    access,
     audit,
     builds,
     changes,
@@ -45,6 +46,7 @@ ROUTERS = (
     timeline.router,
     commands.router,
     files.router,
+    access.router,
     network.router,
     events.router,
     templates.router,

@@ -4,6 +4,7 @@ Four programs start here, each through a launcher on the tools drive (see `hullb
 
 - `init` is the kernel's first process. It prepares the system with `boot`, and then becomes the agent.
 - `builds.steps` does one step of a template's build. The steps of a Dockerfile are in `dockerfile`.
+- `sftp.server` serves SFTP to an SSH client, on a disk that lacks OpenSSH's own program for that.
 - `containers` wraps `runc`, so that Docker's containers trust the gateway's certificate authority.
 - `changes` compares two disks of a sandbox, in a VM of its own.
 

@@ -6,6 +6,7 @@ That is the state in `EngineDependencies`, which a second front end would share 
 import asyncio
 from contextlib import ExitStack, aclosing
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -20,6 +21,7 @@ from hullbox.domain.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from hullbox.domain.sandbox_name import NameTakenError
 from hullbox.engine import local
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
@@ -198,3 +200,13 @@ async def test_input_through_one_keeps_the_other_from_recording_the_output(pair)
     guest.last.exit(0)
     ended = (await second.engine.timeline.page(TEAM, sandbox.id, 0, 100)).entries[-1].entry
     assert (ended.action, ended.fields["output_withheld"], "stdout" in ended.fields) == ("ended", "stdin", False)
+
+
+async def test_only_one_of_them_gives_out_a_name(pair):
+    unnamed = await pair[1].create()
+    attempts = [view.engine.sandboxes.create(TEAM, replace(sandbox_request(), name="web")) for view in pair * 2]
+    attempts.append(pair[1].engine.sandboxes.set_name(TEAM, unnamed.id, "web"))
+    results = await asyncio.gather(*attempts, return_exceptions=True)
+    (winner,) = [result for result in results if not isinstance(result, NameTakenError)]
+    assert {result.holder.id for result in results if result is not winner} == {winner.id}
+    assert [await view.engine.sandboxes.resolve(TEAM, "web") for view in pair] == [winner.id] * 2
