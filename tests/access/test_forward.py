@@ -42,6 +42,8 @@ def test_connections_reach_a_loopback_server_and_half_close_until_the_sandbox_is
         with suppress(ConnectionError):
             connect(port).close()
         assert (process.wait(PATIENCE_SECONDS), "was not found" in process.stderr.read()) == (1, True)
+    first = server.api(f"GET /sandboxes/{sandbox.sandbox_id}/timeline", params={"kind": "session"})["entries"][0]
+    assert (first["fields"]["protocol"], first["fields"]["destination"]) == ("forward", "localhost:7000")
 
 
 def test_exec_holds_back_no_byte_while_text_streams_keep_characters_whole(server, sandbox):

@@ -48,6 +48,11 @@ def test_a_command_has_the_sandboxs_user_and_variables_and_gives_its_status(serv
     assert b"stranger" in client.run("ssh", "stranger@work.hullbox", "true", status=255).stderr
     assert b"'nothing' was not found" in client.run("ssh", "nothing.hullbox", "true", status=255).stderr
 
+    entries = server.api("GET /sandboxes/work/timeline", params={"kind": "session"})["entries"]
+    ends = [entry["fields"] for entry in entries if entry["action"] == "ended"]
+    recorded = [(fields["protocol"], fields["user"], fields["command"], fields.get("exit_code")) for fields in ends]
+    assert ("ssh", "user", 'echo "$USER $PWD $GREETING"; cat >&2; exit 7', 7) in recorded
+
 
 def test_a_shell_has_a_terminal_that_is_resized_and_ends_despite_a_background_job(box, client):
     master, slave = pty.openpty()

@@ -12,25 +12,16 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.api import openapi
 from hullbox.api.errors import error_response
-from hullbox.api.routes import (
+from hullbox.api.routes import audit, builds, credentials, events, installation, mcp, pools, services, teams, templates
+from hullbox.api.routes.sandboxes import (
     access,
-    audit,
-    builds,
     changes,
     checkpoints,
     commands,
-    credentials,
-    events,
     files,
-    installation,
-    mcp,
+    lifecycle,
     metrics_and_logs,
     network,
-    pools,
-    sandboxes,
-    services,
-    teams,
-    templates,
     timeline,
 )
 from hullbox.domain.errors import InvalidError
@@ -39,7 +30,7 @@ from hullbox.web.bodies import describe_problem
 from hullbox.web.errors import ErrorMiddleware
 
 ROUTERS = (
-    sandboxes.router,
+    lifecycle.router,
     checkpoints.router,
     changes.router,
     metrics_and_logs.router,

@@ -14,6 +14,7 @@ Each module at this level holds the store that it is named for, apart from these
     mapping     The conversions between rows and domain values.
     rules       What runs inside a store's transaction: quotas, tags, the retention of builds and the event log.
     events      The stores of lifecycle events and of webhooks.
+    network     The stores of services, credentials, signing keys and the audit log.
     timeline    The stores of sandboxes' timelines.
     cluster     What only a cluster keeps: leases, locks, placement, warm VMs and the index of the bucket.
 

@@ -20,10 +20,10 @@ from hullbox.domain.team import Usage
 from hullbox.domain.templates.template import Build, BuildStatus, CommandDefaults, Layer, LogLine, LogQuery, Page
 from hullbox.domain.volume import Volume
 from hullbox.engine.egress.audit import change_record
-from hullbox.store.audit import AuditStore
 from hullbox.store.builds import BuildStore
-from hullbox.store.credentials import CredentialStore
 from hullbox.store.inventory import InventoryStore
+from hullbox.store.network.audit import AuditStore
+from hullbox.store.network.credentials import CredentialStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.tables import CredentialRow
 from hullbox.store.teams import TeamStore

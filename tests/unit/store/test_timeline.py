@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from hullbox.domain.network.egress import AuditRecord
 from hullbox.domain.sandbox import Event
 from hullbox.domain.timeline.entries import Entry, NewEntry
-from hullbox.store.audit import AuditStore
+from hullbox.store.network.audit import AuditStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
 from hullbox.store.timeline.reading import TimelineStore

@@ -60,13 +60,16 @@ async def forward(
 ) -> None:
     """Connect to the destination, tell AsyncSSH through `opened` whether that worked, and carry the bytes."""
     try:
-        agent = await engine.sandboxes.agent(sandbox.team_id, sandbox.id)
+        sandbox = await engine.sandboxes.get(sandbox.team_id, sandbox.id)
+        agent = await engine.sandboxes.agent_of(sandbox)
         async with _connect(agent, user, destination) as carry:
             if opened.done():  # The SSH connection has ended.
                 return
             opened.set_result(stream)
             await stream.has_started.wait()
-            await carry(stream)
+            address = destination if isinstance(destination, str) else f"{destination[0]}:{destination[1]}"
+            with engine.recorder.session(sandbox, "forward", destination=address):
+                await carry(stream)
     except Exception as error:
         reason = "The connection timed out or broke" if isinstance(error, OSError) else error_body(error).message
         if not opened.done():

@@ -105,20 +105,26 @@ class Session(ChannelStream, asyncssh.SSHServerSession[bytes]):
         sandbox = await self._engine.sandboxes.get(self._sandbox.team_id, self._sandbox.id)
         agent = await self._engine.sandboxes.agent_of(sandbox)
         await self._engine.checkpoints.before_command(sandbox)
-        async with aclosing(spawn_exact(agent, command)) as events:
-            await anext(events)
-            await until_first_ends(
-                self._send_output(events), send_input(agent, command, self), self._send_controls(agent, command)
-            )
+        described = {"command": self.channel.get_command(), "user": self._user or sandbox.user}
+        kind = self.channel.get_subsystem() or "ssh"
+        with self._engine.recorder.session(sandbox, kind, env, terminal=bool(self._terminal), **described) as recorded:
+            async with aclosing(spawn_exact(agent, command)) as events:
+                await anext(events)
+                await until_first_ends(
+                    self._send_output(events, recorded),
+                    send_input(agent, command, self),
+                    self._send_controls(agent, command),
+                )
 
-    async def _send_output(self, events: AsyncIterator[Event]) -> None:
+    async def _send_output(self, events: AsyncIterator[Event], recorded: dict[str, object]) -> None:
         async for event in events:
             if isinstance(event, Output):
                 await self.write(event.data, is_stderr=event.channel == Channel.STDERR)
             elif isinstance(event, Ended):
-                await self.write_eof()
                 # As in `hullbox exec`, death by a signal is 128 plus its number. `ssh` would turn every one into 255.
-                self.channel.exit(event.code if event.code >= 0 else 128 - event.code)
+                recorded["exit_code"] = exit_code = event.code if event.code >= 0 else 128 - event.code
+                await self.write_eof()
+                self.channel.exit(exit_code)
 
     async def _send_controls(self, agent: Agent, command: Command) -> None:
         """Pass on changes of the terminal's size, and signals."""

@@ -9,7 +9,7 @@ import click
 from hullbox.cli.connection import with_client
 from hullbox.cli.options import given_fields, json_option
 from hullbox.cli.output import Columns, print_json, print_records
-from hullbox.cli.remote.timeline import LEVELS
+from hullbox.cli.remote.sandboxes.timeline import LEVELS
 from hullbox.client.api import ApiClient, Json, path_segment
 from hullbox.domain.team import Usage
 

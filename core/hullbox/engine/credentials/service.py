@@ -19,7 +19,7 @@ from hullbox.engine.egress.audit import change_record
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.teams import Caller
-from hullbox.store.credentials import CredentialStore
+from hullbox.store.network.credentials import CredentialStore
 
 MAX_PER_OWNER = 200
 

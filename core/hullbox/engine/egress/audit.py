@@ -9,7 +9,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.network.egress import AuditQuery, AuditRecord
 from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, WorkerTask
-from hullbox.store.audit import AuditStore
+from hullbox.store.network.audit import AuditStore
 from hullbox.tasks.locks import KeyedLocks
 
 _MAX_BATCHES_AT_ONCE = 20

@@ -9,7 +9,7 @@ from hullbox.domain.errors import InvalidError
 from hullbox.domain.network.egress import EgressProxy
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies
-from hullbox.store.proxy_passwords import ProxyPasswordStore
+from hullbox.store.network.proxy_passwords import ProxyPasswordStore
 
 # A password is stored before its sandbox is, and a create can take minutes.
 _KEEP_UNUSED_PASSWORD = timedelta(hours=1)

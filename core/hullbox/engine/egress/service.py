@@ -25,7 +25,7 @@ from hullbox.engine.identity.service import TokenIssuer
 from hullbox.engine.identity.tokens import RENEWAL_SECONDS
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.rpc.gateway import Attachment
-from hullbox.store.credentials import CredentialStore
+from hullbox.store.network.credentials import CredentialStore
 from hullbox.store.network.services import HostServiceStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import for_each_concurrently

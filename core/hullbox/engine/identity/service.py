@@ -11,7 +11,7 @@ from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.audit import change_record
 from hullbox.engine.identity import tokens
-from hullbox.store.signing_keys import SigningKeyStore
+from hullbox.store.network.signing_keys import SigningKeyStore
 
 log = logging.getLogger(__name__)
 

@@ -145,10 +145,12 @@ class TimelineRecorder:
             self._buffer.add(Operation(sandbox), EntryKind.FILE, action, fields, at=at if is_brief else None)
 
     @contextmanager
-    def session(self, sandbox: Sandbox, protocol: str, **more: object) -> Iterator[dict[str, Any]]:
+    def session(
+        self, sandbox: Sandbox, protocol: str, env: Mapping[str, str] | None = None, **more: object
+    ) -> Iterator[dict[str, Any]]:
         """Record the start and the end of the block as a session, such as `ssh`. It may add fields to the end."""
         self._commands.note_use(sandbox.id)
-        operation = Operation(sandbox)
+        operation = Operation(sandbox, env or {})
         fields: dict[str, Any] = {"session_id": uuid.uuid4().hex, "protocol": protocol, **more}
         self._buffer.add(operation, EntryKind.SESSION, "started", dict(fields))
         try:

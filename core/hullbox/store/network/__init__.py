@@ -1,1 +1,1 @@
-"""Stores what an admin sets for the network of the whole installation."""
+"""Stores what egress depends on and leaves behind: services, credentials, signing keys and the audit log."""

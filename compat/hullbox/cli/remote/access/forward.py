@@ -13,7 +13,7 @@ import click
 
 from hullbox.cli.connection import with_client
 from hullbox.cli.output import print_status
-from hullbox.cli.remote.sandboxes import resolve_sandbox
+from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
 from hullbox.client.api import ApiClient, ApiError
 from hullbox.client.tunnels import open_tunnel
 from hullbox.domain.errors import HostError

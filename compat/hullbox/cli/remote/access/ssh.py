@@ -11,7 +11,7 @@ import click
 
 from hullbox.cli.connection import connect, url_from_environment
 from hullbox.cli.remote.access.stdio import carry_stdio
-from hullbox.cli.remote.sandboxes import resolve_sandbox
+from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError
 from hullbox.domain.sandbox import DEFAULT_SSH_LOGIN

@@ -12,9 +12,9 @@ import click
 from hullbox.cli.connection import with_client
 from hullbox.cli.options import Duration, given_fields, json_option, pairs_option
 from hullbox.cli.progress import quiet_step
-from hullbox.cli.remote.attach import attach_streams, attach_terminal, terminal_size
-from hullbox.cli.remote.sandboxes import resolve_sandbox
-from hullbox.cli.remote.timeline import LEVELS
+from hullbox.cli.remote.sandboxes.attach import attach_streams, attach_terminal, terminal_size
+from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
+from hullbox.cli.remote.sandboxes.timeline import LEVELS
 from hullbox.client.api import ApiClient, Json
 from hullbox.client.commands import SandboxCommand
 from hullbox.domain.errors import HostError

@@ -9,7 +9,7 @@ import click
 
 from hullbox.cli.connection import with_client
 from hullbox.cli.progress import Report, quiet_step
-from hullbox.cli.remote.sandboxes import ID_PREFIX, resolve_sandbox
+from hullbox.cli.remote.sandboxes.lifecycle import ID_PREFIX, resolve_sandbox
 from hullbox.client import archives
 from hullbox.client.api import ApiClient, ApiError, Json
 from hullbox.domain.errors import HostError

@@ -11,7 +11,7 @@ from hullbox.cli.connection import with_client
 from hullbox.cli.options import json_option
 from hullbox.cli.output import print_json, print_status
 from hullbox.cli.progress import quiet_step
-from hullbox.cli.remote.sandboxes import resolve_sandbox
+from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
 from hullbox.client.api import ApiClient, Json
 from hullbox.client.error_text import printable
 from hullbox.domain.changes import MAX_CHANGES

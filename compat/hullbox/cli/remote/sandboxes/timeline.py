@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from hullbox.cli.connection import with_client
-from hullbox.cli.remote.sandboxes import resolve_sandbox
+from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
 from hullbox.client.api import ApiClient, Json
 from hullbox.client.error_text import printable
 from hullbox.client.events import follow_events
@@ -46,7 +46,7 @@ def timeline(
 ) -> None:
     """Show what ran in a sandbox, and what happened to it.
 
-    This also works after the sandbox has been deleted. Then give its whole id.
+    This also works after the sandbox has been deleted. Then give its name or its whole id.
     """
     path = f"/v1/sandboxes/{resolve_sandbox(client, sandbox)}"
     if set_level:

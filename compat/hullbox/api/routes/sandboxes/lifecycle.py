@@ -10,7 +10,7 @@ from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, SandboxId
 from hullbox.api.errors import Error, error_body
 from hullbox.api.request_checks import ApiRoute
-from hullbox.api.routes.network import NewPolicy
+from hullbox.api.routes.sandboxes.network import NewPolicy
 from hullbox.domain import sandbox as core
 from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.errors import HullboxError, InvalidError

@@ -8,7 +8,7 @@ from hullbox.cli.connection import with_client
 from hullbox.cli.options import Duration, given_fields, json_option
 from hullbox.cli.output import Columns, format_relative_time, print_json, print_records
 from hullbox.cli.progress import quiet_step
-from hullbox.cli.remote.sandboxes import resolve_sandbox
+from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
 from hullbox.client.api import ApiClient, path_segment
 from hullbox.client.error_text import printable
 from hullbox.domain.checkpoint import CheckpointPolicy

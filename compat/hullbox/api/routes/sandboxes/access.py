@@ -57,9 +57,11 @@ async def open_ssh(sandbox_id: SandboxId, request: Request, engine: EngineDep, c
 
 @asynccontextmanager
 async def _connect_to_port(engine: Engine, team_id: str, sandbox_id: str, port: int) -> AsyncIterator[Serve]:
-    agent = await engine.sandboxes.agent(team_id, sandbox_id)
+    sandbox = await engine.sandboxes.get(team_id, sandbox_id)
+    agent = await engine.sandboxes.agent_of(sandbox)
     try:
         async with ports.connect(agent.dialer, port, loopback=True) as connection:
-            yield partial(join, reader=connection.reader, writer=connection.writer)
+            with engine.recorder.session(sandbox, "forward", destination=f"localhost:{port}"):
+                yield partial(join, reader=connection.reader, writer=connection.writer)
     except ports.PortClosedError as error:
         raise ConflictError(str(error)) from None

@@ -1,0 +1,1 @@
+"""Holds the routes under /v1/sandboxes."""
