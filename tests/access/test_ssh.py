@@ -5,11 +5,9 @@ import os
 import pty
 import re
 import select
-import shutil
 import signal
 import socket
 import struct
-import subprocess
 import termios
 
 import pytest
@@ -96,19 +94,7 @@ def test_git_pushes_and_clones(box, client):
     assert (client.directory / "clone/file").read_bytes() == data
 
 
-def install_rsync(sandbox):
-    """Copy this machine's rsync with its libraries, since the sandbox has no network to install it from."""
-    program = shutil.which("rsync")
-    for path in [program, *re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True))]:
-        with open(path, "rb") as file:
-            sandbox.files.write(f"/opt/rsync/{os.path.basename(path)}", file, user="root")
-    script = '#!/bin/sh\nexec /opt/rsync/ld-linux-x86-64.so.2 --library-path /opt/rsync /opt/rsync/rsync "$@"\n'
-    sandbox.files.write("/usr/local/bin/rsync", script, user="root")
-    sh(sandbox, "chmod +x /opt/rsync/* /usr/local/bin/rsync", user="root")
-
-
 def test_rsync_copies_a_tree_both_ways(box, client):
-    install_rsync(box)
     files = {f"tree/{name}": os.urandom(100_000) for name in ("a", "b c", "é")}
     (client.directory / "tree").mkdir()
     for path, data in files.items():

@@ -38,6 +38,7 @@ PACKAGES = (
     "git",
     "gh",
     "openssh-client",
+    "rsync",
     "curl",
     "wget",
     "iproute2",

@@ -189,7 +189,7 @@ class SandboxStore:
 
     async def with_name(self, team_id: str, name: str) -> Sandbox | None:
         """Return the team's sandbox that holds this name, or else the one that was deleted last while it had it."""
-        statement = select(SandboxRow).where(SandboxRow.team_id == team_id, SandboxRow.name == name)
+        statement = select(SandboxRow).where(SandboxRow.team_id == team_id, SandboxRow.own_name == name)
         holder_first = (col(SandboxRow.ended_at).desc().nulls_first(), col(SandboxRow.end_reason).is_not(None))
         sandboxes = await self._fetch(statement.order_by(*holder_first).limit(1))
         return sandboxes[0] if sandboxes else None

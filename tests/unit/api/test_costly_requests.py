@@ -11,7 +11,7 @@ import pytest
 from hullbox.agent_client import filesystem
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import Dialer
-from hullbox.api.routes import files
+from hullbox.api.routes.sandboxes import files
 from hullbox.e2b.envd import signed_urls
 from hullbox.e2b.generated import filesystem_pb as pb
 from hullbox.guest.files import filesystem as guest_filesystem

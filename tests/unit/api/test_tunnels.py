@@ -195,12 +195,12 @@ def test_ssh_bounds_its_channels_and_listens_for_nobody(monkeypatch, tmp_path):
     deleted = asyncio.Event()
     waiting = asyncio.Queue()
 
-    async def agent(team_id, sandbox_id):
+    async def get(team_id, sandbox_id):
         waiting.put_nowait(sandbox_id)
         await deleted.wait()
         raise SandboxNotFoundError(sandbox_id)
 
-    engine = SimpleNamespace(sandboxes=SimpleNamespace(agent=agent))
+    engine = SimpleNamespace(sandboxes=SimpleNamespace(get=get))
     serve = partial(ssh_server.serve_ssh, engine, SimpleNamespace(id="one", team_id="t"))
     client_options = {"config": None, "known_hosts": None, "client_keys": None, "agent_path": None, "username": "a"}
 

@@ -46,8 +46,8 @@ _DELETE_UNREFERENCED = f"""
         ARRAY(SELECT worker FROM cached WHERE saved_id = saved.id)
 """
 _FIND_UNRECORDED = f"""
-    SELECT name, EXISTS (SELECT FROM packs WHERE pack = name) FROM unnest($1::text[]) name
-    WHERE {_NOT_IN_PROGRESS.format(id="name")} AND NOT EXISTS (SELECT FROM saved WHERE id = name)
+    SELECT given.id, EXISTS (SELECT FROM packs WHERE pack = given.id) FROM unnest($1::text[]) given (id)
+    WHERE {_NOT_IN_PROGRESS.format(id="given.id")} AND NOT EXISTS (SELECT FROM saved WHERE saved.id = given.id)
 """
 # $1 is the worker, and $2 are the ids of all the snapshots in its cache.
 _SET_CACHED = """

@@ -53,7 +53,7 @@ def all_columns(sandbox: Sandbox) -> dict[str, Any]:
 def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
     """Return the values that can change during a sandbox's life. Saving a sandbox writes only these."""
     return {
-        "name": sandbox.name,
+        "own_name": sandbox.name,
         "state": sandbox.state,
         "intent": sandbox.intent,
         "vcpus": sandbox.machine.size.vcpus,
@@ -84,7 +84,7 @@ def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
 def sandbox_from_row(row: SandboxRow) -> Sandbox:
     return Sandbox(
         id=row.id,
-        name=row.name,
+        name=row.own_name,
         team_id=row.team_id,
         template_id=row.template_id,
         template_name=row.template_name,

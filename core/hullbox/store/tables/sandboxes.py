@@ -8,7 +8,7 @@ from sqlmodel import Field, SQLModel
 
 from hullbox.store.tables.columns import SERIAL_ID, UtcTime
 
-_HOLDS_NAME = text("name IS NOT NULL AND end_reason IS NULL AND ended_at IS NULL")
+_HOLDS_NAME = text("own_name IS NOT NULL AND end_reason IS NULL AND ended_at IS NULL")
 
 
 def _index_where_set(column: str) -> Index:
@@ -30,12 +30,12 @@ class SandboxRow(SQLModel, table=True):
         Index(
             "ix_sandboxes_live_name",
             "team_id",
-            "name",
+            "own_name",
             unique=True,
             sqlite_where=_HOLDS_NAME,
             postgresql_where=_HOLDS_NAME,
         ),
-        _index_where_set("name"),
+        _index_where_set("own_name"),
         _index_where_set("worker"),
         _index_where_set("saved_id"),
         _index_where_set("saving_id"),
@@ -83,7 +83,8 @@ class SandboxRow(SQLModel, table=True):
     idempotency_key: str | None = None
     """This and `request_digest` are the sandbox's `Idempotency`."""
     request_digest: str | None = None
-    name: str | None = None
+    own_name: str | None = None
+    """This is `Sandbox.name`. A column called `name` would change the meaning of a query that earlier releases run."""
     """This stays after a delete, so that the name still finds the sandbox's log."""
     mounts: list[dict[str, str]] | None = Field(default=None, sa_type=JSON)
     startup: dict[str, str] | None = Field(default=None, sa_type=JSON)
