@@ -7,7 +7,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from hullbox.agent_client import ports
 from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.sandbox import Ingress
+from hullbox.domain.sandbox import Ingress, Sandbox
 from hullbox.e2b.cells import is_cell, recording_cell
 from hullbox.e2b.dispatch import ToPort
 from hullbox.engine.engine import Engine
@@ -31,13 +31,23 @@ class Ports:
         if ingress.token:
             _require_token(scope, ingress.token)
         try:
-            if is_cell(target.port, scope):
-                await self._engine.checkpoints.before_command(sandbox)
+            if is_cell(target.port, scope) and sandbox.policy.checkpoints.before_commands:
+                await self._checkpoint_before_cell(sandbox, target.port)
             with recording_cell(self._engine.recorder, sandbox, target.port, scope, receive, send) as channels:
                 await self._forward(ingress, target, scope, *channels)
         except (VmError, UnusableSnapshotError):
             # The cause quotes the guest's console or describes the host, and a visitor may be anyone.
             raise UnavailableError("The sandbox did not wake. Connect to it to learn why.") from None
+
+    async def _checkpoint_before_cell(self, sandbox: Sandbox, port: int) -> None:
+        """Take a checkpoint, or raise PortClosedError if there is no interpreter.
+
+        Otherwise a visitor who can run no code could still push out the sandbox's automatic checkpoints.
+        """
+        dialer = self._engine.guests.agent(sandbox.id, wake=True).dialer
+        async with ports.connect(dialer, port, loopback=sandbox.ingress.loopback):
+            pass
+        await self._engine.checkpoints.before_command(sandbox)
 
     async def _forward(self, ingress: Ingress, target: ToPort, scope: Scope, receive: Receive, send: Send) -> None:
         dialer = self._engine.guests.agent(target.sandbox_id, wake=True).dialer

@@ -1,8 +1,12 @@
 """The routes for checkpoints, rollback and `inherit_network`."""
 
+from contextlib import nullcontext
+from unittest import mock
 from urllib.parse import quote
 
 import pytest
+
+from hullbox.agent_client import ports
 
 RULES = {"default": "deny", "allow": ["a.test"], "deny": ["b.a.test"], "tls_passthrough": ["c.test"]}
 
@@ -60,6 +64,16 @@ async def test_a_checkpoint_past_the_quota_or_on_a_full_disk_is_429(admin, worke
 
     await admin.expect(200, f"PATCH {path}", json={"auto_checkpoints": {"before_commands": True}})
     assert (await admin.expect(429, f"POST {path}/commands", json={"command": "rm -r *"}))["code"] == "over_quota"
+
+
+@pytest.mark.parametrize("is_listening", [False, True])
+async def test_a_visitor_causes_a_checkpoint_only_where_an_interpreter_listens(admin, anonymous, is_listening):
+    path = await create(admin, auto_checkpoints={"before_commands": True})
+    headers = {"E2b-Sandbox-Id": path.rpartition("/")[2], "E2b-Sandbox-Port": "49999"}
+    connections = [nullcontext()] * is_listening + [ports.PortClosedError("Nothing listens")]
+    with mock.patch.object(ports, "connect", side_effect=connections):
+        assert (await anonymous.http.post("/execute", headers=headers)).status_code == 502
+    assert len((await admin.expect(200, f"GET {path}/checkpoints"))["checkpoints"]) == is_listening
 
 
 async def test_automatic_checkpoints_are_set_and_turned_off(admin):
