@@ -1,5 +1,6 @@
 """Checkpoints, rollbacks and forks from a checkpoint, with the faults that can interrupt them."""
 
+import asyncio
 import itertools
 from contextlib import suppress
 from datetime import timedelta
@@ -271,3 +272,11 @@ async def test_a_failure_at_an_interval_is_logged_once_and_tried_again(installat
     worker.is_disk_full = False
     await clock.advance(60)
     assert len(await installation.checkpoints(sandbox)) == 1
+
+
+async def test_an_interval_that_ends_during_a_delete_logs_no_failure(installation, clock):
+    sandbox = await installation.create(checkpoints=CheckpointPolicy(interval_seconds=60))
+    await clock.advance(59)
+    installation.engine.guests.before_stop = lambda _: asyncio.sleep(2)
+    await asyncio.gather(installation.kill(sandbox), clock.advance(3))
+    assert (await installation.messages(sandbox))[1:] == ["Sandbox killed"]

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
 from hullbox.domain.checkpoint import Trigger
-from hullbox.domain.errors import HullboxError
+from hullbox.domain.errors import HullboxError, SandboxNotFoundError
 from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.engine.checkpoints.service import CheckpointService
@@ -85,6 +85,8 @@ class IntervalController:
                     await self._service.take(sandbox, Trigger.INTERVAL)
                     progress.taken_at = began_at
                     progress.failure = ""
+        except SandboxNotFoundError:
+            pass  # It was deleted while this waited for its lock.
         except HullboxError as error:
             await self._log_once(sandbox_id, progress, error)
         finally:
