@@ -3,7 +3,9 @@
 import base64
 import json
 import random
+import re
 import string
+import tracemalloc
 
 import pytest
 
@@ -85,3 +87,31 @@ def test_short_values_and_well_known_variables_are_not_secrets():
 def test_a_long_text_says_what_it_has_lost_and_an_invalid_one_becomes_valid():
     assert masked_text("a" * 10_000, Masker()) == f"{'a' * 4096}[1808 bytes omitted]{'a' * 4096}"
     assert masked_text("a\ud800", Masker([("k", "\ud800secret")])) == "a?"
+
+
+def test_a_name_that_is_not_valid_text_gives_a_valid_label():
+    assert masked_text("hunter2", Masker([("K\ud800", "hunter2")])) == "[masked:K?]"
+
+
+def test_secrets_that_overlap_themselves_take_little_memory():
+    masker = Masker([(f"V{length}", "a" * length) for length in range(6, 56)])
+    tracemalloc.start()
+    try:
+        masked = masked_text(f"<{'a' * 8000}>", masker)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert re.fullmatch(r"<(\[masked:V\d+\])+>", masked)
+    assert peak_bytes < 16 * 2**20
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_exactly_the_bytes_of_every_occurrence_are_masked_however_they_overlap(seed):
+    generator = random.Random(seed)
+    unit = "".join(generator.choices("xy", k=generator.randrange(1, 4)))
+    secret = (unit * 9)[: generator.randrange(6, 10)]
+    text = "".join(generator.choices([unit, unit * 3, secret, "x", "y"], k=40))
+    starts = [start for start in range(len(text)) if text.startswith(secret, start)]
+    hidden = {index for start in starts for index in range(start, start + len(secret))}
+    left = "".join(character for index, character in enumerate(text) if index not in hidden)
+    assert masked_text(text, Masker([("key", secret)])).replace("[masked:key]", "") == left

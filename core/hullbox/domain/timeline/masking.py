@@ -46,8 +46,10 @@ class Masker:
         """The secrets of `base` are masked too."""
         self._names_by_pattern: dict[bytes, str] = dict(base._names_by_pattern) if base else {}
         for count, (name, value) in enumerate(secrets):
+            # A name from JSON can hold a lone surrogate, with which an entry could never be served.
+            label = name[:_MAX_LABEL_CHARACTERS].encode(errors="replace").decode()
             for pattern in _patterns(value, with_encodings=count < _MAX_ENCODED_SECRETS):
-                self._names_by_pattern.setdefault(pattern, name[:_MAX_LABEL_CHARACTERS])
+                self._names_by_pattern.setdefault(pattern, label)
 
     def mask(self, data: bytes, start: int = 0, stop: int | None = None) -> str:
         """Return `data[start:stop]` as text, with a label in place of each secret that lies even partly in there."""
@@ -67,8 +69,11 @@ class Masker:
         for pattern, name in self._names_by_pattern.items():
             first = data.find(pattern)
             while first >= 0:
-                yield first, first + len(pattern), name
-                first = data.find(pattern, first + 1)
+                end = first + len(pattern)
+                yield first, end, name
+                # In text that repeats, a pattern matches at every byte. The last match that overlaps covers the others.
+                overlapping = data.rfind(pattern, first + 1, end + len(pattern) - 1)
+                first = overlapping if overlapping >= 0 else data.find(pattern, end)
         for match in _API_KEY.finditer(data):
             yield match.start(), match.end(), "api-key"
 
