@@ -225,6 +225,12 @@ def test_the_timeline_is_printed_as_text_that_a_guest_cannot_forge_and_is_follow
     assert dict(server.requests[f"{path}/events"].url.params) == {"kind": "command,cell", "after": "4"}
 
 
+def test_a_timeline_field_of_a_later_release_is_printed_as_json(server):
+    entry = {"id": 1, "at": "2030-01-02T03:04:05.678Z", "kind": "gpu", "action": "used", "fields": {"peak": {"mib": 7}}}
+    server.replies = {f"GET /v1/sandboxes/{ID}/timeline": {"entries": [entry], "next": None}}
+    assert cli("timeline", ID).stdout == '2030-01-02T03:04:05Z gpu used peak={"mib": 7}\n'
+
+
 def test_timeline_settings_are_sent_only_as_far_as_they_are_given(server):
     server.replies = {"PATCH /v1/teams/a": {}, f"PATCH /v1/sandboxes/{ID}": {}}
     cli("teams", "set", "a", "--json", "--timeline", "no_output", "--timeline-days", "default")

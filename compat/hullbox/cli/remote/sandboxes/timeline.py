@@ -77,7 +77,7 @@ def _read_entries(client: ApiClient, path: str, kinds: str | None, after: object
 def format_entry(entry: Json, *, with_output: bool) -> str:
     """Return one line for the entry, followed by its output, which is indented so that it cannot pass for an entry."""
     fields = dict(entry["fields"])
-    excerpts = {name: fields.pop(name) for name, value in entry["fields"].items() if isinstance(value, dict)}
+    excerpts = {name: fields.pop(name) for name, value in entry["fields"].items() if _is_excerpt(value)}
     words = [f"{entry['at'][:19]}Z", entry["kind"], entry["action"]]
     if subject := next((name for name in _SUBJECT_FIELDS if fields.get(name)), None):
         words.append(_format_value(fields.pop(subject)))
@@ -90,6 +90,11 @@ def format_entry(entry: Json, *, with_output: bool) -> str:
         for name, excerpt in excerpts.items():
             lines += _format_excerpt(name, excerpt)
     return "\n".join(printable(line) for line in lines)
+
+
+def _is_excerpt(value: object) -> bool:
+    """A later release may add fields that are other objects."""
+    return isinstance(value, dict) and value.keys() >= {"start", "omitted_bytes", "end"}
 
 
 def _format_excerpt(name: str, excerpt: Json) -> list[str]:
