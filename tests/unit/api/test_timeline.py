@@ -11,6 +11,7 @@ from hullbox.domain.errors import NotFoundError, UnavailableError
 from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.e2b import cells
 from hullbox.engine.timeline import buffer
+from hullbox.engine.workers.monitor import WorkerMonitor
 from hullbox.store.timeline.writers import TimelineWriterStore
 from tests.harness.in_memory.installation import OTHER_TEAM, TEAM
 
@@ -152,6 +153,35 @@ async def test_a_sandbox_turns_its_timeline_off_and_on_and_its_forks_follow(admi
     assert await story(admin, fork) == ["gap turned_off"]
 
 
+@pytest.mark.parametrize("level", ["off", "no_output"])
+@pytest.mark.parametrize("of_team", [False, True])
+async def test_output_from_while_it_was_turned_off_stays_out_when_it_is_turned_on_again(
+    admin, installation, level, of_team
+):
+    sandbox = await installation.create()
+    change = "PATCH /v1/teams/default" if of_team else f"PATCH /v1/sandboxes/{sandbox.id}"
+    cell = installation.engine.recorder.cell(sandbox, {}, code="work()")
+    await admin.expect(200, change, json={"timeline": {"level": level}})
+    cell.output["stdout"].append(b"private")
+    await admin.expect(200, change, json={"timeline": {"level": "full"}})
+    cell.close("ended")
+    ended = (await entries(admin, sandbox, "?kind=cell"))[-1]
+    assert (ended["action"], ended["fields"].get("output_withheld")) == ("ended", "turned_off")
+    assert "private" not in str(ended)
+
+
+async def test_egress_that_the_gateway_still_holds_is_recorded_at_the_level_of_its_time(admin, installation, gateway):
+    sandbox = await installation.create()
+    change = f"PATCH /v1/sandboxes/{sandbox.id}"
+    with mock.patch.object(WorkerMonitor, "_on_notification"):
+        gateway.record(sandbox, "dns", "deny", "before.test")
+        await admin.expect(200, change, json={"timeline": {"level": "off"}})
+        gateway.record(sandbox, "dns", "deny", "meanwhile.test")
+        await admin.expect(200, change, json={"timeline": {"level": None}})
+    told = await entries(admin, sandbox)
+    assert [entry["fields"]["host"] for entry in told if entry["kind"] == "egress"] == ["before.test"]
+
+
 async def test_a_sandbox_cannot_turn_on_what_its_team_has_turned_off(admin, other_team, installation):
     sandbox = await installation.create(team_id=OTHER_TEAM, timeline=TimelineLevel.FULL)
     team = await admin.expect(200, "PATCH /v1/teams/other", json={"timeline": {"level": "off"}})
@@ -271,6 +301,11 @@ async def test_a_cell_is_recorded_however_its_reply_is_split(admin, installation
         assert (cell["action"], cell["code"], cell["error"]) == ("ended", "f('[masked:KEY]')", "KeyError")
         output = [cell[name]["start"] for name in ("stdout", "results", "traceback")]
         assert output == ["é [masked:KEY]", "4\n", "at line 1"]
+
+
+async def test_a_cells_variable_whose_name_is_not_valid_text_leaves_the_timeline_readable(admin, installation):
+    request = json.dumps({"code": "hunter2", "env_vars": {"K\ud800": "hunter2"}}).encode()
+    assert (await cell_entry(admin, installation, request, []))["code"] == "[masked:K?]"
 
 
 @pytest.mark.parametrize(

@@ -202,6 +202,17 @@ async def test_input_through_one_keeps_the_other_from_recording_the_output(pair)
     assert (ended.action, ended.fields["output_withheld"], "stdout" in ended.fields) == ("ended", "stdin", False)
 
 
+async def test_output_that_one_had_turned_off_for_a_while_is_withheld_by_the_other(pair):
+    first, second = pair
+    sandbox = await first.create()
+    cell = first.engine.recorder.cell(sandbox, {})
+    for level in ("no_output", "full"):
+        await second.engine.timeline.amend_team(await second.engine.teams.get(TEAM), {"level": level})
+    cell.close("ended")
+    ended = (await second.engine.timeline.page(TEAM, sandbox.id, 0, 100)).entries[-1].entry
+    assert (ended.action, ended.fields.get("output_withheld")) == ("ended", "turned_off")
+
+
 async def test_only_one_of_them_gives_out_a_name(pair):
     unnamed = await pair[1].create()
     attempts = [view.engine.sandboxes.create(TEAM, replace(sandbox_request(), name="web")) for view in pair * 2]

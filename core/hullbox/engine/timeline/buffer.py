@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.sandbox import Sandbox
@@ -31,7 +32,7 @@ CredentialValues = Callable[[Collection[Sandbox]], Awaitable[Mapping[str, list[S
 """Such a function returns the names and values of the credentials that apply to each sandbox, by the sandbox's id."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Operation:
     """Holds what the entries of one command, cell, file operation or session have in common."""
 
@@ -41,7 +42,7 @@ class Operation:
     level: TimelineLevel = TimelineLevel.FULL
     """This is the lowest level that has applied at any of its entries."""
     output_withheld: str = ""
-    """This is set, to the reason, if its output may repeat what someone has typed or sent."""
+    """This is set, to the reason, if its output may repeat what someone has typed or sent, or was turned off."""
     credentials: tuple[Secret, ...] = field(default=(), repr=False)
     """These applied at its earlier entries. They stay masked even if they have been revoked since."""
 
@@ -77,6 +78,7 @@ class EntryBuffer:
         self._size_bytes = 0
         """This includes the batch that is being stored."""
         self._overflows: dict[str, NewEntry] = {}
+        self._open_operations: WeakSet[Operation] = WeakSet()
         self._lock = asyncio.Lock()
         self.timer = WakeupTimer()
         """This fires when `flush` is due."""
@@ -93,6 +95,7 @@ class EntryBuffer:
         """Record an entry. Its texts are masked and shortened when it is stored."""
         if operation.level == TimelineLevel.OFF:
             return
+        self._open_operations.add(operation)
         pending = _Pending(operation, at or datetime.now(UTC), kind, action, fields, output or {})
         size_bytes = _size_in_memory(pending)
         if self._size_bytes + size_bytes > MAX_BUFFERED_BYTES:
@@ -107,6 +110,15 @@ class EntryBuffer:
         if self._pending or self._overflows or self._lock.locked():
             # If a commit were cancelled, nobody would know whether to repeat it.
             await self._tasks.finish(self._flush())
+
+    async def withhold_turned_off_output(self) -> None:
+        """Withhold the output of what is under way in sandboxes that record none now, even if they do when it ends."""
+        operations = [operation for operation in self._open_operations if not operation.output_withheld]
+        if operations:
+            levels = await self._store.levels({operation.sandbox.id for operation in operations})
+            for operation in operations:
+                if levels.get(operation.sandbox.id) != TimelineLevel.FULL:
+                    operation.output_withheld = "turned_off"
 
     async def _flush(self) -> None:
         async with self._lock:

@@ -11,6 +11,7 @@ from hullbox.engine.timeline.unattended import OpenCommands
 from hullbox.tasks.background import BackgroundTasks
 
 _ANSWER_TIMEOUT_SECONDS = 3
+_LEVEL_CHANGE = "level"
 
 
 @dataclass
@@ -33,30 +34,35 @@ class ReplicaFlusher:
         coordinator.listen(Topic.FLUSH_TIMELINES, lambda text: self._tasks.start(self._answer(text)))
         coordinator.listen(Topic.TIMELINES_FLUSHED, self._on_answer)
 
-    async def flush_all(self, check_sandbox_id: str = "") -> None:
+    async def flush_all(self, check_sandbox_id: str = "", *, before_level_change: bool = False) -> None:
         """Return when all replicas have stored their entries. One that does not answer in time is not waited for.
 
-        Each first looks for the ends of that sandbox's unattended commands, if one is named.
+        Each first looks for the ends of that sandbox's unattended commands, if one is named. Before a level
+        changes, each also applies the present levels to what is under way.
         """
         token = uuid.uuid4().hex
         request = self._requests[token] = _Request(await self._coordinator.other_replicas())
         try:
             if request.waiting_for:
-                self._coordinator.notify_others(Topic.FLUSH_TIMELINES, f"{token} {check_sandbox_id}")
-            await self._flush_here(check_sandbox_id)
+                cause = _LEVEL_CHANGE if before_level_change else "other"
+                self._coordinator.notify_others(Topic.FLUSH_TIMELINES, f"{token} {cause} {check_sandbox_id}")
+            await self._flush_here(check_sandbox_id, before_level_change)
             if request.waiting_for:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(request.answered.wait(), _ANSWER_TIMEOUT_SECONDS)
         finally:
             del self._requests[token]
 
-    async def _flush_here(self, check_sandbox_id: str) -> None:
+    async def _flush_here(self, check_sandbox_id: str, before_level_change: bool) -> None:
         await self._commands.check_now(check_sandbox_id)
+        if before_level_change:
+            await self._buffer.withhold_turned_off_output()
         await self._buffer.flush()
 
     async def _answer(self, notification: str) -> None:
-        token, _, check_sandbox_id = notification.partition(" ")
-        await self._flush_here(check_sandbox_id)
+        token, _, rest = notification.partition(" ")
+        cause, _, check_sandbox_id = rest.partition(" ")
+        await self._flush_here(check_sandbox_id, cause == _LEVEL_CHANGE)
         self._coordinator.notify_others(Topic.TIMELINES_FLUSHED, f"{token} {self._coordinator.name}")
 
     def _on_answer(self, notification: str) -> None:

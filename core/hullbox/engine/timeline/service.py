@@ -59,7 +59,7 @@ class TimelineService:
         guests: GuestConnections,
         *,
         credential_values: CredentialValues,
-        collect_audit: Callable[[str], Awaitable[None]],
+        collect_audit: Callable[[str | None], Awaitable[None]],
         idle_period_of: Callable[[LifecyclePolicy], int],
     ) -> None:
         coordinator = self._coordinator = dependencies.coordinator
@@ -161,13 +161,19 @@ class TimelineService:
                     )
 
     async def store_recorded(self) -> None:
-        """Store what has been recorded so far, before a level or a credential that applies to it changes."""
+        """Store what has been recorded so far, before a credential that applies to it changes."""
         with suppress(HullboxError):  # Then that change will most likely fail too.
             await self._replicas.flush_all()
 
+    async def before_level_change(self, sandbox_id: str | None) -> None:
+        """Apply the present levels to what has happened so far. With None, the level that changes is a team's."""
+        with suppress(HullboxError):  # Then that change will most likely fail too.
+            await self._collect_audit(sandbox_id)
+            await self._replicas.flush_all(before_level_change=True)
+
     async def amend_team(self, team: Team, changes: Mapping[str, Any]) -> Team:
         """Change the named fields of the team's `TeamTimeline`. A lower limit applies at once."""
-        await self.store_recorded()
+        await self.before_level_change(None)
         team = await self._teams.amend_timeline(team.id, changes)
         await self._trimmer.trim(team.id)
         self._coordinator.notify(Topic.TIMELINE_ENTRY, team.id)

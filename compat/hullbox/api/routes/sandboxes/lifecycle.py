@@ -282,7 +282,7 @@ async def change_sandbox(
         changes["checkpoints"] = _checkpoint_policy(body.auto_checkpoints)
     if "level" in body.timeline.model_fields_set:
         await engine.timeline.check_level(caller.team_id, body.timeline.level)
-        await engine.timeline.store_recorded()
+        await engine.timeline.before_level_change(sandbox_id)
         changes["timeline"] = body.timeline.level
     if changes:
         await engine.sandboxes.set_policy(caller.team_id, sandbox_id, **changes)
