@@ -3,12 +3,16 @@
 import asyncio
 import sys
 from asyncio.subprocess import PIPE
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
 
 from hullbox.agent_client.processes import Command, Ended, Output
-from hullbox.api.ssh.processes import spawn_exact
+from hullbox.api.ssh.processes import send_input, spawn_exact
 from hullbox.guest import protocol
 from hullbox.guest.processes.output import split_utf8
-from hullbox.guest.protocol import Channel
+from hullbox.guest.protocol import Channel, Code, RefusedError
 
 
 class EarlierAgent:
@@ -46,3 +50,25 @@ def test_an_earlier_agent_passes_every_byte_before_the_next_is_written(monkeypat
         assert [event.code async for event in events] == [3]
 
     asyncio.run(asyncio.wait_for(scenario(), 60))
+
+
+def feed(operation, code):
+    """Send two pieces of input to a process whose agent refuses that operation, and return the channel."""
+    processes = AsyncMock()
+    getattr(processes, operation).side_effect = RefusedError(code, "refused")
+    channel = AsyncMock()
+    channel.read.side_effect = [b"one", b"two", b""]
+    asyncio.run(send_input(SimpleNamespace(processes=processes), Command(["cat"]), channel))
+    return channel
+
+
+@pytest.mark.parametrize("operation", ["send_input", "close_stdin"])
+@pytest.mark.parametrize("code", [Code.NOT_FOUND, Code.FAILED])
+def test_a_session_goes_on_when_its_process_takes_no_more_input(operation, code):
+    feed(operation, code).wait_closed.assert_awaited_once()
+
+
+@pytest.mark.parametrize("operation", ["send_input", "close_stdin"])
+def test_input_that_a_busy_sandbox_refuses_is_not_skipped(operation):
+    with pytest.raises(RefusedError, match="refused"):
+        feed(operation, Code.EXHAUSTED)

@@ -1,14 +1,14 @@
 """Runs a process in the guest whose input and output are an SSH channel's."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError
 from hullbox.agent_client.processes import ById, Command, Event, Output
 from hullbox.guest import protocol
-from hullbox.guest.protocol import Channel, RefusedError
+from hullbox.guest.protocol import Channel, Code, RefusedError
 from hullbox.http_proxy.tunnel import Tunnel
 
 # An earlier agent holds back a byte that may start a UTF-8 character, which would hang git or SFTP. So there, this
@@ -42,9 +42,22 @@ async def send_input(agent: Agent, command: Command, source: Tunnel) -> None:
     """Pass a channel's data to a process that has started, and return when the client has closed the channel."""
     process = ById(command.id)
     while data := await source.read():
-        with suppress(RefusedError):  # A process that has closed its input may still have something to say.
+        with _ignoring_closed_input():
             await agent.processes.send_input(process, data, terminal=None)
     if not command.terminal:
-        with suppress(RefusedError):
+        with _ignoring_closed_input():
             await agent.processes.close_stdin(process)
     await source.wait_closed()
+
+
+@contextmanager
+def _ignoring_closed_input() -> Iterator[None]:
+    """Ignore that a process has ended or has closed its input, since some of its output may still be on its way.
+
+    Any other refusal is raised. Going on would leave a hole in what the process reads.
+    """
+    try:
+        yield
+    except RefusedError as error:
+        if error.code not in (Code.NOT_FOUND, Code.FAILED):
+            raise
