@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from hullbox.domain.errors import HostError
 from tests.unit.cli.test_remote_commands import ID, OTHER_ID, cli, event_stream, server  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -53,6 +54,13 @@ def test_an_entry_can_be_for_one_sandbox_and_one_user(tmp_path):
 )
 def test_bad_arguments_are_a_usage_error_and_send_nothing(replies, arguments):
     cli(*arguments, status=2)
+    assert replies.requests == {}
+
+
+def test_an_empty_key_file_is_not_replaced_by_another_key(replies, tmp_path):
+    (tmp_path / "key").touch()
+    with pytest.raises(HostError, match="holds no API key"):
+        cli("ssh", "--key-file", str(tmp_path / "key"), "web")
     assert replies.requests == {}
 
 

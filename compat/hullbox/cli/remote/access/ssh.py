@@ -72,7 +72,9 @@ def ssh(
     if sandbox is None:
         raise click.UsageError("Give a SANDBOX, or --config.")
 
-    key = key_file.read_text(errors="replace") if key_file else None
+    key = key_file.read_text(errors="replace").strip() if key_file else None
+    if key == "":  # `connect` would fall back to another key, which may be the admin's.
+        raise HostError(f"{key_file} holds no API key.")
     client = connect(url=url, team=team, data_dir=data_dir, key=key)
     if stdio:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # `ssh` gets the same Ctrl+C, and reports it.
