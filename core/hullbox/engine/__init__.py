@@ -5,6 +5,7 @@ Front ends call the services of an `engine.Engine`. Each subpackage manages one 
 - `sandboxes`: creating, pausing, suspending, waking, forking and deleting, with one module for each.
 - `pools`: the warm VMs that make a create fast, and the rule for how many to keep.
 - `snapshots`: taking snapshots, where they are stored, and deleting those that nothing needs.
+- `checkpoints`: a sandbox's earlier states, rolling back to one, and what has changed since.
 - `templates` and `builds`: the names and tags that sandboxes start from, and the builds behind them.
 - `credentials`: the secrets that sandboxes can use, their scopes and their encryption.
 - `egress`: network policies, the grants that the gateway enforces, and the audit log.
