@@ -43,11 +43,13 @@ def test_everything_moves_and_goes_on(cluster, new_data_dir, monkeypatch, source
             sandbox = machine.create(volumeMounts=[{"name": "data", "path": "/v"}], metadata={"a": "é"})
             snapshot, work = sandbox.create_snapshot().snapshot_id, Work(cluster, sandbox)
             credential, key = machine.add_credential("key", "a.test"), key_of_another_team(machine)
+            machine.native(sandbox.sandbox_id, "checkpoints", expect=201, name="kept")
+            machine.api(f"PATCH /sandboxes/{sandbox.sandbox_id}", name="moved")
             log = machine.messages(sandbox.sandbox_id)
             hook = {"name": "h", "url": "https://a.test/h", "events": ["sandbox.lifecycle.killed"], "enabled": False}
             assert machine.request("POST", "/events/webhooks", json=hook | {"signatureSecret": "s"}).status_code == 201
             first_event = f"/events/sandboxes/{sandbox.sandbox_id}?orderAsc=true&limit=1"
-            paths = ("/events/webhooks", "/.well-known/jwks.json", first_event)
+            paths = ("/events/webhooks", "/.well-known/jwks.json", first_event, "/v1/sandboxes/moved/timeline?limit=3")
             replies = [machine.request("GET", path).raise_for_status().json() for path in paths]
         assert "drain --stop" in move().stderr
         assert hullbox("drain", "--stop", data_dir=machine.layout.root).returncode == 0
@@ -79,5 +81,7 @@ def test_everything_moves_and_goes_on(cluster, new_data_dir, monkeypatch, source
         assert (woken.get_info().metadata, cluster.messages(woken.sandbox_id)[: len(log)]) == ({"a": "é"}, log)
         assert sh(woken, "cat /v/note; curl -so /dev/null https://a.test") == "in a volume"
         assert credential["value"] in str(cluster.world.requests[-1].headers)
+        cluster.native("moved", "rollback", checkpoint="kept")
+        work.assert_goes_on(woken, visits=1, text="first")
         assert sh(cluster.create(templateID=snapshot), "echo up") == "up"
         cluster.api(f"DELETE /credentials/{credential['id']}")

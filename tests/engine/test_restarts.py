@@ -127,6 +127,8 @@ def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(own_ser
     word, snapshot_id = start_counter(sandbox), sandbox.create_snapshot().snapshot_id
     ends_at, moved = sandbox.get_info().end_at, Server(new_data_dir())
     archive = moved.layout.root.with_name("backup: 1")
+    own_server.native(sandbox.sandbox_id, "checkpoints", expect=201, name="kept")
+    timeline = own_server.api(f"GET /sandboxes/{sandbox.sandbox_id}/timeline")["entries"]
     own_server.request("POST", "/secrets", json={"name": "moved", "value": "a secret"})
     assert "drain --stop" in hullbox("backup", archive, "--data-dir", own_server.layout.root).stderr
     succeeds(own_server, "drain", "--stop")
@@ -141,6 +143,9 @@ def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(own_ser
         # The original runs beside its copy.
         assert own_server.start().key == moved.start().key
         assert visit(moved, sandbox.sandbox_id).text == f"{word} 1"
+        moved.native(sandbox.sandbox_id, "rollback", checkpoint="kept")
+        assert visit(moved, sandbox.sandbox_id).text == f"{word} 1"
+        assert moved.api(f"GET /sandboxes/{sandbox.sandbox_id}/timeline")["entries"][: len(timeline)] == timeline
         assert (datetime.fromisoformat(moved.native(sandbox.sandbox_id)["timeout_at"]) - ends_at).days == 1
         # A rule is refused if its secret does not open.
         rules = {"default": "deny", "headers": {"a.test": {"X-Key": "${credentials.moved}"}}}

@@ -62,6 +62,22 @@ def test_a_running_sandbox_keeps_its_vm_its_process_its_volume_and_its_credentia
     assert sh(sandbox, "tail -n 1 /data/log") == "after"
 
 
+def test_an_old_agents_sandbox_is_reached_by_ssh_compared_and_rolled_back(server, stored):
+    sandbox = stored.running
+    path = f"/sandboxes/{sandbox.sandbox_id}"
+    server.native(sandbox.sandbox_id, "checkpoints", expect=201, name="before")
+    assert server.cli("ssh", sandbox.sandbox_id, "tee /home/user/added", input="é\n").stdout == "é\n"
+    changes = server.api(f"GET {path}/changes", params={"since": "before", "path": "/home/user/added"})["changes"]
+    assert [change["change"] for change in changes] == ["added"]
+
+    server.native(sandbox.sandbox_id, "rollback", checkpoint="before")
+    assert (process_one(sandbox), sandbox.files.exists("/home/user/added")) == (OUR_INIT, False)
+    assert word_in_memory(server, sandbox) == stored.words[sandbox.sandbox_id]
+    entries = server.api(f"GET {path}/timeline", params={"kind": "checkpoint"})["entries"]
+    assert [entry["action"] for entry in entries] == ["turned_off", "checkpointed", "rolled_back"]
+    server.api(f"DELETE {path}/checkpoints/before")
+
+
 def test_an_old_agent_joins_files_and_loses_none_on_a_full_disk(server, stored):
     sandbox = stored.running
 
