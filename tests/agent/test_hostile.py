@@ -193,7 +193,8 @@ def test_the_server_and_other_sandboxes_carry_on(server, shared_sandbox):
 
         impostor.repeat = b""
         stalled = hostile.commands.run("true", background=True, timeout=0)
-        wait_until(lambda: impostor.connections == 3, "the request is waiting")
+        # The timeline may have connected too, to ask about the command that nobody reads.
+        wait_until(lambda: impostor.connections >= 3, "the request is waiting")
         assert shared_sandbox.commands.run("echo unharmed").stdout == "unharmed\n"
         assert hostile.kill()
         with pytest.raises(TimeoutException, match="was not found"):

@@ -19,6 +19,8 @@ from tests.harness.work import sh
 BODIES = {
     "commands": {"command": "touch /tmp/intruded"},
     "PUT /v1/sandboxes/{id}/network": {"default": "deny"},
+    "{checkpoint}": {"name": "stolen"},
+    "rollback": {"checkpoint": "mine"},
     "timeout": {"timeout": 1},
     "connect": {"timeout": 1},
     "paused-retention": {"pausedRetentionSeconds": 3600},
@@ -79,6 +81,9 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
         "keys": "first",
         "webhooks": webhook,
         "tags": "default",
+        "checkpoints": server.native(sandbox_id, "checkpoints", expect=201, name="mine")["id"],
+        "ports": 8000,
+        "services": "mine",
     }
     given = {"path": "/etc/hostname", "sandbox_id": sandbox_id, "sandbox_ids": sandbox_id, "tag": "default"}
     before = server.native(sandbox_id), server.api("GET /me"), server.api("GET /credentials")
