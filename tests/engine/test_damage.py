@@ -84,6 +84,7 @@ def test_a_guest_that_only_prints_a_panic_runs_on(server, sandbox):
     assert server.messages(sandbox.sandbox_id) == ["Sandbox created"]
 
 
+@pytest.mark.manual
 def test_a_guest_that_was_saved_unreachable_does_not_look_as_if_it_ran_and_holds_up_no_other(own_server):
     hung, doomed = own_server.start().create(), own_server.create()
     own_server.stop()

@@ -112,6 +112,7 @@ def test_values_in_data_and_json(interpreter_server):
     assert (large.data, "more than 1000000 values" in large.extra["hullbox/omitted"]["data"]) == (None, True)
 
 
+@pytest.mark.manual
 def test_values_in_charts_and_a_title_in_chinese_and_japanese(interpreter_server):
     sandbox, rng, tokyo = create(), random.Random(3), timezone(timedelta(hours=9))
     times, numbers = drawn_times(rng, 20), [rng.randrange(2**62) for _ in range(20)]

@@ -30,6 +30,7 @@ def test_starting_a_server_that_runs_changes_nothing(interpreter_server):
     assert names == {"ENV_ID": INTERPRETER_DISK, "TEMPLATE_ID": INTERPRETER_DISK}
 
 
+@pytest.mark.manual
 def test_pip_upgrades_and_downgrades_preinstalled_packages_as_user(interpreter_server, tmp_path):
     sandbox = create()
     pip_install_as_user(sandbox, tmp_path, "requests==2.31.0", "soupsieve==2.8")

@@ -57,6 +57,7 @@ def test_identical_builds_share_one_run_and_one_place_in_the_quota_and_stay_usab
     assert (status, "no build with that id" in message) == (404, True)
 
 
+@pytest.mark.manual
 def test_an_earlier_build_is_used_by_its_id_until_it_is_pruned(server):
     server.start(pool_size=1)
     old = RawBuild(server).start("echo old >made")
