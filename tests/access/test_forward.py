@@ -18,12 +18,14 @@ from tests.harness.access import (
     ended,
     forwarding,
 )
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.server import HULLBOX, environment
 from tests.harness.waiting import PATIENCE_SECONDS
 from tests.harness.work import sh
 
 
-def test_connections_reach_a_loopback_server_and_half_close_until_the_sandbox_is_gone(server, sandbox):
+@in_the_lab_by_hand
+def test_connections_reach_a_loopback_server_and_half_close_until_the_sandbox_is_gone(server, sandbox, where):
     sandbox.files.write("reversing.py", REVERSING_SERVER)
     sh(sandbox, "python3 reversing.py")
     over_tls = server.url.replace("http:", "https:")

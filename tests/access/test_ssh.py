@@ -14,6 +14,7 @@ import pytest
 from e2b import Sandbox
 
 from tests.harness.access import REVERSING_SERVER, assert_reverses, assert_reverses_at_once, connect, ended
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import sh
 
@@ -37,7 +38,8 @@ def read_until(descriptor, pattern):
     return output
 
 
-def test_a_command_has_the_sandboxs_user_and_variables_and_gives_its_status(server, box, client):
+@in_the_lab_by_hand
+def test_a_command_has_the_sandboxs_user_and_variables_and_gives_its_status(server, box, client, where):
     done = server.cli("ssh", "work", 'echo "$USER $PWD $GREETING"; cat >&2; exit 7', input="in\n", status=7)
     assert (done.stdout, done.stderr) == ("user /home/user good day\n", "in\n")
     as_root = ["-oSetEnv=A=1 LC_ALL=xx_XX", f"root@{box.sandbox_id}.hullbox"]
@@ -74,7 +76,8 @@ def test_no_byte_is_held_back_and_a_client_that_leaves_hangs_up_its_command(box,
     wait_until(lambda: sh(box, "pgrep -fc 'sleep [4]321' || true") == "0", "the command has ended")
 
 
-def test_scp_and_sftp_copy_files(box, client):
+@in_the_lab_by_hand
+def test_scp_and_sftp_copy_files(box, client, where):
     data = os.urandom(3_000_000)
     (client.directory / "sent").write_bytes(data)
     client.run("scp", "sent", "work.hullbox:copy")
@@ -82,7 +85,8 @@ def test_scp_and_sftp_copy_files(box, client):
     assert (client.directory / "received").read_bytes() == data
 
 
-def test_git_pushes_and_clones(box, client):
+@in_the_lab_by_hand
+def test_git_pushes_and_clones(box, client, where):
     sh(box, "git init -q --bare -b main project.git")
     data = os.urandom(200_000)
     (client.directory / "file").write_bytes(data)

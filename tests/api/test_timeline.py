@@ -6,6 +6,7 @@ import pytest
 from e2b import CommandExitException, PtySize
 
 from tests.harness.contract import following
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.server import hullbox
 from tests.harness.waiting import wait_until
 
@@ -22,7 +23,8 @@ def end_of(server, sandbox_id, command):
     return wait_until(find, f"the end of {command!r} is recorded")
 
 
-def test_the_timeline_tells_what_both_apis_did_after_a_rollback_and_a_delete(server):
+@in_the_lab_by_hand
+def test_the_timeline_tells_what_both_apis_did_after_a_rollback_and_a_delete(server, where):
     sandbox = server.create(envVars={"TOKEN": "of-the-sandbox"})
     path = f"/v1/sandboxes/{sandbox.sandbox_id}"
     with following(server, f"{path}/timeline/events") as events:

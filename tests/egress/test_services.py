@@ -3,6 +3,7 @@
 import pytest
 from e2b import Sandbox
 
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.mirrors import python_wheels, serve_wheels
 from tests.harness.sealed.guest import begin, rest_of
 from tests.harness.sealed.world import BANNED, BANNER_PORT, HOST, PRIVATE
@@ -12,7 +13,8 @@ LLM = "llm.hullbox.internal"
 MAIL = "mail.hullbox.internal"
 
 
-def test_a_service_on_loopback_gets_its_credential_and_nothing_else_opens(server, guest, world):
+@in_the_lab_by_hand
+def test_a_service_on_loopback_gets_its_credential_and_nothing_else_opens(server, guest, world, where):
     assert LLM in server.cli("services", "add", "llm", "localhost:80", "--grant", "default").stdout
     credential = server.add_credential("key", LLM)
     guest.policy("allow", allow=["*"])

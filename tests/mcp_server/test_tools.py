@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from tests.harness.assistant import how_to_wait, over_http, over_stdio
+from tests.harness.marks import in_the_lab_by_hand
 from tests.harness.server import HULLBOX, environment
 from tests.harness.waiting import PATIENCE_SECONDS
 
@@ -19,7 +20,8 @@ async def succeed(assistant, sandbox, command):
     return text.partition("[stdout]\n")[2]
 
 
-def test_an_assistant_serves_a_file_breaks_it_and_rolls_back(server):
+@in_the_lab_by_hand
+def test_an_assistant_serves_a_file_breaks_it_and_rolls_back(server, where):
     def visit(url):
         host = httpx.URL(url).netloc.decode()
         return server.request("GET", "/page.txt", key=False, headers={"Host": host}).text
