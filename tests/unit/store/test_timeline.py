@@ -68,7 +68,7 @@ def test_events_audit_records_crashes_and_turning_off_each_make_one_entry(on_dat
         sandbox = a_sandbox(env={"KEY": "hunter2"})
         await SandboxStore(database).add(sandbox, Event(LONG_AGO, "info", "Sandbox created", kind="created"))
         await SandboxStore(database).add_event(sandbox.id, Event(LONG_AGO, "warn", "It printed hunter2"))
-        details = {"path": "/hunter2", "added_later": 200}
+        details = {"path": "/bot-token-of-a-command", "added_later": 200}
         record = AuditRecord("uid", LONG_AGO, "t", sandbox.id, "request", "allow", "a.test", details=details)
         for _ in range(2):
             await AuditStore(database).add([record])
@@ -78,7 +78,7 @@ def test_events_audit_records_crashes_and_turning_off_each_make_one_entry(on_dat
             await TeamStore(database).amend_timeline("t", {"level": "off"})
         _, note, egress, crash, off = [one.entry for one in await read_on(database, sandbox.id, [])]
         assert note.fields["message"] == "It printed [masked:KEY]"
-        assert (egress.fields["path"], egress.fields["added_later"]) == ("/[masked:KEY]", 200)
+        assert egress.fields == {"traffic": "request", "host": "a.test", "count": 1, "added_later": 200}
         assert (crash.fields, off.action) == ({"since": "2020-01-01T00:00:00.000Z"}, "turned_off")
 
     on_database(scenario)

@@ -96,16 +96,11 @@ def append_event(connection: Connection, sandbox_id: str, event: Event) -> None:
 def append_audit_records(connection: Connection, records: Sequence[AuditRecord]) -> Counter[str]:
     """Add the records that are about a sandbox to its timeline, and return the added bytes for each team."""
     by_sandbox = recordings(connection, {record.sandbox_id for record in records if record.sandbox_id})
-    maskers = {
-        sandbox_id: Masker(secrets_in_env(recording.env))
-        for sandbox_id, recording in by_sandbox.items()
-        if recording.level != TimelineLevel.OFF
-    }
-    entries = [
-        NewEntry(by_sandbox[sandbox_id].team_id, sandbox_id, _audit_entry(record, maskers[sandbox_id]))
-        for record in records
-        if (sandbox_id := record.sandbox_id or "") in maskers
-    ]
+    entries = []
+    for record in records:
+        recording = by_sandbox.get(record.sandbox_id or "")
+        if record.sandbox_id and recording and recording.level != TimelineLevel.OFF:
+            entries.append(NewEntry(recording.team_id, record.sandbox_id, _audit_entry(record)))
     return append(connection, entries)
 
 
@@ -118,11 +113,11 @@ def mark_team_turned_off(connection: Connection, team_id: str, at: datetime) -> 
     append(connection, [NewEntry(team_id, sandbox_id, gap) for sandbox_id in connection.scalars(sandbox_ids)])
 
 
-def _audit_entry(record: AuditRecord, masker: Masker) -> Entry:
+def _audit_entry(record: AuditRecord) -> Entry:
     if record.kind == "policy":
         return Entry(record.at, EntryKind.POLICY, record.action, dict(record.details))
     fields = {**record.details, "traffic": record.kind, "host": record.host, "count": record.count}
-    if isinstance(path := fields.get("path"), str):
-        fields["path"] = masked_text(path, masker)
+    # A path can hold the value of a command's variable, which is not known here and so could not be masked.
+    fields.pop("path", None)
     kind = EntryKind.CREDENTIAL if record.action == "inject" else EntryKind.EGRESS
     return Entry(record.at, kind, record.action, fields)
