@@ -80,6 +80,18 @@ def test_changes_survive_a_pause_a_boot_a_growth_and_a_rollback(server, sandbox)
 
 
 @pytest.mark.manual
+def test_a_checkpoint_and_a_suspend_of_a_paused_sandbox_have_its_last_writes(server, sandbox):
+    sandbox_id = sandbox.sandbox_id
+    sh(sandbox, "echo last >note")
+    server.native(sandbox_id, "pause")
+    server.native(sandbox_id, "checkpoints", expect=201, name="paused")
+    server.native(sandbox_id, "suspend")
+    assert listed(server, sandbox_id, until="paused") == listed(server, sandbox_id) == ["added /home/user/note"]
+    server.native(sandbox_id, "wake", memory=False)
+    assert sh(sandbox, "cat note") == "last"
+
+
+@pytest.mark.manual
 def test_a_client_that_hangs_up_leaves_no_vm(server, sandbox):
     sh(sandbox, "truncate -s 4G large")
     url = f"{server.url}/v1/sandboxes/{sandbox.sandbox_id}/changes?format=tar"

@@ -69,6 +69,15 @@ async def test_a_pause_outlasts_the_worker(host):
     assert SANDBOX not in host.driver.frozen
 
 
+async def test_a_guest_is_asked_to_flush_before_a_pause_and_cannot_prevent_it(host, monkeypatch):
+    monkeypatch.setattr("hullbox.worker.sandboxes.running._FLUSH_BEFORE_PAUSE_SECONDS", 0.05)
+    manager = await host.start_worker()
+    await host.start()
+    host.agent.flush.side_effect = asyncio.Event().wait
+    assert (await pause_sandbox(manager, SANDBOX)).state == State.PAUSED
+    host.agent.flush.assert_awaited_once()
+
+
 @pytest.mark.parametrize(("memory", "action"), [(True, "restore"), (False, "boot")])
 async def test_a_suspended_sandbox_wakes_with_its_disk(host, memory, action):
     manager = await host.start_worker()

@@ -23,6 +23,7 @@ from hullbox.worker.vm.manager import VmManager
 _PAUSE_MARKER = "paused"
 _ANSWER_TIMEOUT_SECONDS = 10
 _EXIT_TIMEOUT_SECONDS = 5
+_FLUSH_BEFORE_PAUSE_SECONDS = 5
 
 
 class FreezeReason(Enum):
@@ -154,6 +155,9 @@ class RunningSandbox:
             self.freeze_reasons.discard(reason)
 
     async def pause(self) -> None:
+        """Freeze the VM. The guest first gets a short time to flush, since it may be saved while it is frozen."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.flush(required=False), _FLUSH_BEFORE_PAUSE_SECONDS)
         self._pause_marker.touch()
         try:
             await self.freeze(FreezeReason.PAUSE)
