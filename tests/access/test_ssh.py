@@ -76,6 +76,13 @@ def test_no_byte_is_held_back_and_a_client_that_leaves_hangs_up_its_command(box,
     wait_until(lambda: sh(box, "pgrep -fc 'sleep [4]321' || true") == "0", "the command has ended")
 
 
+def test_only_the_program_that_writes_is_ended_when_the_reader_stops(box, client):
+    with ended(client.start("ssh", "work.hullbox", "yes; exit $(($? + 1))")) as ssh:
+        read_until(ssh.stdout.fileno(), rb"y\n")
+        ssh.stdout.close()
+        assert ssh.wait(PATIENCE_SECONDS) == 128 + signal.SIGPIPE + 1
+
+
 @in_the_lab_by_hand
 def test_scp_and_sftp_copy_files(box, client, where):
     data = os.urandom(3_000_000)

@@ -157,6 +157,10 @@ class Processes:
     async def close_stdin(self, process: Selector) -> None:
         await self._ask("close_stdin", process)
 
+    async def close_stdout(self, process: Selector) -> None:
+        """Stop reading a process's standard output, as `head` does. This needs an agent of version 8 or later."""
+        await self._ask("close_stdout", process)
+
     async def resize(self, process: Selector, size: TerminalSize) -> None:
         await self._ask("resize", process, size=asdict(size))
 

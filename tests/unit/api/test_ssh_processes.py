@@ -1,6 +1,7 @@
 """SSH gets every byte of a command at once, also from an agent that holds back the start of a UTF-8 character."""
 
 import asyncio
+import signal
 import sys
 from asyncio.subprocess import PIPE
 from types import SimpleNamespace
@@ -8,8 +9,8 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from hullbox.agent_client.processes import Command, Ended, Output
-from hullbox.api.ssh.processes import send_input, spawn_exact
+from hullbox.agent_client.processes import ById, Command, Ended, Output
+from hullbox.api.ssh.processes import close_output, send_input, spawn_exact
 from hullbox.guest import protocol
 from hullbox.guest.processes.output import split_utf8
 from hullbox.guest.protocol import Channel, Code, RefusedError
@@ -50,6 +51,13 @@ def test_an_earlier_agent_passes_every_byte_before_the_next_is_written(monkeypat
         assert [event.code async for event in events] == [3]
 
     asyncio.run(asyncio.wait_for(scenario(), 60))
+
+
+def test_an_earlier_agent_signals_a_command_whose_reader_has_left():
+    agent = AsyncMock()
+    agent.hello.return_value = protocol.FIRST_WITH_CLOSE_STDOUT - 1
+    asyncio.run(close_output(agent, Command(["yes"], id="one")))
+    agent.processes.signal.assert_awaited_once_with(ById("one"), signal.SIGPIPE, whole_group=True)
 
 
 def feed(operation, code):

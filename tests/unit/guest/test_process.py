@@ -15,7 +15,7 @@ from hullbox.guest.processes.stdio import open_stdio
 from hullbox.guest.protocol import Channel, Kind
 
 
-def run(script, *, data=None, timeout_ms=None):
+def run(script, *, data=None, timeout_ms=None, close_stdout=False):
     """Return what the host receives: the output by channel, and the last message."""
     request = {"id": "one", "stdin": data is not None, "timeout_ms": timeout_ms}
     account = Account(name="tester", uid=os.getuid(), gid=os.getgid(), home="/")
@@ -41,6 +41,8 @@ def run(script, *, data=None, timeout_ms=None):
         if data is not None:
             process.write_input(agent, data, terminal=False)
             process.close_stdin()
+        if close_stdout:
+            process.close_stdout()
 
         output = {Channel.STDOUT: b"", Channel.STDERR: b""}
         kind, payload = host.receive_frame()
@@ -62,6 +64,11 @@ def test_output_far_beyond_the_logs_capacity_arrives_whole():
     output, end = run("head -c 3000000 /dev/zero")
     assert output[Channel.STDOUT] == bytes(3_000_000)
     assert end["code"] == 0
+
+
+def test_closing_the_standard_output_ends_only_the_program_that_writes_to_it():
+    output, end = run("yes; echo $? >&2", close_stdout=True)
+    assert (int(output[Channel.STDERR]), end["code"]) == (128 + signal.SIGPIPE, 0)
 
 
 def test_a_command_is_killed_at_its_timeout():

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
+from signal import SIGPIPE
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError
@@ -48,6 +49,14 @@ async def send_input(agent: Agent, command: Command, source: Tunnel) -> None:
         with _ignoring_closed_input():
             await agent.processes.close_stdin(process)
     await source.wait_closed()
+
+
+async def close_output(agent: Agent, command: Command) -> None:
+    """Tell a process that nobody reads its standard output any more."""
+    if await agent.hello() >= protocol.FIRST_WITH_CLOSE_STDOUT:
+        await agent.processes.close_stdout(ById(command.id))
+    else:
+        await agent.processes.signal(ById(command.id), SIGPIPE, whole_group=True)
 
 
 @contextmanager

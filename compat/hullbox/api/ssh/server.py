@@ -50,7 +50,8 @@ def _options(server: asyncssh.SSHServer) -> asyncssh.SSHServerConnectionOptions:
         server_factory=lambda: server,
         # The tunnel has already established who the server is, so clients have no reason to remember this key.
         server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
-        server_version="Hullbox",
+        # OpenSSH's client says that its output has been closed only to a server whose version begins like this.
+        server_version="OpenSSH-compatible_Hullbox",
         config=None,
         gss_host=None,
         x509_trusted_certs=None,

@@ -5,13 +5,14 @@ import re
 import signal
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, suppress
+from typing import Any
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.processes import ById, Command, Ended, Event, Output, TerminalSize
 from hullbox.api.errors import error_body
 from hullbox.api.ssh.channel import ChannelStream
 from hullbox.api.ssh.library import asyncssh
-from hullbox.api.ssh.processes import send_input, spawn_exact
+from hullbox.api.ssh.processes import close_output, send_input, spawn_exact
 from hullbox.api.ssh.transport import TunnelTransport
 from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.engine import Engine
@@ -50,7 +51,13 @@ class Session(ChannelStream, asyncssh.SSHServerSession[bytes]):
         self._terminal_env: dict[str, str] = {}
         self._new_size: TerminalSize | None = None
         self._new_signals: set[int] = set()
+        self._has_reader_left = False
         self._has_controls = asyncio.Event()
+
+    def connection_made(self, chan: Any) -> None:
+        super().connection_made(chan)
+        # AsyncSSH has no callback for OpenSSH's request "end of write", and looks for its handler under this name.
+        chan._process_eow_at_openssh_dot_com_request = self._end_of_write_received
 
     def pty_requested(
         self, term_type: str, term_size: tuple[int, int, int, int], term_modes: Mapping[int, int]
@@ -79,6 +86,12 @@ class Session(ChannelStream, asyncssh.SSHServerSession[bytes]):
         if number := _signal_number(signal):
             self._new_signals.add(number)
             self._has_controls.set()
+
+    def _end_of_write_received(self, packet: object) -> bool:
+        """Note that the client can no longer write the output anywhere, as in `ssh HOST yes | head`."""
+        self._has_reader_left = True
+        self._has_controls.set()
+        return True
 
     async def run(self) -> None:
         """Run the process until it ends or the client leaves, and then close the channel."""
@@ -127,13 +140,16 @@ class Session(ChannelStream, asyncssh.SSHServerSession[bytes]):
                 self.channel.exit(exit_code)
 
     async def _send_controls(self, agent: Agent, command: Command) -> None:
-        """Pass on changes of the terminal's size, and signals."""
+        """Pass on signals, changes of the terminal's size, and the end of the output's reader."""
         while await self._has_controls.wait():
             self._has_controls.clear()
             size, self._new_size = self._new_size, None
             with suppress(RefusedError):  # The process has ended, or has no terminal.
                 while self._new_signals:
                     await agent.processes.signal(ById(command.id), self._new_signals.pop(), whole_group=True)
+                if self._has_reader_left:
+                    self._has_reader_left = False
+                    await close_output(agent, command)
                 if size:
                     await agent.processes.resize(ById(command.id), size)
 

@@ -62,6 +62,7 @@ class Agent:
             "signal": self._processes.send_signal,
             "input": self._processes.send_input,
             "close_stdin": self._processes.close_stdin,
+            "close_stdout": self._processes.close_stdout,
             "resize": self._processes.resize,
             "read_file": transfer.read_file,
             "write_file": partial(transfer.write_file, memory=memory),

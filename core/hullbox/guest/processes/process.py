@@ -64,6 +64,7 @@ class Process:
         self._outputs = stdio.outputs
         self._open_outputs = dict.fromkeys(stdio.outputs, b"")
         """This maps each output that is still open to the start of a character that is not complete yet."""
+        self._is_stdout_unwanted = False
         self._reads_left_after_kill = _READS_AFTER_KILL
         self._input = stdio.input
         self._wait_status: int | None = None
@@ -200,6 +201,13 @@ class Process:
         with self._lock:
             self._close_input()
 
+    def close_stdout(self) -> None:
+        """Have the pump close its end of the standard output, so that the next write to it gets SIGPIPE."""
+        with self._lock:
+            self._is_stdout_unwanted = True
+            if self.ended_at is None:
+                os.eventfd_write(self._pump_wakeup, 1)
+
     def resize(self, size: Message) -> None:
         with self._lock:
             if not self.has_terminal or self._input is None:
@@ -242,6 +250,8 @@ class Process:
                 os.eventfd_read(descriptor)
             else:
                 self._collect_output(descriptor)
+        if self._is_stdout_unwanted:
+            self._close_output(Channel.STDOUT)
 
         is_over = self._wait_status is not None and not self._open_outputs
         if was_killed:
@@ -260,6 +270,12 @@ class Process:
         except OSError:
             data = b""  # A terminal reports its end as EIO.
         self._append_to_log(descriptor, data)
+
+    def _close_output(self, channel: Channel) -> None:
+        for descriptor in [descriptor for descriptor in self._outputs if self._outputs[descriptor] == channel]:
+            del self._outputs[descriptor]
+            self._open_outputs.pop(descriptor, None)
+            os.close(descriptor)
 
     def _append_to_log(self, descriptor: int, data: bytes) -> None:
         """Log what was read from an output. Empty data ends that output."""

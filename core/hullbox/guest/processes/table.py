@@ -102,6 +102,10 @@ class ProcessTable:
         self._select(request).close_stdin()
         connection.send({})
 
+    def close_stdout(self, connection: Connection, request: Message, defaults: Defaults) -> None:
+        self._select(request).close_stdout()
+        connection.send({})
+
     def resize(self, connection: Connection, request: Message, defaults: Defaults) -> None:
         self._select(request).resize(request["size"])
         connection.send({})
