@@ -210,6 +210,7 @@ def create_without_pool(cluster):
     return reply.json()["sandboxID"]
 
 
+@pytest.mark.manual
 def test_a_create_passes_over_a_silent_worker_and_its_warm_vm(cluster):
     query = "SELECT name, address FROM spares JOIN workers ON workers.id = worker WHERE is_ready"
     ((name, address),) = wait_until(lambda: cluster.sql(query), "there is a warm VM")

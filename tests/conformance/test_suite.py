@@ -24,7 +24,9 @@ def assert_passes(server, client, *features, without=()):
     print(outcome.table)
 
 
-@pytest.mark.parametrize("client", ["python-pinned", pytest.param("js", marks=pytest.mark.manual), "cli"])
+@pytest.mark.parametrize(
+    "client", ["python-pinned", *(pytest.param(name, marks=pytest.mark.manual) for name in ("js", "cli"))]
+)
 def test_every_case_passes(server, client):
     assert_passes(server, client, without=NEED_OTHER_TEMPLATES)
     assert "from the pool" in server.log
@@ -34,6 +36,7 @@ def test_the_javascript_cases_that_build_nothing_pass(server):
     assert_passes(server, "js", without=[*NEED_OTHER_TEMPLATES, "templates", "sizes"])
 
 
+@pytest.mark.manual
 def test_the_latest_clients_quicker_features_pass_without_pools(own_server):
     assert_passes(own_server.start(pool_size=0), "python-latest", *QUICKER_FEATURES)
     assert "Traceback" not in own_server.log

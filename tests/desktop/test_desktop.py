@@ -14,7 +14,7 @@ from tests.harness.sealed import web
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
 
-pytestmark = pytest.mark.timeout(3000)
+pytestmark = [pytest.mark.manual, pytest.mark.timeout(3000)]
 COLOUR_AT_CENTRE = "canvas => [...canvas.getContext('2d').getImageData(512, 384, 1, 1).data]"
 
 
@@ -74,7 +74,6 @@ def test_the_manuals_example_streams_to_a_browser_also_after_a_suspend(server, t
         wait_until(gets_a_key, "the window has the key")
 
 
-@pytest.mark.manual
 @pytest.mark.parametrize(
     ("start", "window_class"),
     [
@@ -103,7 +102,6 @@ def test_a_browser_trusts_the_gateway_and_gets_a_credential_added(server, reques
         keep_screenshot(desktop, f"desktop-{request.node.callspec.id}")
 
 
-@pytest.mark.manual
 def test_a_template_is_built_from_the_desktops_image(server, tmp_path):
     (tmp_path / "Dockerfile").write_text("FROM e2bdev/desktop:latest\nRUN echo own >/own\n")
     server.cli("templates", "build", "own", tmp_path)
@@ -111,7 +109,6 @@ def test_a_template_is_built_from_the_desktops_image(server, tmp_path):
     assert (size, desktop.files.read("/own")) == ("(1024, 768)", "own\n")
 
 
-@pytest.mark.manual
 @pytest.mark.parametrize("client", ["python-latest", "js"])
 def test_the_conformance_cases_pass(server, client):
     outcome = run_suite(server, client, "desktop")

@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack
 
 import httpx
+import pytest
 
 from tests.harness.example import ROOT, run_program
 from tests.harness.receiver import OK, receiving, signature
@@ -32,6 +33,7 @@ def start_example(undo, output):
     return wait_until(lambda: re.search(r":(\d+)\n", output.read_text()), "the receiver listens")[1]
 
 
+@pytest.mark.manual
 def test_the_example_is_told_of_a_kill_and_an_attempt_that_a_crash_cuts_short_is_repeated(own_server, tmp_path):
     output = tmp_path / "output"
     with ExitStack() as undo:

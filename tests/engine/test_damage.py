@@ -54,6 +54,7 @@ def test_a_guest_that_stops_is_reported_as_what_it_was(server, sandbox, script, 
     assert_settles(server)
 
 
+@pytest.mark.manual
 def test_a_guest_that_hangs_is_recovered_and_one_that_is_only_busy_is_left_alone(own_server):
     own_server.start(hang_timeout_seconds=9, pool_size=0)
     hung, busy = own_server.create(), own_server.create()

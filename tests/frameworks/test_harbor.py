@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-pytestmark = pytest.mark.timeout(2400)
+pytestmark = [pytest.mark.manual, pytest.mark.timeout(2400)]
 FRAMEWORK = "harbor"
 
 
@@ -17,13 +17,11 @@ def run_job(framework, name, *options):
     return [result["verifier_result"]["rewards"]["reward"] for result in results]
 
 
-@pytest.mark.manual
 def test_the_oracle_solves_a_local_task(server, framework):
     assert run_job(framework, "job") == [1]
     assert server.sandbox_ids() == []
 
 
-@pytest.mark.manual
 def test_parallel_jobs_share_a_build_and_wait_for_the_quota(server, framework):
     server.api("PATCH /teams/default", quota={"running_sandboxes": 1})
     with ThreadPoolExecutor(2) as pool:

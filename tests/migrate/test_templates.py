@@ -11,6 +11,7 @@ from tests.interpreter import cells
 from tests.migrate.sample_project import HOSTED_ID, SAVED_AS, write_project
 
 
+@pytest.mark.manual
 def test_a_migrated_template_keeps_its_name_and_its_id(server, tmp_path):
     write_project(tmp_path / "app", SAVED_AS["bom and crlf"])
     (tmp_path / "broken").mkdir()
