@@ -143,6 +143,8 @@ class SandboxRequest:
     """This says whether the sandbox may claim a warm VM."""
     mcp_servers: tuple[str, ...] = ()
     """The client goes on to start the MCP servers with these keys. The event `created` lists them under that name."""
+    key_id: str | None = None
+    """This is the id of the API key that asks."""
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,8 @@ class Sandbox:
     """This is the nearest checkpoint that the sandbox's present state descends from."""
     rollback_to: Checkpoint | None = None
     """This is set along with the intent to roll back."""
+    key_id: str | None = None
+    """This is the id of the API key that created or forked the sandbox. Earlier releases recorded none."""
 
     def placement_for_resize(self) -> Placement:
         """Return the placement to record along with a new size or disk size, which remembers the snapshot's."""

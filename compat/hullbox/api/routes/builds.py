@@ -11,7 +11,7 @@ from pydantic import Field
 from hullbox.api.base_models import QueryParameters, Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.openapi import binary_request
-from hullbox.api.request_checks import ApiRoute
+from hullbox.api.request_checks import ApiRequest, ApiRoute
 from hullbox.api.routes.templates import Build, TemplateReference
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import InvalidError, NotFoundError
@@ -145,7 +145,9 @@ class NewBuild(RequestBody):
 
 
 @router.post("/v1/templates/{template}/builds", status_code=202)
-async def start_build(reference: TemplateReference, body: NewBuild, engine: EngineDep, caller: CallerDep) -> Build:
+async def start_build(
+    reference: TemplateReference, request: ApiRequest, body: NewBuild, engine: EngineDep, caller: CallerDep
+) -> Build:
     """Start to build a template, which is created if it is new. Its name may end in a tag, as in `app:v1`."""
     build_recipe = await body.to_recipe()
     limits.check_recipe(build_recipe)
@@ -159,6 +161,7 @@ async def start_build(reference: TemplateReference, body: NewBuild, engine: Engi
         max_vcpus=body.max_vcpus,
         max_memory_mib=body.max_memory_mib,
         min_free_disk_mib=body.min_free_disk_mib,
+        key_id=request.key.id,
     )
     await engine.builds.start(template, build.id, build_recipe)
     return Build.from_domain(await engine.builds.get(template, build.id), tagged_builds=[])

@@ -152,6 +152,7 @@ def _require_api_key(engine: Engine, handler: TeamHandler) -> Callable[[Request]
     async def endpoint(request: Request) -> Response:
         key = await engine.teams.identify(request.headers.get("x-api-key"))
         request_tracking.log_caller(key, request.path_params.get("id", ""))
+        request.scope["state"] = {"api_key": key}
         return await handler(request, key.team_id)
 
     return endpoint

@@ -10,6 +10,7 @@ from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import Sandbox, SandboxQuery
 from hullbox.domain.sizes import SizeRequest
 from hullbox.e2b.rest import listing, schemas
+from hullbox.e2b.rest.models import key_of
 from hullbox.e2b.rest.network.policy import NetworkUpdate
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
@@ -107,7 +108,7 @@ class SandboxRoutes:
 
     async def _create(self, request: Request, team_id: str, body_model: type[schemas.NewSandbox]) -> Response:
         body = await read_json(request, body_model)
-        sandbox_request = body.to_request(request.headers.get("idempotency-key"))
+        sandbox_request = replace(body.to_request(request.headers.get("idempotency-key")), key_id=key_of(request).id)
         if request.headers.get("hullbox-pool") == "skip":
             sandbox_request = replace(sandbox_request, from_pool=False)
         async with while_connected(request.receive):

@@ -13,7 +13,7 @@ from hullbox.domain.templates.template import TaggedBuild, TemplateReference
 from hullbox.e2b.errors import error_body
 from hullbox.e2b.rest import schemas
 from hullbox.e2b.rest.listing import PageQuery
-from hullbox.e2b.rest.models import Json
+from hullbox.e2b.rest.models import Json, key_of
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
 from hullbox.web.streaming import while_connected
@@ -34,7 +34,9 @@ class SnapshotRoutes:
     async def fork(self, request: Request, team_id: str) -> Response:
         body = await read_json(request, schemas.Fork)
         async with while_connected(request.receive):
-            results = await self._engine.sandboxes.fork(team_id, request.path_params["id"], body.count, body.timeout)
+            results = await self._engine.sandboxes.fork(
+                team_id, request.path_params["id"], body.count, body.timeout, key_id=key_of(request).id
+            )
         reply = []
         for result in results:
             if isinstance(result, Sandbox):
@@ -48,7 +50,9 @@ class SnapshotRoutes:
         sandbox_id = request.path_params["id"]
         with_memory = body.memory is not False
         try:
-            snapshot = await self._engine.snapshots.create(team_id, sandbox_id, body.name, memory=with_memory)
+            snapshot = await self._engine.snapshots.create(
+                team_id, sandbox_id, body.name, memory=with_memory, key_id=key_of(request).id
+            )
         except SandboxPausedError as error:
             # E2B answers 404 here, though it answers 409 to a fork of a paused sandbox.
             raise NotFoundError(str(error)) from None

@@ -144,6 +144,8 @@ class Build:
     """After the steps, the disk is grown until this much of it is free."""
     source_network: NetworkPolicy | None = None
     """For a user's snapshot, these are the destinations that its sandbox was allowed and denied."""
+    key_id: str | None = None
+    """This is the id of the API key that asked for the build or took the snapshot. Earlier releases recorded none."""
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,7 @@ class BuildSandboxes:
             from_pool=False,
             ingress=Ingress(token=secrets.token_hex(32)),
             memory=is_plain_base,
+            key_id=build.key_id,
         )
         async with self._coordinator.pin(build.id):
             creating = self._tasks.start_awaited(

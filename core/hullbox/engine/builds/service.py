@@ -96,6 +96,7 @@ class BuildService:
         max_vcpus: int | None = None,
         max_memory_mib: int | None = None,
         min_free_disk_mib: int = 0,
+        key_id: str | None = None,
     ) -> tuple[Template, Build]:
         """Record a build that waits for `start`. A template that is migrated from elsewhere may bring its id."""
         if template_id and not TEMPLATE_ID.fullmatch(template_id):
@@ -116,6 +117,7 @@ class BuildService:
             datetime.now(UTC),
             size_range=size_range,
             min_free_disk_mib=min_free_disk_mib,
+            key_id=key_id,
         )
         return await self._store.add_build(team_id, reference.name, build)
 

@@ -172,14 +172,21 @@ class SandboxService:
         return await self._tasks.finish(self._create(team_id, request), undo=lambda made: self._discard([made]))
 
     async def fork(
-        self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int | None, checkpoint: str | None = None
+        self,
+        team_id: str,
+        sandbox_id: str,
+        count: int,
+        lifetime_seconds: int | None,
+        checkpoint: str | None = None,
+        *,
+        key_id: str | None = None,
     ) -> list[Sandbox | HullboxError]:
         """Make copies of a sandbox, and return each copy or its error. If the caller is cancelled, they are deleted."""
         if not 1 <= count <= limits.MAX_FORKS:
             raise InvalidError(f"The count must be from 1 to {limits.MAX_FORKS}")
         self._check_lifetime(lifetime_seconds)
         return await self._tasks.finish(
-            self._forker.fork(team_id, sandbox_id, count, lifetime_seconds, checkpoint), undo=self._discard
+            self._forker.fork(team_id, sandbox_id, count, lifetime_seconds, checkpoint, key_id), undo=self._discard
         )
 
     async def set_name(self, team_id: str, sandbox_id: str, name: str | None) -> Sandbox:

@@ -31,14 +31,21 @@ class UserSnapshots:
         self._tasks = tasks
 
     async def create(
-        self, team_id: str, sandbox_id: str, name: str | None, *, memory: bool, allow_paused: bool = False
+        self,
+        team_id: str,
+        sandbox_id: str,
+        name: str | None,
+        *,
+        memory: bool,
+        allow_paused: bool = False,
+        key_id: str | None = None,
     ) -> TaggedBuild:
         """Take a snapshot. If its name and tag are taken, they move to the new snapshot.
 
         Without `allow_paused`, a sandbox that its owner has paused or suspended is refused.
         """
         reference = await self._templates.check_new_name(team_id, name) if name else None
-        return await self._tasks.finish(self._create(team_id, sandbox_id, reference, memory, allow_paused))
+        return await self._tasks.finish(self._create(team_id, sandbox_id, reference, memory, allow_paused, key_id))
 
     async def find(
         self, team_id: str, page: Page, source_id: str | None, named: TemplateReference | None
@@ -52,7 +59,13 @@ class UserSnapshots:
         return await self._store.snapshots(team_id, page, source_id, template.id, named.tag)
 
     async def _create(
-        self, team_id: str, sandbox_id: str, reference: TemplateReference | None, memory: bool, allow_paused: bool
+        self,
+        team_id: str,
+        sandbox_id: str,
+        reference: TemplateReference | None,
+        memory: bool,
+        allow_paused: bool,
+        key_id: str | None,
     ) -> TaggedBuild:
         name = reference.name if reference else None
         tag = reference.tag if reference and reference.tag else DEFAULT_TAG
@@ -77,6 +90,7 @@ class UserSnapshots:
                 source_network=sandbox.network.destinations_only(),
                 disk_id=snapshot_id,
                 memory_id=snapshot_id if memory and sandbox.has_memory else None,
+                key_id=key_id,
             )
             template, build = await self._store.add_build(team_id, name, build)
             return TaggedBuild(template, build, tag, now)

@@ -46,6 +46,7 @@ def all_columns(sandbox: Sandbox) -> dict[str, Any]:
         "startup": asdict(sandbox.startup),
         "build_id": sandbox.build_id,
         "template_build_id": sandbox.template_build_id,
+        "key_id": sandbox.key_id,
         **mutable_columns(sandbox),
     }
 
@@ -111,6 +112,7 @@ def sandbox_from_row(row: SandboxRow) -> Sandbox:
         mounts=tuple(Mount(**mount) for mount in row.mounts or ()),
         startup=Startup(**(row.startup or {})),
         build_id=row.build_id,
+        key_id=row.key_id,
         template_build_id=row.template_build_id,
         resumed_at=row.resumed_at,
         last_checkpoint_id=row.last_checkpoint_id,

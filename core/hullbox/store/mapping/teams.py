@@ -24,7 +24,7 @@ def key_to_row(key: ApiKey, key_hash: str) -> ApiKeyRow:
 
 
 def key_from_row(row: ApiKeyRow, team_name: str) -> ApiKey:
-    return ApiKey(team_name=team_name, **row.model_dump(exclude={"key_hash"}))
+    return ApiKey(team_name=team_name, **row.model_dump(exclude={"key_hash", "role", "limits"}))
 
 
 def volume_from_row(row: VolumeRow) -> Volume:

@@ -95,6 +95,8 @@ class SandboxRow(SQLModel, table=True):
     resumed_at: datetime | None = Field(default=None, sa_type=UtcTime)
     last_checkpoint_id: str | None = None
     rollback_to: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    key_id: str | None = None
+    """This is no foreign key, since a revoked key's row may be deleted before the sandbox."""
 
     # The remaining columns are the sandbox's `Placement` in a cluster.
     worker: int | None = Field(default=None, foreign_key="workers.id")

@@ -20,6 +20,7 @@ class TeamRow(SQLModel, table=True):
     quota: dict[str, int] | None = Field(default=None, sa_type=JSON)
     timeline: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     """This is the team's `TeamTimeline`."""
+    private_ports: bool | None = None
 
 
 class ApiKeyRow(SQLModel, table=True):
@@ -37,6 +38,9 @@ class ApiKeyRow(SQLModel, table=True):
     is_admin: bool
     expires_at: datetime | None = Field(sa_type=UtcTime)
     revoked_at: datetime | None = Field(sa_type=UtcTime)
+    role: str | None = None
+    """This is None for a key that an earlier release made, whose role follows from `is_admin`."""
+    limits: dict[str, Any] | None = Field(default=None, sa_type=JSON)
 
 
 class VolumeRow(SQLModel, table=True):

@@ -57,6 +57,7 @@ class BuildRow(SQLModel, table=True):
     size_range: dict[str, Any] = Field(sa_type=JSON)
     min_free_disk_mib: int
     source_network: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    key_id: str | None = None
 
 
 class TagRow(SQLModel, table=True):

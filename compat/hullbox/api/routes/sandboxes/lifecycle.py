@@ -3,13 +3,13 @@
 import secrets
 from typing import Annotated, Literal, cast
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
 from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, SandboxId
 from hullbox.api.errors import Error, error_body
-from hullbox.api.request_checks import ApiRoute
+from hullbox.api.request_checks import ApiRequest, ApiRoute
 from hullbox.api.routes.sandboxes.network import NewPolicy
 from hullbox.domain import sandbox as core
 from hullbox.domain.checkpoint import CheckpointPolicy
@@ -157,7 +157,7 @@ class NewSandbox(RequestBody):
     responses={200: {"model": Sandbox, "description": "A sandbox had the name already, and is reused"}},
 )
 async def create_sandbox(
-    request: Request,
+    request: ApiRequest,
     response: Response,
     body: NewSandbox,
     engine: EngineDep,
@@ -192,6 +192,7 @@ async def create_sandbox(
         idempotency=body.idempotency(idempotency_key),
         memory=body.memory,
         mounts=tuple(body.volumes.items()),
+        key_id=request.key.id,
     )
     try:
         async with while_connected(request.receive):
@@ -355,12 +356,12 @@ class Forks(Reply):
 
 @router.post("/v1/sandboxes/{id}/fork", status_code=201)
 async def fork_sandbox(
-    sandbox_id: SandboxId, request: Request, body: NewForks, engine: EngineDep, caller: CallerDep, domain: DomainDep
+    sandbox_id: SandboxId, request: ApiRequest, body: NewForks, engine: EngineDep, caller: CallerDep, domain: DomainDep
 ) -> Forks:
     """Copy a sandbox, memory included. Each copy succeeds or fails alone, and if all fail, so does this."""
     async with while_connected(request.receive):
         results = await engine.sandboxes.fork(
-            caller.team_id, sandbox_id, body.count, body.timeout_seconds, body.checkpoint
+            caller.team_id, sandbox_id, body.count, body.timeout_seconds, body.checkpoint, key_id=request.key.id
         )
     forks = [Sandbox.from_domain(result, engine, domain) for result in results if isinstance(result, core.Sandbox)]
     failures = [result for result in results if isinstance(result, HullboxError)]
@@ -383,9 +384,11 @@ class Snapshot(Reply):
 
 
 @router.post("/v1/sandboxes/{id}/snapshots", status_code=201)
-async def snapshot_sandbox(sandbox_id: SandboxId, body: NewSnapshot, engine: EngineDep, caller: CallerDep) -> Snapshot:
+async def snapshot_sandbox(
+    sandbox_id: SandboxId, request: ApiRequest, body: NewSnapshot, engine: EngineDep, caller: CallerDep
+) -> Snapshot:
     """Save a sandbox as a template. One that is paused or suspended stays so."""
     snapshot = await engine.snapshots.create(
-        caller.team_id, sandbox_id, body.name, memory=body.memory, allow_paused=True
+        caller.team_id, sandbox_id, body.name, memory=body.memory, allow_paused=True, key_id=request.key.id
     )
     return Snapshot(template=f"{snapshot.template.name or snapshot.template.id}:{snapshot.tag}")

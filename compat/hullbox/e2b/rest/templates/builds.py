@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.templates.template import Build, LogQuery, Template
-from hullbox.e2b.rest.models import Json, LogLevel, levels_from
+from hullbox.e2b.rest.models import Json, LogLevel, key_of, levels_from
 from hullbox.e2b.rest.templates.build_schemas import BuildStart, NewBuild
 from hullbox.e2b.rest.templates.management import BUILD_STATUS_NAMES, TemplateRoutes, template_identity
 from hullbox.engine.engine import Engine
@@ -130,6 +130,7 @@ class BuildRoutes:
             max_vcpus=body.max_vcpus,
             max_memory_mib=body.max_memory_mib,
             min_free_disk_mib=body.min_free_disk_mib or 0,
+            key_id=key_of(request).id,
         )
 
     def _origin(self, request: Request) -> str:

@@ -277,6 +277,7 @@ def _new_record(
         mounts=mounts,
         startup=source.startup,
         build_id=build_id,
+        key_id=request.key_id,
         template_build_id=source.template_build_id,
     )
 

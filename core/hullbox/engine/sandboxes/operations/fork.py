@@ -34,7 +34,13 @@ class SandboxForker:
         self._egress = egress
 
     async def fork(
-        self, team_id: str, sandbox_id: str, count: int, lifetime_seconds: int | None, checkpoint: str | None
+        self,
+        team_id: str,
+        sandbox_id: str,
+        count: int,
+        lifetime_seconds: int | None,
+        checkpoint: str | None,
+        key_id: str | None,
     ) -> list[Sandbox | HullboxError]:
         """Return each copy or its error. All start from the same moment, and each succeeds or fails alone."""
         async with self._source(team_id, sandbox_id, checkpoint) as (original, source):
@@ -47,6 +53,7 @@ class SandboxForker:
                 network=original.network,
                 inherited_credentials=await self._egress.sandbox_credential_ids(original),
                 from_pool=False,
+                key_id=key_id,
             )
             return await asyncio.gather(*(self._copy(original, request, source) for _ in range(count)))
 
