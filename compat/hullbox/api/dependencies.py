@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Header, Path
 
 from hullbox.api.request_checks import ApiRequest
+from hullbox.domain.team import ApiKey
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
 from hullbox.web import request_tracking
@@ -19,6 +20,10 @@ async def _get_engine(request: ApiRequest) -> Engine:
 
 async def _get_caller(request: ApiRequest) -> Caller:
     return request.caller
+
+
+async def _get_key(request: ApiRequest) -> ApiKey:
+    return request.key
 
 
 async def _get_domain(request: ApiRequest) -> str:
@@ -36,6 +41,8 @@ async def _resolve_sandbox_id(
 EngineDep = Annotated[Engine, Depends(_get_engine)]
 CallerDep = Annotated[Caller, Depends(_get_caller)]
 """The caller's team is that of the key, or the one that an admin has named in the header Hullbox-Team."""
+KeyDep = Annotated[ApiKey, Depends(_get_key)]
+"""A route that lists things keeps to this key's `scope`, and one that a viewer may read withholds secrets."""
 DomainDep = Annotated[str, Depends(_get_domain)]
 """This is the domain under which sandboxes' ports have their host names."""
 

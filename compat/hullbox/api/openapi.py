@@ -12,6 +12,8 @@ from starlette.routing import BaseRoute
 from hullbox.api.base_models import Reply
 from hullbox.api.errors import Error
 from hullbox.api.request_checks import ApiRoute
+from hullbox.web.rights.checks import right_of
+from hullbox.web.rights.kinds import ADMIN, KeyRight, Reach
 
 Json = dict[str, Any]
 Responses = dict[int | str, Json]
@@ -65,17 +67,21 @@ def complete(document: Json, routes: Sequence[BaseRoute]) -> None:
         route = context.original_route
         if isinstance(route, ApiRoute) and route.include_in_schema:
             for method in route.methods or ():
-                _complete_operation(document["paths"][route.path_format][method.lower()], route)
+                _complete_operation(document["paths"][route.path_format][method.lower()], route, method)
 
 
-def _complete_operation(operation: Json, route: ApiRoute) -> None:
+def _complete_operation(operation: Json, route: ApiRoute, method: str) -> None:
     docstring = " ".join(route.description.split())
     summary, _, description = docstring.partition(". ")
-    if route.is_admin_only:
+    right = right_of(method, route.path_format)
+    if isinstance(right, KeyRight):
+        operation["x-role"] = right.role.value
+        operation["x-limited-keys"] = right.reach != Reach.TEAM
+    if right == ADMIN:
         description += " Only an admin key may do this."
     operation["summary"] = summary.removesuffix(".")
     operation["description"] = description.strip()
-    operation["x-admin"] = route.is_admin_only
+    operation["x-admin"] = right == ADMIN
     operation.setdefault("parameters", []).append(_TEAM_HEADER)
 
     if route.body_model:

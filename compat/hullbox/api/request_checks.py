@@ -4,7 +4,7 @@ FastAPI by itself reads a whole body before it runs any dependency, so it would 
 It also ignores unknown query parameters, and validates a body as Python objects, which a strict model would refuse
 wherever JSON has no type of its own, as for an enum or a time. `ApiRoute` therefore does these steps first, in order:
 
-1. It checks the API key, and that it is an admin's if the route has `dependencies=[ADMIN_ONLY]`.
+1. It checks the API key, and that it has the right which `hullbox.web.rights` gives the route.
 2. It refuses unknown query parameters.
 3. It reads and validates the JSON body, if the route takes one.
 """
@@ -14,7 +14,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastapi import Depends, Request, Response
+from fastapi import Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders, QueryParams
@@ -26,6 +26,7 @@ from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
 from hullbox.web import request_tracking
 from hullbox.web.bodies import flatten_query, read_json
+from hullbox.web.rights.checks import authorise, key_of
 
 _KEY_AS_SUBPROTOCOL = re.compile(r"(?:^|[ ,])hullbox\.key\.([^ ,]+)")
 
@@ -81,25 +82,15 @@ async def identify(request: Request) -> ApiKey:
     return await engine.teams.identify(secret_of(request))
 
 
-def _check_is_admin(key: ApiKey) -> None:
-    if not key.is_admin:
-        raise ForbiddenError("Only an admin key may do this. `hullbox env` on the server prints the first one.")
-
-
-async def _require_admin(request: ApiRequest) -> None:
-    _check_is_admin(request.key)
-
-
-ADMIN_ONLY = Depends(_require_admin)
-"""Put this in a route's `dependencies` to refuse every key that is not an admin's."""
+async def check_key_again(request: Request) -> None:
+    """Raise if a request that is still being answered has lost its key, or any of the rights that it began with."""
+    key = await identify(request)
+    if not key.has_rights_of(key_of(request)):
+        raise ForbiddenError("The API key's role or limits have changed. Send the request again.")
 
 
 class ApiRoute(APIRoute):
     """Authenticates a request and checks its query and body, and then lets FastAPI call the route's function."""
-
-    @property
-    def is_admin_only(self) -> bool:
-        return ADMIN_ONLY in self.dependencies
 
     @property
     def body_model(self) -> type[RequestBody] | None:
@@ -112,7 +103,6 @@ class ApiRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         fastapi_handler = super().get_route_handler()
-        is_admin_only = self.is_admin_only
         body_model = self.body_model
         known_query = _KnownQuery()
         known_query.add_parameters_of(self.dependant)
@@ -120,9 +110,8 @@ class ApiRoute(APIRoute):
         async def handle(request: Request) -> Response:
             key = await identify(request)
             request_tracking.log_caller(key, request.path_params.get("id", ""))
-            if is_admin_only:
-                _check_is_admin(key)
             engine: Engine = request.app.state.engine
+            await authorise(engine, request, self.path_format, key, takes_names=True)
             caller = await engine.teams.caller(key, request.headers.get("hullbox-team"))
             query = known_query.check(request.query_params)
             body = await read_json(request, body_model) if body_model else None

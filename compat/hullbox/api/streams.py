@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.api.base_models import Reply
 from hullbox.api.errors import error_body
-from hullbox.api.request_checks import identify
+from hullbox.api.request_checks import check_key_again
 from hullbox.web.streaming import while_connected
 
 # What a guest wrote must never become a page of this origin, nor wait in a cache or in a proxy's buffer.
@@ -78,7 +78,7 @@ EventMessage = Event | Position | Ping
 
 
 def event_stream(request: Request, messages: AsyncGenerator[EventMessage]) -> Stream:
-    """Send messages as server-sent events, for as long as the request's key is valid.
+    """Send messages as server-sent events, for as long as the request's key is valid and keeps its rights.
 
     A failure after the first message ends the stream with an event named `interrupted`.
     """
@@ -88,7 +88,7 @@ def event_stream(request: Request, messages: AsyncGenerator[EventMessage]) -> St
         try:
             async with aclosing(messages):
                 async for message in messages:
-                    await identify(request)
+                    await check_key_again(request)
                     has_begun = True
                     yield message.encode()
         except Exception as error:

@@ -12,7 +12,7 @@ from wsproto.connection import ConnectionType
 from wsproto.utilities import generate_accept_token
 
 from hullbox.api.errors import error_body
-from hullbox.api.request_checks import identify
+from hullbox.api.request_checks import check_key_again
 from hullbox.domain.errors import InvalidError, UnavailableError
 from hullbox.http_proxy import streams
 from hullbox.http_proxy.duplex import Work, until_first_ends
@@ -77,7 +77,7 @@ class TunnelResponse(Response):
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             with suppress(UnavailableError):  # An outage of the database does not end what is under way.
-                await identify(self._request)
+                await check_key_again(self._request)
                 await self._check()
             with suppress(OSError):  # Whoever reads the tunnel reports its end.
                 await asyncio.wait_for(tunnel.ping(), HEARTBEAT_SECONDS)

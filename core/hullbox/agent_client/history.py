@@ -48,6 +48,13 @@ class _EventsReply(Reply):
     events: Annotated[list[GuestEvent], Field(max_length=MAX_EVENTS)]
 
 
+class Recording(Reply):
+    """Holds all that a guest has recorded."""
+
+    samples: list[Sample]
+    events: list[GuestEvent]
+
+
 class History:
     """Asks the agent for its recent metrics and events."""
 
@@ -66,3 +73,6 @@ class History:
     async def events(self) -> list[GuestEvent]:
         reply = await self._dialer.ask("events", {}, _EventsReply)
         return reply.events
+
+    async def recording(self) -> Recording:
+        return Recording(samples=await self.samples(), events=await self.events())

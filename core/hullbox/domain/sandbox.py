@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
+from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import Placement, SavedSize
 from hullbox.domain.errors import InvalidError
@@ -84,6 +85,10 @@ class Idempotency:
             raise InvalidError("Idempotency-Key must be 1 to 255 visible ASCII characters")
         return cls(key, hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest())
 
+    def private_to(self, key_id: str | None) -> "Idempotency":
+        """Return a key that no other API key can send, so that neither gets the other's reply."""
+        return replace(self, key=f"{key_id} {self.key}")
+
 
 EventKind = Literal[
     "created", "paused", "suspended", "woke", "deleted", "changed", "snapshotted", "checkpointed", "rolled_back", "note"
@@ -145,6 +150,8 @@ class SandboxRequest:
     """The client goes on to start the MCP servers with these keys. The event `created` lists them under that name."""
     key_id: str | None = None
     """This is the id of the API key that asks."""
+    scope: SandboxScope = WHOLE_TEAM
+    """This is what that key reaches. A create that would reach further is refused."""
 
 
 @dataclass(frozen=True)
@@ -212,6 +219,9 @@ class Sandbox:
     def is_usable_by(self, team_id: str) -> bool:
         """Say whether this team may use the sandbox, which it may not if the sandbox belongs to a build."""
         return self.team_id == team_id and self.build_id is None
+
+    def is_within(self, scope: SandboxScope) -> bool:
+        return scope.includes(self.template_id, self.key_id)
 
     @property
     def execution_id(self) -> str:
@@ -281,3 +291,4 @@ class SandboxQuery:
     oldest_first: bool = False
     after: tuple[datetime, str] | None = None
     """This is the start time and the id of the last sandbox on the previous page."""
+    scope: SandboxScope = WHOLE_TEAM

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from hullbox.domain.access.rights import NO_LIMITS, KeyLimits, Role, SandboxScope
 from hullbox.domain.errors import QuotaError
 from hullbox.domain.machine import Size
 from hullbox.domain.timeline.entries import TeamTimeline
@@ -64,6 +65,8 @@ class Team:
     quota: Quota
     created_at: datetime
     timeline: TeamTimeline = field(default_factory=TeamTimeline)
+    private_ports: bool = False
+    """If this is true, a new sandbox's ports are private unless its create asks for public ones."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,31 @@ class ApiKey:
     name: str
     hint: str
     """These are the key's last four characters, by which people can tell their keys apart."""
-    is_admin: bool
-    """An admin key may also manage the installation, and act for any team."""
+    role: Role
     created_at: datetime
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
+    limits: KeyLimits = NO_LIMITS
+
+    @property
+    def is_admin(self) -> bool:
+        """Say whether the key may also manage the installation, and act for any team."""
+        return self.role == Role.ADMIN
+
+    @property
+    def is_viewer(self) -> bool:
+        return self.role == Role.VIEWER
+
+    @property
+    def is_restricted(self) -> bool:
+        """Say whether the key may do less than a member without limits."""
+        return self.is_viewer or self.limits != NO_LIMITS
+
+    @property
+    def scope(self) -> SandboxScope:
+        """Return which of its team's sandboxes the key reaches."""
+        return SandboxScope(self.limits.template_ids, self.id if self.limits.own_sandboxes else None)
+
+    def has_rights_of(self, earlier: "ApiKey") -> bool:
+        """Say whether the key is sure to allow all that it did before a change."""
+        return self.role.includes(earlier.role) and self.limits in (NO_LIMITS, earlier.limits)

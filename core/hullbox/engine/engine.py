@@ -123,7 +123,7 @@ class Engine(ABC):
         self.audit = AuditLog(audit_store, workers, settings)
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
-        self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
+        self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests, workers)
         self.tags = TagStore(database)
         self.keyed_requests = KeyedRequests(dependencies)
         self.count_by_team_and_state = self._store.count_by_team_and_state

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
+from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.sandbox import TeamEvent
 from hullbox.engine.coordinator import Coordinator, Topic
@@ -26,11 +27,13 @@ class EventFeed:
         coordinator.listen(Topic.SANDBOX_EVENT, self._wake_followers)
         coordinator.listen(Topic.MISSED, lambda _: self._wake_all_followers())
 
-    async def follow(self, team_id: str, after: int, idle_seconds: float) -> AsyncGenerator[TeamEvent | None]:
+    async def follow(
+        self, team_id: str, after: int, idle_seconds: float, scope: SandboxScope = WHOLE_TEAM
+    ) -> AsyncGenerator[TeamEvent | None]:
         """Yield the events after that number as they happen, and None whenever there has been none for that long."""
         while not self._is_closed:
             has_new_events = self._has_new_events.setdefault(team_id, asyncio.Event())
-            events = await self._store.team_events(team_id, after, _BATCH)
+            events = await self._store.team_events(team_id, after, _BATCH, scope)
             for event in events:
                 after = event.number
                 yield event

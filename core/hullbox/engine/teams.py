@@ -3,9 +3,12 @@
 import re
 import secrets
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
+from hullbox.domain.access.rights import NO_LIMITS, KeyLimits, Role
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, UnauthenticatedError
 from hullbox.domain.keys import API_KEY, hash_api_key, hint_of, new_api_key
 from hullbox.domain.team import ApiKey, Quota, Team, Usage
@@ -29,7 +32,7 @@ class Caller:
 class TeamService:
     """Authenticates keys, and manages teams and their keys.
 
-    Each process caches keys and quotas, and every change clears all those caches through the `Coordinator`.
+    Each process caches keys and teams, and every change clears all those caches through the `Coordinator`.
     """
 
     def __init__(self, store: TeamStore, coordinator: Coordinator) -> None:
@@ -38,7 +41,7 @@ class TeamService:
         for topic in (Topic.TEAMS_CHANGED, Topic.MISSED):
             coordinator.listen(topic, self._clear_caches)
         self._keys: dict[str, ApiKey] = {}
-        self._quotas: dict[str, Quota] = {}
+        self._teams: dict[str, Team] = {}
         self.all = store.teams
         self.keys = store.keys
         self.usage = store.usage
@@ -50,7 +53,7 @@ class TeamService:
     def _clear_caches(self, _: str) -> None:
         """Replace the caches instead of emptying them, so that a lookup under way fills only the old ones."""
         self._keys = {}
-        self._quotas = {}
+        self._teams = {}
 
     async def accept_first_key(self, key_hash: str, hint: str) -> None:
         """Record the admin key that is kept in the data directory."""
@@ -87,11 +90,18 @@ class TeamService:
 
     async def check_room(self, team_id: str, wanted: Usage) -> None:
         """Refuse early what is over the quota, before a warm VM is spent on it. The store checks again as it writes."""
-        cache = self._quotas
-        if team_id not in cache:
-            cache[team_id] = (await self.get(team_id)).quota
-        if cache[team_id]:
+        if (await self._cached_team(team_id)).quota:
             await self._store.check_room(team_id, wanted)
+
+    async def has_private_ports(self, team_id: str) -> bool:
+        """Say whether the ports of the team's new sandboxes are private by default."""
+        return (await self._cached_team(team_id)).private_ports
+
+    async def _cached_team(self, team_id: str) -> Team:
+        cache = self._teams
+        if team_id not in cache:
+            cache[team_id] = await self.get(team_id)
+        return cache[team_id]
 
     async def get(self, reference: str) -> Team:
         """Find a team by its name or its id."""
@@ -114,6 +124,14 @@ class TeamService:
         finally:
             await self._clear_all_caches()
 
+    async def set_private_ports(self, team: Team, is_private: bool) -> Team:
+        """Set the default for the team's new sandboxes. Those that exist stay as they are."""
+        try:
+            await self._store.set_private_ports(team.id, is_private)
+        finally:
+            await self._clear_all_caches()
+        return replace(team, private_ports=is_private)
+
     async def delete(self, team: Team) -> None:
         if team.name == FIRST_TEAM:
             raise ConflictError(f"The team {FIRST_TEAM} holds the installation's first key, and cannot be deleted")
@@ -123,16 +141,22 @@ class TeamService:
             await self._clear_all_caches()
 
     async def create_key(
-        self, team: Team, name: str, expires_at: datetime | None, *, is_admin: bool
+        self,
+        team: Team,
+        name: str,
+        expires_at: datetime | None,
+        *,
+        role: Role = Role.MEMBER,
+        limits: KeyLimits = NO_LIMITS,
     ) -> tuple[ApiKey, str]:
         """Return the new key and its secret. Only the secret's hash is stored."""
         now = datetime.now(UTC)
         secret = new_api_key()
         if expires_at and expires_at <= now:
             raise InvalidError("The expiry is in the past")
-        key = ApiKey(
-            f"key_{secrets.token_hex(8)}", team.id, team.name, name, hint_of(secret), is_admin, now, expires_at
-        )
+        key_id = f"key_{secrets.token_hex(8)}"
+        key = ApiKey(key_id, team.id, team.name, name, hint_of(secret), role, now, expires_at, limits=limits)
+        _check_rights(key)
         await self._store.add_key(key, hash_api_key(secret))
         return key, secret
 
@@ -147,12 +171,19 @@ class TeamService:
             raise NotFoundError(f"{problem}. `hullbox keys list` shows the ids.")
         return key
 
-    async def change_key(self, key_id: str, **changes: datetime | str | None) -> ApiKey:
-        """Change a key's `name`, `expires_at` or `revoked_at`. The change is in force when this returns."""
+    async def change_key(self, key_id: str, limit_changes: Mapping[str, Any] | None = None, **changes: Any) -> ApiKey:
+        """Change a key's `name`, `role`, `expires_at` or `revoked_at`, and the named fields of its `KeyLimits`.
+
+        The change is in force on every replica when this returns.
+        """
         # Without the lock, two admins who revoke each other would each see the other one remain.
         async with self._coordinator.lock("admin keys"):
-            if changes.get("expires_at") or changes.get("revoked_at"):
+            key = await self.get_key(key_id)
+            changes["limits"] = replace(key.limits, **(limit_changes or {}))
+            changed = replace(key, **changes)
+            if changed.expires_at or changed.revoked_at or not changed.is_admin:
                 await self._require_another_admin(key_id)
+            _check_rights(changed)
             try:
                 await self._store.change_key(key_id, **changes)
             finally:
@@ -169,3 +200,11 @@ class TeamService:
     async def revoke_key(self, key_id: str) -> ApiKey:
         key = await self.get_key(key_id)
         return key if key.revoked_at else await self.change_key(key_id, revoked_at=datetime.now(UTC))
+
+
+def _check_rights(key: ApiKey) -> None:
+    if key.is_admin and key.limits != NO_LIMITS:
+        raise InvalidError("An admin key cannot be limited to templates or to its own sandboxes")
+    # The server's own commands use this key, and a replica of an earlier release would make it an admin's again.
+    if key.id == _FIRST_KEY_ID and not key.is_admin:
+        raise ConflictError("The installation's first key stays an admin key. Revoke it instead.")

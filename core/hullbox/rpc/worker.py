@@ -271,6 +271,14 @@ class WorkerClient:
             reply = await self._stub.Idleness(request, timeout=_QUERY_TIMEOUT_SECONDS)
         return dict(reply.idle_seconds)
 
+    async def read_history(self, sandbox_id: str) -> bytes:
+        """Return the JSON of a running guest's `Recording`, without that counting as a use of the sandbox."""
+        with wire.translate_errors():
+            reply = await self._stub.ReadHistory(
+                pb.SandboxRequest(sandbox_id=sandbox_id), timeout=_QUERY_TIMEOUT_SECONDS
+            )
+        return reply.history
+
     async def status(self) -> pb.StatusReply:
         """Return the host's resources, and how much of them is in use."""
         with wire.translate_errors():

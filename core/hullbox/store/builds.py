@@ -5,12 +5,14 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from sqlalchemy import delete, insert
-from sqlmodel import col, select
+from sqlmodel import col, or_, select
 
 from hullbox.domain.templates.template import Layer, LogLine, LogQuery
 from hullbox.store.database import Database
 from hullbox.store.mapping.templates import layer_from_row, layer_to_row, log_line_from_row
 from hullbox.store.tables import BuildLogRow, BuildRow, LayerRow, TemplateRow
+
+_STEP_TITLES = ("[%/%] %", "[line %] %", "CACHED [%] %")
 
 
 class BuildStore:
@@ -35,6 +37,8 @@ class BuildStore:
         )
         if query.step:
             statement = statement.where(BuildLogRow.step == query.step)
+        if query.only_steps:
+            statement = statement.where(or_(*(col(BuildLogRow.message).like(title) for title in _STEP_TITLES)))
         if query.bound:
             written_at = col(BuildLogRow.at)
             statement = statement.where(written_at <= query.bound if query.newest_first else written_at >= query.bound)

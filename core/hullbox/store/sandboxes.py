@@ -10,6 +10,7 @@ from sqlmodel import col, or_, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 from sqlmodel.sql.expression import SelectOfScalar
 
+from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.events.lifecycle import LifecycleEvent, event_for_change, event_for_create, event_for_delete
 from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State
@@ -25,7 +26,7 @@ from hullbox.store.mapping.sandboxes import (
     sandbox_from_row,
 )
 from hullbox.store.queries import count_rows, paginate
-from hullbox.store.rules import events, lifecycle_events, quotas
+from hullbox.store.rules import events, lifecycle_events, quotas, scopes
 from hullbox.store.tables import CheckpointRow, EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
 from hullbox.store.timeline import appending
 
@@ -306,9 +307,12 @@ class SandboxStore:
         async with self._database.reading() as session:
             return [event_from_row(row) for row in await session.exec(statement)]
 
-    async def team_events(self, team_id: str, after: int, limit: int) -> list[TeamEvent]:
+    async def team_events(
+        self, team_id: str, after: int, limit: int, scope: SandboxScope = WHOLE_TEAM
+    ) -> list[TeamEvent]:
         """List the team's events whose numbers are higher than `after`, oldest first."""
         statement = select(EventRow).where(EventRow.team_id == team_id, col(EventRow.id) > after)
+        statement = statement.where(*scopes.about_sandbox_within(scope, col(EventRow.sandbox_id)))
         async with self._database.reading() as session:
             rows = await session.exec(statement.order_by(col(EventRow.id)).limit(limit))
             return [TeamEvent(row.id or 0, row.sandbox_id, event_from_row(row)) for row in rows]
@@ -384,4 +388,4 @@ def _matching(team_id: str, query: SandboxQuery) -> SelectOfScalar[SandboxRow]:
         statement = statement.where(SandboxRow.state == query.state)
     if query.started_since:
         statement = statement.where(SandboxRow.started_at >= query.started_since)
-    return statement
+    return statement.where(*scopes.sandbox_within(query.scope))

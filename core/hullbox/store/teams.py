@@ -2,18 +2,19 @@
 
 import uuid
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, true
 from sqlmodel import col, delete, or_, select
 
+from hullbox.domain.access.rights import Role
 from hullbox.domain.errors import ConflictError, InvalidError, NotFoundError
 from hullbox.domain.team import ApiKey, Quota, Team, Usage
 from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.store.database import Database
-from hullbox.store.mapping.teams import key_from_row, key_to_row, team_from_row
+from hullbox.store.mapping.teams import key_from_row, key_to_row, stored_hashes, team_from_row
 from hullbox.store.queries import count_rows
 from hullbox.store.rules import quotas
 from hullbox.store.tables import ApiKeyRow, AuditRow, CredentialRow, SandboxRow, TeamRow, TimelineEntryRow, TimelineRow
@@ -80,6 +81,13 @@ class TeamStore:
             row.timeline = {**(row.timeline or {}), **changes}
             return team_from_row(row)
 
+    async def set_private_ports(self, team_id: str, is_private: bool) -> None:
+        async with self._database.writing() as session:
+            row = await session.get(TeamRow, team_id, with_for_update=True)
+            if row is None:
+                raise NotFoundError("The team has just been deleted")
+            row.private_ports = is_private
+
     # Quotas
 
     async def amend_quota(self, team_id: str, changes: dict[str, int | None]) -> Quota:
@@ -119,9 +127,9 @@ class TeamStore:
                 team = TeamRow(id=str(uuid.uuid4()), name=team_name, created_at=now)
                 session.add(team)
                 await session.flush()
-            await session.exec(delete(ApiKeyRow).where(col(ApiKeyRow.key_hash) == key_hash))
+            await session.exec(delete(ApiKeyRow).where(col(ApiKeyRow.key_hash).in_(stored_hashes(key_hash))))
             key = ApiKey(
-                id=key_id, team_id=team.id, team_name=team_name, name=key_id, hint=hint, is_admin=True, created_at=now
+                id=key_id, team_id=team.id, team_name=team_name, name=key_id, hint=hint, role=Role.ADMIN, created_at=now
             )
             await session.merge(key_to_row(key, key_hash))
 
@@ -142,7 +150,7 @@ class TeamStore:
 
     async def key_with_hash(self, key_hash: str) -> ApiKey | None:
         """Return the key with this hash, even if it has expired or been revoked."""
-        keys = await self._fetch_keys(col(ApiKeyRow.key_hash) == key_hash)
+        keys = await self._fetch_keys(col(ApiKeyRow.key_hash).in_(stored_hashes(key_hash)))
         return keys[0] if keys else None
 
     async def key(self, key_id: str) -> ApiKey | None:
@@ -153,11 +161,12 @@ class TeamStore:
         """List the keys of one team, or of all teams, oldest first."""
         return await self._fetch_keys(col(ApiKeyRow.team_id) == team_id if team_id else true())
 
-    async def change_key(self, key_id: str, **values: datetime | str | None) -> None:
+    async def change_key(self, key_id: str, **values: Any) -> None:
         """Set the named fields of a key, if the key exists."""
         async with self._database.writing() as session:
-            if row := await session.get(ApiKeyRow, key_id):
-                row.sqlmodel_update(values)
+            if row := await session.get(ApiKeyRow, key_id, with_for_update=True):
+                changed = replace(key_from_row(row, team_name=""), **values)
+                await session.merge(key_to_row(changed, row.key_hash))
 
     async def _fetch_keys(self, condition: ColumnElement[bool]) -> list[ApiKey]:
         statement = select(ApiKeyRow, TeamRow.name).join(TeamRow).where(condition).order_by(col(ApiKeyRow.created_at))

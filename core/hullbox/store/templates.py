@@ -8,13 +8,14 @@ from sqlalchemy import ColumnElement, delete, func, union, update
 from sqlmodel import and_, col, or_, select
 from sqlmodel.sql.expression import Select
 
+from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.errors import NotFoundError, TooManyBuildsError
 from hullbox.domain.templates.template import Build, BuildStatus, Page, TaggedBuild, Template, TemplateReference
 from hullbox.store.database import Database
 from hullbox.store.mapping.templates import build_from_row, template_from_row
 from hullbox.store.queries import SelectT, count_rows, paginate
 from hullbox.store.rules import builds as build_rules
-from hullbox.store.rules import retention
+from hullbox.store.rules import retention, scopes
 from hullbox.store.tables import (
     BuildRow,
     CheckpointRow,
@@ -63,15 +64,17 @@ class TemplateStore:
         templates = await self._fetch_templates(_TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.id == template_id))
         return templates[0] if templates else None
 
-    async def of_team(self, team_id: str, page: Page) -> list[Template]:
+    async def of_team(self, team_id: str, page: Page, scope: SandboxScope = WHOLE_TEAM) -> list[Template]:
         """List all of the team's templates, including those that hold only snapshots."""
-        statement = _TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.team_id == team_id)
+        statement = _TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.team_id == team_id, *scopes.template_within(scope))
         return await self._fetch_templates(_newest_first(statement, TemplateRow, page))
 
-    async def with_builds(self, team_id: str, page: Page) -> list[Template]:
+    async def with_builds(self, team_id: str, page: Page, scope: SandboxScope = WHOLE_TEAM) -> list[Template]:
         """List the team's templates that have a build from a recipe, and not only snapshots."""
         has_builds = col(TemplateRow.id).in_(select(BuildRow.template_id).where(~col(BuildRow.is_snapshot)))
-        statement = _TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.team_id == team_id, has_builds)
+        statement = _TEMPLATES_WITH_TEAM_NAMES.where(
+            TemplateRow.team_id == team_id, has_builds, *scopes.template_within(scope)
+        )
         return await self._fetch_templates(_newest_first(statement, TemplateRow, page))
 
     async def publish(self, template_id: str, is_public: bool) -> None:

@@ -201,6 +201,10 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
     async def Idleness(self, request: pb.IdlenessRequest, context: Context) -> pb.IdlenessReply:
         return pb.IdlenessReply(idle_seconds=await queries.idle_seconds(self._manager, request.sandbox_ids))
 
+    async def ReadHistory(self, request: pb.SandboxRequest, context: Context) -> pb.HistoryReply:
+        async with _errors_as_statuses(context):
+            return pb.HistoryReply(history=await queries.read_history(self._manager, request.sandbox_id))
+
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
         return queries.worker_status(self._manager)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import grpc
 
+from hullbox.agent_client.history import Recording, Sample
 from hullbox.domain.errors import (
     NoCapacityError,
     NotFoundError,
@@ -284,6 +285,10 @@ class InMemoryWorker(Process):
     def Idleness(self, request):
         vms = {sandbox_id: self.vms[sandbox_id] for sandbox_id in request.sandbox_ids if sandbox_id in self.vms}
         return pb.IdlenessReply(idle_seconds={sandbox_id: _now() - vm.used_at for sandbox_id, vm in vms.items()})
+
+    @unary
+    def ReadHistory(self, request):
+        return pb.HistoryReply(history=self.recording.model_dump_json().encode())
 
     @unary
     def Status(self, request):

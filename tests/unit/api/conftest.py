@@ -7,6 +7,7 @@ import pytest
 
 from hullbox.api.app import ApiApp
 from hullbox.api.discovery import discovery
+from hullbox.domain.access.rights import Role
 from hullbox.e2b.app import E2bApp
 from hullbox.web.request_tracking import RequestTracker
 from tests.harness import contract
@@ -68,7 +69,7 @@ def anonymous(_native_app, installation, runner, observed):
 
 async def _new_key(engine, team_id, *, is_admin):
     team = await engine.teams.get(team_id)
-    _, secret = await engine.teams.create_key(team, "test", None, is_admin=is_admin)
+    _, secret = await engine.teams.create_key(team, "test", None, role=Role.ADMIN if is_admin else Role.MEMBER)
     return secret
 
 

@@ -1,6 +1,7 @@
 """The native API's WebSockets, on a real port with the real client, in front of a service that the test chooses."""
 
 import asyncio
+from datetime import UTC, datetime
 import random
 import socket
 import struct
@@ -16,6 +17,9 @@ import uvloop
 from starlette.requests import Request
 from wsproto import ConnectionType, WSConnection, events
 
+from hullbox.domain.access.rights import Role
+from hullbox.domain.team import ApiKey
+from hullbox.web.rights.checks import authorise
 from hullbox.api import websockets
 from hullbox.api.errors import error_response
 from hullbox.api.request_checks import identify
@@ -37,12 +41,13 @@ TLS = certificates.server_context(certificates.issue(AUTHORITY, NAMES))
 
 @asynccontextmanager
 async def front_end(serve, scheme="http"):
-    """Serve a tunnel at every path. Yield its client, its port, and the set of valid keys."""
-    keys = {KEY}
+    """Serve a tunnel at every path. Yield its client, its port, and the valid keys' roles."""
+    keys = {KEY: Role.MEMBER}
 
     async def check_key(secret):
         if secret not in keys:
             raise UnauthenticatedError("The key is not valid")
+        return ApiKey("key_1", "team", "team", "", "0000", keys[secret], datetime.now(UTC))
 
     @asynccontextmanager
     async def service():
@@ -51,7 +56,7 @@ async def front_end(serve, scheme="http"):
     async def app(scope, receive, send):
         scope["app"] = SimpleNamespace(state=SimpleNamespace(engine=SimpleNamespace(teams=teams)))
         request = Request(scope, receive)
-        await identify(request)
+        await authorise(None, request, "/v1/sandboxes/{id}/ssh", await identify(request))
         await websockets.TunnelResponse(request, service(), partial(asyncio.sleep, 0))(scope, receive, send)
 
     teams = SimpleNamespace(identify=check_key)
@@ -156,6 +161,21 @@ def test_a_revoked_key_ends_its_tunnel_and_opens_no_other(monkeypatch):
                 with pytest.raises(ConnectionResetError, match="The key is not valid"):
                     await tunnel.read()
             with pytest.raises(ApiError, match="The key is not valid"):
+                await carry(server.client, None)
+
+    uvloop.run(scenario())
+
+
+def test_a_key_that_becomes_a_viewer_loses_its_tunnel_and_opens_no_other(monkeypatch):
+    monkeypatch.setattr(websockets, "HEARTBEAT_SECONDS", 0.01)
+
+    async def scenario():
+        async with front_end(lambda tunnel: tunnel.read()) as server:
+            async with open_tunnel(server.client, "/") as tunnel:
+                server.keys[KEY] = Role.VIEWER
+                with pytest.raises(ConnectionResetError, match="role or limits have changed"):
+                    await tunnel.read()
+            with pytest.raises(ApiError, match="needs a member's key"):
                 await carry(server.client, None)
 
     uvloop.run(scenario())

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 import pytest
 
+from hullbox.domain.access.rights import Role
 from hullbox.domain.errors import (
     ConflictError,
     ForbiddenError,
@@ -77,8 +78,8 @@ async def test_a_key_works_until_it_expires_or_is_revoked(installation, clock):
     teams = installation.engine.teams
     team = await teams.get("other")
     with pytest.raises(InvalidError, match="in the past"):
-        await teams.create_key(team, "late", clock.now, is_admin=False)
-    key, secret = await teams.create_key(team, "ci", clock.after(100), is_admin=False)
+        await teams.create_key(team, "late", clock.now)
+    key, secret = await teams.create_key(team, "ci", clock.after(100))
     assert secret not in repr(installation.query("SELECT * FROM api_keys"))
 
     await clock.advance(99)
@@ -96,8 +97,8 @@ async def test_a_key_works_until_it_expires_or_is_revoked(installation, clock):
 async def test_only_an_admin_acts_as_another_team_and_the_last_admin_key_stays(installation, clock):
     teams = installation.engine.teams
     team = await teams.get("default")
-    admin, _ = await teams.create_key(team, "admin", None, is_admin=True)
-    member, _ = await teams.create_key(team, "member", None, is_admin=False)
+    admin, _ = await teams.create_key(team, "admin", None, role=Role.ADMIN)
+    member, _ = await teams.create_key(team, "member", None)
     assert (await teams.caller(admin, "other")).team_id == OTHER_TEAM
     with pytest.raises(ForbiddenError):
         await teams.caller(member, "other")
@@ -110,7 +111,7 @@ async def test_only_an_admin_acts_as_another_team_and_the_last_admin_key_stays(i
 async def test_a_team_is_deleted_with_its_keys_once_it_has_no_sandbox(installation):
     teams = installation.engine.teams
     team = await teams.get("other")
-    _, secret = await teams.create_key(team, "ci", None, is_admin=False)
+    _, secret = await teams.create_key(team, "ci", None)
     await teams.identify(secret)
     sandbox = await installation.create(team_id=OTHER_TEAM)
     with pytest.raises(ConflictError, match="1 sandboxes"):

@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 
 from hullbox.agent_client.processes import Command
+from hullbox.domain.access.rights import Role
 from hullbox.domain.errors import (
     ConflictError,
     QuotaError,
@@ -127,7 +128,7 @@ async def test_a_quota_holds_across_both(pair, worker, from_pool):
 
 async def test_a_key_that_one_revokes_is_refused_by_the_other(pair):
     first, second = (view.engine.teams for view in pair)
-    key, secret = await first.create_key(await first.get("other"), "ci", None, is_admin=False)
+    key, secret = await first.create_key(await first.get("other"), "ci", None)
     assert await second.identify(secret) == key
     await first.revoke_key(key.id)
     with pytest.raises(UnauthenticatedError, match="has been revoked"):
@@ -147,7 +148,7 @@ async def test_of_two_admins_who_revoke_each_other_one_is_refused(pair):
     first, second = (view.engine.teams for view in pair)
     team = await first.get(TEAM)
     earlier = await first.keys(None)
-    keys = [(await first.create_key(team, name, None, is_admin=True))[0] for name in ("a", "b")]
+    keys = [(await first.create_key(team, name, None, role=Role.ADMIN))[0] for name in ("a", "b")]
     for key in earlier:
         await first.revoke_key(key.id)
     results = await asyncio.gather(first.revoke_key(keys[0].id), second.revoke_key(keys[1].id), return_exceptions=True)

@@ -7,12 +7,16 @@ from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, ConfigDict, Field
 
 from hullbox.api.base_models import QueryParameters, Reply, Time
-from hullbox.api.dependencies import CallerDep, EngineDep
+from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep
 from hullbox.api.request_checks import ApiRoute
+from hullbox.domain.access import withholding
 from hullbox.domain.errors import SandboxNotFoundError
 from hullbox.domain.network.destinations import canonical_name
 from hullbox.domain.network.egress import AuditQuery
 from hullbox.domain.sandbox_name import SANDBOX_NAME, is_name
+from hullbox.domain.team import ApiKey
+from hullbox.engine.engine import Engine
+from hullbox.engine.teams import Caller
 
 router = APIRouter(tags=["Audit"], route_class=ApiRoute)
 
@@ -73,20 +77,23 @@ class AuditRecords(Reply):
 
 
 @router.get("/v1/audit")
-async def search_audit(query: Annotated[AuditFilter, Query()], engine: EngineDep, caller: CallerDep) -> AuditRecords:
+async def search_audit(
+    query: Annotated[AuditFilter, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep
+) -> AuditRecords:
     """Search the audit log. It gives the last records before `before`, or the first after `after`, oldest first."""
     if query.sandbox_id:
-        query.sandbox_id = await engine.sandboxes.resolve(caller.team_id, query.sandbox_id)
+        query.sandbox_id = await _resolve(engine, caller, key, query.sandbox_id)
         if is_name(query.sandbox_id):
             raise SandboxNotFoundError(query.sandbox_id)
     if query.host:
         query.host = canonical_name(query.host) or query.host
-    audit_query = AuditQuery(with_installation=caller.is_admin, **dict(query))
+    audit_query = AuditQuery(with_installation=caller.is_admin, scope=key.scope, **dict(query))
     common_fields = AuditRecord.model_fields.keys() - {"id"}
     records = []
     for record_id, record in await engine.audit.find(caller.team_id, audit_query):
         common = {name: getattr(record, name) for name in common_fields}
-        records.append(AuditRecord.model_validate({"id": record_id, **common, **record.details}))
+        details = withholding.audit_details_for_viewer(record.details) if key.is_viewer else record.details
+        records.append(AuditRecord.model_validate({"id": record_id, **common, **details}))
     return AuditRecords(records=records)
 
 
@@ -114,15 +121,21 @@ class MarkedSuggestion(Suggestion):
 
 @router.get("/v1/audit/suggestion")
 async def suggest_policy(
-    query: Annotated[SuggestionQuery, Query()], engine: EngineDep, caller: CallerDep
+    query: Annotated[SuggestionQuery, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep
 ) -> MarkedSuggestion | Suggestion:
     """Give the smallest policy that allows a sandbox's traffic so far."""
-    query.sandbox_id = await engine.sandboxes.resolve(caller.team_id, query.sandbox_id)
+    query.sandbox_id = await _resolve(engine, caller, key, query.sandbox_id)
     allow = await engine.audit.suggest(caller.team_id, query.sandbox_id)
     if not allow:
         # This raises for an unknown sandbox, which would otherwise look like one without traffic.
-        await engine.sandboxes.log(caller.team_id, query.sandbox_id)
+        await engine.sandboxes.log(caller.team_id, query.sandbox_id, for_viewer=key.is_viewer)
     if query.mark_denied:
         denied = await engine.audit.denied_among(caller.team_id, query.sandbox_id, allow)
         return MarkedSuggestion(allow=allow, denied=denied)
     return Suggestion(allow=allow)
+
+
+async def _resolve(engine: Engine, caller: Caller, key: ApiKey, id_or_name: str) -> str:
+    sandbox_id = await engine.sandboxes.resolve(caller.team_id, id_or_name)
+    await engine.sandboxes.require_within(key.scope, sandbox_id, id_or_name)
+    return sandbox_id

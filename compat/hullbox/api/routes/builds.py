@@ -9,10 +9,11 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from hullbox.api.base_models import QueryParameters, Reply, RequestBody, Time
-from hullbox.api.dependencies import CallerDep, EngineDep
+from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep
 from hullbox.api.openapi import binary_request
 from hullbox.api.request_checks import ApiRequest, ApiRoute
 from hullbox.api.routes.templates import Build, TemplateReference
+from hullbox.domain.access import withholding
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.machine import Size, Startup
@@ -196,11 +197,14 @@ async def get_build(
     query: Annotated[BuildLogQuery, Query()],
     engine: EngineDep,
     caller: CallerDep,
+    key: KeyDep,
 ) -> BuildWithLog:
     """Show a build, with a part of its log. The log of a finished build is complete."""
     template = await engine.templates.get(caller.team_id, reference)
     build = await engine.builds.get(template, build_id)
-    lines = await engine.builds.log(build.id, LogQuery(query.limit, query.offset))
+    if key.is_viewer:
+        build = withholding.build_for_viewer(build)
+    lines = await engine.builds.read_log(build, LogQuery(query.limit, query.offset), for_viewer=key.is_viewer)
     description = Build.from_domain(build, await engine.templates.tagged(template))
     return BuildWithLog(**dict(description), log=[BuildLine(**vars(line)) for line in lines])
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from hullbox.api.base_models import Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.network import credential as domain
 from hullbox.domain.network.credential import VALUE_MARK, Binding, CredentialTerms, HeaderFormat, RateLimit, Scope
@@ -164,13 +164,13 @@ async def create_credential(body: NewCredential, engine: EngineDep, caller: Call
     return Credential.from_domain(await engine.credentials.create(caller, credential_request))
 
 
-@router.post("/v1/credentials/rotate-key", dependencies=[ADMIN_ONLY])
+@router.post("/v1/credentials/rotate-key")
 async def rotate_key(engine: EngineDep) -> Resealed:
     """Encrypt every credential under a new key."""
     return Resealed(resealed=await engine.credentials.rotate_key())
 
 
-@router.post("/v1/identity/rotate-key", dependencies=[ADMIN_ONLY])
+@router.post("/v1/identity/rotate-key")
 async def rotate_signing_key(body: KeyRotation, engine: EngineDep) -> SigningKey:
     """Sign identity tokens with a new key. Sandboxes' requests carry its tokens when this answers."""
     return SigningKey(key_id=await engine.rotate_signing_key(revoke=body.revoke))

@@ -8,11 +8,12 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from hullbox.api.base_models import QueryParameters, Reply, Time
-from hullbox.api.dependencies import CallerDep, EngineDep, LastEventId
+from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep, LastEventId
 from hullbox.api.errors import Error
 from hullbox.api.openapi import event_stream_response
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.streams import Event, EventMessage, Ping, Position, Stream, event_stream
+from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import EventKind
 
@@ -61,18 +62,20 @@ async def follow_events(
     request: Request,
     engine: EngineDep,
     caller: CallerDep,
+    key: KeyDep,
     last_event_id: LastEventId = None,
 ) -> Stream:
     """Follow the team's lifecycle events. They begin now, or after the given id, and 0 gives all that are kept."""
 
     async def follow(after: int) -> AsyncGenerator[EventMessage]:
         yield Position(str(after))
-        async with aclosing(engine.events.follow(caller.team_id, after, _PING_SECONDS)) as team_events:
+        async with aclosing(engine.events.follow(caller.team_id, after, _PING_SECONDS, key.scope)) as team_events:
             async for team_event in team_events:
                 if team_event is None:
                     yield Ping()
                 else:
-                    data = SandboxEvent(sandbox_id=team_event.sandbox_id, **vars(team_event.event))
+                    event = withholding.event_for_viewer(team_event.event) if key.is_viewer else team_event.event
+                    data = SandboxEvent(sandbox_id=team_event.sandbox_id, **vars(event))
                     yield Event(data.kind, data, str(team_event.number))
 
     after = query.start_after(last_event_id)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hullbox.api.base_models import Reply, RequestBody
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.sizes import SizeRequest
 from hullbox.engine.pools import service
 
@@ -68,7 +68,7 @@ class PoolSize(RequestBody):
     memory_mib: int | None = None
 
 
-@router.put("/v1/pools/{template}", dependencies=[ADMIN_ONLY])
+@router.put("/v1/pools/{template}")
 async def resize_pool(template: str, body: PoolSize, engine: EngineDep, caller: CallerDep) -> Pool:
     """Set how many warm VMs a template keeps at least."""
     source = await engine.templates.resolve(caller.team_id, template)

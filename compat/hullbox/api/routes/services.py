@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hullbox.api.base_models import Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
-from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.network.host_service import HostService, ServiceProtocol, ServiceTarget, parse_target
 from hullbox.engine.teams import Caller
 
@@ -79,7 +79,7 @@ class Services(Reply):
     services: list[Service]
 
 
-@router.post("/v1/services", status_code=201, dependencies=[ADMIN_ONLY])
+@router.post("/v1/services", status_code=201)
 async def create_service(body: NewService, engine: EngineDep, caller: CallerDep) -> Service:
     """Define a service."""
     target = parse_target(body.name, body.address, body.port, ServiceProtocol(body.protocol))
@@ -100,26 +100,26 @@ async def get_service(name: str, engine: EngineDep, caller: CallerDep) -> Servic
     return Service.from_domain(await engine.host_services.get(caller, name), caller)
 
 
-@router.patch("/v1/services/{name}", dependencies=[ADMIN_ONLY])
+@router.patch("/v1/services/{name}")
 async def change_service(name: str, body: ServiceChanges, engine: EngineDep, caller: CallerDep) -> Service:
     """Change where a service leads. Its open connections are closed when this answers."""
     return Service.from_domain(await engine.host_services.change(name, body.apply_to), caller)
 
 
-@router.delete("/v1/services/{name}", status_code=204, dependencies=[ADMIN_ONLY])
+@router.delete("/v1/services/{name}", status_code=204)
 async def delete_service(name: str, engine: EngineDep) -> None:
     """Delete a service with its grants. Its open connections are closed when this answers."""
     await engine.host_services.delete(name)
 
 
-@router.put("/v1/services/{name}/teams/{team}", dependencies=[ADMIN_ONLY])
+@router.put("/v1/services/{name}/teams/{team}")
 async def grant_service(name: str, name_or_id: TeamNameOrId, engine: EngineDep, caller: CallerDep) -> Service:
     """Grant a service to a team, whose sandboxes reach it if their allowlists name it."""
     team = await engine.teams.get(name_or_id)
     return Service.from_domain(await engine.host_services.set_granted(name, team, is_granted=True), caller)
 
 
-@router.delete("/v1/services/{name}/teams/{team}", dependencies=[ADMIN_ONLY])
+@router.delete("/v1/services/{name}/teams/{team}")
 async def revoke_service(name: str, name_or_id: TeamNameOrId, engine: EngineDep, caller: CallerDep) -> Service:
     """Take a service away from a team. That team's connections to it are closed when this answers."""
     team = await engine.teams.get(name_or_id)

@@ -5,9 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 
 from hullbox.api.base_models import PageQuery, Reply, Time
-from hullbox.api.dependencies import CallerDep, EngineDep
+from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep
 from hullbox.api.request_checks import ApiRoute
+from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.team import ApiKey
 from hullbox.domain.templates import template as domain
 from hullbox.domain.templates.template import TEMPLATE_ID, BuildStatus, Page
 from hullbox.engine.engine import Engine
@@ -72,9 +74,11 @@ class Template(Reply):
     """The newest build comes first. A list of templates gives only that one."""
 
 
-async def _describe_template(engine: Engine, template: domain.Template, max_builds: int) -> Template:
+async def _describe_template(engine: Engine, key: ApiKey, template: domain.Template, max_builds: int) -> Template:
     tagged_builds = await engine.templates.tagged(template)
     newest_builds = await engine.templates.builds(template.id, Page(max_builds))
+    if key.is_viewer:
+        newest_builds = [withholding.build_for_viewer(build) for build in newest_builds]
     return Template(
         id=template.id,
         name=template.name,
@@ -95,23 +99,27 @@ class TemplatePage(Reply):
 
 
 @router.get("/v1/templates")
-async def list_templates(query: Annotated[PageQuery, Query()], engine: EngineDep, caller: CallerDep) -> TemplatePage:
+async def list_templates(
+    query: Annotated[PageQuery, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep
+) -> TemplatePage:
     """List the team's templates and snapshots, newest first."""
     # The extra template shows whether another page follows.
-    templates = await engine.templates.of_team(caller.team_id, Page(query.limit + 1, query.position(TEMPLATE_ID)))
+    templates = await engine.templates.of_team(
+        caller.team_id, Page(query.limit + 1, query.position(TEMPLATE_ID)), key.scope
+    )
     page = templates[: query.limit]
     return TemplatePage(
-        built_in=list(BUILT_IN),
-        templates=[await _describe_template(engine, template, max_builds=1) for template in page],
+        built_in=[name for name, source in BUILT_IN.items() if key.scope.includes_template(source.template_id)],
+        templates=[await _describe_template(engine, key, template, max_builds=1) for template in page],
         next=paging.make_token(page[-1].created_at, page[-1].id) if len(templates) > len(page) else None,
     )
 
 
 @router.get("/v1/templates/{template}")
-async def get_template(reference: TemplateReference, engine: EngineDep, caller: CallerDep) -> Template:
+async def get_template(reference: TemplateReference, engine: EngineDep, caller: CallerDep, key: KeyDep) -> Template:
     """Show a template, by its name or id."""
     template = await engine.templates.get(caller.team_id, reference)
-    return await _describe_template(engine, template, _MAX_SHOWN_BUILDS)
+    return await _describe_template(engine, key, template, _MAX_SHOWN_BUILDS)
 
 
 @router.delete("/v1/templates/{template}", status_code=204)

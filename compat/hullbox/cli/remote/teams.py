@@ -27,6 +27,7 @@ def _format_usage(resource: str, team: Json) -> str:
 _COLUMNS: Columns = {
     "NAME": lambda team: team["name"],
     **{resource.upper(): partial(_format_usage, resource) for resource in _RESOURCES},
+    "PORTS": lambda team: "private" if team.get("private_ports") else "public",
 }
 
 
@@ -49,7 +50,14 @@ def _timeline_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _team_settings(flags: dict[str, str | None]) -> Json:
+_ports_option = click.option(
+    "--private-ports/--public-ports",
+    default=None,
+    help="Make the ports of the team's new sandboxes private, or public, unless a create says otherwise.",
+)
+
+
+def _team_settings(flags: dict[str, str | None], private_ports: bool | None) -> Json:
     """Return the fields of a request, for the flags that were given."""
     timeline = given_fields(level=flags.pop("timeline"))
     for name, text in (("retention_days", flags.pop("timeline_days")), ("max_mib", flags.pop("timeline_mib"))):
@@ -57,7 +65,7 @@ def _team_settings(flags: dict[str, str | None]) -> Json:
             if text != "default" and not text.isdecimal():
                 raise click.UsageError("A limit on timelines is a whole number, or default.")
             timeline[name] = None if text == "default" else int(text)
-    return {"quota": _parse_quota(flags), **given_fields(timeline=timeline or None)}
+    return {"quota": _parse_quota(flags), **given_fields(timeline=timeline or None, private_ports=private_ports)}
 
 
 def _parse_quota(limits: dict[str, str | None]) -> dict[str, int | None]:
@@ -94,10 +102,11 @@ def list_teams(client: ApiClient, as_json: bool) -> None:
 @click.argument("name")
 @_quota_options
 @_timeline_options
+@_ports_option
 @json_option
-def create_team(client: ApiClient, name: str, as_json: bool, **limits: str | None) -> None:
+def create_team(client: ApiClient, name: str, private_ports: bool | None, as_json: bool, **limits: str | None) -> None:
     """Create a team."""
-    team = client.call("POST", "/v1/teams", {"name": name, **_team_settings(limits)})
+    team = client.call("POST", "/v1/teams", {"name": name, **_team_settings(limits, private_ports)})
     if as_json:
         print_json(team)
     else:
@@ -109,13 +118,14 @@ def create_team(client: ApiClient, name: str, as_json: bool, **limits: str | Non
 @click.argument("name")
 @_quota_options
 @_timeline_options
+@_ports_option
 @json_option
-def set_quota(client: ApiClient, name: str, as_json: bool, **limits: str | None) -> None:
-    """Change a team's quota, or what its timelines keep.
+def set_quota(client: ApiClient, name: str, private_ports: bool | None, as_json: bool, **limits: str | None) -> None:
+    """Change a team's quota, its default for ports, or what its timelines keep.
 
     The limits that you do not name stay as they are.
     """
-    team = client.call("PATCH", f"/v1/teams/{path_segment(name)}", _team_settings(limits))
+    team = client.call("PATCH", f"/v1/teams/{path_segment(name)}", _team_settings(limits, private_ports))
     if as_json:
         print_json(team)
     else:

@@ -81,6 +81,7 @@ async function enter() {
     const problem = h("p.banner", { role: "alert", hidden: true });
     const view = {
       me,
+      isViewer: me.key.role === "viewer",
       signal: AbortSignal.any([signal, shown.signal]),
       complain(error) {
         problem.hidden = !error || error.name === "AbortError";

@@ -23,7 +23,7 @@ export function network(view, { id, path }) {
     const entry = record.action === "deny" && entryFor(record);
     if (!entry) return null;
     if (policy.allow.includes(entry) && !policy.deny.includes(entry)) return h("span.quiet", {}, "Allowed now");
-    return button("Allow", () => allow(entry), { key: record.id, name: `Allow ${entry}` });
+    return !view.isViewer && button("Allow", () => allow(entry), { key: record.id, name: `Allow ${entry}` });
   }
 
   async function load() {

@@ -8,6 +8,7 @@ import { network } from "./network.js";
 import { terminal } from "./terminal.js";
 
 const TABS = { overview, terminal, files, network, log };
+const VIEWERS_TABS = { overview, network, log };
 const SHOWN_ENTRIES = 500;
 
 export function sandbox(view, id, tab = "overview", ...rest) {
@@ -35,7 +36,7 @@ export function sandbox(view, id, tab = "overview", ...rest) {
     });
     if (drawn === (drawn = found.state)) return;
     fill(state, badge(found.state));
-    fill(actions, found.state !== "deleted" && [
+    fill(actions, !view.isViewer && found.state !== "deleted" && [
       found.state === "running" ? button("Pause", change("pause"), { key: "run" }) : button("Wake", change("wake"), { key: "run" }),
       found.state !== "suspended" && button("Suspend", change("suspend"), { key: "suspend" }),
       found.state === "running" && button("Fork", fork),
@@ -45,8 +46,9 @@ export function sandbox(view, id, tab = "overview", ...rest) {
   }
 
   const refresh = live(view, load, 30000);
-  const chosen = Object.hasOwn(TABS, tab) ? tab : "overview";
-  const tabs = Object.keys(TABS).map((name) =>
+  const offered = view.isViewer ? VIEWERS_TABS : TABS;
+  const chosen = Object.hasOwn(offered, tab) ? tab : "overview";
+  const tabs = Object.keys(offered).map((name) =>
     Object.assign(link(name[0].toUpperCase() + name.slice(1), "sandboxes", id, name), { ariaCurrent: name === chosen ? "page" : null }));
   return [heading(h("span.mono", {}, id), state, gap(), actions), h("nav.tabs", { "aria-label": "Sandbox" }, tabs), TABS[chosen](view, { id, path }, ...rest)];
 }

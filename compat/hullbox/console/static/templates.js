@@ -69,5 +69,5 @@ export function template(view, id, wantedBuild) {
   }
 
   live(view, load, 1500);
-  return [heading(title, gap(), button("Delete", remove, { kind: "danger" })), card("Builds", builds), card("Log", output)];
+  return [heading(title, gap(), !view.isViewer && button("Delete", remove, { kind: "danger" })), card("Builds", builds), card("Log", output)];
 }

@@ -20,6 +20,7 @@ from hullbox.e2b.generated.filesystem_connect import FilesystemASGIApplication
 from hullbox.e2b.generated.process_connect import ProcessASGIApplication
 from hullbox.engine.engine import Engine
 from hullbox.web import request_tracking
+from hullbox.web.rights.checks import keyless
 
 # Input for a process travels as base64 in one message.
 MAX_RPC_BYTES = 32 * 1024 * 1024
@@ -44,7 +45,7 @@ class EnvdApp:
             Route("/envs", self._envs),
             Route("/metrics", self._metrics),
         ]
-        self.router = Router(routes, redirect_slashes=False, default=no_route)
+        self.router = Router(keyless(routes), redirect_slashes=False, default=no_route)
 
     async def __call__(self, sandbox_id: str | None, scope: Scope, receive: Receive, send: Send) -> None:
         sandbox, is_authenticated = await authorise(self._engine.sandboxes, self._signers, sandbox_id, Request(scope))

@@ -14,6 +14,7 @@ from hullbox.domain.sandbox import Idempotency
 from hullbox.e2b.rest.models import TeamHandler
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import parse_json, read_body
+from hullbox.web.rights.checks import key_of
 
 
 def idempotent(engine: Engine, operation: str, handler: TeamHandler, *, ignoring: Collection[str] = ()) -> TeamHandler:
@@ -30,13 +31,16 @@ def idempotent(engine: Engine, operation: str, handler: TeamHandler, *, ignoring
         body = await read_body(request)
         fields = parse_json(body, RootModel[dict[str, Any]]).root
         compared = {name: value for name, value in fields.items() if name not in ignoring}
-        digest = Idempotency.of(key, [request.path_params, compared]).request_digest
+        idempotency = Idempotency.of(key, [request.path_params, compared])
+        if key_of(request).scope.is_limited:
+            idempotency = idempotency.private_to(key_of(request).id)
 
         async def work() -> SavedReply:
             response = await handler(_with_body(request, body), team_id)
             return SavedReply(response.status_code, bytes(response.body))
 
-        reply = await engine.keyed_requests.run_once(RequestKey(team_id, operation, key), digest, work)
+        request_key = RequestKey(team_id, operation, idempotency.key)
+        reply = await engine.keyed_requests.run_once(request_key, idempotency.request_digest, work)
         return Response(reply.body, reply.status, media_type="application/json" if reply.body else None)
 
     return handle

@@ -16,6 +16,7 @@ from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.e2b.rest.models import CommaSeparated, Json, LogLevel, levels_from
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_query
+from hullbox.web.rights.checks import key_of
 from hullbox.web.timestamps import timestamp
 
 _NonNegative = Annotated[int, Field(ge=0)]
@@ -69,19 +70,21 @@ class MetricsAndLogRoutes:
     async def metrics(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, _MetricsQuery)
         sandbox = await self._engine.sandboxes.get(team_id, request.path_params["id"])
-        samples = await self._engine.guest_history.samples(sandbox)
+        samples = await self._engine.guest_history.samples(sandbox, counts_as_use=not key_of(request).is_viewer)
         selected = [sample for sample in samples if query.start <= int(sample.unix_seconds) <= query.end]
         return JSONResponse([_sample_json(sandbox, sample) for sample in selected])
 
     async def latest_metrics(self, request: Request, team_id: str) -> Response:
         """Measure several sandboxes now. One that is gone, or does not answer, is left out."""
         query = read_query(request.query_params, _LatestMetricsQuery)
+        key = key_of(request)
         samples_by_id = {}
 
         async def measure(sandbox_id: str) -> None:
             with suppress(HullboxError):
+                await self._engine.sandboxes.require_within(key.scope, sandbox_id)
                 sandbox = await self._engine.sandboxes.get(team_id, sandbox_id)
-                if sample := await self._engine.guest_history.sample_now(sandbox):
+                if sample := await self._engine.guest_history.sample_now(sandbox, counts_as_use=not key.is_viewer):
                     samples_by_id[sandbox_id] = _sample_json(sandbox, sample)
 
         await asyncio.gather(*(measure(sandbox_id) for sandbox_id in query.sandbox_ids))
@@ -89,7 +92,9 @@ class MetricsAndLogRoutes:
 
     async def logs(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, _LogQuery)
-        events = await self._engine.sandboxes.log(team_id, request.path_params["id"])
+        events = await self._engine.sandboxes.log(
+            team_id, request.path_params["id"], for_viewer=key_of(request).is_viewer
+        )
         selected = [event for event in events if _unix_milliseconds(event.at) >= query.start][: query.limit]
         lines = [_log_line(event) for event in selected]
         entries = [_log_entry(event) for event in selected]
@@ -97,7 +102,9 @@ class MetricsAndLogRoutes:
 
     async def logs_v2(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, _LogQueryV2)
-        events = await self._engine.sandboxes.log(team_id, request.path_params["id"])
+        events = await self._engine.sandboxes.log(
+            team_id, request.path_params["id"], for_viewer=key_of(request).is_viewer
+        )
         if query.direction == "backward":
             events = events[::-1]
         selected = [event for event in events if query.matches(event)][: query.limit]

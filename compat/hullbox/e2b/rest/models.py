@@ -8,7 +8,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.team import ApiKey
 
 TeamHandler = Callable[[Request, str], Awaitable[Response]]
 """A handler takes the request and the id of the caller's team."""
@@ -35,9 +34,3 @@ def refuse_unsupported(options: dict[str, object]) -> None:
 def levels_from(lowest: LogLevel) -> tuple[str, ...]:
     """Return a log level and all those that are more severe."""
     return _LOG_LEVELS[_LOG_LEVELS.index(lowest) :]
-
-
-def key_of(request: Request) -> ApiKey:
-    """Return the API key with which the router has let the request in."""
-    key: ApiKey = request.state.api_key
-    return key

@@ -1,4 +1,4 @@
-"""Holds the table of E2B's REST routes, and checks the API key before a route runs."""
+"""Holds the table of E2B's REST routes, and checks the API key and its rights before a route runs."""
 
 from collections.abc import Awaitable, Callable
 
@@ -25,6 +25,7 @@ from hullbox.e2b.rest.volume_content import VolumeContentRoutes
 from hullbox.e2b.rest.volumes import VolumeRoutes
 from hullbox.engine.engine import Engine
 from hullbox.web import request_tracking
+from hullbox.web.rights.checks import authorise, keyless
 
 
 class _ReferenceConvertor(StringConvertor):
@@ -142,17 +143,17 @@ def rest_router(engine: Engine, domain: str, public_url: str | None) -> Router:
             raise UnavailableError(reason)
         return JSONResponse({"status": "ok"})
 
-    routes = [Route("/health", health)]
+    routes = keyless([Route("/health", health)])
     for method, path, handler in with_api_key:
         routes.append(Route(path, _require_api_key(engine, handler), methods=[method]))
-    return Router([*routes, *with_own_check], redirect_slashes=False, default=no_route)
+    return Router([*routes, *keyless(with_own_check)], redirect_slashes=False, default=no_route)
 
 
 def _require_api_key(engine: Engine, handler: TeamHandler) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         key = await engine.teams.identify(request.headers.get("x-api-key"))
         request_tracking.log_caller(key, request.path_params.get("id", ""))
-        request.scope["state"] = {"api_key": key}
+        await authorise(engine, request, request.scope["route"].path_format, key)
         return await handler(request, key.team_id)
 
     return endpoint

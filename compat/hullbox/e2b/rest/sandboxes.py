@@ -5,15 +5,16 @@ from dataclasses import replace
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from hullbox.domain.access import withholding
 from hullbox.domain.errors import ConflictError, VmError, WrongStateError
 from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import Sandbox, SandboxQuery
 from hullbox.domain.sizes import SizeRequest
 from hullbox.e2b.rest import listing, schemas
-from hullbox.e2b.rest.models import key_of
 from hullbox.e2b.rest.network.policy import NetworkUpdate
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
+from hullbox.web.rights.checks import key_of
 from hullbox.web.streaming import while_connected
 
 
@@ -25,6 +26,7 @@ class SandboxRoutes:
 
     def __init__(self, engine: Engine, domain: str) -> None:
         self._sandboxes = engine.sandboxes
+        self._teams = engine.teams
         self._domain = domain
 
     async def create(self, request: Request, team_id: str) -> Response:
@@ -35,13 +37,13 @@ class SandboxRoutes:
 
     async def list_running(self, request: Request, team_id: str) -> Response:
         metadata = listing.parse_metadata(request.query_params.get("metadata", ""))
-        query = SandboxQuery(listing.MAX_UNPAGED, metadata, owner_paused=False)
+        query = SandboxQuery(listing.MAX_UNPAGED, metadata, owner_paused=False, scope=key_of(request).scope)
         sandboxes = await self._sandboxes.find(team_id, query)
         return JSONResponse([schemas.sandbox_summary(sandbox) for sandbox in sandboxes])
 
     async def list_page(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, listing.SandboxListQuery)
-        selection = query.to_sandbox_query()
+        selection = replace(query.to_sandbox_query(), scope=key_of(request).scope)
         sandboxes = await self._sandboxes.find(team_id, selection)
         page = sandboxes[: query.page_size]
         headers = listing.next_page_headers(page[-1].started_at, page[-1].id) if len(sandboxes) > len(page) else {}
@@ -52,6 +54,8 @@ class SandboxRoutes:
 
     async def get(self, request: Request, team_id: str) -> Response:
         sandbox = await self._sandboxes.get(team_id, request.path_params["id"])
+        if key_of(request).is_viewer:
+            sandbox = withholding.sandbox_for_viewer(sandbox)
         return JSONResponse(schemas.sandbox_details(sandbox, self._domain))
 
     async def kill(self, request: Request, team_id: str) -> Response:
@@ -108,7 +112,10 @@ class SandboxRoutes:
 
     async def _create(self, request: Request, team_id: str, body_model: type[schemas.NewSandbox]) -> Response:
         body = await read_json(request, body_model)
-        sandbox_request = replace(body.to_request(request.headers.get("idempotency-key")), key_id=key_of(request).id)
+        key = key_of(request)
+        private_by_default = await self._teams.has_private_ports(team_id)
+        sandbox_request = body.to_request(request.headers.get("idempotency-key"), private_by_default=private_by_default)
+        sandbox_request = replace(sandbox_request, key_id=key.id, scope=key.scope)
         if request.headers.get("hullbox-pool") == "skip":
             sandbox_request = replace(sandbox_request, from_pool=False)
         async with while_connected(request.receive):

@@ -54,13 +54,16 @@ class Network(EgressOptions):
     loopback: Annotated[bool | None, Field(alias="exposeLocalhostPorts")] = None
     tls_ports: Annotated[list[Port] | None, Field(alias="httpsPorts", max_length=1000)] = None
 
-    def to_ingress(self) -> Ingress:
+    def to_ingress(self, private_by_default: bool) -> Ingress:
         if self.host_mask and not _HOST.fullmatch(self.host_mask.replace("${PORT}", "1")):
             raise InvalidError("network.maskRequestHost: expected an ASCII host with an optional port, as in a:${PORT}")
         if ENVD_PORT in (self.tls_ports or ()):
             raise InvalidError(f"network.httpsPorts: port {ENVD_PORT} is envd's")
+        # The Python SDK adds `allowPublicTraffic: true` to any other option. Only by itself is that surely the user's.
+        asks_for_public = self.public and self.model_fields_set == {"public"}
+        is_private = self.public is False or (private_by_default and not asks_for_public)
         return Ingress(
-            token=secrets.token_hex(32) if self.public is False else None,
+            token=secrets.token_hex(32) if is_private else None,
             host_mask=self.host_mask or None,
             loopback=self.loopback is not False,
             tls_ports=tuple(self.tls_ports or ()),
@@ -90,15 +93,15 @@ class NewSandbox(RequestBody):
     iam: IamOptions | None = None
     volume_mounts: Annotated[list[VolumeMount] | None, Field(alias="volumeMounts")] = None
 
-    def to_request(self, idempotency_key: str | None) -> SandboxRequest:
+    def to_request(self, idempotency_key: str | None, *, private_by_default: bool = False) -> SandboxRequest:
         try:
             mcp_config.check(self.mcp or {})
         except mcp_config.ConfigError as error:
             raise InvalidError(str(error)) from None
         identity_tokens = self.iam.to_audiences() if self.iam else {}
         network = self.network or Network()
-        ingress = network.to_ingress()
-        if ingress.token and not self.secure:
+        ingress = network.to_ingress(private_by_default)
+        if network.public is False and not self.secure:
             raise InvalidError("network.allowPublicTraffic can be false only when secure is true")
         return SandboxRequest(
             template=self.template,
@@ -264,7 +267,8 @@ def _identity_fields(sandbox: Sandbox) -> Json:
 
 def _access_fields(sandbox: Sandbox, domain: str) -> Json:
     # There is a token even for `secure: false`, since a reconnected client sends nothing else that names the sandbox.
-    return {"domain": domain, "envdAccessToken": sandbox.access_token}
+    # A viewer's copy of the record has none.
+    return {"domain": domain} | ({"envdAccessToken": sandbox.access_token} if sandbox.access_token else {})
 
 
 def _ingress_fields(ingress: Ingress) -> Json:

@@ -13,9 +13,10 @@ from hullbox.domain.templates.template import TaggedBuild, TemplateReference
 from hullbox.e2b.errors import error_body
 from hullbox.e2b.rest import schemas
 from hullbox.e2b.rest.listing import PageQuery
-from hullbox.e2b.rest.models import Json, key_of
+from hullbox.e2b.rest.models import Json
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
+from hullbox.web.rights.checks import key_of
 from hullbox.web.streaming import while_connected
 
 

@@ -7,6 +7,7 @@ from hullbox.domain.volume import Volume
 from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json
+from hullbox.web.rights.checks import key_of
 
 
 class _NewVolume(RequestBody):
@@ -30,7 +31,7 @@ class VolumeRoutes:
 
     async def get(self, request: Request, team_id: str) -> Response:
         volume = await self._volumes.get(team_id, request.path_params["id"])
-        return JSONResponse(_volume_details(volume))
+        return JSONResponse(_volume_summary(volume) if key_of(request).is_viewer else _volume_details(volume))
 
     async def delete(self, request: Request, team_id: str) -> Response:
         volume = await self._volumes.get(team_id, request.path_params["id"])

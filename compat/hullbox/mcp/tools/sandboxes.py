@@ -39,13 +39,17 @@ class CreateSandbox(Tool):
     """The only hosts that the sandbox may connect to, such as `pypi.org` or `*.github.com`. An empty list allows none.
     Leave this out to allow the internet.
     """
-    private_ports: bool = False
-    """If true, the sandbox's ports need a token in a header, so a browser cannot open them."""
+    private_ports: bool | None = None
+    """If true, the sandbox's ports need a token in a header, so a browser cannot open them.
+    Leave this out for the team's default.
+    """
     memory_mib: int | None = None
     """The sandbox's memory, if it needs more than the template's own. `base` has 512 MiB."""
 
     async def run(self, api: Api) -> Result:
-        body = self.model_dump(exclude={"allowed_hosts", "if_exists"})
+        body = self.model_dump(exclude={"allowed_hosts", "if_exists", "private_ports"})
+        if self.private_ports is not None:
+            body["private_ports"] = self.private_ports
         body["metadata"] = {TIMEOUT_METADATA: str(self.timeout_seconds)}
         if self.name is not None:
             body["if_exists"] = self.if_exists

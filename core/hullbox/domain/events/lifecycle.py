@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
+from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.machine import Size
 from hullbox.domain.sandbox import EndReason, Event, Sandbox
 
@@ -80,6 +81,7 @@ class EventQuery:
     types: tuple[EventType, ...] = ()
     """If this is empty, every type matches."""
     oldest_first: bool = False
+    scope: SandboxScope = WHOLE_TEAM
 
 
 def event_for_create(sandbox: Sandbox) -> LifecycleEvent:

@@ -7,6 +7,7 @@ sends to the gateway. The gateway enforces the grant, and reports what it did as
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.network.credential import Binding, RateLimit, Scope
 from hullbox.domain.network.host_service import ServiceTarget
 
@@ -166,3 +167,5 @@ class AuditQuery:
     """This selects the oldest records with a higher id. Without it, the page holds the newest records."""
     before: int | None = None
     """This selects only records with a lower id."""
+    scope: SandboxScope = WHOLE_TEAM
+    """A limited scope leaves out the records that are about no sandbox, or about one whose record is gone."""

@@ -259,3 +259,5 @@ class LogQuery:
     newest_first: bool = False
     bound: datetime | None = None
     """The listing begins at this time, and goes back from it if `newest_first` is set."""
+    only_steps: bool = False
+    """This selects only the lines that look like the announcement of a step."""

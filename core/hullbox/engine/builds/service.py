@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
+from hullbox.domain.access import withholding
 from hullbox.domain.errors import HullboxError, InvalidError, NoRoomForVmError, NotFoundError, UnavailableError
 from hullbox.domain.machine import BLANK_DISK, Machine, Size
 from hullbox.domain.sizes import SizeRange
@@ -21,6 +22,7 @@ from hullbox.domain.templates.template import (
     Build,
     BuildFailure,
     BuildStatus,
+    LogLine,
     LogQuery,
     Template,
     TemplateReference,
@@ -126,6 +128,11 @@ class BuildService:
         if build is None:
             raise NotFoundError(f"Build {build_id[:100]!r} was not found")
         return build
+
+    async def read_log(self, build: Build, query: LogQuery, *, for_viewer: bool) -> list[LogLine]:
+        """List lines of a build's log. A viewer's log has only the steps, since output may show any variable."""
+        lines = await self.log(build.id, replace(query, only_steps=for_viewer))
+        return [withholding.step_line_for_viewer(line) for line in lines] if for_viewer else lines
 
     async def upload(self, template_id: str, digest: str, permit: str, chunks: AsyncIterable[bytes]) -> None:
         await self.uploads.store(await self._store.by_id(template_id), digest, permit, chunks)

@@ -10,10 +10,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from hullbox.agent_client.history import GuestEvent, Sample
+from hullbox.agent_client.history import GuestEvent, Recording, Sample
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.sandbox import Sandbox
 from hullbox.engine.guests.connections import GuestConnections
+from hullbox.engine.workers.directory import WorkerDirectory
 from hullbox.guest.protocol import MAX_EVENTS, RefusedError
 from hullbox.store.guest_history import GuestHistoryStore
 
@@ -28,24 +29,37 @@ _SAVE_TIMEOUT_SECONDS = 3
 
 
 class GuestHistory:
-    """Reads a sandbox's metric samples and process events in any state, and never wakes the sandbox."""
+    """Reads a sandbox's metric samples and process events in any state, and never wakes the sandbox.
 
-    def __init__(self, store: GuestHistoryStore, guests: GuestConnections) -> None:
+    Asking a guest keeps it from becoming idle. Without `counts_as_use`, its worker asks instead and leaves that out of
+    its count, and the answer may be a few seconds old.
+    """
+
+    def __init__(self, store: GuestHistoryStore, guests: GuestConnections, workers: WorkerDirectory) -> None:
         self._store = store
         self._guests = guests
+        self._workers = workers
 
-    async def samples(self, sandbox: Sandbox) -> list[Sample]:
+    async def samples(self, sandbox: Sandbox, *, counts_as_use: bool = True) -> list[Sample]:
         stored, _ = await self._stored(sandbox.id)
-        current = await _read_from_guest(sandbox, self._guests.agent(sandbox.id).history.samples)
+        if counts_as_use:
+            current = await _read_from_guest(sandbox, self._guests.agent(sandbox.id).history.samples)
+        else:
+            current = (await self._read_from_worker(sandbox)).samples
         return _merge_entries(stored, current, _MAX_SAMPLES)
 
-    async def events(self, sandbox: Sandbox) -> list[GuestEvent]:
+    async def events(self, sandbox: Sandbox, *, counts_as_use: bool = True) -> list[GuestEvent]:
         _, stored = await self._stored(sandbox.id)
-        current = await _read_from_guest(sandbox, self._guests.agent(sandbox.id).history.events)
+        if counts_as_use:
+            current = await _read_from_guest(sandbox, self._guests.agent(sandbox.id).history.events)
+        else:
+            current = (await self._read_from_worker(sandbox)).events
         return _merge_entries(stored, current, MAX_EVENTS)
 
-    async def sample_now(self, sandbox: Sandbox) -> Sample | None:
+    async def sample_now(self, sandbox: Sandbox, *, counts_as_use: bool = True) -> Sample | None:
         """Take one sample. There is none if the sandbox is not running or does not answer."""
+        if not counts_as_use:
+            return next(reversed((await self._read_from_worker(sandbox)).samples), None)
 
         async def take() -> list[Sample]:
             return [await self._guests.agent(sandbox.id).history.sample_now()]
@@ -65,6 +79,13 @@ class GuestHistory:
             )
         except (HullboxError, TimeoutError) as error:
             log.warning("The metrics of sandbox %s were not stored before its pause: %r", sandbox.id, error)
+
+    async def _read_from_worker(self, sandbox: Sandbox) -> Recording:
+        """Return an empty recording if there is no answer, as from a worker of an earlier release."""
+        with suppress(HullboxError):
+            if sandbox.is_running and (worker := await self._workers.get(sandbox.placement.worker)):
+                return Recording.model_validate_json(await worker.client.read_history(sandbox.id))
+        return Recording(samples=[], events=[])
 
     async def _stored(self, sandbox_id: str) -> tuple[list[Sample], list[GuestEvent]]:
         samples, events = await self._store.get(sandbox_id)

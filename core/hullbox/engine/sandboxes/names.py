@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from hullbox.domain.access.rights import SandboxScope
+from hullbox.domain.errors import ConflictError
 from hullbox.domain.lifecycle import Intent
 from hullbox.domain.sandbox_name import NameTakenError, check_name, is_name
 from hullbox.engine.coordinator import Coordinator
@@ -27,7 +29,9 @@ class SandboxNames:
         return sandbox.id if sandbox else id_or_name
 
     @asynccontextmanager
-    async def reserve(self, team_id: str, name: str | None, for_id: str | None = None) -> AsyncIterator[None]:
+    async def reserve(
+        self, team_id: str, name: str | None, scope: SandboxScope, for_id: str | None = None
+    ) -> AsyncIterator[None]:
         """Keep every replica from giving the name to a sandbox while the block does so. None reserves nothing.
 
         Raise NameTakenError if a sandbox other than `for_id` has it. Call this before taking any sandbox's lock.
@@ -41,5 +45,7 @@ class SandboxNames:
             if holder and holder.intent == Intent.CREATE:  # That create was interrupted, or it would have this lock.
                 await self._reconciler.reconcile_one(holder.id)
             elif holder and holder.is_visible and holder.id != for_id:
+                if not holder.is_within(scope):  # The caller may neither reuse that sandbox nor learn its id.
+                    raise ConflictError(f"A sandbox outside this key's limits already has the name {name!r}")
                 raise NameTakenError(holder)
             yield

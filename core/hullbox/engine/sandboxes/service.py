@@ -7,9 +7,12 @@ from functools import partial
 from typing import TypeVar, cast
 
 from hullbox.agent_client.client import Agent
+from hullbox.domain.access import withholding
+from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.errors import (
     ConflictError,
+    ForbiddenError,
     HullboxError,
     InvalidError,
     KeyReusedError,
@@ -34,7 +37,7 @@ from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
-from hullbox.engine.sandboxes import transitions
+from hullbox.engine.sandboxes import key_limits, transitions
 from hullbox.engine.sandboxes.names import SandboxNames
 from hullbox.engine.sandboxes.operations.create import SandboxCreator
 from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
@@ -118,6 +121,16 @@ class SandboxService:
         """Count the sandboxes that match the query's filters, on all of its pages."""
         return await self._store.count(team_id, await self._with_template_id(team_id, query))
 
+    async def require_within(self, scope: SandboxScope, sandbox_id: str, asked_for: str | None = None) -> None:
+        """Answer for a sandbox outside a limited scope as for one that does not exist. It may have been deleted.
+
+        `asked_for` is the name that the client gave, so that the error does not tell it the id.
+        """
+        if scope.is_limited:
+            sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
+            if sandbox is None or not sandbox.is_within(scope):
+                raise SandboxNotFoundError(asked_for or sandbox_id)
+
     async def get_for_traffic(self, sandbox_id: str) -> Sandbox:
         """Return the record for a caller that will show the sandbox's own token.
 
@@ -144,15 +157,18 @@ class SandboxService:
             await self.wake_for_use(sandbox.id)
         return self._guests.agent(sandbox.id, wake=True)
 
-    async def log(self, team_id: str, sandbox_id: str) -> list[Event]:
+    async def log(self, team_id: str, sandbox_id: str, *, for_viewer: bool = False) -> list[Event]:
         """Return the server's events and the guest's, oldest first. The log outlasts the sandbox."""
         sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
         if sandbox is None or not sandbox.is_usable_by(team_id):
             raise SandboxNotFoundError(sandbox_id)
         events = await self._store.events(sandbox_id)
-        for reported in await self._history.events(sandbox):
+        if for_viewer:
+            events = [withholding.event_for_viewer(event) for event in events]
+        for reported in await self._history.events(sandbox, counts_as_use=not for_viewer):
             # A guest's clock runs a little behind ours.
-            events.append(Event(max(reported.at, sandbox.created_at), "info", reported.message, reported.fields))
+            event = Event(max(reported.at, sandbox.created_at), "info", reported.message, reported.fields)
+            events.append(withholding.guest_event_for_viewer(event) if for_viewer else event)
         return sorted(events, key=lambda event: event.at)
 
     async def create(self, team_id: str, request: SandboxRequest) -> Sandbox:
@@ -165,6 +181,8 @@ class SandboxService:
         limits.check_policy(request.policy)
         request.policy.checkpoints.check(self._max_checkpoints)
         limits.check_metadata(request.metadata)
+        if request.idempotency and request.scope.is_limited:
+            request = replace(request, idempotency=request.idempotency.private_to(request.key_id))
         if request.idempotency:
             return await self._tasks.finish(self._create_once(team_id, request, request.idempotency))
         if request.name is not None:
@@ -189,12 +207,17 @@ class SandboxService:
             self._forker.fork(team_id, sandbox_id, count, lifetime_seconds, checkpoint, key_id), undo=self._discard
         )
 
-    async def set_name(self, team_id: str, sandbox_id: str, name: str | None) -> Sandbox:
+    async def set_name(
+        self, team_id: str, sandbox_id: str, name: str | None, scope: SandboxScope = WHOLE_TEAM
+    ) -> Sandbox:
         """Give the sandbox a name that no other of the team's sandboxes has, or with None take its name away."""
 
         async def rename() -> Sandbox:
             await self.get(team_id, sandbox_id)
-            async with self._names.reserve(team_id, name, sandbox_id), self._state.locked(team_id, sandbox_id) as found:
+            async with (
+                self._names.reserve(team_id, name, scope, sandbox_id),
+                self._state.locked(team_id, sandbox_id) as found,
+            ):
                 return await self._updater.set_name(found, name)
 
         return await self._tasks.finish(rename())
@@ -321,12 +344,14 @@ class SandboxService:
                 return await self._create_with_name(team_id, request)
         if earlier.idempotency != idempotency:
             raise KeyReusedError("This Idempotency-Key was used for a different request. Use a new key.")
+        if not earlier.is_within(request.scope):
+            raise ForbiddenError("The sandbox that was made with this Idempotency-Key is outside the key's limits now")
         if not earlier.is_visible:
             raise ConflictError(f"Sandbox {earlier.id}, made with this Idempotency-Key, has ended. Use a new key.")
         return earlier
 
     async def _create_with_name(self, team_id: str, request: SandboxRequest) -> Sandbox:
-        async with self._names.reserve(team_id, request.name):
+        async with self._names.reserve(team_id, request.name, request.scope):
             return await self._create(team_id, request)
 
     async def _create(self, team_id: str, request: SandboxRequest) -> Sandbox:
@@ -370,6 +395,7 @@ class SandboxService:
 
     async def _resolve_source(self, team_id: str, request: SandboxRequest) -> SandboxSource:
         source = await self._templates.resolve(team_id, request.template)
+        key_limits.check_create(request, source)
         limits.check_env(source.context.env | request.env)
         is_snapshot = source.tagged is not None and source.tagged.build.is_snapshot
         if not request.memory and not is_snapshot:

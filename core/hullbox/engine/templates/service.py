@@ -74,6 +74,14 @@ class TemplateService:
             )
         raise NotFoundError(f"Template {text[:300]!r} was not found")
 
+    async def id_of(self, team_id: str, text: str) -> str:
+        """Return the id of a template that the team may use, which may be a built-in one or have no build yet."""
+        if ":" in text:
+            raise InvalidError(f"Name the template {text[:300]!r} without a tag")
+        with suppress(InvalidError, NotFoundError):
+            return (await self.get(team_id, text, or_public=True)).id
+        return (await self.resolve(team_id, text)).template_id
+
     async def running_builds(self, template: Template) -> list[Build]:
         """List the builds that have been started and have not ended, newest first."""
         return await self._store.builds(template.id, Page(MAX_UNFINISHED), [BuildStatus.BUILDING])

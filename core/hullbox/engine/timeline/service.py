@@ -86,9 +86,19 @@ class TimelineService:
     # Reading
 
     async def page(
-        self, team_id: str, sandbox_id: str, after: int, limit: int, kinds: Collection[str] = ()
+        self,
+        team_id: str,
+        sandbox_id: str,
+        after: int,
+        limit: int,
+        kinds: Collection[str] = (),
+        *,
+        ask_guest: bool = True,
     ) -> TimelinePage:
-        """List the entries after that number, of those kinds or of all. Gaps are always listed."""
+        """List the entries after that number, of those kinds or of all. Gaps are always listed.
+
+        Without `ask_guest`, the read is no use of the sandbox, and may lack the ends of commands that nobody reads.
+        """
         await self._require_timeline(team_id, sandbox_id)
         entries: list[NumberedEntry] = []
         complete_until = None
@@ -96,7 +106,7 @@ class TimelineService:
         while searched < _MAX_SEARCHED_ENTRIES:
             batch = await self._store.numbered_entries(sandbox_id, after, _BATCH if kinds else limit + 1 - len(entries))
             if not batch:
-                complete_until = complete_until or await self._catch_up(sandbox_id)
+                complete_until = complete_until or await self._catch_up(sandbox_id, ask_guest)
                 has_numbered = await self._store.number_new_entries(team_id, sandbox_id, complete_until)
                 # Another reader may have numbered them meanwhile.
                 if not has_numbered and not await self._store.numbered_entries(sandbox_id, after, 1):
@@ -111,7 +121,14 @@ class TimelineService:
         return TimelinePage(entries, after)
 
     async def follow(
-        self, team_id: str, sandbox_id: str, after: int, idle_seconds: float, kinds: Collection[str] = ()
+        self,
+        team_id: str,
+        sandbox_id: str,
+        after: int,
+        idle_seconds: float,
+        kinds: Collection[str] = (),
+        *,
+        ask_guest: bool = True,
     ) -> AsyncGenerator[NumberedEntry | None]:
         """Yield the entries after that number as they come, and None as a sign of life. End after the last one."""
         await self._require_timeline(team_id, sandbox_id)
@@ -119,7 +136,7 @@ class TimelineService:
         yield None
         yielded_at = loop.time()
         is_deleted = await self._is_deleted(sandbox_id)
-        complete_until = await self._catch_up(sandbox_id)
+        complete_until = await self._catch_up(sandbox_id, ask_guest)
         while not self._is_stopping:
             has_news = self._has_news.setdefault(team_id, asyncio.Event())
             has_numbered = await self._store.number_new_entries(team_id, sandbox_id, complete_until)
@@ -232,10 +249,10 @@ class TimelineService:
         sandbox = await self._sandboxes.get(sandbox_id)
         return sandbox is None or not sandbox.is_visible
 
-    async def _catch_up(self, sandbox_id: str) -> datetime:
+    async def _catch_up(self, sandbox_id: str, ask_guest: bool = True) -> datetime:
         """Gather what the replicas and the gateway hold, and return the time up to which the timeline is complete."""
         now = datetime.now(UTC)
-        await asyncio.gather(self._replicas.flush_all(sandbox_id), self._collect_audit(sandbox_id))
+        await asyncio.gather(self._replicas.flush_all(sandbox_id if ask_guest else ""), self._collect_audit(sandbox_id))
         return now
 
     def _on_sandbox_event(self, team_id: str) -> None:

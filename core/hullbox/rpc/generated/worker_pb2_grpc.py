@@ -129,6 +129,11 @@ class WorkerStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.FromString,
                 _registered_method=True)
+        self.ReadHistory = channel.unary_unary(
+                '/hullbox.worker.v1.Worker/ReadHistory',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.HistoryReply.FromString,
+                _registered_method=True)
         self.Status = channel.unary_unary(
                 '/hullbox.worker.v1.Worker/Status',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.StatusRequest.SerializeToString,
@@ -288,6 +293,13 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadHistory(self, request, context):
+        """A running guest's metrics and process log, at most a few seconds old. Reading them is no use of the sandbox.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Status(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -412,6 +424,11 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.Idleness,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.SerializeToString,
+            ),
+            'ReadHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadHistory,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_worker__pb2.HistoryReply.SerializeToString,
             ),
             'Status': grpc.unary_unary_rpc_method_handler(
                     servicer.Status,
@@ -947,6 +964,33 @@ class Worker:
             '/hullbox.worker.v1.Worker/Idleness',
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_worker__pb2.IdlenessReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.worker.v1.Worker/ReadHistory',
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.SandboxRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_worker__pb2.HistoryReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -75,6 +75,8 @@ class WorkerStub:
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
     Idleness: _grpc.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]
     """How long each of those VMs has gone unused. CPU use is averaged from one call to the next."""
+    ReadHistory: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.HistoryReply]
+    """A running guest's metrics and process log, at most a few seconds old. Reading them is no use of the sandbox."""
     Status: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StatusRequest, _worker_pb2.StatusReply]
     Inventory: _grpc.UnaryStreamMultiCallable[_worker_pb2.InventoryRequest, _worker_pb2.Item]
     """What takes up its disk. Every saved VM has the kind snapshots, and its id for a name."""
@@ -128,6 +130,8 @@ class WorkerAsyncStub(WorkerStub):
     """The sandboxes and snapshots that are here. A sandbox that is starting counts as running."""
     Idleness: _aio.UnaryUnaryMultiCallable[_worker_pb2.IdlenessRequest, _worker_pb2.IdlenessReply]  # type: ignore[assignment]
     """How long each of those VMs has gone unused. CPU use is averaged from one call to the next."""
+    ReadHistory: _aio.UnaryUnaryMultiCallable[_worker_pb2.SandboxRequest, _worker_pb2.HistoryReply]  # type: ignore[assignment]
+    """A running guest's metrics and process log, at most a few seconds old. Reading them is no use of the sandbox."""
     Status: _aio.UnaryUnaryMultiCallable[_worker_pb2.StatusRequest, _worker_pb2.StatusReply]  # type: ignore[assignment]
     Inventory: _aio.UnaryStreamMultiCallable[_worker_pb2.InventoryRequest, _worker_pb2.Item]  # type: ignore[assignment]
     """What takes up its disk. Every saved VM has the kind snapshots, and its id for a name."""
@@ -292,6 +296,14 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.IdlenessReply, _abc.Awaitable[_worker_pb2.IdlenessReply]]:
         """How long each of those VMs has gone unused. CPU use is averaged from one call to the next."""
+
+    @_abc_1.abstractmethod
+    def ReadHistory(
+        self,
+        request: _worker_pb2.SandboxRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.HistoryReply, _abc.Awaitable[_worker_pb2.HistoryReply]]:
+        """A running guest's metrics and process log, at most a few seconds old. Reading them is no use of the sandbox."""
 
     @_abc_1.abstractmethod
     def Status(

@@ -12,6 +12,7 @@ from hullbox.domain.events.lifecycle import EventQuery, LifecycleEvent
 from hullbox.store.database import Database
 from hullbox.store.mapping.events import event_from_row
 from hullbox.store.queries import delete_in_batches, step_of
+from hullbox.store.rules import scopes
 from hullbox.store.sandboxes import IS_SEEN_RUNNING
 from hullbox.store.tables import LifecycleEventRow, SandboxRow, TeamRow
 
@@ -37,6 +38,7 @@ class LifecycleEventStore:
 
     async def find(self, team_id: str, query: EventQuery) -> list[LifecycleEvent]:
         statement = _EVENTS.where(_of_team(team_id))
+        statement = statement.where(*scopes.about_sandbox_within(query.scope, col(LifecycleEventRow.sandbox_id)))
         if query.sandbox_id is not None:
             statement = statement.where(LifecycleEventRow.sandbox_id == query.sandbox_id)
         if query.types:

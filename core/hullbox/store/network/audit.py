@@ -10,6 +10,7 @@ from sqlmodel import col, or_, select
 from hullbox.domain.network.egress import AuditQuery, AuditRecord, outcome_uid
 from hullbox.store.database import Database
 from hullbox.store.mapping.audit import audit_record_from_row
+from hullbox.store.rules import scopes
 from hullbox.store.tables import AuditRow, TeamRow
 from hullbox.store.timeline import appending
 
@@ -116,7 +117,7 @@ def _conditions(team_id: str, query: AuditQuery) -> list[ColumnElement[bool]]:
     is_visible = col(AuditRow.team_id) == team_id
     if query.with_installation:
         is_visible = or_(is_visible, col(AuditRow.team_id).is_(None))
-    conditions = [is_visible]
+    conditions = [is_visible, *scopes.about_sandbox_within(query.scope, col(AuditRow.sandbox_id))]
     if query.sandbox_id:
         conditions.append(col(AuditRow.sandbox_id) == query.sandbox_id)
     if query.kind is None and query.action not in ("complete", "fail"):

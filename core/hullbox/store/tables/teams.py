@@ -31,7 +31,7 @@ class ApiKeyRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     team_id: str = Field(foreign_key="teams.id")
     key_hash: str = Field(unique=True)
-    """This is the key's SHA-256 hash. The key itself is not stored."""
+    """This is the key's SHA-256 hash. The key itself is not stored. `mapping.teams` marks a restricted key's."""
     created_at: datetime = Field(sa_type=UtcTime)
     name: str
     hint: str
@@ -41,6 +41,7 @@ class ApiKeyRow(SQLModel, table=True):
     role: str | None = None
     """This is None for a key that an earlier release made, whose role follows from `is_admin`."""
     limits: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    """These are the key's `KeyLimits`."""
 
 
 class VolumeRow(SQLModel, table=True):

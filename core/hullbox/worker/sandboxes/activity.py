@@ -1,7 +1,8 @@
 """Measures how long a VM has been unused, from what the host can see. The guest is not asked."""
 
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from hullbox.worker.vm.counters import VmmCounters
 
@@ -21,6 +22,8 @@ class Activity:
         self._used_at = self._sampled_at
         self._cpu_seconds: float | None = None
         self._packets = 0
+        self._is_counting = True
+        self._skipped_seconds = 0.0
 
     def mark_used(self) -> None:
         self._used_at = time.monotonic()
@@ -36,11 +39,32 @@ class Activity:
             self._cpu_seconds = self._counters.cpu_seconds()
             self._packets = sum(self._counters.packets())
 
+    @contextmanager
+    def not_counting(self) -> Iterator[None]:
+        """Leave out the packets, the connections and the CPU time of the block, in which the worker asks the guest."""
+        self._is_counting = False
+        started_at = time.monotonic()
+        before = self._read_counters()
+        try:
+            yield
+        finally:
+            if before and (after := self._read_counters()):
+                if self._cpu_seconds is not None:
+                    self._cpu_seconds += after[0] - before[0]
+                self._packets += after[1] - before[1]
+                self._skipped_seconds += time.monotonic() - started_at
+            self._is_counting = True
+
+    def _read_counters(self) -> tuple[float, int] | None:
+        with suppress(OSError):
+            return self._counters.cpu_seconds(), sum(self._counters.packets())
+        return None
+
     def sample(self) -> None:
         """Count any packet, open connection or sustained use of the CPU since the last sample as use. This blocks."""
         now = time.monotonic()
-        window_seconds = now - self._sampled_at
-        if window_seconds < _SHORTEST_WINDOW_SECONDS:
+        window_seconds = now - self._sampled_at - self._skipped_seconds
+        if window_seconds < _SHORTEST_WINDOW_SECONDS or not self._is_counting:
             return
         try:
             cpu_seconds = self._counters.cpu_seconds()
@@ -48,9 +72,12 @@ class Activity:
             has_connection = self._counters.has_open_connection()
         except OSError:
             return  # The VM has just ended.
+        if not self._is_counting:
+            return  # A block has begun while this thread was reading.
         is_busy = self._cpu_seconds is None or cpu_seconds - self._cpu_seconds > _BUSY_CPU_SHARE * window_seconds
         if is_busy or has_connection or packets != self._packets:
             self.mark_used()
         self._sampled_at = now
+        self._skipped_seconds = 0
         self._cpu_seconds = cpu_seconds
         self._packets = packets

@@ -46,6 +46,14 @@ async def idle_seconds(manager: SandboxManager, sandbox_ids: Iterable[str]) -> d
     return {sandbox_id: activity.idle_seconds for sandbox_id, activity in activities.items()}
 
 
+async def read_history(manager: SandboxManager, sandbox_id: str) -> bytes:
+    """Return the JSON of what the guest has recorded. This is no use of the sandbox."""
+    sandbox = _running_sandbox(manager, sandbox_id)
+    if not sandbox.accepts_connections or sandbox.freeze_reasons:
+        raise UnavailableError("The sandbox is not running")
+    return await sandbox.history_reader.read(manager.tasks)
+
+
 def new_tcp_socket(manager: SandboxManager, sandbox_id: str) -> socket.socket:
     """Make an unconnected socket from which the guest can be reached. This counts as a use of the sandbox."""
     sandbox = _running_sandbox(manager, sandbox_id)

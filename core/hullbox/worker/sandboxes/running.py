@@ -13,6 +13,7 @@ from hullbox.domain.errors import UnavailableError, VmError
 from hullbox.guest.protocol import RefusedError
 from hullbox.tasks.controllers import Controllers
 from hullbox.worker.sandboxes.activity import Activity
+from hullbox.worker.sandboxes.history_reader import HistoryReader
 from hullbox.worker.sandboxes.liveness import Liveness
 from hullbox.worker.sandboxes.volume_mounts import VolumeMounts
 from hullbox.worker.sandboxes.warm_marker import WarmVmMarker
@@ -53,6 +54,7 @@ class RunningSandbox:
         self.warm_marker = WarmVmMarker(vm.resources.directory)
         counters = VmmCounters(vm.resources.pid, vm.resources.uid)
         self.activity = Activity(counters)
+        self.history_reader = HistoryReader(self.activity, lambda: self.vm.agent.history.recording())
         self.liveness = Liveness(
             counters,
             vm.resources.console,

@@ -7,11 +7,12 @@ from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
 from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
-from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, SandboxId
+from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, KeyDep, SandboxId
 from hullbox.api.errors import Error, error_body
 from hullbox.api.request_checks import ApiRequest, ApiRoute
 from hullbox.api.routes.sandboxes.network import NewPolicy
 from hullbox.domain import sandbox as core
+from hullbox.domain.access import withholding
 from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
@@ -73,8 +74,9 @@ class Sandbox(Reply):
     volumes: dict[str, str]
     domain: str
     """The sandbox's ports are at `https://{port}-{id}.{domain}`."""
+    private_ports: bool
     ports_token: str | None
-    """Visitors of private ports must send this as `E2b-Traffic-Access-Token`."""
+    """Visitors of private ports must send this as `E2b-Traffic-Access-Token`. A viewer gets null."""
     on_timeout: OnTimeout
     idle_suspend_seconds: int
     auto_checkpoints: AutoCheckpoints
@@ -105,7 +107,8 @@ class Sandbox(Reply):
             metadata=sandbox.metadata,
             volumes={mount.path: mount.name for mount in sandbox.mounts},
             domain=domain,
-            ports_token=sandbox.ingress.token,
+            private_ports=sandbox.ingress.token is not None,
+            ports_token=sandbox.ingress.token or None,
             on_timeout=sandbox.policy.on_timeout,
             idle_suspend_seconds=engine.idle_controller.period_of(sandbox.policy),
             auto_checkpoints=AutoCheckpoints(**vars(sandbox.policy.checkpoints)),
@@ -145,10 +148,15 @@ class NewSandbox(RequestBody):
     auto_checkpoints: AutoCheckpoints | None = None
     volumes: dict[str, str] = Field(default_factory=dict)
     """This maps each path to the name of the volume that is mounted there."""
-    private_ports: bool = False
+    private_ports: bool | None = None
+    """Null means the team's default."""
     timeline: SandboxTimeline = SandboxTimeline()
     memory: bool = True
     """If this is false, a snapshot's memory is not used, and the sandbox boots from its disk."""
+
+    def idempotency(self, key: str | None) -> core.Idempotency | None:
+        # To earlier releases false was the default, which is left out of the digests that they have stored.
+        return RequestBody.idempotency(self.model_copy(update={"private_ports": self.private_ports or None}), key)
 
 
 @router.post(
@@ -171,6 +179,9 @@ async def create_sandbox(
     await engine.timeline.check_level(caller.team_id, body.timeline.level)
     if body.if_exists == "reuse" and body.name is None:
         raise InvalidError("if_exists: reuse needs a name")
+    private_ports = body.private_ports
+    if private_ports is None:
+        private_ports = await engine.teams.has_private_ports(caller.team_id)
     sandbox_request = core.SandboxRequest(
         name=body.name,
         template=body.template,
@@ -186,13 +197,14 @@ async def create_sandbox(
         ),
         metadata=body.metadata,
         env=body.env,
-        ingress=core.Ingress(token=secrets.token_hex(32) if body.private_ports else None),
+        ingress=core.Ingress(token=secrets.token_hex(32) if private_ports else None),
         network=body.network.apply_to(NetworkPolicy()) if body.network else NetworkPolicy(),
         inherit_network=body.inherit_network,
         idempotency=body.idempotency(idempotency_key),
         memory=body.memory,
         mounts=tuple(body.volumes.items()),
         key_id=request.key.id,
+        scope=request.key.scope,
     )
     try:
         async with while_connected(request.receive):
@@ -230,7 +242,7 @@ class SandboxPage(Reply):
 
 @router.get("/v1/sandboxes")
 async def list_sandboxes(
-    query: Annotated[SandboxFilter, Query()], engine: EngineDep, caller: CallerDep, domain: DomainDep
+    query: Annotated[SandboxFilter, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep, domain: DomainDep
 ) -> SandboxPage:
     """List the team's sandboxes. The last started come first. Each `metadata.KEY=VALUE` in the query filters too."""
     sandbox_query = core.SandboxQuery(
@@ -239,9 +251,12 @@ async def list_sandboxes(
         template=query.template,
         state=State(query.state) if query.state else None,
         after=query.position(core.SANDBOX_ID),
+        scope=key.scope,
     )
     sandboxes = await engine.sandboxes.find(caller.team_id, sandbox_query)
     page = sandboxes[: query.limit]
+    if key.is_viewer:
+        page = [withholding.sandbox_for_viewer(sandbox) for sandbox in page]
     return SandboxPage(
         sandboxes=[Sandbox.from_domain(sandbox, engine, domain) for sandbox in page],
         next=paging.make_token(page[-1].started_at, page[-1].id) if len(sandboxes) > len(page) else None,
@@ -249,9 +264,13 @@ async def list_sandboxes(
 
 
 @router.get("/v1/sandboxes/{id}")
-async def get_sandbox(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep, domain: DomainDep) -> Sandbox:
+async def get_sandbox(
+    sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep, key: KeyDep, domain: DomainDep
+) -> Sandbox:
     """Show a sandbox."""
     sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    if key.is_viewer:
+        sandbox = withholding.sandbox_for_viewer(sandbox)
     return Sandbox.from_domain(sandbox, engine, domain)
 
 
@@ -272,11 +291,11 @@ class SandboxChanges(RequestBody):
 
 @router.patch("/v1/sandboxes/{id}")
 async def change_sandbox(
-    sandbox_id: SandboxId, body: SandboxChanges, engine: EngineDep, caller: CallerDep, domain: DomainDep
+    sandbox_id: SandboxId, body: SandboxChanges, engine: EngineDep, caller: CallerDep, key: KeyDep, domain: DomainDep
 ) -> Sandbox:
     """Change a sandbox's name, timeout, idle period, automatic checkpoints or timeline, or grow its disk."""
     if "name" in body.model_fields_set:  # This comes first, so that a name that is taken changes nothing.
-        await engine.sandboxes.set_name(caller.team_id, sandbox_id, body.name)
+        await engine.sandboxes.set_name(caller.team_id, sandbox_id, body.name, key.scope)
     policy_fields = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
     changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set & policy_fields.keys()}
     if "auto_checkpoints" in body.model_fields_set:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hullbox.agent_client.history import Sample
 from hullbox.api.base_models import QueryParameters, Reply, Time
-from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
+from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep, SandboxId
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.events import LogEntry
 
@@ -21,9 +21,9 @@ class Log(Reply):
 
 
 @router.get("/v1/sandboxes/{id}/logs")
-async def get_sandbox_log(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep) -> Log:
+async def get_sandbox_log(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep, key: KeyDep) -> Log:
     """Show what has happened to a sandbox, also a deleted one. While it runs, its commands are there too."""
-    events = await engine.sandboxes.log(caller.team_id, sandbox_id)
+    events = await engine.sandboxes.log(caller.team_id, sandbox_id, for_viewer=key.is_viewer)
     return Log(entries=[LogEntry(**vars(event)) for event in events])
 
 
@@ -64,14 +64,14 @@ class Metrics(Reply):
 
 @router.get("/v1/sandboxes/{id}/metrics")
 async def get_sandbox_metrics(
-    sandbox_id: SandboxId, query: Annotated[MetricsQuery, Query()], engine: EngineDep, caller: CallerDep
+    sandbox_id: SandboxId, query: Annotated[MetricsQuery, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep
 ) -> Metrics:
     """Show a sandbox's use of CPU, memory and disk, as its guest reports it. A paused one has its earlier samples."""
     sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
     if query.seconds:
-        samples = await engine.guest_history.samples(sandbox)
+        samples = await engine.guest_history.samples(sandbox, counts_as_use=not key.is_viewer)
     else:
-        current = await engine.guest_history.sample_now(sandbox)
+        current = await engine.guest_history.sample_now(sandbox, counts_as_use=not key.is_viewer)
         samples = [current] if current else []
     recent = [sample for sample in samples if samples[-1].unix_seconds - sample.unix_seconds <= query.seconds]
     return Metrics(samples=[MetricSample.from_agent(sample) for sample in recent])

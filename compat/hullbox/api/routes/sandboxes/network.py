@@ -7,8 +7,9 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from hullbox.api.base_models import Reply, RequestBody
-from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
+from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep, SandboxId
 from hullbox.api.request_checks import ApiRoute
+from hullbox.domain.access import withholding
 from hullbox.domain.errors import ConflictError
 from hullbox.domain.network.destinations import normalised
 from hullbox.domain.network.egress import NetworkPolicy
@@ -64,9 +65,11 @@ class Policy(Reply):
 
 
 @router.get("/v1/sandboxes/{id}/network")
-async def get_network(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep) -> Policy:
+async def get_network(sandbox_id: SandboxId, engine: EngineDep, caller: CallerDep, key: KeyDep) -> Policy:
     """Show a sandbox's network policy."""
     sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    if key.is_viewer:
+        sandbox = withholding.sandbox_for_viewer(sandbox)
     return Policy.from_domain(sandbox.network)
 
 

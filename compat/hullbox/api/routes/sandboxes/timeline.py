@@ -8,13 +8,15 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from hullbox.api.base_models import Reply, Time
-from hullbox.api.dependencies import CallerDep, EngineDep, LastEventId, SandboxId
+from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep, LastEventId, SandboxId
 from hullbox.api.errors import Error
 from hullbox.api.openapi import event_stream_response
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.events import EventQuery
 from hullbox.api.streams import Event, EventMessage, Ping, event_stream
+from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
+from hullbox.domain.team import ApiKey
 from hullbox.domain.timeline.entries import EntryKind, NumberedEntry
 
 router = APIRouter(tags=["Timeline"], route_class=ApiRoute)
@@ -38,8 +40,9 @@ class TimelineEntry(Reply):
     """These depend on the kind and the action. The manual's page on the timeline lists them."""
 
     @classmethod
-    def from_domain(cls, numbered: NumberedEntry) -> "TimelineEntry":
-        return cls(id=numbered.number, **vars(numbered.entry))
+    def from_domain(cls, numbered: NumberedEntry, key: ApiKey) -> "TimelineEntry":
+        entry = withholding.entry_for_viewer(numbered.entry) if key.is_viewer else numbered.entry
+        return cls(id=numbered.number, **vars(entry))
 
 
 class TimelinePage(Reply):
@@ -77,12 +80,14 @@ class TimelineQuery(TimelineFilter):
 
 @router.get("/v1/sandboxes/{id}/timeline")
 async def get_timeline(
-    sandbox_id: SandboxId, query: Annotated[TimelineQuery, Query()], engine: EngineDep, caller: CallerDep
+    sandbox_id: SandboxId, query: Annotated[TimelineQuery, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep
 ) -> TimelinePage:
     """List what ran in a sandbox and what happened to it. This also works after the sandbox has been deleted."""
-    page = await engine.timeline.page(caller.team_id, sandbox_id, query.after or 0, query.limit, query.kinds())
+    page = await engine.timeline.page(
+        caller.team_id, sandbox_id, query.after or 0, query.limit, query.kinds(), ask_guest=not key.is_viewer
+    )
     return TimelinePage(
-        entries=[TimelineEntry.from_domain(numbered) for numbered in page.entries],
+        entries=[TimelineEntry.from_domain(numbered, key) for numbered in page.entries],
         next=None if page.next_after is None else str(page.next_after),
     )
 
@@ -100,6 +105,7 @@ async def follow_timeline(
     request: Request,
     engine: EngineDep,
     caller: CallerDep,
+    key: KeyDep,
     last_event_id: LastEventId = None,
 ) -> Response:
     """Follow a sandbox's timeline until the sandbox is deleted. It begins with the first entry, or after an id."""
@@ -107,10 +113,12 @@ async def follow_timeline(
         return Response(status_code=204)  # This is what stops a browser from reconnecting.
 
     async def follow(after: int) -> AsyncGenerator[EventMessage]:
-        entries = engine.timeline.follow(caller.team_id, sandbox_id, after, _PING_SECONDS, query.kinds())
+        entries = engine.timeline.follow(
+            caller.team_id, sandbox_id, after, _PING_SECONDS, query.kinds(), ask_guest=not key.is_viewer
+        )
         async with aclosing(entries):
             async for entry in entries:
-                yield Event("entry", TimelineEntry.from_domain(entry), str(entry.number)) if entry else Ping()
+                yield Event("entry", TimelineEntry.from_domain(entry, key), str(entry.number)) if entry else Ping()
         yield Event("end", TimelineEnd(), _END_EVENT_ID)
 
     return event_stream(request, follow(query.start_after(last_event_id) or 0))

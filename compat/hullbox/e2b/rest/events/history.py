@@ -15,6 +15,7 @@ from hullbox.e2b.rest.events.formats import NamedType, event_json
 from hullbox.e2b.rest.models import CommaSeparated, Json
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_query
+from hullbox.web.rights.checks import key_of
 from hullbox.web.timestamps import timestamp
 
 _HOUR = 3600
@@ -69,7 +70,9 @@ class EventHistoryRoutes:
         """List the events of the sandbox that the path names, or else of the whole team."""
         query = read_query(request.query_params, _EventListQuery)
         sandbox_id = request.path_params.get("id")
-        event_query = EventQuery(query.limit, query.offset, sandbox_id, tuple(query.types), query.oldest_first)
+        event_query = EventQuery(
+            query.limit, query.offset, sandbox_id, tuple(query.types), query.oldest_first, key_of(request).scope
+        )
         return JSONResponse([event_json(event) for event in await self._history.find(team_id, event_query)])
 
     async def team_metrics(self, request: Request, team_id: str) -> Response:

@@ -6,12 +6,14 @@ from pydantic import AfterValidator, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from hullbox.domain.access import withholding
 from hullbox.domain.events.webhook import Webhook
 from hullbox.e2b.rest.events.formats import TYPE_NAMES, NamedType
 from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.engine.engine import Engine
 from hullbox.engine.webhooks.service import WebhookChanges, WebhookRequest
 from hullbox.web.bodies import read_json
+from hullbox.web.rights.checks import key_of
 from hullbox.web.timestamps import timestamp
 
 
@@ -58,26 +60,28 @@ class WebhookRoutes:
     async def create(self, request: Request, team_id: str) -> Response:
         body = await read_json(request, _NewWebhook)
         new = WebhookRequest(body.name, body.url, body.events, body.secret, is_enabled=body.enabled is not False)
-        return JSONResponse(_webhook_json(await self._webhooks.create(team_id, new)), 201)
+        return JSONResponse(_webhook_json(request, await self._webhooks.create(team_id, new)), 201)
 
     async def list_all(self, request: Request, team_id: str) -> Response:
-        return JSONResponse([_webhook_json(webhook) for webhook in await self._webhooks.of_team(team_id)])
+        return JSONResponse([_webhook_json(request, webhook) for webhook in await self._webhooks.of_team(team_id)])
 
     async def get(self, request: Request, team_id: str) -> Response:
-        return JSONResponse(_webhook_json(await self._webhooks.get(team_id, request.path_params["webhook"])))
+        return JSONResponse(_webhook_json(request, await self._webhooks.get(team_id, request.path_params["webhook"])))
 
     async def update(self, request: Request, team_id: str) -> Response:
         body = await read_json(request, _WebhookUpdate)
         changes = WebhookChanges(body.name, body.url, body.events, body.secret, body.enabled)
         webhook = await self._webhooks.update(team_id, request.path_params["webhook"], changes)
-        return JSONResponse(_webhook_json(webhook))
+        return JSONResponse(_webhook_json(request, webhook))
 
     async def delete(self, request: Request, team_id: str) -> Response:
         await self._webhooks.delete(team_id, request.path_params["webhook"])
         return Response(status_code=200)
 
 
-def _webhook_json(webhook: Webhook) -> Json:
+def _webhook_json(request: Request, webhook: Webhook) -> Json:
+    if key_of(request).is_viewer:
+        webhook = withholding.webhook_for_viewer(webhook)
     return {
         "id": webhook.id,
         "teamId": webhook.team_id,

@@ -8,13 +8,15 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.templates.template import Build, LogQuery, Template
-from hullbox.e2b.rest.models import Json, LogLevel, key_of, levels_from
+from hullbox.e2b.rest.models import Json, LogLevel, levels_from
 from hullbox.e2b.rest.templates.build_schemas import BuildStart, NewBuild
 from hullbox.e2b.rest.templates.management import BUILD_STATUS_NAMES, TemplateRoutes, template_identity
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json, read_query
+from hullbox.web.rights.checks import key_of
 from hullbox.web.timestamps import timestamp
 
 _MAX_LOG_PAGE_SIZE = 100
@@ -92,7 +94,7 @@ class BuildRoutes:
         template, build = await self._find_build(request, team_id)
         # A client stops at the first answer that says the build has ended, so that answer has the rest of the log.
         limit = None if build.finished_at and query.limit == _MAX_LOG_PAGE_SIZE else query.limit
-        entries = await self._log_entries(build, LogQuery(limit, query.offset, levels_from(query.level)))
+        entries = await self._log_entries(request, build, LogQuery(limit, query.offset, levels_from(query.level)))
         reply: Json = {
             "templateID": template.id,
             "buildID": build.id,
@@ -101,7 +103,7 @@ class BuildRoutes:
         }
         if failure := build.failure:
             last_lines = LogQuery(_LINES_IN_FAILURE_REASON, step=failure.step, newest_first=True)
-            last_entries = await self._log_entries(build, last_lines)
+            last_entries = await self._log_entries(request, build, last_lines)
             reply["reason"] = {"message": failure.message, "step": failure.step, "logEntries": last_entries[::-1]}
         reply["logEntries"] = entries
         return JSONResponse(reply)
@@ -115,7 +117,7 @@ class BuildRoutes:
             newest_first=query.direction == "backward",
             bound=query.cursor_time(),
         )
-        return JSONResponse({"logs": await self._log_entries(build, log_query)})
+        return JSONResponse({"logs": await self._log_entries(request, build, log_query)})
 
     async def _request_build(self, request: Request, team_id: str) -> tuple[Template, Build]:
         body = await read_json(request, NewBuild)
@@ -140,12 +142,14 @@ class BuildRoutes:
         scheme = request.headers.get("x-forwarded-proto", request.url.scheme).partition(",")[0]
         return f"{scheme}://{request.headers.get('host', '')}"
 
-    async def _log_entries(self, build: Build, query: LogQuery) -> list[Json]:
+    async def _log_entries(self, request: Request, build: Build, query: LogQuery) -> list[Json]:
+        lines = await self._builds.read_log(build, query, for_viewer=key_of(request).is_viewer)
         return [
             {"timestamp": timestamp(line.at), "level": line.level, "message": line.message, "step": line.step}
-            for line in await self._builds.log(build.id, query)
+            for line in lines
         ]
 
     async def _find_build(self, request: Request, team_id: str) -> tuple[Template, Build]:
         template = await self._templates.get(team_id, request.path_params["id"])
-        return template, await self._builds.get(template, request.path_params["build"])
+        build = await self._builds.get(template, request.path_params["build"])
+        return template, withholding.build_for_viewer(build) if key_of(request).is_viewer else build

@@ -26,6 +26,7 @@ from hullbox.e2b.rest.schemas import ENVD_VERSION, size_range_fields
 from hullbox.engine.engine import Engine
 from hullbox.engine.templates.built_in import BUILT_IN
 from hullbox.web.bodies import read_json, read_query
+from hullbox.web.rights.checks import key_of
 from hullbox.web.timestamps import timestamp
 
 BUILD_STATUS_NAMES = {status: status.value for status in BuildStatus} | {BuildStatus.FAILED: "error"}
@@ -60,18 +61,19 @@ class TemplateRoutes:
         self._installed_disks = engine.installed_disks
 
     async def list_all(self, request: Request, team_id: str) -> Response:
-        templates = await self._templates.with_builds(team_id, Page(MAX_UNPAGED))
+        templates = await self._templates.with_builds(team_id, Page(MAX_UNPAGED), key_of(request).scope)
         return JSONResponse([await self.describe(template) for template in templates])
 
     async def list_page(self, request: Request, team_id: str) -> Response:
         query = read_query(request.query_params, PageQuery)
-        templates = await self._templates.with_builds(team_id, query.to_page(TEMPLATE_ID))
+        templates = await self._templates.with_builds(team_id, query.to_page(TEMPLATE_ID), key_of(request).scope)
         page, headers = query.cut_page(templates)
         return JSONResponse([await self.describe(template) for template in page], headers=headers)
 
     async def list_built_in(self, request: Request, team_id: str) -> Response:
         installed = await self._installed_disks()
         sources = [BUILT_IN[name] for name in sorted(BUILT_IN)]
+        sources = [source for source in sources if key_of(request).scope.includes_template(source.template_id)]
         return JSONResponse([_built_in_json(source, source.machine.disk in installed) for source in sources])
 
     async def get(self, request: Request, team_id: str) -> Response:
