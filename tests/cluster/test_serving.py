@@ -90,6 +90,9 @@ def test_what_one_replica_does_reaches_the_other(cluster):
     one, other = map(cluster.through, cluster.replicas)
     key = cluster.api("POST /keys", name="short-lived")
     other.api("GET /me", key=key["key"])
+    one.api(f"PATCH /keys/{key['id']}", role="viewer", own_sandboxes=True)
+    wait_until(lambda: other.api("GET /me", key=key["key"])["key"]["role"] == "viewer", "the role has changed")
+    assert other.api("GET /audit", key=key["key"])["records"] == []
     one.api(f"DELETE /keys/{key['id']}")
     wait_until(lambda: other.request("GET", "/v1/me", key=key["key"]).status_code == 401, "the key is refused")
 

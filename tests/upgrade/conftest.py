@@ -12,6 +12,7 @@ from tests.harness.sealed.world import World
 from tests.harness.server import HULLBOX, hullbox
 from tests.harness.work import sh, start_counter
 from tests.upgrade import first_release
+from tests.upgrade.rights import create_keys, probe_rights
 
 # A guest that ran this as process 1 would never answer, so no test could pass by accident.
 _ADD_BROKEN_SYSTEMD = (
@@ -36,6 +37,10 @@ class Stored:
     credential_value: str
     backup: Path
     replaced_build_id: str
+    keys: dict[str, str]
+    """The secrets of an `admin` key and of a `member` key, which then was any key that was not an admin's."""
+    statuses: dict[str, dict[str, int]]
+    """What the first release has answered to each of those keys, in `probe_rights`."""
 
 
 def _build_templates():
@@ -62,6 +67,7 @@ def _back_up(server):
 
 def _store_one_of_everything(server):
     credential = server.add_credential("api", "a.test")
+    keys = create_keys(server)
     replaced_build_id = _build_templates()
     volume = Volume.create("data")
     running = server.create(timeout=3600, volumeMounts=[{"name": "data", "path": "/data"}])
@@ -84,6 +90,8 @@ def _store_one_of_everything(server):
         credential["value"],
         backup,
         replaced_build_id,
+        keys,
+        {role: probe_rights(server, key, running.sandbox_id) for role, key in keys.items()},
     )
 
 

@@ -12,6 +12,7 @@ from tests.harness.server import hullbox, purge
 from tests.harness.sizes import BASE_DISK_MIB, assert_has_size
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, visit
+from tests.upgrade.rights import FOR_ADMINS, probe_rights
 
 # On a new machine, the first test also waits for the first release to be installed and to build its images.
 pytestmark = pytest.mark.timeout(1800)
@@ -92,6 +93,22 @@ def test_an_old_agent_joins_files_and_loses_none_on_a_full_disk(server, stored):
     assert sh(sandbox, "ls -A full; cat full/all") == "all\nold"
     assert compose("joined/all").json()["path"] == "/home/user/joined/all"
     assert sh(sandbox, "ls -A parts; stat -c %U joined/all; sha256sum <joined/all") == f"user\n{digest}"
+
+
+@pytest.mark.parametrize(("role", "refused"), [("admin", set()), ("member", {*FOR_ADMINS, "as another team"})])
+def test_an_old_key_keeps_exactly_its_rights(server, stored, role, refused):
+    key, sandbox_id = stored.keys[role], stored.running.sandbox_id
+    statuses = probe_rights(server, key, sandbox_id)
+    assert statuses == stored.statuses[role]
+    assert {request for request, status in statuses.items() if status in (401, 403)} == refused
+    shown = server.api("GET /me", key=key)["key"]
+    assert (shown["role"], shown["templates"], shown["own_sandboxes"]) == (role, None, False)
+    assert server.request("GET", f"/sandboxes/{sandbox_id}", key=key).json()["envdAccessToken"]
+
+
+def test_an_old_sandbox_is_no_keys_own(server, stored):
+    key = server.api("POST /keys", own_sandboxes=True)["key"]
+    server.api(f"GET /sandboxes/{stored.running.sandbox_id}", 404, key=key)
 
 
 def test_an_old_tag_has_its_assignment(server):

@@ -82,6 +82,9 @@ class InMemoryWorker(Process):
         """A test may replace this function, whose result the worker reports."""
         self.lineage = "first"
         self.built_disks = ["base"]
+        sizes = dict.fromkeys(("memory_total", "memory_used", "memory_cache", "disk_total", "disk_used"), 1)
+        self.recording = Recording(samples=[Sample(unix_seconds=1, cpu_percent=1, **sizes)], events=[])
+        """This is what every guest has recorded, for whoever reads it through the worker."""
         self.comparison = []
         self.compare_requests = []
         self._epochs = {}

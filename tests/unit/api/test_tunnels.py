@@ -1,13 +1,13 @@
 """The native API's WebSockets, on a real port with the real client, in front of a service that the test chooses."""
 
 import asyncio
-from datetime import UTC, datetime
 import random
 import socket
 import struct
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from functools import partial
 from types import SimpleNamespace
 
@@ -17,20 +17,20 @@ import uvloop
 from starlette.requests import Request
 from wsproto import ConnectionType, WSConnection, events
 
-from hullbox.domain.access.rights import Role
-from hullbox.domain.team import ApiKey
-from hullbox.web.rights.checks import authorise
 from hullbox.api import websockets
 from hullbox.api.errors import error_response
 from hullbox.api.request_checks import identify
 from hullbox.api.ssh import server as ssh_server
 from hullbox.client.api import ApiClient, ApiError
 from hullbox.client.tunnels import open_tunnel
+from hullbox.domain.access.rights import Role
 from hullbox.domain.errors import SandboxNotFoundError, UnauthenticatedError
+from hullbox.domain.team import ApiKey
 from hullbox.host import certificates
 from hullbox.http_proxy import tunnel as tunnels
 from hullbox.http_proxy.websocket import SUBPROTOCOL
 from hullbox.web.errors import ErrorMiddleware
+from hullbox.web.rights.checks import authorise
 from hullbox.web.server import serving
 
 KEY = "e2b_" + "0" * 40

@@ -77,8 +77,16 @@ def event_stream(*events):
         (
             "keys create ci --expires 2030-01-31",
             "POST /v1/keys",
-            {"name": "ci", "admin": False, "expires_at": "2030-01-31T00:00:00+00:00"},
+            {"name": "ci", "expires_at": "2030-01-31T00:00:00+00:00"},
         ),
+        ("keys create --admin", "POST /v1/keys", {"name": "", "admin": True, "expires_at": None}),
+        (
+            "keys create --role viewer --template a --template b",
+            "POST /v1/keys",
+            {"name": "", "role": "viewer", "templates": ["a", "b"], "expires_at": None},
+        ),
+        ("keys set k --all-templates --all-sandboxes", "PATCH /v1/keys/k", {"templates": None, "own_sandboxes": False}),
+        ("teams set a --private-ports", "PATCH /v1/teams/a", {"quota": {}, "private_ports": True}),
         (
             "services add db localhost:5432 --protocol tcp --grant a --grant b",
             "POST /v1/services",

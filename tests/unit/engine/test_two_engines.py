@@ -126,10 +126,12 @@ async def test_a_quota_holds_across_both(pair, worker, from_pool):
     assert len(worker.sandbox_vms) == 1
 
 
-async def test_a_key_that_one_revokes_is_refused_by_the_other(pair):
+async def test_a_key_that_one_changes_or_revokes_is_so_at_the_other(pair):
     first, second = (view.engine.teams for view in pair)
     key, secret = await first.create_key(await first.get("other"), "ci", None)
     assert await second.identify(secret) == key
+    changed = await first.change_key(key.id, {"own_sandboxes": True}, role=Role.VIEWER)
+    assert (await second.identify(secret), changed.is_viewer, changed.scope.key_id) == (changed, True, key.id)
     await first.revoke_key(key.id)
     with pytest.raises(UnauthenticatedError, match="has been revoked"):
         await second.identify(secret)

@@ -1,6 +1,5 @@
 """Serves teams, their quotas and their API keys."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -11,7 +10,7 @@ from hullbox.api.base_models import QueryParameters, Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ApiRequest, ApiRoute
 from hullbox.domain import team as domain
-from hullbox.domain.access.rights import MAX_TEMPLATES_PER_KEY, NO_LIMITS, KeyLimits, Role
+from hullbox.domain.access.rights import MAX_TEMPLATES_PER_KEY, KeyLimits, Role
 from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.timeline.entries import MAX_RETENTION_DAYS, MAX_SIZE_MIB, TimelineLevel
 from hullbox.engine.engine import Engine

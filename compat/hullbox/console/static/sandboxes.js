@@ -85,5 +85,5 @@ export function sandboxes(view) {
   const state = h("select", { "aria-label": "State", onchange: restart }, h("option", { value: "" }, "Any state"), states);
   const search = h("input", { type: "search", "aria-label": "Filter", placeholder: "Template, or key=value", oninput: restart });
   const refresh = live(view, load, METRICS_MS);
-  return [heading("Sandboxes", gap(), button("New sandbox", create, { kind: "primary" })), figures, card("Live", list, search, state)];
+  return [heading("Sandboxes", gap(), !view.isViewer && button("New sandbox", create, { kind: "primary" })), figures, card("Live", list, search, state)];
 }

@@ -25,7 +25,8 @@ def about_sandbox_within(scope: SandboxScope, sandbox_id: Mapped[Any]) -> list[C
     if not scope.is_limited:
         return []
     is_teams_own = col(SandboxRow.build_id).is_(None)
-    return [select(SandboxRow.id).where(SandboxRow.id == sandbox_id, is_teams_own, *sandbox_within(scope)).exists()]
+    sandbox = select(SandboxRow.id).where(SandboxRow.id == sandbox_id, is_teams_own, *sandbox_within(scope))
+    return [sandbox.correlate_except(SandboxRow).exists()]
 
 
 def template_within(scope: SandboxScope) -> list[ColumnElement[bool]]:

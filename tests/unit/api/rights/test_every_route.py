@@ -81,11 +81,17 @@ async def test_another_teams_key_finds_nothing_by_any_route(installation, other_
     sandbox = await installation.create()
     template_id = (await installation.snapshot(sandbox, "app")).template.id
     for route in KEY_ROUTES:
-        reply = await send(other_team, route, sandbox_id=sandbox.id, template=template_id)
+        if route in ("GET /v1/events", "POST /v1/sandboxes"):
+            continue  # The first never ends, and the second would make a sandbox of its own.
+        request = with_ids(route, sandbox.id, template_id)
+        needs_path = route.endswith(("/files", "/archive"))
+        reply = await other_team.request(request, params={"path": "a"} if needs_path else None)
         if FOR_ADMINS.match(route) or "/teams/" in route:
             assert reply.status_code == 403, route
         elif "{" in route:
-            assert reply.status_code in (400, 404), route
+            # `test_authentication` sends the bodies that these lack.
+            may_lack_input = not route.startswith(("GET", "DELETE")) or route.endswith(("/exists", "{sha256}"))
+            assert reply.status_code in ((400, 404) if may_lack_input else (404,)), route
         else:
             assert not re.search(f"{sandbox.id}|{template_id}", reply.text), route
     assert await installation.get(sandbox) == sandbox
@@ -96,7 +102,9 @@ async def test_not_even_an_admins_key_opens_a_route_that_takes_a_token(installat
     volume = await admin.expect(201, "POST /volumes", json={"name": "data"})
     headers = {"E2b-Sandbox-Id": sandbox.id, "X-Access-Token": admin.key, "Authorization": f"Bearer {admin.key}"}
     for route in [route for route, right in RIGHTS.items() if right == TOKEN]:
-        request = with_ids(route.replace("content/{id}", f"content/{volume['volumeID']}")).replace("/x/files/x", "/x/files/" + "a" * 64)
+        request = with_ids(route.replace("content/{id}", f"content/{volume['volumeID']}")).replace(
+            "/x/files/x", "/x/files/" + "a" * 64
+        )
         await admin.expect(403 if "/templates/" in route else 401, request, headers=headers, params={"path": "/a"})
 
 

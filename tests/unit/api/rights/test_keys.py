@@ -9,7 +9,12 @@ from hullbox.domain.keys import hash_api_key, new_api_key
 async def test_the_field_admin_and_the_role_agree(admin):
     for fields, role in (({}, "member"), ({"admin": True}, "admin"), ({"role": "viewer", "admin": False}, "viewer")):
         key = await admin.expect(201, "POST /v1/keys", json=fields)
-        assert (key["role"], key["admin"], key["templates"], key["own_sandboxes"]) == (role, role == "admin", None, False)
+        assert (key["role"], key["admin"], key["templates"], key["own_sandboxes"]) == (
+            role,
+            role == "admin",
+            None,
+            False,
+        )
     for fields, cause in (
         ({"admin": True, "role": "viewer"}, "contradicts"),
         ({"admin": False, "role": "admin"}, "contradicts"),

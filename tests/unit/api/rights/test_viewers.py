@@ -17,7 +17,7 @@ from hullbox.store.builds import BuildStore
 from hullbox.store.network.audit import AuditStore
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.templates import TemplateStore
-from hullbox.store.timeline.writers import WriterStore
+from hullbox.store.timeline.writers import TimelineWriterStore
 from hullbox.web.rights.kinds import KeyRight
 from hullbox.web.rights.table import RIGHTS
 from tests.harness.in_memory.installation import TEAM
@@ -56,8 +56,12 @@ async def plant_what_guests_write(installation, sandbox_id, build):
     lines = ["[1/2] RUN echo marker-step", "marker-log", "[2/9] marker-progress"]
     async with installation.database() as database:
         await SandboxStore(database).add_event(sandbox_id, Event(now, "warn", "After the boot: marker-console"))
-        await WriterStore(database, "test").add([NewEntry(TEAM, sandbox_id, Entry(now, "command", "ended", output))], now)
-        request = AuditRecord("uid", now, TEAM, sandbox_id, "request", "allow", "a.test", details={"path": "/marker-path"})
+        await TimelineWriterStore(database, "test").add(
+            [NewEntry(TEAM, sandbox_id, Entry(now, "command", "ended", output))], now
+        )
+        request = AuditRecord(
+            "uid", now, TEAM, sandbox_id, "request", "allow", "a.test", details={"path": "/marker-path"}
+        )
         await AuditStore(database).add([request])
         await BuildStore(database).add_lines(build["buildID"], 0, [LogLine(now, "info", "1", line) for line in lines])
         templates = TemplateStore(database)
@@ -77,7 +81,9 @@ def planted(installation, admin, runner):
         build = await admin.expect(202, "POST /v3/templates", json={"name": "app"})
         volume = await admin.expect(201, "POST /volumes", json={"name": "data"})
         secret = await admin.expect(201, "POST /secrets", json={"name": "api", "value": "marker-secret"})
-        await admin.expect(201, "POST /v1/services", json={"name": "db", "address": "10.0.0.1", "port": 1, "teams": ["default"]})
+        await admin.expect(
+            201, "POST /v1/services", json={"name": "db", "address": "10.0.0.1", "port": 1, "teams": ["default"]}
+        )
         await plant_what_guests_write(installation, sandbox["sandboxID"], build)
         ids = {
             "sandboxes": sandbox["sandboxID"],
@@ -104,11 +110,14 @@ async def read_everything(admin, client, ids, clock):
         "/suggestion": f"sandbox_id={ids['sandboxes']}",
         "/sandboxes/metrics": f"sandbox_ids={ids['sandboxes']}",
         "/exists": "tag=default",
+        "/max": "metric=concurrent_sandboxes",
     }
     replies, streams = [], []
     for route in READS:
         query = next((query for end, query in queries.items() if route.endswith(end)), "")
-        request = client.request(re.sub(r"(\w+)/{\w+}", lambda match: f"{match[1]}/{ids[match[1]]}", route) + f"?{query}")
+        request = client.request(
+            re.sub(r"(\w+)/{\w+}", lambda match: f"{match[1]}/{ids[match[1]]}", route) + f"?{query}"
+        )
         if route.endswith("/events"):
             streams.append(asyncio.create_task(request))
         else:
@@ -137,7 +146,9 @@ async def test_no_reply_to_a_viewer_holds_a_secret_and_no_read_reaches_the_guest
     assert all(token in text for token in tokens)
 
 
-async def test_a_viewers_reads_neither_wake_a_sandbox_nor_move_its_timeout(installation, admin, new_key, planted, clock):
+async def test_a_viewers_reads_neither_wake_a_sandbox_nor_move_its_timeout(
+    installation, admin, new_key, planted, clock
+):
     ids, _ = planted
     await installation.drain()
     before = await installation.engine.sandboxes.get(TEAM, ids["sandboxes"])
