@@ -1,16 +1,25 @@
-"""During a cluster's upgrade, the first release's processes fail closed on a policy that they do not understand."""
+"""During a cluster's upgrade, the first release's processes fail closed on a policy or a key that they do not understand."""
 
+import asyncio
 import json
 import subprocess
 from dataclasses import replace
+from datetime import UTC, datetime
 from ipaddress import IPv4Address
 
 import pytest
 
+from hullbox.config.layout import Layout
+from hullbox.config.settings import Settings
+from hullbox.domain.access.rights import NO_LIMITS, KeyLimits, Role
+from hullbox.domain.keys import hash_api_key, new_api_key
 from hullbox.domain.network.egress import EgressProxy, Grant, NetworkPolicy
 from hullbox.domain.network.host_service import ServiceTarget
+from hullbox.domain.team import ApiKey, Team
 from hullbox.rpc import grants
+from hullbox.store.backends.selection import select_database
 from hullbox.store.mapping.network import network_columns, network_from_columns
+from hullbox.store.teams import TeamStore
 from tests.upgrade import first_release
 
 OPEN = NetworkPolicy(allow=("a.test",), version=3, identity_tokens={"main": "sts.test"})
@@ -25,6 +34,20 @@ REPLICA = """
 import sys
 from hullbox.store.sandboxes import _NETWORK
 sys.stdout.buffer.write(_NETWORK.dump_json(_NETWORK.validate_json(sys.stdin.read())))
+"""
+AUTHENTICATION = """
+import asyncio, json, pathlib, sys
+from hullbox.domain.keys import hash_api_key
+from hullbox.store.sqlite import Sqlite
+from hullbox.store.teams import TeamStore
+
+async def main(path, secrets):
+    database = Sqlite(pathlib.Path(path))
+    keys = [await TeamStore(database).key_with_hash(hash_api_key(secret)) for secret in secrets]
+    print(json.dumps({key.id: key.is_admin for key in keys if key}))
+    await database.close()
+
+asyncio.run(main(*json.load(sys.stdin)))
 """
 
 
@@ -68,3 +91,31 @@ def test_an_old_replica_neither_bypasses_a_proxy_nor_loses_an_option(run_in_firs
     updated = rewritten | {"internet": False, "allow": ["b.test"], "version": 4}
     expected = replace(policy, internet=False, allow=("b.test",), version=4)
     assert network_from_columns(updated, columns["extended_network"]) == expected
+
+
+def test_an_old_replica_does_not_know_a_restricted_key(run_in_first_release, tmp_path):
+    rights = {role.value: (role, NO_LIMITS) for role in Role}
+    rights["own"] = (Role.MEMBER, KeyLimits(own_sandboxes=True))
+    rights["templates"] = (Role.MEMBER, KeyLimits(template_ids=("base",)))
+    rights["demoted"] = (Role.ADMIN, NO_LIMITS)
+    rights["promoted"] = (Role.VIEWER, NO_LIMITS)
+    secrets = {name: new_api_key() for name in rights}
+    layout = Layout(tmp_path)
+    layout.state.mkdir()
+
+    async def store_keys():
+        database = select_database(Settings(data_dir=tmp_path))
+        await database.migrate()
+        store, now = TeamStore(database), datetime.now(UTC)
+        await store.add(Team("team", "team", {}, now))
+        for name, (role, limits) in rights.items():
+            await store.add_key(
+                ApiKey(name, "team", "team", "", "", role, now, limits=limits), hash_api_key(secrets[name])
+            )
+        await store.change_key("demoted", role=Role.VIEWER)
+        await store.change_key("promoted", role=Role.MEMBER)
+        await database.close()
+
+    asyncio.run(store_keys())
+    given = json.dumps([str(layout.database), list(secrets.values())]).encode()
+    assert run_in_first_release(AUTHENTICATION, given) == {"admin": True, "member": False, "promoted": False}

@@ -13,6 +13,12 @@ from hullbox.worker.sandboxes.activity import Activity
 from hullbox.worker.sandboxes.history_reader import HistoryReader
 
 
+@pytest.fixture
+def runner(_virtual_time):
+    """The other tests of this folder run in real time."""
+    return _virtual_time[1]
+
+
 class Guest:
     """Has the counters of a VM, which answering moves."""
 
