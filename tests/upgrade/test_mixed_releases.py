@@ -1,4 +1,4 @@
-"""During a cluster's upgrade, the first release's processes fail closed on a policy or a key that they do not understand."""
+"""During a cluster's upgrade, the first release's processes fail closed on what they do not understand."""
 
 import asyncio
 import json

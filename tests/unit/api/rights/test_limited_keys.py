@@ -22,7 +22,7 @@ async def test_lists_and_streams_have_only_the_sandboxes_that_meet_both_limits(i
     foreign_app = await installation.create("app")
     client = await new_key()
     own_base = (await client.expect(201, "POST /v1/sandboxes"))["id"]
-    own_app = (await client.expect(201, "POST /sandboxes", json={"templateID": "app"}))["sandboxID"]
+    own_app = (await client.expect(201, "POST /sandboxes", json={"templateID": "app", "timeout": 999}))["sandboxID"]
     everything = {foreign_base.id, foreign_app.id, own_base, own_app}
     for sandbox_id in everything:
         await installation.engine.sandboxes.set_network(TEAM, sandbox_id, lambda _: NetworkPolicy(internet=False))
