@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import grpc
 
+from hullbox.agent_client.history import Recording, Sample
 from hullbox.domain.errors import (
     NoCapacityError,
     NotFoundError,
@@ -81,6 +82,9 @@ class InMemoryWorker(Process):
         """A test may replace this function, whose result the worker reports."""
         self.lineage = "first"
         self.built_disks = ["base"]
+        sizes = dict.fromkeys(("memory_total", "memory_used", "memory_cache", "disk_total", "disk_used"), 1)
+        self.recording = Recording(samples=[Sample(unix_seconds=1, cpu_percent=1, **sizes)], events=[])
+        """This is what every guest has recorded, for whoever reads it through the worker."""
         self.comparison = []
         self.compare_requests = []
         self._epochs = {}
@@ -284,6 +288,10 @@ class InMemoryWorker(Process):
     def Idleness(self, request):
         vms = {sandbox_id: self.vms[sandbox_id] for sandbox_id in request.sandbox_ids if sandbox_id in self.vms}
         return pb.IdlenessReply(idle_seconds={sandbox_id: _now() - vm.used_at for sandbox_id, vm in vms.items()})
+
+    @unary
+    def ReadHistory(self, request):
+        return pb.HistoryReply(history=self.recording.model_dump_json().encode())
 
     @unary
     def Status(self, request):

@@ -9,10 +9,11 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from hullbox.api.base_models import QueryParameters, Reply, RequestBody, Time
-from hullbox.api.dependencies import CallerDep, EngineDep
+from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep
 from hullbox.api.openapi import binary_request
-from hullbox.api.request_checks import ApiRoute
+from hullbox.api.request_checks import ApiRequest, ApiRoute
 from hullbox.api.routes.templates import Build, TemplateReference
+from hullbox.domain.access import withholding
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.machine import Size, Startup
@@ -145,7 +146,9 @@ class NewBuild(RequestBody):
 
 
 @router.post("/v1/templates/{template}/builds", status_code=202)
-async def start_build(reference: TemplateReference, body: NewBuild, engine: EngineDep, caller: CallerDep) -> Build:
+async def start_build(
+    reference: TemplateReference, request: ApiRequest, body: NewBuild, engine: EngineDep, caller: CallerDep
+) -> Build:
     """Start to build a template, which is created if it is new. Its name may end in a tag, as in `app:v1`."""
     build_recipe = await body.to_recipe()
     limits.check_recipe(build_recipe)
@@ -159,6 +162,7 @@ async def start_build(reference: TemplateReference, body: NewBuild, engine: Engi
         max_vcpus=body.max_vcpus,
         max_memory_mib=body.max_memory_mib,
         min_free_disk_mib=body.min_free_disk_mib,
+        key_id=request.key.id,
     )
     await engine.builds.start(template, build.id, build_recipe)
     return Build.from_domain(await engine.builds.get(template, build.id), tagged_builds=[])
@@ -193,11 +197,14 @@ async def get_build(
     query: Annotated[BuildLogQuery, Query()],
     engine: EngineDep,
     caller: CallerDep,
+    key: KeyDep,
 ) -> BuildWithLog:
     """Show a build, with a part of its log. The log of a finished build is complete."""
     template = await engine.templates.get(caller.team_id, reference)
     build = await engine.builds.get(template, build_id)
-    lines = await engine.builds.log(build.id, LogQuery(query.limit, query.offset))
+    if key.is_viewer:
+        build = withholding.build_for_viewer(build)
+    lines = await engine.builds.read_log(build, LogQuery(query.limit, query.offset), for_viewer=key.is_viewer)
     description = Build.from_domain(build, await engine.templates.tagged(template))
     return BuildWithLog(**dict(description), log=[BuildLine(**vars(line)) for line in lines])
 

@@ -144,6 +144,8 @@ class Build:
     """After the steps, the disk is grown until this much of it is free."""
     source_network: NetworkPolicy | None = None
     """For a user's snapshot, these are the destinations that its sandbox was allowed and denied."""
+    key_id: str | None = None
+    """This is the id of the API key that asked for the build or took the snapshot. Earlier releases recorded none."""
 
 
 @dataclass(frozen=True)
@@ -257,3 +259,5 @@ class LogQuery:
     newest_first: bool = False
     bound: datetime | None = None
     """The listing begins at this time, and goes back from it if `newest_first` is set."""
+    only_steps: bool = False
+    """This selects only the lines that look like the announcement of a step."""

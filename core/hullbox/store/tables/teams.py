@@ -20,6 +20,7 @@ class TeamRow(SQLModel, table=True):
     quota: dict[str, int] | None = Field(default=None, sa_type=JSON)
     timeline: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     """This is the team's `TeamTimeline`."""
+    private_ports: bool | None = None
 
 
 class ApiKeyRow(SQLModel, table=True):
@@ -30,13 +31,17 @@ class ApiKeyRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     team_id: str = Field(foreign_key="teams.id")
     key_hash: str = Field(unique=True)
-    """This is the key's SHA-256 hash. The key itself is not stored."""
+    """This is the key's SHA-256 hash. The key itself is not stored. `mapping.teams` marks a restricted key's."""
     created_at: datetime = Field(sa_type=UtcTime)
     name: str
     hint: str
     is_admin: bool
     expires_at: datetime | None = Field(sa_type=UtcTime)
     revoked_at: datetime | None = Field(sa_type=UtcTime)
+    role: str | None = None
+    """This is None for a key that an earlier release made, whose role follows from `is_admin`."""
+    limits: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    """These are the key's `KeyLimits`."""
 
 
 class VolumeRow(SQLModel, table=True):
