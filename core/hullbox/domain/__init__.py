@@ -18,6 +18,7 @@ sandbox's outgoing traffic, which is its *egress*.
     dockerfile    Parses and evaluates Dockerfiles.
     network       Network policies, the destinations that they name, credentials, identity tokens and the audit log.
     team, keys    Teams, quotas and API keys.
+    metering      What teams have consumed over time.
     volume        Directories that outlive sandboxes.
     storage       What takes up disk space, and how much room a worker has.
     idempotency   What is kept of a request, so that repeating it gets the same reply.

@@ -13,7 +13,7 @@ Traffic then takes this path:
 Both ask `policy` for every decision, and `audit` records the decisions. `outcome` adds how each allowed connection
 or request ended. `daemon` wires the process together and serves the engine's calls. `image_pull_proxy` is a separate
 process, which applies the address rules to image pulls. `webhooks` applies them to the requests that the front end
-sends to webhooks.
+sends to webhooks. `traffic` counts each sandbox's bytes for reports of usage.
 
 State is of three kinds, which is what lets sandboxes be divided among gateway processes:
 
@@ -28,5 +28,5 @@ One thing is not shared: a process signals only the audit records that it wrote 
 each process.
 
 A task that serves a guest ends with its connection, and `guest_tasks` logs its failure. The only other background
-work is the purge of `GatewayState`, which `daemon` runs as a controller, and the auditor's flush timer.
+work is the purge of `GatewayState`, which `daemon` runs as a controller, and the timers that save summaries and counts.
 """

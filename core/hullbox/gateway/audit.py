@@ -11,6 +11,7 @@ from hullbox.domain.network.credential import RateLimit
 from hullbox.domain.network.egress import AuditRecord, Grant, ResolvedCredential, outcome_uid
 from hullbox.gateway.state import GatewayState, StateError
 from hullbox.gateway.token_bucket import TokenBucket
+from hullbox.gateway.traffic import TrafficCounter
 
 log = logging.getLogger(__name__)
 Details = Mapping[str, str | int | None]
@@ -31,6 +32,7 @@ class Auditor:
 
     def __init__(self, state: GatewayState, sandbox_id: str, grant: Grant) -> None:
         self.grant = grant
+        self.traffic = TrafficCounter(state, sandbox_id)
         self._state = state
         self._sandbox_id = sandbox_id
         self._rate_by_action = {"allow": TokenBucket(20, burst=2000), "deny": TokenBucket(5, burst=200)}

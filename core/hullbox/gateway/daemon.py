@@ -93,6 +93,16 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
         last_number = batch[-1][0] if batch else 0
         return pb.CollectReply(records=[record for _, record in batch], through=last_number)
 
+    async def CollectTraffic(self, request: pb.CollectTrafficRequest, context: Context) -> pb.CollectTrafficReply:
+        if request.up_to_now:
+            for listeners in self._sandboxes.values():
+                listeners.enforcer.auditor.traffic.save()
+        try:
+            batch = self._services.state.next_traffic(request.received_through)
+        except sqlite3.Error as error:
+            await context.abort(grpc.StatusCode.OUT_OF_RANGE, f"The gateway cannot read its traffic counts: {error}")
+        return pb.CollectTrafficReply(counts=[count for _, count in batch], through=batch[-1][0] if batch else 0)
+
     async def Watch(self, request: pb.Empty, context: Context) -> AsyncIterator[pb.Empty]:
         has_new_records = self._services.state.has_new_records
         while True:

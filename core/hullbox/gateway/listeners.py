@@ -61,6 +61,7 @@ class SandboxListeners:
         for listener in self._listeners:
             listener.close()
         self.enforcer.auditor.flush()
+        self.enforcer.auditor.traffic.save()
 
     def _listen(self, listener: socket.socket, handler: Callable[[socket.socket], None]) -> None:
         def on_readable() -> None:

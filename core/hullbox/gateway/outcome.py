@@ -13,6 +13,7 @@ import h11
 
 from hullbox.gateway.audit import Auditor, Details
 from hullbox.gateway.policy.refusal import EgressRefusalError
+from hullbox.gateway.traffic import TrafficCounter
 
 # An outcome repeats these fields of its decision, so that it can be read alone.
 _REPEATED_FIELDS = ("address", "port", "service", "method", "path")
@@ -22,10 +23,13 @@ _REPEATED_FIELDS = ("address", "port", "service", "method", "path")
 class ByteCounts:
     """Counts the bytes that a guest has sent to a server, and those that it has received from it."""
 
+    traffic: TrafficCounter
+    """This is the whole sandbox's counter, which is told of the bytes too."""
     sent: int = 0
     received: int = 0
 
     def add(self, byte_count: int, *, is_from_guest: bool) -> None:
+        self.traffic.add(byte_count, is_from_guest=is_from_guest)
         if is_from_guest:
             self.sent += byte_count
         else:
@@ -37,7 +41,7 @@ class Outcome:
 
     def __init__(self, auditor: Auditor, host: str | None, details: Details) -> None:
         self.attempt_id = secrets.token_hex(8)
-        self.bytes = ByteCounts()
+        self.bytes = ByteCounts(auditor.traffic)
         self.status: int | None = None
         """This is the HTTP status with which the guest was answered."""
         self._auditor = auditor

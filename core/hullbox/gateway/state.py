@@ -1,4 +1,4 @@
-"""Stores what must outlast a gateway process: unsent audit records, DNS answers and the use of rate limits.
+"""Stores what must outlast a gateway process: unsent audit records and traffic counts, DNS answers and rate limits.
 
 Each write is one small transaction that is not synced to disk. So it is quick enough to run on the event loop, and it
 survives a crash of the process, though not one of the host.
@@ -14,6 +14,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from hullbox.domain.errors import HostError
+from hullbox.domain.metering.traffic import TrafficCount
 from hullbox.domain.network.credential import MAX_WINDOW_SECONDS, RateLimit
 from hullbox.domain.network.egress import AuditRecord
 
@@ -24,8 +25,11 @@ FORMAT_VERSION = 1
 DNS_ANSWER_SECONDS = 24 * 3600
 _MAX_UNSENT_RECORDS_PER_TEAM = 200_000
 _RECORDS_PER_BATCH = 1000
+_MAX_UNSENT_TRAFFIC_COUNTS = 1_000_000
 _RECORD = TypeAdapter(AuditRecord)
+_TRAFFIC_COUNT = TypeAdapter(TrafficCount)
 # `unsent` holds audit records, `facts` holds DNS answers, and `windows` holds each rate limit's current window.
+# `traffic` holds the latest form of each traffic count that is unsent. It gets a new number whenever it has grown.
 # Triggers keep each team's count of unsent records in `backlogs`, also while an earlier release has the file.
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
@@ -35,6 +39,7 @@ _SCHEMA = f"""
         sandbox TEXT, name TEXT, address TEXT, at REAL, PRIMARY KEY (sandbox, name, address)
     );
     CREATE TABLE IF NOT EXISTS windows (credential TEXT PRIMARY KEY, began REAL, spent INTEGER);
+    CREATE TABLE IF NOT EXISTS traffic (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, count BLOB);
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS backlogs AS
         SELECT json_extract(CAST(record AS TEXT), '$.team_id') AS team, count(*) AS records FROM unsent GROUP BY team;
@@ -105,6 +110,23 @@ class GatewayState:
             query = "SELECT number, record FROM unsent ORDER BY number LIMIT ?"
             return database.execute(query, [_RECORDS_PER_BATCH]).fetchall()
 
+    def write_traffic(self, count: TrafficCount) -> None:
+        """Store a count of traffic, in place of its earlier form."""
+        try:
+            with self._database as database:
+                row = [count.id, _TRAFFIC_COUNT.dump_json(count)]
+                database.execute("INSERT OR REPLACE INTO traffic (id, count) VALUES (?, ?)", row)
+        except sqlite3.Error as error:
+            raise StateError(str(error)) from None
+        self.has_new_records.set()
+
+    def next_traffic(self, received_through: int) -> list[tuple[int, bytes]]:
+        """Delete the counts that the engine has received, and return the next batch with each count's number."""
+        with self._database as database:
+            database.execute("DELETE FROM traffic WHERE number <= ?", [received_through])
+            query = "SELECT number, count FROM traffic ORDER BY number LIMIT ?"
+            return database.execute(query, [_RECORDS_PER_BATCH]).fetchall()
+
     def dns_answers(self, sandbox_id: str, limit: int) -> list[DnsAnswer]:
         """Return the sandbox's latest answers, oldest first."""
         query = "SELECT name, address, at FROM facts WHERE sandbox = ? AND at > ? ORDER BY at DESC LIMIT ?"
@@ -125,8 +147,13 @@ class GatewayState:
             raise StateError(str(error)) from None
 
     def purge(self) -> None:
-        """Delete the DNS answers and the rate limit windows that have expired, and the empty backlogs."""
+        """Delete the DNS answers and the rate limit windows that have expired, and the empty backlogs.
+
+        The oldest counts of traffic go too, if the engine has left too many uncollected.
+        """
         with self._database as database:
+            newest_excess = "SELECT number FROM traffic ORDER BY number DESC LIMIT 1 OFFSET ?"
+            database.execute(f"DELETE FROM traffic WHERE number <= ({newest_excess})", [_MAX_UNSENT_TRAFFIC_COUNTS])
             database.execute("DELETE FROM facts WHERE at < ?", [time.time() - DNS_ANSWER_SECONDS])
             database.execute("DELETE FROM backlogs WHERE records = 0")
             database.execute("DELETE FROM windows WHERE began < ?", [time.time() - MAX_WINDOW_SECONDS])

@@ -7,6 +7,7 @@ import grpc
 from pydantic import TypeAdapter
 
 from hullbox.domain.errors import HullboxError, UnavailableError
+from hullbox.domain.metering.traffic import TrafficCount
 from hullbox.domain.network.egress import AuditRecord, Grant
 from hullbox.domain.network.host_service import ServiceTarget
 from hullbox.rpc import grants, wire
@@ -16,6 +17,7 @@ from hullbox.rpc.generated import gateway_pb2_grpc
 # This is long enough for a gateway that has died to be started again.
 _TIMEOUT_SECONDS = 60
 _AUDIT_RECORD = TypeAdapter(AuditRecord)
+_TRAFFIC_COUNT = TypeAdapter(TrafficCount)
 
 
 class Attachment(Enum):
@@ -84,6 +86,18 @@ class GatewayClient:
         with wire.translate_errors(_gateway_error):
             reply = await self._stub.Collect(request, timeout=_TIMEOUT_SECONDS)
         return [_AUDIT_RECORD.validate_json(record) for record in reply.records], reply.through
+
+    async def collect_traffic(self, received_through: int, *, up_to_now: bool) -> tuple[list[TrafficCount], int]:
+        """Do for the counts of traffic what `collect` does for audit records. An earlier release's gateway has none."""
+        request = pb.CollectTrafficRequest(received_through=received_through, up_to_now=up_to_now)
+        with wire.translate_errors(_gateway_error):
+            try:
+                reply = await self._stub.CollectTraffic(request, timeout=_TIMEOUT_SECONDS)
+            except grpc.aio.AioRpcError as failure:
+                if failure.code() != grpc.StatusCode.UNIMPLEMENTED:
+                    raise
+                return [], 0
+        return [_TRAFFIC_COUNT.validate_json(count) for count in reply.counts], reply.through
 
     async def watch(self) -> AsyncIterator[None]:
         """Yield when the gateway is up, and then whenever it has new audit records. Raise when it goes down."""

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pydantic import TypeAdapter
 
 from hullbox.domain.errors import UnavailableError
+from hullbox.domain.metering.traffic import TrafficCount
 from hullbox.domain.network.egress import AuditRecord, Grant
 from hullbox.gateway.policy.rules import OperatorRules
 from hullbox.gateway.policy.services import operator_denial
@@ -19,6 +20,7 @@ from tests.harness.in_memory.process import Process, unary
 from tests.harness.in_memory.worker import Vm
 
 _AUDIT_RECORD = TypeAdapter(AuditRecord)
+_TRAFFIC_COUNT = TypeAdapter(TrafficCount)
 _RECORDS_PER_REPLY = 10
 
 
@@ -40,6 +42,7 @@ class InMemoryGateway(Process):
         super().__init__(tracker)
         self.attachments = {}
         self.unconfirmed_records = {}
+        self.unconfirmed_traffic = {}
         self.features = grants.FEATURES
         self.proxy_refusal = ""
         """The gateway gives this answer about any egress proxy."""
@@ -65,6 +68,11 @@ class InMemoryGateway(Process):
             host=host,
             needs=needs,
         )
+        self.notify()
+
+    def report_traffic(self, count):
+        """Save a `TrafficCount`, as traffic from its sandbox would."""
+        self.unconfirmed_traffic[next(self._record_numbers)] = count
         self.notify()
 
     def kill(self):
@@ -112,6 +120,14 @@ class InMemoryGateway(Process):
         numbers = list(self.unconfirmed_records)[:_RECORDS_PER_REPLY]
         records = [_AUDIT_RECORD.dump_json(self.unconfirmed_records[number]) for number in numbers]
         return pb.CollectReply(records=records, through=max(numbers, default=0))
+
+    @unary
+    def CollectTraffic(self, request):
+        unconfirmed = self.unconfirmed_traffic.items()
+        self.unconfirmed_traffic = {number: count for number, count in unconfirmed if number > request.received_through}
+        numbers = list(self.unconfirmed_traffic)[:_RECORDS_PER_REPLY]
+        counts = [_TRAFFIC_COUNT.dump_json(self.unconfirmed_traffic[number]) for number in numbers]
+        return pb.CollectTrafficReply(counts=counts, through=max(numbers, default=0))
 
     async def Watch(self, request, context):
         await self.watch(context, pb.Empty())

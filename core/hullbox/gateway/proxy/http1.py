@@ -146,8 +146,8 @@ class _Exchange:
             raise EgressRefusalError(502, "the connection broke, or the reply is not valid HTTP", "upstream") from None
         if server.http.our_state is h11.SWITCHED_PROTOCOL:
             counts = self._outcome.bytes
-            counts.sent += len(self._guest.unparsed)
-            counts.received += len(server.unparsed)
+            counts.add(len(self._guest.unparsed), is_from_guest=True)
+            counts.add(len(server.unparsed), is_from_guest=False)
             await send(server.writer, self._guest.unparsed)
             await send(self._guest.writer, server.unparsed)
             await sockets.relay_streams(self._guest.stream, server.stream, self._bandwidth, counts)
@@ -162,7 +162,7 @@ class _Exchange:
             if isinstance(event, h11.Data):
                 try:
                     if server_is_reading:
-                        self._outcome.bytes.sent += len(event.data)
+                        self._outcome.bytes.add(len(event.data), is_from_guest=True)
                         await server.send(h11.Data(event.data))
                 except OSError:
                     server_is_reading = False  # It may have answered before it hung up.
@@ -209,11 +209,11 @@ class _Exchange:
             for piece in redactor.redact_body(bytes(event.data)):
                 # The wait comes first, or a guest that leaves with the last piece would seem to have left early.
                 await self._bandwidth.spend(len(piece))
-                self._outcome.bytes.received += len(piece)
+                self._outcome.bytes.add(len(piece), is_from_guest=False)
                 await guest.send(h11.Data(piece))
         assert isinstance(event, h11.EndOfMessage)
         if rest := redactor.end_body():
-            self._outcome.bytes.received += len(rest)
+            self._outcome.bytes.add(len(rest), is_from_guest=False)
             await guest.send(h11.Data(rest))
         is_chunked = guest.http.their_http_version == b"1.1" and not tokens(headers, b"content-length")
         trailers = redactor.redact_headers(event.headers.raw_items()) if is_chunked else []

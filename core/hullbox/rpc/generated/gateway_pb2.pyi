@@ -259,3 +259,51 @@ class CollectReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CollectReply: _TypeAlias = CollectReply  # noqa: Y015
+
+@_typing.final
+class CollectTrafficRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECEIVED_THROUGH_FIELD_NUMBER: _builtins.int
+    UP_TO_NOW_FIELD_NUMBER: _builtins.int
+    received_through: _builtins.int
+    up_to_now: _builtins.bool
+    """Also save the bytes of the last few seconds first."""
+    def __init__(
+        self,
+        *,
+        received_through: _builtins.int = ...,
+        up_to_now: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["received_through", b"received_through", "up_to_now", b"up_to_now"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CollectTrafficRequest: _TypeAlias = CollectTrafficRequest  # noqa: Y015
+
+@_typing.final
+class CollectTrafficReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNTS_FIELD_NUMBER: _builtins.int
+    THROUGH_FIELD_NUMBER: _builtins.int
+    through: _builtins.int
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Each a hullbox.domain.metering.traffic.TrafficCount, in JSON."""
+
+    def __init__(
+        self,
+        *,
+        counts: _abc.Iterable[_builtins.bytes] | None = ...,
+        through: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "through", b"through"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CollectTrafficReply: _TypeAlias = CollectTrafficReply  # noqa: Y015

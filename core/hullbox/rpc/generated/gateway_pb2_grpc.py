@@ -64,6 +64,11 @@ class GatewayStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectReply.FromString,
                 _registered_method=True)
+        self.CollectTraffic = channel.unary_unary(
+                '/hullbox.gateway.v1.Gateway/CollectTraffic',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficReply.FromString,
+                _registered_method=True)
         self.Watch = channel.unary_stream(
                 '/hullbox.gateway.v1.Gateway/Watch',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.SerializeToString,
@@ -114,8 +119,15 @@ class GatewayServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CollectTraffic(self, request, context):
+        """The counts of sandboxes' traffic that have grown since the engine last confirmed them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Watch(self, request, context):
-        """Replies at once, and again whenever there are new audit records.
+        """Replies at once, and again whenever there are new audit records or counts of traffic.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -153,6 +165,11 @@ def add_GatewayServicer_to_server(servicer, server):
                     servicer.Collect,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectReply.SerializeToString,
+            ),
+            'CollectTraffic': grpc.unary_unary_rpc_method_handler(
+                    servicer.CollectTraffic,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficReply.SerializeToString,
             ),
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
@@ -322,6 +339,33 @@ class Gateway:
             '/hullbox.gateway.v1.Gateway/Collect',
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CollectTraffic(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.gateway.v1.Gateway/CollectTraffic',
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,8 +41,10 @@ class GatewayStub:
     """Says whether a named service may lead to that address and port. It connects to nothing."""
     Collect: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CollectRequest, _gateway_pb2.CollectReply]
     """The oldest audit records that the engine has not confirmed."""
+    CollectTraffic: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CollectTrafficRequest, _gateway_pb2.CollectTrafficReply]
+    """The counts of sandboxes' traffic that have grown since the engine last confirmed them."""
     Watch: _grpc.UnaryStreamMultiCallable[_gateway_pb2.Empty, _gateway_pb2.Empty]
-    """Replies at once, and again whenever there are new audit records."""
+    """Replies at once, and again whenever there are new audit records or counts of traffic."""
 
 @_typing.type_check_only
 class GatewayAsyncStub(GatewayStub):
@@ -57,8 +59,10 @@ class GatewayAsyncStub(GatewayStub):
     """Says whether a named service may lead to that address and port. It connects to nothing."""
     Collect: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CollectRequest, _gateway_pb2.CollectReply]  # type: ignore[assignment]
     """The oldest audit records that the engine has not confirmed."""
+    CollectTraffic: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CollectTrafficRequest, _gateway_pb2.CollectTrafficReply]  # type: ignore[assignment]
+    """The counts of sandboxes' traffic that have grown since the engine last confirmed them."""
     Watch: _aio.UnaryStreamMultiCallable[_gateway_pb2.Empty, _gateway_pb2.Empty]  # type: ignore[assignment]
-    """Replies at once, and again whenever there are new audit records."""
+    """Replies at once, and again whenever there are new audit records or counts of traffic."""
 
 class GatewayServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -108,11 +112,19 @@ class GatewayServicer(metaclass=_abc_1.ABCMeta):
         """The oldest audit records that the engine has not confirmed."""
 
     @_abc_1.abstractmethod
+    def CollectTraffic(
+        self,
+        request: _gateway_pb2.CollectTrafficRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.CollectTrafficReply, _abc.Awaitable[_gateway_pb2.CollectTrafficReply]]:
+        """The counts of sandboxes' traffic that have grown since the engine last confirmed them."""
+
+    @_abc_1.abstractmethod
     def Watch(
         self,
         request: _gateway_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_gateway_pb2.Empty], _abc.AsyncIterator[_gateway_pb2.Empty]]:
-        """Replies at once, and again whenever there are new audit records."""
+        """Replies at once, and again whenever there are new audit records or counts of traffic."""
 
 def add_GatewayServicer_to_server(servicer: GatewayServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -122,7 +122,7 @@ class Exchange:
                 while (item := await self._from_guest.get()) is not None:
                     if isinstance(item, bytearray):
                         try:
-                            outcome.bytes.sent += len(item)
+                            outcome.bytes.add(len(item), is_from_guest=True)
                             await server.send_data(self._server_stream_id, bytes(item))
                             await self._connection.enforcer.bandwidth.spend(len(item))
                         finally:
@@ -137,7 +137,7 @@ class Exchange:
                 try:
                     for piece in redactor.redact_body(bytes(item)):
                         await self._connection.enforcer.bandwidth.spend(len(piece))
-                        outcome.bytes.received += len(piece)
+                        outcome.bytes.add(len(piece), is_from_guest=False)
                         await self._guest.send_data(self._guest_stream_id, piece)
                 finally:
                     with suppress(OSError, H2Error):
@@ -152,7 +152,7 @@ class Exchange:
                     outcome.end()
                     return
         rest = redactor.end_body()
-        outcome.bytes.received += len(rest)
+        outcome.bytes.add(len(rest), is_from_guest=False)
         await self._guest.send_data(self._guest_stream_id, rest, end=not trailers)
         if trailers:
             self._guest.send_headers(self._guest_stream_id, trailers, end=True)
