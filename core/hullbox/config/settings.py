@@ -123,6 +123,9 @@ class Settings(BaseSettings):
     audit_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
     audit_max_records: Annotated[int, Field(ge=1)] = 1_000_000
 
+    # Usage
+    usage_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 400
+
     # Timelines
     timeline_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
     timeline_max_mib: Annotated[int, Field(ge=1, le=1024 * 1024)] = 1024

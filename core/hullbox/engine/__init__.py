@@ -12,6 +12,7 @@ Front ends call the services of an `engine.Engine`. Each subpackage manages one 
 - `volumes`: the directories that outlive sandboxes.
 - `webhooks`: where a team's lifecycle events are posted, and the delivery of those events.
 - `timeline`: the record of what ran in each sandbox.
+- `metering`: the reports of what teams have consumed over time.
 - `guests`: connections into running sandboxes, and their metrics.
 - `workers`: finding a worker, and the recurring tasks for each one.
 

@@ -34,6 +34,7 @@ from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.guests.start_command import StartCommand
 from hullbox.engine.idempotency import KeyedRequests
 from hullbox.engine.identity.service import TokenIssuer
+from hullbox.engine.metering.service import UPKEEP_SECONDS, MeteringService
 from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.pools.service import PoolService
 from hullbox.engine.pools.table import PoolTable
@@ -125,6 +126,7 @@ class Engine(ABC):
         self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
         self.tags = TagStore(database)
+        self.metering = MeteringService(dependencies)
         self.keyed_requests = KeyedRequests(dependencies)
         self.count_by_team_and_state = self._store.count_by_team_and_state
         self.workers = workers.statuses
@@ -215,6 +217,9 @@ class Engine(ABC):
         audit_store.on_timeline_entries = self.timeline.note_stored
         self.credentials.before_losing_value = self.timeline.store_recorded
         self._worker_tasks: WorkerTasks = {
+            # This is first, so that a VM which has outlasted the server is counted before anything changes it.
+            WorkerTask.CONFIRM_VMS: self.metering.sampler.confirm_vms,
+            WorkerTask.COLLECT_TRAFFIC: self.metering.sampler.collect_traffic,
             WorkerTask.RECONCILE: self._reconciler.reconcile,
             WorkerTask.SEND_GRANTS: egress.resend_grants,
             WorkerTask.RENEW_TOKENS: egress.renew_tokens,
@@ -286,6 +291,7 @@ class Engine(ABC):
             (self._purge_timer, "purge old records", self._purge),
         ):
             await self._controllers.run_and_watch(timer, what, step)
+        self._controllers.repeat(UPKEEP_SECONDS, "keep the meters up to date", self.metering.upkeep)
         self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._expiry.timer.set_in())
         self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._purge_timer.set_in())
 

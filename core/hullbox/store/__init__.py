@@ -16,6 +16,7 @@ Each module at this level holds the store that it is named for, apart from these
     events      The stores of lifecycle events and of webhooks.
     network     The stores of services, credentials, signing keys and the audit log.
     timeline    The stores of sandboxes' timelines.
+    metering    What teams have consumed over time.
     cluster     What only a cluster keeps: leases, locks, placement, warm VMs and the index of the bucket.
 
 To add a query, add a method to the store concerned. To store a new field, change the domain class, the table and the

@@ -10,6 +10,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.storage import Kind, StorageItem
 from hullbox.store.database import Database
+from hullbox.store.metering.resources import stop_builds
 from hullbox.store.rules import retention
 from hullbox.store.tables import (
     BuildLogRow,
@@ -206,6 +207,7 @@ async def _delete_builds(session: AsyncSession, build_ids: list[str]) -> None:
     """Delete these builds, and each of their templates that is left with nothing but released snapshots."""
     is_selected = col(BuildRow.id).in_(build_ids)
     template_ids = list(await session.exec(select(BuildRow.template_id).where(is_selected)))
+    await (await session.connection()).run_sync(stop_builds, is_selected)
     await session.exec(delete(BuildRow).where(is_selected))
     still_needed = select(BuildRow.template_id).where(~col(BuildRow.is_snapshot) | col(BuildRow.disk_id).is_not(None))
     is_left_empty = col(TemplateRow.id).in_(template_ids) & col(TemplateRow.id).not_in(still_needed)

@@ -24,6 +24,7 @@ from hullbox.store.mapping.sandboxes import (
     policy_from_json,
     sandbox_from_row,
 )
+from hullbox.store.metering.resources import meter_new_sandbox, meter_sandbox
 from hullbox.store.queries import count_rows, paginate
 from hullbox.store.rules import events, lifecycle_events, quotas
 from hullbox.store.tables import CheckpointRow, EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
@@ -95,6 +96,8 @@ class SandboxStore:
             if sandbox.template_id != BASE_DISK and not sandbox.build_id:
                 spawn = {"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}
                 connection.execute(_COUNT_SPAWN, spawn)
+            if sandbox.is_visible:
+                meter_new_sandbox(connection, sandbox.id)
 
         await self._database.write(insert_rows)
         if event:
@@ -353,6 +356,7 @@ class SandboxStore:
                 if lifecycle_event:
                     connection = await session.connection()
                     is_owed = await connection.run_sync(lifecycle_events.append, lifecycle_event)
+            await (await session.connection()).run_sync(meter_sandbox, sandbox_id, event)
         if event and team_to_notify:
             self.on_event(team_to_notify)
         if is_owed:

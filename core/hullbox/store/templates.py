@@ -12,6 +12,7 @@ from hullbox.domain.errors import NotFoundError, TooManyBuildsError
 from hullbox.domain.templates.template import Build, BuildStatus, Page, TaggedBuild, Template, TemplateReference
 from hullbox.store.database import Database
 from hullbox.store.mapping.templates import build_from_row, template_from_row
+from hullbox.store.metering.resources import stop_builds
 from hullbox.store.queries import SelectT, count_rows, paginate
 from hullbox.store.rules import builds as build_rules
 from hullbox.store.rules import retention
@@ -82,6 +83,7 @@ class TemplateStore:
     async def remove(self, template_id: str) -> None:
         """Delete a template with its builds, tags, layers and pool sizes."""
         async with self._database.writing() as session:
+            await (await session.connection()).run_sync(stop_builds, col(BuildRow.template_id) == template_id)
             await session.exec(delete(TemplateRow).where(col(TemplateRow.id) == template_id))
             await session.exec(delete(PoolRow).where(col(PoolRow.template_id) == template_id))
 

@@ -10,6 +10,7 @@ from hullbox.domain.team import Usage
 from hullbox.domain.volume import Volume
 from hullbox.store.database import Database
 from hullbox.store.mapping.teams import volume_from_row
+from hullbox.store.metering import meters
 from hullbox.store.queries import count_rows
 from hullbox.store.rules import quotas
 from hullbox.store.tables import VolumeRow
@@ -52,3 +53,4 @@ class VolumeStore:
     async def remove(self, volume_id: str) -> None:
         async with self._database.writing() as session:
             await session.exec(delete(VolumeRow).where(col(VolumeRow.id) == volume_id))
+            await (await session.connection()).run_sync(meters.stop, volume_id)

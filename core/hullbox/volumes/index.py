@@ -88,6 +88,12 @@ def connect(directory: str) -> sqlite3.Connection:
     return index
 
 
+def used_bytes(directory: str) -> int:
+    """Return the size of the volume in that directory, as its limit counts it."""
+    with closing(connect(directory)) as index:
+        return int(index.execute("SELECT bytes FROM usage").fetchone()[0])
+
+
 def _journal_pragma(is_shared: bool) -> str:
     """A write-ahead log needs shared memory, so a volume that several hosts share has a rollback journal instead."""
     return f"PRAGMA journal_mode = {'DELETE' if is_shared else 'WAL'};"

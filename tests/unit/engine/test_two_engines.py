@@ -23,37 +23,13 @@ from hullbox.domain.errors import (
 )
 from hullbox.domain.sandbox_name import NameTakenError
 from hullbox.engine import local
-from hullbox.engine.coordinator import Coordinator, Topic
+from hullbox.engine.coordinator import Topic
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory import sqlite
+from tests.harness.in_memory.coordinator import LinkedCoordinator
 from tests.harness.in_memory.guest import ScriptedGuest
 from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, extra_env, sandbox_request
-
-
-class LinkedCoordinator(Coordinator):
-    """Shares its locks and pins with the others in the list, and notifies them a moment later."""
-
-    has_other_replicas = True
-
-    def __init__(self, linked):
-        super().__init__()
-        linked.append(self)
-        self.name = f"engine-{len(linked)}"
-        self._linked = linked
-        self._locks = linked[0]._locks
-        self._pins = linked[0]._pins
-
-    async def other_replicas(self):
-        return {other.name for other in self._linked if other is not self}
-
-    def notify_others(self, topic, text=""):
-        for other in self._linked:
-            if other is not self:
-                asyncio.get_running_loop().call_soon(other._call_listeners, topic, text)
-
-    async def flush(self):
-        await asyncio.sleep(0)
 
 
 @pytest.fixture

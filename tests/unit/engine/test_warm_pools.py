@@ -72,13 +72,13 @@ async def test_a_claim_waits_neither_for_the_guest_nor_for_the_gateway(installat
     assert (clock.now, await installation.get(sandbox)) == (asked_at, sandbox)
 
 
-async def test_a_server_with_nothing_to_do_asks_nothing_of_its_worker(installation, clock, worker, gateway):
+async def test_a_server_with_nothing_to_do_only_lists_its_vms_once_a_minute(installation, clock, worker, gateway):
     await installation.create()
     await clock.advance(REFILL_SECONDS)
     worker.log.clear()
     gateway.log.clear()
     await clock.advance(290)
-    assert (worker.log, gateway.log) == ([], [])
+    assert ([method for method, _ in worker.log], gateway.log) == (["List"] * 4, [])
 
 
 @pytest.mark.settings(pool_max_size=5)

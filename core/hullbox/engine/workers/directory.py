@@ -29,6 +29,8 @@ class WorkerTask(StrEnum):
     SEND_GRANTS = "send the grants"
     RENEW_TOKENS = "renew the identity tokens"
     COLLECT_AUDIT = "collect the audit records"
+    COLLECT_TRAFFIC = "collect the counts of traffic"
+    CONFIRM_VMS = "confirm the VMs"
     SUSPEND_IDLE = "look for idle sandboxes"
     TAKE_CHECKPOINTS = "take the checkpoints that are due"
     RELIEVE_MEMORY = "free memory"

@@ -19,7 +19,7 @@ _TASKS_AFTER_NOTIFICATION = {
         WorkerTask.CHECK_SNAPSHOT_CACHE,
         WorkerTask.RELIEVE_MEMORY,
     ),
-    "gateway": (WorkerTask.COLLECT_AUDIT,),
+    "gateway": (WorkerTask.COLLECT_AUDIT, WorkerTask.COLLECT_TRAFFIC),
 }
 _TASK_AFTER_RESTART = {"worker": WorkerTask.PREPARE, "gateway": WorkerTask.SEND_GRANTS}
 _RECONNECT_SECONDS = 0.1

@@ -17,6 +17,7 @@ from hullbox.store.tables import (
     ClusterRow,
     EventRow,
     LifecycleEventRow,
+    MeterSpanRow,
     PackRow,
     RemoteSnapshotRow,
     SandboxRow,
@@ -26,6 +27,7 @@ from hullbox.store.tables import (
 
 _COPY_BATCH_SIZE = 2000
 _NUMBERED_TABLES = [table.__tablename__ for table in (EventRow, LifecycleEventRow, AuditRow, TimelineEntryRow)]
+_NUMBERED_TABLES.append(MeterSpanRow.__tablename__)
 _SET_LAST_ID = text("SELECT setval(pg_get_serial_sequence(:table, 'id'), :last_id)")
 
 

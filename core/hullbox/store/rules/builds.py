@@ -13,6 +13,7 @@ from hullbox.domain.errors import ConflictError, InvalidError
 from hullbox.domain.team import Usage, sandbox_usage
 from hullbox.domain.templates.tags import MAX_ASSIGNMENTS_PER_TAG
 from hullbox.domain.templates.template import Build, BuildStatus
+from hullbox.store.metering.resources import meter_build, meter_new_build
 from hullbox.store.queries import count_rows
 from hullbox.store.rules import quotas, retention
 from hullbox.store.tables import BuildRow, TagHistoryRow, TagRow, TemplateRow
@@ -76,6 +77,8 @@ async def start(session: AsyncSession, team_id: str, build: Build) -> tuple[Buil
         await quotas.require_room(session, team_id, wanted, without_builds=replaced_ids)
     build = replace(build, status=BuildStatus.BUILDING)
     row.sqlmodel_update(asdict(build))
+    await session.flush()
+    await (await session.connection()).run_sync(meter_new_build, build.id)
     return build, replaced_ids
 
 
@@ -101,6 +104,7 @@ async def assign_tags(session: AsyncSession, build: Build, tags: Collection[str]
     all_tags = select(TagRow.tag).where(TagRow.template_id == build.template_id)
     if await count_rows(session, all_tags) > MAX_TAGS_PER_TEMPLATE:
         raise InvalidError(f"A template may have {MAX_TAGS_PER_TEMPLATE} tags. Remove some.")
+    await (await session.connection()).run_sync(meter_build, build.id)
     await retention.review(session, build.template_id)
     await update_template(session, build.template_id)
 

@@ -12,6 +12,7 @@ from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.templates.template import MAX_RETAINED_BUILDS, BuildStatus, CommandDefaults
+from hullbox.store.metering.resources import stop_builds
 from hullbox.store.tables import BuildRow, SizeSnapshotRow, TagRow
 
 # For the sake of their logs, a template keeps this many builds that have failed or been released.
@@ -51,6 +52,7 @@ async def review(session: AsyncSession, template_id: str) -> None:
 
 async def release(session: AsyncSession, condition: ColumnElement[bool]) -> None:
     """Give up the disk, memory and variables of the builds that match. Their status and their logs stay."""
+    await (await session.connection()).run_sync(stop_builds, condition)
     build_ids = select(BuildRow.id).where(condition)
     await session.exec(delete(SizeSnapshotRow).where(col(SizeSnapshotRow.build_id).in_(build_ids)))
     builds = update(BuildRow).where(condition)

@@ -8,6 +8,7 @@
     services     Named services, and their grants to teams.
     audit        The audit log.
     timeline     The entries of timelines, their numbering, and the processes that write them.
+    metering     The meters of what teams consume, their spans, and the counts of traffic.
     requests     The requests that came with an idempotency key, and their replies.
     cluster      A cluster's replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
 
@@ -41,6 +42,7 @@ from hullbox.store.tables.cluster import (
 from hullbox.store.tables.columns import UtcTime
 from hullbox.store.tables.credentials import CredentialRow, ProxyPasswordRow, SigningKeyRow
 from hullbox.store.tables.events import AttemptRow, DeliveryRow, LifecycleEventRow, WebhookRow
+from hullbox.store.tables.metering import MeterRow, MeterSpanRow, MeterTrafficRow
 from hullbox.store.tables.requests import KeyedRequestRow
 from hullbox.store.tables.sandboxes import CheckpointRow, EventRow, GuestHistoryRow, LabelRow, SandboxRow
 from hullbox.store.tables.services import ServiceGrantRow, ServiceRow
@@ -75,6 +77,9 @@ __all__ = [
     "LayerRow",
     "LifecycleEventRow",
     "LockRow",
+    "MeterRow",
+    "MeterSpanRow",
+    "MeterTrafficRow",
     "PackRow",
     "PoolRow",
     "ProxyPasswordRow",
