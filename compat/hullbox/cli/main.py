@@ -76,6 +76,7 @@ REMOTE_COMMANDS = {
     "timeline": CommandEntry(
         "remote.sandboxes.timeline:timeline", "Show what ran in a sandbox, even after it is deleted."
     ),
+    "usage": CommandEntry("remote.usage:usage", "Show what teams have consumed over a period."),
     "wake": CommandEntry("remote.sandboxes.lifecycle:wake", "Resume paused or suspended sandboxes."),
     "workers": CommandEntry("remote.workers:workers", "List the machines that run VMs."),
 }

@@ -11,5 +11,5 @@ A request passes through these modules, in this order:
 
 The other modules are tools for handlers. `bodies` and `multipart` read requests, `ranges` evaluates conditional
 downloads, `paging` and `timestamps` format parts of replies, `streaming` stops work for a client that has gone, and
-`proxy` forwards a request to a server in a sandbox.
+`proxy` forwards a request to a server in a sandbox. `csv_export` writes tables for spreadsheets.
 """
