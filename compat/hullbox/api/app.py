@@ -12,7 +12,19 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.api import openapi
 from hullbox.api.errors import error_response
-from hullbox.api.routes import audit, builds, credentials, events, installation, mcp, pools, services, teams, templates
+from hullbox.api.routes import (
+    actions,
+    audit,
+    builds,
+    credentials,
+    events,
+    installation,
+    mcp,
+    pools,
+    services,
+    teams,
+    templates,
+)
 from hullbox.api.routes.sandboxes import (
     access,
     changes,
@@ -45,6 +57,7 @@ ROUTERS = (
     credentials.router,
     services.router,
     audit.router,
+    actions.router,
     teams.router,
     pools.router,
     installation.router,

@@ -36,6 +36,7 @@ LOCAL_COMMANDS = {
     "worker": CommandEntry("local.serve:worker", "Run sandboxes for a cluster."),
 }
 REMOTE_COMMANDS = {
+    "actions": CommandEntry("remote.actions:actions", "Show who changed what through the API."),
     "audit": CommandEntry("remote.audit:audit", "Show the audit log of the sandboxes' outgoing traffic."),
     "bench": CommandEntry("remote.bench:bench", "Measure how fast a server is."),
     "checkpoint": CommandEntry(

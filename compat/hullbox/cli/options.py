@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,3 +67,19 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
         if not match:
             self.fail(f"{value!r} is not a duration such as 90s, 15m, 12h or 30d.")
         return int(match[1]) * _SECONDS_PER_UNIT[match[2]]
+
+
+class Moment(click.ParamType):  # type: ignore[type-arg]
+    """Parses a date, a time, or a duration before now, into RFC 3339. Without a zone, it is in UTC."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            if value[-1:].lower() in tuple("smhdw"):
+                moment = datetime.now(UTC) - timedelta(seconds=Duration().convert(value, param, ctx))
+            else:
+                moment = datetime.fromisoformat(value)
+        except (ValueError, OverflowError, click.BadParameter):
+            self.fail(f"{value!r} is not a time such as 2030-01-31, 2030-01-31T12:00+01:00, or 7d for 7 days ago.")
+        return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()

@@ -15,6 +15,7 @@ from hullbox.e2b.ports import Ports
 from hullbox.e2b.rest.router import rest_router
 from hullbox.engine.engine import Engine
 from hullbox.web import request_tracking
+from hullbox.web.actions.middleware import ActionMiddleware
 from hullbox.web.errors import ErrorMiddleware
 
 _TARGET_SCOPE_KEY = "hullbox.target"
@@ -29,6 +30,7 @@ class E2bApp:
 
     def __init__(self, engine: Engine, domain: str, public_url: str | None, others: Mapping[str, ASGIApp]) -> None:
         self._domain = domain
+        self._actions = engine.actions
         self._others = {segment: ErrorMiddleware(app, error_response) for segment, app in others.items()}
         self._rest = ErrorMiddleware(rest_router(engine, domain, public_url), error_response)
         self._envd = EnvdApp(engine)
@@ -49,7 +51,7 @@ class E2bApp:
             case ToRest():
                 first_segment = scope["path"][1:].partition("/")[0]
                 app = self._others.get(first_segment, self._rest)
-                await app(scope, receive, send)
+                await ActionMiddleware(app, self._actions)(scope, receive, send)
             case ToEnvd():
                 scope[_TARGET_SCOPE_KEY] = target
                 await self._envd_with_cors(scope, receive, send)

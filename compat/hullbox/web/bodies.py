@@ -10,6 +10,7 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
 from hullbox.domain.errors import InvalidError, TooLargeError
+from hullbox.web.actions.middleware import note_body
 
 MAX_JSON_BYTES = 4 * 1024 * 1024
 _INFLATED_CHUNK_BYTES = 256 * 1024
@@ -20,7 +21,9 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 async def read_json(request: Request, model: type[ModelT]) -> ModelT:
     """Read and validate a JSON body, whatever its Content-Type says. An empty body counts as `{}`."""
-    return parse_json(await read_body(request), model)
+    body = parse_json(await read_body(request), model)
+    note_body(body)
+    return body
 
 
 async def read_body(request: Request) -> bytes:

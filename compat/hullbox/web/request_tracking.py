@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.domain.team import ApiKey
+from hullbox.engine.actions.notes import note
 
 log = logging.getLogger(__name__)
 _CLIENT_REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
@@ -37,10 +38,11 @@ def add_log_fields(**fields: str) -> None:
 
 
 def log_caller(key: ApiKey, id_in_path: str) -> None:
-    """Add the caller to the current request's log lines. The id in the path is added only if it is a sandbox's."""
+    """Add the caller to the current request's log lines. An id in the path is noted only if it is a sandbox's."""
     add_log_fields(team=key.team_name, key_id=key.id)
     if SANDBOX_ID.fullmatch(id_in_path):
         add_log_fields(sandbox_id=id_in_path)
+        note("sandbox", id=id_in_path)
 
 
 class RequestTracker:

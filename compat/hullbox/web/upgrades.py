@@ -84,6 +84,7 @@ async def serve(
 
 def _make_scope(request: h11.Request, upgrade: Upgrade) -> Scope:
     path, _, query = request.target.partition(b"?")
+    peer = upgrade.writer.get_extra_info("peername")
     return {
         "type": "http",
         "http_version": request.http_version.decode(),
@@ -93,6 +94,7 @@ def _make_scope(request: h11.Request, upgrade: Upgrade) -> Scope:
         "raw_path": path,
         "query_string": query,
         "root_path": "",
+        "client": peer[:2] if isinstance(peer, tuple) else None,
         "headers": list(request.headers),
         "extensions": {_EXTENSION: upgrade},
     }

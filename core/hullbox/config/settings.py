@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,6 +30,7 @@ Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(validators.image_
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 Url = Annotated[str, AfterValidator(validators.http_url)]
+Networks = Annotated[tuple[IPv4Network | IPv6Network, ...], NoDecode, BeforeValidator(validators.networks)]
 Delays = Annotated[
     tuple[Annotated[int, Field(ge=1, le=86400)], ...],
     Field(max_length=20),
@@ -126,6 +128,12 @@ class Settings(BaseSettings):
     # Timelines
     timeline_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 30
     timeline_max_mib: Annotated[int, Field(ge=1, le=1024 * 1024)] = 1024
+
+    # The action log
+    action_retention_days: Annotated[int, Field(ge=1, le=36_500)] = 365
+    action_max_records: Annotated[int, Field(ge=1, lt=2**31)] = 1_000_000
+    action_max_refusals: Annotated[int, Field(ge=1, lt=2**31)] = 100_000
+    trusted_proxies: Networks = ()
 
     # Events and webhooks
     event_retention_days: Annotated[int, Field(ge=1, le=366)] = 7

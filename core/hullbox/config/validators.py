@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator
@@ -81,6 +82,11 @@ def destination_list(*, names: bool = True, addresses: bool = True) -> BeforeVal
             raise ValueError(str(error)) from None
 
     return BeforeValidator(parse)
+
+
+def networks(value: object) -> tuple[IPv4Network | IPv6Network, ...]:
+    """Accept a list of IPv4 or IPv6 addresses and CIDR ranges."""
+    return tuple(ip_network(entry) for entry in string_list(value))
 
 
 def image_prefix_map(value: object) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Literal
 from hullbox.config.layout import Layout
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.templates.template import SandboxSource
+from hullbox.engine.actions.service import ActionLog
 from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.builds.service import BuildService
@@ -124,6 +125,7 @@ class Engine(ABC):
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
+        self.actions = ActionLog(dependencies)
         self.tags = TagStore(database)
         self.keyed_requests = KeyedRequests(dependencies)
         self.count_by_team_and_state = self._store.count_by_team_and_state
@@ -259,6 +261,7 @@ class Engine(ABC):
         self._size_snapshots.stop()
         await self._controllers.stop()
         await self.timeline.close()
+        self._dependencies.tasks.start(self.actions.close())
         self._dependencies.tasks.start(self.pools.close())
         self._dependencies.tasks.start(self._dispatcher.close())
         await self._dependencies.tasks.wait_for_all(_CLOSE_TIMEOUT_SECONDS)
@@ -275,6 +278,7 @@ class Engine(ABC):
 
     async def _start_controllers(self) -> None:
         await self.timeline.start(self._controllers)
+        self.actions.start(self._controllers)
         for timer, what, step in (
             (self._expiry.timer, "expire sandboxes", self._expiry.expire_due),
             (self._dependencies.snapshot_storage.collect_timer, "collect snapshots", self._snapshot_service.collect),
@@ -306,6 +310,7 @@ class Engine(ABC):
         await self.credentials.purge()
         await self._proxies.purge()
         await self.audit.purge()
+        await self.actions.purge()
         await self.timeline.purge()
         await self.keyed_requests.purge()
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, UnauthenticatedError
 from hullbox.domain.keys import API_KEY, hash_api_key, hint_of, new_api_key
 from hullbox.domain.team import ApiKey, Quota, Team, Usage
+from hullbox.engine.actions.notes import note_acting_team, note_key
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.store.teams import TeamStore
 
@@ -64,6 +65,7 @@ class TeamService:
         key = await self._find_key(hash_api_key(secret)) if API_KEY.fullmatch(secret) else None
         if key is None:
             raise UnauthenticatedError(f"The API key is not valid here. {_WHERE_FROM}")
+        note_key(key)
         if key.revoked_at:
             raise UnauthenticatedError("The API key has been revoked. Ask an admin for a new one.")
         if key.expires_at and key.expires_at <= datetime.now(UTC):
@@ -83,7 +85,7 @@ class TeamService:
             return Caller(key.team_id, key.is_admin)
         if not key.is_admin:
             raise ForbiddenError("Only an admin key may act as another team")
-        return Caller((await self.get(as_team)).id, is_admin=True)
+        return Caller(note_acting_team(await self.get(as_team)).id, is_admin=True)
 
     async def check_room(self, team_id: str, wanted: Usage) -> None:
         """Refuse early what is over the quota, before a warm VM is spent on it. The store checks again as it writes."""

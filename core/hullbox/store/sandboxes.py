@@ -72,7 +72,9 @@ class SandboxStore:
         self.on_delivery_queued: Callable[[], None] = lambda: None
         """This is called after an event that is owed to a webhook has been committed."""
 
-    async def add(self, sandbox: Sandbox, event: Event | None = None) -> None:
+    async def add(
+        self, sandbox: Sandbox, event: Event | None = None, related: Callable[[Connection], None] | None = None
+    ) -> None:
         """Insert a new sandbox, within its team's quota. A create waits for this, so it bypasses the ORM."""
 
         is_owed = False
@@ -95,6 +97,8 @@ class SandboxStore:
             if sandbox.template_id != BASE_DISK and not sandbox.build_id:
                 spawn = {"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}
                 connection.execute(_COUNT_SPAWN, spawn)
+            if related:
+                related(connection)
 
         await self._database.write(insert_rows)
         if event:

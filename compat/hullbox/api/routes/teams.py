@@ -11,6 +11,7 @@ from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ADMIN_ONLY, ApiRequest, ApiRoute
 from hullbox.domain import team as domain
 from hullbox.domain.timeline.entries import MAX_RETENTION_DAYS, MAX_SIZE_MIB, TimelineLevel
+from hullbox.engine.actions.notes import note
 from hullbox.engine.engine import Engine
 
 router = APIRouter(tags=["Teams and keys"], route_class=ApiRoute)
@@ -159,6 +160,7 @@ async def change_team(name_or_id: NameOrId, body: TeamChanges, engine: EngineDep
 async def delete_team(name_or_id: NameOrId, engine: EngineDep) -> None:
     """Delete a team, with its keys, credentials and logs. It must have no sandbox, template or volume."""
     team = await engine.teams.get(name_or_id)
+    note("team", id=team.id, name=team.name)
     await engine.teams.delete(team)
 
 

@@ -5,6 +5,7 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.volume import Volume
 from hullbox.e2b.rest.models import Json, RequestBody
+from hullbox.engine.actions.notes import note
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_json
 
@@ -34,6 +35,7 @@ class VolumeRoutes:
 
     async def delete(self, request: Request, team_id: str) -> Response:
         volume = await self._volumes.get(team_id, request.path_params["id"])
+        note("volume", name=volume.name)
         await self._volumes.delete(volume)
         return Response(status_code=204)
 

@@ -26,6 +26,7 @@ from hullbox.domain.templates.template import (
     TemplateReference,
 )
 from hullbox.engine import limits
+from hullbox.engine.actions.notes import note
 from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.identical import IdenticalBuilds
 from hullbox.engine.builds.log import BuildLog
@@ -119,7 +120,9 @@ class BuildService:
             min_free_disk_mib=min_free_disk_mib,
             key_id=key_id,
         )
-        return await self._store.add_build(team_id, reference.name, build)
+        template, build = await self._store.add_build(team_id, reference.name, build)
+        note("template", id=template.id, name=template.name)
+        return template, build
 
     async def get(self, template: Template, build_id: str) -> Build:
         build = await self._store.build(template.id, build_id)

@@ -11,6 +11,7 @@ from hullbox.domain.checkpoint import CHECKPOINT_NAME, Checkpoint, Trigger, chec
 from hullbox.domain.errors import ConflictError, NotFoundError, QuotaError
 from hullbox.domain.sandbox import Event, Sandbox
 from hullbox.domain.team import Usage
+from hullbox.engine.actions.notes import note
 from hullbox.engine.checkpoints.rollback import SandboxRollback
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.records import SandboxRecords
@@ -131,6 +132,7 @@ class CheckpointService:
                 Event(checkpoint.created_at, "info", "Checkpoint taken", fields, "checkpointed"),
                 partial(rows.add, team_id=saved.team_id, checkpoint=checkpoint, replaced_ids=replaced_ids),
             )
+        note("checkpoint", id=checkpoint.id, name=checkpoint.name)
         return checkpoint
 
     async def _require_room(self, sandbox: Sandbox, count: int) -> None:
@@ -146,6 +148,7 @@ class CheckpointService:
         checkpoint = await self._store.get(sandbox.id, id_or_name) if CHECKPOINT_NAME.fullmatch(id_or_name) else None
         if checkpoint is None:
             raise NotFoundError(f"Sandbox {sandbox.id!r} has no checkpoint {id_or_name[:100]!r}")
+        note("checkpoint", id=checkpoint.id, name=checkpoint.name)
         return checkpoint
 
     async def _with_lock(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:

@@ -12,6 +12,7 @@ from hullbox.domain.errors import ConflictError, ForbiddenError, InvalidError, N
 from hullbox.domain.network.credential import Credential, CredentialTerms, Scope
 from hullbox.domain.network.egress import AuditRecord
 from hullbox.engine import limits
+from hullbox.engine.actions.notes import note
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress import grants, validation
@@ -68,6 +69,7 @@ class CredentialService:
         name = reference.strip().lower()
         for credential in await self._store.visible_to(team_id):
             if credential.id == reference or (credential.scope == Scope.TEAM and credential.name == name):
+                note("credential", id=credential.id, name=credential.name)
                 return credential
         raise NotFoundError(f"Credential {reference[:200]!r} was not found")
 

@@ -13,6 +13,7 @@ from hullbox.domain.templates.template import (
     TaggedBuild,
     TemplateReference,
 )
+from hullbox.engine.actions.notes import note
 from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.templates.service import TemplateService
 from hullbox.store.templates import TemplateStore
@@ -93,4 +94,5 @@ class UserSnapshots:
                 key_id=key_id,
             )
             template, build = await self._store.add_build(team_id, name, build)
+            note("template", id=template.id, name=template.name, tag=tag)
             return TaggedBuild(template, build, tag, now)

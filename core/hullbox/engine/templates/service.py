@@ -19,6 +19,7 @@ from hullbox.domain.templates.template import (
     Template,
     TemplateReference,
 )
+from hullbox.engine.actions.notes import note
 from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.templates.built_in import BASE, BUILT_IN
 from hullbox.store.teams import TeamStore
@@ -67,6 +68,7 @@ class TemplateService:
         """Find a template by its name or its id. A tag in `text` is ignored."""
         with suppress(InvalidError):
             if template := await self._store.get(team_id, TemplateReference.parse(text), or_public=or_public):
+                note("template", id=template.id, name=template.name)
                 return template
         if text.strip().lower().partition(":")[0] in BUILT_IN:
             raise InvalidError(

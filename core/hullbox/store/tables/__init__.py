@@ -7,6 +7,7 @@
     credentials  Credentials, proxies' passwords, and the keys that sign identity tokens.
     services     Named services, and their grants to teams.
     audit        The audit log.
+    actions      The action log.
     timeline     The entries of timelines, their numbering, and the processes that write them.
     requests     The requests that came with an idempotency key, and their replies.
     cluster      A cluster's replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
@@ -26,6 +27,7 @@ Tables and columns keep the names that they were released with. These differ fro
 Every table is imported here, because foreign keys and `SQLModel.metadata` are complete only once all are defined.
 """
 
+from hullbox.store.tables.actions import ActionRow
 from hullbox.store.tables.audit import AuditRow
 from hullbox.store.tables.cluster import (
     CachedSnapshotRow,
@@ -58,6 +60,7 @@ from hullbox.store.tables.templates import (
 from hullbox.store.tables.timeline import TimelineEntryRow, TimelineRow, TimelineWriterRow
 
 __all__ = [
+    "ActionRow",
     "ApiKeyRow",
     "AttemptRow",
     "AuditRow",

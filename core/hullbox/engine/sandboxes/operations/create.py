@@ -26,6 +26,7 @@ from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_s
 from hullbox.domain.team import sandbox_usage
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.domain.volume import Mount
+from hullbox.engine.actions.notes import note_new_sandbox, storing_record_of
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections
@@ -109,9 +110,11 @@ class SandboxCreator:
         if request.from_pool and not source.must_boot:
             sandbox = await self._from_pool(make_record, source, fields | {"pool": "hit"})
             if sandbox:
+                note_new_sandbox(sandbox)
                 log.info("Created sandbox %s from the pool of %s", sandbox.id, _name_of(source))
                 return sandbox
         sandbox = await self._from_new_vm(make_record, source, fields, memory=request.memory and not source.must_boot)
+        note_new_sandbox(sandbox)
         log.info("Created sandbox %s from %s", sandbox.id, _name_of(source))
         return sandbox
 
@@ -143,7 +146,8 @@ class SandboxCreator:
                 status = await worker.client.claim(sandbox.id, self._records.guest_identity(sandbox))
                 if status.state != State.RUNNING:
                     raise NotFoundError("That warm VM has failed")
-                await self._records.store.add(sandbox, _created_event(sandbox, fields))
+                with storing_record_of(sandbox) as action:
+                    await self._records.store.add(sandbox, _created_event(sandbox, fields), action)
                 finishing = self._tasks.start(self._finish_claim(lock.pop_all(), worker, sandbox.id, source))
         except Exception as error:
             try:

@@ -8,6 +8,7 @@ from typing import Any
 from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox import Event, Sandbox, expiry
 from hullbox.engine import limits
+from hullbox.engine.actions.notes import note_policy
 from hullbox.engine.egress.audit import AuditLog, change_record
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.sandboxes import transitions
@@ -84,5 +85,6 @@ class SandboxUpdater:
         await self._audit.add([audit_record])
         event = Event(datetime.now(UTC), "info", "Network policy changed", {"version": str(network.version)}, "changed")
         updated = await self._records.save(replace(sandbox, network=network), event)
+        note_policy(network)
         await self._egress.enforce(sandbox.team_id, updated)
         return updated
