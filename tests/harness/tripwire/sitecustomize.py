@@ -65,7 +65,9 @@ def install(names):
 
             async def wrapper(*args, **options):
                 result = await step(*args, **options)
-                reached(name)
+                # An action's record follows its change, so a kill after it would only repeat the one before it.
+                if not (name == "Sqlite.write" and args[1].__qualname__.startswith("ActionStore.")):
+                    reached(name)
                 return result
 
         else:

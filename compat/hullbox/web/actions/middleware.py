@@ -87,11 +87,12 @@ class _RecordedRequest(ActionNotes):
 
     def end(self) -> None:
         """Record a request that was cancelled, or that a route without an action has refused. This never waits."""
-        if self._record is not None or not (route := self._route()):
-            return
-        if route in RULES or self._status in _CALLER_REFUSED:
+        route = self._route()
+        if self._record is None and route and (route in RULES or self._status in _CALLER_REFUSED):
             self._record = self._make_record(RULES.get(route, OTHER_ROUTE), self._result(), self._status)
             self._log.record_soon(self._record)
+        if self._record is None or self._record.result != Result.INTERRUPTED:
+            self.body = None  # It may hold a secret, and the tasks that this request has started keep these notes.
 
     def add(self, kind: str, facts: Facts) -> None:
         """Note a fact. The engine finishes some changes after their client has gone, and the record then gains it."""

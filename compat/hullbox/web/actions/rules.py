@@ -22,6 +22,7 @@ from hullbox.domain.actions import safe_text, safe_unknown_text
 from hullbox.web.timestamps import timestamp
 
 MAX_LIST_ITEMS = 100
+_MAX_NUMBER = 2**63
 _ABSENT = object()
 _SET_FIELDS = "fields"
 
@@ -95,7 +96,9 @@ class Values:
 
     def _safe(self, value: object, source: str) -> object:
         match value:
-            case None | bool() | int() | float():
+            case None:
+                return None
+            case int() | float() if abs(value) < _MAX_NUMBER:  # This includes the flags, and leaves out NaN.
                 return value
             case datetime():
                 return timestamp(value)

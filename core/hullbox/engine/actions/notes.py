@@ -63,14 +63,16 @@ def note_policy(policy: NetworkPolicy) -> None:
 
 
 def note_new_sandbox(sandbox: Sandbox) -> None:
-    note("new_sandbox", **_sandbox_facts(sandbox))
+    """Note a sandbox that has been made, unless it is a build's, which a create at a new size may need first."""
+    if not sandbox.build_id:
+        note("new_sandbox", **_sandbox_facts(sandbox))
 
 
 @contextmanager
 def storing_record_of(sandbox: Sandbox) -> Iterator[Callable[[Connection], None] | None]:
     """Yield a write for the transaction that adds the sandbox, so that a create's record needs no commit of its own."""
     notes = current_notes.get()
-    record = notes.record_of_create(_sandbox_facts(sandbox)) if notes else None
+    record = notes.record_of_create(_sandbox_facts(sandbox)) if notes and not sandbox.build_id else None
     yield partial(add_unless_stored, record) if record else None
     if notes and record:
         notes.stored = record

@@ -103,7 +103,12 @@ async def e2b_sandboxes(do):
     for route, given, action, details in (
         (f"POST {path}/timeout", {"timeout": 800}, "sandbox.update", {"timeout_seconds": 800}),
         (f"POST {path}/refreshes", {"duration": 60}, "sandbox.update", {"timeout_seconds": 60}),
-        (f"PUT {path}/paused-retention", {"seconds": 86400}, "sandbox.update", {"retention_seconds": 86400}),
+        (
+            f"PUT {path}/paused-retention",
+            {"pausedRetentionSeconds": 86400},
+            "sandbox.update",
+            {"retention_seconds": 86400},
+        ),
         (f"POST {path}/pause", {}, "sandbox.suspend", {}),
         (f"POST {path}/resume", {"timeout": 900}, "sandbox.wake", {}),
         (f"POST {path}/connect", {"timeout": 900}, "sandbox.connect", {}),
@@ -225,10 +230,11 @@ async def test_a_request_that_fails_keeps_no_text_from_its_body(admin, installat
     await admin.expect(400, f"PUT /sandboxes/{sandbox.id}/network", json={"egressProxy": proxy})
     await admin.expect(400, "POST /v1/credentials", json={"name": "a", "value": "b", "hosts": [f"https://{SECRET}@a/"]})
     await admin.expect(400, "POST /v1/services", json={"name": "a", "address": SECRET, "port": 80})
+    await admin.expect(400, f"POST /v1/sandboxes/{sandbox.id}/fork", json={"count": 10**4000})
     await admin.expect(400, "POST /v1/keys", json={SECRET: SECRET})
     records = await actions()
-    assert [(record["result"], record["status"]) for record in records] == [("failed", 400)] * 4
-    assert records[2]["details"] == {"port": 80}
+    assert [(record["result"], record["status"]) for record in records] == [("failed", 400)] * 5
+    assert (records[2]["details"], records[3]["details"]) == ({"port": 80}, {})
     assert SECRET not in repr(records)
 
 
