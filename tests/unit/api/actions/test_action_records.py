@@ -39,6 +39,7 @@ class Walk:
         self._client = client
         self._installation = installation
         self.records = []
+        self.secrets = [SECRET, client.key[4:]]
 
     async def __call__(self, route, body=None, **options):
         """Return the reply's JSON. The record is then `self.last`."""
@@ -46,7 +47,8 @@ class Walk:
         assert reply.status_code < 300, (route, reply.text)
         # This reads the table, since a search would first store what is still waiting.
         assert self._installation.query("SELECT count(*) FROM actions") == [(len(self.records) + 1,)], route
-        (self.last,) = (await self._client.expect(200, "GET /v1/actions?limit=1"))["actions"]
+        page = await self._client.http.get("/v1/actions?limit=1", headers={"X-API-Key": self._client.key})
+        (self.last,) = page.json()["actions"]
         assert (self.last["result"], self.last["status"]) == ("succeeded", reply.status_code)
         assert self.last["request_id"] == reply.headers["x-request-id"]
         self.records.append(self.last)
@@ -93,6 +95,7 @@ async def native_sandboxes(do):
 
 async def e2b_sandboxes(do):
     network = {"rules": {"a.example": [{"transform": {"headers": {"X-Token": SECRET}}}]}}
+    network["egressProxy"] = {"address": "proxy.test:1080", "username": SECRET, "password": SECRET}
     body = {"templateID": "base", "timeout": 900, "envVars": {"A": SECRET}, "metadata": {"a": SECRET}}
     for route in ("POST /sandboxes", "POST /v2/sandboxes"):
         sandbox = await do(route, body | {"network": network, "secure": True})
@@ -113,7 +116,7 @@ async def e2b_sandboxes(do):
         (f"POST {path}/resume", {"timeout": 900}, "sandbox.wake", {}),
         (f"POST {path}/connect", {"timeout": 900}, "sandbox.connect", {}),
         (f"POST /v2{path}/connect", {"timeout": 900}, "sandbox.connect", {}),
-        (f"PUT {path}/network", network, "sandbox.set_network", {"default": "allow", "header_hosts": ["a.example"]}),
+        (f"PUT {path}/network", network, "sandbox.set_network", {"proxy": True, "header_hosts": ["a.example"]}),
     ):
         await do(route, given)
         do.check(action, sandbox_id, details=details)
@@ -215,7 +218,6 @@ async def administration(do):
 
 async def test_each_route_adds_one_record_with_its_target_and_without_its_secrets(admin, installation):
     do = Walk(admin, installation)
-    do.secrets = [SECRET, admin.key[4:]]
     for part in (native_sandboxes, e2b_sandboxes, credentials_and_webhooks, administration):
         await part(do)
     await builds(do, admin)
