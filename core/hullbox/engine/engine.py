@@ -125,9 +125,9 @@ class Engine(ABC):
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests)
-        self.actions = ActionLog(dependencies)
         self.tags = TagStore(database)
         self.keyed_requests = KeyedRequests(dependencies)
+        self.actions = ActionLog(dependencies)
         self.count_by_team_and_state = self._store.count_by_team_and_state
         self.workers = workers.statuses
         self.identity = TokenIssuer(dependencies, SigningKeyStore(database), keyring)
