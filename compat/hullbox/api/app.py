@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from hullbox.api import openapi
 from hullbox.api.errors import error_response
 from hullbox.api.routes import (
+    actions,
     audit,
     builds,
     credentials,
@@ -58,6 +59,7 @@ ROUTERS = (
     services.router,
     audit.router,
     usage.router,
+    actions.router,
     teams.router,
     pools.router,
     installation.router,

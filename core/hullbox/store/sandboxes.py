@@ -74,7 +74,9 @@ class SandboxStore:
         self.on_delivery_queued: Callable[[], None] = lambda: None
         """This is called after an event that is owed to a webhook has been committed."""
 
-    async def add(self, sandbox: Sandbox, event: Event | None = None) -> None:
+    async def add(
+        self, sandbox: Sandbox, event: Event | None = None, related: Callable[[Connection], None] | None = None
+    ) -> None:
         """Insert a new sandbox, within its team's quota. A create waits for this, so it bypasses the ORM."""
 
         is_owed = False
@@ -99,6 +101,8 @@ class SandboxStore:
                 connection.execute(_COUNT_SPAWN, spawn)
             if sandbox.is_visible:
                 meter_new_sandbox(connection, sandbox.id)
+            if related:
+                related(connection)
 
         await self._database.write(insert_rows)
         if event:
