@@ -5,6 +5,8 @@ import signal
 import time
 from datetime import datetime
 
+import pytest
+
 from hullbox.host import files, programs
 from hullbox.worker.storage.filesystem import Storage
 from tests.harness.leftovers import assert_settles
@@ -122,6 +124,7 @@ def succeeds(server, *arguments):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.manual
 def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(own_server, new_data_dir):
     sandbox, other_key = own_server.start().create(timeout=600), key_of_another_team(own_server)
     word, snapshot_id = start_counter(sandbox), sandbox.create_snapshot().snapshot_id
@@ -130,12 +133,12 @@ def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(own_ser
     own_server.native(sandbox.sandbox_id, "checkpoints", expect=201, name="kept")
     timeline = own_server.api(f"GET /sandboxes/{sandbox.sandbox_id}/timeline")["entries"]
     own_server.request("POST", "/secrets", json={"name": "moved", "value": "a secret"})
-    assert "drain --stop" in hullbox("backup", archive, "--data-dir", own_server.layout.root).stderr
     succeeds(own_server, "drain", "--stop")
     for path in own_server.layout.state.iterdir():
         os.utime(path, (0, time.time() - 86400))
     succeeds(own_server, "backup", archive)
     assert archive.stat().st_mode & 0o777 == 0o600
+    succeeds(own_server, "backups", "verify", archive)
     succeeds(moved, "restore", archive)
     assert "exists already" in hullbox("backup", archive, "--data-dir", moved.layout.root).stderr
     assert "is not empty" in hullbox("restore", archive, "--data-dir", moved.layout.root).stderr

@@ -20,7 +20,7 @@ def on_postgres(postgres, new_data_dir):
 
 
 @pytest.mark.manual
-def test_an_outage_gives_503_and_harms_nothing(on_postgres, postgres, tmp_path):
+def test_an_outage_gives_503_and_harms_nothing(on_postgres, postgres):
     server, url = on_postgres
     sandbox, resting = server.create(), server.create()
     resting.pause()
@@ -40,7 +40,6 @@ def test_an_outage_gives_503_and_harms_nothing(on_postgres, postgres, tmp_path):
     # Any other database would have the server delete every sandbox that it does not know.
     for other, cause in ((postgres.new_database(), "is empty"), ("", "is not there"), (url + "x", "does not exist")):
         assert cause in hullbox("serve", data_dir=server.layout.root, listen="localhost:0", database_url=other).stderr
-    assert "pg_dump" in hullbox("backup", tmp_path / "backup", data_dir=server.layout.root, database_url=url).stderr
     server.start(database_url=url)
     assert sh(resting.connect(), "echo back") == "back"
     server.kill_sandboxes()

@@ -12,7 +12,19 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.api import openapi
 from hullbox.api.errors import error_response
-from hullbox.api.routes import audit, builds, credentials, events, installation, mcp, pools, services, teams, templates
+from hullbox.api.routes import (
+    audit,
+    backups,
+    builds,
+    credentials,
+    events,
+    installation,
+    mcp,
+    pools,
+    services,
+    teams,
+    templates,
+)
 from hullbox.api.routes.sandboxes import (
     access,
     changes,
@@ -48,6 +60,7 @@ ROUTERS = (
     teams.router,
     pools.router,
     installation.router,
+    backups.router,
     mcp.router,
 )
 

@@ -23,7 +23,8 @@ class CommandEntry(NamedTuple):
 
 
 LOCAL_COMMANDS = {
-    "backup": CommandEntry("local.backup:backup", "Write a stopped server's data to a backup file."),
+    "backup": CommandEntry("local.backup:backup", "Back up the installation to a file or a repository."),
+    "backups": CommandEntry("local.backup:backups", "List and verify backups."),
     "cluster": CommandEntry("local.cluster:cluster", "Upgrade a cluster's database, or move into a cluster."),
     "doctor": CommandEntry("local.doctor:doctor", "Check this host, and say how to fix each problem."),
     "drain": CommandEntry("local.drain:drain", "Suspend every sandbox before planned maintenance."),

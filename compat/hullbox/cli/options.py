@@ -48,6 +48,20 @@ def pairs_option(*names: str, help: str) -> Callable[[CommandT], CommandT]:  # n
     return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=parse, help=f"{help} May be repeated.")
 
 
+def owner_option(help: str) -> Callable[[CommandT], CommandT]:  # noqa: A002
+    """Define `--owner`, the account of a cluster's replicas. The command receives its uid and gid."""
+
+    def parse(context: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:
+        match = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,9})", text)
+        if not match:
+            raise click.BadParameter(f"{text!r} is not a numeric UID:GID, such as 10001:10001.")
+        return int(match[1]), int(match[2])
+
+    return click.option(
+        "--owner", default="10001:10001", show_default=True, metavar="UID:GID", callback=parse, help=help
+    )
+
+
 def given_fields(**fields: object) -> dict[str, object]:
     """Return the fields whose flags were given. An older server refuses a field that it does not know."""
     return {name: value for name, value in fields.items() if value is not None}

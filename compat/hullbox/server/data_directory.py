@@ -40,6 +40,18 @@ def lock(layout: Layout) -> Iterator[int]:
         yield descriptor
 
 
+@contextmanager
+def backup_lock(layout: Layout) -> Iterator[None]:
+    """Keep any other backup of a single machine from running, and remove the files that a killed one has left."""
+    with layout.format_file.open("rb") as lock_file:
+        try:
+            fcntl.flock(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise HostError(f"Another backup of {layout.root} is running. Wait for it to end.") from None
+        files.remove_tree(layout.backup_scratch)
+        yield
+
+
 def server_pid(layout: Layout) -> int | None:
     """Return the pid of the server that has locked the data directory, or None if it is not locked."""
     with suppress(FileNotFoundError), layout.lock_file.open("rb") as lock_file:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
@@ -37,6 +37,8 @@ def run_standalone(
     with ExitStack() as undo:
         lock_descriptor = undo.enter_context(data_directory.lock(layout))
         listeners = undo.enter_context(bind_front_end(settings))
+        with suppress(HostError), data_directory.backup_lock(layout):
+            pass  # This removes what a killed backup has left.
         set_up()
         storage = undo.enter_context(host_preparation.prepare_standalone(settings, layout, accept_loss=accept_loss))
 

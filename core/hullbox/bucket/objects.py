@@ -67,6 +67,10 @@ class Bucket:
         with _translate_s3_errors():
             return bytes(obstore.get(self._store, key).bytes())
 
+    def size(self, key: str) -> int:
+        with _translate_s3_errors():
+            return obstore.head(self._store, key)["size"]
+
     def get_range(self, key: str, start: int, end: int) -> bytes:
         with _translate_s3_errors():
             return bytes(obstore.get_range(self._store, key, start=start, end=end))

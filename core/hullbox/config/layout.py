@@ -97,6 +97,11 @@ class Layout:
         return self.root / "reserve"
 
     @property
+    def backup_scratch(self) -> Path:
+        """A running backup locks this directory, and keeps its temporary files in it."""
+        return self.root / "backup.partial"
+
+    @property
     def cluster_file(self) -> Path:
         """This says which cluster the directory belongs to, and for a worker which lease it holds."""
         return self.root / "cluster.json"
@@ -117,6 +122,7 @@ class Layout:
             self.gateway_state,
             self.cluster_file,
             self.lease_file,
+            self.backup_scratch,
         )
         return *own, *self.service_directories, self.storage, self.storage_image
 

@@ -54,6 +54,7 @@ from hullbox.engine.sandboxes.records import ExtraEnv, SandboxRecords
 from hullbox.engine.sandboxes.service import SandboxService
 from hullbox.engine.sandboxes.sizing import SizeChooser
 from hullbox.engine.sandboxes.state import StateChanger
+from hullbox.engine.snapshots.backups import BackupService
 from hullbox.engine.snapshots.service import SnapshotService
 from hullbox.engine.snapshots.user_snapshots import UserSnapshots
 from hullbox.engine.teams import TeamService
@@ -159,6 +160,7 @@ class Engine(ABC):
         rollback = SandboxRollback(dependencies, records, state, self._waker, start_command, disks, self.teams)
         self.checkpoints = CheckpointService(dependencies, records, state, snapshots, rollback, self.teams)
         self.changes = ChangeService(dependencies, records, state, snapshots, self.checkpoints, template_store)
+        self.backups = BackupService(dependencies, records, state, snapshots)
         self._intervals = IntervalController(dependencies, self._store, state, self.checkpoints)
 
         # Templates are built in sandboxes, and are stored as snapshots of them.

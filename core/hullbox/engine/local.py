@@ -26,7 +26,6 @@ from hullbox.rpc.handoff import HandoffClient
 from hullbox.rpc.worker import WorkerClient
 from hullbox.store.backends.selection import select_database
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.store.templates import TemplateStore
 from hullbox.tasks.background import BackgroundTasks
 
 
@@ -63,7 +62,7 @@ class LocalEngine(Engine):
                 coordinator=coordinator,
                 workers=LocalWorkerDirectory(worker, handoff),
                 warm_vms=InMemoryWarmVmRegistry(),
-                snapshot_storage=LocalSnapshotStorage(worker, TemplateStore(database), coordinator),
+                snapshot_storage=LocalSnapshotStorage(worker, database, coordinator),
                 sandbox_cache=SandboxCache(SandboxStore(database), is_enabled=settings.database_url is not None),
                 maintenance=undo.enter_context(closing(MaintenanceMode(layout.state))),
                 tasks=BackgroundTasks(),

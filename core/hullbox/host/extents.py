@@ -62,6 +62,13 @@ def shared_bytes(descriptor: int) -> int:
     return sum(extent.end - extent.start for extent in _extents(descriptor) if extent.is_shared)
 
 
+def shared_places(descriptor: int) -> Iterator[tuple[object, int]]:
+    """Yield a key and the length for each shared extent. Files with the same blocks there have equal keys."""
+    for extent in _extents(descriptor):
+        if extent.is_shared:
+            yield extent.place, extent.end - extent.start
+
+
 def _extents(descriptor: int) -> Iterator[_Extent]:
     """Yield a file's extents. One whose place on disk is unknown gets a place that equals no other."""
     position = 0

@@ -59,7 +59,7 @@ def publish(partial: Path, final: Path) -> None:
     sync(final.parent)
 
 
-def clone(source: Path, target: Path, *, mode: int = 0o600, uid: int = 0) -> None:
+def clone(source: Path, target: Path, *, mode: int = 0o600, uid: int | None = 0) -> None:
     """Make `target` a reflink of `source`, or a sparse copy where the filesystem has no reflinks.
 
     Either may be in a directory that a VMM can write, so neither may be a link or a device.
@@ -70,7 +70,8 @@ def clone(source: Path, target: Path, *, mode: int = 0o600, uid: int = 0) -> Non
         with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as writer:
             if not _reflink(reader.fileno(), writer.fileno()):
                 _copy_sparse(reader.fileno(), writer.fileno())
-            os.fchown(writer.fileno(), uid, uid)
+            if uid is not None:
+                os.fchown(writer.fileno(), uid, uid)
             os.fchmod(writer.fileno(), mode)
 
 

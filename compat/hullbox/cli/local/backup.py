@@ -1,214 +1,265 @@
-"""Defines `hullbox backup` and `hullbox restore`.
+"""Defines `hullbox backup`, `hullbox restore` and `hullbox backups`.
 
-A backup is a sparse tar archive of the data directory. Its first member is `format`, which gives its version. Its
-second is the storage: the image if there is one, so that reflinks are kept, and otherwise the plain directory.
+The commands import `hullbox.backup` only when they run, since the database's libraries are slow to import.
 """
 
-import asyncio
 import os
 import shlex
-import tarfile
-import time
-from datetime import timedelta
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from hullbox.cli.options import installation_options
+from hullbox.backup.restic import Repository, without_passwords
+from hullbox.cli.connection import connect, read_endpoint, read_first_key
+from hullbox.cli.options import CommandT, installation_options, json_option, owner_option
+from hullbox.cli.output import Columns, format_relative_time, format_size, print_records, print_status
 from hullbox.cli.progress import step
+from hullbox.client.api import ApiClient
 from hullbox.config.layout import Layout
+from hullbox.config.membership import Membership
 from hullbox.config.settings import Settings, load_settings
 from hullbox.domain.errors import HostError
-from hullbox.host import files, privileges, programs
-from hullbox.server import data_directory
-from hullbox.worker.oci.confinement import WORK_PREFIX
-from hullbox.worker.storage.filesystem import Storage
-from hullbox.worker.vm.cgroups import Cgroups
+from hullbox.host import files, privileges
 
-_TIMEOUT_SECONDS = 48 * 3600
-_HEADROOM_BYTES = 256 * files.MIB
-_MAX_FORMAT_BYTES = 100
-_ALL_SANDBOXES = 2**31
+if TYPE_CHECKING:
+    from hullbox.backup.archive.reader import ArchiveReader
 
+_EXISTING_FILE = click.Path(path_type=Path, exists=True, dir_okay=False, readable=False)
+_RECORD_COLUMNS: Columns = {
+    "ID": lambda record: record["id"],
+    "STARTED": lambda record: format_relative_time(record["started_at"]),
+    "STATUS": lambda record: record["status"],
+    "SIZE": lambda record: record["size_bytes"] and format_size(record["size_bytes"]),
+    "ADDED": lambda record: record["added_bytes"] and format_size(record["added_bytes"]),
+    "DESTINATION": lambda record: record["destination"],
+    "PROBLEM": lambda record: next(iter(record["problems"]), "")[:100],
+}
+_STORED_COLUMNS: Columns = {
+    "ID": lambda stored: stored["id"],
+    "STORED": lambda stored: stored["stored_at"],
+    "INSTALLATION": lambda stored: stored["installation"],
+}
 
-@click.command()
-@installation_options
-@click.argument("archive", type=click.Path(path_type=Path, dir_okay=False, readable=False))
-def backup(archive: Path, **flags: Any) -> None:
-    """Write a stopped server's data to the new file ARCHIVE.
-
-    Run `sudo hullbox drain --stop` first. This needs root. The backup includes the server's keys, so keep it private.
-    """
-    settings = load_settings(**flags)
-    privileges.require_root("backup")
-    layout = Layout(settings.data_dir)
-    archive = archive.absolute()
-    if settings.database_url:
-        raise HostError(
-            "This installation keeps its records in PostgreSQL. To back it up, drain and stop the server, "
-            "run pg_dump, and copy the data directory."
-        )
-    if not layout.database.exists():
-        raise HostError(f"{layout.root} holds no installation. Name the data directory with --data-dir.")
-    if os.path.lexists(archive):
-        raise HostError(f"{archive} exists already. Name a new file.")
-    if archive.resolve().is_relative_to(layout.root):
-        raise HostError(f"{archive} is inside the data directory. Name a file outside it.")
-    require_stopped(layout)
-    with data_directory.lock(layout), step(f"Writing {archive}"):
-        _write_backup(layout, archive)
-    click.echo(f"Backed up {layout.root} to {archive} ({archive.stat().st_size // files.MIB} MiB). It holds the keys.")
+_id_option = click.option("--id", "backup_id", help="Use this backup of the repository. [default: the latest]")
 
 
-def _write_backup(layout: Layout, archive: Path) -> None:
-    storage = Storage(layout)
-    has_image = layout.storage_image.exists()
-    if has_image:
-        # This returns the image's free blocks to the host. Mounting it also replays what a crash left in its log.
-        try:
-            storage.attach(None)
-            storage.trim()
-        finally:
-            storage.detach()
-    members = (
-        layout.format_file,
-        layout.storage_image if has_image else layout.storage,
-        layout.state,
-        layout.keys,
-        layout.volumes,
-        layout.images,
-        layout.gateway_state,
-        layout.tls,
-        layout.key_file,
+def _refuse_password(context: click.Context, option: click.Parameter, location: str | None) -> str | None:
+    if location and without_passwords(location) != location:
+        raise click.BadParameter("Other users can see arguments. Put a URL with a password in RESTIC_REPOSITORY.")
+    return location
+
+
+def _repository_options(command: CommandT) -> CommandT:
+    location_option = click.option(
+        "--repository",
+        "location",
+        metavar="LOCATION",
+        callback=_refuse_password,
+        help="Use this restic repository: a folder, or s3:HOST/BUCKET/PATH. [default: RESTIC_REPOSITORY]",
     )
-    caches = (storage.artifacts, storage.templates, layout.images / f"{WORK_PREFIX}*")
-    partial_archive = archive.with_name(archive.name + ".partial")
-    arguments: list[str | Path] = ["--create", "--sparse", "--format=posix", "--file", partial_archive]
-    arguments += ["--directory", layout.root, "--anchored"]
-    arguments += [f"--exclude={cache.relative_to(layout.root)}" for cache in caches]
-    arguments += [member.name for member in members if member.exists()]
+    password_option = click.option(
+        "--password-file",
+        type=_EXISTING_FILE,
+        help="Read the repository's password from this file. [default: RESTIC_PASSWORD_FILE]",
+    )
+    return location_option(password_option(command))
 
-    partial_archive.unlink(missing_ok=True)
-    partial_archive.touch(0o600, exist_ok=False)
-    try:
-        _run_tar(*arguments)
-        os.chown(partial_archive, *privileges.invoking_user())
-        files.publish(partial_archive, archive)
-    finally:
-        partial_archive.unlink(missing_ok=True)
+
+def _choose(archive: Path | None, location: str | None, *repository_flags: object) -> Path | str:
+    """Return the archive's path, or else the repository's location."""
+    if archive and (location or any(repository_flags)):
+        raise click.UsageError("Give either ARCHIVE or the options for a repository, not both.")
+    if archive:
+        return archive.absolute()
+    if location := location or os.environ.get("RESTIC_REPOSITORY"):
+        return location
+    raise click.UsageError("Give ARCHIVE or --repository.")
 
 
 @click.command()
 @installation_options
-@click.argument("archive", type=click.Path(path_type=Path, exists=True, dir_okay=False, readable=False))
-def restore(archive: Path, **flags: Any) -> None:
-    """Unpack the backup ARCHIVE into a new or empty data directory.
+@_repository_options
+@click.option(
+    "--keep",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="After a complete backup, delete all but this installation's latest N from the repository.",
+)
+@click.argument("archive", required=False, type=click.Path(path_type=Path, dir_okay=False, readable=False))
+def backup(
+    archive: Path | None, location: str | None, password_file: Path | None, keep: int | None, **flags: Any
+) -> None:
+    """Back up the installation to the new file ARCHIVE, or add a backup to a repository.
 
-    This needs root. Each sandbox has as much time left before its timeout as it had when the server stopped.
+    The server may keep serving. On a single machine this needs root. A backup includes the server's keys, so keep it
+    private. If a sandbox or a volume could not be included, the rest is stored, and the command exits with 1.
     """
+    from hullbox.backup.destinations import FileDestination
+    from hullbox.backup.taking import take_backup
+
+    target = _choose(archive, location, password_file, keep)
     settings = load_settings(**flags)
-    privileges.require_root("restore")
     layout = Layout(settings.data_dir)
-    archive = archive.absolute()
-    format_content, has_image = _inspect_backup(archive, layout)
-    layout.root.mkdir(parents=True, exist_ok=True)
-    if existing := _contents_of(layout.root):
-        raise HostError(
-            f"{layout.root} is not empty: it holds {existing[0].name}. Name a new or empty directory with --data-dir."
-        )
-    files.require_space(layout.root, archive.stat().st_size + _HEADROOM_BYTES, "this backup", "HULLBOX_DATA_DIR")
-    storage = Storage(layout)
-    try:
-        with step(f"Unpacking {archive}"):
-            _unpack_backup(archive, settings, storage, has_image=has_image)
-            # No server accepts the directory without this file, so it is written last.
-            files.write_atomically(layout.format_file, format_content.decode())
-    except BaseException:
-        storage.detach()
-        for path in _contents_of(layout.root):
-            if path.is_dir() and not path.is_symlink():
-                files.remove_tree(path)
-            else:
-                path.unlink()
-        raise
-    click.echo(f"Restored. Start it with `sudo hullbox serve --data-dir {shlex.quote(str(layout.root))}`.")
+    membership = _require_installation(settings)
+    installation = f"cluster:{membership.cluster_id}" if membership else f"{socket.gethostname()}:{layout.root}"
+    destination = (
+        FileDestination(target) if isinstance(target, Path) else Repository(target, password_file, installation)
+    )
+    if destination.local_path and destination.local_path.resolve().is_relative_to(layout.root):
+        raise HostError(f"{destination.name} is inside the data directory. Name a place outside it.")
+
+    def connect_to_server() -> ApiClient:
+        if not membership:
+            return connect(config=flags["config"], data_dir=layout.root)
+        url = os.environ.get("HULLBOX_URL") or read_endpoint(settings).local_url
+        return ApiClient(url, os.environ.get("HULLBOX_API_KEY") or read_first_key(settings))
+
+    run = take_backup(settings, destination, connect_to_server, step)
+    sizes = f"{format_size(run.size_bytes or 0)}, of which {format_size(run.added_bytes or 0)} is new"
+    click.echo(f"Backed up {layout.root} to {destination.name} as {run.id} ({sizes}). It holds the keys.")
+    _fail_if_any(run.problems, "The backup is incomplete")
+    if keep and isinstance(destination, Repository):
+        with step(f"Deleting all but the latest {keep} backup(s)"):
+            destination.keep_last(keep)
 
 
-def _inspect_backup(archive: Path, layout: Layout) -> tuple[bytes, bool]:
-    """Check that a file is a backup. Return the content of its `format`, and whether its storage is an image."""
-    try:
-        with tarfile.open(archive, "r:") as tar:
-            format_member = tar.next()
-            storage_member = tar.next()
-            if not format_member or not storage_member:
-                raise tarfile.ReadError
-            if not format_member.isfile() or format_member.name != layout.format_file.name:
-                raise tarfile.ReadError
-            format_file = tar.extractfile(format_member)
-            format_content = format_file.read(_MAX_FORMAT_BYTES) if format_file else b""
-    except (tarfile.TarError, ValueError):
-        raise HostError(
-            f"{archive} is not a whole Hullbox backup. If you compressed it, uncompress it first."
-        ) from None
-    data_directory.require_known_format(format_content, archive)
-    return format_content, storage_member.name == layout.storage_image.name
-
-
-def _unpack_backup(archive: Path, settings: Settings, storage: Storage, *, has_image: bool) -> None:
-    """Unpack everything but the `format` file, adapt it to this host, and sync it to disk."""
+def _require_installation(settings: Settings) -> Membership | None:
+    """Check that the data directory can be backed up, and return its membership if it is a cluster's."""
     layout = Layout(settings.data_dir)
-    if not has_image:
-        storage.attach(settings.storage_size_gib)
-    _run_tar("--extract", "--file", archive, "--directory", layout.root, "--anchored", "--exclude=format")
-    if not layout.database.exists() or not layout.key_file.exists():
-        raise HostError(f"{archive} is cut short: it lacks the database or the API key.")
-    if has_image:
-        # The image gets a new id, since the kernel takes two images with one id for the same filesystem.
-        programs.run("btrfstune", "-f", "-u", layout.storage_image, timeout_seconds=_TIMEOUT_SECONDS)
-    asyncio.run(_postpone_deadlines(layout))
-    os.chown(layout.key_file, *privileges.invoking_user())
-    storage.detach()
-    programs.run("sync", "--file-system", layout.root, timeout_seconds=_TIMEOUT_SECONDS)
+    membership = Membership.of(layout)
+    if membership and (membership.lease is not None or layout.lease_file.exists()):
+        raise HostError(f"{layout.root} is a worker's. Back up a cluster with a replica's settings and data directory.")
+    if not membership:
+        privileges.require_root("backup")
+        if not (layout.format_file if settings.database_url else layout.database).exists():
+            raise HostError(f"{layout.root} holds no installation. Name the data directory with --data-dir.")
+    return membership
 
 
-async def _postpone_deadlines(layout: Layout) -> None:
-    """Postpone each deadline by the backup's age, or the first start would end every sandbox that was running."""
-    # The database's libraries are slow to import, and nothing else here needs them.
-    from hullbox.engine.sandboxes import transitions
-    from hullbox.store.backends.sqlite import Sqlite
-    from hullbox.store.sandboxes import SandboxStore
+@click.command()
+@installation_options
+@_repository_options
+@_id_option
+@owner_option("If root restores a cluster, give the files to this account, which the replicas run as.")
+@click.argument("archive", required=False, type=_EXISTING_FILE)
+def restore(
+    archive: Path | None,
+    location: str | None,
+    password_file: Path | None,
+    backup_id: str | None,
+    owner: tuple[int, int],
+    **flags: Any,
+) -> None:
+    """Unpack the backup ARCHIVE, or one from a repository, into a new or empty data directory.
 
-    age = time_since_last_write(layout)
-    database = Sqlite(layout.database)
-    try:
-        await database.migrate()
-        store = SandboxStore(database)
-        for sandbox in await store.soonest_due(_ALL_SANDBOXES):
-            await store.save(transitions.postponed(sandbox, age), None)
-    finally:
-        await database.close()
+    On a single machine this needs root. If the setting database_url is set, it must name an empty database. Each
+    sandbox has as much time left before its timeout as it had in the backup.
+    """
+    from hullbox.backup import restoring
+
+    source = _choose(archive, location, password_file, backup_id)
+    settings = load_settings(**flags)
+    problems = []
+    advice = f"Start it with `sudo hullbox serve --data-dir {shlex.quote(str(settings.data_dir))}`."
+    with _opened(source, password_file, backup_id, "Unpacking") as opened:
+        if isinstance(opened, Path):
+            restoring.restore_stopped(settings, opened)
+        elif opened.description.is_cluster:
+            problems = restoring.restore_cluster(settings, opened, owner)
+            advice = "Start the replicas, and workers with empty data directories."
+        else:
+            problems = restoring.restore_machine(settings, opened)
+    for problem in problems:
+        print_status(f"Warning: {problem}")
+    click.echo(f"Restored. {advice}")
 
 
-def require_stopped(layout: Layout) -> None:
-    """Refuse to go on if the installation's server or any of its VMs is running."""
-    cgroups = Cgroups(layout.name)
-    if data_directory.server_pid(layout) or any(cgroups.pids(name) for name in cgroups.names()):
-        raise HostError(
-            "The server or its sandboxes are still running. With the server up, run `sudo hullbox drain --stop` first."
-        )
+@click.group()
+def backups() -> None:
+    """List and verify backups."""
 
 
-def time_since_last_write(layout: Layout) -> timedelta:
-    """Return how long ago the installation's SQLite database was last written."""
-    last_written = max(path.stat().st_mtime for path in layout.state.glob(f"{layout.database.name}*"))
-    return timedelta(seconds=max(time.time() - last_written, 0))
+@backups.command("list")
+@installation_options
+@_repository_options
+@click.option("--url", help="Call the server at this URL, with the key in HULLBOX_API_KEY. [default: HULLBOX_URL]")
+@json_option
+def list_backups(location: str | None, password_file: Path | None, as_json: bool, **flags: Any) -> None:
+    """List the backups that the server has recorded, or those that a repository holds.
+
+    The server's list needs an admin key. A repository's needs no server.
+    """
+    if location := location or os.environ.get("RESTIC_REPOSITORY"):
+        stored = Repository(location, password_file).backups()
+        records = [asdict(one) | {"stored_at": one.stored_at.isoformat(timespec="seconds")} for one in stored]
+        print_records(records, _STORED_COLUMNS, as_json=as_json)
+    else:
+        print_records(connect(**flags).list_all("/v1/backups", "backups"), _RECORD_COLUMNS, as_json=as_json)
 
 
-def _contents_of(directory: Path) -> list[Path]:
-    """List a directory, without the `lost+found` that even a new filesystem has."""
-    return [path for path in directory.iterdir() if path.name != "lost+found"]
+@backups.command()
+@installation_options
+@_repository_options
+@_id_option
+@click.option(
+    "--scratch-dir",
+    type=click.Path(path_type=Path, exists=True, file_okay=False),
+    default="/var/tmp",
+    show_default=True,
+    help="Unpack the backup under this directory, which needs as much space as a restore.",
+)
+@click.argument("archive", required=False, type=_EXISTING_FILE)
+def verify(
+    archive: Path | None,
+    location: str | None,
+    password_file: Path | None,
+    backup_id: str | None,
+    scratch_dir: Path,
+    **flags: Any,
+) -> None:
+    """Read all of the backup ARCHIVE, or of one in a repository, and check that it can be restored.
+
+    This checks the database, and that each record has its files with the right content. It needs no server, and exits
+    with 1 if it finds a problem.
+    """
+    from hullbox.backup import verifying
+
+    source = _choose(archive, location, password_file, backup_id)
+    spare_bytes = load_settings(**flags).min_free_disk_mib * files.MIB  # A server may be using the same disk.
+    with _opened(source, password_file, backup_id, "Verifying") as opened:
+        if isinstance(opened, Path):
+            findings = verifying.verify_stopped(opened, scratch_dir, spare_bytes)
+        else:
+            findings = verifying.verify(opened, scratch_dir, spare_bytes)
+    _fail_if_any(findings.problems, "The backup has problems")
+    counts = f"{findings.sandboxes} sandbox(es), {findings.snapshots} snapshot(s) and {findings.volumes} volume(s)"
+    click.echo(f"The backup is sound. It holds {counts}.")
 
 
-def _run_tar(*arguments: str | Path) -> None:
-    programs.run("tar", "--numeric-owner", "--force-local", *arguments, timeout_seconds=_TIMEOUT_SECONDS)
+@contextmanager
+def _opened(
+    source: Path | str, password_file: Path | None, backup_id: str | None, verb: str
+) -> Iterator["ArchiveReader | Path"]:
+    """Yield a reader of the backup, or the path of a file in version 1 of the format."""
+    from hullbox.backup import stopped
+    from hullbox.backup.archive.reader import ArchiveReader
+
+    if isinstance(source, str):
+        repository = Repository(source, password_file)
+        stored = repository.choose(backup_id)
+        with step(f"{verb} {stored.id}"), repository.reading(stored) as stream:
+            yield ArchiveReader(stream, f"The backup {stored.id}")
+        return
+    version, _ = stopped.inspect(source)
+    with step(f"{verb} {source}"), source.open("rb") as stream:
+        yield source if version == str(stopped.VERSION) else ArchiveReader(stream, str(source))
+
+
+def _fail_if_any(problems: list[str], summary: str) -> None:
+    if problems:
+        raise HostError(f"{summary}:" + "".join(f"\n  {problem}" for problem in problems))

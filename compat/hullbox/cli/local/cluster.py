@@ -1,13 +1,12 @@
 """Defines `hullbox cluster`. Its commands import the database's libraries only when they run, since those are slow."""
 
 import asyncio
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hullbox.cli.options import installation_options
+from hullbox.cli.options import installation_options, owner_option
 from hullbox.config.settings import load_settings
 
 
@@ -31,13 +30,6 @@ def upgrade_database(**flags: Any) -> None:
     click.echo("The database is up to date.")
 
 
-def _parse_owner(context: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,9})", text)
-    if not match:
-        raise click.BadParameter(f"{text!r} is not a numeric UID:GID, such as 10001:10001.")
-    return int(match[1]), int(match[2])
-
-
 @cluster.command()
 @installation_options
 @click.option(
@@ -46,14 +38,7 @@ def _parse_owner(context: click.Context, option: click.Parameter, text: str) -> 
     type=click.Path(path_type=Path),
     help="Copy the keys to this directory, which the replicas share as their data directory.",
 )
-@click.option(
-    "--owner",
-    default="10001:10001",
-    show_default=True,
-    metavar="UID:GID",
-    callback=_parse_owner,
-    help="Give the copied files to this account, which the replicas run as.",
-)
+@owner_option("Give the copied files to this account, which the replicas run as.")
 def move(shared_dir: Path, owner: tuple[int, int], **flags: Any) -> None:
     """Copy this host's data into a new cluster.
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import click
 
+from hullbox.backup import stopped
 from hullbox.bucket.objects import Bucket
-from hullbox.cli.local import backup
 from hullbox.cli.progress import step
 from hullbox.config.layout import Layout
 from hullbox.config.membership import Membership
@@ -53,7 +53,10 @@ def move_into_cluster(settings: Settings, shared_dir: Path, owner: tuple[int, in
             raise HostError(
                 f"{directory} is not a directory outside {layout.root}. Mount the cluster's shared filesystem there."
             )
-    backup.require_stopped(layout)
+    if data_directory.server_pid(layout) or stopped.has_running_vms(layout):
+        raise HostError(
+            "The server or its sandboxes are still running. With the server up, run `sudo hullbox drain --stop` first."
+        )
     with ExitStack() as undo:
         undo.enter_context(data_directory.lock(layout))
         if not host_preparation.has_storage(layout):
@@ -75,7 +78,7 @@ async def _copy_installation(
     # A machine that already uses PostgreSQL has no SQLite file, and its database becomes the cluster's in place.
     uses_sqlite = layout.database.exists()
     # Deadlines are postponed by the time since the server stopped, or the cluster's first start would end sandboxes.
-    time_stopped = backup.time_since_last_write(layout) if uses_sqlite else timedelta()
+    time_stopped = stopped.time_since_last_write(layout) if uses_sqlite else timedelta()
     source: Database = Sqlite(layout.database) if uses_sqlite else target
     try:
         if not uses_sqlite and await target.is_empty():

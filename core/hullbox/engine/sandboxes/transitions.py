@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from hullbox.domain.backup import SandboxSnapshot
 from hullbox.domain.cluster import Placement, SavedSize
 from hullbox.domain.lifecycle import (
     UNREQUESTED_CAUSES,
@@ -184,6 +185,21 @@ def returned_to_snapshot(sandbox: Sandbox, memory: Memory, now: datetime) -> tup
         sandbox = _at_saved_size(sandbox, saved)
     placement = replace(without_worker(sandbox.placement), snapshot_size=None)
     return replace(sandbox, state=State.SUSPENDED, intent=None, downtime=downtime, placement=placement), event
+
+
+def in_backup(sandbox: Sandbox, snapshot: SandboxSnapshot, now: datetime) -> tuple[Sandbox, Event | None]:
+    """Return the record that a backup holds: suspended at the snapshot, with any change under way undone.
+
+    The snapshot may be later than the record, and so has the last word on the size and the memory.
+    """
+    was_suspended = sandbox.state == State.SUSPENDED
+    sandbox = _at_saved_size(after_failed_wake(sandbox), SavedSize(snapshot.size, snapshot.disk_mib))
+    earlier = None if sandbox.state == State.RUNNING else sandbox.downtime
+    downtime = replace(earlier or new_downtime(sandbox.policy, Cause.DRAIN, now), memory=snapshot.memory)
+    saved = replace(sandbox, state=State.SUSPENDED, intent=None, rollback_to=None, downtime=downtime)
+    if was_suspended:
+        return saved, None
+    return saved, downtime_event(State.SUSPENDED, downtime, now, "it was restored from a backup of this moment")
 
 
 def _at_saved_size(sandbox: Sandbox, saved: SavedSize) -> Sandbox:

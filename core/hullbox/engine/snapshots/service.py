@@ -14,6 +14,9 @@ from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.operations.wake import SandboxWaker
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.sandboxes.state import StateChanger
+from hullbox.store.backups.history import BackupStore
+
+_RECHECK_BACKUP_SECONDS = 10
 
 
 class SnapshotService:
@@ -28,6 +31,7 @@ class SnapshotService:
         self._coordinator = dependencies.coordinator
         self._workers = dependencies.workers
         self._storage = dependencies.snapshot_storage
+        self._backups = BackupStore(dependencies.database)
         self._records = records
         self._state = state
         self._waker = waker
@@ -90,7 +94,10 @@ class SnapshotService:
 
     async def collect(self) -> None:
         """Delete the snapshots that nothing refers to."""
+        was_backing_up = await self._backups.running_id()
         await self._storage.collect()
+        if was_backing_up or await self._backups.running_id():  # Nobody announces that a backup has released its pins.
+            self._storage.collect_timer.set_in(_RECHECK_BACKUP_SECONDS)
         self._coordinator.notify(Topic.POOLS_CHANGED)  # A tag may have moved, or a pool's snapshot may be gone.
 
     async def force_delete(self, snapshot_ids: Collection[str]) -> None:

@@ -11,6 +11,8 @@ from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.storage import StorageItem
 from hullbox.engine.coordinator import Coordinator
 from hullbox.engine.workers.directory import WorkerHandle
+from hullbox.store.backups.history import BackupStore
+from hullbox.store.database import Database
 from hullbox.store.templates import TemplateStore
 from hullbox.tasks.timer import WakeupTimer
 
@@ -81,10 +83,11 @@ class LocalSnapshotStorage(SnapshotStorage):
     is_on_worker = True
     why_lost = "Sandbox lost: nothing of it is left on its host"
 
-    def __init__(self, worker: WorkerHandle, templates: TemplateStore, coordinator: Coordinator) -> None:
+    def __init__(self, worker: WorkerHandle, database: Database, coordinator: Coordinator) -> None:
         super().__init__()
         self._worker = worker
-        self._templates = templates
+        self._templates = TemplateStore(database)
+        self._backups = BackupStore(database)
         self._coordinator = coordinator
         self._kept_only_by_pin: set[str] = set()
 
@@ -129,7 +132,9 @@ class LocalSnapshotStorage(SnapshotStorage):
         stored = await self._worker.client.snapshot_ids()
         # A snapshot is recorded only while it is pinned. One with no pin now and no record afterwards never gets one.
         pinned_before = await self._coordinator.pins()
-        for snapshot_id in stored - await self._templates.referenced_snapshot_ids():
+        unreferenced = stored - await self._templates.referenced_snapshot_ids()
+        # A backup that begins after this line copies no record that refers to any of them.
+        for snapshot_id in await self._backups.without_pinned(unreferenced):
             if snapshot_id in await self._coordinator.pins():
                 self._kept_only_by_pin.add(snapshot_id)
                 if self._coordinator.has_other_replicas:  # The pin may be another's, whose release nobody announces.

@@ -29,12 +29,12 @@ _NUMBERED_TABLES = [table.__tablename__ for table in (EventRow, LifecycleEventRo
 _SET_LAST_ID = text("SELECT setval(pg_get_serial_sequence(:table, 'id'), :last_id)")
 
 
-async def require_unused(database: Postgres) -> None:
+async def require_unused(database: Postgres, verb: str = "Move") -> None:
     """Raise HostError if an installation has used this database, which shows in its having a team."""
 
     def check(connection: Connection) -> None:
         if connection.execute(select(TeamRow)).first():
-            raise HostError("The database that database_url names is in use. Move into an empty one.")
+            raise HostError(f"The database that database_url names is in use. {verb} into an empty one.")
 
     await database.run_maintenance(check)
 

@@ -23,9 +23,10 @@ _ADD = """
     INSERT INTO cached (worker, saved_id, shuffle) SELECT id, $1, random() FROM workers WHERE id = $5
     ON CONFLICT DO NOTHING
 """
-# No replica has pinned the snapshot, and no sandbox is being saved under its id.
+# No replica or backup has pinned the snapshot, and no sandbox is being saved under its id.
 _NOT_IN_PROGRESS = """
     NOT EXISTS (SELECT FROM holds WHERE pin = {id}) AND NOT EXISTS (SELECT FROM sandboxes WHERE saving_id = {id})
+    AND NOT EXISTS (SELECT FROM backup_pins WHERE snapshot_id IN ({id}, '*'))
 """
 # This must be a single statement, which sees the database at a single moment. A replica writes the record that refers
 # to a snapshot before it releases its pin, so at every moment one of the two protects the snapshot.

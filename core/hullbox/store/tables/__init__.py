@@ -9,6 +9,7 @@
     audit        The audit log.
     timeline     The entries of timelines, their numbering, and the processes that write them.
     requests     The requests that came with an idempotency key, and their replies.
+    backups      Backups, and the snapshots that a running one needs.
     cluster      A cluster's replicas, locks, workers, snapshots in the bucket, warm VMs and rate limits.
 
 Any change here needs a schema migration, and a test compares the two. A JSON column holds a domain value under the
@@ -27,6 +28,7 @@ Every table is imported here, because foreign keys and `SQLModel.metadata` are c
 """
 
 from hullbox.store.tables.audit import AuditRow
+from hullbox.store.tables.backups import BackupPinRow, BackupRow
 from hullbox.store.tables.cluster import (
     CachedSnapshotRow,
     ClusterRow,
@@ -61,6 +63,8 @@ __all__ = [
     "ApiKeyRow",
     "AttemptRow",
     "AuditRow",
+    "BackupPinRow",
+    "BackupRow",
     "BuildLogRow",
     "BuildRow",
     "CachedSnapshotRow",

@@ -15,7 +15,7 @@ from hullbox.host import checksums
 from hullbox.host.checksums import Checksum
 from hullbox.worker.vmm.driver import DISK
 
-_MEASUREMENTS_FILE = "measured.json"
+MEASUREMENTS_FILE = "measured.json"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _ONE_SECOND_NS = 10**9
 
@@ -28,7 +28,7 @@ def verify_files(directory: Path, expected_checksums: dict[str, Checksum]) -> No
     """Raise `UnusableSnapshotError` unless each of these files has its checksum."""
     measurements: _Measurements = {}
     with suppress(OSError, ValueError):
-        measurements = _MEASUREMENTS.validate_json((directory / _MEASUREMENTS_FILE).read_bytes())
+        measurements = _MEASUREMENTS.validate_json((directory / MEASUREMENTS_FILE).read_bytes())
     # The disk comes last, since it takes longest.
     for name in sorted(expected_checksums, key=lambda name: name == DISK):
         expected = expected_checksums[name]
@@ -58,7 +58,7 @@ def record_measurements(directory: Path, known_checksums: dict[str, Checksum]) -
 def copy_measurements(source: Path, target: Path) -> None:
     """Let a directory of hard links to another's files use the measurements of those."""
     with suppress(FileNotFoundError):
-        (target / _MEASUREMENTS_FILE).write_bytes((source / _MEASUREMENTS_FILE).read_bytes())
+        (target / MEASUREMENTS_FILE).write_bytes((source / MEASUREMENTS_FILE).read_bytes())
 
 
 def _measure(directory: Path, name: str, measurements: _Measurements) -> Checksum:
@@ -77,7 +77,7 @@ def _measure(directory: Path, name: str, measurements: _Measurements) -> Checksu
 
 
 def _write_measurements(directory: Path, measurements: _Measurements) -> None:
-    (directory / _MEASUREMENTS_FILE).write_bytes(_MEASUREMENTS.dump_json(measurements))
+    (directory / MEASUREMENTS_FILE).write_bytes(_MEASUREMENTS.dump_json(measurements))
 
 
 def _stamp(path: Path) -> str:

@@ -1,0 +1,64 @@
+"""Reads and edits the copy of the database that a backup holds."""
+
+from collections.abc import Collection
+
+from sqlalchemy import delete
+from sqlmodel import col, select
+
+from hullbox.domain.sandbox import Sandbox
+from hullbox.store.database import Database
+from hullbox.store.mapping.sandboxes import sandbox_from_row
+from hullbox.store.tables import (
+    CachedSnapshotRow,
+    LockRow,
+    PackRow,
+    RemoteSnapshotRow,
+    ReplicaRow,
+    SandboxRow,
+    VolumeRow,
+    WarmVmRow,
+    WorkerRow,
+)
+from hullbox.store.templates import TemplateStore
+
+
+class CopiedRecords:
+    """Gives a backup its view of a copied database, across all teams. Never use it on an installation's own."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    async def sandboxes(self) -> list[Sandbox]:
+        """List every sandbox whose delete has not finished, oldest first."""
+        statement = select(SandboxRow).where(col(SandboxRow.ended_at).is_(None)).order_by(col(SandboxRow.created_at))
+        async with self.database.reading() as session:
+            return [sandbox_from_row(row) for row in await session.exec(statement)]
+
+    async def volume_ids(self) -> list[str]:
+        async with self.database.reading() as session:
+            return list(await session.exec(select(VolumeRow.id).order_by(col(VolumeRow.created_at))))
+
+    async def snapshot_ids(self) -> set[str]:
+        """Return the ids of the snapshots that records need. In a cluster, those include the sandboxes' own."""
+        async with self.database.reading() as session:
+            of_sandboxes = {found for found in await session.exec(select(SandboxRow.saved_id)) if found}
+        return of_sandboxes | await TemplateStore(self.database).referenced_snapshot_ids()
+
+    async def add_remote_snapshot(self, snapshot_id: str, source: Database) -> None:
+        """Copy the record of a snapshot in the bucket from the cluster's own database, unless it is here already."""
+        async with source.reading() as session:
+            snapshot = await session.get_one(RemoteSnapshotRow, snapshot_id)
+            packs = list(await session.exec(select(PackRow.pack).where(PackRow.saved_id == snapshot_id)))
+        async with self.database.writing() as session:
+            if await session.get(RemoteSnapshotRow, snapshot_id) is None:
+                session.add(RemoteSnapshotRow(**snapshot.model_dump()))
+                await session.flush()
+                session.add_all(PackRow(saved_id=snapshot_id, pack=pack) for pack in packs)
+
+    async def remove_cluster_state(self, kept_snapshot_ids: Collection[str]) -> None:
+        """Delete the records of a cluster's processes, and of the snapshots that the backup leaves out."""
+        async with self.database.writing() as session:
+            for table in (WarmVmRow, CachedSnapshotRow, WorkerRow, LockRow, ReplicaRow):
+                await session.exec(delete(table))
+            for snapshot_id in set(await session.exec(select(RemoteSnapshotRow.id))) - set(kept_snapshot_ids):
+                await session.exec(delete(RemoteSnapshotRow).where(col(RemoteSnapshotRow.id) == snapshot_id))

@@ -1,0 +1,149 @@
+"""Backups of a server that is serving, restored where nothing of the original is left."""
+
+import json
+import signal
+import subprocess
+from contextlib import closing, contextmanager
+
+import pytest
+from e2b import Sandbox, Template
+
+from hullbox.host import extents, files
+from hullbox.worker.storage.filesystem import Storage
+from tests.harness.backups import Contents, run
+from tests.harness.cluster.services import S3Server
+from tests.harness.server import HULLBOX, Server, purge
+from tests.harness.waiting import wait_until
+from tests.harness.work import sh, start_counter, visit
+
+
+@contextmanager
+def restored_from(data_dir, *arguments, **settings):
+    server = Server(data_dir)
+    run("restore", *arguments, data_dir=data_dir, **settings)
+    try:
+        with server.start(pool_size=0, **settings).as_default():
+            yield server
+        assert "Traceback" not in server.log
+    finally:
+        server.stop()
+        purge(data_dir)
+
+
+def stored_snapshots(server):
+    return {path.name for path in Storage(server.layout).snapshots.iterdir()}
+
+
+def test_a_backup_taken_under_load_is_restored_on_an_empty_machine(own_server, new_data_dir):
+    contents = Contents(own_server.start())
+    running_id = contents.running.sandbox_id
+    archive = new_data_dir().with_name("live.tar")
+    before = (own_server.vmm(running_id).pid, own_server.messages(running_id), own_server.snapshot_ids())
+
+    with contents.under_load():
+        run("backup", archive, data_dir=own_server.layout.root)
+
+    assert (own_server.vmm(running_id).pid, own_server.messages(running_id), own_server.snapshot_ids()) == before
+    assert visit(own_server, running_id).text == f"{contents.word} 2"
+    (record,) = [one for one in own_server.api("GET /backups")["backups"] if one["destination"] == str(archive)]
+    assert (record["status"], record["size_bytes"]) == ("succeeded", archive.stat().st_size)
+    assert archive.stat().st_mode & 0o777 == 0o600
+    # Four or five disks, each with its memory, take less than two whole disks.
+    disk_bytes = (Storage(own_server.layout).suspended / contents.suspended.sandbox_id / "disk").stat().st_blocks * 512
+    assert archive.stat().st_size < 2 * disk_bytes
+    own_server.kill_sandboxes()
+    assert own_server.request("DELETE", "/secrets/kept").is_success
+    own_server.stop()
+
+    with restored_from(new_data_dir(), archive) as restored:
+        archive.unlink()
+        with (Storage(restored.layout).suspended / running_id / "disk").open("rb") as disk:
+            assert extents.shared_bytes(disk.fileno()) > 0.9 * disk_bytes
+        contents.assert_restored(restored)
+
+
+@pytest.mark.manual
+@pytest.mark.timeout(900)
+def test_nightly_backups_of_a_machine_on_postgresql_go_to_s3(postgres, new_data_dir, tmp_path, monkeypatch):
+    server = Server(new_data_dir())
+    own = {"data_dir": server.layout.root, "database_url": postgres.new_database()}
+    (password := tmp_path / "password").write_text("a long password")
+    monkeypatch.setenv("RESTIC_CACHE_DIR", str(tmp_path / "cache"))
+    with closing(S3Server(tmp_path / "s3")) as s3:
+        for name, value in s3.credentials.items():
+            monkeypatch.setenv(name, value)
+        repository = ("--repository", f"s3:{s3.url}/{s3.BUCKET}/backups", "--password-file", password)
+        try:
+            with server.start(database_url=own["database_url"]).as_default():
+                Template.build(Template().from_template("base").run_cmd("echo built >~/built"), "built")
+                contents = Contents(server)
+                run("backup", *repository, "--keep", 2, **own)
+                with contents.under_load():
+                    run("backup", *repository, "--keep", 2, **own)
+                contents.running.files.write("note", "too late")
+                run("backup", *repository, "--keep", 2, **own)
+                third, second, first = server.api("GET /backups")["backups"]
+                print(first, second, third, sum(s3.objects("data").values()), sep="\n")
+                assert third["added_bytes"] < first["added_bytes"] / 4
+        finally:
+            server.stop()
+            purge(server.layout.root)
+
+        stored = json.loads(run("backups", "list", *repository, "--json").stdout)
+        assert [backup["id"] for backup in stored] == [third["id"], second["id"]]
+        assert "is sound" in run("backups", "verify", *repository).stdout
+        assert "is in use" in run("restore", *repository, status=1, **own).stderr
+        chosen = (*repository, "--id", second["id"])
+        with restored_from(new_data_dir(), *chosen, database_url=postgres.new_database()) as restored:
+            assert not restored.layout.database.exists()
+            assert sh(Sandbox.create("built"), "cat built") == "built"
+            contents.assert_restored(restored)
+
+
+@pytest.mark.manual
+@pytest.mark.timeout(900)
+def test_a_killed_backup_leaves_nothing_and_a_damaged_one_is_found(own_server, new_data_dir, small_disk):
+    paused = own_server.start().create()
+    word = start_counter(paused)
+    own_server.native(paused.sandbox_id, "pause")
+    own = {"data_dir": own_server.layout.root}
+    archive = new_data_dir().with_name("killed.tar")
+
+    assert "Not enough disk space" in run("backup", small_disk(256) / "full.tar", status=1, **own).stderr
+    wait_until(lambda: not stored_snapshots(own_server), "the failed backup's snapshot is deleted")
+
+    with subprocess.Popen([HULLBOX, "backup", archive, "--data-dir", own_server.layout.root]) as command:
+        try:
+            wait_until(lambda: archive.with_name("killed.tar.partial").exists(), "the backup is being written")
+            command.send_signal(signal.SIGSTOP)
+            assert "Another backup" in run("backup", archive, status=1, **own).stderr
+        finally:
+            command.kill()
+    assert (len(stored_snapshots(own_server)), own_server.layout.backup_scratch.exists()) == (1, True)
+    own_server.stop(signal.SIGKILL)
+    assert "Start the server first" in run("backup", archive, status=1, **own).stderr
+    assert not own_server.start().layout.backup_scratch.exists()
+
+    run("backup", archive, **own)
+    statuses = [record["status"] for record in json.loads(run("backups", "list", "--json", **own).stdout)]
+    assert (statuses[:3], own_server.state(paused.sandbox_id)) == (["succeeded", "failed", "failed"], "paused")
+    wait_until(lambda: not stored_snapshots(own_server), "the backups' snapshots are deleted")
+    assert "1 sandbox(es)" in run("backups", "verify", archive).stdout
+    with restored_from(new_data_dir(), archive) as restored:
+        assert visit(restored, paused.sandbox_id).status_code == 502
+        restored.native(paused.sandbox_id, "wake")
+        assert visit(restored, paused.sandbox_id).text == f"{word} 1"
+
+    # A stopped server's storage is read as it is, so the damage in it reaches the backup.
+    run("drain", "--stop", **own)
+    storage = Storage(own_server.layout)
+    storage.attach(None)
+    with (storage.suspended / paused.sandbox_id / "memory").open("r+b") as memory:
+        memory.seek(100 * files.MIB)
+        memory.write(b"damage")
+    storage.detach()
+    (password := archive.with_name("password")).write_text("a long password")
+    repository = ("--repository", archive.with_name("repository"), "--password-file", password)
+    run("backup", *repository, **own)
+    complaint = f"Sandbox {paused.sandbox_id} is damaged: its memory file does not match its checksum"
+    assert complaint in run("backups", "verify", *repository, status=1).stderr
