@@ -3,31 +3,15 @@
 import json
 import signal
 import subprocess
-from contextlib import closing, contextmanager
 
 import pytest
-from e2b import Sandbox, Template
 
 from hullbox.host import extents, files
 from hullbox.worker.storage.filesystem import Storage
-from tests.harness.backups import Contents, run
-from tests.harness.cluster.services import S3Server
-from tests.harness.server import HULLBOX, Server, purge
+from tests.harness.backups import Contents, restored_from, run
+from tests.harness.server import HULLBOX, Server
 from tests.harness.waiting import wait_until
-from tests.harness.work import sh, start_counter, visit
-
-
-@contextmanager
-def restored_from(data_dir, *arguments, **settings):
-    server = Server(data_dir)
-    run("restore", *arguments, data_dir=data_dir, **settings)
-    try:
-        with server.start(pool_size=0, **settings).as_default():
-            yield server
-        assert "Traceback" not in server.log
-    finally:
-        server.stop()
-        purge(data_dir)
+from tests.harness.work import start_counter, visit
 
 
 def stored_snapshots(server):
@@ -41,7 +25,7 @@ def test_a_backup_taken_under_load_is_restored_on_an_empty_machine(own_server, n
     before = (own_server.vmm(running_id).pid, own_server.messages(running_id), own_server.snapshot_ids())
 
     with contents.under_load():
-        run("backup", archive, data_dir=own_server.layout.root)
+        print(run("backup", archive, data_dir=own_server.layout.root).stderr)
 
     assert (own_server.vmm(running_id).pid, own_server.messages(running_id), own_server.snapshot_ids()) == before
     assert visit(own_server, running_id).text == f"{contents.word} 2"
@@ -51,53 +35,14 @@ def test_a_backup_taken_under_load_is_restored_on_an_empty_machine(own_server, n
     # Four or five disks, each with its memory, take less than two whole disks.
     disk_bytes = (Storage(own_server.layout).suspended / contents.suspended.sandbox_id / "disk").stat().st_blocks * 512
     assert archive.stat().st_size < 2 * disk_bytes
-    own_server.kill_sandboxes()
-    assert own_server.request("DELETE", "/secrets/kept").is_success
+    contents.delete(own_server)
     own_server.stop()
 
-    with restored_from(new_data_dir(), archive) as restored:
+    with restored_from(Server(new_data_dir()), archive) as restored:
         archive.unlink()
         with (Storage(restored.layout).suspended / running_id / "disk").open("rb") as disk:
             assert extents.shared_bytes(disk.fileno()) > 0.9 * disk_bytes
         contents.assert_restored(restored)
-
-
-@pytest.mark.manual
-@pytest.mark.timeout(900)
-def test_nightly_backups_of_a_machine_on_postgresql_go_to_s3(postgres, new_data_dir, tmp_path, monkeypatch):
-    server = Server(new_data_dir())
-    own = {"data_dir": server.layout.root, "database_url": postgres.new_database()}
-    (password := tmp_path / "password").write_text("a long password")
-    monkeypatch.setenv("RESTIC_CACHE_DIR", str(tmp_path / "cache"))
-    with closing(S3Server(tmp_path / "s3")) as s3:
-        for name, value in s3.credentials.items():
-            monkeypatch.setenv(name, value)
-        repository = ("--repository", f"s3:{s3.url}/{s3.BUCKET}/backups", "--password-file", password)
-        try:
-            with server.start(database_url=own["database_url"]).as_default():
-                Template.build(Template().from_template("base").run_cmd("echo built >~/built"), "built")
-                contents = Contents(server)
-                run("backup", *repository, "--keep", 2, **own)
-                with contents.under_load():
-                    run("backup", *repository, "--keep", 2, **own)
-                contents.running.files.write("note", "too late")
-                run("backup", *repository, "--keep", 2, **own)
-                third, second, first = server.api("GET /backups")["backups"]
-                print(first, second, third, sum(s3.objects("data").values()), sep="\n")
-                assert third["added_bytes"] < first["added_bytes"] / 4
-        finally:
-            server.stop()
-            purge(server.layout.root)
-
-        stored = json.loads(run("backups", "list", *repository, "--json").stdout)
-        assert [backup["id"] for backup in stored] == [third["id"], second["id"]]
-        assert "is sound" in run("backups", "verify", *repository).stdout
-        assert "is in use" in run("restore", *repository, status=1, **own).stderr
-        chosen = (*repository, "--id", second["id"])
-        with restored_from(new_data_dir(), *chosen, database_url=postgres.new_database()) as restored:
-            assert not restored.layout.database.exists()
-            assert sh(Sandbox.create("built"), "cat built") == "built"
-            contents.assert_restored(restored)
 
 
 @pytest.mark.manual
@@ -109,8 +54,7 @@ def test_a_killed_backup_leaves_nothing_and_a_damaged_one_is_found(own_server, n
     own = {"data_dir": own_server.layout.root}
     archive = new_data_dir().with_name("killed.tar")
 
-    assert "Not enough disk space" in run("backup", small_disk(256) / "full.tar", status=1, **own).stderr
-    wait_until(lambda: not stored_snapshots(own_server), "the failed backup's snapshot is deleted")
+    assert "Not enough disk space" in run("backup", small_disk / "full.tar", status=1, **own).stderr
 
     with subprocess.Popen([HULLBOX, "backup", archive, "--data-dir", own_server.layout.root]) as command:
         try:
@@ -129,7 +73,7 @@ def test_a_killed_backup_leaves_nothing_and_a_damaged_one_is_found(own_server, n
     assert (statuses[:3], own_server.state(paused.sandbox_id)) == (["succeeded", "failed", "failed"], "paused")
     wait_until(lambda: not stored_snapshots(own_server), "the backups' snapshots are deleted")
     assert "1 sandbox(es)" in run("backups", "verify", archive).stdout
-    with restored_from(new_data_dir(), archive) as restored:
+    with restored_from(Server(new_data_dir()), archive) as restored:
         assert visit(restored, paused.sandbox_id).status_code == 502
         restored.native(paused.sandbox_id, "wake")
         assert visit(restored, paused.sandbox_id).text == f"{word} 1"

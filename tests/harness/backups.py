@@ -6,7 +6,7 @@ from threading import Event
 
 from e2b import Sandbox, Volume
 
-from tests.harness.server import hullbox
+from tests.harness.server import hullbox, purge
 from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
@@ -19,6 +19,19 @@ def run(*arguments, status=0, **settings):
     done = hullbox(*arguments, **settings)
     assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stdout + done.stderr
     return done
+
+
+@contextmanager
+def restored_from(server, *arguments, **settings):
+    """Restore into the new server's data directory, and yield it running, as the SDK's default."""
+    run("restore", *arguments, data_dir=server.layout.root, **settings)
+    try:
+        with server.start(pool_size=0, **settings).as_default():
+            yield server
+        assert "Traceback" not in server.log
+    finally:
+        server.stop()
+        purge(server.layout.root)
 
 
 class Contents:
@@ -69,6 +82,10 @@ class Contents:
                 stop.set()
             for load in loads:
                 load.result()
+
+    def delete(self, server):
+        server.kill_sandboxes()
+        server.api("DELETE /credentials/kept")
 
     def assert_restored(self, server):
         """Call this with the restored server as the SDK's default."""
