@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from hullbox.backup.restic import Repository
+from hullbox.domain.errors import HostError
 from hullbox.host import extents, files
 from hullbox.worker.storage.filesystem import Storage
 from tests.harness.backups import Contents, restored_from, run
@@ -43,6 +45,29 @@ def test_a_backup_taken_under_load_is_restored_on_an_empty_machine(own_server, n
         with (Storage(restored.layout).suspended / running_id / "disk").open("rb") as disk:
             assert extents.shared_bytes(disk.fileno()) > 0.9 * disk_bytes
         contents.assert_restored(restored)
+
+
+def test_a_repository_never_keeps_half_an_archive(tmp_path, monkeypatch):
+    monkeypatch.setenv("RESTIC_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("RESTIC_PASSWORD", "a long password")
+    repository = Repository(str(tmp_path / "repository"), installation="test")
+    repository.prepare()
+
+    def write_half():
+        with repository.writing("half") as stream:
+            stream.write(bytes(10 * files.MIB))
+            raise OSError
+
+    with pytest.raises(OSError):  # noqa: PT011
+        write_half()
+    with repository.writing("whole") as stream:
+        stream.write(b"an archive")
+    (stored,) = repository.backups()
+    with repository.reading(stored) as stream:
+        assert (stored.id, stream.read()) == ("whole", b"an archive")
+    monkeypatch.setenv("RESTIC_PASSWORD", "another")
+    with pytest.raises(HostError, match="wrong password"):
+        Repository(str(tmp_path / "repository")).prepare()
 
 
 @pytest.mark.manual

@@ -20,7 +20,8 @@ from hullbox.worker.cleanup import release_host_resources
 
 _PROGRAM_DIRECTORY = Path("/opt/hullbox")
 _PROGRAM_LINK = Path("/usr/local/bin/hullbox")
-_SYSTEMD_UNIT = Path("/etc/systemd/system/hullbox.service")
+_SYSTEMD_DIRECTORY = Path("/etc/systemd/system")
+_SYSTEMD_UNITS = ("hullbox-backup.timer", "hullbox-backup.service", "hullbox.service")
 _RUNTIME_DIRECTORY_PATTERN = "hullbox-" + "[0-9a-f]" * 12
 _STOP_TIMEOUT_SECONDS = 300
 
@@ -79,9 +80,12 @@ def _refuse_if_another_server_runs(layout: Layout) -> None:
 
 
 def _service_steps() -> list[_Step]:
-    if not _SYSTEMD_UNIT.exists():
-        return []
-    return [_Step(f"stop the service, and remove {_SYSTEMD_UNIT}", _remove_service)]
+    units = [_SYSTEMD_DIRECTORY / name for name in _SYSTEMD_UNITS]
+    return [
+        _Step(f"stop the {unit.suffix[1:]}, and remove {unit}", partial(_remove_unit, unit))
+        for unit in units
+        if unit.exists()
+    ]
 
 
 def _data_steps(layout: Layout) -> list[_Step]:
@@ -114,11 +118,11 @@ def _was_created_by_setup(account_name: str) -> bool:
     return account.pw_dir == privileges.NO_HOME and account_name != "nobody"
 
 
-def _remove_service() -> None:
+def _remove_unit(unit: Path) -> None:
     is_systemd_running = Path("/run/systemd/system").is_dir()
     if is_systemd_running:
-        programs.run("systemctl", "disable", "--now", _SYSTEMD_UNIT.name, timeout_seconds=_STOP_TIMEOUT_SECONDS)
-    for path in [_SYSTEMD_UNIT, *_SYSTEMD_UNIT.parent.glob(f"*.wants/{_SYSTEMD_UNIT.name}")]:
+        programs.run("systemctl", "disable", "--now", unit.name, timeout_seconds=_STOP_TIMEOUT_SECONDS)
+    for path in [unit, *unit.parent.glob(f"*.wants/{unit.name}")]:
         path.unlink(missing_ok=True)
     if is_systemd_running:
         programs.run("systemctl", "daemon-reload")
