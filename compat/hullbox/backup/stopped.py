@@ -6,11 +6,12 @@ no particular schema, so it can back up a database of an earlier release.
 """
 
 import asyncio
+import logging
 import os
 import tarfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from hullbox.backup.destinations import FileDestination
 from hullbox.backup.run import BackupRun, recorded
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
-from hullbox.domain.errors import HostError
+from hullbox.domain.errors import HostError, HullboxError
 from hullbox.host import programs
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.backups import copying
@@ -27,6 +28,8 @@ from hullbox.store.database import SCHEMA
 from hullbox.worker.oci.confinement import WORK_PREFIX
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm.cgroups import Cgroups
+
+log = logging.getLogger(__name__)
 
 VERSION = 1
 TIMEOUT_SECONDS = 48 * 3600
@@ -40,10 +43,14 @@ def write_backup(settings: Settings, destination: FileDestination) -> BackupRun:
         with destination.partial_file() as partial:
             _write_tar(Layout(settings.data_dir), partial)
     except (HostError, OSError) as error:
-        _record(settings, run, destination, error)
+        with suppress(HullboxError, OSError):
+            _record(settings, run, destination, error)
         raise
     run.size_bytes = run.added_bytes = destination.added_bytes
-    _record(settings, run, destination, None)
+    try:
+        _record(settings, run, destination, None)
+    except HullboxError as error:
+        log.warning("The backup is written, but cannot be recorded: %s", error)
     return run
 
 

@@ -1,11 +1,14 @@
 """Takes a backup of a single machine or a cluster. The package's docstring lists the steps."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
+
+from sqlalchemy.exc import DatabaseError
 
 from hullbox.backup import sandboxes, stopped
 from hullbox.backup.archive.format import Description
@@ -112,6 +115,7 @@ class _BackupTaker:
             undo.enter_context(
                 recorded(self._run, name, self._settings, self._runner, self._store, is_alone=not self._bucket)
             )
+            undo.enter_context(_explaining_sqlite_errors())
             self._destination.prepare()
             self._destination_space.require()
             files.remove_tree(self._layout.backup_scratch)
@@ -199,6 +203,14 @@ class _BackupTaker:
         self._run.problems = self._editor.problems + content.problems
         archive.finish(self._run.problems)
         self._run.size_bytes = archive.size_bytes
+
+
+@contextmanager
+def _explaining_sqlite_errors() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, DatabaseError) as error:
+        raise HostError(f"Cannot copy a database: {getattr(error, 'orig', error)}.") from None
 
 
 def _read_if_present(path: Path) -> bytes | None:

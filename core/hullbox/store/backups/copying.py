@@ -6,8 +6,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Table, create_engine, func, insert, select, text, update
+from sqlalchemy.exc import DatabaseError
 from sqlmodel import SQLModel
 
+from hullbox.domain.errors import HostError
 from hullbox.store.backends.postgres import Postgres
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.database import schema_revision
@@ -41,8 +43,11 @@ def empty_log(path: Path) -> None:
 
 def sqlite_revision(path: Path) -> str | None:
     """Return the revision of a SQLite file's schema."""
-    with _transaction(path) as connection:
-        return schema_revision(connection)
+    try:
+        with _transaction(path) as connection:
+            return schema_revision(connection)
+    except DatabaseError as error:
+        raise HostError(f"Cannot open the database {path}: {error.orig}.") from None
 
 
 async def copy_from_postgres(database: Postgres, target: Path) -> None:
