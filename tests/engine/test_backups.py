@@ -21,12 +21,13 @@ def stored_snapshots(server):
 
 
 def test_a_backup_taken_under_load_is_restored_on_an_empty_machine(own_server, new_data_dir):
-    contents = Contents(own_server.start())
+    with own_server.start().as_default():
+        contents = Contents(own_server)
     running_id = contents.running.sandbox_id
     archive = new_data_dir().with_name("live.tar")
     before = (own_server.vmm(running_id).pid, own_server.messages(running_id), own_server.snapshot_ids())
 
-    with contents.under_load():
+    with own_server.as_default(), contents.under_load():
         print(run("backup", archive, data_dir=own_server.layout.root).stderr)
 
     assert (own_server.vmm(running_id).pid, own_server.messages(running_id), own_server.snapshot_ids()) == before

@@ -98,6 +98,7 @@ class ContentWriter:
 
     def add_images(self) -> None:
         """Add the imported images. An import replaces an image's whole directory, which may happen meanwhile."""
+        self._archive.add_directory(self._name_of(self._layout.images), 0o700)
         for directory in sorted(self._layout.images.glob("*")):
             if directory.name.startswith(WORK_PREFIX):
                 continue
