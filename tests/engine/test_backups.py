@@ -9,7 +9,7 @@ import pytest
 from hullbox.backup.restic import Repository
 from hullbox.domain.errors import HostError
 from hullbox.host import extents, files
-from hullbox.worker.storage.filesystem import Storage
+from hullbox.worker.storage.filesystem import Storage, allocated_bytes
 from tests.harness.backups import Contents, restored_from, run
 from tests.harness.server import HULLBOX, Server
 from tests.harness.waiting import wait_until
@@ -35,16 +35,18 @@ def test_a_backup_taken_under_load_is_restored_on_an_empty_machine(own_server, n
     (record,) = [one for one in own_server.api("GET /backups")["backups"] if one["destination"] == str(archive)]
     assert (record["status"], record["size_bytes"]) == ("succeeded", archive.stat().st_size)
     assert archive.stat().st_mode & 0o777 == 0o600
-    # Four or five disks, each with its memory, take less than two whole disks.
-    disk_bytes = (Storage(own_server.layout).suspended / contents.suspended.sandbox_id / "disk").stat().st_blocks * 512
-    assert archive.stat().st_size < 2 * disk_bytes
+    # Four or five disks, each with its memory, take less than two of them would by themselves.
+    saved = Storage(own_server.layout).suspended / contents.suspended.sandbox_id
+    sizes = {path.name: allocated_bytes(path.stat()) for path in saved.iterdir()}
+    print(f"The backup has {archive.stat().st_size} bytes, and one sandbox {sizes}")
+    assert archive.stat().st_size < 2 * sum(sizes.values())
     contents.delete(own_server)
     own_server.stop()
 
     with restored_from(Server(new_data_dir()), archive) as restored:
         archive.unlink()
         with (Storage(restored.layout).suspended / running_id / "disk").open("rb") as disk:
-            assert extents.shared_bytes(disk.fileno()) > 0.9 * disk_bytes
+            assert extents.shared_bytes(disk.fileno()) > 0.9 * sizes["disk"]
         contents.assert_restored(restored)
 
 

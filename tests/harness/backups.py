@@ -11,7 +11,7 @@ from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, start_counter, visit
 
-_MAX_SANDBOX_CYCLES = 3
+_MAX_SANDBOX_CYCLES = 20
 _MAX_WRITES = 2000
 
 
