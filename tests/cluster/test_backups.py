@@ -76,8 +76,7 @@ def test_a_backup_taken_under_load_is_restored_as_a_new_cluster(cluster, tmp_pat
         pod.stop(signal.SIGKILL)
     for pod in cluster.workers:
         Layout(pod.data_dir).cluster_file.unlink()
-        for cached in (Layout(pod.data_dir).storage / "snapshots").glob("*"):
-            shutil.rmtree(cached)
+        Layout(pod.data_dir).storage_image.unlink(missing_ok=True)
     roots = (volumes / "test-roots.pem").read_text()
     for claim in (shared, volumes):
         shutil.rmtree(claim)
