@@ -15,6 +15,7 @@ from hullbox.api.errors import error_response
 from hullbox.api.routes import (
     actions,
     audit,
+    backups,
     builds,
     credentials,
     events,
@@ -63,6 +64,7 @@ ROUTERS = (
     teams.router,
     pools.router,
     installation.router,
+    backups.router,
     mcp.router,
 )
 
