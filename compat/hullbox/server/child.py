@@ -19,6 +19,7 @@ from hullbox.domain.errors import HullboxError
 from hullbox.server import logs, roles
 from hullbox.server.child_protocol import READY, ChildConfig
 from hullbox.server.process import configure_grpc
+from hullbox.server.tracing import switch as tracing
 
 
 def main() -> None:
@@ -37,7 +38,8 @@ def main() -> None:
     run_event_loop = asyncio.run if role == "gateway" else uvloop.run
     try:
         service = roles.SERVICES[role](settings, config)
-        run_event_loop(_run_until_terminated(service))
+        with tracing.traced(settings, role):
+            run_event_loop(_run_until_terminated(service))
     except (HullboxError, OSError) as error:
         print(describe_error(error))
         sys.exit(1)

@@ -22,6 +22,7 @@ from hullbox.server import data_directory, host_preparation, logs, process
 from hullbox.server.child_protocol import ChildConfig, settings_without_database
 from hullbox.server.listeners import bind_metrics, descriptors_of
 from hullbox.server.supervisor import ChildProcess, supervise
+from hullbox.server.tracing import switch as tracing
 from hullbox.worker.daemon import assemble
 from hullbox.worker.storage.filesystem import Storage
 from hullbox.worker.vm.cgroups import Cgroups
@@ -39,6 +40,7 @@ def run_cluster_worker(settings: Settings, *, set_up: Callable[[], None]) -> Non
     privileges.require_root("worker")
     settings.require("A worker", "api_address", "worker_host", "cluster_tls_dir", "s3_url", "volumes_dir")
     assert settings.cluster_tls_dir
+    tracing.require_packages(settings)
     vmm = _choose_vmm(settings)
     _require_shared_volumes(settings)
     process.raise_open_file_limit()

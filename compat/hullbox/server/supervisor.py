@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from hullbox.domain.errors import HostError
 from hullbox.server.child_protocol import READY, ChildConfig, Role
+from hullbox.server.tracing.switch import SERVICE_BY_ROLE
 from hullbox.tasks.background import BackgroundTasks
 
 log = logging.getLogger(__name__)
@@ -103,9 +104,13 @@ class ChildProcess:
         """Return our environment without the secrets that this role does not need.
 
         Only the front end may know the database, and it gets the URL in its configuration. Only the worker may know
-        the credentials for the bucket.
+        the credentials for the bucket. Only a process that sends traces may know the collector's token.
         """
-        hidden_prefixes = ("HULLBOX_DATABASE_URL",) if self.role == "worker" else ("HULLBOX_DATABASE_URL", "AWS_")
+        hidden_prefixes: tuple[str, ...] = ("HULLBOX_DATABASE_URL",)
+        if self.role != "worker":
+            hidden_prefixes += ("AWS_",)
+        if self.role not in SERVICE_BY_ROLE or not self._config.settings.get("tracing_endpoint"):
+            hidden_prefixes += ("OTEL_",)
         return {name: value for name, value in os.environ.items() if not name.startswith(hidden_prefixes)}
 
 

@@ -18,7 +18,7 @@ from hullbox.domain.team import ApiKey
 log = logging.getLogger(__name__)
 _CLIENT_REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
-_QUIET_ROUTES = ("/health", "/livez", "/readyz")
+QUIET_ROUTES = ("/health", "/livez", "/readyz")
 _STATUS_WITHOUT_REPLY = 499
 PORT_ROUTE = "(port)"
 """This route stands for any request to a sandbox's port, whose path is the user's and may hold a secret."""
@@ -87,9 +87,8 @@ class RequestTracker:
             await self._app(scope, receive, send_and_track)
         finally:
             self._stop_waiting_for(finished)
-            # Record the route and never the path or the query, where a careless client may have put a key.
-            route = log_fields.pop("route", None) or getattr(scope.get("route"), "path_format", "(unknown)")
-            method = scope["method"] if scope["method"] in _METHODS else "OTHER"
+            method, route = method_of(scope), route_of(scope, log_fields)
+            log_fields.pop("route", None)
             self._record(method, route, status, seconds_to_reply or time.monotonic() - started_at)
             request_log_fields.reset(token)
 
@@ -99,10 +98,19 @@ class RequestTracker:
 
     def _record(self, method: str, route: str, status: int, seconds: float) -> None:
         self._observe(method, route, status, seconds)
-        level = logging.DEBUG if route in _QUIET_ROUTES else self._log_level
+        level = logging.DEBUG if route in QUIET_ROUTES else self._log_level
         if log.isEnabledFor(level):
             fields = {"method": method, "route": route, "status": status, "duration_ms": round(seconds * 1000, 1)}
             log.log(level, "%s %s %d", method, route, status, extra={"log_fields": fields})
+
+
+def method_of(scope: Scope) -> str:
+    return str(scope["method"]) if scope["method"] in _METHODS else "OTHER"
+
+
+def route_of(scope: Scope, log_fields: dict[str, str]) -> str:
+    """Return a served request's route. Never record its path or query, where a careless client may have put a key."""
+    return log_fields.get("route") or str(getattr(scope.get("route"), "path_format", "(unknown)"))
 
 
 def _request_id(scope: Scope) -> str:

@@ -27,6 +27,8 @@ DEFAULT_CONFIG = Path("/etc/hullbox/hullbox.toml")
 _LIST = BeforeValidator(validators.string_list)
 Prefixes = Annotated[dict[str, str], NoDecode, BeforeValidator(validators.image_prefix_map)]
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+# A file that is read again keeps its symbolic links, since certbot and Kubernetes replace it by changing those.
+WatchedPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 Url = Annotated[str, AfterValidator(validators.http_url)]
 Delays = Annotated[
@@ -54,8 +56,8 @@ class Settings(BaseSettings):
     # The server
     listen: Listen = "localhost:4855"
     public_url: Annotated[str, AfterValidator(parse_public_url)] | None = None
-    tls_cert_path: AbsolutePath | None = None
-    tls_key_path: AbsolutePath | None = None
+    tls_cert_path: WatchedPath | None = None
+    tls_key_path: WatchedPath | None = None
     data_dir: AbsolutePath = Path("/var/lib/hullbox")
     cache_dir: AbsolutePath = Path("/var/cache/hullbox")
     database_url: Annotated[Annotated[str, AfterValidator(validators.database_url)] | None, Field(repr=False)] = None
@@ -132,6 +134,10 @@ class Settings(BaseSettings):
     event_max_records: Annotated[int, Field(ge=1, lt=2**31)] = 1_000_000
     webhook_allow_private: Annotated[tuple[str, ...], NoDecode, validators.destination_list(names=False)] = ()
     webhook_retry_seconds: Delays = (10, 10, 10)
+
+    # Traces
+    tracing_endpoint: Annotated[str, AfterValidator(validators.collector_url)] | None = None
+    tracing_sample_ratio: Annotated[float, Field(ge=0, le=1)] = 1
 
     # Clusters
     role: Literal["all", "api"] = "all"

@@ -33,6 +33,13 @@ def issuer_url(text: str) -> str:
     raise ValueError("it must be an ASCII URL without a login or a query, such as https://id.example.com")
 
 
+def collector_url(text: str) -> str:
+    """Check the URL of a collector of traces. The error does not quote it, since it may hold a password."""
+    with suppress(ValueError):
+        return issuer_url(text)
+    raise ValueError("it must be an ASCII URL without a login or a query, such as http://localhost:4318")
+
+
 def proxy_url(text: str) -> str:
     """Check a proxy's URL. The error does not quote it, since it may hold a password."""
     text = text.strip()

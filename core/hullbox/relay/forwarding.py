@@ -8,6 +8,7 @@ import grpc
 
 from hullbox.relay.lease_guard import Context, LeaseGuard
 from hullbox.rpc import wire
+from hullbox.rpc.interceptors import TRACE_HEADER
 
 # These methods wait for a process that is being restarted, as they do on a single machine.
 _METHODS_THAT_WAIT = ("/Watch", "/Attach")
@@ -16,7 +17,8 @@ _METHODS_THAT_WAIT = ("/Watch", "/Attach")
 class RpcForwarder(grpc.GenericRpcHandler):
     """Forwards each call to the channel that the start of its method's name selects.
 
-    It treats every reply as a stream. On the wire, a single reply is a stream of one.
+    It treats every reply as a stream. On the wire, a single reply is a stream of one. Of the headers, it passes on
+    only the one that continues a trace.
     """
 
     def __init__(self, channels_by_prefix: Mapping[str, grpc.aio.Channel], lease_guard: LeaseGuard | None) -> None:
@@ -34,7 +36,14 @@ class RpcForwarder(grpc.GenericRpcHandler):
             if self._lease_guard:
                 await self._lease_guard.admit(context)
             send: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(method)
-            call = send(request, timeout=context.time_remaining(), wait_for_ready=method.endswith(_METHODS_THAT_WAIT))
+            call = send(
+                request,
+                timeout=context.time_remaining(),
+                metadata=tuple(
+                    (name, value) for name, value in context.invocation_metadata() or () if name == TRACE_HEADER
+                ),
+                wait_for_ready=method.endswith(_METHODS_THAT_WAIT),
+            )
             try:
                 async with aclosing(wire.stream_replies(call)) as replies:
                     async for reply in replies:

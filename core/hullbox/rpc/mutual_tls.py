@@ -10,7 +10,7 @@ from typing import Any, cast
 import grpc
 
 from hullbox.domain.errors import HostError
-from hullbox.rpc import wire
+from hullbox.rpc import interceptors, wire
 
 # These are the two roles, as the names in the certificates of replicas and of workers.
 API = "api.hullbox.internal"
@@ -73,7 +73,9 @@ class TlsCredentials:
             certificate_chain=self.certificate.encode(),
         )
         options = _OPTIONS | {"grpc.ssl_target_name_override": role}
-        return grpc.aio.secure_channel(f"dns:///{address}", credentials, list(options.items()))
+        return grpc.aio.secure_channel(
+            f"dns:///{address}", credentials, list(options.items()), interceptors=interceptors.for_channels
+        )
 
     def server(self, address: str) -> grpc.aio.Server:
         """Make a server that accepts any of the cluster's certificates. Each handler has to call `require_role`."""

@@ -19,6 +19,7 @@ from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import GuestIdentity, Machine, Size
 from hullbox.domain.storage import Kind, StorageItem, WorkerStatus
 from hullbox.domain.templates.recipe import RegistryLogin
+from hullbox.rpc import interceptors
 from hullbox.rpc.generated import worker_pb2 as pb
 
 Reply = TypeVar("Reply")
@@ -47,7 +48,7 @@ _ERROR_CLASS_BY_STATUS: dict[grpc.StatusCode, type[errors.HullboxError]] = {
 
 def local_channel(path: Path) -> grpc.aio.Channel:
     """Make a channel to another process on this host, over its Unix socket."""
-    return grpc.aio.insecure_channel(f"unix:{path}", options=CHANNEL_OPTIONS)
+    return grpc.aio.insecure_channel(f"unix:{path}", options=CHANNEL_OPTIONS, interceptors=interceptors.for_channels)
 
 
 def status_of(error: errors.HullboxError) -> grpc.StatusCode:

@@ -17,7 +17,7 @@ from hullbox.domain.machine import BASE_DISK
 from hullbox.host.kvm import choose_vmm
 from hullbox.host.lease import LeaseFile
 from hullbox.images.catalog import Catalog
-from hullbox.rpc import handoff, wire
+from hullbox.rpc import handoff, interceptors, wire
 from hullbox.rpc.generated import worker_pb2_grpc
 from hullbox.worker.oci.loading import ImageLoader
 from hullbox.worker.sandboxes import queries
@@ -98,7 +98,7 @@ async def running(settings: Settings, trusted_certificate: str, cluster_id: str 
         )
         os.chown(layout.listeners_socket, pwd.getpwnam(settings.gateway_user).pw_uid, 0)
 
-        server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
+        server = grpc.aio.server(options=wire.CHANNEL_OPTIONS, interceptors=interceptors.for_servers)
         worker_pb2_grpc.add_WorkerServicer_to_server(WorkerService(manager, images, Inventory(settings)), server)
         server.add_insecure_port(f"unix:{layout.worker_socket}")
         for path in (layout.handoff_socket, layout.worker_socket):

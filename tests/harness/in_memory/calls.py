@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 from contextlib import contextmanager, suppress
-from functools import partial
 from unittest import mock
 
 import grpc
@@ -38,8 +37,11 @@ class CallTracker:
 
     @contextmanager
     def tracking(self):
-        interceptors = [_UnaryInterceptor(self), _StreamInterceptor(self)]
-        open_channel = partial(grpc.aio.insecure_channel, interceptors=interceptors)
+        def open_channel(*arguments, interceptors=(), **options):
+            ours = [_UnaryInterceptor(self), _StreamInterceptor(self)]
+            return real_open_channel(*arguments, interceptors=[*interceptors, *ours], **options)
+
+        real_open_channel = grpc.aio.insecure_channel
         with mock.patch.object(grpc.aio, "insecure_channel", open_channel):
             yield
 
@@ -57,7 +59,7 @@ class CallTracker:
         call = Call(next(self._ids))
         self._calls[call.id] = call
         try:
-            yield call, details._replace(metadata=grpc.aio.Metadata((_ID_HEADER, call.id)))
+            yield call, details._replace(metadata=grpc.aio.Metadata(*details.metadata or (), (_ID_HEADER, call.id)))
         finally:
             del self._calls[call.id]
 

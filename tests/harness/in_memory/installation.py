@@ -22,7 +22,7 @@ from hullbox.domain.lifecycle import LifecyclePolicy
 from hullbox.domain.sandbox import SandboxQuery, SandboxRequest
 from hullbox.domain.team import Team
 from hullbox.engine.local import LocalEngine
-from hullbox.rpc import handoff, wire
+from hullbox.rpc import handoff, interceptors, wire
 from hullbox.rpc.generated import gateway_pb2_grpc, worker_pb2_grpc
 from hullbox.store.backends.selection import select_database
 from hullbox.store.teams import TeamStore
@@ -311,7 +311,7 @@ class Installation:
 @asynccontextmanager
 async def _serving(clock, add_to_server, servicer, path):
     path.parent.mkdir(exist_ok=True)
-    server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
+    server = grpc.aio.server(options=wire.CHANNEL_OPTIONS, interceptors=interceptors.for_servers)
     add_to_server(servicer, server)
     server.add_insecure_port(f"unix:{path}")
     with clock.standing_still():

@@ -95,6 +95,12 @@ def test_no_child_inherits_the_database_url_and_only_the_worker_inherits_the_buc
     assert "database-secret" not in worker + front
 
 
+def test_no_child_inherits_the_collectors_token_while_traces_are_off(directory, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "collector-secret")
+    supervise_during(nothing, "worker")
+    assert "collector-secret" not in (directory / "worker.environment").read_text()
+
+
 def test_a_child_that_dies_is_restarted_until_it_starts(directory, caplog):
     async def kill_the_gateway():
         (directory / "gateway.refuses").touch()
