@@ -21,7 +21,8 @@ what each role runs and when it gives up root. To serve something new on the API
 
 The modes share the rest: `data_directory` locks and versions the data directory, `host_preparation` creates and mounts
 what is in it, `listeners` binds the ports, `tls` provides certificates, and `process` and `logs` configure a process.
-`webhooks` gives the engine its way to reach the receivers of webhooks.
+`webhooks` gives the engine its way to reach the receivers of webhooks. `tls_reload` replaces the certificate of a
+running server, and `tracing` sends traces of its requests.
 
 This package never imports `hullbox.cli`. Where a mode has to ask or tell the operator something on the terminal, the
 command line passes it a callback.

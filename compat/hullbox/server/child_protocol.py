@@ -30,8 +30,9 @@ class ChildConfig(BaseModel):
     metrics_listeners: list[int] = []
     """The inherited descriptors on which the front end serves metrics, or the relay serves health probes."""
     tls_pem: str = ""
-    """The front end gets its private key and certificate chain here, and the gateway gets the egress certificate
-    authority. The worker gets that certificate authority without its key."""
+    """The gateway gets the egress certificate authority here. The worker gets it without its key."""
+    certificate_file: int = -1
+    """The inherited descriptor of the `SharedCertificate`. Only the front end has one."""
     membership: Membership | None = None
     """The cluster that this machine belongs to. It is None on a standalone server."""
     lease_file: int = -1

@@ -19,12 +19,14 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.e2b.rest.schemas import sandbox_env
 from hullbox.engine.cluster.engine import ClusterEngine, registered_replica
-from hullbox.host import certificates, files, privileges
+from hullbox.host import files, privileges
 from hullbox.rpc.generated.cluster_pb2 import JoinReply
 from hullbox.rpc.mutual_tls import TlsCredentials
 from hullbox.server import data_directory, logs, process, tls
 from hullbox.server.front_end import serve_front_end
 from hullbox.server.listeners import Listeners, bind_front_end
+from hullbox.server.tls_reload import CertificateWatcher, ServedCertificate
+from hullbox.server.tracing import switch as tracing
 from hullbox.server.webhooks import E2bWebhookSender
 from hullbox.store.cluster.database import SharedDatabase
 from hullbox.store.cluster.replicas import ReplicaStore
@@ -41,6 +43,7 @@ def run_replica(settings: Settings, *, accept_loss: bool, on_ready: Callable[[En
     logs.configure(settings, "api")
     settings.require("The role api", "database_url", "cluster_tls_dir", "s3_url", "volumes_dir")
     assert settings.cluster_tls_dir
+    tracing.require_packages(settings)
     process.raise_open_file_limit()
     credentials = TlsCredentials.read(settings.cluster_tls_dir)
     layout = Layout(settings.data_dir)
@@ -52,7 +55,7 @@ def run_replica(settings: Settings, *, accept_loss: bool, on_ready: Callable[[En
     with bind_front_end(settings) as listeners:
         webhook_sender = E2bWebhookSender(settings, listeners.api_port)
         _create_shared_directories_and_drop_root(settings)
-        with suppress(asyncio.CancelledError):
+        with tracing.traced(settings, "api"), suppress(asyncio.CancelledError):
             uvloop.run(_serve(settings, credentials, listeners, webhook_sender, accept_loss, on_ready))
 
 
@@ -109,8 +112,9 @@ async def _serve(
         undo.push_async_callback(engine.close)
         await engine.teams.accept_first_key(*first_key)
 
-        tls_context = certificates.server_context(certificate.pem)
-        async with serve_front_end(engine, settings, endpoint.domain, tls_context, listeners):
+        served = ServedCertificate(certificate.pem)
+        await undo.enter_async_context(CertificateWatcher(certificate.source, served.pem, served.replace).watching())
+        async with serve_front_end(engine, settings, endpoint.domain, served.context, listeners):
             await engine.start()
             log.info("Hullbox is serving %s as replica %s", endpoint.url, replica.name)
             process.notify_systemd_ready()

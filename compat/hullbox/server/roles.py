@@ -45,11 +45,14 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
     """Prepare a standalone server's front end, which serves the APIs and runs the engine."""
     from hullbox.e2b.rest.schemas import sandbox_env
     from hullbox.engine.local import LocalEngine
-    from hullbox.host.certificates import server_context
     from hullbox.server.front_end import serve_front_end
+    from hullbox.server.tls_reload import CertificateWatcher, ServedCertificate, SharedCertificate
     from hullbox.server.webhooks import E2bWebhookSender
 
-    tls_context = server_context(config.tls_pem)
+    os.set_inheritable(config.certificate_file, False)
+    shared_certificate = SharedCertificate(config.certificate_file)
+    certificate = ServedCertificate(shared_certificate.read())
+    certificate_watcher = CertificateWatcher(shared_certificate.read, certificate.pem, certificate.replace)
     webhook_sender = E2bWebhookSender(settings, config.port)
     privileges.drop_root(settings.user, Layout(settings.data_dir).service_directories)
 
@@ -58,7 +61,10 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
         async with LocalEngine.open(settings, config.endpoint, sandbox_env, webhook_sender) as engine:
             await engine.teams.accept_first_key(*config.first_key)
             listeners = Listeners(api=sockets_from(config.listeners), metrics=sockets_from(config.metrics_listeners))
-            async with serve_front_end(engine, settings, config.endpoint.domain, tls_context, listeners):
+            async with (
+                certificate_watcher.watching(),
+                serve_front_end(engine, settings, config.endpoint.domain, certificate.context, listeners),
+            ):
                 try:
                     await engine.start()
                 except VmError as error:

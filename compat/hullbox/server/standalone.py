@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
@@ -15,6 +15,8 @@ from hullbox.server import data_directory, host_preparation, logs, process, tls
 from hullbox.server.child_protocol import ChildConfig, settings_without_database
 from hullbox.server.listeners import Listeners, bind_front_end, descriptors_of
 from hullbox.server.supervisor import ChildProcess, supervise
+from hullbox.server.tls_reload import CertificateWatcher, SharedCertificate
+from hullbox.server.tracing import switch as tracing
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,7 @@ def run_standalone(
     """
     logs.configure(settings, "supervisor")
     privileges.require_root("serve")
+    tracing.require_packages(settings)
     vmm = _choose_vmm(settings)
     process.raise_open_file_limit()
     layout = Layout(settings.data_dir)
@@ -43,7 +46,9 @@ def run_standalone(
         endpoint = listeners.endpoint(settings)
         certificate = tls.server_certificate(settings, layout, endpoint)
         endpoint.trust_bundle = certificate.trust_bundle
-        children = _children(settings, endpoint, listeners, certificate, lock_descriptor)
+        shared_certificate = undo.enter_context(closing(SharedCertificate.create(certificate.pem)))
+        certificate_watcher = CertificateWatcher(certificate.source, certificate.pem, shared_certificate.write)
+        children = _children(settings, endpoint, listeners, shared_certificate, lock_descriptor)
         files.write_if_changed(layout.endpoint_file, endpoint.model_dump_json())
 
         def announce() -> None:
@@ -54,7 +59,11 @@ def run_standalone(
             process.notify_systemd_ready()
             on_ready(endpoint)
 
-        asyncio.run(supervise(children, announce))
+        async def serve() -> None:
+            async with certificate_watcher.watching():
+                await supervise(children, announce)
+
+        asyncio.run(serve())
 
         running_count = len(list(storage.vms.iterdir()))
         if running_count:
@@ -88,7 +97,7 @@ def _children(
     settings: Settings,
     endpoint: Endpoint,
     listeners: Listeners,
-    certificate: tls.ServerCertificate,
+    certificate: SharedCertificate,
     lock_descriptor: int,
 ) -> list[ChildProcess]:
     """Describe the three child processes. Each gets only the private keys and the descriptors that it needs."""
@@ -105,13 +114,14 @@ def _children(
     front_end_config = common_config.model_copy(
         update={
             "settings": settings.model_dump(mode="json"),
-            "tls_pem": certificate.pem,
+            "certificate_file": certificate.descriptor,
             "listeners": descriptors_of(listeners.api),
             "metrics_listeners": descriptors_of(listeners.metrics),
         }
     )
+    front_end_descriptors = [*front_end_config.listeners, *front_end_config.metrics_listeners, certificate.descriptor]
     return [
         ChildProcess("worker", worker_config, [lock_descriptor]),
         ChildProcess("gateway", gateway_config),
-        ChildProcess("front", front_end_config, front_end_config.listeners + front_end_config.metrics_listeners),
+        ChildProcess("front", front_end_config, front_end_descriptors),
     ]

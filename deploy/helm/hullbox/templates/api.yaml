@@ -38,6 +38,10 @@ spec:
             - {name: HULLBOX_LISTEN, value: "0.0.0.0:4855"}
             - {name: HULLBOX_PUBLIC_URL, value: {{ .Values.publicUrl | quote }}}
             - {name: HULLBOX_DATA_DIR, value: /mnt/shared}
+            {{- if .Values.api.tlsSecret }}
+            - {name: HULLBOX_TLS_CERT_PATH, value: /mnt/tls/tls.crt}
+            - {name: HULLBOX_TLS_KEY_PATH, value: /mnt/tls/tls.key}
+            {{- end }}
           ports:
             - {name: http, containerPort: 4855}
             - {name: cluster, containerPort: 4856}
@@ -53,7 +57,15 @@ spec:
             - {name: cluster-tls, mountPath: /mnt/cluster-tls, readOnly: true}
             - {name: shared, mountPath: /mnt/shared}
             - {name: volumes, mountPath: /mnt/volumes}
+            {{- if .Values.api.tlsSecret }}
+            # Mount the whole secret. A file that is mounted with subPath never gets a renewal.
+            - {name: tls, mountPath: /mnt/tls, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.api.tlsSecret }}
+        - name: tls
+          secret: {secretName: {{ . | quote }}, defaultMode: 288} # 0440
+        {{- end }}
         - name: cluster-tls
           secret:
             secretName: {{ .Values.clusterTls.apiSecret | default (printf "%s-api-tls" .Release.Name) | quote }}
