@@ -32,6 +32,7 @@ def accept(hub, text, *options):
         [
             "--set=clusterTls.apiSecret=a,clusterTls.workerSecret=b,ingress.tlsSecret=c,image.pullSecrets={d}",
             "--set=networkPolicy.metricsFrom[0].namespaceSelector.matchLabels.name=e,serviceAccountAnnotations.f=g",
+            "--set=api.tlsSecret=h,worker.updateStrategy=OnDelete",
         ],
     ],
     ids=["eks", "kind", "own secrets"],

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from hullbox.host import files
+from tests.harness.cluster.cluster import Release
 from tests.harness.example import ROOT
 
 COMMIT = "9e7b3382570756e9f299049de8913cfb92772dba"
@@ -42,6 +43,14 @@ def install(*templates):
             marker.touch()
     _run(program, "setup", "--yes", *(f"--template={name}" for name in templates))
     return program
+
+
+def install_for_cluster():
+    with without_later_settings():
+        program = install()
+    script = "from hullbox.config.settings import Settings; print(*Settings.model_fields)"
+    names = subprocess.check_output([program.with_name("python"), "-Ic", script], text=True).split()
+    return Release(_FOLDER / "source/deploy/helm/hullbox", program, frozenset(names))
 
 
 def _extract_source():

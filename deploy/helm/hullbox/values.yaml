@@ -45,6 +45,9 @@ serviceAccountAnnotations: {}
 
 api:
   replicas: 2
+  # A secret with tls.crt and tls.key, for replicas that serve TLS themselves, as behind a load balancer that passes TCP.
+  # They take up a renewal without a restart.
+  tlsSecret: ""
   resources:
     requests: {cpu: 500m, memory: 512Mi}
   nodeSelector: {}
@@ -57,6 +60,8 @@ worker:
   # On each node. btrfs or XFS is best.
   dataDir: /var/lib/hullbox
   drainTimeoutSeconds: 600
+  # OnDelete keeps the workers as they are during an upgrade, so that the replicas can go first.
+  updateStrategy: RollingUpdate
   # VMs are not counted here: they have cgroups of their own, so give workers nodes to themselves.
   # Set no limits on a node with cgroups v1. There those cgroups are inside the container's, so they would share them.
   resources:

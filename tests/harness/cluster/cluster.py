@@ -7,12 +7,15 @@ import pwd
 import signal
 from contextlib import ExitStack
 from copy import copy
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import asyncpg
 import yaml
 
 from hullbox.config.layout import Layout
+from hullbox.config.settings import Settings
 from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.cluster.network import HUB, Balancer, PodNetwork
 from tests.harness.cluster.pod import Pod
@@ -21,11 +24,21 @@ from tests.harness.example import ROOT
 from tests.harness.postgres import PostgresServer
 from tests.harness.sealed import world as places
 from tests.harness.sealed.server import SealedServer
-from tests.harness.server import hullbox, parse_exports, purge
+from tests.harness.server import HULLBOX, hullbox, parse_exports, purge
 from tests.harness.waiting import wait_until
 
 CHART = ROOT / "deploy/helm/hullbox"
 PORT, LEASE_SECONDS = 4855, 24
+
+
+@dataclass(frozen=True)
+class Release:
+    chart: Path
+    program: Path
+    setting_names: frozenset[str]
+
+
+THIS_RELEASE = Release(CHART, HULLBOX, frozenset(Settings.model_fields))
 
 
 class Cluster(SealedServer):
@@ -35,6 +48,8 @@ class Cluster(SealedServer):
         self.folder, self.world, self._undo = folder, world, ExitStack()
         self.account, self.hosts, self.port = pwd.getpwnam("hullbox"), folder / "hosts", PORT
         self.replicas, self.workers = [], []
+        # `install` installs this release, and a pod runs it from its next launch.
+        self.release = THIS_RELEASE
 
     def open(self):
         """Starts the services, and installs the chart."""
@@ -80,15 +95,19 @@ class Cluster(SealedServer):
         assert len(self.replicas) == self.kubernetes.get("deployment", "hullbox-api")["spec"]["replicas"]
         name = self.kubernetes.get("service", "hullbox-replicas")["metadata"]["name"]
         self.hosts.write_text("127.0.0.1 localhost\n" + "".join(f"{pod.address} {name}\n" for pod in self.replicas))
-        (job,) = filter(None, yaml.safe_load_all(self.kubernetes.run("helm", "get", "hooks", "hullbox").stdout))
-        migration = self.pod("migration", lambda: job).launch()
-        assert migration.process.wait() == 0, migration.log
+        self._migration = self.pod("migration", self._migration_job)
+        self.migrate()
 
     def install(self, **settings):
         """Or upgrade. No Job would ever end here, so the hook is run apart."""
-        values = self.values | {"settings": self.values["settings"] | settings}
-        command = ("helm", "upgrade", "--install", "hullbox", CHART, "--no-hooks", "--values=-")
+        usual = {name: value for name, value in self.values["settings"].items() if name in self.release.setting_names}
+        values = self.values | {"settings": usual | settings}
+        command = ("helm", "upgrade", "--install", "hullbox", self.release.chart, "--no-hooks", "--values=-")
         self.kubernetes.run(*command, given=json.dumps(values))
+
+    def migrate(self):
+        """Run the chart's hook that upgrades the database."""
+        assert self._migration.launch().process.wait() == 0, self._migration.log
 
     def start(self):
         """Whatever is not running, as Kubernetes would."""
@@ -163,6 +182,10 @@ class Cluster(SealedServer):
     @property
     def log(self):
         return "".join(pod.log for pod in (*self.replicas, *self.workers))
+
+    def _migration_job(self):
+        (job,) = filter(None, yaml.safe_load_all(self.kubernetes.run("helm", "get", "hooks", "hullbox").stdout))
+        return job
 
     def _closed(self, thing):
         self._undo.callback(thing.close)

@@ -79,6 +79,12 @@ class Pod:
             )
         return self
 
+    def update_secrets(self):
+        """Write the mounted secrets again, as a kubelet does when they change."""
+        for volume in self._workload()["spec"]["template"]["spec"]["volumes"]:
+            if secret := volume.get("secret"):
+                self._files(volume["name"], self._secret(secret["secretName"]), secret["defaultMode"])
+
     def await_ready(self):
         wait_until(lambda: self.passes("readinessProbe") or not self.is_running, f"{self.name} is ready", 500)
         assert self.is_running, self.log[-4000:]
@@ -132,6 +138,7 @@ class Pod:
 
     def _variables(self):
         found = {name: os.environ[name] for name in _OF_THE_IMAGE if name in os.environ}
+        found["PATH"] = f"{self._cluster.release.program.parent}:{found['PATH']}"
         found |= {"KUBERNETES_SERVICE_HOST": HUB, "KUBERNETES_SERVICE_PORT": str(self._cluster.kubernetes.PORT)}
         for source in self._container.get("envFrom", ()):
             found |= self._secret(source["secretRef"]["name"])

@@ -6,6 +6,7 @@ metadata:
 spec:
   # Two workers cannot share a node's data directory, so there is no surge.
   updateStrategy:
+    type: {{ .Values.worker.updateStrategy | default "RollingUpdate" }}
     rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
   selector:
     matchLabels:
