@@ -43,9 +43,18 @@ def guest_release():
     return modules.name
 
 
+def code_blocks(markdown):
+    """List the language and the text of each block."""
+    return _CODE_BLOCK.findall(markdown)
+
+
 def tutorial_step(number):
-    """Return the Markdown under one numbered heading of the tutorial."""
-    sections = (ROOT / "docs/tutorial.md").read_text().split("\n## ")
+    return numbered_step("tutorial", number)
+
+
+def numbered_step(page, number):
+    """Return the Markdown under one numbered heading of a page of the manual."""
+    sections = (ROOT / f"docs/{page}.md").read_text().split("\n## ")
     (section,) = [section for section in sections if section.startswith(f"{number}. ")]
     return section
 

@@ -68,7 +68,7 @@ def run_cluster_worker(settings: Settings, *, set_up: Callable[[], None]) -> Non
             process.notify_systemd_ready()
 
         children = _children(settings, join_reply, lock_descriptor, lease_descriptor, descriptors_of(probe_listeners))
-        asyncio.run(supervise(children, announce))
+        asyncio.run(supervise(children, announce, layout.restart_counts))
 
         if lease_file.is_revoked:
             _discard_sandboxes(layout, storage)

@@ -1,7 +1,6 @@
 """Puts the HTTP applications in front of an engine. A standalone server and a cluster's replica both use it."""
 
 import logging
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -9,22 +8,33 @@ from starlette.types import ASGIApp
 
 from hullbox.api.app import ApiApp
 from hullbox.api.discovery import discovery
-from hullbox.api.monitoring import Monitoring
+from hullbox.api.monitoring.app import Monitoring
 from hullbox.config.settings import Settings
 from hullbox.console.app import console
 from hullbox.e2b.app import E2bApp
 from hullbox.engine.engine import Engine
+from hullbox.rpc.mutual_tls import TlsCredentials
 from hullbox.server.listeners import Listeners
+from hullbox.server.tls_reload import ServedCertificate
 from hullbox.web.request_tracking import RequestTracker
 from hullbox.web.server import serving
 
 
 @asynccontextmanager
 async def serve_front_end(
-    engine: Engine, settings: Settings, domain: str, tls_context: ssl.SSLContext, listeners: Listeners
+    engine: Engine,
+    settings: Settings,
+    domain: str,
+    certificate: ServedCertificate,
+    listeners: Listeners,
+    cluster_credentials: TlsCredentials | None = None,
 ) -> AsyncIterator[None]:
     """Serve the APIs, the console and the metrics. At the end, give the requests under way time to finish."""
-    monitoring = Monitoring(engine)
+    cluster_certificates = {}
+    if cluster_credentials:
+        cluster_certificates = {"cluster": cluster_credentials.certificate, "cluster_ca": cluster_credentials.ca_bundle}
+    monitoring = Monitoring(engine, lambda: {"server": certificate.pem, **cluster_certificates})
+    tls_context = certificate.context
     native_api = ApiApp(engine, domain)
     console_app = console()
     # The E2B application sees every request first, and passes these on by the first segment of their path.

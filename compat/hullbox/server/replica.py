@@ -114,7 +114,7 @@ async def _serve(
 
         served = ServedCertificate(certificate.pem)
         await undo.enter_async_context(CertificateWatcher(certificate.source, served.pem, served.replace).watching())
-        async with serve_front_end(engine, settings, endpoint.domain, served.context, listeners):
+        async with serve_front_end(engine, settings, endpoint.domain, served, listeners, credentials):
             await engine.start()
             log.info("Hullbox is serving %s as replica %s", endpoint.url, replica.name)
             process.notify_systemd_ready()

@@ -63,7 +63,7 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
             listeners = Listeners(api=sockets_from(config.listeners), metrics=sockets_from(config.metrics_listeners))
             async with (
                 certificate_watcher.watching(),
-                serve_front_end(engine, settings, config.endpoint.domain, certificate.context, listeners),
+                serve_front_end(engine, settings, config.endpoint.domain, certificate, listeners),
             ):
                 try:
                     await engine.start()
@@ -79,7 +79,7 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
 
 def prepare_relay(settings: Settings, config: ChildConfig) -> Service:
     """Prepare a cluster worker's relay, which renews the lease, takes the replicas' calls and answers health probes."""
-    from hullbox.api.monitoring import probes
+    from hullbox.api.monitoring.probes import probes
     from hullbox.relay import daemon
     from hullbox.relay.kubernetes import KubernetesNode
     from hullbox.rpc.mutual_tls import TlsCredentials

@@ -63,7 +63,7 @@ def run_standalone(
 
         async def serve() -> None:
             async with certificate_watcher.watching():
-                await supervise(children, announce)
+                await supervise(children, announce, layout.restart_counts)
 
         asyncio.run(serve())
 

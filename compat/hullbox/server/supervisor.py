@@ -1,6 +1,7 @@
 """Starts a server's child processes, restarts any that dies, and stops them in order."""
 
 import asyncio
+import json
 import logging
 import os
 import signal
@@ -8,8 +9,10 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from hullbox.domain.errors import HostError
+from hullbox.host import files
 from hullbox.server.child_protocol import READY, ChildConfig, Role
 from hullbox.server.tracing.switch import SERVICE_BY_ROLE
 from hullbox.tasks.background import BackgroundTasks
@@ -36,6 +39,7 @@ class ChildProcess:
         self._descriptors = descriptors
         self._process: asyncio.subprocess.Process | None = None
         self._attempts = 0
+        self.restarts = 0
 
     async def start(self) -> None:
         """Start the process, and return when it is ready. If it exits first, raise the reason that it gave."""
@@ -62,8 +66,8 @@ class ChildProcess:
         reason = output.decode(errors="replace").strip()
         raise HostError(reason or f"The {self.role} process exited with status {process.returncode} as it started.")
 
-    async def keep_running(self) -> None:
-        """Restart the process whenever it exits. This runs until it is cancelled."""
+    async def keep_running(self, on_exit: Callable[[], None]) -> None:
+        """Call `on_exit` and restart the process whenever it exits. This runs until it is cancelled."""
         while True:
             assert self._process
             ready_at = time.monotonic()
@@ -71,6 +75,8 @@ class ChildProcess:
             if time.monotonic() - ready_at >= _STABLE_SECONDS:
                 self._attempts = 0
             log.error("The %s process exited with status %d. Restarting it.", self.role, status)
+            self.restarts += 1
+            on_exit()
             await self._restart()
 
     async def stop(self) -> None:
@@ -114,17 +120,23 @@ class ChildProcess:
         return {name: value for name, value in os.environ.items() if not name.startswith(hidden_prefixes)}
 
 
-async def supervise(children: Sequence[ChildProcess], on_ready: Callable[[], None]) -> None:
+async def supervise(children: Sequence[ChildProcess], on_ready: Callable[[], None], restart_counts: Path) -> None:
     """Start the children together, keep them running until a signal arrives, and stop them in reverse order.
 
-    If a child fails at its first start, or supervising it fails, this stops the others and raises that error.
+    If a child fails at its first start, or supervising it fails, this stops the others and raises that error. The
+    file `restart_counts` says how often each child has died.
     """
     tasks = BackgroundTasks()
 
+    def write_restart_counts() -> None:
+        with suppress(OSError):  # Only the metrics need the file.
+            files.write_atomically(restart_counts, json.dumps({child.role: child.restarts for child in children}))
+
     async def run_children() -> None:
+        write_restart_counts()
         await asyncio.gather(*(tasks.start_awaited(child.start()) for child in children))
         on_ready()
-        await asyncio.gather(*(tasks.start_awaited(child.keep_running()) for child in children))
+        await asyncio.gather(*(tasks.start_awaited(child.keep_running(write_restart_counts)) for child in children))
 
     # A signal cancels this task and not the current one, so that a second signal cannot interrupt the stopping.
     supervision = asyncio.create_task(run_children())

@@ -137,6 +137,11 @@ class Layout:
         return Path("/run") / self.name
 
     @property
+    def restart_counts(self) -> Path:
+        """The supervisor keeps here how often each of its children has died, and the worker reports that."""
+        return self.runtime / "restarts.json"
+
+    @property
     def worker_socket(self) -> Path:
         return self.runtime / "worker.sock"
 

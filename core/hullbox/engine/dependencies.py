@@ -1,10 +1,11 @@
 """Lists the services that the engine depends on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.settings import Settings
 from hullbox.engine.coordinator import Coordinator
+from hullbox.engine.counters import EngineCounters
 from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.pools.registry import WarmVmRegistry
 from hullbox.engine.sandboxes.cache import SandboxCache
@@ -32,3 +33,4 @@ class EngineDependencies:
     sandbox_cache: SandboxCache
     maintenance: MaintenanceMode
     tasks: BackgroundTasks
+    counters: EngineCounters = field(default_factory=EngineCounters)

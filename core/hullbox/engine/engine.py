@@ -123,7 +123,7 @@ class Engine(ABC):
         self._dispatcher = WebhookDispatcher(dependencies, keyring, webhook_sender)
         self._store.on_delivery_queued = partial(coordinator.notify, Topic.DELIVERY_DUE)
         audit_store = AuditStore(database)
-        self.audit = AuditLog(audit_store, workers, settings)
+        self.audit = AuditLog(audit_store, workers, settings, dependencies.counters)
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests, workers)
@@ -133,6 +133,8 @@ class Engine(ABC):
         self.actions = ActionLog(dependencies)
         self.count_by_team_and_state = self._store.count_by_team_and_state
         self.workers = workers.statuses
+        self.worker_measures = workers.measures
+        self.counters = dependencies.counters
         self.identity = TokenIssuer(dependencies, SigningKeyStore(database), keyring)
         self._proxies = ProxyService(dependencies, ProxyPasswordStore(database), keyring)
         egress = EgressService(dependencies, self._store, credential_store, keyring, self._proxies, self.identity)

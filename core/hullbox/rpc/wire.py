@@ -17,6 +17,7 @@ from hullbox.domain import errors
 from hullbox.domain.cluster import HostFeatures, RemoteSnapshot
 from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import GuestIdentity, Machine, Size
+from hullbox.domain.measures import WorkerMeasures
 from hullbox.domain.storage import Kind, StorageItem, WorkerStatus
 from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.rpc import interceptors
@@ -189,6 +190,12 @@ def worker_status_from(message: pb.StatusReply) -> WorkerStatus:
         disk_bytes=message.disk_bytes,
         free_disk_bytes=message.free_disk_bytes,
     )
+
+
+def worker_measures_from(message: pb.StatusReply) -> WorkerMeasures | None:
+    if not message.HasField("measures"):
+        return None
+    return WorkerMeasures.model_validate(message.measures, from_attributes=True)
 
 
 def _remote_snapshot_from(message: pb.Stored) -> RemoteSnapshot | None:

@@ -303,6 +303,7 @@ class InMemoryWorker(Process):
             vm_limit=self.max_sandboxes,
             has_disk_room=not self.is_disk_full,
             memory_pressure=self.memory_pressure(),
+            measures=pb.Measures(vm_failures={"hung": 0}, process_restarts={"worker": 0}),
         )
 
     async def Inventory(self, request, context):

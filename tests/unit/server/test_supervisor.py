@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +50,10 @@ def children(*roles):
     return [ChildProcess(role, config) for role in roles]
 
 
+def restart_counts():
+    return Path(sys.executable).with_name("restarts.json")
+
+
 def words(path):
     return path.read_text().split() if path.exists() else []
 
@@ -58,7 +63,7 @@ def supervise_during(scenario, *roles):
 
     async def run():
         ready = asyncio.Event()
-        supervision = asyncio.create_task(supervise(children(*roles), ready.set))
+        supervision = asyncio.create_task(supervise(children(*roles), ready.set, restart_counts()))
         async with asyncio.timeout(20):
             await ready.wait()
             try:
@@ -131,16 +136,16 @@ def test_only_a_child_that_dies_at_once_is_restarted_more_and_more_slowly(
 def test_a_child_that_fails_at_the_first_start_stops_the_server_with_its_reason(directory):
     (directory / "front.refuses").touch()
     with pytest.raises(HostError, match=r"^The front cannot start\.$"):
-        asyncio.run(supervise(children("worker", "front"), pytest.fail))
+        asyncio.run(supervise(children("worker", "front"), pytest.fail, restart_counts()))
     assert not any(os.path.exists(f"/proc/{pid}") for pid in words(directory / "worker.pids"))
 
 
 def test_a_bug_in_supervising_a_child_is_logged_and_stops_the_server(directory, monkeypatch, caplog):
-    async def fail(child):
+    async def fail(child, on_exit):
         raise RuntimeError("a bug")
 
     monkeypatch.setattr(ChildProcess, "keep_running", fail)
     with pytest.raises(RuntimeError, match="a bug"):
-        asyncio.run(supervise(children("worker"), lambda: None))
+        asyncio.run(supervise(children("worker"), lambda: None, restart_counts()))
     assert [str(record.exc_info[1]) for record in caplog.records] == ["a bug"]
     assert words(directory / "stopped") == ["worker"]

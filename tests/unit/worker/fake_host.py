@@ -93,6 +93,9 @@ class FakeCgroups:
     def pids(self, name):
         return self.pids_by_name.get(name, set())
 
+    def memory_in_use_bytes(self):
+        return 0
+
     def procs_files(self, name):
         return []
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
 from hullbox.api.dependencies import EngineDep
-from hullbox.api.request_checks import ADMIN_ONLY, ApiRoute
+from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.backup import BACKUP_ID, BackupStatus
 from hullbox.domain.lifecycle import Memory
 from hullbox.web import paging
@@ -39,7 +39,7 @@ class Backups(Reply):
     """Pass this as `after` to get the next page. It is null on the last page."""
 
 
-@router.get("/v1/backups", dependencies=[ADMIN_ONLY])
+@router.get("/v1/backups")
 async def list_backups(query: Annotated[PageQuery, Query()], engine: EngineDep) -> Backups:
     """List the latest 1,000 backups, including those that failed and those that have been deleted since."""
     found = await engine.backups.find(query.limit + 1, query.position(BACKUP_ID))
@@ -65,7 +65,7 @@ class BackupSnapshot(Reply):
     last_checkpoint_id: str | None
 
 
-@router.post("/v1/backups/{backup_id}/snapshots", status_code=201, dependencies=[ADMIN_ONLY])
+@router.post("/v1/backups/{backup_id}/snapshots", status_code=201)
 async def create_backup_snapshot(backup_id: str, body: NewBackupSnapshot, engine: EngineDep) -> BackupSnapshot:
     """Save a sandbox for a running backup, without waking it. `hullbox backup` calls this for each sandbox."""
     snapshot = await engine.backups.take_snapshot(backup_id, body.sandbox_id)

@@ -135,6 +135,7 @@ EXEMPTIONS: dict[str, str] = {
     "PUT /v1/sandboxes/{id}/files": _IN_TIMELINE,
     "DELETE /v1/sandboxes/{id}/files": _IN_TIMELINE,
     "PUT /v1/sandboxes/{id}/archive": _IN_TIMELINE,
+    "POST /v1/backups/{backup_id}/snapshots": "It is one step of a backup, and the list of backups records that.",
     "POST /v1/mcp": "Each tool sends requests of its own to the other routes, and those are recorded.",
     "PATCH /volumecontent/{id}/path": _VOLUME_CONTENT,
     "DELETE /volumecontent/{id}/path": _VOLUME_CONTENT,

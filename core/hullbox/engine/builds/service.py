@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterable, Collection, Sequence
@@ -77,6 +78,7 @@ class BuildService:
         self._identical = IdenticalBuilds(services.templates, store, services.store)
         self._coordinator = dependencies.coordinator
         self._tasks = dependencies.tasks
+        self._counters = dependencies.counters
         self._coordinator.listen(Topic.CANCEL_BUILD, self._on_cancel)
         self._running: dict[str, _RunningBuild] = {}
         self._slots = asyncio.Semaphore(services.settings.max_builds)
@@ -196,6 +198,7 @@ class BuildService:
             if build.status == BuildStatus.BUILDING and build.id not in pinned:
                 lines = await self.log(build.id, LogQuery(1, newest_first=True))
                 await self._fail(build, BuildFailure(_STOPPED, lines[-1].step if lines else "base"))
+                self._counters.count_build("failed", None)
             elif build.status == BuildStatus.WAITING and build.created_at < now - _WAIT_FOR_RECIPE:
                 await self._fail(build, BuildFailure("The build was never started"))
         for sandbox in build_sandboxes:
@@ -231,6 +234,8 @@ class BuildService:
 
     async def _run(self, template: Template, build: Build, recipe: Recipe, pin: AsyncExitStack) -> None:
         build_log = BuildLog(self._services.store, build.id, self._tasks)
+        started_at = time.monotonic()
+        result = "ready"
         try:
             if build.follows_id:
                 await self._identical.follow(build, build_log)
@@ -239,13 +244,16 @@ class BuildService:
                 await self._run_when_there_is_room(template, build, recipe, build_log)
         except (Exception, asyncio.CancelledError) as error:
             message = str(error)
+            result = "failed"
             if isinstance(error, asyncio.CancelledError):
+                result = "cancelled"
                 message = self._running[build.id].why_cancelled
             elif not isinstance(error, HullboxError | RefusedError):
                 log.exception("Build %s failed", build.id)
                 message = "Internal error. The server's log has the cause."
             await self._tasks.finish(self._report_failure(build, build_log, message))
         finally:
+            self._counters.count_build(result, time.monotonic() - started_at)
             del self._running[build.id]
             await pin.aclose()
 

@@ -11,6 +11,7 @@ import grpc
 
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import HullboxError, NoCapacityError, QuotaError, SandboxNotFoundError, UnavailableError
+from hullbox.domain.measures import WorkerMeasures
 from hullbox.domain.storage import WorkerStatus
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.sandboxes.cache import SandboxCache
@@ -144,6 +145,9 @@ class ClusterWorkerDirectory(WorkerDirectory):
 
     async def statuses(self) -> list[WorkerStatus]:
         return await self._store.statuses()
+
+    async def measures(self) -> dict[str, WorkerMeasures]:
+        return await self._store.measures()
 
     async def dial(self, sandbox_id: str) -> Tunnel:
         number = (await self._sandboxes.get(sandbox_id)).placement.worker

@@ -59,6 +59,7 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
                 status.vm_limit,
                 request.is_draining,
                 wire.host_features_from(request.description.features),
+                wire.worker_measures_from(status),
             )
             renewed = await self._registry.renew(request.lease, report)
             if renewed is None:

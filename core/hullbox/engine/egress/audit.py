@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.network.egress import AuditQuery, AuditRecord
+from hullbox.engine.counters import EngineCounters
 from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, WorkerTask
 from hullbox.store.network.audit import AuditStore
 from hullbox.tasks.locks import KeyedLocks
@@ -27,7 +28,10 @@ def change_record(
 class AuditLog:
     """Moves audit records from the gateways into the database, and reads them from there."""
 
-    def __init__(self, store: AuditStore, workers: WorkerDirectory, settings: Settings) -> None:
+    def __init__(
+        self, store: AuditStore, workers: WorkerDirectory, settings: Settings, counters: EngineCounters
+    ) -> None:
+        self._counters = counters
         self._store = store
         self._workers = workers
         self._settings = settings
@@ -68,6 +72,9 @@ class AuditLog:
                     break
                 await self._store.add(records)
                 self._records_since_purge += len(records)
+                for record in records:
+                    if record.action == "deny":
+                        self._counters.egress_denials.labels(record.kind).inc(record.count)
             else:
                 self._workers.schedule(worker.number, WorkerTask.COLLECT_AUDIT)
         if self._records_since_purge > _PURGE_AFTER_RECORDS:

@@ -45,6 +45,7 @@ class StateChanger:
     ) -> None:
         self._workers = dependencies.workers
         self._storage = dependencies.snapshot_storage
+        self._lost_count = dependencies.counters.sandboxes_lost
         self._records = records
         self._guests = guests
         self._egress = egress
@@ -222,6 +223,7 @@ class StateChanger:
         memory = await self._storage.fallback_memory(placement)
         if memory is None:
             await self._deleter.delete(sandbox, EndReason.LOST)
+            self._lost_count.labels("deleted").inc()
             raise SandboxNotFoundError(sandbox.id)
         if worker:
             # The higher epoch makes the worker refuse a call to wake it that may still be on its way.
@@ -231,5 +233,6 @@ class StateChanger:
             return await self._records.save(unchanged, None)
         returned, event = transitions.returned_to_snapshot(sandbox, memory, datetime.now(UTC))
         log.error("%s: %s", sandbox.id, event.message)
+        self._lost_count.labels("restored").inc()
         await self._guests.disconnect(sandbox.id, event.message)
         return await self._records.save(returned, event)

@@ -41,6 +41,7 @@ class WebhookDispatcher:
     def __init__(self, dependencies: EngineDependencies, keyring: Keyring, sender: WebhookSender) -> None:
         self._store = DeliveryStore(dependencies.database)
         self._retry_seconds = dependencies.settings.webhook_retry_seconds
+        self._counters = dependencies.counters
         self._keyring = keyring
         self._sender = sender
         self._tasks = BackgroundTasks()
@@ -96,10 +97,12 @@ class WebhookDispatcher:
         outcome = await self._send(delivery, attempt_id)
         duration_ms = round((time.monotonic() - started) * 1000)
 
+        self._counters.webhook_attempts.labels(outcome.failure or "delivered").inc()
         retry_at = None
         if outcome.failure and delivery.failed_attempts < len(self._retry_seconds):
             retry_at = datetime.now(UTC) + timedelta(seconds=self._retry_seconds[delivery.failed_attempts])
         elif outcome.failure:
+            self._counters.webhook_events_dropped.inc()
             log.info("Gave up sending event %s to webhook %s: %s", delivery.event.id, webhook.id, outcome.message)
         attempt = Attempt(attempt_id, webhook.id, delivery.event_number, started_at, duration_ms, webhook.url, outcome)
         self._finished.append((attempt, retry_at))

@@ -9,6 +9,7 @@ from typing import TypeVar
 from hullbox.agent_client.connection import RemoteSocket
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.machine import BuiltInDisk, Machine
+from hullbox.domain.measures import WorkerMeasures
 from hullbox.domain.storage import WorkerStatus
 from hullbox.rpc import wire
 from hullbox.rpc.gateway import GatewayClient
@@ -112,6 +113,10 @@ class WorkerDirectory(ABC):
     async def statuses(self) -> list[WorkerStatus]: ...
 
     @abstractmethod
+    async def measures(self) -> dict[str, WorkerMeasures]:
+        """Return the latest measures of each worker that has any, by its name."""
+
+    @abstractmethod
     async def dial(self, sandbox_id: str) -> socket.socket | RemoteSocket:
         """Return an unconnected socket from which the sandbox's guest can be reached."""
 
@@ -150,6 +155,11 @@ class LocalWorkerDirectory(WorkerDirectory):
 
     async def statuses(self) -> list[WorkerStatus]:
         return [wire.worker_status_from(await self._worker.client.status())]
+
+    async def measures(self) -> dict[str, WorkerMeasures]:
+        status = await self._worker.client.status()
+        measures = wire.worker_measures_from(status)
+        return {status.name: measures} if measures else {}
 
     async def dial(self, sandbox_id: str) -> socket.socket:
         return (await self._handoff.sockets(sandbox_id))[0]

@@ -1024,6 +1024,7 @@ class StatusReply(_message.Message):
     VM_LIMIT_FIELD_NUMBER: _builtins.int
     HAS_DISK_ROOM_FIELD_NUMBER: _builtins.int
     MEMORY_PRESSURE_FIELD_NUMBER: _builtins.int
+    MEASURES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     vmm: _builtins.str
     cpus: _builtins.int
@@ -1038,6 +1039,10 @@ class StatusReply(_message.Message):
     has_disk_room: _builtins.bool
     memory_pressure: _builtins.int
     """At 1, idle sandboxes should be suspended. At 2, any should, and no VM starts."""
+    @_builtins.property
+    def measures(self) -> Global___Measures:
+        """A worker of an earlier release leaves this out."""
+
     def __init__(
         self,
         *,
@@ -1053,14 +1058,103 @@ class StatusReply(_message.Message):
         vm_limit: _builtins.int = ...,
         has_disk_room: _builtins.bool = ...,
         memory_pressure: _builtins.int = ...,
+        measures: Global___Measures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["measures", b"measures"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "disk_bytes", b"disk_bytes", "free_disk_bytes", b"free_disk_bytes", "has_disk_room", b"has_disk_room", "memory_limit_mib", b"memory_limit_mib", "memory_mib", b"memory_mib", "memory_pressure", b"memory_pressure", "name", b"name", "promised_memory_mib", b"promised_memory_mib", "vm_limit", b"vm_limit", "vmm", b"vmm", "vms", b"vms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "disk_bytes", b"disk_bytes", "free_disk_bytes", b"free_disk_bytes", "has_disk_room", b"has_disk_room", "measures", b"measures", "memory_limit_mib", b"memory_limit_mib", "memory_mib", b"memory_mib", "memory_pressure", b"memory_pressure", "name", b"name", "promised_memory_mib", b"promised_memory_mib", "vm_limit", b"vm_limit", "vmm", b"vmm", "vms", b"vms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StatusReply: _TypeAlias = StatusReply  # noqa: Y015
+
+@_typing.final
+class Measures(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class VmFailuresEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ProcessRestartsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VM_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    VM_CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    HOST_CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    AVAILABLE_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    MIN_FREE_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    MIN_FREE_DISK_BYTES_FIELD_NUMBER: _builtins.int
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
+    VM_LIMIT_FIELD_NUMBER: _builtins.int
+    VM_FAILURES_FIELD_NUMBER: _builtins.int
+    PROCESS_RESTARTS_FIELD_NUMBER: _builtins.int
+    vm_memory_bytes: _builtins.int
+    vm_cpu_seconds: _builtins.float
+    host_cpu_seconds: _builtins.float
+    available_memory_bytes: _builtins.int
+    min_free_memory_bytes: _builtins.int
+    min_free_disk_bytes: _builtins.int
+    memory_limit_bytes: _builtins.int
+    vm_limit: _builtins.int
+    @_builtins.property
+    def vm_failures(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def process_restarts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        vm_memory_bytes: _builtins.int = ...,
+        vm_cpu_seconds: _builtins.float = ...,
+        host_cpu_seconds: _builtins.float = ...,
+        available_memory_bytes: _builtins.int = ...,
+        min_free_memory_bytes: _builtins.int = ...,
+        min_free_disk_bytes: _builtins.int = ...,
+        memory_limit_bytes: _builtins.int = ...,
+        vm_limit: _builtins.int = ...,
+        vm_failures: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        process_restarts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available_memory_bytes", b"available_memory_bytes", "host_cpu_seconds", b"host_cpu_seconds", "memory_limit_bytes", b"memory_limit_bytes", "min_free_disk_bytes", b"min_free_disk_bytes", "min_free_memory_bytes", b"min_free_memory_bytes", "process_restarts", b"process_restarts", "vm_cpu_seconds", b"vm_cpu_seconds", "vm_failures", b"vm_failures", "vm_limit", b"vm_limit", "vm_memory_bytes", b"vm_memory_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Measures: _TypeAlias = Measures  # noqa: Y015
 
 @_typing.final
 class InventoryRequest(_message.Message):

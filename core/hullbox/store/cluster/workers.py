@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
 from hullbox.domain.cluster import HostFeatures, PlacementRequest
+from hullbox.domain.measures import WorkerMeasures
 from hullbox.domain.storage import WorkerStatus
 from hullbox.store.cluster.database import SharedDatabase
 from hullbox.store.cluster.placement import WorkerChooser
@@ -34,6 +35,7 @@ class WorkerReport:
     limit_vms: int
     is_draining: bool
     features: HostFeatures
+    measures: WorkerMeasures | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class WorkerStore:
         statement = f"""
             UPDATE workers SET
                 expires_at = {self._renewed_lease_end_sql}, status = $2, fit = $3, lineage = $4,
-                host_kernel = $8, cpu_flags = $9, agent_version = $10,
+                host_kernel = $8, cpu_flags = $9, agent_version = $10, measures = $11,
                 limit_mib = $5, limit_vms = $6, is_draining = $7, (free_mib, free_vms) = {free_capacity}
             WHERE id = $1 AND NOT is_lost RETURNING is_prepared, limit_vms - free_vms
         """
@@ -106,6 +108,7 @@ class WorkerStore:
             report.features.kernel,
             " ".join(report.features.cpu_flags),
             report.features.agent_version,
+            report.measures.model_dump_json() if report.measures else None,
         )
         if not rows:
             return None
@@ -186,3 +189,11 @@ class WorkerStore:
         """
         rows = await self._database.fetch_rows(statement)
         return [replace(WorkerStatus(**json.loads(status)), state=state) for status, state in rows]
+
+    async def measures(self) -> dict[str, WorkerMeasures]:
+        """Return what each responsive worker last measured, by its name. Of two with one name, the later counts."""
+        statement = f"""
+            SELECT name, measures FROM workers WHERE measures IS NOT NULL AND {self._is_responsive_sql} ORDER BY id
+        """
+        rows = await self._database.fetch_rows(statement)
+        return {name: WorkerMeasures.model_validate_json(measures) for name, measures in rows}

@@ -72,6 +72,8 @@ class WorkerRow(SQLModel, table=True):
     """
     status: dict[str, Any] | None = Field(sa_type=JSON)
     """This is the `WorkerStatus` from the latest renewal."""
+    measures: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    """These are its `WorkerMeasures`. They are apart, because an earlier release cannot read a status with more."""
     limit_mib: int = Field(sa_type=BigInteger)
     """The memory sizes of the worker's VMs may add up to this much."""
     limit_vms: int

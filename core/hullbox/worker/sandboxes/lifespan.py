@@ -19,6 +19,7 @@ async def manage_sandboxes(manager: SandboxManager) -> AsyncIterator[None]:
     """Adopt what an earlier worker left, and guard the disk and the memory until the context ends. VMs outlast it."""
     await remove_leftover_snapshots(manager)
     await adopt_sandboxes(manager)
+    manager.totals.leave_out_the_past(manager.running.values())
 
     disk_guard = DiskGuard(
         manager.storage, manager.running, manager.settings, evict_warm_vms=partial(evict_all_warm_vms, manager)

@@ -24,6 +24,7 @@ from hullbox.worker.errors import translate_host_errors
 from hullbox.worker.sandboxes.fencing import FencingTokens
 from hullbox.worker.sandboxes.notifications import Notifications
 from hullbox.worker.sandboxes.running import RunningSandbox
+from hullbox.worker.sandboxes.totals import VmTotals
 from hullbox.worker.snapshots.backend import LocalSnapshotBackend, SnapshotBackend
 from hullbox.worker.snapshots.bucket_backend import BucketSnapshotBackend
 from hullbox.worker.snapshots.built_in import BuiltInSnapshots
@@ -89,6 +90,7 @@ class SandboxManager:
         self.dead_vms: dict[str, str] = {}
         """This says what ended each VM whose disk has not yet been recovered from the VM's directory."""
 
+        self.totals = VmTotals()
         self.fencing_tokens = FencingTokens()
         self.locks = KeyedLocks()
         """There is one lock for each sandbox id and each snapshot id. Take the sandbox's first."""
@@ -165,7 +167,10 @@ class SandboxManager:
 
     async def stop_vm(self, sandbox_id: str) -> None:
         """Kill the sandbox's VM and take it out of the table. Its directory is left to the caller."""
-        await self.running[sandbox_id].stop()
+        sandbox = self.running[sandbox_id]
+        self.totals.sample([sandbox])
+        await sandbox.stop()
+        self.totals.forget(sandbox)
         del self.running[sandbox_id]
         del self.vm_sizes[sandbox_id]
 
@@ -175,6 +180,7 @@ class SandboxManager:
         if sandbox and sandbox.has_ended:
             last_lines = sandbox.vm.resources.console.last_lines()
             log.warning("The VM of sandbox %s ended on its own: %s.\n%s", sandbox_id, sandbox.loss, last_lines)
+            self.totals.failures[sandbox.failure] += 1
             await self.end_vm(sandbox_id, loss=sandbox.loss)
         await self.recover_disk(sandbox_id)
 

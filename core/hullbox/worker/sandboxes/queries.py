@@ -1,6 +1,7 @@
 """Answers questions about the sandboxes, and opens ways into them. Nothing here waits for a sandbox's lock."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Iterable
 
@@ -8,9 +9,11 @@ from hullbox.agent_client.client import Agent
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
 from hullbox.domain.lifecycle import State
 from hullbox.rpc.generated.worker_pb2 import StatusReply
+from hullbox.worker.measuring import measure
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.running import FreezeReason, RunningSandbox
 
+log = logging.getLogger(__name__)
 # A VM that is gone resets nothing. With these, a connection to it ends after 5 minutes even if nobody closes it.
 _KEEPALIVE_OPTIONS = (
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -33,7 +36,13 @@ def sandbox_states(manager: SandboxManager) -> dict[str, State]:
 
 def worker_status(manager: SandboxManager) -> StatusReply:
     """Report the host's resources, and how much of them is in use."""
-    return manager.capacity.status(manager.templates.vmm, manager.vm_sizes.values(), manager.memory_pressure())
+    status = manager.capacity.status(manager.templates.vmm, manager.vm_sizes.values(), manager.memory_pressure())
+    # A cluster's worker renews its lease with this status, which must not fail for the sake of the metrics.
+    try:
+        status.measures.CopyFrom(measure(manager, status))
+    except (OSError, ValueError, KeyError) as error:
+        log.debug("Cannot measure the host: %r", error)
+    return status
 
 
 async def idle_seconds(manager: SandboxManager, sandbox_ids: Iterable[str]) -> dict[str, float]:

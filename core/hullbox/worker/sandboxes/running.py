@@ -10,6 +10,7 @@ from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError, Dialer
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import UnavailableError, VmError
+from hullbox.domain.measures import VmFailure
 from hullbox.guest.protocol import RefusedError
 from hullbox.tasks.controllers import Controllers
 from hullbox.worker.sandboxes.activity import Activity
@@ -17,6 +18,7 @@ from hullbox.worker.sandboxes.history_reader import HistoryReader
 from hullbox.worker.sandboxes.liveness import Liveness
 from hullbox.worker.sandboxes.volume_mounts import VolumeMounts
 from hullbox.worker.sandboxes.warm_marker import WarmVmMarker
+from hullbox.worker.vm.console import PANICKED
 from hullbox.worker.vm.counters import VmmCounters
 from hullbox.worker.vm.instance import Vm
 from hullbox.worker.vm.manager import VmManager
@@ -54,6 +56,7 @@ class RunningSandbox:
         self.mounts = VolumeMounts(settings)
         self.warm_marker = WarmVmMarker(vm.resources.directory)
         counters = VmmCounters(vm.resources.pid, vm.resources.uid)
+        self.cpu_seconds = counters.cpu_seconds
         self.activity = Activity(counters)
         self.history_reader = HistoryReader(self.activity, lambda: self.vm.agent.history.recording())
         self.liveness = Liveness(
@@ -94,6 +97,13 @@ class RunningSandbox:
         if self._has_hung:
             return f"it hung, and answered nothing for {self._hang_timeout_seconds} s"
         return "its VMM died"
+
+    @property
+    def failure(self) -> VmFailure:
+        """Give the kind of `loss`."""
+        if cause := self.vm.resources.console.shutdown_cause():
+            return VmFailure.PANICKED if cause == PANICKED else VmFailure.SHUT_DOWN
+        return VmFailure.HUNG if self._has_hung else VmFailure.VMM_DIED
 
     @property
     def accepts_connections(self) -> bool:

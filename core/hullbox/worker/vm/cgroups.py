@@ -127,6 +127,14 @@ class Cgroups:
                     raise
         return pids - {0}  # Zero stands for a process outside our pid namespace.
 
+    def memory_in_use_bytes(self) -> int:
+        """Return the memory that all the VMMs have allocated or mapped. A page that several share counts once."""
+        hierarchy = next(hierarchy for hierarchy in self._parents if "memory" in hierarchy.controllers)
+        lines = (self._parents[hierarchy] / "memory.stat").read_text().splitlines()
+        counters = dict(line.split() for line in lines)
+        names = ("total_rss", "total_mapped_file") if hierarchy.version == 1 else ("anon", "file_mapped")
+        return sum(int(counters[name]) for name in names)
+
     def remove(self, name: str) -> None:
         """Kill what is left in a VM's cgroups, and remove them. This blocks."""
         deadline = time.monotonic() + _REMOVE_TIMEOUT_SECONDS

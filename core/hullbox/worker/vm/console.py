@@ -16,9 +16,10 @@ _READ_INTERVAL_SECONDS = 0.1
 _QUOTED_LINES = 12
 _QUOTED_LINE_CHARACTERS = 200
 _SHUTDOWN_MESSAGE = re.compile(rb"Kernel panic|reboot: (Restarting|Power down|Power off|System halted)")
+PANICKED = "its kernel panicked"
 # The key is the pattern's group, which a panic does not have.
 _SHUTDOWN_CAUSES = {
-    None: "its kernel panicked",
+    None: PANICKED,
     b"Restarting": "it rebooted",
     b"Power down": "it powered off",
     b"Power off": "it powered off",

@@ -74,6 +74,7 @@ class VmManager:
         self.boot_files = boot_files
         self.driver = driver
         self._cgroups = cgroups
+        self.memory_in_use_bytes = cgroups.memory_in_use_bytes
         self._vms_directory = vms_directory
         self._timeout_seconds = settings.boot_timeout_seconds
         self._disk_limits = DiskLimits(settings.disk_mib_per_second * files.MIB, settings.disk_operations_per_second)

@@ -11,12 +11,13 @@ from tests.harness.in_memory.installation import TEAM
 from tests.harness.routes import all_routes
 
 FOR_ADMINS = re.compile(
-    r"\w+ /v1/(teams|keys|workers|drain|storage|identity|credentials/rotate-key)|(?!GET)\w+ /v1/(services|pools)"
+    r"\w+ /v1/(teams|keys|actions|backups|workers|drain|storage|identity|credentials/rotate-key)"
+    r"|(?!GET)\w+ /v1/(services|pools)"
 )
 # These would wake a sandbox, show what is in it, or give out a secret.
 READS_FOR_MEMBERS = re.compile(r"GET .*/(commands|entries|files|archive|changes|tunnel|ssh|deliveries)\b")
 SHARED_BY_THE_TEAM = re.compile(
-    r"\w+ (/v1)?/(credentials|secrets|volumes|uploads|pools|teams|events/webhooks)"
+    r"\w+ (/v1)?/(credentials|secrets|volumes|uploads|pools|teams|usage|events/webhooks)"
     r"|.*/snapshots$|(?!GET)\w+ .*/templates|GET /templates/{id}/files"
 )
 KEY_ROUTES = [route for route in all_routes() if isinstance(RIGHTS.get(route), KeyRight)]
