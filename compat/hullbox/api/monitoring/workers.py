@@ -7,9 +7,9 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from hullbox.engine.engine import Engine
-from hullbox.host.files import MIB
 
 T = TypeVar("T")
+_MIB = 1024 * 1024
 
 
 async def capacities(engine: Engine) -> list[Metric]:
@@ -19,8 +19,8 @@ async def capacities(engine: Engine) -> list[Metric]:
         _metric(workers, "up", "Whether it answers", lambda one: one.state != "unavailable"),
         _metric(workers, "vms", "VMs, including warm VMs", lambda one: one.vms),
         _metric(workers, "cpus", "The host's CPUs", lambda one: one.cpus),
-        _metric(workers, "memory_bytes", "The host's memory", lambda one: one.memory_mib * MIB),
-        _metric(workers, "promised_memory_bytes", "VMs' memory sizes", lambda one: one.promised_memory_mib * MIB),
+        _metric(workers, "memory_bytes", "The host's memory", lambda one: one.memory_mib * _MIB),
+        _metric(workers, "promised_memory_bytes", "VMs' memory sizes", lambda one: one.promised_memory_mib * _MIB),
         _metric(workers, "disk_bytes", "The size of the storage for sandboxes", lambda one: one.disk_bytes),
         _metric(workers, "free_disk_bytes", "Free space for sandboxes", lambda one: one.free_disk_bytes),
     ]
