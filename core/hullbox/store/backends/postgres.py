@@ -2,16 +2,18 @@
 
 import logging
 import re
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import TypeVar
 
 import asyncpg
-from sqlalchemy import Connection, func, inspect, select
+from sqlalchemy import Connection, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.asyncio import create_async_engine
+from sqlmodel import SQLModel
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError, InvalidError, NotFoundError, UnavailableError
@@ -27,6 +29,10 @@ POOL_WAIT_SECONDS = 30
 """A caller waits at most this long for a free connection."""
 _MAINTENANCE_STATEMENT_SECONDS = 3600
 _POOL_SIZE = 16
+# PostgreSQL looks for a deadlock once a statement has waited for 1 s, so an attempt to lock the tables ends sooner.
+_LOCK_ATTEMPT_MILLISECONDS = 400
+_LOCK_PAUSE_SECONDS = 0.2
+_LOCK_ATTEMPTS = 50
 
 # This lock is held until the transaction ends. Its number is "hullbox" in ASCII.
 _TAKE_WRITE_LOCK = select(func.pg_advisory_xact_lock(0x68756C6C626F78))
@@ -35,6 +41,7 @@ _DRIVER_ERRORS = (DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError, asy
 # These are SQLSTATE codes, and classes of them.
 _NUL_IN_TEXT = "22021"
 _FOREIGN_KEY_VIOLATION = "23503"
+_TIMED_OUT_OR_DEADLOCKED = ("57014", "40P01")
 _TRANSIENT_CLASSES = (
     "08",  # The connection failed.
     "28",  # The login was refused.
@@ -89,8 +96,12 @@ class Postgres(Database):
 
     async def migrate(self) -> None:
         def upgrade(connection: Connection) -> None:
+            def prepare(revision: str) -> None:
+                log.info("Upgrading the database from the schema %s", revision)
+                _lock_all_tables(connection)
+
             connection.execute(_TAKE_WRITE_LOCK)
-            upgrade_schema(connection, partial(log.info, "Upgrading the database from the schema %s"))
+            upgrade_schema(connection, prepare)
 
         await self.run_maintenance(upgrade)
 
@@ -132,6 +143,29 @@ class Postgres(Database):
             raise HostError(f"Cannot use the database that database_url names: {reason}") from None
         finally:
             await engine.dispose()
+
+
+def _lock_all_tables(connection: Connection) -> None:
+    """Lock our tables until the transaction ends. This blocks, and is only for a process that serves nothing yet.
+
+    A migration that took its locks one by one would deadlock with the replicas that still serve, and fail their
+    requests. So each attempt here gives way before that can happen. If none succeeds, as during a long vacuum, the
+    migration is left to wait for the locks that it needs.
+    """
+    names = sorted(set(inspect(connection).get_table_names()) & set(SQLModel.metadata.tables))
+    tables = ", ".join(map(connection.dialect.identifier_preparer.quote, names))
+    for _ in range(_LOCK_ATTEMPTS):
+        try:
+            with connection.begin_nested():
+                connection.execute(text(f"SET LOCAL statement_timeout = {_LOCK_ATTEMPT_MILLISECONDS}"))
+                connection.execute(text(f"LOCK TABLE {tables}"))
+                connection.execute(text("SET LOCAL statement_timeout = DEFAULT"))
+        except DBAPIError as error:
+            if getattr(error.orig, "sqlstate", None) not in _TIMED_OUT_OR_DEADLOCKED:
+                raise
+            time.sleep(_LOCK_PAUSE_SECONDS)
+        else:
+            return
 
 
 @contextmanager
