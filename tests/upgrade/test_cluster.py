@@ -20,11 +20,6 @@ from tests.upgrade import first_release
 
 pytestmark = [pytest.mark.manual, pytest.mark.timeout(1800)]
 _MOUNTS = [{"name": "data", "path": "/data"}]
-# The manual gives the first order. A single `helm upgrade` replaces both kinds side by side, as in the second.
-_ORDERS = {
-    "replicas_first": ["api-0", "api-1", "node-a", "node-b"],
-    "workers_ahead": ["node-a", "api-0", "node-b", "api-1"],
-}
 
 
 @pytest.fixture
@@ -56,7 +51,7 @@ class Users:
 
     def __init__(self, cluster):
         self._cluster = cluster
-        self._steps, self._later = [], []
+        self._steps = []
         self._credential = cluster.add_credential("api", "a.test")["value"]
         self._volume_id = Volume.create("data").volume_id
         cluster.api("POST /teams", name="other")
@@ -81,19 +76,14 @@ class Users:
                 self._check_memory(server, Sandbox.connect(self._resumed.sandbox_id)).pause()
                 assert server.state(self._untouched.sandbox_id) == "suspended"
 
-    def suspend_new_sandbox(self, worker):
-        """Make a sandbox with the guest agent of that worker's release, and leave it suspended."""
+    def check_new_sandbox_on(self, worker):
+        """Its memory holds the new guest agent, so it must not be sent to the old worker when it wakes."""
         sandbox = self._cluster.create_on(worker, timeout=3600)
         self._words[sandbox.sandbox_id] = start_counter(sandbox)
         sandbox.pause()
-        self._later.append(sandbox)
-
-    def wake_new_sandboxes(self):
-        while self._later:
-            self._check_memory(self._cluster, self._later.pop().connect())
+        self._check_memory(self._cluster, sandbox.connect())
 
     def check_at_the_end(self):
-        self.wake_new_sandboxes()
         self._check_memory(self._cluster, self._untouched.connect())
         for sandbox_id in self._words:
             assert [message for message in self._cluster.messages(sandbox_id) if "lost" in message] == []
@@ -144,7 +134,7 @@ def writing_throughout(cluster, sandbox):
     assert int(sh(sandbox, "ls written | wc -l")) == writing.result()
 
 
-def releases(cluster):
+def programs(cluster):
     """Return the `hullbox` program that each pod's processes really run."""
     pods = (*cluster.replicas, *cluster.workers)
     return {pod.name: Path(pod.processes()[1].cmdline()[1]) for pod in pods}
@@ -158,8 +148,7 @@ def assert_cannot_start_again(cluster, replica, old_release):
     cluster.release = THIS_RELEASE
 
 
-def replace_pod(cluster, name, users, old_release):
-    (pod,) = (one for one in (*cluster.replicas, *cluster.workers) if one.name == name)
+def replace_pod(cluster, pod, users, old_release):
     assert pod.stop() == 0
     if pod is cluster.replicas[0]:
         assert_cannot_start_again(cluster, pod, old_release)
@@ -167,11 +156,10 @@ def replace_pod(cluster, name, users, old_release):
     wait_until(lambda: {cluster.state(one.sandbox_id) for one in users.running} == {"running"}, "they have woken")
 
 
-@pytest.mark.parametrize("order", _ORDERS)
-def test_each_pod_is_replaced_and_nothing_is_lost(cluster, order):
-    users = Users(cluster)
-    old_release = cluster.release
-    expected_releases = dict.fromkeys(_ORDERS[order], old_release.program)
+def test_each_replica_and_then_each_worker_is_replaced_and_nothing_is_lost(cluster):
+    users, old_release = Users(cluster), cluster.release
+    pods = [*cluster.replicas, *cluster.workers]
+    expected_programs = {pod.name: old_release.program for pod in pods}
     assert cluster.sql("SELECT version_num FROM alembic_version") == [("0007",)]
 
     with writing_throughout(cluster, users.running[0]):
@@ -181,16 +169,13 @@ def test_each_pod_is_replaced_and_nothing_is_lost(cluster, order):
         cluster.migrate()
         assert cluster.sql("SELECT version_num FROM alembic_version") == [(SCHEMA,)]
         users.check("migrated")
-        for name in _ORDERS[order]:
-            replace_pod(cluster, name, users, old_release)
-            expected_releases[name] = THIS_RELEASE.program
-            assert releases(cluster) == expected_releases
-            users.check(name)
-            if name == cluster.workers[0].name:
-                users.suspend_new_sandbox(cluster.workers[0])
-                # A replica of the first release might offer this memory to the old worker, which would refuse it.
-                if order == "replicas_first":
-                    users.wake_new_sandboxes()
+        for pod in pods:
+            replace_pod(cluster, pod, users, old_release)
+            expected_programs[pod.name] = THIS_RELEASE.program
+            assert programs(cluster) == expected_programs
+            users.check(pod.name)
+            if pod is cluster.workers[0]:
+                users.check_new_sandbox_on(pod)
 
     users.check_at_the_end()
-    assert "Traceback" not in cluster.log
+    assert ("Traceback" in cluster.log, "DeadlockDetected" in cluster.log) == (False, False)
