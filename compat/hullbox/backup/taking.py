@@ -137,7 +137,8 @@ class _BackupTaker:
                     self._destination_space.on_written(stream.write(data))
 
                 self._write_archive(ArchiveWriter(write, description), snapshot_ids, keyring, report)
-            self._run.added_bytes = self._destination.added_bytes
+            if self._destination.added_bytes is not None:  # A repository counts its own records too.
+                self._run.added_bytes = min(self._destination.added_bytes, self._run.size_bytes or 0)
         return self._run
 
     def _require_current_schema(self) -> None:
