@@ -84,6 +84,7 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
         "checkpoints": server.native(sandbox_id, "checkpoints", expect=201, name="mine")["id"],
         "ports": 8000,
         "services": "mine",
+        "backups": "0" * 16,
     }
     given = {"path": "/etc/hostname", "sandbox_id": sandbox_id, "sandbox_ids": sandbox_id, "tag": "default"}
     before = server.native(sandbox_id), server.api("GET /me"), server.api("GET /credentials")

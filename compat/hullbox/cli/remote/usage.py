@@ -1,13 +1,13 @@
 """Defines `hullbox usage`, which prints what teams have consumed over a period."""
 
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import click
 
 from hullbox.cli.connection import with_client
-from hullbox.cli.options import Duration, json_option
+from hullbox.cli.options import Moment, json_option
 from hullbox.cli.output import format_size, print_json, print_status, print_table
 from hullbox.client.api import ApiClient, Json
 from hullbox.client.error_text import printable
@@ -15,22 +15,6 @@ from hullbox.client.error_text import printable
 _HOUR_SECONDS = 3600
 _STORAGE_FIELDS = ("disk_mib_seconds", "snapshot_mib_seconds", "volume_mib_seconds")
 _FIGURE_HEADINGS = ("VCPU-HOURS", "MEMORY GIB-HOURS", "STORAGE GIB-HOURS", "SENT", "RECEIVED", "SANDBOXES", "BUILDS")
-
-
-class Moment(click.ParamType):  # type: ignore[type-arg]
-    """Parses a date, a time, or a duration before now, into RFC 3339. Without a zone, it is in UTC."""
-
-    name = "time"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        try:
-            if value[-1:].lower() in tuple("smhdw"):
-                moment = datetime.now(UTC) - timedelta(seconds=Duration().convert(value, param, ctx))
-            else:
-                moment = datetime.fromisoformat(value)
-        except (ValueError, OverflowError, click.BadParameter):
-            self.fail(f"{value!r} is not a time such as 2030-01-31, 2030-01-31T12:00+01:00, or 7d for 7 days ago.")
-        return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
 
 
 @click.command()
