@@ -12,6 +12,7 @@ Front ends call the services of an `engine.Engine`. Each subpackage manages one 
 - `volumes`: the directories that outlive sandboxes.
 - `webhooks`: where a team's lifecycle events are posted, and the delivery of those events.
 - `timeline`: the record of what ran in each sandbox.
+- `actions`: the record of who changed what through the API.
 - `metering`: the reports of what teams have consumed over time.
 - `guests`: connections into running sandboxes, and their metrics.
 - `workers`: finding a worker, and the recurring tasks for each one.
@@ -19,6 +20,7 @@ Front ends call the services of an `engine.Engine`. Each subpackage manages one 
 The smaller services are single modules. `teams` has API keys and quotas, `events` lets a team follow its sandboxes,
 `event_history` has their past, and `disk_usage` lists and prunes what is stored. `limits` checks requests against the
 fixed limits, `idempotency` runs a repeated request once, and `maintenance` keeps VMs from starting during a drain.
+`counters` counts what happens, for Prometheus.
 
 A change first stores its intent, then calls a worker, and then stores the result. Every step can be repeated, so after
 a crash `sandboxes.reconcile` finishes or undoes whatever was under way.

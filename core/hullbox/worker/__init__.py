@@ -12,7 +12,7 @@ A call travels down through these parts:
 
 Beside them, `snapshots` stores VMs on disk and in the bucket, `storage` looks after the filesystem and its free space,
 `oci` pulls and imports container images, `changes` has two disks compared, and `capacity` decides whether the host
-has room.
+has room. `measuring` reports what the VMs really use.
 
 `daemon` puts the parts together. `watchdog` is a separate process that only a cluster's workers run.
 """
