@@ -22,6 +22,7 @@ from hullbox.server import data_directory, host_preparation
 from hullbox.store.backends.postgres import Postgres
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.backups import copying
+from hullbox.store.backups.editing import CopiedRecords
 from hullbox.store.cluster import move
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.worker.storage.filesystem import Storage
@@ -38,7 +39,7 @@ def restore_stopped(settings: Settings, archive: Path) -> None:
     with _filling(layout):
         files.require_space(layout.root, archive.stat().st_size + HEADROOM_BYTES, "this backup", "HULLBOX_DATA_DIR")
         stopped.unpack(archive, layout, settings.storage_size_gib)
-        asyncio.run(_postpone_deadlines(layout, stopped.time_since_last_write(layout)))
+        asyncio.run(skip_age(layout, stopped.time_since_last_write(layout)))
         os.chown(layout.key_file, *privileges.invoking_user())
         Storage(layout).detach()
         _sync(layout.root)
@@ -55,7 +56,7 @@ def restore_machine(settings: Settings, archive: ArchiveReader) -> list[str]:
         layout.volumes.mkdir(mode=0o700)
         space = SpaceGuard([layout.root, layout.storage], HEADROOM_BYTES, _ADVICE)
         problems = archive.unpack(lambda name: layout.root / name, space.on_written)
-        asyncio.run(_postpone_deadlines(layout, _age_of(archive)))
+        asyncio.run(skip_age(layout, _age_of(archive)))
         if layout.key_file.exists():
             os.chown(layout.key_file, *privileges.invoking_user())
         Storage(layout).detach()
@@ -86,7 +87,7 @@ def restore_cluster(settings: Settings, archive: ArchiveReader, owner: tuple[int
         try:
             space = SpaceGuard([layout.root, settings.volumes], 0, "Give the cluster larger claims.")
             problems = archive.unpack(directory_for, space.on_written, bucket.put)
-            asyncio.run(_postpone_deadlines(layout, _age_of(archive)))
+            asyncio.run(skip_age(layout, _age_of(archive)))
             files.write_atomically(layout.cluster_file, Membership(cluster_id=cluster_id).model_dump_json())
             for directory in (layout.root, settings.volumes):
                 if os.geteuid() == 0:
@@ -151,11 +152,16 @@ def _age_of(archive: ArchiveReader) -> timedelta:
     return max(datetime.now(UTC) - archive.description.taken_at, timedelta())
 
 
-async def _postpone_deadlines(layout: Layout, age: timedelta) -> None:
-    """Postpone each deadline by the backup's age, or the first start would end every sandbox that was running."""
+async def skip_age(layout: Layout, age: timedelta) -> None:
+    """Edit the unpacked records, so that the time since the backup counts neither as usage nor towards a deadline.
+
+    Otherwise the first start would end every sandbox that was running, and teams would pay for storage that was gone.
+    """
+    taken_at = datetime.now(UTC) - age
     database = Sqlite(layout.database)
     try:
         await database.migrate()
+        await CopiedRecords(database).skip_usage_since(taken_at)
         store = SandboxStore(database)
         for sandbox in await store.soonest_due(_ALL_SANDBOXES):
             await store.save(transitions.postponed(sandbox, age), None)

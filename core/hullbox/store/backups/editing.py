@@ -1,16 +1,19 @@
 """Reads and edits the copy of the database that a backup holds."""
 
 from collections.abc import Collection
+from datetime import datetime
 
-from sqlalchemy import delete
+from sqlalchemy import Connection, delete, update
 from sqlmodel import col, select
 
 from hullbox.domain.sandbox import Sandbox
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import sandbox_from_row
+from hullbox.store.metering import meters
 from hullbox.store.tables import (
     CachedSnapshotRow,
     LockRow,
+    MeterRow,
     PackRow,
     RemoteSnapshotRow,
     ReplicaRow,
@@ -54,6 +57,24 @@ class CopiedRecords:
                 session.add(RemoteSnapshotRow(**snapshot.model_dump()))
                 await session.flush()
                 session.add_all(PackRow(saved_id=snapshot_id, pack=pack) for pack in packs)
+
+    async def skip_usage_since(self, taken_at: datetime) -> None:
+        """Count what each meter has until the backup was taken, and then nothing until now."""
+
+        def skip(connection: Connection) -> None:
+            is_active = col(MeterRow.is_active)
+            for meter_id in connection.scalars(select(MeterRow.id).where(is_active)).all():
+                meter = meters.lock(connection, meter_id)
+                assert meter
+                # A server that was stopped without a drain still has the rates of VMs, which no backup holds.
+                meters.set_rates(
+                    connection, meter, meters.Rates.of(meter), at_ms=meters.to_ms(taken_at), is_vm_lost=True
+                )
+            now_ms = meters.now_ms()
+            is_behind = is_active & (col(MeterRow.since_ms) < now_ms)
+            connection.execute(update(MeterRow).where(is_behind).values(since_ms=now_ms, seen_ms=now_ms))
+
+        await self.database.write(skip)
 
     async def remove_cluster_state(self, kept_snapshot_ids: Collection[str]) -> None:
         """Delete the records of a cluster's processes, and of the snapshots that the backup leaves out."""
