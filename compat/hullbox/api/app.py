@@ -32,6 +32,7 @@ from hullbox.api.routes.sandboxes import (
     changes,
     checkpoints,
     commands,
+    copies,
     files,
     lifecycle,
     metrics_and_logs,
@@ -45,6 +46,7 @@ from hullbox.web.errors import ErrorMiddleware
 
 ROUTERS = (
     lifecycle.router,
+    copies.router,
     checkpoints.router,
     changes.router,
     metrics_and_logs.router,

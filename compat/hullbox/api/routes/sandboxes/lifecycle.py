@@ -1,124 +1,37 @@
-"""Serves a sandbox's lifecycle: create, list, change, pause, suspend, wake, fork, snapshot and delete."""
+"""Serves a sandbox's lifecycle: create, list, change, pause, suspend, wake and delete."""
 
 import secrets
-from typing import Annotated, Literal, cast
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
-from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
+from hullbox.api.base_models import PageQuery, Reply, RequestBody
 from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, KeyDep, SandboxId
-from hullbox.api.errors import Error, error_body
 from hullbox.api.request_checks import ApiRequest, ApiRoute
+from hullbox.api.routes.sandboxes.models import (
+    AutoCheckpoints,
+    LiveState,
+    Sandbox,
+    SandboxTimeline,
+    WithMemory,
+    checkpoint_policy,
+)
 from hullbox.api.routes.sandboxes.network import NewPolicy
 from hullbox.domain import sandbox as core
 from hullbox.domain.access import withholding
-from hullbox.domain.checkpoint import CheckpointPolicy
-from hullbox.domain.errors import HullboxError, InvalidError
-from hullbox.domain.lifecycle import Cause, LifecyclePolicy, Memory, OnTimeout, State
+from hullbox.domain.errors import InvalidError
+from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout, State
 from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox_name import NameTakenError
 from hullbox.domain.sizes import SizeRequest
-from hullbox.domain.timeline.entries import TimelineLevel
-from hullbox.engine.engine import Engine
 from hullbox.web import paging
 from hullbox.web.streaming import while_connected
 
 router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)
 
-LiveState = Literal["running", "paused", "suspended"]
 _METADATA_PREFIX = "metadata."
 _MAX_METADATA_FILTERS = 100
-
-
-class AutoCheckpoints(RequestBody):
-    """Says when a sandbox takes checkpoints by itself."""
-
-    before_commands: bool = False
-    """A checkpoint is taken before each command, terminal and cell of code. If that fails, so does the request."""
-    interval_seconds: int | None = None
-    """A checkpoint is taken this often, unless the sandbox has been idle since the last one."""
-    keep: int = CheckpointPolicy.keep
-    """This many automatic checkpoints are kept, besides those that have been given a name."""
-
-
-def _checkpoint_policy(given: AutoCheckpoints | None) -> CheckpointPolicy:
-    return CheckpointPolicy(**given.model_dump()) if given else CheckpointPolicy()
-
-
-class SandboxTimeline(RequestBody):
-    """Says what a sandbox's timeline records."""
-
-    level: TimelineLevel | None = None
-    """This cannot record more than the team's level does. Null means the team's level."""
-
-
-class Sandbox(Reply):
-    """Describes a sandbox."""
-
-    id: str
-    name: str | None
-    state: LiveState
-    cause: Cause | None
-    """This says why the sandbox is not running."""
-    memory: Memory | None
-    wakes_on_use: bool
-    template_id: str
-    template_name: str | None
-    vcpus: int
-    memory_mib: int
-    disk_mib: int
-    pending_disk_mib: int | None
-    """The disk is being grown to this size, or will be when the sandbox wakes."""
-    metadata: dict[str, str]
-    volumes: dict[str, str]
-    domain: str
-    """The sandbox's ports are at `https://{port}-{id}.{domain}`."""
-    private_ports: bool
-    ports_token: str | None
-    """Visitors of private ports must send this as `E2b-Traffic-Access-Token`. A viewer gets null."""
-    on_timeout: OnTimeout
-    idle_suspend_seconds: int
-    auto_checkpoints: AutoCheckpoints
-    last_checkpoint_id: str | None
-    """This is the nearest checkpoint that the sandbox's present state descends from."""
-    timeline: SandboxTimeline
-    created_at: Time
-    stopped_at: Time | None
-    timeout_at: Time | None
-    retained_until: Time | None
-
-    @classmethod
-    def from_domain(cls, sandbox: core.Sandbox, engine: Engine, domain: str) -> "Sandbox":
-        downtime = None if sandbox.state == State.RUNNING else sandbox.downtime
-        return cls(
-            id=sandbox.id,
-            name=sandbox.name,
-            state=cast(LiveState, sandbox.state.value),
-            cause=downtime.cause if downtime else None,
-            memory=downtime.memory if downtime else None,
-            wakes_on_use=sandbox.wakes_on_use,
-            template_id=sandbox.template_id,
-            template_name=sandbox.template_name or None,
-            vcpus=sandbox.machine.size.vcpus,
-            memory_mib=sandbox.machine.size.memory_mib,
-            disk_mib=sandbox.disk_mib,
-            pending_disk_mib=sandbox.pending_disk_mib,
-            metadata=sandbox.metadata,
-            volumes={mount.path: mount.name for mount in sandbox.mounts},
-            domain=domain,
-            private_ports=sandbox.ingress.token is not None,
-            ports_token=sandbox.ingress.token or None,
-            on_timeout=sandbox.policy.on_timeout,
-            idle_suspend_seconds=engine.idle_controller.period_of(sandbox.policy),
-            auto_checkpoints=AutoCheckpoints(**vars(sandbox.policy.checkpoints)),
-            last_checkpoint_id=sandbox.last_checkpoint_id,
-            timeline=SandboxTimeline(level=sandbox.policy.timeline),
-            created_at=sandbox.created_at,
-            stopped_at=downtime.since if downtime else None,
-            timeout_at=sandbox.timeout_at,
-            retained_until=sandbox.owner_pause.delete_at if sandbox.owner_pause else None,
-        )
 
 
 class NewSandbox(RequestBody):
@@ -193,7 +106,7 @@ async def create_sandbox(
             body.on_timeout,
             idle_seconds=body.idle_suspend_seconds,
             timeline=body.timeline.level,
-            checkpoints=_checkpoint_policy(body.auto_checkpoints),
+            checkpoints=checkpoint_policy(body.auto_checkpoints),
         ),
         metadata=body.metadata,
         env=body.env,
@@ -299,7 +212,7 @@ async def change_sandbox(
     policy_fields = {"timeout_seconds": "lifetime_seconds", "idle_suspend_seconds": "idle_seconds"}
     changes = {policy_fields[name]: getattr(body, name) for name in body.model_fields_set & policy_fields.keys()}
     if "auto_checkpoints" in body.model_fields_set:
-        changes["checkpoints"] = _checkpoint_policy(body.auto_checkpoints)
+        changes["checkpoints"] = checkpoint_policy(body.auto_checkpoints)
     if "level" in body.timeline.model_fields_set:
         await engine.timeline.check_level(caller.team_id, body.timeline.level)
         await engine.timeline.before_level_change(sandbox_id)
@@ -322,12 +235,6 @@ async def pause_sandbox(sandbox_id: SandboxId, engine: EngineDep, caller: Caller
     """Freeze a sandbox. Its memory stays on the host."""
     sandbox = await engine.sandboxes.pause(caller.team_id, sandbox_id)
     return Sandbox.from_domain(sandbox, engine, domain)
-
-
-class WithMemory(RequestBody):
-    """Says whether the sandbox's memory is included, or only its disk."""
-
-    memory: bool = True
 
 
 @router.post("/v1/sandboxes/{id}/suspend")
@@ -355,59 +262,3 @@ async def wake_sandbox(
     size = SizeRequest(body.vcpus, body.memory_mib)
     sandbox = await engine.sandboxes.wake(caller.team_id, sandbox_id, memory=body.memory, size=size)
     return Sandbox.from_domain(sandbox, engine, domain)
-
-
-class NewForks(RequestBody):
-    """Says how many copies of a sandbox to make, and gives their timeout."""
-
-    count: int = 1
-    timeout_seconds: int | None = None
-    checkpoint: str | None = None
-    """The copies start from the checkpoint with this id or name. Null means the sandbox as it is now."""
-
-
-class Forks(Reply):
-    """Lists the copies that were made, and an error for each one that was not."""
-
-    sandboxes: list[Sandbox]
-    errors: list[Error]
-
-
-@router.post("/v1/sandboxes/{id}/fork", status_code=201)
-async def fork_sandbox(
-    sandbox_id: SandboxId, request: ApiRequest, body: NewForks, engine: EngineDep, caller: CallerDep, domain: DomainDep
-) -> Forks:
-    """Copy a sandbox, memory included. Each copy succeeds or fails alone, and if all fail, so does this."""
-    async with while_connected(request.receive):
-        results = await engine.sandboxes.fork(
-            caller.team_id, sandbox_id, body.count, body.timeout_seconds, body.checkpoint, key_id=request.key.id
-        )
-    forks = [Sandbox.from_domain(result, engine, domain) for result in results if isinstance(result, core.Sandbox)]
-    failures = [result for result in results if isinstance(result, HullboxError)]
-    if not forks:
-        raise failures[0]
-    return Forks(sandboxes=forks, errors=[error_body(failure) for failure in failures])
-
-
-class NewSnapshot(WithMemory):
-    """Describes a snapshot to take."""
-
-    name: Annotated[str | None, Field(max_length=1024)] = None
-
-
-class Snapshot(Reply):
-    """Describes a snapshot that has been taken."""
-
-    template: str
-    """Give this as `template` to create a sandbox from the snapshot."""
-
-
-@router.post("/v1/sandboxes/{id}/snapshots", status_code=201)
-async def snapshot_sandbox(
-    sandbox_id: SandboxId, request: ApiRequest, body: NewSnapshot, engine: EngineDep, caller: CallerDep
-) -> Snapshot:
-    """Save a sandbox as a template. One that is paused or suspended stays so."""
-    snapshot = await engine.snapshots.create(
-        caller.team_id, sandbox_id, body.name, memory=body.memory, allow_paused=True, key_id=request.key.id
-    )
-    return Snapshot(template=f"{snapshot.template.name or snapshot.template.id}:{snapshot.tag}")
