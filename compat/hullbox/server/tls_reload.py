@@ -11,8 +11,6 @@ import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from cryptography import x509
-
 from hullbox.domain.errors import HostError
 from hullbox.host import certificates, linux
 from hullbox.server.tls import CertificateSource
@@ -76,8 +74,8 @@ class ServedCertificate:
     def replace(self, pem: str) -> None:
         self._latest_context = certificates.server_context(pem)
         self.pem = pem
-        expiry = x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
-        log.info("Serving a new TLS certificate, which expires on %s", expiry.date())
+        expiry = certificates.expiry_of(pem)
+        log.info("Serving a new TLS certificate, which expires on %s", expiry.date() if expiry else "an unknown date")
 
     def _use_latest_context(
         self, connection: ssl.SSLSocket | ssl.SSLObject, server_name: str | None, context: ssl.SSLContext

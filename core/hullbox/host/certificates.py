@@ -120,6 +120,14 @@ def _pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> str:
     return (private + certificate.public_bytes(_PEM)).decode()
 
 
+def expiry_of(pem: str) -> datetime | None:
+    """Return when the first certificate expires, or None if it cannot be read. OpenSSL serves some such forms."""
+    try:
+        return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
+    except (ValueError, x509.InvalidVersion):
+        return None
+
+
 def server_context(pem: str, protocol: str = "http/1.1") -> ssl.SSLContext:
     """Return a TLS context for a key and its chain. `ssl` reads only files, so they go through one in memory."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -102,6 +102,13 @@ async def test_the_expiry_is_that_of_the_certificate_in_use(served, scrape):
     assert round((datetime.fromtimestamp(expiry, UTC) - datetime.now(UTC)) / timedelta(days=1)) == 2  # It is backdated.
 
 
+async def test_a_certificate_that_only_openssl_can_read_costs_no_other_metric(served, scrape):
+    served["cluster"] = AUTHORITY
+    served["server"] = AUTHORITY.replace(" CERTIFICATE-", " TRUSTED CERTIFICATE-")
+    values = values_in(await scrape())
+    assert [key[1] for key in values if key[0] == "hullbox_certificate_expiry_timestamp_seconds"] == ["cluster"]
+
+
 async def test_a_scrape_leaves_out_what_a_dead_worker_cannot_tell(installation, clock, scrape):
     await installation.create()
     installation.worker.kill()

@@ -160,3 +160,14 @@ def test_a_front_end_reads_the_latest_shared_certificate_even_if_it_is_shorter()
     with closing(SharedCertificate.create("a long text")) as shared:
         shared.write("short")
         assert SharedCertificate(shared.descriptor).read() == "short"
+
+
+def test_a_certificate_that_only_openssl_can_read_is_served(tmp_path):
+    def scenario(address, check):
+        write_in_place(tmp_path, Pair(pair.key, pair.chain.replace(" CERTIFICATE-", " TRUSTED CERTIFICATE-")))
+        check()
+        assert shown_at(address) == pair.der
+
+    pair = Pair.new()
+    write_in_place(tmp_path, Pair.new())
+    FrontEnd(tmp_path).run(scenario)

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 
-from cryptography import x509
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from hullbox.engine.engine import Engine
 from hullbox.engine.pools.keys import key_of
+from hullbox.host.certificates import expiry_of
 
 Certificates = Callable[[], Mapping[str, str]]
 """Such a function returns the PEM of each certificate that the process uses now, by the value for its label."""
@@ -27,7 +27,8 @@ def process(engine: Engine, certificates: Certificates) -> list[Metric]:
         "hullbox_certificate_expiry_timestamp_seconds", "When a certificate in use expires", labels=["certificate"]
     )
     for name, pem in certificates().items():
-        expiry.add_metric([name], x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc.timestamp())
+        if expires_at := expiry_of(pem):
+            expiry.add_metric([name], expires_at.timestamp())
     return [info, takes, expiry]
 
 
