@@ -46,6 +46,7 @@ async def test_a_key_sees_its_team_and_an_admin_can_see_all(admin, other_team, c
 
     assert (await total(other_team))["sandboxes"] == (await total(admin))["sandboxes"] == 1
     assert (await total(admin, key_id=key_id))["sandboxes"] == 0
+    assert (await total(admin, key_id=(await admin.expect(200, "GET /v1/me"))["key"]["id"]))["sandboxes"] == 1
     assert (await total(admin, key_id=key_id, all_teams=True))["sandboxes"] == 1
     await other_team.expect(403, "GET /v1/usage?all_teams=true")
 
@@ -140,6 +141,8 @@ async def test_periods_have_defaults_and_bad_parameters_are_named(admin, clock):
         ("bucket=week", "bucket: "),
         ("format=xml", "format: "),
         ("key_id=%00", "key_id: "),
+        ("key_id=alice", "key_id: must be a key's id"),
+        (f"key_id=e2b_{'0' * 40}", "key_id: must be a key's id"),
         ("group_by=team&" * 11, "group_by: "),
     ):
         assert (await admin.expect(400, f"GET /v1/usage?{query}"))["message"].startswith(message)

@@ -1,6 +1,7 @@
 """Serves reports of what teams have consumed over a period, as JSON or CSV."""
 
 import asyncio
+import re
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
@@ -20,6 +21,7 @@ router = APIRouter(tags=["Usage"], route_class=ApiRoute)
 
 _DIMENSIONS = ("team", "template", "key")
 _METADATA = "metadata."
+_KEY_ID = re.compile(r"first|key_[0-9a-f]{16}")
 _BUCKETS = {"hour": timedelta(hours=1), "day": timedelta(days=1), None: None}
 _FIGURES = [field.name for field in fields(Consumption)]
 
@@ -118,6 +120,9 @@ async def report_usage(query: Annotated[UsageQuery, Query()], engine: EngineDep,
     """Report what your team has consumed over a period. For what it holds now of its quota, see `GET /v1/me`."""
     if query.all_teams and not caller.is_admin:
         raise ForbiddenError("Only an admin key may see the usage of all teams.")
+    # Only the form can be checked, since usage outlasts its key. A key's name would get a report of zeros.
+    if query.key_id and not _KEY_ID.fullmatch(query.key_id):
+        raise InvalidError("key_id: must be a key's id, not its name or the key itself. Group by key to see the ids.")
     team_id = None if query.all_teams else caller.team_id
     grouping = query.grouping()
     question = ConsumptionQuery(*query.period(), team_id, query.key_id, grouping, _BUCKETS[query.bucket])
