@@ -137,6 +137,15 @@ def test_any_metadata_can_be_grouped_by_and_spans_of_any_length_are_found(on_dat
     on_database(scenario)
 
 
+def test_an_empty_period_has_no_rows(on_database, date):
+    async def scenario(database, *_):
+        await SandboxStore(database).add(a_sandbox(state=State.SUSPENDED))
+        date.shift(2 * DAY)
+        assert (await read_report(database, ConsumptionQuery(NOW + DAY, NOW + DAY))).rows == []
+
+    on_database(scenario)
+
+
 async def test_a_report_scans_no_table(stopped_installation):
     query = replace(ALWAYS, team_id="t", grouping=Grouping(template=True), bucket=DAY)
     buckets = report.Buckets.of(query)

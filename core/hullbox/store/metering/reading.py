@@ -34,6 +34,8 @@ from hullbox.store.tables import MeterRow, MeterSpanRow, MeterTrafficRow
 async def read_report(database: Database, query: ConsumptionQuery) -> ConsumptionReport:
     """Answer the query. Raise InvalidError if the answer has too many rows."""
     buckets = Buckets.of(query)
+    if buckets.since_ms == buckets.until_ms:  # Whatever spans that moment would get a row of zeros.
+        return make_report(query, buckets, [])
     statement = _sums(query, buckets, _facts(buckets.since_ms, buckets.until_ms))
     async with database.reading() as session:
         sums = (await (await session.connection()).execute(statement.limit(MAX_REPORT_ROWS + 1))).all()
