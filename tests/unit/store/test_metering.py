@@ -7,6 +7,7 @@ import pytest
 import time_machine
 from sqlalchemy import text
 
+from hullbox.domain.access.rights import Role
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.lifecycle import State
 from hullbox.domain.metering.report import Consumption, ConsumptionQuery, Grouping
@@ -43,7 +44,7 @@ async def execute(database, *statements):
 def test_builds_and_snapshots_count_while_they_can_be_used_and_outlive_their_owners(on_database, date):
     async def scenario(database, *_):
         store, teams = TemplateStore(database), TeamStore(database)
-        await teams.add_key(ApiKey("key_1", "t", "team", "ci", "abcd", False, NOW), "hash")
+        await teams.add_key(ApiKey("key_1", "t", "team", "ci", "abcd", Role.MEMBER, NOW), "hash")
         waiting = Build("", "", BuildStatus.WAITING, MACHINE, ("default",), NOW, key_id="key_1")
         await store.add_build("t", "app", replace(waiting, id="never started"))
         for build_id, status in (("old", BuildStatus.READY), ("new", BuildStatus.READY), ("bad", BuildStatus.FAILED)):
