@@ -5,10 +5,11 @@ Each module in `routes` has an `APIRouter` for one kind of resource, with the mo
 To add a route:
 
 1. Copy one in `routes`, where `network.py` is a short example. A new module's router also goes into `app.ROUTERS`.
-2. Test it in tests/unit/api/test_routes.py, with the fixture `admin`, which is a client with an admin's key.
-3. If it is under /v1/sandboxes/{id} and needs a body, add one to `valid_bodies` in
+2. Give it a right in `web/rights/table.py`. If it changes anything, give it an action in `web/actions/routes.py`.
+3. Test it in tests/unit/api/test_routes.py, with the fixture `admin`, which is a client with an admin's key.
+4. If it is under /v1/sandboxes/{id} and needs a body, add one to `valid_bodies` in
    tests/unit/api/test_authentication.py. That test tries every such route with another team's key.
-4. Describe it in docs/api.md.
+5. Describe it in docs/api.md.
 
 The other modules serve all routes:
 
