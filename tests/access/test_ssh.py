@@ -54,6 +54,10 @@ def test_a_command_has_the_sandboxs_user_and_variables_and_gives_its_status(serv
     assert ("ssh", "user", 'echo "$USER $PWD $GREETING"; cat >&2; exit 7', 7) in recorded
 
 
+def test_the_command_takes_a_destination_as_ssh_does(server, box):
+    assert server.cli("ssh", "root@work.hullbox", "whoami").stdout == "root\n"
+
+
 def test_a_shell_has_a_terminal_that_is_resized_and_ends_despite_a_background_job(box, client):
     master, slave = pty.openpty()
     termios.tcsetwinsize(master, (30, 100))

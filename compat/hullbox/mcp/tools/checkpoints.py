@@ -23,7 +23,7 @@ class CreateCheckpoint(SandboxTool):
     hints = ADDS
 
     name: str | None = None
-    """A name such as `before-upgrade`, unique in the sandbox, which then works wherever the checkpoint's id does."""
+    """A name without spaces, such as `before-upgrade`. It must be unique in the sandbox, and then works as its id."""
 
     async def run(self, api: Api) -> Result:
         sandbox = await self.use_sandbox(api, must_run=False)
@@ -69,7 +69,7 @@ class ShowChanges(SandboxTool):
     since: str | None = Field(default=None, max_length=256)
     """The id or name of the checkpoint to compare with. Leave this out to compare with the sandbox's template."""
     paths: list[str] | None = Field(default=None, max_length=100)
-    """The only files and directories to compare, such as `/home/user/project`. This makes the call quicker."""
+    """The only files and directories to compare, such as `/home/user/project`, without wildcards. This is quicker."""
     diff: bool = False
     """If true, return a unified diff of the text files instead of a list."""
 
@@ -80,7 +80,7 @@ class ShowChanges(SandboxTool):
         try:
             text = await (_read_diff if self.diff else _read_list)(api, path, query)
         except ApiError as error:
-            if error.status == 404 and self.since:
+            if error.status == 404 and "has no checkpoint" in str(error):
                 raise error.with_advice(await list_checkpoints(api, sandbox)) from None
             raise
         if text.cut_characters:

@@ -25,8 +25,8 @@ class RunCommand(SandboxTool):
     """Run a bash command in a sandbox, and return its exit code and the start and end of its output.
 
     A command that has not ended after `wait_seconds` keeps running, and you get an id for wait_for_command. To start a
-    server, run it in the foreground with a `wait_seconds` of 2 or 3. Each command has a new shell and no input, so `cd`
-    and `export` do not carry over.
+    server, run it in the foreground with a `wait_seconds` of 2 or 3, and then check that it answers. Each command has a
+    new shell and no input, so `cd` and `export` do not carry over.
     """
 
     tool_name = "run_command"

@@ -1,8 +1,11 @@
 """The tools create sandboxes that always have a timeout, and take them to checkpoints and back."""
 
 import json
+from unittest import mock
 
 import pytest
+
+from hullbox.domain.errors import NotFoundError
 
 
 async def test_a_sandbox_is_created_listed_and_deleted(assistant, admin):
@@ -140,6 +143,13 @@ async def test_changes_are_listed_one_on_a_line_whatever_their_names(assistant, 
     ]
     query = front_end.requests[-1].query_params.multi_items()
     assert query == [("since", "first"), ("path", "/a,b"), ("path", "/c"), ("format", "json")]
+
+
+async def test_the_checkpoints_are_listed_only_if_the_one_to_compare_with_is_unknown(assistant, installation, sandbox):
+    await assistant.call("create_checkpoint", sandbox=sandbox, name="good")
+    assert "Checkpoints, oldest first" in await assistant.error("show_changes", sandbox=sandbox, since="god")
+    installation.engine.changes.compare = mock.Mock(side_effect=NotFoundError("No such path"))
+    assert await assistant.error("show_changes", sandbox=sandbox, since="good", paths=["*.py"]) == "No such path"
 
 
 async def test_a_long_diff_is_cut_in_the_middle(assistant, front_end, sandbox):

@@ -80,8 +80,9 @@ def ssh(
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # `ssh` gets the same Ctrl+C, and reports it.
         carry_stdio(client, f"/v1/sandboxes/{resolve_sandbox(client, sandbox.removesuffix(_HOST_SUFFIX))}/ssh")
         return
-    sandbox_id = client.get(f"/v1/sandboxes/{resolve_sandbox(client, sandbox)}")["id"]
-    settings = _ssh_settings(user, _proxy_command(url, key_file, team, data_dir))
+    login, _, host = sandbox.rpartition("@")
+    sandbox_id = client.get(f"/v1/sandboxes/{resolve_sandbox(client, host.removesuffix(_HOST_SUFFIX))}")["id"]
+    settings = _ssh_settings(user or login, _proxy_command(url, key_file, team, data_dir))
     # `ssh` keeps the first value that it gets for an option.
     all_options = [*options, *(f"{name}={value}" for name, value in settings.items())]
     flags = ["-F", os.devnull, *(f"-o{option}" for option in all_options), *(["-tt"] if tty else [])]
