@@ -20,4 +20,4 @@ def test_decisions_and_the_use_of_a_credential_are_in_the_timeline(server, new_g
         ("credential", "inject", "a.test"),
         ("egress", "deny", "b.test"),
     ]
-    assert (entries[1]["fields"]["credential"], entries[1]["fields"]["path"]) == ("key", "/v1/chat")
+    assert (entries[1]["fields"]["credential"], "/v1/chat" in str([*entries, outcome])) == ("key", False)
