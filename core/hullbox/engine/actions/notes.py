@@ -58,6 +58,13 @@ def note(kind: str, **facts: object) -> None:
         notes.add(kind, facts)
 
 
+def note_sandbox_name(sandbox: Sandbox) -> None:
+    """Add the name to the sandbox that the request is about. Any other that the engine reads meanwhile is ignored."""
+    notes = current_notes.get()
+    if notes and (facts := notes.facts.get("sandbox")) and facts["id"] == sandbox.id:
+        facts.setdefault("name", sandbox.name)
+
+
 def note_policy(policy: NetworkPolicy) -> None:
     note("network", **_policy_facts(policy))
 

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
 from hullbox.domain.machine import GuestIdentity
 from hullbox.domain.sandbox import SANDBOX_ID, Event, Sandbox
+from hullbox.engine.actions.notes import note_sandbox_name
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.sandboxes import RelatedWrite, SandboxStore
@@ -39,6 +40,7 @@ class SandboxRecords:
             raise SandboxNotFoundError(sandbox_id)
         if team_id is not None and not sandbox.is_usable_by(team_id):
             raise SandboxNotFoundError(sandbox_id)
+        note_sandbox_name(sandbox)
         return sandbox
 
     @asynccontextmanager

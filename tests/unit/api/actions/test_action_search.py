@@ -59,3 +59,13 @@ async def test_an_export_has_every_record_and_text_stays_text(admin, actions, fo
     assert [(list(row), row["at"], json.loads(row["details"])) for row in rows] == [
         (list(record), record["at"], record["details"]) for record in records
     ]
+
+
+async def test_a_sandboxs_name_finds_the_changes_that_gave_only_its_id(admin, actions):
+    """E2B's SDKs and the command line send the id."""
+    sandbox_id = (await admin.expect(201, "POST /v1/sandboxes", json={"name": "web"}))["id"]
+    await admin.expect(204, f"POST /sandboxes/{sandbox_id}/timeout", json={"timeout": 500})
+    await admin.expect(200, f"PUT /v1/sandboxes/{sandbox_id}/network", json={"default": "deny"})
+    await admin.expect(204, f"DELETE /v1/sandboxes/{sandbox_id}")
+    found = [record["action"] for record in await actions(target_name="web")]
+    assert found == ["sandbox.create", "sandbox.update", "sandbox.set_network", "sandbox.delete"]
