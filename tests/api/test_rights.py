@@ -29,7 +29,7 @@ def test_the_sdk_works_with_a_limited_key_and_private_ports_and_a_viewer_watches
     path = f"/sandboxes/{sandbox.sandbox_id}"
     assert server.api(f"GET {path}/metrics", key=viewer)["samples"]
     seen = str([server.api(f"GET {path}{part}", key=viewer) for part in ("", "/logs", "/timeline")])
-    assert ("Process ended" in seen, "cat note" in seen) == (True, True)
+    assert ("Process ended" in seen, "cat note" in seen) == (True, False)
     assert [text for text in (SECRET, sandbox.traffic_access_token, sandbox._envd_access_token) if text in seen] == []
     sandbox.kill()
     server.api("DELETE /teams/private")

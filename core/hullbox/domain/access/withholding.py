@@ -20,6 +20,7 @@ WITHHELD = "[withheld]"
 _PROCESS_MESSAGES = ("Process started", "Process ended")
 _PROCESS_FIELDS = ("pid", "user", "exit_code")
 _OUTPUT_FIELDS = ("stdout", "stderr", "results", "traceback")
+_SOURCE_FIELDS = ("command", "code")
 _START_OF_CAUSE = re.compile(r"[:.]\s")
 _STEP_TITLE = re.compile(
     r"(?:CACHED )?\[(?:[0-9]{1,5}/|line )[0-9]{1,5}\]"
@@ -56,10 +57,11 @@ def guest_event_for_viewer(event: Event) -> Event:
 
 
 def entry_for_viewer(entry: Entry) -> Entry:
-    """Leave the output out of a timeline's entry. Its command or code was masked when it was recorded."""
+    """Leave the output out of a timeline's entry, and hide its command or code, which may set a variable."""
     fields = {name: value for name, value in entry.fields.items() if name not in _OUTPUT_FIELDS}
     if len(fields) < len(entry.fields):
         fields["output_withheld"] = "viewer"
+    fields |= {name: WITHHELD for name in _SOURCE_FIELDS if fields.get(name)}
     if "message" in fields:
         fields["message"] = _without_cause(fields.get("level", "error"), fields["message"])
     if entry.kind in (EntryKind.EGRESS, EntryKind.CREDENTIAL, EntryKind.POLICY):

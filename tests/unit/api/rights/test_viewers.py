@@ -52,7 +52,8 @@ async def plant_what_guests_write(installation, sandbox_id, build):
         GuestEvent(unix_seconds=1, message="Process started", fields={"pid": "7", "command": "echo marker-argv"}),
         GuestEvent(unix_seconds=2, message="marker-line", fields={"token": "marker-field"}),
     ]
-    output = {"command": "env", "stdout": {"start": "marker-output"}, "traceback": "marker-traceback"}
+    output = {"command": "A=marker-command env", "stdout": {"start": "marker-output"}, "traceback": "marker-traceback"}
+    output["code"] = "marker-code"
     lines = ["[1/2] RUN echo marker-step", "marker-log", "[2/9] marker-progress"]
     async with installation.database() as database:
         await SandboxStore(database).add_event(sandbox_id, Event(now, "warn", "After the boot: marker-console"))
@@ -136,12 +137,19 @@ async def test_no_reply_to_a_viewer_holds_a_secret_and_no_read_reaches_the_guest
     with mock.patch.object(installation.engine.guests, "_socket", side_effect=AssertionError("The guest was dialled")):
         text = await read_everything(admin, await new_key(role="viewer"), ids, clock)
     assert (MARKER.findall(text), [token for token in tokens if token in text]) == ([], [])
-    for shown in ('"pid":"7"', '"[1/2] RUN"', '"After the boot"', '"command":"env"', '"private_ports":true', "X-Key"):
+    for shown in (
+        '"pid":"7"',
+        '"[1/2] RUN"',
+        '"After the boot"',
+        '"command":"[withheld]"',
+        '"private_ports":true',
+        "X-Key",
+    ):
         assert shown in text
 
     # A member does get them, which shows that they were planted where the routes look.
     text = await read_everything(admin, await new_key(), ids, clock)
-    words = "header login url console output traceback path step log progress failure"
+    words = "command code header login url console output traceback path step log progress failure"
     assert set(MARKER.findall(text)) == {f"marker-{word}" for word in words.split()}
     assert all(token in text for token in tokens)
 
