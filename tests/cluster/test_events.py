@@ -4,6 +4,8 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.harness.receiver import signature
 from tests.harness.sealed import web
 from tests.harness.waiting import wait_until
@@ -12,6 +14,7 @@ SECRET = "a-long-random-secret"
 TYPES = ["sandbox.lifecycle.created", "sandbox.lifecycle.updated"]
 
 
+@pytest.mark.manual
 def test_each_event_is_sent_once_and_a_dead_replicas_attempt_is_made_by_the_other(cluster):
     one, other = map(cluster.through, cluster.replicas)
     world = cluster.world

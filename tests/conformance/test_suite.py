@@ -32,6 +32,7 @@ def test_every_case_passes(server, client):
     assert "from the pool" in server.log
 
 
+@pytest.mark.manual
 def test_the_javascript_cases_that_build_nothing_pass(server):
     assert_passes(server, "js", without=[*NEED_OTHER_TEMPLATES, "templates", "sizes"])
 

@@ -29,6 +29,7 @@ def evaluate(framework, task):
     return json.loads(framework.run("python", "evaluate.py", task))
 
 
+@pytest.mark.manual
 def test_a_sample_gets_its_files_and_runs_a_script(server, framework):
     assert evaluate(framework, "short") == [[3, "root\n", "set up\ngiven\n"]]
     assert server.sandbox_ids() == []

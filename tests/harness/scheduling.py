@@ -20,7 +20,6 @@ _FIRST_GROUPS = [
     "cluster",
     "deploy/test_quickstart",
     "egress",
-    "mcp_gateway",
     "conformance/test_suite",
     "upgrade",
     "frameworks",

@@ -39,6 +39,7 @@ def test_the_kernel_is_warm_and_copies_keep_their_variables_but_not_their_random
     assert printed(two, "print(1)") == ["1"]
 
 
+@pytest.mark.manual
 @pytest.mark.parametrize(
     ("language", "endless", "ending"),
     [

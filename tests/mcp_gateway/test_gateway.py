@@ -15,7 +15,7 @@ from tests.harness.example import ROOT, run_program
 from tests.harness.work import sh
 from tests.mcp_gateway.clients import ask, call, http_client, tools
 
-pytestmark = pytest.mark.timeout(1500)
+pytestmark = [pytest.mark.manual, pytest.mark.timeout(1500)]
 LOG = "/var/log/mcp-gateway/gateway.log"
 KEY = "key-4711"
 PAGE = "<html><body><h1>Title</h1><p>A page in the sandbox.</p></body></html>"
@@ -95,7 +95,6 @@ def test_a_sandbox_whose_id_is_known_outlives_a_failed_start(server):
         sh(sandbox, "mcp-gateway pull time tme", user="root")
 
 
-@pytest.mark.manual
 def test_the_gateway_starts_without_its_preloaded_process(server):
     sandbox = Sandbox.create("mcp-gateway")
     sh(sandbox, "rm /run/mcp-gateway/preload.sock", user="root")

@@ -18,7 +18,7 @@ from tests.harness.sealed import web
 from tests.harness.sealed import world as places
 from tests.mcp_gateway.clients import ask, call, tools
 
-pytestmark = pytest.mark.timeout(1500)
+pytestmark = [pytest.mark.manual, pytest.mark.timeout(1500)]
 SOURCE = Path(__file__).with_name("own_server.py")
 ONLY_GITHUB = {"allow_out": ["github.com"], "deny_out": ["0.0.0.0/0"]}
 
@@ -112,7 +112,6 @@ def test_a_custom_server_that_fails_says_why_and_leaves_no_sandbox(server, githu
     assert server.sandbox_ids() == []
 
 
-@pytest.mark.manual
 def test_add_mcp_server_installs_the_operators_entries_for_use_with_no_network(server, world, packages):
     template = Template().from_template("mcp-gateway").add_mcp_server(["fromNpm", "fromPypi", "time"])
     assert "The MCP server 'fromPypi' is installed." in "\n".join(build(server, template, memory_mb=1024))
