@@ -13,6 +13,7 @@ from hullbox.config.settings import Settings
 from hullbox.console.app import console
 from hullbox.e2b.app import E2bApp
 from hullbox.engine.engine import Engine
+from hullbox.host.certificates import expiry_of
 from hullbox.rpc.mutual_tls import TlsCredentials
 from hullbox.server.listeners import Listeners
 from hullbox.server.tls_reload import ServedCertificate
@@ -30,10 +31,11 @@ async def serve_front_end(
     cluster_credentials: TlsCredentials | None = None,
 ) -> AsyncIterator[None]:
     """Serve the APIs, the console and the metrics. At the end, give the requests under way time to finish."""
-    cluster_certificates = {}
+    cluster_expiries = {}
     if cluster_credentials:
-        cluster_certificates = {"cluster": cluster_credentials.certificate, "cluster_ca": cluster_credentials.ca_bundle}
-    monitoring = Monitoring(engine, lambda: {"server": certificate.pem, **cluster_certificates})
+        cluster_expiries["cluster"] = expiry_of(cluster_credentials.certificate)
+        cluster_expiries["cluster_ca"] = expiry_of(cluster_credentials.ca_bundle)
+    monitoring = Monitoring(engine, lambda: {"server": expiry_of(certificate.pem), **cluster_expiries})
     tls_context = certificate.context
     native_api = ApiApp(engine, domain)
     console_app = console()

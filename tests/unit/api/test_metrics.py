@@ -26,7 +26,10 @@ def served():
 
 @pytest.fixture
 def scrape(installation, runner, served):
-    monitoring = Monitoring(installation.engine, lambda: served)
+    def expiries():
+        return {name: certificates.expiry_of(pem) for name, pem in served.items()}
+
+    monitoring = Monitoring(installation.engine, expiries)
     monitoring.observe("POST", "/sandboxes", 201, 0.1)
     client = httpx.AsyncClient(transport=httpx.ASGITransport(monitoring.app), base_url="http://hullbox.test")
 

@@ -1,6 +1,7 @@
 """Reads the metrics that describe this process and the whole installation."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from importlib.metadata import version
 
 from prometheus_client import Metric
@@ -8,10 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from hullbox.engine.engine import Engine
 from hullbox.engine.pools.keys import key_of
-from hullbox.host.certificates import expiry_of
 
-Certificates = Callable[[], Mapping[str, str]]
-"""Such a function returns the PEM of each certificate that the process uses now, by the value for its label."""
+Certificates = Callable[[], Mapping[str, datetime | None]]
+"""Such a function returns when each certificate in use expires, if that is known, by the value for its label."""
 
 _READY = ("hullbox_ready", "Whether sandboxes can be created")
 
@@ -26,8 +26,8 @@ def process(engine: Engine, certificates: Certificates) -> list[Metric]:
     expiry = GaugeMetricFamily(
         "hullbox_certificate_expiry_timestamp_seconds", "When a certificate in use expires", labels=["certificate"]
     )
-    for name, pem in certificates().items():
-        if expires_at := expiry_of(pem):
+    for name, expires_at in certificates().items():
+        if expires_at:
             expiry.add_metric([name], expires_at.timestamp())
     return [info, takes, expiry]
 
