@@ -1,0 +1,5 @@
+import { html } from "../ui/view.js";
+
+export function TerminalTab({ sandbox }) {
+  return html`<div>${sandbox.id}</div>`;
+}

@@ -1,0 +1,21 @@
+// Lets the page catch up with what the user has done, before the button or the dialog says that it is finished.
+
+import { sleep } from "./view.js";
+
+// A guest that hangs can hold up a refresh for much longer.
+const LONGEST_WAIT_MS = 1500;
+
+let refresh = () => {};
+
+export function onActionDone(listener) {
+  refresh = listener;
+}
+
+/** Runs `work` and then refreshes the page, also after a failure, since that may have changed something too. */
+export async function act(work) {
+  try {
+    return await work();
+  } finally {
+    await Promise.race([refresh(), sleep(LONGEST_WAIT_MS)]);
+  }
+}
