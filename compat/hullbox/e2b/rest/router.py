@@ -154,6 +154,7 @@ def _require_api_key(engine: Engine, handler: TeamHandler) -> Callable[[Request]
         key = await engine.teams.identify(request.headers.get("x-api-key"))
         request_tracking.log_caller(key, request.path_params.get("id", ""))
         await authorise(engine, request, request.scope["route"].path_format, key)
-        return await handler(request, key.team_id)
+        caller = await engine.teams.caller(key, request.headers.get("hullbox-team"))
+        return await handler(request, caller.team_id)
 
     return endpoint

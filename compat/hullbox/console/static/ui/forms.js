@@ -1,6 +1,6 @@
 // Defines the fields of forms, and reads what has been typed in them. The browser holds each field's value.
 
-import { html, useId } from "./view.js";
+import { html, useEffect, useId, useState } from "./view.js";
 
 function Labelled({ label, hint, control }) {
   const id = useId();
@@ -49,6 +49,16 @@ export function Filter({ label, choices, value, onChange }) {
 
 export function Checkbox({ label, checked, ...rest }) {
   return html`<label class="check"><input type="checkbox" defaultChecked=${checked} ...${rest} /><span>${label}</span></label>`;
+}
+
+/** Returns a value once it has stayed the same for a moment, so that a search is not sent for each key. */
+export function useSettled(value) {
+  const [settled, setSettled] = useState(value);
+  useEffect(() => {
+    const timer = setTimeout(() => setSettled(value), 200);
+    return () => clearTimeout(timer);
+  }, [value]);
+  return settled;
 }
 
 /** Returns a field's text without the spaces around it, or null if it is empty. */

@@ -1,14 +1,18 @@
 // Gives the other modules Preact, its hooks and the `html` template tag, and state that components can share.
 
 import htm from "../vendor/htm.js";
-import { useLayoutEffect, useReducer } from "../vendor/preact-hooks.js";
+import { useLayoutEffect, useMemo, useReducer } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
 
-export { useEffect, useErrorBoundary, useId, useLayoutEffect } from "../vendor/preact-hooks.js";
-export { useMemo, useRef, useState } from "../vendor/preact-hooks.js";
+export { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/preact-hooks.js";
 export { render } from "../vendor/preact.js";
 
 export const html = htm.bind(h);
+
+let lastId = 0;
+
+/** Returns an id for an element. Those of Preact's own hook would be the same in the page and in a dialog. */
+export const useId = () => useMemo(() => `element-${++lastId}`, []);
 
 /** Returns a function that renders the calling component again. */
 export function useRedraw() {

@@ -1,0 +1,57 @@
+// Holds what the pages about sandboxes share.
+
+import { path } from "../api/requests.js";
+import { bytes, duration, exactTime, useNow } from "../ui/format.js";
+import { href } from "../ui/layout.js";
+import { html, useMemo } from "../ui/view.js";
+
+/** Returns a sandbox's path in the API, followed by `rest`. */
+export const routeOf = (sandbox, rest = "") => path`/v1/sandboxes/${sandbox.id}` + rest;
+
+export const nameOf = (sandbox) => sandbox.name ?? sandbox.id;
+
+export const SandboxLink = ({ sandbox }) => html`<a href=${href("sandboxes", sandbox.id)}>${nameOf(sandbox)}</a>`;
+
+/** Describes the two charts of a sandbox's metrics, given its samples. */
+export function chartsOf(samples) {
+  return {
+    cpu: { title: "CPU", samples, measure: (each) => each.cpu_percent, words: (value) => `${Math.round(value)}%`, top: 100 },
+    memory: {
+      title: "Memory",
+      samples,
+      measure: (each) => each.memory_used_bytes,
+      words: bytes,
+      top: samples.at(-1)?.memory_total_bytes,
+      tone: "second",
+    },
+  };
+}
+
+/** Shows how much of its timeout a sandbox has left. It counts down from the server's figure, not by this clock. */
+export function TimeLeft({ sandbox }) {
+  const now = useNow();
+  const receivedAt = useMemo(() => now, [sandbox]);
+  const seconds = sandbox.timeout_remaining_seconds;
+  if (seconds == null) return html`<span class="quiet">No timeout</span>`;
+  if (!sandbox.timeout_at) return html`<span>${duration(seconds)} left once woken</span>`;
+  const left = seconds - (now - receivedAt) / 1000;
+  return html`<time datetime=${sandbox.timeout_at} title=${exactTime(sandbox.timeout_at)}>${duration(left)} left</time>`;
+}
+
+const CAUSES = {
+  request: "on request",
+  timeout: "because its timeout passed",
+  idle: "because it was idle",
+  drain: "because the server was drained",
+  crash: "because its VM ended unexpectedly",
+  refused: "and its saved state could not be restored",
+};
+
+/** Says why a sandbox is not running, as in "paused on request". */
+export const whyStopped = (sandbox) => `${sandbox.state} ${CAUSES[sandbox.cause] ?? ""}`.trim();
+
+export const ON_TIMEOUT = [
+  ["delete", "Delete it"],
+  ["suspend", "Suspend it"],
+  ["suspend_disk", "Suspend it, keeping only its disk"],
+];
