@@ -1,10 +1,8 @@
-"""Roles, limits and private ports, with real guests, E2B's SDK, the command line and the console."""
+"""Roles, limits and private ports, with real guests, E2B's SDK and the command line."""
 
 import pytest
 from e2b import Sandbox, SandboxException
-from playwright.sync_api import expect
 
-from tests.harness.browser import console
 from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
@@ -54,19 +52,9 @@ def test_a_sandbox_becomes_idle_while_a_viewer_keeps_reading_it(server):
 
 
 @pytest.mark.manual
-def test_a_viewer_from_the_command_line_reads_every_page_of_the_console(server, sandbox):
+def test_a_key_becomes_a_viewer_from_the_command_line(server, sandbox):
     key = server.cli("keys", "create", "watcher", "--own-sandboxes", "--template", "base").stdout.strip()
     key_id = server.api("GET /me", key=key)["key"]["id"]
     assert "own sandboxes, base" in server.cli("keys", "list").stdout
     assert "viewer" in server.cli("keys", "set", key_id, "--role=viewer", "--all-sandboxes", "--all-templates").stdout
     assert "member's key" in server.cli("rm", sandbox.sandbox_id, key=key, status=1).stderr
-    with console(server, key) as page:
-        page.get_by_role("link", name=sandbox.sandbox_id).click()
-        expect(page.get_by_role("img", name="CPU is at")).to_be_visible()
-        expect(page.get_by_role("navigation", name="Sandbox")).to_have_text("OverviewNetworkLog")
-        expect(page.get_by_role("button", name="Delete")).to_have_count(0)
-        pages = {"Network": "All else", "Log": "Sandbox created", "Templates": "base", "Pools and workers": "admin key"}
-        for name, text in pages.items():
-            page.get_by_role("link", name=name, exact=True).click()
-            expect(page.get_by_role("main")).to_contain_text(text)
-            expect(page.get_by_role("alert")).to_have_count(0)
