@@ -61,12 +61,12 @@ def format_relative_time(timestamp: str | None) -> str | None:
     if timestamp is None:
         return None
     seconds_ahead = (datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds()
-    duration = _format_duration(abs(seconds_ahead))
+    duration = format_duration(abs(seconds_ahead))
     return f"in {duration}" if seconds_ahead > 1 else f"{duration} ago"
 
 
-def _format_duration(seconds: float) -> str:
-    """Use the largest unit of which there are at least two."""
+def format_duration(seconds: float) -> str:
+    """Turn seconds into text such as "3h", in the largest unit of which there are at least two."""
     for unit, unit_seconds in _SECONDS_PER_UNIT.items():
         if seconds >= 2 * unit_seconds:
             return f"{seconds / unit_seconds:.0f}{unit}"

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar, cast
 
@@ -120,6 +121,10 @@ class SandboxService:
     async def count(self, team_id: str, query: SandboxQuery) -> int:
         """Count the sandboxes that match the query's filters, on all of its pages."""
         return await self._store.count(team_id, await self._with_template_id(team_id, query))
+
+    def seconds_until_timeout(self, sandbox: Sandbox) -> int | None:
+        """Return the time that the sandbox has left, or would have if it were woken now. None means no timeout."""
+        return transitions.seconds_until_timeout(sandbox, datetime.now(UTC), self._max_lifetime_seconds)
 
     async def require_within(self, scope: SandboxScope, sandbox_id: str, asked_for: str | None = None) -> None:
         """Answer for a sandbox outside a limited scope as for one that does not exist. It may have been deleted.

@@ -1,5 +1,6 @@
 """Works out how a sandbox's record changes, and what its log then says. Nothing here does any I/O."""
 
+import math
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -45,6 +46,16 @@ def remaining_seconds(sandbox: Sandbox) -> float:
     if sandbox.owner_pause and sandbox.expires_at > sandbox.owner_pause.since:
         return (sandbox.expires_at - sandbox.owner_pause.since).total_seconds()
     return fresh_lifetime_seconds(sandbox)
+
+
+def seconds_until_timeout(sandbox: Sandbox, now: datetime, max_lifetime_seconds: int) -> int | None:
+    """Return the time left, rounded up, or None without a timeout. In an owner pause, it is what a wake would give."""
+    if sandbox.owner_pause is None:
+        return None if sandbox.timeout_at is None else max(math.ceil((sandbox.timeout_at - now).total_seconds()), 0)
+    if sandbox.policy.lifetime_seconds is None:
+        return None
+    # A wake that is under way has stored a timeout that counts from another moment.
+    return min(math.ceil(remaining_seconds(after_failed_wake(sandbox))), max_lifetime_seconds)
 
 
 def postponed(sandbox: Sandbox, delay: timedelta) -> Sandbox:

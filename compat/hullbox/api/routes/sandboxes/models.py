@@ -67,6 +67,8 @@ class Sandbox(Reply):
     created_at: Time
     stopped_at: Time | None
     timeout_at: Time | None
+    timeout_remaining_seconds: int | None
+    """While the timeout is stopped, this is what the sandbox would have if woken now. Null means no timeout."""
     retained_until: Time | None
 
     @classmethod
@@ -98,6 +100,7 @@ class Sandbox(Reply):
             created_at=sandbox.created_at,
             stopped_at=downtime.since if downtime else None,
             timeout_at=sandbox.timeout_at,
+            timeout_remaining_seconds=engine.sandboxes.seconds_until_timeout(sandbox),
             retained_until=sandbox.owner_pause.delete_at if sandbox.owner_pause else None,
         )
 

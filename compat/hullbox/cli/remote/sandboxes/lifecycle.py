@@ -10,7 +10,7 @@ import click
 
 from hullbox.cli.connection import with_client
 from hullbox.cli.options import Duration, given_fields, json_option, pairs_option
-from hullbox.cli.output import Columns, format_relative_time, print_json, print_records
+from hullbox.cli.output import Columns, format_duration, format_relative_time, print_json, print_records
 from hullbox.cli.progress import quiet_step
 from hullbox.client.api import ApiClient, ApiError, Json, path_segment
 from hullbox.client.error_text import printable
@@ -29,7 +29,7 @@ _COLUMNS: Columns = {
     "CPUS": lambda sandbox: sandbox["vcpus"],
     "MEMORY": lambda sandbox: f"{sandbox['memory_mib']} MiB",
     "CREATED": lambda sandbox: format_relative_time(sandbox["created_at"]),
-    "TIMEOUT": lambda sandbox: format_relative_time(sandbox["timeout_at"]),
+    "TIMEOUT": lambda sandbox: _format_timeout(sandbox),
     "METADATA": lambda sandbox: _format_metadata(sandbox["metadata"]),
 }
 _COLUMNS_WITH_NAME: Columns = {"ID": _COLUMNS["ID"], "NAME": lambda sandbox: sandbox["name"], **_COLUMNS}
@@ -86,6 +86,13 @@ def ps(
 
 def _format_state(state: str, cause: str | None) -> str:
     return state if cause in (None, "request") else f"{state} ({cause})"
+
+
+def _format_timeout(sandbox: Json) -> str | None:
+    remaining_seconds = sandbox.get("timeout_remaining_seconds")  # A server of an earlier release does not send it.
+    if sandbox["timeout_at"] is None and remaining_seconds is not None:
+        return f"{format_duration(remaining_seconds)} after waking"
+    return format_relative_time(sandbox["timeout_at"])
 
 
 def _format_metadata(metadata: dict[str, str]) -> str:
