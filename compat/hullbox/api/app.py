@@ -35,6 +35,7 @@ from hullbox.api.routes.sandboxes import (
     copies,
     files,
     lifecycle,
+    listing,
     metrics_and_logs,
     network,
     timeline,
@@ -46,6 +47,7 @@ from hullbox.web.errors import ErrorMiddleware
 
 ROUTERS = (
     lifecycle.router,
+    listing.router,
     copies.router,
     checkpoints.router,
     changes.router,

@@ -209,6 +209,8 @@ class Sandbox:
     """This is set along with the intent to roll back."""
     key_id: str | None = None
     """This is the id of the API key that created or forked the sandbox. Earlier releases recorded none."""
+    create_ms: float | None = None
+    """The create took this long, up to the commit that ended it. Earlier releases did not record that."""
 
     def placement_for_resize(self) -> Placement:
         """Return the placement to record along with a new size or disk size, which remembers the snapshot's."""
@@ -275,9 +277,37 @@ class Sandbox:
         return self.expires_at
 
 
+ListPosition = tuple[datetime, str] | tuple[str | int, datetime, str]
+"""This is a sandbox's place in a sorted list: the value sorted by, unless that is a time, and then a time and its id."""
+
+
+class SandboxSort(StrEnum):
+    """Names what a list of sandboxes is sorted by. Sandboxes with the same value are sorted by their creation."""
+
+    STARTED = "started"
+    CREATED = "created"
+    NAME = "name"
+    STATE = "state"
+    TEMPLATE = "template"
+    MEMORY = "memory"
+
+    def position_of(self, sandbox: Sandbox) -> ListPosition:
+        if self == SandboxSort.STARTED:
+            return sandbox.started_at, sandbox.id
+        if self == SandboxSort.CREATED:
+            return sandbox.created_at, sandbox.id
+        values: dict[SandboxSort, str | int] = {
+            SandboxSort.NAME: sandbox.name or sandbox.id,
+            SandboxSort.STATE: sandbox.state.value,
+            SandboxSort.TEMPLATE: sandbox.template_name or sandbox.template_id,
+            SandboxSort.MEMORY: sandbox.machine.size.memory_mib,
+        }
+        return values[self], sandbox.created_at, sandbox.id
+
+
 @dataclass(frozen=True)
 class SandboxQuery:
-    """Selects one page of a team's visible sandboxes, ordered by start time. A filter that is None matches all."""
+    """Selects one page of a team's visible sandboxes. A filter that is None matches all."""
 
     limit: int
     metadata: dict[str, str] = field(default_factory=dict)
@@ -288,7 +318,10 @@ class SandboxQuery:
     """True selects the sandboxes that are in an owner pause, and False selects the others."""
     state: State | None = None
     started_since: datetime | None = None
-    oldest_first: bool = False
-    after: tuple[datetime, str] | None = None
-    """This is the start time and the id of the last sandbox on the previous page."""
+    words: tuple[str, ...] = ()
+    """Each must be part of the id, the name, the template's name or a label's `key=value`, in any case."""
+    sort: SandboxSort = SandboxSort.STARTED
+    ascending: bool = False
+    after: ListPosition | None = None
+    """This is the position of the last sandbox on the previous page."""
     scope: SandboxScope = WHOLE_TEAM

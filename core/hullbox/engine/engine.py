@@ -300,6 +300,7 @@ class Engine(ABC):
         ):
             await self._controllers.run_and_watch(timer, what, step)
         self._controllers.repeat(UPKEEP_SECONDS, "keep the meters up to date", self.metering.upkeep)
+        self._controllers.repeat(UPKEEP_SECONDS, "make old metadata searchable", self.sandboxes.fill_search_texts)
         self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._expiry.timer.set_in())
         self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._purge_timer.set_in())
 

@@ -9,7 +9,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError
 
-SCHEMA = "0023"
+SCHEMA = "0024"
 """This is the revision of the latest schema migration. Change it when you add one."""
 
 

@@ -15,18 +15,17 @@ from hullbox.domain.errors import UnavailableError
 from hullbox.domain.events.lifecycle import LifecycleEvent, event_for_change, event_for_create, event_for_delete
 from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State
 from hullbox.domain.machine import BASE_DISK
-from hullbox.domain.sandbox import EndReason, Event, Sandbox, SandboxQuery, TeamEvent
+from hullbox.domain.sandbox import EndReason, Event, Sandbox, TeamEvent
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import (
     all_columns,
     event_from_row,
-    label_digest,
+    label_rows,
     mutable_columns,
     policy_from_json,
     sandbox_from_row,
 )
 from hullbox.store.metering.resources import meter_new_sandbox, meter_sandbox
-from hullbox.store.queries import count_rows, paginate
 from hullbox.store.rules import events, lifecycle_events, quotas, scopes
 from hullbox.store.tables import CheckpointRow, EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
 from hullbox.store.timeline import appending
@@ -50,7 +49,9 @@ _MAY_HAVE_VM = or_(SandboxRow.state != State.SUSPENDED, col(SandboxRow.intent).i
 _IS_VISIBLE = _NOT_DELETED & or_(
     col(SandboxRow.intent).is_(None), col(SandboxRow.intent).not_in([Intent.CREATE, Intent.DELETE])
 )
-IS_SEEN_RUNNING = _IS_VISIBLE & ~_BELONGS_TO_BUILD & ~col(SandboxRow.parked)
+IS_LISTED = _IS_VISIBLE & ~_BELONGS_TO_BUILD
+"""This matches the sandboxes that their team sees."""
+IS_SEEN_RUNNING = IS_LISTED & ~col(SandboxRow.parked)
 """This matches the sandboxes that their team sees as running, which includes those that the server has suspended."""
 
 _DescribeChange = Callable[[Sandbox], LifecycleEvent | None]
@@ -86,11 +87,7 @@ class SandboxStore:
             quotas.require_room_for_vm(connection, sandbox, is_new=not sandbox.build_id)
             connection.execute(_INSERT_SANDBOX, all_columns(sandbox))
             if sandbox.metadata:
-                labels = [
-                    {"sandbox_id": sandbox.id, "digest": label_digest(key, value)}
-                    for key, value in sandbox.metadata.items()
-                ]
-                connection.execute(_INSERT_LABEL, labels)
+                connection.execute(_INSERT_LABEL, label_rows(sandbox.id, sandbox.metadata))
             if event:
                 connection.execute(_INSERT_EVENT, {"sandbox_id": sandbox.id, "team_id": sandbox.team_id, **vars(event)})
             if event and not sandbox.build_id:
@@ -201,23 +198,6 @@ class SandboxStore:
         holder_first = (col(SandboxRow.ended_at).desc().nulls_first(), col(SandboxRow.end_reason).is_not(None))
         sandboxes = await self._fetch(statement.order_by(*holder_first).limit(1))
         return sandboxes[0] if sandboxes else None
-
-    async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
-        """List one page of the sandboxes that the team can see."""
-        page = paginate(
-            _matching(team_id, query),
-            col(SandboxRow.started_at),
-            col(SandboxRow.id),
-            after=query.after,
-            limit=query.limit,
-            oldest_first=query.oldest_first,
-        )
-        return await self._fetch(page)
-
-    async def count(self, team_id: str, query: SandboxQuery) -> int:
-        """Count the sandboxes that `find` lists on all of its pages."""
-        async with self._database.reading() as session:
-            return await count_rows(session, _matching(team_id, query))
 
     async def soonest_due(self, limit: int) -> list[Sandbox]:
         """List the visible sandboxes whose timeout or retention passes first, in that order."""
@@ -381,19 +361,3 @@ async def _lifecycle_event(session: AsyncSession, sandbox_id: str, describe: _De
 def _has_no_later_epoch(sandbox: Sandbox) -> ColumnElement[bool]:
     """Match the row only if the sandbox has not moved to another worker since this record was read."""
     return col(SandboxRow.epoch) <= sandbox.placement.epoch
-
-
-def _matching(team_id: str, query: SandboxQuery) -> SelectOfScalar[SandboxRow]:
-    statement = select(SandboxRow).where(SandboxRow.team_id == team_id, _IS_VISIBLE, ~_BELONGS_TO_BUILD)
-    for key, value in query.metadata.items():
-        ids_with_label = select(LabelRow.sandbox_id).where(LabelRow.digest == label_digest(key, value))
-        statement = statement.where(col(SandboxRow.id).in_(ids_with_label))
-    if query.template:
-        statement = statement.where(SandboxRow.template_id == query.template)
-    if query.owner_paused is not None:
-        statement = statement.where(SandboxRow.parked == query.owner_paused)
-    if query.state:
-        statement = statement.where(SandboxRow.state == query.state)
-    if query.started_since:
-        statement = statement.where(SandboxRow.started_at >= query.started_since)
-    return statement.where(*scopes.sandbox_within(query.scope))

@@ -76,7 +76,7 @@ class SandboxListQuery(PageQuery):
             template=self.template,
             owner_paused=None if wants_both_states else "paused" in self.state,
             started_since=self.started_after,
-            oldest_first=self.order == "asc",
+            ascending=self.order == "asc",
             after=self.position(SANDBOX_ID),
         )
 

@@ -53,6 +53,7 @@ from hullbox.engine.sandboxes.sizing import SizeChooser
 from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.templates.service import TemplateService
 from hullbox.engine.volumes.service import VolumeService
+from hullbox.store.sandbox_listing import SandboxListing
 
 T = TypeVar("T")
 
@@ -92,6 +93,7 @@ class SandboxService:
         self._max_lifetime_seconds = dependencies.settings.max_lifetime_seconds
         self._max_checkpoints = dependencies.settings.max_checkpoints
         self._store = records.store
+        self._listing = SandboxListing(dependencies.database)
         self._state = state
         self._creator = creator
         self._suspender = suspender
@@ -111,16 +113,17 @@ class SandboxService:
         self._egress = egress
         self._names = SandboxNames(dependencies.coordinator, records.store, reconciler)
         self.resolve = self._names.resolve
+        self.fill_search_texts = self._listing.fill_search_texts
         self.get = records.get
         self.env_of = records.env_of
         self.wake_for_use = waker.wake_for_use
 
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
-        return await self._store.find(team_id, await self._with_template_id(team_id, query))
+        return await self._listing.find(team_id, await self._with_template_id(team_id, query))
 
     async def count(self, team_id: str, query: SandboxQuery) -> int:
         """Count the sandboxes that match the query's filters, on all of its pages."""
-        return await self._store.count(team_id, await self._with_template_id(team_id, query))
+        return await self._listing.count(team_id, await self._with_template_id(team_id, query))
 
     def seconds_until_timeout(self, sandbox: Sandbox) -> int | None:
         """Return the time that the sandbox has left, or would have if it were woken now. None means no timeout."""

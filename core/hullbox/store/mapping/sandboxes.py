@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
@@ -67,6 +68,7 @@ def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
         "parked": sandbox.owner_pause is not None,
         "due_at": sandbox.due_at,
         "created_at": sandbox.created_at,
+        "create_ms": sandbox.create_ms,
         "started_at": sandbox.started_at,
         "expires_at": sandbox.expires_at,
         "resumed_at": sandbox.resumed_at,
@@ -100,6 +102,7 @@ def sandbox_from_row(row: SandboxRow) -> Sandbox:
         policy=policy_from_json(row.policy),
         downtime=_DOWNTIME.validate_python(row.rest) if row.rest else None,
         created_at=row.created_at,
+        create_ms=row.create_ms,
         started_at=row.started_at,
         expires_at=row.expires_at,
         metadata=row.labels,
@@ -144,6 +147,20 @@ def event_from_row(row: EventRow) -> Event:
 def label_digest(key: str, value: str) -> str:
     """Return the hash under which one entry of a sandbox's metadata is indexed."""
     return hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:32]
+
+
+def label_rows(sandbox_id: str, metadata: Mapping[str, str]) -> list[dict[str, str]]:
+    """Return the rows that index a sandbox's metadata."""
+    return [
+        {"sandbox_id": sandbox_id, "digest": label_digest(key, value), "search_text": fold_case(f"{key}={value}")}
+        for key, value in metadata.items()
+    ]
+
+
+def fold_case(text: str) -> str:
+    """Return the form in which a search compares text. Neither database can be relied on for that beyond ASCII."""
+    storable = text.encode(errors="replace").decode().replace("\0", "\ufffd")
+    return unicodedata.normalize("NFC", storable.casefold())
 
 
 def _ingress_from_json(stored: dict[str, Any]) -> Ingress:

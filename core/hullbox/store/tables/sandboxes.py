@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Index, text
+from sqlalchemy import JSON, BigInteger, Column, Double, Index, text
 from sqlmodel import Field, SQLModel
 
 from hullbox.store.tables.columns import SERIAL_ID, UtcTime
@@ -97,6 +97,7 @@ class SandboxRow(SQLModel, table=True):
     rollback_to: dict[str, Any] | None = Field(default=None, sa_type=JSON)
     key_id: str | None = None
     """This is no foreign key, since a revoked key's row may be deleted before the sandbox."""
+    create_ms: float | None = Field(default=None, sa_type=Double)
 
     # The remaining columns are the sandbox's `Placement` in a cluster.
     worker: int | None = Field(default=None, foreign_key="workers.id")
@@ -134,13 +135,15 @@ class CheckpointRow(SQLModel, table=True):
 
 
 class LabelRow(SQLModel, table=True):
-    """Indexes one entry of a sandbox's metadata, so that a listing can filter by it."""
+    """Indexes one entry of a sandbox's metadata, so that a listing can filter by it and search it."""
 
     __tablename__ = "sandbox_labels"
 
     sandbox_id: str = Field(primary_key=True, foreign_key="sandboxes.id", ondelete="CASCADE")
     digest: str = Field(primary_key=True, index=True)
     """This is a hash of the key and the value, because a value can be too long to index."""
+    search_text: str | None = None
+    """This is `key=value` with its case folded. Earlier releases leave it out, and `SandboxListing` fills it in."""
 
 
 class EventRow(SQLModel, table=True):

@@ -1,17 +1,16 @@
-"""Serves a sandbox's lifecycle: create, list, change, pause, suspend, wake and delete."""
+"""Serves a sandbox's lifecycle: create, show, change, pause, suspend, wake and delete."""
 
 import secrets
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
-from pydantic import ConfigDict, Field
+from fastapi import APIRouter, Response
+from pydantic import Field
 
-from hullbox.api.base_models import PageQuery, Reply, RequestBody
+from hullbox.api.base_models import RequestBody
 from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, IdempotencyKey, KeyDep, SandboxId
 from hullbox.api.request_checks import ApiRequest, ApiRoute
 from hullbox.api.routes.sandboxes.models import (
     AutoCheckpoints,
-    LiveState,
     Sandbox,
     SandboxTimeline,
     WithMemory,
@@ -21,17 +20,13 @@ from hullbox.api.routes.sandboxes.network import NewPolicy
 from hullbox.domain import sandbox as core
 from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout, State
+from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
 from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandbox_name import NameTakenError
 from hullbox.domain.sizes import SizeRequest
-from hullbox.web import paging
 from hullbox.web.streaming import while_connected
 
 router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)
-
-_METADATA_PREFIX = "metadata."
-_MAX_METADATA_FILTERS = 100
 
 
 class NewSandbox(RequestBody):
@@ -128,52 +123,6 @@ async def create_sandbox(
         sandbox = taken.holder
         response.status_code = 200
     return Sandbox.from_domain(sandbox, engine, domain)
-
-
-class SandboxFilter(PageQuery):
-    """Selects sandboxes by their state, their template and any number of `metadata.KEY=VALUE` parameters."""
-
-    model_config = ConfigDict(extra="allow")
-    extra_prefixes = (_METADATA_PREFIX,)
-
-    state: LiveState | None = None
-    template: str | None = None
-
-    def metadata_filters(self) -> dict[str, str]:
-        parameters = self.model_extra or {}
-        if len(parameters) > _MAX_METADATA_FILTERS:
-            raise InvalidError(f"A query may filter by {_MAX_METADATA_FILTERS} metadata entries")
-        return {name.removeprefix(_METADATA_PREFIX): value for name, value in parameters.items()}
-
-
-class SandboxPage(Reply):
-    """Lists one page of sandboxes."""
-
-    sandboxes: list[Sandbox]
-    next: str | None
-
-
-@router.get("/v1/sandboxes")
-async def list_sandboxes(
-    query: Annotated[SandboxFilter, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep, domain: DomainDep
-) -> SandboxPage:
-    """List the team's sandboxes. The last started come first. Each `metadata.KEY=VALUE` in the query filters too."""
-    sandbox_query = core.SandboxQuery(
-        limit=query.limit + 1,  # The extra sandbox shows whether another page follows.
-        metadata=query.metadata_filters(),
-        template=query.template,
-        state=State(query.state) if query.state else None,
-        after=query.position(core.SANDBOX_ID),
-        scope=key.scope,
-    )
-    sandboxes = await engine.sandboxes.find(caller.team_id, sandbox_query)
-    page = sandboxes[: query.limit]
-    if key.is_viewer:
-        page = [withholding.sandbox_for_viewer(sandbox) for sandbox in page]
-    return SandboxPage(
-        sandboxes=[Sandbox.from_domain(sandbox, engine, domain) for sandbox in page],
-        next=paging.make_token(page[-1].started_at, page[-1].id) if len(sandboxes) > len(page) else None,
-    )
 
 
 @router.get("/v1/sandboxes/{id}")

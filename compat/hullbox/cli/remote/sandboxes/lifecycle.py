@@ -65,17 +65,25 @@ def resolve_sandbox(client: ApiClient, reference: str) -> str:
 @click.option("--state", type=click.Choice(["running", "paused", "suspended"]), help="List only those in this state.")
 @click.option("--template", "-t", help="List only those created from this template.")
 @pairs_option("--metadata", "-m", help="List only those with this entry in their metadata.")
+@click.option("--search", "-s", help="List only those with all of these words in their id, name, template or metadata.")
 @click.option("--quiet", "-q", is_flag=True, help="Print only the ids.")
 @json_option
 def ps(
-    client: ApiClient, state: str | None, template: str | None, metadata: dict[str, str], quiet: bool, as_json: bool
+    client: ApiClient,
+    state: str | None,
+    template: str | None,
+    metadata: dict[str, str],
+    search: str | None,
+    quiet: bool,
+    as_json: bool,
 ) -> None:
     """List the team's sandboxes.
 
     Other commands take a sandbox's name, its id, or at least the first four characters of its id.
     """
-    metadata_filters = {f"metadata.{name}": value for name, value in metadata.items()}
-    sandboxes = list(client.list_all("/v1/sandboxes", "sandboxes", state=state, template=template, **metadata_filters))
+    filters = {"state": state, "template": template, "search": search}
+    filters |= {f"metadata.{name}": value for name, value in metadata.items()}
+    sandboxes = list(client.list_all("/v1/sandboxes", "sandboxes", **filters))
     if quiet and not as_json:
         for sandbox in sandboxes:
             click.echo(sandbox["id"])

@@ -1,0 +1,122 @@
+"""Lists a team's sandboxes: it filters, searches, sorts and pages them."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, func, literal, tuple_, update
+from sqlmodel import col, or_, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from hullbox.domain.sandbox import Sandbox, SandboxQuery, SandboxSort
+from hullbox.store.database import Database
+from hullbox.store.mapping.sandboxes import fold_case, label_digest, label_rows, sandbox_from_row
+from hullbox.store.queries import count_rows
+from hullbox.store.rules import scopes
+from hullbox.store.sandboxes import IS_LISTED
+from hullbox.store.tables import LabelRow, SandboxRow
+
+_FILLED_AT_ONCE = 200
+_ID = col(SandboxRow.id)
+_NAME = func.coalesce(col(SandboxRow.own_name), _ID)
+_TEMPLATE = func.coalesce(func.nullif(col(SandboxRow.template_name), ""), col(SandboxRow.template_id))
+_SORTED_TEXTS: dict[SandboxSort, Any] = {
+    SandboxSort.NAME: _NAME,
+    SandboxSort.STATE: col(SandboxRow.state),
+    SandboxSort.TEMPLATE: _TEMPLATE,
+}
+_SET_SEARCH_TEXT = (
+    update(LabelRow)
+    .where(col(LabelRow.sandbox_id) == bindparam("sandbox"), col(LabelRow.digest) == bindparam("label"))
+    .values(search_text=bindparam("text"))
+)
+
+
+class SandboxListing:
+    """Answers a `SandboxQuery`, in the same way on both databases."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
+        """List one page of the sandboxes that the team can see."""
+        async with self._database.reading() as session:
+            columns = _sort_columns(query.sort, session.get_bind().dialect.name)
+            rows = await session.exec(_page(_matching(team_id, query), columns, query))
+            return [sandbox_from_row(row) for row in rows]
+
+    async def count(self, team_id: str, query: SandboxQuery) -> int:
+        """Count the sandboxes that `find` lists on all of its pages."""
+        async with self._database.reading() as session:
+            return await count_rows(session, _matching(team_id, query))
+
+    async def fill_search_texts(self) -> None:
+        """Make the metadata searchable of the sandboxes that an earlier release has created."""
+        last_id = ""
+        while True:
+            label_owner = col(LabelRow.sandbox_id)
+            unfilled = select(label_owner).where(label_owner > last_id, col(LabelRow.search_text).is_(None))
+            batch = unfilled.distinct().order_by(label_owner).limit(_FILLED_AT_ONCE)
+            async with self._database.reading() as session:
+                sandboxes = (
+                    await session.exec(select(_ID, SandboxRow.labels).where(_ID.in_(batch)).order_by(_ID))
+                ).all()
+            if not sandboxes:
+                return
+            last_id = sandboxes[-1][0]
+            await self._set_search_texts([row for sandbox in sandboxes for row in label_rows(*sandbox)])
+
+    async def _set_search_texts(self, rows: list[dict[str, str]]) -> None:
+        values = [{"sandbox": row["sandbox_id"], "label": row["digest"], "text": row["search_text"]} for row in rows]
+
+        def write(connection: Connection) -> None:
+            connection.execute(_SET_SEARCH_TEXT, values)
+
+        await self._database.write(write)
+
+
+def _matching(team_id: str, query: SandboxQuery) -> SelectOfScalar[SandboxRow]:
+    statement = select(SandboxRow).where(SandboxRow.team_id == team_id, IS_LISTED)
+    for key, value in query.metadata.items():
+        ids_with_label = select(LabelRow.sandbox_id).where(LabelRow.digest == label_digest(key, value))
+        statement = statement.where(_ID.in_(ids_with_label))
+    if query.template:
+        statement = statement.where(SandboxRow.template_id == query.template)
+    if query.owner_paused is not None:
+        statement = statement.where(SandboxRow.parked == query.owner_paused)
+    if query.state:
+        statement = statement.where(SandboxRow.state == query.state)
+    if query.started_since:
+        statement = statement.where(SandboxRow.started_at >= query.started_since)
+    return statement.where(*scopes.sandbox_within(query.scope), *map(_has_word, query.words))
+
+
+def _has_word(word: str) -> ColumnElement[bool]:
+    """Match the sandboxes in which a search finds this word. Ids and names are in lower case already."""
+    folded = fold_case(word)
+    in_label = col(LabelRow.search_text).contains(folded, autoescape=True)
+    return or_(
+        *(text.contains(folded, autoescape=True) for text in (_ID, col(SandboxRow.own_name), _TEMPLATE)),
+        select(LabelRow.sandbox_id).where(LabelRow.sandbox_id == SandboxRow.id, in_label).exists(),
+    )
+
+
+def _sort_columns(sort: SandboxSort, dialect: str) -> list[Any]:
+    """Return `SandboxSort.position_of` in SQL."""
+    if sort == SandboxSort.STARTED:
+        return [col(SandboxRow.started_at), _ID]
+    by_creation = [col(SandboxRow.created_at), _ID]
+    if sort == SandboxSort.CREATED:
+        return by_creation
+    if sort == SandboxSort.MEMORY:
+        return [col(SandboxRow.memory_mib), *by_creation]
+    # PostgreSQL would follow its locale, which may skip dashes and dots.
+    text = _SORTED_TEXTS[sort]
+    return [text.collate("C") if dialect == "postgresql" else text, *by_creation]
+
+
+def _page(statement: SelectOfScalar[SandboxRow], columns: list[Any], query: SandboxQuery) -> SelectOfScalar[SandboxRow]:
+    if query.after:
+        position = tuple_(*columns)
+        last = tuple_(*(literal(value, column.type) for value, column in zip(query.after, columns, strict=True)))
+        statement = statement.where(position > last if query.ascending else position < last)
+    order = [column.asc() if query.ascending else column.desc() for column in columns]
+    return statement.order_by(*order).limit(query.limit)
