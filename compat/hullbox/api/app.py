@@ -37,6 +37,7 @@ from hullbox.api.routes.sandboxes import (
     lifecycle,
     metrics_and_logs,
     network,
+    ports,
     timeline,
 )
 from hullbox.domain.errors import InvalidError
@@ -54,6 +55,7 @@ ROUTERS = (
     commands.router,
     files.router,
     access.router,
+    ports.router,
     network.router,
     events.router,
     templates.router,
@@ -74,7 +76,7 @@ ROUTERS = (
 class ApiApp(FastAPI):
     """Serves the native API with the given engine. `domain` is the one under which sandboxes' ports are reached."""
 
-    def __init__(self, engine: Engine, domain: str) -> None:
+    def __init__(self, engine: Engine, domain: str, public_url: str | None = None) -> None:
         super().__init__(
             title="Hullbox",
             version=version("hullbox"),
@@ -90,6 +92,7 @@ class ApiApp(FastAPI):
         )
         self.state.engine = engine
         self.state.domain = domain
+        self.state.public_url = public_url
         # The MCP server's tools send their requests here. A server puts in the application for its whole port.
         self.state.front_end = self
         self.add_middleware(ErrorMiddleware, make_reply=error_response)

@@ -60,6 +60,7 @@ REMOTE_COMMANDS = {
     "mcp": CommandEntry("remote.mcp:mcp", "Give a coding assistant tools for sandboxes, over MCP."),
     "migrate": CommandEntry("remote.migrate:migrate", "Copy templates and data here from hosted E2B."),
     "pause": CommandEntry("remote.sandboxes.lifecycle:pause", "Freeze sandboxes, and keep them in memory."),
+    "ports": CommandEntry("remote.access.ports:ports", "List a sandbox's listening ports, with their URLs."),
     "prune": CommandEntry("remote.storage:prune", "Delete unused data to free disk space."),
     "ps": CommandEntry("remote.sandboxes.lifecycle:ps", "List sandboxes."),
     "rename": CommandEntry("remote.sandboxes.lifecycle:rename", "Give a sandbox a name."),

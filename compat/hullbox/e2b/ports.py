@@ -6,10 +6,12 @@ from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
 from hullbox.agent_client import ports
+from hullbox.domain.access.port_passes import PortSigner
 from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
 from hullbox.domain.sandbox import Ingress, Sandbox
 from hullbox.e2b.cells import is_cell, recording_cell
 from hullbox.e2b.dispatch import ToPort
+from hullbox.e2b.port_links import BrowserRequest, for_own_origin_only, without_cookie
 from hullbox.engine.engine import Engine
 from hullbox.http_proxy.headers import Headers as RawHeaders
 from hullbox.web.proxy import Exchange, UpstreamError, forwarded_headers
@@ -29,7 +31,15 @@ class Ports:
             raise SandboxNotFoundError(sandbox.id)
         ingress = sandbox.ingress
         if ingress.token:
-            _require_token(scope, ingress.token)
+            browser = BrowserRequest(scope, PortSigner(sandbox.id, target.port, ingress.token))
+            if browser.follows_link:
+                await browser.exchange_ticket()(scope, receive, send)
+                return
+            if browser.has_cookie and TOKEN_HEADER not in Headers(scope=scope):
+                browser.require_cookie()
+                send = for_own_origin_only(send)
+            else:
+                _require_token(scope, ingress.token)
         try:
             if is_cell(target.port, scope) and sandbox.policy.checkpoints.before_commands:
                 await self._checkpoint_before_cell(sandbox, target.port)
@@ -98,4 +108,5 @@ def _headers_for_guest(scope: Scope, ingress: Ingress, port: int) -> RawHeaders:
     # Our server has answered any Expect already. The token is for us, not for code in the guest.
     dropped = [name.encode() for name in (*added, "expect", TOKEN_HEADER)]
     encoded = [(name.encode(), value.encode("latin-1")) for name, value in added.items()]
-    return encoded + forwarded_headers(scope["headers"], *dropped)
+    forwarded = forwarded_headers(scope["headers"], *dropped)
+    return encoded + (without_cookie(forwarded) if ingress.token else forwarded)

@@ -37,7 +37,7 @@ async def serve_front_end(
         cluster_expiries["cluster_ca"] = expiry_of(cluster_credentials.ca_bundle)
     monitoring = Monitoring(engine, lambda: {"server": expiry_of(certificate.pem), **cluster_expiries})
     tls_context = certificate.context
-    native_api = ApiApp(engine, domain)
+    native_api = ApiApp(engine, domain, settings.public_url)
     console_app = console()
     # The E2B application sees every request first, and passes these on by the first segment of their path.
     apps_by_segment: dict[str, ASGIApp] = {

@@ -1,6 +1,6 @@
 """Streams files into and out of the guest."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Annotated
 
@@ -33,7 +33,7 @@ class Download:
         self._connection = connection
         self.file = file
 
-    async def chunks(self, offset: int = 0, length: int | None = None) -> AsyncIterator[bytes]:
+    async def chunks(self, offset: int = 0, length: int | None = None) -> AsyncGenerator[bytes]:
         """Yield exactly `length` bytes from the offset on, or with None all up to the end. Call this only once."""
         await self._connection.send({"offset": offset, "length": length})
         received_bytes = 0

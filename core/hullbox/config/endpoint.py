@@ -40,6 +40,12 @@ def parse_public_url(text: str) -> str:
     return f"{parts.scheme}://{authority}"
 
 
+def port_url(scheme: str, domain: str, sandbox_id: str, port: int) -> str:
+    """Return the URL of a sandbox's port. `domain` is an `Endpoint`'s, so one without a port stands for 443."""
+    authority = domain if ":" in domain else f"{domain}:443"
+    return f"{scheme}://{port}-{sandbox_id}.{authority.removesuffix(f':{_DEFAULT_PORT[scheme]}')}"
+
+
 class Endpoint(BaseModel):
     """Says where clients find the server. `serve` stores it, so that `hullbox env` needs neither root nor flags."""
 

@@ -12,13 +12,14 @@ import struct
 from enum import IntEnum, StrEnum
 from typing import Any
 
-VERSION = 8
+VERSION = 9
 # These are the first versions of the agent that have each feature.
 FIRST_WITH_VOLUMES = 2
 FIRST_WITH_SYSTEMD = 4
 FIRST_WITH_COMPOSE = 5
 FIRST_WITH_EXACT_OUTPUT = 7
 FIRST_WITH_CLOSE_STDOUT = 8
+FIRST_WITH_SOCKET_OWNERS = 9
 
 # Every VM has a network namespace of its own, so all use the same addresses and a clone needs no change.
 HOST_ADDRESS = "169.254.72.1"

@@ -64,6 +64,7 @@ RULES: dict[str, Rule] = {
     "POST /v1/sandboxes/{id}/fork": Rule("sandbox.fork", _SANDBOX, _FORKS),
     "POST /v1/sandboxes/{id}/rollback": Rule("sandbox.roll_back", _SANDBOX, _FROM_CHECKPOINT),
     "PUT /v1/sandboxes/{id}/network": _NETWORK,
+    "POST /v1/sandboxes/{id}/ports/{port}/link": Rule("sandbox.link_port", _SANDBOX, ["path.port"]),
     "POST /v1/sandboxes/{id}/snapshots": _SNAPSHOT,
     "POST /v1/sandboxes/{id}/checkpoints": Rule("checkpoint.create", _CHECKPOINT, _OF_SANDBOX),
     "PATCH /v1/sandboxes/{id}/checkpoints/{checkpoint}": Rule("checkpoint.update", _CHECKPOINT, _RENAMING),

@@ -50,6 +50,8 @@ RIGHTS: dict[str, Right] = {
     "DELETE /v1/sandboxes/{id}/files": USE_SANDBOX,
     "GET /v1/sandboxes/{id}/archive": USE_SANDBOX,
     "PUT /v1/sandboxes/{id}/archive": USE_SANDBOX,
+    "GET /v1/sandboxes/{id}/ports": USE_SANDBOX,
+    "POST /v1/sandboxes/{id}/ports/{port}/link": USE_SANDBOX,
     "GET /v1/sandboxes/{id}/ports/{port}/tunnel": USE_SANDBOX,
     "GET /v1/sandboxes/{id}/ssh": USE_SANDBOX,
     "GET /v1/sandboxes/{id}/network": READ_SANDBOX,

@@ -10,6 +10,7 @@ To add an operation, write the function, list it in `server.Agent`, raise `proto
 - `identity` gives a restored VM its own clock, entropy and names.
 - `history` keeps recent metrics and events until the host asks for them.
 - `port_forwarding` and `volumes` take over their connection, to carry a port's bytes or a volume's FUSE requests.
+- `socket_owners` finds the processes that listen on ports.
 - `env_endpoint` and `events_endpoint` serve programs inside the sandbox, over the HTTP server in `local_http`.
 
 The operations on processes and files are in `hullbox.guest.processes` and `hullbox.guest.files`.

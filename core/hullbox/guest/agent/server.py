@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from hullbox.guest import protocol, threads, trust
-from hullbox.guest.agent import identity, port_forwarding
+from hullbox.guest.agent import identity, port_forwarding, socket_owners
 from hullbox.guest.agent.env_endpoint import EnvEndpoint
 from hullbox.guest.agent.errors import error_frame
 from hullbox.guest.agent.events_endpoint import EventsEndpoint
@@ -77,6 +77,7 @@ class Agent:
             "poll_watcher": watchers.poll,
             "remove_watcher": watchers.remove,
             "dial": self._dial,
+            "socket_owners": socket_owners.socket_owners,
             "mount_volume": self._volumes.serve,
             "metrics": self._history.send_metrics,
             "events": self._history.send_events,
