@@ -20,6 +20,10 @@ Responses = dict[int | str, Json]
 
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _EVENT_STREAM = "text/event-stream"
+_EVENTS_AS_WEBSOCKET = {
+    "description": "The request asked for a WebSocket. Each text message is a JSON object with the `id`, the `event` "
+    "and the `data` of one event. The events `position` and `ping` have no data."
+}
 _SECURITY_SCHEMES = {
     "key": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
     "bearer": {"type": "http", "scheme": "bearer"},
@@ -56,7 +60,7 @@ def event_stream_response(events: Mapping[str, type[Reply]]) -> Responses:
     references = {name: _reference(model) for name, model in events.items()}
     content = {_EVENT_STREAM: {"schema": {"type": "string"}, "x-events": references}}
     # The union makes FastAPI put the events' schemas into the document.
-    return {200: {"model": reduce(operator.or_, events.values()), "content": content}}
+    return {200: {"model": reduce(operator.or_, events.values()), "content": content}, 101: _EVENTS_AS_WEBSOCKET}
 
 
 def complete(document: Json, routes: Sequence[BaseRoute]) -> None:

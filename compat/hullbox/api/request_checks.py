@@ -29,6 +29,7 @@ from hullbox.web.bodies import flatten_query, read_json
 from hullbox.web.rights.checks import authorise, key_of
 
 _KEY_AS_SUBPROTOCOL = re.compile(r"(?:^|[ ,])hullbox\.key\.([^ ,]+)")
+_TEAM_AS_SUBPROTOCOL = re.compile(r"(?:^|[ ,])hullbox\.team\.([^ ,]+)")
 
 
 class ApiRequest(Request):
@@ -76,6 +77,12 @@ def secret_of(request: Request) -> str | None:
     return secret
 
 
+def _team_named_by(request: Request) -> str | None:
+    """Return the team that the request asks to act as, in the header Hullbox-Team or else as a subprotocol."""
+    offered = _TEAM_AS_SUBPROTOCOL.search(request.headers.get("sec-websocket-protocol", ""))
+    return request.headers.get("hullbox-team") or (offered[1] if offered else None)
+
+
 async def identify(request: Request) -> ApiKey:
     """Return the key that the request has sent. Raise if it is not valid now."""
     engine: Engine = request.app.state.engine
@@ -112,7 +119,7 @@ class ApiRoute(APIRoute):
             request_tracking.log_caller(key, request.path_params.get("id", ""))
             engine: Engine = request.app.state.engine
             await authorise(engine, request, self.path_format, key, takes_names=True)
-            caller = await engine.teams.caller(key, request.headers.get("hullbox-team"))
+            caller = await engine.teams.caller(key, _team_named_by(request))
             query = known_query.check(request.query_params)
             body = await read_json(request, body_model) if body_model else None
             response = await fastapi_handler(ApiRequest(request, key, caller, query, body))

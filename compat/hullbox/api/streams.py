@@ -1,8 +1,10 @@
-"""Sends replies while they are being made: bytes from a guest, and server-sent events."""
+"""Sends replies while they are being made: bytes from a guest, and events, which may also go over a WebSocket."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -11,6 +13,9 @@ from starlette.types import Receive, Scope, Send
 from hullbox.api.base_models import Reply
 from hullbox.api.errors import error_body
 from hullbox.api.request_checks import check_key_again
+from hullbox.api.websockets import MessagesResponse, asks_for_websocket
+from hullbox.http_proxy.duplex import Work, until_first_ends
+from hullbox.http_proxy.websocket import MessageWebSocket
 from hullbox.web.streaming import while_connected
 
 # What a guest wrote must never become a page of this origin, nor wait in a cache or in a proxy's buffer.
@@ -20,6 +25,7 @@ _STREAM_HEADERS = {
     "content-security-policy": "sandbox",
     "x-accel-buffering": "no",
 }
+_MAX_IGNORED_MESSAGE_BYTES = 4096
 
 
 class Stream(Response):
@@ -56,6 +62,9 @@ class Event:
         id_line = f"id: {self.id}\n" if self.id else ""
         return f"{id_line}event: {self.name}\ndata: {self.data.model_dump_json()}\n\n".encode()
 
+    def to_json(self) -> str:
+        return json.dumps({"id": self.id, "event": self.name, "data": self.data.model_dump(mode="json")})
+
 
 @dataclass(frozen=True)
 class Position:
@@ -66,6 +75,9 @@ class Position:
     def encode(self) -> bytes:
         return f"id: {self.id}\n\n".encode()
 
+    def to_json(self) -> str:
+        return json.dumps({"id": self.id, "event": "position", "data": None})
+
 
 class Ping:
     """Keeps a quiet stream from looking dead. Clients ignore it."""
@@ -73,27 +85,62 @@ class Ping:
     def encode(self) -> bytes:
         return b":\n\n"
 
+    def to_json(self) -> str:
+        return json.dumps({"id": None, "event": "ping", "data": None})
+
 
 EventMessage = Event | Position | Ping
 
 
-def event_stream(request: Request, messages: AsyncGenerator[EventMessage]) -> Stream:
-    """Send messages as server-sent events, for as long as the request's key is valid and keeps its rights.
+def event_stream(request: Request, messages: AsyncGenerator[EventMessage]) -> Response:
+    """Send messages for as long as the request's key is valid and keeps its rights.
 
-    A failure after the first message ends the stream with an event named `interrupted`.
+    They are server-sent events, unless the request asks for a WebSocket. A failure after the first message ends the
+    stream with an event named `interrupted`.
     """
+    checked = _while_key_holds(request, messages)
+    if asks_for_websocket(request):
+        return MessagesResponse(request, _as_websocket_service(checked))
+    return Stream(_as_server_sent_events(checked), "text/event-stream")
 
-    async def encode_messages() -> AsyncGenerator[bytes]:
-        has_begun = False
-        try:
-            async with aclosing(messages):
-                async for message in messages:
-                    await check_key_again(request)
-                    has_begun = True
-                    yield message.encode()
-        except Exception as error:
-            if not has_begun or isinstance(error, ClientDisconnect):
-                raise
-            yield Event("interrupted", error_body(error)).encode()
 
-    return Stream(encode_messages(), "text/event-stream")
+async def _while_key_holds(request: Request, messages: AsyncGenerator[EventMessage]) -> AsyncGenerator[EventMessage]:
+    has_begun = False
+    try:
+        async with aclosing(messages):
+            async for message in messages:
+                await check_key_again(request)
+                has_begun = True
+                yield message
+    except Exception as error:
+        if not has_begun or isinstance(error, ClientDisconnect):
+            raise
+        yield Event("interrupted", error_body(error))
+
+
+async def _as_server_sent_events(messages: AsyncGenerator[EventMessage]) -> AsyncGenerator[bytes]:
+    async with aclosing(messages):
+        async for message in messages:
+            yield message.encode()
+
+
+@asynccontextmanager
+async def _as_websocket_service(
+    messages: AsyncGenerator[EventMessage],
+) -> AsyncIterator[Callable[[MessageWebSocket], Work]]:
+    """Wait for the first message before the handshake is answered, so that an early failure is an ordinary error."""
+
+    async def send_all(first: EventMessage, websocket: MessageWebSocket) -> None:
+        await websocket.send(first.to_json())
+        async for message in messages:
+            await websocket.send(message.to_json())
+
+    async def wait_for_close(websocket: MessageWebSocket) -> None:
+        while await websocket.receive(_MAX_IGNORED_MESSAGE_BYTES) is not None:
+            pass
+
+    async def serve(first: EventMessage, websocket: MessageWebSocket) -> None:
+        await until_first_ends(send_all(first, websocket), wait_for_close(websocket))
+
+    async with aclosing(messages):
+        yield partial(serve, await anext(messages, Ping()))

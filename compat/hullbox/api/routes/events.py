@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated, Literal, get_args
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from hullbox.api.base_models import QueryParameters, Reply, Time
@@ -12,7 +12,7 @@ from hullbox.api.dependencies import CallerDep, EngineDep, KeyDep, LastEventId
 from hullbox.api.errors import Error
 from hullbox.api.openapi import event_stream_response
 from hullbox.api.request_checks import ApiRoute
-from hullbox.api.streams import Event, EventMessage, Ping, Position, Stream, event_stream
+from hullbox.api.streams import Event, EventMessage, Ping, Position, event_stream
 from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.sandbox import EventKind
@@ -64,7 +64,7 @@ async def follow_events(
     caller: CallerDep,
     key: KeyDep,
     last_event_id: LastEventId = None,
-) -> Stream:
+) -> Response:
     """Follow the team's lifecycle events. They begin now, or after the given id, and 0 gives all that are kept."""
 
     async def follow(after: int) -> AsyncGenerator[EventMessage]:
