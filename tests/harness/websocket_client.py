@@ -50,6 +50,9 @@ class WebSocketClient:
                         return message
         return frame
 
+    def close(self):
+        self._writer.write(self._frames.send(events.CloseConnection(1000)))
+
     def reset(self):
         self._writer.transport.abort()
 

@@ -37,6 +37,7 @@ from hullbox.api.routes.sandboxes import (
     lifecycle,
     metrics_and_logs,
     network,
+    terminal,
     timeline,
 )
 from hullbox.domain.errors import InvalidError
@@ -52,6 +53,7 @@ ROUTERS = (
     metrics_and_logs.router,
     timeline.router,
     commands.router,
+    terminal.router,
     files.router,
     access.router,
     network.router,

@@ -63,6 +63,12 @@ def event_stream_response(events: Mapping[str, type[Reply]]) -> Responses:
     return {200: {"model": reduce(operator.or_, events.values()), "content": content}, 101: _EVENTS_AS_WEBSOCKET}
 
 
+def websocket_response(description: str, events: Mapping[str, type[Reply]]) -> Responses:
+    """Return the `responses` of a route that is only a WebSocket, on which it sends these events."""
+    schemas = {name: model.model_json_schema(mode="serialization") for name, model in events.items()}
+    return {101: {"description": description, "x-events": schemas}}
+
+
 def complete(document: Json, routes: Sequence[BaseRoute]) -> None:
     """Change FastAPI's document, in place, to describe what `ApiRoute` does for every route."""
     document["security"] = [{name: []} for name in _SECURITY_SCHEMES]

@@ -36,6 +36,8 @@ class Topic(StrEnum):
     TIMELINES_FLUSHED = "flushed"
     COMMAND_USED = "command"
     """A client is reading or writing to a command that another replica may be recording."""
+    TERMINAL_REPLACED = "terminal"
+    """A terminal's client has reconnected, so its previous connection must write no more input."""
 
 
 class Coordinator:

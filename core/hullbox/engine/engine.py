@@ -33,6 +33,7 @@ from hullbox.engine.events import EventFeed
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.guests.start_command import StartCommand
+from hullbox.engine.guests.terminals import TerminalConnections
 from hullbox.engine.idempotency import KeyedRequests
 from hullbox.engine.identity.service import TokenIssuer
 from hullbox.engine.metering.service import UPKEEP_SECONDS, MeteringService
@@ -126,6 +127,7 @@ class Engine(ABC):
         self.audit = AuditLog(audit_store, workers, settings, dependencies.counters)
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
+        self.terminals = TerminalConnections(coordinator)
         self.guest_history = GuestHistory(GuestHistoryStore(database), self.guests, workers)
         self.tags = TagStore(database)
         self.metering = MeteringService(dependencies)

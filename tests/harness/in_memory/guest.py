@@ -71,7 +71,7 @@ class ScriptedGuest:
             if not process.ended
         ]
 
-    async def read(self, command_id, position, idle_seconds=5):
+    async def read(self, command_id, position, idle_seconds=5, exact=False):
         self._on_request()
         if command_id not in self.by_id:
             raise RefusedError(Code.NOT_FOUND, "not found")

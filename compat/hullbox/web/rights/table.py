@@ -44,6 +44,7 @@ RIGHTS: dict[str, Right] = {
     "POST /v1/sandboxes/{id}/commands/{command_id}/input": USE_SANDBOX,
     "POST /v1/sandboxes/{id}/commands/{command_id}/signal": USE_SANDBOX,
     "POST /v1/sandboxes/{id}/commands/{command_id}/resize": USE_SANDBOX,
+    "GET /v1/sandboxes/{id}/commands/{command_id}/terminal": USE_SANDBOX,
     "GET /v1/sandboxes/{id}/entries": USE_SANDBOX,
     "GET /v1/sandboxes/{id}/files": USE_SANDBOX,
     "PUT /v1/sandboxes/{id}/files": USE_SANDBOX,

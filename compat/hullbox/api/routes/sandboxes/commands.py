@@ -4,8 +4,8 @@ import base64
 import hashlib
 import signal
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -192,7 +192,7 @@ async def follow_command(
                     yield Event("gap", CommandGap(missed_events=chunk_number - next_chunk), str(chunk_number))
                 next_chunk = chunk_number + 1
                 if isinstance(event, Ended):
-                    yield _exit_event(event)
+                    yield exit_event(event)
                 elif event.data:
                     yield _output_event(event, query.encoding)
 
@@ -259,9 +259,16 @@ async def _open_command(
 ) -> AsyncIterator[tuple[Processes, ById]]:
     """Give the block a sandbox's processes and the command's selector, and reword the agent's refusals in it."""
     command = ById(command_id[:100])
-    try:
+    with rewording_refusals(command):
         agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
         yield agent.processes, command
+
+
+@contextmanager
+def rewording_refusals(command: ById) -> Iterator[None]:
+    """Turn the agent's refusals of operations on a command into the API's errors."""
+    try:
+        yield
     except RefusedError as error:
         if error.code == Code.NOT_FOUND:
             raise NotFoundError(f"Command {command.id!r} was not found, or has ended") from None
@@ -280,7 +287,8 @@ def _output_event(output: Output, encoding: str) -> Event:
     return Event(name, CommandOutput(data=data), str(output.number + 1))
 
 
-def _exit_event(end: Ended) -> Event:
+def exit_event(end: Ended) -> Event:
+    """Make the last event of a command's stream."""
     # The agent reports death by a signal as the negative of the signal's number.
     signal_number = -end.code if end.code < 0 else None
     code = 128 + signal_number if signal_number else end.code
