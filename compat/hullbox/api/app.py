@@ -39,6 +39,7 @@ from hullbox.api.routes.sandboxes import (
     metrics_and_logs,
     network,
     ports,
+    terminal,
     timeline,
 )
 from hullbox.domain.errors import InvalidError
@@ -55,6 +56,7 @@ ROUTERS = (
     metrics_and_logs.router,
     timeline.router,
     commands.router,
+    terminal.router,
     files.router,
     access.router,
     ports.router,
