@@ -85,7 +85,8 @@ function revoke(key) {
 const limitsOf = (key) => [...(key.own_sandboxes ? ["own sandboxes"] : []), ...(key.templates ?? [])];
 
 const COLUMNS = [
-  { title: "Name", kind: "text", sort: (key) => key.name, cell: (key) => html`${key.name} <code class="quiet">…${key.hint}</code>` },
+  { title: "Name", kind: "text", sort: (key) => key.name, cell: (key) => key.name || "No name" },
+  { title: "Key", kind: "mono", cell: (key) => `…${key.hint}` },
   { title: "Team", sort: (key) => key.team, cell: (key) => key.team },
   { title: "Role", sort: (key) => key.role, cell: (key) => key.role },
   { title: "Limits", kind: "text", cell: (key) => limitsOf(key).length > 0 && html`<${Chips} texts=${limitsOf(key)} most=${3} />` },
