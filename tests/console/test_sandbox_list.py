@@ -20,6 +20,7 @@ from tests.harness.browser import (
     submit,
     tab_to,
 )
+from tests.harness.server import parse_exports
 from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
@@ -35,7 +36,8 @@ def test_the_code_of_the_empty_list_creates_a_sandbox(server):
         button(page, "Copy the commands").click()
         install, *exports = clipboard(page).splitlines()
         assert (install, key in page.content()) == ("pip install e2b", False)
-        assert exports == [f"export {name}='{value}'" for name, value in (server.env | {"E2B_API_KEY": key}).items()]
+        variables = {name: value for name, value in server.env.items() if name.startswith("E2B_")}
+        assert parse_exports("\n".join(exports)) == variables | {"E2B_API_KEY": key}
         review(page, "first-sandbox")
         button(page, "JavaScript").click()
         expect(page.get_by_role("group", name="the program")).to_contain_text("await Sandbox.create()")
@@ -69,7 +71,7 @@ def test_the_form_creates_what_was_typed_and_keeps_it_after_an_error(server):
         review(page, "new-sandbox")
         fill_in(page, {"Environment variables": "GREETING=a=b"})
         button(page, "Create").click()
-        expect(page.get_by_role("alert")).to_contain_text("999")
+        expect(page.get_by_role("alert")).to_contain_text("the template allows")
         submit(page, "Create", {"vCPUs": ""})
         made = wait_until(lambda: server.api("GET /sandboxes")["sandboxes"], "it exists")[0]
         assert made["metadata"] == {"task": "fix it", "note": MARKUP}
@@ -157,7 +159,7 @@ def test_rows_stay_under_the_pointer_while_sandboxes_come_and_go(server):
 def stored_copies(server, model_id, count):
     """Store copies of a sandbox's record, named `copy-1` and so on, for the time of the block."""
     with closing(sqlite3.connect(server.layout.database, timeout=PATIENCE_SECONDS)) as database:
-        changed = {"id": "printf('icopy%016d', number)", "name": "'copy-' || number"}
+        changed = {"id": "printf('icopy%016d', number)", "own_name": "'copy-' || number"}
         columns = [name for _, name, *_ in database.execute("PRAGMA table_info(sandboxes)")]
         values = ", ".join(changed.get(name, f'"{name}"') for name in columns)
         numbers = "WITH RECURSIVE numbers(number) AS (SELECT 1 UNION ALL SELECT number + 1 FROM numbers LIMIT ?)"

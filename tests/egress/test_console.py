@@ -34,7 +34,7 @@ def test_allow_reaches_the_host_under_the_pointer_and_can_be_undone(server, new_
         fill_in(page, {"e.test": True})
         review(page, "suggestion")
         submit(page, "Use this allowlist")
-        assert reaches(guest, "a.test", "b.test", "e.test") == ["a.test", "b.test", "e.test"]  # It has used a.test.
+        assert reaches(guest, "a.test", "b.test", "e.test") == ["b.test", "e.test"]
         button(page, "Remove b.test").click()
         expect(notices(page)).to_contain_text("Removed b.test from the allowlist.")
 
@@ -46,4 +46,4 @@ def test_allow_reaches_the_host_under_the_pointer_and_can_be_undone(server, new_
         entry.fill("e.test")
         button(page, "Add to deny list").click()
         expect(page.get_by_role("list", name="Deny list")).to_contain_text("e.test")
-        assert reaches(guest, "a.test", "b.test", "e.test") == ["a.test"]
+        assert reaches(guest, "a.test", "b.test", "e.test") == []

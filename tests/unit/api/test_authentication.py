@@ -64,6 +64,10 @@ async def test_only_an_admin_may_act_as_another_team(admin, other_team):
     me = await admin.expect(200, "GET /v1/me", headers={"Hullbox-Team": "other"})
     assert (me["key"]["team"], me["team"]["name"]) == ("default", "other")
     await other_team.expect(403, "GET /v1/sandboxes", headers={"Hullbox-Team": "default"})
+    await other_team.expect(403, "GET /volumes", headers={"Hullbox-Team": "default"})
+    volume = await admin.expect(201, "POST /volumes", json={"name": "theirs"}, headers={"Hullbox-Team": "other"})
+    assert await other_team.expect(200, "GET /volumes") == [{"volumeID": volume["volumeID"], "name": "theirs"}]
+    assert await admin.expect(200, "GET /volumes") == []
 
 
 async def test_another_teams_sandbox_is_not_found_by_any_route(admin, other_team):

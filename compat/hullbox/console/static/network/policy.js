@@ -20,7 +20,7 @@ async function suggest(sandbox, policy) {
   const body = html`
     <p>The sandbox will reach only what you tick. ${!suggestion.allow.length && "It has had no traffic so far."}</p>
     ${group("It has used these", suggestion.allow.filter((entry) => !wasDenied(entry)), true)}
-    ${group("It was denied these", suggestion.allow.filter(wasDenied), false)}
+    ${group("It was denied these at least once", suggestion.allow.filter(wasDenied), false)}
     ${group("Its allowlist also has these", policy.allow.filter((entry) => !suggestion.allow.includes(entry)), false)}
   `;
   const submit = (values) => allowOnly(sandbox, values.getAll("entry"));

@@ -53,6 +53,7 @@ export function FirstSandbox() {
         <${Snippet} what="the commands" text=${setUp(`e2b_…${key.hint}`)} copied=${setUp(sessionStorage.getItem("key"))} />
         <p>Then run this. The sandbox appears here at once.</p>
         <${Snippet} what="the program" text=${program} />
+        <p class="quiet">If the server has made its own certificate, also set the CA bundle that <code>hullbox env</code> prints there.</p>
       </div>
   `;
 }
