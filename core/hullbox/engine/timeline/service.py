@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,11 +13,12 @@ from hullbox.domain.errors import ForbiddenError, HullboxError, SandboxNotFoundE
 from hullbox.domain.lifecycle import LifecyclePolicy
 from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.domain.team import Team
-from hullbox.domain.timeline.entries import EntryKind, NumberedEntry, TimelineLevel, lowest_level
+from hullbox.domain.timeline.entries import NumberedEntry, TimelineLevel, lowest_level
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.timeline.buffer import CredentialValues, EntryBuffer
+from hullbox.engine.timeline.pages import PageQuery, TimelinePage, is_selected, read_page
 from hullbox.engine.timeline.recorder import TimelineRecorder
 from hullbox.engine.timeline.replicas import ReplicaFlusher
 from hullbox.engine.timeline.trimming import TimelineTrimmer
@@ -32,21 +33,11 @@ from hullbox.tasks.timer import WakeupTimer
 log = logging.getLogger(__name__)
 
 _BATCH = 200
-_MAX_SEARCHED_ENTRIES = 10_000
 _FOLLOW_PAUSE_SECONDS = 0.25
 # The requests that a delete has ended make their last entries within this time.
 _AFTER_DELETE_SECONDS = 1
 _CLOSE_TIMEOUT_SECONDS = 5
 _BYTES_OF_EVENT = 500
-
-
-@dataclass(frozen=True)
-class TimelinePage:
-    """Holds some consecutive entries of a timeline."""
-
-    entries: list[NumberedEntry]
-    next_after: int | None
-    """The next page begins after this number. It is None if there are no more entries for now."""
 
 
 class TimelineService:
@@ -85,40 +76,13 @@ class TimelineService:
 
     # Reading
 
-    async def page(
-        self,
-        team_id: str,
-        sandbox_id: str,
-        after: int,
-        limit: int,
-        kinds: Collection[str] = (),
-        *,
-        ask_guest: bool = True,
-    ) -> TimelinePage:
-        """List the entries after that number, of those kinds or of all. Gaps are always listed.
+    async def page(self, team_id: str, sandbox_id: str, query: PageQuery, *, ask_guest: bool = True) -> TimelinePage:
+        """List one page of a timeline.
 
         Without `ask_guest`, the read is no use of the sandbox, and may lack the ends of commands that nobody reads.
         """
         await self._require_timeline(team_id, sandbox_id)
-        entries: list[NumberedEntry] = []
-        complete_until = None
-        searched = 0
-        while searched < _MAX_SEARCHED_ENTRIES:
-            batch = await self._store.numbered_entries(sandbox_id, after, _BATCH if kinds else limit + 1 - len(entries))
-            if not batch:
-                complete_until = complete_until or await self._catch_up(sandbox_id, ask_guest)
-                has_numbered = await self._store.number_new_entries(team_id, sandbox_id, complete_until)
-                # Another reader may have numbered them meanwhile.
-                if not has_numbered and not await self._store.numbered_entries(sandbox_id, after, 1):
-                    return TimelinePage(entries, None)
-            for numbered in batch:
-                if _is_selected(numbered, kinds):
-                    if len(entries) == limit:
-                        return TimelinePage(entries, after)
-                    entries.append(numbered)
-                after = numbered.number
-            searched += len(batch)
-        return TimelinePage(entries, after)
+        return await read_page(self._store, team_id, sandbox_id, query, partial(self._catch_up, sandbox_id, ask_guest))
 
     async def follow(
         self,
@@ -143,7 +107,7 @@ class TimelineService:
             batch = await self._store.numbered_entries(sandbox_id, after, _BATCH)
             for numbered in batch:
                 after = numbered.number
-                if _is_selected(numbered, kinds):
+                if is_selected(numbered, kinds):
                     yield numbered
             if loop.time() - yielded_at >= idle_seconds:
                 yield None
@@ -262,7 +226,3 @@ class TimelineService:
     def _wake_followers(self, team_id: str) -> None:
         if has_news := self._has_news.pop(team_id, None):
             has_news.set()
-
-
-def _is_selected(numbered: NumberedEntry, kinds: Collection[str]) -> bool:
-    return not kinds or numbered.entry.kind in kinds or numbered.entry.kind == EntryKind.GAP

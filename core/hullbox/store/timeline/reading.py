@@ -75,17 +75,23 @@ class TimelineStore:
         await self._database.write(write)
         return True
 
-    async def numbered_entries(self, sandbox_id: str, after: int, limit: int) -> list[NumberedEntry]:
-        """List the first entries after that number, with a gap in place of each run of trimmed ones."""
+    async def numbered_entries(
+        self, sandbox_id: str, after: int, limit: int, before: int | None = None, *, newest_first: bool = False
+    ) -> list[NumberedEntry]:
+        """List the first or last entries between those numbers, with a gap in place of each run of trimmed ones."""
         number = col(TimelineEntryRow.number)
         async with self._database.reading() as session:
             timeline = await session.get(TimelineRow, sandbox_id)
-            if timeline is None or timeline.last_number <= after:
+            if timeline is None:
+                return []
+            last = timeline.last_number if before is None else min(timeline.last_number, before - 1)
+            if last <= after:
                 return []
             statement = select(TimelineEntryRow).where(
-                TimelineEntryRow.sandbox_id == sandbox_id, number > after, number <= timeline.last_number
+                TimelineEntryRow.sandbox_id == sandbox_id, number > after, number <= last
             )
-            rows = (await session.exec(statement.order_by(number).limit(limit))).all()
+            statement = statement.order_by(number.desc() if newest_first else number).limit(limit)
+            rows = (await session.exec(statement)).all()
 
         def gap(first: int, last: int) -> list[NumberedEntry]:
             at = timeline.trimmed_until or datetime.now(UTC)
@@ -93,11 +99,11 @@ class TimelineStore:
             return [NumberedEntry(last, entry)] if first <= last else []
 
         entries = []
-        for row in rows:
+        for row in reversed(rows) if newest_first else rows:
             assert row.number
             entries += gap(after + 1, row.number - 1)
             entries.append(NumberedEntry(row.number, Entry(row.at, row.kind, row.action, json.loads(row.fields))))
             after = row.number
-        if len(rows) < limit:
-            entries += gap(after + 1, timeline.last_number)
-        return entries[:limit]
+        entries += gap(after + 1, last)
+        # If the limit has left rows unread, they look like a gap here, which is beyond the limit too.
+        return (entries[::-1] if newest_first else entries)[:limit]

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
@@ -18,6 +18,7 @@ from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.team import ApiKey
 from hullbox.domain.timeline.entries import EntryKind, NumberedEntry
+from hullbox.engine.timeline.pages import PageQuery
 
 router = APIRouter(tags=["Timeline"], route_class=ApiRoute)
 
@@ -46,11 +47,11 @@ class TimelineEntry(Reply):
 
 
 class TimelinePage(Reply):
-    """Lists one page of a timeline, oldest first."""
+    """Lists one page of a timeline."""
 
     entries: list[TimelineEntry]
     next: str | None
-    """Give this as `after` to get the next page. It is null if there are no more entries for now."""
+    """Give this as `after`, or with `order=desc` as `before`, to get the next page. Null means no more for now."""
 
 
 class TimelineEnd(Reply):
@@ -76,6 +77,10 @@ class TimelineQuery(TimelineFilter):
     """Selects one page of a timeline."""
 
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    order: Literal["asc", "desc"] = "asc"
+    """With `desc`, the newest entries come first."""
+    before: Annotated[int | None, Field(ge=0, lt=2**63)] = None
+    """Only the entries before the one with this id are given."""
 
 
 @router.get("/v1/sandboxes/{id}/timeline")
@@ -83,12 +88,13 @@ async def get_timeline(
     sandbox_id: SandboxId, query: Annotated[TimelineQuery, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep
 ) -> TimelinePage:
     """List what ran in a sandbox and what happened to it. This also works after the sandbox has been deleted."""
-    page = await engine.timeline.page(
-        caller.team_id, sandbox_id, query.after or 0, query.limit, query.kinds(), ask_guest=not key.is_viewer
+    page_query = PageQuery(
+        query.limit, query.after or 0, query.before, query.kinds(), newest_first=query.order == "desc"
     )
+    page = await engine.timeline.page(caller.team_id, sandbox_id, page_query, ask_guest=not key.is_viewer)
     return TimelinePage(
         entries=[TimelineEntry.from_domain(numbered, key) for numbered in page.entries],
-        next=None if page.next_after is None else str(page.next_after),
+        next=None if page.next is None else str(page.next),
     )
 
 
