@@ -14,6 +14,7 @@ from hullbox.api import openapi
 from hullbox.api.errors import error_response
 from hullbox.api.routes import (
     actions,
+    activity,
     audit,
     backups,
     builds,
@@ -64,6 +65,7 @@ ROUTERS = (
     services.router,
     audit.router,
     usage.router,
+    activity.router,
     actions.router,
     teams.router,
     pools.router,

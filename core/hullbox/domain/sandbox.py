@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 import string
+import time
 import uuid
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -152,6 +153,8 @@ class SandboxRequest:
     """This is the id of the API key that asks."""
     scope: SandboxScope = WHOLE_TEAM
     """This is what that key reaches. A create that would reach further is refused."""
+    asked_at: float = field(default_factory=lambda: time.monotonic(), compare=False)
+    """The create is timed from this reading of the monotonic clock."""
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,7 @@ RIGHTS: dict[str, Right] = {
     "GET /v1/audit": READ,
     "GET /v1/audit/suggestion": READ,
     "GET /v1/usage": READ_TEAM,
+    "GET /v1/activity": READ_TEAM,
     "GET /v1/actions": ADMIN,
     "GET /v1/actions/export": ADMIN,
     "GET /v1/backups": ADMIN,

@@ -9,4 +9,5 @@ meter's. If they differ, it stores the time at the old ones as a *span*. Whateve
     upkeep     Confirms that VMs still exist, stores traffic, repairs meters and deletes old rows.
     reading    Selects and sums what lies in a period.
     report     Turns those sums into a report.
+    activity   Counts the sandboxes that ran and were created in each step of a period.
 """

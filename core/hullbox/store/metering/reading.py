@@ -42,7 +42,7 @@ async def read_report(database: Database, query: ConsumptionQuery) -> Consumptio
     return await asyncio.to_thread(make_report, query, buckets, sums)
 
 
-def _number(value: int) -> ColumnElement[int]:
+def inline_number(value: int) -> ColumnElement[int]:
     """Write a number into the SQL, where PostgreSQL's planner can see it."""
     return literal_column(f"({value:d})", BigInteger)
 
@@ -50,13 +50,13 @@ def _number(value: int) -> ColumnElement[int]:
 def _fact(meter_id: Any, start_ms: Any, end_ms: Any, **amounts: Any) -> Select[Any]:
     """Select rates that held from one time to another, or counts, which start and end at the same time."""
     columns = {"meter_id": meter_id, "start_ms": start_ms, "end_ms": end_ms}
-    columns |= {name: amounts.get(name, _number(0)) for name in (*Rates._fields, *COUNTS)}
+    columns |= {name: amounts.get(name, inline_number(0)) for name in (*Rates._fields, *COUNTS)}
     return select(*(column.label(name) for name, column in columns.items()))
 
 
 def _facts(since_ms: int, until_ms: int) -> Subquery:
     """Select everything that lies in the period, cut off at its edges."""
-    since, until = _number(since_ms), _number(until_ms)
+    since, until = inline_number(since_ms), inline_number(until_ms)
 
     def rates(table: Any, meter_id: Any, start: Any, end: Any, names: tuple[str, ...]) -> Select[Any]:
         clipped = case((start < since, since), else_=start), case((end > until, until), else_=end)
@@ -69,15 +69,15 @@ def _facts(since_ms: int, until_ms: int) -> Subquery:
     span, meter, traffic = MeterSpanRow, MeterRow, MeterTrafficRow
     ended = [
         rates(span, span.meter_id, span.start_ms, span.end_ms, Rates._fields).where(
-            col(span.max_hours) == _number(hours), col(span.start_ms) > _number(since_ms - hours * HOUR_MS)
+            col(span.max_hours) == inline_number(hours), col(span.start_ms) > inline_number(since_ms - hours * HOUR_MS)
         )
         for hours in SPAN_HOURS
     ]
-    now = _number(now_ms())
-    vm_end = case((now - meter.seen_ms > _number(MAX_UNSEEN_MS), meter.seen_ms), else_=now)
+    now = inline_number(now_ms())
+    vm_end = case((now - meter.seen_ms > inline_number(MAX_UNSEEN_MS), meter.seen_ms), else_=now)
     is_active = col(meter.is_active) == true()
     ones = {
-        name: case((col(meter.kind) == kind, _number(1)), else_=_number(0))
+        name: case((col(meter.kind) == kind, inline_number(1)), else_=inline_number(0))
         for name, kind in (("sandboxes", "sandbox"), ("builds", "build"))
     }
     moved = {"egress_sent_bytes": traffic.sent_bytes, "egress_received_bytes": traffic.received_bytes}
@@ -101,18 +101,18 @@ def _group_columns(query: ConsumptionQuery) -> tuple[dict[str, Any], dict[str, A
 
 def _sums(query: ConsumptionQuery, buckets: Buckets, facts: Subquery) -> Select[Any]:
     """Sum the facts into the columns that `make_report` describes."""
-    origin, length = _number(buckets.origin_ms), _number(buckets.length_ms)
+    origin, length = inline_number(buckets.origin_ms), inline_number(buckets.length_ms)
     start, end = facts.c.start_ms - origin, facts.c.end_ms - origin
-    first, last = start // length, (end - _number(1)) // length
-    goes_on = end > (first + _number(1)) * length
+    first, last = start // length, (end - inline_number(1)) // length
+    goes_on = end > (first + inline_number(1)) * length
 
     # Each fact gives a row for its first bucket. If it goes on beyond that, it also gives one for its last.
-    edges = union_all(*(select(_number(sign).label("sign")) for sign in ((1, -1) if query.bucket else (1,))))
+    edges = union_all(*(select(inline_number(sign).label("sign")) for sign in ((1, -1) if query.bucket else (1,))))
     sign = edges.subquery("edges").c.sign
-    is_first = sign > _number(0)
+    is_first = sign > inline_number(0)
     milliseconds = case(
-        (~is_first, end - (last + _number(1)) * length),
-        (goes_on, (first + _number(1)) * length - start),
+        (~is_first, end - (last + inline_number(1)) * length),
+        (goes_on, (first + inline_number(1)) * length - start),
         else_=end - start,
     )
     ids, names = _group_columns(query)
@@ -127,7 +127,7 @@ def _sums(query: ConsumptionQuery, buckets: Buckets, facts: Subquery) -> Select[
             case((is_first, first), else_=last).label("bucket"),
             # A sum of MiB times milliseconds can pass 64 bits.
             cast(milliseconds, Double).label("milliseconds"),
-            case((goes_on, sign), else_=_number(0)).label("step"),
+            case((goes_on, sign), else_=inline_number(0)).label("step"),
             *(facts.c[name] for name in (*Rates._fields, *COUNTS)),
         )
         .join_from(facts, MeterRow, col(MeterRow.id) == facts.c.meter_id)

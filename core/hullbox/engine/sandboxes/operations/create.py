@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
@@ -108,18 +109,19 @@ class SandboxCreator:
             fields["mcp_servers"] = ", ".join(request.mcp_servers)[:_MAX_FIELD_CHARACTERS]
 
         if request.from_pool and not source.must_boot:
-            sandbox = await self._from_pool(make_record, source, fields | {"pool": "hit"})
+            sandbox = await self._from_pool(make_record, source, fields | {"pool": "hit"}, request.asked_at)
             if sandbox:
                 note_new_sandbox(sandbox)
                 log.info("Created sandbox %s from the pool of %s", sandbox.id, _name_of(source))
                 return sandbox
-        sandbox = await self._from_new_vm(make_record, source, fields, memory=request.memory and not source.must_boot)
+        memory = request.memory and not source.must_boot
+        sandbox = await self._from_new_vm(make_record, source, fields, request.asked_at, memory=memory)
         note_new_sandbox(sandbox)
         log.info("Created sandbox %s from %s", sandbox.id, _name_of(source))
         return sandbox
 
     async def _from_pool(
-        self, make_record: Callable[[str], Sandbox], source: SandboxSource, fields: dict[str, str]
+        self, make_record: Callable[[str], Sandbox], source: SandboxSource, fields: dict[str, str], asked_at: float
     ) -> Sandbox | None:
         """Take warm VMs until one of them works. Return None when the pool is empty."""
         while warm_vm := await self._pools.take(source):
@@ -131,14 +133,14 @@ class SandboxCreator:
                 return None  # The next warm VM may be on that worker too.
             placement = self._storage.first_placement(worker, source.snapshot_id)
             sandbox = replace(make_record(warm_vm.id), intent=None, placement=placement)
-            if await self._claim(sandbox, source, fields, worker):
-                return sandbox
+            if claimed := await self._claim(sandbox, source, fields, worker, asked_at):
+                return claimed
         return None
 
     async def _claim(
-        self, sandbox: Sandbox, source: SandboxSource, fields: dict[str, str], worker: WorkerHandle
-    ) -> bool:
-        """Make a warm VM the sandbox, with one commit and no wait for the guest. Return False if that VM is gone."""
+        self, sandbox: Sandbox, source: SandboxSource, fields: dict[str, str], worker: WorkerHandle, asked_at: float
+    ) -> Sandbox | None:
+        """Make a warm VM the sandbox, with one commit and no wait for the guest. Return None if that VM is gone."""
         try:
             async with AsyncExitStack() as lock:
                 await lock.enter_async_context(self._coordinator.lock(sandbox.id))
@@ -146,6 +148,7 @@ class SandboxCreator:
                 status = await worker.client.claim(sandbox.id, self._records.guest_identity(sandbox))
                 if status.state != State.RUNNING:
                     raise NotFoundError("That warm VM has failed")
+                sandbox = replace(sandbox, create_ms=_milliseconds_since(asked_at))
                 with storing_record_of(sandbox) as action:
                     await self._records.store.add(sandbox, _created_event(sandbox, fields), action)
                 finishing = self._tasks.start(self._finish_claim(lock.pop_all(), worker, sandbox.id, source))
@@ -155,13 +158,13 @@ class SandboxCreator:
             except Exception:
                 self._records.reconcile_later(sandbox)
             if isinstance(error, NotFoundError):
-                return False
+                return None
             raise
         self._records.set_timers(sandbox)
         self._guests.delay_until(sandbox.id, finishing)
         if self._coordinator.has_other_replicas:
             await asyncio.wait([finishing])  # They would not know to delay their connections.
-        return True
+        return sandbox
 
     async def _finish_claim(
         self, lock: AsyncExitStack, worker: WorkerHandle, sandbox_id: str, source: SandboxSource
@@ -174,7 +177,13 @@ class SandboxCreator:
             )
 
     async def _from_new_vm(
-        self, make_record: Callable[[str], Sandbox], source: SandboxSource, fields: dict[str, str], *, memory: bool
+        self,
+        make_record: Callable[[str], Sandbox],
+        source: SandboxSource,
+        fields: dict[str, str],
+        asked_at: float,
+        *,
+        memory: bool,
     ) -> Sandbox:
         async def start_on(worker: WorkerHandle) -> Sandbox:
             if source.snapshot_id is None:
@@ -182,7 +191,7 @@ class SandboxCreator:
             # Each attempt has its own id, because a worker that has undone a create refuses that id for good.
             placement = self._storage.first_placement(worker, source.snapshot_id)
             sandbox = replace(make_record(new_sandbox_id()), placement=placement)
-            return await self._start_vm(sandbox, source, fields, worker, memory=memory)
+            return await self._start_vm(sandbox, source, fields, worker, asked_at, memory=memory)
 
         try:
             async with self._storage.in_use(source.snapshot_id):
@@ -197,7 +206,14 @@ class SandboxCreator:
             raise NoRoomForVmError(str(error)) from None
 
     async def _start_vm(
-        self, sandbox: Sandbox, source: SandboxSource, fields: dict[str, str], worker: WorkerHandle, *, memory: bool
+        self,
+        sandbox: Sandbox,
+        source: SandboxSource,
+        fields: dict[str, str],
+        worker: WorkerHandle,
+        asked_at: float,
+        *,
+        memory: bool,
     ) -> Sandbox:
         """Store the intent to create, start the VM, and record the sandbox as running."""
         async with self._coordinator.lock(sandbox.id):
@@ -226,6 +242,7 @@ class SandboxCreator:
                 now = datetime.now(UTC)
                 expires_at = expiry(now, sandbox.policy.lifetime_seconds)
                 running = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
+                running = replace(running, create_ms=_milliseconds_since(asked_at))
                 return await self._records.save(running, _created_event(running, fields))
             except Exception as error:
                 log.warning("Sandbox %s was not created: %s", sandbox.id, error)
@@ -284,6 +301,10 @@ def _new_record(
         key_id=request.key_id,
         template_build_id=source.template_build_id,
     )
+
+
+def _milliseconds_since(monotonic_time: float) -> float:
+    return round((time.monotonic() - monotonic_time) * 1000, 1)
 
 
 def _created_event(sandbox: Sandbox, fields: dict[str, str]) -> Event:
