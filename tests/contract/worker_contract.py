@@ -112,7 +112,9 @@ class WorkerContract:
             assert summary(await change()) == (state, True)
             assert (await client.inspect(sandbox.id)).state == state
             assert await client.states() == {sandbox.id: state}
-            assert (await client.status()).vms == (0 if state == State.SUSPENDED else 1)
+            states, status = await client.states_and_status()
+            assert states == {sandbox.id: state}
+            assert (await client.status()).vms == status.vms == (0 if state == State.SUSPENDED else 1)
         for _ in range(2):
             assert (await client.stop(sandbox.id)).state == State.DELETED
         assert await client.states() == {}

@@ -67,6 +67,7 @@ from hullbox.engine.webhooks.dispatcher import WebhookDispatcher
 from hullbox.engine.webhooks.sender import WebhookSender
 from hullbox.engine.webhooks.service import WebhookService
 from hullbox.engine.workers.directory import WorkerTask
+from hullbox.engine.workers.history import SAMPLE_SECONDS, CapacityHistory
 from hullbox.engine.workers.monitor import WorkerTasks
 from hullbox.store.builds import BuildStore
 from hullbox.store.events.history import LifecycleEventStore
@@ -134,6 +135,7 @@ class Engine(ABC):
         self.count_by_team_and_state = self._store.count_by_team_and_state
         self.workers = workers.statuses
         self.worker_measures = workers.measures
+        self.capacity_history = CapacityHistory(workers)
         self.counters = dependencies.counters
         self.identity = TokenIssuer(dependencies, SigningKeyStore(database), keyring)
         self._proxies = ProxyService(dependencies, ProxyPasswordStore(database), keyring)
@@ -301,6 +303,7 @@ class Engine(ABC):
             await self._controllers.run_and_watch(timer, what, step)
         self._controllers.repeat(UPKEEP_SECONDS, "keep the meters up to date", self.metering.upkeep)
         self._controllers.repeat(UPKEEP_SECONDS, "make old metadata searchable", self.sandboxes.fill_search_texts)
+        self._controllers.repeat(SAMPLE_SECONDS, "sample the workers' room", self.capacity_history.take_sample)
         self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._expiry.timer.set_in())
         self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._purge_timer.set_in())
 

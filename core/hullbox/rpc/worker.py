@@ -13,7 +13,7 @@ from hullbox.domain.errors import ConflictError, HullboxError
 from hullbox.domain.lifecycle import State, VmStatus
 from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine
 from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.storage import Kind, StorageItem
+from hullbox.domain.storage import Kind, StorageItem, WorkerStatus
 from hullbox.domain.templates.image import ImageConfig, ImageReference
 from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.rpc import changes, wire
@@ -255,14 +255,20 @@ class WorkerClient:
         reply = await self._list()
         return {sandbox_id: State(state) for sandbox_id, state in reply.states.items()}
 
+    async def states_and_status(self) -> tuple[dict[str, State], WorkerStatus | None]:
+        """Return `states`, and from the same call the worker's status, unless the worker is of an earlier release."""
+        reply = await self._list(with_status=True)
+        status = wire.worker_status_from(reply.status) if reply.HasField("status") else None
+        return {sandbox_id: State(state) for sandbox_id, state in reply.states.items()}, status
+
     async def snapshot_ids(self) -> set[str]:
         """Return the snapshots that are on the worker's disk."""
         reply = await self._list()
         return set(reply.snapshot_ids)
 
-    async def _list(self) -> pb.ListReply:
+    async def _list(self, *, with_status: bool = False) -> pb.ListReply:
         with wire.translate_errors():
-            return await self._stub.List(pb.ListRequest(), timeout=_QUERY_TIMEOUT_SECONDS)
+            return await self._stub.List(pb.ListRequest(with_status=with_status), timeout=_QUERY_TIMEOUT_SECONDS)
 
     async def idle_seconds(self, sandbox_ids: Iterable[str]) -> dict[str, float]:
         """Return how long each of these sandboxes has gone unused. Use of the CPU is averaged since the last call."""

@@ -196,7 +196,8 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
 
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListReply:
         states = {sandbox_id: state.value for sandbox_id, state in queries.sandbox_states(self._manager).items()}
-        return pb.ListReply(states=states, snapshot_ids=self._manager.snapshots.names())
+        status = queries.status_if_readable(self._manager) if request.with_status else None
+        return pb.ListReply(states=states, snapshot_ids=self._manager.snapshots.names(), status=status)
 
     async def Idleness(self, request: pb.IdlenessRequest, context: Context) -> pb.IdlenessReply:
         return pb.IdlenessReply(idle_seconds=await queries.idle_seconds(self._manager, request.sandbox_ids))

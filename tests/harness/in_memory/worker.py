@@ -282,7 +282,8 @@ class InMemoryWorker(Process):
     @unary
     def List(self, request):
         states = {sandbox_id: self.state_of(sandbox_id) for sandbox_id in [*self.vms, *self.suspended]}
-        return pb.ListReply(states=states, snapshot_ids=self.snapshots)
+        status = self._status() if request.with_status else None
+        return pb.ListReply(states=states, snapshot_ids=self.snapshots, status=status)
 
     @unary
     def Idleness(self, request):
@@ -295,6 +296,9 @@ class InMemoryWorker(Process):
 
     @unary
     def Status(self, request):
+        return self._status()
+
+    def _status(self):
         return pb.StatusReply(
             name="in-memory",
             vmm="in-memory 1",

@@ -98,6 +98,7 @@ RIGHTS: dict[str, Right] = {
     "PUT /v1/pools/{template}": ADMIN,
     "GET /v1/server": READ,
     "GET /v1/workers": ADMIN,
+    "GET /v1/workers/history": ADMIN,
     "POST /v1/drain": ADMIN,
     "GET /v1/storage": ADMIN,
     "POST /v1/storage/prune": ADMIN,

@@ -146,6 +146,9 @@ class ClusterWorkerDirectory(WorkerDirectory):
     async def statuses(self) -> list[WorkerStatus]:
         return await self._store.statuses()
 
+    async def reported_statuses(self) -> list[WorkerStatus]:
+        return await self._store.statuses()
+
     async def measures(self) -> dict[str, WorkerMeasures]:
         return await self._store.measures()
 

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
+from hullbox.domain.errors import HullboxError
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.metering.upkeep import MeterStore
 from hullbox.tasks.timer import WallClockWatch
@@ -26,7 +27,12 @@ class WorkerSampler:
         step_seconds = clock.step_seconds()
         asked_at = datetime.now(UTC)
         # No VM has run during the time that the date skips when it is set, or when the host has slept.
-        await self._store.confirm_vms(await worker.client.states(), asked_at, after_gap=step_seconds > 0)
+        try:
+            states, worker.reported_status = await worker.client.states_and_status()
+        except HullboxError:
+            worker.reported_status = None
+            raise
+        await self._store.confirm_vms(states, asked_at, after_gap=step_seconds > 0)
         clock.accept(step_seconds)
 
     async def collect_traffic(self, worker: WorkerHandle, *, up_to_now: bool = False) -> None:

@@ -50,6 +50,8 @@ class WorkerHandle:
         self.client = client
         self.gateway = gateway
         self.timers = {task: WakeupTimer() for task in WorkerTask}
+        self.reported_status: WorkerStatus | None = None
+        """This came with the worker's last confirmation of its VMs. It is None if that failed."""
         self._prepared: dict[tuple[Machine, bool], BuiltInDisk] = {}
         self._lineage = ""
 
@@ -113,6 +115,10 @@ class WorkerDirectory(ABC):
     async def statuses(self) -> list[WorkerStatus]: ...
 
     @abstractmethod
+    async def reported_statuses(self) -> list[WorkerStatus]:
+        """Return what the workers have reported in the last minute or so, without calling them."""
+
+    @abstractmethod
     async def measures(self) -> dict[str, WorkerMeasures]:
         """Return the latest measures of each worker that has any, by its name."""
 
@@ -155,6 +161,9 @@ class LocalWorkerDirectory(WorkerDirectory):
 
     async def statuses(self) -> list[WorkerStatus]:
         return [wire.worker_status_from(await self._worker.client.status())]
+
+    async def reported_statuses(self) -> list[WorkerStatus]:
+        return [self._worker.reported_status] if self._worker.reported_status else []
 
     async def measures(self) -> dict[str, WorkerMeasures]:
         status = await self._worker.client.status()

@@ -45,6 +45,15 @@ def worker_status(manager: SandboxManager) -> StatusReply:
     return status
 
 
+def status_if_readable(manager: SandboxManager) -> StatusReply | None:
+    """Report the host's resources without the measures, for a reply that must not fail for their sake."""
+    try:
+        return manager.capacity.status(manager.templates.vmm, manager.vm_sizes.values(), manager.memory_pressure())
+    except OSError as error:
+        log.debug("Cannot read the host's resources: %r", error)
+        return None
+
+
 async def idle_seconds(manager: SandboxManager, sandbox_ids: Iterable[str]) -> dict[str, float]:
     """Measure how long each of these sandboxes has gone unused. Those without a VM are left out."""
     activities = {
