@@ -201,7 +201,7 @@ async def get_build(
 ) -> BuildWithLog:
     """Show a build, with a part of its log. The log of a finished build is complete."""
     template = await engine.templates.get(caller.team_id, reference)
-    build = await engine.builds.get(template, build_id)
+    build = await engine.builds.with_failed_instruction(await engine.builds.get(template, build_id))
     if key.is_viewer:
         build = withholding.build_for_viewer(build)
     lines = await engine.builds.read_log(build, LogQuery(query.limit, query.offset), for_viewer=key.is_viewer)

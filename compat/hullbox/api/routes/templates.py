@@ -23,6 +23,21 @@ TemplateReference = Annotated[str, Path(alias="template")]
 _MAX_SHOWN_BUILDS = 100
 
 
+class FailedStep(Reply):
+    """Names the step at which a build failed."""
+
+    number: int
+    """Steps are counted from 1, as in the `step` of the log's lines. A Dockerfile's FROM is no step."""
+    instruction: str
+    """This is the step's text, such as `RUN make test`. A viewer gets only the instruction's name."""
+
+    @classmethod
+    def from_domain(cls, failure: domain.BuildFailure | None) -> "FailedStep | None":
+        if failure is None or failure.step_number is None:
+            return None
+        return cls(number=failure.step_number, instruction=failure.instruction)
+
+
 class Build(Reply):
     """Describes one build of a template, or one snapshot."""
 
@@ -39,6 +54,8 @@ class Build(Reply):
     """This and `max_memory_mib` are the most that a sandbox may ask for. Null means that it cannot choose."""
     max_memory_mib: int | None
     error: str | None
+    failed_step: FailedStep | None
+    """This is null unless the build has failed in one of its steps."""
     created_at: Time
     finished_at: Time | None
 
@@ -56,6 +73,7 @@ class Build(Reply):
             max_vcpus=build.size_range.max_vcpus,
             max_memory_mib=build.size_range.max_memory_mib,
             error=build.failure.message if build.failure else None,
+            failed_step=FailedStep.from_domain(build.failure),
             created_at=build.created_at,
             finished_at=build.finished_at,
         )
@@ -77,6 +95,7 @@ class Template(Reply):
 async def _describe_template(engine: Engine, key: ApiKey, template: domain.Template, max_builds: int) -> Template:
     tagged_builds = await engine.templates.tagged(template)
     newest_builds = await engine.templates.builds(template.id, Page(max_builds))
+    newest_builds = [await engine.builds.with_failed_instruction(build) for build in newest_builds]
     if key.is_viewer:
         newest_builds = [withholding.build_for_viewer(build) for build in newest_builds]
     return Template(

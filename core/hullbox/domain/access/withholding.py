@@ -22,10 +22,13 @@ _PROCESS_FIELDS = ("pid", "user", "exit_code")
 _OUTPUT_FIELDS = ("stdout", "stderr", "results", "traceback")
 _SOURCE_FIELDS = ("command", "code")
 _START_OF_CAUSE = re.compile(r"[:.]\s")
-_STEP_TITLE = re.compile(
-    r"(?:CACHED )?\[(?:[0-9]{1,5}/|line )[0-9]{1,5}\]"
-    r"(?: (?:ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|LABEL|RUN|SHELL|USER|VOLUME|WORKDIR)\b)?",
+_INSTRUCTION_NAME = re.compile(
+    r"(?:ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|HEALTHCHECK|LABEL|MAINTAINER|ONBUILD|RUN|SHELL|STOPSIGNAL|USER"
+    r"|VOLUME|WORKDIR)\b",
     re.IGNORECASE,
+)
+_STEP_TITLE = re.compile(
+    r"(?:CACHED )?\[(?:[0-9]{1,5}/|line )[0-9]{1,5}\]" + f"(?: {_INSTRUCTION_NAME.pattern})?", re.IGNORECASE
 )
 
 
@@ -75,11 +78,12 @@ def audit_details_for_viewer(details: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build_for_viewer(build: Build) -> Build:
-    """Keep of a build's failure only its step, since its message quotes the step's output."""
+    """Keep of a build's failure only its step and the instruction's name, since its message quotes the step's output."""
     if build.failure is None:
         return build
     message = f"The build failed at step {build.failure.step}. A member's key shows why."
-    return replace(build, failure=replace(build.failure, message=message))
+    name = _INSTRUCTION_NAME.match(build.failure.instruction)
+    return replace(build, failure=replace(build.failure, message=message, instruction=name[0] if name else ""))
 
 
 def step_line_for_viewer(line: LogLine) -> LogLine:

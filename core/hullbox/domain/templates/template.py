@@ -97,6 +97,12 @@ class BuildFailure:
     message: str
     step: str = "base"
     """This is `base` for what the build starts from, a step's number counted from 1, or `finalize`."""
+    instruction: str = ""
+    """For a step with a number, this is its text, such as `RUN make`. Earlier releases recorded none."""
+
+    @property
+    def step_number(self) -> int | None:
+        return int(self.step) if self.step.isdecimal() else None
 
 
 @dataclass(frozen=True)

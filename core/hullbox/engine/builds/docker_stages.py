@@ -67,7 +67,7 @@ class StageBuilder:
 
     async def _build_stage(self, index: int) -> tuple[BuildDisk, StageState]:
         stage = self._dockerfile.stages[index]
-        self._job.log.step = "base"
+        self._job.log.begin_step("base")
         self._job.log.write(_title(stage.header))
         disk = await self._open(stage.base, stage.header)
         inherited = self._finished[stage.base].settings
@@ -76,7 +76,7 @@ class StageBuilder:
             self._step_number += 1
             if self._step_number > limits.MAX_STEPS:
                 raise BuildError(f"A build may have {limits.MAX_STEPS} instructions, with those of ONBUILD")
-            self._job.log.step = str(self._step_number)
+            self._job.log.begin_step(str(self._step_number), _text(instruction))
             operations = await asyncio.to_thread(evaluator.evaluate, instruction)
             if operations:
                 await self._add_layer(disk, instruction, operations)
@@ -178,7 +178,7 @@ class StageBuilder:
             workdir = state.workdir or workdir
         key = disk.key("docker provision", state.image_env, user, workdir)
         title = "Preparing the image for sandboxes"
-        job.log.step = "finalize"
+        job.log.begin_step("finalize")
         if await disk.reuse(key, 0):
             job.log.write(f"CACHED {title}")
             return
@@ -217,9 +217,14 @@ def _built_in(origin: Origin) -> BuiltInTemplate | None:
 
 
 def _title(instruction: Instruction) -> str:
-    """Name an instruction for the log, without the values of variables or a URL's password."""
+    """Name an instruction for the log."""
+    return f"[line {instruction.start_line}] {_text(instruction)}"
+
+
+def _text(instruction: Instruction) -> str:
+    """Return an instruction as it was written, without the values of variables or a URL's password."""
     text = instruction.original.strip()[:_MAX_TITLE_CHARACTERS]
     if instruction.name in ("ENV", "ARG"):
         names = instruction.args[::3] if instruction.name == "ENV" else instruction.args
         text = " ".join([instruction.name, *(name.partition("=")[0] for name in names)])[:_MAX_TITLE_CHARACTERS]
-    return f"[line {instruction.start_line}] {re.sub(r'://[^/ ]*@', '://', text)}"
+    return re.sub(r"://[^/ ]*@", "://", text)

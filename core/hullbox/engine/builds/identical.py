@@ -56,7 +56,7 @@ class IdenticalBuilds:
                     break
             await asyncio.sleep(_POLL_SECONDS)
         if original and original.failure:
-            build_log.step = original.failure.step
+            build_log.begin_step(original.failure.step, original.failure.instruction)
             raise BuildError(original.failure.message)
         await build_log.flush()
         if not await self._store.copy_followed_result(build):

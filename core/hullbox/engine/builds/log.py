@@ -13,6 +13,7 @@ from hullbox.store.builds import BuildStore
 from hullbox.tasks.background import BackgroundTasks
 
 MAX_OUTPUT_LINES = 20_000
+MAX_INSTRUCTION_CHARACTERS = 2000
 _KEPT_AT_END = 100
 _GATHER_SECONDS = 0.1
 
@@ -23,6 +24,8 @@ class BuildLog:
     def __init__(self, store: BuildStore, build_id: str, tasks: BackgroundTasks) -> None:
         self.step = "base"
         """This is the step to which new lines belong."""
+        self.instruction = ""
+        """This is the text of that step, if it is one with a number."""
         self._tasks = tasks
         self._store = store
         self._build_id = build_id
@@ -31,6 +34,11 @@ class BuildLog:
         self._output_lines = 0
         self._surplus: deque[LogLine] = deque(maxlen=_KEPT_AT_END)
         self._storing: asyncio.Task[None] | None = None
+
+    def begin_step(self, step: str, instruction: str = "") -> None:
+        """Say to which step the lines that follow belong, and a failure too."""
+        self.step = step
+        self.instruction = instruction[:MAX_INSTRUCTION_CHARACTERS].encode(errors="replace").decode()
 
     def write(self, message: str, level: Literal["info", "warn", "error"] = "info") -> None:
         self.copy(self._line(message, level))

@@ -78,7 +78,7 @@ class BuildRunner:
         """Add the last layer, which gives `user` its home and lets it install programs."""
         job = self._job
         key = disk.key("finalize")
-        job.log.step = "finalize"
+        job.log.begin_step("finalize")
         if not await disk.reuse(key, len(job.recipe.steps)):
             async with job.deadline("Finalizing the template"):
                 await scripts.step(await disk.agent(), "finalize", job.log.output)

@@ -32,7 +32,7 @@ from hullbox.engine import limits
 from hullbox.engine.actions.notes import note
 from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.identical import IdenticalBuilds
-from hullbox.engine.builds.log import BuildLog
+from hullbox.engine.builds.log import MAX_INSTRUCTION_CHARACTERS, BuildLog
 from hullbox.engine.builds.runner import BuildRunner
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
@@ -133,6 +133,15 @@ class BuildService:
         if build is None:
             raise NotFoundError(f"Build {build_id[:100]!r} was not found")
         return build
+
+    async def with_failed_instruction(self, build: Build) -> Build:
+        """Take the failed step's text from the log, if an earlier release or a crash has left it out of the record."""
+        failure = build.failure
+        if failure is None or failure.step_number is None or failure.instruction:
+            return build
+        titles = await self.log(build.id, LogQuery(1, step=failure.step, only_steps=True))
+        instruction = titles[0].message.partition("] ")[2][:MAX_INSTRUCTION_CHARACTERS] if titles else ""
+        return replace(build, failure=replace(failure, instruction=instruction))
 
     async def read_log(self, build: Build, query: LogQuery, *, for_viewer: bool) -> list[LogLine]:
         """List lines of a build's log. A viewer's log has only the steps, since output may show any variable."""
@@ -284,7 +293,7 @@ class BuildService:
         message = message.encode(errors="replace").decode()
         build_log.write(message, "error")
         await build_log.flush()
-        await self._fail(build, BuildFailure(message, build_log.step))
+        await self._fail(build, BuildFailure(message, build_log.step, build_log.instruction))
 
     async def _fail(self, build: Build, failure: BuildFailure) -> None:
         failed = replace(build, status=BuildStatus.FAILED, failure=failure, finished_at=datetime.now(UTC))

@@ -22,12 +22,12 @@ ACCOUNT_VARIABLES = ("HOME", "USER", "LOGNAME")
 
 async def build_steps(job: BuildJob, parent: SandboxSource | None) -> BuildDisk:
     """Run the recipe's steps on a template, or on the recipe's image if there is no parent."""
-    job.log.step = "base"
+    job.log.begin_step("base")
     disk = await _from_template(job, parent) if parent else await _from_image(job)
     for number, step in enumerate(job.recipe.steps, 1):
-        job.log.step = str(number)
-        key = disk.key(type(step).__name__, astuple(step))
         title = describe(step)
+        job.log.begin_step(str(number), title)
+        key = disk.key(type(step).__name__, astuple(step))
         is_cached = needs_disk(step) and await disk.reuse(key, number)
         is_unchanged = not needs_disk(step) and not disk.is_running and job.may_use_cache(number)
         _log_step(job, number, title, is_cached or is_unchanged)
