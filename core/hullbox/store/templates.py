@@ -65,9 +65,15 @@ class TemplateStore:
         templates = await self._fetch_templates(_TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.id == template_id))
         return templates[0] if templates else None
 
-    async def of_team(self, team_id: str, page: Page, scope: SandboxScope = WHOLE_TEAM) -> list[Template]:
-        """List all of the team's templates, including those that hold only snapshots."""
+    async def of_team(
+        self, team_id: str, page: Page, scope: SandboxScope = WHOLE_TEAM, *, snapshots: bool | None = None
+    ) -> list[Template]:
+        """List all of the team's templates, or with `snapshots` either those that hold only snapshots or the others."""
         statement = _TEMPLATES_WITH_TEAM_NAMES.where(TemplateRow.team_id == team_id, *scopes.template_within(scope))
+        if snapshots is not None:
+            builds = select(BuildRow.id).where(BuildRow.template_id == TemplateRow.id)
+            has_only_snapshots = builds.exists() & ~builds.where(~col(BuildRow.is_snapshot)).exists()
+            statement = statement.where(has_only_snapshots if snapshots else ~has_only_snapshots)
         return await self._fetch_templates(_newest_first(statement, TemplateRow, page))
 
     async def with_builds(self, team_id: str, page: Page, scope: SandboxScope = WHOLE_TEAM) -> list[Template]:

@@ -1,6 +1,6 @@
 """Serves a team's templates, which include its snapshots. `builds` has the routes that build one."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query
 
@@ -109,6 +109,13 @@ async def _describe_template(engine: Engine, key: ApiKey, template: domain.Templ
     )
 
 
+class TemplateFilter(PageQuery):
+    """Selects one page of templates."""
+
+    kind: Literal["template", "snapshot"] | None = None
+    """`snapshot` lists those that hold only snapshots, and `template` the others."""
+
+
 class TemplatePage(Reply):
     """Lists one page of the team's templates, and the names of the built-in ones."""
 
@@ -119,12 +126,13 @@ class TemplatePage(Reply):
 
 @router.get("/v1/templates")
 async def list_templates(
-    query: Annotated[PageQuery, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep
+    query: Annotated[TemplateFilter, Query()], engine: EngineDep, caller: CallerDep, key: KeyDep
 ) -> TemplatePage:
     """List the team's templates and snapshots, newest first."""
+    snapshots = None if query.kind is None else query.kind == "snapshot"
     # The extra template shows whether another page follows.
     templates = await engine.templates.of_team(
-        caller.team_id, Page(query.limit + 1, query.position(TEMPLATE_ID)), key.scope
+        caller.team_id, Page(query.limit + 1, query.position(TEMPLATE_ID)), key.scope, snapshots=snapshots
     )
     page = templates[: query.limit]
     return TemplatePage(
