@@ -41,6 +41,7 @@ def test_a_sandboxs_life(server):
         [name, "base", "paused"],
     ]
     assert r"note=\x1b[2Jwiped" in rows[0]
+    assert server.cli("ps", "-q", "--search", f"KIND=cli {copy[3:12]}").stdout == f"{copy}\n"
     server.cli("wake", name)
     server.cli("exec", "--timeout", "1s", name, "sleep 100", status=124)
     assert server.cli("snapshot", name, "saved").stdout == "saved:default\n"

@@ -90,6 +90,8 @@ def test_identical_builds_fail_together_with_the_same_cause(server):
     assert first.outcome() == second.outcome() == ("1", first.outcome()[1])
     assert "exit status 3" in first.outcome()[1]
     assert second.lines()[1:] == first.lines()
+    shown = server.api(f"GET /templates/{second.template_id}/builds/{second.id}")
+    assert shown["failed_step"] == {"number": 1, "instruction": "RUN echo broken; exit 3"}
     assert (tags(server), server.request("GET", "/templates/aliases/made").status_code) == ({}, 404)
 
 

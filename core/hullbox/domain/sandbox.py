@@ -281,7 +281,7 @@ class Sandbox:
 
 
 ListPosition = tuple[datetime, str] | tuple[str | int, datetime, str]
-"""This is a sandbox's place in a sorted list: the value sorted by, unless that is a time, and then a time and its id."""
+"""This is a sandbox's place in a sorted list: the sorted value if that is no time, then a time, then its id."""
 
 
 class SandboxSort(StrEnum):

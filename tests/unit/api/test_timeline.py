@@ -11,6 +11,7 @@ from hullbox.domain.errors import NotFoundError, UnavailableError
 from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.e2b import cells
 from hullbox.engine.timeline import buffer
+from hullbox.engine.timeline.pages import PageQuery
 from hullbox.engine.workers.monitor import WorkerMonitor
 from hullbox.store.timeline.writers import TimelineWriterStore
 from tests.harness.in_memory.installation import OTHER_TEAM, TEAM
@@ -239,7 +240,7 @@ async def test_entries_wait_for_a_failing_database_and_what_does_not_fit_is_coun
 
 async def test_a_crash_leaves_a_gap_for_the_sandboxes_in_use_and_an_orderly_stop_leaves_none(installation, clock):
     async def actions(sandbox):
-        page = await installation.engine.timeline.page(TEAM, sandbox.id, 0, 100)
+        page = await installation.engine.timeline.page(TEAM, sandbox.id, PageQuery(100))
         return [numbered.entry.action for numbered in page.entries]
 
     running, asleep, deleted = [await installation.create() for _ in range(3)]

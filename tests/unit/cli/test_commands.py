@@ -54,7 +54,7 @@ RELEASED_FLAGS = {
     "migrate templates": f"{SERVER} --build-arg --dry-run --json",
     "pause": f"{SERVER} --json",
     "prune": f"{SERVER} --dry-run --json --unused-for --yes -y",
-    "ps": f"{SERVER} --json --metadata --quiet --state --template -m -q -t",
+    "ps": f"{SERVER} --json --metadata --quiet --search --state --template -m -q -s -t",
     "restore": INSTALLATION,
     "rm": f"{SERVER} --json",
     "run": (

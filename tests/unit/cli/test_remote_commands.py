@@ -245,3 +245,14 @@ def test_timeline_settings_are_sent_only_as_far_as_they_are_given(server):
     assert server.body_of("PATCH /v1/teams/a")["timeline"] == {"level": "no_output", "retention_days": None}
     cli("timeline", ID, "--set-level", "off")
     assert server.body_of(f"PATCH /v1/sandboxes/{ID}") == {"timeline": {"level": "off"}}
+
+
+def test_ps_searches_and_shows_the_time_left_of_a_stopped_timeout(server):
+    sandbox = {"id": ID, "template_name": "base", "state": "paused", "cause": "request", "vcpus": 2, "memory_mib": 512}
+    sandbox |= {"created_at": "2020-01-01T00:00:00Z", "timeout_at": None, "metadata": {}}
+    stopped = sandbox | {"timeout_remaining_seconds": 600}
+    server.replies["GET /v1/sandboxes"] = {"sandboxes": [stopped, sandbox], "next": None}
+    _, with_timeout, of_earlier_release = cli("ps", "--search", "a=b 100%").stdout.splitlines()
+    assert server.requests["GET /v1/sandboxes"].url.params["search"] == "a=b 100%"
+    assert with_timeout.split()[-4:] == ["10m", "after", "waking", "-"]
+    assert of_earlier_release.split()[-3:] == ["ago", "-", "-"]

@@ -10,6 +10,7 @@ from hullbox.agent_client.processes import ById, Command, TerminalSize
 from hullbox.engine.credentials.service import CredentialRequest
 from hullbox.engine.teams import Caller
 from hullbox.engine.timeline import unattended
+from hullbox.engine.timeline.pages import PageQuery
 from hullbox.guest.protocol import Channel, RefusedError
 from tests.harness.in_memory.guest import ScriptedGuest
 from tests.harness.in_memory.installation import TEAM
@@ -38,7 +39,7 @@ class Scene:
         return [event async for event in events]
 
     async def entries(self):
-        page = await self.engine.timeline.page(TEAM, self.sandbox.id, 0, 1000, {"command"})
+        page = await self.engine.timeline.page(TEAM, self.sandbox.id, PageQuery(1000, kinds={"command"}))
         return [numbered.entry for numbered in page.entries]
 
     async def last(self):

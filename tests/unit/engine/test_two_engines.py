@@ -26,6 +26,7 @@ from hullbox.domain.sandbox_name import NameTakenError
 from hullbox.engine import local
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
+from hullbox.engine.timeline.pages import PageQuery
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory import sqlite
 from tests.harness.in_memory.coordinator import LinkedCoordinator
@@ -163,7 +164,9 @@ async def test_either_gives_one_timeline_in_order_with_what_both_have_just_recor
         with pair[number % 2].engine.recorder.file(sandbox, f"step {number}", "/a", None):
             await clock.advance(0.01)
     await pair[1].kill(sandbox)
-    first, second = await asyncio.gather(*(view.engine.timeline.page(TEAM, sandbox.id, 0, 100) for view in pair))
+    first, second = await asyncio.gather(
+        *(view.engine.timeline.page(TEAM, sandbox.id, PageQuery(100)) for view in pair)
+    )
     assert first == second
     assert [one.entry.action for one in first.entries] == ["created", *(f"step {n}" for n in range(4)), "deleted"]
 
@@ -177,7 +180,7 @@ async def test_input_through_one_keeps_the_other_from_recording_the_output(pair)
     await second.engine.recorder.before_input(sandbox.id, pid)
     guest.last.print(b"typed")
     guest.last.exit(0)
-    ended = (await second.engine.timeline.page(TEAM, sandbox.id, 0, 100)).entries[-1].entry
+    ended = (await second.engine.timeline.page(TEAM, sandbox.id, PageQuery(100))).entries[-1].entry
     assert (ended.action, ended.fields["output_withheld"], "stdout" in ended.fields) == ("ended", "stdin", False)
 
 
@@ -188,7 +191,7 @@ async def test_output_that_one_had_turned_off_for_a_while_is_withheld_by_the_oth
     for level in ("no_output", "full"):
         await second.engine.timeline.amend_team(await second.engine.teams.get(TEAM), {"level": level})
     cell.close("ended")
-    ended = (await second.engine.timeline.page(TEAM, sandbox.id, 0, 100)).entries[-1].entry
+    ended = (await second.engine.timeline.page(TEAM, sandbox.id, PageQuery(100))).entries[-1].entry
     assert (ended.action, ended.fields.get("output_withheld")) == ("ended", "turned_off")
 
 

@@ -10,6 +10,7 @@ from hullbox.domain.team import ApiKey
 from hullbox.engine.egress.audit import change_record
 from hullbox.store.events.history import LifecycleEventStore
 from hullbox.store.network.audit import AuditStore
+from hullbox.store.sandbox_listing import SandboxListing
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore
 from tests.harness.records import NOW, a_sandbox
@@ -30,7 +31,9 @@ def test_a_changed_key_is_found_by_its_hash_and_its_scope_narrows_every_list(on_
             await sandboxes.add(sandbox, Event(NOW, "info", "Created"))
             await audit.add([change_record("t", sandbox.id, "policy", "update")])
         await audit.add([change_record("t", None, "credential", "create")])
-        assert [sandbox.id for sandbox in await sandboxes.find("t", SandboxQuery(9, scope=key.scope))] == [own.id]
+        assert [
+            sandbox.id for sandbox in await SandboxListing(database).find("t", SandboxQuery(9, scope=key.scope))
+        ] == [own.id]
         for found in (
             await sandboxes.team_events("t", 0, 9, key.scope),
             await LifecycleEventStore(database).find("t", EventQuery(9, scope=key.scope)),

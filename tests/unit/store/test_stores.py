@@ -24,6 +24,7 @@ from hullbox.store.builds import BuildStore
 from hullbox.store.inventory import InventoryStore
 from hullbox.store.network.audit import AuditStore
 from hullbox.store.network.credentials import CredentialStore
+from hullbox.store.sandbox_listing import SandboxListing
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.tables import CredentialRow
 from hullbox.store.teams import TeamStore
@@ -109,7 +110,7 @@ def test_sandboxes_come_back_whole_and_in_pages(on_database):
 
         query = SandboxQuery(limit=2, metadata=metadata)
         listed = []
-        while page := await store.find("t", query):
+        while page := await SandboxListing(database).find("t", query):
             listed += page
             query = replace(query, after=(page[-1].started_at, page[-1].id))
         assert sorted(listed, key=attrgetter("id")) == sorted(labelled, key=attrgetter("id"))

@@ -78,7 +78,7 @@ def audit_details_for_viewer(details: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build_for_viewer(build: Build) -> Build:
-    """Keep of a build's failure only its step and the instruction's name, since its message quotes the step's output."""
+    """Keep of a build's failure only its step's number and instruction name, since the message quotes its output."""
     if build.failure is None:
         return build
     message = f"The build failed at step {build.failure.step}. A member's key shows why."

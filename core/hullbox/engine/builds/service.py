@@ -139,7 +139,7 @@ class BuildService:
         failure = build.failure
         if failure is None or failure.step_number is None or failure.instruction:
             return build
-        titles = await self.log(build.id, LogQuery(1, step=failure.step, only_steps=True))
+        titles = await self.log(build.id, LogQuery(1, levels=("info",), step=failure.step, only_steps=True))
         instruction = titles[0].message.partition("] ")[2][:MAX_INSTRUCTION_CHARACTERS] if titles else ""
         return replace(build, failure=replace(failure, instruction=instruction))
 
