@@ -327,3 +327,14 @@ async def test_a_cell_with_a_bad_request_or_reply_is_still_recorded(
     with mock.patch.multiple(cells, MAX_LINE_BYTES=1000, MAX_REQUEST_BYTES=1000):
         cell = await cell_entry(admin, installation, request_body, [reply], status)
     assert {name: cell[name] for name in expected} == expected
+
+
+async def test_the_newest_entries_come_first_on_request_including_those_just_recorded(admin, installation):
+    sandbox = await installation.create()
+    for path in ("/a", "/b", "/c"):
+        write(installation, sandbox, path)
+    newest = await admin.expect(200, route(sandbox, "?order=desc&limit=3"))
+    assert [entry["fields"]["path"] for entry in newest["entries"]] == ["/c", "/b", "/a"]
+    write(installation, sandbox, "/later")
+    oldest = await admin.expect(200, route(sandbox, f"?order=desc&before={newest['next']}"))
+    assert ([entry["action"] for entry in oldest["entries"]], oldest["next"]) == (["created"], None)
