@@ -18,4 +18,7 @@ def test_an_upload_that_is_refused_gets_a_400(server, sandbox, path, cause):
         sandbox.files.write(path, "text")
     route = f"/v1/sandboxes/{sandbox.sandbox_id}/files"
     reply = server.request("PUT", route, params={"path": path}, content=b"text")
-    assert (reply.status_code, cause in reply.json()["message"]) == (400, True)
+    if cause == "Text file busy":  # The native route puts a new file in its place, and the program runs on.
+        assert sh(sandbox, "pgrep -cf '^/tmp/sleep'; cat /tmp/sleep") == "1\ntext"
+    else:
+        assert (reply.status_code, cause in reply.json()["message"]) == (400, True)

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from hullbox.guest import protocol
 from hullbox.guest.agent.errors import error_frame
+from hullbox.guest.agent.socket_owners import socket_owners
 from hullbox.guest.connection import Connection
 from hullbox.guest.defaults import Defaults
 from hullbox.guest.files import compose as guest_compose
@@ -29,11 +30,15 @@ class LocalAgent:
             "write_file": transfer.write_file,
             "describe": filesystem.describe,
             "list_directory": filesystem.list_directory,
+            "make_directory": filesystem.make_directory,
             "move": filesystem.move,
             "remove": filesystem.remove,
         }
         if version >= protocol.FIRST_WITH_COMPOSE:
             self._operations["compose"] = guest_compose.compose
+        if version >= protocol.FIRST_WITH_REPLACE:
+            self._operations["replace_file"] = transfer.replace_file
+            self._operations["socket_owners"] = socket_owners
 
     async def socket(self):
         return self

@@ -5,7 +5,8 @@
 bring a VM up, and the engine to serve requests. Each gives the dialer its own way to get a socket in the VM's network
 namespace.
 
-Other modules build on those operations. `ports` connects to the servers in a guest, and `compose` joins files in it.
+Other modules build on those operations. `ports` connects to the servers in a guest, and `listeners` finds them.
+`compose` joins files in it, and `replace` writes one in a single step.
 `scripts` runs the commands of a template's build and start, and `docker_steps` those of a Dockerfile. `disk` grows
 the guest's filesystem, by sending it the program `grow_filesystem`.
 

@@ -22,7 +22,9 @@ class OpenedFile(Reply):
     modified_ns: Annotated[int, Field(gt=-(2**65), lt=2**65)]
 
 
-class _CreatedFile(Reply):
+class CreatedFile(Reply):
+    """Names a file that the agent has opened for writing."""
+
     path: GuestPath
 
 
@@ -64,11 +66,11 @@ class Upload:
             await self._connection.send_data(bytes(self._pending[:full_frames_bytes]))
             del self._pending[:full_frames_bytes]
 
-    async def finish(self) -> None:
+    async def finish(self, timeout_seconds: float | None = None) -> None:
         """Send the rest, and wait until the agent has written everything."""
         await self._connection.send_data(bytes(self._pending))
         await self._connection.end_data()
-        await self._connection.reply(Reply)
+        await self._connection.reply(Reply, timeout_seconds=timeout_seconds)
 
 
 class Transfers:
@@ -87,7 +89,7 @@ class Transfers:
     async def upload(self, path: str, user: str | None, metadata: Mapping[str, str]) -> AsyncIterator[Upload]:
         """Open a file for writing. It is complete once the block has ended without an error."""
         async with self._dialer.open("write_file", {"path": path, "user": user, "metadata": metadata}) as connection:
-            created = await connection.reply(_CreatedFile)
+            created = await connection.reply(CreatedFile)
             upload = Upload(connection, created.path)
             yield upload
             await upload.finish()

@@ -20,6 +20,7 @@ FIRST_WITH_COMPOSE = 5
 FIRST_WITH_EXACT_OUTPUT = 7
 FIRST_WITH_CLOSE_STDOUT = 8
 FIRST_WITH_SOCKET_OWNERS = 9
+FIRST_WITH_REPLACE = 9
 
 # Every VM has a network namespace of its own, so all use the same addresses and a clone needs no change.
 HOST_ADDRESS = "169.254.72.1"

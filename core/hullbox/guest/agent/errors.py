@@ -37,11 +37,12 @@ _CODE_OF_ERRNO = {
 
 def error_frame(error: Exception) -> bytes:
     """Encode an error for the host. An unexpected one is also reported on the console."""
-    code, message = _code_and_message(error)
+    code, message = code_and_message(error)
     return protocol.message_frame({"code": code, "message": message}, Kind.ERROR)
 
 
-def _code_and_message(error: Exception) -> tuple[Code, str]:
+def code_and_message(error: Exception) -> tuple[Code, str]:
+    """Say how an error is reported to the host."""
     if isinstance(error, RefusedError):
         return error.code, str(error)
     if isinstance(error, OSError):

@@ -66,6 +66,7 @@ class Agent:
             "resize": self._processes.resize,
             "read_file": transfer.read_file,
             "write_file": partial(transfer.write_file, memory=memory),
+            "replace_file": partial(transfer.replace_file, memory=memory),
             "compose": partial(compose.compose, memory=memory),
             "describe": filesystem.describe,
             "make_directory": filesystem.make_directory,

@@ -6,10 +6,11 @@ from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request, Response
-from pydantic import Field
+from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import AwareDatetime, Field
 
 from hullbox.agent_client import filesystem, scripts
+from hullbox.agent_client.replace import WriteOptions, replace_file, require_permission
 from hullbox.api.base_models import QueryParameters, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
 from hullbox.api.openapi import binary_request, binary_response
@@ -42,6 +43,21 @@ class ListingQuery(PathQuery):
 
     path: str = "."
     depth: Annotated[int, Field(ge=0, le=100)] = 1
+
+
+class WriteQuery(PathQuery):
+    """Names a file to write, and what it gets besides its content."""
+
+    mode: Annotated[int, Field(ge=0, le=0o7777)] | None = None
+    """This is a decimal number, as in an entry. Without it, a file that exists keeps its mode, and a new one has 0644."""
+    modified_at: AwareDatetime | None = None
+    check_permissions: bool = False
+    """With this, the user has to be allowed to write the file or its directory, and that directory has to exist."""
+
+
+IfNoneMatch = Annotated[
+    str | None, Header(alias="If-None-Match", description="With `*`, a path that exists gets a 409 and stays as it is.")
+]
 
 
 class Entry(Reply):
@@ -121,17 +137,25 @@ async def read_file(
 
 @router.put("/v1/sandboxes/{id}/files", openapi_extra=binary_request(_BYTES))
 async def write_file(
-    sandbox_id: SandboxId, query: Annotated[PathQuery, Query()], request: Request, engine: EngineDep, caller: CallerDep
+    sandbox_id: SandboxId,
+    query: Annotated[WriteQuery, Query()],
+    request: Request,
+    engine: EngineDep,
+    caller: CallerDep,
+    if_none_match: IfNoneMatch = None,
 ) -> Entry:
-    """Upload a file. Missing directories are made."""
+    """Upload a file. It changes in one step, once the whole body has arrived. Missing directories are made."""
     sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
     agent = await engine.sandboxes.agent_of(sandbox)
+    modified_ns = (query.modified_at - _EPOCH) // timedelta(microseconds=1) * 1000 if query.modified_at else None
+    # No file has an entity tag, so any other value of the header lets the write go ahead.
+    options = WriteOptions(exclusive=if_none_match == "*", mode=query.mode, modified_ns=modified_ns)
     with engine.recorder.file(sandbox, "write", query.path, query.user) as recorded:
-        async with agent.transfers.upload(query.path, query.user, {}) as file:
-            async for chunk in decoded_stream(request):
-                await file.write(chunk)
-        recorded["size_bytes"] = file.size_bytes
-    return Entry.from_agent(await agent.filesystem.describe(file.path, query.user))
+        body = decoded_stream(request)
+        if query.check_permissions:
+            await require_permission(agent, query.path, query.user)
+        path, recorded["size_bytes"] = await replace_file(agent, query.path, query.user, body, options)
+    return Entry.from_agent(await agent.filesystem.describe(path, query.user))
 
 
 @router.delete("/v1/sandboxes/{id}/files", status_code=204)

@@ -1,8 +1,13 @@
-"""Defines `hullbox cp`. Files travel as a tar archive, which keeps their modes, times and links."""
+"""Defines `hullbox cp`. Files travel as a tar archive, which keeps their modes, times and links.
+
+One file is uploaded by itself instead, since it then changes in one step.
+"""
 
 import posixpath
 import re
+import stat
 import tarfile
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -75,11 +80,27 @@ class _GuestPath:
         local_path = Path(source).resolve(strict=True)
         directory, members = self._plan_upload(source, local_path)
         query = {"path": self._stat(directory or ".")["path"], "user": self._user}
+        if local_path.is_file():
+            (name,) = members
+            self._upload_file(local_path, posixpath.join(query["path"], name), report)
+            return
         with archives.temporary_file() as file:
             with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
                 for name, path in members.items():
                     archive.add(path, name, filter=archives.prepare_for_guest)
             self._client.call("PUT", f"{self._route}/archive", query=query, content=archives.read_chunks(file, report))
+
+    def _upload_file(self, local_path: Path, guest_path: str, report: Report) -> None:
+        status = local_path.stat()
+        query = {
+            "path": guest_path,
+            "user": self._user,
+            "mode": stat.S_IMODE(status.st_mode),
+            "modified_at": datetime.fromtimestamp(status.st_mtime, UTC).isoformat(),
+            "check_permissions": True,
+        }
+        with local_path.open("rb") as file:
+            self._client.call("PUT", f"{self._route}/files", query=query, content=archives.read_chunks(file, report))
 
     def _local_destination(self, target: str, *, is_directory: bool) -> Path:
         """Return where the download goes. Only the user's arguments decide that, and never the guest's reply."""
