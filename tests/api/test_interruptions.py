@@ -8,6 +8,7 @@ import pytest
 
 from hullbox.host.files import MIB
 from tests.harness.contract import following
+from tests.harness.uploads import staged_files
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import sh
 
@@ -53,7 +54,7 @@ def test_a_native_request_that_a_pause_interrupts_gets_a_409(server, sandbox, st
     with ThreadPoolExecutor(1) as pool, following(server, f"{route}/commands/{command['id']}/events") as events:
         upload = pool.submit(server.request, "PUT", f"{route}/files", params={"path": "slow"}, content=slowly())
         try:
-            wait_until(lambda: sandbox.files.exists("slow"), "the upload has begun")
+            wait_until(lambda: staged_files(sandbox), "the upload has begun")
             server.native(sandbox.sandbox_id, step)
         finally:
             is_paused.set()

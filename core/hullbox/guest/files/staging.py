@@ -25,7 +25,7 @@ _MAX_LINKS = 40
 _PIECE_BYTES = 256 * 1024
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 # Content waits in the first of these that works, if the file's own directory cannot hold it.
-_SPARE_DIRECTORIES = ("/var/tmp", "/", "/dev/shm")  # noqa: S108
+_SPARE_DIRECTORIES = ("/var/tmp", "/", "/dev/shm")
 _AT_FDCWD = -100
 _AT_SYMLINK_FOLLOW = 0x400
 _AT_EMPTY_PATH = 0x1000

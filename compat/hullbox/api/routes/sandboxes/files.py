@@ -49,7 +49,7 @@ class WriteQuery(PathQuery):
     """Names a file to write, and what it gets besides its content."""
 
     mode: Annotated[int, Field(ge=0, le=0o7777)] | None = None
-    """This is a decimal number, as in an entry. Without it, a file that exists keeps its mode, and a new one has 0644."""
+    """This is a decimal number, as in an entry. Without it, an old file keeps its mode, and a new one has 0644."""
     modified_at: AwareDatetime | None = None
     check_permissions: bool = False
     """With this, the user has to be allowed to write the file or its directory, and that directory has to exist."""
