@@ -7,7 +7,7 @@ import pytest
 from e2b import Sandbox
 from playwright.sync_api import expect
 
-from tests.harness.browser import new_page
+from tests.harness.browser import button, console, new_page, review
 from tests.harness.conformance import python_of, run_suite
 from tests.harness.example import ROOT, run_program
 from tests.harness.sealed import web
@@ -72,6 +72,41 @@ def test_the_manuals_example_streams_to_a_browser_also_after_a_suspend(server, t
             return "keysym 0x71, q" in desktop.files.read("/tmp/keys")
 
         wait_until(gets_a_key, "the window has the key")
+
+
+def test_the_console_shows_the_screen_beside_a_stream_that_starts_later(server):
+    desktop, _ = start_desktop(server)
+    desktop.commands.run(
+        "exec xev -bw 0 -geometry 800x600+100+80 -event keyboard >/tmp/keys", background=True, timeout=0
+    )
+    wait_for_window(desktop, "--name 'Event Tester'")
+    with console(server, at=f"sandboxes/{desktop.sandbox_id}/desktop") as page:
+        screen = page.locator(".desktop canvas:visible")
+
+        def wait_for_white_window():
+            wait_until(lambda: screen.evaluate(COLOUR_AT_CENTRE) == [255] * 4, "the console shows the white window")
+
+        def gets_a_key():
+            screen.click()
+            page.keyboard.press("q")
+            time.sleep(1)
+            return "keysym 0x71, q" in desktop.files.read("/tmp/keys")
+
+        button(page, "Show the screen").click()
+        wait_for_white_window()
+        button(page, "Take control").click()
+        wait_until(gets_a_key, "the window has the key")
+        review(page, "real-desktop")
+        assert sh(desktop, "ss -Hltnp | awk '/hullbox-screen/ { print $4 }'") == "127.0.0.1:5999"
+
+        connect = f"from e2b_desktop import Sandbox; desktop = Sandbox.connect({desktop.sandbox_id!r}, timeout=3000)"
+        start = "desktop.stream.start(require_auth=True); print(desktop.stream.get_auth_key())"
+        password = run_client(server, f"{connect}\n{start}").strip()
+        sh(desktop, "pkill -x hullbox-screen")
+        button(page, "Connect again").click()
+        page.get_by_label("VNC password").fill(password)
+        page.keyboard.press("Enter")
+        wait_for_white_window()
 
 
 @pytest.mark.parametrize(
