@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import MARKUP, button, card, clipboard, console, fill_in, link, review, row, submit
+from tests.harness.receiver import receiving, signature
 from tests.harness.teams import key_of_another_team
 
 SHARED = ["Snapshots", "Volumes", "Credentials", "Webhooks", "Usage", "Pools and workers"]
@@ -102,7 +103,14 @@ def test_a_credential_is_added_changed_and_revoked_and_never_shown(server):
         server.api("GET /credentials/weather", 404)
 
 
-def test_webhooks_usage_and_the_overview_show_a_sandboxs_life(server):
+@pytest.fixture
+def receiver():
+    with receiving() as receiver:
+        yield receiver
+
+
+def test_webhooks_usage_and_the_overview_show_a_sandboxs_life(own_server, receiver):
+    server = own_server.start(webhook_allow_private=f"127.0.0.1:{receiver.port}")
     key_of_another_team(server, "shop")
     as_team = {"Hullbox-Team": "shop"}
     with console(server, at="overview") as page:
@@ -110,8 +118,7 @@ def test_webhooks_usage_and_the_overview_show_a_sandboxs_life(server):
         expect(page.get_by_text("The team shop")).to_be_visible()
         link(page, "Webhooks").click()
         button(page, "New webhook").click()
-        # A name that leads to this machine is accepted, and its attempts are refused before they connect.
-        fill_in(page, {"Name": MARKUP, "URL": "http://localhost:9/events", "Signing secret": "s", "paused": False})
+        fill_in(page, {"Name": MARKUP, "URL": receiver.url, "Signing secret": "s", "paused": False})
         review(page, "new-webhook")
         submit(page, "Create")
         (webhook,) = server.request("GET", "/events/webhooks", headers=as_team).json()
@@ -120,7 +127,9 @@ def test_webhooks_usage_and_the_overview_show_a_sandboxs_life(server):
         sandbox_id = server.api("POST /sandboxes", headers=as_team, metadata={"customer": MARKUP})["id"]
         try:
             link(page, MARKUP).click()
-            expect(row(page, sandbox_id).first).to_contain_text("createdfailed")
+            expect(row(page, sandbox_id).first).to_contain_text("createdsuccess")
+            posted = receiver.requests[0]
+            assert posted.headers["e2b-signature"] == signature("s", posted.body)
             review(page, "webhook")
             button(page, "Edit").click()
             submit(page, "Save", {"Enabled": False})
