@@ -109,7 +109,7 @@ def tab_to(page, target):
 
 
 def review(page, name):
-    """Check what is on the screen with axe-core, in light on a desktop and in dark on a phone, where it has to fit.
+    """Check what is on the screen with axe-core, and that it fits: in dark on a phone, and in light on a desktop.
 
     If SCREENSHOTS names a folder, this also saves pictures for people to look at.
     """
@@ -122,7 +122,7 @@ def review(page, name):
         if "SCREENSHOTS" in os.environ:
             page.screenshot(path=Path(os.environ["SCREENSHOTS"], f"{name}-{size}.png"), full_page=size == "phone")
         assert page.evaluate(_FIND_VIOLATIONS) == [], (name, size)
-        assert size == "desktop" or page.evaluate(_FIND_TOO_WIDE) == [], name
+        assert page.evaluate(_FIND_TOO_WIDE) == [], (name, size)
     if "SCREENSHOTS" in os.environ:
         page.emulate_media(media="screen")
         sides = {side: f"{pixels}px" for side, pixels in SIZES["desktop"].items()}

@@ -113,8 +113,8 @@ function Upload({ upload: one }) {
   `;
   return html`
     <li>
-      <span class="grow"><code>${file.name}</code> <span class="quiet">${problem ?? bytes(file.size)}</span></span>
-      ${isUnderWay(one) ? progress : result}
+      <span class="grow"><code>${file.name}</code> <span class="quiet">${bytes(file.size)}</span></span>
+      ${isUnderWay(one) ? progress : result} ${problem && html`<span class="quiet tools">${problem}</span>`}
     </li>
   `;
 }

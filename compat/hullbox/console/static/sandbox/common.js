@@ -28,14 +28,17 @@ export function chartsOf(samples) {
 }
 
 /** Shows how much of its timeout a sandbox has left. It counts down from the server's figure, not by this clock. */
-export function TimeLeft({ sandbox }) {
+export function TimeLeft({ sandbox, isBrief }) {
   const now = useNow();
   const receivedAt = useMemo(() => now, [sandbox]);
   const seconds = sandbox.timeout_remaining_seconds;
   if (seconds == null) return html`<span class="quiet">No timeout</span>`;
-  if (!sandbox.timeout_at) return html`<span>${duration(seconds)} left once woken</span>`;
+  const words = (left) => `${duration(left, isBrief ? 1 : 2)} left`;
+  if (!sandbox.timeout_at) {
+    return html`<span title="Its timeout is stopped until it wakes">${words(seconds)}${!isBrief && " once woken"}</span>`;
+  }
   const left = seconds - (now - receivedAt) / 1000;
-  return html`<time datetime=${sandbox.timeout_at} title=${exactTime(sandbox.timeout_at)}>${duration(left)} left</time>`;
+  return html`<time datetime=${sandbox.timeout_at} title=${exactTime(sandbox.timeout_at)}>${words(left)}</time>`;
 }
 
 const CAUSES = {

@@ -29,24 +29,24 @@ function columnsFor(samplesOf) {
     const samples = samplesOf(sandbox);
     return samples.length ? html`<${Sparkline} ...${chartsOf(samples)[name]} />` : otherwise;
   }
+  const labels = (sandbox) => Object.entries(sandbox.metadata).map((pair) => pair.join("="));
   const name = (sandbox) => html`
     <span class="mono"><${SandboxLink} sandbox=${sandbox} /></span>
     <${CopyButton} text=${sandbox.id} what="the id of ${nameOf(sandbox)}" />
+    ${labels(sandbox).length > 0 && html`<div class="labels"><${Chips} texts=${labels(sandbox)} most=${3} /></div>`}
   `;
-  const labels = (sandbox) => Object.entries(sandbox.metadata).map((pair) => pair.join("="));
-  const metadata = (sandbox) => labels(sandbox).length > 0 && html`<${Chips} texts=${labels(sandbox)} most=${2} />`;
+  const timeLeft = (sandbox) => html`<${TimeLeft} sandbox=${sandbox} isBrief />`;
   return [
-    { title: "Sandbox", sort: true, cell: name },
+    { title: "Sandbox", kind: "text", sort: true, cell: name },
     { title: "State", sort: true, cell: (sandbox) => html`<${Badge} word=${sandbox.state} />` },
-    { title: "Template", sort: true, cell: (sandbox) => sandbox.template_name ?? sandbox.template_id },
+    { title: "Template", kind: "text brief", sort: true, cell: (sandbox) => sandbox.template_name ?? sandbox.template_id },
     { title: "CPU", cell: (sandbox) => sparkline(sandbox, "cpu") },
     {
       title: "Memory",
       sort: true,
       cell: (sandbox) => sparkline(sandbox, "memory", html`<span class="quiet">${mib(sandbox.memory_mib)}</span>`),
     },
-    { title: "Timeout", kind: "text", cell: (sandbox) => html`<${TimeLeft} sandbox=${sandbox} />` },
-    { title: "Metadata", kind: "text", cell: metadata },
+    { title: "Timeout", cell: timeLeft },
     { title: "Created", sort: true, cell: (sandbox) => html`<${Ago} at=${sandbox.created_at} />` },
   ];
 }
@@ -82,7 +82,7 @@ export function SandboxesPage() {
     <input
       type="search"
       aria-label="Search"
-      placeholder="Search ids, names and metadata"
+      placeholder="Id, name or metadata"
       maxlength="200"
       value=${search}
       onInput=${(event) => changeView({ search: event.target.value })}
