@@ -7,9 +7,6 @@ import { Card, Empty, Loaded } from "../ui/layout.js";
 import { html } from "../ui/view.js";
 import { routeOf } from "./common.js";
 
-// The base template listens there, and a browser could show nothing of it.
-const SSH_PORT = 22;
-
 /** Opens a private port, through a link that lets this browser in. */
 async function openPrivate(sandbox, port) {
   const { url } = await post(routeOf(sandbox, `/ports/${port}/link`));
@@ -24,7 +21,7 @@ function Port({ sandbox, port, process, url }) {
   return html`
     <li>
       <span class="grow"><strong>${port}</strong> <span class="quiet mono">${process}</span></span>
-      ${port !== SSH_PORT && html`<${CopyButton} text=${url} what="the URL of port ${port}" />${opener}`}
+      <${CopyButton} text=${url} what="the URL of port ${port}" />${opener}
     </li>
   `;
 }
