@@ -118,5 +118,8 @@ def _page(statement: SelectOfScalar[SandboxRow], columns: list[Any], query: Sand
         position = tuple_(*columns)
         last = tuple_(*(literal(value, column.type) for value, column in zip(query.after, columns, strict=True)))
         statement = statement.where(position > last if query.ascending else position < last)
+    if query.sort == SandboxSort.STARTED:
+        # `ended_at` is always NULL here. PostgreSQL needs it in the order to take that order from the index.
+        columns = [col(SandboxRow.ended_at), *columns]
     order = [column.asc() if query.ascending else column.desc() for column in columns]
     return statement.order_by(*order).limit(query.limit)

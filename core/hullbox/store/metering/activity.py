@@ -38,28 +38,31 @@ def _runs(team_id: str, since_ms: int, now: int) -> Subquery:
     """Select each time since then in which one of the team's sandboxes ran. Only a running VM has vCPUs metered."""
     since = inline_number(since_ms)
     span, meter = MeterSpanRow, MeterRow
-    # A build's sandbox is never counted as created. Neither is one from before there were meters.
-    is_not_a_build = select(col(SandboxRow.id)).where(
-        col(SandboxRow.id) == meter.id, col(SandboxRow.build_id).is_(None)
-    )
-    is_teams_own = (col(meter.team_id) == team_id) & (col(meter.counted_ms).is_not(None) | is_not_a_build.exists())
 
-    def run(start: Any, end: Any) -> AnySelect:
+    def run(meter_id: Any, start: Any, end: Any) -> AnySelect:
         clipped_start = case((start < since, since), else_=start)
-        return select(clipped_start.label("start_ms"), end.label("end_ms")).where(
-            end > since, end > start, is_teams_own
-        )
+        columns = (meter_id.label("meter_id"), clipped_start.label("start_ms"), end.label("end_ms"))
+        return select(*columns).where(end > since, end > start)
 
     ended = [
-        run(span.start_ms, span.end_ms)
-        .join_from(span, meter, col(meter.id) == span.meter_id)
+        run(span.meter_id, span.start_ms, span.end_ms)
         .where(col(span.max_hours) == inline_number(hours), col(span.vcpus) > 0)
         .where(col(span.start_ms) > inline_number(since_ms - hours * HOUR_MS))
         for hours in SPAN_HOURS
     ]
     is_unseen = col(meter.seen_ms) < inline_number(now - MAX_UNSEEN_MS)
-    current = run(meter.since_ms, case((is_unseen, meter.seen_ms), else_=inline_number(now + 1)))
-    return union_all(*ended, current.where(col(meter.is_active) == true(), col(meter.vcpus) > 0)).subquery("runs")
+    current = run(meter.id, meter.since_ms, case((is_unseen, meter.seen_ms), else_=inline_number(now + 1)))
+    runs = union_all(*ended, current.where(col(meter.is_active) == true(), col(meter.vcpus) > 0)).subquery("all_runs")
+
+    # A build's sandbox is not counted as created. Neither is one from before there were meters, whose row tells.
+    is_counted = col(meter.counted_ms).is_not(None)
+    return (
+        select(runs.c.start_ms, runs.c.end_ms)
+        .join_from(runs, meter, col(meter.id) == runs.c.meter_id)
+        .outerjoin(SandboxRow, ~is_counted & (col(SandboxRow.id) == meter.id) & col(SandboxRow.build_id).is_(None))
+        .where(col(meter.team_id) == team_id, is_counted | col(SandboxRow.id).is_not(None))
+        .subquery("runs")
+    )
 
 
 def _running_by_step(runs: Subquery, step_ms: int) -> AnySelect:
