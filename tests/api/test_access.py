@@ -87,7 +87,7 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
         "backups": "0" * 16,
     }
     given = {"path": "/etc/hostname", "sandbox_id": sandbox_id, "sandbox_ids": sandbox_id, "tag": "default"}
-    before = server.native(sandbox_id), server.api("GET /me"), server.api("GET /credentials")
+    before = server.record(sandbox_id), server.api("GET /me"), server.api("GET /credentials")
 
     assert len(routes()) > 110
     for method, template, is_admins in routes():
@@ -118,7 +118,7 @@ def test_every_route_refuses_no_key_a_revoked_key_and_another_teams_key(server, 
             assert not [name for name in ids if name in reply.text], path
 
     assert server.api("GET /sandboxes", 403, key=other, headers={"Hullbox-Team": "default"})["code"] == "forbidden"
-    assert (server.native(sandbox_id), server.api("GET /me"), server.api("GET /credentials")) == before
+    assert (server.record(sandbox_id), server.api("GET /me"), server.api("GET /credentials")) == before
     assert sh(sandbox, "ls /tmp/intruded 2>/dev/null; pgrep -c cat") == "1"
     server.api(f"DELETE /credentials/{secret}")
     assert server.request("DELETE", f"/events/webhooks/{webhook}").is_success

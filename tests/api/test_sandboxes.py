@@ -35,10 +35,10 @@ def test_a_key_may_be_a_bearer_token(server, shared_sandbox):
     ],
 )
 def test_bad_requests_name_the_cause_and_change_nothing(server, shared_sandbox, method, suffix, body, status, cause):
-    before = server.native(shared_sandbox.sandbox_id)
+    before = server.record(shared_sandbox.sandbox_id)
     reply = server.request(method, f"/v1/sandboxes/{shared_sandbox.sandbox_id}{suffix}", content=body)
     assert (refusal(reply)[0], cause in reply.json()["message"]) == (status, True), reply.text
-    assert server.native(shared_sandbox.sandbox_id) == before
+    assert server.record(shared_sandbox.sandbox_id) == before
 
 
 def test_a_pause_stops_the_timeout_and_a_wake_lets_it_go_on(server, sandbox):
@@ -53,7 +53,8 @@ def test_a_pause_stops_the_timeout_and_a_wake_lets_it_go_on(server, sandbox):
         False,
     )
     assert woken["timeout_at"] > running["timeout_at"] > paused["stopped_at"] > running["created_at"]
-    assert woken | {"timeout_at": running["timeout_at"]} == running
+    assert 0 < woken["timeout_remaining_seconds"] <= paused["timeout_remaining_seconds"]
+    assert woken | {name: running[name] for name in ("timeout_at", "timeout_remaining_seconds")} == running
 
 
 def test_a_sandboxs_own_v1_paths_are_its_own(server, shared_sandbox):

@@ -15,6 +15,8 @@ def test_each_replica_has_the_memory_of_every_worker_and_the_expiry_of_its_own_c
 
     cluster.create()
     workers = {worker["name"] for worker in cluster.api("GET /workers")["workers"]}
+    memory_mib = sum(worker["memory_mib"] for worker in cluster.api("GET /workers")["workers"])
+    assert cluster.api("GET /workers/history")["samples"][-1]["memory_mib"] == memory_mib
     for replica in cluster.replicas:
         assert scrape(replica, "hullbox_worker_available_memory_bytes", "worker").keys() == workers
         expiries = scrape(replica, "hullbox_certificate_expiry_timestamp_seconds", "certificate")

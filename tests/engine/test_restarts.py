@@ -21,13 +21,13 @@ def test_running_and_paused_vms_are_adopted_with_their_processes_and_deadlines(o
     words = {sandbox.sandbox_id: start_counter(sandbox) for sandbox in (running, paused)}
     command = running.commands.run("read line; echo $line", background=True, stdin=True, timeout=0)
     own_server.native(paused.sandbox_id, "pause")
-    before = {name: (own_server.native(name), own_server.vmm(name).pid) for name in words}
+    before = {name: (own_server.record(name), own_server.vmm(name).pid) for name in words}
     brief.set_timeout(3)
 
     own_server.stop(signal.SIGKILL)
     own_server.start()
 
-    assert {name: (own_server.native(name), own_server.vmm(name).pid) for name in words} == before
+    assert {name: (own_server.record(name), own_server.vmm(name).pid) for name in words} == before
     assert visit(own_server, paused.sandbox_id).status_code == 502
     own_server.native(paused.sandbox_id, "wake")
     assert [visit(own_server, name).text for name in words] == [f"{word} 1" for word in words.values()]

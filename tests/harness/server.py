@@ -156,6 +156,10 @@ class Server:
         assert reply.status_code == expect, reply.text
         return reply.json()
 
+    def record(self, sandbox_id):
+        """Get a sandbox through the native API, without the field that counts down, for comparing it later."""
+        return {name: value for name, value in self.native(sandbox_id).items() if name != "timeout_remaining_seconds"}
+
     def state(self, sandbox_id):
         return self.request("GET", f"/v1/sandboxes/{sandbox_id}").json().get("state", "deleted")
 

@@ -168,4 +168,4 @@ async def test_sandboxes_are_found_by_their_properties_and_in_pages(installation
     assert await find(template="base", limit=1) == [running.id]
     assert await find(template="missing") == []
     assert await find(after=(paused.started_at, paused.id)) == [drained.id]
-    assert await find(after=(paused.started_at, paused.id), oldest_first=True) == [running.id]
+    assert await find(after=(paused.started_at, paused.id), ascending=True) == [running.id]

@@ -9,5 +9,6 @@ passes through a front end, where no request may wait for the disk. It is buffer
     buffer      Holds the recorded entries, masks them, and stores them.
     replicas    Has every replica store what it holds, before a timeline is read.
     trimming    Applies each team's retention and size limit.
+    pages       Reads one page of a timeline, forwards or backwards.
     service     Reads and follows timelines, and puts the parts together.
 """

@@ -17,7 +17,7 @@ FOR_ADMINS = re.compile(
 # These would wake a sandbox, show what is in it, or give out a secret.
 READS_FOR_MEMBERS = re.compile(r"GET .*/(commands|entries|files|archive|changes|tunnel|ssh|deliveries)\b")
 SHARED_BY_THE_TEAM = re.compile(
-    r"\w+ (/v1)?/(credentials|secrets|volumes|uploads|pools|teams|usage|events/webhooks)"
+    r"\w+ (/v1)?/(credentials|secrets|volumes|uploads|pools|teams|usage|activity|events/webhooks)"
     r"|.*/snapshots$|(?!GET)\w+ .*/templates|GET /templates/{id}/files"
 )
 KEY_ROUTES = [route for route in all_routes() if isinstance(RIGHTS.get(route), KeyRight)]
