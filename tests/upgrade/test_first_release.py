@@ -10,6 +10,7 @@ from tests.harness.building import build
 from tests.harness.sealed.server import SealedServer
 from tests.harness.server import hullbox, purge
 from tests.harness.sizes import BASE_DISK_MIB, assert_has_size
+from tests.harness.uploads import check_atomic_uploads
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh, visit
 from tests.upgrade.rights import FOR_ADMINS, probe_rights
@@ -93,6 +94,13 @@ def test_an_old_agent_joins_files_and_loses_none_on_a_full_disk(server, stored):
     assert sh(sandbox, "ls -A full; cat full/all") == "all\nold"
     assert compose("joined/all").json()["path"] == "/home/user/joined/all"
     assert sh(sandbox, "ls -A parts; stat -c %U joined/all; sha256sum <joined/all") == f"user\n{digest}"
+
+
+@pytest.mark.manual
+def test_an_old_agent_lists_its_ports_and_replaces_files_in_one_step(server, stored):
+    (port,) = server.api(f"GET /sandboxes/{stored.running.sandbox_id}/ports")["ports"]
+    assert (port["port"], port["process"]) == (8000, None)
+    check_atomic_uploads(server, stored.running, "/data")
 
 
 @pytest.mark.parametrize(("role", "refused"), [("admin", set()), ("member", {*FOR_ADMINS, "as another team"})])

@@ -31,8 +31,9 @@ _COMMIT_TIMEOUT_SECONDS = 3600
 _CANCEL_TIMEOUT_SECONDS = 5
 _KEEP_WAITING_INTERVAL_SECONDS = 60
 _MAX_REPORT_BYTES = 4096
-# The program is the first line of input, so that it does not fill the list of commands.
-_RUN_FIRST_LINE = "import json; exec(json.loads(input()))"
+# The program is the first line of input, so that it does not fill the list of commands. The alarm ends a process
+# that is never sent one.
+_RUN_FIRST_LINE = "import json, signal; signal.alarm(600); line = input(); signal.alarm(0); exec(json.loads(line))"
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,8 @@ async def _locate(agent: Agent, path: str, user: str | None, *, make_directories
     if make_directories:
         try:
             await agent.filesystem.make_directory(directory, user)
-        except RefusedError as error:
-            if error.code != Code.EXISTS:
+        except RefusedError as refusal:
+            if refusal.code != Code.EXISTS:
                 raise
     return posixpath.join((await agent.filesystem.describe(directory, user)).path, name)
 

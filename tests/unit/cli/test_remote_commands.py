@@ -205,6 +205,24 @@ def test_cp_sends_a_directory_or_its_content(server, tmp_path, source, names):
         assert archive.getnames() == names
 
 
+def test_cp_sends_one_file_by_the_route_that_replaces_it_in_one_step(server, tmp_path):
+    (tmp_path / "a").write_text("text")
+    (tmp_path / "a").chmod(0o750)
+    server.replies[f"GET /v1/sandboxes/{ID}/entries"] = {"type": "directory", "path": "/srv"}
+    server.replies[f"PUT /v1/sandboxes/{ID}/files"] = {}
+    cli("cp", tmp_path / "a", f"{ID}:/srv")
+    request = server.requests[f"PUT /v1/sandboxes/{ID}/files"]
+    assert (request.url.params["path"], request.url.params["mode"], request.content) == ("/srv/a", "488", b"text")
+
+
+def test_ports_lists_ports_and_prints_a_link(server):
+    port = {"port": 80, "addresses": ["0.0.0.0", "::"], "process": "a\x1b[2J", "url": "http://a.test"}
+    server.replies[f"GET /v1/sandboxes/{ID}/ports"] = {"ports": [port]}
+    server.replies[f"POST /v1/sandboxes/{ID}/ports/80/link"] = {"url": "http://b.test", "expires_at": None}
+    assert cli("ports", ID).output.split()[4:] == ["80", r"a\x1b[2J", "0.0.0.0,::", "http://a.test"]
+    assert cli("ports", ID, "--link", 80).output == "http://b.test\n"
+
+
 def test_cp_reads_a_file_that_claims_to_be_empty(server, tmp_path):
     server.replies[f"GET /v1/sandboxes/{ID}/entries"] = {"type": "file", "size_bytes": 0}
     server.replies[f"GET /v1/sandboxes/{ID}/files"] = httpx.Response(200, text="Linux")
