@@ -41,7 +41,7 @@ class Download:
                 headers["content-range"] = f"bytes {selection.offset}-{selection.offset + length - 1}/{file.size}"
 
             has_body = selection.status != 304 and request.method != "HEAD"
-            chunks = source.chunks(selection.offset, length if has_body else 0)
+            chunks: AsyncIterator[bytes] = source.chunks(selection.offset, length if has_body else 0)
             held_chunk = await anext(chunks, b"")
             if held_chunk and ranges.may_gzip(request.headers) and _is_worth_compressing(held_chunk):
                 headers["content-encoding"] = "gzip"

@@ -17,8 +17,8 @@ from hullbox.guest import protocol
 
 router = APIRouter(tags=["Access"], route_class=ApiRoute)
 
-# These belong to the guest agent, the code interpreter and the MCP gateway.
-_OWN_PORTS = (protocol.PORT, 49999, 50005)
+# These belong to the templates' sshd, which is closed to the outside, the agent, the interpreter and the MCP gateway.
+_OWN_PORTS = (protocol.SSH_PORT, protocol.PORT, 49999, 50005)
 
 
 class ListeningPort(Reply):
