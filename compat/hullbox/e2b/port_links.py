@@ -5,6 +5,8 @@ sandboxes' pages, because their host names are of the same site. So the cookie c
 origin has made.
 """
 
+import base64
+import hashlib
 from datetime import UTC, datetime
 
 from starlette.datastructures import Headers, QueryParams
@@ -17,13 +19,18 @@ from hullbox.http_proxy.headers import Headers as RawHeaders
 
 COOKIE = "hullbox_port"
 
-# With this referrer policy, neither `Referer` nor the browser's history shows the ticket to the guest's page.
+# With this referrer policy, `Referer` does not show the ticket to the guest.
 _TICKET_REPLY_HEADERS = {"cache-control": "no-store", "referrer-policy": "origin"}
+# The guest's page can read the previous page's URL in `navigation.activation`, so that loses its ticket first.
+_REDIRECT_SCRIPT = 'history.replaceState(null, "", location.pathname); location.replace("/")'
 _REDIRECT_PAGE = (
-    '<!doctype html><meta name="color-scheme" content="light dark"><meta http-equiv="refresh" content="0; url=/">'
-    '<title>Opening the port</title><a href="/">Open the port</a>'
+    '<!doctype html><meta name="color-scheme" content="light dark"><title>Opening the port</title>'
+    f'<script>{_REDIRECT_SCRIPT}</script><noscript><meta http-equiv="refresh" content="0; url=/"></noscript>'
 )
-_REDIRECT_PAGE_POLICY = {"content-security-policy": "default-src 'none'; frame-ancestors 'none'"}
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_REDIRECT_SCRIPT.encode()).digest()).decode()
+_REDIRECT_PAGE_POLICY = {
+    "content-security-policy": f"default-src 'none'; script-src 'sha256-{_SCRIPT_HASH}'; frame-ancestors 'none'"
+}
 
 
 class BrowserRequest:
