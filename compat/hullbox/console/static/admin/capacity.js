@@ -20,7 +20,8 @@ function resize(pool) {
     title: `The pool of ${templateOf(pool)}`,
     body: html`<${Field} label="Keep at least this many VMs" name="count" type="number" min="0" value=${pool.min_size} hint=${hint} />`,
     verb: "Save",
-    submit: (values) => put(path`/v1/pools/${templateOf(pool)}`, { min_size: numberOf(values, "count"), vcpus, memory_mib }),
+    submit: (values) =>
+      put(path`/v1/pools/${templateOf(pool)}`, { min_size: numberOf(values, "count"), vcpus, memory_mib }),
   });
 }
 
@@ -31,10 +32,12 @@ function Pools({ may }) {
     { title: "Size", cell: size },
     { title: "Ready", cell: (pool) => html`<${Meter} used=${pool.ready} limit=${pool.target} />` },
     { title: "Keeps at least", cell: (pool) => pool.min_size },
-    may.administer && actionsColumn((pool) => html`<${Button} label="Resize ${templateOf(pool)}" run=${() => resize(pool)}>Resize<//>`),
+    may.administer &&
+      actionsColumn((pool) => html`<${Button} label="Resize ${templateOf(pool)}" run=${() => resize(pool)}>Resize<//>`),
   ];
   const keyOf = (pool) => `${templateOf(pool)} ${size(pool)}`;
-  const table = ({ pools }) => html`<${Table} label="Pools" columns=${columns} rows=${pools} keyOf=${keyOf} empty="Pools are off." />`;
+  const table = ({ pools }) =>
+    html`<${Table} label="Pools" columns=${columns} rows=${pools} keyOf=${keyOf} empty="Pools are off." />`;
   return html`<${Loaded} live=${live}>${table}<//>`;
 }
 
@@ -55,7 +58,8 @@ const WORKER_COLUMNS = [
 function Workers() {
   const live = useLive((signal) => get("/v1/workers", {}, signal), [], { everyMs: 3000 });
   const keyOf = (worker) => worker.name;
-  const table = ({ workers }) => html`<${Table} label="Workers" columns=${WORKER_COLUMNS} rows=${workers} keyOf=${keyOf} empty="No worker is up." />`;
+  const table = ({ workers }) =>
+    html`<${Table} label="Workers" columns=${WORKER_COLUMNS} rows=${workers} keyOf=${keyOf} empty="No worker is up." />`;
   return html`<${Loaded} live=${live}>${table}<//>`;
 }
 

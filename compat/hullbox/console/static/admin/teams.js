@@ -19,7 +19,11 @@ const QUOTAS = [
   { name: "volumes", title: "Volumes" },
   { name: "checkpoints", title: "Checkpoints" },
 ];
-const TIMELINE_LEVELS = [["full", "Everything"], ["no_output", "Everything but output"], ["off", "Nothing"]];
+const TIMELINE_LEVELS = [
+  ["full", "Everything"],
+  ["no_output", "Everything but output"],
+  ["off", "Nothing"],
+];
 
 const routeOf = (team) => path`/v1/teams/${team.id}`;
 
@@ -42,11 +46,18 @@ function edit(team) {
     };
     return team ? patch(routeOf(team), settings) : post("/v1/teams", { name: textOf(values, "name"), ...settings });
   }
-  return openDialog({ title: team ? `Edit ${team.name}` : "New team", body, verb: team ? "Save" : "Create", submit, isWide: true });
+  return openDialog({
+    title: team ? `Edit ${team.name}` : "New team",
+    body,
+    verb: team ? "Save" : "Create",
+    submit,
+    isWide: true,
+  });
 }
 
 function deleteTeam(team) {
-  const text = "Its keys, credentials, webhooks and logs will be gone for good. It must have no sandbox, template or volume.";
+  const text =
+    "Its keys, credentials, webhooks and logs will be gone for good. It must have no sandbox, template or volume.";
   return confirm({ title: `Delete ${team.name}?`, text, verb: "Delete", run: () => remove(routeOf(team)) });
 }
 

@@ -22,7 +22,14 @@ export const PAGES = [
   { path: "overview", title: "Overview", icon: "overview", List: OverviewPage, needs: "readTeam" },
   { path: "sandboxes", title: "Sandboxes", icon: "sandbox", List: SandboxesPage, One: SandboxPage },
   { path: "templates", title: "Templates", icon: "template", List: TemplatesPage, One: TemplatePage },
-  { path: "snapshots", title: "Snapshots", icon: "snapshot", List: SnapshotsPage, One: TemplatePage, needs: "readTeam" },
+  {
+    path: "snapshots",
+    title: "Snapshots",
+    icon: "snapshot",
+    List: SnapshotsPage,
+    One: TemplatePage,
+    needs: "readTeam",
+  },
   ...inGroup("Team", "readTeam", [
     { path: "volumes", title: "Volumes", icon: "volume", List: VolumesPage, One: VolumePage },
     { path: "credentials", title: "Credentials", icon: "credential", List: CredentialsPage },

@@ -31,7 +31,10 @@ export function parseDiff(text) {
       files.push({ path: unquoted(header[1].slice(0, header[1].length / 2)).slice(1), lines: [] });
       position = null;
     } else if (omission) {
-      files.push({ path: unquoted(omission[2]), lines: [{ text: `${omission[1]}, but too large to show, or not text.` }] });
+      files.push({
+        path: unquoted(omission[2]),
+        lines: [{ text: `${omission[1]}, but too large to show, or not text.` }],
+      });
     } else if (hunk) {
       if (position) lines.push({ text: "⋯" });
       position = { before: Number(hunk[1]), after: Number(hunk[2]) };

@@ -22,7 +22,10 @@ function useComparison(query, load) {
   useEffect(() => {
     const ending = new AbortController();
     const settle = (values) => ending.signal.aborted || setResult({ query, ...values });
-    load(ending.signal).then((data) => settle({ data }), (error) => settle({ error }));
+    load(ending.signal).then(
+      (data) => settle({ data }),
+      (error) => settle({ error }),
+    );
     return () => ending.abort();
   }, [query]);
   return result.query === query ? result : {};
@@ -39,7 +42,8 @@ function DiffCard({ route, query }) {
     return { files: parseDiff(text), isCut };
   }
   const { data, error } = useComparison(query, load);
-  const download = async () => saveAs(await request("GET", route, { query: { ...query, format: "diff" } }), "changes.diff");
+  const download = async () =>
+    saveAs(await request("GET", route, { query: { ...query, format: "diff" } }), "changes.diff");
   return html`
     <${Card} title="Diff" tools=${html`<${Button} kind="small" run=${download}>Download<//>`}>
       ${data ? html`<${Diff} files=${data.files} />` : html`<${Waiting} error=${error} />`}
@@ -68,7 +72,9 @@ function Comparison({ sandbox, query }) {
     </li>
   `;
   const title = `${data.truncated ? "The first " : ""}${counted(data.changes.length, "change")}`;
-  const showAll = chosen?.from === query && html`<button type="button" class="small" onClick=${() => setChosen(null)}>Show all</button>`;
+  const showAll =
+    chosen?.from === query &&
+    html`<button type="button" class="small" onClick=${() => setChosen(null)}>Show all</button>`;
   return html`
     <div class="with-aside aside-first">
       ${diffQuery ? html`<${DiffCard} route=${route} query=${diffQuery} />` : html`<div class="card"><${Empty}>Choose a path to see its diff.<//></div>`}

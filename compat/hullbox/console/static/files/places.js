@@ -28,7 +28,15 @@ export function sandboxFiles(sandbox) {
 
 function entryOf({ path, type, target, size, mode, uid, mtime }) {
   const known = ["file", "directory"].includes(type);
-  return { path, type: known ? type : "other", link_target: target, size_bytes: size, mode, owner: uid, modified_at: mtime };
+  return {
+    path,
+    type: known ? type : "other",
+    link_target: target,
+    size_bytes: size,
+    mode,
+    owner: uid,
+    modified_at: mtime,
+  };
 }
 
 export function volumeFiles({ volumeID: id, name, token }) {
@@ -36,7 +44,8 @@ export function volumeFiles({ volumeID: id, name, token }) {
   const route = (last) => encoded`/volumecontent/${id}/${last}`;
   async function describe(path, signal) {
     const entry = entryOf(await call("GET", route("path"), { query: { path }, headers, signal }));
-    const children = entry.type === "directory" ? await call("GET", route("dir"), { query: { path }, headers, signal }) : [];
+    const children =
+      entry.type === "directory" ? await call("GET", route("dir"), { query: { path }, headers, signal }) : [];
     return { ...entry, entries: children.map(entryOf) };
   }
   return {

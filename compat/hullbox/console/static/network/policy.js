@@ -14,14 +14,24 @@ async function suggest(sandbox, policy) {
   const suggestion = await get("/v1/audit/suggestion", { sandbox_id: sandbox.id, mark_denied: true });
   const wasDenied = (entry) => suggestion.denied.includes(entry) && !policy.allow.includes(entry);
   function group(title, entries, checked) {
-    const boxes = entries.map((entry) => html`<${Checkbox} label=${entry} name="entry" value=${entry} checked=${checked} />`);
+    const boxes = entries.map(
+      (entry) => html`<${Checkbox} label=${entry} name="entry" value=${entry} checked=${checked} />`,
+    );
     return entries.length > 0 && html`<fieldset><legend>${title}</legend>${boxes}</fieldset>`;
   }
   const body = html`
     <p>The sandbox will reach only what you tick. ${!suggestion.allow.length && "It has had no traffic so far."}</p>
-    ${group("It has used these", suggestion.allow.filter((entry) => !wasDenied(entry)), true)}
+    ${group(
+      "It has used these",
+      suggestion.allow.filter((entry) => !wasDenied(entry)),
+      true,
+    )}
     ${group("It was denied these at least once", suggestion.allow.filter(wasDenied), false)}
-    ${group("Its allowlist also has these", policy.allow.filter((entry) => !suggestion.allow.includes(entry)), false)}
+    ${group(
+      "Its allowlist also has these",
+      policy.allow.filter((entry) => !suggestion.allow.includes(entry)),
+      false,
+    )}
   `;
   const submit = (values) => allowOnly(sandbox, values.getAll("entry"));
   return openDialog({ title: "Suggested allowlist", body, verb: "Use this allowlist", submit });
@@ -72,8 +82,10 @@ export function PolicyCard({ sandbox, policy, mayEdit }) {
   const switchDefault = html`
     <${Button} kind="small" run=${() => setDefault(sandbox, opposite)}>${opposite === "deny" ? "Deny" : "Allow"} it instead<//>
   `;
-  const suggesting = mayEdit && html`<${Button} kind="small" run=${() => suggest(sandbox, policy)}>Suggest an allowlist<//>`;
-  const hosts = (title, texts) => texts.length > 0 && html`<div class="rules"><h3>${title}</h3><${Chips} texts=${texts} /></div>`;
+  const suggesting =
+    mayEdit && html`<${Button} kind="small" run=${() => suggest(sandbox, policy)}>Suggest an allowlist<//>`;
+  const hosts = (title, texts) =>
+    texts.length > 0 && html`<div class="rules"><h3>${title}</h3><${Chips} texts=${texts} /></div>`;
   return html`
     <${Card} title="Policy" tools=${suggesting}>
       <div class="body stack">

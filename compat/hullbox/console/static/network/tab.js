@@ -15,9 +15,15 @@ import { PolicyCard } from "./policy.js";
 
 const SHOWN_RECORDS = 200;
 const MOST_DESTINATIONS = 200;
-const DECISIONS = [["", "All"], ["allow", "Allowed"], ["deny", "Denied"], ["inject", "With a credential"]];
+const DECISIONS = [
+  ["", "All"],
+  ["allow", "Allowed"],
+  ["deny", "Denied"],
+  ["inject", "With a credential"],
+];
 
-const auditOf = (sandbox, action, signal) => get("/v1/audit", { sandbox_id: sandbox.id, action, limit: SHOWN_RECORDS }, signal);
+const auditOf = (sandbox, action, signal) =>
+  get("/v1/audit", { sandbox_id: sandbox.id, action, limit: SHOWN_RECORDS }, signal);
 const destinationOf = (record) => `${record.host ?? record.address}${record.port ? `:${record.port}` : ""}`;
 
 /** Returns what the policy would have to allow. The operator's denials, and those of a whole pattern, have no entry. */
@@ -45,7 +51,8 @@ function DeniedCard({ sandbox, policy, mayEdit }) {
     { title: "Last denied", cell: (row) => html`<${Ago} at=${row.record.at} />` },
     actionsColumn(remedy),
   ];
-  const table = (rows) => html`<${Table} label="Denied destinations" columns=${columns} rows=${rows} empty="Nothing has been denied." />`;
+  const table = (rows) =>
+    html`<${Table} label="Denied destinations" columns=${columns} rows=${rows} empty="Nothing has been denied." />`;
   const isFull = known.size === MOST_DESTINATIONS && html`<span class="quiet">The first ${MOST_DESTINATIONS}</span>`;
   return html`<${Card} title="Denied" tools=${isFull}><${Loaded} live=${live}>${table}<//><//>`;
 }
@@ -66,9 +73,13 @@ const DECISION_COLUMNS = [
   {
     title: "Destination",
     kind: "text mono",
-    cell: (record) => `${record.method ?? (record.kind === "dns" ? "DNS" : "")} ${destinationOf(record)}${record.path ?? ""}`,
+    cell: (record) =>
+      `${record.method ?? (record.kind === "dns" ? "DNS" : "")} ${destinationOf(record)}${record.path ?? ""}`,
   },
-  { title: "Decision", cell: (record) => html`<${Badge} word=${record.action} />${record.count > 1 && ` × ${record.count}`}` },
+  {
+    title: "Decision",
+    cell: (record) => html`<${Badge} word=${record.action} />${record.count > 1 && ` × ${record.count}`}`,
+  },
   { title: "Result", kind: "text", cell: resultOf },
   { title: "Time", cell: (record) => html`<${Clock} at=${record.at} />` },
 ];

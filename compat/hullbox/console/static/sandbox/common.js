@@ -15,7 +15,13 @@ export const SandboxLink = ({ sandbox }) => html`<a href=${href("sandboxes", san
 /** Describes the two charts of a sandbox's metrics, given its samples. */
 export function chartsOf(samples) {
   return {
-    cpu: { title: "CPU", samples, measure: (each) => each.cpu_percent, words: (value) => `${Math.round(value)}%`, top: 100 },
+    cpu: {
+      title: "CPU",
+      samples,
+      measure: (each) => each.cpu_percent,
+      words: (value) => `${Math.round(value)}%`,
+      top: 100,
+    },
     memory: {
       title: "Memory",
       samples,

@@ -24,7 +24,10 @@ function factsOf(sandbox, lastSample) {
     ["Size", size(sandbox)],
     ["Disk", lastSample ? `${bytes(lastSample.disk_used_bytes)} of ${disk}` : disk],
     ["Created", html`<${Ago} at=${sandbox.created_at} />`],
-    ["State", sandbox.stopped_at ? html`${capitalised(whyStopped(sandbox))}, <${Ago} at=${sandbox.stopped_at} />` : "Running"],
+    [
+      "State",
+      sandbox.stopped_at ? html`${capitalised(whyStopped(sandbox))}, <${Ago} at=${sandbox.stopped_at} />` : "Running",
+    ],
     sandbox.memory && ["Its memory", capitalised(sandbox.memory)],
     ["Timeout", html`<${TimeLeft} sandbox=${sandbox} />`],
     hasTimeout && ["When that passes", new Map(ON_TIMEOUT).get(sandbox.on_timeout)],

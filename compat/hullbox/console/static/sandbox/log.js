@@ -10,7 +10,10 @@ import { routeOf } from "./common.js";
 
 const SHOWN_ENTRIES = 500;
 
-const fieldsOf = (entry) => Object.entries(entry.fields).map((pair) => pair.join("=")).join(" ");
+const fieldsOf = (entry) =>
+  Object.entries(entry.fields)
+    .map((pair) => pair.join("="))
+    .join(" ");
 
 const COLUMNS = [
   { title: "Event", kind: "text", cell: (entry) => entry.message },
@@ -30,7 +33,10 @@ function withIds(entries) {
 }
 
 export function LogTab({ sandbox }) {
-  const live = useLive((signal) => get(routeOf(sandbox, "/logs"), {}, signal), [], { everyMs: 3000, followsEvents: true });
+  const live = useLive((signal) => get(routeOf(sandbox, "/logs"), {}, signal), [], {
+    everyMs: 3000,
+    followsEvents: true,
+  });
   function table({ entries }) {
     const rows = withIds(entries.slice(-SHOWN_ENTRIES)).reverse();
     return html`<${Table} label="Log entries" columns=${COLUMNS} rows=${rows} empty="Nothing has happened yet." />`;

@@ -17,7 +17,12 @@ import { newSandbox } from "./new.js";
 import { SelectionActions } from "./selection.js";
 
 const PAGE_SIZE = 50;
-const STATES = [["", "Any state"], ["running", "Running"], ["paused", "Paused"], ["suspended", "Suspended"]];
+const STATES = [
+  ["", "Any state"],
+  ["running", "Running"],
+  ["paused", "Paused"],
+  ["suspended", "Suspended"],
+];
 const SORT_KEYS = { Sandbox: "name", State: "state", Template: "template", Memory: "memory", Created: "created" };
 
 /** The list is as it was left when you come back from a sandbox. */
@@ -39,7 +44,12 @@ function columnsFor(samplesOf) {
   return [
     { title: "Sandbox", kind: "text", sort: true, cell: name },
     { title: "State", sort: true, cell: (sandbox) => html`<${Badge} word=${sandbox.state} />` },
-    { title: "Template", kind: "text brief", sort: true, cell: (sandbox) => sandbox.template_name ?? sandbox.template_id },
+    {
+      title: "Template",
+      kind: "text brief",
+      sort: true,
+      cell: (sandbox) => sandbox.template_name ?? sandbox.template_id,
+    },
     { title: "CPU", cell: (sandbox) => sparkline(sandbox, "cpu") },
     {
       title: "Memory",

@@ -11,10 +11,15 @@ import { Chips, Heading, href, Loaded } from "../ui/layout.js";
 import { actionsColumn, Table } from "../ui/table.js";
 import { html, useState } from "../ui/view.js";
 
-const FORMATS = [["bearer", "Bearer token"], ["basic", "Basic authentication"], ["custom", "Another header"]];
+const FORMATS = [
+  ["bearer", "Bearer token"],
+  ["basic", "Basic authentication"],
+  ["custom", "Another header"],
+];
 
 const routeOf = (credential) => path`/v1/credentials/${credential.id}`;
-const ValueField = () => html`<${Field} label="Value" name="value" type="password" hint="It is never shown again." required />`;
+const ValueField = () =>
+  html`<${Field} label="Value" name="value" type="password" hint="It is never shown again." required />`;
 
 function FormatFields({ credential }) {
   const [format, setFormat] = useState(credential.format ?? "bearer");
@@ -22,10 +27,13 @@ function FormatFields({ credential }) {
     <div class="columns narrow">
       <${Select} label="Sent as" name="format" choices=${FORMATS} value=${credential.format} onChange=${(event) => setFormat(event.target.value)} />
       ${format === "basic" && html`<${Field} label="User name" name="username" value=${credential.username} required />`}
-      ${format === "custom" && html`
+      ${
+        format === "custom" &&
+        html`
         <${Field} label="Header" name="header" value=${credential.header} placeholder="X-Api-Key" required />
         <${Field} label="Its text" name="template" value=${credential.template ?? "{value}"} required />
-      `}
+      `
+      }
     </div>
   `;
 }
@@ -63,7 +71,10 @@ function bindingOf(values) {
 
 function NewFields() {
   const [scope, setScope] = useState("team");
-  const scopes = [["team", "The whole team"], ["sandbox", "One sandbox"]];
+  const scopes = [
+    ["team", "The whole team"],
+    ["sandbox", "One sandbox"],
+  ];
   if (useRights().administer) scopes.push(["installation", "Every team"]);
   return html`
     <div class="columns narrow">
@@ -77,7 +88,9 @@ function NewFields() {
 
 function newCredential() {
   function submit(values) {
-    const [name, scope, sandbox_id, value] = ["name", "scope", "sandbox_id", "value"].map((field) => textOf(values, field));
+    const [name, scope, sandbox_id, value] = ["name", "scope", "sandbox_id", "value"].map((field) =>
+      textOf(values, field),
+    );
     return post("/v1/credentials", { name, scope, sandbox_id, value, ...bindingOf(values) });
   }
   return openDialog({ title: "New credential", body: html`<${NewFields} />`, verb: "Create", submit, isWide: true });
@@ -91,7 +104,12 @@ function edit(credential) {
 
 function rotate(credential) {
   const submit = (values) => patch(routeOf(credential), { value: textOf(values, "value") });
-  return openDialog({ title: `A new value for ${credential.name}`, body: html`<${ValueField} />`, verb: "Save", submit });
+  return openDialog({
+    title: `A new value for ${credential.name}`,
+    body: html`<${ValueField} />`,
+    verb: "Save",
+    submit,
+  });
 }
 
 function revoke(credential) {
@@ -108,10 +126,14 @@ export function CredentialsPage() {
   const live = useLive((signal) => get("/v1/credentials", {}, signal), [], { everyMs: 5000 });
   function buttons(credential) {
     if (credential.scope === "installation" && !may.administer) return null;
-    const button = (verb, run, kind) => html`<${Button} kind=${kind} label="${verb} ${credential.name}" run=${() => run(credential)}>${verb}<//>`;
+    const button = (verb, run, kind) =>
+      html`<${Button} kind=${kind} label="${verb} ${credential.name}" run=${() => run(credential)}>${verb}<//>`;
     return [button("Edit", edit), credential.format && button("Rotate", rotate), button("Revoke", revoke, "danger")];
   }
-  const scope = (each) => (each.sandbox_id ? html`<a class="mono" href=${href("sandboxes", each.sandbox_id)}>${each.sandbox_id}</a>` : each.scope);
+  const scope = (each) =>
+    each.sandbox_id
+      ? html`<a class="mono" href=${href("sandboxes", each.sandbox_id)}>${each.sandbox_id}</a>`
+      : each.scope;
   const chips = (texts) => texts.length > 0 && html`<${Chips} texts=${texts} most=${3} />`;
   const columns = [
     { title: "Name", kind: "text", sort: (each) => each.name, cell: (each) => each.name },
@@ -122,7 +144,8 @@ export function CredentialsPage() {
     { title: "Changed", sort: (each) => each.updated_at, cell: (each) => html`<${Ago} at=${each.updated_at} />` },
     may.changeTeam && actionsColumn(buttons),
   ];
-  const table = ({ credentials }) => html`<${Table} label="Credentials" columns=${columns} rows=${credentials} empty="None yet." />`;
+  const table = ({ credentials }) =>
+    html`<${Table} label="Credentials" columns=${columns} rows=${credentials} empty="None yet." />`;
   return html`
     <${Heading} title="Credentials" about="The gateway adds these to sandboxes' requests. No sandbox can read them.">
       ${may.changeTeam && html`<${Button} kind="primary" run=${newCredential}>New credential<//>`}

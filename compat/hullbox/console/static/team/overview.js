@@ -9,7 +9,12 @@ import { Filter } from "../ui/forms.js";
 import { Figure, Heading, Loaded, Meter } from "../ui/layout.js";
 import { html, useState } from "../ui/view.js";
 
-const PERIODS = [["900", "Last 15 minutes"], ["3600", "Last hour"], ["86400", "Last day"], ["604800", "Last week"]];
+const PERIODS = [
+  ["900", "Last 15 minutes"],
+  ["3600", "Last hour"],
+  ["86400", "Last day"],
+  ["604800", "Last week"],
+];
 const LONGEST_HOST_HISTORY_SECONDS = 86400;
 
 const FIGURES = [
@@ -21,7 +26,8 @@ const FIGURES = [
 
 function TeamCharts({ seconds }) {
   const live = useLive((signal) => get("/v1/activity", { seconds }, signal), [seconds], { everyMs: 10_000 });
-  const startTimes = (sample) => `median ${milliseconds(sample.start_p50_ms)}, p90 ${milliseconds(sample.start_p90_ms)}`;
+  const startTimes = (sample) =>
+    `median ${milliseconds(sample.start_p50_ms)}, p90 ${milliseconds(sample.start_p90_ms)}`;
   const charts = ({ samples }) => html`
     <${Chart} title="Running sandboxes" samples=${samples} measure=${(sample) => sample.running} words=${number} />
     <div class="columns">
@@ -30,7 +36,10 @@ function TeamCharts({ seconds }) {
         samples=${samples}
         measure=${(sample) => sample.starts}
         words=${number}
-        summary=${counted(samples.reduce((sum, sample) => sum + sample.starts, 0), "start")}
+        summary=${counted(
+          samples.reduce((sum, sample) => sum + sample.starts, 0),
+          "start",
+        )}
         hasBars
       />
       <${Chart}

@@ -37,7 +37,10 @@ function daysOf(report) {
   const rows = new Map(report.rows.map((row) => [dayOf(row.since), row]));
   const first = Date.parse(dayOf(report.since));
   const count = Math.max(Math.ceil((Date.parse(report.until) - first) / DAY_MS), 1);
-  return Array.from({ length: count }, (_, index) => first + index * DAY_MS).map((at) => ({ at, row: rows.get(dayOf(at)) }));
+  return Array.from({ length: count }, (_, index) => first + index * DAY_MS).map((at) => ({
+    at,
+    row: rows.get(dayOf(at)),
+  }));
 }
 
 function DailyChart({ report, figure, tone }) {
@@ -62,9 +65,15 @@ function Report({ grouped, daily, group }) {
   const name = (row) => groupName(row, group) ?? html`<span class="quiet">None</span>`;
   const columns = [
     { title: "Group", kind: "text", sort: (row) => groupName(row, group), cell: name },
-    ...FIGURES.map(({ title, measure, words }) => ({ title, kind: "number", sort: measure, cell: (row) => words(measure(row)) })),
+    ...FIGURES.map(({ title, measure, words }) => ({
+      title,
+      kind: "number",
+      sort: measure,
+      cell: (row) => words(measure(row)),
+    })),
   ];
-  const total = ({ title, measure, words }) => html`<${Figure} title=${title}><${Meter} used=${measure(grouped.total)} words=${words} /><//>`;
+  const total = ({ title, measure, words }) =>
+    html`<${Figure} title=${title}><${Meter} used=${measure(grouped.total)} words=${words} /><//>`;
   const note = rows.length > SHOWN_ROWS && html`<span class="quiet">The largest ${SHOWN_ROWS}. The CSV has all.</span>`;
   return html`
     <div class="columns narrow">${FIGURES.map(total)}</div>
@@ -98,14 +107,19 @@ export function UsagePage() {
     return { grouped, daily, group: query.group_by };
   }
   const live = useLive(load, query, { everyMs: 60_000 });
-  const download = async () => saveAs(await request("GET", "/v1/usage", { query: { ...query, format: "csv" } }), "usage.csv");
+  const download = async () =>
+    saveAs(await request("GET", "/v1/usage", { query: { ...query, format: "csv" } }), "usage.csv");
 
   function onSubmit(event) {
     event.preventDefault();
     setQuery(queryOf(new FormData(event.target)));
   }
 
-  const groups = [["template", "Template"], ["key", "API key"], ["metadata", "A metadata value"]];
+  const groups = [
+    ["template", "Template"],
+    ["key", "API key"],
+    ["metadata", "A metadata value"],
+  ];
   if (useRights().administer) groups.push(["team", "Team, for all teams"]);
   return html`
     <${Heading} title="Usage" about="Each figure is a size that was provided, times how long. Days are in UTC.">

@@ -20,7 +20,9 @@ const StateBadge = ({ webhook }) => html`<${Badge} word=${webhook.enabled ? "ena
 
 /** Shows the form for a webhook, or for a new one if there is none. */
 function edit(webhook) {
-  const hint = webhook ? "Leave it empty to keep the present one." : "Your receiver checks signatures with it. It is never shown again.";
+  const hint = webhook
+    ? "Leave it empty to keep the present one."
+    : "Your receiver checks signatures with it. It is never shown again.";
   const box = (name) => html`
     <${Checkbox} label=${name} name="events" value=${PREFIX + name} checked=${webhook?.events.includes(PREFIX + name) ?? true} />
   `;
@@ -41,7 +43,12 @@ function edit(webhook) {
     };
     return webhook ? patch(routeOf(webhook), fields) : post("/events/webhooks", fields);
   }
-  return openDialog({ title: webhook ? `Edit ${webhook.name}` : "New webhook", body, verb: webhook ? "Save" : "Create", submit });
+  return openDialog({
+    title: webhook ? `Edit ${webhook.name}` : "New webhook",
+    body,
+    verb: webhook ? "Save" : "Create",
+    submit,
+  });
 }
 
 function deleteWebhook(webhook) {
@@ -57,9 +64,18 @@ export function WebhooksPage() {
     <${Button} kind="danger" label="Delete ${webhook.name}" run=${() => deleteWebhook(webhook)}>Delete<//>
   `;
   const columns = [
-    { title: "Name", kind: "text", sort: (each) => each.name, cell: (each) => html`<a href=${href("webhooks", each.id)}>${each.name}</a>` },
+    {
+      title: "Name",
+      kind: "text",
+      sort: (each) => each.name,
+      cell: (each) => html`<a href=${href("webhooks", each.id)}>${each.name}</a>`,
+    },
     { title: "State", cell: (each) => html`<${StateBadge} webhook=${each} />` },
-    { title: "URL", kind: "text", cell: (each) => html`<${Copyable} text=${each.url} what="the URL of ${each.name}" />` },
+    {
+      title: "URL",
+      kind: "text",
+      cell: (each) => html`<${Copyable} text=${each.url} what="the URL of ${each.name}" />`,
+    },
     { title: "Events", kind: "text", cell: (each) => html`<${Chips} texts=${each.events.map(shortName)} most=${3} />` },
     { title: "Created", sort: (each) => each.createdAt, cell: (each) => html`<${Ago} at=${each.createdAt} />` },
     may.changeTeam && actionsColumn(buttons),
@@ -76,8 +92,19 @@ export function WebhooksPage() {
 const ATTEMPT_COLUMNS = [
   { title: "Event", cell: (attempt) => shortName(attempt.eventType) },
   { title: "Result", cell: (attempt) => html`<${Badge} word=${attempt.status} />` },
-  { title: "Sandbox", kind: "mono", cell: (attempt) => html`<a href=${href("sandboxes", attempt.sandboxId)}>${attempt.sandboxId}</a>` },
-  { title: "Reply", kind: "text", cell: (attempt) => [attempt.responseHttpStatusCode, attempt.errorMessage, attempt.responseBody?.slice(0, 200)].filter(Boolean).join(" · ") },
+  {
+    title: "Sandbox",
+    kind: "mono",
+    cell: (attempt) => html`<a href=${href("sandboxes", attempt.sandboxId)}>${attempt.sandboxId}</a>`,
+  },
+  {
+    title: "Reply",
+    kind: "text",
+    cell: (attempt) =>
+      [attempt.responseHttpStatusCode, attempt.errorMessage, attempt.responseBody?.slice(0, 200)]
+        .filter(Boolean)
+        .join(" · "),
+  },
   { title: "Took", cell: (attempt) => milliseconds(attempt.durationMs) },
   { title: "Time", cell: (attempt) => html`<${Clock} at=${attempt.timestamp} />` },
 ];
@@ -91,7 +118,11 @@ function Deliveries({ webhook }) {
     <${Table} label="Attempts" columns=${ATTEMPT_COLUMNS} rows=${page.data.flatMap((event) => event.attempts)} identity=${live.identity} empty="None so far." />
     <${Pager} paging=${paging} next=${live.isCurrent && page.nextCursor} />
   `;
-  const choices = [["", "All"], ["failed", "Failed"], ["success", "Succeeded"]];
+  const choices = [
+    ["", "All"],
+    ["failed", "Failed"],
+    ["success", "Succeeded"],
+  ];
   const filter = html`<${Filter} label="Show" choices=${choices} value=${status} onChange=${setStatus} />`;
   return html`<${Card} title="Deliveries" tools=${filter}><${Loaded} live=${live}>${table}<//><//>`;
 }

@@ -34,7 +34,10 @@ export function deleteTemplate(template) {
 function useList(kind) {
   const paging = usePaging(kind);
   const query = { kind, limit: PAGE_SIZE, after: paging.after };
-  return { paging, live: useLive((signal) => get("/v1/templates", query, signal), query, { everyMs: 4000, followsEvents: true }) };
+  return {
+    paging,
+    live: useLive((signal) => get("/v1/templates", query, signal), query, { everyMs: 4000, followsEvents: true }),
+  };
 }
 
 function List({ section, label, empty, paging, live }) {
@@ -45,8 +48,17 @@ function List({ section, label, empty, paging, live }) {
   `;
   const status = (template) => template.builds[0]?.status;
   const columns = [
-    { title: "Name", kind: "text", sort: titleOf, cell: (each) => html`<a href=${href(section, each.id)}>${titleOf(each)}</a>` },
-    section === "templates" && { title: "Last build", sort: status, cell: (each) => status(each) && html`<${Badge} word=${status(each)} />` },
+    {
+      title: "Name",
+      kind: "text",
+      sort: titleOf,
+      cell: (each) => html`<a href=${href(section, each.id)}>${titleOf(each)}</a>`,
+    },
+    section === "templates" && {
+      title: "Last build",
+      sort: status,
+      cell: (each) => status(each) && html`<${Badge} word=${status(each)} />`,
+    },
     { title: "Id", cell: (each) => html`<${Copyable} text=${each.id} what="the id of ${titleOf(each)}" />` },
     { title: "Tags", cell: (each) => each.tags.length > 0 && html`<${Chips} texts=${each.tags} most=${3} />` },
     { title: "Size", cell: (each) => each.builds[0] && size(each.builds[0]) },

@@ -27,10 +27,12 @@ function BuildLog({ build }) {
   const log = useRef({ lines: [], count: 0 }).current;
   async function load(signal) {
     const route = path`/v1/templates/${build.template_id}/builds/${build.id}`;
-    for (let isFull = true; isFull; ) {
+    for (let isFull = true; isFull;) {
       const { log: lines } = await get(route, { offset: log.count, limit: LINES_AT_ONCE }, signal);
       if (signal.aborted) return log;
-      log.lines = [...log.lines, ...lines.map((line, index) => ({ ...line, number: log.count + index }))].slice(-SHOWN_LINES);
+      log.lines = [...log.lines, ...lines.map((line, index) => ({ ...line, number: log.count + index }))].slice(
+        -SHOWN_LINES,
+      );
       log.count += lines.length;
       isFull = lines.length === LINES_AT_ONCE;
     }
@@ -55,12 +57,17 @@ function BuildLog({ build }) {
 }
 
 function Builds({ template, chosen, section }) {
-  const took = (build) => build.finished_at && duration((new Date(build.finished_at) - new Date(build.created_at)) / 1000);
+  const took = (build) =>
+    build.finished_at && duration((new Date(build.finished_at) - new Date(build.created_at)) / 1000);
   const link = (build) => html`
     <a href=${href(section, template.id, build.id)} aria-current=${build === chosen ? "true" : null}>${build.id}</a>
   `;
   const columns = [
-    { title: "Build", kind: "mono", cell: (build) => (build === chosen ? html`<strong>${link(build)}</strong>` : link(build)) },
+    {
+      title: "Build",
+      kind: "mono",
+      cell: (build) => (build === chosen ? html`<strong>${link(build)}</strong>` : link(build)),
+    },
     { title: "Status", cell: (build) => html`<${Badge} word=${build.snapshot ? "snapshot" : build.status} />` },
     { title: "Tags", cell: (build) => build.tags.length > 0 && html`<${Chips} texts=${build.tags} most=${5} />` },
     { title: "Size", cell: size },

@@ -70,7 +70,9 @@ export function Chips({ texts, most = Infinity }) {
 
 /** Lists pairs of a name and a value. Entries that are not pairs, such as false, are left out. */
 export function Facts({ pairs }) {
-  const rows = pairs.filter(Array.isArray).map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`);
+  const rows = pairs
+    .filter(Array.isArray)
+    .map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`);
   return html`<dl class="facts">${rows}</dl>`;
 }
 
