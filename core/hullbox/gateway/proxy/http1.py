@@ -21,6 +21,8 @@ from hullbox.http_proxy.streams import HALF_CLOSED_SECONDS, send
 HEAD_SECONDS = 30
 _IDLE_SECONDS = 300
 _LINGER_SECONDS = 5
+# asyncio receives this much at once, so taking it in smaller pieces would save no memory.
+_BODY_READ_BYTES = 256 * 1024
 _MAX_INTERIM_RESPONSES = 100
 _WEBSOCKET_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _UPGRADE_HEADERS = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
@@ -32,6 +34,10 @@ class _Peer(Http1Peer):
             our_role, stream.reader, stream.writer, max_header_bytes=MAX_HEADER_BYTES, chunk_bytes=READ_BYTES
         )
         self.stream = stream
+
+    def begin_body(self) -> None:
+        """Read in large pieces from now on. h11 lets a head exceed its limit by one piece, so a head's are small."""
+        self._chunk_bytes = _BODY_READ_BYTES
 
 
 async def serve(connection: ProxiedConnection, stream: Stream) -> None:
@@ -205,6 +211,7 @@ class _Exchange:
             headers = [*headers, (b"Connection", b"close")]
         self._outcome.status = head.status_code
         await guest.send(h11.Response(status_code=head.status_code, headers=headers, reason=redactor.mask(head.reason)))
+        server.begin_body()
         while isinstance(event := await server.receive(), h11.Data):
             for piece in redactor.redact_body(bytes(event.data)):
                 # The wait comes first, or a guest that leaves with the last piece would seem to have left early.
