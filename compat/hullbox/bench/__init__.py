@@ -10,6 +10,7 @@ Hullbox, or a smaller case of it. The two are sampled alternately in one run, an
 - `transfers` times uploads and downloads.
 - `gateway` measures the gateway's throughput, with no VM.
 - `scale` measures what grows with the number of sandboxes, on a server that `scratch_server` starts.
+- `footprint` measures an idle server's memory and the start of the command line, on such a server too.
 
 `null_server` is the baseline for the cost of the SDK and of HTTP. `subprocesses` runs it in a process of its own.
 

@@ -11,6 +11,7 @@ from e2b import AuthenticationException, BuildException, SandboxException
 
 from hullbox.bench import latency
 from hullbox.bench.checkpoints import measure_checkpoints
+from hullbox.bench.footprint import measure_footprint
 from hullbox.bench.gateway import measure_gateway
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
@@ -32,6 +33,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "checkpoints": measure_checkpoints,
     "gateway": measure_gateway,
     "scale": measure_scale,
+    "footprint": measure_footprint,
 }
 
 
@@ -62,7 +64,7 @@ def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Pro
 
 
 def _reason_to_skip(name: str, target: Target) -> str | None:
-    if name in ("gateway", "scale") and (target.settings is None or os.geteuid() != 0):
+    if name in ("gateway", "scale", "footprint") and (target.settings is None or os.geteuid() != 0):
         return "It needs root on the server's own machine"
     if name == "checkpoints" and target.settings is None:
         return "It needs a Hullbox on this machine"
