@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 
 from hullbox.config.settings import Settings
-from hullbox.web.request_tracking import request_log_fields
+from hullbox.web.log_fields import request_log_fields
 
 _API_KEY = re.compile(r"e2b_[0-9a-f]{40}")
 

@@ -7,7 +7,6 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -15,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from hullbox.domain.sandbox import SANDBOX_ID
 from hullbox.domain.team import ApiKey
 from hullbox.engine.actions.notes import note
+from hullbox.web.log_fields import request_log_fields
 
 log = logging.getLogger(__name__)
 _CLIENT_REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
@@ -24,8 +24,6 @@ _STATUS_WITHOUT_REPLY = 499
 PORT_ROUTE = "(port)"
 """This route stands for any request to a sandbox's port, whose path is the user's and may hold a secret."""
 
-request_log_fields: ContextVar[dict[str, str] | None] = ContextVar("log_fields", default=None)
-"""These fields describe the request that the running code serves. Every line of the log carries them."""
 Observer = Callable[[str, str, int, float], None]
 """An observer is told each request's method, route and status, and the seconds until its reply began."""
 

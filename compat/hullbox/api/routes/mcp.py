@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from hullbox.api.openapi import Responses
 from hullbox.api.request_checks import ApiRoute, secret_of
 from hullbox.web.bodies import read_body
-from hullbox.web.request_tracking import request_log_fields
+from hullbox.web.log_fields import request_log_fields
 
 router = APIRouter(tags=["MCP"], route_class=ApiRoute)
 

@@ -11,6 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 from hullbox.rpc.interceptors import TRACE_HEADER
 from hullbox.server.tracing import spans
 from hullbox.web import request_tracking
+from hullbox.web.log_fields import request_log_fields
 
 AppMethod = Callable[[Any, Scope, Receive, Send], Awaitable[None]]
 _ATTRIBUTE_BY_LOG_FIELD = {"team": "hullbox.team", "key_id": "hullbox.key.id", "sandbox_id": spans.SANDBOX_ID_ATTRIBUTE}
@@ -50,7 +51,7 @@ def _record_status(span: Span, status: int) -> None:
 
 def _describe(span: Span, scope: Scope) -> None:
     """Name the span as the log names the request: by its route, and never by its path or query."""
-    log_fields = request_tracking.request_log_fields.get() or {}
+    log_fields = request_log_fields.get() or {}
     method, route = request_tracking.method_of(scope), request_tracking.route_of(scope, log_fields)
     span.update_name(f"{method} {route}")
     span.set_attributes({"http.request.method": method, "http.route": route})

@@ -14,7 +14,7 @@ from hullbox.engine.actions.notes import ActionNotes, Facts, current_notes
 from hullbox.engine.actions.service import ActionLog
 from hullbox.web.actions.routes import OTHER_ROUTE, RULES
 from hullbox.web.actions.rules import Rule, Values
-from hullbox.web.request_tracking import request_log_fields
+from hullbox.web.log_fields import request_log_fields
 from hullbox.web.source_address import source_address
 
 _CALLER_REFUSED = (401, 403)

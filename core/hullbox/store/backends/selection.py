@@ -2,7 +2,6 @@
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
-from hullbox.store.backends.postgres import Postgres
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.database import Database
 
@@ -10,5 +9,8 @@ from hullbox.store.database import Database
 def select_database(settings: Settings) -> Database:
     """Return the PostgreSQL database that the settings name, or else the SQLite file in the data directory."""
     if settings.database_url:
+        # A server that uses SQLite does not spend memory on the driver.
+        from hullbox.store.backends.postgres import Postgres
+
         return Postgres(settings.database_url)
     return Sqlite(Layout(settings.data_dir).database)
