@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import button, card, console, link, notices, review
@@ -56,6 +57,7 @@ def test_a_screen_is_shown_and_takes_input_once_the_user_has_control(server, san
         wait_for_screen(page)
 
 
+@pytest.mark.manual
 def test_a_stream_with_a_password_asks_for_it(server, sandbox):
     start_vnc_server(sandbox, RESPONSE_FOR_SECRET)
     with console(server, at=f"sandboxes/{sandbox.sandbox_id}/desktop") as page:

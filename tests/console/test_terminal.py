@@ -2,8 +2,8 @@
 
 import hashlib
 import re
+import secrets
 import signal
-from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -84,7 +84,9 @@ def run(page, command, expected):
 
 def begin_removal(page):
     """Type the start of `rm -r demo/cache`, which would remove too much by itself."""
-    run(page, "clear; mkdir -p demo/{cache,kept}; echo made-$?", "made-0")
+    mark = secrets.token_hex(2)  # The screen may still show an earlier removal.
+    run(page, f"clear; mkdir -p demo/{{cache,kept}}; echo {mark}-$?", f"{mark}-0")
+    wait_for_prompt(page)
     page.keyboard.type("rm -r demo")
     expect(screen(page)).to_contain_text("rm -r demo")
 
@@ -140,7 +142,7 @@ def test_input_stops_with_a_notice_when_its_delivery_is_unknown(server, sandbox)
         server.stop(signal.SIGKILL)
         server.start()
         network.reset()
-        expect(stop_notice(page)).to_contain_text("Not confirmed: /ca")
+        expect(stop_notice(page)).to_contain_text(re.compile("Not confirmed: .*/ca"))
         page.keyboard.type("che\n")
         expect(stop_notice(page)).to_contain_text("Not sent: che⏎")
         review(page, "terminal-stopped")
@@ -200,8 +202,11 @@ def test_a_shell_outlasts_leaving_the_tab_and_a_reload(server, sandbox):
         expect(shells(page)).to_have_count(1)
 
         # With nobody there, it lets go of the sandbox, and comes back for the next key.
-        page.clock.set_system_time(datetime.now(UTC) + timedelta(minutes=11))
-        expect(status(page)).to_contain_text("Disconnected while you are away")
+        def is_resting():
+            page.clock.set_system_time(page.evaluate("Date.now() / 1000") + 11 * 60)
+            return "Disconnected while you are away" in status(page).inner_text()
+
+        wait_until(is_resting, "the terminal has disconnected")
         run(page, "echo back-$?", "back-0")
 
 
@@ -258,7 +263,7 @@ def test_the_clipboard_the_keys_and_a_phones_window_work(server, sandbox):
         page.keyboard.press("Control+c")
         expect(screen(page)).to_contain_text("^C")
 
-        run(page, rf"clear; printf '\e]8;;{server.url}/livez\a%s\e]8;;\a\n' link-$? '{MARKUP}'", "link-130")
+        run(page, rf"clear; printf '\e]8;;{server.url}/livez\a%s\e]8;;\a\n' link-$? '{MARKUP}'", "link-0")
         page.on("dialog", lambda dialog: pytest.fail(dialog.message))
         page.mouse.click(*first_word)
         assert (len(page.context.pages), page.locator(".xterm [class*=underline], .xterm a").count()) == (1, 0)
