@@ -25,8 +25,8 @@ const STATES = [
 ];
 const SORT_KEYS = { Sandbox: "name", State: "state", Template: "template", Memory: "memory", Created: "created" };
 
-/** The list is as it was left when you come back from a sandbox. */
-const view = new Store({ search: "", state: "", sorting: { by: "Created", order: "desc" } });
+/** The list is as it was left when you come back. It begins in the server's own order, which costs it the least. */
+const view = new Store({ search: "", state: "", sorting: {} });
 const changeView = (changes) => view.set({ ...view.value, ...changes });
 
 function columnsFor(samplesOf) {
