@@ -13,9 +13,9 @@ export function Heading({ title, beside, about, parent, children }) {
       <div class="grow">
         ${parent && html`<a class="parent" href=${href(parent.toLowerCase())} aria-label="Back to ${parent}">${parent}</a>`}
         <div class="row"><h1 tabindex="-1">${title}</h1>${beside}</div>
-        ${about && html`<div class="quiet about">${about}</div>`}
       </div>
-      <div class="row">${children}</div>
+      <div class="row buttons">${children}</div>
+      ${about && html`<div class="quiet about">${about}</div>`}
     </header>
   `;
 }
