@@ -2,6 +2,7 @@
 
 import re
 
+from e2b import Sandbox
 from playwright.sync_api import expect
 
 from tests.harness.browser import MARKUP, button, card, console, link, notices, review, row, submit, tab_to
@@ -157,3 +158,18 @@ def test_a_named_snapshot_and_a_fork_are_offered_as_links(server, sandbox):
         button(page, "Delete golden").click()
         submit(page, "Delete")
         assert server.snapshot_ids() == []
+
+
+def test_the_page_does_not_wake_a_sandbox_that_traffic_would_wake(server):
+    sandbox_id = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True}).sandbox_id
+    with console(server, at=f"sandboxes/{sandbox_id}") as page:
+        for tab, text in (("Timeline", "Nothing listens yet"), ("Files", ".bashrc")):
+            link(page, tab).click()
+            for verb, stopped in (("Pause", "paused"), ("Suspend", "suspended")):
+                expect(page.get_by_text(text)).to_be_visible()
+                button(page, verb).click()
+                expect(state(page)).to_have_text(stopped)
+                expect(page.locator(".heading [aria-disabled=true]")).to_have_count(0)
+                assert server.state(sandbox_id) == stopped
+                button(page, "Wake").click()
+                expect(page.locator(".heading [aria-disabled=true]")).to_have_count(0)

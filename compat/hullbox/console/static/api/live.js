@@ -46,15 +46,17 @@ class Loader {
  * Returns the latest `data` of `load(signal)`, and the `error` of the latest try if that failed.
  *
  * When `inputs` change, the old data stays until the new has arrived, and `isCurrent` is false meanwhile.
- * Without `everyMs` it loads only at first and after the user's actions.
+ * Without `everyMs` it loads only at first and after the user's actions. A load is left out if `onlyIf(signal)`
+ * resolves to false.
  */
-export function useLive(load, inputs, { everyMs, followsEvents = false } = {}) {
+export function useLive(load, inputs, { everyMs, followsEvents = false, onlyIf } = {}) {
   const identity = JSON.stringify(inputs);
   const [result, setResult] = useState({});
   useLayoutEffect(() => {
     const ending = new AbortController();
     async function run() {
       try {
+        if (onlyIf && !(await onlyIf(ending.signal))) return;
         const data = await load(ending.signal);
         if (!ending.signal.aborted) setResult({ data, identity });
       } catch (error) {

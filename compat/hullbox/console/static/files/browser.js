@@ -115,7 +115,7 @@ function Entry({ place, path }) {
     return { ...entry, preview: await readText(await place.read(entry.path, signal), PREVIEW_BYTES) };
   }
   // Each read is an entry of the timeline, so this loads only when the user has done something.
-  const live = useLive(load, []);
+  const live = useLive(load, [], { onlyIf: place.isAwake });
   const [search, setSearch] = useState("");
   const [isDraggedOver, setDraggedOver] = useState(false);
   const entry = live.data;

@@ -3,7 +3,7 @@
 // A place has a `title`, `hrefOf(path)`, and the methods below. An entry has the fields of the native API.
 
 import { call, get, path as encoded, request, sessionHeaders, withQuery } from "../api/requests.js";
-import { nameOf, routeOf } from "../sandbox/common.js";
+import { isStillRunning, nameOf, routeOf } from "../sandbox/common.js";
 import { href } from "../ui/layout.js";
 
 export function sandboxFiles(sandbox) {
@@ -14,6 +14,7 @@ export function sandboxFiles(sandbox) {
     id: sandbox.id,
     title: nameOf(sandbox),
     hasArchives: true,
+    isAwake: (signal) => isStillRunning(sandbox, signal),
     hrefOf: (path) => href("sandboxes", sandbox.id, "files", path),
     describe: (path, signal) => get(routeOf(sandbox, "/entries"), { path }, signal),
     read: (path, signal) => request("GET", files, { query: { path }, signal }),

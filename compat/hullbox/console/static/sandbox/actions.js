@@ -8,10 +8,10 @@ import { Checkbox, Field, secondsOf, Select, textOf } from "../ui/forms.js";
 import { href } from "../ui/layout.js";
 import { notify } from "../ui/notices.js";
 import { html, useState } from "../ui/view.js";
-import { nameOf, routeOf, SandboxLink } from "./common.js";
+import { nameOf, routeOf, SandboxLink, stop } from "./common.js";
 
-export const pause = (sandbox) => post(routeOf(sandbox, "/pause"));
-export const suspend = (sandbox) => post(routeOf(sandbox, "/suspend"));
+export const pause = (sandbox) => stop(sandbox, "pause");
+export const suspend = (sandbox) => stop(sandbox, "suspend");
 export const wake = (sandbox) => post(routeOf(sandbox, "/wake"));
 
 /** Copies a sandbox as it is now, or as it was at a checkpoint. */

@@ -1,12 +1,27 @@
 // Holds what the pages about sandboxes share.
 
-import { path } from "../api/requests.js";
+import { get, path, post } from "../api/requests.js";
 import { bytes, duration, exactTime, useNow } from "../ui/format.js";
 import { href } from "../ui/layout.js";
 import { html, useMemo } from "../ui/view.js";
 
 /** Returns a sandbox's path in the API, followed by `rest`. */
 export const routeOf = (sandbox, rest = "") => path`/v1/sandboxes/${sandbox.id}` + rest;
+
+const stoppingIds = new Set();
+
+/** Pauses or suspends a sandbox. The server calls it running until that has finished. */
+export function stop(sandbox, verb) {
+  stoppingIds.add(sandbox.id);
+  return post(routeOf(sandbox, `/${verb}`)).finally(() => stoppingIds.delete(sandbox.id));
+}
+
+/** Asks whether a sandbox runs. The page may not know yet that it has stopped, and reading its guest would wake it. */
+export async function isStillRunning(sandbox, signal) {
+  if (stoppingIds.has(sandbox.id)) return false;
+  const { state } = await get(routeOf(sandbox), {}, signal);
+  return state === "running" && !stoppingIds.has(sandbox.id);
+}
 
 export const nameOf = (sandbox) => sandbox.name ?? sandbox.id;
 

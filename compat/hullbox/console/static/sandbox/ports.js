@@ -5,7 +5,7 @@ import { get, post } from "../api/requests.js";
 import { Button, CopyButton } from "../ui/buttons.js";
 import { Card, Empty, Loaded } from "../ui/layout.js";
 import { html } from "../ui/view.js";
-import { routeOf } from "./common.js";
+import { isStillRunning, routeOf } from "./common.js";
 
 /** Opens a private port, through a link that lets this browser in. */
 async function openPrivate(sandbox, port) {
@@ -27,7 +27,8 @@ function Port({ sandbox, port, process, url }) {
 }
 
 function Listening({ sandbox }) {
-  const live = useLive((signal) => get(routeOf(sandbox, "/ports"), {}, signal), [], { everyMs: 4000 });
+  const load = (signal) => get(routeOf(sandbox, "/ports"), {}, signal);
+  const live = useLive(load, [], { everyMs: 4000, onlyIf: (signal) => isStillRunning(sandbox, signal) });
   function list({ ports }) {
     if (!ports.length) return html`<${Empty}>Nothing listens yet.<//>`;
     const items = ports.map((each) => html`<${Port} key=${each.port} sandbox=${sandbox} ...${each} />`);
