@@ -93,3 +93,14 @@ def test_a_volume_is_created_filled_and_deleted(server):
         button(page, "Delete shared").click()
         submit(page, "Delete")
         assert server.request("GET", "/volumes").json() == []
+
+
+def test_coming_back_to_the_browser_tab_adds_nothing_to_the_timeline(server, sandbox):
+    with console(server, at=f"sandboxes/{sandbox.sandbox_id}/files") as page:
+        expect(link(page, ".bashrc")).to_be_visible()
+        for _ in range(3):
+            with page.expect_request_finished(lambda request: request.url.endswith(sandbox.sandbox_id)):
+                page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        link(page, "Timeline").click()
+        sandbox.files.write("last", "")
+        expect(card(page, "Timeline").locator("summary code")).to_have_text(["last", "."])

@@ -17,13 +17,19 @@ let attendedAt = Date.now();
 const isAttended = () => !document.hidden && Date.now() - attendedAt < UNATTENDED_MS;
 const refreshAll = () => Promise.all([...loaders].map((loader) => loader.refresh()));
 
+/** Makes up for the updates that were left out while nobody attended. */
+function catchUp() {
+  for (const loader of loaders) if (loader.everyMs || loader.followsEvents) loader.refresh();
+}
+
 /** Runs a function on demand, and never twice at once. A demand during a run is met by one more run. */
 class Loader {
   #running = null;
   #isStale = false;
 
-  constructor(run, followsEvents) {
+  constructor(run, everyMs, followsEvents) {
     this.run = run;
+    this.everyMs = everyMs;
     this.followsEvents = followsEvents;
   }
 
@@ -63,7 +69,7 @@ export function useLive(load, inputs, { everyMs, followsEvents = false, onlyIf }
         if (!ending.signal.aborted) setResult((earlier) => ({ ...earlier, error }));
       }
     }
-    const loader = new Loader(run, followsEvents);
+    const loader = new Loader(run, everyMs, followsEvents);
     const timer = everyMs && setInterval(() => isAttended() && loader.refresh(), everyMs);
     loaders.add(loader);
     loader.refresh();
@@ -120,13 +126,13 @@ export function useLifecycleEvents() {
 function noteAttention() {
   const wasAway = Date.now() - attendedAt >= UNATTENDED_MS;
   attendedAt = Date.now();
-  if (wasAway) refreshAll();
+  if (wasAway) catchUp();
 }
 
 for (const name of ["pointermove", "pointerdown", "keydown"]) addEventListener(name, noteAttention, true);
 document.addEventListener("visibilitychange", () => {
   if (document.hidden) return;
   attendedAt = Date.now();
-  refreshAll();
+  catchUp();
 });
 onActionDone(refreshAll);
