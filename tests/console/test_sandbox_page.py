@@ -173,3 +173,15 @@ def test_the_page_does_not_wake_a_sandbox_that_traffic_would_wake(server):
                 assert server.state(sandbox_id) == stopped
                 button(page, "Wake").click()
                 expect(page.locator(".heading [aria-disabled=true]")).to_have_count(0)
+
+
+def test_a_double_click_does_not_reach_the_button_that_comes_under_the_pointer(server):
+    sandbox_id = server.api("POST /sandboxes", name="web", network={"deny": ["a.test", "b.test", "c.test"]})["id"]
+    with console(server, at=f"sandboxes/{sandbox_id}/network") as page:
+        button(page, "Remove a.test").click()
+        expect(button(page, "Remove a.test")).to_have_count(0)
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+        button(page, "Remove c.test").click()
+        expect(notices(page)).to_contain_text("Removed c.test")
+        assert server.api(f"GET /sandboxes/{sandbox_id}/network")["deny"] == ["b.test"]

@@ -7,6 +7,9 @@ const LONGEST_WAIT_MS = 1500;
 
 let refresh = () => {};
 
+/** Says whether a click is the second of a double click. By then, another button can be under the pointer. */
+export const isRepeatedClick = (event) => event.detail > 1;
+
 export function onActionDone(listener) {
   refresh = listener;
 }

@@ -1,6 +1,6 @@
 // Defines the buttons that do something on the server, and those that copy text.
 
-import { act } from "./actions.js";
+import { act, isRepeatedClick } from "./actions.js";
 import { Icon } from "./icons.js";
 import { report } from "./notices.js";
 import { html, useRef, useState } from "./view.js";
@@ -12,8 +12,8 @@ import { html, useRef, useState } from "./view.js";
 export function Button({ run, kind, label, children }) {
   const [isBusy, setBusy] = useState(false);
   const isRunning = useRef(false);
-  async function onClick() {
-    if (isRunning.current) return;
+  async function onClick(event) {
+    if (isRunning.current || isRepeatedClick(event)) return;
     isRunning.current = true;
     setBusy(true);
     await act(run).catch(report);

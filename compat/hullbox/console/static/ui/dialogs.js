@@ -1,6 +1,6 @@
 // Shows dialogs. Each is rendered apart from the page, so no refresh of the page touches what has been typed in it.
 
-import { act } from "./actions.js";
+import { act, isRepeatedClick } from "./actions.js";
 import { notify } from "./notices.js";
 import { html, render, useId, useRef, useState } from "./view.js";
 
@@ -51,13 +51,14 @@ function Form({ dialog, title, body, verb, cancel = "Cancel", kind = "primary", 
   }
 
   const close = () => dialog.close();
+  const ignoreRepeat = (event) => isRepeatedClick(event) && event.preventDefault();
   return html`
     <form class="stack" onSubmit=${onSubmit}>
       <h2 id=${titleId}>${title}</h2>
       ${body} ${problem && html`<p class="banner failure" role="alert">${problem}</p>`}
       <div class="row choices">
         <button type="button" autofocus=${kind === "danger"} onClick=${close}>${isBusy ? "Close" : cancel}</button>
-        ${verb && html`<button class=${kind} aria-disabled=${isBusy}>${verb}</button>`}
+        ${verb && html`<button class=${kind} aria-disabled=${isBusy} onClick=${ignoreRepeat}>${verb}</button>`}
       </div>
     </form>
   `;

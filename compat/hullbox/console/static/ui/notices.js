@@ -1,6 +1,6 @@
 // Shows short messages in a corner of the page, such as the result of an action.
 
-import { act } from "./actions.js";
+import { act, isRepeatedClick } from "./actions.js";
 import { Icon } from "./icons.js";
 import { html, Store, useEffect, useState } from "./view.js";
 
@@ -35,7 +35,8 @@ function Notice({ content, action, isFailure, stays, dismiss }) {
     return () => clearTimeout(timer);
   }, [isInUse]);
 
-  function runAction() {
+  function runAction(event) {
+    if (isRepeatedClick(event)) return;
     dismiss();
     act(action.run).catch(report);
   }
