@@ -183,5 +183,5 @@ def test_a_double_click_does_not_reach_the_button_that_comes_under_the_pointer(s
         page.mouse.down(click_count=2)
         page.mouse.up(click_count=2)
         button(page, "Remove c.test").click()
-        expect(notices(page)).to_contain_text("Removed c.test")
+        expect(notices(page)).to_contain_text("web: Removed c.test")
         assert server.api(f"GET /sandboxes/{sandbox_id}/network")["deny"] == ["b.test"]

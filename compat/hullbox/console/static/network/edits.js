@@ -1,7 +1,7 @@
 // Changes a sandbox's network policy. Each change says what it did, and can be undone.
 
 import { get, put } from "../api/requests.js";
-import { routeOf } from "../sandbox/common.js";
+import { nameOf, routeOf } from "../sandbox/common.js";
 import { notify } from "../ui/notices.js";
 
 const MOST_TRIES = 3;
@@ -42,7 +42,8 @@ async function editWithUndo(sandbox, change, message) {
     await edit(sandbox, (policy) => reverted(policy, before, after));
     notify(`Undone: ${message}`);
   }
-  notify(message, { action: { label: "Undo", run: undo } });
+  // The notice stays while other sandboxes' pages are shown.
+  notify(`${nameOf(sandbox)}: ${message}`, { action: { label: "Undo", run: undo } });
 }
 
 export function allow(sandbox, entries) {
