@@ -185,3 +185,17 @@ def test_a_double_click_does_not_reach_the_button_that_comes_under_the_pointer(s
         button(page, "Remove c.test").click()
         expect(notices(page)).to_contain_text("web: Removed c.test")
         assert server.api(f"GET /sandboxes/{sandbox_id}/network")["deny"] == ["b.test"]
+
+
+def test_going_back_to_another_sandbox_closes_the_dialog(server):
+    for name in ("first", "second"):
+        server.api("POST /sandboxes", name=name)
+    with console(server, at="sandboxes/first") as page:
+        expect(button(page, "Change timeout")).to_be_visible()
+        page.goto(f"{server.url}/console/#/sandboxes/second")
+        expect(page.get_by_role("heading", level=1)).to_have_text("second")
+        button(page, "Change timeout").click()
+        expect(page.get_by_role("dialog")).to_be_visible()
+        page.go_back()
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        expect(page.get_by_role("heading", name="first")).to_be_focused()

@@ -10,6 +10,11 @@ export function closeDialogs() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
 }
 
+// After the browser's Back button, a form would seem to be about the page that is now behind it.
+addEventListener("hashchange", () => {
+  for (const dialog of document.querySelectorAll("dialog.acts")) dialog.close();
+});
+
 function Form({ dialog, title, body, verb, cancel = "Cancel", kind = "primary", submit, slow, state }) {
   const [problem, setProblem] = useState(null);
   const [isBusy, setBusy] = useState(false);
@@ -74,6 +79,7 @@ export function openDialog(options) {
   const dialog = document.createElement("dialog");
   const state = {};
   dialog.classList.toggle("wide", Boolean(options.isWide));
+  dialog.classList.toggle("acts", Boolean(options.verb));
   render(html`<${Form} dialog=${dialog} state=${state} ...${options} />`, dialog);
   document.body.append(dialog);
   dialog.showModal();
