@@ -1,5 +1,7 @@
 """The file browser, for a sandbox and for a volume."""
 
+import time
+
 from playwright.sync_api import expect
 
 from tests.harness.browser import MARKUP, button, card, console, link, review, row, submit, tab_to
@@ -104,3 +106,14 @@ def test_coming_back_to_the_browser_tab_adds_nothing_to_the_timeline(server, san
         link(page, "Timeline").click()
         sandbox.files.write("last", "")
         expect(card(page, "Timeline").locator("summary code")).to_have_text(["last", "."])
+
+
+def test_the_focus_stays_in_the_list_when_a_file_is_deleted_by_keyboard(server, sandbox):
+    sandbox.files.write("unwanted", "")
+    with console(server, at=f"sandboxes/{sandbox.sandbox_id}/files") as page:
+        expect(link(page, "unwanted")).to_be_visible()
+        # With the clock stopped, the dialog stays until the row has gone, however slow the guest is.
+        page.clock.pause_at(time.time() + 3600)
+        tab_to(page, button(page, "Delete unwanted"))
+        tab_to(page, button(page.get_by_role("dialog"), "Delete"))
+        expect(page.get_by_role("group", name="Directory")).to_be_focused()

@@ -78,6 +78,8 @@ function Form({ dialog, title, body, verb, cancel = "Cancel", kind = "primary", 
 export function openDialog(options) {
   const dialog = document.createElement("dialog");
   const state = {};
+  // The browser gives the focus back to the button that opened the dialog, but that may be deleted with its row.
+  const aroundOpener = [document.activeElement.closest("[tabindex]"), document.querySelector("main")];
   dialog.classList.toggle("wide", Boolean(options.isWide));
   dialog.classList.toggle("acts", Boolean(options.verb));
   render(html`<${Form} dialog=${dialog} state=${state} ...${options} />`, dialog);
@@ -86,6 +88,8 @@ export function openDialog(options) {
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => {
       dialog.remove();
+      const nearest = aroundOpener.find((element) => element?.isConnected);
+      if (document.activeElement === document.body) nearest?.focus({ preventScroll: true });
       if (!state.isSubmitting) render(null, dialog);
       resolve(state.result);
     });
