@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.harness.browser import button, console, link, review, row, tab_to
+from tests.harness.browser import button, console, link, notices, review, row, submit, tab_to
 from tests.harness.teams import key_of_another_team
 from tests.harness.waiting import wait_until
 from tests.harness.work import sh
@@ -103,3 +103,22 @@ def test_a_ports_link_opens_a_page_that_cannot_use_the_login(server, sandbox):
         assert theirs.evaluate(script, [server.url, sandbox.sandbox_id]) == ["refused", None, 0, "", []]
         assert (theirs.frames[1].url.startswith(server.url), page.context.cookies()) == (False, [])
         assert server.state(sandbox.sandbox_id) == "running"
+
+
+def test_the_team_does_not_change_while_an_action_is_under_way(server):
+    key_of_another_team(server, "elsewhere")
+    held = []
+    with console(server) as page:
+        team = page.get_by_label("Team", exact=True)
+        own = team.input_value()
+        page.route("**/v1/sandboxes", lambda route: held.append(route))
+        button(page, "New sandbox").click()
+        submit(page, "Create", {"Name": "Not a name"})
+        team.select_option("elsewhere")
+        expect(notices(page)).to_contain_text("is still under way")
+        expect(team).to_have_value(own)
+        held.pop().continue_()
+        expect(button(page, "Back to the form")).to_be_visible()
+        team.select_option("elsewhere")
+        expect(page.get_by_text("in the team elsewhere")).to_be_visible()
+        expect(notices(page)).to_be_empty()

@@ -3,10 +3,11 @@
 import { useLifecycleEvents, useLive } from "../api/live.js";
 import { get, isConnected } from "../api/requests.js";
 import { actAs, session, signOut, updateSession } from "../api/session.js";
+import { isActing } from "../ui/actions.js";
 import { Select } from "../ui/forms.js";
 import { Icon } from "../ui/icons.js";
 import { Empty, Heading, href } from "../ui/layout.js";
-import { clearNotices } from "../ui/notices.js";
+import { clearNotices, notify } from "../ui/notices.js";
 import { html, useEffect, useLayoutEffect, useRedraw, useRef, useState } from "../ui/view.js";
 import { PAGES } from "./pages.js";
 import { chooseTheme, currentTheme, THEMES } from "./theme.js";
@@ -47,6 +48,11 @@ function TeamChoice({ current, team }) {
   const teams = useLive((signal) => get("/v1/teams", {}, signal), []);
   const names = teams.data?.teams.map((each) => each.name) ?? [team.name];
   function choose(event) {
+    // An action's remaining requests would go to the other team.
+    if (isActing()) {
+      event.target.value = team.name;
+      return notify(`An action in ${team.name} is still under way. Change the team once it has finished.`);
+    }
     // What the address names belongs to the team that is being left, and so does what the notices offer.
     history.replaceState(null, "", href(current?.path ?? "sandboxes"));
     clearNotices();
