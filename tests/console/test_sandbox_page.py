@@ -199,3 +199,21 @@ def test_going_back_to_another_sandbox_closes_the_dialog(server):
         page.go_back()
         expect(page.get_by_role("dialog")).to_have_count(0)
         expect(page.get_by_role("heading", name="first")).to_be_focused()
+
+
+def test_a_rollback_that_is_tried_again_saves_the_work_done_meanwhile(server, sandbox):
+    checkpoints = f"/sandboxes/{sandbox.sandbox_id}/checkpoints"
+    server.api(f"POST {checkpoints}", name="clean")
+    with console(server, at=f"sandboxes/{sandbox.sandbox_id}") as page:
+        page.route("**/rollback", lambda route: route.fulfill(status=503, json={"message": "Busy"}), times=1)
+        button(card(page, "Checkpoints"), "Roll back to clean").click()
+        button(page.get_by_role("dialog"), "Roll back").click()
+        expect(page.get_by_text("Busy").locator("visible=true")).to_be_visible()
+        sandbox.files.write("meanwhile", "kept")
+        if not page.get_by_role("dialog").count():  # A slow try has closed it.
+            button(page, "Back to the form").click()
+        submit(page, "Roll back")
+        expect(notices(page)).to_contain_text("Rolled back to clean")
+    latest = server.api(f"GET {checkpoints}")["checkpoints"][-1]
+    server.api(f"POST /sandboxes/{sandbox.sandbox_id}/rollback", checkpoint=latest["id"])
+    assert sh(sandbox, "cat meanwhile") == "kept"

@@ -35,9 +35,9 @@ function take(sandbox) {
 }
 
 function rollBack(sandbox, checkpoint) {
-  let saved;
   async function submit(values) {
-    if (values.has("save")) saved ??= await post(routeOf(sandbox, "/checkpoints"));
+    // Each try takes its own, since the sandbox has gone on working after one that failed.
+    const saved = values.has("save") && (await post(routeOf(sandbox, "/checkpoints")));
     await post(routeOf(sandbox, "/rollback"), { checkpoint: checkpoint.id });
     notify(
       `Rolled back to ${titleOf(checkpoint)}.${saved ? ` The state before that is the checkpoint ${saved.id}.` : ""}`,
