@@ -176,7 +176,8 @@ def test_the_page_does_not_wake_a_sandbox_that_traffic_would_wake(server):
 
 
 def test_a_double_click_does_not_reach_the_button_that_comes_under_the_pointer(server):
-    sandbox_id = server.api("POST /sandboxes", name="web", network={"deny": ["a.test", "b.test", "c.test"]})["id"]
+    policy = {"default": "allow", "deny": ["a.test", "b.test", "c.test"]}
+    sandbox_id = server.api("POST /sandboxes", name="web", network=policy)["id"]
     with console(server, at=f"sandboxes/{sandbox_id}/network") as page:
         button(page, "Remove a.test").click()
         expect(button(page, "Remove a.test")).to_have_count(0)
