@@ -17,13 +17,19 @@ let attendedAt = Date.now();
 const isAttended = () => !document.hidden && Date.now() - attendedAt < UNATTENDED_MS;
 const refreshAll = () => Promise.all([...loaders].map((loader) => loader.refresh()));
 
+/** Makes up for the updates that were left out while nobody attended. */
+function catchUp() {
+  for (const loader of loaders) if (loader.everyMs || loader.followsEvents) loader.refresh();
+}
+
 /** Runs a function on demand, and never twice at once. A demand during a run is met by one more run. */
 class Loader {
   #running = null;
   #isStale = false;
 
-  constructor(run, followsEvents) {
+  constructor(run, everyMs, followsEvents) {
     this.run = run;
+    this.everyMs = everyMs;
     this.followsEvents = followsEvents;
   }
 
@@ -46,22 +52,24 @@ class Loader {
  * Returns the latest `data` of `load(signal)`, and the `error` of the latest try if that failed.
  *
  * When `inputs` change, the old data stays until the new has arrived, and `isCurrent` is false meanwhile.
- * Without `everyMs` it loads only at first and after the user's actions.
+ * Without `everyMs` it loads only at first and after the user's actions. A load is left out if `onlyIf(signal)`
+ * resolves to false.
  */
-export function useLive(load, inputs, { everyMs, followsEvents = false } = {}) {
+export function useLive(load, inputs, { everyMs, followsEvents = false, onlyIf } = {}) {
   const identity = JSON.stringify(inputs);
   const [result, setResult] = useState({});
   useLayoutEffect(() => {
     const ending = new AbortController();
     async function run() {
       try {
+        if (onlyIf && !(await onlyIf(ending.signal))) return;
         const data = await load(ending.signal);
         if (!ending.signal.aborted) setResult({ data, identity });
       } catch (error) {
         if (!ending.signal.aborted) setResult((earlier) => ({ ...earlier, error }));
       }
     }
-    const loader = new Loader(run, followsEvents);
+    const loader = new Loader(run, everyMs, followsEvents);
     const timer = everyMs && setInterval(() => isAttended() && loader.refresh(), everyMs);
     loaders.add(loader);
     loader.refresh();
@@ -118,13 +126,13 @@ export function useLifecycleEvents() {
 function noteAttention() {
   const wasAway = Date.now() - attendedAt >= UNATTENDED_MS;
   attendedAt = Date.now();
-  if (wasAway) refreshAll();
+  if (wasAway) catchUp();
 }
 
 for (const name of ["pointermove", "pointerdown", "keydown"]) addEventListener(name, noteAttention, true);
 document.addEventListener("visibilitychange", () => {
   if (document.hidden) return;
   attendedAt = Date.now();
-  refreshAll();
+  catchUp();
 });
 onActionDone(refreshAll);
