@@ -16,6 +16,15 @@ from tests.harness.work import sh
 
 pytestmark = [pytest.mark.manual, pytest.mark.timeout(3000)]
 COLOUR_AT_CENTRE = "canvas => [...canvas.getContext('2d').getImageData(512, 384, 1, 1).data]"
+# The client prepares `stream` only for a sandbox that it has created itself.
+START_STREAM = """
+from e2b_desktop.main import Sandbox, _VNCServer
+desktop = Sandbox.connect({sandbox_id!r}, timeout=3000)
+desktop._display = ":0"
+stream = _VNCServer(desktop)
+stream.start(require_auth=True)
+print(stream.get_auth_key())
+"""
 
 
 def run_client(server, code, directory=None):
@@ -99,9 +108,7 @@ def test_the_console_shows_the_screen_beside_a_stream_that_starts_later(server):
         review(page, "real-desktop")
         assert sh(desktop, "ss -Hltnp | awk '/hullbox-screen/ { print $4 }'") == "127.0.0.1:5999"
 
-        connect = f"from e2b_desktop import Sandbox; desktop = Sandbox.connect({desktop.sandbox_id!r}, timeout=3000)"
-        start = "desktop.stream.start(require_auth=True); print(desktop.stream.get_auth_key())"
-        password = run_client(server, f"{connect}\n{start}").strip()
+        password = run_client(server, START_STREAM.format(sandbox_id=desktop.sandbox_id)).strip()
         sh(desktop, "pkill -x hullbox-screen")
         button(page, "Connect again").click()
         page.get_by_label("VNC password").fill(password)

@@ -27,13 +27,15 @@ function useIsVisible() {
 }
 
 function PasswordForm({ wasWrong, connect }) {
+  const form = useRef();
+  useLayoutEffect(() => void (wasWrong && form.current.elements.password.focus()), []);
   function onSubmit(event) {
     event.preventDefault();
     connect(new FormData(event.target).get("password"));
   }
   return html`
     <p role="alert">${wasWrong ? "That password was refused." : "The desktop's stream has a password."}</p>
-    <form class="filters" onSubmit=${onSubmit}>
+    <form class="filters" ref=${form} onSubmit=${onSubmit}>
       <${Field} label="VNC password" name="password" type="password" required />
       <button>Connect</button>
     </form>
@@ -82,7 +84,11 @@ export function DesktopTab({ sandbox }) {
     if (hasControl) client?.focus();
   }, [client, hasControl]);
 
-  const connect = (password) => setAttempt({ password });
+  function connect(password) {
+    setConnection({ state: "connecting" });
+    setAttempt({ password });
+  }
+
   const tools = html`
     ${hasControl && html`<span class="quiet keyboard-hint">F6 leaves the screen</span>`}
     <button type="button" class="small" aria-pressed=${hasControl} onClick=${() => setControl(!hasControl)}>Take control</button>
