@@ -14,6 +14,7 @@ from hullbox.api import openapi
 from hullbox.api.errors import error_response
 from hullbox.api.routes import (
     actions,
+    activity,
     audit,
     backups,
     builds,
@@ -35,8 +36,10 @@ from hullbox.api.routes.sandboxes import (
     copies,
     files,
     lifecycle,
+    listing,
     metrics_and_logs,
     network,
+    ports,
     terminal,
     timeline,
 )
@@ -47,6 +50,7 @@ from hullbox.web.errors import ErrorMiddleware
 
 ROUTERS = (
     lifecycle.router,
+    listing.router,
     copies.router,
     checkpoints.router,
     changes.router,
@@ -56,6 +60,7 @@ ROUTERS = (
     terminal.router,
     files.router,
     access.router,
+    ports.router,
     network.router,
     events.router,
     templates.router,
@@ -64,6 +69,7 @@ ROUTERS = (
     services.router,
     audit.router,
     usage.router,
+    activity.router,
     actions.router,
     teams.router,
     pools.router,
@@ -76,7 +82,7 @@ ROUTERS = (
 class ApiApp(FastAPI):
     """Serves the native API with the given engine. `domain` is the one under which sandboxes' ports are reached."""
 
-    def __init__(self, engine: Engine, domain: str) -> None:
+    def __init__(self, engine: Engine, domain: str, public_url: str | None = None) -> None:
         super().__init__(
             title="Hullbox",
             version=version("hullbox"),
@@ -92,6 +98,7 @@ class ApiApp(FastAPI):
         )
         self.state.engine = engine
         self.state.domain = domain
+        self.state.public_url = public_url
         # The MCP server's tools send their requests here. A server puts in the application for its whole port.
         self.state.front_end = self
         self.add_middleware(ErrorMiddleware, make_reply=error_response)

@@ -11,6 +11,7 @@ from hullbox.domain.errors import NotFoundError, UnavailableError
 from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.e2b import cells
 from hullbox.engine.timeline import buffer
+from hullbox.engine.timeline.pages import PageQuery
 from hullbox.engine.workers.monitor import WorkerMonitor
 from hullbox.store.timeline.writers import TimelineWriterStore
 from tests.harness.in_memory.installation import OTHER_TEAM, TEAM
@@ -239,7 +240,7 @@ async def test_entries_wait_for_a_failing_database_and_what_does_not_fit_is_coun
 
 async def test_a_crash_leaves_a_gap_for_the_sandboxes_in_use_and_an_orderly_stop_leaves_none(installation, clock):
     async def actions(sandbox):
-        page = await installation.engine.timeline.page(TEAM, sandbox.id, 0, 100)
+        page = await installation.engine.timeline.page(TEAM, sandbox.id, PageQuery(100))
         return [numbered.entry.action for numbered in page.entries]
 
     running, asleep, deleted = [await installation.create() for _ in range(3)]
@@ -326,3 +327,14 @@ async def test_a_cell_with_a_bad_request_or_reply_is_still_recorded(
     with mock.patch.multiple(cells, MAX_LINE_BYTES=1000, MAX_REQUEST_BYTES=1000):
         cell = await cell_entry(admin, installation, request_body, [reply], status)
     assert {name: cell[name] for name in expected} == expected
+
+
+async def test_the_newest_entries_come_first_on_request_including_those_just_recorded(admin, installation):
+    sandbox = await installation.create()
+    for path in ("/a", "/b", "/c"):
+        write(installation, sandbox, path)
+    newest = await admin.expect(200, route(sandbox, "?order=desc&limit=3"))
+    assert [entry["fields"]["path"] for entry in newest["entries"]] == ["/c", "/b", "/a"]
+    write(installation, sandbox, "/later")
+    oldest = await admin.expect(200, route(sandbox, f"?order=desc&before={newest['next']}"))
+    assert ([entry["action"] for entry in oldest["entries"]], oldest["next"]) == (["created"], None)

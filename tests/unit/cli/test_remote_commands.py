@@ -205,6 +205,24 @@ def test_cp_sends_a_directory_or_its_content(server, tmp_path, source, names):
         assert archive.getnames() == names
 
 
+def test_cp_sends_one_file_by_the_route_that_replaces_it_in_one_step(server, tmp_path):
+    (tmp_path / "a").write_text("text")
+    (tmp_path / "a").chmod(0o750)
+    server.replies[f"GET /v1/sandboxes/{ID}/entries"] = {"type": "directory", "path": "/srv"}
+    server.replies[f"PUT /v1/sandboxes/{ID}/files"] = {}
+    cli("cp", tmp_path / "a", f"{ID}:/srv")
+    request = server.requests[f"PUT /v1/sandboxes/{ID}/files"]
+    assert (request.url.params["path"], request.url.params["mode"], request.content) == ("/srv/a", "488", b"text")
+
+
+def test_ports_lists_ports_and_prints_a_link(server):
+    port = {"port": 80, "addresses": ["0.0.0.0", "::"], "process": "a\x1b[2J", "url": "http://a.test"}
+    server.replies[f"GET /v1/sandboxes/{ID}/ports"] = {"ports": [port]}
+    server.replies[f"POST /v1/sandboxes/{ID}/ports/80/link"] = {"url": "http://b.test", "expires_at": None}
+    assert cli("ports", ID).output.split()[4:] == ["80", r"a\x1b[2J", "0.0.0.0,::", "http://a.test"]
+    assert cli("ports", ID, "--link", 80).output == "http://b.test\n"
+
+
 def test_cp_reads_a_file_that_claims_to_be_empty(server, tmp_path):
     server.replies[f"GET /v1/sandboxes/{ID}/entries"] = {"type": "file", "size_bytes": 0}
     server.replies[f"GET /v1/sandboxes/{ID}/files"] = httpx.Response(200, text="Linux")
@@ -245,3 +263,14 @@ def test_timeline_settings_are_sent_only_as_far_as_they_are_given(server):
     assert server.body_of("PATCH /v1/teams/a")["timeline"] == {"level": "no_output", "retention_days": None}
     cli("timeline", ID, "--set-level", "off")
     assert server.body_of(f"PATCH /v1/sandboxes/{ID}") == {"timeline": {"level": "off"}}
+
+
+def test_ps_searches_and_shows_the_time_left_of_a_stopped_timeout(server):
+    sandbox = {"id": ID, "template_name": "base", "state": "paused", "cause": "request", "vcpus": 2, "memory_mib": 512}
+    sandbox |= {"created_at": "2020-01-01T00:00:00Z", "timeout_at": None, "metadata": {}}
+    stopped = sandbox | {"timeout_remaining_seconds": 600}
+    server.replies["GET /v1/sandboxes"] = {"sandboxes": [stopped, sandbox], "next": None}
+    _, with_timeout, of_earlier_release = cli("ps", "--search", "a=b 100%").stdout.splitlines()
+    assert server.requests["GET /v1/sandboxes"].url.params["search"] == "a=b 100%"
+    assert with_timeout.split()[-4:] == ["10m", "after", "waking", "-"]
+    assert of_earlier_release.split()[-3:] == ["ago", "-", "-"]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from hullbox.guest import protocol, threads, trust
-from hullbox.guest.agent import identity, port_forwarding
+from hullbox.guest.agent import identity, port_forwarding, socket_owners
 from hullbox.guest.agent.env_endpoint import EnvEndpoint
 from hullbox.guest.agent.errors import error_frame
 from hullbox.guest.agent.events_endpoint import EventsEndpoint
@@ -66,6 +66,7 @@ class Agent:
             "resize": self._processes.resize,
             "read_file": transfer.read_file,
             "write_file": partial(transfer.write_file, memory=memory),
+            "replace_file": partial(transfer.replace_file, memory=memory),
             "compose": partial(compose.compose, memory=memory),
             "describe": filesystem.describe,
             "make_directory": filesystem.make_directory,
@@ -77,6 +78,7 @@ class Agent:
             "poll_watcher": watchers.poll,
             "remove_watcher": watchers.remove,
             "dial": self._dial,
+            "socket_owners": socket_owners.socket_owners,
             "mount_volume": self._volumes.serve,
             "metrics": self._history.send_metrics,
             "events": self._history.send_events,

@@ -10,7 +10,7 @@ import click
 
 from hullbox.cli.connection import with_client
 from hullbox.cli.options import Duration, given_fields, json_option, pairs_option
-from hullbox.cli.output import Columns, format_relative_time, print_json, print_records
+from hullbox.cli.output import Columns, format_duration, format_relative_time, print_json, print_records
 from hullbox.cli.progress import quiet_step
 from hullbox.client.api import ApiClient, ApiError, Json, path_segment
 from hullbox.client.error_text import printable
@@ -29,7 +29,7 @@ _COLUMNS: Columns = {
     "CPUS": lambda sandbox: sandbox["vcpus"],
     "MEMORY": lambda sandbox: f"{sandbox['memory_mib']} MiB",
     "CREATED": lambda sandbox: format_relative_time(sandbox["created_at"]),
-    "TIMEOUT": lambda sandbox: format_relative_time(sandbox["timeout_at"]),
+    "TIMEOUT": lambda sandbox: _format_timeout(sandbox),
     "METADATA": lambda sandbox: _format_metadata(sandbox["metadata"]),
 }
 _COLUMNS_WITH_NAME: Columns = {"ID": _COLUMNS["ID"], "NAME": lambda sandbox: sandbox["name"], **_COLUMNS}
@@ -65,17 +65,25 @@ def resolve_sandbox(client: ApiClient, reference: str) -> str:
 @click.option("--state", type=click.Choice(["running", "paused", "suspended"]), help="List only those in this state.")
 @click.option("--template", "-t", help="List only those created from this template.")
 @pairs_option("--metadata", "-m", help="List only those with this entry in their metadata.")
+@click.option("--search", "-s", help="List only those with all of these words in their id, name, template or metadata.")
 @click.option("--quiet", "-q", is_flag=True, help="Print only the ids.")
 @json_option
 def ps(
-    client: ApiClient, state: str | None, template: str | None, metadata: dict[str, str], quiet: bool, as_json: bool
+    client: ApiClient,
+    state: str | None,
+    template: str | None,
+    metadata: dict[str, str],
+    search: str | None,
+    quiet: bool,
+    as_json: bool,
 ) -> None:
     """List the team's sandboxes.
 
     Other commands take a sandbox's name, its id, or at least the first four characters of its id.
     """
-    metadata_filters = {f"metadata.{name}": value for name, value in metadata.items()}
-    sandboxes = list(client.list_all("/v1/sandboxes", "sandboxes", state=state, template=template, **metadata_filters))
+    filters = {"state": state, "template": template, "search": search}
+    filters |= {f"metadata.{name}": value for name, value in metadata.items()}
+    sandboxes = list(client.list_all("/v1/sandboxes", "sandboxes", **filters))
     if quiet and not as_json:
         for sandbox in sandboxes:
             click.echo(sandbox["id"])
@@ -86,6 +94,13 @@ def ps(
 
 def _format_state(state: str, cause: str | None) -> str:
     return state if cause in (None, "request") else f"{state} ({cause})"
+
+
+def _format_timeout(sandbox: Json) -> str | None:
+    remaining_seconds = sandbox.get("timeout_remaining_seconds")  # A server of an earlier release does not send it.
+    if sandbox["timeout_at"] is None and remaining_seconds is not None:
+        return f"{format_duration(remaining_seconds)} after waking"
+    return format_relative_time(sandbox["timeout_at"])
 
 
 def _format_metadata(metadata: dict[str, str]) -> str:

@@ -13,21 +13,34 @@ import { html, useState } from "../ui/view.js";
 const RESULTS = [["", "Any"], "succeeded", "refused", "failed", "interrupted"];
 
 function showRecord({ details, at, ...fields }) {
-  const pairs = [["at", exactTime(at)], ...Object.entries(fields), ...Object.entries(details).map(([name, value]) => [`details.${name}`, value])];
+  const pairs = [
+    ["at", exactTime(at)],
+    ...Object.entries(fields),
+    ...Object.entries(details).map(([name, value]) => [`details.${name}`, value]),
+  ];
   const shown = pairs.filter(([, value]) => value != null);
-  const facts = shown.map(([name, value]) => [name, html`<code>${typeof value === "string" ? value : JSON.stringify(value)}</code>`]);
+  const facts = shown.map(([name, value]) => [
+    name,
+    html`<code>${typeof value === "string" ? value : JSON.stringify(value)}</code>`,
+  ]);
   return openDialog({ title: fields.action, body: html`<${Facts} pairs=${facts} />`, cancel: "Close", isWide: true });
 }
 
 const COLUMNS = [
   { title: "Action", kind: "mono", cell: (record) => record.action + (record.count > 1 ? ` × ${record.count}` : "") },
-  { title: "Target", kind: "text", cell: (record) => record.target_name ?? (record.target && html`<code>${record.target}</code>`) },
+  {
+    title: "Target",
+    kind: "text",
+    cell: (record) => record.target_name ?? (record.target && html`<code>${record.target}</code>`),
+  },
   { title: "Result", cell: (record) => html`<${Badge} word=${record.result} />` },
   { title: "Key", kind: "text", cell: (record) => record.key_name || record.key_id },
   { title: "Team", cell: (record) => record.team },
   { title: "From", kind: "mono", cell: (record) => record.source_address },
   { title: "Time", cell: (record) => html`<${Clock} at=${record.at} />` },
-  actionsColumn((record) => html`<${Button} label="Details of ${record.action}" run=${() => showRecord(record)}>Details<//>`),
+  actionsColumn(
+    (record) => html`<${Button} label="Details of ${record.action}" run=${() => showRecord(record)}>Details<//>`,
+  ),
 ];
 
 function filtersOf(form) {
@@ -42,7 +55,8 @@ export function ActionsPage() {
   const query = { ...filters, after: paging.after, limit: 50 };
   const live = useLive((signal) => get("/v1/actions", query, signal), query, { everyMs: 5000 });
   const keys = useLive((signal) => get("/v1/keys", {}, signal), []).data?.keys ?? [];
-  const download = async () => saveAs(await request("GET", "/v1/actions/export", { query: { ...filters, format: "csv" } }), "actions.csv");
+  const download = async () =>
+    saveAs(await request("GET", "/v1/actions/export", { query: { ...filters, format: "csv" } }), "actions.csv");
 
   function onSubmit(event) {
     event.preventDefault();

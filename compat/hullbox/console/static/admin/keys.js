@@ -22,22 +22,29 @@ const titleOf = (key) => key.name || `…${key.hint}`;
 
 function Fields({ apiKey: key = {} }) {
   const [role, setRole] = useState(key.role ?? "member");
-  const expiryHint = key.expires_at ? `It expires on ${exactTime(key.expires_at)}. Type "never" to lift that.` : "Such as 90d.";
+  const expiryHint = key.expires_at
+    ? `It expires on ${exactTime(key.expires_at)}. Type "never" to lift that.`
+    : "Such as 90d.";
   return html`
     <${Field} label="Name" name="name" value=${key.name} maxlength="100" required=${!key.id} />
     <${Select} label="Role" name="role" choices=${ROLES} value=${key.role ?? "member"} onChange=${(event) => setRole(event.target.value)} />
     <${Field} label="Expires in" name="expiry" placeholder=${key.expires_at ? "Unchanged" : "Never"} hint=${expiryHint} />
-    ${role !== "admin" && html`
+    ${
+      role !== "admin" &&
+      html`
       <${Field} label="Only these templates" name="templates" value=${key.templates?.join(" ")} placeholder="Any" />
       <${Checkbox} label="Only the sandboxes that it has created" name="own_sandboxes" checked=${key.own_sandboxes} />
-    `}
+    `
+    }
   `;
 }
 
 function expiryOf(values) {
   const text = textOf(values, "expiry")?.toLowerCase();
   if (!text) return undefined;
-  return text === "never" ? null : new Date(Date.now() + 1000 * secondsOf(values, "expiry", "Expires in")).toISOString();
+  return text === "never"
+    ? null
+    : new Date(Date.now() + 1000 * secondsOf(values, "expiry", "Expires in")).toISOString();
 }
 
 function settingsOf(values) {
@@ -85,15 +92,26 @@ function revoke(key) {
 const limitsOf = (key) => [...(key.own_sandboxes ? ["own sandboxes"] : []), ...(key.templates ?? [])];
 
 const COLUMNS = [
-  { title: "Name", kind: "text", sort: (key) => key.name, cell: (key) => html`${key.name} <code class="quiet">…${key.hint}</code>` },
+  { title: "Name", kind: "text", sort: (key) => key.name, cell: (key) => key.name || "No name" },
+  { title: "Key", kind: "mono", cell: (key) => `…${key.hint}` },
   { title: "Team", sort: (key) => key.team, cell: (key) => key.team },
   { title: "Role", sort: (key) => key.role, cell: (key) => key.role },
-  { title: "Limits", kind: "text", cell: (key) => limitsOf(key).length > 0 && html`<${Chips} texts=${limitsOf(key)} most=${3} />` },
+  {
+    title: "Limits",
+    kind: "text",
+    cell: (key) => limitsOf(key).length > 0 && html`<${Chips} texts=${limitsOf(key)} most=${3} />`,
+  },
   { title: "Status", sort: (key) => key.status, cell: (key) => html`<${Badge} word=${key.status} />` },
-  { title: "Expires", sort: (key) => key.expires_at, cell: (key) => (key.expires_at ? html`<${Ago} at=${key.expires_at} />` : "Never") },
+  {
+    title: "Expires",
+    sort: (key) => key.expires_at,
+    cell: (key) => (key.expires_at ? html`<${Ago} at=${key.expires_at} />` : "Never"),
+  },
   { title: "Created", sort: (key) => key.created_at, cell: (key) => html`<${Ago} at=${key.created_at} />` },
   actionsColumn(
-    (key) => key.status !== "revoked" && html`
+    (key) =>
+      key.status !== "revoked" &&
+      html`
       <${Button} label="Edit ${titleOf(key)}" run=${() => edit(key)}>Edit<//>
       <${Button} kind="danger" label="Revoke ${titleOf(key)}" run=${() => revoke(key)}>Revoke<//>
     `,
@@ -109,7 +127,10 @@ export function KeysPage() {
   }
   return html`
     <${Heading} title="API keys" about="Give each person and each program a key of its own.">
-      <${Filter} label="Show" choices=${[["", "Without revoked keys"], ["all", "All keys"]]} value=${shown} onChange=${setShown} />
+      <${Filter} label="Show" choices=${[
+        ["", "Without revoked keys"],
+        ["all", "All keys"],
+      ]} value=${shown} onChange=${setShown} />
       <${Button} kind="primary" run=${newKey}>New key<//>
     <//>
     <div class="card"><${Loaded} live=${live}>${table}<//></div>

@@ -44,7 +44,11 @@ function columnsFor(place) {
   }
   return [
     { title: "Name", kind: "text mono", sort: (entry) => baseName(entry.path), cell: name },
-    { title: "Size", sort: (entry) => entry.size_bytes, cell: (entry) => !isDirectory(entry) && bytes(entry.size_bytes) },
+    {
+      title: "Size",
+      sort: (entry) => entry.size_bytes,
+      cell: (entry) => !isDirectory(entry) && bytes(entry.size_bytes),
+    },
     { title: "Owner", cell: (entry) => entry.owner },
     { title: "Mode", kind: "mono", cell: (entry) => entry.mode.toString(8) },
     { title: "Changed", sort: (entry) => entry.modified_at, cell: (entry) => html`<${Ago} at=${entry.modified_at} />` },
@@ -133,7 +137,10 @@ function Entry({ place, path }) {
     ${takesFiles && html`<${UploadButton} onChosen=${uploadHere} />`}
     ${entry?.type === "file" && html`<${Button} run=${() => download(place, entry)}>Download<//>`}
   `;
-  const content = () => (takesFiles ? html`<${Listing} place=${place} directory=${entry} search=${search} />` : html`<${Preview} entry=${entry} />`);
+  const content = () =>
+    takesFiles
+      ? html`<${Listing} place=${place} directory=${entry} search=${search} />`
+      : html`<${Preview} entry=${entry} />`;
   const dropListeners = takesFiles && { onDragOver: onDrag, onDragLeave: onDrag, onDrop: onDrag };
   return html`
     <div class=${isDraggedOver ? "drop-target over" : "drop-target"} ...${dropListeners}>

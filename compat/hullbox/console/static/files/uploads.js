@@ -34,7 +34,9 @@ function send(upload) {
   transfer.upload.onprogress = (event) => update(upload, { sentBytes: event.loaded });
   transfer.onloadend = () => {
     const isDone = transfer.status >= 200 && transfer.status < 300;
-    const problem = transfer.status ? errorOf(transfer.status, transfer.responseText).message : "The transfer broke off.";
+    const problem = transfer.status
+      ? errorOf(transfer.status, transfer.responseText).message
+      : "The transfer broke off.";
     if (isDone) update(upload, { state: "uploaded" });
     else if (upload.state === "sending") fail(upload, problem);
     startWaiting();
@@ -95,7 +97,8 @@ export async function upload(place, directoryPath, files) {
     state: existing.has(file.name) && !replaces ? "skipped" : "waiting",
     sentBytes: 0,
   }));
-  const isRepeated = (old) => !isUnderWay(old) && added.some((each) => each.place.id === old.place.id && each.path === old.path);
+  const isRepeated = (old) =>
+    !isUnderWay(old) && added.some((each) => each.place.id === old.place.id && each.path === old.path);
   uploads.set([...uploads.value.filter((old) => !isRepeated(old)), ...added]);
   startWaiting();
 }
@@ -113,8 +116,8 @@ function Upload({ upload: one }) {
   `;
   return html`
     <li>
-      <span class="grow"><code>${file.name}</code> <span class="quiet">${problem ?? bytes(file.size)}</span></span>
-      ${isUnderWay(one) ? progress : result}
+      <span class="grow"><code>${file.name}</code> <span class="quiet">${bytes(file.size)}</span></span>
+      ${isUnderWay(one) ? progress : result} ${problem && html`<span class="quiet tools">${problem}</span>`}
     </li>
   `;
 }

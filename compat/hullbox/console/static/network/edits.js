@@ -29,7 +29,11 @@ function reverted(policy, before, after) {
     const removed = without(before[name], after[name]);
     return union(without(policy[name], added), removed);
   }
-  return { allow: list("allow"), deny: list("deny"), default: before.default === after.default ? policy.default : before.default };
+  return {
+    allow: list("allow"),
+    deny: list("deny"),
+    default: before.default === after.default ? policy.default : before.default,
+  };
 }
 
 async function editWithUndo(sandbox, change, message) {
@@ -58,7 +62,11 @@ export function removeEntry(sandbox, list, entry) {
 }
 
 export function setDefault(sandbox, action) {
-  return editWithUndo(sandbox, () => ({ default: action }), `Everything else is ${action === "allow" ? "allowed" : "denied"}.`);
+  return editWithUndo(
+    sandbox,
+    () => ({ default: action }),
+    `Everything else is ${action === "allow" ? "allowed" : "denied"}.`,
+  );
 }
 
 export function allowOnly(sandbox, entries) {

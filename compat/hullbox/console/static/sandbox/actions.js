@@ -23,7 +23,10 @@ export async function fork(sandbox, checkpoint) {
 function TimeoutFields({ sandbox }) {
   const hasTimeout = sandbox.timeout_remaining_seconds != null;
   const [change, setChange] = useState(hasTimeout ? "extend" : "set");
-  const choices = [["set", "Set the time left"], ["none", "Remove the timeout"]];
+  const choices = [
+    ["set", "Set the time left"],
+    ["none", "Remove the timeout"],
+  ];
   if (hasTimeout) choices.unshift(["extend", "Add to the time left"]);
   return html`
     <p>${hasTimeout ? `It has ${duration(sandbox.timeout_remaining_seconds)} left.` : "It has no timeout."}</p>
@@ -43,7 +46,12 @@ export function changeTimeout(sandbox) {
     }
     await patch(routeOf(sandbox), { timeout_seconds: seconds });
   }
-  return openDialog({ title: "Change the timeout", body: html`<${TimeoutFields} sandbox=${sandbox} />`, verb: "Save", submit });
+  return openDialog({
+    title: "Change the timeout",
+    body: html`<${TimeoutFields} sandbox=${sandbox} />`,
+    verb: "Save",
+    submit,
+  });
 }
 
 export function rename(sandbox) {

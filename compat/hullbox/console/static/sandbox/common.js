@@ -15,7 +15,13 @@ export const SandboxLink = ({ sandbox }) => html`<a href=${href("sandboxes", san
 /** Describes the two charts of a sandbox's metrics, given its samples. */
 export function chartsOf(samples) {
   return {
-    cpu: { title: "CPU", samples, measure: (each) => each.cpu_percent, words: (value) => `${Math.round(value)}%`, top: 100 },
+    cpu: {
+      title: "CPU",
+      samples,
+      measure: (each) => each.cpu_percent,
+      words: (value) => `${Math.round(value)}%`,
+      top: 100,
+    },
     memory: {
       title: "Memory",
       samples,
@@ -28,14 +34,17 @@ export function chartsOf(samples) {
 }
 
 /** Shows how much of its timeout a sandbox has left. It counts down from the server's figure, not by this clock. */
-export function TimeLeft({ sandbox }) {
+export function TimeLeft({ sandbox, isBrief }) {
   const now = useNow();
   const receivedAt = useMemo(() => now, [sandbox]);
   const seconds = sandbox.timeout_remaining_seconds;
   if (seconds == null) return html`<span class="quiet">No timeout</span>`;
-  if (!sandbox.timeout_at) return html`<span>${duration(seconds)} left once woken</span>`;
+  const words = (left) => `${duration(left, isBrief ? 1 : 2)} left`;
+  if (!sandbox.timeout_at) {
+    return html`<span title="Its timeout is stopped until it wakes">${words(seconds)}${!isBrief && " once woken"}</span>`;
+  }
   const left = seconds - (now - receivedAt) / 1000;
-  return html`<time datetime=${sandbox.timeout_at} title=${exactTime(sandbox.timeout_at)}>${duration(left)} left</time>`;
+  return html`<time datetime=${sandbox.timeout_at} title=${exactTime(sandbox.timeout_at)}>${words(left)}</time>`;
 }
 
 const CAUSES = {

@@ -29,7 +29,9 @@ console.log((await sandbox.commands.run("uname -a")).stdout);
 function variables(apiKey, domain) {
   const url = location.origin;
   const values = { API_KEY: apiKey, API_URL: url, SANDBOX_URL: url, VOLUME_API_URL: url, DOMAIN: domain };
-  return Object.entries(values).map(([name, value]) => `export E2B_${name}='${value}'\n`).join("");
+  return Object.entries(values)
+    .map(([name, value]) => `export E2B_${name}='${value}'\n`)
+    .join("");
 }
 
 function Snippet({ what, text, copied = text }) {
@@ -44,7 +46,8 @@ export function FirstSandbox() {
   const isKeyOfTeam = key.team === team.name;
   const setUp = (apiKey) => `${install}\n${variables(isKeyOfTeam ? apiKey : `A KEY OF ${team.name}`, server.domain)}`;
   const choices = Object.keys(LANGUAGES).map(
-    (name) => html`<button type="button" class="small" aria-pressed=${name === language} onClick=${() => setLanguage(name)}>${name}</button>`,
+    (name) =>
+      html`<button type="button" class="small" aria-pressed=${name === language} onClick=${() => setLanguage(name)}>${name}</button>`,
   );
   return html`
       <div class="body stack">
@@ -53,6 +56,7 @@ export function FirstSandbox() {
         <${Snippet} what="the commands" text=${setUp(`e2b_…${key.hint}`)} copied=${setUp(sessionStorage.getItem("key"))} />
         <p>Then run this. The sandbox appears here at once.</p>
         <${Snippet} what="the program" text=${program} />
+        <p class="quiet">If the server has made its own certificate, also set the CA bundle that <code>hullbox env</code> prints there.</p>
       </div>
   `;
 }

@@ -22,7 +22,9 @@ const PORTS = [
 
 async function templateNames(signal) {
   const page = await get("/v1/templates", { limit: 1000 }, signal);
-  const own = page.templates.flatMap((template) => template.tags.map((tag) => `${template.name ?? template.id}:${tag}`));
+  const own = page.templates.flatMap((template) =>
+    template.tags.map((tag) => `${template.name ?? template.id}:${tag}`),
+  );
   return [...page.built_in, ...own];
 }
 
@@ -77,7 +79,11 @@ function requestOf(values) {
     metadata: pairsOf(values, "metadata", "Metadata"),
     env: pairsOf(values, "env", "Environment variables"),
     volumes: pairsOf(values, "volumes", "Volumes"),
-    network: { default: byDefault, allow: byDefault === "deny" ? wordsOf(values, "allow") : [], deny: wordsOf(values, "deny") },
+    network: {
+      default: byDefault,
+      allow: byDefault === "deny" ? wordsOf(values, "allow") : [],
+      deny: wordsOf(values, "deny"),
+    },
     private_ports: values.get("ports") ? values.get("ports") === "private" : null,
   };
 }
@@ -90,5 +96,12 @@ export function newSandbox(template) {
     else notify(html`The sandbox <${SandboxLink} sandbox=${sandbox} /> is ready.`, { stays: true });
   }
   const body = html`<${Fields} template=${template} />`;
-  return openDialog({ title: "New sandbox", body, verb: "Create", submit, slow: "Creating the sandbox…", isWide: true });
+  return openDialog({
+    title: "New sandbox",
+    body,
+    verb: "Create",
+    submit,
+    slow: "Creating the sandbox…",
+    isWide: true,
+  });
 }

@@ -17,11 +17,16 @@ import { newSandbox } from "./new.js";
 import { SelectionActions } from "./selection.js";
 
 const PAGE_SIZE = 50;
-const STATES = [["", "Any state"], ["running", "Running"], ["paused", "Paused"], ["suspended", "Suspended"]];
+const STATES = [
+  ["", "Any state"],
+  ["running", "Running"],
+  ["paused", "Paused"],
+  ["suspended", "Suspended"],
+];
 const SORT_KEYS = { Sandbox: "name", State: "state", Template: "template", Memory: "memory", Created: "created" };
 
-/** The list is as it was left when you come back from a sandbox. */
-const view = new Store({ search: "", state: "", sorting: { by: "Created", order: "desc" } });
+/** The list is as it was left when you come back. It begins in the server's own order, which costs it the least. */
+const view = new Store({ search: "", state: "", sorting: {} });
 const changeView = (changes) => view.set({ ...view.value, ...changes });
 
 function columnsFor(samplesOf) {
@@ -29,24 +34,29 @@ function columnsFor(samplesOf) {
     const samples = samplesOf(sandbox);
     return samples.length ? html`<${Sparkline} ...${chartsOf(samples)[name]} />` : otherwise;
   }
+  const labels = (sandbox) => Object.entries(sandbox.metadata).map((pair) => pair.join("="));
   const name = (sandbox) => html`
     <span class="mono"><${SandboxLink} sandbox=${sandbox} /></span>
     <${CopyButton} text=${sandbox.id} what="the id of ${nameOf(sandbox)}" />
+    ${labels(sandbox).length > 0 && html`<div class="labels"><${Chips} texts=${labels(sandbox)} most=${3} /></div>`}
   `;
-  const labels = (sandbox) => Object.entries(sandbox.metadata).map((pair) => pair.join("="));
-  const metadata = (sandbox) => labels(sandbox).length > 0 && html`<${Chips} texts=${labels(sandbox)} most=${2} />`;
+  const timeLeft = (sandbox) => html`<${TimeLeft} sandbox=${sandbox} isBrief />`;
   return [
-    { title: "Sandbox", sort: true, cell: name },
+    { title: "Sandbox", kind: "text", sort: true, cell: name },
     { title: "State", sort: true, cell: (sandbox) => html`<${Badge} word=${sandbox.state} />` },
-    { title: "Template", sort: true, cell: (sandbox) => sandbox.template_name ?? sandbox.template_id },
+    {
+      title: "Template",
+      kind: "text brief",
+      sort: true,
+      cell: (sandbox) => sandbox.template_name ?? sandbox.template_id,
+    },
     { title: "CPU", cell: (sandbox) => sparkline(sandbox, "cpu") },
     {
       title: "Memory",
       sort: true,
       cell: (sandbox) => sparkline(sandbox, "memory", html`<span class="quiet">${mib(sandbox.memory_mib)}</span>`),
     },
-    { title: "Timeout", kind: "text", cell: (sandbox) => html`<${TimeLeft} sandbox=${sandbox} />` },
-    { title: "Metadata", kind: "text", cell: metadata },
+    { title: "Timeout", cell: timeLeft },
     { title: "Created", sort: true, cell: (sandbox) => html`<${Ago} at=${sandbox.created_at} />` },
   ];
 }
@@ -82,7 +92,7 @@ export function SandboxesPage() {
     <input
       type="search"
       aria-label="Search"
-      placeholder="Search ids, names and metadata"
+      placeholder="Id, name or metadata"
       maxlength="200"
       value=${search}
       onInput=${(event) => changeView({ search: event.target.value })}

@@ -23,20 +23,28 @@ function newVolume() {
 
 function deleteVolume(volume) {
   const run = () => remove(path`/volumes/${volume.volumeID}`);
-  return confirm({ title: `Delete ${volume.name}?`, text: "All of its files will be gone for good.", verb: "Delete", run });
+  return confirm({
+    title: `Delete ${volume.name}?`,
+    text: "All of its files will be gone for good.",
+    verb: "Delete",
+    run,
+  });
 }
 
 export function VolumesPage() {
   const may = useRights();
   const live = useLive((signal) => get("/volumes", {}, signal), [], { everyMs: 5000 });
-  const name = (volume) => (may.changeTeam ? html`<a href=${href("volumes", volume.volumeID)}>${volume.name}</a>` : volume.name);
-  const deleting = (volume) => html`<${Button} kind="danger" label="Delete ${volume.name}" run=${() => deleteVolume(volume)}>Delete<//>`;
+  const name = (volume) =>
+    may.changeTeam ? html`<a href=${href("volumes", volume.volumeID)}>${volume.name}</a>` : volume.name;
+  const deleting = (volume) =>
+    html`<${Button} kind="danger" label="Delete ${volume.name}" run=${() => deleteVolume(volume)}>Delete<//>`;
   const columns = [
     { title: "Name", kind: "text", sort: (volume) => volume.name, cell: name },
     { title: "Id", cell: (volume) => html`<${Copyable} text=${volume.volumeID} what="the id of ${volume.name}" />` },
     may.changeTeam && actionsColumn(deleting),
   ];
-  const table = (rows) => html`<${Table} label="Volumes" columns=${columns} rows=${rows} keyOf=${(volume) => volume.volumeID} empty="None yet." />`;
+  const table = (rows) =>
+    html`<${Table} label="Volumes" columns=${columns} rows=${rows} keyOf=${(volume) => volume.volumeID} empty="None yet." />`;
   return html`
     <${Heading} title="Volumes" about="A volume holds files that outlive the sandboxes which mount it.">
       ${may.changeTeam && html`<${Button} kind="primary" run=${newVolume}>New volume<//>`}

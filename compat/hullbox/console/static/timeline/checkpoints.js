@@ -39,7 +39,9 @@ function rollBack(sandbox, checkpoint) {
   async function submit(values) {
     if (values.has("save")) saved ??= await post(routeOf(sandbox, "/checkpoints"));
     await post(routeOf(sandbox, "/rollback"), { checkpoint: checkpoint.id });
-    notify(`Rolled back to ${titleOf(checkpoint)}.${saved ? ` The state before that is the checkpoint ${saved.id}.` : ""}`);
+    notify(
+      `Rolled back to ${titleOf(checkpoint)}.${saved ? ` The state before that is the checkpoint ${saved.id}.` : ""}`,
+    );
   }
   const body = html`
     <p>Its memory, processes and disk go back to ${exactTime(checkpoint.created_at)}. Its volumes do not.</p>
@@ -60,7 +62,12 @@ function rename(sandbox, checkpoint) {
 
 function deleteCheckpoint(sandbox, checkpoint) {
   const text = `You will no longer be able to go back to ${titleOf(checkpoint)}.`;
-  return confirm({ title: "Delete this checkpoint?", text, verb: "Delete", run: () => remove(routeTo(sandbox, checkpoint)) });
+  return confirm({
+    title: "Delete this checkpoint?",
+    text,
+    verb: "Delete",
+    run: () => remove(routeTo(sandbox, checkpoint)),
+  });
 }
 
 /** Shows what one does most with a checkpoint: seeing what has changed since, and going back to it. */
@@ -75,19 +82,23 @@ export function CheckpointButtons({ sandbox, checkpoint }) {
 
 function Checkpoint({ sandbox, checkpoint, may, isGone }) {
   const title = titleOf(checkpoint);
-  const action = (verb, run, word = "") => html`<${Button} kind="link" label="${verb}${word} ${title}" run=${run}>${verb}<//>`;
+  const action = (verb, run, word = "") =>
+    html`<${Button} kind="link" label="${verb}${word} ${title}" run=${run}>${verb}<//>`;
   return html`
     <li class=${isGone ? "gone" : null}>
       <span class="grow mono">${title}</span>
       <span class="quiet">${checkpoint.trigger !== "request" && "automatic, "}<${Ago} at=${checkpoint.created_at} /></span>
-      ${may.useSandboxes && html`
+      ${
+        may.useSandboxes &&
+        html`
         <div class="row tools">
           ${action("Roll back", () => rollBack(sandbox, checkpoint), " to")}
           ${action("Fork", () => fork(sandbox, checkpoint.id))}
           ${action("Rename", () => rename(sandbox, checkpoint))}
           ${action("Delete", () => deleteCheckpoint(sandbox, checkpoint))}
         </div>
-      `}
+      `
+      }
     </li>
   `;
 }
@@ -95,9 +106,11 @@ function Checkpoint({ sandbox, checkpoint, may, isGone }) {
 export function CheckpointsCard({ sandbox, live, may }) {
   const still = useStillRows(live.data ?? [], (checkpoint) => checkpoint.id);
   const items = [...still.rows, ...still.arrivals].map(
-    (each) => html`<${Checkpoint} key=${each.id} sandbox=${sandbox} checkpoint=${each} may=${may} isGone=${still.goneKeys.has(each.id)} />`,
+    (each) =>
+      html`<${Checkpoint} key=${each.id} sandbox=${sandbox} checkpoint=${each} may=${may} isGone=${still.goneKeys.has(each.id)} />`,
   );
-  const list = () => (items.length ? html`<ul class="items" ...${still.listeners}>${items}</ul>` : html`<${Empty}>None yet.<//>`);
+  const list = () =>
+    items.length ? html`<ul class="items" ...${still.listeners}>${items}</ul>` : html`<${Empty}>None yet.<//>`;
   const taking = may.useSandboxes && html`<${Button} kind="small" run=${() => take(sandbox)}>New checkpoint<//>`;
   return html`<${Card} title="Checkpoints" tools=${taking}><${Loaded} live=${live}>${list}<//><//>`;
 }

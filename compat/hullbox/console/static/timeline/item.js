@@ -64,7 +64,11 @@ function describeTraffic({ action, outcome, fields }) {
     fields.bytes_received > 0 && `${bytes(fields.bytes_received)} received`,
   ];
   const tone = action === "deny" || outcome === "fail" ? "bad" : "";
-  return { icon: "network", tone, line: [html`<span>${verb}</span>`, code(destination.trim()), quiet(notes.filter(Boolean).join(", "))] };
+  return {
+    icon: "network",
+    tone,
+    line: [html`<span>${verb}</span>`, code(destination.trim()), quiet(notes.filter(Boolean).join(", "))],
+  };
 }
 
 /** Returns an item's icon, its tone and the parts of its line. */
@@ -78,10 +82,18 @@ function describe(item) {
     case "cell":
       return describeRun(item, "code", fields.code ? code(fields.code) : words("Code"));
     case "session":
-      return describeRun(item, "command", words(`${fields.protocol} ${fields.destination ?? fields.command ?? "session"}`));
+      return describeRun(
+        item,
+        "command",
+        words(`${fields.protocol} ${fields.destination ?? fields.command ?? "session"}`),
+      );
     case "file": {
       const note = fields.error ? badge("failed") : fields.size_bytes != null && quiet(bytes(fields.size_bytes));
-      return { icon: "file", tone: fields.error ? "bad" : "", line: [words(FILE_VERBS[action] ?? action), code(fields.path), note] };
+      return {
+        icon: "file",
+        tone: fields.error ? "bad" : "",
+        line: [words(FILE_VERBS[action] ?? action), code(fields.path), note],
+      };
     }
     case "egress":
     case "credential":
@@ -89,7 +101,11 @@ function describe(item) {
     case "policy":
       return { icon: "network", tone: "warn", line: [words("Network policy changed")] };
     case "checkpoint":
-      return { icon: "checkpoint", tone: "second", line: [html`<strong>${fields.message}</strong>`, code(fields.name ?? fields.checkpoint)] };
+      return {
+        icon: "checkpoint",
+        tone: "second",
+        line: [html`<strong>${fields.message}</strong>`, code(fields.name ?? fields.checkpoint)],
+      };
     case "lifecycle":
       return { icon: "sandbox", tone: fields.level, line: [html`<strong>${fields.message}</strong>`] };
     case "gap":
@@ -127,7 +143,8 @@ function Details({ fields }) {
 export function Item({ item, buttons }) {
   const [isOpen, setOpen] = useState(false);
   const { icon, tone, line } = describe(item);
-  const hasMore = item.kind !== "checkpoint" && Object.keys(item.fields).some((name) => !["message", "level"].includes(name));
+  const hasMore =
+    item.kind !== "checkpoint" && Object.keys(item.fields).some((name) => !["message", "level"].includes(name));
   const openable = html`
     <details onToggle=${(event) => setOpen(event.target.open)}>
       <summary class="summary">${line}</summary>

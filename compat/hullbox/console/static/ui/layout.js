@@ -13,9 +13,9 @@ export function Heading({ title, beside, about, parent, children }) {
       <div class="grow">
         ${parent && html`<a class="parent" href=${href(parent.toLowerCase())} aria-label="Back to ${parent}">${parent}</a>`}
         <div class="row"><h1 tabindex="-1">${title}</h1>${beside}</div>
-        ${about && html`<div class="quiet about">${about}</div>`}
       </div>
-      <div class="row">${children}</div>
+      <div class="row buttons">${children}</div>
+      ${about && html`<div class="quiet about">${about}</div>`}
     </header>
   `;
 }
@@ -70,7 +70,9 @@ export function Chips({ texts, most = Infinity }) {
 
 /** Lists pairs of a name and a value. Entries that are not pairs, such as false, are left out. */
 export function Facts({ pairs }) {
-  const rows = pairs.filter(Array.isArray).map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`);
+  const rows = pairs
+    .filter(Array.isArray)
+    .map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`);
   return html`<dl class="facts">${rows}</dl>`;
 }
 

@@ -28,7 +28,12 @@ function Head({ column, sorting, onSort }) {
 
 /** Makes the column of a table's buttons. */
 export function actionsColumn(cell) {
-  return { title: "Actions", isActions: true, kind: "actions", cell: (row) => html`<div class="row">${cell(row)}</div>` };
+  return {
+    title: "Actions",
+    isActions: true,
+    kind: "actions",
+    cell: (row) => html`<div class="row">${cell(row)}</div>`,
+  };
 }
 
 /**
@@ -45,7 +50,8 @@ export function Table({ label, columns, rows, keyOf = (row) => row.id, empty, id
   const shownRows = [...still.rows, ...still.arrivals];
   if (!shownRows.length) return html`<${Empty}>${empty}<//>`;
 
-  const head = (column) => html`<${Head} column=${column} sorting=${sorting ?? ownSorting} onSort=${onSort ?? setOwnSorting} />`;
+  const head = (column) =>
+    html`<${Head} column=${column} sorting=${sorting ?? ownSorting} onSort=${onSort ?? setOwnSorting} />`;
   const line = (row) => html`
     <tr key=${keyOf(row)} class=${still.goneKeys.has(keyOf(row)) ? "gone" : null}>
       ${shownColumns.map((column) => html`<td class=${column.kind} data-title=${column.title}>${column.cell(row)}</td>`)}
