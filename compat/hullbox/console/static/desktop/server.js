@@ -37,7 +37,9 @@ export async function startOwnServer(sandbox) {
   const code = await exitCodeOf(sandbox, command);
   if (code === NOT_INSTALLED) throw new Error("This sandbox has no x11vnc. Create one from the template “desktop”.");
   if (code !== 0) {
-    throw new Error(`x11vnc did not start. E2B's desktop client has to have started the display. See ~/${DIRECTORY}/log.`);
+    throw new Error(
+      `x11vnc did not start. E2B's desktop client has to have started the display. See ~/${DIRECTORY}/log.`,
+    );
   }
 }
 

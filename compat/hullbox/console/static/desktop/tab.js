@@ -13,7 +13,11 @@ async function viewAny(element, sandbox, { password, ...options }) {
   const outcome = await view(element, sandbox, { port: OWN_PORT, ...options });
   if (outcome === "absent") return view(element, sandbox, { port: STREAM_PORT, password, ...options });
   if (outcome !== "locked") return outcome;
-  return view(element, sandbox, { port: OWN_PORT, password: await readOwnPassword(sandbox, options.signal), ...options });
+  return view(element, sandbox, {
+    port: OWN_PORT,
+    password: await readOwnPassword(sandbox, options.signal),
+    ...options,
+  });
 }
 
 function useIsVisible() {
@@ -43,14 +47,16 @@ function PasswordForm({ wasWrong, connect }) {
 }
 
 function NotShown({ sandbox, state, password, connect }) {
-  const show = (label) => html`<${Button} kind="primary" run=${() => startOwnServer(sandbox).then(() => connect())}>${label}<//>`;
+  const show = (label) =>
+    html`<${Button} kind="primary" run=${() => startOwnServer(sandbox).then(() => connect())}>${label}<//>`;
   if (sandbox.state !== "running") return html`<p>The screen returns when the sandbox runs.</p>`;
   if (state === "connecting") return html`<p>Connecting…</p>`;
   if (state === "locked") {
     return html`<${PasswordForm} wasWrong=${Boolean(password)} connect=${connect} />${show("Show the screen without it")}`;
   }
   const again = (label) => html`<button type="button" onClick=${() => connect(password)}>${label}</button>`;
-  if (state === "ended") return html`<p role="alert">The connection to the screen has ended.</p>${again("Connect again")}`;
+  if (state === "ended")
+    return html`<p role="alert">The connection to the screen has ended.</p>${again("Connect again")}`;
   return html`
     <p>No screen is being shared. If this is a desktop sandbox, the console can show its screen, to your team alone.</p>
     <div class="row">${show("Show the screen")}${again("Look again")}</div>

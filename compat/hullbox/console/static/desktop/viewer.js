@@ -15,9 +15,14 @@ async function loadClient() {
     (name) => encodings[name],
   );
   // A server uses JPEG inside the Tight encoding only if the client names a quality.
-  const isQuality = (code) => code >= encodings.pseudoEncodingQualityLevel0 && code <= encodings.pseudoEncodingQualityLevel9;
+  const isQuality = (code) =>
+    code >= encodings.pseudoEncodingQualityLevel0 && code <= encodings.pseudoEncodingQualityLevel9;
   const offer = RFB.messages.clientEncodings;
-  RFB.messages.clientEncodings = (socket, codes) => offer(socket, codes.filter((code) => !unwanted.includes(code) && !isQuality(code)));
+  RFB.messages.clientEncodings = (socket, codes) =>
+    offer(
+      socket,
+      codes.filter((code) => !unwanted.includes(code) && !isQuality(code)),
+    );
   return RFB;
 }
 

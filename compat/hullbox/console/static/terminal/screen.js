@@ -15,15 +15,26 @@ const encoder = new TextEncoder();
 
 /** xterm.js reports its answers to a program's queries as input too. They begin with Escape, and no user causes them. */
 function isTyped(text) {
-  return !text.startsWith("\x1b") || [KeyboardEvent, MouseEvent, ClipboardEvent].some((kind) => window.event instanceof kind);
+  return (
+    !text.startsWith("\x1b") || [KeyboardEvent, MouseEvent, ClipboardEvent].some((kind) => window.event instanceof kind)
+  );
 }
 
 /** Loads xterm.js, which is large, and returns a function that makes a `Screen` in an element. */
 export async function loadScreen() {
-  const [{ Terminal }, { FitAddon }] = await Promise.all([import("../vendor/xterm.js"), import("../vendor/xterm-fit.js")]);
+  const [{ Terminal }, { FitAddon }] = await Promise.all([
+    import("../vendor/xterm.js"),
+    import("../vendor/xterm-fit.js"),
+  ]);
   return (element) => {
     const fontFamily = getComputedStyle(element).getPropertyValue("--mono");
-    const terminal = new Terminal({ theme: THEME, fontFamily, fontSize: 13, scrollback: 5000, minimumContrastRatio: 4.5 });
+    const terminal = new Terminal({
+      theme: THEME,
+      fontFamily,
+      fontSize: 13,
+      scrollback: 5000,
+      minimumContrastRatio: 4.5,
+    });
     return new Screen(element, terminal, new FitAddon());
   };
 }
@@ -50,7 +61,12 @@ class Screen {
     terminal.parser.registerOscHandler(HYPERLINK_SEQUENCE, () => true);
     terminal.attachCustomKeyEventHandler((event) => this.#isForShell(event));
     terminal.onData((text) => this.#report(text));
-    terminal.onBinary((text) => this.onInput(Uint8Array.from(text, (character) => character.charCodeAt(0)), true));
+    terminal.onBinary((text) =>
+      this.onInput(
+        Uint8Array.from(text, (character) => character.charCodeAt(0)),
+        true,
+      ),
+    );
     terminal.onResize(() => this.onResize());
     // Another browser tab may have given the shell its own size.
     terminal.textarea.addEventListener("focus", () => this.onResize());
@@ -72,7 +88,9 @@ class Screen {
   /** Resolves once the output has been processed. The queries in a replay get no answer, since nobody waits for one. */
   async write(data, { isReplay = false } = {}) {
     this.#unparsedReplays += Number(isReplay);
-    await new Promise((resolve) => this.#terminal.write(data, () => resolve((this.#unparsedReplays -= Number(isReplay)))));
+    await new Promise((resolve) =>
+      this.#terminal.write(data, () => resolve((this.#unparsedReplays -= Number(isReplay)))),
+    );
   }
 
   startReplay() {

@@ -10,7 +10,8 @@ import { MAX_PENDING_BYTES } from "./input.js";
 const SHOWN_BYTES = 300;
 const STOPS = {
   held: "The terminal was disconnected while you typed.",
-  unconfirmed: "The connection broke, and some of what you typed may not have arrived. Check the screen before you go on.",
+  unconfirmed:
+    "The connection broke, and some of what you typed may not have arrived. Check the screen before you go on.",
   left: "You left this terminal before all that you had typed was confirmed. Check the screen before you go on.",
   overflow: `A paste of over ${bytes(MAX_PENDING_BYTES)} was not sent. Upload it in the Files tab instead.`,
 };

@@ -66,7 +66,9 @@ export function TerminalTab({ sandbox }) {
 
   const others = (list.data ?? []).filter(({ id }) => id !== shell?.id);
   const isAlive = shell !== null && shell.id !== endedId;
-  const shells = [...others, ...(isAlive ? [shell] : [])].filter(({ id }) => id !== endedId).sort((a, b) => a.pid - b.pid);
+  const shells = [...others, ...(isAlive ? [shell] : [])]
+    .filter(({ id }) => id !== endedId)
+    .sort((a, b) => a.pid - b.pid);
   const choice = (each) => html`
     <button type="button" key=${each.id} class="small" aria-pressed=${each === shell} onClick=${() => choose(each)}>
       Shell ${each.pid}
