@@ -43,6 +43,7 @@ class _Exchange:
         self._tasks = tasks
         self._body_has_ended = False
         self._is_disconnected = False
+        self._is_error = False
 
     async def receive(self) -> Message:
         if self._is_disconnected:
@@ -58,8 +59,14 @@ class _Exchange:
         return message
 
     async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._is_error = message["status"] >= 400
         ends_reply = message["type"] == "http.response.body" and not message.get("more_body")
         if ends_reply and not self._body_has_ended:
+            if self._is_error:
+                # curl stops sending when it sees an error's status, and waits for the rest of the reply.
+                await self._send({**message, "more_body": True})
+                message = {"type": "http.response.body"}
             with suppress(TimeoutError):
                 async with asyncio.timeout(MAX_READ_REST_SECONDS):
                     while not self._body_has_ended:

@@ -5,11 +5,11 @@ import socket
 
 import pytest
 import uvloop
-from starlette.responses import StreamingResponse
+from starlette.responses import PlainTextResponse, StreamingResponse
 
 from hullbox.host import certificates
 from hullbox.tasks import controllers
-from hullbox.web import server
+from hullbox.web import server, unread_body
 from hullbox.web.upgrades import upgrade_of
 
 NAMES = certificates.ServerNames("hullbox.localhost", "localhost")
@@ -30,6 +30,8 @@ async def app(scope, receive, send):
         upgrade.writer.write(b"ready")
         await receive()
         upgrade.writer.write(upgrade.early_data)
+    elif scope["path"] == "/refused":
+        await PlainTextResponse("refused", 409)(scope, receive, send)
     else:
         await StreamingResponse(endless())(scope, receive, send)
 
@@ -66,6 +68,19 @@ def test_a_client_that_leaves_gives_its_slot_back(monkeypatch, caplog, request_b
 
     with_one_slot(monkeypatch, client)
     assert "Traceback" not in caplog.text
+
+
+def test_an_error_arrives_whole_while_the_body_is_outstanding_and_the_connection_stays_usable(monkeypatch):
+    async def client(connect):
+        reader, writer = await connect()
+        for _ in range(2):
+            writer.write(b"PUT /refused HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nhalf")
+            assert (await reader.readuntil(b"\r\n\r\nrefused")).startswith(b"HTTP/1.1 409")
+            writer.write(b" rest")
+        writer.close()
+
+    monkeypatch.setattr(unread_body, "MAX_READ_REST_SECONDS", 3600)
+    with_one_slot(monkeypatch, client)
 
 
 def test_bytes_sent_before_an_upgrade_is_answered_are_kept(monkeypatch):
