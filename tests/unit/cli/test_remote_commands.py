@@ -215,6 +215,16 @@ def test_cp_sends_one_file_by_the_route_that_replaces_it_in_one_step(server, tmp
     assert (request.url.params["path"], request.url.params["mode"], request.content) == ("/srv/a", "488", b"text")
 
 
+@pytest.mark.parametrize(("options", "mode"), [((), 0o755), (("-u", "root"), 0o4777)])
+def test_cp_keeps_the_set_uid_bit_and_others_right_to_write_only_for_root(server, tmp_path, options, mode):
+    (tmp_path / "a").write_text("text")
+    (tmp_path / "a").chmod(0o4777)
+    server.replies[f"GET /v1/sandboxes/{ID}/entries"] = {"type": "directory", "path": "/srv"}
+    server.replies[f"PUT /v1/sandboxes/{ID}/files"] = {}
+    cli("cp", *options, tmp_path / "a", f"{ID}:/srv")
+    assert server.requests[f"PUT /v1/sandboxes/{ID}/files"].url.params["mode"] == str(mode)
+
+
 def test_ports_lists_ports_and_prints_a_link(server):
     port = {"port": 80, "addresses": ["0.0.0.0", "::"], "process": "a\x1b[2J", "url": "http://a.test"}
     server.replies[f"GET /v1/sandboxes/{ID}/ports"] = {"ports": [port]}

@@ -92,10 +92,12 @@ class _GuestPath:
 
     def _upload_file(self, local_path: Path, guest_path: str, report: Report) -> None:
         status = local_path.stat()
+        # These are the bits that tar keeps of a directory's files.
+        mode = stat.S_IMODE(status.st_mode) if self._user == "root" else status.st_mode & 0o755
         query = {
             "path": guest_path,
             "user": self._user,
-            "mode": stat.S_IMODE(status.st_mode),
+            "mode": mode,
             "modified_at": datetime.fromtimestamp(status.st_mtime, UTC).isoformat(),
             "check_permissions": True,
         }
