@@ -225,6 +225,18 @@ def test_cp_keeps_the_set_uid_bit_and_others_right_to_write_only_for_root(server
     assert server.requests[f"PUT /v1/sandboxes/{ID}/files"].url.params["mode"] == str(mode)
 
 
+@pytest.mark.parametrize("name", ["a", "caf\udce9"], ids=["earlier release", "name that is not UTF-8"])
+def test_cp_sends_one_file_as_an_archive_if_nothing_else_can_carry_it(server, tmp_path, name):
+    (tmp_path / name).write_text("text")
+    refusal = {"message": "mode: not a query parameter here. There are: path, user."}
+    server.replies[f"GET /v1/sandboxes/{ID}/entries"] = {"type": "directory", "path": "/srv"}
+    server.replies[f"PUT /v1/sandboxes/{ID}/files"] = httpx.Response(400, json=refusal)
+    server.replies[f"PUT /v1/sandboxes/{ID}/archive"] = {}
+    cli("cp", tmp_path / name, f"{ID}:/srv")
+    with tarfile.open(fileobj=io.BytesIO(server.requests[f"PUT /v1/sandboxes/{ID}/archive"].content)) as archive:
+        assert archive.extractfile(name).read() == b"text"
+
+
 def test_ports_lists_ports_and_prints_a_link(server):
     port = {"port": 80, "addresses": ["0.0.0.0", "::"], "process": "a\x1b[2J", "url": "http://a.test"}
     server.replies[f"GET /v1/sandboxes/{ID}/ports"] = {"ports": [port]}

@@ -21,6 +21,7 @@ from hullbox.domain.errors import HostError
 from hullbox.domain.sandbox_name import SANDBOX_NAME
 
 _SANDBOX_AND_PATH = re.compile(rf"(?P<sandbox>{SANDBOX_NAME.pattern}):(?P<path>.*)", re.DOTALL)
+_NOT_UTF8 = re.compile(r"[\udc80-\udcff]")
 
 
 @click.command()
@@ -82,15 +83,18 @@ class _GuestPath:
         query = {"path": self._stat(directory or ".")["path"], "user": self._user}
         if local_path.is_file():
             (name,) = members
-            self._upload_file(local_path, posixpath.join(query["path"], name), report)
-            return
+            if self._try_upload_file(local_path, posixpath.join(query["path"], name), report):
+                return
         with archives.temporary_file() as file:
             with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
                 for name, path in members.items():
                     archive.add(path, name, filter=archives.prepare_for_guest)
             self._client.call("PUT", f"{self._route}/archive", query=query, content=archives.read_chunks(file, report))
 
-    def _upload_file(self, local_path: Path, guest_path: str, report: Report) -> None:
+    def _try_upload_file(self, local_path: Path, guest_path: str, report: Report) -> bool:
+        """Upload one file so that it changes in one step. Return False if only an archive can carry it."""
+        if _NOT_UTF8.search(guest_path):
+            return False
         status = local_path.stat()
         # These are the bits that tar keeps of a directory's files.
         mode = stat.S_IMODE(status.st_mode) if self._user == "root" else status.st_mode & 0o755
@@ -101,8 +105,15 @@ class _GuestPath:
             "modified_at": datetime.fromtimestamp(status.st_mtime, UTC).isoformat(),
             "check_permissions": True,
         }
-        with local_path.open("rb") as file:
-            self._client.call("PUT", f"{self._route}/files", query=query, content=archives.read_chunks(file, report))
+        try:
+            with local_path.open("rb") as file:
+                chunks = archives.read_chunks(file, report)
+                self._client.call("PUT", f"{self._route}/files", query=query, content=chunks)
+        except ApiError as error:
+            if str(error).startswith("mode: not a query parameter"):  # The server is of an earlier release.
+                return False
+            raise
+        return True
 
     def _local_destination(self, target: str, *, is_directory: bool) -> Path:
         """Return where the download goes. Only the user's arguments decide that, and never the guest's reply."""
