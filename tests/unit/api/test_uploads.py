@@ -84,6 +84,7 @@ async def test_a_mode_and_a_time_can_be_given(put):
     entry = await put(200, "a", mode=0o600, modified_at="2001-09-09T03:46:40+02:00")
     assert (entry["mode"], entry["modified_at"][:19]) == (0o600, "2001-09-09T01:46:40")
     assert (await put(400, "a", mode=0o10000))["message"].startswith("mode:")
+    assert (await put(400, "a", mode="0644"))["message"].startswith("mode: must be a decimal number")
 
 
 async def test_missing_directories_are_made(put, tmp_path):

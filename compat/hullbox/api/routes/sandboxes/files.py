@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, field_validator
 
 from hullbox.agent_client import filesystem, scripts
 from hullbox.agent_client.replace import WriteOptions, replace_file, require_permission
@@ -53,6 +53,13 @@ class WriteQuery(PathQuery):
     modified_at: AwareDatetime | None = None
     check_permissions: bool = False
     """With this, the user has to be allowed to write the file or its directory, and that directory has to exist."""
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _refuse_octal(cls, value: object) -> object:
+        if isinstance(value, str) and value.startswith("0") and value != "0":
+            raise ValueError("must be a decimal number without a leading 0, such as 420 for 0644")
+        return value
 
 
 IfNoneMatch = Annotated[
