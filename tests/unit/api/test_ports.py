@@ -12,6 +12,7 @@ from hullbox.agent_client.connection import Dialer
 from hullbox.config.address import Address
 from hullbox.config.endpoint import Endpoint
 from hullbox.domain.access.port_passes import PassKind, PortSigner
+from hullbox.domain.lifecycle import OnTimeout
 from hullbox.e2b import ports
 from hullbox.guest import protocol
 from tests.harness.local_agent import LocalAgent
@@ -51,6 +52,14 @@ async def test_the_listening_ports_are_listed(admin, installation, clock, monkey
     assert list(by_number) == sorted(entry["port"] for entry in listed)
     assert by_number[port]["addresses"] == ["127.0.0.1", "127.0.0.2"]
     assert by_number[port]["process"] == (Path("/proc/self/comm").read_text().strip() if version > 3 else None)
+
+
+async def test_listing_ports_wakes_no_sandbox(admin, installation):
+    sandbox = await installation.create(wake_on_traffic=True, on_timeout=OnTimeout.SUSPEND)
+    await installation.suspend(sandbox)
+    assert (await installation.get(sandbox)).wakes_on_use
+    await admin.expect(409, f"GET /v1/sandboxes/{sandbox.id}/ports")
+    assert await installation.state(sandbox) == "suspended"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
 from hullbox.api.request_checks import ApiRoute
 from hullbox.config.endpoint import port_url
 from hullbox.domain.access.port_passes import LINK_PATH, TICKET_PARAMETER, PassKind, PortSigner
-from hullbox.domain.errors import InvalidError
+from hullbox.domain.errors import ConflictError, InvalidError, SandboxNotFoundError
+from hullbox.domain.lifecycle import State
 from hullbox.guest import protocol
 
 router = APIRouter(tags=["Access"], route_class=ApiRoute)
@@ -49,8 +50,15 @@ class PortLink(Reply):
 
 @router.get("/v1/sandboxes/{id}/ports")
 async def list_ports(sandbox_id: SandboxId, request: Request, engine: EngineDep, caller: CallerDep) -> ListeningPorts:
-    """List the TCP ports on which the sandbox's programs listen, apart from Hullbox's own."""
-    agent = await engine.sandboxes.agent(caller.team_id, sandbox_id)
+    """List the TCP ports on which the sandbox's programs listen, apart from Hullbox's own. This never wakes it."""
+    sandbox = await engine.sandboxes.get(caller.team_id, sandbox_id)
+    not_running = ConflictError(f"Sandbox {sandbox_id!r} is not running. Wake it first.")
+    if sandbox.state != State.RUNNING:
+        raise not_running
+    try:
+        listeners = await list_listeners(engine.guests.agent(sandbox_id, wake=False), _OWN_PORTS)
+    except SandboxNotFoundError:
+        raise not_running from None  # Its VM has ended since it was looked up.
     return ListeningPorts(
         ports=[
             ListeningPort(
@@ -59,7 +67,7 @@ async def list_ports(sandbox_id: SandboxId, request: Request, engine: EngineDep,
                 process=listener.process,
                 url=_url_of(request, sandbox_id, listener.port),
             )
-            for listener in await list_listeners(agent, _OWN_PORTS)
+            for listener in listeners
         ]
     )
 

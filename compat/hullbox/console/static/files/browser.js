@@ -36,6 +36,7 @@ function columnsFor(place) {
     ${entry.link_target && html`<span class="quiet"> → ${entry.link_target}</span>`}
   `;
   function buttons(entry) {
+    if (entry.isAmbiguous) return html`<span class="quiet">Several files show as this name</span>`;
     const canDownload = entry.type === "file" || (isDirectory(entry) && place.hasArchives);
     return html`
       ${canDownload && html`<${Button} label="Download ${baseName(entry.path)}" run=${() => download(place, entry)}>Download<//>`}
@@ -56,9 +57,16 @@ function columnsFor(place) {
   ];
 }
 
+/** Keeps one entry for each path. A byte that is not UTF-8 is listed as "?", so a path can stand for several files. */
+function distinct(entries) {
+  const byPath = new Map();
+  for (const entry of entries) byPath.set(entry.path, { ...entry, isAmbiguous: byPath.has(entry.path) });
+  return [...byPath.values()];
+}
+
 function Listing({ place, directory, search }) {
   const ordered = useMemo(
-    () => directory.entries.toSorted((a, b) => isDirectory(b) - isDirectory(a) || compareNames(a.path, b.path)),
+    () => distinct(directory.entries).sort((a, b) => isDirectory(b) - isDirectory(a) || compareNames(a.path, b.path)),
     [directory],
   );
   const rows = ordered.filter((entry) => baseName(entry.path).toLowerCase().includes(search.toLowerCase()));

@@ -38,7 +38,6 @@ function Listening({ sandbox }) {
 }
 
 export function PortsCard({ sandbox }) {
-  // Asking a sandbox that is suspended for idleness would wake it.
   const isRunning = sandbox.state === "running";
   return html`
     <${Card} title="Ports" tools=${html`<span class="quiet">${sandbox.private_ports ? "Private" : "Public"}</span>`}>

@@ -2,7 +2,7 @@
 
 import { useLive } from "../api/live.js";
 import { get, path, post } from "../api/requests.js";
-import { routeOf } from "../sandbox/common.js";
+import { isStillRunning, routeOf } from "../sandbox/common.js";
 import { Button } from "../ui/buttons.js";
 import { confirm } from "../ui/dialogs.js";
 import { Card, Empty, Problem } from "../ui/layout.js";
@@ -49,7 +49,9 @@ export function TerminalTab({ sandbox }) {
   const [{ makeScreen, error }, setLoaded] = useState({});
   const isRunning = sandbox.state === "running";
   // Asking for the list counts as use of the sandbox, so it is not done at an interval.
-  const list = useLive((signal) => (isRunning ? listShells(sandbox, signal) : []), [isRunning, shell?.id, endedId]);
+  const list = useLive((signal) => (isRunning ? listShells(sandbox, signal) : []), [isRunning, shell?.id, endedId], {
+    onlyIf: (signal) => isStillRunning(sandbox, signal),
+  });
 
   async function open(findShell) {
     const [makeScreen, found] = await Promise.all([loadScreen(), findShell(sandbox)]);
