@@ -56,6 +56,9 @@ def test_a_screen_is_shown_and_takes_input_once_the_user_has_control(server, san
         button(page, "Wake it").click()
         wait_for_screen(page)
 
+        sh(sandbox, "pkill -x perl")
+        expect(page.get_by_role("alert")).to_have_text("The connection to the screen has ended.")
+
 
 @pytest.mark.manual
 def test_a_stream_with_a_password_asks_for_it(server, sandbox):

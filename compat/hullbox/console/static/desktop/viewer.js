@@ -41,6 +41,8 @@ export async function view(element, sandbox, { port, password, signal, onConnect
   let outcome = "absent";
   const disconnect = () => client.disconnect();
   socket.addEventListener("open", () => (outcome = "ended"));
+  // The tunnel's only text message says that the server has hung up, which noVNC would not notice.
+  socket.addEventListener("message", ({ data }) => typeof data === "string" && socket.close());
   client.addEventListener("connect", () => onConnect(client));
   client.addEventListener("securityfailure", () => (outcome = "locked"));
   client.addEventListener("credentialsrequired", () => ((outcome = "locked"), disconnect()));
