@@ -92,7 +92,7 @@ class RunCode(SandboxTool):
 async def _access_headers(api: Api, sandbox: Json) -> dict[str, str]:
     """Return the header with which the interpreter reads the sandbox's variables.
 
-    Only E2B's API gives out that token. It does not find the sandbox for an admin who acts as another team.
+    Only E2B's API gives out that token. In an earlier release, it ignores that an admin acts as another team.
     """
     try:
         return {"X-Access-Token": (await api.call("GET", f"/sandboxes/{sandbox['id']}"))["envdAccessToken"]}

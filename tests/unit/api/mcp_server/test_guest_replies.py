@@ -99,12 +99,16 @@ async def test_a_cell_gets_the_sandboxs_tokens_and_never_the_api_key(assistant, 
     assert headers["e2b-traffic-access-token"] == native["ports_token"]
 
 
-async def test_a_cell_of_an_admin_who_acts_as_another_team_is_told_what_it_lacks(connect, admin, other_team, front_end):
+async def test_a_cell_of_an_admin_who_acts_as_another_team_gets_its_variables(connect, admin, other_team, front_end):
     source = (await other_team.expect(201, "POST /v1/sandboxes"))["id"]
     await other_team.expect(201, f"POST /v1/sandboxes/{source}/snapshots", json={"name": "notebook"})
     front_end.script("POST /execute", END)
     async with connect(admin.key, headers={"Hullbox-Team": "other"}) as assistant:
-        text = await assistant.call("run_code", sandbox=await assistant.create(template="notebook"), code="1")
+        sandbox = await assistant.create(template="notebook")
+        await assistant.call("run_code", sandbox=sandbox, code="1")
+        assert front_end.requests[-1].headers["x-access-token"]
+        front_end.script(f"GET /sandboxes/{sandbox}", b"{}", status=404)  # An earlier release answers so.
+        text = await assistant.call("run_code", sandbox=sandbox, code="1")
     assert text.startswith("The cell may lack the sandbox's environment variables.")
 
 

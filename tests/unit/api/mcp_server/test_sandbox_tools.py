@@ -90,7 +90,8 @@ async def test_a_timeout_that_someone_else_chose_is_left_alone(assistant, admin,
     before = await admin.expect(201, "POST /v1/sandboxes", json=fields)
     await clock.advance(200)
     await assistant.call("get_port_url", sandbox=before["id"], port=80)
-    assert await admin.expect(200, f"GET /v1/sandboxes/{before['id']}") == before
+    after = await admin.expect(200, f"GET /v1/sandboxes/{before['id']}")
+    assert after == before | {"timeout_remaining_seconds": after["timeout_remaining_seconds"]}
 
 
 @pytest.mark.settings(max_lifetime_seconds=600)
