@@ -2,6 +2,7 @@
 
 import re
 
+from e2b import Sandbox
 from playwright.sync_api import expect
 
 from tests.harness.browser import MARKUP, button, card, console, link, notices, review, row, submit, tab_to
@@ -157,3 +158,63 @@ def test_a_named_snapshot_and_a_fork_are_offered_as_links(server, sandbox):
         button(page, "Delete golden").click()
         submit(page, "Delete")
         assert server.snapshot_ids() == []
+
+
+def test_the_page_does_not_wake_a_sandbox_that_traffic_would_wake(server):
+    sandbox_id = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True}).sandbox_id
+    with console(server, at=f"sandboxes/{sandbox_id}") as page:
+        for tab, text in (("Timeline", "Nothing listens yet"), ("Files", ".bashrc")):
+            link(page, tab).click()
+            for verb, stopped in (("Pause", "paused"), ("Suspend", "suspended")):
+                expect(page.get_by_text(text)).to_be_visible()
+                button(page, verb).click()
+                expect(state(page)).to_have_text(stopped)
+                expect(page.locator(".heading [aria-disabled=true]")).to_have_count(0)
+                assert server.state(sandbox_id) == stopped
+                button(page, "Wake").click()
+                expect(page.locator(".heading [aria-disabled=true]")).to_have_count(0)
+
+
+def test_a_double_click_does_not_reach_the_button_that_comes_under_the_pointer(server):
+    policy = {"default": "allow", "deny": ["a.test", "b.test", "c.test"]}
+    sandbox_id = server.api("POST /sandboxes", name="web", network=policy)["id"]
+    with console(server, at=f"sandboxes/{sandbox_id}/network") as page:
+        button(page, "Remove a.test").click()
+        expect(button(page, "Remove a.test")).to_have_count(0)
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+        button(page, "Remove c.test").click()
+        expect(notices(page)).to_contain_text("web: Removed c.test")
+        assert server.api(f"GET /sandboxes/{sandbox_id}/network")["deny"] == ["b.test"]
+
+
+def test_going_back_to_another_sandbox_closes_the_dialog(server):
+    for name in ("first", "second"):
+        server.api("POST /sandboxes", name=name)
+    with console(server, at="sandboxes/first") as page:
+        expect(button(page, "Change timeout")).to_be_visible()
+        page.goto(f"{server.url}/console/#/sandboxes/second")
+        expect(page.get_by_role("heading", level=1)).to_have_text("second")
+        button(page, "Change timeout").click()
+        expect(page.get_by_role("dialog")).to_be_visible()
+        page.go_back()
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        expect(page.get_by_role("heading", name="first")).to_be_focused()
+
+
+def test_a_rollback_that_is_tried_again_saves_the_work_done_meanwhile(server, sandbox):
+    checkpoints = f"/sandboxes/{sandbox.sandbox_id}/checkpoints"
+    server.api(f"POST {checkpoints}", name="clean")
+    with console(server, at=f"sandboxes/{sandbox.sandbox_id}") as page:
+        page.route("**/rollback", lambda route: route.fulfill(status=503, json={"message": "Busy"}), times=1)
+        button(card(page, "Checkpoints"), "Roll back to clean").click()
+        button(page.get_by_role("dialog"), "Roll back").click()
+        expect(page.get_by_text("Busy").locator("visible=true")).to_be_visible()
+        sandbox.files.write("meanwhile", "kept")
+        if not page.get_by_role("dialog").count():  # A slow try has closed it.
+            button(page, "Back to the form").click()
+        submit(page, "Roll back")
+        expect(notices(page)).to_contain_text("Rolled back to clean")
+    latest = server.api(f"GET {checkpoints}")["checkpoints"][-1]
+    server.api(f"POST /sandboxes/{sandbox.sandbox_id}/rollback", checkpoint=latest["id"])
+    assert sh(sandbox, "cat meanwhile") == "kept"

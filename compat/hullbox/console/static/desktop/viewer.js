@@ -15,9 +15,14 @@ async function loadClient() {
     (name) => encodings[name],
   );
   // A server uses JPEG inside the Tight encoding only if the client names a quality.
-  const isQuality = (code) => code >= encodings.pseudoEncodingQualityLevel0 && code <= encodings.pseudoEncodingQualityLevel9;
+  const isQuality = (code) =>
+    code >= encodings.pseudoEncodingQualityLevel0 && code <= encodings.pseudoEncodingQualityLevel9;
   const offer = RFB.messages.clientEncodings;
-  RFB.messages.clientEncodings = (socket, codes) => offer(socket, codes.filter((code) => !unwanted.includes(code) && !isQuality(code)));
+  RFB.messages.clientEncodings = (socket, codes) =>
+    offer(
+      socket,
+      codes.filter((code) => !unwanted.includes(code) && !isQuality(code)),
+    );
   return RFB;
 }
 
@@ -36,6 +41,8 @@ export async function view(element, sandbox, { port, password, signal, onConnect
   let outcome = "absent";
   const disconnect = () => client.disconnect();
   socket.addEventListener("open", () => (outcome = "ended"));
+  // The tunnel's only text message says that the server has hung up, which noVNC would not notice.
+  socket.addEventListener("message", ({ data }) => typeof data === "string" && socket.close());
   client.addEventListener("connect", () => onConnect(client));
   client.addEventListener("securityfailure", () => (outcome = "locked"));
   client.addEventListener("credentialsrequired", () => ((outcome = "locked"), disconnect()));

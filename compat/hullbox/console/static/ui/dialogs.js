@@ -1,6 +1,6 @@
 // Shows dialogs. Each is rendered apart from the page, so no refresh of the page touches what has been typed in it.
 
-import { act } from "./actions.js";
+import { act, isRepeatedClick } from "./actions.js";
 import { notify } from "./notices.js";
 import { html, render, useId, useRef, useState } from "./view.js";
 
@@ -9,6 +9,11 @@ const SLOW_MS = 2000;
 export function closeDialogs() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
 }
+
+// After the browser's Back button, a form would seem to be about the page that is now behind it.
+addEventListener("hashchange", () => {
+  for (const dialog of document.querySelectorAll("dialog.acts")) dialog.close();
+});
 
 function Form({ dialog, title, body, verb, cancel = "Cancel", kind = "primary", submit, slow, state }) {
   const [problem, setProblem] = useState(null);
@@ -51,13 +56,14 @@ function Form({ dialog, title, body, verb, cancel = "Cancel", kind = "primary", 
   }
 
   const close = () => dialog.close();
+  const ignoreRepeat = (event) => isRepeatedClick(event) && event.preventDefault();
   return html`
     <form class="stack" onSubmit=${onSubmit}>
       <h2 id=${titleId}>${title}</h2>
       ${body} ${problem && html`<p class="banner failure" role="alert">${problem}</p>`}
       <div class="row choices">
         <button type="button" autofocus=${kind === "danger"} onClick=${close}>${isBusy ? "Close" : cancel}</button>
-        ${verb && html`<button class=${kind} aria-disabled=${isBusy}>${verb}</button>`}
+        ${verb && html`<button class=${kind} aria-disabled=${isBusy} onClick=${ignoreRepeat}>${verb}</button>`}
       </div>
     </form>
   `;
@@ -72,13 +78,18 @@ function Form({ dialog, title, body, verb, cancel = "Cancel", kind = "primary", 
 export function openDialog(options) {
   const dialog = document.createElement("dialog");
   const state = {};
+  // The browser gives the focus back to the button that opened the dialog, but that may be deleted with its row.
+  const aroundOpener = [document.activeElement.closest("[tabindex]"), document.querySelector("main")];
   dialog.classList.toggle("wide", Boolean(options.isWide));
+  dialog.classList.toggle("acts", Boolean(options.verb));
   render(html`<${Form} dialog=${dialog} state=${state} ...${options} />`, dialog);
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => {
       dialog.remove();
+      const nearest = aroundOpener.find((element) => element?.isConnected);
+      if (document.activeElement === document.body) nearest?.focus({ preventScroll: true });
       if (!state.isSubmitting) render(null, dialog);
       resolve(state.result);
     });
