@@ -7,11 +7,13 @@ Hullbox, or a smaller case of it. The two are sampled alternately in one run, an
 `results.SampleSizes`, and yields `results.Measurement`s:
 
 - `latency` times creating a sandbox, running a command and suspending.
+- `requests` measures the server's CPU time for a request to a port and for a command.
 - `transfers` times uploads and downloads.
 - `gateway` measures the gateway's throughput, with no VM.
 - `scale` measures what grows with the number of sandboxes, on a server that `scratch_server` starts.
 
 `null_server` is the baseline for the cost of the SDK and of HTTP. `subprocesses` runs it in a process of its own.
+`cpu` counts the server's CPU time, and its baseline is `floor_server`.
 
 Results are compared between releases, so a change here must not alter what is timed.
 """

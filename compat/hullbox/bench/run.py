@@ -12,6 +12,7 @@ from e2b import AuthenticationException, BuildException, SandboxException
 from hullbox.bench import latency
 from hullbox.bench.checkpoints import measure_checkpoints
 from hullbox.bench.gateway import measure_gateway
+from hullbox.bench.requests import measure_request_cpu
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
 from hullbox.bench.target import Target
@@ -27,6 +28,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "first-echo": latency.measure_first_command,
     "echo": latency.measure_command,
     "timeline": measure_timeline,
+    "request-cpu": measure_request_cpu,
     "transfers": measure_transfers,
     "suspend": latency.measure_suspend,
     "checkpoints": measure_checkpoints,
@@ -62,7 +64,7 @@ def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Pro
 
 
 def _reason_to_skip(name: str, target: Target) -> str | None:
-    if name in ("gateway", "scale") and (target.settings is None or os.geteuid() != 0):
+    if name in ("request-cpu", "gateway", "scale") and (target.settings is None or os.geteuid() != 0):
         return "It needs root on the server's own machine"
     if name == "checkpoints" and target.settings is None:
         return "It needs a Hullbox on this machine"

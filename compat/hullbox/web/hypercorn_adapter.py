@@ -1,4 +1,4 @@
-"""Speaks HTTP/1.1 on a connection, with Hypercorn. No other module imports Hypercorn.
+"""Speaks HTTP/1.1 on a connection, with Hypercorn. No other module of the server imports Hypercorn.
 
 Hypercorn has no public way to serve one accepted connection, or to change its handling of upgrades, so this module
 uses its internals. pyproject.toml therefore bounds its version, and `tests/unit/web/test_hypercorn_adapter.py` fails
