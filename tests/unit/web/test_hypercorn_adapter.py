@@ -48,7 +48,8 @@ def test_hypercorn_has_every_setting_that_we_set():
 def test_no_other_module_imports_hypercorn():
     sources = [*REPOSITORY.glob("core/**/*.py"), *REPOSITORY.glob("compat/**/*.py")]
     importers = [path.name for path in sources if re.search(r"(from|import) hypercorn\b", path.read_text())]
-    assert importers == ["hypercorn_adapter.py"]
+    # The benchmark's floor is a plain Hypercorn server, which uses none of the internals.
+    assert sorted(importers) == ["floor_server.py", "hypercorn_adapter.py"]
 
 
 async def app(scope, receive, send):
