@@ -42,6 +42,10 @@ class Database(ABC):
         This is for writes that a client waits for. The function may run in another thread.
         """
 
+    def data_version(self) -> int | None:
+        """Return a number that changes with each commit of any process, or None if that cannot be told at once."""
+        return None
+
 
 def schema_revision(connection: Connection) -> str | None:
     """Return the revision of the database's schema, or None if it has no schema yet."""

@@ -186,6 +186,10 @@ class SandboxStore:
             row = await session.get(SandboxRow, sandbox_id)
         return sandbox_from_row(row) if row else None
 
+    def data_version(self) -> int | None:
+        """Return a number that stays the same only while no record changes, or None if the database has none."""
+        return self._database.data_version()
+
     async def with_idempotency_key(self, team_id: str, key: str) -> Sandbox | None:
         """Return the sandbox that the team created with this key, even if it has been deleted since."""
         statement = select(SandboxRow).where(SandboxRow.team_id == team_id, SandboxRow.idempotency_key == key)

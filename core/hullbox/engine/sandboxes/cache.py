@@ -1,4 +1,4 @@
-"""Keeps running sandboxes usable while PostgreSQL is unreachable."""
+"""Saves requests to a sandbox a read of SQLite, and keeps running sandboxes usable while PostgreSQL is unreachable."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
 from hullbox.store.sandboxes import SandboxStore
 
 _MAX_CACHED = 10_000
+_MAX_CURRENT = 256
 
 
 class SandboxCache:
@@ -24,13 +25,16 @@ class SandboxCache:
         self._is_database_down = is_database_down
         self._limit = _MAX_CACHED if is_enabled else 0
         self._running: OrderedDict[str, Sandbox] = OrderedDict()
+        self._version: int | None = None
+        self._current: dict[str, Sandbox] = {}
+        """These records were read at that version of the database, and are exact for as long as it lasts."""
 
     async def get(self, sandbox_id: str) -> Sandbox:
         # A database that drops packets would make each request wait for its timeout.
         if sandbox_id in self._running and self._is_database_down():
             return self._running[sandbox_id]
         try:
-            sandbox = await self._store.get(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
+            sandbox = await self._read(sandbox_id) if SANDBOX_ID.fullmatch(sandbox_id) else None
         except UnavailableError:
             if sandbox_id in self._running:
                 return self._running[sandbox_id]
@@ -42,4 +46,18 @@ class SandboxCache:
             self._running[sandbox_id] = sandbox
             if len(self._running) > self._limit:
                 self._running.popitem(last=False)
+        return sandbox
+
+    async def _read(self, sandbox_id: str) -> Sandbox | None:
+        version = self._store.data_version()
+        if version is None:
+            return await self._store.get(sandbox_id)
+        if version != self._version:
+            self._version = version
+            self._current = {}
+        # If a commit comes during the read, the record goes into a dictionary that no later call consults.
+        current = self._current
+        sandbox = current.get(sandbox_id) or await self._store.get(sandbox_id)
+        if sandbox and len(current) < _MAX_CURRENT:
+            current[sandbox_id] = sandbox
         return sandbox

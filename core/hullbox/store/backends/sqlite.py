@@ -57,6 +57,7 @@ class Sqlite(Database):
         self._blocking_thread = ThreadPoolExecutor(1)
         # SQLite allows one writer at a time. Queueing here is quicker than its own sleeping and retrying.
         self._write_lock = asyncio.Lock()
+        self._version_reader: sqlite3.Connection | None = None
 
     async def migrate(self) -> None:
         try:
@@ -65,7 +66,18 @@ class Sqlite(Database):
         except DatabaseError as error:
             raise HostError(f"Cannot open the database {self._path}: {error.orig}. It was left as it is.") from None
 
+    def data_version(self) -> int | None:
+        # This takes microseconds, and with no timeout it never waits for a lock. So it needs no thread.
+        try:
+            if self._version_reader is None:
+                self._version_reader = sqlite3.connect(self._path, timeout=0)
+            return int(self._version_reader.execute("PRAGMA data_version").fetchall()[0][0])
+        except sqlite3.Error:
+            return None
+
     async def close(self) -> None:
+        if self._version_reader:
+            self._version_reader.close()
         await self._engine.dispose()
         await asyncio.wrap_future(self._blocking_thread.submit(self._blocking_engine.dispose))
         self._blocking_thread.shutdown()
