@@ -4,13 +4,14 @@ import asyncio
 import socket
 import ssl
 import struct
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from functools import cache
 from typing import Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from hullbox.agent_client.spare_sockets import SpareSocket
 from hullbox.domain.errors import HullboxError, TooLargeError
 from hullbox.guest import protocol
 from hullbox.guest.protocol import Code, Kind, Message, ProtocolError, RefusedError
@@ -35,6 +36,7 @@ MAX_CONNECTIONS = 2048
 _MAX_ERROR_CHARACTERS = 8192
 _BUFFER_BYTES = 128 * 1024
 _PAUSE_AFTER_PING_SECONDS = 0.01
+_SPARE_CONNECT_SECONDS = 0.5
 # These are values of SO_LINGER.
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _FIN_ON_CLOSE = struct.pack("ii", 0, 0)
@@ -237,22 +239,45 @@ class Dialer:
         """Connect to a port of the guest's, for the length of the block."""
         if len(self._connections) + len(self._dial_deadlines) >= MAX_CONNECTIONS:
             raise RefusedError(Code.EXHAUSTED, f"this sandbox already has {MAX_CONNECTIONS} open requests")
+        with self.using(await self._dial(port)) as connection:
+            yield connection
+
+    @contextmanager
+    def using(self, connection: Connection) -> Iterator[Connection]:
+        """Have `fail` apply to a connection during the block, and then close it."""
+        failures_before = self._failure_count
+        self._connections.add(connection)
+        try:
+            yield connection
+        except AgentError:
+            self._raise_if_failed_since(failures_before)
+            raise
+        finally:
+            self._connections.remove(connection)
+            connection.writer.transport.abort()
+
+    def _raise_if_failed_since(self, failures_before: int) -> None:
+        if failures_before != self._failure_count:
+            raise self._make_error() from None
+
+    async def _dial(self, port: int, *, is_retry: bool = False) -> Connection:
         guest_socket = await self._fresh_socket()
         failures_before = self._failure_count
+        spare = guest_socket if isinstance(guest_socket, SpareSocket) and not is_retry else None
         try:
-            connection = await self._connect(guest_socket, port)
-            self._connections.add(connection)
-            try:
-                if failures_before != self._failure_count:
-                    raise AgentError
-                yield connection
-            finally:
-                self._connections.remove(connection)
-                connection.writer.transport.abort()
-        except AgentError:
-            if failures_before != self._failure_count:
-                raise self._make_error() from None
-            raise
+            timeout_seconds = _SPARE_CONNECT_SECONDS if spare else self._timeout_seconds
+            connection = await self._connect(guest_socket, port, timeout_seconds)
+        except OSError as error:
+            if spare is None or isinstance(error, ConnectionRefusedError):
+                self._raise_if_failed_since(failures_before)
+                raise NotListeningError("The sandbox's agent does not accept connections") from None
+            # The VM may have been frozen or killed since the socket was made, and only its worker can say so.
+            spare.discard_batch()
+            return await self._dial(port, is_retry=True)
+        if failures_before != self._failure_count:
+            connection.writer.transport.abort()
+            raise self._make_error()
+        return connection
 
     async def _fresh_socket(self) -> socket.socket | RemoteSocket:
         """Get a socket. One that was asked for before a call of `fail` may belong to the VM that is gone."""
@@ -263,10 +288,12 @@ class Dialer:
                 return guest_socket
             guest_socket.close()
 
-    async def _connect(self, guest_socket: socket.socket | RemoteSocket, port: int) -> Connection:
+    async def _connect(
+        self, guest_socket: socket.socket | RemoteSocket, port: int, timeout_seconds: float
+    ) -> Connection:
         loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(self._timeout_seconds) as deadline:
+            async with asyncio.timeout(timeout_seconds) as deadline:
                 self._dial_deadlines.add(deadline)
                 try:
                     reader = Reader(_BUFFER_BYTES)
@@ -278,10 +305,8 @@ class Dialer:
                     writer = asyncio.StreamWriter(transport, stream_protocol, reader, loop)
                 finally:
                     self._dial_deadlines.remove(deadline)
-        except BaseException as error:
+        except BaseException:
             guest_socket.close()
-            if isinstance(error, OSError):
-                raise NotListeningError("The sandbox's agent does not accept connections") from None
             raise
         return Connection(reader, writer, self._timeout_seconds, self._large_frame_lock)
 

@@ -6,6 +6,8 @@ The client sends a sandbox's id over a Unix socket, and gets one packet back. Th
 - `not here`, if the sandbox does not run on this worker.
 - Any other text, which says why the sandbox cannot be reached now.
 
+With ` batch` after the id, the client asks for several sockets of one kind, to use one after another.
+
 The client then talks to the guest directly, so no byte of a guest's passes through root.
 """
 
@@ -22,21 +24,25 @@ from hullbox.tasks.background import readable
 
 log = logging.getLogger(__name__)
 
+BATCH_SIZE = 8
+"""No reply has more sockets than this."""
 _MAX_PACKET_BYTES = 256
-_MAX_SOCKETS = 8
 _TIMEOUT_SECONDS = 30
 _RETRY_SECONDS = 0.05
 _ACCEPT_RETRY_SECONDS = 1
 _OUT_OF_DESCRIPTORS = "The server is out of file descriptors. Raise its limit on open files."
 _HERE = b"here"
 _NOT_HERE = b"not here"
+_BATCH_SUFFIX = " batch"
 
 SocketFactory = Callable[[str], list[socket.socket]]
 """This makes the sockets for a sandbox's id, or raises `SandboxNotFoundError` or `UnavailableError`."""
 
 
 @asynccontextmanager
-async def serve(path: Path, make_sockets: SocketFactory) -> AsyncIterator[None]:
+async def serve(
+    path: Path, make_sockets: SocketFactory, make_batch: SocketFactory | None = None
+) -> AsyncIterator[None]:
     """Answer clients on a Unix socket at that path until the context ends."""
     loop = asyncio.get_running_loop()
     clients: set[socket.socket] = set()
@@ -64,7 +70,11 @@ async def serve(path: Path, make_sockets: SocketFactory) -> AsyncIterator[None]:
     def answer(client: socket.socket) -> None:
         try:
             if request := client.recv(_MAX_PACKET_BYTES):
-                _send_reply(client, request.decode(errors="replace"), make_sockets)
+                text = request.decode(errors="replace")
+                if make_batch and text.endswith(_BATCH_SUFFIX):
+                    _send_reply(client, text.removesuffix(_BATCH_SUFFIX), make_batch)
+                else:
+                    _send_reply(client, text, make_sockets)
         except OSError:
             request = b""
         if not request:
@@ -116,6 +126,12 @@ class HandoffClient:
             raise UnavailableError(_OUT_OF_DESCRIPTORS)
         return sockets
 
+    async def batch(self, sandbox_id: str) -> list[socket.socket]:
+        """Do as `sockets` does, but ask for a batch."""
+        with suppress(SandboxNotFoundError):  # A worker of an earlier release takes the whole request for an id.
+            return await self.sockets(sandbox_id + _BATCH_SUFFIX)
+        return await self.sockets(sandbox_id)
+
     def close(self) -> None:
         """Close the connection. The next request opens a new one."""
         if self._connection:
@@ -135,7 +151,7 @@ class HandoffClient:
                 self._connection.connect(str(self._path))
             self._connection.send(sandbox_id.encode())
             await readable(self._connection)
-            reply, descriptors, _, _ = socket.recv_fds(self._connection, _MAX_PACKET_BYTES, _MAX_SOCKETS)
+            reply, descriptors, _, _ = socket.recv_fds(self._connection, _MAX_PACKET_BYTES, BATCH_SIZE)
             if not reply:
                 raise ConnectionResetError
         except BaseException:

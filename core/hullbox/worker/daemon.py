@@ -91,7 +91,11 @@ async def running(settings: Settings, trusted_certificate: str, cluster_id: str 
 
         # The front end or the relay asks for sockets to guests, and the gateway for the listeners of their egress.
         await undo.enter_async_context(
-            handoff.serve(layout.handoff_socket, lambda sandbox_id: [queries.new_tcp_socket(manager, sandbox_id)])
+            handoff.serve(
+                layout.handoff_socket,
+                lambda sandbox_id: [queries.new_tcp_socket(manager, sandbox_id)],
+                partial(queries.new_tcp_sockets, manager, count=handoff.BATCH_SIZE),
+            )
         )
         await undo.enter_async_context(
             handoff.serve(layout.listeners_socket, partial(queries.take_egress_listeners, manager))

@@ -2,8 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -50,8 +50,22 @@ class GuestConnections:
 
         With `wake`, the sandbox is woken if it is suspended between the caller's look at it and a connection.
         """
-        new_dialer = Dialer(partial(self._socket, sandbox_id, wake))
-        return Agent(self._dialers.setdefault((sandbox_id, wake), new_dialer))
+        return Agent(self.dialer(sandbox_id, wake=wake))
+
+    def dialer(self, sandbox_id: str, *, wake: bool = False) -> Dialer:
+        """Return the dialer of the client that `agent` returns."""
+        dialer = self._dialers.get((sandbox_id, wake))
+        if dialer is None:
+            dialer = self._dialers[sandbox_id, wake] = Dialer(partial(self._socket, sandbox_id, wake))
+        return dialer
+
+    @contextmanager
+    def without_reuse(self, sandbox_id: str) -> Iterator[None]:
+        """Hold nothing ready for the sandbox's requests during the block, which may stop, save or replace its VM."""
+        with ExitStack() as undo:
+            if spares := self._workers.spare_sockets(sandbox_id):
+                undo.enter_context(spares.disabled())
+            yield
 
     def delay_until(self, sandbox_id: str, ready: asyncio.Task[None]) -> None:
         """Make this replica's connections to the sandbox wait until the task has ended."""
@@ -104,6 +118,8 @@ class GuestConnections:
         self.recheck_timer.set_in()
 
     def _fail(self, sandbox_id: str, make_error: Callable[[], Exception]) -> None:
+        if spares := self._workers.spare_sockets(sandbox_id):
+            spares.discard()
         for wake in (False, True):
             if dialer := self._dialers.get((sandbox_id, wake)):
                 dialer.fail(make_error)

@@ -4,9 +4,12 @@ import socket
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection
 from enum import StrEnum
+from functools import partial
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from hullbox.agent_client.connection import RemoteSocket
+from hullbox.agent_client.spare_sockets import SpareSockets
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.machine import BuiltInDisk, Machine
 from hullbox.domain.measures import WorkerMeasures
@@ -126,6 +129,10 @@ class WorkerDirectory(ABC):
     async def dial(self, sandbox_id: str) -> socket.socket | RemoteSocket:
         """Return an unconnected socket from which the sandbox's guest can be reached."""
 
+    def spare_sockets(self, sandbox_id: str) -> SpareSockets | None:
+        """Return the sockets that `dial` holds ready for the sandbox, or None if it never holds any."""
+        return None
+
     @abstractmethod
     def schedule(self, number: int | None, task: WorkerTask, within_seconds: float = 0) -> None:
         """Have the task done for that worker within the given time."""
@@ -137,6 +144,8 @@ class LocalWorkerDirectory(WorkerDirectory):
     def __init__(self, worker: WorkerHandle, handoff: HandoffClient) -> None:
         self._worker = worker
         self._handoff = handoff
+        # Each of these lasts as long as it is in use or has sockets.
+        self._spares: WeakValueDictionary[str, SpareSockets] = WeakValueDictionary()
 
     async def get(self, number: int | None) -> WorkerHandle:
         return self._worker
@@ -171,7 +180,16 @@ class LocalWorkerDirectory(WorkerDirectory):
         return {status.name: measures} if measures else {}
 
     async def dial(self, sandbox_id: str) -> socket.socket:
-        return (await self._handoff.sockets(sandbox_id))[0]
+        return await self.spare_sockets(sandbox_id).take()
+
+    def spare_sockets(self, sandbox_id: str) -> SpareSockets:
+        spares = self._spares.get(sandbox_id)
+        if spares is None:
+            spares = self._spares[sandbox_id] = SpareSockets(partial(self._fetch_sockets, sandbox_id))
+        return spares
 
     def schedule(self, number: int | None, task: WorkerTask, within_seconds: float = 0) -> None:
         self._worker.timers[task].set_in(within_seconds)
+
+    async def _fetch_sockets(self, sandbox_id: str, is_batch: bool) -> list[socket.socket]:
+        return await (self._handoff.batch if is_batch else self._handoff.sockets)(sandbox_id)

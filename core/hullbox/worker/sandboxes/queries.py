@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Iterable
+from contextlib import ExitStack
 
 from hullbox.agent_client.client import Agent
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
@@ -83,10 +84,17 @@ def new_tcp_socket(manager: SandboxManager, sandbox_id: str) -> socket.socket:
         raise UnavailableError("The sandbox is paused because the server has nearly no memory left")
     sandbox.activity.mark_used()
     sandbox.liveness.expect_answer()
-    guest_socket = sandbox.vm.resources.namespace.tcp_socket()
-    for level, option, value in _KEEPALIVE_OPTIONS:
-        guest_socket.setsockopt(level, option, value)
-    return guest_socket
+    return _with_keepalive(sandbox.vm.resources.namespace.tcp_socket())
+
+
+def new_tcp_sockets(manager: SandboxManager, sandbox_id: str, count: int) -> list[socket.socket]:
+    """Do as `new_tcp_socket` does, for several sockets at once."""
+    with ExitStack() as undo:
+        sockets = [undo.enter_context(new_tcp_socket(manager, sandbox_id))]
+        with manager.running[sandbox_id].vm.resources.namespace.entered():
+            sockets += [_with_keepalive(undo.enter_context(socket.socket())) for _ in range(count - 1)]
+        undo.pop_all()
+    return sockets
 
 
 def take_egress_listeners(manager: SandboxManager, sandbox_id: str) -> list[socket.socket]:
@@ -96,6 +104,12 @@ def take_egress_listeners(manager: SandboxManager, sandbox_id: str) -> list[sock
 
 def agent_of(manager: SandboxManager, sandbox_id: str) -> Agent:
     return _running_sandbox(manager, sandbox_id).vm.agent
+
+
+def _with_keepalive(guest_socket: socket.socket) -> socket.socket:
+    for level, option, value in _KEEPALIVE_OPTIONS:
+        guest_socket.setsockopt(level, option, value)
+    return guest_socket
 
 
 def _running_sandbox(manager: SandboxManager, sandbox_id: str) -> RunningSandbox:
