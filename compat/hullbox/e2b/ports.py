@@ -12,9 +12,10 @@ from hullbox.domain.sandbox import Ingress, Sandbox
 from hullbox.e2b.cells import is_cell, recording_cell
 from hullbox.e2b.dispatch import ToPort
 from hullbox.e2b.port_links import BrowserRequest, for_own_origin_only, without_cookie
+from hullbox.e2b.port_request import PortRequest
 from hullbox.engine.engine import Engine
 from hullbox.http_proxy.headers import Headers as RawHeaders
-from hullbox.web.proxy import Exchange, UpstreamError, forwarded_headers
+from hullbox.web.proxy import forwarded_headers
 
 TOKEN_HEADER = "e2b-traffic-access-token"
 
@@ -60,17 +61,10 @@ class Ports:
         await self._engine.checkpoints.before_command(sandbox)
 
     async def _forward(self, ingress: Ingress, target: ToPort, scope: Scope, receive: Receive, send: Send) -> None:
-        dialer = self._engine.guests.agent(target.sandbox_id, wake=True).dialer
-        async with ports.connect(dialer, target.port, loopback=ingress.loopback) as connection:
-            if target.port in ingress.tls_ports:
-                try:
-                    await connection.start_tls()
-                except OSError:
-                    raise UpstreamError("The port is listed in httpsPorts, and its server does not speak TLS") from None
-            headers = _headers_for_guest(scope, ingress, target.port)
-            if "e2b-sandbox-port" in Headers(scope=scope):
-                send = _with_isolation_headers(send)
-            await Exchange(connection.reader, connection.writer).run(scope, headers, receive, send)
+        if "e2b-sandbox-port" in Headers(scope=scope):
+            send = _with_isolation_headers(send)
+        headers = _headers_for_guest(scope, ingress, target.port)
+        await PortRequest(self._engine.guests, ingress, target, scope, headers).forward(receive, send)
 
 
 def _require_token(scope: Scope, expected: str) -> None:

@@ -15,11 +15,17 @@ from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
 from hypercorn.typing import ASGIFramework
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
 
 from hullbox.web import upgrades
 
 log = logging.getLogger(__name__)
+_END_KEY = "hullbox.connection_end"
+
+
+def connection_end(scope: Scope) -> asyncio.Future[None] | None:
+    """Return the future that the requests of one connection share, which is done when that ends. Never await it."""
+    return cast(asyncio.Future[None] | None, scope.get("state", {}).get(_END_KEY))
 
 
 class Http1Server:
@@ -39,7 +45,11 @@ class Http1Server:
     async def serve_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Answer requests until the connection ends."""
         loop = asyncio.get_running_loop()
-        await _Connection(self._app, loop, self._config, self._context, {}, reader, writer)
+        ended: asyncio.Future[None] = loop.create_future()
+        try:
+            await _Connection(self._app, loop, self._config, self._context, {_END_KEY: ended}, reader, writer)
+        finally:
+            ended.set_result(None)
 
     async def begin_shutdown(self) -> None:
         """Close idle connections now, and each of the others when its reply ends."""

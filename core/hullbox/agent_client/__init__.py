@@ -3,7 +3,7 @@
 `client.Agent` stands for one guest. It groups the operations by subject, in `processes`, `filesystem`, `transfer` and
 `history`. Each operation opens a connection of its own through a `connection.Dialer`. The worker uses this client to
 bring a VM up, and the engine to serve requests. Each gives the dialer its own way to get a socket in the VM's network
-namespace.
+namespace. `spare_sockets` gets those in batches, and `kept_connections` holds idle connections to ports.
 
 Other modules build on those operations. `ports` connects to the servers in a guest, and `listeners` finds them.
 `compose` joins files in it, and `replace` writes one in a single step.

@@ -84,6 +84,12 @@ class Reader(asyncio.StreamReader):
     """Delivers what arrived before a reset, which asyncio would drop. A server may answer and then reset."""
 
     was_reset = False
+    _buffer: bytearray
+
+    @property
+    def is_quiet(self) -> bool:
+        """Tell whether all that has arrived has been read, and the stream has neither ended nor failed."""
+        return not self._buffer and not self.at_eof() and self.exception() is None
 
     def set_exception(self, exc: Exception) -> None:
         if isinstance(exc, OSError):
@@ -108,6 +114,13 @@ class Connection:
         self.writer = writer
         self.timeout_seconds = timeout_seconds
         self.received_bytes = 0
+        self.is_kept = False
+        """`KeptConnections` has taken the connection over, so it outlasts the block that has used it."""
+
+    @property
+    def is_quiet(self) -> bool:
+        """Tell whether the connection is open both ways, with nothing left to read."""
+        return self.reader.is_quiet and not self.writer.is_closing()
 
     def close_gently(self) -> None:
         """End with a FIN when the connection is closed. Servers other than the agent log a reset as an error."""
@@ -244,7 +257,7 @@ class Dialer:
 
     @contextmanager
     def using(self, connection: Connection) -> Iterator[Connection]:
-        """Have `fail` apply to a connection during the block, and then close it."""
+        """Have `fail` apply to a connection during the block, and then close it unless it is kept."""
         failures_before = self._failure_count
         self._connections.add(connection)
         try:
@@ -254,7 +267,8 @@ class Dialer:
             raise
         finally:
             self._connections.remove(connection)
-            connection.writer.transport.abort()
+            if not connection.is_kept:
+                connection.writer.transport.abort()
 
     def _raise_if_failed_since(self, failures_before: int) -> None:
         if failures_before != self._failure_count:

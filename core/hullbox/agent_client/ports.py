@@ -1,8 +1,8 @@
 """Opens TCP connections to the servers that listen in a guest."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 from hullbox.agent_client.connection import MAX_CONNECTIONS, Connection, Dialer, NotListeningError, Reply
 from hullbox.domain.errors import HullboxError
@@ -25,22 +25,42 @@ async def connect(dialer: Dialer, port: int, *, loopback: bool) -> AsyncIterator
 
     With `loopback`, a server on the guest's 127.0.0.1 or ::1 is reached too, through the agent.
     """
-    if dialer.port_connections >= MAX_PORT_CONNECTIONS:
-        raise RefusedError(Code.EXHAUSTED, f"this sandbox's ports already have {MAX_PORT_CONNECTIONS} connections")
-    dialer.port_connections += 1
-    try:
+    with _counted(dialer):
         async with AsyncExitStack() as cleanup:
             for delay in _RETRY_DELAYS_SECONDS:
-                await asyncio.sleep(delay)
+                if delay:
+                    await asyncio.sleep(delay)
                 connection = await _try_to_connect(dialer, port, loopback, cleanup)
                 if connection:
                     yield connection
                     # An error skips this. A client that has left must cause a reset, so that the guest lets go too.
-                    connection.close_gently()
+                    _close_gently_unless_kept(connection)
                     return
+    raise PortClosedError(f"Nothing listens on port {port}")
+
+
+@contextmanager
+def reuse(dialer: Dialer, connection: Connection) -> Iterator[None]:
+    """Treat a connection that was kept as `connect` treats a new one."""
+    with dialer.using(connection), _counted(dialer):
+        yield
+        _close_gently_unless_kept(connection)
+
+
+def _close_gently_unless_kept(connection: Connection) -> None:
+    if not connection.is_kept:
+        connection.close_gently()
+
+
+@contextmanager
+def _counted(dialer: Dialer) -> Iterator[None]:
+    if dialer.port_connections >= MAX_PORT_CONNECTIONS:
+        raise RefusedError(Code.EXHAUSTED, f"this sandbox's ports already have {MAX_PORT_CONNECTIONS} connections")
+    dialer.port_connections += 1
+    try:
+        yield
     finally:
         dialer.port_connections -= 1
-    raise PortClosedError(f"Nothing listens on port {port}")
 
 
 async def _try_to_connect(dialer: Dialer, port: int, loopback: bool, cleanup: AsyncExitStack) -> Connection | None:

@@ -1,6 +1,7 @@
 """Writes to asyncio streams, and copies from one to another."""
 
 import asyncio
+import socket
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
@@ -26,6 +27,15 @@ async def send(writer: asyncio.StreamWriter, data: bytes) -> None:
     """Queue the data, and wait until the stream has room for more."""
     write(writer, data)
     await writer.drain()
+
+
+def acknowledge_promptly(writer: asyncio.StreamWriter) -> None:
+    """Have the kernel acknowledge at once whatever arrives on a TCP connection until the next write.
+
+    A peer that uses Nagle's algorithm holds back its second write until then, which would otherwise take 40 ms.
+    """
+    if not writer.is_closing():
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 async def copy(

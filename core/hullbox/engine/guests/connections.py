@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import Dialer, RemoteSocket
+from hullbox.agent_client.kept_connections import KeptConnections
 from hullbox.domain.errors import SandboxNotFoundError, SandboxStoppedError, UnavailableError
 from hullbox.domain.lifecycle import State
 from hullbox.engine.coordinator import Coordinator, Topic
@@ -36,6 +37,7 @@ class GuestConnections:
         self._wake = wake
         # A dialer lasts only as long as a request uses it, so an idle sandbox costs nothing here.
         self._dialers: WeakValueDictionary[tuple[str, bool], Dialer] = WeakValueDictionary()
+        self._kept: WeakValueDictionary[str, KeptConnections] = WeakValueDictionary()
         self._not_ready: dict[str, asyncio.Task[None]] = {}
         coordinator.listen(Topic.DISCONNECT, self._on_disconnect)
         self._unchecked_ids: set[str] = set()
@@ -59,12 +61,26 @@ class GuestConnections:
             dialer = self._dialers[sandbox_id, wake] = Dialer(partial(self._socket, sandbox_id, wake))
         return dialer
 
+    def kept_connections(self, sandbox_id: str) -> KeptConnections | None:
+        """Return the idle connections to the sandbox's ports.
+
+        A cluster keeps none. Another replica could save the VM with one open, and its server would wait on it for ever.
+        """
+        if self._coordinator.has_other_replicas:
+            return None
+        kept = self._kept.get(sandbox_id)
+        if kept is None:
+            kept = self._kept[sandbox_id] = KeptConnections()
+        return kept
+
     @contextmanager
     def without_reuse(self, sandbox_id: str) -> Iterator[None]:
         """Hold nothing ready for the sandbox's requests during the block, which may stop, save or replace its VM."""
         with ExitStack() as undo:
             if spares := self._workers.spare_sockets(sandbox_id):
                 undo.enter_context(spares.disabled())
+            if kept := self.kept_connections(sandbox_id):
+                undo.enter_context(kept.disabled())
             yield
 
     def delay_until(self, sandbox_id: str, ready: asyncio.Task[None]) -> None:
@@ -103,6 +119,8 @@ class GuestConnections:
 
     def disconnect_all(self) -> None:
         """End this replica's requests to all sandboxes, because it is stopping."""
+        for kept in list(self._kept.values()):
+            kept.close_all()
         for dialer in list(self._dialers.values()):
             dialer.fail(partial(UnavailableError, "The server is stopping. The sandbox and its commands run on."))
 
@@ -120,6 +138,8 @@ class GuestConnections:
     def _fail(self, sandbox_id: str, make_error: Callable[[], Exception]) -> None:
         if spares := self._workers.spare_sockets(sandbox_id):
             spares.discard()
+        if kept := self._kept.get(sandbox_id):
+            kept.close_all()
         for wake in (False, True):
             if dialer := self._dialers.get((sandbox_id, wake)):
                 dialer.fail(make_error)
