@@ -162,7 +162,10 @@ class Connection:
                     payload = await self.reader.readexactly(length)
             self.received_bytes += length
             # Buffered frames are read without waiting, so a flood would keep the event loop to itself.
-            await asyncio.sleep(_PAUSE_AFTER_PING_SECONDS if kind == Kind.PING else 0)
+            if kind == Kind.PING:
+                await asyncio.sleep(_PAUSE_AFTER_PING_SECONDS)
+            elif not self.reader.is_quiet:
+                await asyncio.sleep(0)
             if kind == Kind.ERROR:
                 error_reply = parse(_ErrorReply, payload)
                 raise RefusedError(error_reply.code, error_reply.message[:_MAX_ERROR_CHARACTERS])

@@ -60,6 +60,11 @@ class Command:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Spawning the same id again starts nothing."""
 
+    def to_message(self) -> Message:
+        """Return the fields as the agent gets them. `asdict` would copy each value deeply, which is slow."""
+        terminal = asdict(self.terminal) if self.terminal else None
+        return vars(self) | {"argv": list(self.argv), "env": dict(self.env), "terminal": terminal}
+
 
 class Started(Reply):
     """Reports a process's pid. It is the first event of every stream."""
@@ -121,7 +126,7 @@ class Processes:
         self, command: Command, idle_seconds: float = PING_INTERVAL_SECONDS, *, exact: bool = False
     ) -> AsyncGenerator[Event]:
         """Start a process and follow it. Leaving early ends it only if the command says so. `exact` is as in `read`."""
-        events = self._follow("spawn", asdict(command) | {"ping_seconds": idle_seconds, "exact": exact})
+        events = self._follow("spawn", command.to_message() | {"ping_seconds": idle_seconds, "exact": exact})
         return self._end_if_abandoned(command, events) if command.ends_with_request or command.is_session else events
 
     def attach(self, process: Selector, idle_seconds: float = PING_INTERVAL_SECONDS) -> AsyncGenerator[Event]:
@@ -133,7 +138,7 @@ class Processes:
 
         `digest` stands for the request. Repeating a command's id with another digest is refused.
         """
-        started = await self._dialer.ask("launch", asdict(command) | {"kept": digest}, Started)
+        started = await self._dialer.ask("launch", command.to_message() | {"kept": digest}, Started)
         return started.pid
 
     def read(
