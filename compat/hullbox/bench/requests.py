@@ -1,4 +1,4 @@
-"""Measures the server's CPU time for a request to a sandbox's port and for a command."""
+"""Measures the server's CPU time for a request to a sandbox's port and for a command, and what a flood costs others."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -9,14 +9,16 @@ from urllib.parse import urlsplit
 from e2b import Sandbox
 
 from hullbox.bench.cpu import FLOOR_TITLE, cpu_meter
+from hullbox.bench.flood import CONNECTIONS
 from hullbox.bench.latency import echo
-from hullbox.bench.results import Measurement, SampleSizes
+from hullbox.bench.results import Measurement, SampleSizes, time_ms
+from hullbox.bench.subprocesses import run_module
 from hullbox.bench.target import TIMEOUT_SECONDS, Target
 from hullbox.domain.errors import HostError
 
 _KEEP_ALIVE_PORT = 8001
 _CLOSING_PORT = 8002
-_REQUESTS_PER_ROUND = 5
+_REQUESTS_PER_ROUND = 3
 # The second server is what `python -m http.server` runs, which closes each connection after one reply.
 _GUEST_SERVERS = f"""
 import http.server, os, threading
@@ -29,6 +31,7 @@ class KeepAlive(Closing):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+http.server.ThreadingHTTPServer.request_queue_size = 128
 os.chdir("/tmp")
 with open("asset", "w") as asset:
     asset.write("x" * 1024)
@@ -60,6 +63,29 @@ def measure_request_cpu(target: Target, sizes: SampleSizes) -> Iterator[Measurem
             for measurement, work, count in cases:
                 meter.sample(measurement, work, count)
     yield from (kept, closed, command)
+
+
+def measure_flood(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
+    """Time requests to one sandbox's port, with and without a flood of requests to another's."""
+    measurement = Measurement(
+        "port-beside-flood",
+        f"A request to a port, while {CONNECTIONS} clients flood another sandbox",
+        baseline_title="the same with no flood",
+        note="The flooded guest competes for the host's cores too",
+    )
+    with target.create() as quiet, target.create() as flooded, closing(_connect(target)) as client:
+        _start_guest_servers(quiet)
+        _start_guest_servers(flooded)
+        target.wait_for_full_pool()
+        request = partial(_get_asset, client, quiet, _CLOSING_PORT)
+        request()
+        count = max(sizes.rounds // sizes.slow_rounds, 1)
+        for _ in range(sizes.slow_rounds):
+            measurement.baseline += [time_ms(request) for _ in range(count)]
+            with run_module("flood", target.url, flooded.get_host(_CLOSING_PORT)):
+                measurement.samples += [time_ms(request) for _ in range(count)]
+            _get_asset(client, flooded, _CLOSING_PORT)  # This waits behind what is left of the flood.
+    yield measurement
 
 
 def _start_guest_servers(sandbox: Sandbox) -> None:

@@ -12,7 +12,7 @@ from e2b import AuthenticationException, BuildException, SandboxException
 from hullbox.bench import latency
 from hullbox.bench.checkpoints import measure_checkpoints
 from hullbox.bench.gateway import measure_gateway
-from hullbox.bench.requests import measure_request_cpu
+from hullbox.bench.requests import measure_flood, measure_request_cpu
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
 from hullbox.bench.target import Target
@@ -29,6 +29,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "echo": latency.measure_command,
     "timeline": measure_timeline,
     "request-cpu": measure_request_cpu,
+    "flood": measure_flood,
     "transfers": measure_transfers,
     "suspend": latency.measure_suspend,
     "checkpoints": measure_checkpoints,
@@ -70,7 +71,7 @@ def _reason_to_skip(name: str, target: Target) -> str | None:
         return "It needs a Hullbox on this machine"
     if name in ("create", "first-echo") and target.settings and not target.pools():
         return "It needs a pool, and the server's pool_size is 0"
-    if name == "timeline" and target.settings is None:
+    if name in ("timeline", "flood") and target.settings is None:
         return "It needs a Hullbox server on this machine"
     if name == "gateway" and not programs.find("socat"):
         return "It needs socat"
