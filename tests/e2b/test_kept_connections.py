@@ -48,7 +48,7 @@ def test_a_browser_loads_many_assets_over_few_connections(sandbox, tmp_path, add
     loaded, connections = map(int, re.search(r"loaded (\d+) over (\d+)", page).groups())
     print(f"{loaded} assets came over {connections} connections")
     assert loaded == ASSETS
-    assert connections < ASSETS
+    assert connections < ASSETS / 2
 
 
 def test_a_server_with_one_thread_answers_again_after_a_suspend(server, sandbox):

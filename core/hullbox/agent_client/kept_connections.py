@@ -12,7 +12,8 @@ from hullbox.agent_client.connection import Connection
 KEEP_SECONDS = 1
 """An open connection counts as a use of the sandbox. Common servers close an idle one after 2 s or more."""
 MAX_KEPT = 64
-_OVERDUE_SECONDS = 0.1
+_GIVE_WAY_SECONDS = 0.1
+_OVERDUE_SECONDS = 0.5
 
 Client = asyncio.Future[Any]
 """Such a future stands for a client's own connection, and is done when that has ended."""
@@ -20,6 +21,7 @@ Client = asyncio.Future[Any]
 
 class _Kept(NamedTuple):
     connection: Connection
+    since: float
     expiry: asyncio.TimerHandle
     on_client_end: Callable[[Client], None]
 
@@ -51,7 +53,8 @@ class KeptConnections:
         connection.is_kept = True
         close = partial(self._close_for_callback, key)
         client.add_done_callback(close)
-        self._kept[key] = _Kept(connection, asyncio.get_running_loop().call_later(KEEP_SECONDS, close), close)
+        loop = asyncio.get_running_loop()
+        self._kept[key] = _Kept(connection, loop.time(), loop.call_later(KEEP_SECONDS, close), close)
 
     def take(self, client: Client, port: int) -> Connection | None:
         """Return the client's connection to that port, which the caller must close or keep again."""
@@ -83,17 +86,25 @@ class KeptConnections:
     def awaiting_answer(self, port: int) -> Iterator[Callable[[], None]]:
         """Watch a new connection until the block ends, or calls the function to say that the server has answered.
 
-        A server may handle only one connection at a time, and then a kept one holds up the others. So while an answer
-        is overdue, no connection to that port is kept.
+        A server may handle only one connection at a time, and then a kept one holds up the others. So meanwhile those
+        that are not reused at once are closed, and when the answer is overdue, none to that port is kept at all.
         """
+        loop = asyncio.get_running_loop()
+        overdue_at = loop.time() + _OVERDUE_SECONDS
         is_overdue = False
+        timer: asyncio.TimerHandle
 
         def give_way() -> None:
-            nonlocal is_overdue
-            is_overdue = True
-            self._overdue_by_port[port] += 1
-            for key in [key for key in self._kept if key[1] == port]:
-                self.close(*key)
+            nonlocal is_overdue, timer
+            now = loop.time()
+            is_overdue = now >= overdue_at
+            if is_overdue:
+                self._overdue_by_port[port] += 1
+            else:
+                timer = loop.call_later(_GIVE_WAY_SECONDS, give_way)
+            for (client, kept_port), kept in list(self._kept.items()):
+                if kept_port == port and (is_overdue or now - kept.since >= _GIVE_WAY_SECONDS):
+                    self.close(client, port)
 
         def stop_waiting() -> None:
             nonlocal is_overdue
@@ -102,7 +113,7 @@ class KeptConnections:
                 is_overdue = False
                 self._overdue_by_port -= Counter([port])
 
-        timer = asyncio.get_running_loop().call_later(_OVERDUE_SECONDS, give_way)
+        timer = loop.call_later(_GIVE_WAY_SECONDS, give_way)
         try:
             yield stop_waiting
         finally:

@@ -177,9 +177,22 @@ async def test_a_server_that_takes_one_connection_at_a_time_serves_two_clients(s
     first, second = await site.client(), await site.client()
     await site.ask(first)
     await site.send(second)
-    await clock.advance(kept_connections.KEEP_SECONDS / 2)
+    await clock.advance(kept_connections.KEEP_SECONDS / 4)
     assert site.guest.requests == [(1, "GET"), (2, "GET")]
     assert await site.receive(second) == "2"
+
+
+async def test_a_busy_client_keeps_its_connection_until_anothers_answer_is_overdue(site, clock):
+    site.guest.one_at_a_time = asyncio.Lock()
+    busy, waiting = await site.client(), await site.client()
+    await site.ask(busy)
+    await site.send(waiting)
+    for _ in range(12):
+        await clock.advance(0.04)
+        assert await site.ask(busy) == "1"
+    await clock.advance(0.04)
+    assert site.guest.requests[-1] == (2, "GET")
+    assert await site.receive(waiting) == "2"
 
 
 async def test_a_kept_connection_ends_soon_or_with_its_client(site, clock):
