@@ -13,6 +13,7 @@ from hullbox.bench import latency
 from hullbox.bench.checkpoints import measure_checkpoints
 from hullbox.bench.footprint import measure_footprint
 from hullbox.bench.gateway import measure_gateway
+from hullbox.bench.requests import measure_flood, measure_request_cpu
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
 from hullbox.bench.target import Target
@@ -28,6 +29,8 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "first-echo": latency.measure_first_command,
     "echo": latency.measure_command,
     "timeline": measure_timeline,
+    "request-cpu": measure_request_cpu,
+    "flood": measure_flood,
     "transfers": measure_transfers,
     "suspend": latency.measure_suspend,
     "checkpoints": measure_checkpoints,
@@ -64,13 +67,13 @@ def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Pro
 
 
 def _reason_to_skip(name: str, target: Target) -> str | None:
-    if name in ("gateway", "scale", "footprint") and (target.settings is None or os.geteuid() != 0):
+    if name in ("request-cpu", "gateway", "scale", "footprint") and (target.settings is None or os.geteuid() != 0):
         return "It needs root on the server's own machine"
     if name == "checkpoints" and target.settings is None:
         return "It needs a Hullbox on this machine"
     if name in ("create", "first-echo") and target.settings and not target.pools():
         return "It needs a pool, and the server's pool_size is 0"
-    if name == "timeline" and target.settings is None:
+    if name in ("timeline", "flood") and target.settings is None:
         return "It needs a Hullbox server on this machine"
     if name == "gateway" and not programs.find("socat"):
         return "It needs socat"

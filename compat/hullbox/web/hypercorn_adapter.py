@@ -1,4 +1,4 @@
-"""Speaks HTTP/1.1 on a connection, with Hypercorn. No other module imports Hypercorn.
+"""Speaks HTTP/1.1 on a connection, with Hypercorn. No other module of the server imports Hypercorn.
 
 Hypercorn has no public way to serve one accepted connection, or to change its handling of upgrades, so this module
 uses its internals. pyproject.toml therefore bounds its version, and `tests/unit/web/test_hypercorn_adapter.py` fails
@@ -14,12 +14,20 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
+from hypercorn.events import Event, RawData
 from hypercorn.typing import ASGIFramework
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
 
 from hullbox.web import upgrades
 
 log = logging.getLogger(__name__)
+_MAX_JOINED_BYTES = 16 * 1024
+_END_KEY = "hullbox.connection_end"
+
+
+def connection_end(scope: Scope) -> asyncio.Future[None] | None:
+    """Return the future that the requests of one connection share, which is done when that ends. Never await it."""
+    return cast(asyncio.Future[None] | None, scope.get("state", {}).get(_END_KEY))
 
 
 class Http1Server:
@@ -39,7 +47,11 @@ class Http1Server:
     async def serve_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Answer requests until the connection ends."""
         loop = asyncio.get_running_loop()
-        await _Connection(self._app, loop, self._config, self._context, {}, reader, writer)
+        ended: asyncio.Future[None] = loop.create_future()
+        try:
+            await _Connection(self._app, loop, self._config, self._context, {_END_KEY: ended}, reader, writer)
+        finally:
+            ended.set_result(None)
 
     async def begin_shutdown(self) -> None:
         """Close idle connections now, and each of the others when its reply ends."""
@@ -57,7 +69,27 @@ class _Connection(TCPServer):
     """Replaces Hypercorn's handling of upgrades, for which it has no setting.
 
     That closes its ways into HTTP/2, where it has no back-pressure, and hands other upgrades to the application.
+
+    It also joins the small writes of one turn of the event loop, such as a response's head and its body. Each write is
+    a system call and a packet, and wakes the client.
     """
+
+    _unsent = b""
+
+    async def protocol_send(self, event: Event) -> None:
+        if isinstance(event, RawData) and len(self._unsent) + len(event.data) <= _MAX_JOINED_BYTES:
+            if not self._unsent:
+                self.loop.call_soon(self._write_unsent)
+            self._unsent += event.data
+            event = RawData(b"")  # Hypercorn still waits for room, and notices a client that has gone.
+        else:
+            self._write_unsent()
+        await super().protocol_send(event)
+
+    def _write_unsent(self) -> None:
+        data, self._unsent = self._unsent, b""
+        if data and not self.writer.is_closing():
+            self.writer.write(data)
 
     async def _read_data(self) -> None:
         h11_protocol = cast(Any, self.protocol.protocol)
