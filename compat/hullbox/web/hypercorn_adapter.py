@@ -14,14 +14,12 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
-from hypercorn.events import Event, RawData
 from hypercorn.typing import ASGIFramework
 from starlette.types import ASGIApp, Scope
 
 from hullbox.web import upgrades
 
 log = logging.getLogger(__name__)
-_MAX_JOINED_BYTES = 16 * 1024
 _END_KEY = "hullbox.connection_end"
 
 
@@ -69,27 +67,7 @@ class _Connection(TCPServer):
     """Replaces Hypercorn's handling of upgrades, for which it has no setting.
 
     That closes its ways into HTTP/2, where it has no back-pressure, and hands other upgrades to the application.
-
-    It also joins the small writes of one turn of the event loop, such as a response's head and its body. Each write is
-    a system call and a packet, and wakes the client.
     """
-
-    _unsent = b""
-
-    async def protocol_send(self, event: Event) -> None:
-        if isinstance(event, RawData) and len(self._unsent) + len(event.data) <= _MAX_JOINED_BYTES:
-            if not self._unsent:
-                self.loop.call_soon(self._write_unsent)
-            self._unsent += event.data
-            event = RawData(b"")  # Hypercorn still waits for room, and notices a client that has gone.
-        else:
-            self._write_unsent()
-        await super().protocol_send(event)
-
-    def _write_unsent(self) -> None:
-        data, self._unsent = self._unsent, b""
-        if data and not self.writer.is_closing():
-            self.writer.write(data)
 
     async def _read_data(self) -> None:
         h11_protocol = cast(Any, self.protocol.protocol)

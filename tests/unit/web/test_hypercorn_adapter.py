@@ -90,19 +90,6 @@ def test_only_the_application_can_change_a_connections_protocol(request_bytes, r
     asyncio.run(run())
 
 
-def test_a_small_response_takes_one_write(monkeypatch):
-    written = []
-    write = asyncio.StreamWriter.write
-    monkeypatch.setattr(asyncio.StreamWriter, "write", lambda self, data: (written.append(data), write(self, data)))
-
-    async def run():
-        async with connected() as (_, reader, writer):
-            writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
-            return await reader.readuntil(b"\r\n\r\nplain")
-
-    assert asyncio.run(run()) in written
-
-
 def test_a_shutdown_closes_an_idle_connection():
     async def run():
         async with connected() as (server, reader, writer):
