@@ -21,12 +21,16 @@ class SampleSizes:
     few_stored: int
     many_stored: int
     """The same requests are timed with this many suspended sandboxes, and with `few_stored` for the baseline."""
+    most_stored: int
+    """Pages are timed with this many suspended sandboxes, and again with `few_stored` for the baseline."""
     running: int
     """The server's memory is measured with this many running sandboxes."""
 
 
-FULL = SampleSizes(rounds=40, slow_rounds=5, transfer_mib=256, few_stored=1000, many_stored=10_000, running=50)
-BRIEF = SampleSizes(rounds=2, slow_rounds=1, transfer_mib=4, few_stored=20, many_stored=200, running=3)
+FULL = SampleSizes(
+    rounds=40, slow_rounds=5, transfer_mib=256, few_stored=1000, many_stored=10_000, most_stored=100_000, running=50
+)
+BRIEF = SampleSizes(rounds=2, slow_rounds=1, transfer_mib=4, few_stored=20, many_stored=200, most_stored=200, running=3)
 
 
 @dataclass

@@ -11,7 +11,9 @@ from e2b import AuthenticationException, BuildException, SandboxException
 
 from hullbox.bench import latency
 from hullbox.bench.checkpoints import measure_checkpoints
+from hullbox.bench.create_cpu import measure_create_cpu
 from hullbox.bench.gateway import measure_gateway
+from hullbox.bench.pages import measure_pages
 from hullbox.bench.requests import measure_request_cpu
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
@@ -25,6 +27,7 @@ from hullbox.worker.capacity import host_memory_mib
 
 _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "create": latency.measure_create,
+    "create-cpu": measure_create_cpu,
     "first-echo": latency.measure_first_command,
     "echo": latency.measure_command,
     "timeline": measure_timeline,
@@ -34,6 +37,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "checkpoints": measure_checkpoints,
     "gateway": measure_gateway,
     "scale": measure_scale,
+    "pages": measure_pages,
 }
 
 
@@ -64,7 +68,8 @@ def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Pro
 
 
 def _reason_to_skip(name: str, target: Target) -> str | None:
-    if name in ("request-cpu", "gateway", "scale") and (target.settings is None or os.geteuid() != 0):
+    needs_root = name in ("create-cpu", "request-cpu", "gateway", "scale", "pages")
+    if needs_root and (target.settings is None or os.geteuid() != 0):
         return "It needs root on the server's own machine"
     if name == "checkpoints" and target.settings is None:
         return "It needs a Hullbox on this machine"

@@ -34,8 +34,8 @@ _HEADINGS = ("MEASURE", "UNIT", "P50", "P90", "P99", "BASELINE P50", "RATIO P50"
     "--only",
     multiple=True,
     metavar="PART",
-    help="Run only this part: create, first-echo, echo, timeline, request-cpu, transfers, suspend, checkpoints, "
-    "gateway or scale. May be repeated.",
+    help="Run only this part: create, create-cpu, first-echo, echo, timeline, request-cpu, transfers, suspend, "
+    "checkpoints, gateway, scale or pages. May be repeated.",
 )
 @click.option("--brief", is_flag=True, help="Take very few samples. This only shows that the benchmark works.")
 @json_option

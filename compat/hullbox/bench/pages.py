@@ -1,0 +1,82 @@
+"""Times the pages that read stored records, on a server with few sandboxes and on one with very many.
+
+It writes made-up records to their databases, so both are scratch servers. Their requests alternate.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+
+from hullbox.bench.latency import echo
+from hullbox.bench.results import Measurement, SampleSizes, time_ms
+from hullbox.bench.scratch_server import scratch_server
+from hullbox.bench.target import TIMEOUT_SECONDS, Target
+from hullbox.config.layout import Layout
+from hullbox.domain.sandbox import new_sandbox_id
+from hullbox.worker.storage.filesystem import Storage
+
+_PAGES = {
+    "list": ("List on E2B's route", "/v2/sandboxes"),
+    "native-list": ("List on the native route", "/v1/sandboxes"),
+    "list-by-name": ("List, sorted by name", "/v1/sandboxes?sort=name&order=asc"),
+    "list-running": ("List of the running sandboxes", "/v1/sandboxes?state=running"),
+    "timeline": ("A timeline", "/v1/sandboxes/{id}/timeline"),
+    "events": ("A page of events", "/events/sandboxes"),
+    "usage": ("The month's usage", "/v1/usage"),
+}
+# These tables have rows about a sandbox, whose id is in this column.
+_ID_COLUMNS = {
+    "sandboxes": "id",
+    "events": "sandbox_id",
+    "lifecycle_events": "sandbox_id",
+    "timeline_entries": "sandbox_id",
+    "meters": "id",
+    "meter_spans": "meter_id",
+}
+_COPIES_PER_COMMIT = 5000
+
+
+def measure_pages(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
+    """Time each page with `most_stored` suspended sandboxes, against its time with `few_stored`."""
+    assert target.settings
+    with scratch_server(target.settings) as (small, _), scratch_server(target.settings) as (large, _):
+        id_on_small = _store_sandboxes(small, sizes.few_stored)
+        id_on_large = _store_sandboxes(large, sizes.most_stored)
+        for name, (title, path) in _PAGES.items():
+            measurement = Measurement(
+                f"page-{name}",
+                f"{title}, with {sizes.most_stored:,} stored",
+                baseline_title=f"the same with {sizes.few_stored:,}",
+            )
+            for _ in range(sizes.slow_rounds if name == "usage" else sizes.rounds):
+                measurement.samples.append(time_ms(large.call, "GET", path.format(id=id_on_large)))
+                measurement.baseline.append(time_ms(small.call, "GET", path.format(id=id_on_small)))
+            yield measurement
+
+
+def _store_sandboxes(server: Target, count: int) -> str:
+    """Suspend a sandbox that has run a command, copy its records until there are that many, and return its id."""
+    assert server.settings
+    layout = Layout(server.settings.data_dir)
+    model = server.create()
+    echo(model)
+    model.pause(**server.sdk_options)
+    suspended = Storage(layout).suspended
+    with closing(sqlite3.connect(layout.database, timeout=TIMEOUT_SECONDS)) as database:
+        for stored in range(1, count, _COPIES_PER_COMMIT):
+            copy_ids = [new_sandbox_id() for _ in range(min(_COPIES_PER_COMMIT, count - stored))]
+            for copy_id in copy_ids:
+                (suspended / copy_id).mkdir()  # This stands in for its snapshot.
+            _copy_rows(database, model.sandbox_id, copy_ids)
+    return model.sandbox_id
+
+
+def _copy_rows(database: sqlite3.Connection, model_id: str, copy_ids: list[str]) -> None:
+    """Have SQLite copy every row about the model for each id, which is far quicker than storing each sandbox."""
+    with database:
+        for table, id_column in _ID_COLUMNS.items():
+            names = database.execute("SELECT name FROM pragma_table_info(?)", [table])
+            # Any other `id` is one that the table counts up.
+            copied = ", ".join(f'"{name}"' for (name,) in names if name not in ("id", id_column))
+            copy = f"INSERT INTO {table} ({id_column}, {copied}) SELECT ?, {copied} FROM {table} WHERE {id_column} = ?"
+            database.executemany(copy, [(copy_id, model_id) for copy_id in sorted(copy_ids)])
