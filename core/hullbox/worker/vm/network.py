@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pyroute2 import IPRoute
-
 from hullbox.domain.errors import HostError
 from hullbox.guest import protocol
 from hullbox.host import linux, programs
+from hullbox.worker.vm.interfaces import Interface
 
 TAP_NAME = "tap0"
 # The MAC addresses are fixed, so that a restored guest's ARP cache is right in any namespace.
@@ -33,7 +32,6 @@ _TUNSETIFF = 0x400454CA
 _TUNSETPERSIST = 0x400454CB
 _TUNSETOWNER = 0x400454CC
 _TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # IFF_TAP, IFF_NO_PI, IFF_VNET_HDR
-_NEIGHBOUR_PERMANENT = 0x80
 
 _DNS_PORT = 53
 _PROXY_PORT = 15001
@@ -199,10 +197,11 @@ def _configure_current_namespace(uid: int) -> None:
     with _open_tap() as tun:
         fcntl.ioctl(tun, _TUNSETOWNER, uid)
         fcntl.ioctl(tun, _TUNSETPERSIST, 1)
-    tap = socket.if_nametoindex(TAP_NAME)
-    with IPRoute() as netlink:
-        netlink.link("set", index=socket.if_nametoindex("lo"), state="up")
-        netlink.link("set", index=tap, address=TAP_MAC, state="up")
-        netlink.addr("add", index=tap, address=protocol.HOST_ADDRESS, prefixlen=protocol.PREFIX_LENGTH)
-        netlink.neigh("add", ifindex=tap, dst=protocol.GUEST_ADDRESS, lladdr=GUEST_MAC, state=_NEIGHBOUR_PERMANENT)
+    with socket.socket(type=socket.SOCK_DGRAM) as control:
+        Interface(control, "lo").bring_up()
+        tap = Interface(control, TAP_NAME)
+        tap.set_mac(TAP_MAC)
+        tap.set_address(protocol.HOST_ADDRESS, protocol.PREFIX_LENGTH)
+        tap.bring_up()
+        tap.add_permanent_neighbour(protocol.GUEST_ADDRESS, GUEST_MAC)
     programs.run("nft", _RULESET)
