@@ -203,6 +203,7 @@ def tripwire(own_server, tmp_path):
     tripwire.listener.close()
 
 
+COMMITS = {"Sqlite.write", "Sqlite.writing"}
 # Each operation, the state that it starts in, and some of the steps after which the server must have been killed.
 OPERATIONS = [
     ("create", "deleted", {"Sqlite.write", "VmResources.launch", "Agent.identify", "WorkerClient.start"}),
@@ -238,7 +239,8 @@ def test_a_kill_after_each_step_of_each_operation(own_server, tripwire):
             if lane.state in ("paused", "suspended"):
                 lane.reach("running")
         print(operation, seen)
-        assert set(seen) >= expected | {"Sqlite.writing"}
+        assert set(seen) >= expected
+        assert set(seen) & COMMITS
         lane.check_snapshots()
     assert_only_caches_remain(own_server, files_before)
 
@@ -284,7 +286,8 @@ def test_a_kill_after_each_step_of_a_checkpoint_or_a_rollback(own_server, tripwi
         visits = 0 if operation == "rollback" else visits + 1
         assert count_visit() == visits
     print(seen)
-    assert set(seen) >= expected | {"Sqlite.writing"}
+    assert set(seen) >= expected
+    assert set(seen) & COMMITS
     for checkpoint in own_server.api(f"GET /sandboxes/{sandbox_id}/checkpoints")["checkpoints"]:
         own_server.native(sandbox_id, "rollback", checkpoint=checkpoint["id"])
         count_visit()

@@ -1,17 +1,15 @@
 """Stores the records of checkpoints.
 
-Whoever changes a sandbox's checkpoints holds that sandbox's lock. The functions that take a session are for
+Whoever changes a sandbox's checkpoints holds that sandbox's lock. The functions that take a connection are for
 `SandboxStore.save`, which changes the sandbox's own row in the same transaction.
 """
 
 from dataclasses import asdict
 
-from sqlalchemy import delete, func, update
+from sqlalchemy import Connection, delete, func, insert, update
 from sqlmodel import col, or_, select
-from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.checkpoint import Checkpoint
-from hullbox.domain.team import Usage
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import checkpoint_from_row
 from hullbox.store.rules import quotas
@@ -42,21 +40,20 @@ class CheckpointStore:
             await session.exec(update(CheckpointRow).where(col(CheckpointRow.id) == checkpoint_id).values(name=name))
 
 
-async def add(session: AsyncSession, team_id: str, checkpoint: Checkpoint, replaced_ids: list[str]) -> None:
+def add(connection: Connection, team_id: str, checkpoint: Checkpoint, replaced_ids: list[str]) -> None:
     """Insert a checkpoint and delete those that it replaces. One that replaces none must fit the team's quota."""
     if not replaced_ids:
-        await quotas.require_room(session, team_id, Usage(checkpoints=1))
+        quotas.require_room_for_checkpoint(connection, team_id)
     numbers = select(func.max(CheckpointRow.number)).where(CheckpointRow.sandbox_id == checkpoint.sandbox_id)
-    last_number = (await session.exec(numbers)).one() or 0
-    session.add(CheckpointRow(number=last_number + 1, **asdict(checkpoint)))
-    await session.flush()
+    last_number = connection.scalar(numbers) or 0
+    connection.execute(insert(CheckpointRow), {"number": last_number + 1, **asdict(checkpoint)})
     for checkpoint_id in replaced_ids:
-        await remove(session, checkpoint_id)
+        remove(connection, checkpoint_id)
 
 
-async def remove(session: AsyncSession, checkpoint_id: str) -> None:
+def remove(connection: Connection, checkpoint_id: str) -> None:
     """Delete a checkpoint, whose children become its parent's. The caller then collects its snapshot."""
     deletion = delete(CheckpointRow).where(col(CheckpointRow.id) == checkpoint_id)
-    row = (await session.exec(deletion.returning(col(CheckpointRow.sandbox_id), col(CheckpointRow.parent_id)))).one()
+    row = connection.execute(deletion.returning(col(CheckpointRow.sandbox_id), col(CheckpointRow.parent_id))).one()
     is_child = (col(CheckpointRow.sandbox_id) == row.sandbox_id) & (col(CheckpointRow.parent_id) == checkpoint_id)
-    await session.exec(update(CheckpointRow).where(is_child).values(parent_id=row.parent_id))
+    connection.execute(update(CheckpointRow).where(is_child).values(parent_id=row.parent_id))

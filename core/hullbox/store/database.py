@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, Row, inspect, text
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError
+
+T = TypeVar("T")
+AnyRow = Row[*tuple[Any, ...]]
 
 SCHEMA = "0024"
 """This is the revision of the latest schema migration. Change it when you add one."""
@@ -28,6 +32,13 @@ class Database(ABC):
         """Open a session that commits nothing."""
 
     @abstractmethod
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """Call a function that only reads, as `reading` would let it, but faster and without the ORM.
+
+        This is for short reads that a client waits for, since they may queue. The function may run in another thread.
+        """
+
+    @abstractmethod
     def writing(self, *, locks_its_rows: bool = False) -> AbstractAsyncContextManager[AsyncSession]:
         """Open a transaction that is on disk when the block ends, or is rolled back if the block raises.
 
@@ -36,7 +47,7 @@ class Database(ABC):
         """
 
     @abstractmethod
-    async def write(self, work: Callable[[Connection], None]) -> None:
+    async def write(self, work: Callable[[Connection], T]) -> T:
         """Run the function in a transaction, as `writing(locks_its_rows=True)` would, but faster and without the ORM.
 
         This is for writes that a client waits for. The function may run in another thread.

@@ -1,13 +1,12 @@
 """Stores the records of sandboxes, and their logs of events."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, update
 from sqlmodel import col, or_, select
-from sqlmodel.ext.asyncio.session import AsyncSession
 from sqlmodel.sql.expression import SelectOfScalar
 
 from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
@@ -36,6 +35,14 @@ _MOVED_MESSAGE = "The sandbox has moved to another worker meanwhile. Try again."
 _INSERT_SANDBOX = insert(SandboxRow)
 _INSERT_LABEL = insert(LabelRow)
 _INSERT_EVENT = insert(EventRow)
+_IS_SANDBOX = col(SandboxRow.id) == bindparam("sandbox")
+_SELECT_SANDBOX = select(SandboxRow).where(_IS_SANDBOX)
+_LOCK_SANDBOX = _SELECT_SANDBOX.with_for_update(key_share=True)
+_UPDATE_SANDBOX = update(SandboxRow).where(_IS_SANDBOX).returning(col(SandboxRow.team_id), col(SandboxRow.build_id))
+# This matches the row only if the sandbox has not moved to another worker since its record was read.
+_UPDATE_UNLESS_MOVED = _UPDATE_SANDBOX.where(col(SandboxRow.epoch) <= bindparam("known_epoch"))
+_DELETE_SANDBOX = delete(SandboxRow).where(_IS_SANDBOX)
+_DELETE_CHECKPOINTS = delete(CheckpointRow).where(col(CheckpointRow.sandbox_id) == bindparam("sandbox"))
 _COUNT_SPAWN = (
     update(TemplateRow)
     .where(col(TemplateRow.id) == bindparam("template"))
@@ -56,7 +63,7 @@ IS_SEEN_RUNNING = IS_LISTED & ~col(SandboxRow.parked)
 
 _DescribeChange = Callable[[Sandbox], LifecycleEvent | None]
 """Such a function takes the record as it was before a change, and returns the change's lifecycle event, if any."""
-RelatedWrite = Callable[[AsyncSession], Awaitable[object]]
+RelatedWrite = Callable[[Connection], object]
 """Such a function writes other rows in the transaction that changes a sandbox's row. If it raises, nothing changes."""
 
 
@@ -75,9 +82,7 @@ class SandboxStore:
         self.on_delivery_queued: Callable[[], None] = lambda: None
         """This is called after an event that is owed to a webhook has been committed."""
 
-    async def add(
-        self, sandbox: Sandbox, event: Event | None = None, related: Callable[[Connection], None] | None = None
-    ) -> None:
+    async def add(self, sandbox: Sandbox, event: Event | None = None, related: RelatedWrite | None = None) -> None:
         """Insert a new sandbox, within its team's quota. A create waits for this, so it bypasses the ORM."""
 
         is_owed = False
@@ -110,26 +115,23 @@ class SandboxStore:
     async def save(self, sandbox: Sandbox, event: Event | None, related: RelatedWrite | None = None) -> None:
         """Write what can change of a sandbox. In a cluster, raise UnavailableError if its row has a later epoch."""
         describe = partial(event_for_change, after=sandbox, logged=event) if event else None
+        epoch = sandbox.placement.epoch
         is_saved = await self._update(
-            sandbox.id,
-            mutable_columns(sandbox),
-            event,
-            _has_no_later_epoch(sandbox),
-            describe=describe,
-            related=related,
+            sandbox.id, mutable_columns(sandbox), event, known_epoch=epoch, describe=describe, related=related
         )
-        if sandbox.placement.epoch and not is_saved:
+        if epoch and not is_saved:
             raise UnavailableError(_MOVED_MESSAGE)
 
     async def save_within_quota(self, sandbox: Sandbox) -> None:
         """Save a suspended sandbox that is about to get a VM again, if its team's quota has room for that."""
-        async with self._database.writing(locks_its_rows=True) as session:
-            connection = await session.connection()
-            await connection.run_sync(quotas.require_room_for_vm, sandbox, is_new=False)
-            row = update(SandboxRow).where(col(SandboxRow.id) == sandbox.id, _has_no_later_epoch(sandbox))
-            result = await session.exec(row.values(mutable_columns(sandbox)))
-            if not result.rowcount:
+
+        def update_row(connection: Connection) -> None:
+            quotas.require_room_for_vm(connection, sandbox, is_new=False)
+            match = {"sandbox": sandbox.id, "known_epoch": sandbox.placement.epoch}
+            if connection.execute(_UPDATE_UNLESS_MOVED, mutable_columns(sandbox) | match).first() is None:
                 raise UnavailableError(_MOVED_MESSAGE)
+
+        await self._database.write(update_row)
 
     async def add_event(self, sandbox_id: str, event: Event) -> None:
         """Add an event to a sandbox's log, unless its record is gone."""
@@ -148,10 +150,9 @@ class SandboxStore:
         """
         had_checkpoints = False
 
-        async def delete_checkpoints(session: AsyncSession) -> None:
+        def delete_checkpoints(connection: Connection) -> None:
             nonlocal had_checkpoints
-            result = await session.exec(delete(CheckpointRow).where(col(CheckpointRow.sandbox_id) == sandbox_id))
-            had_checkpoints = result.rowcount > 0
+            had_checkpoints = connection.execute(_DELETE_CHECKPOINTS, {"sandbox": sandbox_id}).rowcount > 0
 
         columns: dict[str, Any] = {
             "state": State.DELETED,
@@ -172,8 +173,7 @@ class SandboxStore:
 
     async def remove(self, sandbox_id: str) -> None:
         """Delete a sandbox's record and its log, leaving no trace."""
-        async with self._database.writing(locks_its_rows=True) as session:
-            await session.exec(delete(SandboxRow).where(col(SandboxRow.id) == sandbox_id))
+        await self._database.write(lambda connection: connection.execute(_DELETE_SANDBOX, {"sandbox": sandbox_id}))
 
     async def remove_ended_before(self, moment: datetime) -> None:
         """Delete the records and logs of the sandboxes that were deleted before this time."""
@@ -182,8 +182,8 @@ class SandboxStore:
 
     async def get(self, sandbox_id: str) -> Sandbox | None:
         """Return a sandbox's record, whatever its team and its state, and even if it has been deleted."""
-        async with self._database.reading() as session:
-            row = await session.get(SandboxRow, sandbox_id)
+        parameters = {"sandbox": sandbox_id}
+        row = await self._database.read(lambda connection: connection.execute(_SELECT_SANDBOX, parameters).first())
         return sandbox_from_row(row) if row else None
 
     def data_version(self) -> int | None:
@@ -323,45 +323,44 @@ class SandboxStore:
         sandbox_id: str,
         columns: dict[str, Any],
         event: Event | None,
-        *conditions: ColumnElement[bool],
+        *,
+        known_epoch: int | None = None,
         describe: _DescribeChange | None = None,
         related: RelatedWrite | None = None,
     ) -> bool:
-        """Set the columns and log the event, if the row exists and meets the conditions. Say whether it did."""
-        statement = (
-            update(SandboxRow)
-            .where(col(SandboxRow.id) == sandbox_id, *conditions)
-            .values(columns)
-            .returning(col(SandboxRow.team_id), col(SandboxRow.build_id))
-        )
+        """Set the columns and log the event, unless the row is gone or has a later epoch. Say whether it did."""
+        statement, parameters = _UPDATE_SANDBOX, columns | {"sandbox": sandbox_id}
+        if known_epoch is not None:
+            statement = _UPDATE_UNLESS_MOVED
+            parameters["known_epoch"] = known_epoch
+        team_to_notify = None
         is_owed = False
-        async with self._database.writing(locks_its_rows=True) as session:
-            lifecycle_event = await _lifecycle_event(session, sandbox_id, describe) if describe else None
-            row = (await session.exec(statement)).first()
+
+        def update_rows(connection: Connection) -> bool:
+            nonlocal team_to_notify, is_owed
+            lifecycle_event = _lifecycle_event(connection, sandbox_id, describe) if describe else None
+            row = connection.execute(statement, parameters).first()
             if row is None:
                 return False
             if related:
-                await related(session)
-            team_to_notify = None if row.build_id else row.team_id
+                related(connection)
             if event:
-                await events.append(session, sandbox_id, team_to_notify, event)
+                team_to_notify = None if row.build_id else row.team_id
+                events.append(connection, sandbox_id, team_to_notify, event)
                 if lifecycle_event:
-                    connection = await session.connection()
-                    is_owed = await connection.run_sync(lifecycle_events.append, lifecycle_event)
-            await (await session.connection()).run_sync(meter_sandbox, sandbox_id, event)
-        if event and team_to_notify:
+                    is_owed = lifecycle_events.append(connection, lifecycle_event)
+            meter_sandbox(connection, sandbox_id, event)
+            return True
+
+        is_updated = await self._database.write(update_rows)
+        if team_to_notify:
             self.on_event(team_to_notify)
         if is_owed:
             self.on_delivery_queued()
-        return True
+        return is_updated
 
 
-async def _lifecycle_event(session: AsyncSession, sandbox_id: str, describe: _DescribeChange) -> LifecycleEvent | None:
+def _lifecycle_event(connection: Connection, sandbox_id: str, describe: _DescribeChange) -> LifecycleEvent | None:
     """Lock and read the record that is about to change, and describe the change. A build's sandbox has no events."""
-    row = await session.get(SandboxRow, sandbox_id, with_for_update={"key_share": True})
+    row = connection.execute(_LOCK_SANDBOX, {"sandbox": sandbox_id}).first()
     return describe(sandbox_from_row(row)) if row and not row.build_id else None
-
-
-def _has_no_later_epoch(sandbox: Sandbox) -> ColumnElement[bool]:
-    """Match the row only if the sandbox has not moved to another worker since this record was read."""
-    return col(SandboxRow.epoch) <= sandbox.placement.epoch

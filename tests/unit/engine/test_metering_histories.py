@@ -262,7 +262,7 @@ def waiting_for_postgres(clock):
         return call
 
     clock.busy_checks.append(lambda: bool(open_transactions))
-    others = {name: counting(getattr(Postgres, name)) for name in ("run_maintenance", "close")}
+    others = {name: counting(getattr(Postgres, name)) for name in ("read", "run_maintenance", "close")}
     with mock.patch.multiple(Postgres, reading=reading, write=counting(real_write), **others):
         yield
 

@@ -77,6 +77,8 @@ class Postgres(Database):
             # Parameters hold users' variables and tokens, and must stay out of error messages.
             hide_parameters=True,
         )
+        # This shares the pool. Each statement sees the latest commits either way, so a read needs no transaction.
+        self._autocommit_engine = self._engine.execution_options(isolation_level="AUTOCOMMIT")
 
     async def connect(self) -> asyncpg.Connection:
         """Open a new connection, which the caller owns. The pool gets its connections here too."""
@@ -114,6 +116,11 @@ class Postgres(Database):
             async with AsyncSession(self._engine, expire_on_commit=False) as session:
                 yield session
 
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        with translate_errors():
+            async with self._autocommit_engine.connect() as connection:
+                return await connection.run_sync(work)
+
     @asynccontextmanager
     async def writing(self, *, locks_its_rows: bool = False) -> AsyncIterator[AsyncSession]:
         async with self.reading() as session, session.begin():
@@ -122,10 +129,10 @@ class Postgres(Database):
                 await connection.execute(_TAKE_WRITE_LOCK)
             yield session
 
-    async def write(self, work: Callable[[Connection], None]) -> None:
+    async def write(self, work: Callable[[Connection], T]) -> T:
         with translate_errors():
             async with self._engine.begin() as connection:
-                await connection.run_sync(work)
+                return await connection.run_sync(work)
 
     async def run_maintenance(self, work: Callable[[Connection], T]) -> T:
         """Run the function in one transaction that may take long, for start-up or an operator's command.

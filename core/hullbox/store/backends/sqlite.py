@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, StaticPool, create_engine, event
 from sqlalchemy.exc import DatabaseError, OperationalError
@@ -20,6 +20,8 @@ from hullbox.host import files
 from hullbox.store.database import Database, upgrade_schema
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
+
 _PRAGMAS = (
     "journal_mode=WAL",  # Readers and the writer do not block each other.
     "synchronous=FULL",  # A commit survives a power cut.
@@ -45,16 +47,8 @@ class Sqlite(Database):
             URL.create("sqlite+aiosqlite", database=str(path)), pool_size=4, max_overflow=0, hide_parameters=True
         )
         event.listen(self._engine.sync_engine, "connect", _set_pragmas)
-        # aiosqlite switches to its thread and back several times for each statement. `write` uses this blocking engine
-        # in a thread of its own instead, and so switches once for a whole transaction.
-        self._blocking_engine = create_engine(
-            URL.create("sqlite", database=str(path)),
-            poolclass=StaticPool,
-            hide_parameters=True,
-            connect_args={"check_same_thread": False},
-        )
-        event.listen(self._blocking_engine, "connect", _set_pragmas)
-        self._blocking_thread = ThreadPoolExecutor(1)
+        self._reader = _ConnectionThread(path)
+        self._writer = _ConnectionThread(path)
         # SQLite allows one writer at a time. Queueing here is quicker than its own sleeping and retrying.
         self._write_lock = asyncio.Lock()
         self._version_reader: sqlite3.Connection | None = None
@@ -79,16 +73,17 @@ class Sqlite(Database):
         if self._version_reader:
             self._version_reader.close()
         await self._engine.dispose()
-        await asyncio.wrap_future(self._blocking_thread.submit(self._blocking_engine.dispose))
-        self._blocking_thread.shutdown()
+        await self._reader.close()
+        await self._writer.close()
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[AsyncSession]:
-        try:
+        with _translate_errors():
             async with AsyncSession(self._engine, expire_on_commit=False) as session:
                 yield session
-        except OperationalError as error:
-            raise UnavailableError(f"The database failed: {error.orig}") from error
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        return await self._reader.run(work)
 
     @asynccontextmanager
     async def writing(self, *, locks_its_rows: bool = False) -> AsyncIterator[AsyncSession]:
@@ -96,17 +91,53 @@ class Sqlite(Database):
             await (await session.connection()).exec_driver_sql(_BEGIN_WRITING)
             yield session
 
-    async def write(self, work: Callable[[Connection], None]) -> None:
-        def run_transaction() -> None:
-            with self._blocking_engine.begin() as connection:
-                connection.exec_driver_sql(_BEGIN_WRITING)
-                work(connection)
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        async with self._write_lock:
+            return await self._writer.run(partial(_commit, work))
 
-        try:
-            async with self._write_lock:
-                await asyncio.wrap_future(self._blocking_thread.submit(run_transaction))
-        except OperationalError as error:
-            raise UnavailableError(f"The database failed: {error.orig}") from error
+
+class _ConnectionThread:
+    """Runs functions one at a time on a blocking connection, in a thread of its own.
+
+    That takes one switch of threads for a whole function, whereas aiosqlite makes several for each statement.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            poolclass=StaticPool,
+            hide_parameters=True,
+            connect_args={"check_same_thread": False},
+        )
+        event.listen(self._engine, "connect", _set_pragmas)
+        self._thread = ThreadPoolExecutor(1)
+
+    async def run(self, work: Callable[[Connection], T]) -> T:
+        """Return the function's result. Whatever it has not committed is rolled back."""
+
+        def connect_and_work() -> T:
+            with _translate_errors(), self._engine.connect() as connection:
+                return work(connection)
+
+        return await asyncio.wrap_future(self._thread.submit(connect_and_work))
+
+    async def close(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._engine.dispose))
+        self._thread.shutdown()
+
+
+def _commit(work: Callable[[Connection], T], connection: Connection) -> T:
+    with connection.begin():
+        connection.exec_driver_sql(_BEGIN_WRITING)
+        return work(connection)
+
+
+@contextmanager
+def _translate_errors() -> Iterator[None]:
+    try:
+        yield
+    except OperationalError as error:
+        raise UnavailableError(f"The database failed: {error.orig}") from error
 
 
 def _set_pragmas(connection: Any, _pool_record: object) -> None:

@@ -52,7 +52,7 @@ class WebhookStore:
         for table in (DeliveryRow, AttemptRow):
             await delete_in_batches(self._database, table, col(table.event_number), col(table.webhook_id) == webhook.id)
         async with self._database.writing(locks_its_rows=True) as session:
-            await quotas.lock_team(session, webhook.team_id)
+            await (await session.connection()).run_sync(quotas.lock_team, webhook.team_id)
             await session.exec(delete(WebhookRow).where(_has_id(webhook.id)))
 
     async def reencrypt(self, encrypt_again: Callable[[Webhook], bytes]) -> None:

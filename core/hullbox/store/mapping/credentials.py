@@ -5,6 +5,7 @@ from typing import assert_never
 from pydantic import TypeAdapter
 
 from hullbox.domain.network.credential import Credential, CredentialTerms, Scope
+from hullbox.store.database import AnyRow
 from hullbox.store.tables import CredentialRow
 
 _TERMS = TypeAdapter(CredentialTerms)
@@ -27,7 +28,7 @@ def credential_to_row(credential: Credential) -> CredentialRow:
     )
 
 
-def credential_from_row(row: CredentialRow) -> Credential:
+def credential_from_row(row: CredentialRow | AnyRow) -> Credential:
     return Credential(
         id=row.id,
         scope=Scope(row.scope),
@@ -44,7 +45,7 @@ def credential_from_row(row: CredentialRow) -> Credential:
     )
 
 
-def _sandbox_id_of(row: CredentialRow) -> str | None:
+def _sandbox_id_of(row: CredentialRow | AnyRow) -> str | None:
     scope = Scope(row.scope)
     match scope:
         case Scope.INSTALLATION | Scope.TEAM:

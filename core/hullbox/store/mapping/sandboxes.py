@@ -16,6 +16,7 @@ from hullbox.domain.machine import Machine, Size, Startup
 from hullbox.domain.sandbox import Event, Idempotency, Ingress, Sandbox
 from hullbox.domain.sizes import SizeRange
 from hullbox.domain.volume import Mount
+from hullbox.store.database import AnyRow
 from hullbox.store.mapping.network import network_columns, network_from_columns
 from hullbox.store.tables import CheckpointRow, EventRow, SandboxRow
 
@@ -84,7 +85,8 @@ def mutable_columns(sandbox: Sandbox) -> dict[str, Any]:
     }
 
 
-def sandbox_from_row(row: SandboxRow) -> Sandbox:
+def sandbox_from_row(row: SandboxRow | AnyRow) -> Sandbox:
+    """Convert the ORM's object, or a plain row with the same columns."""
     return Sandbox(
         id=row.id,
         name=row.own_name,

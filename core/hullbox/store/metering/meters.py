@@ -9,10 +9,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
-from sqlalchemy import Connection, Row, Select, bindparam, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, insert, select, update
 from sqlmodel import col
 
 from hullbox.domain.metering.report import MAX_METADATA_CHARACTERS
+from hullbox.store.database import AnyRow
 from hullbox.store.tables import MeterRow, MeterSpanRow
 
 HOUR_MS = 3_600_000
@@ -23,7 +24,6 @@ MAX_UNSEEN_MS = 180_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
-AnyRow = Row[*tuple[Any, ...]]
 AnySelect = Select[*tuple[Any, ...]]
 Kind = Literal["sandbox", "build", "volume"]
 

@@ -16,7 +16,8 @@ from hullbox.domain.metering.report import (
     ConsumptionRow,
     Group,
 )
-from hullbox.store.metering.meters import AnyRow, Rates, from_ms, to_ms
+from hullbox.store.database import AnyRow
+from hullbox.store.metering.meters import Rates, from_ms, to_ms
 
 COUNTS = ("egress_sent_bytes", "egress_received_bytes", "sandboxes", "builds")
 """These fields of `Consumption` are counted at one moment. Each of the others is one of `Rates` times its duration."""

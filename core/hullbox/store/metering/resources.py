@@ -11,8 +11,9 @@ from sqlmodel import col
 
 from hullbox.domain.lifecycle import Intent, Memory, State
 from hullbox.domain.sandbox import Event
+from hullbox.store.database import AnyRow
 from hullbox.store.metering import meters
-from hullbox.store.metering.meters import AnyRow, AnySelect, Kind, Rates
+from hullbox.store.metering.meters import AnySelect, Kind, Rates
 from hullbox.store.tables import ApiKeyRow, BuildRow, CheckpointRow, SandboxRow, TeamRow, TemplateRow, VolumeRow
 
 

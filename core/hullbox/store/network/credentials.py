@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import assert_never
 
-from sqlalchemy import ColumnElement, delete, false, true
+from sqlalchemy import ColumnElement, bindparam, delete, false, true
 from sqlmodel import col, or_, select
 
 from hullbox.domain.network.credential import Credential, Scope, owner_in
@@ -15,6 +15,11 @@ from hullbox.store.mapping.credentials import credential_from_row, credential_to
 from hullbox.store.tables import CredentialRow, SandboxRow
 
 _NOT_DELETED = col(SandboxRow.ended_at).is_(None)
+_OLDEST_FIRST = select(CredentialRow).order_by(col(CredentialRow.created_at), col(CredentialRow.id))
+# A create waits for these statements, so they are built only once.
+_HAS_OWNER = col(CredentialRow.owner).in_(bindparam("owners", expanding=True))
+_OWNED = _OLDEST_FIRST.where(_HAS_OWNER)
+_OWNED_OR_INHERITED = _OLDEST_FIRST.where(_HAS_OWNER | col(CredentialRow.id).in_(bindparam("ids", expanding=True)))
 
 
 class CredentialStore:
@@ -31,7 +36,10 @@ class CredentialStore:
         """List the credentials of the installation, the team and the sandbox, and those with the inherited ids."""
         owner_of_each_scope = [owner_in(scope, team_id, sandbox_id) for scope in Scope]
         owners = [owner for owner in owner_of_each_scope if owner is not None]
-        return await self._fetch(or_(col(CredentialRow.owner).in_(owners), col(CredentialRow.id).in_(inherited)))
+        statement = _OWNED_OR_INHERITED if inherited else _OWNED
+        parameters = {"owners": owners, "ids": list(inherited)}
+        rows = await self._database.read(lambda connection: connection.execute(statement, parameters).all())
+        return [credential_from_row(row) for row in rows]
 
     async def applying_to_each(self, sandboxes: Collection[Sandbox]) -> dict[str, list[Credential]]:
         """Do as `applying_to` does for many sandboxes at once, and return the lists by the sandboxes' ids."""
@@ -87,9 +95,8 @@ class CredentialStore:
         return len(rows)
 
     async def _fetch(self, condition: ColumnElement[bool]) -> list[Credential]:
-        statement = select(CredentialRow).where(condition)
         async with self._database.reading() as session:
-            rows = await session.exec(statement.order_by(col(CredentialRow.created_at), col(CredentialRow.id)))
+            rows = await session.exec(_OLDEST_FIRST.where(condition))
             return [credential_from_row(row) for row in rows]
 
 

@@ -1,10 +1,7 @@
 """Appends to a sandbox's log, keeping its length bounded and its team's events in order."""
 
-from dataclasses import asdict
-
-from sqlalchemy import delete
+from sqlalchemy import Connection, bindparam, delete, insert
 from sqlmodel import col, select
-from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.sandbox import Event
 from hullbox.store.rules import quotas
@@ -14,16 +11,20 @@ from hullbox.store.timeline import appending
 MAX_EVENTS = 1000
 """A sandbox's log keeps this many of its latest events."""
 
+_INSERT = insert(EventRow)
+_IN_THIS_LOG = col(EventRow.sandbox_id) == bindparam("sandbox")
+_NEWEST_FIRST = select(EventRow.id).where(_IN_THIS_LOG).order_by(col(EventRow.id).desc())
+_DELETE_EXCESS = delete(EventRow).where(
+    _IN_THIS_LOG, col(EventRow.id) <= _NEWEST_FIRST.offset(MAX_EVENTS).limit(1).scalar_subquery()
+)
 
-async def append(session: AsyncSession, sandbox_id: str, team_id: str | None, event: Event) -> None:
+
+def append(connection: Connection, sandbox_id: str, team_id: str | None, event: Event) -> None:
     """Add an event to the log. `team_id` is None for a build's sandbox, whose events are not in its team's stream."""
     if team_id:
         # With this lock, a team's events commit in the order of their numbers, so a reader who follows them skips none.
-        await quotas.lock_team(session, team_id)
-        await (await session.connection()).run_sync(appending.append_event, sandbox_id, event)
-    session.add(EventRow(sandbox_id=sandbox_id, team_id=team_id, **asdict(event)))
-
-    in_this_log = col(EventRow.sandbox_id) == sandbox_id
-    newest_first = select(EventRow.id).where(in_this_log).order_by(col(EventRow.id).desc())
-    newest_excess_id = newest_first.offset(MAX_EVENTS).limit(1).scalar_subquery()
-    await session.exec(delete(EventRow).where(in_this_log, col(EventRow.id) <= newest_excess_id))
+        quotas.lock_team(connection, team_id)
+        appending.append_event(connection, sandbox_id, event)
+    connection.execute(_INSERT, {"sandbox_id": sandbox_id, "team_id": team_id, **vars(event)})
+    if event.kind != "created":  # That one begins the log.
+        connection.execute(_DELETE_EXCESS, {"sandbox": sandbox_id})

@@ -27,10 +27,9 @@ _VM_QUOTAS = {"running_sandboxes", "vcpus", "memory_mib"}
 _HAS_RESERVATION = (col(BuildRow.status) == BuildStatus.BUILDING) & col(BuildRow.follows_id).is_(None)
 
 
-async def lock_team(session: AsyncSession, team_id: str) -> None:
+def lock_team(connection: Connection, team_id: str) -> None:
     """Lock the team's row until the transaction ends."""
-    connection = await session.connection()
-    await connection.execute(_LOCK_TEAM_AND_READ_QUOTA, {"team": team_id})
+    connection.execute(_LOCK_TEAM_AND_READ_QUOTA, {"team": team_id}).all()
 
 
 async def usage(session: AsyncSession, team_id: str) -> Usage:
@@ -45,6 +44,11 @@ async def require_room(
     """Lock the team, and raise QuotaError unless it has room. The builds with the given ids are not counted."""
     connection = await session.connection()
     await connection.run_sync(_require_room, team_id, wanted, without_builds)
+
+
+def require_room_for_checkpoint(connection: Connection, team_id: str) -> None:
+    """Lock the team, and raise QuotaError unless it may have one more checkpoint."""
+    _require_room(connection, team_id, Usage(checkpoints=1), without_builds=())
 
 
 def require_room_for_vm(connection: Connection, sandbox: Sandbox, *, is_new: bool) -> None:
