@@ -77,7 +77,7 @@ def note_new_sandbox(sandbox: Sandbox) -> None:
 
 @contextmanager
 def storing_record_of(sandbox: Sandbox) -> Iterator[Callable[[Connection], None] | None]:
-    """Yield a write for the transaction that adds the sandbox, so that a create's record needs no commit of its own."""
+    """Yield a write for the transaction that completes a create, so that its record needs no commit of its own."""
     notes = current_notes.get()
     record = notes.record_of_create(_sandbox_facts(sandbox)) if notes and not sandbox.build_id else None
     yield partial(add_unless_stored, record) if record else None

@@ -243,7 +243,8 @@ class SandboxCreator:
                 expires_at = expiry(now, sandbox.policy.lifetime_seconds)
                 running = replace(sandbox, intent=None, created_at=now, started_at=now, expires_at=expires_at)
                 running = replace(running, create_ms=_milliseconds_since(asked_at))
-                return await self._records.save(running, _created_event(running, fields))
+                with storing_record_of(running) as action:
+                    return await self._records.save(running, _created_event(running, fields), action)
             except Exception as error:
                 log.warning("Sandbox %s was not created: %s", sandbox.id, error)
                 with suppress(HullboxError):
