@@ -50,7 +50,8 @@ class Database(ABC):
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Run the function in a transaction, as `writing(locks_its_rows=True)` would, but faster and without the ORM.
 
-        This is for writes that a client waits for. The function may run in another thread.
+        This is for writes that a client waits for. The function may run in another thread, and may share its commit
+        with other such functions.
         """
 
     def data_version(self) -> int | None:

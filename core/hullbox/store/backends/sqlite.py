@@ -17,6 +17,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import HostError, UnavailableError
 from hullbox.host import files
+from hullbox.store.backends.group_commit import GroupCommitter
 from hullbox.store.database import Database, upgrade_schema
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class Sqlite(Database):
         self._writer = _ConnectionThread(path)
         # SQLite allows one writer at a time. Queueing here is quicker than its own sleeping and retrying.
         self._write_lock = asyncio.Lock()
+        self._committer = GroupCommitter(self._write_lock, lambda work: self._writer.run(partial(_commit, work)))
         self._version_reader: sqlite3.Connection | None = None
 
     async def migrate(self) -> None:
@@ -73,6 +75,7 @@ class Sqlite(Database):
         if self._version_reader:
             self._version_reader.close()
         await self._engine.dispose()
+        await self._committer.wait_until_idle()
         await self._reader.close()
         await self._writer.close()
 
@@ -92,8 +95,7 @@ class Sqlite(Database):
             yield session
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        async with self._write_lock:
-            return await self._writer.run(partial(_commit, work))
+        return await self._committer.write(work)
 
 
 class _ConnectionThread:
