@@ -3,9 +3,11 @@
 It writes made-up records to their databases, so both are scratch servers. Their requests alternate.
 """
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 
 from hullbox.bench.latency import echo
 from hullbox.bench.results import Measurement, SampleSizes, time_ms
@@ -62,21 +64,27 @@ def _store_sandboxes(server: Target, count: int) -> str:
     echo(model)
     model.pause(**server.sdk_options)
     suspended = Storage(layout).suspended
-    with closing(sqlite3.connect(layout.database, timeout=TIMEOUT_SECONDS)) as database:
-        for stored in range(1, count, _COPIES_PER_COMMIT):
-            copy_ids = [new_sandbox_id() for _ in range(min(_COPIES_PER_COMMIT, count - stored))]
-            for copy_id in copy_ids:
-                (suspended / copy_id).mkdir()  # This stands in for its snapshot.
-            _copy_rows(database, model.sandbox_id, copy_ids)
-    return model.sandbox_id
+    copy_ids = sorted(new_sandbox_id() for _ in range(count - 1))  # Indexes grow fastest in their own order.
+    for copy_id in copy_ids:
+        (suspended / copy_id).mkdir()  # This stands in for its snapshot.
+    _copy_rows(layout.database, model.sandbox_id, copy_ids)
+    return str(model.sandbox_id)
 
 
-def _copy_rows(database: sqlite3.Connection, model_id: str, copy_ids: list[str]) -> None:
+def _copy_rows(path: Path, model_id: str, copy_ids: list[str]) -> None:
     """Have SQLite copy every row about the model for each id, which is far quicker than storing each sandbox."""
-    with database:
+    with closing(sqlite3.connect(path, timeout=TIMEOUT_SECONDS)) as database:
+        database.execute("PRAGMA synchronous=OFF")
+        statements = []
         for table, id_column in _ID_COLUMNS.items():
             names = database.execute("SELECT name FROM pragma_table_info(?)", [table])
             # Any other `id` is one that the table counts up.
-            copied = ", ".join(f'"{name}"' for (name,) in names if name not in ("id", id_column))
-            copy = f"INSERT INTO {table} ({id_column}, {copied}) SELECT ?, {copied} FROM {table} WHERE {id_column} = ?"
-            database.executemany(copy, [(copy_id, model_id) for copy_id in sorted(copy_ids)])
+            columns = ", ".join(f'"{name}"' for (name,) in names if name not in ("id", id_column))
+            model = f"SELECT {columns} FROM {table} WHERE {id_column} = ?"
+            database.execute(f"CREATE TEMP TABLE model_{table} AS {model}", [model_id])
+            copies = f"SELECT ids.value, model.* FROM json_each(?) ids CROSS JOIN model_{table} model"
+            statements.append(f"INSERT INTO {table} ({id_column}, {columns}) {copies}")
+        for start in range(0, len(copy_ids), _COPIES_PER_COMMIT):
+            with database:
+                for statement in statements:
+                    database.execute(statement, [json.dumps(copy_ids[start : start + _COPIES_PER_COMMIT])])
