@@ -1,18 +1,24 @@
 """Both databases search and sort sandboxes in the same way."""
 
+import asyncio
 import random
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
 
-from sqlalchemy import update
+from sqlalchemy import Engine, event, update
 
-from hullbox.domain.lifecycle import State
+from hullbox.domain.lifecycle import Cause, Downtime, State
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.sandbox import SandboxQuery, SandboxSort
+from hullbox.domain.team import Team
 from hullbox.store import sandbox_listing
+from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.sandbox_listing import SandboxListing
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.tables import LabelRow
+from hullbox.store.teams import TeamStore
 from tests.harness.records import NOW, a_sandbox
 
 SANDBOXES = [
@@ -95,3 +101,41 @@ def test_the_pages_of_every_sort_hold_each_sandbox_once_and_in_order(on_database
                 assert listed == sorted(sandboxes, key=sort.position_of, reverse=not ascending), sort
 
     on_database(scenario)
+
+
+def test_listing_the_running_sandboxes_takes_no_more_steps_when_more_are_suspended(tmp_path):
+    """This counts the instructions that SQLite runs for the store's own statements."""
+
+    async def steps_after_adding(database, count):
+        statements = []
+        steps = []
+
+        def remember(connection, cursor, statement, parameters, *_):
+            statements.append((statement, parameters))
+
+        for _ in range(count):
+            await SandboxStore(database).add(a_sandbox(state=State.SUSPENDED, downtime=Downtime(Cause.REQUEST, NOW)))
+        event.listen(Engine, "before_cursor_execute", remember)
+        try:
+            for query in (SandboxQuery(5, owner_paused=False), SandboxQuery(5, state=State.RUNNING)):
+                assert len(await SandboxListing(database).find("t", query)) == 1
+                assert await SandboxListing(database).count("t", query) == 1
+        finally:
+            event.remove(Engine, "before_cursor_execute", remember)
+        with closing(sqlite3.connect(tmp_path / "db")) as connection:
+            connection.set_progress_handler(lambda: steps.append(1), 1)
+            for statement, parameters in statements:
+                connection.execute(statement, parameters).fetchall()
+        return len(steps)
+
+    async def scenario():
+        database = Sqlite(tmp_path / "db")
+        try:
+            await database.migrate()
+            await TeamStore(database).add(Team("t", "team", {}, NOW))
+            await SandboxStore(database).add(a_sandbox())
+            assert 0 < await steps_after_adding(database, 2) == await steps_after_adding(database, 20)
+        finally:
+            await database.close()
+
+    asyncio.run(scenario())

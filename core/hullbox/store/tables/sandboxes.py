@@ -23,6 +23,8 @@ class SandboxRow(SQLModel, table=True):
     __tablename__ = "sandboxes"
     __table_args__ = (
         Index("ix_sandboxes_listing", "team_id", "ended_at", "started_at", "id"),
+        Index("ix_sandboxes_listing_by_parked", "team_id", "ended_at", "parked", "started_at", "id"),
+        Index("ix_sandboxes_listing_by_state", "team_id", "ended_at", "state", "started_at", "id"),
         Index("ix_sandboxes_state", "team_id", "state"),
         Index("ix_sandboxes_due", "ended_at", "due_at"),
         Index("ix_sandboxes_recent", "ended_at", "parked", "started_at"),
