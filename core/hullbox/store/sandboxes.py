@@ -89,7 +89,9 @@ class SandboxStore:
 
         def insert_rows(connection: Connection) -> None:
             nonlocal is_owed
-            quotas.require_room_for_vm(connection, sandbox, is_new=not sandbox.build_id)
+            # An event needs the team's lock too, as `events.append` explains.
+            if event or not quotas.pin_if_unlimited(connection, sandbox.team_id):
+                quotas.require_room_for_vm(connection, sandbox, is_new=not sandbox.build_id)
             connection.execute(_INSERT_SANDBOX, all_columns(sandbox))
             if sandbox.metadata:
                 connection.execute(_INSERT_LABEL, label_rows(sandbox.id, sandbox.metadata))

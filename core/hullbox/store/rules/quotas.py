@@ -21,6 +21,8 @@ from hullbox.store.tables import BuildRow, CheckpointRow, SandboxRow, TeamRow, T
 _LOCK_TEAM_AND_READ_QUOTA = (
     select(col(TeamRow.quota)).where(col(TeamRow.id) == bindparam("team")).with_for_update(key_share=True)
 )
+# This is FOR KEY SHARE, which only keeps the team from being deleted and its quota from being changed.
+_SHARE_TEAM_AND_READ_QUOTA = _LOCK_TEAM_AND_READ_QUOTA.with_for_update(read=True, key_share=True)
 _ALL_QUOTAS = tuple(field.name for field in fields(Usage))
 _VM_QUOTAS = {"running_sandboxes", "vcpus", "memory_mib"}
 # A build has room for its VM reserved from its start to its end, so it cannot be refused between two of its VMs.
@@ -61,6 +63,15 @@ def require_room_for_vm(connection: Connection, sandbox: Sandbox, *, is_new: boo
     else:
         wanted = sandbox_usage(sandbox.machine.size, is_new=is_new)
     _require_room(connection, sandbox.team_id, wanted, without_builds=())
+
+
+def pin_if_unlimited(connection: Connection, team_id: str) -> bool:
+    """Say whether the team exists and has no quota. That stays true until the transaction ends.
+
+    Unlike a check of its room, this does not make the team's other transactions wait for this one's commit.
+    """
+    team = connection.execute(_SHARE_TEAM_AND_READ_QUOTA, {"team": team_id}).first()
+    return team is not None and not team.quota
 
 
 def _has_reservation(connection: Connection, build_id: str) -> bool:
