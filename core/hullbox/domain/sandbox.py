@@ -22,6 +22,7 @@ from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sizes import FIXED_SIZE, SizeRange
 from hullbox.domain.volume import Mount
 
+_ID_CHARACTERS = string.ascii_lowercase + string.digits
 SANDBOX_ID = re.compile(r"i[a-z0-9]{20}")
 """Every sandbox's id has this form, which is safe in a host name, a path and a cgroup's name."""
 DEFAULT_SSH_LOGIN = "default-user"
@@ -37,7 +38,10 @@ def expiry(start: datetime, lifetime_seconds: float | None) -> datetime:
 
 
 def new_sandbox_id() -> str:
-    return "i" + "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(20))
+    # One draw serves for all the characters, since each draw is a system call.
+    base = len(_ID_CHARACTERS)
+    number = secrets.randbelow(base**20)
+    return "i" + "".join(_ID_CHARACTERS[number // base**place % base] for place in range(20))
 
 
 class EndReason(StrEnum):
