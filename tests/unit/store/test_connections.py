@@ -72,6 +72,23 @@ def test_a_statement_reuses_its_connection_and_takes_one_round_trip(database_url
     asyncio.run(scenario())
 
 
+def test_a_read_takes_a_ping_and_one_round_trip_and_a_later_write_is_still_one_transaction(database_url):
+    def transaction_id(connection):
+        return connection.scalar(text("SELECT txid_current()"))
+
+    async def scenario():
+        async with PostgresProxy(database_url) as proxy, open_database(proxy.url) as database:
+            for _ in range(2):  # These prepare the statement and the ping.
+                await database.read(transaction_id)
+            first, second = await database.write(lambda connection: [transaction_id(connection) for _ in range(2)])
+            assert first == second
+            proxy.round_trips = 0
+            assert await database.read(transaction_id) > first
+            assert proxy.round_trips == 2
+
+    asyncio.run(scenario())
+
+
 def test_an_outage_fails_every_statement_and_no_connection_from_before_it_is_reused(database_url, postgres):
     async def scenario():
         async with open_database(database_url) as busy, open_database(database_url) as idle:

@@ -67,18 +67,20 @@ class Postgres(Database):
         }
         # The driver reads the URL instead of SQLAlchemy, because it understands `sslmode` and libpq's other options.
         self._connect = partial(asyncpg.connect, url, server_settings=session_settings)
-        self._engine = create_async_engine(
+        # A connection rests in this mode, in which the pool's ping and a read each take one round trip and not three.
+        self._autocommit_engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self.connect,
             pool_size=_POOL_SIZE,
             max_overflow=0,
             pool_timeout=POOL_WAIT_SECONDS,
             pool_pre_ping=True,
+            isolation_level="AUTOCOMMIT",
             # Parameters hold users' variables and tokens, and must stay out of error messages.
             hide_parameters=True,
         )
-        # This shares the pool. Each statement sees the latest commits either way, so a read needs no transaction.
-        self._autocommit_engine = self._engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._engine = self._autocommit_engine.execution_options(isolation_level="READ COMMITTED")
+        """This opens transactions on connections of the same pool."""
 
     async def connect(self) -> asyncpg.Connection:
         """Open a new connection, which the caller owns. The pool gets its connections here too."""
@@ -108,7 +110,7 @@ class Postgres(Database):
         await self.run_maintenance(upgrade)
 
     async def close(self) -> None:
-        await self._engine.dispose()
+        await self._autocommit_engine.dispose()
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[AsyncSession]:
