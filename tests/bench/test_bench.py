@@ -11,6 +11,7 @@ import pytest
 from hullbox.config.layout import Layout
 from hullbox.server import data_directory
 from hullbox.worker.vm.cgroups import Cgroups
+from tests.cluster import creates
 from tests.harness.server import HULLBOX, environment, hullbox
 from tests.harness.waiting import wait_until
 
@@ -31,6 +32,12 @@ def test_every_part_runs_with_its_baseline_and_leaves_nothing(own_server):
     assert ('commands.run("echo hi")' in done.stdout, "Not measured: gateway" in done.stdout) == (True, True)
     with mock.patch.dict("os.environ", E2B_API_KEY="e2b_" + "0" * 40):
         assert "API key is not valid" in hullbox("bench", "--brief", "--url", own_server.url).stderr
+
+
+@pytest.mark.manual
+def test_the_simulation_of_creates_runs_on_one_machine_and_on_a_cluster(postgres):
+    for database_url, front_end_count in ((None, 1), (postgres.new_database(), 2)):
+        assert min(creates.measure(database_url, front_end_count, creates=10)) > 0
 
 
 @pytest.mark.manual

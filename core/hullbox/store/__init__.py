@@ -19,6 +19,7 @@ Each module at this level holds the store that it is named for, apart from these
     metering    What teams have consumed over time.
     cluster     What only a cluster keeps: leases, locks, placement, warm VMs and the index of the bucket.
 
-To add a query, add a method to the store concerned. To store a new field, change the domain class, the table and the
-mapping, and add a schema migration.
+To add a query, add a method to the store concerned. If every create waits for it, build its statement once, and run it
+with `Database.read` or `Database.write`. To store a new field, change the domain class, the table and the mapping,
+and add a schema migration.
 """
