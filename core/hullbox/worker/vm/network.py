@@ -14,8 +14,9 @@ from pathlib import Path
 
 from hullbox.domain.errors import HostError
 from hullbox.guest import protocol
-from hullbox.host import linux, programs
+from hullbox.host import linux
 from hullbox.worker.vm.interfaces import Interface
+from hullbox.worker.vm.nftables import load_rules
 
 TAP_NAME = "tap0"
 # The MAC addresses are fixed, so that a restored guest's ARP cache is right in any namespace.
@@ -204,4 +205,4 @@ def _configure_current_namespace(uid: int) -> None:
         tap.set_address(protocol.HOST_ADDRESS, protocol.PREFIX_LENGTH)
         tap.bring_up()
         tap.add_permanent_neighbour(protocol.GUEST_ADDRESS, GUEST_MAC)
-    programs.run("nft", _RULESET)
+    load_rules(_RULESET)
