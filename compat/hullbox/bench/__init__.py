@@ -11,6 +11,8 @@ Hullbox, or a smaller case of it. The two are sampled alternately in one run, an
 - `transfers` times uploads and downloads.
 - `gateway` measures the gateway's throughput, with no VM.
 - `scale` measures what grows with the number of sandboxes, on a server that `scratch_server` starts.
+- `pages` times lists, timelines, events and usage with very many stored sandboxes, on two such servers.
+- `create_cpu` measures the server's CPU time for a create and its delete.
 
 `null_server` is the baseline for the cost of the SDK and of HTTP. `subprocesses` runs it in a process of its own.
 `cpu` counts the server's CPU time, and its baseline is `floor_server`.
