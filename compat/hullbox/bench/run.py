@@ -14,6 +14,10 @@ from hullbox.bench.checkpoints import measure_checkpoints
 from hullbox.bench.footprint import measure_footprint
 from hullbox.bench.gateway import measure_gateway
 from hullbox.bench.requests import measure_flood, measure_request_cpu
+from hullbox.bench.create_cpu import measure_create_cpu
+from hullbox.bench.gateway import measure_gateway
+from hullbox.bench.pages import measure_pages
+from hullbox.bench.requests import measure_request_cpu
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
 from hullbox.bench.target import Target
@@ -26,6 +30,7 @@ from hullbox.worker.capacity import host_memory_mib
 
 _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "create": latency.measure_create,
+    "create-cpu": measure_create_cpu,
     "first-echo": latency.measure_first_command,
     "echo": latency.measure_command,
     "timeline": measure_timeline,
@@ -37,6 +42,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "gateway": measure_gateway,
     "scale": measure_scale,
     "footprint": measure_footprint,
+    "pages": measure_pages,
 }
 
 
@@ -67,7 +73,7 @@ def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Pro
 
 
 def _reason_to_skip(name: str, target: Target) -> str | None:
-    if name in ("request-cpu", "gateway", "scale", "footprint") and (target.settings is None or os.geteuid() != 0):
+    if name in _PARTS_FOR_ROOT and (target.settings is None or os.geteuid() != 0):
         return "It needs root on the server's own machine"
     if name == "checkpoints" and target.settings is None:
         return "It needs a Hullbox on this machine"

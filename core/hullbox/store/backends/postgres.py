@@ -67,16 +67,20 @@ class Postgres(Database):
         }
         # The driver reads the URL instead of SQLAlchemy, because it understands `sslmode` and libpq's other options.
         self._connect = partial(asyncpg.connect, url, server_settings=session_settings)
-        self._engine = create_async_engine(
+        # A connection rests in this mode, in which the pool's ping and a read each take one round trip and not three.
+        self._autocommit_engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self.connect,
             pool_size=_POOL_SIZE,
             max_overflow=0,
             pool_timeout=POOL_WAIT_SECONDS,
             pool_pre_ping=True,
+            isolation_level="AUTOCOMMIT",
             # Parameters hold users' variables and tokens, and must stay out of error messages.
             hide_parameters=True,
         )
+        self._engine = self._autocommit_engine.execution_options(isolation_level="READ COMMITTED")
+        """This opens transactions on connections of the same pool."""
 
     async def connect(self) -> asyncpg.Connection:
         """Open a new connection, which the caller owns. The pool gets its connections here too."""
@@ -106,13 +110,18 @@ class Postgres(Database):
         await self.run_maintenance(upgrade)
 
     async def close(self) -> None:
-        await self._engine.dispose()
+        await self._autocommit_engine.dispose()
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[AsyncSession]:
         with translate_errors():
             async with AsyncSession(self._engine, expire_on_commit=False) as session:
                 yield session
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        with translate_errors():
+            async with self._autocommit_engine.connect() as connection:
+                return await connection.run_sync(work)
 
     @asynccontextmanager
     async def writing(self, *, locks_its_rows: bool = False) -> AsyncIterator[AsyncSession]:
@@ -122,10 +131,10 @@ class Postgres(Database):
                 await connection.execute(_TAKE_WRITE_LOCK)
             yield session
 
-    async def write(self, work: Callable[[Connection], None]) -> None:
+    async def write(self, work: Callable[[Connection], T]) -> T:
         with translate_errors():
             async with self._engine.begin() as connection:
-                await connection.run_sync(work)
+                return await connection.run_sync(work)
 
     async def run_maintenance(self, work: Callable[[Connection], T]) -> T:
         """Run the function in one transaction that may take long, for start-up or an operator's command.
