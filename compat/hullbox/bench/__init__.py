@@ -9,6 +9,7 @@ Hullbox, or a smaller case of it. The two are sampled alternately in one run, an
 - `latency` times creating a sandbox, running a command and suspending.
 - `requests` measures the server's CPU time for a request to a port and for a command, and a request beside a `flood`.
 - `transfers` times uploads and downloads.
+- `density` measures the memory of idle sandboxes.
 - `gateway` measures the gateway's throughput, with no VM.
 - `scale` measures what grows with the number of sandboxes, on a server that `scratch_server` starts.
 - `footprint` measures an idle server's memory and the start of the command line, on such a server too.

@@ -12,6 +12,7 @@ from e2b import AuthenticationException, BuildException, SandboxException
 from hullbox.bench import latency
 from hullbox.bench.checkpoints import measure_checkpoints
 from hullbox.bench.footprint import measure_footprint
+from hullbox.bench.density import measure_density
 from hullbox.bench.gateway import measure_gateway
 from hullbox.bench.requests import measure_flood, measure_request_cpu
 from hullbox.bench.create_cpu import measure_create_cpu
@@ -39,6 +40,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "transfers": measure_transfers,
     "suspend": latency.measure_suspend,
     "checkpoints": measure_checkpoints,
+    "density": measure_density,
     "gateway": measure_gateway,
     "scale": measure_scale,
     "footprint": measure_footprint,
