@@ -11,14 +11,12 @@ from e2b import AuthenticationException, BuildException, SandboxException
 
 from hullbox.bench import latency
 from hullbox.bench.checkpoints import measure_checkpoints
-from hullbox.bench.footprint import measure_footprint
-from hullbox.bench.density import measure_density
-from hullbox.bench.gateway import measure_gateway
-from hullbox.bench.requests import measure_flood, measure_request_cpu
 from hullbox.bench.create_cpu import measure_create_cpu
+from hullbox.bench.density import measure_density
+from hullbox.bench.footprint import measure_footprint
 from hullbox.bench.gateway import measure_gateway
 from hullbox.bench.pages import measure_pages
-from hullbox.bench.requests import measure_request_cpu
+from hullbox.bench.requests import measure_flood, measure_request_cpu
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.scale import measure_scale
 from hullbox.bench.target import Target
@@ -46,6 +44,7 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "footprint": measure_footprint,
     "pages": measure_pages,
 }
+_PARTS_FOR_ROOT = ("create-cpu", "request-cpu", "gateway", "scale", "pages", "footprint", "density")
 
 
 def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Progress) -> dict[str, Any]:
