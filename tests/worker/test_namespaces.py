@@ -1,8 +1,9 @@
 """Checks what a VM's network namespace holds, with the host's own tools. These tests need root, but no VM."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from unittest import mock
 
 import pytest
@@ -10,7 +11,8 @@ import pytest
 from hullbox.domain.errors import HostError
 from hullbox.guest import protocol
 from hullbox.host import programs
-from hullbox.worker.vm import network, nftables
+from hullbox.server.process import raise_open_file_limit
+from hullbox.worker.vm import network
 
 
 def output_in_new_namespace(*command):
@@ -28,13 +30,13 @@ def test_the_tap_has_its_addresses_and_knows_the_guests():
     assert (guest["dst"], guest["lladdr"], guest["state"]) == (protocol.GUEST_ADDRESS, network.GUEST_MAC, ["PERMANENT"])
 
 
-def test_namespaces_made_at_once_each_get_the_rules_that_the_program_would_load():
-    with mock.patch.object(nftables, "_library", return_value=None):
-        expected = output_in_new_namespace("nft", "list ruleset")
-    assert "policy drop" in expected
-    assert nftables._library()
-    with ThreadPoolExecutor(8) as threads:
-        assert set(threads.map(output_in_new_namespace, ["nft"] * 16, ["list ruleset"] * 16)) == {expected}
+def test_a_process_with_many_open_files_makes_namespaces_with_their_rules():
+    raise_open_file_limit()
+    with ExitStack() as files, ThreadPoolExecutor(4) as threads:
+        for _ in range(1100):
+            files.enter_context(open(os.devnull))
+        (rules,) = set(threads.map(output_in_new_namespace, ["nft"] * 8, ["list ruleset"] * 8))
+    assert "policy drop" in rules
 
 
 def test_rules_that_are_refused_fail_the_namespace_with_the_cause():

@@ -12,7 +12,7 @@ LARGE = {"asyncpg", "cryptography", "fastapi", "grpc", "pyroute2", "sqlalchemy",
     ("modules", "allowed"),
     [
         (["cli.local.serve", "server.standalone"], {"cryptography"}),
-        (["server.child", "worker.daemon"], {"grpc", "pyroute2"}),
+        (["server.child", "worker.daemon"], {"grpc"}),
         (["server.child", "gateway.daemon"], {"cryptography", "grpc"}),
         (["server.child", "server.front_end", "engine.local"], LARGE - {"asyncpg", "pyroute2"}),
     ],

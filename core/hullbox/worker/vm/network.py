@@ -14,9 +14,8 @@ from pathlib import Path
 
 from hullbox.domain.errors import HostError
 from hullbox.guest import protocol
-from hullbox.host import linux
+from hullbox.host import linux, programs
 from hullbox.worker.vm.interfaces import Interface
-from hullbox.worker.vm.nftables import load_rules
 
 TAP_NAME = "tap0"
 # The MAC addresses are fixed, so that a restored guest's ARP cache is right in any namespace.
@@ -205,4 +204,5 @@ def _configure_current_namespace(uid: int) -> None:
         tap.set_address(protocol.HOST_ADDRESS, protocol.PREFIX_LENGTH)
         tap.bring_up()
         tap.add_permanent_neighbour(protocol.GUEST_ADDRESS, GUEST_MAC)
-    load_rules(_RULESET)
+    # Its library would save CPU time, but uses select(), and so aborts a process that has over 1,024 open files.
+    programs.run("nft", _RULESET)
