@@ -18,7 +18,16 @@ function resize(pool) {
   const { vcpus, memory_mib } = pool;
   return openDialog({
     title: `The pool of ${templateOf(pool)}`,
-    body: html`<${Field} label="Keep at least this many VMs" name="count" type="number" min="0" value=${pool.min_size} hint=${hint} />`,
+    body: html`
+      <${Field}
+        label="Keep at least this many VMs"
+        name="count"
+        type="number"
+        min="0"
+        value=${pool.min_size}
+        hint=${hint}
+      />
+    `,
     verb: "Save",
     submit: (values) =>
       put(path`/v1/pools/${templateOf(pool)}`, { min_size: numberOf(values, "count"), vcpus, memory_mib }),
@@ -59,7 +68,9 @@ function Workers() {
   const live = useLive((signal) => get("/v1/workers", {}, signal), [], { everyMs: 3000 });
   const keyOf = (worker) => worker.name;
   const table = ({ workers }) =>
-    html`<${Table} label="Workers" columns=${WORKER_COLUMNS} rows=${workers} keyOf=${keyOf} empty="No worker is up." />`;
+    html`
+      <${Table} label="Workers" columns=${WORKER_COLUMNS} rows=${workers} keyOf=${keyOf} empty="No worker is up." />
+    `;
   return html`<${Loaded} live=${live}>${table}<//>`;
 }
 
@@ -68,6 +79,8 @@ export function CapacityPage() {
   return html`
     <${Heading} title="Pools and workers" about="A create is fastest when it can take a VM from a warm pool." />
     <${Card} title="Warm pools"><${Pools} may=${may} /><//>
-    <${Card} title="Workers">${may.administer ? html`<${Workers} />` : html`<${Empty}>Only an admin key shows these.<//>`}<//>
+    <${Card} title="Workers">
+      ${may.administer ? html`<${Workers} />` : html`<${Empty}>Only an admin key shows these.<//>`}
+    <//>
   `;
 }

@@ -27,8 +27,19 @@ function Fields({ apiKey: key = {} }) {
     : "Such as 90d.";
   return html`
     <${Field} label="Name" name="name" value=${key.name} maxlength="100" required=${!key.id} />
-    <${Select} label="Role" name="role" choices=${ROLES} value=${key.role ?? "member"} onChange=${(event) => setRole(event.target.value)} />
-    <${Field} label="Expires in" name="expiry" placeholder=${key.expires_at ? "Unchanged" : "Never"} hint=${expiryHint} />
+    <${Select}
+      label="Role"
+      name="role"
+      choices=${ROLES}
+      value=${key.role ?? "member"}
+      onChange=${(event) => setRole(event.target.value)}
+    />
+    <${Field}
+      label="Expires in"
+      name="expiry"
+      placeholder=${key.expires_at ? "Unchanged" : "Never"}
+      hint=${expiryHint}
+    />
     ${
       role !== "admin" &&
       html`
@@ -68,7 +79,9 @@ function showSecret(key) {
 
 async function newKey() {
   const teams = (await get("/v1/teams")).teams.map((team) => team.name);
-  const body = html`<${Fields} /><${Select} label="Team" name="team" choices=${teams} value=${session.value.team.name} />`;
+  const body = html`
+    <${Fields} /><${Select} label="Team" name="team" choices=${teams} value=${session.value.team.name} />
+  `;
   // The secret is shown from here, so that it also appears if the form has been closed meanwhile.
   const submit = (values) => post("/v1/keys", { team: values.get("team"), ...settingsOf(values) }).then(showSecret);
   return openDialog({ title: "New API key", body, verb: "Create", submit });

@@ -34,7 +34,10 @@ function edit(team) {
   `;
   const body = html`
     ${!team && html`<${Field} label="Name" name="name" required />`}
-    <fieldset><legend class="quiet">Quotas. Lowering one deletes nothing.</legend><div class="columns narrow">${QUOTAS.map(quotaField)}</div></fieldset>
+    <fieldset>
+      <legend class="quiet">Quotas. Lowering one deletes nothing.</legend>
+      <div class="columns narrow">${QUOTAS.map(quotaField)}</div>
+    </fieldset>
     <${Select} label="Its timelines record" name="level" choices=${TIMELINE_LEVELS} value=${team?.timeline.level} />
     <${Checkbox} label="Make new sandboxes' ports private" name="private_ports" checked=${team?.private_ports} />
   `;

@@ -39,7 +39,9 @@ function Navigation({ current, may }) {
   const open = PAGES.filter((page) => !page.needs || may[page.needs]);
   const item = (page, index) => html`
     ${page.group !== open[index - 1]?.group && html`<div class="group">${page.group}</div>`}
-    <a href=${href(page.path)} aria-current=${page === current ? "page" : null}><${Icon} name=${page.icon} />${page.title}</a>
+    <a href=${href(page.path)} aria-current=${page === current ? "page" : null}>
+      <${Icon} name=${page.icon} />${page.title}
+    </a>
   `;
   return html`<nav aria-label="Sections">${open.map(item)}</nav>`;
 }
@@ -66,7 +68,12 @@ function Account({ current }) {
   return html`
     <div class="account">
       ${key.admin && html`<${TeamChoice} current=${current} team=${team} />`}
-      <${Select} label="Theme" choices=${THEMES} value=${currentTheme()} onChange=${(event) => chooseTheme(event.target.value)} />
+      <${Select}
+        label="Theme"
+        choices=${THEMES}
+        value=${currentTheme()}
+        onChange=${(event) => chooseTheme(event.target.value)}
+      />
       <div class="row">
         <span class="grow quiet" title="Hullbox ${server.version} on ${server.vmm}">${key.role} of ${key.team}</span>
         <button type="button" class="small" onClick=${signOut}>Sign out</button>
@@ -112,7 +119,9 @@ export function Shell() {
         <${Account} current=${page} />
       </header>
       <main class="stack" tabindex="-1" ref=${main}>
-        ${!isConnected.use() && html`<p class="banner offline" role="alert">The server does not answer. Reconnecting…</p>`}
+        ${!isConnected.use() && html`
+          <p class="banner offline" role="alert">The server does not answer. Reconnecting…</p>
+        `}
         <${Page} key=${place} page=${page} may=${may} id=${id} rest=${rest} />
       </main>
     </div>

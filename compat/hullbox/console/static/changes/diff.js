@@ -52,7 +52,9 @@ export function parseDiff(text) {
 
 function Line({ sign, before, after, text }) {
   const kind = sign ? { "+": "good", "-": "bad" }[sign] : "note";
-  return html`<div class=${kind}><span>${before}</span><span>${after}</span><span>${sign}</span><span>${text}</span></div>`;
+  return html`
+    <div class=${kind}><span>${before}</span><span>${after}</span><span>${sign}</span><span>${text}</span></div>
+  `;
 }
 
 function File({ path, lines, startsOpen }) {
@@ -60,7 +62,9 @@ function File({ path, lines, startsOpen }) {
   const count = (sign) => number(lines.filter((line) => line.sign === sign).length);
   return html`
     <details class="diff-file" open=${isOpen} onToggle=${(event) => setOpen(event.target.open)}>
-      <summary><code>${path}</code><span class="good">+${count("+")}</span><span class="bad">−${count("-")}</span></summary>
+      <summary>
+        <code>${path}</code><span class="good">+${count("+")}</span><span class="bad">−${count("-")}</span>
+      </summary>
       ${isOpen && html`<div class="diff">${lines.map(Line)}</div>`}
     </details>
   `;

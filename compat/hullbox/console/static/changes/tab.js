@@ -77,7 +77,9 @@ function Comparison({ sandbox, query }) {
     html`<button type="button" class="small" onClick=${() => setChosen(null)}>Show all</button>`;
   return html`
     <div class="with-aside aside-first">
-      ${diffQuery ? html`<${DiffCard} route=${route} query=${diffQuery} />` : html`<div class="card"><${Empty}>Choose a path to see its diff.<//></div>`}
+      ${diffQuery ? html`<${DiffCard} route=${route} query=${diffQuery} />` : html`
+        <div class="card"><${Empty}>Choose a path to see its diff.<//></div>
+      `}
       <${Card} title=${title} tools=${showAll}><ul class="items limited">${data.changes.map(item)}</ul><//>
     </div>
   `;
@@ -98,7 +100,13 @@ export function ChangesTab({ sandbox, rest: [since] }) {
   const compare = (event) => event.target.form.requestSubmit();
   return html`
     <form class="filters" onSubmit=${onSubmit}>
-      <${Select} label="Since" name="since" choices=${[["", "The template"], ...choices]} value=${since} onChange=${compare} />
+      <${Select}
+        label="Since"
+        name="since"
+        choices=${[["", "The template"], ...choices]}
+        value=${since}
+        onChange=${compare}
+      />
       <${Select} label="Until" name="until" choices=${[["", "Now"], ...choices]} onChange=${compare} />
       <${Field} label="Only in" name="path" placeholder="/home/user" />
       <${Field} label="Leave out" name="exclude" placeholder="node_modules *.pyc" />

@@ -52,7 +52,9 @@ function NotShown({ sandbox, state, password, connect }) {
   if (sandbox.state !== "running") return html`<p>The screen returns when the sandbox runs.</p>`;
   if (state === "connecting") return html`<p>Connecting…</p>`;
   if (state === "locked") {
-    return html`<${PasswordForm} wasWrong=${Boolean(password)} connect=${connect} />${show("Show the screen without it")}`;
+    return html`
+      <${PasswordForm} wasWrong=${Boolean(password)} connect=${connect} />${show("Show the screen without it")}
+    `;
   }
   const again = (label) => html`<button type="button" onClick=${() => connect(password)}>${label}</button>`;
   if (state === "ended")
@@ -97,12 +99,16 @@ export function DesktopTab({ sandbox }) {
 
   const tools = html`
     ${hasControl && html`<span class="quiet keyboard-hint">F6 leaves the screen</span>`}
-    <button type="button" class="small" aria-pressed=${hasControl} onClick=${() => setControl(!hasControl)}>Take control</button>
+    <button type="button" class="small" aria-pressed=${hasControl} onClick=${() => setControl(!hasControl)}>
+      Take control
+    </button>
   `;
   return html`
     <${Card} title="Desktop" tools=${client && tools}>
       <${Problem} error=${error} />
-      ${!client && html`<${Empty}><${NotShown} sandbox=${sandbox} state=${state} password=${attempt.password} connect=${connect} /><//>`}
+      ${!client && html`
+        <${Empty}><${NotShown} sandbox=${sandbox} state=${state} password=${attempt.password} connect=${connect} /><//>
+      `}
       <div class="guest-view desktop" hidden=${!client}>
         <div class="screen">
           <div

@@ -39,7 +39,9 @@ function columnsFor(place) {
     if (entry.isAmbiguous) return html`<span class="quiet">Several files show as this name</span>`;
     const canDownload = entry.type === "file" || (isDirectory(entry) && place.hasArchives);
     return html`
-      ${canDownload && html`<${Button} label="Download ${baseName(entry.path)}" run=${() => download(place, entry)}>Download<//>`}
+      ${canDownload && html`
+        <${Button} label="Download ${baseName(entry.path)}" run=${() => download(place, entry)}>Download<//>
+      `}
       <${Button} kind="danger" label="Delete ${baseName(entry.path)}" run=${() => deleteEntry(place, entry)}>Delete<//>
     `;
   }
@@ -88,7 +90,9 @@ function Preview({ entry }) {
   if (!entry.preview) return html`<${Empty}>This is neither a file nor a directory.<//>`;
   const { text, isCut } = entry.preview;
   if (!text || text.includes("\0")) return html`<${Empty}>${text ? "This is not text." : "This file is empty."}<//>`;
-  return html`<${Output} label="Content">${text}<//>${isCut && html`<${Empty}>That is its first ${bytes(PREVIEW_BYTES)}.<//>`}`;
+  return html`
+    <${Output} label="Content">${text}<//>${isCut && html`<${Empty}>That is its first ${bytes(PREVIEW_BYTES)}.<//>`}
+  `;
 }
 
 function Trail({ place, path }) {
@@ -140,7 +144,14 @@ function Entry({ place, path }) {
   }
 
   const tools = html`
-    ${takesFiles && html`<input type="search" aria-label="Search" placeholder="Search this directory" onInput=${(event) => setSearch(event.target.value)} />`}
+    ${takesFiles && html`
+      <input
+        type="search"
+        aria-label="Search"
+        placeholder="Search this directory"
+        onInput=${(event) => setSearch(event.target.value)}
+      />
+    `}
     <${Button} run=${() => {}}>Refresh<//>
     ${takesFiles && html`<${UploadButton} onChosen=${uploadHere} />`}
     ${entry?.type === "file" && html`<${Button} run=${() => download(place, entry)}>Download<//>`}

@@ -112,7 +112,9 @@ function Upload({ upload: one }) {
   `;
   const result = html`
     <${Badge} word=${state} tone=${{ uploaded: "good", failed: "bad" }[state] ?? ""} />
-    ${state !== "uploaded" && html`<${Button} kind="small" label="Try again with ${file.name}" run=${again}>Try again<//>`}
+    ${state !== "uploaded" && html`
+      <${Button} kind="small" label="Try again with ${file.name}" run=${again}>Try again<//>
+    `}
   `;
   return html`
     <li>
@@ -131,7 +133,10 @@ export function UploadsCard({ place }) {
   if (!own.length) return null;
   const clear = () => uploads.set(uploads.value.filter((each) => isUnderWay(each) || !own.includes(each)));
   return html`
-    <${Card} title="Uploads" tools=${html`<button type="button" class="small" onClick=${clear}>Clear finished</button>`}>
+    <${Card}
+      title="Uploads"
+      tools=${html`<button type="button" class="small" onClick=${clear}>Clear finished</button>`}
+    >
       <ul class="items">${own.map((each) => html`<${Upload} key=${each.id} upload=${each} />`)}</ul>
     <//>
   `;

@@ -55,8 +55,17 @@ function NewEntry({ sandbox }) {
   }
   return html`
     <form class="rules" onSubmit=${onSubmit}>
-      <input name="entry" aria-label="Host or address" placeholder="example.com, *.example.org, 192.0.2.0/24" autocomplete="off" autocapitalize="off" required />
-      <div class="row"><button value="allow">Add to allowlist</button><button value="deny">Add to deny list</button></div>
+      <input
+        name="entry"
+        aria-label="Host or address"
+        placeholder="example.com, *.example.org, 192.0.2.0/24"
+        autocomplete="off"
+        autocapitalize="off"
+        required
+      />
+      <div class="row">
+        <button value="allow">Add to allowlist</button><button value="deny">Add to deny list</button>
+      </div>
       ${problem && html`<p class="banner failure" role="alert">${problem}</p>`}
     </form>
   `;
@@ -66,13 +75,17 @@ function Entries({ sandbox, title, list, entries, mayEdit }) {
   const item = (entry) => html`
     <li key=${entry}>
       <code class="grow">${entry}</code>
-      ${mayEdit && html`<${Button} kind="small" label="Remove ${entry}" run=${() => removeEntry(sandbox, list, entry)}>Remove<//>`}
+      ${mayEdit && html`
+        <${Button} kind="small" label="Remove ${entry}" run=${() => removeEntry(sandbox, list, entry)}>Remove<//>
+      `}
     </li>
   `;
   return html`
     <div class="rules">
       <h3>${title}</h3>
-      ${entries.length ? html`<ul class="items" aria-label=${title}>${entries.map(item)}</ul>` : html`<p class="quiet">Empty</p>`}
+      ${entries.length ? html`
+        <ul class="items" aria-label=${title}>${entries.map(item)}</ul>
+      ` : html`<p class="quiet">Empty</p>`}
     </div>
   `;
 }
@@ -80,7 +93,9 @@ function Entries({ sandbox, title, list, entries, mayEdit }) {
 export function PolicyCard({ sandbox, policy, mayEdit }) {
   const opposite = policy.default === "allow" ? "deny" : "allow";
   const switchDefault = html`
-    <${Button} kind="small" run=${() => setDefault(sandbox, opposite)}>${opposite === "deny" ? "Deny" : "Allow"} it instead<//>
+    <${Button} kind="small" run=${() => setDefault(sandbox, opposite)}>
+      ${opposite === "deny" ? "Deny" : "Allow"} it instead
+    <//>
   `;
   const suggesting =
     mayEdit && html`<${Button} kind="small" run=${() => suggest(sandbox, policy)}>Suggest an allowlist<//>`;
@@ -89,7 +104,11 @@ export function PolicyCard({ sandbox, policy, mayEdit }) {
   return html`
     <${Card} title="Policy" tools=${suggesting}>
       <div class="body stack">
-        <div class="row"><h3>Everything else</h3><span class="grow"><${Badge} word=${policy.default} /></span>${mayEdit && switchDefault}</div>
+        <div class="row">
+          <h3>Everything else</h3>
+          <span class="grow"><${Badge} word=${policy.default} /></span>
+          ${mayEdit && switchDefault}
+        </div>
         ${mayEdit && html`<${NewEntry} sandbox=${sandbox} />`}
         <${Entries} sandbox=${sandbox} title="Allowlist" list="allow" entries=${policy.allow} mayEdit=${mayEdit} />
         <${Entries} sandbox=${sandbox} title="Deny list" list="deny" entries=${policy.deny} mayEdit=${mayEdit} />

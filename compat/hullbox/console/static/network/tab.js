@@ -89,7 +89,15 @@ function DecisionsCard({ sandbox }) {
   const live = useLive((signal) => auditOf(sandbox, action, signal), [action], { everyMs: 3000 });
   function table({ records }) {
     const rows = records.filter((record) => ["allow", "deny", "inject"].includes(record.action)).reverse();
-    return html`<${Table} label="Decisions" columns=${DECISION_COLUMNS} rows=${rows} identity=${live.identity} empty="No traffic so far." />`;
+    return html`
+      <${Table}
+        label="Decisions"
+        columns=${DECISION_COLUMNS}
+        rows=${rows}
+        identity=${live.identity}
+        empty="No traffic so far."
+      />
+    `;
   }
   const filter = html`<${Filter} label="Show" choices=${DECISIONS} value=${action} onChange=${setAction} />`;
   return html`<${Card} title="Latest traffic" tools=${filter}><${Loaded} live=${live}>${table}<//><//>`;

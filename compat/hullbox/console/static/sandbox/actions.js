@@ -31,7 +31,9 @@ function TimeoutFields({ sandbox }) {
   return html`
     <p>${hasTimeout ? `It has ${duration(sandbox.timeout_remaining_seconds)} left.` : "It has no timeout."}</p>
     <${Select} label="Change" name="change" choices=${choices} onChange=${(event) => setChange(event.target.value)} />
-    ${change !== "none" && html`<${Field} label="Duration" name="duration" value="1h" hint="Such as 90s, 30m, 2h or 7d." required autofocus />`}
+    ${change !== "none" && html`
+      <${Field} label="Duration" name="duration" value="1h" hint="Such as 90s, 30m, 2h or 7d." required autofocus />
+    `}
   `;
 }
 

@@ -56,7 +56,9 @@ export function TimeLeft({ sandbox, isBrief }) {
   if (seconds == null) return html`<span class="quiet">No timeout</span>`;
   const words = (left) => `${duration(left, isBrief ? 1 : 2)} left`;
   if (!sandbox.timeout_at) {
-    return html`<span title="Its timeout is stopped until it wakes">${words(seconds)}${!isBrief && " once woken"}</span>`;
+    return html`
+      <span title="Its timeout is stopped until it wakes">${words(seconds)}${!isBrief && " once woken"}</span>
+    `;
   }
   const left = seconds - (now - receivedAt) / 1000;
   return html`<time datetime=${sandbox.timeout_at} title=${exactTime(sandbox.timeout_at)}>${words(left)}</time>`;

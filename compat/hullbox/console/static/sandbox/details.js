@@ -59,7 +59,9 @@ export function DetailsTab({ sandbox }) {
     </div>
     <div class="columns">
       <${Card} title="Metadata">
-        ${metadata.length ? html`<div class="body"><${Facts} pairs=${metadata} /></div>` : html`<${Empty}>It has none.<//>`}
+        ${metadata.length ? html`
+          <div class="body"><${Facts} pairs=${metadata} /></div>
+        ` : html`<${Empty}>It has none.<//>`}
       <//>
       ${may.useSandboxes && html`<${PortsCard} sandbox=${sandbox} />`}
     </div>

@@ -58,7 +58,9 @@ function WhileRunning({ sandbox, tab, children }) {
   const reason = `This sandbox was ${whyStopped(sandbox)}. The ${tab.title} tab works only while it runs.`;
   const button = html`<${Button} kind="primary" run=${() => wake(sandbox)}>Wake it<//>`;
   if (!hasOpened.current) return html`<div class="card"><${Empty}><p>${reason}</p>${button}<//></div>`;
-  return html`${!isRunning && html`<div class="banner row"><span class="grow">${reason}</span>${button}</div>`}${children}`;
+  return html`
+    ${!isRunning && html`<div class="banner row"><span class="grow">${reason}</span>${button}</div>`}${children}
+  `;
 }
 
 function Tabs({ sandbox, may, rest: [wanted, ...rest] }) {
@@ -73,7 +75,9 @@ function Tabs({ sandbox, may, rest: [wanted, ...rest] }) {
   const content = html`<${chosen.Tab} sandbox=${sandbox} rest=${rest} />`;
   return html`
     <nav class="tabs" aria-label="Sandbox">${offered.map(link)}</nav>
-    ${chosen.needsGuest ? html`<${WhileRunning} key=${chosen.path} sandbox=${sandbox} tab=${chosen}>${content}<//>` : content}
+    ${chosen.needsGuest ? html`
+      <${WhileRunning} key=${chosen.path} sandbox=${sandbox} tab=${chosen}>${content}<//>
+    ` : content}
   `;
 }
 

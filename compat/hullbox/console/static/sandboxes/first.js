@@ -35,7 +35,9 @@ function variables(apiKey, domain) {
 }
 
 function Snippet({ what, text, copied = text }) {
-  return html`<div class="snippet"><${Output} label=${what}>${text}<//><${CopyButton} text=${copied} what=${what} /></div>`;
+  return html`
+    <div class="snippet"><${Output} label=${what}>${text}<//><${CopyButton} text=${copied} what=${what} /></div>
+  `;
 }
 
 export function FirstSandbox() {
@@ -47,16 +49,26 @@ export function FirstSandbox() {
   const setUp = (apiKey) => `${install}\n${variables(isKeyOfTeam ? apiKey : `A KEY OF ${team.name}`, server.domain)}`;
   const choices = Object.keys(LANGUAGES).map(
     (name) =>
-      html`<button type="button" class="small" aria-pressed=${name === language} onClick=${() => setLanguage(name)}>${name}</button>`,
+      html`
+        <button type="button" class="small" aria-pressed=${name === language} onClick=${() => setLanguage(name)}>
+          ${name}
+        </button>
+      `,
   );
   return html`
       <div class="body stack">
         <div class="row"><h3 class="grow">No sandboxes yet. Create the first from your code.</h3>${choices}</div>
         <p>Install E2B's SDK, and point it at this server. ${isKeyOfTeam && "The copy has your whole key."}</p>
-        <${Snippet} what="the commands" text=${setUp(`e2b_…${key.hint}`)} copied=${setUp(sessionStorage.getItem("key"))} />
+        <${Snippet}
+          what="the commands"
+          text=${setUp(`e2b_…${key.hint}`)}
+          copied=${setUp(sessionStorage.getItem("key"))}
+        />
         <p>Then run this. The sandbox appears here at once.</p>
         <${Snippet} what="the program" text=${program} />
-        <p class="quiet">If the server has made its own certificate, also set the CA bundle that <code>hullbox env</code> prints there.</p>
+        <p class="quiet">
+          If the server has made its own certificate, also set the CA bundle that <code>hullbox env</code> prints there.
+        </p>
       </div>
   `;
 }

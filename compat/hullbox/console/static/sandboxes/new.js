@@ -53,7 +53,12 @@ function Fields({ template }) {
       <${TextArea} label="Environment variables" name="env" placeholder="NAME=VALUE on each line" />
     </div>
     <div class="columns narrow">
-      <${Select} label="Network" name="default" choices=${NETWORKS} onChange=${(event) => setNetwork(event.target.value)} />
+      <${Select}
+        label="Network"
+        name="default"
+        choices=${NETWORKS}
+        onChange=${(event) => setNetwork(event.target.value)}
+      />
       <${Select} label="Ports" name="ports" choices=${PORTS} />
     </div>
     <div class="columns narrow">

@@ -68,9 +68,13 @@ function selectionColumn(sandboxes, selectedIds, setSelectedIds) {
     const others = [...selectedIds].filter((id) => id !== sandbox.id);
     const isSelected = selectedIds.has(sandbox.id);
     const toggle = () => setSelectedIds(new Set(isSelected ? others : [...others, sandbox.id]));
-    return html`<input type="checkbox" aria-label="Select ${nameOf(sandbox)}" checked=${isSelected} onChange=${toggle} />`;
+    return html`
+      <input type="checkbox" aria-label="Select ${nameOf(sandbox)}" checked=${isSelected} onChange=${toggle} />
+    `;
   }
-  const head = html`<input type="checkbox" aria-label="Select all on this page" checked=${hasAll} onChange=${toggleAll} />`;
+  const head = html`
+    <input type="checkbox" aria-label="Select all on this page" checked=${hasAll} onChange=${toggleAll} />
+  `;
   return { title: "Selected", kind: "choice", head, cell };
 }
 

@@ -25,8 +25,16 @@ function FormatFields({ credential }) {
   const [format, setFormat] = useState(credential.format ?? "bearer");
   return html`
     <div class="columns narrow">
-      <${Select} label="Sent as" name="format" choices=${FORMATS} value=${credential.format} onChange=${(event) => setFormat(event.target.value)} />
-      ${format === "basic" && html`<${Field} label="User name" name="username" value=${credential.username} required />`}
+      <${Select}
+        label="Sent as"
+        name="format"
+        choices=${FORMATS}
+        value=${credential.format}
+        onChange=${(event) => setFormat(event.target.value)}
+      />
+      ${format === "basic" && html`
+        <${Field} label="User name" name="username" value=${credential.username} required />
+      `}
       ${
         format === "custom" &&
         html`
@@ -42,14 +50,27 @@ function FormatFields({ credential }) {
 function BindingFields({ credential = {} }) {
   const limit = credential.rate_limit;
   return html`
-    <${Field} label="Hosts" name="hosts" value=${credential.hosts?.join(" ")} placeholder="api.example.com" hint="The gateway adds it to requests for these hosts, and the sandbox never sees it." />
+    <${Field}
+      label="Hosts"
+      name="hosts"
+      value=${credential.hosts?.join(" ")}
+      placeholder="api.example.com"
+      hint="The gateway adds it to requests for these hosts, and the sandbox never sees it."
+    />
     ${credential.format !== null && html`<${FormatFields} credential=${credential} />`}
     <div class="columns narrow">
       <${Field} label="Only these methods" name="methods" value=${credential.methods?.join(" ")} placeholder="Any" />
       <${Field} label="Only under these paths" name="paths" value=${credential.paths?.join(" ")} placeholder="Any" />
     </div>
     <div class="columns narrow">
-      <${Field} label="At most this many requests" name="requests" type="number" min="1" value=${limit?.requests} placeholder="No limit" />
+      <${Field}
+        label="At most this many requests"
+        name="requests"
+        type="number"
+        min="1"
+        value=${limit?.requests}
+        placeholder="No limit"
+      />
       <${Field} label="In each" name="window" value=${limit ? `${limit.seconds}s` : "1m"} />
     </div>
     <${Checkbox} label="Also send it in WebSocket handshakes" name="websocket" checked=${credential.websocket} />

@@ -70,7 +70,14 @@ function HostCharts({ seconds }) {
         words=${mib}
         top=${Math.max(...samples.map((sample) => sample.memory_mib))}
       />
-      <${Chart} title="Free disk" samples=${samples} measure=${(sample) => sample.free_disk_bytes} words=${bytes} base=${2} tone="second" />
+      <${Chart}
+        title="Free disk"
+        samples=${samples}
+        measure=${(sample) => sample.free_disk_bytes}
+        words=${bytes}
+        base=${2}
+        tone="second"
+      />
     </div>
   `;
   return html`<${Loaded} live=${live}>${charts}<//>`;

@@ -78,10 +78,17 @@ function Report({ grouped, daily, group }) {
   return html`
     <div class="columns narrow">${FIGURES.map(total)}</div>
     <div class="columns">
-      <${DailyChart} report=${daily} figure=${FIGURES[0]} /><${DailyChart} report=${daily} figure=${FIGURES[1]} tone="second" />
+      <${DailyChart} report=${daily} figure=${FIGURES[0]} />
+      <${DailyChart} report=${daily} figure=${FIGURES[1]} tone="second" />
     </div>
     <${Card} title="By ${group}" tools=${note}>
-      <${Table} label="Usage" columns=${columns} rows=${largest} identity=${group} empty="Nothing was used in this period." />
+      <${Table}
+        label="Usage"
+        columns=${columns}
+        rows=${largest}
+        identity=${group}
+        empty="Nothing was used in this period."
+      />
     <//>
   `;
 }

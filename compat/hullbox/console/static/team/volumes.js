@@ -44,7 +44,15 @@ export function VolumesPage() {
     may.changeTeam && actionsColumn(deleting),
   ];
   const table = (rows) =>
-    html`<${Table} label="Volumes" columns=${columns} rows=${rows} keyOf=${(volume) => volume.volumeID} empty="None yet." />`;
+    html`
+      <${Table}
+        label="Volumes"
+        columns=${columns}
+        rows=${rows}
+        keyOf=${(volume) => volume.volumeID}
+        empty="None yet."
+      />
+    `;
   return html`
     <${Heading} title="Volumes" about="A volume holds files that outlive the sandboxes which mount it.">
       ${may.changeTeam && html`<${Button} kind="primary" run=${newVolume}>New volume<//>`}

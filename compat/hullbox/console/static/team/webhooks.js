@@ -24,11 +24,23 @@ function edit(webhook) {
     ? "Leave it empty to keep the present one."
     : "Your receiver checks signatures with it. It is never shown again.";
   const box = (name) => html`
-    <${Checkbox} label=${name} name="events" value=${PREFIX + name} checked=${webhook?.events.includes(PREFIX + name) ?? true} />
+    <${Checkbox}
+      label=${name}
+      name="events"
+      value=${PREFIX + name}
+      checked=${webhook?.events.includes(PREFIX + name) ?? true}
+    />
   `;
   const body = html`
     <${Field} label="Name" name="name" value=${webhook?.name} required />
-    <${Field} label="URL" name="url" type="url" value=${webhook?.url} placeholder="https://example.com/events" required />
+    <${Field}
+      label="URL"
+      name="url"
+      type="url"
+      value=${webhook?.url}
+      placeholder="https://example.com/events"
+      required
+    />
     <${Field} label="Signing secret" name="secret" type="password" hint=${hint} required=${!webhook} />
     <fieldset><legend>Events</legend><div class="columns narrow tight">${EVENTS.map(box)}</div></fieldset>
     <${Checkbox} label="Enabled" name="enabled" checked=${webhook?.enabled ?? true} />
@@ -115,7 +127,13 @@ function Deliveries({ webhook }) {
   const query = { deliveryStatus: status, cursor: paging.after, limit: 50 };
   const live = useLive((signal) => get(routeOf(webhook, "/deliveries"), query, signal), query, { everyMs: 3000 });
   const table = (page) => html`
-    <${Table} label="Attempts" columns=${ATTEMPT_COLUMNS} rows=${page.data.flatMap((event) => event.attempts)} identity=${live.identity} empty="None so far." />
+    <${Table}
+      label="Attempts"
+      columns=${ATTEMPT_COLUMNS}
+      rows=${page.data.flatMap((event) => event.attempts)}
+      identity=${live.identity}
+      empty="None so far."
+    />
     <${Pager} paging=${paging} next=${live.isCurrent && page.nextCursor} />
   `;
   const choices = [
@@ -138,7 +156,9 @@ export function WebhookPage({ id, parent }) {
       ${figure("Attempts in the last day", totals.total, number)} ${figure("Failed", totals.failed, number)}
       ${figure("Average time", totals.durationMs.average, milliseconds)}
     </div>
-    ${may.changeTeam ? html`<${Deliveries} webhook=${webhook} />` : html`<${Empty}>A viewer's key cannot read deliveries.<//>`}
+    ${may.changeTeam ? html`<${Deliveries} webhook=${webhook} />` : html`
+      <${Empty}>A viewer's key cannot read deliveries.<//>
+    `}
   `;
   return html`
     <${Heading}

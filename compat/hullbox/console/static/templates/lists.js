@@ -44,7 +44,9 @@ function List({ section, label, empty, paging, live }) {
   const may = useRights();
   const buttons = (template) => html`
     ${may.useSandboxes && html`<${StartButton} template=${template} />`}
-    ${may.changeTeam && html`<${Button} kind="danger" label="Delete ${titleOf(template)}" run=${() => deleteTemplate(template)}>Delete<//>`}
+    ${may.changeTeam && html`
+      <${Button} kind="danger" label="Delete ${titleOf(template)}" run=${() => deleteTemplate(template)}>Delete<//>
+    `}
   `;
   const status = (template) => template.builds[0]?.status;
   const columns = [

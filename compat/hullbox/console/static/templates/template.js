@@ -17,7 +17,10 @@ function Failure({ build }) {
   const step = build.failed_step;
   return html`
     <section class="card failed-step" aria-label="Why the build failed">
-      <header><h2>${step ? `Step ${step.number} failed` : "The build failed"}</h2><code class="grow">${step?.instruction}</code></header>
+      <header>
+        <h2>${step ? `Step ${step.number} failed` : "The build failed"}</h2>
+        <code class="grow">${step?.instruction}</code>
+      </header>
       <${Output} label="Error">${build.error ?? "This key may not read the error."}<//>
     </section>
   `;
@@ -74,7 +77,11 @@ function Builds({ template, chosen, section }) {
     { title: "Started", cell: (build) => html`<${Ago} at=${build.created_at} />` },
     { title: "Took", cell: took },
   ];
-  return html`<${Card} title="Builds"><${Table} label="Builds" columns=${columns} rows=${template.builds} empty="It has no build." /><//>`;
+  return html`
+    <${Card} title="Builds">
+      <${Table} label="Builds" columns=${columns} rows=${template.builds} empty="It has no build." />
+    <//>
+  `;
 }
 
 export function TemplatePage({ id, rest: [buildId], parent }) {

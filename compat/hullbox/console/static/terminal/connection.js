@@ -80,7 +80,7 @@ export class TerminalConnection {
     this.#onChange();
   }
 
-  /** Stores what the next connection from this browser tab needs. The input itself may be a password, and is left out. */
+  /** Stores what the next connection from this browser tab needs. The input may be a password, and is left out. */
   #remember() {
     if (this.state === "ended") sessionStorage.removeItem(this.#route);
     else sessionStorage.setItem(this.#route, JSON.stringify({ id: this.#id, owedBytes: this.input.owedBytes }));

@@ -13,7 +13,7 @@ const IS_MAC = navigator.platform.startsWith("Mac");
 
 const encoder = new TextEncoder();
 
-/** xterm.js reports its answers to a program's queries as input too. They begin with Escape, and no user causes them. */
+/** xterm.js reports its answers to a program's queries as input. They begin with Escape, and no user causes them. */
 function isTyped(text) {
   return (
     !text.startsWith("\x1b") || [KeyboardEvent, MouseEvent, ClipboardEvent].some((kind) => window.event instanceof kind)

@@ -38,7 +38,9 @@ function Typed({ title, input }) {
   if (input.length === 0) return null;
   const name = (control) => (control === "\r" ? "⏎" : `^${String.fromCharCode(control.charCodeAt(0) ^ 64)}`);
   const text = new TextDecoder().decode(input.subarray(0, SHOWN_BYTES)).replace(/[\0-\x1f\x7f]/g, name);
-  return html`<p>${title}: <code>${text}</code>${input.length > SHOWN_BYTES && ` and more, ${bytes(input.length)} in all`}</p>`;
+  return html`
+    <p>${title}: <code>${text}</code>${input.length > SHOWN_BYTES && ` and more, ${bytes(input.length)} in all`}</p>
+  `;
 }
 
 /** The focus stays in the terminal, so that the Enter which the user is about to type presses no button. */
@@ -106,7 +108,9 @@ export function Shell({ sandbox, shell, makeScreen, onEnd }) {
         <div ref=${element} onKeyDownCapture=${leaveOnF6}></div>
       </div>
       <div class="row phone-keys">
-        ${KEYS.map((key) => html`<button type="button" class="small" onClick=${() => press(key)}>${key.label}</button>`)}
+        ${KEYS.map((key) => html`
+          <button type="button" class="small" onClick=${() => press(key)}>${key.label}</button>
+        `)}
       </div>
     </div>
   `;

@@ -80,13 +80,17 @@ export function TerminalTab({ sandbox }) {
     <span class="quiet keyboard-hint">F6 leaves the terminal</span>
     <div class="row" role="group" aria-label="Shells">${shells.map(choice)}</div>
     ${isRunning && html`<${Button} kind="small" run=${() => open(startShell)}>New shell<//>`}
-    ${isRunning && isAlive && html`<button type="button" class="small danger" onClick=${() => endShell(sandbox, shell)}>End shell</button>`}
+    ${isRunning && isAlive && html`
+      <button type="button" class="small danger" onClick=${() => endShell(sandbox, shell)}>End shell</button>
+    `}
   `;
   const onEnd = () => setEndedId(shell.id);
   return html`
     <${Card} title="Terminal" tools=${tools}>
       <${Problem} error=${error} />
-      ${shell && html`<${Shell} key=${shell.id} sandbox=${sandbox} shell=${shell} makeScreen=${makeScreen} onEnd=${onEnd} />`}
+      ${shell && html`
+        <${Shell} key=${shell.id} sandbox=${sandbox} shell=${shell} makeScreen=${makeScreen} onEnd=${onEnd} />
+      `}
       ${!shell && html`<${Empty}>${error ? "No shell could be opened." : "Opening a shell…"}<//>`}
     <//>
   `;

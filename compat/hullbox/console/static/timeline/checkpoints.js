@@ -54,7 +54,9 @@ function rollBack(sandbox, checkpoint) {
 function rename(sandbox, checkpoint) {
   return openDialog({
     title: "Rename the checkpoint",
-    body: html`<${Field} label="Name" name="name" value=${checkpoint.name} hint="An automatic checkpoint with a name is kept." />`,
+    body: html`
+      <${Field} label="Name" name="name" value=${checkpoint.name} hint="An automatic checkpoint with a name is kept." />
+    `,
     verb: "Save",
     submit: (values) => patch(routeTo(sandbox, checkpoint), { name: textOf(values, "name") }),
   });
@@ -87,7 +89,9 @@ function Checkpoint({ sandbox, checkpoint, may, isGone }) {
   return html`
     <li class=${isGone ? "gone" : null}>
       <span class="grow mono">${title}</span>
-      <span class="quiet">${checkpoint.trigger !== "request" && "automatic, "}<${Ago} at=${checkpoint.created_at} /></span>
+      <span class="quiet">
+        ${checkpoint.trigger !== "request" && "automatic, "}<${Ago} at=${checkpoint.created_at} />
+      </span>
       ${
         may.useSandboxes &&
         html`
@@ -107,7 +111,15 @@ export function CheckpointsCard({ sandbox, live, may }) {
   const still = useStillRows(live.data ?? [], (checkpoint) => checkpoint.id);
   const items = [...still.rows, ...still.arrivals].map(
     (each) =>
-      html`<${Checkpoint} key=${each.id} sandbox=${sandbox} checkpoint=${each} may=${may} isGone=${still.goneKeys.has(each.id)} />`,
+      html`
+        <${Checkpoint}
+          key=${each.id}
+          sandbox=${sandbox}
+          checkpoint=${each}
+          may=${may}
+          isGone=${still.goneKeys.has(each.id)}
+        />
+      `,
   );
   const list = () =>
     items.length ? html`<ul class="items" ...${still.listeners}>${items}</ul>` : html`<${Empty}>None yet.<//>`;

@@ -132,7 +132,9 @@ function Details({ fields }) {
     .map(([name, value]) => [name, code(typeof value === "object" ? JSON.stringify(value) : String(value))]);
   return html`
     <div class="stack">
-      ${texts.map(([title, text]) => html`<div><div class="quiet">${title}</div><${Output} label=${title}>${text}<//></div>`)}
+      ${texts.map(([title, text]) => html`
+        <div><div class="quiet">${title}</div><${Output} label=${title}>${text}<//></div>
+      `)}
       ${withheld && html`<p class="quiet">${WITHHELD[withheld] ?? "Its output is not recorded."}</p>`}
       <${Facts} pairs=${facts} />
     </div>

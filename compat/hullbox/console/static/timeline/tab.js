@@ -34,7 +34,9 @@ function Timeline({ sandbox, checkpoints }) {
 
   const extend = () => showEarlier().then(() => setExtensions(extensions + 1));
   const list = () => html`
-    ${items.length ? html`<ol class="entries" ...${still.listeners}>${still.rows.map(itemOf)}</ol>` : html`<${Empty}>Nothing so far.<//>`}
+    ${items.length ? html`
+      <ol class="entries" ...${still.listeners}>${still.rows.map(itemOf)}</ol>
+    ` : html`<${Empty}>Nothing so far.<//>`}
     ${showEarlier && html`<footer><${Button} run=${extend}>Show earlier<//></footer>`}
   `;
   const tools = html`

@@ -21,7 +21,9 @@ export function Button({ run, kind, label, children }) {
     setBusy(false);
   }
   return html`
-    <button type="button" class=${kind} aria-label=${label} aria-disabled=${isBusy} onClick=${onClick}>${children}</button>
+    <button type="button" class=${kind} aria-label=${label} aria-disabled=${isBusy} onClick=${onClick}>
+      ${children}
+    </button>
   `;
 }
 

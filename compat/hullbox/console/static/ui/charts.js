@@ -31,7 +31,9 @@ function Line({ samples, measure, top }) {
 function Bars({ samples, measure, top }) {
   const slot = 100 / samples.length;
   const bar = (sample, index) => `M${slot * (index + 0.15)},100V${heightOf(measure(sample), top)}h${slot * 0.7}V100Z`;
-  return html`<path class="bars" d=${samples.map((sample, index) => (measure(sample) ? bar(sample, index) : "")).join("")} />`;
+  return html`
+    <path class="bars" d=${samples.map((sample, index) => (measure(sample) ? bar(sample, index) : "")).join("")} />
+  `;
 }
 
 function Plot({ label, children, ...rest }) {

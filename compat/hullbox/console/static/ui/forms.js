@@ -48,7 +48,9 @@ export function Filter({ label, choices, value, onChange }) {
 }
 
 export function Checkbox({ label, checked, ...rest }) {
-  return html`<label class="check"><input type="checkbox" defaultChecked=${checked} ...${rest} /><span>${label}</span></label>`;
+  return html`
+    <label class="check"><input type="checkbox" defaultChecked=${checked} ...${rest} /><span>${label}</span></label>
+  `;
 }
 
 /** Returns a value once it has stayed the same for a moment, so that a search is not sent for each key. */

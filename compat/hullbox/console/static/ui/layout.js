@@ -11,7 +11,9 @@ export function Heading({ title, beside, about, parent, children }) {
   return html`
     <header class="heading">
       <div class="grow">
-        ${parent && html`<a class="parent" href=${href(parent.toLowerCase())} aria-label="Back to ${parent}">${parent}</a>`}
+        ${parent && html`
+          <a class="parent" href=${href(parent.toLowerCase())} aria-label="Back to ${parent}">${parent}</a>
+        `}
         <div class="row"><h1 tabindex="-1">${title}</h1>${beside}</div>
       </div>
       <div class="row buttons">${children}</div>

@@ -50,7 +50,9 @@ function Notice({ content, action, isFailure, stays, dismiss }) {
     >
       <div class="grow">${content}</div>
       ${action && html`<button type="button" class="small" onClick=${runAction}>${action.label}</button>`}
-      <button type="button" class="icon-button" aria-label="Dismiss" onClick=${dismiss}><${Icon} name="close" /></button>
+      <button type="button" class="icon-button" aria-label="Dismiss" onClick=${dismiss}>
+        <${Icon} name="close" />
+      </button>
     </div>
   `;
 }

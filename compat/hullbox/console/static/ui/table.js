@@ -54,7 +54,9 @@ export function Table({ label, columns, rows, keyOf = (row) => row.id, empty, id
     html`<${Head} column=${column} sorting=${sorting ?? ownSorting} onSort=${onSort ?? setOwnSorting} />`;
   const line = (row) => html`
     <tr key=${keyOf(row)} class=${still.goneKeys.has(keyOf(row)) ? "gone" : null}>
-      ${shownColumns.map((column) => html`<td class=${column.kind} data-title=${column.title}>${column.cell(row)}</td>`)}
+      ${shownColumns.map((column) => html`
+        <td class=${column.kind} data-title=${column.title}>${column.cell(row)}</td>
+      `)}
     </tr>
   `;
   return html`
