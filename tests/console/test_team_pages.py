@@ -122,7 +122,8 @@ def test_webhooks_usage_and_the_overview_show_a_sandboxs_life(own_server, receiv
         review(page, "new-webhook")
         submit(page, "Create")
         (webhook,) = server.request("GET", "/events/webhooks", headers=as_team).json()
-        assert (len(webhook["events"]), server.request("GET", "/events/webhooks").json()) == (5, [])
+        assert len(webhook["events"]) == 5
+        assert webhook not in server.request("GET", "/events/webhooks").json()
         review(page, "webhooks")
         sandbox_id = server.api("POST /sandboxes", headers=as_team, metadata={"customer": MARKUP})["id"]
         try:

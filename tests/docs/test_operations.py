@@ -78,7 +78,8 @@ def test_a_new_server_gets_teams_roles_alerts_and_a_backup(own_server, tmp_path)
         with pytest.raises(SandboxException, match="viewer"):
             Sandbox.kill(sandbox.sandbox_id, api_key=dashboard)
         assert [Sandbox.list(api_key=key).next_items() for key in (alice, ci)] == [[], []]
-    assert len(server.api("GET /teams", key=on_call)["teams"]) == 4
+    teams = {team["name"] for team in server.api("GET /teams", key=on_call)["teams"]}
+    assert teams >= {"default", "product", "research", "support"}  # Earlier tests may have left theirs.
 
     operator.follow(4)
     address = re.search(r"http://([\d.:]+)/metrics", server.log)[1]
