@@ -14,8 +14,8 @@ def heading(page):
 
 
 def test_signing_in_and_out_with_teams_themes_and_a_second_tab(server):
-    key_of_another_team(server)
-    other = server.api("POST /keys", team="another")
+    key_of_another_team(server, "visitors")
+    other = server.api("POST /keys", team="visitors")
     assert server.request("POST", "/volumes", json={"name": "own"}).status_code == 201
     with console(server, at="volumes") as page:
         expect(link(page, "own")).to_be_visible()
@@ -23,12 +23,12 @@ def test_signing_in_and_out_with_teams_themes_and_a_second_tab(server):
             page.get_by_label("Theme").select_option(theme)
             expect(page.locator("body")).to_have_css("background-color", colour)
         page.get_by_label("Theme").select_option("System")
-        page.get_by_label("Team", exact=True).select_option("another")
+        page.get_by_label("Team", exact=True).select_option("visitors")
         expect(page.get_by_text("None yet")).to_be_visible()
 
         second = page.context.new_page()
         second.goto(server.url)
-        expect(second.get_by_text("in the team another")).to_be_visible()
+        expect(second.get_by_text("in the team visitors")).to_be_visible()
         button(second, "Sign out").click()
         expect(heading(page)).to_have_text("Sign in")
         second.close()
