@@ -22,7 +22,7 @@ from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine, Size
-from hullbox.host import checksums, files, programs
+from hullbox.host import checksums, files
 from hullbox.worker.daemon import assemble
 from hullbox.worker.sandboxes.lifespan import manage_sandboxes
 from hullbox.worker.sandboxes.manager import SandboxManager
@@ -151,14 +151,6 @@ def test_clones_get_their_own_name_clock_and_randomness_and_leave_the_snapshot_a
     assert first_uuid != second_uuid
     assert first_secret == second_secret == rig.secret
     assert first.resources.uid != second.resources.uid
-
-
-def test_a_restored_vm_does_not_announce_its_address(rig):
-    """QEMU's own announcements are RARP frames, which the namespace's rules count and drop."""
-    vm = rig.restore("silent")
-    with vm.resources.namespace.entered():
-        counter = programs.run("nft", "list counter netdev hullbox forged")
-    assert "packets 0 " in counter
 
 
 @pytest.mark.lab

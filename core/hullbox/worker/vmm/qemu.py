@@ -32,8 +32,6 @@ FOR_EMULATION = (
 CPU = "max,-erms,-fsrm,-la57,-smap,-smep,-pku,-pks,-mpx,-umip"
 # QEMU drops each page that the guest reports as free, and punches a hole for it in MEMORY. That file is the VM's own.
 _BALLOON = ("-device", "virtio-balloon-device,free-page-reporting=on")
-# After a restore QEMU would have the guest announce its MAC address five times, to a tap that knows it already.
-_NO_ANNOUNCEMENTS = "migration.announce-rounds=0"
 _SECCOMP_OPTIONS = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 
 
@@ -166,7 +164,6 @@ def _machine_options(name: str, size: Size, threads: str, monitor_fd: int, tap_f
         -cpu {CPU} -smp {size.vcpus} -m {size.memory_mib}M
         -object memory-backend-file,id=ram,size={size.memory_mib}M,mem-path={MEMORY},share=off
         -global migration.send-configuration=off -global virtio-mmio.force-legacy=false
-        -global {_NO_ANNOUNCEMENTS}
         -chardev socket,id=monitor,fd={monitor_fd},server=on,wait=off -mon chardev=monitor,mode=control
         -chardev stdio,id=console,signal=off -serial chardev:console
         -drive id=disk,file={DISK},format=raw,if=none,discard=unmap,file.locking=off,werror=report
