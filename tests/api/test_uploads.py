@@ -3,7 +3,6 @@
 import os
 import signal
 
-import pytest
 from e2b import Volume
 
 from tests.harness.uploads import check_atomic_uploads, staged_files, unfinished_upload
@@ -32,7 +31,6 @@ def test_cp_of_one_file_keeps_its_mode_and_time_and_needs_the_users_permission(s
     assert "localhost" in sandbox.files.read("/etc/hosts")
 
 
-@pytest.mark.manual
 def test_a_server_that_is_killed_leaves_the_old_file_and_no_other(own_server):
     with own_server.start(pool_size=0).as_default():
         sandbox = with_volume(own_server)
