@@ -92,6 +92,7 @@ def test_a_volume_is_created_filled_and_deleted(server):
         choose(page, {"notes": b"second"})
         submit(page, "Replace")
         expect(row(page, "notes")).to_contain_text("6 B")
+        review(page, "volume")
         link(page, "notes").click()
         expect(page.get_by_role("group", name="Content")).to_have_text("second")
         link(page, "Volumes").click()

@@ -53,6 +53,7 @@ def test_a_reload_while_the_api_is_away_reconnects(server, fault):
         page.route("**/v1/**", fail)
         page.reload()
         expect(heading(page)).to_have_text("Reconnecting…")
+        review(page, "reconnecting")
         page.unroute("**/v1/**")
         expect(heading(page)).to_have_text("Templates")
 
