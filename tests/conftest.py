@@ -38,6 +38,9 @@ def pytest_configure():
     os.environ["HULLBOX_PRELOAD_TEMPLATES"] = "base"
     # The full one takes several times as long to build. Only manual tests use it.
     os.environ["HULLBOX_CODE_INTERPRETER"] = "small"
+    # How many processes a test's server has must not depend on the machine's cores.
+    for name in ("HULLBOX_FRONT_END_PROCESSES", "HULLBOX_GATEWAY_PROCESSES"):
+        os.environ[name] = os.environ.get("TESTS_PROCESSES", "1")
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1"
 
 

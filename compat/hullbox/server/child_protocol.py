@@ -20,6 +20,8 @@ class ChildConfig(BaseModel):
     """Holds all that a child process needs in order to start. Each role reads only some of the fields."""
 
     settings: dict[str, Any]
+    number: int = 0
+    """Which of its role's processes this is, counted from 0."""
     endpoint: Endpoint
     first_key: tuple[str, str] = ("", "")
     """The hash and the hint of the installation's first API key, which the front end registers."""

@@ -20,6 +20,7 @@ from hullbox.rpc.generated.cluster_pb2 import JoinReply, JoinRequest
 from hullbox.rpc.mutual_tls import TlsCredentials
 from hullbox.server import data_directory, host_preparation, logs, process
 from hullbox.server.child_protocol import ChildConfig, settings_without_database
+from hullbox.server.gateways import gateway_children
 from hullbox.server.listeners import bind_metrics, descriptors_of
 from hullbox.server.supervisor import ChildProcess, supervise
 from hullbox.server.tracing import switch as tracing
@@ -157,7 +158,7 @@ def _children(
     return [
         ChildProcess("watchdog", common_config, [lease_descriptor]),
         ChildProcess("worker", worker_config, [lock_descriptor]),
-        ChildProcess("gateway", gateway_config),
+        *gateway_children(settings, gateway_config),
         ChildProcess("relay", relay_config, [lease_descriptor, *probe_descriptors]),
     ]
 

@@ -16,6 +16,7 @@ from hullbox.domain.errors import HostError, VmError
 from hullbox.host import privileges
 from hullbox.host.lease import LeaseFile
 from hullbox.server.child_protocol import ChildConfig
+from hullbox.server.gateways import prepare_gateway
 from hullbox.server.listeners import Listeners, sockets_from
 
 Service = AbstractAsyncContextManager[None]
@@ -28,17 +29,6 @@ def prepare_worker(settings: Settings, config: ChildConfig) -> Service:
 
     cluster_id = config.membership.cluster_id if config.membership else None
     return daemon.running(settings, config.tls_pem, cluster_id)
-
-
-def prepare_gateway(settings: Settings, config: ChildConfig) -> Service:
-    """Prepare the gateway, which parses what guests send and therefore has an account of its own."""
-    from hullbox.gateway import daemon
-    from hullbox.gateway.proxy.upstream import UpstreamDialer
-
-    dialer = UpstreamDialer(settings)
-    privileges.drop_root(settings.gateway_user, [Layout(settings.data_dir).gateway_state])
-    in_cluster = config.membership is not None
-    return daemon.running(settings, dialer, config.endpoint, config.port, config.tls_pem, in_cluster=in_cluster)
 
 
 def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:

@@ -13,6 +13,7 @@ from hullbox.domain.errors import HostError
 from hullbox.host import certificates, files, kvm, privileges
 from hullbox.server import data_directory, host_preparation, logs, process, tls
 from hullbox.server.child_protocol import ChildConfig, settings_without_database
+from hullbox.server.gateways import gateway_children
 from hullbox.server.listeners import Listeners, bind_front_end, descriptors_of
 from hullbox.server.supervisor import ChildProcess, supervise
 from hullbox.server.tls_reload import CertificateWatcher, SharedCertificate
@@ -124,6 +125,6 @@ def _children(
     front_end_descriptors = [*front_end_config.listeners, *front_end_config.metrics_listeners, certificate.descriptor]
     return [
         ChildProcess("worker", worker_config, [lock_descriptor]),
-        ChildProcess("gateway", gateway_config),
+        *gateway_children(settings, gateway_config),
         ChildProcess("front", front_end_config, front_end_descriptors),
     ]

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -129,8 +130,11 @@ async def supervise(children: Sequence[ChildProcess], on_ready: Callable[[], Non
     tasks = BackgroundTasks()
 
     def write_restart_counts() -> None:
+        counts = Counter[str]()
+        for child in children:
+            counts[child.role] += child.restarts
         with suppress(OSError):  # Only the metrics need the file.
-            files.write_atomically(restart_counts, json.dumps({child.role: child.restarts for child in children}))
+            files.write_atomically(restart_counts, json.dumps(counts))
 
     async def run_children() -> None:
         write_restart_counts()

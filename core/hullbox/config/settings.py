@@ -33,6 +33,7 @@ WatchedPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().abso
 Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 Url = Annotated[str, AfterValidator(validators.http_url)]
 Networks = Annotated[tuple[IPv4Network | IPv6Network, ...], NoDecode, BeforeValidator(validators.networks)]
+ProcessCount = Annotated[int, Field(ge=1, le=32)]
 Delays = Annotated[
     tuple[Annotated[int, Field(ge=1, le=86400)], ...],
     Field(max_length=20),
@@ -45,6 +46,11 @@ def _built_in_name(name: str) -> str:
     if name not in BUILT_IN_TEMPLATES:
         raise ValueError(f"{name!r} is not a built-in template. Those are {', '.join(BUILT_IN_TEMPLATES)}")
     return name
+
+
+def _default_process_count() -> int:
+    """Return one process for each 8 cores, and at most 8. The other cores are left to the guests."""
+    return max(1, min(8, len(os.sched_getaffinity(0)) // 8))
 
 
 BuiltInName = Annotated[str, AfterValidator(_built_in_name)]
@@ -68,6 +74,8 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     metrics_listen: Listen | None = None
     shutdown_grace_seconds: Annotated[int, Field(ge=0, le=3600)] = 20
+    front_end_processes: ProcessCount | None = None
+    gateway_processes: ProcessCount | None = None
 
     # VMs
     vmm: Literal["auto", "firecracker", "qemu"] = "auto"
@@ -170,6 +178,14 @@ class Settings(BaseSettings):
         missing = [f"{name} ({_variable_name(name)})" for name in names if getattr(self, name) is None]
         if missing:
             raise HostError(f"{purpose} needs these settings: {', '.join(missing)}. docs/settings.md describes them.")
+
+    @property
+    def front_end_count(self) -> int:
+        return self.front_end_processes or _default_process_count()
+
+    @property
+    def gateway_count(self) -> int:
+        return self.gateway_processes or _default_process_count()
 
     @property
     def volumes(self) -> Path:

@@ -21,7 +21,7 @@ from hullbox.engine.webhooks.sender import WebhookSender
 from hullbox.engine.workers.directory import LocalWorkerDirectory, WorkerHandle, WorkerTask
 from hullbox.engine.workers.monitor import WorkerMonitor
 from hullbox.rpc import wire
-from hullbox.rpc.gateway import GatewayClient
+from hullbox.rpc.gateway import local_gateway
 from hullbox.rpc.handoff import HandoffClient
 from hullbox.rpc.worker import WorkerClient
 from hullbox.store.backends.selection import select_database
@@ -51,9 +51,9 @@ class LocalEngine(Engine):
         async with AsyncExitStack() as undo:
             undo.push_async_callback(database.close)
             worker_channel = await undo.enter_async_context(wire.local_channel(layout.worker_socket))
-            gateway_channel = await undo.enter_async_context(wire.local_channel(layout.gateway_socket))
+            gateway = await undo.enter_async_context(local_gateway(settings))
             handoff = undo.enter_context(closing(HandoffClient(layout.handoff_socket)))
-            worker = WorkerHandle(None, WorkerClient(worker_channel), GatewayClient(gateway_channel))
+            worker = WorkerHandle(None, WorkerClient(worker_channel), gateway)
             coordinator = Coordinator()
             dependencies = EngineDependencies(
                 settings=settings,

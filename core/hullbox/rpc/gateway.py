@@ -1,11 +1,14 @@
 """Lets the engine call a gateway. `proto/gateway.proto` defines the calls."""
 
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from enum import Enum, auto
 
 import grpc
 from pydantic import TypeAdapter
 
+from hullbox.config.layout import Layout
+from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError, UnavailableError
 from hullbox.domain.metering.traffic import TrafficCount
 from hullbox.domain.network.egress import AuditRecord, Grant
@@ -104,6 +107,13 @@ class GatewayClient:
         with wire.translate_errors(_gateway_error):
             async for _ in wire.stream_replies(self._stub.Watch(pb.Empty(), wait_for_ready=True)):
                 yield
+
+
+@asynccontextmanager
+async def local_gateway(settings: Settings) -> AsyncIterator[GatewayClient]:
+    """Yield a client for the gateway of this machine."""
+    async with wire.local_channel(Layout(settings.data_dir).gateway_socket) as channel:
+        yield GatewayClient(channel)
 
 
 def _gateway_error(failure: grpc.aio.AioRpcError) -> HullboxError:
