@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.membership import Membership
 from hullbox.config.settings import Settings
+from hullbox.siblings.mailbox import MailboxAddress
 
 Role = Literal["worker", "gateway", "front", "relay", "watchdog"]
 READY = b"ready\n"
@@ -33,6 +34,10 @@ class ChildConfig(BaseModel):
     """The inherited descriptors on which the front end serves metrics, or the relay serves health probes."""
     tls_pem: str = ""
     """The gateway gets the egress certificate authority here. The worker gets it without its key."""
+    mailbox: MailboxAddress | None = None
+    """The inherited descriptors through which a front end reaches its siblings. It is None if there are none."""
+    run_id: str = ""
+    """This differs at each start of the siblings."""
     certificate_file: int = -1
     """The inherited descriptor of the `SharedCertificate`. Only the front end has one."""
     membership: Membership | None = None

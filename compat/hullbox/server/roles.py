@@ -7,8 +7,8 @@ are inside the functions so that a process loads only its own role.
 
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
@@ -38,6 +38,8 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
     from hullbox.server.front_end import serve_front_end
     from hullbox.server.tls_reload import CertificateWatcher, ServedCertificate, SharedCertificate
     from hullbox.server.webhooks import E2bWebhookSender
+    from hullbox.siblings.calls import Siblings
+    from hullbox.siblings.mailbox import Mailbox
 
     os.set_inheritable(config.certificate_file, False)
     shared_certificate = SharedCertificate(config.certificate_file)
@@ -48,23 +50,35 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
 
     @asynccontextmanager
     async def service() -> AsyncIterator[None]:
-        async with LocalEngine.open(settings, config.endpoint, sandbox_env, webhook_sender) as engine:
-            await engine.teams.accept_first_key(*config.first_key)
+        async with AsyncExitStack() as undo:
+            siblings = Siblings(Mailbox(config.mailbox) if config.mailbox else None, config.run_id)
+            undo.push_async_callback(siblings.close)
+            opening = LocalEngine.open(settings, config.endpoint, sandbox_env, webhook_sender, siblings)
+            engine = await undo.enter_async_context(opening)
+            if siblings.is_first:
+                await engine.teams.accept_first_key(*config.first_key)
+            else:
+                await engine.start()  # The first one is serving already, so no client need see this one start.
             listeners = Listeners(api=sockets_from(config.listeners), metrics=sockets_from(config.metrics_listeners))
-            async with (
-                certificate_watcher.watching(),
-                serve_front_end(engine, settings, config.endpoint.domain, certificate, listeners),
-            ):
-                try:
-                    await engine.start()
-                except VmError as error:
-                    raise HostError(
-                        f"{error}\nRun `hullbox doctor` to check this host. Check kernel_path if you set it, "
-                        "and on a slow host raise HULLBOX_BOOT_TIMEOUT_SECONDS."
-                    ) from None
-                yield
+            await undo.enter_async_context(certificate_watcher.watching())
+            await undo.enter_async_context(
+                serve_front_end(engine, settings, config.endpoint.domain, certificate, listeners)
+            )
+            if siblings.is_first:
+                await _with_advice(engine.start())
+            yield
 
     return service()
+
+
+async def _with_advice(starting: Awaitable[None]) -> None:
+    try:
+        await starting
+    except VmError as error:
+        raise HostError(
+            f"{error}\nRun `hullbox doctor` to check this host. Check kernel_path if you set it, "
+            "and on a slow host raise HULLBOX_BOOT_TIMEOUT_SECONDS."
+        ) from None
 
 
 def prepare_relay(settings: Settings, config: ChildConfig) -> Service:

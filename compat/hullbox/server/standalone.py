@@ -13,9 +13,10 @@ from hullbox.domain.errors import HostError
 from hullbox.host import certificates, files, kvm, privileges
 from hullbox.server import data_directory, host_preparation, logs, process, tls
 from hullbox.server.child_protocol import ChildConfig, settings_without_database
+from hullbox.server.front_ends import FrontEnds
 from hullbox.server.gateways import gateway_children
 from hullbox.server.listeners import Listeners, bind_front_end, descriptors_of
-from hullbox.server.supervisor import ChildProcess, supervise
+from hullbox.server.supervisor import Child, ChildProcess, supervise
 from hullbox.server.tls_reload import CertificateWatcher, SharedCertificate
 from hullbox.server.tracing import switch as tracing
 
@@ -102,8 +103,8 @@ def _children(
     listeners: Listeners,
     certificate: SharedCertificate,
     lock_descriptor: int,
-) -> list[ChildProcess]:
-    """Describe the three child processes. Each gets only the private keys and the descriptors that it needs."""
+) -> list[Child]:
+    """Describe the child processes. Each gets only the private keys and the descriptors that it needs."""
     layout = Layout(settings.data_dir)
     common_config = ChildConfig(
         settings=settings_without_database(settings),
@@ -122,9 +123,8 @@ def _children(
             "metrics_listeners": descriptors_of(listeners.metrics),
         }
     )
-    front_end_descriptors = [*front_end_config.listeners, *front_end_config.metrics_listeners, certificate.descriptor]
     return [
         ChildProcess("worker", worker_config, [lock_descriptor]),
         *gateway_children(settings, gateway_config),
-        ChildProcess("front", front_end_config, front_end_descriptors),
+        FrontEnds(front_end_config, settings.front_end_count),
     ]

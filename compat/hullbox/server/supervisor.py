@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,70 +29,37 @@ _STABLE_SECONDS = 5
 _MAX_ERROR_BYTES = 64 * 1024
 
 
-class ChildProcess:
-    """Runs one role in a process of its own, and in a new process whenever that one dies.
+class Child(ABC):
+    """Stands for one or more processes that the supervisor starts, restarts and stops together."""
 
-    The process inherits `descriptors` under the same numbers, so its configuration can refer to them.
-    """
-
-    def __init__(self, role: Role, config: ChildConfig, descriptors: Sequence[int] = ()) -> None:
+    def __init__(self, role: Role) -> None:
         self.role = role
-        self._config = config
-        self._descriptors = descriptors
-        self._process: asyncio.subprocess.Process | None = None
         self._attempts = 0
         self.restarts = 0
 
+    @abstractmethod
     async def start(self) -> None:
-        """Start the process, and return when it is ready. If it exits first, raise the reason that it gave."""
-        command = [sys.executable, "-P", "-m", "hullbox.server.child", self.role]
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            pass_fds=self._descriptors,
-            cwd="/",
-            env=self._environment(),
-            # Ctrl+C then reaches only the supervisor, which decides the order of stopping.
-            start_new_session=True,
-        )
-        self._process = process
-        assert process.stdin
-        assert process.stdout
-        process.stdin.write(self._config.model_dump_json().encode() + b"\n")
-        output = await process.stdout.readline()
-        if output == READY:
-            return
-        await process.wait()
-        output += await process.stdout.read(_MAX_ERROR_BYTES)
-        reason = output.decode(errors="replace").strip()
-        raise HostError(reason or f"The {self.role} process exited with status {process.returncode} as it started.")
+        """Start, and return when ready. If a process exits first, raise the reason that it gave."""
+
+    @abstractmethod
+    async def wait(self) -> int:
+        """Return the exit status, once no process is left."""
+
+    @abstractmethod
+    async def stop(self) -> int:
+        """Ask each process to exit, and kill it if it takes too long. Return the exit status."""
 
     async def keep_running(self, on_exit: Callable[[], None]) -> None:
         """Call `on_exit` and restart the process whenever it exits. This runs until it is cancelled."""
         while True:
-            assert self._process
             ready_at = time.monotonic()
-            status = await self._process.wait()
+            status = await self.wait()
             if time.monotonic() - ready_at >= _STABLE_SECONDS:
                 self._attempts = 0
             log.error("The %s process exited with status %d. Restarting it.", self.role, status)
             self.restarts += 1
             on_exit()
             await self._restart()
-
-    async def stop(self) -> None:
-        """Ask the process to exit, and kill it if it takes too long."""
-        if not self._process:
-            return
-        with suppress(ProcessLookupError):
-            self._process.terminate()
-        grace_setting = "drain_timeout_seconds" if self.role == "relay" else "shutdown_grace_seconds"
-        try:
-            await asyncio.wait_for(self._process.wait(), _STOP_TIMEOUT_SECONDS + self._config.settings[grace_setting])
-        except TimeoutError:
-            self._process.kill()
-            await self._process.wait()
 
     async def _restart(self) -> None:
         while True:
@@ -107,6 +75,73 @@ class ChildProcess:
             else:
                 return
 
+
+class ChildProcess(Child):
+    """Runs one role in a process of its own.
+
+    The process inherits `descriptors` under the same numbers, so its configuration can refer to them.
+    """
+
+    def __init__(self, role: Role, config: ChildConfig, descriptors: Sequence[int] = ()) -> None:
+        super().__init__(role)
+        self._config = config
+        self._descriptors = descriptors
+        self._process: asyncio.subprocess.Process | None = None
+
+    async def start(self) -> None:
+        await self.spawn()
+        await self.wait_until_ready()
+
+    async def spawn(self) -> None:
+        command = [sys.executable, "-P", "-m", "hullbox.server.child", self.role]
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            pass_fds=self._descriptors,
+            cwd="/",
+            env=self._environment(),
+            # Ctrl+C then reaches only the supervisor, which decides the order of stopping.
+            start_new_session=True,
+        )
+        self._process = process
+        assert process.stdin
+        process.stdin.write(self._config.model_dump_json().encode() + b"\n")
+
+    async def wait_until_ready(self) -> None:
+        process = self._process
+        assert process
+        assert process.stdout
+        output = await process.stdout.readline()
+        if output == READY:
+            return
+        await process.wait()
+        output += await process.stdout.read(_MAX_ERROR_BYTES)
+        reason = output.decode(errors="replace").strip()
+        raise HostError(reason or f"The {self.role} process exited with status {process.returncode} as it started.")
+
+    async def wait(self) -> int:
+        assert self._process
+        return await self._process.wait()
+
+    async def kill(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+            await self._process.wait()
+
+    async def stop(self) -> int:
+        if not self._process:
+            return 0
+        with suppress(ProcessLookupError):
+            self._process.terminate()
+        grace_setting = "drain_timeout_seconds" if self.role == "relay" else "shutdown_grace_seconds"
+        try:
+            await asyncio.wait_for(self._process.wait(), _STOP_TIMEOUT_SECONDS + self._config.settings[grace_setting])
+        except TimeoutError:
+            await self.kill()
+        return await self.wait()
+
     def _environment(self) -> dict[str, str]:
         """Return our environment without the secrets that this role does not need.
 
@@ -121,7 +156,7 @@ class ChildProcess:
         return {name: value for name, value in os.environ.items() if not name.startswith(hidden_prefixes)}
 
 
-async def supervise(children: Sequence[ChildProcess], on_ready: Callable[[], None], restart_counts: Path) -> None:
+async def supervise(children: Sequence[Child], on_ready: Callable[[], None], restart_counts: Path) -> None:
     """Start the children together, keep them running until a signal arrives, and stop them in reverse order.
 
     If a child fails at its first start, or supervising it fails, this stops the others and raises that error. The

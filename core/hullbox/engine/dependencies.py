@@ -11,6 +11,7 @@ from hullbox.engine.pools.registry import WarmVmRegistry
 from hullbox.engine.sandboxes.cache import SandboxCache
 from hullbox.engine.snapshots.storage import SnapshotStorage
 from hullbox.engine.workers.directory import WorkerDirectory
+from hullbox.siblings.calls import Siblings
 from hullbox.store.database import Database
 from hullbox.tasks.background import BackgroundTasks
 
@@ -34,3 +35,7 @@ class EngineDependencies:
     maintenance: MaintenanceMode
     tasks: BackgroundTasks
     counters: EngineCounters = field(default_factory=EngineCounters)
+
+    @property
+    def siblings(self) -> Siblings:
+        return self.coordinator.siblings

@@ -13,6 +13,7 @@ from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.builds.service import BuildService
 from hullbox.engine.builds.size_snapshots import SizeSnapshots
+from hullbox.engine.builds.slots import BuildSlots
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.builds.uploads import UploadCache
 from hullbox.engine.checkpoints.changes import ChangeService
@@ -110,6 +111,7 @@ class Engine(ABC):
         coordinator = dependencies.coordinator
         workers = dependencies.workers
         tasks = dependencies.tasks
+        self.siblings = dependencies.siblings
         self._store = SandboxStore(database)
         team_store = TeamStore(database)
         template_store = TemplateStore(database)
@@ -125,7 +127,7 @@ class Engine(ABC):
         self._dispatcher = WebhookDispatcher(dependencies, keyring, webhook_sender)
         self._store.on_delivery_queued = partial(coordinator.notify, Topic.DELIVERY_DUE)
         audit_store = AuditStore(database)
-        self.audit = AuditLog(audit_store, workers, settings, dependencies.counters)
+        self.audit = AuditLog(dependencies, audit_store)
         self.volumes = VolumeService(dependencies, VolumeStore(database), self._store)
         self.guests = GuestConnections(workers, coordinator, self._store, self._wake_for_connection)
         self.terminals = TerminalConnections(coordinator)
@@ -149,7 +151,8 @@ class Engine(ABC):
         self.pools = PoolService(dependencies, pool_table, self._pool_refiller)
 
         # Each operation on sandboxes builds on those before it.
-        records = SandboxRecords(dependencies, self._store, extra_env, self._on_sandbox_saved)
+        set_timers = self.siblings.tell_first("set a sandbox's timers", self._set_timers)
+        records = SandboxRecords(dependencies, self._store, extra_env, set_timers)
         start_command = StartCommand(self.guests, self._store, settings.boot_timeout_seconds)
         deleter = SandboxDeleter(dependencies, records, self.guests, egress, self._on_sandbox_deleted)
         state = StateChanger(dependencies, records, self.guests, egress, deleter)
@@ -158,6 +161,7 @@ class Engine(ABC):
         self._waker = SandboxWaker(dependencies, records, state, suspender, start_command, disks)
         self._reconciler = Reconciler(dependencies, self._store, state, deleter, disks)
         self._clock_steps = ClockStepCorrector(records)
+        self._forget_deadline = self.siblings.tell_first("forget a deadline", self._clock_steps.forget)
         self._expiry = ExpiryController(self._store, state, suspender, deleter, self._clock_steps, tasks)
         self.idle_controller = IdleController(dependencies, self._store, state, suspender)
         memory_pressure = MemoryPressureController(self._store, state, suspender, self.idle_controller, tasks)
@@ -186,7 +190,8 @@ class Engine(ABC):
             workers=workers,
         )
         self.builds = BuildService(dependencies, build_dependencies, template_store, self._store, self.teams)
-        self._refresher = SnapshotRefresher(build_dependencies, template_store, tasks)
+        refresh_slots = BuildSlots(dependencies, "refreshes")
+        self._refresher = SnapshotRefresher(build_dependencies, template_store, tasks, refresh_slots)
         self._size_snapshots = SizeSnapshots(
             dependencies, size_snapshot_store, build_dependencies.sandboxes, pool_table.sizes_with_minimum
         )
@@ -292,26 +297,33 @@ class Engine(ABC):
     async def _start_controllers(self) -> None:
         await self.timeline.start(self._controllers)
         self.actions.start(self._controllers)
+        if self.siblings.is_first:
+            await self._controllers.run_and_watch(self._expiry.timer, "expire sandboxes", self._expiry.expire_due)
         for timer, what, step in (
-            (self._expiry.timer, "expire sandboxes", self._expiry.expire_due),
             (self._dependencies.snapshot_storage.collect_timer, "collect snapshots", self._snapshot_service.collect),
             (self.volumes.sweep_timer, "sweep the volumes", self.volumes.sweep),
             (self._pool_refiller.timer, "refill the pools", self._pool_refiller.refill),
             (self.pools.reload_timer, "reload the pools", self.pools.reload),
-            (self._dispatcher.timer, "deliver events", self._dispatcher.dispatch),
             (self.guests.recheck_timer, "end the requests to stopped sandboxes", self.guests.recheck),
-            (self._purge_timer, "purge old records", self._purge),
         ):
             await self._controllers.run_and_watch(timer, what, step)
+        self._controllers.repeat(SAMPLE_SECONDS, "sample the workers' room", self.capacity_history.take_sample)
+        if self.siblings.is_first:
+            await self._start_background_work()
+
+    async def _start_background_work(self) -> None:
+        """Start the controllers whose work comes from the database, so that a machine needs only one of each."""
+        await self._controllers.run_and_watch(self._dispatcher.timer, "deliver events", self._dispatcher.dispatch)
+        await self._controllers.run_and_watch(self._purge_timer, "purge old records", self._purge)
         self._controllers.repeat(UPKEEP_SECONDS, "keep the meters up to date", self.metering.upkeep)
         self._controllers.repeat(UPKEEP_SECONDS, "make old metadata searchable", self.sandboxes.fill_search_texts)
-        self._controllers.repeat(SAMPLE_SECONDS, "sample the workers' room", self.capacity_history.take_sample)
         self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._expiry.timer.set_in())
         self._dependencies.coordinator.listen(Topic.MISSED, lambda _: self._purge_timer.set_in())
 
     async def _begin_serving(self) -> None:
         await self.pools.open()
-        self._controllers.run_until_done("lead the pools", self._pool_refiller.run_as_leader)
+        if self.siblings.is_first:
+            self._controllers.run_until_done("lead the pools", self._pool_refiller.run_as_leader)
         self._phase = "serving"
 
     async def _purge(self) -> None:
@@ -336,12 +348,12 @@ class Engine(ABC):
     async def _with_size_snapshot(self, source: SandboxSource) -> SandboxSource:
         return await self._size_snapshots.with_snapshot(source)
 
-    def _on_sandbox_saved(self, sandbox: Sandbox) -> None:
+    def _set_timers(self, sandbox: Sandbox) -> None:
         self._expiry.schedule(sandbox)
         self.idle_controller.schedule(sandbox)
         self._intervals.schedule(sandbox)
 
     def _on_sandbox_deleted(self, sandbox: Sandbox) -> None:
         self._waker.forget_failure(sandbox.id)
-        self._clock_steps.forget(sandbox.id)
+        self._forget_deadline(sandbox.id)
         self.volumes.on_sandbox_deleted(sandbox)

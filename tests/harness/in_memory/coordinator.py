@@ -10,8 +10,8 @@ class LinkedCoordinator(Coordinator):
 
     has_other_replicas = True
 
-    def __init__(self, linked):
-        super().__init__()
+    def __init__(self, linked, siblings=None):
+        super().__init__(siblings)
         linked.append(self)
         self.name = f"engine-{len(linked)}"
         self._linked = linked

@@ -1,13 +1,8 @@
-"""Two engines serve one machine, and share nothing but the database, a coordinator's services and the warm VMs.
-
-That is the state in `EngineDependencies`, which a second front end would share with the first.
-"""
+"""Two engines serve one machine and one database, either as siblings or coordinated as a cluster's replicas are."""
 
 import asyncio
-from contextlib import ExitStack, aclosing
-from copy import copy
+from contextlib import aclosing
 from dataclasses import replace
-from functools import partial
 from unittest import mock
 
 import pytest
@@ -23,36 +18,18 @@ from hullbox.domain.errors import (
     UnavailableError,
 )
 from hullbox.domain.sandbox_name import NameTakenError
-from hullbox.engine import local
 from hullbox.engine.coordinator import Topic
-from hullbox.engine.pools.registry import InMemoryWarmVmRegistry
 from hullbox.engine.timeline.pages import PageQuery
-from tests.harness.asynchronous import entered
-from tests.harness.in_memory import sqlite
-from tests.harness.in_memory.coordinator import LinkedCoordinator
 from tests.harness.in_memory.guest import ScriptedGuest
-from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, extra_env, sandbox_request
+from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, sandbox_request
+from tests.harness.in_memory.several_engines import as_replicas, as_siblings
 
 
-@pytest.fixture
-def pair(stopped_installation, clock, runner):
+@pytest.fixture(params=[as_replicas, as_siblings])
+def pair(request, stopped_installation, clock, runner):
     """Two views of one installation, each with an engine of its own."""
-    linked = []
-    warm_vms = InMemoryWarmVmRegistry()
-    with ExitStack() as undo:
-        undo.enter_context(sqlite.with_threads())
-        undo.enter_context(mock.patch.object(local, "Coordinator", partial(LinkedCoordinator, linked)))
-        undo.enter_context(mock.patch.object(local, "InMemoryWarmVmRegistry", return_value=warm_vms))
-        views = [copy(stopped_installation), copy(stopped_installation)]
-        for view in views:
-            opening = local.LocalEngine.open(view.settings, view.endpoint, extra_env, view.receivers)
-            view.engine = undo.enter_context(entered(runner, opening))
-            runner.run(view.engine.start())
-        runner.run(clock.settle())
+    with request.param(stopped_installation, runner) as views:
         yield views
-        runner.run(clock.advance(RETRY_SECONDS))
-        for view in views:
-            runner.run(view.assert_consistent())
 
 
 async def test_each_goes_on_with_a_sandbox_where_the_other_left_it(pair, clock, worker):

@@ -14,6 +14,7 @@ from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
 from hullbox.engine.workers.directory import LocalWorkerDirectory
 from hullbox.guest import protocol
 from hullbox.rpc import handoff
+from hullbox.siblings.calls import Siblings
 from tests.harness.asynchronous import entered
 
 
@@ -44,7 +45,7 @@ class Worker:
 async def connected(*factories):
     async with handoff.serve(Path("socket"), *factories):
         with closing(handoff.HandoffClient(Path("socket"))) as client:
-            yield LocalWorkerDirectory(None, client)
+            yield LocalWorkerDirectory(None, client, Siblings())
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from starlette.routing import Route, Router
 
 from hullbox.api.monitoring import gauges, workers
 from hullbox.api.monitoring.probes import probes
+from hullbox.api.monitoring.sums import add_up
 from hullbox.domain.errors import HullboxError
 from hullbox.engine.engine import Engine
 
@@ -23,7 +24,8 @@ _READ_TIMEOUT_SECONDS = 5
 class Monitoring:
     """Counts this process's requests, and reads the other metrics from the engine at each scrape.
 
-    `probes` is the application for the main port. `app` is the one for the metrics port, and adds /metrics.
+    `probes` is the application for the main port. `app` is the one for the metrics port, and adds /metrics. Of a
+    machine's front ends only the first serves that, with the counts of them all.
     """
 
     def __init__(self, engine: Engine, certificates: gauges.Certificates) -> None:
@@ -41,6 +43,7 @@ class Monitoring:
             registry=self._registry,
             buckets=_LATENCY_BUCKETS_SECONDS,
         )
+        self._read_each_process = engine.siblings.call_all("read the metrics", self._read_own_counts)
         self.probes = probes(lambda: engine.why_unready)
         self.app = Router([*self.probes.routes, Route("/metrics", self._serve_metrics)], redirect_slashes=False)
 
@@ -52,12 +55,19 @@ class Monitoring:
     async def _serve_metrics(self, request: Request) -> Response:
         engine = self._engine
         readers = (gauges.sandboxes, gauges.pools, gauges.backups, workers.capacities, workers.measures)
-        health, *others = await asyncio.gather(
-            _read_or_leave_out(gauges.ready(engine)), *(_read_or_leave_out(read(engine)) for read in readers)
+        counts, health, *others = await asyncio.gather(
+            _read_or_leave_out(self._add_up_counts()),
+            _read_or_leave_out(gauges.ready(engine)),
+            *(_read_or_leave_out(read(engine)) for read in readers),
         )
-        metrics = chain(gauges.process(engine, self._certificates), health or gauges.not_ready(), *others)
-        collectors = (self._registry, engine.counters.registry, _FixedCollector(list(metrics)))
-        return Response(b"".join(map(generate_latest, collectors)), media_type="text/plain; version=0.0.4")
+        metrics = chain(counts, gauges.process(engine, self._certificates), health or gauges.not_ready(), *others)
+        return Response(generate_latest(_FixedCollector(list(metrics))), media_type="text/plain; version=0.0.4")
+
+    async def _add_up_counts(self) -> list[Metric]:
+        return add_up(chain.from_iterable(await self._read_each_process()))
+
+    async def _read_own_counts(self) -> list[Metric]:
+        return [*self._registry.collect(), *self._engine.counters.registry.collect()]
 
 
 async def _read_or_leave_out(reading: Awaitable[list[Metric]]) -> list[Metric]:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import AsyncIterable, Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -34,6 +33,7 @@ from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.identical import IdenticalBuilds
 from hullbox.engine.builds.log import MAX_INSTRUCTION_CHARACTERS, BuildLog
 from hullbox.engine.builds.runner import BuildRunner
+from hullbox.engine.builds.slots import BuildSlots
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.teams import TeamService
@@ -81,11 +81,8 @@ class BuildService:
         self._counters = dependencies.counters
         self._coordinator.listen(Topic.CANCEL_BUILD, self._on_cancel)
         self._running: dict[str, _RunningBuild] = {}
-        self._slots = asyncio.Semaphore(services.settings.max_builds)
-        # A team queues for the slots with no more builds than fit in them, so it cannot keep the others out.
-        self._team_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(services.settings.max_builds)
-        )
+        self._slots = BuildSlots(dependencies, "builds")
+        self._wait_on_machine = dependencies.siblings.call_all("wait for cancelled builds", self._wait_for_builds)
         self._started_at = datetime.now(UTC)
         self.uploads = services.uploads
         self.log = services.store.lines
@@ -174,8 +171,8 @@ class BuildService:
 
         async def delete() -> None:
             running_ids = [build.id for build in await self._services.templates.running_builds(template)]
-            if cancelled := self._cancel(running_ids, "The template was deleted"):
-                await asyncio.wait(cancelled)
+            self._cancel(running_ids, "The template was deleted")
+            await self._wait_on_machine(running_ids)
             try:
                 await self._store.remove(template.id)
             except UnavailableError:
@@ -228,11 +225,15 @@ class BuildService:
                     return  # The new build will follow or replace this one, and so may need no more room.
         await self._teams.check_room(team_id, sandbox_usage(size, is_new=False))
 
-    def _cancel(self, build_ids: Collection[str], why: str) -> list[asyncio.Task[None]]:
-        """Cancel builds in every replica. Return the tasks of those that run in this one."""
+    def _cancel(self, build_ids: Collection[str], why: str) -> None:
+        """Cancel builds in every replica."""
         for build_id in build_ids:
             self._coordinator.notify(Topic.CANCEL_BUILD, f"{build_id} {why}")
-        return [self._running[build_id].task for build_id in build_ids if build_id in self._running]
+
+    async def _wait_for_builds(self, build_ids: Collection[str]) -> None:
+        """Return when those of the builds that run in this process have ended."""
+        if tasks := [self._running[build_id].task for build_id in build_ids if build_id in self._running]:
+            await asyncio.wait(tasks)
 
     def _on_cancel(self, notification: str) -> None:
         build_id, _, why = notification.partition(" ")
@@ -269,9 +270,9 @@ class BuildService:
     async def _run_when_there_is_room(
         self, template: Template, build: Build, recipe: Recipe, build_log: BuildLog
     ) -> None:
-        if self._slots.locked():
+        if await self._slots.are_all_taken():
             build_log.write("Waiting for other builds to finish")
-        async with self._team_slots[template.team_id], self._slots:
+        async with self._slots.hold(template.team_id):
             for pause_seconds in _PAUSES_FOR_ROOM_SECONDS:
                 try:
                     return await self._attempt(template, build, recipe, build_log)

@@ -11,6 +11,7 @@ from hullbox.domain.errors import BuildError, NotFoundError, VmError
 from hullbox.domain.machine import Size
 from hullbox.domain.templates.template import SandboxSource, SizeSnapshot, TaggedBuild
 from hullbox.engine.builds.sandboxes import BuildSandboxes
+from hullbox.engine.builds.slots import BuildSlots
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.size_snapshots import SizeSnapshotStore
@@ -43,7 +44,7 @@ class SizeSnapshots:
         self._sandboxes = sandboxes
         self._sizes_with_pools = sizes_with_pools
         self._attempts = SharedAttempts[SizeSnapshot](dependencies.tasks, lambda _: 0)
-        self._slots = asyncio.Semaphore(dependencies.settings.max_builds)
+        self._slots = BuildSlots(dependencies, "other sizes")
         self.discard = store.remove
 
     async def with_snapshot(self, source: SandboxSource) -> SandboxSource:
@@ -83,7 +84,7 @@ class SizeSnapshots:
         template = tagged.template
         log.info("Starting template %s with %d CPUs and %d MiB", template.id, size.vcpus, size.memory_mib)
         resized = replace(tagged.build, machine=replace(tagged.build.machine, size=size))
-        async with self._slots, self._sandboxes.start_and_snapshot(template, resized) as started:
+        async with self._slots.hold(template.team_id), self._sandboxes.start_and_snapshot(template, resized) as started:
             assert started.memory_id
             snapshot = SizeSnapshot(started.memory_id, started.source_id, started.lineage, datetime.now(UTC))
             if not await self._store.put(tagged.build.id, size, snapshot):

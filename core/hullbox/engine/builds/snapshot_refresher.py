@@ -8,6 +8,7 @@ from functools import partial
 from hullbox.domain.errors import HullboxError, VmError
 from hullbox.domain.templates.template import Build, SandboxSource, TaggedBuild
 from hullbox.engine.builds.dependencies import BuildDependencies
+from hullbox.engine.builds.slots import BuildSlots
 from hullbox.engine.templates.service import source_of
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.templates import TemplateStore
@@ -23,12 +24,14 @@ _KEEP_OUTCOME_SECONDS = 60
 class SnapshotRefresher:
     """Boots a build's disk, runs its start command, and replaces the snapshot that its sandboxes start from."""
 
-    def __init__(self, dependencies: BuildDependencies, store: TemplateStore, tasks: BackgroundTasks) -> None:
+    def __init__(
+        self, dependencies: BuildDependencies, store: TemplateStore, tasks: BackgroundTasks, slots: BuildSlots
+    ) -> None:
         self._workers = dependencies.workers
         self._sandboxes = dependencies.sandboxes
         self._store = store
         self._attempts = SharedAttempts[Build](tasks, lambda _: _KEEP_OUTCOME_SECONDS)
-        self._slots = asyncio.Semaphore(dependencies.settings.max_builds)
+        self._slots = slots
 
     async def refresh_if_outdated(self, source: SandboxSource) -> None:
         """Start a refresh without waiting for it, because the old snapshot most often still runs."""
@@ -50,7 +53,10 @@ class SnapshotRefresher:
         name = tagged.template.name or tagged.template.id
         log.info("Starting template %s again, to save its memory anew", name)
         try:
-            async with self._slots, self._sandboxes.start_and_snapshot(tagged.template, tagged.build) as build:
+            async with (
+                self._slots.hold(tagged.template.team_id),
+                self._sandboxes.start_and_snapshot(tagged.template, tagged.build) as build,
+            ):
                 await self._store.replace_memory(build)
                 return build
         except (HullboxError, RefusedError, TimeoutError) as error:

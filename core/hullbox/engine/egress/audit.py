@@ -5,11 +5,10 @@ import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from hullbox.config.settings import Settings
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.network.egress import AuditQuery, AuditRecord
-from hullbox.engine.counters import EngineCounters
-from hullbox.engine.workers.directory import WorkerDirectory, WorkerHandle, WorkerTask
+from hullbox.engine.dependencies import EngineDependencies
+from hullbox.engine.workers.directory import WorkerHandle, WorkerTask
 from hullbox.store.network.audit import AuditStore
 from hullbox.tasks.locks import KeyedLocks
 
@@ -28,14 +27,12 @@ def change_record(
 class AuditLog:
     """Moves audit records from the gateways into the database, and reads them from there."""
 
-    def __init__(
-        self, store: AuditStore, workers: WorkerDirectory, settings: Settings, counters: EngineCounters
-    ) -> None:
-        self._counters = counters
+    def __init__(self, dependencies: EngineDependencies, store: AuditStore) -> None:
+        self._counters = dependencies.counters
         self._store = store
-        self._workers = workers
-        self._settings = settings
-        self._collection_locks = KeyedLocks()
+        self._workers = dependencies.workers
+        self._settings = dependencies.settings
+        self._collection_lock = dependencies.siblings.hold_in_first("lock the audit log", KeyedLocks().__getitem__)
         self._records_since_purge = 0
         self.add = store.add
         self.collect_latest = self._collect_latest
@@ -61,7 +58,7 @@ class AuditLog:
 
     async def collect(self, worker: WorkerHandle, with_summaries: bool = False) -> None:
         """Store a gateway's new records. It deletes a record only when the next call confirms that we have it."""
-        async with self._collection_locks[str(worker.number)]:
+        async with self._collection_lock(str(worker.number)):
             received_through = 0
             for _ in range(_MAX_BATCHES_AT_ONCE):
                 is_first_batch = received_through == 0

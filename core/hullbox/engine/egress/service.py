@@ -183,8 +183,8 @@ class EgressService:
             ):
                 await worker.gateway.detach(sandbox_id)
                 return
-            if sandbox.network.identity_tokens:
-                worker.timers[WorkerTask.RENEW_TOKENS].set_in(RENEWAL_SECONDS)
+            if sandbox.network.identity_tokens and not self._coordinator.has_other_replicas:
+                self._workers.schedule(worker.number, WorkerTask.RENEW_TOKENS, RENEWAL_SECONDS)
             try:
                 attachment = await worker.gateway.attach(sandbox_id, parent_id, await self._grant_for(sandbox))
                 if attachment == Attachment.WITHOUT_SERVICES:

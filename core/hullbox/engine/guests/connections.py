@@ -2,8 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -38,7 +38,9 @@ class GuestConnections:
         # A dialer lasts only as long as a request uses it, so an idle sandbox costs nothing here.
         self._dialers: WeakValueDictionary[tuple[str, bool], Dialer] = WeakValueDictionary()
         self._kept: WeakValueDictionary[str, KeptConnections] = WeakValueDictionary()
-        self._not_ready: dict[str, asyncio.Task[None]] = {}
+        self._not_ready: dict[str, asyncio.Event] = {}
+        self.without_reuse = coordinator.siblings.hold_in_all("stop reusing connections", self._without_reuse)
+        self.delaying = coordinator.siblings.hold_in_all("delay connections", self._delaying)
         coordinator.listen(Topic.DISCONNECT, self._on_disconnect)
         self._unchecked_ids: set[str] = set()
         self.recheck_timer = WakeupTimer()
@@ -72,21 +74,6 @@ class GuestConnections:
         if kept is None:
             kept = self._kept[sandbox_id] = KeptConnections()
         return kept
-
-    @contextmanager
-    def without_reuse(self, sandbox_id: str) -> Iterator[None]:
-        """Hold nothing ready for the sandbox's requests during the block, which may stop, save or replace its VM."""
-        with ExitStack() as undo:
-            if spares := self._workers.spare_sockets(sandbox_id):
-                undo.enter_context(spares.disabled())
-            if kept := self.kept_connections(sandbox_id):
-                undo.enter_context(kept.disabled())
-            yield
-
-    def delay_until(self, sandbox_id: str, ready: asyncio.Task[None]) -> None:
-        """Make this replica's connections to the sandbox wait until the task has ended."""
-        self._not_ready[sandbox_id] = ready
-        ready.add_done_callback(lambda _: self._not_ready.pop(sandbox_id))
 
     async def disconnect(self, sandbox_id: str, reason: str = "") -> None:
         """End every request that is using the sandbox, in every replica.
@@ -124,6 +111,26 @@ class GuestConnections:
         for dialer in list(self._dialers.values()):
             dialer.fail(partial(UnavailableError, "The server is stopping. The sandbox and its commands run on."))
 
+    @asynccontextmanager
+    async def _without_reuse(self, sandbox_id: str) -> AsyncIterator[None]:
+        """Hold nothing ready for the sandbox's requests during the block, which may stop, save or replace its VM."""
+        with ExitStack() as undo:
+            if spares := self._workers.spare_sockets(sandbox_id):
+                undo.enter_context(spares.disabled())
+            if kept := self.kept_connections(sandbox_id):
+                undo.enter_context(kept.disabled())
+            yield
+
+    @asynccontextmanager
+    async def _delaying(self, sandbox_id: str) -> AsyncIterator[None]:
+        """Make new connections to the sandbox wait until the block has ended."""
+        ready = self._not_ready[sandbox_id] = asyncio.Event()
+        try:
+            yield
+        finally:
+            del self._not_ready[sandbox_id]
+            ready.set()
+
     def _on_disconnect(self, notification: str) -> None:
         sandbox_id, space, reason = notification.partition(" ")
         if reason:
@@ -146,7 +153,7 @@ class GuestConnections:
 
     async def _socket(self, sandbox_id: str, wake: bool) -> socket.socket | RemoteSocket:
         if ready := self._not_ready.get(sandbox_id):
-            await asyncio.wait([ready])
+            await ready.wait()
         if wake:
             with suppress(SandboxNotFoundError):
                 return await self._workers.dial(sandbox_id)

@@ -36,6 +36,7 @@ class TerminalConnections:
         self._coordinator = coordinator
         self._open: dict[str, TerminalConnection] = {}
         self._ended: OrderedDict[str, TerminalConnection] = OrderedDict()
+        self._end_on_machine = coordinator.siblings.call_all("end a terminal's connection", self._end_and_count)
         coordinator.listen(Topic.TERMINAL_REPLACED, self._end)
         coordinator.listen(Topic.MISSED, self._end_all)
 
@@ -53,13 +54,16 @@ class TerminalConnections:
             connection.has_ended.set()
 
     async def replace(self, previous_id: str, connection: TerminalConnection) -> int | None:
-        """End an earlier connection, on any replica. Return how many bytes it has written, if that is known here."""
-        previous = self._open.get(previous_id) or self._ended.get(previous_id)
-        if previous is None:
+        """End an earlier connection, on any replica. Return how many bytes it has written, if this machine knows."""
+        if previous_id not in self._open and previous_id not in self._ended:
             self._coordinator.notify_others(Topic.TERMINAL_REPLACED, previous_id)
             await self._coordinator.flush()
-            return None
-        if (previous.sandbox_id, previous.command_id) != (connection.sandbox_id, connection.command_id):
+        counts = await self._end_on_machine(previous_id, connection.sandbox_id, connection.command_id)
+        return next((count for count in counts if count is not None), None)
+
+    async def _end_and_count(self, connection_id: str, sandbox_id: str, command_id: str) -> int | None:
+        previous = self._open.get(connection_id) or self._ended.get(connection_id)
+        if previous is None or (previous.sandbox_id, previous.command_id) != (sandbox_id, command_id):
             return None
         previous.must_end.set()
         await previous.has_ended.wait()

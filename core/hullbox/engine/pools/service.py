@@ -14,7 +14,10 @@ __all__ = ["Pool", "PoolService"]
 
 
 class PoolService:
-    """Gives a warm VM to a create, and lists and resizes the pools for the front ends."""
+    """Gives a warm VM to a create, and lists and resizes the pools for the front ends.
+
+    On one machine, only the first sibling has warm VMs. The others keep the table just to know the minimum sizes.
+    """
 
     def __init__(self, dependencies: EngineDependencies, table: PoolTable, refiller: PoolRefiller) -> None:
         self._settings = dependencies.settings
@@ -26,6 +29,10 @@ class PoolService:
         self.hits = 0
         self.misses = 0
         self.reload_timer = WakeupTimer()
+        siblings = dependencies.siblings
+        self.all = siblings.call_first("list the pools", self._all)
+        self.take = siblings.call_first("take a warm VM", self._take)
+        self.resize = siblings.call_first("resize a pool", self._resize)
         self._coordinator.listen(Topic.POOL_TAKE, self._on_take_by_other_replica)
         for topic in (Topic.POOLS_CHANGED, Topic.MISSED):
             self._coordinator.listen(topic, lambda _: self.reload_timer.set_in())
@@ -46,11 +53,11 @@ class PoolService:
             await self._table.reload()
             self._refiller.timer.set_in()
 
-    async def all(self) -> list[Pool]:
+    async def _all(self) -> list[Pool]:
         await self._refiller.count_warm_vms()
         return list(self._table.pools.values())
 
-    async def take(self, source: SandboxSource) -> WarmVm | None:
+    async def _take(self, source: SandboxSource) -> WarmVm | None:
         """Take a warm VM for a create, if the source's pool has one. Either way, the pool learns of the demand."""
         if not self._table.is_enabled or _why_no_pool(source):
             return None
@@ -65,10 +72,11 @@ class PoolService:
         else:
             self.misses += 1
         self._refiller.record_take(pool, hit=warm_vm is not None)
-        self._coordinator.notify_others(Topic.POOL_TAKE, f"{template_id} {tag} {'hit' if warm_vm else 'miss'}")
+        if self._coordinator.has_other_replicas:
+            self._coordinator.notify_others(Topic.POOL_TAKE, f"{template_id} {tag} {'hit' if warm_vm else 'miss'}")
         return warm_vm
 
-    async def resize(self, source: SandboxSource, size: int | None) -> Pool:
+    async def _resize(self, source: SandboxSource, size: int | None) -> Pool:
         """Set the least number of warm VMs that the pool keeps, also after a restart. None restores the default."""
         if not self._table.is_enabled:
             raise ConflictError("Pools are off, since the server's setting pool_size is 0")

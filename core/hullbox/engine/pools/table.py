@@ -139,5 +139,5 @@ class PoolTable:
         return source.at_size(size).restoring(snapshot) if snapshot else source.at_size(size)
 
     def _min_size(self, source: SandboxSource) -> int:
-        default = self._settings.pool_size if source is BASE else 0
+        default = self._settings.pool_size if key_of(source) == key_of(BASE) else 0
         return self._admin_sizes.get(key_of(source), default)

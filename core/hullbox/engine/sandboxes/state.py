@@ -56,11 +56,13 @@ class StateChanger:
         self, team_id: str | None, sandbox_id: str, *, fail_if_busy: bool = False
     ) -> AsyncIterator[Sandbox]:
         """Take the sandbox's lock, resolve any change that was interrupted, and yield the record."""
-        async with self._records.locked(team_id, sandbox_id, fail_if_busy=fail_if_busy) as sandbox:
-            with self._guests.without_reuse(sandbox_id):
-                if sandbox.intent:
-                    sandbox = await self.refresh(sandbox)
-                yield sandbox
+        async with (
+            self._records.locked(team_id, sandbox_id, fail_if_busy=fail_if_busy) as sandbox,
+            self._guests.without_reuse(sandbox_id),
+        ):
+            if sandbox.intent:
+                sandbox = await self.refresh(sandbox)
+            yield sandbox
 
     async def with_lock(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:
         """Call `change` with the record that `locked` yields."""

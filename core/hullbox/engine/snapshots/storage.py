@@ -137,7 +137,7 @@ class LocalSnapshotStorage(SnapshotStorage):
         for snapshot_id in await self._backups.without_pinned(unreferenced):
             if snapshot_id in await self._coordinator.pins():
                 self._kept_only_by_pin.add(snapshot_id)
-                if self._coordinator.has_other_replicas:  # The pin may be another's, whose release nobody announces.
+                if await self._coordinator.other_replicas():  # The pin may be theirs, and nobody announces its release.
                     self.collect_timer.set_in(_RECHECK_PINS_SECONDS)
             elif snapshot_id in pinned_before:
                 self.collect_timer.set_in()

@@ -4,9 +4,10 @@ import asyncio
 import time
 import uuid
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Hashable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from hullbox.agent_client.client import Agent
@@ -21,7 +22,7 @@ from hullbox.engine.timeline.commands import RecordedCommand
 from hullbox.engine.timeline.unattended import OpenCommands
 from hullbox.guest.protocol import RefusedError
 
-_MAX_REMEMBERED_LAUNCHES = 1000
+_MAX_REMEMBERED = 1000
 
 
 class RecordedCell:
@@ -49,6 +50,14 @@ class TimelineRecorder:
         self._coordinator = coordinator
         self._launched: OrderedDict[tuple[str, str], None] = OrderedDict()
         """These are the latest commands that a client may ask for again, which then starts nothing."""
+        self._unpolled_elsewhere: OrderedDict[str, None] = OrderedDict()
+        """A sibling has commands in these sandboxes, and has to hear of their next use."""
+        siblings = coordinator.siblings
+        self._share_launch = siblings.tell_others("remember a launch", partial(_remember, self._launched))
+        self._check_on_machine = siblings.call_all("check commands before a use", self._check_before_use)
+        commands.on_polling_stopped = siblings.tell_others(
+            "remember unpolled commands", partial(_remember, self._unpolled_elsewhere)
+        )
         coordinator.listen(Topic.COMMAND_USED, self._on_used_elsewhere)
         coordinator.listen(Topic.DISCONNECT, self._on_disconnect)
         coordinator.listen(Topic.MISSED, self._on_missed)
@@ -79,9 +88,8 @@ class TimelineRecorder:
                 recorded.pid = pid
                 recorded.awaits_first_reader = True
         if digest != command.id:
-            self._launched[key] = None
-            if len(self._launched) > _MAX_REMEMBERED_LAUNCHES:
-                self._launched.popitem(last=False)
+            _remember(self._launched, key)
+            self._share_launch(key)
         return pid
 
     async def observe(
@@ -160,6 +168,13 @@ class TimelineRecorder:
             self._buffer.add(operation, EntryKind.SESSION, "ended", fields)
 
     async def _before_use(self, sandbox_id: str) -> None:
+        if sandbox_id in self._unpolled_elsewhere:
+            await self._check_on_machine(sandbox_id)
+        else:
+            await self._check_before_use(sandbox_id)
+
+    async def _check_before_use(self, sandbox_id: str) -> None:
+        self._unpolled_elsewhere.pop(sandbox_id, None)
         # The next operation on commands makes the agent forget those that ended long ago.
         if self._commands.note_use(sandbox_id):
             await self._commands.check_now(sandbox_id)
@@ -211,6 +226,12 @@ class TimelineRecorder:
         if self._coordinator.has_other_replicas:
             for command in self._commands.all():
                 command.note_input()
+
+
+def _remember(latest: OrderedDict[Any, None], key: Hashable) -> None:
+    latest[key] = None
+    if len(latest) > _MAX_REMEMBERED:
+        latest.popitem(last=False)
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class TimelineService:
         self._is_stopping = False
         self.recorder = TimelineRecorder(self._buffer, self._commands, coordinator)
         self.purge = self._trimmer.purge
-        guests.before_stop = self._commands.check_now
+        guests.before_stop = coordinator.siblings.call_all("check for ended commands", self._commands.check_now)
         coordinator.listen(Topic.TIMELINE_ENTRY, self._wake_followers)
         coordinator.listen(Topic.SANDBOX_EVENT, self._on_sandbox_event)
         coordinator.listen(Topic.MISSED, lambda _: self._crash_timer.set_in())
@@ -196,8 +196,8 @@ class TimelineService:
         own_name = self._coordinator.name
         if self._is_registered:
             alive.add(own_name)
-        for name in names - alive:
-            await self._writers.mark_crash(name)
+        if dead := names - alive:
+            await self._writers.mark_crash(*dead)
         if own_name not in names & alive:
             await self._writers.add([], datetime.now(UTC))
             self._is_registered = True

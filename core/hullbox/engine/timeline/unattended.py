@@ -69,6 +69,8 @@ class OpenCommands:
         self._tasks = BackgroundTasks()
         self._watches: dict[str, _Watch] = {}
         self._oldest_first: dict[RecordedCommand, None] = {}
+        self.on_polling_stopped: Callable[[str], None] = lambda _: None
+        """This is told of each sandbox whose unattended commands will not be checked until its next use."""
 
     def add(self, command: RecordedCommand) -> None:
         """Keep a command for a caller that counts as its reader, and has to call `release`."""
@@ -169,6 +171,8 @@ class OpenCommands:
                 delay = min(map(_seconds_to_next_poll, commands))
                 if time.monotonic() + delay <= watch.used_at + watch.poll_for_seconds:
                     self._check_in(watch, delay)
+                else:
+                    self.on_polling_stopped(watch.sandbox_id)
 
     async def _check_sandbox(self, watch: _Watch) -> None:
         if not any(command.is_wanted for command in watch.unattended()):

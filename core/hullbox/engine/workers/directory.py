@@ -18,6 +18,7 @@ from hullbox.rpc import wire
 from hullbox.rpc.gateway import GatewayClient
 from hullbox.rpc.handoff import HandoffClient
 from hullbox.rpc.worker import WorkerClient
+from hullbox.siblings.calls import Siblings
 from hullbox.tasks.timer import WakeupTimer
 
 T = TypeVar("T")
@@ -141,8 +142,11 @@ class WorkerDirectory(ABC):
 class LocalWorkerDirectory(WorkerDirectory):
     """Finds the worker of a single machine, which is always the same one."""
 
-    def __init__(self, worker: WorkerHandle, handoff: HandoffClient) -> None:
+    def __init__(self, worker: WorkerHandle, handoff: HandoffClient, siblings: Siblings) -> None:
         self._worker = worker
+        # The first sibling runs the worker's tasks.
+        self._set_timer = siblings.tell_first("schedule a worker's task", self._set_own_timer)
+        self._reported_status = siblings.call_first("read the worker's last report", self._own_reported_status)
         self._handoff = handoff
         # Each of these lasts as long as it is in use or has sockets.
         self._spares: WeakValueDictionary[str, SpareSockets] = WeakValueDictionary()
@@ -172,7 +176,8 @@ class LocalWorkerDirectory(WorkerDirectory):
         return [wire.worker_status_from(await self._worker.client.status())]
 
     async def reported_statuses(self) -> list[WorkerStatus]:
-        return [self._worker.reported_status] if self._worker.reported_status else []
+        status = await self._reported_status()
+        return [status] if status else []
 
     async def measures(self) -> dict[str, WorkerMeasures]:
         status = await self._worker.client.status()
@@ -189,7 +194,13 @@ class LocalWorkerDirectory(WorkerDirectory):
         return spares
 
     def schedule(self, number: int | None, task: WorkerTask, within_seconds: float = 0) -> None:
+        self._set_timer(task, within_seconds)
+
+    def _set_own_timer(self, task: WorkerTask, within_seconds: float) -> None:
         self._worker.timers[task].set_in(within_seconds)
+
+    async def _own_reported_status(self) -> WorkerStatus | None:
+        return self._worker.reported_status
 
     async def _fetch_sockets(self, sandbox_id: str, is_batch: bool) -> list[socket.socket]:
         return await (self._handoff.batch if is_batch else self._handoff.sockets)(sandbox_id)

@@ -33,6 +33,8 @@ class WorkerMonitor:
         self._tasks = tasks
         self._controllers = controllers
         self._is_up: dict[str, asyncio.Event] = {}
+        self.on_change: Callable[[], None] = lambda: None
+        """This is called when the worker or the gateway has gone down or has come up."""
 
     @property
     def unavailable_process(self) -> str | None:
@@ -59,7 +61,9 @@ class WorkerMonitor:
                     async for _ in watch():
                         self._on_notification(process)
             finally:
-                self._is_up[process].clear()
+                if self._is_up[process].is_set():
+                    self._is_up[process].clear()
+                    self.on_change()
             await asyncio.sleep(_RECONNECT_SECONDS)
 
     def _on_notification(self, process: str) -> None:
@@ -70,3 +74,4 @@ class WorkerMonitor:
                 self._worker.clear_caches()
             self._worker.timers[_TASK_AFTER_RESTART[process]].set_in()
             self._is_up[process].set()
+            self.on_change()

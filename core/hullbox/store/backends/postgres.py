@@ -29,6 +29,8 @@ POOL_WAIT_SECONDS = 30
 """A caller waits at most this long for a free connection."""
 _MAINTENANCE_STATEMENT_SECONDS = 3600
 _POOL_SIZE = 16
+_MIN_POOL_SIZE = 4
+_MACHINE_CONNECTIONS = 48
 # PostgreSQL looks for a deadlock once a statement has waited for 1 s, so an attempt to lock the tables ends sooner.
 _LOCK_ATTEMPT_MILLISECONDS = 400
 _LOCK_PAUSE_SECONDS = 0.2
@@ -57,8 +59,8 @@ _TRANSIENT_CLASSES = (
 class Postgres(Database):
     """Opens transactions on PostgreSQL, through SQLAlchemy's connection pool. It connects at its first use."""
 
-    def __init__(self, url: str, name: str = "hullbox") -> None:
-        """`name` is the `application_name` under which PostgreSQL lists the sessions."""
+    def __init__(self, url: str, name: str = "hullbox", *, process_count: int = 1) -> None:
+        """`name` is the `application_name` of the sessions. That many processes divide a machine's connections."""
         session_settings = {
             "application_name": name,
             "timezone": "UTC",
@@ -71,7 +73,7 @@ class Postgres(Database):
         self._autocommit_engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self.connect,
-            pool_size=_POOL_SIZE,
+            pool_size=max(_MIN_POOL_SIZE, min(_POOL_SIZE, _MACHINE_CONNECTIONS // process_count)),
             max_overflow=0,
             pool_timeout=POOL_WAIT_SECONDS,
             pool_pre_ping=True,

@@ -18,6 +18,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from hullbox.domain.errors import HostError, UnavailableError
 from hullbox.host import files
 from hullbox.store.backends.group_commit import GroupCommitter
+from hullbox.store.backends.write_turns import WriteTurns
 from hullbox.store.database import Database, upgrade_schema
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ class Sqlite(Database):
     hook those two in order to kill the server after every commit.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, takes_turns: bool = False) -> None:
+        """With `takes_turns`, a write also queues behind those of the other processes that do so."""
         self._path = path
         # Parameters hold users' variables and tokens, and must stay out of error messages.
         self._engine = create_async_engine(
@@ -52,7 +54,8 @@ class Sqlite(Database):
         self._writer = _ConnectionThread(path)
         # SQLite allows one writer at a time. Queueing here is quicker than its own sleeping and retrying.
         self._write_lock = asyncio.Lock()
-        self._committer = GroupCommitter(self._write_lock, lambda work: self._writer.run(partial(_commit, work)))
+        self._turns = WriteTurns(path.parent if takes_turns else None)
+        self._committer = GroupCommitter(self._write_lock, lambda work: self._writer.run(partial(self._commit, work)))
         self._version_reader: sqlite3.Connection | None = None
 
     async def migrate(self) -> None:
@@ -78,6 +81,7 @@ class Sqlite(Database):
         await self._committer.wait_until_idle()
         await self._reader.close()
         await self._writer.close()
+        self._turns.close()
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[AsyncSession]:
@@ -90,12 +94,22 @@ class Sqlite(Database):
 
     @asynccontextmanager
     async def writing(self, *, locks_its_rows: bool = False) -> AsyncIterator[AsyncSession]:
-        async with self._write_lock, self.reading() as session, session.begin():
+        async with (
+            self._write_lock,
+            self._turns.taken_in(self._writer.thread),
+            self.reading() as session,
+            session.begin(),
+        ):
             await (await session.connection()).exec_driver_sql(_BEGIN_WRITING)
             yield session
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         return await self._committer.write(work)
+
+    def _commit(self, work: Callable[[Connection], T], connection: Connection) -> T:
+        with self._turns.taken(), connection.begin():
+            connection.exec_driver_sql(_BEGIN_WRITING)
+            return work(connection)
 
 
 class _ConnectionThread:
@@ -112,7 +126,7 @@ class _ConnectionThread:
             connect_args={"check_same_thread": False},
         )
         event.listen(self._engine, "connect", _set_pragmas)
-        self._thread = ThreadPoolExecutor(1)
+        self.thread = ThreadPoolExecutor(1)
 
     async def run(self, work: Callable[[Connection], T]) -> T:
         """Return the function's result. Whatever it has not committed is rolled back."""
@@ -121,17 +135,11 @@ class _ConnectionThread:
             with _translate_errors(), self._engine.connect() as connection:
                 return work(connection)
 
-        return await asyncio.wrap_future(self._thread.submit(connect_and_work))
+        return await asyncio.wrap_future(self.thread.submit(connect_and_work))
 
     async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._engine.dispose))
-        self._thread.shutdown()
-
-
-def _commit(work: Callable[[Connection], T], connection: Connection) -> T:
-    with connection.begin():
-        connection.exec_driver_sql(_BEGIN_WRITING)
-        return work(connection)
+        await asyncio.wrap_future(self.thread.submit(self._engine.dispose))
+        self.thread.shutdown()
 
 
 @contextmanager

@@ -54,12 +54,12 @@ class TimelineWriterStore:
         async with self._database.writing(locks_its_rows=True) as session:
             await session.exec(delete(TimelineWriterRow).where(col(TimelineWriterRow.name) == self._name))
 
-    async def mark_crash(self, name: str) -> None:
-        """Mark a gap for each sandbox that the dead front end may have been serving. Only the first call does so."""
+    async def mark_crash(self, *names: str) -> None:
+        """Mark one gap for each sandbox that the dead front ends may have been serving. Only the first call does so."""
 
         def write(connection: Connection) -> None:
-            forget = delete(TimelineWriterRow).where(col(TimelineWriterRow.name) == name)
-            since = connection.scalar(forget.returning(col(TimelineWriterRow.stored_until)))
+            forget = delete(TimelineWriterRow).where(col(TimelineWriterRow.name).in_(names))
+            since = min(connection.scalars(forget.returning(col(TimelineWriterRow.stored_until))), default=None)
             if since is None:
                 return
             teams = _teams_by_sandbox_in_use(connection, since)

@@ -144,6 +144,7 @@ class SandboxCreator:
         try:
             async with AsyncExitStack() as lock:
                 await lock.enter_async_context(self._coordinator.lock(sandbox.id))
+                await lock.enter_async_context(self._guests.delaying(sandbox.id))
                 self._maintenance.require_off()
                 status = await worker.client.claim(sandbox.id, self._records.guest_identity(sandbox))
                 if status.state != State.RUNNING:
@@ -161,7 +162,6 @@ class SandboxCreator:
                 return None
             raise
         self._records.set_timers(sandbox)
-        self._guests.delay_until(sandbox.id, finishing)
         if self._coordinator.has_other_replicas:
             await asyncio.wait([finishing])  # They would not know to delay their connections.
         return sandbox

@@ -1,0 +1,68 @@
+"""Runs a standalone server's front-end processes as one child of the supervisor. See `hullbox.siblings`."""
+
+import asyncio
+import secrets
+
+from hullbox.server.child_protocol import ChildConfig
+from hullbox.server.supervisor import Child, ChildProcess
+from hullbox.siblings.mailbox import MailboxAddress, new_mailboxes
+from hullbox.tasks.background import BackgroundTasks
+
+
+class FrontEnds(Child):
+    """Starts that many siblings, and kills them all when one dies. They accept from the same listening sockets."""
+
+    def __init__(self, config: ChildConfig, count: int) -> None:
+        super().__init__("front")
+        self._config = config
+        self._count = count
+        self._processes: list[ChildProcess] = []
+
+    async def start(self) -> None:
+        run_id = secrets.token_hex(4)
+        with new_mailboxes(self._count) as mailboxes:
+            self._processes = [self._process_for(mailbox, run_id) for mailbox in mailboxes]
+            try:
+                for process in self._processes:
+                    await process.spawn()
+            except OSError:
+                await self._kill_all()
+                raise
+        try:
+            # If the first fails, the others do too, but only its reason names the cause.
+            for process in self._processes:
+                await process.wait_until_ready()
+        except Exception:
+            await self._kill_all()
+            raise
+
+    async def wait(self) -> int:
+        tasks = BackgroundTasks()
+        try:
+            status = await next(asyncio.as_completed([tasks.start(process.wait()) for process in self._processes]))
+        finally:
+            await tasks.cancel_all()
+        await self._kill_all()
+        return status
+
+    async def stop(self) -> int:
+        async def stop_one(process: ChildProcess) -> int:
+            status = await process.stop()
+            if status:  # The others may be waiting for it.
+                await self._kill_all()
+            return status
+
+        return max(await asyncio.gather(*map(stop_one, self._processes)), key=abs, default=0)
+
+    async def _kill_all(self) -> None:
+        await asyncio.gather(*(process.kill() for process in self._processes))
+
+    def _process_for(self, mailbox: MailboxAddress, run_id: str) -> ChildProcess:
+        config = self._config.model_copy(update={"number": mailbox.number, "run_id": run_id})
+        if mailbox.number:
+            config.metrics_listeners = []
+        descriptors = [*config.listeners, *config.metrics_listeners, config.certificate_file]
+        if self._count > 1:
+            config.mailbox = mailbox
+            descriptors += mailbox.descriptors
+        return ChildProcess("front", config, descriptors)
