@@ -37,7 +37,7 @@ def test_every_part_runs_with_its_baseline_and_leaves_nothing(own_server):
 
 @pytest.mark.manual
 def test_the_simulation_of_creates_runs_on_one_machine_and_on_a_cluster(postgres):
-    for database_url, front_end_count in ((None, 1), (postgres.new_database(), 2)):
+    for database_url, front_end_count in ((None, 1), (None, 2), (postgres.new_database(), 2)):
         assert min(creates.measure(database_url, front_end_count, creates=10)) > 0
 
 

@@ -6,6 +6,7 @@ with the default settings: HTTP, the API key, the engine, gRPC, and a database o
 
 import asyncio
 import multiprocessing
+import os
 import re
 import socket
 import sys
@@ -19,11 +20,13 @@ import httpx
 import uvloop
 
 from hullbox.domain.keys import new_api_key
+from hullbox.siblings.mailbox import new_mailboxes
 from tests.cluster.simulated_processes import Installation, free_address, run_front_end, run_worker
 from tests.harness.postgres import PostgresServer
 from tests.harness.waiting import wait_until
 
-_REPLICAS_BY_CASE = {"sqlite": 0, "postgresql-1": 1, "postgresql-2": 2}
+_CASES = ("sqlite-1", "sqlite-2", "postgresql-1", "postgresql-2")
+"""Each names the database, and how many front ends share it: as siblings on SQLite, or as a cluster's replicas."""
 _CLIENTS = 32
 _WARM_UP_CREATES = 96
 _CREATES = 960
@@ -77,10 +80,15 @@ def measure(database_url, front_end_count, creates=_CREATES):
         cluster_addresses = [free_address() for _ in range(front_end_count)]
         undo.enter_context(_running(run_worker, installation, cluster_addresses[0]))
         ports, pids = [], []
-        for address in cluster_addresses:
+        mailboxes = undo.enter_context(new_mailboxes(front_end_count))
+        for address, mailbox in zip(cluster_addresses, mailboxes, strict=True):
+            descriptors = [socket.socket(fileno=os.dup(descriptor)) for descriptor in mailbox.descriptors]
+            sockets = [undo.enter_context(one) for one in descriptors] if front_end_count > 1 else []
             listener = undo.enter_context(socket.create_server(("127.0.0.1", 0)))
             ports.append(listener.getsockname()[1])
-            pids.append(undo.enter_context(_running(run_front_end, installation, listener, address)))
+            pids.append(
+                undo.enter_context(_running(run_front_end, installation, listener, address, mailbox.number, sockets))
+            )
             wait_until(lambda: _is_ready(ports[-1]), "the front end is ready")
 
         uvloop.run(_create(ports, installation.key, _WARM_UP_CREATES))
@@ -93,16 +101,16 @@ def main(cases):
     print(f"| Simulation, with no VMs and {_CLIENTS} clients | Creates a second | Front ends' CPU for each, in ms |")
     print("|---|---|---|")
     for case in cases:
-        replicas = _REPLICAS_BY_CASE[case]
+        database, _, count = case.partition("-")
         with ExitStack() as undo:
             database_url = None
-            if replicas:
+            if database == "postgresql":
                 postgres = PostgresServer(fsync=True)
                 undo.callback(postgres.close)
                 database_url = postgres.new_database()
-            rate, cpu_ms = measure(database_url, max(replicas, 1))
+            rate, cpu_ms = measure(database_url, int(count))
         print(f"| {case} | {rate:.0f} | {cpu_ms:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or _REPLICAS_BY_CASE)
+    main(sys.argv[1:] or _CASES)

@@ -28,6 +28,8 @@ from hullbox.rpc.generated import cluster_pb2, cluster_pb2_grpc, gateway_pb2_grp
 from hullbox.server.front_end import serve_front_end
 from hullbox.server.listeners import Listeners
 from hullbox.server.tls_reload import ServedCertificate
+from hullbox.siblings.calls import Siblings
+from hullbox.siblings.mailbox import Mailbox, MailboxAddress
 from hullbox.store.cluster.database import SharedDatabase
 from tests.harness.in_memory.calls import Call
 from tests.harness.in_memory.gateway import InMemoryGateway
@@ -84,9 +86,11 @@ def run_worker(installation, replica_address):
     _run(installation, _serve_worker(installation, replica_address))
 
 
-def run_front_end(installation, listener, cluster_address):
-    """Serve the APIs on the listening socket, as a single machine's front end or as a replica."""
-    _run(installation, _serve_front_end(installation, listener, cluster_address))
+def run_front_end(installation, listener, cluster_address, number, mailbox_sockets):
+    """Serve the APIs on the listening socket, as a replica or as a single machine's front end with that number."""
+    descriptors = [one.detach() for one in mailbox_sockets]
+    mailbox = Mailbox(MailboxAddress(number, descriptors[0], tuple(descriptors[1:]))) if descriptors else None
+    _run(installation, _serve_front_end(installation, listener, cluster_address, mailbox))
 
 
 def _run(installation, coroutine):
@@ -128,7 +132,7 @@ async def _keep_lease(cluster, address):
         await asyncio.sleep(_RENEWAL_INTERVAL_SECONDS if reply.is_prepared else 0.2)
 
 
-async def _serve_front_end(installation, listener, cluster_address):
+async def _serve_front_end(installation, listener, cluster_address, mailbox):
     role = "api" if installation.database_url else Settings.model_fields["role"].default
     settings = installation.settings(role=role, cluster_listen=cluster_address)
     listeners = Listeners(api=[listener], metrics=[])
@@ -136,7 +140,7 @@ async def _serve_front_end(installation, listener, cluster_address):
     if installation.database_url:
         opening = _open_replica(installation, settings, endpoint)
     else:
-        opening = LocalEngine.open(settings, endpoint, sandbox_env, InMemoryReceivers())
+        opening = LocalEngine.open(settings, endpoint, sandbox_env, InMemoryReceivers(), Siblings(mailbox, "run"))
     certificate = ServedCertificate(installation.credentials.key + installation.credentials.certificate)
     async with opening as engine:
         await engine.teams.accept_first_key(hash_api_key(installation.key), hint_of(installation.key))

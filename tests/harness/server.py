@@ -113,12 +113,17 @@ class Server:
         """Since the last start."""
         return self.log_file.read_bytes()[self._log_start :].decode()
 
-    def child(self, role):
+    def children(self, role):
+        """The processes that have this role, in the order of their start."""
+        found = []
         for process in psutil.Process(self.process.pid).children():
             with suppress(psutil.Error):
                 if process.cmdline()[-1:] == [role]:
-                    return process
-        return None
+                    found.append(process)
+        return sorted(found, key=lambda process: (process.create_time(), process.pid))
+
+    def child(self, role):
+        return next(iter(self.children(role)), None)
 
     def vmm(self, sandbox_id):
         pids = Cgroups(self.layout.name).pids(sandbox_id)

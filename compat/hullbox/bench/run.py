@@ -14,6 +14,7 @@ from hullbox.bench.checkpoints import measure_checkpoints
 from hullbox.bench.create_cpu import measure_create_cpu
 from hullbox.bench.density import measure_density
 from hullbox.bench.footprint import measure_footprint
+from hullbox.bench.front_ends import measure_front_ends
 from hullbox.bench.gateway import measure_gateway
 from hullbox.bench.pages import measure_pages
 from hullbox.bench.requests import measure_flood, measure_request_cpu
@@ -39,12 +40,13 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "suspend": latency.measure_suspend,
     "checkpoints": measure_checkpoints,
     "density": measure_density,
+    "front-ends": measure_front_ends,
     "gateway": measure_gateway,
     "scale": measure_scale,
     "footprint": measure_footprint,
     "pages": measure_pages,
 }
-_PARTS_FOR_ROOT = ("create-cpu", "request-cpu", "gateway", "scale", "pages", "footprint", "density")
+_PARTS_FOR_ROOT = ("create-cpu", "request-cpu", "front-ends", "gateway", "scale", "pages", "footprint", "density")
 
 
 def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Progress) -> dict[str, Any]:

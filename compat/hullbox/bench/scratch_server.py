@@ -42,14 +42,17 @@ _FIXED_SETTINGS = {
 
 
 @contextmanager
-def scratch_server(settings: Settings) -> Iterator[tuple[Target, int]]:
-    """Run a server with a new data directory, and yield it with its pid. `settings` are the operator's."""
+def scratch_server(settings: Settings, **changes: object) -> Iterator[tuple[Target, int]]:
+    """Run a server with a new data directory, and yield it with its pid. `settings` are the operator's.
+
+    The server has the default settings, apart from those that it inherits and from `changes`.
+    """
     _remove_leftovers(settings.data_dir.parent)
     with tempfile.TemporaryDirectory(prefix=_DIRECTORY_PREFIX, dir=settings.data_dir.parent) as directory:
         layout = Layout(Path(directory, "data"))
         log_file = Path(directory, "log")
         Path(directory, _MARKER_FILE).touch()
-        server = _start(settings, layout, log_file)
+        server = _start(settings, layout, log_file, changes)
         try:
             _wait_until_serving(server, log_file)
             url = Endpoint.model_validate_json(layout.endpoint_file.read_bytes()).local_url
@@ -63,9 +66,9 @@ def scratch_server(settings: Settings) -> Iterator[tuple[Target, int]]:
             release_host_resources(layout)
 
 
-def _start(settings: Settings, layout: Layout, log_file: Path) -> subprocess.Popen[bytes]:
+def _start(settings: Settings, layout: Layout, log_file: Path, changes: dict[str, object]) -> subprocess.Popen[bytes]:
     inherited = {name: getattr(settings, name) or "" for name in _INHERITED_SETTINGS}
-    values = inherited | _FIXED_SETTINGS | {"data_dir": layout.root}
+    values = inherited | _FIXED_SETTINGS | changes | {"data_dir": layout.root}
     environment = {f"{ENV_PREFIX}{name.upper()}": str(value) for name, value in values.items()}
     environment |= {
         "HULLBOX_CONFIG": "/dev/null",

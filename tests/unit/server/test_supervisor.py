@@ -1,6 +1,7 @@
 """The supervisor starts, restarts and stops its children. A small script stands in for each child's role."""
 
 import asyncio
+import json
 import os
 import re
 import signal
@@ -13,6 +14,7 @@ from hullbox.config.endpoint import Endpoint
 from hullbox.domain.errors import HostError
 from hullbox.server import supervisor
 from hullbox.server.child_protocol import ChildConfig
+from hullbox.server.front_ends import FrontEnds
 from hullbox.server.supervisor import ChildProcess, supervise
 
 CHILD = """#!/bin/bash
@@ -46,8 +48,8 @@ def directory(tmp_path, monkeypatch):
 
 def children(*roles):
     endpoint = Endpoint(url="http://localhost:1", local_url="http://localhost:1", domain="localhost")
-    config = ChildConfig(settings={"shutdown_grace_seconds": 0}, endpoint=endpoint, port=1)
-    return [ChildProcess(role, config) for role in roles]
+    config = ChildConfig(settings={"shutdown_grace_seconds": 0}, endpoint=endpoint, port=1, certificate_file=2)
+    return [FrontEnds(config, 3) if role == "three fronts" else ChildProcess(role, config) for role in roles]
 
 
 def restart_counts():
@@ -138,6 +140,27 @@ def test_a_child_that_fails_at_the_first_start_stops_the_server_with_its_reason(
     with pytest.raises(HostError, match=r"^The front cannot start\.$"):
         asyncio.run(supervise(children("worker", "front"), pytest.fail, restart_counts()))
     assert not any(os.path.exists(f"/proc/{pid}") for pid in words(directory / "worker.pids"))
+
+
+def test_when_one_front_end_dies_all_are_replaced_and_that_counts_once(directory):
+    async def kill_one():
+        os.kill(int(words(directory / "front.pids")[1]), signal.SIGKILL)
+        while len(words(directory / "front.pids")) < 6:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        assert [os.path.exists(f"/proc/{pid}") for pid in words(directory / "front.pids")] == [False] * 3 + [True] * 3
+
+    descriptors = os.listdir("/proc/self/fd")
+    supervise_during(kill_one, "worker", "three fronts")
+    assert json.loads(restart_counts().read_text()) == {"worker": 0, "front": 1}
+    assert words(directory / "stopped") == ["front", "front", "front", "worker"]
+    assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
+
+
+def test_a_front_end_that_fails_at_its_start_leaves_no_other_running(directory):
+    (directory / "front.refuses").touch()
+    with pytest.raises(HostError, match=r"^The front cannot start\.$"):
+        asyncio.run(supervise(children("three fronts"), pytest.fail, restart_counts()))
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in words(directory / "front.pids"))
 
 
 def test_a_bug_in_supervising_a_child_is_logged_and_stops_the_server(directory, monkeypatch, caplog):

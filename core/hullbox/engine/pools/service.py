@@ -31,7 +31,7 @@ class PoolService:
         self.reload_timer = WakeupTimer()
         siblings = dependencies.siblings
         self.all = siblings.call_first("list the pools", self._all)
-        self.take = siblings.call_first("take a warm VM", self._take)
+        self._take_in_first = siblings.call_first("take a warm VM", self._take)
         self.resize = siblings.call_first("resize a pool", self._resize)
         self._coordinator.listen(Topic.POOL_TAKE, self._on_take_by_other_replica)
         for topic in (Topic.POOLS_CHANGED, Topic.MISSED):
@@ -57,8 +57,11 @@ class PoolService:
         await self._refiller.count_warm_vms()
         return list(self._table.pools.values())
 
-    async def _take(self, source: SandboxSource) -> WarmVm | None:
+    async def take(self, source: SandboxSource) -> WarmVm | None:
         """Take a warm VM for a create, if the source's pool has one. Either way, the pool learns of the demand."""
+        return await self._take_in_first(source)
+
+    async def _take(self, source: SandboxSource) -> WarmVm | None:
         if not self._table.is_enabled or _why_no_pool(source):
             return None
         pool = self._table.get_or_add(source)
