@@ -27,5 +27,6 @@ a crash `sandboxes.reconcile` finishes or undoes whatever was under way.
 
 The services are the same on one machine (`local`) and in a cluster (`cluster`). What differs, and all state that
 several processes would have to share, is gathered in `dependencies`. That includes the `coordinator`,
-which has the locks, pins and notifications.
+which has the locks, pins and notifications. A machine with several front ends has an engine in each, and the
+services share what else they must through `hullbox.siblings`.
 """
