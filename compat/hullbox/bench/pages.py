@@ -21,6 +21,10 @@ _PAGES = {
     "list": ("List on E2B's route", "/v2/sandboxes"),
     "native-list": ("List on the native route", "/v1/sandboxes"),
     "list-by-name": ("List, sorted by name", "/v1/sandboxes?sort=name&order=asc"),
+    "list-by-creation": ("List, sorted by creation", "/v1/sandboxes?sort=created"),
+    "list-by-state": ("List, sorted by state", "/v1/sandboxes?sort=state"),
+    "list-by-template": ("List, sorted by template", "/v1/sandboxes?sort=template"),
+    "list-by-memory": ("List, sorted by memory", "/v1/sandboxes?sort=memory"),
     "list-running": ("List of the running sandboxes", "/v1/sandboxes?state=running"),
     "timeline": ("A timeline", "/v1/sandboxes/{id}/timeline"),
     "events": ("A page of events", "/events/sandboxes"),
@@ -50,7 +54,7 @@ def measure_pages(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
                 f"{title}, with {sizes.most_stored:,} stored",
                 baseline_title=f"the same with {sizes.few_stored:,}",
             )
-            for _ in range(sizes.slow_rounds if name == "usage" else sizes.rounds):
+            for _ in range(sizes.rounds):
                 measurement.samples.append(time_ms(large.call, "GET", path.format(id=id_on_large)))
                 measurement.baseline.append(time_ms(small.call, "GET", path.format(id=id_on_small)))
             yield measurement

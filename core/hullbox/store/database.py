@@ -13,7 +13,7 @@ from hullbox.domain.errors import HostError
 T = TypeVar("T")
 AnyRow = Row[*tuple[Any, ...]]
 
-SCHEMA = "0025"
+SCHEMA = "0026"
 """This is the revision of the latest schema migration. Change it when you add one."""
 
 

@@ -1,26 +1,47 @@
-"""Lists a team's sandboxes: it filters, searches, sorts and pages them."""
+"""Lists a team's sandboxes: it filters, searches, sorts and pages them.
 
+The default order has indexes over all sandboxes. The other sorts have them only over the suspended ones, so that a
+create does not write to them. Those that have a VM are far fewer, and are sorted when they are asked for.
+"""
+
+from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, literal, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    bindparam,
+    false,
+    func,
+    literal,
+    literal_column,
+    tuple_,
+    union_all,
+    update,
+)
 from sqlmodel import col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
+from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox, SandboxQuery, SandboxSort
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import fold_case, label_digest, label_rows, sandbox_from_row
-from hullbox.store.queries import count_rows
+from hullbox.store.queries import SelectT, count_rows
 from hullbox.store.rules import scopes
 from hullbox.store.sandboxes import IS_LISTED
 from hullbox.store.tables import LabelRow, SandboxRow
 
 _FILLED_AT_ONCE = 200
 _ID = col(SandboxRow.id)
+# These must be written as the indexes `ix_suspended_by_*` have them, with no parameters.
+_IS_SUSPENDED = col(SandboxRow.state) == literal_column("'suspended'")
 _NAME = func.coalesce(col(SandboxRow.own_name), _ID)
-_TEMPLATE = func.coalesce(func.nullif(col(SandboxRow.template_name), ""), col(SandboxRow.template_id))
+_TEMPLATE = func.coalesce(func.nullif(col(SandboxRow.template_name), literal_column("''")), col(SandboxRow.template_id))
+_HAS_VM = col(SandboxRow.state).in_([state for state in State if state != State.SUSPENDED])
 _SORTED_TEXTS: dict[SandboxSort, Any] = {
     SandboxSort.NAME: _NAME,
-    SandboxSort.STATE: col(SandboxRow.state),
+    # Given the bare column, SQLite would read on from the last page's state, through all the suspended sandboxes.
+    SandboxSort.STATE: col(SandboxRow.state).concat(literal_column("''")),
     SandboxSort.TEMPLATE: _TEMPLATE,
 }
 _SET_SEARCH_TEXT = (
@@ -39,8 +60,7 @@ class SandboxListing:
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
         """List one page of the sandboxes that the team can see."""
         async with self._database.reading() as session:
-            columns = _sort_columns(query.sort, session.get_bind().dialect.name)
-            rows = await session.exec(_page(_matching(team_id, query), columns, query))
+            rows = await session.exec(_page(team_id, query, session.get_bind().dialect.name))
             return [sandbox_from_row(row) for row in rows]
 
     async def count(self, team_id: str, query: SandboxQuery) -> int:
@@ -113,13 +133,57 @@ def _sort_columns(sort: SandboxSort, dialect: str) -> list[Any]:
     return [text.collate("C") if dialect == "postgresql" else text, *by_creation]
 
 
-def _page(statement: SelectOfScalar[SandboxRow], columns: list[Any], query: SandboxQuery) -> SelectOfScalar[SandboxRow]:
-    if query.after:
-        position = tuple_(*columns)
-        last = tuple_(*(literal(value, column.type) for value, column in zip(query.after, columns, strict=True)))
-        statement = statement.where(position > last if query.ascending else position < last)
-    if query.sort == SandboxSort.STARTED:
-        # `ended_at` is always NULL here. PostgreSQL needs it in the order to take that order from the index.
-        columns = [col(SandboxRow.ended_at), *columns]
-    order = [column.asc() if query.ascending else column.desc() for column in columns]
+def _page(team_id: str, query: SandboxQuery, dialect: str) -> SelectOfScalar[SandboxRow]:
+    columns = _sort_columns(query.sort, dialect)
+    matching = _matching(team_id, query)
+    if query.sort == SandboxSort.STARTED or query.state not in (None, State.SUSPENDED):
+        return _first(matching.where(*_after(columns, query)), columns, query)
+
+    ids = _matching(team_id, replace(query, state=None)).with_only_columns(_ID)
+    parts = [
+        _first(ids.where(_IS_SUSPENDED, *conditions), order, query)
+        for conditions, order in _suspended_ranges(columns, query, dialect)
+    ]
+    if query.state is None:
+        parts.append(_first(ids.where(_HAS_VM, *_after(columns, query)), columns, query))
+    # It is one statement, so a sandbox that is suspended or woken meanwhile is found exactly once.
+    candidates = union_all(*(part.correlate(None).subquery().select() for part in parts))
+    return _first(select(SandboxRow).where(_ID.in_(candidates)), columns, query)
+
+
+def _suspended_ranges(
+    columns: list[Any], query: SandboxQuery, dialect: str
+) -> list[tuple[list[ColumnElement[bool]], list[Any]]]:
+    """Return the conditions and the order of each range of an index in which the page's suspended sandboxes can be.
+
+    SQLite cannot seek to a position that begins with an expression. So the sandboxes that have the same value as the
+    last one are a range of their own.
+    """
+    value, *by_creation = columns
+    if query.sort == SandboxSort.STATE:
+        if query.after and query.after[0] == State.SUSPENDED:
+            return [(_after(by_creation, query), by_creation)]
+        is_passed = query.after and (str(query.after[0]) > State.SUSPENDED) == query.ascending
+        return [([false()] if is_passed else [], by_creation)]
+    if not query.after or query.sort == SandboxSort.CREATED or dialect != "sqlite":
+        return [(_after(columns, query), columns)]
+    last = literal(query.after[0], value.type)
+    return [
+        ([value == last, *_after(by_creation, query)], by_creation),
+        ([value > last if query.ascending else value < last], columns),
+    ]
+
+
+def _after(columns: list[Any], query: SandboxQuery) -> list[ColumnElement[bool]]:
+    """Return the condition that these columns, which are the last of the sort's, come after the previous page."""
+    if not query.after:
+        return []
+    values = query.after[-len(columns) :]
+    last = tuple_(*(literal(value, column.type) for value, column in zip(values, columns, strict=True)))
+    return [tuple_(*columns) > last if query.ascending else tuple_(*columns) < last]
+
+
+def _first(statement: SelectT, columns: list[Any], query: SandboxQuery) -> SelectT:
+    # `ended_at` is always NULL here. PostgreSQL needs it in the order to take that order from an index.
+    order = [column.asc() if query.ascending else column.desc() for column in (col(SandboxRow.ended_at), *columns)]
     return statement.order_by(*order).limit(query.limit)

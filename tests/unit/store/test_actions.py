@@ -2,20 +2,17 @@
 
 import asyncio
 import random
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from unittest import mock
-
-import sqlalchemy
 
 from hullbox.domain.actions import ActionQuery, ActionRecord, Actor, Result, safe_text
 from hullbox.store import actions
 from hullbox.store.actions import ActionStore
 from hullbox.store.backends.sqlite import Sqlite
 from tests.harness.records import NOW
+from tests.harness.sqlite_steps import count_steps, recorded_statements
 
 
 def record(number, **fields):
@@ -83,7 +80,6 @@ def test_a_purge_limits_each_group_by_itself_and_deletes_what_is_old(on_database
 
 
 def test_a_page_takes_no_more_steps_in_a_larger_table(tmp_path):
-    """This counts the instructions that SQLite runs for the store's own statements."""
     middle = record(150)
     queries = [ActionQuery(limit=5, **{name: "none"}) for name in actions.FILTER_COLUMNS]
     queries += [
@@ -93,24 +89,11 @@ def test_a_page_takes_no_more_steps_in_a_larger_table(tmp_path):
     ]
 
     async def steps_with(database, numbers):
-        statements = []
-        steps = []
-
-        def remember(connection, cursor, statement, parameters, *_):
-            statements.append((statement, parameters))
-
         await ActionStore(database).put([record(number) for number in numbers])
-        sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", remember)
-        try:
+        with recorded_statements() as statements:
             for query in queries:
                 await ActionStore(database).find(query)
-        finally:
-            sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", remember)
-        with closing(sqlite3.connect(tmp_path / "db")) as connection:
-            connection.set_progress_handler(lambda: steps.append(1), 1)
-            for statement, parameters in statements:
-                connection.execute(statement, parameters).fetchall()
-        return len(steps)
+        return count_steps(tmp_path / "db", statements)
 
     async def scenario():
         database = Sqlite(tmp_path / "db")

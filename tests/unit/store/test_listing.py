@@ -2,24 +2,27 @@
 
 import asyncio
 import random
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
+from itertools import product
 
-from sqlalchemy import Engine, event, update
+import pytest
+from sqlalchemy import insert, update
 
 from hullbox.domain.lifecycle import Cause, Downtime, State
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.sandbox import SandboxQuery, SandboxSort
 from hullbox.domain.team import Team
 from hullbox.store import sandbox_listing
+from hullbox.store.backends.postgres import Postgres
 from hullbox.store.backends.sqlite import Sqlite
+from hullbox.store.mapping.sandboxes import all_columns
 from hullbox.store.sandbox_listing import SandboxListing
 from hullbox.store.sandboxes import SandboxStore
-from hullbox.store.tables import LabelRow
+from hullbox.store.tables import LabelRow, SandboxRow
 from hullbox.store.teams import TeamStore
 from tests.harness.records import NOW, a_sandbox
+from tests.harness.sqlite_steps import count_steps, recorded_statements
 
 SANDBOXES = [
     a_sandbox(id="i" + "0" * 17 + "xyz", name="my_app", metadata={"Straße": "ΟΔΟΣ Écrit", "share": "100%"}),
@@ -91,51 +94,96 @@ def test_the_pages_of_every_sort_hold_each_sandbox_once_and_in_order(on_database
     async def scenario(database, *_):
         for sandbox in sandboxes:
             await SandboxStore(database).add(sandbox)
-        for sort in SandboxSort:
-            for ascending in (True, False):
-                query = SandboxQuery(4, sort=sort, ascending=ascending)
-                listed = []
-                while page := await SandboxListing(database).find("t", query):
-                    listed += page
-                    query = replace(query, after=sort.position_of(page[-1]))
-                assert listed == sorted(sandboxes, key=sort.position_of, reverse=not ascending), sort
+        for sort, ascending, state in product(SandboxSort, (True, False), (None, State.SUSPENDED, State.PAUSED)):
+            query = SandboxQuery(4, sort=sort, ascending=ascending, state=state)
+            listed = []
+            while page := await SandboxListing(database).find("t", query):
+                listed += page
+                query = replace(query, after=sort.position_of(page[-1]))
+            wanted = [sandbox for sandbox in sandboxes if state in (None, sandbox.state)]
+            assert listed == sorted(wanted, key=sort.position_of, reverse=not ascending), query
 
     on_database(scenario)
 
 
-def test_listing_the_running_sandboxes_takes_no_more_steps_when_more_are_suspended(tmp_path):
-    """This counts the instructions that SQLite runs for the store's own statements."""
+async def add_team_with_a_running_sandbox(database):
+    await database.migrate()
+    await TeamStore(database).add(Team("t", "team", {}, NOW))
+    await SandboxStore(database).add(a_sandbox())
 
-    async def steps_after_adding(database, count):
-        statements = []
-        steps = []
 
-        def remember(connection, cursor, statement, parameters, *_):
-            statements.append((statement, parameters))
+@pytest.fixture
+def runner():
+    with asyncio.Runner() as on_real_time:
+        yield on_real_time
 
-        for _ in range(count):
-            await SandboxStore(database).add(a_sandbox(state=State.SUSPENDED, downtime=Downtime(Cause.REQUEST, NOW)))
-        event.listen(Engine, "before_cursor_execute", remember)
-        try:
+
+@pytest.fixture
+def sqlite(tmp_path, runner):
+    database = Sqlite(tmp_path / "db")
+    runner.run(add_team_with_a_running_sandbox(database))
+    yield database
+    runner.run(database.close())
+
+
+def a_suspended(number):
+    return a_sandbox(id=f"i{number:020}", state=State.SUSPENDED, downtime=Downtime(Cause.REQUEST, NOW))
+
+
+async def add_suspended(database, numbers):
+    rows = [all_columns(a_suspended(number)) for number in numbers]
+    await database.write(lambda connection: connection.execute(insert(SandboxRow), rows))
+
+
+def sorted_pages(middle):
+    """Yield the query for a first page and for one that follows that sandbox, in each order."""
+    for sort, ascending in product(SandboxSort, (True, False)):
+        for after in (None, sort.position_of(middle)):
+            yield SandboxQuery(5, sort=sort, ascending=ascending, after=after)
+
+
+async def test_listing_the_running_sandboxes_takes_no_more_steps_when_more_are_suspended(sqlite, tmp_path):
+    async def steps_with(numbers):
+        await add_suspended(sqlite, numbers)
+        with recorded_statements() as statements:
             for query in (SandboxQuery(5, owner_paused=False), SandboxQuery(5, state=State.RUNNING)):
-                assert len(await SandboxListing(database).find("t", query)) == 1
-                assert await SandboxListing(database).count("t", query) == 1
-        finally:
-            event.remove(Engine, "before_cursor_execute", remember)
-        with closing(sqlite3.connect(tmp_path / "db")) as connection:
-            connection.set_progress_handler(lambda: steps.append(1), 1)
-            for statement, parameters in statements:
-                connection.execute(statement, parameters).fetchall()
-        return len(steps)
+                assert len(await SandboxListing(sqlite).find("t", query)) == 1
+                assert await SandboxListing(sqlite).count("t", query) == 1
+        return count_steps(tmp_path / "db", statements)
 
-    async def scenario():
-        database = Sqlite(tmp_path / "db")
-        try:
-            await database.migrate()
-            await TeamStore(database).add(Team("t", "team", {}, NOW))
-            await SandboxStore(database).add(a_sandbox())
-            assert 0 < await steps_after_adding(database, 2) == await steps_after_adding(database, 20)
-        finally:
-            await database.close()
+    assert 0 < await steps_with(range(2)) == await steps_with(range(2, 22))
 
-    asyncio.run(scenario())
+
+async def test_a_page_of_any_sort_takes_no_more_steps_when_more_are_suspended(sqlite, tmp_path):
+    async def steps_of(query):
+        with recorded_statements() as statements:
+            assert len(await SandboxListing(sqlite).find("t", query)) == 5
+        return count_steps(tmp_path / "db", statements)
+
+    await add_suspended(sqlite, range(290, 310))
+    before = [(query, await steps_of(query)) for query in sorted_pages(a_suspended(300))]
+    await add_suspended(sqlite, [*range(290), *range(310, 600)])
+    for query, steps in before:
+        assert await steps_of(query) < 1.1 * steps, query
+
+
+async def test_postgresql_reads_few_rows_for_a_page_of_any_sort(postgres, runner):
+    def rows_read(plan):
+        own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
+        return max([own, *map(rows_read, plan.get("Plans", []))])
+
+    database = Postgres(postgres.new_database())
+    try:
+        await add_team_with_a_running_sandbox(database)
+        await add_suspended(database, range(2000))
+        await database.write(lambda connection: connection.exec_driver_sql("ANALYZE sandboxes"))
+        for query in sorted_pages(a_suspended(1000)):
+            with recorded_statements() as statements:
+                await SandboxListing(database).find("t", query)
+            [(statement, parameters)] = statements
+            async with database.reading() as session:
+                connection = await session.connection()
+                plans = await connection.exec_driver_sql(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", parameters)
+            assert rows_read(plans.scalar_one()[0]["Plan"]) < 50, query
+    finally:
+        await database.close()

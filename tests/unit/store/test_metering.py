@@ -150,9 +150,9 @@ def test_an_empty_period_has_no_rows(on_database, date):
 async def test_a_report_scans_no_table(stopped_installation):
     query = replace(ALWAYS, team_id="t", grouping=Grouping(template=True), bucket=DAY)
     buckets = report.Buckets.of(query)
-    statement = reading._sums(query, buckets, reading._facts(buckets.since_ms, buckets.until_ms))
+    statement = reading._sums(query, buckets, reading._facts(buckets.since_ms, buckets.until_ms, buckets.until_ms))
     async with stopped_installation.database() as database, database.reading() as session:
         sql = statement.compile(session.bind, compile_kwargs={"literal_binds": True})
     steps = [step for *_, step in stopped_installation.query(f"EXPLAIN QUERY PLAN {sql}") if " meter" in step]
-    assert sum("ix_meter_spans_start (max_hours=? AND start_ms>? AND start_ms<?)" in step for step in steps) == 5
+    assert sum("ix_meter_spans_end (max_hours=? AND end_ms>? AND end_ms<?)" in step for step in steps) == 5
     assert [step for step in steps if not step.startswith("SEARCH") or "AUTOMATIC" in step] == []

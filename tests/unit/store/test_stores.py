@@ -39,9 +39,14 @@ async def errors_of(attempts):
     return [type(result) for result in results if isinstance(result, BaseException)]
 
 
+@pytest.mark.filterwarnings("ignore:Skipped unsupported reflection of expression-based index ix_suspended_by_")
 def test_the_migrations_make_the_schema_of_the_models(on_database):
+    def is_in_models(name, *_):
+        return not (name or "").startswith(("ix_suspended_by_", "meter_days", "ix_meter_days_"))
+
     def schema_differences(connection):
-        return compare_metadata(MigrationContext.configure(connection), SQLModel.metadata)
+        context = MigrationContext.configure(connection, opts={"include_name": is_in_models})
+        return compare_metadata(context, SQLModel.metadata)
 
     async def scenario(database, *_):
         await database.migrate()

@@ -7,7 +7,7 @@ from sqlmodel import col
 
 from hullbox.domain.metering.activity import ActivitySample
 from hullbox.store.database import Database
-from hullbox.store.metering.meters import HOUR_MS, MAX_UNSEEN_MS, SPAN_HOURS, AnySelect, from_ms, now_ms
+from hullbox.store.metering.meters import MAX_UNSEEN_MS, SPAN_HOURS, AnySelect, from_ms, now_ms
 from hullbox.store.metering.reading import inline_number
 from hullbox.store.tables import MeterRow, MeterSpanRow, SandboxRow
 
@@ -44,15 +44,13 @@ def _runs(team_id: str, since_ms: int, now: int) -> Subquery:
         columns = (meter_id.label("meter_id"), clipped_start.label("start_ms"), end.label("end_ms"))
         return select(*columns).where(end > since, end > start)
 
-    ended = [
-        run(span.meter_id, span.start_ms, span.end_ms)
-        .where(col(span.max_hours) == inline_number(hours), col(span.vcpus) > 0)
-        .where(col(span.start_ms) > inline_number(since_ms - hours * HOUR_MS))
-        for hours in SPAN_HOURS
-    ]
+    ended = run(span.meter_id, span.start_ms, span.end_ms).where(
+        col(span.max_hours).in_([inline_number(hours) for hours in SPAN_HOURS]), col(span.vcpus) > 0
+    )
     is_unseen = col(meter.seen_ms) < inline_number(now - MAX_UNSEEN_MS)
     current = run(meter.id, meter.since_ms, case((is_unseen, meter.seen_ms), else_=inline_number(now + 1)))
-    runs = union_all(*ended, current.where(col(meter.is_active) == true(), col(meter.vcpus) > 0)).subquery("all_runs")
+    is_running = (col(meter.is_active) == true()) & (col(meter.memory_mib) > 0) & (col(meter.vcpus) > 0)
+    runs = union_all(ended, current.where(is_running)).subquery("all_runs")
 
     # A build's sandbox is not counted as created. Neither is one from before there were meters, whose row tells.
     is_counted = col(meter.counted_ms).is_not(None)

@@ -18,7 +18,7 @@ from hullbox.store.tables import MeterRow, MeterSpanRow
 
 HOUR_MS = 3_600_000
 SPAN_HOURS = (1, 24, 24 * 32, 24 * 1024, 2**30)
-"""Spans are indexed by which of these lengths they fit. That tells a query how far before its period one can start."""
+"""Spans are indexed by which of these lengths they fit. That tells a query how long after its period one can end."""
 MAX_UNSEEN_MS = 180_000
 """A VM that has not been seen for longer than this is counted only until it was last seen."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

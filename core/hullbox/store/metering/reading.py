@@ -3,9 +3,13 @@
 It is all one statement, so a span that ends meanwhile is seen exactly once. That statement reads the active meters, and
 uses an index to reach the other rows of its period. It reads a span at most twice, however many buckets that covers:
 the first and the last bucket get their shares of it, and `report` fills in those between.
+
+Where `daily_sums` can answer, it is asked instead, and gives the same report.
 """
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -24,10 +28,12 @@ from sqlalchemy import (
 )
 from sqlmodel import col
 
-from hullbox.domain.metering.report import MAX_REPORT_ROWS, ConsumptionQuery, ConsumptionReport
-from hullbox.store.database import Database
+from hullbox.domain.errors import InvalidError
+from hullbox.domain.metering.report import MAX_REPORT_ROWS, ConsumptionQuery, ConsumptionReport, Group
+from hullbox.store.database import AnyRow, Database
+from hullbox.store.metering import daily_sums
 from hullbox.store.metering.meters import HOUR_MS, MAX_UNSEEN_MS, SPAN_HOURS, Rates, label_name, now_ms
-from hullbox.store.metering.report import COUNTS, Buckets, make_report
+from hullbox.store.metering.report import COUNTS, TOO_MANY_ROWS, Buckets, BucketSums, GroupSums, make_report
 from hullbox.store.tables import MeterRow, MeterSpanRow, MeterTrafficRow
 
 
@@ -35,11 +41,38 @@ async def read_report(database: Database, query: ConsumptionQuery) -> Consumptio
     """Answer the query. Raise InvalidError if the answer has too many rows."""
     buckets = Buckets.of(query)
     if buckets.since_ms == buckets.until_ms:  # Whatever spans that moment would get a row of zeros.
-        return make_report(query, buckets, [])
-    statement = _sums(query, buckets, _facts(buckets.since_ms, buckets.until_ms))
+        return make_report(buckets, [])
+    now = now_ms()
     async with database.reading() as session:
-        sums = (await (await session.connection()).execute(statement.limit(MAX_REPORT_ROWS + 1))).all()
-    return await asyncio.to_thread(make_report, query, buckets, sums)
+        connection = await session.connection()
+        if (days := await connection.run_sync(daily_sums.read, query, buckets, now)) is not None:
+            groups = daily_sums.by_group(query, buckets, now, days)
+        else:
+            statement = _sums(query, buckets, _facts(buckets.since_ms, buckets.until_ms, now))
+            groups = _by_group(query, (await connection.execute(statement.limit(MAX_REPORT_ROWS + 1))).all())
+    return await asyncio.to_thread(make_report, buckets, groups)
+
+
+def _by_group(query: ConsumptionQuery, rows: Sequence[AnyRow]) -> Iterator[GroupSums]:
+    """Turn the rows that `_sums` selects into the sums of each group, which has the names of its last bucket."""
+    if len(rows) > MAX_REPORT_ROWS:
+        raise InvalidError(TOO_MANY_ROWS)
+    rows_by_group: dict[object, dict[int, AnyRow]] = defaultdict(dict)
+    for row in rows:
+        rows_by_group[row[: row._fields.index("bucket")]][row.bucket] = row
+    for by_bucket in rows_by_group.values():
+        last = by_bucket[max(by_bucket)]
+        names = {name: value for name, value in last._asdict().items() if name.endswith(("_id", "_name"))}
+        metadata = {key: getattr(last, f"metadata_{number}") for number, key in enumerate(query.grouping.metadata_keys)}
+        yield Group(**names, metadata=metadata), {number: _bucket_sums(row) for number, row in by_bucket.items()}
+
+
+def _bucket_sums(row: AnyRow) -> BucketSums:
+    return BucketSums(
+        [int(getattr(row, f"{name}_step")) for name in Rates._fields],
+        [getattr(row, f"{name}_ms") for name in Rates._fields],
+        [int(getattr(row, name)) for name in COUNTS],
+    )
 
 
 def inline_number(value: int) -> ColumnElement[int]:
@@ -54,7 +87,7 @@ def _fact(meter_id: Any, start_ms: Any, end_ms: Any, **amounts: Any) -> Select[A
     return select(*(column.label(name) for name, column in columns.items()))
 
 
-def _facts(since_ms: int, until_ms: int) -> Subquery:
+def _facts(since_ms: int, until_ms: int, present_ms: int) -> Subquery:
     """Select everything that lies in the period, cut off at its edges."""
     since, until = inline_number(since_ms), inline_number(until_ms)
 
@@ -69,11 +102,11 @@ def _facts(since_ms: int, until_ms: int) -> Subquery:
     span, meter, traffic = MeterSpanRow, MeterRow, MeterTrafficRow
     ended = [
         rates(span, span.meter_id, span.start_ms, span.end_ms, Rates._fields).where(
-            col(span.max_hours) == inline_number(hours), col(span.start_ms) > inline_number(since_ms - hours * HOUR_MS)
+            col(span.max_hours) == inline_number(hours), col(span.end_ms) < inline_number(until_ms + hours * HOUR_MS)
         )
         for hours in SPAN_HOURS
     ]
-    now = inline_number(now_ms())
+    now = inline_number(present_ms)
     vm_end = case((now - meter.seen_ms > inline_number(MAX_UNSEEN_MS), meter.seen_ms), else_=now)
     is_active = col(meter.is_active) == true()
     ones = {
@@ -100,7 +133,7 @@ def _group_columns(query: ConsumptionQuery) -> tuple[dict[str, Any], dict[str, A
 
 
 def _sums(query: ConsumptionQuery, buckets: Buckets, facts: Subquery) -> Select[Any]:
-    """Sum the facts into the columns that `make_report` describes."""
+    """Sum the facts into a row for each group and bucket, with the figures of `BucketSums`."""
     origin, length = inline_number(buckets.origin_ms), inline_number(buckets.length_ms)
     start, end = facts.c.start_ms - origin, facts.c.end_ms - origin
     first, last = start // length, (end - inline_number(1)) // length

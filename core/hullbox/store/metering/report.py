@@ -1,10 +1,10 @@
 """Turns the database's sums into a report, with a row for each bucket in which a group consumed something."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import chain, islice
+from itertools import islice, pairwise
+from operator import add
 from typing import Any
 
 from hullbox.domain.errors import InvalidError
@@ -16,13 +16,12 @@ from hullbox.domain.metering.report import (
     ConsumptionRow,
     Group,
 )
-from hullbox.store.database import AnyRow
 from hullbox.store.metering.meters import Rates, from_ms, to_ms
 
 COUNTS = ("egress_sent_bytes", "egress_received_bytes", "sandboxes", "builds")
 """These fields of `Consumption` are counted at one moment. Each of the others is one of `Rates` times its duration."""
 _TIMED = ("vcpu_seconds", "memory_mib_seconds", "disk_mib_seconds", "snapshot_mib_seconds", "volume_mib_seconds")
-_TOO_MANY_ROWS = f"The report would have over {MAX_REPORT_ROWS} rows. Ask for a shorter period, or divide it less."
+TOO_MANY_ROWS = f"The report would have over {MAX_REPORT_ROWS} rows. Ask for a shorter period, or divide it less."
 
 
 @dataclass(frozen=True)
@@ -48,49 +47,59 @@ class Buckets:
         return ConsumptionRow(from_ms(since), from_ms(until), group, consumption)
 
 
-def make_report(query: ConsumptionQuery, buckets: Buckets, sums: Sequence[AnyRow]) -> ConsumptionReport:
-    """Make the report from rows that each have a group's columns, a `bucket`, the `COUNTS` and two sums for each rate.
+@dataclass
+class BucketSums:
+    """Holds what changed for one group in one bucket. The first two fields have an entry for each of `Rates`."""
 
-    `RATE_step` is by how much the rate that passes from this bucket into the next exceeds the one that came into it.
-    `RATE_ms` is what the bucket has beyond the rate that came into it, had that held throughout.
-    """
-    if len(sums) > MAX_REPORT_ROWS:
-        raise InvalidError(_TOO_MANY_ROWS)
-    sums_by_group: dict[object, dict[int, AnyRow]] = defaultdict(dict)
-    for row in sums:
-        sums_by_group[row[: row._fields.index("bucket")]][row.bucket] = row
-    all_rows = chain.from_iterable(_rows_of_group(query, buckets, by_bucket) for by_bucket in sums_by_group.values())
+    steps: Sequence[int] = (0,) * len(Rates._fields)
+    """This is by how much the rate that passes from this bucket into the next exceeds the one that came into it."""
+    rates_times_ms: Sequence[float] = (0,) * len(Rates._fields)
+    """This is what the bucket has beyond the rate that came into it, had that held throughout."""
+    counts: Sequence[int] = (0,) * len(COUNTS)
+
+    def add(self, other: "BucketSums") -> None:
+        self.steps = tuple(map(add, self.steps, other.steps))
+        self.rates_times_ms = tuple(map(add, self.rates_times_ms, other.rates_times_ms))
+        self.counts = tuple(map(add, self.counts, other.counts))
+
+
+GroupSums = tuple[Group, Mapping[int, BucketSums]]
+"""This is a group with its sums, by the number of each bucket in which something changed."""
+
+
+def make_report(buckets: Buckets, groups: Iterable[GroupSums]) -> ConsumptionReport:
+    """Make the report. Raise InvalidError if it has too many rows."""
+    all_rows = (
+        buckets.row(number, group, consumption)
+        for group, sums in groups
+        for numbers, consumption in consumed_by_bucket(buckets, sums)
+        for number in numbers
+    )
     rows = list(islice(all_rows, MAX_REPORT_ROWS + 1))
     if len(rows) > MAX_REPORT_ROWS:
-        raise InvalidError(_TOO_MANY_ROWS)
+        raise InvalidError(TOO_MANY_ROWS)
     rows.sort(key=_position)
     total = {name: round(sum(getattr(row.consumption, name) for row in rows), 3) for name in (*_TIMED, *COUNTS)}
     return ConsumptionReport(from_ms(buckets.since_ms), from_ms(buckets.until_ms), rows, Consumption(**total))
 
 
-def _rows_of_group(query: ConsumptionQuery, buckets: Buckets, sums: dict[int, AnyRow]) -> Iterator[ConsumptionRow]:
-    group = _group_of(query, sums[max(sums)])
-    carried = dict.fromkeys(Rates._fields, 0)
-    numbers = sorted(sums)
-    for number, next_number in zip(numbers, [*numbers[1:], numbers[-1] + 1], strict=True):
-        row = sums[number]
-        amounts = [rate * buckets.length_ms + getattr(row, f"{name}_ms") for name, rate in carried.items()]
-        yield buckets.row(number, group, _consumption(amounts, {name: int(getattr(row, name)) for name in COUNTS}))
-        carried = {name: rate + int(getattr(row, f"{name}_step")) for name, rate in carried.items()}
-        if any(carried.values()):
-            steady = _consumption([rate * buckets.length_ms for rate in carried.values()], {})
-            yield from (buckets.row(between, group, steady) for between in range(number + 1, next_number))
+def consumed_by_bucket(buckets: Buckets, sums: Mapping[int, BucketSums]) -> Iterator[tuple[range, Consumption]]:
+    """Yield in order the buckets in which something was consumed, with what each one in the range has."""
+    carried = [0] * len(Rates._fields)
+    for number, next_number in pairwise([*sorted(sums), None]):
+        assert number is not None
+        one = sums[number]
+        amounts = [rate * buckets.length_ms + more for rate, more in zip(carried, one.rates_times_ms, strict=True)]
+        if any(amounts) or any(one.counts):
+            yield range(number, number + 1), _consumption(amounts, dict(zip(COUNTS, one.counts, strict=True)))
+        carried = list(map(add, carried, one.steps))
+        if any(carried) and next_number is not None and next_number > number + 1:
+            yield range(number + 1, next_number), _consumption([rate * buckets.length_ms for rate in carried], {})
 
 
 def _consumption(rates_times_ms: list[float], counts: dict[str, int]) -> Consumption:
     figures: dict[str, Any] = {name: amount / 1000 for name, amount in zip(_TIMED, rates_times_ms, strict=True)}
     return Consumption(**figures, **counts)
-
-
-def _group_of(query: ConsumptionQuery, row: AnyRow) -> Group:
-    names = {name: value for name, value in row._asdict().items() if name.endswith(("_id", "_name"))}
-    keys = query.grouping.metadata_keys
-    return Group(**names, metadata={key: getattr(row, f"metadata_{number}") for number, key in enumerate(keys)})
 
 
 def _position(row: ConsumptionRow) -> tuple[object, ...]:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, or_, select, update
+from sqlalchemy import Connection, false, func, insert, or_, select, update
 from sqlmodel import col
 
 from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.metering.traffic import TrafficCount
 from hullbox.store.database import Database
-from hullbox.store.metering import meters, resources
+from hullbox.store.metering import daily_sums, meters, resources
 from hullbox.store.metering.meters import SPAN_HOURS, AnySelect, Kind, Rates, to_ms
 from hullbox.store.queries import delete_in_batches
 from hullbox.store.tables import MeterRow, MeterSpanRow, MeterTrafficRow, SandboxRow, VolumeRow
@@ -84,14 +84,15 @@ class MeterStore:
     async def purge(self, before: datetime) -> None:
         """Delete what ended before that time."""
         before_ms = to_ms(before)
-        starts_early = col(MeterSpanRow.max_hours).in_(SPAN_HOURS) & (col(MeterSpanRow.start_ms) < before_ms)
-        is_stopped = col(MeterRow.is_active) == False  # noqa: E712  # SQLite uses the index only for a comparison.
+        has_ended = col(MeterSpanRow.max_hours).in_(SPAN_HOURS) & (col(MeterSpanRow.end_ms) <= before_ms)
+        is_stopped = (col(MeterRow.is_active) == false()) & (col(MeterRow.memory_mib) == 0)  # The index has both.
         for table, key, condition in (
-            (MeterSpanRow, col(MeterSpanRow.id), starts_early & (col(MeterSpanRow.end_ms) <= before_ms)),
+            (MeterSpanRow, col(MeterSpanRow.id), has_ended),
             (MeterTrafficRow, col(MeterTrafficRow.id), col(MeterTrafficRow.start_ms) < before_ms),
             (MeterRow, col(MeterRow.id), is_stopped & (col(MeterRow.since_ms) < before_ms)),
         ):
             await delete_in_batches(self._database, table, key, condition)
+        await self._database.write(daily_sums.delete_empty)
 
     async def _differing(self, kind: Kind, statement: AnySelect) -> list[str]:
         """List the ids of the selected resources whose rates are not their meters', and of those that are gone."""

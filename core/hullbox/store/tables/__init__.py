@@ -17,6 +17,9 @@
 Any change here needs a schema migration, and a test compares the two. A JSON column holds a domain value under the
 names of its fields, so those names are part of the stored format too.
 
+What differs between the two databases is defined only in its migration. That is the indexes `ix_suspended_by_*`, which
+`sandbox_listing` uses, and SQLite's table `meter_days` with its triggers, which `metering.daily_sums` explains.
+
 Tables and columns keep the names that they were released with. These differ from the words that the code uses:
 
     saved, saved_id  A snapshot, and its id.

@@ -24,7 +24,7 @@ class MeterRow(_RateColumns, table=True):
     """Says whom one sandbox, build or volume is counted for, and at which rates it has been counted since when."""
 
     __tablename__ = "meters"
-    __table_args__ = (Index("ix_meters_active", "is_active", "since_ms"),)
+    __table_args__ = (Index("ix_meters_active", "is_active", "memory_mib", "since_ms"),)
 
     id: str = Field(primary_key=True)
     """This is the id of the sandbox, the build or the volume."""
@@ -52,7 +52,7 @@ class MeterSpanRow(_RateColumns, table=True):
 
     __tablename__ = "meter_spans"
     __table_args__ = (
-        Index("ix_meter_spans_start", "max_hours", "start_ms"),
+        Index("ix_meter_spans_end", "max_hours", "end_ms"),
         # This makes SQLite keep the last id, from which PostgreSQL counts on after a move into a cluster.
         {"sqlite_autoincrement": True},
     )
@@ -63,6 +63,10 @@ class MeterSpanRow(_RateColumns, table=True):
     end_ms: int = Field(sa_type=BigInteger)
     max_hours: int
     """This is the span's length, rounded up to one of `SPAN_HOURS`."""
+
+
+# A copy of the database must insert the meters first, or SQLite's triggers would leave the spans out of its daily sums.
+SQLModel.metadata.tables["meter_spans"].add_is_dependent_on(SQLModel.metadata.tables["meters"])
 
 
 class MeterTrafficRow(SQLModel, table=True):

@@ -8,6 +8,7 @@ from sqlmodel import Field, SQLModel
 
 from hullbox.store.tables.columns import SERIAL_ID, UtcTime
 
+_HAS_KEY = text("idempotency_key IS NOT NULL")
 _HOLDS_NAME = text("own_name IS NOT NULL AND end_reason IS NULL AND ended_at IS NULL")
 
 
@@ -25,10 +26,16 @@ class SandboxRow(SQLModel, table=True):
         Index("ix_sandboxes_listing", "team_id", "ended_at", "started_at", "id"),
         Index("ix_sandboxes_listing_by_parked", "team_id", "ended_at", "parked", "started_at", "id"),
         Index("ix_sandboxes_listing_by_state", "team_id", "ended_at", "state", "started_at", "id"),
-        Index("ix_sandboxes_state", "team_id", "state"),
         Index("ix_sandboxes_due", "ended_at", "due_at"),
         Index("ix_sandboxes_recent", "ended_at", "parked", "started_at"),
-        Index("ix_sandboxes_idempotency", "team_id", "idempotency_key", unique=True),
+        Index(
+            "ix_sandboxes_idempotency",
+            "team_id",
+            "idempotency_key",
+            unique=True,
+            sqlite_where=_HAS_KEY,
+            postgresql_where=_HAS_KEY,
+        ),
         Index(
             "ix_sandboxes_live_name",
             "team_id",
