@@ -9,6 +9,7 @@ Each module at this level holds the store that it is named for, apart from these
     database    The interface through which a store opens a transaction, and the version of the schema.
     backends    That interface for SQLite and for PostgreSQL.
     queries     Counting, pagination and purging, which several stores share.
+    inserts     Inserting into several tables in one round trip.
     tables      The schema. Several columns have older names than the code uses, and each of those is explained there.
     migrations  The scripts that bring an existing database up to that schema.
     mapping     The conversions between rows and domain values.

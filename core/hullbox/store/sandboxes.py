@@ -25,9 +25,8 @@ from hullbox.store.mapping.sandboxes import (
     sandbox_from_row,
 )
 from hullbox.store.metering.resources import meter_new_sandbox, meter_sandbox
-from hullbox.store.rules import events, lifecycle_events, quotas, scopes
+from hullbox.store.rules import events, quotas, scopes
 from hullbox.store.tables import CheckpointRow, EventRow, LabelRow, SandboxRow, TeamRow, TemplateRow
-from hullbox.store.timeline import appending
 
 _MOVED_MESSAGE = "The sandbox has moved to another worker meanwhile. Try again."
 
@@ -38,7 +37,9 @@ _INSERT_EVENT = insert(EventRow)
 _IS_SANDBOX = col(SandboxRow.id) == bindparam("sandbox")
 _SELECT_SANDBOX = select(SandboxRow).where(_IS_SANDBOX)
 _LOCK_SANDBOX = _SELECT_SANDBOX.with_for_update(key_share=True)
-_UPDATE_SANDBOX = update(SandboxRow).where(_IS_SANDBOX).returning(col(SandboxRow.team_id), col(SandboxRow.build_id))
+_UPDATE_SANDBOX = (
+    update(SandboxRow).where(_IS_SANDBOX).returning(*(getattr(SandboxRow, name) for name in events.LogOwner._fields))
+)
 # This matches the row only if the sandbox has not moved to another worker since its record was read.
 _UPDATE_UNLESS_MOVED = _UPDATE_SANDBOX.where(col(SandboxRow.epoch) <= bindparam("known_epoch"))
 _DELETE_SANDBOX = delete(SandboxRow).where(_IS_SANDBOX)
@@ -84,27 +85,33 @@ class SandboxStore:
 
     async def add(self, sandbox: Sandbox, event: Event | None = None, related: RelatedWrite | None = None) -> None:
         """Insert a new sandbox, within its team's quota. A create waits for this, so it bypasses the ORM."""
-
+        columns = all_columns(sandbox)
         is_owed = False
 
         def insert_rows(connection: Connection) -> None:
             nonlocal is_owed
-            # An event needs the team's lock too, as `events.append` explains.
-            if event or not quotas.pin_if_unlimited(connection, sandbox.team_id):
+            team = events.lock_team(connection, sandbox.team_id) if event else None
+            is_unlimited = not team.quota if team else quotas.pin_if_unlimited(connection, sandbox.team_id)
+            if not is_unlimited:
                 quotas.require_room_for_vm(connection, sandbox, is_new=not sandbox.build_id)
-            connection.execute(_INSERT_SANDBOX, all_columns(sandbox))
+            if event and not sandbox.build_id:
+                owner = events.LogOwner(*(columns[name] for name in events.LogOwner._fields))
+                is_owed = events.append(
+                    connection, owner, team, event, event_for_create(sandbox), [(SandboxRow, columns)]
+                )
+            else:
+                connection.execute(_INSERT_SANDBOX, columns)
+                if event:
+                    connection.execute(
+                        _INSERT_EVENT, {"sandbox_id": sandbox.id, "team_id": sandbox.team_id, **vars(event)}
+                    )
             if sandbox.metadata:
                 connection.execute(_INSERT_LABEL, label_rows(sandbox.id, sandbox.metadata))
-            if event:
-                connection.execute(_INSERT_EVENT, {"sandbox_id": sandbox.id, "team_id": sandbox.team_id, **vars(event)})
-            if event and not sandbox.build_id:
-                is_owed = lifecycle_events.append(connection, event_for_create(sandbox))
-                appending.append_event(connection, sandbox.id, event)
             if sandbox.template_id != BASE_DISK and not sandbox.build_id:
                 spawn = {"template": sandbox.template_id, "last_spawned_at": sandbox.created_at}
                 connection.execute(_COUNT_SPAWN, spawn)
             if sandbox.is_visible:
-                meter_new_sandbox(connection, sandbox.id)
+                meter_new_sandbox(connection, sandbox.id, sandbox.metadata)
             if related:
                 related(connection)
 
@@ -340,18 +347,23 @@ class SandboxStore:
 
         def update_rows(connection: Connection) -> bool:
             nonlocal team_to_notify, is_owed
-            lifecycle_event = _lifecycle_event(connection, sandbox_id, describe) if describe else None
+            before = _lock_unless_of_build(connection, sandbox_id) if describe else None
+            lifecycle_event = describe(before) if describe and before else None
             row = connection.execute(statement, parameters).first()
             if row is None:
                 return False
             if related:
                 related(connection)
+            # No other transaction can wait for a meter that is new, so it need not come last.
+            is_metered = (
+                before and before.intent == Intent.CREATE and meter_new_sandbox(connection, sandbox_id, before.metadata)
+            )
             if event:
                 team_to_notify = None if row.build_id else row.team_id
-                events.append(connection, sandbox_id, team_to_notify, event)
-                if lifecycle_event:
-                    is_owed = lifecycle_events.append(connection, lifecycle_event)
-            meter_sandbox(connection, sandbox_id, event)
+                team = events.lock_team(connection, team_to_notify) if team_to_notify else None
+                is_owed = events.append(connection, events.LogOwner(*row), team, event, lifecycle_event)
+            if not is_metered:
+                meter_sandbox(connection, sandbox_id, event)
             return True
 
         is_updated = await self._database.write(update_rows)
@@ -362,7 +374,7 @@ class SandboxStore:
         return is_updated
 
 
-def _lifecycle_event(connection: Connection, sandbox_id: str, describe: _DescribeChange) -> LifecycleEvent | None:
-    """Lock and read the record that is about to change, and describe the change. A build's sandbox has no events."""
+def _lock_unless_of_build(connection: Connection, sandbox_id: str) -> Sandbox | None:
+    """Lock and read the record that is about to change. A build's sandbox has no lifecycle events, and gives None."""
     row = connection.execute(_LOCK_SANDBOX, {"sandbox": sandbox_id}).first()
-    return describe(sandbox_from_row(row)) if row and not row.build_id else None
+    return sandbox_from_row(row) if row and not row.build_id else None

@@ -43,7 +43,7 @@ class Rates(NamedTuple):
         return cls(*(int(getattr(row, name, 0)) for name in cls._fields))
 
 
-_OWNER_COLUMNS = ("team_id", "team_name", "template_id", "template_name", "key_id", "key_name")
+OWNER_COLUMNS = ("team_id", "team_name", "template_id", "template_name", "key_id", "key_name")
 # A create waits for these statements, so they are built only once.
 _INSERT_METER = insert(MeterRow)
 _INSERT_SPAN = insert(MeterSpanRow)
@@ -85,8 +85,8 @@ def start(connection: Connection, kind: Kind, resource: AnyRow, *, is_counted: b
     columns = {
         "id": resource.id,
         "kind": kind,
-        **{name: getattr(resource, name, None) or None for name in _OWNER_COLUMNS},
-        "labels": _kept_labels(getattr(resource, "labels", {})),
+        **{name: getattr(resource, name, None) or None for name in OWNER_COLUMNS},
+        "labels": kept_labels(getattr(resource, "labels", {})),
         "counted_ms": now if is_counted else None,
     }
     connection.execute(_INSERT_METER, columns | _columns_from(now, rates))
@@ -128,7 +128,7 @@ def _add_span(connection: Connection, meter_id: str, start_ms: int, end_ms: int,
         connection.execute(_INSERT_SPAN, {"meter_id": meter_id, **times, **rates._asdict()})
 
 
-def _kept_labels(metadata: Mapping[str, str]) -> dict[str, str]:
+def kept_labels(metadata: Mapping[str, str]) -> dict[str, str]:
     """Return as many of the shortest entries as may be kept. PostgreSQL cannot search JSON that holds a NUL."""
     labels = {}
     characters = 0

@@ -4,9 +4,22 @@ Other stores call these functions in the transaction that changes such a row, so
 be repeated. The rates are in SQL, so that one query can also find every meter that is wrong.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, case, func, literal, select
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Executable,
+    bindparam,
+    case,
+    func,
+    insert,
+    literal,
+    select,
+)
 from sqlmodel import col
 
 from hullbox.domain.lifecycle import Intent, Memory, State
@@ -14,7 +27,16 @@ from hullbox.domain.sandbox import Event
 from hullbox.store.database import AnyRow
 from hullbox.store.metering import meters
 from hullbox.store.metering.meters import AnySelect, Kind, Rates
-from hullbox.store.tables import ApiKeyRow, BuildRow, CheckpointRow, SandboxRow, TeamRow, TemplateRow, VolumeRow
+from hullbox.store.tables import (
+    ApiKeyRow,
+    BuildRow,
+    CheckpointRow,
+    MeterRow,
+    SandboxRow,
+    TeamRow,
+    TemplateRow,
+    VolumeRow,
+)
 
 
 def _when(condition: Any, amount: Any) -> ColumnElement[int]:
@@ -81,10 +103,34 @@ _ONE_SANDBOX = SANDBOXES.where(col(SandboxRow.id) == bindparam("sandbox"))
 _ONE_BUILD = BUILDS.where(col(BuildRow.id) == bindparam("build"))
 
 
-def meter_new_sandbox(connection: Connection, sandbox_id: str) -> None:
-    """Start the meter of a sandbox whose row has just been inserted, if its create is complete."""
-    if sandbox := connection.execute(_ONE_SANDBOX, {"sandbox": sandbox_id}).first():
-        meters.start(connection, "sandbox", sandbox, is_counted=not sandbox.build_id)
+def _start_from_row() -> Executable:
+    """Build the statement that does for a sandbox what `meters.start` does, unless it has a meter."""
+    row = _ONE_SANDBOX.subquery()
+    now = bindparam("now", type_=BigInteger)
+    rates = {name: row.c.get(name, literal(0)) for name in Rates._fields}
+    columns = {
+        "id": row.c.id,
+        "kind": literal("sandbox"),
+        **{name: func.nullif(row.c[name], "") for name in meters.OWNER_COLUMNS},
+        "labels": bindparam("kept_labels", type_=JSON),
+        "counted_ms": case((row.c.build_id.is_(None), now)),
+        "since_ms": now,
+        "seen_ms": now,
+        "is_active": row.c.memory_mib + row.c.disk_mib + row.c.snapshot_mib > 0,
+        **rates,
+    }
+    has_meter = select(col(MeterRow.id)).where(col(MeterRow.id) == row.c.id).exists()
+    values = select(*columns.values()).where(~has_meter)
+    return insert(MeterRow).from_select(list(columns), values).returning(col(MeterRow.id))
+
+
+_START_FROM_ROW = _start_from_row()
+
+
+def meter_new_sandbox(connection: Connection, sandbox_id: str, metadata: Mapping[str, str]) -> bool:
+    """Start a sandbox's meter if its create is complete and it has none, and say whether that was so."""
+    parameters = {"sandbox": sandbox_id, "now": meters.now_ms(), "kept_labels": meters.kept_labels(metadata)}
+    return connection.execute(_START_FROM_ROW, parameters).first() is not None
 
 
 def meter_sandbox(connection: Connection, sandbox_id: str, event: Event | None = None) -> None:

@@ -42,13 +42,18 @@ class Recording:
     """This is the lower of the sandbox's level and its team's."""
     env: dict[str, str] = field(repr=False)
 
+    @classmethod
+    def of(
+        cls, team_id: str, policy: dict[str, Any], env: dict[str, str], of_team: dict[str, Any] | None
+    ) -> "Recording":
+        """Take it from the columns of a sandbox's row, and the column `timeline` of its team's."""
+        return cls(team_id, lowest_level(policy.get("timeline"), (of_team or {}).get("level")), env)
+
 
 def recordings(connection: Connection, sandbox_ids: Collection[str]) -> dict[str, Recording]:
     """Look up the sandboxes by their ids. One that belongs to a build, or whose row is gone, is left out."""
-    return {
-        sandbox_id: Recording(team_id, lowest_level(policy.get("timeline"), (of_team or {}).get("level")), env)
-        for sandbox_id, team_id, policy, env, of_team in connection.execute(_READ_SETTINGS, {"ids": list(sandbox_ids)})
-    }
+    rows = connection.execute(_READ_SETTINGS, {"ids": list(sandbox_ids)})
+    return {sandbox_id: Recording.of(*columns) for sandbox_id, *columns in rows}
 
 
 def to_row(new: NewEntry) -> dict[str, Any]:
@@ -75,11 +80,8 @@ def append(connection: Connection, entries: Iterable[NewEntry]) -> Counter[str]:
     return added_bytes
 
 
-def append_event(connection: Connection, sandbox_id: str, event: Event) -> None:
-    """Add a line of a sandbox's log to its timeline. The sandbox's row must already have the change."""
-    recording = recordings(connection, [sandbox_id]).get(sandbox_id)
-    if recording is None:
-        return
+def entry_for_event(sandbox_id: str, recording: Recording, event: Event) -> NewEntry | None:
+    """Return what a line of a sandbox's log adds to its timeline, if anything."""
     if recording.level != TimelineLevel.OFF:
         message = event.message
         if event.level != "info":  # It may quote the guest.
@@ -89,8 +91,8 @@ def append_event(connection: Connection, sandbox_id: str, event: Event) -> None:
     elif event.kind == "created" or "timeline" in event.fields:
         entry = Entry(event.at, EntryKind.GAP, GapCause.TURNED_OFF)
     else:
-        return
-    append(connection, [NewEntry(recording.team_id, sandbox_id, entry)])
+        return None
+    return NewEntry(recording.team_id, sandbox_id, entry)
 
 
 def append_audit_records(connection: Connection, records: Sequence[AuditRecord]) -> Counter[str]:
