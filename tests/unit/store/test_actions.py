@@ -12,7 +12,7 @@ from hullbox.store import actions
 from hullbox.store.actions import ActionStore
 from hullbox.store.backends.sqlite import Sqlite
 from tests.harness.records import NOW
-from tests.harness.sqlite_steps import count_steps, recorded_statements
+from tests.harness.statements import count_steps, recorded_statements
 
 
 def record(number, **fields):

@@ -25,7 +25,7 @@ from hullbox.store.metering.reading import read_report
 from hullbox.store.metering.upkeep import MeterStore
 from hullbox.store.migrations.runner import upgrade
 from tests.harness.records import NOW
-from tests.harness.sqlite_steps import count_steps, recorded_statements
+from tests.harness.statements import count_steps, recorded_statements
 
 DAY = timedelta(days=1)
 DAY_MS = daily_sums.DAY_MS

@@ -22,7 +22,7 @@ from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.tables import LabelRow, SandboxRow
 from hullbox.store.teams import TeamStore
 from tests.harness.records import NOW, a_sandbox
-from tests.harness.sqlite_steps import count_steps, recorded_statements
+from tests.harness.statements import count_steps, recorded_statements
 
 SANDBOXES = [
     a_sandbox(id="i" + "0" * 17 + "xyz", name="my_app", metadata={"Straße": "ΟΔΟΣ Écrit", "share": "100%"}),

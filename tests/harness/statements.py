@@ -1,4 +1,4 @@
-"""Counts the instructions that SQLite runs for a store's own statements, which unlike their time is repeatable."""
+"""Records the statements that a store runs, and counts SQLite's instructions for them, which unlike time repeat."""
 
 import sqlite3
 from contextlib import closing, contextmanager
