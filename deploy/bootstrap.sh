@@ -70,8 +70,14 @@ ensure_venv() {
         fail "Hullbox needs Python 3.11 or later, with venv. Install it, and run this again."
     echo "Installing Python packages into $venv ..." >&2
     "$python" -m venv --clear "$venv"
-    pip_install "$venv" --require-hashes --requirement "$lock"
+    pip_install "$venv" --no-compile --require-hashes --requirement "$lock"
+    compile_modules "$venv"
     cp "$lock" "$venv/installed.lock"
+}
+
+# pip would spend half of its time on this, on one core. Like pip, this passes over a file that does not compile.
+compile_modules() {
+    find "$1/lib" -name '*.py' -print0 | xargs -0 -n 200 -P "$(nproc)" "$1/bin/python" -W ignore -m compileall -qq || true
 }
 
 pip_install() {
@@ -98,4 +104,25 @@ install_hullbox() {
     mkdir -p /usr/local/bin
     ln -sfn "$venv/bin/hullbox" /usr/local/bin/hullbox
     exec 9>&-
+}
+
+# Set-up would install these programs' packages by itself, but can build nothing until it has them.
+missing_build_tools() {
+    local pair
+    for pair in apt-ftparchive:apt-utils depmod:kmod mkfs.ext4:e2fsprogs mmdebstrap:mmdebstrap mount:mount zstd:zstd; do
+        command -v "${pair%:*}" >/dev/null || echo "${pair#*:}"
+    done
+}
+
+# install_hullbox_and_build_tools: does what install_hullbox does, and has apt work while pip does.
+install_hullbox_and_build_tools() {
+    local tools
+    mapfile -t tools < <(missing_build_tools)
+    if [ ${#tools[@]} = 0 ] || ! has_apt; then
+        install_hullbox
+        return
+    fi
+    usable_python >/dev/null || install_python
+    # Nothing passes through this pipe. Unlike `&`, it lets Ctrl+C reach both sides, and it waits for both.
+    apt_install "${tools[@]}" | install_hullbox
 }

@@ -14,7 +14,7 @@ import pytest
 
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
-from hullbox.host import programs
+from hullbox.host import packages, programs
 from hullbox.images.catalog import Catalog
 from hullbox.worker.vm.cgroups import Cgroups
 from tests.harness.example import ROOT, run_example
@@ -86,11 +86,15 @@ def test_quickstart_serves_the_example_and_its_user_needs_no_sudo(bare_system, t
         try:
             wait_until(lambda: "E2B_DOMAIN" in log.read_text() or process.poll() is not None, "it serves", 1800)  # noqa: B023
             assert process.poll() is None, log.read_text()
-            print(f"The {start} start took {time.monotonic() - began:.1f} s")
+            seconds_to_serve = time.monotonic() - began
             variables = parse_exports(subprocess.check_output(bare_system.command("hullbox env"), text=True))
             assert variables == parse_exports(log.read_text())
             roots = {"SSL_CERT_FILE": f"{bare_system.root}{variables['SSL_CERT_FILE']}"}
             assert run_example(variables | roots).endswith("-cloud-amd64")
+            print(
+                f"The {start} start served after {seconds_to_serve:.1f} s, "
+                f"and the README's example had run in a sandbox after {time.monotonic() - began:.1f} s"
+            )
         finally:
             for running in process.children() if process.poll() is None else ():
                 running.send_signal(signal.SIGTERM)
@@ -105,6 +109,25 @@ def test_quickstart_asks_for_root():
     )
     assert done.returncode == 1
     assert "This needs root" in done.stderr
+
+
+def test_the_script_and_set_up_agree_on_the_build_tools(monkeypatch):
+    script = f". {shlex.quote(str(ROOT))}/deploy/bootstrap.sh; PATH=/nowhere; missing_build_tools"
+    from_script = set(subprocess.check_output(["bash", "-c", script], text=True).split())
+    monkeypatch.setattr(programs, "find", lambda name: None)
+    from_set_up = set(packages.missing_packages(load_settings())) - packages.ONLY_FOR_SERVING
+    assert from_script == from_set_up - {"passwd", "util-linux"}  # A system that has sudo has those.
+
+
+@pytest.mark.parametrize("failing", ["apt_install", "install_hullbox"])
+def test_a_failure_of_apt_or_pip_ends_the_script_once_the_other_is_done(failing):
+    script = f"""set -euo pipefail; . {shlex.quote(str(ROOT))}/deploy/bootstrap.sh
+        missing_build_tools() {{ echo zstd; }}; usable_python() {{ true; }}
+        apt_install() {{ echo finished >&2; }}; install_hullbox() {{ echo finished >&2; }}
+        {failing}() {{ false; echo "went on" >&2; }}
+        install_hullbox_and_build_tools; echo serving >&2"""
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "finished\n")
 
 
 def test_without_apt_the_scripts_list_what_to_install(tmp_path):

@@ -2,6 +2,8 @@
 
 import signal
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -9,7 +11,8 @@ import pytest
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError
 from hullbox.host import programs
-from hullbox.images import kernel
+from hullbox.host.files import GIB
+from hullbox.images import kernel, memory_scratch
 from hullbox.images.catalog import Catalog
 from tests.harness.http import web_server
 from tests.harness.server import HULLBOX, environment, hullbox, is_alive
@@ -66,6 +69,38 @@ def test_an_interrupted_set_up_leaves_no_process_and_finishes_offline(warm_cache
     assert "Unpacking the agent's interpreter: done in" in second.stderr
     assert not Catalog(load_settings(cache_dir=warm_cache)).missing()
     assert list(warm_cache.glob("*.partial")) == []
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL])
+def test_interrupting_steps_that_overlap_leaves_no_process_and_no_mount(tmp_path, downloads, interruption):
+    def is_building_the_disk():
+        helpers[:] = psutil.Process(set_up.pid).children(recursive=True)
+        with suppress(psutil.NoSuchProcess):
+            return any("--variant=essential" in helper.cmdline() for helper in helpers)
+        return False
+
+    helpers = []
+    variables = environment({"cache_dir": tmp_path, "downloads_dir": downloads})
+    with subprocess.Popen(["unshare", "--net", HULLBOX, "setup"], env=variables, stderr=subprocess.PIPE) as set_up:
+        wait_until(is_building_the_disk, "the build is under way")
+        set_up.send_signal(interruption)
+        assert b"Traceback" not in set_up.stderr.read()
+    assert set_up.returncode != 0
+    wait_until(lambda: not any(map(is_alive, helpers)), "its helpers are gone")
+    assert str(tmp_path) not in Path("/proc/self/mounts").read_text()
+    assert [entry.suffix for entry in tmp_path.glob("base-*")] == (
+        [".partial"] if interruption == signal.SIGKILL else []
+    )
+
+
+@pytest.mark.parametrize(("usable_gib", "is_in_memory"), [(2, True), (1, False)])
+def test_scratch_is_in_memory_if_there_is_enough_and_only_for_the_build(
+    tmp_path, monkeypatch, usable_gib, is_in_memory
+):
+    monkeypatch.setattr(memory_scratch, "usable_memory_bytes", lambda: usable_gib * GIB)
+    memory_scratch.run(lambda: programs.run("touch", tmp_path / "file"), tmp_path, GIB)
+    assert (tmp_path / "file").exists() != is_in_memory
+    assert not tmp_path.is_mount()
 
 
 def test_a_full_disk_is_reported_before_any_work(small_disk):

@@ -26,6 +26,8 @@ _PACKAGE_BY_PROGRAM = {
     "useradd": "passwd",
     "zstd": "zstd",
 }
+ONLY_FOR_SERVING = frozenset({"btrfs-progs", "curl", "libnss-myhostname", "nftables", "qemu-system-x86", "skopeo"})
+"""Building the images needs none of these packages, so they can be installed meanwhile."""
 
 
 def missing_packages(settings: Settings) -> list[str]:

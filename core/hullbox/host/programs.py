@@ -5,7 +5,9 @@ import shutil
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from hullbox.domain.errors import HostError
@@ -14,6 +16,41 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _QUOTED_LINES = 12
 _KEPT_LINES = 10_000
 _MAX_LINE_CHARACTERS = 4096
+
+
+class ProgramGroup:
+    """Holds the programs that `run` starts for one piece of work, so that another thread can stop that work."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._processes: set[subprocess.Popen[str]] = set()
+        self._is_killed = False
+
+    def enter(self) -> None:
+        """Add the programs that the current context runs from now on. They also stay in its earlier groups."""
+        _current_groups.set((*_current_groups.get(), self))
+
+    def kill(self) -> None:
+        """Kill the programs that are running, and any that start later."""
+        with self._lock:
+            self._is_killed = True
+            for process in self._processes:
+                process.kill()
+
+    @contextmanager
+    def holding(self, process: subprocess.Popen[str]) -> Iterator[None]:
+        with self._lock:
+            self._processes.add(process)
+            if self._is_killed:
+                process.kill()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._processes.remove(process)
+
+
+_current_groups: ContextVar[tuple[ProgramGroup, ...]] = ContextVar("program_groups", default=())
 
 
 def search_path() -> str:
@@ -60,7 +97,10 @@ def run(
         assert process.stdout is not None
         deadline = threading.Timer(timeout_seconds, process.kill)
         deadline.start()
+        memberships = ExitStack()
         try:
+            for group in _current_groups.get():
+                memberships.enter_context(group.holding(process))
             while line := process.stdout.readline(_MAX_LINE_CHARACTERS):
                 lines.append(line)
                 if on_line and line.strip():
@@ -70,6 +110,7 @@ def run(
         finally:
             deadline.cancel()
             process.kill()
+            memberships.close()
     if process.returncode != 0:
         outcome = f"did not finish in {timeout_seconds:g} s" if timed_out else "failed"
         quoted = "".join("  " + line for line in list(lines)[-_QUOTED_LINES:]).rstrip()

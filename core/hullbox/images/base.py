@@ -5,16 +5,19 @@ import shlex
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from hullbox.guest.boot import system_files
 from hullbox.host import checksums
 from hullbox.host.files import GIB
-from hullbox.images import debian
+from hullbox.images import debian, memory_scratch
 from hullbox.images.cache import Report, recipe_key
 
 DISK_BYTES = 12 * GIB
 _CHECKSUM_FILE = "checksum.json"
+# The tree and the packages that are being installed into it take about half of this.
+_SCRATCH_BYTES = 3 * GIB
 PACKAGES = (
     "apt",
     "ca-certificates",
@@ -64,7 +67,7 @@ PACKAGES = (
 _CUSTOMIZE_SCRIPT = Path(__file__).with_name("base.sh")
 _ADOPT_SOURCE = Path(__file__).with_name("adopt_python_packages.py")
 ADOPT_PROGRAM = "/usr/lib/hullbox/adopt-python-packages"
-_DPKG_OPTIONS = (
+DPKG_OPTIONS = (
     "force-unsafe-io",
     "path-exclude=/usr/share/man/*",
     "path-exclude=/usr/share/info/*",
@@ -79,7 +82,7 @@ def key(packages: Sequence[str]) -> str:
     """Return the hash of everything that decides what the disk holds."""
     return recipe_key(
         *packages,
-        *_DPKG_OPTIONS,
+        *DPKG_OPTIONS,
         str(DISK_BYTES),
         _CHECKSUM_FILE,
         _CUSTOMIZE_SCRIPT.read_bytes(),
@@ -90,14 +93,19 @@ def key(packages: Sequence[str]) -> str:
 
 def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, report: Report) -> None:
     """Install the packages from the local repository, and write the disk and its checksum to `out`."""
-    tree = scratch / "root"
+    build_disk = partial(_build_disk, packages, repository, scratch / "root", out / "disk", report)
+    memory_scratch.run(build_disk, scratch, _SCRATCH_BYTES)
+    write_checksum(out / "disk")
+
+
+def _build_disk(packages: Sequence[str], repository: Path, tree: Path, disk: Path, report: Report) -> None:
     debian.bootstrap(
         repository,
         tree,
         "essential",
         packages,
         report,
-        *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
+        *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
         f'--customize-hook=install -D {shlex.quote(str(_ADOPT_SOURCE))} "$1{ADOPT_PROGRAM}"',
         f'--customize-hook=chroot "$1" sh <{shlex.quote(str(_CUSTOMIZE_SCRIPT))}',
     )
@@ -111,8 +119,7 @@ def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, r
     build_id = uuid.uuid5(uuid.NAMESPACE_OID, key(packages))
     (tree / ".e2b").write_text(f"ENV_ID=base\nTEMPLATE_ID=base\nBUILD_ID={build_id}\n")
     report("Packing the disk")
-    debian.make_disk(tree, out / "disk", DISK_BYTES)
-    write_checksum(out / "disk")
+    debian.make_disk(tree, disk, DISK_BYTES)
 
 
 def write_checksum(disk: Path) -> None:

@@ -1,4 +1,4 @@
-"""Decides which images the settings call for, says where they are, and builds the missing ones in order."""
+"""Decides which images the settings call for, says where they are, and builds the missing ones."""
 
 import re
 from collections.abc import Callable, Collection
@@ -13,6 +13,7 @@ from hullbox.host import files, programs
 from hullbox.host.kvm import choose_vmm
 from hullbox.host.packages import QEMU_PROGRAM
 from hullbox.images import base, cache, debian, firecracker, kernel, npm, tools, wheels
+from hullbox.images.background import in_background
 from hullbox.images.cache import Entry, Progress, Report, recipe_key
 from hullbox.images.recipes.recipe import Recipe
 from hullbox.images.recipes.table import RECIPES
@@ -71,16 +72,16 @@ class Catalog:
         self._firecracker_archive = settings.downloads / release.archive_name
 
         base_packages = self._debian_download(())
-        base_repository = base_packages.path
+        self.base_repository = base_packages.path
         self.kernel = Entry(
             path=self._entry_path("kernel", *kernel.PACKAGES),
             title="Unpacking the kernel",
-            build=partial(kernel.build, base_repository),
+            build=partial(kernel.build, self.base_repository),
         )
         self.runtime = Entry(
             path=self._entry_path("runtime", *tools.PACKAGES),
             title="Unpacking the agent's interpreter",
-            build=partial(tools.build_runtime, base_repository),
+            build=partial(tools.build_runtime, self.base_repository),
         )
         self._tools = Entry(
             path=self._entry_path("tools", self.kernel.path.name, self.runtime.path.name, tools.key()),
@@ -90,7 +91,7 @@ class Catalog:
         base_disk = Entry(
             path=self._entry_path(BASE_DISK, base.key(base.PACKAGES)),
             title=f"Building the {BASE_DISK} disk",
-            build=partial(base.build, base.PACKAGES, base_repository),
+            build=partial(base.build, base.PACKAGES, self.base_repository),
         )
         self._disks = {BASE_DISK: _Disk(base_disk, (base_packages,), _BASE_BUILD_BYTES)}
         for name, recipe_for in RECIPES.items():
@@ -172,16 +173,40 @@ class Catalog:
             if self._settings.vmm != "qemu":
                 self._download_firecracker(progress)
 
-    def build(self, progress: Progress, templates: Collection[str] = ()) -> None:
-        """Build the missing entries, and first download what each needs."""
+    def build(
+        self, progress: Progress, templates: Collection[str] = (), meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """Build the missing entries, and first download what each needs. Several steps may run at once.
+
+        This thread calls `meanwhile` during the build. A build that fails does not interrupt it.
+        """
         if not self.missing(templates):
+            meanwhile()
             return
         with cache.locked(self._settings.cache_dir, progress):
             missing = self.missing(templates)  # Another set-up may have built some while this one waited.
             needed_bytes = self._space_to_build(missing)
             files.require_space(self._settings.cache_dir, needed_bytes, "building images", "HULLBOX_CACHE_DIR")
-            for entry in missing:
+            if self._firecracker in missing:
+                self._download_firecracker(progress)  # In another thread, Ctrl+C could not interrupt this.
+            with in_background(partial(self._build_entries, missing, progress)):
+                meanwhile()
+
+    def _build_entries(self, entries: list[Entry], progress: Progress) -> None:
+        """Build the small entries beside the disks, which take far longer and mostly keep one core busy."""
+        disks = [disk.entry for disk in self._disks.values() if disk.entry in entries]
+        small_entries = [entry for entry in entries if entry not in disks]
+        # The small entries' downloads come first, because the base disk shares one of them.
+        for entry in small_entries:
+            self._download_inputs(entry, progress)
+
+        def build_disks() -> None:
+            for entry in disks:
                 self._download_inputs(entry, progress)
+                entry.ensure(progress)
+
+        with in_background(build_disks):
+            for entry in small_entries:
                 entry.ensure(progress)
 
     def _entry_path(self, kind: str, *recipe: str) -> Path:
@@ -225,8 +250,6 @@ class Catalog:
         return max(sizes, default=_SMALL_BUILD_BYTES)
 
     def _download_inputs(self, entry: Entry, progress: Progress) -> None:
-        if entry is self._firecracker:
-            self._download_firecracker(progress)
         if entry in (self.kernel, self.runtime):
             entry = self._disks[BASE_DISK].entry
         for disk in self._disks.values():

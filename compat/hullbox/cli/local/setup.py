@@ -3,6 +3,7 @@
 import platform
 import sys
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import click
@@ -38,7 +39,7 @@ def setup(yes: bool, download_only: bool, templates: tuple[str, ...], **flags: A
     settings = load_settings(**flags)
     privileges.require_root("setup")
     if download_only:
-        _install_packages(settings, yes)
+        _install(_packages_to_install(settings, yes))
         Catalog(settings).download(step, {*templates, *settings.preload_templates})
         click.echo(f"Copy {settings.downloads} to the other machine, and set HULLBOX_DOWNLOADS_DIR to it there.")
     else:
@@ -49,25 +50,33 @@ def setup(yes: bool, download_only: bool, templates: tuple[str, ...], **flags: A
 def set_up_host(settings: Settings, *, yes: bool, templates: Collection[str] = ()) -> None:
     """Install the packages, create the accounts and build the images. With `yes`, install without asking."""
     catalog = Catalog(settings)
-    _install_packages(settings, yes)
+    missing = _packages_to_install(settings, yes)
+    for_serving = [name for name in missing if name in packages.ONLY_FOR_SERVING]
+    _install([name for name in missing if name not in for_serving])
     for account in (settings.user, settings.gateway_user):
         privileges.ensure_account(account)
-    catalog.build(step, {*templates, *settings.preload_templates})
+    catalog.build(step, {*templates, *settings.preload_templates}, meanwhile=partial(_install, for_serving))
 
 
-def _install_packages(settings: Settings, yes: bool) -> None:
+def _packages_to_install(settings: Settings, yes: bool) -> list[str]:
+    """Return the missing packages, or raise `HostError` if they cannot or may not be installed."""
     if platform.machine() != "x86_64":
         raise HostError(f"Hullbox runs on x86_64 Linux, and this machine is {platform.machine()}.")
     missing = packages.missing_packages(settings)
     if not missing:
-        return
+        return []
     names = " ".join(missing)
     if not packages.can_install():
         raise HostError(f"Install your system's equivalents of these Debian packages, and run this again: {names}")
     if not yes and not _confirm_installation(names):
         raise HostError(f"These packages are missing: {names}. Install them, or run this again with --yes.")
-    with step(f"Installing {names}") as report:
-        packages.install(missing, report)
+    return missing
+
+
+def _install(names: list[str]) -> None:
+    if names:
+        with step(f"Installing {' '.join(names)}") as report:
+            packages.install(names, report)
 
 
 def _confirm_installation(names: str) -> bool:
