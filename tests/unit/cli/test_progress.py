@@ -35,4 +35,4 @@ def test_a_terminal_has_one_display_with_a_line_for_each_step(capsys, monkeypatc
     hide_cursor, show_cursor = "\x1b[?25l", "\x1b[?25h"
     assert (output.count(hide_cursor), output.count(show_cursor)) == (1, 1)
     assert re.search(r"Building [^\r\n]*\n[^\r\n]* Installing ", output)
-    assert re.findall(r"(\w+): done in", output) == ["Installing", "Building"]
+    assert re.findall(r"([A-Z][a-z]+): done in", output) == ["Installing", "Building"]
