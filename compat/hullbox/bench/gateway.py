@@ -40,8 +40,8 @@ from hullbox.host import certificates, linux, programs
 from hullbox.host.files import MIB
 from hullbox.worker.vm.network import TAP_NAME, Namespace
 
-_ORIGIN_NAME = "bench.test"
-_ORIGIN_ADDRESS = "198.51.100.10"
+ORIGIN_NAME = "bench.test"
+ORIGIN_ADDRESS = "198.51.100.10"
 # The gateway has two modes: it passes a stream through, or it terminates TLS.
 _MODES = ("passthrough", "tls")
 _ORIGIN_PORTS = {"passthrough": 9000, "tls": 443}
@@ -50,7 +50,10 @@ _SOCAT = ("setpriv", "--pdeathsig", "KILL", "socat", "-b", "262144")
 
 
 def measure_gateway(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
-    """Measure both of the gateway's modes. This runs the installed code, and does not call the target."""
+    """Measure both of the gateway's modes, and then several processes against one.
+
+    This runs the installed code, and does not call the target.
+    """
     with run_module("gateway", str(4 * sizes.transfer_mib), str(sizes.slow_rounds)) as line:
         speeds = json.loads(line)
     for mode, title, baseline_title in (
@@ -60,37 +63,52 @@ def measure_gateway(target: Target, sizes: SampleSizes) -> Iterator[Measurement]
         yield Measurement(
             f"gateway-{mode}", title, "MiB/s", speeds[mode]["gateway"], baseline_title, speeds[mode]["socat"]
         )
+    count = max(2, target.settings.gateway_count if target.settings else 0)
+    with run_module("gateway_processes", str(count), str(sizes.slow_rounds), str(sizes.rounds)) as line:
+        samples = json.loads(line)
+    for name, title, unit in (
+        ("requests", f"Gateway with {count} processes, TLS requests", "requests/s"),
+        ("credentials", f"Gateway with {count} processes, TLS requests with a credential", "requests/s"),
+        ("flood", "Gateway, a request while a sandbox floods another process", "ms"),
+    ):
+        yield Measurement(f"gateway-{name}", title, unit, samples[name]["several"], "One process", samples[name]["one"])
+    title = "Gateway, a request while a sandbox floods the same process"
+    yield Measurement("gateway-shared", title, "ms", samples["flood"]["one"], "No flood", samples["idle"]["one"])
 
 
 def main() -> None:
     mib, rounds = map(int, sys.argv[1:])
     ca_pem = certificates.new_authority(None)
     with tempfile.TemporaryDirectory(prefix="hullbox-bench-") as directory:
-        _start_outer_namespace(Path(directory), ca_pem, mib)
+        _start_servers(Path(directory), enter_outer_namespace(Path(directory), ca_pem), mib)
         speeds = asyncio.run(_measure(Path(directory), ca_pem, Namespace.create(), mib, rounds))
     print(json.dumps(speeds), flush=True)
 
 
-def _start_outer_namespace(directory: Path, ca_pem: str, mib: int) -> None:
-    """Move this process into a new network namespace. In it, start a DNS server, the origin servers and socat."""
+def enter_outer_namespace(directory: Path, ca_pem: str) -> str:
+    """Move this process into a new network namespace, start a DNS server there, and return the origin's certificate."""
     linux.unshare(linux.CLONE_NEWNET)
-    programs.run("sh", "-c", f"ip link set lo up && ip address add {_ORIGIN_ADDRESS} dev lo")
-    origin_pem = certificates.issue_for(ca_pem, [_ORIGIN_NAME], timedelta(days=2))
+    programs.run("sh", "-c", f"ip link set lo up && ip address add {ORIGIN_ADDRESS} dev lo")
+    origin_pem = certificates.issue_for(ca_pem, [ORIGIN_NAME], timedelta(days=2))
     (directory / "roots.pem").write_text(certificates.certificate_of(ca_pem))
     (directory / "origin.pem").write_text(origin_pem)
-
-    forking = multiprocessing.get_context("fork")
     dns_socket = socket.socket(type=socket.SOCK_DGRAM)
-    dns_socket.bind((_ORIGIN_ADDRESS, 53))
-    forking.Process(target=_serve_dns, args=[dns_socket], daemon=True).start()
+    dns_socket.bind((ORIGIN_ADDRESS, 53))
+    multiprocessing.get_context("fork").Process(target=_serve_dns, args=[dns_socket], daemon=True).start()
+    return origin_pem
+
+
+def _start_servers(directory: Path, origin_pem: str, mib: int) -> None:
+    """Start the origin servers and socat."""
+    forking = multiprocessing.get_context("fork")
     for mode in _MODES:
         tls_context = certificates.server_context(origin_pem) if mode == "tls" else None
-        listener = socket.create_server((_ORIGIN_ADDRESS, _ORIGIN_PORTS[mode]))
+        listener = socket.create_server((ORIGIN_ADDRESS, _ORIGIN_PORTS[mode]))
         forking.Process(target=_serve_downloads, args=[listener, tls_context, mib], daemon=True).start()
         protocol = "OPENSSL" if mode == "tls" else "TCP"
         tls_options = f",verify=0,cert={directory}/origin.pem" if mode == "tls" else ""
         listening_end = f"{protocol}-LISTEN:{_SOCAT_PORTS[mode]},fork,reuseaddr{tls_options}"
-        connecting_end = f"{protocol}:{_ORIGIN_ADDRESS}:{_ORIGIN_PORTS[mode]}{tls_options}"
+        connecting_end = f"{protocol}:{ORIGIN_ADDRESS}:{_ORIGIN_PORTS[mode]}{tls_options}"
         subprocess.Popen([*_SOCAT, listening_end, connecting_end], stderr=subprocess.DEVNULL)
 
 
@@ -100,7 +118,7 @@ def _serve_dns(dns_socket: socket.socket) -> None:
     while True:
         query, sender = dns_socket.recvfrom(512)
         reply = dns.message.make_response(dns.message.from_wire(query))
-        reply.answer.append(dns.rrset.from_text(f"{_ORIGIN_NAME}.", 3600, "IN", "A", _ORIGIN_ADDRESS))
+        reply.answer.append(dns.rrset.from_text(f"{ORIGIN_NAME}.", 3600, "IN", "A", ORIGIN_ADDRESS))
         dns_socket.sendto(reply.to_wire(), sender)
 
 
@@ -125,25 +143,25 @@ async def _measure(
 ) -> dict[str, dict[str, list[float]]]:
     """Run the gateway for a sandbox's namespace, and return the speeds of each mode through it and through socat."""
     settings = Settings(
-        egress_resolvers=(_ORIGIN_ADDRESS,), egress_extra_roots_path=directory / "roots.pem", egress_proxy=None
+        egress_resolvers=(ORIGIN_ADDRESS,), egress_extra_roots_path=directory / "roots.pem", egress_proxy=None
     )
     listeners = namespace.take_listeners()
     with namespace.entered():
-        _redirect_to_gateway(listeners[-1].getsockname()[1])
+        redirect_to_gateway(listeners[-1].getsockname()[1])
         dns_client = socket.socket(type=socket.SOCK_DGRAM)
     with closing(GatewayState(directory / "gateway.db")) as state, dns_client:
         services = SharedServices(
-            OperatorRules(allow_private=[_ORIGIN_ADDRESS]),
+            OperatorRules(allow_private=[ORIGIN_ADDRESS]),
             UpstreamDialer(settings),
             LeafCertificateCache(ca_pem),
             state,
             settings.egress_mib_per_second * MIB,
         )
-        policy = NetworkPolicy(internet=False, allow=(_ORIGIN_NAME, f"{_ORIGIN_NAME}:{_ORIGIN_PORTS['passthrough']}"))
+        policy = NetworkPolicy(internet=False, allow=(ORIGIN_NAME, f"{ORIGIN_NAME}:{_ORIGIN_PORTS['passthrough']}"))
         gateway = SandboxListeners(PolicyEnforcer(services, "bench", "", Grant("bench", policy)), listeners)
         # The gateway allows an address only once the sandbox has looked up an allowed name that leads to it.
         dns_client.settimeout(30)
-        dns_client.sendto(dns.message.make_query(_ORIGIN_NAME, "A").to_wire(), (HOST_ADDRESS, 53))
+        dns_client.sendto(dns.message.make_query(ORIGIN_NAME, "A").to_wire(), (HOST_ADDRESS, 53))
         await asyncio.to_thread(dns_client.recv, 512)
 
         speeds: dict[str, dict[str, list[float]]] = {mode: {"gateway": [], "socat": []} for mode in _MODES}
@@ -155,10 +173,10 @@ async def _measure(
     return speeds
 
 
-def _redirect_to_gateway(gateway_port: int) -> None:
+def redirect_to_gateway(gateway_port: int) -> None:
     """Send this namespace's own connections to the origin through the gateway, as it does those of a guest."""
-    programs.run("ip", "route", "add", _ORIGIN_ADDRESS, "dev", TAP_NAME)
-    rule = f"ip daddr {_ORIGIN_ADDRESS} meta l4proto tcp dnat to {HOST_ADDRESS}:{gateway_port}"
+    programs.run("ip", "route", "add", ORIGIN_ADDRESS, "dev", TAP_NAME)
+    rule = f"ip daddr {ORIGIN_ADDRESS} meta l4proto tcp dnat to {HOST_ADDRESS}:{gateway_port}"
     programs.run("nft", f"table ip bench {{ chain out {{ type nat hook output priority -100; {rule}; }}; }}")
 
 
@@ -168,8 +186,8 @@ async def _download(directory: Path, namespace: Namespace | None, mode: str, mib
     scheme = "https" if mode == "tls" else "http"
     command = ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--retry", "3", "--retry-connrefused"]
     command += ["--output", "/dev/null", "--write-out", "%{size_download} %{speed_download}"]
-    command += ["--cacert", f"{directory}/roots.pem", "--resolve", f"{_ORIGIN_NAME}:{port}:{_ORIGIN_ADDRESS}"]
-    command.append(f"{scheme}://{_ORIGIN_NAME}:{port}/")
+    command += ["--cacert", f"{directory}/roots.pem", "--resolve", f"{ORIGIN_NAME}:{port}:{ORIGIN_ADDRESS}"]
+    command.append(f"{scheme}://{ORIGIN_NAME}:{port}/")
     with namespace.entered() if namespace else nullcontext():
         curl = subprocess.Popen(command, stdout=subprocess.PIPE)  # noqa: ASYNC220
     output, _ = await asyncio.to_thread(curl.communicate)

@@ -64,7 +64,7 @@ class Measurement:
     def _percentiles(self, samples: list[float]) -> dict[str, float]:
         if not samples:
             return {}
-        is_speed = self.unit == "MiB/s"
+        is_speed = self.unit.endswith("/s")
         return {f"p{rank}": round(percentile(samples, rank, is_speed=is_speed), 3) for rank in PERCENTILES}
 
 

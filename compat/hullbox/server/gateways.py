@@ -10,7 +10,10 @@ from hullbox.server.supervisor import ChildProcess
 
 
 def gateway_children(settings: Settings, config: ChildConfig) -> list[ChildProcess]:
-    return [ChildProcess("gateway", config)]
+    return [
+        ChildProcess("gateway", config.model_copy(update={"number": number}))
+        for number in range(settings.gateway_count)
+    ]
 
 
 def prepare_gateway(settings: Settings, config: ChildConfig) -> AbstractAsyncContextManager[None]:
@@ -21,4 +24,6 @@ def prepare_gateway(settings: Settings, config: ChildConfig) -> AbstractAsyncCon
     dialer = UpstreamDialer(settings)
     privileges.drop_root(settings.gateway_user, [Layout(settings.data_dir).gateway_state])
     in_cluster = config.membership is not None
-    return daemon.running(settings, dialer, config.endpoint, config.port, config.tls_pem, in_cluster=in_cluster)
+    return daemon.running(
+        settings, dialer, config.endpoint, config.port, config.tls_pem, in_cluster=in_cluster, number=config.number
+    )

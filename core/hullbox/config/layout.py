@@ -80,7 +80,7 @@ class Layout:
 
     @property
     def gateway_database(self) -> Path:
-        """This is the SQLite file of `hullbox.gateway.state`."""
+        """This is the SQLite file of `hullbox.gateway.state`, which all gateway processes share."""
         return self.gateway_state / "ledger.db"
 
     @property
@@ -158,6 +158,10 @@ class Layout:
     @property
     def gateway_socket(self) -> Path:
         return self.runtime / "gateway" / "gateway.sock"
+
+    def socket_of_gateway(self, number: int) -> Path:
+        """Return the socket of one gateway process. The first has `gateway_socket`, and the others are beside it."""
+        return self.gateway_socket.with_stem(f"gateway-{number}") if number else self.gateway_socket
 
     @property
     def relay_socket(self) -> Path:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from hullbox.domain.network.credential import RateLimit
 from hullbox.domain.network.egress import AuditRecord, Grant, ResolvedCredential, outcome_uid
-from hullbox.gateway.state import GatewayState, StateError
+from hullbox.gateway.state import GatewayState, StateBusyError, StateError
 from hullbox.gateway.token_bucket import TokenBucket
 from hullbox.gateway.traffic import TrafficCounter
 
@@ -27,6 +27,7 @@ class Auditor:
 
     In a flood, similar decisions are counted in one summary record. The use of a credential is never summarised.
     An outcome is summarised if its decision was, so there is never more than one for each other record.
+    Decisions and outcomes are also summarised while another gateway process hangs with the state's lock.
     `allowlist_entry` is always the entry that an allowlist would need for the traffic, if any entry could allow it.
     """
 
@@ -46,8 +47,7 @@ class Auditor:
         A record that cannot be stored is logged as lost.
         """
         record = self._new_record(kind, action, host, allowlist_entry, details)
-        if self._rate_by_action[action].take():
-            self._write([record])
+        if self._rate_by_action[action].take() and self._write([record]):
             return True
         self._summarise(self._summaries, (kind, action, host, allowlist_entry, details.get("rule")), record)
         return False
@@ -57,11 +57,9 @@ class Auditor:
     ) -> None:
         """Record how an attempt ended. One that ended before any decision counts against the rate of allowed events."""
         record = self._new_record("outcome", action, host, None, details)
-        if is_decision_listed:
-            record = replace(record, uid=outcome_uid(details["attempt_id"]))
-        if self._rate_by_action["allow"].take() if is_decision_listed is None else is_decision_listed:
-            self._write([record])
-        else:
+        listed = replace(record, uid=outcome_uid(details["attempt_id"])) if is_decision_listed else record
+        is_listed = self._rate_by_action["allow"].take() if is_decision_listed is None else is_decision_listed
+        if not (is_listed and self._write([listed])):
             key = (action, host, *map(details.get, ("port", "status", "reason")))
             self._summarise(self._outcome_summaries, key, record)
 
@@ -90,10 +88,11 @@ class Auditor:
             self._flush_timer.cancel()
             self._flush_timer = None
         summaries = [*self._summaries.values(), *self._outcome_summaries.values()]
+        if summaries and not self._write(summaries):
+            self._flush_soon()
+            return
         self._summaries.clear()
         self._outcome_summaries.clear()
-        if summaries:
-            self._write(summaries)
 
     def _summarise(self, summaries: dict[object, AuditRecord], key: object, record: AuditRecord) -> None:
         """Count the record in the summary with that key, which has the first one's fields and the totals of all."""
@@ -106,14 +105,21 @@ class Auditor:
             totals = {name: int(summary.details[name]) + amount for name, amount in amounts.items()}
             record = replace(summary, count=summary.count + 1, details={**summary.details, **totals})
         summaries[key] = record
+        self._flush_soon()
+
+    def _flush_soon(self) -> None:
         if self._flush_timer is None:
             self._flush_timer = asyncio.get_running_loop().call_later(_SUMMARY_SECONDS, self.flush)
 
-    def _write(self, records: list[AuditRecord]) -> None:
+    def _write(self, records: list[AuditRecord]) -> bool:
+        """Store the records, or log them as lost. Return false if the caller has to keep them for later instead."""
         try:
             self._state.write_records(records)
+        except StateBusyError:
+            return False
         except StateError as error:
             log.error("Lost %d audit record(s) of sandbox %s: %s", len(records), self._sandbox_id, error)
+        return True
 
     def _new_record(
         self, kind: str, action: str, host: str | None, allowlist_entry: str | None, details: Details

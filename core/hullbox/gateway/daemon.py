@@ -1,7 +1,7 @@
 """Wires the gateway process together, and serves the engine's calls over gRPC."""
 
 import asyncio
-import sqlite3
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
@@ -24,10 +24,11 @@ from hullbox.gateway.policy.services import operator_denial
 from hullbox.gateway.proxy import socks
 from hullbox.gateway.proxy.leaf_certificates import LeafCertificateCache
 from hullbox.gateway.proxy.upstream import UpstreamDialer
-from hullbox.gateway.state import GatewayState
+from hullbox.gateway.state import GatewayState, StateError
 from hullbox.host.files import MIB
 from hullbox.rpc import grants, wire
 from hullbox.rpc.cluster import ClusterClient
+from hullbox.rpc.gateway_group import process_for
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 from hullbox.rpc.handoff import HandoffClient
@@ -35,6 +36,7 @@ from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.controllers import Controllers
 from hullbox.tasks.locks import KeyedLocks
 
+log = logging.getLogger(__name__)
 Context = grpc.aio.ServicerContext[Any, Any]
 _BATCHING_SECONDS = 0.25
 _PURGE_SECONDS = 3600
@@ -43,7 +45,9 @@ _PURGE_SECONDS = 3600
 class GatewayService(gateway_pb2_grpc.GatewayServicer):
     """Serves the engine's calls, which proto/gateway.proto describes, and holds each attached sandbox's listeners."""
 
-    def __init__(self, services: SharedServices, worker: HandoffClient) -> None:
+    def __init__(self, services: SharedServices, worker: HandoffClient, number: int, process_count: int) -> None:
+        self._number = number
+        self._process_count = process_count
         self._services = services
         self._worker = worker
         self._sandboxes: dict[str, SandboxListeners] = {}
@@ -51,6 +55,10 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
         self._tasks = BackgroundTasks()
 
     async def Attach(self, request: pb.AttachRequest, context: Context) -> pb.AttachReply:
+        if process_for(request.sandbox_id, self._process_count) != self._number:
+            # Accepting it would tell the caller that a grant is in force while another process enforces an older one.
+            log.error("A caller disagrees about the number of gateway processes. Restart the server.")
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "Another gateway process serves that sandbox")
         grant, reply = grants.read_request(request)
         try:
             await self._tasks.finish(self._attach(request.sandbox_id, request.parent_id, grant))
@@ -84,24 +92,29 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
 
     async def Collect(self, request: pb.CollectRequest, context: Context) -> pb.CollectReply:
         if request.with_summaries:
-            for listeners in self._sandboxes.values():
-                listeners.enforcer.auditor.flush()
+            self._save_summaries()
         try:
             batch = self._services.state.next_records(request.received_through)
-        except sqlite3.Error as error:
+        except StateError as error:
             await context.abort(grpc.StatusCode.OUT_OF_RANGE, f"The gateway cannot read its audit records: {error}")
         last_number = batch[-1][0] if batch else 0
         return pb.CollectReply(records=[record for _, record in batch], through=last_number)
 
     async def CollectTraffic(self, request: pb.CollectTrafficRequest, context: Context) -> pb.CollectTrafficReply:
         if request.up_to_now:
-            for listeners in self._sandboxes.values():
-                listeners.enforcer.auditor.traffic.save()
+            self._save_traffic()
         try:
             batch = self._services.state.next_traffic(request.received_through)
-        except sqlite3.Error as error:
+        except StateError as error:
             await context.abort(grpc.StatusCode.OUT_OF_RANGE, f"The gateway cannot read its traffic counts: {error}")
         return pb.CollectTrafficReply(counts=[count for _, count in batch], through=batch[-1][0] if batch else 0)
+
+    async def Save(self, request: pb.SaveRequest, context: Context) -> pb.Empty:
+        if request.summaries:
+            self._save_summaries()
+        if request.traffic:
+            self._save_traffic()
+        return pb.Empty()
 
     async def Watch(self, request: pb.Empty, context: Context) -> AsyncIterator[pb.Empty]:
         has_new_records = self._services.state.has_new_records
@@ -113,6 +126,14 @@ class GatewayService(gateway_pb2_grpc.GatewayServicer):
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._detach, list(self._sandboxes)))
+
+    def _save_summaries(self) -> None:
+        for listeners in self._sandboxes.values():
+            listeners.enforcer.auditor.flush()
+
+    def _save_traffic(self) -> None:
+        for listeners in self._sandboxes.values():
+            listeners.enforcer.auditor.traffic.save()
 
     async def _attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> None:
         async with self._locks[sandbox_id]:
@@ -145,25 +166,32 @@ async def running(
     authority_pem: str,
     *,
     in_cluster: bool,
+    number: int,
 ) -> AsyncIterator[None]:
-    """Run the gateway until the context ends. `endpoint` and `own_port` are Hullbox's, which no guest may reach."""
+    """Run the gateway process with that number until the context ends.
+
+    `endpoint` and `own_port` are Hullbox's, which no guest may reach.
+    """
     layout = Layout(settings.data_dir)
+    process_count = settings.gateway_count
+    socket_path = layout.socket_of_gateway(number)
     operator = _operator_rules(settings, endpoint, own_port, in_cluster)
     async with AsyncExitStack() as undo:
-        state = undo.enter_context(closing(GatewayState(layout.gateway_database)))
+        state = undo.enter_context(closing(GatewayState(layout.gateway_database, is_shared=process_count > 1)))
         worker = undo.enter_context(closing(HandoffClient(layout.listeners_socket)))
         certificates = LeafCertificateCache(authority_pem)
         services = SharedServices(operator, dialer, certificates, state, settings.egress_mib_per_second * MIB)
         if in_cluster:
             relay = await undo.enter_async_context(wire.local_channel(layout.relay_socket))
             services = replace(services, cluster=ClusterClient(relay))
-        service = GatewayService(services, worker)
+        service = GatewayService(services, worker, number, process_count)
         undo.push_async_callback(service.close)
-        await undo.enter_async_context(purging(state))
+        if number == 0:
+            await undo.enter_async_context(purging(state))
         server = grpc.aio.server(options=wire.CHANNEL_OPTIONS)
         gateway_pb2_grpc.add_GatewayServicer_to_server(service, server)
-        server.add_insecure_port(f"unix:{layout.gateway_socket}")
-        layout.gateway_socket.chmod(0o660)
+        server.add_insecure_port(f"unix:{socket_path}")
+        socket_path.chmod(0o660)
         await server.start()
         undo.push_async_callback(server.stop, None)
         yield

@@ -13,6 +13,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
 from hullbox.host.lease import LeaseFile
 from hullbox.relay.forwarding import RpcForwarder
+from hullbox.relay.gateways import GatewayGroupService
 from hullbox.relay.kubernetes import KubernetesNode
 from hullbox.relay.lease import LeaseRenewer
 from hullbox.relay.lease_guard import LeaseGuard
@@ -20,7 +21,8 @@ from hullbox.relay.service import RelayService
 from hullbox.rpc import mutual_tls, wire
 from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.gateway import GatewayClient
-from hullbox.rpc.generated import cluster_pb2_grpc
+from hullbox.rpc.gateway_group import GatewayGroup, local_channels
+from hullbox.rpc.generated import cluster_pb2_grpc, gateway_pb2_grpc
 from hullbox.rpc.handoff import HandoffClient
 from hullbox.rpc.worker import WorkerClient
 from hullbox.tasks.controllers import Controllers
@@ -43,7 +45,7 @@ async def running(
     lease_guard = LeaseGuard(lease_number, lease_file)
     async with AsyncExitStack() as undo:
         worker_channel = await undo.enter_async_context(wire.local_channel(layout.worker_socket))
-        gateway_channel = await undo.enter_async_context(wire.local_channel(layout.gateway_socket))
+        gateway_channels = await undo.enter_async_context(local_channels(settings))
         replica_channel = await undo.enter_async_context(credentials.channel(settings.api_address, mutual_tls.API))
         handoff = undo.enter_context(closing(HandoffClient(layout.handoff_socket)))
         worker = WorkerClient(worker_channel)
@@ -51,7 +53,12 @@ async def running(
 
         server_for_replicas = credentials.server(settings.cluster_listen)
         cluster_pb2_grpc.add_RelayServicer_to_server(RelayService(handoff, lease_guard), server_for_replicas)
-        inward_routes = {"/hullbox.worker.v1.Worker/": worker_channel, "/hullbox.gateway.v1.Gateway/": gateway_channel}
+        inward_routes = {"/hullbox.worker.v1.Worker/": worker_channel}
+        if len(gateway_channels) == 1:
+            inward_routes["/hullbox.gateway.v1.Gateway/"] = gateway_channels[0]
+        else:
+            gateways = GatewayGroupService(GatewayGroup(gateway_channels), lease_guard)
+            gateway_pb2_grpc.add_GatewayServicer_to_server(gateways, server_for_replicas)
         server_for_replicas.add_generic_rpc_handlers([RpcForwarder(inward_routes, lease_guard)])
 
         # The gateway has no credentials for the cluster, and may make this one call through ours.
@@ -71,7 +78,7 @@ async def running(
             yield renewer
         finally:
             if await _drain(renewer, settings.drain_timeout_seconds):
-                await _wait_for_audit_collection(GatewayClient(gateway_channel))
+                await _wait_for_audit_collection(GatewayClient(*gateway_channels))
                 await controllers.stop()
                 await server_for_replicas.stop(None)
                 with suppress(HullboxError):  # If the lease cannot be given up, it runs out.

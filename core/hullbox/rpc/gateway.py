@@ -1,19 +1,19 @@
 """Lets the engine call a gateway. `proto/gateway.proto` defines the calls."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from enum import Enum, auto
 
 import grpc
 from pydantic import TypeAdapter
 
-from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError, UnavailableError
 from hullbox.domain.metering.traffic import TrafficCount
 from hullbox.domain.network.egress import AuditRecord, Grant
 from hullbox.domain.network.host_service import ServiceTarget
 from hullbox.rpc import grants, wire
+from hullbox.rpc.gateway_group import GatewayGroup, local_channels
 from hullbox.rpc.generated import gateway_pb2 as pb
 from hullbox.rpc.generated import gateway_pb2_grpc
 
@@ -35,11 +35,12 @@ class Attachment(Enum):
 class GatewayClient:
     """Calls one worker's gateway. Every call may be repeated, and one that fails raises `UnavailableError`.
 
+    It takes a channel to each of the gateway's processes, or one to a relay.
     `is_local` is false if the channel leads to a relay, which then does the waiting for a gateway that is restarting.
     """
 
-    def __init__(self, channel: grpc.aio.Channel, *, is_local: bool = True) -> None:
-        self._stub = gateway_pb2_grpc.GatewayStub(channel)
+    def __init__(self, *channels: grpc.aio.Channel, is_local: bool = True) -> None:
+        self._stub = GatewayGroup(channels) if len(channels) > 1 else gateway_pb2_grpc.GatewayStub(channels[0])
         self._is_local = is_local
 
     async def attach(self, sandbox_id: str, parent_id: str, grant: Grant) -> Attachment:
@@ -105,15 +106,20 @@ class GatewayClient:
     async def watch(self) -> AsyncIterator[None]:
         """Yield when the gateway is up, and then whenever it has new audit records. Raise when it goes down."""
         with wire.translate_errors(_gateway_error):
-            async for _ in wire.stream_replies(self._stub.Watch(pb.Empty(), wait_for_ready=True)):
-                yield
+            if isinstance(self._stub, GatewayGroup):
+                notifications = self._stub.notifications()
+            else:
+                notifications = wire.stream_replies(self._stub.Watch(pb.Empty(), wait_for_ready=True))
+            async with aclosing(notifications):
+                async for _ in notifications:
+                    yield
 
 
 @asynccontextmanager
 async def local_gateway(settings: Settings) -> AsyncIterator[GatewayClient]:
     """Yield a client for the gateway of this machine."""
-    async with wire.local_channel(Layout(settings.data_dir).gateway_socket) as channel:
-        yield GatewayClient(channel)
+    async with local_channels(settings) as channels:
+        yield GatewayClient(*channels)
 
 
 def _gateway_error(failure: grpc.aio.AioRpcError) -> HullboxError:

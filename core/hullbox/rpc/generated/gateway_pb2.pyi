@@ -261,6 +261,28 @@ class CollectReply(_message.Message):
 Global___CollectReply: _TypeAlias = CollectReply  # noqa: Y015
 
 @_typing.final
+class SaveRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUMMARIES_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
+    summaries: _builtins.bool
+    traffic: _builtins.bool
+    def __init__(
+        self,
+        *,
+        summaries: _builtins.bool = ...,
+        traffic: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["summaries", b"summaries", "traffic", b"traffic"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SaveRequest: _TypeAlias = SaveRequest  # noqa: Y015
+
+@_typing.final
 class CollectTrafficRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

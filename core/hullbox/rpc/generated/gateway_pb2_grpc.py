@@ -69,6 +69,11 @@ class GatewayStub:
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficRequest.SerializeToString,
                 response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficReply.FromString,
                 _registered_method=True)
+        self.Save = channel.unary_unary(
+                '/hullbox.gateway.v1.Gateway/Save',
+                request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.SaveRequest.SerializeToString,
+                response_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.FromString,
+                _registered_method=True)
         self.Watch = channel.unary_stream(
                 '/hullbox.gateway.v1.Gateway/Watch',
                 request_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.SerializeToString,
@@ -126,6 +131,14 @@ class GatewayServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Save(self, request, context):
+        """Stores what this process is still counting, so that another process of the machine can hand it over.
+        Only callers on the same machine use this.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Watch(self, request, context):
         """Replies at once, and again whenever there are new audit records or counts of traffic.
         """
@@ -170,6 +183,11 @@ def add_GatewayServicer_to_server(servicer, server):
                     servicer.CollectTraffic,
                     request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficRequest.FromString,
                     response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficReply.SerializeToString,
+            ),
+            'Save': grpc.unary_unary_rpc_method_handler(
+                    servicer.Save,
+                    request_deserializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.SaveRequest.FromString,
+                    response_serializer=hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.SerializeToString,
             ),
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
@@ -366,6 +384,33 @@ class Gateway:
             '/hullbox.gateway.v1.Gateway/CollectTraffic',
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficRequest.SerializeToString,
             hullbox_dot_rpc_dot_generated_dot_gateway__pb2.CollectTrafficReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Save(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hullbox.gateway.v1.Gateway/Save',
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.SaveRequest.SerializeToString,
+            hullbox_dot_rpc_dot_generated_dot_gateway__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

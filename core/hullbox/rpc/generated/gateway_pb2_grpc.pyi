@@ -43,6 +43,10 @@ class GatewayStub:
     """The oldest audit records that the engine has not confirmed."""
     CollectTraffic: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CollectTrafficRequest, _gateway_pb2.CollectTrafficReply]
     """The counts of sandboxes' traffic that have grown since the engine last confirmed them."""
+    Save: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.SaveRequest, _gateway_pb2.Empty]
+    """Stores what this process is still counting, so that another process of the machine can hand it over.
+    Only callers on the same machine use this.
+    """
     Watch: _grpc.UnaryStreamMultiCallable[_gateway_pb2.Empty, _gateway_pb2.Empty]
     """Replies at once, and again whenever there are new audit records or counts of traffic."""
 
@@ -61,6 +65,10 @@ class GatewayAsyncStub(GatewayStub):
     """The oldest audit records that the engine has not confirmed."""
     CollectTraffic: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CollectTrafficRequest, _gateway_pb2.CollectTrafficReply]  # type: ignore[assignment]
     """The counts of sandboxes' traffic that have grown since the engine last confirmed them."""
+    Save: _aio.UnaryUnaryMultiCallable[_gateway_pb2.SaveRequest, _gateway_pb2.Empty]  # type: ignore[assignment]
+    """Stores what this process is still counting, so that another process of the machine can hand it over.
+    Only callers on the same machine use this.
+    """
     Watch: _aio.UnaryStreamMultiCallable[_gateway_pb2.Empty, _gateway_pb2.Empty]  # type: ignore[assignment]
     """Replies at once, and again whenever there are new audit records or counts of traffic."""
 
@@ -118,6 +126,16 @@ class GatewayServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.CollectTrafficReply, _abc.Awaitable[_gateway_pb2.CollectTrafficReply]]:
         """The counts of sandboxes' traffic that have grown since the engine last confirmed them."""
+
+    @_abc_1.abstractmethod
+    def Save(
+        self,
+        request: _gateway_pb2.SaveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.Empty, _abc.Awaitable[_gateway_pb2.Empty]]:
+        """Stores what this process is still counting, so that another process of the machine can hand it over.
+        Only callers on the same machine use this.
+        """
 
     @_abc_1.abstractmethod
     def Watch(
