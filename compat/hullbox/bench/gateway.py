@@ -67,8 +67,7 @@ def measure_gateway(target: Target, sizes: SampleSizes) -> Iterator[Measurement]
     with run_module("gateway_processes", str(count), str(sizes.slow_rounds), str(sizes.rounds)) as line:
         samples = json.loads(line)
     for name, title, unit in (
-        ("requests", f"Gateway with {count} processes, TLS requests", "requests/s"),
-        ("credentials", f"Gateway with {count} processes, TLS requests with a credential", "requests/s"),
+        ("requests", f"Gateway with {count} processes, TLS requests with a credential", "requests/s"),
         ("flood", "Gateway, a request while a sandbox floods another process", "ms"),
     ):
         yield Measurement(f"gateway-{name}", title, unit, samples[name]["several"], "One process", samples[name]["one"])

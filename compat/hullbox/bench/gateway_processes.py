@@ -2,7 +2,7 @@
 
 Like `gateway`, this runs as a child process with no route to any real network. It takes PROCESSES, ROUNDS and REQUESTS,
 and prints the samples as JSON. The gateways are the real ones, and get their sandboxes and hand over their audit
-records through the real calls. A sandbox is a network namespace, in which a process of `gateway_clients` sends requests.
+records through the real calls. A sandbox is a network namespace, in which one of `gateway_clients` sends requests.
 """
 
 import asyncio
@@ -39,15 +39,12 @@ _SANDBOXES_PER_PROCESS = 6
 _CONNECTIONS_PER_SANDBOX = 4
 _FLOOD_CONNECTIONS = 64
 _ROUND_SECONDS = 1.0
-_MAX_WARM_UP_ROUNDS = 60
-_LISTED_REQUESTS = 2000
-"""After this many requests, a sandbox's audit records are summaries, unless the requests carry a credential."""
 _POLICY = NetworkPolicy(internet=False, allow=(ORIGIN_NAME,))
 _CREDENTIAL = ResolvedCredential(
     "id", "key", Scope.TEAM, 1, "bench-value", (Binding((ORIGIN_NAME,)),), {"id": RateLimit(10**9, 60)}
 )
-_PLAIN_GRANT = Grant("bench", _POLICY)
-_GRANT_WITH_CREDENTIAL = Grant("bench", _POLICY, credentials=(Injection("X-Key", _CREDENTIAL.value, (_CREDENTIAL,)),))
+# A request with a credential is the worst case for the shared file: it is charged, and its records are never merged.
+_GRANT = Grant("bench", _POLICY, credentials=(Injection("X-Key", _CREDENTIAL.value, (_CREDENTIAL,)),))
 
 
 class _Machine:
@@ -85,31 +82,28 @@ class _Machine:
         """Do what the worker and the engine do for gateways: hand over listeners, and collect audit records."""
         async with (
             handoff.serve(self._layout.listeners_socket, lambda sandbox_id: self._listeners.pop(sandbox_id, [])),
-            local_gateway(self._settings) as self._gateway,
+            local_gateway(self._settings) as gateway,
         ):
-            await self.grant(_PLAIN_GRANT)
-            collecting = asyncio.create_task(_collect(self._gateway))
+            for sandbox_id in self._sandbox_ids:
+                await gateway.attach(sandbox_id, "", _GRANT)
+            collecting = asyncio.create_task(_collect(gateway))
             yield
             if collecting.done():
                 collecting.result()
             collecting.cancel()
 
-    async def grant(self, grant: Grant) -> None:
-        for sandbox_id in self._sandbox_ids:
-            await self._gateway.attach(sandbox_id, "", grant)
-
-    async def warm_up(self) -> None:
-        """Send requests until the sandboxes' audit records are summaries, as they are under any lasting load."""
-        totals = dict.fromkeys(self.clients, 0)
-        for _ in range(_MAX_WARM_UP_ROUNDS):
-            cold = [client for client, total in totals.items() if total < _LISTED_REQUESTS]
-            if not cold:
-                return
-            for client, (count, _) in zip(cold, await _load(cold), strict=True):
-                totals[client] += count
-
     async def requests_per_second(self) -> float:
-        results = await _load(self.clients)
+        """Have all the sandboxes send requests for one round."""
+        for client in self.clients:
+            client.start_load(_CONNECTIONS_PER_SANDBOX)
+        for client in self.clients:
+            await client.wait_until_connected()
+        for client in self.clients:
+            client.go()
+        await asyncio.sleep(_ROUND_SECONDS)
+        for client in self.clients:
+            client.stop()
+        results = [await client.load_result() for client in self.clients]
         return sum(count for count, _ in results) / max(seconds for _, seconds in results)
 
 
@@ -161,32 +155,13 @@ async def _collect(gateway: GatewayClient) -> None:
             _, through = await gateway.collect(through, with_summaries=False)
 
 
-async def _load(clients: list[Client]) -> list[tuple[int, float]]:
-    """Have the clients send requests together for one round. Return each one's count, and the seconds that it took."""
-    for client in clients:
-        client.start_load(_CONNECTIONS_PER_SANDBOX)
-    for client in clients:
-        await client.wait_until_connected()
-    for client in clients:
-        client.go()
-    await asyncio.sleep(_ROUND_SECONDS)
-    for client in clients:
-        client.stop()
-    return [await client.load_result() for client in clients]
-
-
 async def _measure(machines: dict[str, _Machine], rounds: int, requests: int) -> dict[str, dict[str, list[float]]]:
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     async with AsyncExitStack() as undo:
         for machine in machines.values():
             await undo.enter_async_context(machine.running())
-            if rounds > 1:
-                await machine.warm_up()
-        for name, grant in (("requests", _PLAIN_GRANT), ("credentials", _GRANT_WITH_CREDENTIAL)):
-            for _, (size, machine) in itertools.product(range(rounds), machines.items()):
-                await machine.grant(grant)
-                samples[name][size].append(await machine.requests_per_second())
         for _, (size, machine) in itertools.product(range(rounds), machines.items()):
+            samples["requests"][size].append(await machine.requests_per_second())
             flooder, neighbour = machine.clients[:2]
             samples["idle"][size] += await neighbour.time_requests(requests)
             flooder.start_load(_FLOOD_CONNECTIONS)
