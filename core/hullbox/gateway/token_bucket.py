@@ -12,6 +12,7 @@ class TokenBucket:
         self._burst = burst
         self._tokens = burst
         self._refilled_at = time.monotonic()
+        self._turn = asyncio.Lock()
 
     def take(self) -> bool:
         """Take one token if there is one, and return whether there was."""
@@ -24,11 +25,15 @@ class TokenBucket:
     async def spend(self, amount: float = 1) -> None:
         """Take the tokens, and wait until any debt is repaid.
 
-        This always lets other tasks run, so that one busy sandbox cannot keep the event loop to itself.
+        Callers pass one at a time, and each lets other tasks run. So however many connections a sandbox keeps busy,
+        the work that it adds to one pass of the event loop stays small.
         """
         self._refill()
         self._tokens -= amount
-        await asyncio.sleep(max(-self._tokens / self._per_second, 0))
+        if self._tokens < 0:
+            await asyncio.sleep(-self._tokens / self._per_second)
+        async with self._turn:
+            await asyncio.sleep(0)
 
     def _refill(self) -> None:
         now = time.monotonic()

@@ -16,7 +16,7 @@ def clock(monkeypatch):
         clock.now += seconds
 
     monkeypatch.setattr(token_bucket, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(token_bucket, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(token_bucket, "asyncio", SimpleNamespace(sleep=sleep, Lock=asyncio.Lock))
     return clock
 
 
@@ -38,3 +38,12 @@ def test_tokens_come_back_at_the_rate(clock):
     for seconds, expected in ((0, 3), (1, 2), (100, 3)):
         clock.now += seconds
         assert sum(lookups.take() for _ in range(10)) == expected
+
+
+async def test_a_sandbox_with_many_connections_does_not_crowd_out_one_with_a_single_connection():
+    busy, quiet = (token_bucket.TokenBucket(per_second=1000, burst=1000) for _ in range(2))
+    crowd = [asyncio.create_task(busy.spend()) for _ in range(64)]
+    for _ in range(10):
+        await quiet.spend()
+    assert 0 < sum(task.done() for task in crowd) <= 10
+    await asyncio.gather(*crowd)
