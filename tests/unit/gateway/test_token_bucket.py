@@ -40,7 +40,7 @@ def test_tokens_come_back_at_the_rate(clock):
         assert sum(lookups.take() for _ in range(10)) == expected
 
 
-async def test_a_sandbox_with_many_connections_does_not_crowd_out_one_with_a_single_connection():
+async def test_a_sandbox_with_many_connections_does_not_crowd_out_one_with_a_single_connection(runner):
     busy, quiet = (token_bucket.TokenBucket(per_second=1000, burst=1000) for _ in range(2))
     crowd = [asyncio.create_task(busy.spend()) for _ in range(64)]
     for _ in range(10):
