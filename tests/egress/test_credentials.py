@@ -313,8 +313,11 @@ def test_changes_reach_open_connections(server, guest, world):
         assert sent(world)[-2:] == [f"Bearer {first}", "Bearer second-value"]
 
         guest.allow("sa.test", "e.test")
-        gateway = server.child("gateway")
-        assert {link.raddr.ip for link in gateway.net_connections("tcp") if link.raddr} == {"198.51.100.12", ECHO}
+        gateways = [one for one in psutil.Process(server.process.pid).children() if one.cmdline()[-1:] == ["gateway"]]
+        assert {link.raddr.ip for one in gateways for link in one.net_connections("tcp") if link.raddr} == {
+            "198.51.100.12",
+            ECHO,
+        }
         server.request("DELETE", "/v1/credentials/key")
         world.released.set()
         assert [b"last" in rest_of(link) for link in (download, websocket, raw, keyed)] == [False] * 4

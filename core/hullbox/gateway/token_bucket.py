@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+_CALLERS_AT_ONCE = 4
+
 
 class TokenBucket:
     """Gains tokens at a steady rate, and holds at most `burst` of them."""
@@ -12,7 +14,7 @@ class TokenBucket:
         self._burst = burst
         self._tokens = burst
         self._refilled_at = time.monotonic()
-        self._turn = asyncio.Lock()
+        self._turn = asyncio.Semaphore(_CALLERS_AT_ONCE)
 
     def take(self) -> bool:
         """Take one token if there is one, and return whether there was."""
@@ -25,8 +27,8 @@ class TokenBucket:
     async def spend(self, amount: float = 1) -> None:
         """Take the tokens, and wait until any debt is repaid.
 
-        Callers pass one at a time, and each lets other tasks run. So however many connections a sandbox keeps busy,
-        the work that it adds to one pass of the event loop stays small.
+        Only a few callers pass at a time, and each lets other tasks run. So however many connections a sandbox keeps
+        busy, the work that it adds to one pass of the event loop stays small.
         """
         self._refill()
         self._tokens -= amount
