@@ -50,6 +50,7 @@ class Installation:
     def settings(self, **values):
         """Return the default settings with these changes, whatever the environment says."""
         defaults = {name: field.default for name, field in Settings.model_fields.items()}
+        defaults["gateway_processes"] = 1  # There is one in-memory gateway, however many cores the machine has.
         values |= {"data_dir": self.directory, "database_url": self.database_url}
         return Settings.model_construct(**defaults | values)
 

@@ -129,5 +129,9 @@ class InMemoryGateway(Process):
         counts = [_TRAFFIC_COUNT.dump_json(self.unconfirmed_traffic[number]) for number in numbers]
         return pb.CollectTrafficReply(counts=counts, through=max(numbers, default=0))
 
+    @unary
+    def Save(self, request):
+        return pb.Empty()  # This gateway holds nothing back.
+
     async def Watch(self, request, context):
         await self.watch(context, pb.Empty())

@@ -74,6 +74,7 @@ def _settings(data_dir, **values):
     """Return the defaults with these changes, whatever the environment says."""
     assert values.keys() <= Settings.model_fields.keys()
     defaults = {name: field.default for name, field in Settings.model_fields.items()}
+    defaults["gateway_processes"] = 1  # There is one in-memory gateway, however many cores the machine has.
     return Settings.model_construct(**defaults | values | {"data_dir": data_dir})
 
 
