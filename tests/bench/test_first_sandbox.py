@@ -2,8 +2,8 @@
 
 import pytest
 
-from hullbox.bench.first_sandbox import measure_first_sandbox
 from hullbox.bench.results import BRIEF
+from hullbox.bench.server.first_sandbox import measure_first_sandbox
 from hullbox.bench.target import Target
 from hullbox.config.settings import load_settings
 

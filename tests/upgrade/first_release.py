@@ -26,7 +26,8 @@ pip_install "$PWD/venv" --no-build-isolation ./source
 def without_later_settings():
     """The first release refuses a setting that it does not know."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("HULLBOX_CODE_INTERPRETER")
+        for name in ("CODE_INTERPRETER", "FRONT_END_PROCESSES", "GATEWAY_PROCESSES"):
+            patch.delenv(f"HULLBOX_{name}")
         yield
 
 

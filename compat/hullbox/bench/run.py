@@ -9,20 +9,21 @@ from typing import Any
 import httpx
 from e2b import AuthenticationException, BuildException, SandboxException
 
-from hullbox.bench import latency
-from hullbox.bench.checkpoints import measure_checkpoints
-from hullbox.bench.create_cpu import measure_create_cpu
-from hullbox.bench.density import measure_density
-from hullbox.bench.footprint import measure_footprint
-from hullbox.bench.front_ends import measure_front_ends
-from hullbox.bench.gateway import measure_gateway
-from hullbox.bench.pages import measure_pages
-from hullbox.bench.requests import measure_flood, measure_request_cpu
+from hullbox.bench.gateway.throughput import measure_gateway
 from hullbox.bench.results import Measurement, SampleSizes
-from hullbox.bench.scale import measure_scale
+from hullbox.bench.sandboxes import latency
+from hullbox.bench.sandboxes.checkpoints import measure_checkpoints
+from hullbox.bench.sandboxes.create_cpu import measure_create_cpu
+from hullbox.bench.sandboxes.density import measure_density
+from hullbox.bench.sandboxes.requests import measure_flood, measure_request_cpu
+from hullbox.bench.sandboxes.timeline import measure_timeline
+from hullbox.bench.sandboxes.transfers import measure_transfers
+from hullbox.bench.server.first_sandbox import measure_first_sandbox
+from hullbox.bench.server.footprint import measure_footprint
+from hullbox.bench.server.front_ends import measure_front_ends
+from hullbox.bench.server.pages import measure_pages
+from hullbox.bench.server.scale import measure_scale
 from hullbox.bench.target import Target
-from hullbox.bench.timeline import measure_timeline
-from hullbox.bench.transfers import measure_transfers
 from hullbox.domain.errors import HostError
 from hullbox.host import kvm, programs
 from hullbox.images.cache import Progress
@@ -45,12 +46,24 @@ _PARTS: dict[str, Callable[[Target, SampleSizes], Iterator[Measurement]]] = {
     "scale": measure_scale,
     "footprint": measure_footprint,
     "pages": measure_pages,
+    "first-sandbox": measure_first_sandbox,
 }
-_PARTS_FOR_ROOT = ("create-cpu", "request-cpu", "front-ends", "gateway", "scale", "pages", "footprint", "density")
+_PARTS_ON_REQUEST = ("first-sandbox",)
+_PARTS_FOR_ROOT = (
+    "create-cpu",
+    "request-cpu",
+    "front-ends",
+    "gateway",
+    "scale",
+    "pages",
+    "footprint",
+    "density",
+    "first-sandbox",
+)
 
 
 def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Progress) -> dict[str, Any]:
-    """Run the parts named in `only`, or all if it is empty, and return the report.
+    """Run the parts named in `only`, or the usual ones if it is empty, and return the report.
 
     Once there is a result to report, a part that fails is listed as skipped instead of ending the run.
     """
@@ -60,7 +73,7 @@ def run(target: Target, sizes: SampleSizes, only: Collection[str], progress: Pro
     summaries: list[dict[str, Any]] = []
     skipped = {}
     for name, measure in _PARTS.items():
-        if only and name not in only:
+        if name not in only and (only or name in _PARTS_ON_REQUEST):
             continue
         try:
             if reason := _reason_to_skip(name, target):

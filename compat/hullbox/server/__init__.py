@@ -6,7 +6,7 @@ A server runs in one of three modes, and each has a module that reads from top t
 - `cluster_worker` is a machine that runs VMs for a cluster (`hullbox worker`).
 - `replica` is one of a cluster's API servers (`hullbox serve --role api`).
 
-A replica is a single process. The other two modes run as root, prepare the host, and then become a `supervisor`, which
+A replica is a single process. The other two modes run as root, prepare the host, and then become a supervisor, which
 starts the child processes of each role as `python -m hullbox.server.child ROLE`:
 
     role       runs as              standalone   cluster worker   job
@@ -16,9 +16,8 @@ starts the child processes of each role as `python -m hullbox.server.child ROLE`
     relay      the service account               yes              holds the lease and takes the replicas' calls
     watchdog   root                              yes              freezes the VMs before the lease ends
 
-`child` is a child's entry point, and `child_protocol` is what it and the supervisor say to each other. `roles` says
-what each role runs and when it gives up root. To serve something new on the API's port, change `front_end`.
-A large host has several processes for two of the roles, which `front_ends` and `gateways` describe.
+`child` is a child's entry point, and `children` has the supervisor and the roles. To serve something new on the API's
+port, change `front_end`.
 
 The modes share the rest: `data_directory` locks and versions the data directory, `host_preparation` creates and mounts
 what is in it, `listeners` binds the ports, `tls` provides certificates, and `process` and `logs` configure a process.

@@ -1,7 +1,7 @@
 """Runs each process that the supervisor starts, as `python -m hullbox.server.child ROLE`.
 
 A child exits at once when its standard input closes, since that means that the supervisor was killed. Only the
-watchdog stays. `child_protocol` describes the rest of the exchange, and `roles` what each child runs.
+watchdog stays. `children.protocol` describes the rest of the exchange, and `children.roles` what each child runs.
 """
 
 import asyncio
@@ -16,8 +16,9 @@ import uvloop
 from hullbox.client.error_text import describe_error
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
-from hullbox.server import logs, roles
-from hullbox.server.child_protocol import READY, ChildConfig
+from hullbox.server import logs
+from hullbox.server.children import roles
+from hullbox.server.children.protocol import READY, ChildConfig
 from hullbox.server.process import configure_grpc
 from hullbox.server.tracing import switch as tracing
 

@@ -19,10 +19,10 @@ from hullbox.rpc.cluster import ClusterClient
 from hullbox.rpc.generated.cluster_pb2 import JoinReply, JoinRequest
 from hullbox.rpc.mutual_tls import TlsCredentials
 from hullbox.server import data_directory, host_preparation, logs, process
-from hullbox.server.child_protocol import ChildConfig, settings_without_database
-from hullbox.server.gateways import gateway_children
+from hullbox.server.children.gateways import gateway_children
+from hullbox.server.children.protocol import ChildConfig, settings_without_database
+from hullbox.server.children.supervisor import ChildProcess, supervise
 from hullbox.server.listeners import bind_metrics, descriptors_of
-from hullbox.server.supervisor import ChildProcess, supervise
 from hullbox.server.tracing import switch as tracing
 from hullbox.worker.daemon import assemble
 from hullbox.worker.storage.filesystem import Storage

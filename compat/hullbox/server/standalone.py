@@ -12,11 +12,11 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
 from hullbox.host import certificates, files, kvm, privileges
 from hullbox.server import data_directory, host_preparation, logs, process, tls
-from hullbox.server.child_protocol import ChildConfig, settings_without_database
-from hullbox.server.front_ends import FrontEnds
-from hullbox.server.gateways import gateway_children
+from hullbox.server.children.front_ends import FrontEnds
+from hullbox.server.children.gateways import gateway_children
+from hullbox.server.children.protocol import ChildConfig, settings_for_children, settings_without_database
+from hullbox.server.children.supervisor import Child, ChildProcess, supervise
 from hullbox.server.listeners import Listeners, bind_front_end, descriptors_of
-from hullbox.server.supervisor import Child, ChildProcess, supervise
 from hullbox.server.tls_reload import CertificateWatcher, SharedCertificate
 from hullbox.server.tracing import switch as tracing
 
@@ -117,7 +117,7 @@ def _children(
     gateway_config = common_config.model_copy(update={"tls_pem": egress_ca})
     front_end_config = common_config.model_copy(
         update={
-            "settings": settings.model_dump(mode="json"),
+            "settings": settings_for_children(settings),
             "certificate_file": certificate.descriptor,
             "listeners": descriptors_of(listeners.api),
             "metrics_listeners": descriptors_of(listeners.metrics),

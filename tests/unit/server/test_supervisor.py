@@ -12,10 +12,10 @@ import pytest
 
 from hullbox.config.endpoint import Endpoint
 from hullbox.domain.errors import HostError
-from hullbox.server import supervisor
-from hullbox.server.child_protocol import ChildConfig
-from hullbox.server.front_ends import FrontEnds
-from hullbox.server.supervisor import ChildProcess, supervise
+from hullbox.server.children import supervisor
+from hullbox.server.children.front_ends import FrontEnds
+from hullbox.server.children.protocol import ChildConfig
+from hullbox.server.children.supervisor import ChildProcess, supervise
 
 CHILD = """#!/bin/bash
 role=${!#}

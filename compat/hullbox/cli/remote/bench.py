@@ -35,7 +35,8 @@ _HEADINGS = ("MEASURE", "UNIT", "P50", "P90", "P99", "BASELINE P50", "RATIO P50"
     multiple=True,
     metavar="PART",
     help="Run only this part: create, create-cpu, first-echo, echo, timeline, request-cpu, flood, transfers, suspend, "
-    "checkpoints, gateway, scale, pages, footprint or density. May be repeated.",
+    "checkpoints, front-ends, gateway, scale, pages, footprint, density or first-sandbox. The last runs only if it is "
+    "named. May be repeated.",
 )
 @click.option("--brief", is_flag=True, help="Take very few samples. This only shows that the benchmark works.")
 @json_option

@@ -60,7 +60,7 @@ def cpu_meter(target: Target) -> Iterator[CpuMeter]:
     """Yield a meter for the server, which must be on this machine. This needs root."""
     assert target.settings
     server = _ServerCgroup(Layout(target.settings.data_dir))
-    with run_module("floor_server") as line, server.counting():
+    with run_module("baselines.floor_server") as line, server.counting():
         url, pid = line.split()
         floor = HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT_SECONDS)
         try:

@@ -2,7 +2,7 @@
 
 Like `gateway`, this runs as a child process with no route to any real network. It takes PROCESSES, ROUNDS and REQUESTS,
 and prints the samples as JSON. The gateways are the real ones, and get their sandboxes and hand over their audit
-records through the real calls. A sandbox is a network namespace, in which one of `gateway_clients` sends requests.
+records through the real calls. A sandbox is a network namespace, in which one of `clients` sends requests.
 """
 
 import asyncio
@@ -18,9 +18,9 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from hullbox.bench import gateway_clients
-from hullbox.bench.gateway import ORIGIN_ADDRESS, ORIGIN_NAME, enter_outer_namespace, redirect_to_gateway
-from hullbox.bench.gateway_clients import Client
+from hullbox.bench.gateway import clients
+from hullbox.bench.gateway.clients import Client
+from hullbox.bench.gateway.throughput import ORIGIN_ADDRESS, ORIGIN_NAME, enter_outer_namespace, redirect_to_gateway
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
@@ -66,7 +66,7 @@ class _Machine:
         self._layout.gateway_state.mkdir(parents=True)
         self._layout.gateway_socket.parent.mkdir(parents=True)
         for number in range(process_count):
-            gateway_clients.fork(_run_gateway, self._settings, ca_pem, number)
+            clients.fork(_run_gateway, self._settings, ca_pem, number)
         self._listeners: dict[str, list[socket.socket]] = {}
         self.clients: list[Client] = []
         for sandbox_id in sandbox_ids:
@@ -116,7 +116,7 @@ def main() -> None:
     linux.mount("tmpfs", "/run", "tmpfs")
     with tempfile.TemporaryDirectory(prefix="hullbox-bench-", ignore_cleanup_errors=True) as name:
         directory = Path(name)
-        gateway_clients.start_origin(enter_outer_namespace(directory, ca_pem), process_count)
+        clients.start_origin(enter_outer_namespace(directory, ca_pem), process_count)
         sandbox_ids = _evenly_divided_ids(process_count)
         machines = {
             "one": _Machine(directory, ca_pem, 1, sandbox_ids),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hullbox.bench.results import Measurement, SampleSizes, time_ms
-from hullbox.bench.scratch_server import scratch_server
+from hullbox.bench.server.scratch_server import scratch_server
 from hullbox.bench.target import Target
 from hullbox.config.settings import ENV_PREFIX
 from hullbox.host.linux import proc_field

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from hullbox.bench.latency import echo
 from hullbox.bench.results import Measurement, SampleSizes, time_ms
+from hullbox.bench.sandboxes.latency import echo
 from hullbox.bench.target import Target
 
 # The difference is far smaller than the spread of the samples, so it takes many of them.

@@ -15,8 +15,8 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError, VmError
 from hullbox.host import privileges
 from hullbox.host.lease import LeaseFile
-from hullbox.server.child_protocol import ChildConfig
-from hullbox.server.gateways import prepare_gateway
+from hullbox.server.children.gateways import prepare_gateway
+from hullbox.server.children.protocol import ChildConfig
 from hullbox.server.listeners import Listeners, sockets_from
 
 Service = AbstractAsyncContextManager[None]

@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 
-from hullbox.server.child_protocol import ChildConfig
-from hullbox.server.supervisor import Child, ChildProcess
+from hullbox.server.children.protocol import ChildConfig
+from hullbox.server.children.supervisor import Child, ChildProcess
 from hullbox.siblings.mailbox import MailboxAddress, new_mailboxes
 from hullbox.tasks.background import BackgroundTasks
 

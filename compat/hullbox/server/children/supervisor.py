@@ -15,7 +15,7 @@ from pathlib import Path
 
 from hullbox.domain.errors import HostError
 from hullbox.host import files
-from hullbox.server.child_protocol import READY, ChildConfig, Role
+from hullbox.server.children.protocol import READY, ChildConfig, Role
 from hullbox.server.tracing.switch import SERVICE_BY_ROLE
 from hullbox.tasks.background import BackgroundTasks
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from hullbox.bench.cpu import FLOOR_TITLE, CpuMeter, cpu_meter
+from hullbox.bench.baselines.cpu import FLOOR_TITLE, CpuMeter, cpu_meter
 from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.target import Target
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from hullbox.bench.latency import echo
 from hullbox.bench.results import Measurement, SampleSizes, time_ms
-from hullbox.bench.scratch_server import scratch_server
+from hullbox.bench.sandboxes.latency import echo
+from hullbox.bench.server.scratch_server import scratch_server
 from hullbox.bench.target import TIMEOUT_SECONDS, Target
 from hullbox.config.layout import Layout
 from hullbox.domain.sandbox import new_sandbox_id

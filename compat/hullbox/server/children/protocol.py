@@ -46,6 +46,12 @@ class ChildConfig(BaseModel):
     """The inherited descriptor of the lease file. Only a cluster's worker has one."""
 
 
+def settings_for_children(settings: Settings) -> dict[str, Any]:
+    """Return the settings with the numbers of processes filled in, on which a child that starts later must agree."""
+    counts = {"front_end_processes": settings.front_end_count, "gateway_processes": settings.gateway_count}
+    return settings.model_dump(mode="json") | counts
+
+
 def settings_without_database(settings: Settings) -> dict[str, Any]:
     """Return the settings for a child that must not learn the database's URL, which is all but the front end."""
-    return settings.model_dump(mode="json") | {"database_url": None}
+    return settings_for_children(settings) | {"database_url": None}

@@ -56,7 +56,7 @@ def measure_transfers(target: Target, sizes: SampleSizes) -> Iterator[Measuremen
                 run("sync")
                 download.baseline.append(mib_per_second(_download_with_tcp, local_settings, sandbox, len(data)))
 
-    with run_module("null_server") as url:
+    with run_module("baselines.null_server") as url:
         write = Target(url, target.key).create().files.write
         sdk_limit = statistics.median(mib_per_second(write, _FILE, data) for _ in range(sizes.slow_rounds))
     upload.note = f"To a server that discards it, the SDK sends {sdk_limit:.0f} MiB/s"

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from hullbox.bench.latency import echo
 from hullbox.bench.results import Measurement, SampleSizes
+from hullbox.bench.sandboxes.latency import echo
 from hullbox.bench.target import Target
 from hullbox.config.layout import Layout
 from hullbox.host.linux import proc_field

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from hullbox.bench.results import Measurement, SampleSizes
-from hullbox.bench.scratch_server import scratch_server
+from hullbox.bench.server.scratch_server import scratch_server
 from hullbox.bench.target import Target
 from hullbox.host import files
 from hullbox.images import base, cache, debian

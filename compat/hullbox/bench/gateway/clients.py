@@ -1,4 +1,4 @@
-"""Runs the clients and the origin server for `gateway_processes`. They do little, so that the gateway sets the pace."""
+"""Runs the clients and the origin server for `processes`. They do little, so that the gateway sets the pace."""
 
 import asyncio
 import multiprocessing
@@ -16,7 +16,7 @@ from typing import Any
 import dns.message
 import dns.query
 
-from hullbox.bench.gateway import ORIGIN_ADDRESS, ORIGIN_NAME
+from hullbox.bench.gateway.throughput import ORIGIN_ADDRESS, ORIGIN_NAME
 from hullbox.bench.results import time_ms
 from hullbox.guest.protocol import HOST_ADDRESS
 from hullbox.host import certificates, linux

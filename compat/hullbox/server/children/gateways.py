@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.host import privileges
-from hullbox.server.child_protocol import ChildConfig
-from hullbox.server.supervisor import ChildProcess
+from hullbox.server.children.protocol import ChildConfig
+from hullbox.server.children.supervisor import ChildProcess
 
 
 def gateway_children(settings: Settings, config: ChildConfig) -> list[ChildProcess]:

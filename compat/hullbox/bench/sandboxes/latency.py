@@ -36,7 +36,7 @@ def echo(sandbox: Sandbox) -> None:
 
 def measure_create(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
     """Time creating a sandbox, one at a time and in bursts."""
-    with run_module("null_server") as url:
+    with run_module("baselines.null_server") as url:
         null_target = Target(url, target.key)
         yield _create_from_full_pool(target, null_target, sizes)
         yield _create_in_bursts(target, null_target, sizes)

@@ -54,7 +54,7 @@ def measure_gateway(target: Target, sizes: SampleSizes) -> Iterator[Measurement]
 
     This runs the installed code, and does not call the target.
     """
-    with run_module("gateway", str(4 * sizes.transfer_mib), str(sizes.slow_rounds)) as line:
+    with run_module("gateway.throughput", str(4 * sizes.transfer_mib), str(sizes.slow_rounds)) as line:
         speeds = json.loads(line)
     for mode, title, baseline_title in (
         ("passthrough", "Gateway, passing a stream through", "socat relaying it"),
@@ -64,7 +64,7 @@ def measure_gateway(target: Target, sizes: SampleSizes) -> Iterator[Measurement]
             f"gateway-{mode}", title, "MiB/s", speeds[mode]["gateway"], baseline_title, speeds[mode]["socat"]
         )
     count = max(2, target.settings.gateway_count if target.settings else 0)
-    with run_module("gateway_processes", str(count), str(sizes.slow_rounds), str(sizes.rounds)) as line:
+    with run_module("gateway.processes", str(count), str(sizes.slow_rounds), str(sizes.rounds)) as line:
         samples = json.loads(line)
     for name, title, unit in (
         ("requests", f"Gateway with {count} processes, TLS requests with a credential", "requests/s"),

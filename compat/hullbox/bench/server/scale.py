@@ -12,9 +12,9 @@ from pathlib import Path
 
 from e2b import Sandbox
 
-from hullbox.bench.latency import echo
 from hullbox.bench.results import Measurement, SampleSizes, time_ms
-from hullbox.bench.scratch_server import scratch_server
+from hullbox.bench.sandboxes.latency import echo
+from hullbox.bench.server.scratch_server import scratch_server
 from hullbox.bench.target import Target
 from hullbox.config.layout import Layout
 from hullbox.domain.lifecycle import Cause, Downtime, State

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from hullbox.bench.results import Measurement, SampleSizes
-from hullbox.bench.scratch_server import scratch_server
+from hullbox.bench.server.scratch_server import scratch_server
 from hullbox.bench.target import TIMEOUT_SECONDS, Target
 from hullbox.domain.errors import HostError
 

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from e2b import Sandbox
 
-from hullbox.bench.cpu import FLOOR_TITLE, cpu_meter
-from hullbox.bench.flood import CONNECTIONS
-from hullbox.bench.latency import echo
+from hullbox.bench.baselines.cpu import FLOOR_TITLE, cpu_meter
 from hullbox.bench.results import Measurement, SampleSizes, time_ms
+from hullbox.bench.sandboxes.flood import CONNECTIONS
+from hullbox.bench.sandboxes.latency import echo
 from hullbox.bench.subprocesses import run_module
 from hullbox.bench.target import TIMEOUT_SECONDS, Target
 from hullbox.domain.errors import HostError
@@ -82,7 +82,7 @@ def measure_flood(target: Target, sizes: SampleSizes) -> Iterator[Measurement]:
         count = max(sizes.rounds // sizes.slow_rounds, 1)
         for _ in range(sizes.slow_rounds):
             measurement.baseline += [time_ms(request) for _ in range(count)]
-            with run_module("flood", target.url, flooded.get_host(_CLOSING_PORT)):
+            with run_module("sandboxes.flood", target.url, flooded.get_host(_CLOSING_PORT)):
                 measurement.samples += [time_ms(request) for _ in range(count)]
             _get_asset(client, flooded, _CLOSING_PORT)  # This waits behind what is left of the flood.
     yield measurement
