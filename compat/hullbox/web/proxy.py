@@ -191,15 +191,17 @@ def _request_head(scope: Scope, headers: Headers) -> h11.Request:
 
 
 def _may_never_end(response: h11.Response) -> bool:
-    """Tell whether only the connection's end can end the body, though the server has not said that it will close.
+    """Tell whether this is from a handler of Python's `http.server` that has forgotten Content-Length.
 
-    Such a server, like a handler of Python's that forgets Content-Length, closes only once it finds no further request.
+    Only the connection's end can end such a body, and that server closes only once it finds no further request. Others
+    must not get a half-close, since many take it for the client's leaving, and would cut a stream short.
     """
     if response.http_version != b"1.1" or response.status_code in (204, 304):
         return False
     headers = list(response.headers)
     has_framing = any(name in (b"content-length", b"transfer-encoding") for name, _ in headers)
-    return not has_framing and b"close" not in tokens(headers, b"connection")
+    is_pythons = any(name == b"server" and b" Python/" in value for name, value in headers)
+    return is_pythons and not has_framing and b"close" not in tokens(headers, b"connection")
 
 
 def _hop_by_hop_headers(received: Headers, *, is_upgrade: bool) -> Headers:

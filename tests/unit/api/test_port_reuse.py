@@ -167,9 +167,21 @@ async def test_what_a_server_sends_unasked_is_never_taken_for_a_response(site, c
     assert await site.ask(client) == "3"
 
 
-async def test_a_response_without_a_length_still_ends(site):
-    site.guest.script = [b"HTTP/1.1 200 OK\r\n\r\nall of it"]
+async def test_a_response_of_pythons_server_without_a_length_still_ends(site):
+    site.guest.script = [b"HTTP/1.1 200 OK\r\nServer: BaseHTTP/0.6 Python/3.13.5\r\n\r\nall of it"]
     assert await site.ask(await site.client()) == "all of it"
+
+
+async def test_a_stream_without_a_length_lasts_until_its_server_ends_it(site, clock):
+    site.guest.script = [b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\nfirst, "]
+    client = await site.client()
+    await site.send(client)
+    await clock.advance(2 * kept_connections.KEEP_SECONDS)
+    (stream,) = site.guest.writers
+    assert not stream.is_closing()
+    stream.write(b"second")
+    stream.close()
+    assert await site.receive(client) == "first, second"
 
 
 async def test_a_server_that_takes_one_connection_at_a_time_serves_two_clients(site, clock):
