@@ -17,7 +17,7 @@ from hullbox.images.cache import Report, recipe_key
 DISK_BYTES = 12 * GIB
 _CHECKSUM_FILE = "checksum.json"
 # The tree and the packages that are being installed into it take about half of this.
-_SCRATCH_BYTES = 3 * GIB
+SCRATCH_BYTES = 3 * GIB
 PACKAGES = (
     "apt",
     "ca-certificates",
@@ -94,7 +94,7 @@ def key(packages: Sequence[str]) -> str:
 def build(packages: Sequence[str], repository: Path, out: Path, scratch: Path, report: Report) -> None:
     """Install the packages from the local repository, and write the disk and its checksum to `out`."""
     build_disk = partial(_build_disk, packages, repository, scratch / "root", out / "disk", report)
-    memory_scratch.run(build_disk, scratch, _SCRATCH_BYTES)
+    memory_scratch.run(build_disk, scratch, SCRATCH_BYTES)
     write_checksum(out / "disk")
 
 

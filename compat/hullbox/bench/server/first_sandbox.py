@@ -13,7 +13,7 @@ from hullbox.bench.results import Measurement, SampleSizes
 from hullbox.bench.server.scratch_server import scratch_server
 from hullbox.bench.target import Target
 from hullbox.host import files
-from hullbox.images import base, cache, debian
+from hullbox.images import base, cache, debian, memory_scratch
 from hullbox.images.catalog import Catalog
 
 
@@ -45,10 +45,16 @@ def measure_first_sandbox(target: Target, sizes: SampleSizes) -> Iterator[Measur
     )
 
 
-def _time_mmdebstrap(repository: Path, tree: Path) -> float:
+def _time_mmdebstrap(repository: Path, scratch: Path) -> float:
+    """Build the tree where set-up does, which is in memory if the host can spare that."""
     options = [f"--dpkgopt={option}" for option in base.DPKG_OPTIONS]
+
+    def bootstrap() -> None:
+        debian.bootstrap(repository, scratch / "root", "essential", base.PACKAGES, lambda line: None, *options)
+
+    scratch.mkdir()
     started_at = time.monotonic()
-    debian.bootstrap(repository, tree, "essential", base.PACKAGES, lambda line: None, *options)
+    memory_scratch.run(bootstrap, scratch, base.SCRATCH_BYTES)
     return time.monotonic() - started_at
 
 
