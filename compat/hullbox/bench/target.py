@@ -43,10 +43,14 @@ class Target:
             return options | {"domain": self.domain}
         return options | {"domain": urlsplit(self.url).netloc, "sandbox_url": self.url}
 
-    def create(self, template: str = "base", *, from_pool: bool = True) -> Sandbox:
+    def create(
+        self, template: str = "base", *, from_pool: bool = True, metadata: dict[str, str] | None = None
+    ) -> Sandbox:
         """Create a sandbox. Without `from_pool`, Hullbox starts a VM for it instead of using a warm one."""
         headers = {} if from_pool else {"Hullbox-Pool": "skip"}
-        return Sandbox.create(template, timeout=3 * TIMEOUT_SECONDS, headers=headers, **self.sdk_options)
+        return Sandbox.create(
+            template, timeout=3 * TIMEOUT_SECONDS, metadata=metadata, headers=headers, **self.sdk_options
+        )
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         """Call a route for which the SDK has no method."""

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import BigInteger, ColumnElement, Select, cast, delete, extract, func, literal, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Select, and_, case, cast, delete, extract, func, literal, tuple_
 from sqlalchemy.orm import Mapped
 from sqlmodel import SQLModel, select
 from sqlmodel.ext.asyncio.session import AsyncSession
@@ -62,3 +62,11 @@ async def delete_in_batches(
             return
         async with database.writing(locks_its_rows=True) as session:
             await session.exec(delete(table).where(condition, key.in_(keys)))
+
+
+def without_index(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Match the rows that meet all the conditions, in a form for which no database chooses an index.
+
+    This is for a statement whose other condition has a far better index than the database can know.
+    """
+    return case((and_(*conditions), 1), else_=0) == 1

@@ -20,17 +20,19 @@ from sqlalchemy import (
     update,
 )
 from sqlmodel import col, or_, select
+from sqlmodel.ext.asyncio.session import AsyncSession
 from sqlmodel.sql.expression import SelectOfScalar
 
 from hullbox.domain.lifecycle import State
 from hullbox.domain.sandbox import Sandbox, SandboxQuery, SandboxSort
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import fold_case, label_digest, label_rows, sandbox_from_row
-from hullbox.store.queries import SelectT, count_rows
+from hullbox.store.queries import SelectT, count_rows, without_index
 from hullbox.store.rules import scopes
 from hullbox.store.sandboxes import IS_LISTED
 from hullbox.store.tables import LabelRow, SandboxRow
 
+MAX_WITH_RARE_LABEL = 1000
 _FILLED_AT_ONCE = 200
 _ID = col(SandboxRow.id)
 # These must be written as the indexes `ix_suspended_by_*` have them, with no parameters.
@@ -60,13 +62,20 @@ class SandboxListing:
     async def find(self, team_id: str, query: SandboxQuery) -> list[Sandbox]:
         """List one page of the sandboxes that the team can see."""
         async with self._database.reading() as session:
-            rows = await session.exec(_page(team_id, query, session.get_bind().dialect.name))
+            dialect = session.get_bind().dialect.name
+            by_label = await _matching_by_rare_label(session, team_id, query)
+            if by_label is None:
+                rows = await session.exec(_page(team_id, query, dialect))
+            else:
+                columns = _sort_columns(query.sort, dialect)
+                rows = await session.exec(_first(by_label.where(*_after(columns, query)), columns, query))
             return [sandbox_from_row(row) for row in rows]
 
     async def count(self, team_id: str, query: SandboxQuery) -> int:
         """Count the sandboxes that `find` lists on all of its pages."""
         async with self._database.reading() as session:
-            return await count_rows(session, _matching(team_id, query))
+            by_label = await _matching_by_rare_label(session, team_id, query)
+            return await count_rows(session, _matching(team_id, query) if by_label is None else by_label)
 
     async def fill_search_texts(self) -> None:
         """Make the metadata searchable of the sandboxes that an earlier release has created."""
@@ -107,6 +116,20 @@ def _matching(team_id: str, query: SandboxQuery) -> SelectOfScalar[SandboxRow]:
     if query.started_since:
         statement = statement.where(SandboxRow.started_at >= query.started_since)
     return statement.where(*scopes.sandbox_within(query.scope), *map(_has_word, query.words))
+
+
+async def _matching_by_rare_label(
+    session: AsyncSession, team_id: str, query: SandboxQuery
+) -> SelectOfScalar[SandboxRow] | None:
+    """Select by id if few sandboxes have one of the query's labels. A walk in order would pass all the others."""
+    for key, value in query.metadata.items():
+        with_label = select(LabelRow.sandbox_id).where(LabelRow.digest == label_digest(key, value))
+        ids = (await session.exec(with_label.limit(MAX_WITH_RARE_LABEL + 1))).all()
+        if len(ids) <= MAX_WITH_RARE_LABEL:
+            conditions = _matching(team_id, query).whereclause
+            assert conditions is not None
+            return select(SandboxRow).where(_ID.in_(ids), without_index(conditions))
+    return None
 
 
 def _has_word(word: str) -> ColumnElement[bool]:

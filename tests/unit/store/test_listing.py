@@ -4,6 +4,7 @@ import asyncio
 import random
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import product
 
 import pytest
@@ -17,6 +18,7 @@ from hullbox.store import sandbox_listing
 from hullbox.store.backends.postgres import Postgres
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.mapping.sandboxes import all_columns
+from hullbox.store.rules import quotas
 from hullbox.store.sandbox_listing import SandboxListing
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.tables import LabelRow, SandboxRow
@@ -152,6 +154,38 @@ async def test_listing_the_running_sandboxes_takes_no_more_steps_when_more_are_s
         return count_steps(tmp_path / "db", statements)
 
     assert 0 < await steps_with(range(2)) == await steps_with(range(2, 22))
+
+
+async def test_finding_a_rare_label_and_checking_a_quota_take_no_more_steps_when_more_are_suspended(sqlite, tmp_path):
+    async def steps_with(numbers):
+        await add_suspended(sqlite, numbers)
+        with recorded_statements() as statements:
+            for sort, owner_paused in product(SandboxSort, (None, False)):
+                query = SandboxQuery(5, metadata={"user": "ann"}, sort=sort, owner_paused=owner_paused)
+                assert [sandbox.id for sandbox in await SandboxListing(sqlite).find("t", query)] == [labelled.id]
+                assert await SandboxListing(sqlite).count("t", query) == 1
+            await sqlite.write(partial(quotas.require_room_for_vm, sandbox=a_sandbox(), is_new=True))
+        return count_steps(tmp_path / "db", statements)
+
+    labelled = a_sandbox(id="i" + "a" * 20, metadata={"user": "ann"})
+    await SandboxStore(sqlite).add(labelled)
+    await TeamStore(sqlite).amend_quota("t", {"running_sandboxes": 10})
+    assert 0 < await steps_with(range(2)) == await steps_with(range(2, 200))
+
+
+@pytest.mark.parametrize("most", [0, 1, 2])
+def test_a_common_label_and_a_rare_one_give_the_same_list(on_database, monkeypatch, most):
+    async def scenario(database, *_):
+        await TeamStore(database).add(Team("u", "other", {}, NOW))
+        for letter, team_id, tier in (("a", "t", "1"), ("b", "t", "2"), ("c", "u", "1")):
+            sandbox = a_sandbox(id="i" + letter * 20, team_id=team_id, metadata={"app": "x", "tier": tier})
+            await SandboxStore(database).add(sandbox)
+        for tier, letter in (("1", "a"), ("2", "b")):
+            found = await SandboxListing(database).find("t", SandboxQuery(5, metadata={"app": "x", "tier": tier}))
+            assert [sandbox.id for sandbox in found] == ["i" + letter * 20]
+
+    monkeypatch.setattr(sandbox_listing, "MAX_WITH_RARE_LABEL", most)
+    on_database(scenario)
 
 
 async def test_a_page_of_any_sort_takes_no_more_steps_when_more_are_suspended(sqlite, tmp_path):

@@ -26,6 +26,8 @@ _PAGES = {
     "list-by-template": ("List, sorted by template", "/v1/sandboxes?sort=template"),
     "list-by-memory": ("List, sorted by memory", "/v1/sandboxes?sort=memory"),
     "list-running": ("List of the running sandboxes", "/v1/sandboxes?state=running"),
+    "list-by-metadata": ("List of the one sandbox with some metadata", "/v2/sandboxes?metadata=owner%3Dbench"),
+    "search": ("A search that finds one sandbox", "/v1/sandboxes?search={id}"),
     "timeline": ("A timeline", "/v1/sandboxes/{id}/timeline"),
     "events": ("A page of events", "/events/sandboxes"),
     "usage": ("The month's usage", "/v1/usage"),
@@ -64,7 +66,7 @@ def _store_sandboxes(server: Target, count: int) -> str:
     """Suspend a sandbox that has run a command, copy its records until there are that many, and return its id."""
     assert server.settings
     layout = Layout(server.settings.data_dir)
-    model = server.create()
+    model = server.create(metadata={"owner": "bench"})
     echo(model)
     model.pause(**server.sdk_options)
     suspended = Storage(layout).suspended
@@ -88,6 +90,9 @@ def _copy_rows(path: Path, model_id: str, copy_ids: list[str]) -> None:
             database.execute(f"CREATE TEMP TABLE model_{table} AS {model}", [model_id])
             copies = f"SELECT ids.value, model.* FROM json_each(?) ids CROSS JOIN model_{table} model"
             statements.append(f"INSERT INTO {table} ({id_column}, {columns}) {copies}")
+        # Each copy is indexed as if it had other metadata than all the rest.
+        labels = "SELECT value, hex(randomblob(16)), 'owner=' || value FROM json_each(?)"
+        statements.append(f"INSERT INTO sandbox_labels (sandbox_id, digest, search_text) {labels}")
         for start in range(0, len(copy_ids), _COPIES_PER_COMMIT):
             with database:
                 for statement in statements:

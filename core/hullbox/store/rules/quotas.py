@@ -6,7 +6,7 @@ A check locks the team's row, and runs in the transaction that adds to the usage
 from collections.abc import Collection
 from dataclasses import fields
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 from sqlmodel import col
 from sqlmodel.ext.asyncio.session import AsyncSession
 
@@ -15,6 +15,7 @@ from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.sandbox import Sandbox
 from hullbox.domain.team import Usage, require_within, sandbox_usage
 from hullbox.domain.templates.template import BuildStatus
+from hullbox.store.queries import without_index
 from hullbox.store.tables import BuildRow, CheckpointRow, SandboxRow, TeamRow, TemplateRow, VolumeRow
 
 # On PostgreSQL this is FOR NO KEY UPDATE, which excludes other checks but not inserts that refer to the team.
@@ -117,19 +118,17 @@ def _count_vms(connection: Connection, team_id: str, without_builds: Collection[
     reservations = connection.execute(builds.where(col(TemplateRow.team_id) == team_id, _HAS_RESERVATION)).all()
     reserved_sizes = [machine["size"] for build_id, machine in reservations if build_id not in without_builds]
 
-    conditions: list[ColumnElement[bool]] = [
-        col(SandboxRow.team_id) == team_id,
-        col(SandboxRow.ended_at).is_(None),
-        or_(
-            col(SandboxRow.state).in_([State.RUNNING, State.PAUSED]),
-            col(SandboxRow.intent).in_([Intent.WAKE, Intent.ROLLBACK]),
-        ),
-    ]
+    conditions: list[ColumnElement[bool]] = [col(SandboxRow.team_id) == team_id, col(SandboxRow.ended_at).is_(None)]
     if reservations:
         # A build's reservation stands for its sandboxes, so those are not counted again.
         conditions.append(func.coalesce(SandboxRow.build_id, "").not_in([build_id for build_id, _ in reservations]))
-    sums = select(func.count(), func.sum(SandboxRow.vcpus), func.sum(SandboxRow.memory_mib))
-    count, vcpus, memory_mib = connection.execute(sums.where(*conditions)).one()
+    # Each of the two has an index, so the team's suspended sandboxes are not read.
+    sizes = select(col(SandboxRow.id), col(SandboxRow.vcpus), col(SandboxRow.memory_mib))
+    with_vm = sizes.where(col(SandboxRow.state).in_([State.RUNNING, State.PAUSED]), *conditions)
+    waking = sizes.where(col(SandboxRow.intent).in_([Intent.WAKE, Intent.ROLLBACK]), without_index(*conditions))
+    both = with_vm.union(waking).subquery().c
+    sums = select(func.count(both.id), func.sum(both.vcpus), func.sum(both.memory_mib))
+    count, vcpus, memory_mib = connection.execute(sums).one()
     return {
         "running_sandboxes": count + len(reserved_sizes),
         "vcpus": (vcpus or 0) + sum(size["vcpus"] for size in reserved_sizes),
