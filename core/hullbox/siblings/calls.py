@@ -37,9 +37,17 @@ class Siblings:
         self._functions: dict[str, Callable[..., Any]] = {}
         self._exchange = Exchange(mailbox, self._functions) if mailbox else None
         self._has_first_started = asyncio.Event()
-        self.wait_for_first = self.call_first("wait for the start", self._has_first_started.wait)
+        self._wait_for_first = self.call_first("wait for the start", self._has_first_started.wait)
 
     # Starting and stopping
+
+    async def wait_for_first(self) -> None:
+        """Return when the first sibling is serving."""
+        try:
+            await self._wait_for_first()
+        except UnavailableError:
+            # It has failed, and only its reason names the cause. The supervisor reports that, and kills this process.
+            await asyncio.Future()
 
     def let_others_start(self) -> None:
         """End the others' `wait_for_first`."""

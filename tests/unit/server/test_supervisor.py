@@ -26,6 +26,7 @@ env >$role.environment
 if [ -e $role.refuses ]; then rm $role.refuses; echo "The $role cannot start."; exit 1; fi
 trap 'echo $role >>stopped; exit' TERM
 echo $$ >>$role.pids
+while [[ -e $role.is_slow && $config != *'"number":0,'* ]]; do read -r -t 0.01; done
 echo ready
 [ ! -e $role.dies ] || exit 3
 while read -r -t 0.01 || [ $? -gt 128 ]; do :; done
@@ -160,6 +161,15 @@ def test_a_front_end_that_fails_at_its_start_leaves_no_other_running(directory):
     (directory / "front.refuses").touch()
     with pytest.raises(HostError, match=r"^The front cannot start\.$"):
         asyncio.run(supervise(children("three fronts"), pytest.fail, restart_counts()))
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in words(directory / "front.pids"))
+
+
+def test_a_first_front_end_that_dies_while_the_others_start_is_noticed(directory):
+    (directory / "front.is_slow").touch()
+    (directory / "front.dies").touch()
+    supervision = supervise(children("three fronts"), pytest.fail, restart_counts())
+    with pytest.raises(HostError, match="exited with status 3 while the others started"):
+        asyncio.run(asyncio.wait_for(supervision, 20))
     assert not any(os.path.exists(f"/proc/{pid}") for pid in words(directory / "front.pids"))
 
 

@@ -149,7 +149,16 @@ async def test_the_first_starts_first_and_stops_last_and_frees_what_the_others_h
     await stopping
 
 
-async def test_a_call_to_a_first_sibling_that_has_failed_to_start_is_an_error(three):
+async def test_a_call_to_a_first_sibling_that_has_stopped_is_an_error(three):
+    call = [one.call_first("answer", returning(1)) for one in three]
     await three[0].close()
     with pytest.raises(UnavailableError, match="starting or stopping"):
-        await three[1].wait_for_first()
+        await call[1]()
+
+
+async def test_the_others_give_no_reason_of_their_own_if_the_first_fails_to_start(three, clock):
+    starting = asyncio.ensure_future(three[1].wait_for_first())
+    await three[0].close()
+    await clock.settle()
+    assert not starting.done()
+    starting.cancel()

@@ -2,11 +2,16 @@
 
 import asyncio
 import secrets
+from collections.abc import Coroutine, Iterable
+from typing import Any, TypeVar
 
+from hullbox.domain.errors import HostError
 from hullbox.server.children.protocol import ChildConfig
 from hullbox.server.children.supervisor import Child, ChildProcess
 from hullbox.siblings.mailbox import MailboxAddress, new_mailboxes
 from hullbox.tasks.background import BackgroundTasks
+
+T = TypeVar("T")
 
 
 class FrontEnds(Child):
@@ -29,19 +34,13 @@ class FrontEnds(Child):
                 await self._kill_all()
                 raise
         try:
-            # If the first fails, the others do too, but only its reason names the cause.
-            for process in self._processes:
-                await process.wait_until_ready()
+            await self._wait_until_all_are_ready()
         except Exception:
             await self._kill_all()
             raise
 
     async def wait(self) -> int:
-        tasks = BackgroundTasks()
-        try:
-            status = await next(asyncio.as_completed([tasks.start(process.wait()) for process in self._processes]))
-        finally:
-            await tasks.cancel_all()
+        status = await _earliest(process.wait() for process in self._processes)
         await self._kill_all()
         return status
 
@@ -53,6 +52,19 @@ class FrontEnds(Child):
             return status
 
         return max(await asyncio.gather(*map(stop_one, self._processes)), key=abs, default=0)
+
+    async def _wait_until_all_are_ready(self) -> None:
+        """Raise as soon as any process exits, since the others may be waiting for it."""
+        starting = set(self._processes)
+
+        async def watch(process: ChildProcess) -> None:
+            await process.wait_until_ready()
+            starting.remove(process)
+            if starting:
+                status = await process.wait()
+                raise HostError(f"A front process exited with status {status} while the others started.")
+
+        await _earliest(map(watch, self._processes))
 
     async def _kill_all(self) -> None:
         await asyncio.gather(*(process.kill() for process in self._processes))
@@ -66,3 +78,15 @@ class FrontEnds(Child):
             config.mailbox = mailbox
             descriptors += mailbox.descriptors
         return ChildProcess("front", config, descriptors)
+
+
+async def _earliest(waits: Iterable[Coroutine[Any, Any, T]]) -> T:
+    """Return the outcome of the wait that ends first, and cancel the others."""
+    tasks = BackgroundTasks()
+    try:
+        ended, _ = await asyncio.wait(
+            [tasks.start_awaited(wait) for wait in waits], return_when=asyncio.FIRST_COMPLETED
+        )
+        return ended.pop().result()
+    finally:
+        await tasks.cancel_all()
