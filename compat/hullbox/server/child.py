@@ -40,19 +40,28 @@ def main() -> None:
     try:
         service = roles.SERVICES[role](settings, config)
         with tracing.traced(settings, role):
-            run_event_loop(_run_until_terminated(service))
+            run_event_loop(_run_until_terminated(service, role))
     except (HullboxError, OSError) as error:
         print(describe_error(error))
         sys.exit(1)
 
 
-async def _run_until_terminated(service: roles.Service) -> None:
+async def _run_until_terminated(service: roles.Service, role: str) -> None:
     gc.freeze()
     gc.enable()
     loop = asyncio.get_running_loop()
     main_task = asyncio.current_task()
     assert main_task
-    loop.add_signal_handler(signal.SIGTERM, main_task.cancel)
+
+    def begin_stopping() -> None:
+        if role == "front":
+            # Its siblings ask it to stop too, and a second request must not interrupt that. Other roles start
+            # programs, which would inherit the ignored signal.
+            loop.remove_signal_handler(signal.SIGTERM)
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        main_task.cancel()
+
+    loop.add_signal_handler(signal.SIGTERM, begin_stopping)
     loop.add_reader(sys.stdin.fileno(), os._exit, 1)
     with suppress(asyncio.CancelledError):
         async with service:

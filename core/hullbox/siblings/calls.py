@@ -25,8 +25,13 @@ class Siblings:
     completes the sentence "Cannot ...". Arguments and results are copied between processes.
     """
 
-    def __init__(self, mailbox: Mailbox | None = None, run_id: str = "") -> None:
-        """Call this in the event loop. `run_id` differs at each start of the siblings."""
+    def __init__(
+        self, mailbox: Mailbox | None = None, run_id: str = "", begin_stopping: Callable[[], None] = lambda: None
+    ) -> None:
+        """Call this in the event loop. `run_id` differs at each start of the siblings.
+
+        `begin_stopping` is called when the first sibling is waiting for this one to stop.
+        """
         number = mailbox.number if mailbox else 0
         self.count = mailbox.count if mailbox else 1
         self.is_first = number == 0
@@ -38,6 +43,7 @@ class Siblings:
         self._exchange = Exchange(mailbox, self._functions) if mailbox else None
         self._has_first_started = asyncio.Event()
         self._wait_for_first = self.call_first("wait for the start", self._has_first_started.wait)
+        self._stop_others = self.tell_others("stop", begin_stopping)
 
     # Starting and stopping
 
@@ -56,6 +62,7 @@ class Siblings:
     async def wait_until_last(self) -> None:
         """In the first sibling, return when the others have stopped, since they need it until then."""
         if self._exchange and self.is_first and self._has_first_started.is_set():
+            self._stop_others()  # The signal may have reached only this process.
             await self._exchange.is_alone.wait()
 
     async def close(self) -> None:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -24,12 +25,29 @@ cd "$(dirname "$0")"
 echo "$*" >$role.arguments
 env >$role.environment
 if [ -e $role.refuses ]; then rm $role.refuses; echo "The $role cannot start."; exit 1; fi
-trap 'echo $role >>stopped; exit' TERM
+trap 'echo $role >>stopped; exit 0' TERM
 echo $$ >>$role.pids
 while [[ -e $role.is_slow && $config != *'"number":0,'* ]]; do read -r -t 0.01; done
 echo ready
 [ ! -e $role.dies ] || exit 3
 while read -r -t 0.01 || [ $? -gt 128 ]; do :; done
+"""
+SIGNALLED_TWICE = """
+import asyncio, contextlib, signal, uvloop
+from hullbox.server import child
+
+@contextlib.asynccontextmanager
+async def service():
+    signal.raise_signal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        signal.raise_signal(signal.SIGTERM)
+        await asyncio.sleep(0.01)
+        print("stopped")
+
+uvloop.run(child._run_until_terminated(service(), "front"))
+signal.raise_signal(signal.SIGTERM)
 """
 
 
@@ -155,6 +173,23 @@ def test_when_one_front_end_dies_all_are_replaced_and_that_counts_once(directory
     assert json.loads(restart_counts().read_text()) == {"worker": 0, "front": 1}
     assert words(directory / "stopped") == ["front", "front", "front", "worker"]
     assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
+
+
+def test_when_one_front_end_stops_in_order_the_others_do_too(directory):
+    async def stop_one():
+        os.kill(int(words(directory / "front.pids")[1]), signal.SIGTERM)
+        while len(words(directory / "front.pids")) < 6:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        assert words(directory / "stopped") == ["front"] * 3
+
+    supervise_during(stop_one, "three fronts")
+
+
+def test_a_second_signal_does_not_interrupt_a_front_end_that_is_stopping():
+    reading, writing = os.pipe()
+    with open(reading) as stdin, open(writing, "w"):
+        ended = subprocess.run([sys.executable, "-c", SIGNALLED_TWICE], stdin=stdin, capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stdout.split()) == (0, [b"ready", b"stopped"])
 
 
 def test_a_front_end_that_fails_at_its_start_leaves_no_other_running(directory):

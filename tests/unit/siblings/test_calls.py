@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import AsyncExitStack, asynccontextmanager
+from unittest import mock
 
 import pytest
 
@@ -162,3 +163,15 @@ async def test_the_others_give_no_reason_of_their_own_if_the_first_fails_to_star
     await clock.settle()
     assert not starting.done()
     starting.cancel()
+
+
+async def test_a_first_sibling_that_stops_by_itself_has_the_others_stop(clock):
+    begin_stopping = mock.Mock()
+    async with connected_siblings(3, begin_stopping) as (first, *others):
+        first.let_others_start()
+        stopping = asyncio.ensure_future(first.wait_until_last())
+        await clock.settle()
+        assert begin_stopping.call_count == 2
+        for other in others:
+            await other.close()
+        await stopping

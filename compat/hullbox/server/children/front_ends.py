@@ -41,7 +41,8 @@ class FrontEnds(Child):
 
     async def wait(self) -> int:
         status = await _earliest(process.wait() for process in self._processes)
-        await self._kill_all()
+        # One that has stopped in order holds nothing, so the others can finish their requests.
+        await (self._kill_all() if status else self.stop())
         return status
 
     async def stop(self) -> int:

@@ -6,6 +6,7 @@ are inside the functions so that a process loads only its own role.
 """
 
 import os
+import signal
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -51,7 +52,8 @@ def prepare_front_end(settings: Settings, config: ChildConfig) -> Service:
     @asynccontextmanager
     async def service() -> AsyncIterator[None]:
         async with AsyncExitStack() as undo:
-            siblings = Siblings(Mailbox(config.mailbox) if config.mailbox else None, config.run_id)
+            mailbox = Mailbox(config.mailbox) if config.mailbox else None
+            siblings = Siblings(mailbox, config.run_id, lambda: signal.raise_signal(signal.SIGTERM))
             undo.push_async_callback(siblings.close)
             opening = LocalEngine.open(settings, config.endpoint, sandbox_env, webhook_sender, siblings)
             engine = await undo.enter_async_context(opening)
