@@ -1,6 +1,7 @@
 """A machine with several front ends behaves as one with a single front end does, where replicas would differ."""
 
 import asyncio
+from functools import partial
 from unittest import mock
 
 import httpx
@@ -11,6 +12,7 @@ from hullbox.api.monitoring.app import Monitoring
 from hullbox.domain.errors import UnavailableError
 from hullbox.engine.timeline.pages import PageQuery
 from hullbox.engine.timeline.unattended import POLL_FOR_SECONDS
+from hullbox.volumes.content import Content
 from tests.harness.in_memory.guest import ScriptedGuest
 from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, sandbox_request
 from tests.harness.in_memory.several_engines import as_siblings
@@ -168,3 +170,14 @@ async def test_one_scrape_has_the_counts_of_all_in_one_series_each(three, clock)
     assert values["hullbox_requests_total", "GET", "/", "200"] == values["hullbox_pool_takes_total", "hit"] == 3
     assert values["hullbox_build_seconds_sum", "ready"] == 6
     assert values["hullbox_requests_created", "GET", "/", "200"] <= clock.now.timestamp()
+
+
+async def test_a_sweep_frees_a_deleted_sandboxs_files_but_not_the_uploads_of_the_others(three, clock):
+    volume = await three[0].engine.volumes.create(TEAM, "data")
+    sandbox = await three[0].create(mounts=(("/mnt/data", "data"),))
+    async with three[0].engine.volumes.open(volume.id) as upload:
+        for holder in (sandbox.id, upload.holder):
+            await upload.run("/", partial(Content.begin_file, holder=holder, path="/file", force=True))
+        await three[1].kill(sandbox)
+        await clock.advance(1)
+        assert await upload.run("/", lambda content: content.tree.holders()) == {upload.holder}

@@ -163,7 +163,8 @@ class VolumeService:
             holders = await volume.run("/", lambda content: content.tree.holders()) - self._session_holders
             others = await self._coordinator.other_replicas()
             for holder in holders:
-                if holder.partition("@")[2] in others:  # That is an upload which another replica is serving.
+                _, is_upload, replica = holder.partition("@")
+                if is_upload and replica in others:  # The name of a machine's first front end is empty.
                     continue
                 sandbox = await self._sandboxes.get(holder)
                 if sandbox is None or sandbox.state == State.DELETED:
