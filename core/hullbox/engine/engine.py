@@ -13,7 +13,6 @@ from hullbox.engine.builds.dependencies import BuildDependencies
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.builds.service import BuildService
 from hullbox.engine.builds.size_snapshots import SizeSnapshots
-from hullbox.engine.builds.slots import BuildSlots
 from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.builds.uploads import UploadCache
 from hullbox.engine.checkpoints.changes import ChangeService
@@ -190,8 +189,7 @@ class Engine(ABC):
             workers=workers,
         )
         self.builds = BuildService(dependencies, build_dependencies, template_store, self._store, self.teams)
-        refresh_slots = BuildSlots(dependencies, "refreshes")
-        self._refresher = SnapshotRefresher(build_dependencies, template_store, tasks, refresh_slots)
+        self._refresher = SnapshotRefresher(dependencies, template_store, build_dependencies.sandboxes)
         self._size_snapshots = SizeSnapshots(
             dependencies, size_snapshot_store, build_dependencies.sandboxes, pool_table.sizes_with_minimum
         )

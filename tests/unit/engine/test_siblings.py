@@ -1,21 +1,29 @@
 """A machine with several front ends behaves as one with a single front end does, where replicas would differ."""
 
 import asyncio
+import uuid
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
 import httpx
 import pytest
 
+from hullbox.agent_client import scripts
 from hullbox.agent_client.processes import Command
 from hullbox.api.monitoring.app import Monitoring
 from hullbox.domain.errors import UnavailableError
+from hullbox.domain.machine import Machine, Size
+from hullbox.domain.templates.template import Build, BuildStatus
+from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.timeline.pages import PageQuery
 from hullbox.engine.timeline.unattended import POLL_FOR_SECONDS
+from hullbox.store.templates import TemplateStore
 from hullbox.volumes.content import Content
 from tests.harness.in_memory.guest import ScriptedGuest
 from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, sandbox_request
 from tests.harness.in_memory.several_engines import as_siblings
+from tests.harness.in_memory.worker import DISK_MIB, Snapshot
 from tests.harness.monitoring import samples_in
 
 
@@ -181,3 +189,23 @@ async def test_a_sweep_frees_a_deleted_sandboxs_files_but_not_the_uploads_of_the
         await three[1].kill(sandbox)
         await clock.advance(1)
         assert await upload.run("/", lambda content: content.tree.holders()) == {upload.holder}
+
+
+async def test_an_outdated_template_is_started_again_only_once(three, clock, worker, monkeypatch):
+    async def start_slowly(*_):
+        await asyncio.sleep(10)
+
+    monkeypatch.setattr(BuildSandboxes, "_write_build_file", mock.AsyncMock())
+    monkeypatch.setattr(scripts, "warm_up", mock.AsyncMock())
+    monkeypatch.setattr(scripts, "start_up", mock.AsyncMock(side_effect=start_slowly))
+    snapshot_id = str(uuid.uuid4())
+    worker.snapshots[snapshot_id] = Snapshot(memory="", disk="")
+    build = Build(str(uuid.uuid4()), "", BuildStatus.READY, Machine("base", Size(1, 256)), ("default",), clock.now)
+    build = replace(build, disk_mib=DISK_MIB, disk_id=snapshot_id, memory_id=snapshot_id, lineage="earlier")
+    async with three[0].database() as database:
+        await TemplateStore(database).add_build(TEAM, "made", build)
+    for view in reversed(three):
+        await view.create("made")
+    await clock.advance(30)
+    assert scripts.warm_up.call_count == 1
+    assert (await three[1].engine.templates.resolve(TEAM, "made")).tagged.build.lineage == worker.lineage

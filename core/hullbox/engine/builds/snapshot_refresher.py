@@ -7,12 +7,12 @@ from functools import partial
 
 from hullbox.domain.errors import HullboxError, VmError
 from hullbox.domain.templates.template import Build, SandboxSource, TaggedBuild
-from hullbox.engine.builds.dependencies import BuildDependencies
+from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.builds.slots import BuildSlots
+from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.templates.service import source_of
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.templates import TemplateStore
-from hullbox.tasks.background import BackgroundTasks
 from hullbox.tasks.shared_attempts import SharedAttempts
 
 log = logging.getLogger(__name__)
@@ -22,29 +22,35 @@ _KEEP_OUTCOME_SECONDS = 60
 
 
 class SnapshotRefresher:
-    """Boots a build's disk, runs its start command, and replaces the snapshot that its sandboxes start from."""
+    """Boots a build's disk, runs its start command, and replaces the snapshot that its sandboxes start from.
 
-    def __init__(
-        self, dependencies: BuildDependencies, store: TemplateStore, tasks: BackgroundTasks, slots: BuildSlots
-    ) -> None:
+    The first sibling does that for all, so that a build is started only once.
+    """
+
+    def __init__(self, dependencies: EngineDependencies, store: TemplateStore, sandboxes: BuildSandboxes) -> None:
         self._workers = dependencies.workers
-        self._sandboxes = dependencies.sandboxes
+        self._sandboxes = sandboxes
         self._store = store
-        self._attempts = SharedAttempts[Build](tasks, lambda _: _KEEP_OUTCOME_SECONDS)
-        self._slots = slots
+        self._attempts = SharedAttempts[Build](dependencies.tasks, lambda _: _KEEP_OUTCOME_SECONDS)
+        self._slots = BuildSlots(dependencies, "refreshes")
+        self._begin_in_first = dependencies.siblings.tell_first("begin a refresh", self._begin)
+        self.refresh_now = dependencies.siblings.call_first("refresh a template", self._refresh_now)
 
     async def refresh_if_outdated(self, source: SandboxSource) -> None:
         """Start a refresh without waiting for it, because the old snapshot most often still runs."""
         tagged = source.tagged
         if tagged and not tagged.build.is_snapshot and tagged.build.lineage not in await self._workers.lineages():
-            self._attempt(tagged)
-
-    async def refresh_now(self, tagged: TaggedBuild) -> SandboxSource:
-        build = await asyncio.shield(self._attempt(tagged))
-        return source_of(replace(tagged, build=build))
+            self._begin_in_first(tagged)
 
     def stop(self) -> None:
         self._attempts.cancel_all()
+
+    def _begin(self, tagged: TaggedBuild) -> None:
+        self._attempt(tagged)
+
+    async def _refresh_now(self, tagged: TaggedBuild) -> SandboxSource:
+        build = await asyncio.shield(self._attempt(tagged))
+        return source_of(replace(tagged, build=build))
 
     def _attempt(self, tagged: TaggedBuild) -> asyncio.Task[Build]:
         return self._attempts.join(tagged.build.memory_id, partial(self._refresh, tagged))
