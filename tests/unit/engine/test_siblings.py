@@ -12,7 +12,7 @@ import pytest
 from hullbox.agent_client import scripts
 from hullbox.agent_client.processes import Command
 from hullbox.api.monitoring.app import Monitoring
-from hullbox.domain.errors import UnavailableError
+from hullbox.domain.errors import UnavailableError, VmError
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.engine.builds.sandboxes import BuildSandboxes
@@ -209,3 +209,21 @@ async def test_an_outdated_template_is_started_again_only_once(three, clock, wor
     await clock.advance(30)
     assert scripts.warm_up.call_count == 1
     assert (await three[1].engine.templates.resolve(TEAM, "made")).tagged.build.lineage == worker.lineage
+
+
+async def test_all_share_a_failed_wake_until_any_of_them_has_woken_the_sandbox(three, clock, worker):
+    sandbox = await three[0].create()
+    await three[0].drain()
+    await clock.advance(RETRY_SECONDS)
+    worker.fail("Wake", VmError("The VM did not restore."))
+    for view in reversed(three):
+        with pytest.raises(VmError, match="did not restore"):
+            await view.use(sandbox)
+        await clock.settle()
+    assert len(worker.requests("Wake")) == 1
+
+    worker.heal()
+    await three[1].wake(sandbox)
+    await three[1].drain()
+    await clock.advance(RETRY_SECONDS)
+    assert (await three[2].use(sandbox)).is_running

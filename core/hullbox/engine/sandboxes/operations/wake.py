@@ -55,6 +55,8 @@ class SandboxWaker:
         self._start_command = start_command
         self._disks = disks
         self._attempts = SharedAttempts[Sandbox](dependencies.tasks, _seconds_to_keep)
+        self._share_failure = dependencies.siblings.tell_others("keep a failed wake", self._keep_failure)
+        self._forget_in_siblings = dependencies.siblings.tell_others("forget a failed wake", self._attempts.forget)
 
     async def wake(
         self,
@@ -93,12 +95,28 @@ class SandboxWaker:
         With `verify`, the worker is asked even if the record says that the sandbox is running. Anyone can cause this
         call by visiting a port, so callers share one attempt, and for a while they share its failure too.
         """
-        attempt = self._attempts.join(sandbox_id, partial(self._lock_and_wake, sandbox_id, verify))
+        attempt = self._attempts.join(sandbox_id, partial(self._attempt, sandbox_id, verify))
         await asyncio.wait([attempt])
         return attempt.result()
 
     def forget_failure(self, sandbox_id: str) -> None:
         self._attempts.forget(sandbox_id)
+        self._forget_in_siblings(sandbox_id)
+
+    async def _attempt(self, sandbox_id: str, verify: bool) -> Sandbox:
+        try:
+            return await self._lock_and_wake(sandbox_id, verify)
+        except VmError as error:
+            self._share_failure(sandbox_id, type(error), str(error))
+            raise
+
+    def _keep_failure(self, sandbox_id: str, error_class: type[VmError], message: str) -> None:
+        """Treat a sibling's failed attempt as one of this process."""
+
+        async def fail() -> Sandbox:
+            raise error_class(message)
+
+        self._attempts.join(sandbox_id, fail)
 
     async def _lock_and_wake(self, sandbox_id: str, verify: bool) -> Sandbox:
         async with self._state.locked(None, sandbox_id) as sandbox:
