@@ -25,8 +25,13 @@ class Siblings:
     completes the sentence "Cannot ...". Arguments and results are copied between processes.
     """
 
-    def __init__(self, mailbox: Mailbox | None = None, run_id: str = "") -> None:
-        """Call this in the event loop. `run_id` differs at each start of the siblings."""
+    def __init__(
+        self, mailbox: Mailbox | None = None, run_id: str = "", begin_stopping: Callable[[], None] = lambda: None
+    ) -> None:
+        """Call this in the event loop. `run_id` differs at each start of the siblings.
+
+        `begin_stopping` is called when the first sibling is waiting for this one to stop.
+        """
         number = mailbox.number if mailbox else 0
         self.count = mailbox.count if mailbox else 1
         self.is_first = number == 0
@@ -37,9 +42,18 @@ class Siblings:
         self._functions: dict[str, Callable[..., Any]] = {}
         self._exchange = Exchange(mailbox, self._functions) if mailbox else None
         self._has_first_started = asyncio.Event()
-        self.wait_for_first = self.call_first("wait for the start", self._has_first_started.wait)
+        self._wait_for_first = self.call_first("wait for the start", self._has_first_started.wait)
+        self._stop_others = self.tell_others("stop", begin_stopping)
 
     # Starting and stopping
+
+    async def wait_for_first(self) -> None:
+        """Return when the first sibling is serving."""
+        try:
+            await self._wait_for_first()
+        except UnavailableError:
+            # It has failed, and only its reason names the cause. The supervisor reports that, and kills this process.
+            await asyncio.Future()
 
     def let_others_start(self) -> None:
         """End the others' `wait_for_first`."""
@@ -48,6 +62,7 @@ class Siblings:
     async def wait_until_last(self) -> None:
         """In the first sibling, return when the others have stopped, since they need it until then."""
         if self._exchange and self.is_first and self._has_first_started.is_set():
+            self._stop_others()  # The signal may have reached only this process.
             await self._exchange.is_alone.wait()
 
     async def close(self) -> None:

@@ -1,19 +1,29 @@
 """A machine with several front ends behaves as one with a single front end does, where replicas would differ."""
 
 import asyncio
+import uuid
+from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import httpx
 import pytest
 
+from hullbox.agent_client import scripts
 from hullbox.agent_client.processes import Command
 from hullbox.api.monitoring.app import Monitoring
-from hullbox.domain.errors import UnavailableError
+from hullbox.domain.errors import UnavailableError, VmError
+from hullbox.domain.machine import Machine, Size
+from hullbox.domain.templates.template import Build, BuildStatus
+from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.timeline.pages import PageQuery
 from hullbox.engine.timeline.unattended import POLL_FOR_SECONDS
+from hullbox.store.templates import TemplateStore
+from hullbox.volumes.content import Content
 from tests.harness.in_memory.guest import ScriptedGuest
 from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, sandbox_request
 from tests.harness.in_memory.several_engines import as_siblings
+from tests.harness.in_memory.worker import DISK_MIB, Snapshot
 from tests.harness.monitoring import samples_in
 
 
@@ -168,3 +178,52 @@ async def test_one_scrape_has_the_counts_of_all_in_one_series_each(three, clock)
     assert values["hullbox_requests_total", "GET", "/", "200"] == values["hullbox_pool_takes_total", "hit"] == 3
     assert values["hullbox_build_seconds_sum", "ready"] == 6
     assert values["hullbox_requests_created", "GET", "/", "200"] <= clock.now.timestamp()
+
+
+async def test_a_sweep_frees_a_deleted_sandboxs_files_but_not_the_uploads_of_the_others(three, clock):
+    volume = await three[0].engine.volumes.create(TEAM, "data")
+    sandbox = await three[0].create(mounts=(("/mnt/data", "data"),))
+    async with three[0].engine.volumes.open(volume.id) as upload:
+        for holder in (sandbox.id, upload.holder):
+            await upload.run("/", partial(Content.begin_file, holder=holder, path="/file", force=True))
+        await three[1].kill(sandbox)
+        await clock.advance(1)
+        assert await upload.run("/", lambda content: content.tree.holders()) == {upload.holder}
+
+
+async def test_an_outdated_template_is_started_again_only_once(three, clock, worker, monkeypatch):
+    async def start_slowly(*_):
+        await asyncio.sleep(10)
+
+    monkeypatch.setattr(BuildSandboxes, "_write_build_file", mock.AsyncMock())
+    monkeypatch.setattr(scripts, "warm_up", mock.AsyncMock())
+    monkeypatch.setattr(scripts, "start_up", mock.AsyncMock(side_effect=start_slowly))
+    snapshot_id = str(uuid.uuid4())
+    worker.snapshots[snapshot_id] = Snapshot(memory="", disk="")
+    build = Build(str(uuid.uuid4()), "", BuildStatus.READY, Machine("base", Size(1, 256)), ("default",), clock.now)
+    build = replace(build, disk_mib=DISK_MIB, disk_id=snapshot_id, memory_id=snapshot_id, lineage="earlier")
+    async with three[0].database() as database:
+        await TemplateStore(database).add_build(TEAM, "made", build)
+    for view in reversed(three):
+        await view.create("made")
+    await clock.advance(30)
+    assert scripts.warm_up.call_count == 1
+    assert (await three[1].engine.templates.resolve(TEAM, "made")).tagged.build.lineage == worker.lineage
+
+
+async def test_all_share_a_failed_wake_until_any_of_them_has_woken_the_sandbox(three, clock, worker):
+    sandbox = await three[0].create()
+    await three[0].drain()
+    await clock.advance(RETRY_SECONDS)
+    worker.fail("Wake", VmError("The VM did not restore."))
+    for view in reversed(three):
+        with pytest.raises(VmError, match="did not restore"):
+            await view.use(sandbox)
+        await clock.settle()
+    assert len(worker.requests("Wake")) == 1
+
+    worker.heal()
+    await three[1].wake(sandbox)
+    await three[1].drain()
+    await clock.advance(RETRY_SECONDS)
+    assert (await three[2].use(sandbox)).is_running
