@@ -47,8 +47,8 @@ class Coordinator:
     To the methods here, each of a machine's siblings is a replica. The first of them holds all the locks and pins.
     """
 
-    has_other_replicas = False
-    """This is true in a cluster, where notifications can be lost and a replica can die by itself."""
+    is_cluster = False
+    """In a cluster, notifications can be lost and a replica can die by itself."""
 
     def __init__(self, siblings: Siblings | None = None) -> None:
         self.siblings = siblings = siblings or Siblings()

@@ -107,7 +107,7 @@ class LocalEngine(Engine):
             await self._begin_serving()
             return
         listed = self._dependencies.settings.preload_templates
-        if not self._dependencies.coordinator.has_other_replicas:
+        if not self._dependencies.coordinator.is_cluster:
             await self._clock_steps.start()
         await self._monitor.start()
         await self._start_controllers()

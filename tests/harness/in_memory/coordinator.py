@@ -8,7 +8,7 @@ from hullbox.engine.coordinator import Coordinator
 class LinkedCoordinator(Coordinator):
     """Shares its locks and pins with the others in the list, and notifies them a moment later."""
 
-    has_other_replicas = True
+    is_cluster = True
 
     def __init__(self, linked, siblings=None):
         super().__init__(siblings)

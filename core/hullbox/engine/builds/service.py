@@ -213,7 +213,7 @@ class BuildService:
         await self._store.release_builds(unused_since=now - BUILD_RETENTION)
         await self._services.store.remove_layers(unused_since=now - _KEEP_LAYERS)
         # On a single machine, an unfinished upload from before this process started cannot be under way.
-        abandoned_before = now - _STALLED_UPLOAD if self._coordinator.has_other_replicas else self._started_at
+        abandoned_before = now - _STALLED_UPLOAD if self._coordinator.is_cluster else self._started_at
         await asyncio.to_thread(self.uploads.purge, abandoned_before.timestamp())
         self._services.snapshots.collect_soon()
 

@@ -24,7 +24,7 @@ _FLUSH_TIMEOUT_SECONDS = 5
 class ClusterCoordinator(Coordinator):
     """Coordinates one replica with the others. Its locks and pins are rows that last only as long as its lease."""
 
-    has_other_replicas = True
+    is_cluster = True
 
     def __init__(self, store: ReplicaStore) -> None:
         super().__init__()

@@ -153,7 +153,7 @@ class EgressService:
 
     async def renew_tokens(self, worker: WorkerHandle) -> None:
         """Send new identity tokens to one gateway. Sending a token sets the timer for the next time."""
-        if self._coordinator.has_other_replicas:
+        if self._coordinator.is_cluster:
             # Another replica may send the first token, and only the timers of this one count for this worker.
             worker.timers[WorkerTask.RENEW_TOKENS].set_in(RENEWAL_SECONDS)
         await self._send_grants(worker, await self._sandboxes.with_identity_tokens(worker.number))
@@ -183,7 +183,7 @@ class EgressService:
             ):
                 await worker.gateway.detach(sandbox_id)
                 return
-            if sandbox.network.identity_tokens and not self._coordinator.has_other_replicas:
+            if sandbox.network.identity_tokens and not self._coordinator.is_cluster:
                 self._workers.schedule(worker.number, WorkerTask.RENEW_TOKENS, RENEWAL_SECONDS)
             try:
                 attachment = await worker.gateway.attach(sandbox_id, parent_id, await self._grant_for(sandbox))

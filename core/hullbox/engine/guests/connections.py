@@ -68,7 +68,7 @@ class GuestConnections:
 
         A cluster keeps none. Another replica could save the VM with one open, and its server would wait on it for ever.
         """
-        if self._coordinator.has_other_replicas:
+        if self._coordinator.is_cluster:
             return None
         kept = self._kept.get(sandbox_id)
         if kept is None:

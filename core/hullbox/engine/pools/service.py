@@ -44,7 +44,7 @@ class PoolService:
     async def close(self) -> None:
         """Stop a single machine's warm VMs. Those of a cluster stay, for the next leader."""
         self._table.is_enabled = False
-        if not self._coordinator.has_other_replicas:
+        if not self._coordinator.is_cluster:
             await self._refiller.remove_warm_vms(None)
 
     async def reload(self) -> None:
@@ -75,7 +75,7 @@ class PoolService:
         else:
             self.misses += 1
         self._refiller.record_take(pool, hit=warm_vm is not None)
-        if self._coordinator.has_other_replicas:
+        if self._coordinator.is_cluster:
             self._coordinator.notify_others(Topic.POOL_TAKE, f"{template_id} {tag} {'hit' if warm_vm else 'miss'}")
         return warm_vm
 

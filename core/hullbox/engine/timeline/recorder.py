@@ -223,7 +223,7 @@ class TimelineRecorder:
     def _on_missed(self, _: str) -> None:
         self._launched.clear()
         self._commands.check_soon()
-        if self._coordinator.has_other_replicas:
+        if self._coordinator.is_cluster:
             for command in self._commands.all():
                 command.note_input()
 

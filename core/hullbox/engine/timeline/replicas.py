@@ -30,16 +30,20 @@ class ReplicaFlusher:
         self._tasks = tasks
         self._buffer = buffer
         self._commands = commands
+        self._flush_on_machine = coordinator.siblings.call_all("store the timelines' entries", self._flush_here)
         self._requests: dict[str, _Request] = {}
         coordinator.listen(Topic.FLUSH_TIMELINES, lambda text: self._tasks.start(self._answer(text)))
         coordinator.listen(Topic.TIMELINES_FLUSHED, self._on_answer)
 
     async def flush_all(self, check_sandbox_id: str = "", *, before_level_change: bool = False) -> None:
-        """Return when all replicas have stored their entries. One that does not answer in time is not waited for.
+        """Return when all replicas have stored their entries. In a cluster, a slow one is not waited for.
 
         Each first looks for the ends of that sandbox's unattended commands, if one is named. Before a level
         changes, each also applies the present levels to what is under way.
         """
+        if not self._coordinator.is_cluster:
+            await self._flush_on_machine(check_sandbox_id, before_level_change)
+            return
         token = uuid.uuid4().hex
         request = self._requests[token] = _Request(await self._coordinator.other_replicas())
         try:

@@ -52,7 +52,7 @@ class VolumeService:
         self._store = store
         self._sandboxes = sandboxes
         self._directory = dependencies.settings.volumes
-        self._is_shared = dependencies.coordinator.has_other_replicas
+        self._is_shared = dependencies.coordinator.is_cluster
         self._space_limits = SpaceLimits(*dependencies.settings.volume_space_limits)
         self._session_holders: set[str] = set()
         self._unswept: set[str] = set()

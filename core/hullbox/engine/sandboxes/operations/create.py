@@ -162,7 +162,7 @@ class SandboxCreator:
                 return None
             raise
         self._records.set_timers(sandbox)
-        if self._coordinator.has_other_replicas:
+        if self._coordinator.is_cluster:
             await asyncio.wait([finishing])  # They would not know to delay their connections.
         return sandbox
 
