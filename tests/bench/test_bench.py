@@ -21,7 +21,7 @@ def test_every_part_runs_with_its_baseline_and_leaves_nothing(own_server):
     done = hullbox("bench", "--brief", "--json", data_dir=own_server.start(pool_size=1).layout.root)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
-    assert (report["skipped"], len(report["measures"])) == ({}, 34)
+    assert (report["skipped"], len(report["measures"])) == ({}, 44)
     assert report["setup"]["vmm"].split()[0] == os.environ["HULLBOX_VMM"]
     without_baseline = [one["id"] for one in report["measures"] if not one["baseline"]]
     assert without_baseline == ["agent-memory", "server-memory", "idle-server-rss", "idle-server-anonymous"]

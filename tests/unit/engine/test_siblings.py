@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from unittest import mock
@@ -16,15 +17,17 @@ from hullbox.domain.errors import UnavailableError, VmError
 from hullbox.domain.machine import Machine, Size
 from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.engine.builds.sandboxes import BuildSandboxes
+from hullbox.engine.local import LocalEngine
 from hullbox.engine.timeline.pages import PageQuery
 from hullbox.engine.timeline.unattended import POLL_FOR_SECONDS
 from hullbox.store.templates import TemplateStore
 from hullbox.volumes.content import Content
 from tests.harness.in_memory.guest import ScriptedGuest
-from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, sandbox_request
+from tests.harness.in_memory.installation import RETRY_SECONDS, TEAM, extra_env, sandbox_request
 from tests.harness.in_memory.several_engines import as_siblings
 from tests.harness.in_memory.worker import DISK_MIB, Snapshot
 from tests.harness.monitoring import samples_in
+from tests.harness.siblings import connected_siblings
 
 
 @pytest.fixture
@@ -145,6 +148,19 @@ async def test_a_launch_that_is_repeated_at_another_is_recorded_once(three, cloc
         await view.engine.recorder.launch(sandbox, guest, command, "digest")
         await clock.settle()
     assert await actions_in_timeline(three[0], sandbox) == ["created", "started"]
+
+
+async def test_a_timeline_does_not_wait_for_one_that_has_not_started(stopped_installation, clock):
+    installation = stopped_installation
+    async with AsyncExitStack() as undo:
+        first, second = await undo.enter_async_context(connected_siblings(2))
+        opening = LocalEngine.open(installation.settings, installation.endpoint, extra_env, None, first)
+        installation.engine = await undo.enter_async_context(opening)
+        undo.push_async_callback(second.close)
+        await installation.engine.start()
+        sandbox = await installation.create()
+        asked_at = clock.now
+        assert (await actions_in_timeline(installation, sandbox), clock.now) == (["created"], asked_at)
 
 
 async def test_a_drain_through_one_stops_the_pool_and_the_creates_of_all(three, clock, worker):
