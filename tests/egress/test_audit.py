@@ -160,7 +160,7 @@ def test_records_made_while_the_front_end_is_down_are_not_lost(server, guest):
     assert guest.https("away.wild.test").status == 200
     for victim in (front, server.child("gateway")):
         victim.kill()
-    wait_until(server.is_healthy, "the server is back")
+    wait_until(lambda: not front.is_running() and server.is_healthy(), "the server is back")
     assert [record["kind"] for record in guest.audit(host="away.wild.test")] == ["dns", "request"]
 
 

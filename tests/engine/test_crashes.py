@@ -133,7 +133,8 @@ def assert_only_caches_remain(server, files_before):
     server.kill_sandboxes()
     assert_settles(server)
     held = holdings(server)
-    assert (held["files"], len(held["namespaces"]), len(held["children"])) == (files_before, 1, 3)
+    own_children = sorted(child.pid for role in ("worker", "gateway", "front") for child in server.children(role))
+    assert (held["files"], len(held["namespaces"]), held["children"]) == (files_before, 1, own_children)
 
 
 class Tripwire:
