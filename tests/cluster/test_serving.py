@@ -16,7 +16,7 @@ from hullbox.rpc import mutual_tls
 from hullbox.rpc.generated import cluster_pb2, cluster_pb2_grpc, worker_pb2, worker_pb2_grpc
 from tests.harness.building import RawBuild
 from tests.harness.cluster.cluster import PORT
-from tests.harness.conformance import NEED_OTHER_TEMPLATES, run_suite
+from tests.harness.conformance import NEED_OTHER_TEMPLATES, prepare, run_suite
 from tests.harness.contract import following
 from tests.harness.postgres import PASSWORD
 from tests.harness.teams import key_of_another_team
@@ -24,6 +24,13 @@ from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import assert_tls_ports_work, sh, start_counter, visit
 
 MIB = 1024 * 1024
+
+
+@pytest.fixture
+def client(request):
+    """Install the client. Ask for this before `cluster`, whose network reaches no package registry."""
+    prepare(request.param)
+    return request.param
 
 
 @pytest.mark.timeout(1500)
@@ -34,8 +41,9 @@ MIB = 1024 * 1024
         pytest.param("python-pinned", [], marks=pytest.mark.manual, id="python-pinned"),
         pytest.param("js", [], marks=pytest.mark.manual, id="js"),
     ],
+    indirect=["client"],
 )
-def test_the_conformance_suite_passes(cluster, client, features):
+def test_the_conformance_suite_passes(client, cluster, features):
     starts = {pod: len(pod.log) for pod in cluster.replicas}
     outcome = run_suite(cluster, client, *features, without=NEED_OTHER_TEMPLATES)
     assert (outcome.status, outcome.failed) == (0, []), outcome.output[-20_000:]
