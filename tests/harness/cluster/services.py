@@ -37,10 +37,14 @@ class S3Server:
     def __init__(self, folder):
         folder.mkdir()
         self.credentials = {"AWS_ACCESS_KEY_ID": "hullbox", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+        # SeaweedFS names sockets in /tmp after its ports, so those must differ even between network namespaces.
+        offset = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
         # Do not add -master.raftHashicorp: with it, SeaweedFS 4.18 often keeps a core busy sending empty messages.
         options = f"""
             -s3 -dir=. -ip=127.0.0.1 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0 -volume.max=100
             -master.volumeSizeLimitMB=1024 -master.electionTimeout=1s -volume.minFreeSpace=1GiB
+            -master.port={9333 + offset} -volume.port={8080 + offset} -filer.port={8888 + offset}
+            -s3.port.grpc={18333 + offset}
             -filer.localSocket={folder}/filer.sock -s3.localSocket={folder}/s3.sock
         """
         self._process = _launch(folder, "weed", "server", *options.split(), **self.credentials)
