@@ -4,8 +4,6 @@ import csv
 import json
 import signal
 
-import pytest
-
 from tests.harness.waiting import wait_until
 
 
@@ -35,7 +33,6 @@ def test_the_command_shows_what_the_sdk_did(server):
     assert line.endswith("timeout_seconds=500")
 
 
-@pytest.mark.manual
 def test_an_answered_change_has_its_record_after_a_kill_and_a_trusted_proxy_names_the_source(own_server):
     own_server.start(trusted_proxies="127.0.0.1, ::1", pool_size=0)
     key = own_server.api("POST /keys", headers={"X-Forwarded-For": "198.51.100.1"}, name="ci")

@@ -59,7 +59,6 @@ def test_an_agents_edits_are_listed_and_shown_as_a_patch_and_an_archive(server, 
     assert (server.state(sandbox_id), comparing_vms(server)) == ("suspended", [])
 
 
-@pytest.mark.manual
 def test_changes_survive_a_pause_a_boot_a_growth_and_a_rollback(server, sandbox):
     sandbox_id = sandbox.sandbox_id
     assert listed(server, sandbox_id) == []
@@ -79,7 +78,6 @@ def test_changes_survive_a_pause_a_boot_a_growth_and_a_rollback(server, sandbox)
     assert listed(server, sandbox_id, since="end", until="start") == expected
 
 
-@pytest.mark.manual
 def test_a_checkpoint_and_a_suspend_of_a_paused_sandbox_have_its_last_writes(server, sandbox):
     sandbox_id = sandbox.sandbox_id
     sh(sandbox, "echo last >note")
