@@ -21,6 +21,7 @@ from tests.harness.contract import following
 from tests.harness.example import ROOT
 from tests.harness.leftovers import assert_settles
 from tests.harness.server import HULLBOX, hullbox, is_alive
+from tests.harness.uploads import staged_files
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import sh, visit
 
@@ -53,13 +54,13 @@ def test_metrics_logs_probes_and_a_graceful_stop(own_server):
 
         def slow_body():
             yield b"a" * 300_000
-            may_end.wait(PATIENCE_SECONDS)
+            assert may_end.wait(PATIENCE_SECONDS), "The test did not let the upload end"
             yield b"end"
 
         may_end, path = threading.Event(), f"/v1/sandboxes/{name}/files?path=slow"
         with ThreadPoolExecutor(1) as aside, following(own_server, "/v1/events") as events:
             upload = aside.submit(own_server.request, "PUT", path, content=slow_body())
-            wait_until(lambda: sandbox.files.exists("slow"), "the upload is under way")
+            wait_until(lambda: staged_files(sandbox), "the upload is under way")
             own_server.process.terminate()
             wait_until(lambda: "stopping" in monitor.get("/readyz").text, "it is stopping")
             may_end.set()
