@@ -45,11 +45,14 @@ _CHECK_INPUT_QUEUE = """async () => {
     }
     return "sound";
 }"""
+# A shell script would need `read -t` to run its trap, and bash drops a line that arrives just as that times out.
 _FULL_SCREEN_PROGRAM = r"""
-trap 'printf "\e[2J\e[Hredrawn"' WINCH
-printf '\e[?1049h\e[Hfirst drawing'
-until read -rt 0.2; do :; done
-printf '\e[?1049l'
+import os, signal
+signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"\x1b[2J\x1b[Hredrawn"))
+os.write(1, b"\x1b[?1049h\x1b[Hfirst drawing")
+os.read(0, 1)
+signal.signal(signal.SIGWINCH, signal.SIG_IGN)
+os.write(1, b"\x1b[?1049l")
 """
 
 
@@ -195,7 +198,7 @@ def test_a_shell_outlasts_leaving_the_tab_and_a_reload(server, sandbox):
         expect(screen(page)).to_contain_text("answer-?1;2")
         run(page, "jobs", re.compile(r"\$ jobs\s*\[1\]\+\s+Running\s+sleep 999"))
 
-        run(page, "bash full-screen", "first drawing")
+        run(page, "python3 full-screen", "first drawing")
         page.reload()
         expect(screen(page)).to_contain_text("redrawn")
         run(page, "", "answer-?1;2")
