@@ -102,8 +102,9 @@ def server(shared_server):
 def without_pools(server):
     """Restarts `server` with no warm VMs, for a test that compares all that it holds before and after."""
     server.stop()
-    server.start(pool_size=0)
-    # The server's processes connect to each other when they first need to, and keep those connections.
+    server.start(pool_size=0, front_end_processes=1, gateway_processes=1)
+    # The server's processes connect to each other when they first need to, and keep those connections. One sandbox
+    # makes them all do so only if there is one process of each kind.
     sandbox = server.create()
     sandbox.commands.run("true")
     sandbox.kill()

@@ -13,15 +13,16 @@ from tests.harness.waiting import wait_until
 
 def holdings(server):
     """Two results are equal if the server holds the same things at both times."""
-    layout, own = (
-        server.layout,
-        [psutil.Process(server.process.pid), *map(server.child, ("worker", "front", "gateway"))],
-    )
+    layout = server.layout
+    supervisor = psutil.Process(server.process.pid)
+    front_ends = server.children("front")
+    own = [supervisor, server.child("worker"), *front_ends, *server.children("gateway")]
     sockets_and_files = [target for process in own for target in _descriptors(process.pid)]
     # Clients keep connections open for reuse. One that its client has closed is in another state, and counts.
-    pooled = [c for c in own[2].net_connections("tcp") if c.status == "ESTABLISHED" and c.laddr.port == server.port]
+    connections = [connection for front_end in front_ends for connection in front_end.net_connections("tcp")]
+    pooled = [one for one in connections if one.status == "ESTABLISHED" and one.laddr.port == server.port]
     return {
-        "children": sorted(child.pid for child in own[0].children(recursive=True)),
+        "children": sorted(child.pid for child in supervisor.children(recursive=True)),
         "vm processes": sorted(_vm_processes(layout)),
         "namespaces": sorted(
             {target for target in sockets_and_files if target.startswith("net:")}
