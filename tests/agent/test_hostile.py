@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyroute2 import IPRoute
 
-from hullbox.agent_client import filesystem, ports
+from hullbox.agent_client import ports
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError, Dialer
+from hullbox.agent_client.files import filesystem
 from hullbox.agent_client.processes import Command
 from hullbox.guest import protocol
 from hullbox.guest.protocol import HEADER, Kind, RefusedError, frame, message_frame

@@ -14,8 +14,8 @@ from dataclasses import replace
 from itertools import count
 
 from hullbox.domain.cluster import Placement, PlacementRequest, RemoteSnapshot
-from hullbox.domain.lifecycle import Intent
-from hullbox.domain.sandbox import Event
+from hullbox.domain.sandboxes.lifecycle import Intent
+from hullbox.domain.sandboxes.sandbox import Event
 from hullbox.domain.team import Team
 from hullbox.engine.cluster.engine import registered_replica
 from hullbox.store.cluster.database import SharedDatabase

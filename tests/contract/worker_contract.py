@@ -16,11 +16,11 @@ from unittest import mock
 import grpc
 import pytest
 
-from hullbox.domain.checkpoint import Checkpoint, Trigger
 from hullbox.domain.cluster import Placement
 from hullbox.domain.errors import InvalidError, NoCapacityError, NotFoundError, UnavailableError, VmError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.machine import GuestIdentity
+from hullbox.domain.sandboxes.checkpoint import Checkpoint, Trigger
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.machine import GuestIdentity
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2_grpc
 from hullbox.rpc.worker import WorkerClient

@@ -9,7 +9,7 @@ import threading
 from dataclasses import dataclass, field
 
 from hullbox.agent_client.connection import Connection, Reader
-from hullbox.domain.changes import ChangesFilter
+from hullbox.domain.sandboxes.changes import ChangesFilter
 from hullbox.guest.changes import program
 from hullbox.worker.changes import session
 from hullbox.worker.changes.blocks import DiskFiles

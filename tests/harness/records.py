@@ -4,10 +4,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hullbox.domain.cluster import HostFeatures
-from hullbox.domain.lifecycle import LifecyclePolicy, State
-from hullbox.domain.machine import Machine, Size
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox import NEVER, Ingress, Sandbox, new_sandbox_id
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy, State
+from hullbox.domain.sandboxes.machine import Machine, Size
+from hullbox.domain.sandboxes.sandbox import NEVER, Ingress, Sandbox, new_sandbox_id
 from hullbox.domain.storage import WorkerStatus
 from hullbox.store.cluster.workers import WorkerReport
 

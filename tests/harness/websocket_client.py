@@ -9,7 +9,7 @@ from wsproto import ConnectionType, WSConnection, events
 
 from hullbox.host import certificates
 from hullbox.http_proxy.websocket import SUBPROTOCOL
-from hullbox.web.server import serving
+from hullbox.web.serving.server import serving
 
 _NAMES = certificates.ServerNames("hullbox.localhost", "127.0.0.1")
 _TLS = certificates.server_context(certificates.issue(certificates.new_authority(_NAMES), _NAMES))

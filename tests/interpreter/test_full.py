@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from hullbox.config.settings import load_settings
-from hullbox.domain.machine import INTERPRETER_DISK
+from hullbox.domain.sandboxes.machine import INTERPRETER_DISK
 from tests.harness.server import HULLBOX, Server, environment
 from tests.harness.waiting import wait_until
 from tests.interpreter.cells import create, executed, pip_install_as_user, printed

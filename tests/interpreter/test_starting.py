@@ -6,7 +6,7 @@ import pytest
 from e2b import CommandExitException
 
 from hullbox.config.settings import load_settings
-from hullbox.domain.machine import INTERPRETER_DISK
+from hullbox.domain.sandboxes.machine import INTERPRETER_DISK
 from hullbox.host import checksums, files, programs
 from hullbox.images.catalog import Catalog
 from hullbox.worker.storage.filesystem import Storage

@@ -11,7 +11,7 @@ import uvloop
 from hullbox.config.settings import Settings
 from hullbox.domain.events.lifecycle import EventType, event_for_delete
 from hullbox.domain.events.webhook import Delivery, Webhook
-from hullbox.domain.sandbox import EndReason
+from hullbox.domain.sandboxes.sandbox import EndReason
 from hullbox.server.webhooks import E2bWebhookSender
 from tests.harness.example import ROOT
 from tests.harness.records import NOW, a_sandbox

@@ -3,7 +3,7 @@
 import pytest
 from e2b import Template
 
-from hullbox.domain.machine import INTERPRETER_DISK
+from hullbox.domain.sandboxes.machine import INTERPRETER_DISK
 from tests.harness.server import HULLBOX, Server
 from tests.interpreter.cells import Sandbox, create, executed
 from tests.upgrade import first_release

@@ -21,7 +21,7 @@ from hullbox.agent_client.processes import Command, Ended, Output
 from hullbox.config.layout import Layout
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError, VmError
-from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine, Size
+from hullbox.domain.sandboxes.machine import BASE_DISK, GuestIdentity, Machine, Size
 from hullbox.host import checksums, files
 from hullbox.worker.daemon import assemble
 from hullbox.worker.sandboxes.lifespan import manage_sandboxes

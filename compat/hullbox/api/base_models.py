@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
-from hullbox.domain.sandbox import Idempotency
+from hullbox.domain.sandboxes.sandbox import Idempotency
 from hullbox.web import paging
 from hullbox.web.timestamps import timestamp
 

@@ -11,7 +11,7 @@ from hullbox.api.request_checks import ApiRequest
 from hullbox.domain.team import ApiKey
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
-from hullbox.web import request_tracking
+from hullbox.web.serving import request_tracking
 
 
 async def _get_engine(request: ApiRequest) -> Engine:

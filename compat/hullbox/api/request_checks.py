@@ -24,9 +24,9 @@ from hullbox.domain.errors import ForbiddenError, InvalidError
 from hullbox.domain.team import ApiKey
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller
-from hullbox.web import request_tracking
 from hullbox.web.bodies import flatten_query, read_json
 from hullbox.web.rights.checks import authorise, key_of
+from hullbox.web.serving import request_tracking
 
 _KEY_AS_SUBPROTOCOL = re.compile(r"(?:^|[ ,])hullbox\.key\.([^ ,]+)")
 _TEAM_AS_SUBPROTOCOL = re.compile(r"(?:^|[ ,])hullbox\.team\.([^ ,]+)")

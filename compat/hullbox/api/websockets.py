@@ -20,7 +20,7 @@ from hullbox.http_proxy.duplex import Work, until_first_ends
 from hullbox.http_proxy.headers import tokens
 from hullbox.http_proxy.tunnel import Tunnel
 from hullbox.http_proxy.websocket import SUBPROTOCOL, MessageWebSocket, WebSocket, WebSocketTunnel
-from hullbox.web.upgrades import upgrade_of
+from hullbox.web.serving.upgrades import upgrade_of
 
 HEARTBEAT_SECONDS = 5.0
 

@@ -16,8 +16,8 @@ from hullbox.bucket.index import BLOCK_BYTES, Block, Index
 from hullbox.bucket.objects import INDEX, PACK, SAVED
 from hullbox.config.layout import Layout
 from hullbox.domain.errors import HostError, UnusableSnapshotError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.host import checksums
 from hullbox.host.checksums import Checksum

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from hullbox.domain.backup import Backup, BackupStatus, SandboxSnapshot
 from hullbox.domain.cluster import Placement
 from hullbox.domain.errors import SandboxNotFoundError, VmError
-from hullbox.domain.lifecycle import Intent
-from hullbox.domain.sandbox import EndReason, Event, Sandbox
+from hullbox.domain.sandboxes.lifecycle import Intent
+from hullbox.domain.sandboxes.sandbox import EndReason, Event, Sandbox
 from hullbox.engine.sandboxes import transitions
 from hullbox.store.backups.editing import CopiedRecords
 from hullbox.store.backups.history import BackupStore

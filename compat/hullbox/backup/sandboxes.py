@@ -5,9 +5,9 @@ from collections.abc import Callable
 from hullbox.client.api import ApiClient, ApiError
 from hullbox.domain.backup import SandboxSnapshot
 from hullbox.domain.errors import HostError, SandboxNotFoundError, VmError
-from hullbox.domain.lifecycle import Memory, State
-from hullbox.domain.machine import Size
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import Memory, State
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sandbox import Sandbox
 
 # The server refuses the backup as a whole: the key, the backup's id, or the disk space.
 _FATAL_STATUSES = (401, 403, 429, 507)

@@ -14,9 +14,9 @@ from hullbox.e2b.errors import error_response, sandbox_error_response
 from hullbox.e2b.ports import Ports
 from hullbox.e2b.rest.router import rest_router
 from hullbox.engine.engine import Engine
-from hullbox.web import request_tracking
 from hullbox.web.actions.middleware import ActionMiddleware
 from hullbox.web.errors import ErrorMiddleware
+from hullbox.web.serving import request_tracking
 
 _TARGET_SCOPE_KEY = "hullbox.target"
 

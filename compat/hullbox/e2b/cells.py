@@ -10,7 +10,7 @@ from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
 
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.engine.timeline.recorder import RecordedCell, TimelineRecorder
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID
 
 ENVD_PORT = 49983
 RPC_PREFIXES = ("/process.Process/", "/filesystem.Filesystem/")

@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from hullbox.agent_client.ports import PortClosedError
 from hullbox.domain import errors
-from hullbox.domain.sizes import SizeError
+from hullbox.domain.sandboxes.sizes import SizeError
 from hullbox.e2b.dispatch import RPC_PREFIXES, ToPort
 from hullbox.web.errors import classify, error_headers
 from hullbox.web.proxy import UpstreamError

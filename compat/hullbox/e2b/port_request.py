@@ -11,12 +11,12 @@ from starlette.types import Receive, Scope, Send
 from hullbox.agent_client import ports
 from hullbox.agent_client.connection import Connection
 from hullbox.agent_client.kept_connections import Client, KeptConnections
-from hullbox.domain.sandbox import Ingress
+from hullbox.domain.sandboxes.sandbox import Ingress
 from hullbox.e2b.dispatch import ToPort
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.http_proxy.headers import Headers
-from hullbox.web.hypercorn_adapter import connection_end
 from hullbox.web.proxy import Exchange, UpstreamError, is_repeatable
+from hullbox.web.serving.hypercorn_adapter import connection_end
 
 
 class PortRequest:

@@ -8,7 +8,7 @@ from starlette.types import Message, Receive, Scope, Send
 from hullbox.agent_client import ports
 from hullbox.domain.access.port_passes import PortSigner
 from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.sandbox import Ingress, Sandbox
+from hullbox.domain.sandboxes.sandbox import Ingress, Sandbox
 from hullbox.e2b.cells import is_cell, recording_cell
 from hullbox.e2b.dispatch import ToPort
 from hullbox.e2b.port_links import BrowserRequest, for_own_origin_only, without_cookie

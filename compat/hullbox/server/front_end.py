@@ -17,8 +17,8 @@ from hullbox.host.certificates import expiry_of
 from hullbox.rpc.mutual_tls import TlsCredentials
 from hullbox.server.listeners import Listeners
 from hullbox.server.tls_reload import ServedCertificate
-from hullbox.web.request_tracking import RequestTracker
-from hullbox.web.server import serving
+from hullbox.web.serving.request_tracking import RequestTracker
+from hullbox.web.serving.server import serving
 
 
 @asynccontextmanager

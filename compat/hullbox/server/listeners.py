@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from hullbox.config.address import Address
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.settings import Settings
-from hullbox.web import listener
+from hullbox.web.serving import listener
 
 log = logging.getLogger(__name__)
 

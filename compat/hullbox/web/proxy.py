@@ -15,9 +15,9 @@ from hullbox.http_proxy.duplex import cancel_and_wait
 from hullbox.http_proxy.headers import HOP_BY_HOP, HeaderFilter, Headers, overridden_length, tokens
 from hullbox.http_proxy.http1 import Http1Peer
 from hullbox.http_proxy.streams import HALF_CLOSED_SECONDS, acknowledge_promptly, copy
-from hullbox.web.server import MAX_HEADER_BYTES
+from hullbox.web.serving.server import MAX_HEADER_BYTES
+from hullbox.web.serving.upgrades import Upgrade, upgrade_of
 from hullbox.web.streaming import while_connected
-from hullbox.web.upgrades import Upgrade, upgrade_of
 
 _READ_BYTES = 256 * 1024
 _EVENTS_WITHOUT_YIELDING = 2
@@ -57,7 +57,7 @@ class _ResetDetectingReader:
 class Exchange:
     """Forwards one request and its response over a connection to the server.
 
-    No wait here has a deadline, since silence is normal for a long poll. `web.server` drops a client that is lost.
+    No wait here has a deadline, since silence is normal for a long poll. `serving.server` drops a lost client.
     `on_answer` is called when the response's head has arrived.
     """
 

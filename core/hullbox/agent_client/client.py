@@ -10,11 +10,11 @@ from typing import Annotated
 from pydantic import Field
 
 from hullbox.agent_client.connection import Dialer, Reply
-from hullbox.agent_client.filesystem import Filesystem
+from hullbox.agent_client.files.filesystem import Filesystem
+from hullbox.agent_client.files.transfer import Transfers
 from hullbox.agent_client.history import History
 from hullbox.agent_client.processes import Processes
-from hullbox.agent_client.transfer import Transfers
-from hullbox.domain.machine import GuestIdentity
+from hullbox.domain.sandboxes.machine import GuestIdentity
 from hullbox.guest import protocol
 
 _ENTROPY_BYTES = 64

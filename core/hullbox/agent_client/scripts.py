@@ -16,7 +16,7 @@ from dataclasses import replace
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.processes import Command, Ended, Output, Started
 from hullbox.domain.errors import BuildError, InvalidError
-from hullbox.domain.machine import Startup
+from hullbox.domain.sandboxes.machine import Startup
 from hullbox.guest.protocol import BUSYBOX, PYTHON, TOOLS, Channel, Code, RefusedError
 
 LineHandler = Callable[[str], None]

@@ -7,18 +7,19 @@ A *snapshot* is a VM's disk, and usually its memory too, saved under an id. A sa
 sandbox. The *engine* decides what should exist, a *worker* runs the VMs of one host, and the *gateway* carries each
 sandbox's outgoing traffic, which is its *egress*.
 
-    sandbox       The record of a sandbox, the request that creates one, and its events.
-    lifecycle     A sandbox's states, the transitions between them, and the policy that triggers them.
+    sandboxes     The record of a sandbox, its states, its VM and size, and its checkpoints.
     events        The history of a team's sandboxes, and the webhooks that are told of it.
     timeline      The record of what ran in a sandbox, and the masking of secrets in it.
-    machine       The size, disk and identity of the VM that a worker is asked to run.
-    sizes         The other sizes that a template allows, and why one is refused.
     cluster       Which worker has a sandbox, snapshots in object storage, and warm VMs.
     templates     Templates, their builds and tags, the recipes that build them, and image references.
     dockerfile    Parses and evaluates Dockerfiles.
     network       Network policies, the destinations that they name, credentials, identity tokens and the audit log.
     team, keys    Teams, quotas and API keys.
+    access        What an API key may do, and what a viewer is not shown.
+    actions       The log of who changed what through the API.
     metering      What teams have consumed over time.
+    measures      What a worker measures for monitoring.
+    backup        The record of a backup.
     volume        Directories that outlive sandboxes.
     storage       What takes up disk space, and how much room a worker has.
     idempotency   What is kept of a request, so that repeating it gets the same reply.

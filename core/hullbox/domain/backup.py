@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from hullbox.domain.lifecycle import Memory
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.lifecycle import Memory
+from hullbox.domain.sandboxes.machine import Size
 
 BACKUP_ID = re.compile(r"b[0-9a-f]{15}")
 MAX_RECORDED_PROBLEMS = 100

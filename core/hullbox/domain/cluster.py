@@ -6,7 +6,7 @@ A single machine has one worker, which has no number, and no bucket. Every `Plac
 from dataclasses import dataclass
 from datetime import datetime
 
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 
 LAST_EPOCH = 2**62
 """This epoch is higher than any real one. A call carries it for a sandbox that will never run again."""

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from hullbox.domain.access.rights import NO_LIMITS, KeyLimits, Role, SandboxScope
 from hullbox.domain.errors import QuotaError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.domain.timeline.entries import TeamTimeline
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from hullbox.config.layout import Layout
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.actions.service import ActionLog
 from hullbox.engine.builds.dependencies import BuildDependencies

@@ -7,7 +7,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.errors import SandboxNotFoundError
 from hullbox.domain.events.activity import ActivityStep, activity_steps
 from hullbox.domain.events.lifecycle import EventQuery, LifecycleEvent
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID
 from hullbox.store.events.history import LifecycleEventStore
 from hullbox.store.sandboxes import SandboxStore
 

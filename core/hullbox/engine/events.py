@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.errors import UnavailableError
-from hullbox.domain.sandbox import TeamEvent
+from hullbox.domain.sandboxes.sandbox import TeamEvent
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.store.sandboxes import SandboxStore
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import astuple
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
-from hullbox.domain.machine import Size
-from hullbox.domain.sizes import MAX_MEMORY_MIB, MAX_VCPUS, MIN_MEMORY_MIB, SizeError
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy, OnTimeout
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sizes import MAX_MEMORY_MIB, MAX_VCPUS, MIN_MEMORY_MIB, SizeError
 from hullbox.domain.templates.recipe import Recipe
 
 MAX_METADATA_ENTRIES = 1000

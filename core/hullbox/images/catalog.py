@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
-from hullbox.domain.machine import BASE_DISK
+from hullbox.domain.sandboxes.machine import BASE_DISK
 from hullbox.host import files, programs
 from hullbox.host.kvm import choose_vmm
 from hullbox.host.packages import QEMU_PROGRAM

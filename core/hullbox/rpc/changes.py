@@ -2,7 +2,8 @@
 
 import grpc
 
-from hullbox.domain.changes import (
+from hullbox.domain.errors import ConflictError, HullboxError
+from hullbox.domain.sandboxes.changes import (
     ChangeKind,
     ChangesFilter,
     ChangesFormat,
@@ -11,8 +12,7 @@ from hullbox.domain.changes import (
     FileChange,
     FileType,
 )
-from hullbox.domain.errors import ConflictError, HullboxError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2 as pb
 

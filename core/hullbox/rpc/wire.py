@@ -15,9 +15,9 @@ import grpc
 
 from hullbox.domain import errors
 from hullbox.domain.cluster import HostFeatures, RemoteSnapshot
-from hullbox.domain.lifecycle import State, VmStatus
-from hullbox.domain.machine import GuestIdentity, Machine, Size
 from hullbox.domain.measures import WorkerMeasures
+from hullbox.domain.sandboxes.lifecycle import State, VmStatus
+from hullbox.domain.sandboxes.machine import GuestIdentity, Machine, Size
 from hullbox.domain.storage import Kind, StorageItem, WorkerStatus
 from hullbox.domain.templates.recipe import RegistryLogin
 from hullbox.rpc import interceptors

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import grpc
 
-from hullbox.domain.changes import ChangesFilter, ChangesPart, ComparedDisks
-from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import LAST_EPOCH
 from hullbox.domain.errors import ConflictError, HullboxError
-from hullbox.domain.lifecycle import State, VmStatus
-from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.changes import ChangesFilter, ChangesPart, ComparedDisks
+from hullbox.domain.sandboxes.checkpoint import Checkpoint
+from hullbox.domain.sandboxes.lifecycle import State, VmStatus
+from hullbox.domain.sandboxes.machine import BuiltInDisk, GuestIdentity, Machine
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.storage import Kind, StorageItem, WorkerStatus
 from hullbox.domain.templates.image import ImageConfig, ImageReference
 from hullbox.domain.templates.recipe import RegistryLogin

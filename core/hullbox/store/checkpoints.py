@@ -9,7 +9,7 @@ from dataclasses import asdict
 from sqlalchemy import Connection, delete, func, insert, update
 from sqlmodel import col, or_, select
 
-from hullbox.domain.checkpoint import Checkpoint
+from hullbox.domain.sandboxes.checkpoint import Checkpoint
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import checkpoint_from_row
 from hullbox.store.rules import quotas

@@ -23,8 +23,8 @@ from sqlmodel import col, or_, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 from sqlmodel.sql.expression import SelectOfScalar
 
-from hullbox.domain.lifecycle import State
-from hullbox.domain.sandbox import Sandbox, SandboxQuery, SandboxSort
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.sandbox import Sandbox, SandboxQuery, SandboxSort
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import fold_case, label_digest, label_rows, sandbox_from_row
 from hullbox.store.queries import SelectT, count_rows, without_index

@@ -12,9 +12,9 @@ from sqlmodel.sql.expression import SelectOfScalar
 from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.errors import UnavailableError
 from hullbox.domain.events.lifecycle import LifecycleEvent, event_for_change, event_for_create, event_for_delete
-from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State
-from hullbox.domain.machine import BASE_DISK
-from hullbox.domain.sandbox import EndReason, Event, Sandbox, TeamEvent
+from hullbox.domain.sandboxes.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State
+from hullbox.domain.sandboxes.machine import BASE_DISK
+from hullbox.domain.sandboxes.sandbox import EndReason, Event, Sandbox, TeamEvent
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import (
     all_columns,

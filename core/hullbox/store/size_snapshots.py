@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, update
 from sqlmodel import col, select
 
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.domain.templates.template import SizeSnapshot
 from hullbox.store.database import Database
 from hullbox.store.tables import BuildRow, SizeSnapshotRow, TemplateRow

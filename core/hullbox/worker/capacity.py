@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import NoCapacityError
-from hullbox.domain.machine import MemoryPressure, Size
+from hullbox.domain.sandboxes.machine import MemoryPressure, Size
 from hullbox.host.files import MIB
 from hullbox.host.linux import proc_field
 from hullbox.rpc.generated.worker_pb2 import StatusReply

@@ -13,7 +13,7 @@ from hullbox.bucket.objects import Bucket
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HostError
-from hullbox.domain.machine import BASE_DISK
+from hullbox.domain.sandboxes.machine import BASE_DISK
 from hullbox.host.kvm import choose_vmm
 from hullbox.host.lease import LeaseFile
 from hullbox.images.catalog import Catalog

@@ -8,9 +8,9 @@ from typing import Any
 
 import grpc
 
-from hullbox.domain.changes import ChangesPart
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import VmStatus
+from hullbox.domain.sandboxes.changes import ChangesPart
+from hullbox.domain.sandboxes.lifecycle import VmStatus
 from hullbox.domain.storage import Kind
 from hullbox.domain.templates.image import ImageReference
 from hullbox.rpc import changes, wire

@@ -18,8 +18,8 @@ from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import SandboxNotFoundError
-from hullbox.domain.lifecycle import LifecyclePolicy
-from hullbox.domain.sandbox import SandboxQuery, SandboxRequest
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy
+from hullbox.domain.sandboxes.sandbox import SandboxQuery, SandboxRequest
 from hullbox.domain.team import Team
 from hullbox.engine.local import LocalEngine
 from hullbox.rpc import handoff, interceptors, wire

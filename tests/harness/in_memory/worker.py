@@ -22,7 +22,7 @@ from hullbox.domain.errors import (
     VmError,
 )
 from hullbox.domain.ids import UUID, checked
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID
 from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.rpc.generated import worker_pb2 as pb
 from tests.harness.in_memory.process import Process, unary

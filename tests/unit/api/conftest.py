@@ -9,7 +9,7 @@ from hullbox.api.app import ApiApp
 from hullbox.api.discovery import discovery
 from hullbox.domain.access.rights import Role
 from hullbox.e2b.app import E2bApp
-from hullbox.web.request_tracking import RequestTracker
+from hullbox.web.serving.request_tracking import RequestTracker
 from tests.harness import contract
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory.installation import OTHER_TEAM, TEAM

@@ -8,9 +8,9 @@ from unittest import mock
 
 import pytest
 
-from hullbox.agent_client import filesystem
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import Dialer
+from hullbox.agent_client.files import filesystem
 from hullbox.api.routes.sandboxes import files
 from hullbox.e2b.envd import signed_urls
 from hullbox.e2b.generated import filesystem_pb as pb

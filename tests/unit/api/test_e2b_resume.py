@@ -1,7 +1,7 @@
 """E2B's resume can change what happens at a sandbox's timeout."""
 
 from hullbox.domain.errors import VmError
-from hullbox.domain.lifecycle import OnTimeout
+from hullbox.domain.sandboxes.lifecycle import OnTimeout
 
 
 async def create(admin, **options):

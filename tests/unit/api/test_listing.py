@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hullbox.domain.sandbox import SandboxSort
+from hullbox.domain.sandboxes.sandbox import SandboxSort
 from hullbox.domain.templates.template import BuildFailure, BuildStatus, LogLine
 from hullbox.store.builds import BuildStore
 from hullbox.store.templates import TemplateStore

@@ -12,12 +12,12 @@ import h11
 import pytest
 
 from hullbox.agent_client import kept_connections
-from hullbox.domain.sandbox import Ingress
+from hullbox.domain.sandboxes.sandbox import Ingress
 from hullbox.guest import protocol
 from hullbox.http_proxy.http1 import Http1Peer
-from hullbox.web.hypercorn_adapter import Http1Server
-from hullbox.web.request_tracking import request_log_fields
-from hullbox.web.unread_body import UnreadBodyMiddleware
+from hullbox.web.serving.hypercorn_adapter import Http1Server
+from hullbox.web.serving.request_tracking import request_log_fields
+from hullbox.web.serving.unread_body import UnreadBodyMiddleware
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory.installation import TEAM
 

@@ -12,7 +12,7 @@ from hullbox.agent_client.connection import Dialer
 from hullbox.config.address import Address
 from hullbox.config.endpoint import Endpoint
 from hullbox.domain.access.port_passes import PassKind, PortSigner
-from hullbox.domain.lifecycle import OnTimeout
+from hullbox.domain.sandboxes.lifecycle import OnTimeout
 from hullbox.e2b import ports
 from hullbox.guest import protocol
 from tests.harness.local_agent import LocalAgent

@@ -11,9 +11,9 @@ import pytest
 from hullbox.agent_client import scripts
 from hullbox.domain.cluster import Placement
 from hullbox.domain.errors import BuildError, HullboxError, VmError
-from hullbox.domain.lifecycle import Cause, Downtime, Memory, State
-from hullbox.domain.machine import Machine, Size
-from hullbox.domain.sizes import SizeRange, SizeRequest
+from hullbox.domain.sandboxes.lifecycle import Cause, Downtime, Memory, State
+from hullbox.domain.sandboxes.machine import Machine, Size
+from hullbox.domain.sandboxes.sizes import SizeRange, SizeRequest
 from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.sandboxes import transitions

@@ -31,7 +31,7 @@ from hullbox.http_proxy import tunnel as tunnels
 from hullbox.http_proxy.websocket import SUBPROTOCOL
 from hullbox.web.errors import ErrorMiddleware
 from hullbox.web.rights.checks import authorise
-from hullbox.web.server import serving
+from hullbox.web.serving.server import serving
 
 KEY = "e2b_" + "0" * 40
 NAMES = certificates.ServerNames("hullbox.localhost", "127.0.0.1")

@@ -7,7 +7,7 @@ import pytest
 from hullbox.backup.records import RecordEditor
 from hullbox.domain.backup import Backup, new_backup_id
 from hullbox.domain.errors import ConflictError, VmError, WrongStateError
-from hullbox.domain.lifecycle import Cause, Memory, State
+from hullbox.domain.sandboxes.lifecycle import Cause, Memory, State
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.backups.copying import copy_sqlite
 from hullbox.store.backups.history import LEASE, BackupStore

@@ -7,11 +7,11 @@ from datetime import timedelta
 
 import pytest
 
-from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.errors import NoCapacityError, QuotaError, UnavailableError, UnusableSnapshotError
-from hullbox.domain.machine import Size
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sizes import SizeRequest
+from hullbox.domain.sandboxes.checkpoint import CheckpointPolicy
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sizes import SizeRequest
 from tests.harness.in_memory import model
 from tests.harness.in_memory.installation import MOMENT_SECONDS, RETRY_SECONDS, TEAM
 

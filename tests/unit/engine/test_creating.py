@@ -14,8 +14,8 @@ from hullbox.domain.errors import (
     UnavailableError,
     VmError,
 )
-from hullbox.domain.lifecycle import OnTimeout, State
-from hullbox.domain.sandbox import Idempotency
+from hullbox.domain.sandboxes.lifecycle import OnTimeout, State
+from hullbox.domain.sandboxes.sandbox import Idempotency
 from tests.harness.in_memory.installation import OTHER_TEAM, TEAM, sandbox_request
 from tests.harness.in_memory.worker import DISK_MIB
 

@@ -1,7 +1,7 @@
 """The engine suspends the sandboxes of a worker that is short of memory, and no more of them than it must."""
 
 from hullbox.domain.errors import NoCapacityError
-from hullbox.domain.machine import MemoryPressure
+from hullbox.domain.sandboxes.machine import MemoryPressure
 
 
 async def three_sandboxes(installation, clock, **fields):

@@ -18,7 +18,7 @@ import pytest
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.metering.report import ConsumptionQuery, Grouping
 from hullbox.domain.metering.traffic import TrafficCount
-from hullbox.domain.sizes import SizeRequest
+from hullbox.domain.sandboxes.sizes import SizeRequest
 from hullbox.domain.team import Team
 from hullbox.engine import local
 from hullbox.engine.metering.sampling import CONFIRM_SECONDS

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hullbox.domain.cluster import Placement, RemoteSnapshot
 from hullbox.domain.errors import UnavailableError
-from hullbox.domain.lifecycle import State, VmStatus
+from hullbox.domain.sandboxes.lifecycle import State, VmStatus
 from hullbox.engine.sandboxes import transitions
 from hullbox.worker.sandboxes.fencing import FencingTokens
 from tests.harness.records import NOW

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_state_machine
 
-from hullbox.domain.lifecycle import OnTimeout
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import OnTimeout
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from tests.harness.asynchronous import entered
 from tests.harness.in_memory import model
 from tests.harness.in_memory.clock import virtual_time

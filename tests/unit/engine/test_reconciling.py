@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from hullbox.domain.errors import HullboxError, UnavailableError
-from hullbox.domain.sandbox import new_sandbox_id
+from hullbox.domain.sandboxes.sandbox import new_sandbox_id
 from hullbox.domain.templates.template import Page
 from hullbox.store.sandboxes import SandboxStore
 from tests.harness.in_memory import model

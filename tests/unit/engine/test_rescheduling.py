@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from hullbox.domain.errors import NoCapacityError
-from hullbox.domain.lifecycle import Cause, State
+from hullbox.domain.sandboxes.lifecycle import Cause, State
 from hullbox.engine.cluster.rescheduling import Rescheduler
 from hullbox.tasks.controllers import Controllers
 

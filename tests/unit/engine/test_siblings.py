@@ -14,7 +14,7 @@ from hullbox.agent_client import scripts
 from hullbox.agent_client.processes import Command
 from hullbox.api.monitoring.app import Monitoring
 from hullbox.domain.errors import UnavailableError, VmError
-from hullbox.domain.machine import Machine, Size
+from hullbox.domain.sandboxes.machine import Machine, Size
 from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.local import LocalEngine

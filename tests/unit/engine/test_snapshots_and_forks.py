@@ -12,9 +12,9 @@ from hullbox.domain.errors import (
     SandboxPausedError,
     UnusableSnapshotError,
 )
-from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox import Ingress
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy, OnTimeout
+from hullbox.domain.sandboxes.sandbox import Ingress
 from hullbox.domain.storage import Kind
 from hullbox.domain.templates.template import Page
 from tests.harness.in_memory.installation import OTHER_TEAM, RETRY_SECONDS, TEAM, sandbox_request

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from hullbox.domain.errors import InvalidError, NoCapacityError, SandboxNotFoundError
-from hullbox.domain.lifecycle import OnTimeout
+from hullbox.domain.sandboxes.lifecycle import OnTimeout
 from tests.harness.in_memory import model
 from tests.harness.in_memory.installation import RETRY_SECONDS
 

@@ -17,7 +17,7 @@ from hullbox.domain.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
-from hullbox.domain.sandbox_name import NameTakenError
+from hullbox.domain.sandboxes.name import NameTakenError
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.timeline.pages import PageQuery
 from tests.harness.in_memory.guest import ScriptedGuest

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from hullbox.domain.errors import ConflictError, InvalidError, VmError
-from hullbox.domain.machine import Machine, Size
+from hullbox.domain.sandboxes.machine import Machine, Size
 from hullbox.domain.templates.template import Build, BuildStatus
 from hullbox.rpc.worker import WorkerClient
 from hullbox.store.templates import TemplateStore

@@ -7,8 +7,8 @@ import os
 import pytest
 
 from hullbox.agent_client.client import Agent
-from hullbox.agent_client.compose import compose
 from hullbox.agent_client.connection import Dialer
+from hullbox.agent_client.files.compose import compose
 from hullbox.guest import protocol
 from hullbox.guest.files.writing import FileWriter
 from hullbox.guest.protocol import Code, RefusedError

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hullbox.domain.errors import UnavailableError
-from hullbox.domain.sandbox import new_sandbox_id
+from hullbox.domain.sandboxes.sandbox import new_sandbox_id
 from hullbox.rpc import wire
 from hullbox.rpc.worker import WorkerClient
 

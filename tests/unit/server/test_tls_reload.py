@@ -18,7 +18,7 @@ from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
 from hullbox.server import tls, tls_reload
 from hullbox.server.tls_reload import CertificateWatcher, ServedCertificate, SharedCertificate
-from hullbox.web.server import serving
+from hullbox.web.serving.server import serving
 from tests.harness.tls import NAME, Pair, TlsClient, install_as_kubernetes, link, shown_at
 
 ENDPOINT = Endpoint(url="http://localhost:1", local_url="http://localhost:1", domain="hullbox.localhost:1")

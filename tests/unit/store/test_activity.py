@@ -10,7 +10,7 @@ import pytest
 import time_machine
 from sqlalchemy import update
 
-from hullbox.domain.lifecycle import State
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.store.metering.activity import read_activity
 from hullbox.store.metering.upkeep import MeterStore
 from hullbox.store.sandboxes import SandboxStore

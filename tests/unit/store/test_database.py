@@ -11,7 +11,7 @@ from sqlalchemy import create_engine, text
 
 from hullbox.domain.errors import HostError
 from hullbox.domain.events.lifecycle import EventQuery
-from hullbox.domain.sandbox import EndReason, Event
+from hullbox.domain.sandboxes.sandbox import EndReason, Event
 from hullbox.domain.templates.template import CommandDefaults, TemplateReference
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.database import SCHEMA

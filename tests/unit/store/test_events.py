@@ -11,7 +11,7 @@ from hullbox.domain.errors import UnavailableError
 from hullbox.domain.events.activity import StepChanges
 from hullbox.domain.events.lifecycle import EventQuery, EventType
 from hullbox.domain.events.webhook import Attempt, AttemptQuery, AttemptTotals, Failure, Outcome, Webhook
-from hullbox.domain.sandbox import EndReason, Event, Idempotency
+from hullbox.domain.sandboxes.sandbox import EndReason, Event, Idempotency
 from hullbox.domain.storage import Kind
 from hullbox.store.events.attempts import AttemptStore
 from hullbox.store.events.deliveries import DeliveryStore

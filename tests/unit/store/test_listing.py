@@ -10,9 +10,9 @@ from itertools import product
 import pytest
 from sqlalchemy import insert, update
 
-from hullbox.domain.lifecycle import Cause, Downtime, State
-from hullbox.domain.machine import Machine, Size
-from hullbox.domain.sandbox import SandboxQuery, SandboxSort
+from hullbox.domain.sandboxes.lifecycle import Cause, Downtime, State
+from hullbox.domain.sandboxes.machine import Machine, Size
+from hullbox.domain.sandboxes.sandbox import SandboxQuery, SandboxSort
 from hullbox.domain.team import Team
 from hullbox.store import sandbox_listing
 from hullbox.store.backends.postgres import Postgres

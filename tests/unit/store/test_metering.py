@@ -9,9 +9,9 @@ from sqlalchemy import text
 
 from hullbox.domain.access.rights import Role
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import State
 from hullbox.domain.metering.report import Consumption, ConsumptionQuery, Grouping
 from hullbox.domain.metering.traffic import TrafficCount
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.domain.storage import Kind
 from hullbox.domain.team import ApiKey
 from hullbox.domain.templates.template import Build, BuildStatus

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy.exc import IntegrityError
 
-from hullbox.domain.sandbox import EndReason, Event
+from hullbox.domain.sandboxes.sandbox import EndReason, Event
 from hullbox.store.sandboxes import SandboxStore
 from tests.harness.records import NOW, a_sandbox
 

@@ -12,9 +12,9 @@ from hullbox.backup.restoring import skip_age
 from hullbox.config.layout import Layout
 from hullbox.domain.actions import ActionQuery, ActionRecord, Actor, Result
 from hullbox.domain.backup import SandboxSnapshot
-from hullbox.domain.lifecycle import Memory
 from hullbox.domain.metering.report import Consumption, ConsumptionQuery
 from hullbox.domain.metering.traffic import TrafficCount
+from hullbox.domain.sandboxes.lifecycle import Memory
 from hullbox.domain.team import ApiKey, KeyLimits, Role, Team
 from hullbox.domain.volume import Volume
 from hullbox.store.actions import ActionStore

@@ -5,7 +5,7 @@ from dataclasses import replace
 from hullbox.domain.access.rights import KeyLimits, Role
 from hullbox.domain.events.lifecycle import EventQuery
 from hullbox.domain.network.egress import AuditQuery
-from hullbox.domain.sandbox import Event, SandboxQuery
+from hullbox.domain.sandboxes.sandbox import Event, SandboxQuery
 from hullbox.domain.team import ApiKey
 from hullbox.engine.egress.audit import change_record
 from hullbox.store.events.history import LifecycleEventStore

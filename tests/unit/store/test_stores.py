@@ -11,10 +11,10 @@ from alembic.runtime.migration import MigrationContext
 from sqlmodel import SQLModel, select
 
 from hullbox.domain.errors import InvalidError, QuotaError
-from hullbox.domain.lifecycle import Cause, Downtime, Memory, State
 from hullbox.domain.network.credential import Credential, CredentialTerms, Scope
 from hullbox.domain.network.egress import AuditQuery
-from hullbox.domain.sandbox import Event, SandboxQuery
+from hullbox.domain.sandboxes.lifecycle import Cause, Downtime, Memory, State
+from hullbox.domain.sandboxes.sandbox import Event, SandboxQuery
 from hullbox.domain.storage import Kind
 from hullbox.domain.team import Usage
 from hullbox.domain.templates.template import Build, BuildStatus, CommandDefaults, Layer, LogLine, LogQuery, Page

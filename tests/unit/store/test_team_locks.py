@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
-from hullbox.domain.lifecycle import Intent
-from hullbox.domain.sandbox import Event
+from hullbox.domain.sandboxes.lifecycle import Intent
+from hullbox.domain.sandboxes.sandbox import Event
 from hullbox.store.rules import quotas
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.store.teams import TeamStore

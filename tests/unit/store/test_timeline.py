@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 from hullbox.domain.network.egress import AuditRecord
-from hullbox.domain.sandbox import Event
+from hullbox.domain.sandboxes.sandbox import Event
 from hullbox.domain.timeline.entries import Entry, NewEntry
 from hullbox.store.network.audit import AuditStore
 from hullbox.store.sandboxes import SandboxStore

@@ -20,8 +20,8 @@ from hypercorn.protocol import ProtocolWrapper
 from hypercorn.protocol.h11 import H11Protocol
 from starlette.responses import PlainTextResponse
 
-from hullbox.web.hypercorn_adapter import Http1Server
-from hullbox.web.upgrades import upgrade_of
+from hullbox.web.serving.hypercorn_adapter import Http1Server
+from hullbox.web.serving.upgrades import upgrade_of
 
 REPOSITORY = Path(__file__).parents[3]
 SOURCE_DIGESTS = {

@@ -8,7 +8,7 @@ import pytest
 from starlette.requests import ClientDisconnect
 
 from hullbox.web.proxy import Exchange, UpstreamError, forwarded_headers
-from hullbox.web.upgrades import Upgrade
+from hullbox.web.serving.upgrades import Upgrade
 
 pytestmark = pytest.mark.usefixtures("runner")
 SCOPE = {"method": "POST", "raw_path": b"/path", "query_string": b"a=1", "headers": []}

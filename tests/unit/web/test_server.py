@@ -9,8 +9,8 @@ from starlette.responses import PlainTextResponse, StreamingResponse
 
 from hullbox.host import certificates
 from hullbox.tasks import controllers
-from hullbox.web import server, unread_body
-from hullbox.web.upgrades import upgrade_of
+from hullbox.web.serving import server, unread_body
+from hullbox.web.serving.upgrades import upgrade_of
 
 NAMES = certificates.ServerNames("hullbox.localhost", "localhost")
 TLS = certificates.server_context(certificates.issue(certificates.new_authority(NAMES), NAMES))

@@ -15,7 +15,7 @@ from hullbox.agent_client import scripts
 from hullbox.agent_client.connection import AgentError
 from hullbox.config.layout import Layout
 from hullbox.config.settings import Settings
-from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine, Size
+from hullbox.domain.sandboxes.machine import BASE_DISK, GuestIdentity, Machine, Size
 from hullbox.guest import protocol
 from hullbox.host import checksums
 from hullbox.worker import capacity

@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 from hullbox.domain.errors import InvalidError, UnavailableError, VmError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.machine import GuestIdentity
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.machine import GuestIdentity
 from hullbox.host.files import GIB, MIB
 from hullbox.worker.sandboxes import queries
 from hullbox.worker.sandboxes.operations.start import prepare_template

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from hullbox.domain.errors import VmError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.worker.vmm import firecracker
 from hullbox.worker.vmm.driver import KEPT
 

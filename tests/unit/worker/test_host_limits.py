@@ -8,7 +8,7 @@ import pytest
 
 from hullbox.domain.cluster import HostFeatures
 from hullbox.domain.errors import NoCapacityError, UnavailableError, UnusableSnapshotError
-from hullbox.domain.machine import MemoryPressure
+from hullbox.domain.sandboxes.machine import MemoryPressure
 from hullbox.host.files import MIB
 from hullbox.worker.sandboxes import memory_guard, queries
 from hullbox.worker.snapshots.manifest import Manifest, Platform, VmRun

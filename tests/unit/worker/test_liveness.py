@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hullbox.domain.lifecycle import State
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.worker.sandboxes import liveness, queries
 from hullbox.worker.sandboxes.operations.pause import pause_sandbox
 from tests.unit.worker.fake_host import SANDBOX, eventually

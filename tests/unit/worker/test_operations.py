@@ -9,8 +9,8 @@ import grpc
 import pytest
 
 from hullbox.domain.errors import NoCapacityError, NotFoundError, UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.machine import GuestIdentity
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.machine import GuestIdentity
 from hullbox.rpc import wire
 from hullbox.rpc.generated import worker_pb2_grpc
 from hullbox.rpc.worker import WorkerClient

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from hullbox.domain.errors import NoCapacityError, UnusableSnapshotError, VmError
-from hullbox.domain.lifecycle import State
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.worker.sandboxes import queries
 from hullbox.worker.sandboxes.operations.rollback import roll_back_sandbox
 from hullbox.worker.sandboxes.operations.snapshot import snapshot_sandbox

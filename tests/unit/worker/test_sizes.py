@@ -8,9 +8,9 @@ import pytest
 
 from hullbox.agent_client.connection import AgentError
 from hullbox.domain.errors import NoCapacityError, UnavailableError, VmError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.machine import Size
-from hullbox.domain.sandbox import new_sandbox_id
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sandbox import new_sandbox_id
 from hullbox.host.files import MIB
 from hullbox.worker.sandboxes.operations.grow_disk import grow_disk
 from hullbox.worker.sandboxes.operations.start import prepare_template, start_sandbox

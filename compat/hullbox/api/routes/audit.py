@@ -13,7 +13,7 @@ from hullbox.domain.access import withholding
 from hullbox.domain.errors import SandboxNotFoundError
 from hullbox.domain.network.destinations import canonical_name
 from hullbox.domain.network.egress import AuditQuery
-from hullbox.domain.sandbox_name import SANDBOX_NAME, is_name
+from hullbox.domain.sandboxes.name import SANDBOX_NAME, is_name
 from hullbox.domain.team import ApiKey
 from hullbox.engine.engine import Engine
 from hullbox.engine.teams import Caller

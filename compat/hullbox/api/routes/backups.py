@@ -8,7 +8,7 @@ from hullbox.api.base_models import PageQuery, Reply, RequestBody, Time
 from hullbox.api.dependencies import EngineDep
 from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.backup import BACKUP_ID, BackupStatus
-from hullbox.domain.lifecycle import Memory
+from hullbox.domain.sandboxes.lifecycle import Memory
 from hullbox.web import paging
 
 router = APIRouter(tags=["Installation"], route_class=ApiRoute)

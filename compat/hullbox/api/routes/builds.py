@@ -16,7 +16,7 @@ from hullbox.api.routes.templates import Build, TemplateReference
 from hullbox.domain.access import withholding
 from hullbox.domain.dockerfile import parsing
 from hullbox.domain.errors import InvalidError, NotFoundError
-from hullbox.domain.machine import Size, Startup
+from hullbox.domain.sandboxes.machine import Size, Startup
 from hullbox.domain.templates import recipe
 from hullbox.domain.templates.template import LogQuery
 from hullbox.engine import limits

@@ -15,7 +15,7 @@ from hullbox.api.request_checks import ApiRoute
 from hullbox.api.streams import Event, EventMessage, Ping, Position, event_stream
 from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.sandbox import EventKind
+from hullbox.domain.sandboxes.sandbox import EventKind
 
 router = APIRouter(tags=["Events"], route_class=ApiRoute)
 

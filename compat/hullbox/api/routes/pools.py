@@ -8,7 +8,7 @@ from pydantic import Field
 from hullbox.api.base_models import Reply, RequestBody
 from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ApiRoute
-from hullbox.domain.sizes import SizeRequest
+from hullbox.domain.sandboxes.sizes import SizeRequest
 from hullbox.engine.pools import service
 
 router = APIRouter(tags=["Installation"], route_class=ApiRoute)

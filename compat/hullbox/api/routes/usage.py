@@ -14,7 +14,7 @@ from hullbox.api.dependencies import CallerDep, EngineDep
 from hullbox.api.request_checks import ApiRoute
 from hullbox.domain.errors import ForbiddenError, InvalidError
 from hullbox.domain.metering.report import Consumption, ConsumptionQuery, ConsumptionReport, Grouping
-from hullbox.domain.sandbox import NEVER
+from hullbox.domain.sandboxes.sandbox import NEVER
 from hullbox.web import csv_export
 
 router = APIRouter(tags=["Usage"], route_class=ApiRoute)

@@ -14,7 +14,7 @@ from hullbox.api.ssh.channel import ChannelStream
 from hullbox.api.ssh.library import asyncssh
 from hullbox.api.ssh.processes import send_input, spawn_exact
 from hullbox.domain.errors import ConflictError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.engine import Engine
 from hullbox.guest import protocol
 from hullbox.guest.protocol import Channel

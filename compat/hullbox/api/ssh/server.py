@@ -10,7 +10,7 @@ from hullbox.api.ssh.forwarding import Destination, forward
 from hullbox.api.ssh.library import asyncssh
 from hullbox.api.ssh.sessions import Session
 from hullbox.api.ssh.transport import TunnelTransport
-from hullbox.domain.sandbox import DEFAULT_SSH_LOGIN, Sandbox
+from hullbox.domain.sandboxes.sandbox import DEFAULT_SSH_LOGIN, Sandbox
 from hullbox.engine.engine import Engine
 from hullbox.http_proxy.duplex import Work, until_first_ends
 from hullbox.http_proxy.tunnel import Tunnel

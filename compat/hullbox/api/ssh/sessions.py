@@ -14,7 +14,7 @@ from hullbox.api.ssh.channel import ChannelStream
 from hullbox.api.ssh.library import asyncssh
 from hullbox.api.ssh.processes import close_output, send_input, spawn_exact
 from hullbox.api.ssh.transport import TunnelTransport
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.engine import Engine
 from hullbox.engine.limits import check_env
 from hullbox.guest import protocol

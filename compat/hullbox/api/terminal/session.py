@@ -13,7 +13,7 @@ from hullbox.api.terminal.input import MAX_UNCONFIRMED_BYTES, TerminalInput
 from hullbox.api.terminal.messages import Resize, TerminalAttached, parse_client_message
 from hullbox.api.terminal.output import Replay, TerminalOutput, read_replay
 from hullbox.domain.errors import ConflictError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.engine import Engine
 from hullbox.engine.guests.terminals import TerminalConnection
 from hullbox.guest.protocol import PING_INTERVAL_SECONDS

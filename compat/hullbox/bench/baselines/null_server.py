@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from hullbox.web.server import serving
+from hullbox.web.serving.server import serving
 
 _SANDBOX = {"sandboxID": "none", "templateID": "base", "clientID": "", "envdVersion": "0.6.4", "envdAccessToken": "-"}
 _FILE = {"name": "none", "type": "file", "path": "/none"}

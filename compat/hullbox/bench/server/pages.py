@@ -14,7 +14,7 @@ from hullbox.bench.sandboxes.latency import echo
 from hullbox.bench.server.scratch_server import scratch_server
 from hullbox.bench.target import TIMEOUT_SECONDS, Target
 from hullbox.config.layout import Layout
-from hullbox.domain.sandbox import new_sandbox_id
+from hullbox.domain.sandboxes.sandbox import new_sandbox_id
 from hullbox.worker.storage.filesystem import Storage
 
 _PAGES = {

@@ -17,8 +17,8 @@ from hullbox.bench.sandboxes.latency import echo
 from hullbox.bench.server.scratch_server import scratch_server
 from hullbox.bench.target import Target
 from hullbox.config.layout import Layout
-from hullbox.domain.lifecycle import Cause, Downtime, State
-from hullbox.domain.sandbox import new_sandbox_id
+from hullbox.domain.sandboxes.lifecycle import Cause, Downtime, State
+from hullbox.domain.sandboxes.sandbox import new_sandbox_id
 from hullbox.host.linux import proc_field
 from hullbox.store.backends.sqlite import Sqlite
 from hullbox.store.sandboxes import SandboxStore

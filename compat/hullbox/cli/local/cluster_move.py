@@ -20,8 +20,8 @@ from hullbox.config.membership import Membership
 from hullbox.config.settings import Settings
 from hullbox.domain.cluster import Placement, RemoteSnapshot
 from hullbox.domain.errors import HostError, UnusableSnapshotError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.sandboxes import transitions
 from hullbox.host import files, privileges, programs
 from hullbox.server import data_directory, host_preparation

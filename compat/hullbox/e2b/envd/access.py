@@ -7,7 +7,7 @@ from contextlib import suppress
 from starlette.requests import Request
 
 from hullbox.domain.errors import ForbiddenError, SandboxNotFoundError, UnauthenticatedError
-from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, Sandbox
 from hullbox.e2b.envd.signed_urls import WRONG_SIGNATURE, SignedUrl, SignerSearch
 from hullbox.engine.sandboxes.service import SandboxService
 

@@ -19,8 +19,8 @@ from hullbox.e2b.errors import no_route
 from hullbox.e2b.generated.filesystem_connect import FilesystemASGIApplication
 from hullbox.e2b.generated.process_connect import ProcessASGIApplication
 from hullbox.engine.engine import Engine
-from hullbox.web import request_tracking
 from hullbox.web.rights.checks import keyless
+from hullbox.web.serving import request_tracking
 
 # Input for a process travels as base64 in one message.
 MAX_RPC_BYTES = 32 * 1024 * 1024

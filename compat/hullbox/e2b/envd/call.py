@@ -11,7 +11,7 @@ from protobuf import Oneof
 
 from hullbox.agent_client.client import Agent
 from hullbox.domain.errors import InvalidError, UnauthenticatedError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.e2b.errors import rpc_error
 from hullbox.engine.timeline.recorder import TimelineRecorder
 from hullbox.guest.protocol import PING_INTERVAL_SECONDS

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from hullbox.agent_client.compose import compose
+from hullbox.agent_client.files.compose import compose
 from hullbox.domain.errors import InvalidError
 from hullbox.e2b.envd.call import current_call
 from hullbox.web.bodies import read_json

@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from hullbox.agent_client import transfer
-from hullbox.agent_client.transfer import OpenedFile
+from hullbox.agent_client.files import transfer
+from hullbox.agent_client.files.transfer import OpenedFile
 from hullbox.e2b.envd.call import current_call
 from hullbox.web import ranges
 from hullbox.web.streaming import while_connected

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from protobuf.wkt import Timestamp
 
-from hullbox.agent_client.filesystem import Changed, Entry, Watch, Watching
+from hullbox.agent_client.files.filesystem import Changed, Entry, Watch, Watching
 from hullbox.e2b.envd.call import handling_rpc, oneof
 from hullbox.e2b.envd.long_replies import LongReply
 from hullbox.e2b.generated import filesystem_pb as pb

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from hullbox.agent_client.processes import Command
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.ids import UUID
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.e2b.envd.call import Call
 from hullbox.engine.sandboxes.service import SandboxService
 

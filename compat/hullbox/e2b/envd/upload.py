@@ -8,7 +8,7 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from hullbox.agent_client.transfer import Upload
+from hullbox.agent_client.files.transfer import Upload
 from hullbox.domain.errors import InvalidError
 from hullbox.e2b.envd.call import current_call
 from hullbox.web import multipart

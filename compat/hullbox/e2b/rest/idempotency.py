@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Message
 
 from hullbox.domain.idempotency import RequestKey, SavedReply
-from hullbox.domain.sandbox import Idempotency
+from hullbox.domain.sandboxes.sandbox import Idempotency
 from hullbox.e2b.rest.models import TeamHandler
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import parse_json, read_body

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from pydantic import AwareDatetime, BaseModel, Field
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.sandbox import SANDBOX_ID, SandboxQuery
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, SandboxQuery
 from hullbox.domain.templates.template import Page
 from hullbox.e2b.rest.models import CommaSeparated
 from hullbox.web import paging

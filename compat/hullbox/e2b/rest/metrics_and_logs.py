@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.agent_client.history import Sample
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox
 from hullbox.e2b.rest.models import CommaSeparated, Json, LogLevel, levels_from
 from hullbox.engine.engine import Engine
 from hullbox.web.bodies import read_query

@@ -24,8 +24,8 @@ from hullbox.e2b.rest.templates.tags import TagRoutes
 from hullbox.e2b.rest.volume_content import VolumeContentRoutes
 from hullbox.e2b.rest.volumes import VolumeRoutes
 from hullbox.engine.engine import Engine
-from hullbox.web import request_tracking
 from hullbox.web.rights.checks import authorise, keyless
+from hullbox.web.serving import request_tracking
 
 
 class _ReferenceConvertor(StringConvertor):

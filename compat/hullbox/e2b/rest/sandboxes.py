@@ -8,8 +8,8 @@ from starlette.responses import JSONResponse, Response
 from hullbox.domain.access import withholding
 from hullbox.domain.errors import ConflictError, VmError, WrongStateError
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox import Sandbox, SandboxQuery
-from hullbox.domain.sizes import SizeRequest
+from hullbox.domain.sandboxes.sandbox import Sandbox, SandboxQuery
+from hullbox.domain.sandboxes.sizes import SizeRequest
 from hullbox.e2b.rest import listing, schemas
 from hullbox.e2b.rest.network.policy import NetworkUpdate
 from hullbox.engine.engine import Engine

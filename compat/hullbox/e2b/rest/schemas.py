@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import LifecyclePolicy, Memory, OnTimeout
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
-from hullbox.domain.sizes import SizeRange
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy, Memory, OnTimeout
+from hullbox.domain.sandboxes.sandbox import Idempotency, Ingress, Sandbox, SandboxRequest
+from hullbox.domain.sandboxes.sizes import SizeRange
 from hullbox.e2b.dispatch import ENVD_PORT
 from hullbox.e2b.rest.models import Json, RequestBody
 from hullbox.e2b.rest.network.iam import IamOptions

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 
 from hullbox.domain.errors import NotFoundError, SandboxPausedError
 from hullbox.domain.ids import UUID
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.templates.template import TaggedBuild, TemplateReference
 from hullbox.e2b.errors import error_body
 from hullbox.e2b.rest import schemas

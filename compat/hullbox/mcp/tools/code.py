@@ -8,7 +8,7 @@ import shlex
 from mcp import types
 from pydantic import Field
 
-from hullbox.domain.machine import BASE_DISK
+from hullbox.domain.sandboxes.machine import BASE_DISK
 from hullbox.mcp.api import Api, ApiError, ConnectionFailedError, Json, ToolError
 from hullbox.mcp.images import MAX_IMAGE_BYTES, MAX_IMAGES, image_content, image_type
 from hullbox.mcp.text import Excerpt, split_lines, without_terminal_codes

@@ -89,7 +89,7 @@ def prepare_relay(settings: Settings, config: ChildConfig) -> Service:
     from hullbox.relay import daemon
     from hullbox.relay.kubernetes import KubernetesNode
     from hullbox.rpc.mutual_tls import TlsCredentials
-    from hullbox.web.server import serving
+    from hullbox.web.serving.server import serving
 
     assert settings.cluster_tls_dir
     assert config.membership

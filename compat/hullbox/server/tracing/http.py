@@ -10,8 +10,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from hullbox.rpc.interceptors import TRACE_HEADER
 from hullbox.server.tracing import spans
-from hullbox.web import request_tracking
 from hullbox.web.log_fields import request_log_fields
+from hullbox.web.serving import request_tracking
 
 AppMethod = Callable[[Any, Scope, Receive, Send], Awaitable[None]]
 _ATTRIBUTE_BY_LOG_FIELD = {"team": "hullbox.team", "key_id": "hullbox.key.id", "sandbox_id": spans.SANDBOX_ID_ATTRIBUTE}

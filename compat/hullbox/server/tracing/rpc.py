@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 from opentelemetry.trace import Span, SpanKind, Tracer
 
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID
 from hullbox.rpc.interceptors import TRACE_HEADER
 from hullbox.server.tracing import spans
 

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hullbox.domain.events.webhook import Webhook
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox
 from hullbox.domain.templates.template import Build, LogLine
 from hullbox.domain.timeline.entries import Entry, EntryKind
 

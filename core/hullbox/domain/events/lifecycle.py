@@ -6,8 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 
 from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
-from hullbox.domain.machine import Size
-from hullbox.domain.sandbox import EndReason, Event, Sandbox
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sandbox import EndReason, Event, Sandbox
 
 
 class EventType(StrEnum):

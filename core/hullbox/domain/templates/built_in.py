@@ -5,7 +5,7 @@ A further built-in template needs an entry in `BUILT_IN_TEMPLATES`, and a recipe
 
 from dataclasses import dataclass, field
 
-from hullbox.domain.machine import BASE_DISK, DESKTOP_DISK, INTERPRETER_DISK, MCP_GATEWAY_DISK, Size, Startup
+from hullbox.domain.sandboxes.machine import BASE_DISK, DESKTOP_DISK, INTERPRETER_DISK, MCP_GATEWAY_DISK, Size, Startup
 from hullbox.domain.templates.image import ImageReference
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hullbox.domain.dockerfile.parsing import Dockerfile
-from hullbox.domain.machine import Startup
+from hullbox.domain.sandboxes.machine import Startup
 
 _VARIABLE = re.compile(
     r"""

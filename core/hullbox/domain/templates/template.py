@@ -12,9 +12,9 @@ from typing import Literal
 
 from hullbox.domain.errors import InvalidError
 from hullbox.domain.ids import UUID
-from hullbox.domain.machine import Machine, Size, Startup
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sizes import ANY_SIZE, FIXED_SIZE, SizeRange
+from hullbox.domain.sandboxes.machine import Machine, Size, Startup
+from hullbox.domain.sandboxes.sizes import ANY_SIZE, FIXED_SIZE, SizeRange
 
 DEFAULT_TAG = "default"
 """A reference that names no tag means this one."""

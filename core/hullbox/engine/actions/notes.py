@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from hullbox.domain.actions import ActionRecord
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.team import ApiKey, Team
 from hullbox.store.actions import add_unless_stored
 

@@ -17,7 +17,7 @@ from hullbox.domain.dockerfile import operations as ops
 from hullbox.domain.dockerfile.evaluation import StageEvaluator, StageState
 from hullbox.domain.dockerfile.parsing import Instruction, Origin, located
 from hullbox.domain.errors import BuildError
-from hullbox.domain.machine import Startup
+from hullbox.domain.sandboxes.machine import Startup
 from hullbox.domain.templates.built_in import BuiltInTemplate, template_for_image
 from hullbox.domain.templates.image import ImageConfig, ImageReference
 from hullbox.domain.templates.recipe import DockerBuild

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from hullbox.agent_client.client import Agent
 from hullbox.domain.errors import BuildError, UnusableSnapshotError
-from hullbox.domain.machine import BLANK_DISK, Machine
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.machine import BLANK_DISK, Machine
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.templates.image import ImageConfig, ImageReference
 from hullbox.domain.templates.recipe import Recipe
 from hullbox.domain.templates.template import Build, CommandDefaults, Layer, SandboxSource, Template

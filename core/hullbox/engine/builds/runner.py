@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hullbox.agent_client import scripts
 from hullbox.agent_client.disk import free_mib
-from hullbox.domain.machine import Startup
+from hullbox.domain.sandboxes.machine import Startup
 from hullbox.domain.templates.built_in import template_for_image
 from hullbox.domain.templates.image import ImageReference
 from hullbox.domain.templates.recipe import Recipe

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from hullbox.agent_client import scripts
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import LifecyclePolicy
-from hullbox.domain.machine import Machine
-from hullbox.domain.sandbox import Ingress, Sandbox, SandboxRequest
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy
+from hullbox.domain.sandboxes.machine import Machine
+from hullbox.domain.sandboxes.sandbox import Ingress, Sandbox, SandboxRequest
 from hullbox.domain.templates.template import Build, CommandDefaults, Layer, SandboxSource, Template
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.connections import GuestConnections

@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 
 from hullbox.domain.access import withholding
 from hullbox.domain.errors import HullboxError, InvalidError, NoRoomForVmError, NotFoundError, UnavailableError
-from hullbox.domain.machine import BLANK_DISK, Machine, Size
-from hullbox.domain.sizes import SizeRange
+from hullbox.domain.sandboxes.machine import BLANK_DISK, Machine, Size
+from hullbox.domain.sandboxes.sizes import SizeRange
 from hullbox.domain.team import sandbox_usage
 from hullbox.domain.templates.recipe import Recipe
 from hullbox.domain.templates.template import (

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from hullbox.domain.errors import BuildError, NotFoundError, VmError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.domain.templates.template import SandboxSource, SizeSnapshot, TaggedBuild
 from hullbox.engine.builds.sandboxes import BuildSandboxes
 from hullbox.engine.builds.slots import BuildSlots

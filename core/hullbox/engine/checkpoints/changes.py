@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 
-from hullbox.domain.changes import ChangesFilter, ChangesPart, ComparedDisks
 from hullbox.domain.errors import ConflictError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.changes import ChangesFilter, ChangesPart, ComparedDisks
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.checkpoints.service import CheckpointService
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.records import SandboxRecords

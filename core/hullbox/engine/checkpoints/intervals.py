@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
-from hullbox.domain.checkpoint import Trigger
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandboxes.checkpoint import Trigger
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox
 from hullbox.engine.checkpoints.service import CheckpointService
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.state import StateChanger

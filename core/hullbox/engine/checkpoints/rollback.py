@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import UnavailableError, UnusableSnapshotError
-from hullbox.domain.lifecycle import Intent, State
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.checkpoint import Checkpoint
+from hullbox.domain.sandboxes.lifecycle import Intent, State
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.team import Usage, sandbox_usage, size_increase
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.start_command import StartCommand

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
-from hullbox.domain.checkpoint import CHECKPOINT_NAME, Checkpoint, Trigger, check_name, new_checkpoint_id
 from hullbox.domain.errors import ConflictError, NotFoundError, QuotaError
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandboxes.checkpoint import CHECKPOINT_NAME, Checkpoint, Trigger, check_name, new_checkpoint_id
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox
 from hullbox.domain.team import Usage
 from hullbox.engine.actions.notes import note
 from hullbox.engine.checkpoints.rollback import SandboxRollback

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 
 from hullbox.domain.errors import HullboxError, NoCapacityError, UnavailableError
-from hullbox.domain.lifecycle import Cause, State
+from hullbox.domain.sandboxes.lifecycle import Cause, State
 from hullbox.engine.sandboxes.service import SandboxService
 from hullbox.store.sandboxes import SandboxStore
 from hullbox.tasks.background import BackgroundTasks, for_each_concurrently

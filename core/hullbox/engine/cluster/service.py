@@ -7,8 +7,8 @@ from typing import Any
 import grpc
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.machine import MemoryPressure
 from hullbox.domain.network.credential import RateLimit
+from hullbox.domain.sandboxes.machine import MemoryPressure
 from hullbox.engine.cluster.registry import WorkerRegistry
 from hullbox.rpc import mutual_tls, wire
 from hullbox.rpc.generated import cluster_pb2 as pb

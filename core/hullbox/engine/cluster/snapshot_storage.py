@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from hullbox.bucket.objects import INDEX, PACK, SAVED, Bucket
 from hullbox.domain.cluster import Placement
 from hullbox.domain.errors import BusyError, UnavailableError
-from hullbox.domain.lifecycle import Memory, VmStatus
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import Memory, VmStatus
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.storage import Kind, StorageItem
 from hullbox.engine.coordinator import Coordinator
 from hullbox.engine.sandboxes import transitions

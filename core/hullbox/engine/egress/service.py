@@ -10,12 +10,12 @@ from typing import assert_never
 
 from hullbox.config.own_listeners import cluster_ports
 from hullbox.domain.errors import HullboxError, TooLargeError, UnavailableError
-from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.network.credential import Credential, Scope
 from hullbox.domain.network.destinations import parse_destination
 from hullbox.domain.network.egress import Grant, NetworkPolicy
 from hullbox.domain.network.host_service import ServiceTarget, names_a_service
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandboxes.lifecycle import Intent, State
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.credentials.keyring import Keyring
 from hullbox.engine.dependencies import EngineDependencies

@@ -11,7 +11,7 @@ from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import Dialer, RemoteSocket
 from hullbox.agent_client.kept_connections import KeptConnections
 from hullbox.domain.errors import SandboxNotFoundError, SandboxStoppedError, UnavailableError
-from hullbox.domain.lifecycle import State
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.engine.coordinator import Coordinator, Topic
 from hullbox.engine.workers.directory import WorkerDirectory
 from hullbox.store.sandboxes import SandboxStore

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from hullbox.agent_client.history import GuestEvent, Recording, Sample
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.workers.directory import WorkerDirectory
 from hullbox.guest.protocol import MAX_EVENTS, RefusedError

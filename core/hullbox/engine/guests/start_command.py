@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from hullbox.agent_client import scripts
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.guest.protocol import RefusedError
 from hullbox.store.sandboxes import SandboxStore

@@ -2,7 +2,7 @@
 
 import re
 
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.domain.templates.template import SandboxSource
 
 PoolKey = tuple[str, str]

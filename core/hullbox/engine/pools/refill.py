@@ -8,9 +8,9 @@ from functools import partial
 
 from hullbox.domain.cluster import PlacementRequest, WarmVm
 from hullbox.domain.errors import HullboxError, NoCapacityError, UnavailableError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.machine import GuestIdentity
-from hullbox.domain.sandbox import new_sandbox_id
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.machine import GuestIdentity
+from hullbox.domain.sandboxes.sandbox import new_sandbox_id
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies

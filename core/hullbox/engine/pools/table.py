@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from hullbox.config.settings import Settings
-from hullbox.domain.machine import Size
-from hullbox.domain.sizes import SizeError
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sizes import SizeError
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.pools.keys import PoolKey, key_of, split_pool_tag
 from hullbox.engine.pools.sizing import PoolSizer

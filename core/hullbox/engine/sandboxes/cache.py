@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
-from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, Sandbox
 from hullbox.store.sandboxes import SandboxStore
 
 _MAX_CACHED = 10_000

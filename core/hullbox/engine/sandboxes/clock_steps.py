@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from hullbox.domain.errors import SandboxNotFoundError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.sandboxes import transitions
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.tasks.timer import WallClockWatch

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
-from hullbox.domain.lifecycle import Cause, State
+from hullbox.domain.sandboxes.lifecycle import Cause, State
 from hullbox.engine.maintenance import MaintenanceMode
 from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender

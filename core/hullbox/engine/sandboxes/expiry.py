@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from hullbox.domain.errors import BusyError, SandboxNotFoundError
-from hullbox.domain.lifecycle import Cause, OnTimeout
-from hullbox.domain.sandbox import EndReason, Sandbox
+from hullbox.domain.sandboxes.lifecycle import Cause, OnTimeout
+from hullbox.domain.sandboxes.sandbox import EndReason, Sandbox
 from hullbox.engine.sandboxes.clock_steps import ClockStepCorrector
 from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender

@@ -6,8 +6,8 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import Cause, LifecyclePolicy, State
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import Cause, LifecyclePolicy, State
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.state import StateChanger

@@ -1,7 +1,7 @@
 """Keeps a create within the limits of the key that asks for it."""
 
 from hullbox.domain.errors import ForbiddenError
-from hullbox.domain.sandbox import SandboxRequest
+from hullbox.domain.sandboxes.sandbox import SandboxRequest
 from hullbox.domain.templates.template import SandboxSource
 
 

@@ -3,8 +3,8 @@
 import time
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import Cause, State
-from hullbox.domain.machine import MemoryPressure
+from hullbox.domain.sandboxes.lifecycle import Cause, State
+from hullbox.domain.sandboxes.machine import MemoryPressure
 from hullbox.engine.sandboxes.idle import IdleController
 from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.state import StateChanger

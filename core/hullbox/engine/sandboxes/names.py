@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 from hullbox.domain.access.rights import SandboxScope
 from hullbox.domain.errors import ConflictError
-from hullbox.domain.lifecycle import Intent
-from hullbox.domain.sandbox_name import NameTakenError, check_name, is_name
+from hullbox.domain.sandboxes.lifecycle import Intent
+from hullbox.domain.sandboxes.name import NameTakenError, check_name, is_name
 from hullbox.engine.coordinator import Coordinator
 from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.store.sandboxes import SandboxStore

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from hullbox.domain.errors import HullboxError, SandboxNotFoundError
-from hullbox.domain.lifecycle import Intent, State
+from hullbox.domain.sandboxes.lifecycle import Intent, State
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.operations.grow_disk import DiskGrower

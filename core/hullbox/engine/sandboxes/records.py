@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
-from hullbox.domain.machine import GuestIdentity
-from hullbox.domain.sandbox import SANDBOX_ID, Event, Sandbox
+from hullbox.domain.sandboxes.machine import GuestIdentity
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, Event, Sandbox
 from hullbox.engine.actions.notes import note_sandbox_name
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.workers.directory import WorkerHandle, WorkerTask

@@ -10,7 +10,6 @@ from typing import TypeVar, cast
 from hullbox.agent_client.client import Agent
 from hullbox.domain.access import withholding
 from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
-from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.errors import (
     ConflictError,
     ForbiddenError,
@@ -25,10 +24,11 @@ from hullbox.domain.errors import (
     VmError,
     WrongStateError,
 )
-from hullbox.domain.lifecycle import Cause, Intent, OnTimeout, State
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox import SANDBOX_ID, Event, Idempotency, Sandbox, SandboxQuery, SandboxRequest
-from hullbox.domain.sizes import SAME_SIZE, SizeRequest
+from hullbox.domain.sandboxes.checkpoint import CheckpointPolicy
+from hullbox.domain.sandboxes.lifecycle import Cause, Intent, OnTimeout, State
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, Event, Idempotency, Sandbox, SandboxQuery, SandboxRequest
+from hullbox.domain.sandboxes.sizes import SAME_SIZE, SizeRequest
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.engine import limits

@@ -1,10 +1,10 @@
 """Chooses the size at which a sandbox is created or woken, or refuses the one that was asked for."""
 
-from hullbox.domain import sizes
-from hullbox.domain.lifecycle import Memory, State
-from hullbox.domain.machine import Size
-from hullbox.domain.sandbox import Sandbox
-from hullbox.domain.sizes import SizeError, SizeRequest
+from hullbox.domain.sandboxes import sizes
+from hullbox.domain.sandboxes.lifecycle import Memory, State
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sandbox import Sandbox
+from hullbox.domain.sandboxes.sizes import SizeError, SizeRequest
 from hullbox.domain.team import sandbox_usage, size_increase
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.teams import TeamService

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from hullbox.domain.errors import HullboxError, NoAnswerError, NoCapacityError, SandboxNotFoundError, UnavailableError
-from hullbox.domain.lifecycle import Intent, State, VmStatus, state_after
-from hullbox.domain.sandbox import EndReason, Event, Sandbox
+from hullbox.domain.sandboxes.lifecycle import Intent, State, VmStatus, state_after
+from hullbox.domain.sandboxes.sandbox import EndReason, Event, Sandbox
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from hullbox.domain.backup import SandboxSnapshot
 from hullbox.domain.cluster import Placement, SavedSize
-from hullbox.domain.lifecycle import (
+from hullbox.domain.sandboxes.lifecycle import (
     UNREQUESTED_CAUSES,
     Cause,
     Downtime,
@@ -16,8 +16,8 @@ from hullbox.domain.lifecycle import (
     State,
     VmStatus,
 )
-from hullbox.domain.machine import Size
-from hullbox.domain.sandbox import NEVER, Event, Sandbox, expiry
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sandbox import NEVER, Event, Sandbox, expiry
 
 _MIN_FRESH_LIFETIME_SECONDS = 300
 _WHY_STOPPED = {

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from hullbox.domain.backup import Backup, SandboxSnapshot
 from hullbox.domain.errors import WrongStateError
-from hullbox.domain.lifecycle import Memory, State
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import Memory, State
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.sandboxes.state import StateChanger

@@ -7,8 +7,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hullbox.domain.errors import SandboxPausedError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox
 from hullbox.engine.coordinator import Topic
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.sandboxes.operations.wake import SandboxWaker

@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 
 from hullbox.domain.cluster import Placement
-from hullbox.domain.lifecycle import Memory, VmStatus
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import Memory, VmStatus
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.storage import StorageItem
 from hullbox.engine.coordinator import Coordinator
 from hullbox.engine.workers.directory import WorkerHandle

@@ -3,7 +3,7 @@
 import uuid
 from datetime import UTC, datetime
 
-from hullbox.domain.lifecycle import State
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.domain.templates.template import (
     DEFAULT_TAG,
     Build,

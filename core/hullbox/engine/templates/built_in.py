@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.machine import BASE_DISK, Machine
+from hullbox.domain.sandboxes.machine import BASE_DISK, Machine
 from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.engine.workers.directory import WorkerHandle

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.timeline.entries import Entry, EntryKind, GapCause, NewEntry, TimelineLevel, lowest_level
 from hullbox.domain.timeline.excerpt import Excerpt, masked_text
 from hullbox.domain.timeline.masking import Masker, Secret, secrets_in_env

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from hullbox.agent_client.processes import ById, Command, Ended, Event, Output, Selector, Started
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.timeline.entries import EntryKind, TimelineLevel
 from hullbox.domain.timeline.excerpt import Excerpt
 from hullbox.engine.timeline.buffer import EntryBuffer, Operation

@@ -13,7 +13,7 @@ from typing import Any
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.processes import ById, Command, Event, Selector
 from hullbox.domain.errors import HullboxError, TooLargeError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.timeline.entries import EntryKind, TimelineLevel
 from hullbox.domain.timeline.excerpt import Excerpt
 from hullbox.engine.coordinator import Coordinator, Topic

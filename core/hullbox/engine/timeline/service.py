@@ -10,8 +10,8 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from hullbox.domain.errors import ForbiddenError, HullboxError, SandboxNotFoundError, UnavailableError
-from hullbox.domain.lifecycle import LifecyclePolicy
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID
 from hullbox.domain.team import Team
 from hullbox.domain.timeline.entries import NumberedEntry, TimelineLevel, lowest_level
 from hullbox.engine.coordinator import Topic

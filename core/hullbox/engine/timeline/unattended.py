@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.processes import Ended, Idle, Output, Selector
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import LifecyclePolicy
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy
 from hullbox.domain.timeline.excerpt import SHOWN_BYTES
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.timeline.commands import RecordedCommand

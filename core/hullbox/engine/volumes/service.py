@@ -18,8 +18,8 @@ from pathlib import Path
 from hullbox.domain import errors
 from hullbox.domain.errors import InvalidError, NotFoundError
 from hullbox.domain.ids import UUID
-from hullbox.domain.lifecycle import State
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.volume import Mount, Volume
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.volumes.session import VolumeSession

@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 from hullbox.agent_client.connection import RemoteSocket
 from hullbox.agent_client.spare_sockets import SpareSockets
 from hullbox.domain.cluster import PlacementRequest
-from hullbox.domain.machine import BuiltInDisk, Machine
 from hullbox.domain.measures import WorkerMeasures
+from hullbox.domain.sandboxes.machine import BuiltInDisk, Machine
 from hullbox.domain.storage import WorkerStatus
 from hullbox.rpc import wire
 from hullbox.rpc.gateway import GatewayClient

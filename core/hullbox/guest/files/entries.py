@@ -20,7 +20,7 @@ class EntryDescriber:
         self._group_names = group_names()
 
     def describe(self, path: str) -> Message:
-        """Return the fields of a `hullbox.agent_client.filesystem.Entry`."""
+        """Return the fields of a `hullbox.agent_client.files.filesystem.Entry`."""
         status = os.lstat(path)
         target_mode = status.st_mode
         link_target = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hullbox.config.settings import Settings
-from hullbox.domain.machine import DESKTOP_DISK, INTERPRETER_DISK, MCP_GATEWAY_DISK
+from hullbox.domain.sandboxes.machine import DESKTOP_DISK, INTERPRETER_DISK, MCP_GATEWAY_DISK
 from hullbox.images.recipes import desktop, interpreter, mcp_gateway
 from hullbox.images.recipes.recipe import Recipe
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import Connection, delete, update
 from sqlmodel import col, select
 
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.store.database import Database
 from hullbox.store.mapping.sandboxes import sandbox_from_row
 from hullbox.store.metering import meters

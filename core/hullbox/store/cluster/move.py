@@ -9,7 +9,7 @@ from sqlmodel import SQLModel, col
 
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import HostError
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.store.backends.postgres import Postgres
 from hullbox.store.mapping.sandboxes import mutable_columns
 from hullbox.store.tables import (

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import Placement, SavedSize
-from hullbox.domain.lifecycle import Downtime, Intent, LifecyclePolicy, State
-from hullbox.domain.machine import Machine, Size, Startup
-from hullbox.domain.sandbox import Event, Idempotency, Ingress, Sandbox
-from hullbox.domain.sizes import SizeRange
+from hullbox.domain.sandboxes.checkpoint import Checkpoint
+from hullbox.domain.sandboxes.lifecycle import Downtime, Intent, LifecyclePolicy, State
+from hullbox.domain.sandboxes.machine import Machine, Size, Startup
+from hullbox.domain.sandboxes.sandbox import Event, Idempotency, Ingress, Sandbox
+from hullbox.domain.sandboxes.sizes import SizeRange
 from hullbox.domain.volume import Mount
 from hullbox.store.database import AnyRow
 from hullbox.store.mapping.network import network_columns, network_from_columns

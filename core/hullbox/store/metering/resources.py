@@ -22,8 +22,8 @@ from sqlalchemy import (
 )
 from sqlmodel import col
 
-from hullbox.domain.lifecycle import Intent, Memory, State
-from hullbox.domain.sandbox import Event
+from hullbox.domain.sandboxes.lifecycle import Intent, Memory, State
+from hullbox.domain.sandboxes.sandbox import Event
 from hullbox.store.database import AnyRow
 from hullbox.store.metering import meters
 from hullbox.store.metering.meters import AnySelect, Kind, Rates

@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, false, func, insert, or_, select, update
 from sqlmodel import col
 
-from hullbox.domain.lifecycle import Intent, State
 from hullbox.domain.metering.traffic import TrafficCount
+from hullbox.domain.sandboxes.lifecycle import Intent, State
 from hullbox.store.database import Database
 from hullbox.store.metering import daily_sums, meters, resources
 from hullbox.store.metering.meters import SPAN_HOURS, AnySelect, Kind, Rates, to_ms

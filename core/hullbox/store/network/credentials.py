@@ -8,7 +8,7 @@ from sqlmodel import col, or_, select
 
 from hullbox.domain.network.credential import Credential, Scope, owner_in
 from hullbox.domain.network.egress import AuditRecord
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.store.database import Database
 from hullbox.store.mapping.audit import audit_record_to_row
 from hullbox.store.mapping.credentials import credential_from_row, credential_to_row

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, delete, select
 from sqlmodel import col
 
 from hullbox.domain.events.lifecycle import LifecycleEvent
-from hullbox.domain.sandbox import Event
+from hullbox.domain.sandboxes.sandbox import Event
 from hullbox.store.database import AnyRow
 from hullbox.store.inserts import NewRow, insert_all
 from hullbox.store.rules import lifecycle_events

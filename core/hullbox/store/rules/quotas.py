@@ -11,8 +11,8 @@ from sqlmodel import col
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from hullbox.domain.errors import NotFoundError
-from hullbox.domain.lifecycle import Intent, State
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import Intent, State
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.domain.team import Usage, require_within, sandbox_usage
 from hullbox.domain.templates.template import BuildStatus
 from hullbox.store.queries import without_index

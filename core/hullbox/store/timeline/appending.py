@@ -14,7 +14,7 @@ from sqlalchemy import Connection, bindparam, insert, select
 from sqlmodel import col
 
 from hullbox.domain.network.egress import AuditRecord
-from hullbox.domain.sandbox import Event
+from hullbox.domain.sandboxes.sandbox import Event
 from hullbox.domain.timeline.entries import Entry, EntryKind, GapCause, NewEntry, TimelineLevel, lowest_level
 from hullbox.domain.timeline.excerpt import masked_text
 from hullbox.domain.timeline.masking import Masker, secrets_in_env

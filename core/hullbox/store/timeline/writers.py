@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import Connection, bindparam, delete, insert, or_, select, update
 from sqlmodel import col
 
-from hullbox.domain.lifecycle import State
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.domain.timeline.entries import Entry, EntryKind, GapCause, NewEntry, TimelineLevel
 from hullbox.store.database import Database
 from hullbox.store.tables import EventRow, SandboxRow, TimelineWriterRow

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hullbox.domain.errors import ConflictError, UnavailableError, VmError
-from hullbox.domain.machine import Machine
+from hullbox.domain.sandboxes.machine import Machine
 from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.host import files
 from hullbox.tasks.threads import to_long_thread

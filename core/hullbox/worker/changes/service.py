@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from hullbox.agent_client.connection import AgentError, Connection, Dialer
 from hullbox.agent_client.processes import Command, Output
 from hullbox.agent_client.scripts import Transcript
-from hullbox.domain.changes import ChangesFilter, ChangesPart, ComparedDisks
 from hullbox.domain.errors import InvalidError, NoCapacityError, VmError
-from hullbox.domain.machine import BASE_DISK, GuestIdentity, Machine
+from hullbox.domain.sandboxes.changes import ChangesFilter, ChangesPart, ComparedDisks
+from hullbox.domain.sandboxes.machine import BASE_DISK, GuestIdentity, Machine
 from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.guest.changes import wire
 from hullbox.guest.protocol import PYTHON, TOOLS, Channel, RefusedError

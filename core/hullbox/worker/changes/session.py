@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from hullbox.agent_client.connection import AgentError, Connection, Reply
-from hullbox.domain.changes import ChangeKind, ChangesFilter, ChangesFormat, ChangesPart, FileChange, FileType
 from hullbox.domain.errors import ConflictError, HullboxError, InvalidError, NotFoundError
+from hullbox.domain.sandboxes.changes import ChangeKind, ChangesFilter, ChangesFormat, ChangesPart, FileChange, FileType
 from hullbox.guest.changes import wire
 from hullbox.guest.protocol import Code, Kind, RefusedError
 from hullbox.worker.changes.blocks import DiskFiles

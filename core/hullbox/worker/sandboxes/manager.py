@@ -11,9 +11,9 @@ from functools import partial
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError
 from hullbox.domain.ids import checked
-from hullbox.domain.lifecycle import State, VmStatus
-from hullbox.domain.machine import MemoryPressure, Size
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandboxes.lifecycle import State, VmStatus
+from hullbox.domain.sandboxes.machine import MemoryPressure, Size
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID
 from hullbox.host import files
 from hullbox.host.lease import LeaseFile
 from hullbox.tasks.background import BackgroundTasks

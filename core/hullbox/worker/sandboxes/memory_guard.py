@@ -7,7 +7,7 @@ and then has the engine suspend sandboxes. A suspend takes time, so as a last re
 import asyncio
 import logging
 
-from hullbox.domain.machine import MemoryPressure
+from hullbox.domain.sandboxes.machine import MemoryPressure
 from hullbox.host.files import MIB
 from hullbox.worker import capacity
 from hullbox.worker.sandboxes.manager import SandboxManager

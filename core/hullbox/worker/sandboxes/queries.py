@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from hullbox.agent_client.client import Agent
 from hullbox.domain.errors import SandboxNotFoundError, UnavailableError
-from hullbox.domain.lifecycle import State
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.rpc.generated.worker_pb2 import StatusReply
 from hullbox.worker.measuring import measure
 from hullbox.worker.sandboxes.manager import SandboxManager

@@ -14,7 +14,7 @@ from typing import IO
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import HullboxError, InvalidError
 from hullbox.domain.ids import UUID, checked
-from hullbox.domain.machine import GuestIdentity
+from hullbox.domain.sandboxes.machine import GuestIdentity
 from hullbox.guest.protocol import FIRST_WITH_VOLUMES
 from hullbox.tasks.background import readable
 from hullbox.tasks.controllers import Controllers

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from hullbox.domain.machine import GuestIdentity
+from hullbox.domain.sandboxes.machine import GuestIdentity
 
 _FILE_NAME = "spare"
 _IDENTITY = TypeAdapter(GuestIdentity)

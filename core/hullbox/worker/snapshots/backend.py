@@ -8,7 +8,7 @@ from typing import Protocol
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import NotFoundError
 from hullbox.domain.ids import UUID, checked
-from hullbox.domain.machine import GuestIdentity, Size
+from hullbox.domain.sandboxes.machine import GuestIdentity, Size
 from hullbox.worker.snapshots.directory import SnapshotDirectory
 from hullbox.worker.vm.instance import Vm
 

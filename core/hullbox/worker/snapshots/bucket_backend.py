@@ -11,7 +11,7 @@ from hullbox.config.settings import Settings
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import HullboxError, UnusableSnapshotError
 from hullbox.domain.ids import UUID, checked
-from hullbox.domain.machine import GuestIdentity, Size
+from hullbox.domain.sandboxes.machine import GuestIdentity, Size
 from hullbox.host import files
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.tasks.threads import to_long_thread

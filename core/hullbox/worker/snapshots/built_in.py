@@ -17,7 +17,7 @@ from typing import Any
 
 from hullbox.agent_client import scripts
 from hullbox.domain.errors import BuildError, HullboxError, UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine, Startup
+from hullbox.domain.sandboxes.machine import BuiltInDisk, GuestIdentity, Machine, Startup
 from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.host import files
 from hullbox.images.cache import Report

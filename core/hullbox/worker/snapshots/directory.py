@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from hullbox.domain.errors import UnusableSnapshotError
-from hullbox.domain.lifecycle import State, VmStatus
-from hullbox.domain.machine import GuestIdentity, Size
+from hullbox.domain.sandboxes.lifecycle import State, VmStatus
+from hullbox.domain.sandboxes.machine import GuestIdentity, Size
 from hullbox.host import files
 from hullbox.host.checksums import Checksum
 from hullbox.tasks.locks import KeyedLocks

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from hullbox.domain.cluster import HostFeatures
 from hullbox.domain.errors import UnusableSnapshotError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.guest import protocol
 from hullbox.host import cpu_features
 from hullbox.host.checksums import Checksum

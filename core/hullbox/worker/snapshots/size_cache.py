@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from hullbox.domain.errors import UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.machine import GuestIdentity, Machine
+from hullbox.domain.sandboxes.machine import GuestIdentity, Machine
 from hullbox.host import files
 from hullbox.tasks.locks import KeyedLocks
 from hullbox.worker.capacity import Capacity

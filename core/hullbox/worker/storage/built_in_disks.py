@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import NotFoundError
-from hullbox.domain.machine import BLANK_DISK
+from hullbox.domain.sandboxes.machine import BLANK_DISK
 from hullbox.domain.templates.built_in import BUILT_IN_TEMPLATES
 from hullbox.host import checksums, files
 from hullbox.images import base, debian

@@ -15,7 +15,7 @@ from hullbox.agent_client.connection import AgentError, Dialer
 from hullbox.agent_client.disk import grow_filesystem
 from hullbox.config.settings import Settings
 from hullbox.domain.errors import VmError
-from hullbox.domain.machine import GuestIdentity, Size
+from hullbox.domain.sandboxes.machine import GuestIdentity, Size
 from hullbox.guest.protocol import RefusedError
 from hullbox.host import files
 from hullbox.tasks.threads import to_long_thread

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from hullbox.domain.errors import VmError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.host.linux import proc_field
 from hullbox.worker.vm.resources import VmResources
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import h11
 
 from hullbox.domain.errors import HostError, VmError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.host import files, programs
 from hullbox.worker.vm import network
 from hullbox.worker.vm.resources import VmResources

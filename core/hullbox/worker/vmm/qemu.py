@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from hullbox.domain.errors import HostError, VmError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.host import files, programs
 from hullbox.worker.vm import network
 from hullbox.worker.vm.resources import VmResources

@@ -10,7 +10,7 @@ import pytest
 from hullbox.agent_client.history import GuestEvent
 from hullbox.domain.access.rights import Role
 from hullbox.domain.network.egress import AuditRecord
-from hullbox.domain.sandbox import Event
+from hullbox.domain.sandboxes.sandbox import Event
 from hullbox.domain.templates.template import BuildFailure, BuildStatus, LogLine
 from hullbox.domain.timeline.entries import Entry, NewEntry
 from hullbox.store.builds import BuildStore

@@ -13,8 +13,8 @@ from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
 from hullbox.api.openapi import Responses
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.streams import Stream
-from hullbox.domain import changes as core
-from hullbox.domain.changes import ChangesFormat
+from hullbox.domain.sandboxes import changes as core
+from hullbox.domain.sandboxes.changes import ChangesFormat
 
 router = APIRouter(tags=["Files"], route_class=ApiRoute)
 

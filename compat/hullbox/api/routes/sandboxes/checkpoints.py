@@ -8,7 +8,7 @@ from hullbox.api.base_models import Reply, RequestBody, Time
 from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, SandboxId
 from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.sandboxes.models import Sandbox
-from hullbox.domain import checkpoint as core
+from hullbox.domain.sandboxes import checkpoint as core
 
 router = APIRouter(tags=["Checkpoints"], route_class=ApiRoute)
 

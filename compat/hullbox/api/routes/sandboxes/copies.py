@@ -10,8 +10,8 @@ from hullbox.api.dependencies import CallerDep, DomainDep, EngineDep, SandboxId
 from hullbox.api.errors import Error, error_body
 from hullbox.api.request_checks import ApiRequest, ApiRoute
 from hullbox.api.routes.sandboxes.models import Sandbox, WithMemory
-from hullbox.domain import sandbox as core
 from hullbox.domain.errors import HullboxError
+from hullbox.domain.sandboxes import sandbox as core
 from hullbox.web.streaming import while_connected
 
 router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)

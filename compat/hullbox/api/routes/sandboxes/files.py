@@ -9,8 +9,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import AwareDatetime, Field, field_validator
 
-from hullbox.agent_client import filesystem, scripts
-from hullbox.agent_client.replace import WriteOptions, replace_file, require_permission
+from hullbox.agent_client import scripts
+from hullbox.agent_client.files import filesystem
+from hullbox.agent_client.files.replace import WriteOptions, replace_file, require_permission
 from hullbox.api.base_models import QueryParameters, Reply, Time
 from hullbox.api.dependencies import CallerDep, EngineDep, SandboxId
 from hullbox.api.openapi import binary_request, binary_response

@@ -17,13 +17,13 @@ from hullbox.api.routes.sandboxes.models import (
     checkpoint_policy,
 )
 from hullbox.api.routes.sandboxes.network import NewPolicy
-from hullbox.domain import sandbox as core
 from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import LifecyclePolicy, OnTimeout
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox_name import NameTakenError
-from hullbox.domain.sizes import SizeRequest
+from hullbox.domain.sandboxes import sandbox as core
+from hullbox.domain.sandboxes.lifecycle import LifecyclePolicy, OnTimeout
+from hullbox.domain.sandboxes.name import NameTakenError
+from hullbox.domain.sandboxes.sizes import SizeRequest
 from hullbox.web.streaming import while_connected
 
 router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)

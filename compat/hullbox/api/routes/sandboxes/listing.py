@@ -12,8 +12,8 @@ from hullbox.api.request_checks import ApiRoute
 from hullbox.api.routes.sandboxes.models import LiveState, Sandbox
 from hullbox.domain.access import withholding
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.sandbox import SANDBOX_ID, ListPosition, SandboxQuery, SandboxSort
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, ListPosition, SandboxQuery, SandboxSort
 from hullbox.web import paging
 
 router = APIRouter(tags=["Sandboxes"], route_class=ApiRoute)

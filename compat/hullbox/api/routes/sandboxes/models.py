@@ -3,9 +3,9 @@
 from typing import Literal, cast
 
 from hullbox.api.base_models import Reply, RequestBody, Time
-from hullbox.domain import sandbox as core
-from hullbox.domain.checkpoint import CheckpointPolicy
-from hullbox.domain.lifecycle import Cause, Memory, OnTimeout, State
+from hullbox.domain.sandboxes import sandbox as core
+from hullbox.domain.sandboxes.checkpoint import CheckpointPolicy
+from hullbox.domain.sandboxes.lifecycle import Cause, Memory, OnTimeout, State
 from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.engine.engine import Engine
 

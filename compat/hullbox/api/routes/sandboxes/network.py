@@ -13,7 +13,7 @@ from hullbox.domain.access import withholding
 from hullbox.domain.errors import ConflictError
 from hullbox.domain.network.destinations import normalised
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.egress.validation import MAX_ENTRIES, header_rules
 
 router = APIRouter(tags=["Network"], route_class=ApiRoute)

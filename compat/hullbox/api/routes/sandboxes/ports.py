@@ -13,7 +13,7 @@ from hullbox.api.request_checks import ApiRoute
 from hullbox.config.endpoint import port_url
 from hullbox.domain.access.port_passes import LINK_PATH, TICKET_PARAMETER, PassKind, PortSigner
 from hullbox.domain.errors import ConflictError, InvalidError, SandboxNotFoundError
-from hullbox.domain.lifecycle import State
+from hullbox.domain.sandboxes.lifecycle import State
 from hullbox.guest import protocol
 
 router = APIRouter(tags=["Access"], route_class=ApiRoute)

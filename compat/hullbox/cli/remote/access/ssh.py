@@ -14,8 +14,8 @@ from hullbox.cli.remote.access.stdio import carry_stdio
 from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
 from hullbox.config.settings import load_settings
 from hullbox.domain.errors import HostError
-from hullbox.domain.sandbox import DEFAULT_SSH_LOGIN
-from hullbox.domain.sandbox_name import SANDBOX_NAME
+from hullbox.domain.sandboxes.name import SANDBOX_NAME
+from hullbox.domain.sandboxes.sandbox import DEFAULT_SSH_LOGIN
 
 _HOST_SUFFIX = ".hullbox"
 # The server is known by its URL and its TLS certificate. A host key adds nothing to that, so none is remembered.

@@ -11,7 +11,7 @@ from hullbox.cli.progress import quiet_step
 from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
 from hullbox.client.api import ApiClient, path_segment
 from hullbox.client.error_text import printable
-from hullbox.domain.checkpoint import CheckpointPolicy
+from hullbox.domain.sandboxes.checkpoint import CheckpointPolicy
 
 _COLUMNS: Columns = {
     "ID": lambda record: record["id"],

@@ -18,7 +18,7 @@ from hullbox.cli.remote.sandboxes.lifecycle import ID_PREFIX, resolve_sandbox
 from hullbox.client import archives
 from hullbox.client.api import ApiClient, ApiError, Json
 from hullbox.domain.errors import HostError
-from hullbox.domain.sandbox_name import SANDBOX_NAME
+from hullbox.domain.sandboxes.name import SANDBOX_NAME
 
 _SANDBOX_AND_PATH = re.compile(rf"(?P<sandbox>{SANDBOX_NAME.pattern}):(?P<path>.*)", re.DOTALL)
 _NOT_UTF8 = re.compile(r"[\udc80-\udcff]")

@@ -14,7 +14,7 @@ from hullbox.cli.progress import quiet_step
 from hullbox.cli.remote.sandboxes.lifecycle import resolve_sandbox
 from hullbox.client.api import ApiClient, Json
 from hullbox.client.error_text import printable
-from hullbox.domain.changes import MAX_CHANGES
+from hullbox.domain.sandboxes.changes import MAX_CHANGES
 
 _LETTERS = {"added": "A", "changed": "M", "removed": "D"}
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}

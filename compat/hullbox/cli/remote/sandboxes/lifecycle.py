@@ -16,7 +16,7 @@ from hullbox.client.api import ApiClient, ApiError, Json, path_segment
 from hullbox.client.error_text import printable
 from hullbox.client.events import follow_events
 from hullbox.domain.errors import HostError
-from hullbox.domain.sandbox_name import is_name
+from hullbox.domain.sandboxes.name import is_name
 
 ID_PREFIX = re.compile(r"i[a-z0-9]{3,20}")
 """A user may shorten an id to this."""

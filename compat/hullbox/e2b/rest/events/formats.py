@@ -10,7 +10,7 @@ from pydantic import PlainValidator
 from hullbox.domain.events.lifecycle import EgressRules, EventType, LifecycleEvent
 from hullbox.domain.events.webhook import Delivery
 from hullbox.domain.network.destinations import parse_destination
-from hullbox.domain.sandbox import EndReason
+from hullbox.domain.sandboxes.sandbox import EndReason
 from hullbox.e2b.rest.models import Json
 from hullbox.web.timestamps import timestamp
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.machine import Size, Startup
+from hullbox.domain.sandboxes.machine import Size, Startup
 from hullbox.domain.templates.recipe import Copy, Recipe, RegistryLogin, Run, SetEnv, SetUser, SetWorkdir, Step
 from hullbox.e2b.rest.models import RequestBody
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from hullbox.domain import sizes
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import (
     HullboxError,
@@ -21,9 +20,10 @@ from hullbox.domain.errors import (
     UnavailableError,
     UnusableSnapshotError,
 )
-from hullbox.domain.lifecycle import Intent, State
-from hullbox.domain.machine import BuiltInDisk
-from hullbox.domain.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
+from hullbox.domain.sandboxes import sizes
+from hullbox.domain.sandboxes.lifecycle import Intent, State
+from hullbox.domain.sandboxes.machine import BuiltInDisk
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox, SandboxRequest, expiry, new_sandbox_id
 from hullbox.domain.team import sandbox_usage
 from hullbox.domain.templates.template import SandboxSource
 from hullbox.domain.volume import Mount

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from hullbox.domain.errors import UnavailableError
-from hullbox.domain.lifecycle import Intent
-from hullbox.domain.sandbox import EndReason, Event, Sandbox
+from hullbox.domain.sandboxes.lifecycle import Intent
+from hullbox.domain.sandboxes.sandbox import EndReason, Event, Sandbox
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.sandbox import Sandbox, SandboxRequest
+from hullbox.domain.sandboxes.sandbox import Sandbox, SandboxRequest
 from hullbox.domain.templates.template import CommandDefaults, SandboxSource
 from hullbox.engine.checkpoints.service import CheckpointService
 from hullbox.engine.egress.service import EgressService

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from hullbox.domain import sizes
 from hullbox.domain.errors import HullboxError, UnavailableError
-from hullbox.domain.lifecycle import State
-from hullbox.domain.sandbox import Event, Sandbox
+from hullbox.domain.sandboxes import sizes
+from hullbox.domain.sandboxes.lifecycle import State
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox
 from hullbox.engine.sandboxes.records import SandboxRecords
 
 

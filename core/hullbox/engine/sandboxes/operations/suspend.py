@@ -4,8 +4,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hullbox.domain.errors import UnavailableError
-from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Intent, Memory, State
-from hullbox.domain.sandbox import Sandbox
+from hullbox.domain.sandboxes.lifecycle import UNREQUESTED_CAUSES, Cause, Intent, Memory, State
+from hullbox.domain.sandboxes.sandbox import Sandbox
 from hullbox.engine.guests.history import GuestHistory
 from hullbox.engine.sandboxes import transitions
 from hullbox.engine.sandboxes.records import SandboxRecords

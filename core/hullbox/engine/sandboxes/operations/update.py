@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sandbox import Event, Sandbox, expiry
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox, expiry
 from hullbox.engine import limits
 from hullbox.engine.actions.notes import note_policy
 from hullbox.engine.egress.audit import AuditLog, change_record

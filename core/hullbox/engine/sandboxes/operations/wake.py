@@ -7,9 +7,9 @@ from functools import partial
 
 from hullbox.domain.cluster import PlacementRequest
 from hullbox.domain.errors import SandboxStoppedError, UnavailableError, UnusableSnapshotError, VmError
-from hullbox.domain.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State, state_after
-from hullbox.domain.machine import Size
-from hullbox.domain.sandbox import Event, Sandbox, expiry
+from hullbox.domain.sandboxes.lifecycle import Cause, Intent, LifecyclePolicy, Memory, State, state_after
+from hullbox.domain.sandboxes.machine import Size
+from hullbox.domain.sandboxes.sandbox import Event, Sandbox, expiry
 from hullbox.engine.dependencies import EngineDependencies
 from hullbox.engine.guests.start_command import StartCommand
 from hullbox.engine.sandboxes import transitions

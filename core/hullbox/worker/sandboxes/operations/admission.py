@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.stop import stop_sandbox
 from hullbox.worker.sandboxes.running import RunningSandbox

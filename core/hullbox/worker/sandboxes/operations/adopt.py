@@ -4,7 +4,7 @@ import asyncio
 import logging
 from functools import partial
 
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID
 from hullbox.host import files
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.claim import activate_if_claimed

@@ -5,8 +5,8 @@ import logging
 from functools import partial
 
 from hullbox.domain.errors import NotFoundError, VmError
-from hullbox.domain.lifecycle import State, VmStatus
-from hullbox.domain.machine import GuestIdentity
+from hullbox.domain.sandboxes.lifecycle import State, VmStatus
+from hullbox.domain.sandboxes.machine import GuestIdentity
 from hullbox.worker.errors import translate_host_errors
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.volume_mounts import without_deleted_volumes

@@ -1,6 +1,6 @@
 """Makes a running sandbox's disk larger."""
 
-from hullbox.domain.lifecycle import VmStatus
+from hullbox.domain.sandboxes.lifecycle import VmStatus
 from hullbox.worker.sandboxes.manager import SandboxManager
 
 

@@ -1,6 +1,6 @@
 """Pauses a sandbox, which freezes its VM and leaves it in memory. `wake` undoes it."""
 
-from hullbox.domain.lifecycle import VmStatus
+from hullbox.domain.sandboxes.lifecycle import VmStatus
 from hullbox.worker.sandboxes.manager import SandboxManager
 
 

@@ -9,8 +9,8 @@ import logging
 from contextlib import suppress
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import VmStatus
-from hullbox.domain.machine import GuestIdentity, Size
+from hullbox.domain.sandboxes.lifecycle import VmStatus
+from hullbox.domain.sandboxes.machine import GuestIdentity, Size
 from hullbox.host import files
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.admission import require_room, start_in_reserved_room

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import VmError
 from hullbox.domain.ids import UUID, checked
-from hullbox.domain.lifecycle import VmStatus
+from hullbox.domain.sandboxes.lifecycle import VmStatus
 from hullbox.worker.errors import translate_host_errors
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.saving import save_sandbox

@@ -1,8 +1,8 @@
 """Starts a new sandbox or a warm VM, from a built-in template or from a snapshot."""
 
 from hullbox.domain.errors import HullboxError
-from hullbox.domain.lifecycle import State, VmStatus
-from hullbox.domain.machine import BuiltInDisk, GuestIdentity, Machine
+from hullbox.domain.sandboxes.lifecycle import State, VmStatus
+from hullbox.domain.sandboxes.machine import BuiltInDisk, GuestIdentity, Machine
 from hullbox.worker.errors import translate_host_errors
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.admission import admit_vm

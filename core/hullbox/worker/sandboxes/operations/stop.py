@@ -2,7 +2,7 @@
 
 import asyncio
 
-from hullbox.domain.lifecycle import VmStatus
+from hullbox.domain.sandboxes.lifecycle import VmStatus
 from hullbox.host import files
 from hullbox.worker.sandboxes.manager import SandboxManager
 

@@ -1,6 +1,6 @@
 """Suspends a sandbox, which saves it as a snapshot and ends its VM. `wake` undoes it."""
 
-from hullbox.domain.lifecycle import VmStatus
+from hullbox.domain.sandboxes.lifecycle import VmStatus
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.saving import save_sandbox
 

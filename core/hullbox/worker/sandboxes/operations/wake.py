@@ -4,8 +4,8 @@ import asyncio
 import logging
 
 from hullbox.domain.errors import HullboxError, UnavailableError, VmError
-from hullbox.domain.lifecycle import VmStatus
-from hullbox.domain.machine import GuestIdentity, Size
+from hullbox.domain.sandboxes.lifecycle import VmStatus
+from hullbox.domain.sandboxes.machine import GuestIdentity, Size
 from hullbox.worker.sandboxes.manager import SandboxManager
 from hullbox.worker.sandboxes.operations.admission import admit_vm
 from hullbox.worker.sandboxes.running import RunningSandbox

@@ -17,8 +17,8 @@ from starlette.types import ASGIApp
 
 from hullbox.tasks.background import readable
 from hullbox.tasks.controllers import Controllers
-from hullbox.web.hypercorn_adapter import Http1Server
-from hullbox.web.unread_body import UnreadBodyMiddleware
+from hullbox.web.serving.hypercorn_adapter import Http1Server
+from hullbox.web.serving.unread_body import UnreadBodyMiddleware
 
 log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 16_384

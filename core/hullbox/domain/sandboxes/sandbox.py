@@ -13,13 +13,21 @@ from enum import StrEnum
 from typing import Literal
 
 from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
-from hullbox.domain.checkpoint import Checkpoint
 from hullbox.domain.cluster import Placement, SavedSize
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.lifecycle import UNREQUESTED_CAUSES, Cause, Downtime, Intent, LifecyclePolicy, Memory, State
-from hullbox.domain.machine import Machine, Startup
 from hullbox.domain.network.egress import NetworkPolicy
-from hullbox.domain.sizes import FIXED_SIZE, SizeRange
+from hullbox.domain.sandboxes.checkpoint import Checkpoint
+from hullbox.domain.sandboxes.lifecycle import (
+    UNREQUESTED_CAUSES,
+    Cause,
+    Downtime,
+    Intent,
+    LifecyclePolicy,
+    Memory,
+    State,
+)
+from hullbox.domain.sandboxes.machine import Machine, Startup
+from hullbox.domain.sandboxes.sizes import FIXED_SIZE, SizeRange
 from hullbox.domain.volume import Mount
 
 _ID_CHARACTERS = string.ascii_lowercase + string.digits

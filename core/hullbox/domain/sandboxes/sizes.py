@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.domain.team import Quota
 
 MAX_VCPUS = 32

@@ -8,7 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from hullbox.domain.errors import InvalidError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.machine import Size
 
 CHECKPOINT_ID = re.compile(r"c[0-9][a-z0-9]{14}")
 CHECKPOINT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")

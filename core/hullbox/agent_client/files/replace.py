@@ -18,9 +18,9 @@ from pydantic import Field
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import AgentError, Reply, parse
+from hullbox.agent_client.files.transfer import CreatedFile, Upload
 from hullbox.agent_client.processes import ById, Command, Event, Output
 from hullbox.agent_client.scripts import Transcript, run_to_end
-from hullbox.agent_client.transfer import CreatedFile, Upload
 from hullbox.domain.errors import HullboxError
 from hullbox.guest.agent.errors import code_and_message
 from hullbox.guest.files import staging

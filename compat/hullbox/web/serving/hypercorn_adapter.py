@@ -17,7 +17,7 @@ from hypercorn.config import Config
 from hypercorn.typing import ASGIFramework
 from starlette.types import ASGIApp, Scope
 
-from hullbox.web import upgrades
+from hullbox.web.serving import upgrades
 
 log = logging.getLogger(__name__)
 _END_KEY = "hullbox.connection_end"

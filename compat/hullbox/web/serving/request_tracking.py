@@ -11,7 +11,7 @@ from contextlib import suppress
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hullbox.domain.sandbox import SANDBOX_ID
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID
 from hullbox.domain.team import ApiKey
 from hullbox.engine.actions.notes import note
 from hullbox.web.log_fields import request_log_fields

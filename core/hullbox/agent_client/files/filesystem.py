@@ -8,8 +8,8 @@ from typing import Annotated
 from pydantic import Field
 
 from hullbox.agent_client.connection import Connection, Dialer, Reply, parse
+from hullbox.agent_client.files.transfer import GuestPath
 from hullbox.agent_client.processes import Idle
-from hullbox.agent_client.transfer import GuestPath
 from hullbox.guest.protocol import MAX_LISTED_ENTRIES, Change, Code, Kind, RefusedError
 
 _MAX_LISTED_BYTES = 64 * 1024 * 1024

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
-from hullbox.domain.checkpoint import CheckpointPolicy
 from hullbox.domain.cluster import RemoteSnapshot
 from hullbox.domain.errors import WrongStateError
-from hullbox.domain.machine import Size
+from hullbox.domain.sandboxes.checkpoint import CheckpointPolicy
+from hullbox.domain.sandboxes.machine import Size
 from hullbox.domain.timeline.entries import TimelineLevel
 
 

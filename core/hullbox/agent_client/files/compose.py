@@ -13,8 +13,8 @@ from contextlib import suppress
 
 from hullbox.agent_client.client import Agent
 from hullbox.agent_client.connection import Reply
-from hullbox.agent_client.filesystem import Entry
-from hullbox.agent_client.transfer import GuestPath
+from hullbox.agent_client.files.filesystem import Entry
+from hullbox.agent_client.files.transfer import GuestPath
 from hullbox.domain.errors import HullboxError
 from hullbox.guest.protocol import COMPOSE_PREFIX, FIRST_WITH_COMPOSE, Code, RefusedError
 

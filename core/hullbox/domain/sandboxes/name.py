@@ -3,7 +3,7 @@
 import re
 
 from hullbox.domain.errors import ConflictError, InvalidError
-from hullbox.domain.sandbox import SANDBOX_ID, Sandbox
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, Sandbox
 
 SANDBOX_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
 """Every name has this form, and so has every id. There are no capitals, because `ssh` lowers those of a host name."""
