@@ -41,10 +41,12 @@ from hullbox.engine.pools.refill import PoolRefiller
 from hullbox.engine.pools.service import PoolService
 from hullbox.engine.pools.table import PoolTable
 from hullbox.engine.sandboxes.clock_steps import ClockStepCorrector
+from hullbox.engine.sandboxes.create_requests import CreateRequestHandler
 from hullbox.engine.sandboxes.drain import Drainer, DrainResult
 from hullbox.engine.sandboxes.expiry import ExpiryController
 from hullbox.engine.sandboxes.idle import IdleController
 from hullbox.engine.sandboxes.memory_pressure import MemoryPressureController
+from hullbox.engine.sandboxes.names import SandboxNames
 from hullbox.engine.sandboxes.operations.create import SandboxCreator
 from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.operations.fork import SandboxForker
@@ -197,26 +199,40 @@ class Engine(ABC):
 
         reencrypt_others = [self.webhooks.reencrypt, self.identity.reencrypt, self._proxies.reencrypt]
         self.credentials = CredentialService(dependencies, credential_store, keyring, egress, records, reencrypt_others)
+        names = SandboxNames(dependencies.coordinator, self._store, self._reconciler)
+        sizes = SizeChooser(self.teams)
+        create_requests = CreateRequestHandler(
+            dependencies,
+            records=records,
+            state=state,
+            names=names,
+            creator=creator,
+            deleter=deleter,
+            reconciler=self._reconciler,
+            disks=disks,
+            sizes=sizes,
+            size_snapshots=self._size_snapshots,
+            templates=self.templates,
+            refresher=self._refresher,
+            volumes=self.volumes,
+            egress=egress,
+        )
         self.sandboxes = SandboxService(
             dependencies,
             records=records,
             state=state,
-            creator=creator,
+            names=names,
+            create_requests=create_requests,
             suspender=suspender,
             waker=self._waker,
             forker=SandboxForker(records, snapshots, self.checkpoints, creator, egress),
             updater=SandboxUpdater(records, egress, self.audit, settings.max_lifetime_seconds),
             disks=disks,
-            sizes=SizeChooser(self.teams),
-            size_snapshots=self._size_snapshots,
+            sizes=sizes,
             deleter=deleter,
-            reconciler=self._reconciler,
             guests=self.guests,
             history=self.guest_history,
             templates=self.templates,
-            refresher=self._refresher,
-            volumes=self.volumes,
-            egress=egress,
         )
         self.timeline = TimelineService(
             dependencies,

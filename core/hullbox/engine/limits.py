@@ -1,4 +1,4 @@
-"""Checks requests for sandboxes and builds against the fixed limits. Each check raises InvalidError with the cause."""
+"""Checks requests for sandboxes and builds against their limits. Each check raises InvalidError with the cause."""
 
 from collections.abc import Mapping
 from dataclasses import astuple
@@ -66,6 +66,14 @@ def check_recipe(recipe: Recipe) -> None:
     for what, values in parts.items():
         if any(isinstance(value, str) and _size_bytes(value, what) > MAX_VARIABLE_BYTES - 100 for value in values):
             raise InvalidError(f"{what} is over Linux's limit of 128 KiB for a command. Copy it in as a script.")
+
+
+def check_lifetime(seconds: int | None, max_seconds: int) -> None:
+    if seconds is not None and not 0 < seconds <= max_seconds:
+        raise InvalidError(
+            f"The timeout must be from 1 to {max_seconds} seconds. "
+            "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
+        )
 
 
 def check_policy(policy: LifecyclePolicy) -> None:

@@ -2,8 +2,10 @@
 
 Front ends call `service`. The package `operations` has a module for each operation, which reads from top to bottom:
 `create`, `suspend` (with pause), `wake`, `fork`, `update`, `grow_disk` and `delete`. Three controllers act without a
-request: `expiry`, `idle` and `reconcile`. `drain` suspends all the sandboxes of a machine before maintenance. `sizing`
-checks the size that a create or a wake asks for, and `names` keeps names unique.
+request: `expiry`, `idle` and `reconcile`. `drain` suspends all the sandboxes of a machine before maintenance.
+
+`create_requests` checks a create and finds its source, before that operation begins. `sizing` checks the size that a
+create or a wake asks for, and `names` keeps names unique.
 
 Every operation follows the same rules:
 

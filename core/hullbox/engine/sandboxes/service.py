@@ -1,6 +1,6 @@
 """Checks what a team asks of its sandboxes, and passes each request to the module that carries it out."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,13 +11,9 @@ from hullbox.agent_client.client import Agent
 from hullbox.domain.access import withholding
 from hullbox.domain.access.rights import WHOLE_TEAM, SandboxScope
 from hullbox.domain.errors import (
-    ConflictError,
-    ForbiddenError,
     HullboxError,
     InvalidError,
-    KeyReusedError,
     NotFoundError,
-    QuotaError,
     SandboxNotFoundError,
     SandboxPausedError,
     UnusableSnapshotError,
@@ -26,33 +22,27 @@ from hullbox.domain.errors import (
 )
 from hullbox.domain.network.egress import NetworkPolicy
 from hullbox.domain.sandboxes.checkpoint import CheckpointPolicy
-from hullbox.domain.sandboxes.lifecycle import Cause, Intent, OnTimeout, State
-from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, Event, Idempotency, Sandbox, SandboxQuery, SandboxRequest
+from hullbox.domain.sandboxes.lifecycle import Cause, OnTimeout, State
+from hullbox.domain.sandboxes.sandbox import SANDBOX_ID, Event, Sandbox, SandboxQuery
 from hullbox.domain.sandboxes.sizes import SAME_SIZE, SizeRequest
-from hullbox.domain.templates.template import SandboxSource
 from hullbox.domain.timeline.entries import TimelineLevel
 from hullbox.engine import limits
-from hullbox.engine.builds.size_snapshots import SizeSnapshots
-from hullbox.engine.builds.snapshot_refresher import SnapshotRefresher
 from hullbox.engine.dependencies import EngineDependencies
-from hullbox.engine.egress.service import EgressService
 from hullbox.engine.guests.connections import GuestConnections
 from hullbox.engine.guests.history import GuestHistory
-from hullbox.engine.sandboxes import key_limits, transitions
+from hullbox.engine.sandboxes import transitions
+from hullbox.engine.sandboxes.create_requests import CreateRequestHandler
 from hullbox.engine.sandboxes.names import SandboxNames
-from hullbox.engine.sandboxes.operations.create import SandboxCreator
 from hullbox.engine.sandboxes.operations.delete import SandboxDeleter
 from hullbox.engine.sandboxes.operations.fork import SandboxForker
 from hullbox.engine.sandboxes.operations.grow_disk import DiskGrower
 from hullbox.engine.sandboxes.operations.suspend import SandboxSuspender
 from hullbox.engine.sandboxes.operations.update import SandboxUpdater
 from hullbox.engine.sandboxes.operations.wake import SandboxWaker
-from hullbox.engine.sandboxes.reconcile import Reconciler
 from hullbox.engine.sandboxes.records import SandboxRecords
 from hullbox.engine.sandboxes.sizing import SizeChooser
 from hullbox.engine.sandboxes.state import StateChanger
 from hullbox.engine.templates.service import TemplateService
-from hullbox.engine.volumes.service import VolumeService
 from hullbox.store.sandbox_listing import SandboxListing
 
 T = TypeVar("T")
@@ -70,49 +60,39 @@ class SandboxService:
         *,
         records: SandboxRecords,
         state: StateChanger,
-        creator: SandboxCreator,
+        names: SandboxNames,
+        create_requests: CreateRequestHandler,
         suspender: SandboxSuspender,
         waker: SandboxWaker,
         forker: SandboxForker,
         updater: SandboxUpdater,
         disks: DiskGrower,
         sizes: SizeChooser,
-        size_snapshots: SizeSnapshots,
         deleter: SandboxDeleter,
-        reconciler: Reconciler,
         guests: GuestConnections,
         history: GuestHistory,
         templates: TemplateService,
-        refresher: SnapshotRefresher,
-        volumes: VolumeService,
-        egress: EgressService,
     ) -> None:
         self._tasks = dependencies.tasks
-        self._coordinator = dependencies.coordinator
         self._cache = dependencies.sandbox_cache
         self._max_lifetime_seconds = dependencies.settings.max_lifetime_seconds
         self._max_checkpoints = dependencies.settings.max_checkpoints
         self._store = records.store
         self._listing = SandboxListing(dependencies.database)
         self._state = state
-        self._creator = creator
         self._suspender = suspender
         self._waker = waker
         self._forker = forker
         self._updater = updater
         self._disks = disks
         self._sizes = sizes
-        self._size_snapshots = size_snapshots
         self._deleter = deleter
-        self._reconciler = reconciler
         self._guests = guests
         self._history = history
         self._templates = templates
-        self._refresher = refresher
-        self._volumes = volumes
-        self._egress = egress
-        self._names = SandboxNames(dependencies.coordinator, records.store, reconciler)
-        self.resolve = self._names.resolve
+        self._names = names
+        self.resolve = names.resolve
+        self.create = create_requests.create
         self.fill_search_texts = self._listing.fill_search_texts
         self.get = records.get
         self.env_of = records.env_of
@@ -179,24 +159,6 @@ class SandboxService:
             events.append(withholding.guest_event_for_viewer(event) if for_viewer else event)
         return sorted(events, key=lambda event: event.at)
 
-    async def create(self, team_id: str, request: SandboxRequest) -> Sandbox:
-        """Create a sandbox, and return when it can run commands.
-
-        If the caller is cancelled, nobody learns the sandbox's id. It is then deleted, unless an idempotency key or a
-        name can find it again.
-        """
-        self._check_lifetime(request.policy.lifetime_seconds)
-        limits.check_policy(request.policy)
-        request.policy.checkpoints.check(self._max_checkpoints)
-        limits.check_metadata(request.metadata)
-        if request.idempotency and request.scope.is_limited:
-            request = replace(request, idempotency=request.idempotency.private_to(request.key_id))
-        if request.idempotency:
-            return await self._tasks.finish(self._create_once(team_id, request, request.idempotency))
-        if request.name is not None:
-            return await self._tasks.finish(self._create_with_name(team_id, request))
-        return await self._tasks.finish(self._create(team_id, request), undo=lambda made: self._discard([made]))
-
     async def fork(
         self,
         team_id: str,
@@ -210,9 +172,10 @@ class SandboxService:
         """Make copies of a sandbox, and return each copy or its error. If the caller is cancelled, they are deleted."""
         if not 1 <= count <= limits.MAX_FORKS:
             raise InvalidError(f"The count must be from 1 to {limits.MAX_FORKS}")
-        self._check_lifetime(lifetime_seconds)
+        limits.check_lifetime(lifetime_seconds, self._max_lifetime_seconds)
         return await self._tasks.finish(
-            self._forker.fork(team_id, sandbox_id, count, lifetime_seconds, checkpoint, key_id), undo=self._discard
+            self._forker.fork(team_id, sandbox_id, count, lifetime_seconds, checkpoint, key_id),
+            undo=self._deleter.discard,
         )
 
     async def set_name(
@@ -245,7 +208,7 @@ class SandboxService:
         self, team_id: str, sandbox_id: str, **changes: int | OnTimeout | CheckpointPolicy | TimelineLevel | None
     ) -> Sandbox:
         """Change the named fields of the sandbox's `LifecyclePolicy`."""
-        self._check_lifetime(cast(int | None, changes.get("lifetime_seconds")))
+        limits.check_lifetime(cast(int | None, changes.get("lifetime_seconds")), self._max_lifetime_seconds)
         cast(CheckpointPolicy, changes.get("checkpoints", CheckpointPolicy())).check(self._max_checkpoints)
         return await self._with_lock(team_id, sandbox_id, lambda sandbox: self._updater.set_policy(sandbox, changes))
 
@@ -324,13 +287,6 @@ class SandboxService:
     async def kill(self, team_id: str, sandbox_id: str) -> None:
         await self._tasks.finish(self._deleter.kill(team_id, sandbox_id))
 
-    async def _discard(self, results: Sequence[Sandbox | HullboxError]) -> None:
-        """Delete the sandboxes that were made for a caller that has gone."""
-        for result in results:
-            if isinstance(result, Sandbox):
-                with suppress(SandboxNotFoundError):
-                    await self._deleter.kill(result.team_id, result.id)
-
     async def _with_template_id(self, team_id: str, query: SandboxQuery) -> SandboxQuery:
         if query.template:
             with suppress(NotFoundError):  # Sandboxes outlive their template, and are still found by its id.
@@ -340,92 +296,6 @@ class SandboxService:
 
     async def _with_lock(self, team_id: str, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]) -> T:
         return await self._tasks.finish(self._state.with_lock(team_id, sandbox_id, change))
-
-    async def _create_once(self, team_id: str, request: SandboxRequest, idempotency: Idempotency) -> Sandbox:
-        """Create a sandbox, unless an earlier request with the same idempotency key has."""
-        async with self._coordinator.lock(f"create {team_id} {idempotency.key}"):
-            earlier = await self._store.with_idempotency_key(team_id, idempotency.key)
-            if earlier and earlier.intent == Intent.CREATE:  # That create was interrupted.
-                await self._reconciler.reconcile_one(earlier.id)
-                earlier = None
-            if earlier is None:
-                return await self._create_with_name(team_id, request)
-        if earlier.idempotency != idempotency:
-            raise KeyReusedError("This Idempotency-Key was used for a different request. Use a new key.")
-        if not earlier.is_within(request.scope):
-            raise ForbiddenError("The sandbox that was made with this Idempotency-Key is outside the key's limits now")
-        if not earlier.is_visible:
-            raise ConflictError(f"Sandbox {earlier.id}, made with this Idempotency-Key, has ended. Use a new key.")
-        return earlier
-
-    async def _create_with_name(self, team_id: str, request: SandboxRequest) -> Sandbox:
-        async with self._names.reserve(team_id, request.name, request.scope):
-            return await self._create(team_id, request)
-
-    async def _create(self, team_id: str, request: SandboxRequest) -> Sandbox:
-        source = await self._resolve_source(team_id, request)
-        mounts = await self._volumes.mounts(team_id, request.mounts)
-        network = _network_of_source(source) if request.inherit_network else request.network
-        request = replace(request, network=await self._egress.accept(team_id, network))
-        source = await self._with_size_snapshot(source)
-        try:
-            sandbox = await self._creator.create(team_id, request, source, mounts=mounts)
-        except (NotFoundError, UnusableSnapshotError):
-            # A rebuild may have replaced the template's snapshot just now. If not, a build's can be made again.
-            if source.is_resized and source.snapshot_id:
-                await self._size_snapshots.discard(source.snapshot_id)
-            current = await self._with_size_snapshot(await self._resolve_source(team_id, request))
-            if current.snapshot_id == source.snapshot_id:
-                if current.tagged is None or current.tagged.build.is_snapshot or current.is_resized:
-                    raise
-                current = await self._refresher.refresh_now(current.tagged)
-            sandbox = await self._creator.create(team_id, request, current, mounts=mounts)
-        return await self._grow_new_disk(sandbox) if sandbox.pending_disk_mib else sandbox
-
-    async def _with_size_snapshot(self, source: SandboxSource) -> SandboxSource:
-        # The snapshot is made within the quota of the template's owner. If that has no room, the sandbox boots.
-        with suppress(QuotaError):
-            return await self._size_snapshots.with_snapshot(source)
-        return source
-
-    async def _grow_new_disk(self, sandbox: Sandbox) -> Sandbox:
-        """Give a new sandbox the disk that was asked for, or else delete it."""
-        try:
-            async with self._state.locked(sandbox.team_id, sandbox.id) as current:
-                grown = await self._disks.finish(current)
-            if grown.disk_mib == sandbox.disk_mib:  # The reconciler has tried first, and failed.
-                raise VmError("The sandbox's disk did not grow. Its log has the cause.")
-        except HullboxError:
-            with suppress(HullboxError):
-                await self._deleter.kill(sandbox.team_id, sandbox.id)
-            raise
-        return grown
-
-    async def _resolve_source(self, team_id: str, request: SandboxRequest) -> SandboxSource:
-        source = await self._templates.resolve(team_id, request.template)
-        key_limits.check_create(request, source)
-        limits.check_env(source.context.env | request.env)
-        is_snapshot = source.tagged is not None and source.tagged.build.is_snapshot
-        if not request.memory and not is_snapshot:
-            raise InvalidError("memory: false is only for a sandbox that is made from a snapshot")
-        await self._refresher.refresh_if_outdated(source)
-        size = SizeRequest(request.vcpus, request.memory_mib)
-        return await self._sizes.for_create(team_id, source, size, memory=request.memory)
-
-    def _check_lifetime(self, seconds: int | None) -> None:
-        if seconds is not None and not 0 < seconds <= self._max_lifetime_seconds:
-            raise InvalidError(
-                f"The timeout must be from 1 to {self._max_lifetime_seconds} seconds. "
-                "HULLBOX_MAX_LIFETIME_SECONDS on the server sets the limit."
-            )
-
-
-def _network_of_source(source: SandboxSource) -> NetworkPolicy:
-    if source.tagged is None or not source.tagged.build.is_snapshot:
-        raise InvalidError("inherit_network is only for a sandbox that is made from a snapshot")
-    if source.tagged.build.source_network is None:
-        raise InvalidError("That snapshot is from before snapshots kept their network rules. Give `network` instead.")
-    return source.tagged.build.source_network
 
 
 def _check_timeout(seconds: int) -> None:

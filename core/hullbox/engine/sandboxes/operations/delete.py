@@ -1,10 +1,11 @@
 """Deletes a sandbox, and undoes a create that has failed."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
-from hullbox.domain.errors import UnavailableError
+from hullbox.domain.errors import HullboxError, SandboxNotFoundError, UnavailableError
 from hullbox.domain.sandboxes.lifecycle import Intent
 from hullbox.domain.sandboxes.sandbox import EndReason, Event, Sandbox
 from hullbox.engine.dependencies import EngineDependencies
@@ -22,7 +23,7 @@ _WHY_ENDED = {
 
 
 class SandboxDeleter:
-    """Removes all that a sandbox holds. Except for `kill`, the caller holds the sandbox's lock."""
+    """Removes all that a sandbox holds. Except for `kill` and `discard`, the caller holds the sandbox's lock."""
 
     def __init__(
         self,
@@ -44,6 +45,13 @@ class SandboxDeleter:
         """Delete a sandbox on request. Its worker is not asked about it first, so this works on a hung VM too."""
         async with self._records.locked(team_id, sandbox_id) as sandbox:
             await self.delete(sandbox, EndReason.KILLED)
+
+    async def discard(self, results: Sequence[Sandbox | HullboxError]) -> None:
+        """Delete the sandboxes that were made for a caller that has gone."""
+        for result in results:
+            if isinstance(result, Sandbox):
+                with suppress(SandboxNotFoundError):
+                    await self.kill(result.team_id, result.id)
 
     async def delete(self, sandbox: Sandbox, reason: EndReason) -> None:
         is_lost = reason == EndReason.LOST
