@@ -31,6 +31,7 @@ _OF_THE_IMAGE = (
     "HULLBOX_QEMU_PATH",
     "HULLBOX_FIRECRACKER_PATH",
     "HULLBOX_JAILER_PATH",
+    "HULLBOX_GATEWAY_PROCESSES",  # Without it, the number would depend on the machine's cores.
 )
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
