@@ -31,7 +31,6 @@ _OF_THE_IMAGE = (
     "HULLBOX_QEMU_PATH",
     "HULLBOX_FIRECRACKER_PATH",
     "HULLBOX_JAILER_PATH",
-    "HULLBOX_GATEWAY_PROCESSES",  # Without it, the number would depend on the machine's cores.
 )
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
@@ -139,6 +138,9 @@ class Pod:
 
     def _variables(self):
         found = {name: os.environ[name] for name in _OF_THE_IMAGE if name in os.environ}
+        # The default depends on the machine's cores. An earlier release refuses a setting that it does not know.
+        if "gateway_processes" in self._cluster.release.setting_names:
+            found["HULLBOX_GATEWAY_PROCESSES"] = os.environ["HULLBOX_GATEWAY_PROCESSES"]
         found["PATH"] = f"{self._cluster.release.program.parent}:{found['PATH']}"
         found |= {"KUBERNETES_SERVICE_HOST": HUB, "KUBERNETES_SERVICE_PORT": str(self._cluster.kubernetes.PORT)}
         for source in self._container.get("envFrom", ()):
