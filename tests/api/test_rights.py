@@ -33,7 +33,6 @@ def test_the_sdk_works_with_a_limited_key_and_private_ports_and_a_viewer_watches
     server.api("DELETE /teams/private")
 
 
-@pytest.mark.manual
 def test_a_sandbox_becomes_idle_while_a_viewer_keeps_reading_it(server):
     viewer = server.api("POST /keys", role="viewer")["key"]
     path = f"/sandboxes/{server.api('POST /sandboxes', idle_suspend_seconds=15)['id']}"
@@ -51,7 +50,6 @@ def test_a_sandbox_becomes_idle_while_a_viewer_keeps_reading_it(server):
     assert len(newest_samples) > 1
 
 
-@pytest.mark.manual
 def test_a_key_becomes_a_viewer_from_the_command_line(server, sandbox):
     key = server.cli("keys", "create", "watcher", "--own-sandboxes", "--template", "base").stdout.strip()
     key_id = server.api("GET /me", key=key)["key"]["id"]

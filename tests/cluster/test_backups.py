@@ -15,7 +15,6 @@ from tests.harness.server import purge
 from tests.harness.work import sh
 
 
-@pytest.mark.manual
 @pytest.mark.timeout(900)
 def test_nightly_backups_of_a_machine_on_postgresql_go_to_s3(hub, new_data_dir, tmp_path, monkeypatch):
     server = SealedServer(new_data_dir(), hub.world)
@@ -51,7 +50,6 @@ def test_nightly_backups_of_a_machine_on_postgresql_go_to_s3(hub, new_data_dir, 
         contents.assert_restored(new)
 
 
-@pytest.mark.manual
 @pytest.mark.timeout(1200)
 def test_a_backup_taken_under_load_is_restored_as_a_new_cluster(cluster, tmp_path, monkeypatch):
     shared, volumes = map(cluster.claim, ("hullbox-shared", "hullbox-volumes"))

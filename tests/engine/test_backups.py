@@ -73,7 +73,6 @@ def test_a_repository_never_keeps_half_an_archive(tmp_path, monkeypatch):
         Repository(str(tmp_path / "repository")).prepare()
 
 
-@pytest.mark.manual
 @pytest.mark.timeout(900)
 def test_a_killed_backup_leaves_nothing_and_a_damaged_one_is_found(own_server, new_data_dir, small_disk):
     paused = own_server.start().create()
