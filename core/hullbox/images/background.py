@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from hullbox.host.programs import ProgramGroup
 
+_SIGNAL_CHECK_SECONDS = 0.1
+
 
 @contextmanager
 def in_background(work: Callable[[], None]) -> Iterator[None]:
@@ -32,7 +34,17 @@ def in_background(work: Callable[[], None]) -> Iterator[None]:
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     try:
         yield
+        _wait_for(outcome)
         outcome.result()
     finally:
         group.kill()
-        wait([outcome])
+        _wait_for(outcome)
+
+
+def _wait_for(outcome: Future[None]) -> None:
+    """Wait for the outcome, and wake often enough to handle Ctrl+C.
+
+    The kernel may deliver a signal to any thread. Python handles it only in the main thread, which may be asleep.
+    """
+    while not outcome.done():
+        wait([outcome], _SIGNAL_CHECK_SECONDS)

@@ -1,5 +1,7 @@
 """Steps of set-up that overlap still report their failures, and leave no program running."""
 
+import signal
+import sys
 import threading
 from pathlib import Path
 from queue import Queue
@@ -9,7 +11,7 @@ import pytest
 from hullbox.domain.errors import HostError
 from hullbox.host import programs
 from hullbox.images.background import in_background
-from tests.harness.waiting import PATIENCE_SECONDS
+from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 
 
 def test_the_work_runs_during_the_block():
@@ -52,3 +54,28 @@ def test_a_failure_of_the_block_kills_nested_work_and_waits_for_its_clean_up(err
         raise error("the block's own")
     assert cleaned_up == [True, True]
     assert [pid for pid in started if Path("/proc", pid).exists()] == []
+
+
+def test_an_interrupt_that_is_delivered_to_the_works_thread_still_stops_the_work():
+    main_id = threading.main_thread().ident
+    block_has_ended = threading.Event()
+    errors = []
+
+    def is_waiting():
+        return block_has_ended.is_set() and sys._current_frames()[main_id].f_code.co_name == "wait"
+
+    def interrupted_step():
+        wait_until(is_waiting, "the main thread waits for the work")
+        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        try:
+            programs.run("sleep", "3600", timeout_seconds=PATIENCE_SECONDS)
+        except HostError as error:
+            errors.append(str(error))
+
+    previous_handler = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), in_background(interrupted_step):
+            block_has_ended.set()
+    finally:
+        signal.signal(signal.SIGUSR1, previous_handler)
+    assert errors == ["sleep failed:\n"]
