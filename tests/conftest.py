@@ -145,7 +145,8 @@ def own_server(_own_server):
             return
         _own_server.start()
     try:
-        _own_server.kill_sandboxes()
+        for team in _own_server.api("GET /teams")["teams"]:
+            _own_server.kill_sandboxes(team=team["name"])
     finally:
         _own_server.stop()
 

@@ -173,16 +173,16 @@ class Server:
         entries = self.request("GET", f"/v2/sandboxes/{sandbox_id}/logs").json()["logs"]
         return [entry["message"] for entry in entries if not entry["message"].startswith("Process")]
 
-    def sandbox_ids(self):
+    def sandbox_ids(self, headers=None):
         found, token = [], ""
         while token is not None:
-            page = self.request("GET", "/v2/sandboxes", params={"nextToken": token})
+            page = self.request("GET", "/v2/sandboxes", params={"nextToken": token}, headers=headers)
             found += [sandbox["sandboxID"] for sandbox in page.json()]
             token = page.headers.get("x-next-token")
         return found
 
-    def snapshot_ids(self):
-        return [snapshot["snapshotID"] for snapshot in self.request("GET", "/snapshots").json()]
+    def snapshot_ids(self, headers=None):
+        return [snapshot["snapshotID"] for snapshot in self.request("GET", "/snapshots", headers=headers).json()]
 
     def create(self, **fields):
         """A sandbox with options that the pinned SDK lacks."""
@@ -203,14 +203,16 @@ class Server:
             )
             return bool(database.execute(query).fetchall())
 
-    def kill_sandboxes(self, keep=()):
-        for sandbox_id in set(self.sandbox_ids()) - set(keep):
-            self.request("DELETE", f"/sandboxes/{sandbox_id}")
-        for snapshot_id in self.snapshot_ids():
-            self.request("DELETE", f"/templates/{snapshot_id}")
+    def kill_sandboxes(self, keep=(), team=None):
+        """Delete the sandboxes, snapshots, templates and volumes of a team, or else of the key's own."""
+        headers = {"Hullbox-Team": team} if team else None
+        for sandbox_id in set(self.sandbox_ids(headers)) - set(keep):
+            self.request("DELETE", f"/sandboxes/{sandbox_id}", headers=headers)
+        for snapshot_id in self.snapshot_ids(headers):
+            self.request("DELETE", f"/templates/{snapshot_id}", headers=headers)
         for kind, field in (("templates", "templateID"), ("volumes", "volumeID")):
-            for row in self.request("GET", f"/{kind}").json():
-                self.request("DELETE", f"/{kind}/{row[field]}")
+            for row in self.request("GET", f"/{kind}", headers=headers).json():
+                self.request("DELETE", f"/{kind}/{row[field]}", headers=headers)
 
     @contextmanager
     def as_default(self):
