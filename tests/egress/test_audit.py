@@ -177,6 +177,10 @@ def test_a_sandbox_at_its_caps_leaves_its_neighbour_working_and_nothing_behind(s
         for _ in range(2000):
             client.h2.reset_stream(client.start("a.test"))
         assert client.finish(client.start("a.test"))[0][":status"] == "200"
+    # A connection that ends after the cap is reached would leave room for another.
+    wait_until(
+        lambda: (A, 443) not in [link.raddr for link in gateway.net_connections("tcp")], "the gateway has closed it too"
+    )
     # The second half never finish a request's head. They come last, because the gateway soon closes such connections.
     script = f"""use IO::Socket; $| = 1; $SIG{{PIPE}} = 'IGNORE';
         for (1..{MAX_CONNECTIONS + 20}) {{
