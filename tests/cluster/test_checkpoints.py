@@ -2,8 +2,6 @@
 
 import signal
 
-import pytest
-
 from tests.harness.waiting import wait_until
 from tests.harness.work import Work, visit
 
@@ -31,7 +29,6 @@ def test_a_rollback_works_through_each_replica_whether_or_not_a_worker_has_the_s
     wait_until(lambda: not cluster.sql("SELECT FROM saved WHERE id = ANY($1)", snapshot_ids), "they are collected")
 
 
-@pytest.mark.manual
 def test_a_rollback_is_finished_on_another_worker_if_its_own_is_lost(cluster):
     pod, other = cluster.workers
     sandbox = cluster.create_on(pod)

@@ -19,7 +19,7 @@ def assert_refuses(pod, cause):
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("source", ["sqlite", pytest.param("postgresql", marks=pytest.mark.manual)])
+@pytest.mark.parametrize("source", ["sqlite", "postgresql"])
 def test_everything_moves_and_goes_on(cluster, new_data_dir, monkeypatch, source):
     machine, url = SealedServer(new_data_dir(), cluster.world), cluster.postgres.new_database()
     own = {"database_url": url} if source == "postgresql" else {}

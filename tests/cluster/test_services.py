@@ -1,7 +1,5 @@
 """A named service works on every worker, whichever replica is told of it."""
 
-import pytest
-
 from hullbox.config.address import Address
 from hullbox.config.settings import Settings
 from tests.harness.cluster.network import HUB
@@ -10,7 +8,6 @@ from tests.harness.work import sh
 HOST = "llm.hullbox.internal"
 
 
-@pytest.mark.manual
 def test_a_service_is_granted_through_one_replica_and_revoked_through_the_other(cluster):
     one, other = map(cluster.through, cluster.replicas)
     relay_port = Address.parse(Settings.model_fields["cluster_listen"].default).port

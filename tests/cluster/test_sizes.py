@@ -12,7 +12,6 @@ from tests.harness.work import sh, start_counter, visit
 RESERVED_MIB = "SELECT sum(limit_mib - free_mib) FROM workers WHERE NOT is_lost"
 
 
-@pytest.mark.manual
 def test_a_resized_sandbox_is_counted_at_its_size_and_survives_the_loss_of_its_worker(cluster):
     sandbox = cluster.create()
     word = start_counter(sandbox)
