@@ -5,8 +5,6 @@ import signal
 import time
 from datetime import datetime
 
-import pytest
-
 from hullbox.host import files, programs
 from hullbox.worker.storage.filesystem import Storage
 from tests.harness.leftovers import assert_settles
@@ -124,7 +122,6 @@ def succeeds(server, *arguments):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.manual
 def test_a_backup_moves_a_whole_installation_and_time_stands_still_in_it(own_server, new_data_dir):
     sandbox, other_key = own_server.start().create(timeout=600), key_of_another_team(own_server)
     word, snapshot_id = start_counter(sandbox), sandbox.create_snapshot().snapshot_id

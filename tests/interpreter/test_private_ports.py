@@ -8,7 +8,6 @@ from tests.interpreter.cells import create
 pytestmark = pytest.mark.timeout(2400)
 
 
-@pytest.mark.manual
 def test_only_the_sdk_that_made_the_sandbox_runs_code_in_it(interpreter_server):
     key = key_of_another_team(interpreter_server, "private")
     interpreter_server.api("PATCH /teams/private", private_ports=True)
