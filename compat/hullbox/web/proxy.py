@@ -14,7 +14,13 @@ from hullbox.domain.errors import HullboxError
 from hullbox.http_proxy.duplex import cancel_and_wait
 from hullbox.http_proxy.headers import HOP_BY_HOP, HeaderFilter, Headers, overridden_length, tokens
 from hullbox.http_proxy.http1 import Http1Peer
-from hullbox.http_proxy.streams import HALF_CLOSED_SECONDS, acknowledge_promptly, copy
+from hullbox.http_proxy.streams import (
+    HALF_CLOSED_SECONDS,
+    acknowledge_promptly,
+    copy,
+    disable_write_buffer,
+    write_if_open,
+)
 from hullbox.web.serving.server import MAX_HEADER_BYTES
 from hullbox.web.serving.upgrades import Upgrade, upgrade_of
 from hullbox.web.streaming import while_connected
@@ -167,10 +173,9 @@ class Exchange:
         """Pass the server's 101 on, and then copy bytes both ways."""
         server = self._server
         lines = [b"HTTP/1.1 101 Switching Protocols", *(b"%s: %s" % pair for pair in switch.headers.raw_items())]
-        client.writer.write(b"\r\n".join(lines) + b"\r\n\r\n" + server.unparsed)
-        server.writer.write(bytes(client.early_data))
-        # With no write buffer, nothing is left unsent when the connection is dropped.
-        server.writer.transport.set_write_buffer_limits(0)
+        write_if_open(client.writer, b"\r\n".join(lines) + b"\r\n\r\n" + server.unparsed)
+        write_if_open(server.writer, bytes(client.early_data))
+        disable_write_buffer(server.writer)
         directions = [
             asyncio.create_task(_copy_and_half_close(client.reader, server.writer)),
             asyncio.create_task(_copy_and_half_close(self._reader, client.writer)),

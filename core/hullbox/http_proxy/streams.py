@@ -1,4 +1,7 @@
-"""Writes to asyncio streams, and copies from one to another."""
+"""Writes to asyncio streams, and copies from one to another.
+
+uvloop raises RuntimeError when a connection that is already lost is written to or configured. These functions do not.
+"""
 
 import asyncio
 import socket
@@ -21,6 +24,18 @@ def write(writer: asyncio.StreamWriter, data: bytes) -> None:
     if writer.is_closing():
         raise ConnectionResetError
     writer.write(data)
+
+
+def write_if_open(writer: asyncio.StreamWriter, data: bytes) -> None:
+    """Queue the data, or drop it if the stream is closing. This suits a caller that learns of the end by reading."""
+    if not writer.is_closing():
+        writer.write(data)
+
+
+def disable_write_buffer(writer: asyncio.StreamWriter) -> None:
+    """Make `drain` wait until everything is sent, so that closing the stream afterwards cuts nothing off."""
+    if not writer.is_closing():
+        writer.transport.set_write_buffer_limits(0)
 
 
 async def send(writer: asyncio.StreamWriter, data: bytes) -> None:

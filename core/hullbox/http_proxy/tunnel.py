@@ -4,7 +4,7 @@ import asyncio
 from typing import Protocol
 
 from hullbox.http_proxy.duplex import until_first_ends
-from hullbox.http_proxy.streams import HALF_CLOSED_SECONDS, send
+from hullbox.http_proxy.streams import HALF_CLOSED_SECONDS, disable_write_buffer, send
 
 CHUNK_BYTES = 64 * 1024
 
@@ -65,7 +65,6 @@ async def join(tunnel: Tunnel, reader: asyncio.StreamReader, writer: asyncio.Str
         note_progress()
         await has_received_all.wait()
 
-    # With no write buffer, nothing is left unsent when the caller closes the connection.
-    writer.transport.set_write_buffer_limits(0)
+    disable_write_buffer(writer)
     async with asyncio.timeout(None) as silence:
         await until_first_ends(copy_to_tunnel(), copy_from_tunnel())

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from hullbox.agent_client.connection import Connection, Dialer, NotListeningError
 from hullbox.domain.errors import HullboxError
+from hullbox.http_proxy.streams import disable_write_buffer
 from hullbox.relay.lease_guard import Context, LeaseGuard
 from hullbox.rpc import wire
 from hullbox.rpc.generated import cluster_pb2 as pb
@@ -50,7 +51,7 @@ class RelayService(cluster_pb2_grpc.RelayServicer):
 
 async def _copy_both_ways(packets: AsyncIterator[pb.Packet], context: Context, guest: Connection) -> None:
     """Copy until either direction ends or fails. The end of the call then tells the replica."""
-    guest.writer.transport.set_write_buffer_limits(0)  # With nothing buffered, a gentle close cuts nothing off.
+    disable_write_buffer(guest.writer)
     directions = [
         asyncio.create_task(_copy_to_guest(packets, context, guest)),
         asyncio.create_task(_copy_from_guest(context, guest)),

@@ -5,6 +5,7 @@ usual, or take the connection. A proxied WebSocket therefore passes byte for byt
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ import h11
 from starlette.types import ASGIApp, Message, Scope
 
 from hullbox.http_proxy.headers import tokens
+from hullbox.http_proxy.streams import write_if_open
 
 _MAX_EARLY_BYTES = 256 * 1024
 _EXTENSION = "hullbox.upgrade"
@@ -46,7 +48,10 @@ def asks_to_upgrade(request: h11.Request) -> bool:
 async def serve(
     app: ASGIApp, request: h11.Request, http: h11.Connection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """Run the application for one request that asks to upgrade. The caller closes the connection afterwards."""
+    """Run the application for one request that asks to upgrade. The caller closes the connection afterwards.
+
+    As with any other request, what is sent to a client that has gone is dropped, and `receive` reports the loss.
+    """
     http.next_event()  # This is the end of the empty body.
     early_data = bytearray(http.trailing_data[0])
     scope = _make_scope(request, Upgrade(reader, writer, early_data))
@@ -58,26 +63,28 @@ async def serve(
             has_given_body = True
             return {"type": "http.request"}
         # Only reading shows that the client has gone, and what is read belongs to the new protocol.
-        while len(early_data) <= _MAX_EARLY_BYTES:
-            data = await reader.read(_MAX_EARLY_BYTES)
-            if not data:
-                break
-            early_data.extend(data)
+        with suppress(OSError):
+            while len(early_data) <= _MAX_EARLY_BYTES:
+                data = await reader.read(_MAX_EARLY_BYTES)
+                if not data:
+                    break
+                early_data.extend(data)
         return {"type": "http.disconnect"}
 
     async def send(message: Message) -> None:
         if message["type"] == "http.response.start" and message["status"] == 101:
-            writer.write(http.send(h11.InformationalResponse(status_code=101, headers=message["headers"])))
+            write_if_open(writer, http.send(h11.InformationalResponse(status_code=101, headers=message["headers"])))
             return
         if message["type"] == "http.response.start":
             headers = [*message.get("headers", ()), (b"connection", b"close")]
-            writer.write(http.send(h11.Response(status_code=message["status"], headers=headers)))
+            write_if_open(writer, http.send(h11.Response(status_code=message["status"], headers=headers)))
             return
         if message.get("body") and request.method != b"HEAD":
-            writer.write(http.send(h11.Data(message["body"])))
+            write_if_open(writer, http.send(h11.Data(message["body"])))
         if not message.get("more_body"):
-            writer.write(http.send(h11.EndOfMessage()))
-        await writer.drain()
+            write_if_open(writer, http.send(h11.EndOfMessage()))
+        with suppress(OSError):
+            await writer.drain()
 
     await app(scope, receive, send)
 

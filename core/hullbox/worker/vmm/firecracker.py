@@ -14,6 +14,7 @@ import h11
 from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.sandboxes.machine import Size
 from hullbox.host import files, programs
+from hullbox.http_proxy.streams import write_if_open
 from hullbox.worker.vm import network
 from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import driver
@@ -186,9 +187,9 @@ class Firecracker:
         http = h11.Connection(h11.CLIENT)
         reader, writer = await driver.connect(self.home(resources) / _API_SOCKET)
         try:
-            writer.write(http.send(h11.Request(method=method, target=path, headers=headers)) + content)
+            write_if_open(writer, http.send(h11.Request(method=method, target=path, headers=headers)) + content)
             status, reply = await _read_response(http, reader)
-        except h11.RemoteProtocolError:
+        except (h11.RemoteProtocolError, ConnectionError):
             raise VmError(f"Firecracker hung up during {method} {path}") from None
         finally:
             writer.close()

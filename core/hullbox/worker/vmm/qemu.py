@@ -12,6 +12,7 @@ from pathlib import Path
 from hullbox.domain.errors import HostError, VmError
 from hullbox.domain.sandboxes.machine import Size
 from hullbox.host import files, programs
+from hullbox.http_proxy.streams import write_if_open
 from hullbox.worker.vm import network
 from hullbox.worker.vm.resources import VmResources
 from hullbox.worker.vmm import driver, private_pages, tsc
@@ -182,7 +183,7 @@ async def _connect_monitor(resources: VmResources) -> AsyncIterator[Callable[...
     reader, writer = await driver.connect(resources.directory / _QMP_SOCKET)
 
     async def execute(command: str, **arguments: object) -> dict[str, object]:
-        writer.write(json.dumps({"execute": command, "arguments": arguments}).encode())
+        write_if_open(writer, json.dumps({"execute": command, "arguments": arguments}).encode())
         try:
             # QEMU's greeting and its events come on the same connection, and are passed over.
             while True:
