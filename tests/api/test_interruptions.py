@@ -1,6 +1,10 @@
 """A request that its client abandons frees what it started, and one that a pause interrupts says so."""
 
+import random
+import socket
+import struct
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -11,6 +15,23 @@ from tests.harness.contract import following
 from tests.harness.uploads import staged_files
 from tests.harness.waiting import PATIENCE_SECONDS, wait_until
 from tests.harness.work import sh
+
+WEBSOCKET_HEADERS = (
+    "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: a2V5\r\nSec-WebSocket-Version: 13\r\n"
+)
+RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+# This server accepts an upgrade, and resets the connection at once.
+IMPATIENT_SERVER = r"""
+import contextlib, os, socket, struct
+listener = socket.create_server(("", 8000), backlog=512)
+if not os.fork():
+    os.closerange(1, 3)
+    while True:
+        with contextlib.suppress(OSError), listener.accept()[0] as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            client.recv(4096)
+            client.send(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\ngoodbye")
+"""
 
 
 class AbandonedError(Exception):
@@ -38,6 +59,27 @@ def test_an_abandoned_transfer_leaves_nothing_in_the_guest(server, sandbox):
             with pytest.raises(AbandonedError):
                 client.put(route, params={"path": path}, content=cut_short())
     wait_until(lambda: held_in_guest(sandbox) == before, "the guest holds no more than before", 60)
+
+
+def test_clients_that_reset_at_any_moment_are_not_logged_as_bugs_and_the_sandbox_works_on(server, sandbox):
+    sandbox.files.write("impatient.py", IMPATIENT_SERVER)
+    sh(sandbox, "python3 impatient.py")
+    shell = server.api(f"POST /sandboxes/{sandbox.sandbox_id}/commands", 201, command="bash", terminal={"rows": 24})
+    routes = ["ssh", "ports/8000/tunnel", "ports/8001/tunnel", "timeline/events", "files?path=impatient.py"]
+    routes += [f"commands/{shell['id']}/terminal", f"commands/{shell['id']}/events"]
+    heads = [f"GET /v1/sandboxes/{sandbox.sandbox_id}/{route} HTTP/1.1\r\n" for route in routes]
+    heads.append(f"GET / HTTP/1.1\r\nE2b-Sandbox-Id: {sandbox.sandbox_id}\r\nE2b-Sandbox-Port: 8000\r\n")
+    common_headers = f"Host: localhost\r\nX-API-Key: {server.key}\r\n"
+
+    chance = random.Random(0)
+    for head in heads * 30:
+        with socket.create_connection(("localhost", server.port), PATIENCE_SECONDS) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+            client.sendall(f"{head}{common_headers}{chance.choice([WEBSOCKET_HEADERS, ''])}\r\n".encode())
+            time.sleep(chance.choice([0, 0.001, 0.003, 0.03]) * chance.random())
+
+    assert sh(sandbox, "echo still here") == "still here"
+    assert " ERROR " not in server.log
 
 
 @pytest.mark.parametrize("step", ["pause", "suspend"])
