@@ -146,7 +146,6 @@ def test_ports_and_sockets_are_forwarded_as_an_editor_needs_but_nothing_listens_
     assert b"remote port forwarding failed" in client.run("ssh", *remote, "work.hullbox", "true", status=255).stderr
 
 
-@pytest.mark.manual
 def test_a_session_outlives_a_checkpoint_but_not_a_rollback_and_no_host_key_is_missed_afterwards(server, client):
     sandbox = server.api("POST /sandboxes", name="tree")
     client.run("ssh", "tree.hullbox", "echo before > state")
@@ -163,7 +162,6 @@ def test_a_session_outlives_a_checkpoint_but_not_a_rollback_and_no_host_key_is_m
         assert (done.stdout.decode().split(), done.stderr) == (["before", sandbox_id], b"")
 
 
-@pytest.mark.manual
 def test_a_session_that_a_suspend_cuts_off_is_hung_up_when_the_sandbox_wakes(server, sandbox, client):
     host = f"{sandbox.sandbox_id}.hullbox"
     with ended(client.start("ssh", host, "echo up; exec sleep 4321")) as ssh:

@@ -1,9 +1,6 @@
 """Both replicas write one action log, and each shows all of it."""
 
-import pytest
 
-
-@pytest.mark.manual
 def test_what_is_done_through_one_replica_is_in_the_log_of_the_other(cluster):
     one, other = map(cluster.through, cluster.replicas)
     sandbox = one.api("POST /sandboxes", name="logged")

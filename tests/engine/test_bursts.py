@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import httpx
-import pytest
 
 from tests.harness.leftovers import assert_returns_to, assert_settles, holdings
 
@@ -13,7 +12,6 @@ CREATES = 500
 CAPACITY = 3
 
 
-@pytest.mark.manual
 def test_each_of_500_creates_gets_a_sandbox_or_a_429_and_nothing_leaks(own_server):
     own_server.start(pool_size=0, max_sandboxes=CAPACITY).create().kill()
     assert_settles(own_server)

@@ -19,7 +19,6 @@ def on_postgres(postgres, new_data_dir):
         server.stop()
 
 
-@pytest.mark.manual
 def test_an_outage_gives_503_and_harms_nothing(on_postgres, postgres):
     server, url = on_postgres
     sandbox, resting = server.create(), server.create()

@@ -111,7 +111,6 @@ def test_a_start_command_is_inherited_and_runs_again_after_a_boot_or_a_change_of
     assert word() not in (first, second)
 
 
-@pytest.mark.manual
 def test_a_template_whose_memory_is_damaged_starts_again_from_its_disk(server):
     assert RawBuild(server.start()).start("echo kept >made").outcome() is None
     ((damaged,),) = query(server, "SELECT memory_id FROM builds WHERE memory_id IS NOT NULL")

@@ -96,7 +96,6 @@ def test_an_old_agent_joins_files_and_loses_none_on_a_full_disk(server, stored):
     assert sh(sandbox, "ls -A parts; stat -c %U joined/all; sha256sum <joined/all") == f"user\n{digest}"
 
 
-@pytest.mark.manual
 def test_an_old_agent_lists_its_ports_and_replaces_files_in_one_step(server, stored):
     (port,) = server.api(f"GET /sandboxes/{stored.running.sandbox_id}/ports")["ports"]
     assert (port["port"], port["process"]) == (8000, None)
