@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing, contextmanager
 
-from sqlalchemy import Engine, event
+from tests.harness.database_events import watching
 
 
 @contextmanager
@@ -14,11 +14,8 @@ def recorded_statements():
     def remember(connection, cursor, statement, parameters, *_):
         statements.append((statement, parameters))
 
-    event.listen(Engine, "before_cursor_execute", remember)
-    try:
+    with watching("before_cursor_execute", remember):
         yield statements
-    finally:
-        event.remove(Engine, "before_cursor_execute", remember)
 
 
 def count_steps(path, statements):

@@ -12,7 +12,6 @@ from pathlib import Path
 from unittest import mock
 
 import grpc
-import sqlalchemy
 
 from hullbox.config.endpoint import Endpoint
 from hullbox.config.layout import Layout
@@ -26,6 +25,7 @@ from hullbox.rpc import handoff, interceptors, wire
 from hullbox.rpc.generated import gateway_pb2_grpc, worker_pb2_grpc
 from hullbox.store.backends.selection import select_database
 from hullbox.store.teams import TeamStore
+from tests.harness.database_events import watching
 from tests.harness.in_memory import sqlite
 from tests.harness.in_memory.calls import CallTracker
 from tests.harness.in_memory.clock import START
@@ -183,15 +183,12 @@ class Installation:
             if method in _CALLS_THAT_CHANGE:
                 on_step(method)
 
-        sqlalchemy.event.listen(sqlalchemy.Engine, "commit", on_commit)
-        try:
-            with (
-                mock.patch.object(self.worker, "on_call", on_call),
-                mock.patch.object(self.gateway, "on_call", on_call),
-            ):
-                yield steps
-        finally:
-            sqlalchemy.event.remove(sqlalchemy.Engine, "commit", on_commit)
+        with (
+            watching("commit", on_commit),
+            mock.patch.object(self.worker, "on_call", on_call),
+            mock.patch.object(self.gateway, "on_call", on_call),
+        ):
+            yield steps
 
     def _cut_off(self):
         if not self.has_crashed:

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from unittest import mock
 
 import aiosqlite
-import sqlalchemy
+
+from tests.harness.database_events import watching
 
 
 class _CompiledStatements(dict):
@@ -49,9 +50,8 @@ def with_threads():
 
 @contextmanager
 def with_less_overhead():
-    sqlalchemy.event.listen(sqlalchemy.Engine, "engine_connect", _use_compiled_statements)
-    try:
-        with mock.patch.object(aiosqlite.Connection, "_execute", _execute_without_thread):
-            yield
-    finally:
-        sqlalchemy.event.remove(sqlalchemy.Engine, "engine_connect", _use_compiled_statements)
+    with (
+        watching("engine_connect", _use_compiled_statements),
+        mock.patch.object(aiosqlite.Connection, "_execute", _execute_without_thread),
+    ):
+        yield

@@ -5,11 +5,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-import sqlalchemy
 
 from hullbox.domain.errors import ConflictError, UnavailableError
 from hullbox.store.backends.group_commit import MAX_GROUP_SIZE
 from hullbox.store.backends.sqlite import Sqlite
+from tests.harness.database_events import watching
 
 
 class Numbers:
@@ -43,10 +43,8 @@ def numbers(tmp_path):
     with closing(sqlite3.connect(tmp_path / "db")) as connection:
         connection.execute("CREATE TABLE numbers (number)")
     numbers = Numbers(tmp_path / "db")
-    count_commit = numbers.count_commit
-    sqlalchemy.event.listen(sqlalchemy.Engine, "commit", count_commit)
-    yield numbers
-    sqlalchemy.event.remove(sqlalchemy.Engine, "commit", count_commit)
+    with watching("commit", numbers.count_commit):
+        yield numbers
 
 
 def at_once(numbers, *writes):
