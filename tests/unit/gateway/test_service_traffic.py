@@ -70,6 +70,17 @@ async def test_a_service_gets_its_credential_and_its_echo_is_masked(sandbox_with
         assert "127.0.0.1" not in str(records_of(sandbox))
 
 
+@pytest.mark.parametrize("protocol", ["http", "https"])
+async def test_a_guest_that_half_closes_after_its_request_gets_the_reply(sandbox_with_service, protocol, caplog):
+    async with sandbox_with_service(80, protocol) as sandbox:
+        reader, writer = await asyncio.open_connection(*sandbox.tcp_address)
+        with closing(writer):
+            writer.write(f"POST / HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: 6\r\n\r\nprompt".encode())
+            writer.write_eof()
+            assert (await reader.read()).endswith(b"\r\nprompt\r\n0\r\n\r\n")
+    assert "Traceback" not in caplog.text
+
+
 async def test_a_service_with_tls_must_have_a_certificate_for_its_name(sandbox_with_service):
     async with sandbox_with_service(80, "https", certified="other.test") as sandbox:
         assert ((await post(sandbox, host=HOST)).status_code, sandbox.server.requests) == (502, [])

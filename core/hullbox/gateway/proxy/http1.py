@@ -183,7 +183,8 @@ class _Exchange:
             if not data:
                 # Without TLS this may be a half-close, and the guest may still be reading. The server can decide.
                 if guest.writer.can_write_eof():
-                    if not guest.unparsed:
+                    # A service may have TLS although the guest has none, and TLS cannot pass a half-close on.
+                    if not guest.unparsed and server.writer.can_write_eof():
                         server.writer.write_eof()
                     await asyncio.sleep(HALF_CLOSED_SECONDS)
                 raise ConnectionResetError
