@@ -176,13 +176,14 @@ class Exchange:
         write_if_open(client.writer, b"\r\n".join(lines) + b"\r\n\r\n" + server.unparsed)
         write_if_open(server.writer, bytes(client.early_data))
         disable_write_buffer(server.writer)
-        directions = [
-            asyncio.create_task(_copy_and_half_close(client.reader, server.writer)),
-            asyncio.create_task(_copy_and_half_close(self._reader, client.writer)),
-        ]
+        to_server = asyncio.create_task(_copy_and_half_close(client.reader, server.writer))
+        to_client = asyncio.create_task(_copy_and_half_close(self._reader, client.writer))
+        directions = [to_server, to_client]
         try:
             ended, still_open = await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
-            if still_open and ended.pop().result():
+            # What the server sent before it hung up is still delivered.
+            is_delivering_rest = to_client in still_open and server.writer.is_closing()
+            if still_open and (ended.pop().result() or is_delivering_rest):
                 await asyncio.wait(still_open, timeout=HALF_CLOSED_SECONDS)
         finally:
             await cancel_and_wait(directions)

@@ -4,6 +4,7 @@ These tests run on uvloop, as the server does. Unlike asyncio, it raises Runtime
 """
 
 import asyncio
+import os
 import random
 import socket
 import ssl
@@ -76,10 +77,10 @@ async def refuse(scope, receive, send):
     await PlainTextResponse("refused", 409)(scope, receive, send)
 
 
-async def stream(scope, receive, send):
+async def stream(scope, receive, send, chunk=b"tick"):
     async def endless():
         while True:
-            yield b"tick"
+            yield chunk
             await asyncio.sleep(0)
 
     await StreamingResponse(endless())(scope, receive, send)
@@ -156,6 +157,33 @@ def test_clients_that_reset_at_any_moment_leave_the_log_empty_and_the_server_ans
     assert caplog.text == ""
 
 
+@pytest.mark.parametrize(("scheme", "fault"), [("http", "stall"), ("https", "stall"), ("https", "damaged record")])
+def test_a_download_that_breaks_without_a_reset_ends_quietly(scheme, fault, monkeypatch, caplog):
+    if fault == "stall":
+        monkeypatch.setattr(server, "STALL_SECONDS", 1)
+
+    async def scenario():
+        has_ended = asyncio.Event()
+
+        async def app(scope, receive, send):
+            try:
+                await stream(scope, receive, send, bytes(1024 * 1024))
+            finally:
+                has_ended.set()
+
+        async with front_end(app, scheme) as connect:
+            reader, writer = await connect()
+            writer.write(GET % b"/")
+            assert await reader.readexactly(12) == b"HTTP/1.1 200"
+            if fault == "damaged record":
+                os.write(writer.get_extra_info("socket").fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
+            await has_ended.wait()
+            reset(writer)
+
+    uvloop.run(scenario())
+    assert caplog.text == ""
+
+
 def start_proxied_upgrade(to_guest, to_client):
     upgrade = Upgrade(*to_client, early_data=bytearray(b"early"))
     scope = {"method": "GET", "raw_path": b"/", "query_string": b"", "headers": [(b"upgrade", b"echo")]}
@@ -177,6 +205,24 @@ def test_what_a_guest_sent_with_its_101_arrives_although_its_connection_is_lost(
             to_guest[1].transport.abort()
             assert await client[0].readexactly(len(SWITCH) + 7) == SWITCH + b"goodbye"
             client[1].close()
+            await exchange
+
+    uvloop.run(scenario())
+
+
+def test_a_slow_client_that_writes_to_a_lost_guest_still_gets_all_that_the_guest_sent():
+    farewell = random.Random(0).randbytes(2 * 1024 * 1024)
+
+    async def scenario():
+        async with tcp_streams() as (to_guest, guest), tcp_streams() as (to_client, client):
+            to_client[1].get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
+            exchange = start_proxied_upgrade(to_guest, to_client)
+            exchange.add_done_callback(lambda _: to_client[1].close())
+            await guest[0].readuntil(b"\r\n\r\n")
+            to_guest[0].feed_data(SWITCH + farewell)
+            to_guest[1].transport.abort()
+            to_client[0].feed_data(b"ping")
+            assert await client[0].read() == SWITCH + farewell
             await exchange
 
     uvloop.run(scenario())

@@ -7,6 +7,7 @@ when the internals that are used here change.
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import Any, cast
 
 import h11
@@ -14,6 +15,7 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
+from hypercorn.events import Closed, Event
 from hypercorn.typing import ASGIFramework
 from starlette.types import ASGIApp, Scope
 
@@ -67,7 +69,18 @@ class _Connection(TCPServer):
     """Replaces Hypercorn's handling of upgrades, for which it has no setting.
 
     That closes its ways into HTTP/2, where it has no back-pressure, and hands other upgrades to the application.
+    Hypercorn also takes only a reset for the loss of a client. Here a timeout or an error of TLS counts too.
     """
+
+    async def protocol_send(self, event: Event) -> None:
+        try:
+            await super().protocol_send(event)
+        except OSError:
+            await self.protocol.handle(Closed())
+
+    async def _close(self) -> None:
+        with suppress(OSError):
+            await super()._close()
 
     async def _read_data(self) -> None:
         h11_protocol = cast(Any, self.protocol.protocol)
