@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
@@ -15,9 +15,8 @@ async def while_connected(receive: Receive) -> AsyncIterator[None]:
     """Interrupt the block with `ClientDisconnect` when the client hangs up. The block must not read the body."""
 
     async def watch_for_disconnect() -> None:
-        with suppress(OSError):  # A connection that is reset is gone too.
-            while (await receive())["type"] != "http.disconnect":
-                pass
+        while (await receive())["type"] != "http.disconnect":
+            pass
         interruption.reschedule(0)
 
     tasks = BackgroundTasks()

@@ -66,10 +66,10 @@ class _UpgradeRequested(Exception):  # noqa: N818
 
 
 class _Connection(TCPServer):
-    """Replaces Hypercorn's handling of upgrades, for which it has no setting.
+    """Serves one connection as Hypercorn does, with two changes for which it has no setting.
 
-    That closes its ways into HTTP/2, where it has no back-pressure, and hands other upgrades to the application.
-    Hypercorn also takes only a reset for the loss of a client. Here a timeout or an error of TLS counts too.
+    No request can switch to HTTP/2, where Hypercorn has no back-pressure, and other upgrades go to the application.
+    Any socket error counts as the loss of the client. Hypercorn would raise a timeout or a TLS error instead.
     """
 
     async def protocol_send(self, event: Event) -> None:
