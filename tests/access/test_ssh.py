@@ -173,7 +173,6 @@ def test_a_session_that_a_suspend_cuts_off_is_hung_up_when_the_sandbox_wakes(ser
     wait_until(lambda: sh(sandbox, "pgrep -fc 'sleep [4]321' || true") == "0", "the command has ended")
 
 
-@pytest.mark.manual
 def test_large_copies_work_without_openssh_in_the_sandbox_and_while_keys_change(sandbox, client):
     sh(sandbox, "rm -r /usr/lib/openssh /usr/sbin/sshd /usr/bin/ssh* /usr/bin/scp", user="root")
     data = os.urandom(50_000_000)

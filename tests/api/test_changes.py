@@ -89,7 +89,6 @@ def test_a_checkpoint_and_a_suspend_of_a_paused_sandbox_have_its_last_writes(ser
     assert sh(sandbox, "cat note") == "last"
 
 
-@pytest.mark.manual
 def test_a_client_that_hangs_up_leaves_no_vm(server, sandbox):
     sh(sandbox, "truncate -s 4G large")
     url = f"{server.url}/v1/sandboxes/{sandbox.sandbox_id}/changes?format=tar"
